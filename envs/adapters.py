@@ -1,0 +1,81 @@
+"""Presents PettingZoo and Gymnasium environments as RLlib `MultiAgentEnv`s."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+AgentDict = dict[Any, Any]
+Step = tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]
+
+# Optional attributes by which any environment says more about itself.
+_DESCRIPTIVE = ("agent_roles", "agent_teams", "event_names", "episode_length")
+
+
+class _Adapter(MultiAgentEnv):
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+        for name in _DESCRIPTIVE:
+            if hasattr(inner.unwrapped, name):
+                setattr(self, name, getattr(inner.unwrapped, name))
+        super().__init__()
+
+    def render(self) -> Any:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class PettingZooAdapter(_Adapter):
+    """RLlib's own wrapper resets without a seed and misses the end when agents leave singly."""
+
+    def __init__(self, inner: Any) -> None:
+        self.possible_agents = list(inner.possible_agents)
+        self.agents = list(self.possible_agents)
+        self.observation_spaces = {agent: inner.observation_space(agent) for agent in self.agents}
+        self.action_spaces = {agent: inner.action_space(agent) for agent in self.agents}
+        super().__init__(inner)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[AgentDict, AgentDict]:
+        observations, infos = self.inner.reset(seed=seed, options=options)
+        self.agents = list(observations)
+        return observations, infos
+
+    def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        observations, rewards, terminated, truncated, infos = self.inner.step(action_dict)
+        self.agents = list(observations)
+        over = not self.inner.agents
+        cut_short = over and any(truncated.values())
+        terminated = {**terminated, "__all__": over and not cut_short}
+        return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos
+
+
+class GymnasiumAdapter(_Adapter):
+    """One agent, named `agent`."""
+
+    def __init__(self, inner: gym.Env) -> None:
+        self.possible_agents = ["agent"]
+        self.agents = ["agent"]
+        self.observation_spaces = {"agent": inner.observation_space}
+        self.action_spaces = {"agent": inner.action_space}
+        super().__init__(inner)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[AgentDict, AgentDict]:
+        observation, info = self.inner.reset(seed=seed, options=options)
+        return {"agent": observation}, {"agent": info}
+
+    def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        observation, reward, terminated, truncated, info = self.inner.step(action_dict["agent"])
+        return (
+            {"agent": observation},
+            {"agent": reward},
+            {"agent": terminated, "__all__": terminated},
+            {"agent": truncated, "__all__": truncated},
+            {"agent": info},
+        )

@@ -1,0 +1,178 @@
+"""Plays an environment at random for a moment, and explains how it breaks RLlib's contract."""
+
+import math
+import numbers
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import gymnasium as gym
+import numpy as np
+
+from envs.description import AgentId, EnvDescription
+from envs.errors import EnvSetupError, describe_exception
+
+_STEP_PARTS = ("observations", "rewards", "terminateds", "truncateds", "infos")
+
+
+def describe(env: Any) -> EnvDescription:
+    """Reads a `MultiAgentEnv`'s agents, spaces and optional attributes, without playing it."""
+    agents = list(env.possible_agents or env.agents or env.observation_spaces or ())
+    if not agents:
+        _broken("it names no agents. Set `possible_agents` in its constructor.")
+    return EnvDescription(
+        observation_spaces={agent: _space(env, "observation", agent) for agent in agents},
+        action_spaces={agent: _space(env, "action", agent) for agent in agents},
+        roles=dict(getattr(env, "agent_roles", {})),
+        teams=dict(getattr(env, "agent_teams", {})),
+        event_names=tuple(getattr(env, "event_names", ())),
+        episode_length=getattr(env, "episode_length", 1),
+    )
+
+
+def check_env(env: Any, max_steps: int = 200, max_seconds: float = 2.0) -> EnvDescription:
+    """Raises `EnvSetupError` at the first breach. The description includes what play showed."""
+    declared = describe(env)
+    play = _CheckedPlay(env)
+    lengths = [0]
+    deadline = time.monotonic() + max_seconds
+    play.reset()
+    while sum(lengths) < max_steps and len(lengths) <= 2 and time.monotonic() < deadline:
+        lengths[-1] += 1
+        if play.step(lengths[-1]):
+            lengths.append(0)
+            play.reset()
+    return EnvDescription(
+        declared.observation_spaces,
+        declared.action_spaces,
+        declared.roles,
+        declared.teams,
+        event_names=tuple(sorted({*declared.event_names, *play.event_names})),
+        episode_length=max(declared.episode_length, min(lengths[:-1] or lengths)),
+    )
+
+
+def _broken(problem: str) -> NoReturn:
+    raise EnvSetupError(f"The environment is broken: {problem}")
+
+
+def _space(env: Any, kind: str, agent: AgentId) -> gym.Space:
+    try:
+        space = getattr(env, f"get_{kind}_space")(agent)
+    except LookupError:
+        space = None
+    if not isinstance(space, gym.Space):
+        _broken(f"agent {agent!r} has no Gymnasium {kind} space. Give it one in `{kind}_spaces`.")
+    return space
+
+
+class _CheckedPlay:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._deciding: list[AgentId] = []
+        self._seeded_spaces: set[int] = set()
+        self.event_names: set[str] = set()
+
+    def reset(self) -> None:
+        call = "reset(seed=0)"
+        result = self._parts(call, lambda: self._env.reset(seed=0), ("observations", "infos"))
+        self._check_observations(call, result[0])
+        self._check_infos(call, result[1])
+        self._deciding = list(result[0])
+
+    def step(self, number: int) -> bool:
+        """Takes a random step and says whether the episode is over."""
+        call = f"step {number}"
+        actions = {agent: self._random_action(agent) for agent in self._deciding}
+        observations, rewards, terminated, truncated, infos = self._parts(
+            call, lambda: self._env.step(actions), _STEP_PARTS
+        )
+        self._check_observations(call, observations)
+        self._check_infos(call, infos)
+        for agent, reward in rewards.items():
+            if not _is_number(reward):
+                _broken(f"{call} rewards {agent!r} with {reward!r}. It must be one finite number.")
+        if "__all__" not in terminated:
+            _broken(f"{call} has no '__all__' in terminateds, which says when the episode is over.")
+        for agent, flag in [*terminated.items(), *truncated.items()]:
+            if not isinstance(flag, bool | int | np.bool_ | np.integer):
+                _broken(f"{call} has {flag!r} as the ending of {agent!r}. Use True or False.")
+        self._deciding = [a for a in observations if not (terminated.get(a) or truncated.get(a))]
+        return bool(terminated["__all__"] or truncated.get("__all__"))
+
+    def _random_action(self, agent: AgentId) -> Any:
+        space = _space(self._env, "action", agent)
+        if id(space) not in self._seeded_spaces:
+            space.seed(len(self._seeded_spaces))
+            self._seeded_spaces.add(id(space))
+        return space.sample()
+
+    def _parts(self, call: str, function: Callable[[], Any], names: tuple[str, ...]) -> Any:
+        try:
+            result = function()
+        except Exception as error:
+            raise EnvSetupError(
+                f"The environment is broken: {call} raised {describe_exception(error)}. "
+                f"It must return ({', '.join(names)}) for any action in its spaces."
+            ) from error
+        if not isinstance(result, tuple | list) or len(result) != len(names):
+            got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+            _broken(f"{call} returned {got}. It must return ({', '.join(names)}).")
+        for name, part in zip(names, result, strict=True):
+            if not isinstance(part, Mapping):
+                _broken(f"{call} returned {name} as {type(part).__name__}. Use a dict by agent.")
+        return result
+
+    def _check_observations(self, call: str, observations: Mapping[AgentId, Any]) -> None:
+        for agent, observation in observations.items():
+            if problem := _mismatch(observation, _space(self._env, "observation", agent)):
+                _broken(f"after {call}, the observation of {agent!r}{problem}.")
+
+    def _check_infos(self, call: str, infos: Mapping[AgentId, Any]) -> None:
+        for agent, info in infos.items():
+            if not isinstance(info, Mapping) or "events" not in info:
+                continue
+            events = info["events"]
+            if not isinstance(events, Mapping) or not all(
+                isinstance(name, str) and _is_number(count) for name, count in events.items()
+            ):
+                _broken(
+                    f"{call} has {events!r} as infos[{agent!r}]['events']. That key is for "
+                    "behaviour counts, such as {'scored': 1}; rename it if it holds anything else."
+                )
+            self.event_names.update(events)
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def _mismatch(value: Any, space: gym.Space) -> str | None:
+    """How a value fails to fit a space. A float outside its bounds trains well, so it passes."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        keys = list(space.spaces) if isinstance(space, gym.spaces.Dict) else range(len(space))
+        for key in keys:
+            try:
+                member = value[key]
+            except (LookupError, TypeError):
+                return f" has no part {key!r}, but its space has"
+            if problem := _mismatch(member, space.spaces[key]):
+                return f" at {key!r}{problem}"
+        return None
+    if space.shape is None:
+        return None
+    try:
+        array = np.asarray(value, np.float64)
+    except (TypeError, ValueError):
+        return f" is {type(value).__name__}, but its space is {space}"
+    if array.shape != space.shape:
+        return f" has shape {array.shape}, but its space has shape {space.shape}"
+    if not np.isfinite(array).all():
+        return " holds NaN or infinity"
+    if space.dtype is not None and space.dtype.kind != "f":
+        whole = array.astype(space.dtype)
+        if (whole != array).any() or not space.contains(whole):
+            return f" has values that its space {space} cannot hold"
+    return None

@@ -1,0 +1,65 @@
+"""Builds a user's own environment from `module:function`."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from envs.adapters import GymnasiumAdapter, PettingZooAdapter
+from envs.errors import EnvSetupError, describe_exception
+from envs.references import resolve
+
+_CONFIG_PARAMETERS = ("config", "env_config", "cfg")
+
+
+def make_env(
+    factory: str, args: Mapping[str, Any] | None = None, worker_index: int = 0, env_index: int = 0
+) -> MultiAgentEnv:
+    """Calls the factory with `args` as keywords, or as one mapping if it takes RLlib's `config`."""
+    function = resolve(factory)
+    if not callable(function):
+        raise EnvSetupError(f"'{factory}' must be a function or class that makes an environment.")
+    args = dict(args or {})
+    try:
+        if _takes_config(function, args):
+            made = function(EnvContext(args, worker_index=worker_index, vector_index=env_index))
+        else:
+            made = function(**args)
+        return as_multi_agent_env(made)
+    except EnvSetupError as error:
+        raise EnvSetupError(f"'{factory}': {error}") from None
+    except Exception as error:
+        raise EnvSetupError(
+            f"'{factory}' failed with {describe_exception(error)}. It was given env.args = {args}."
+        ) from error
+
+
+def as_multi_agent_env(env: object) -> MultiAgentEnv:
+    if isinstance(env, MultiAgentEnv):
+        return env
+    if isinstance(env, gym.Env):
+        return GymnasiumAdapter(env)
+    # PettingZoo is the user's dependency, not ours: whoever made one of its games has imported it.
+    if pettingzoo := sys.modules.get("pettingzoo"):
+        if isinstance(env, pettingzoo.ParallelEnv):
+            return PettingZooAdapter(env)
+        if isinstance(env, pettingzoo.AECEnv):
+            raise EnvSetupError(
+                "this is a turn-based PettingZoo environment. Name the game's parallel_env instead."
+            )
+    raise EnvSetupError(
+        f"it returned {type(env).__name__}, but must return an RLlib MultiAgentEnv, "
+        "a PettingZoo parallel environment or a Gymnasium environment."
+    )
+
+
+def _takes_config(function: Callable[..., Any], args: Mapping[str, Any]) -> bool:
+    try:
+        first = next(iter(inspect.signature(function).parameters), None)
+    except (TypeError, ValueError):
+        return False
+    return first in _CONFIG_PARAMETERS and first not in args

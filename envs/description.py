@@ -1,0 +1,23 @@
+"""What a trainer needs to know about an environment before it plays."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import gymnasium as gym
+
+AgentId = Hashable
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    observation_spaces: Mapping[AgentId, gym.Space]
+    action_spaces: Mapping[AgentId, gym.Space]
+    roles: Mapping[AgentId, str] = field(default_factory=dict)
+    teams: Mapping[AgentId, str] = field(default_factory=dict)
+    event_names: tuple[str, ...] = ()
+    # Env steps that an episode usually lasts at the least. Only warnings rely on it.
+    episode_length: int = 1
+
+    @property
+    def agents(self) -> list[AgentId]:
+        return list(self.observation_spaces)

@@ -1,0 +1,135 @@
+"""A Melting Pot substrate as an RLlib `MultiAgentEnv`."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from envs.errors import EnvSetupError, suggest
+from envs.meltingpot.engine import Engine
+from envs.meltingpot.events import Event, count_events
+from envs.meltingpot.substrate import Substrate
+from envs.seeding import derive_seed
+
+_DEFAULTS: dict[str, Any] = {
+    "substrate": None,
+    "roles": None,
+    "observations": None,
+    "downsample": True,
+    "deterministic": False,
+}
+
+AgentDict = dict[str, Any]
+
+
+class MeltingPotEnv(MultiAgentEnv):
+    """Players are `player_0`, `player_1`, ... and all act on every step.
+
+    Settings come as RLlib's `env_config`, as keywords, or both:
+
+    substrate: its name.
+    roles: one for each player. By default the substrate's standard ones.
+    observations: the names to observe. By default all that scenarios permit.
+    downsample: one pixel for each 8×8 sprite. On by default.
+    deterministic: the same seed and actions repeat an episode frame for frame.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
+    render_mode = "rgb_array"
+
+    def __init__(self, config: Mapping[str, Any] | None = None, **settings: Any) -> None:
+        settings = {**_DEFAULTS, **(config or {}), **settings}
+        for key in settings.keys() - _DEFAULTS.keys():
+            raise EnvSetupError(f"MeltingPotEnv has no setting '{key}'. {suggest(key, _DEFAULTS)}")
+        self._deterministic = bool(settings.pop("deterministic"))
+        self._substrate = Substrate(settings.pop("substrate"), **settings)
+        description = self._substrate.describe()
+        self.possible_agents = list(self._substrate.agents)
+        self.agents = list(self.possible_agents)
+        self.observation_spaces = description.observation_spaces
+        self.action_spaces = description.action_spaces
+        self.agent_roles = description.roles
+        self.event_names = description.event_names
+        self.episode_length = description.episode_length
+        self.episode_seed = secrets.randbits(31)
+        self._action_count = len(self._substrate.action_set)
+        self._engine: Engine | None = None
+        self._steps = 0
+        self._running = False
+        super().__init__()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[AgentDict, AgentDict]:
+        super().reset(seed=seed)
+        # Hashed both ways, because RLlib gives its workers consecutive seeds.
+        if seed is None:
+            self.episode_seed = derive_seed("after", self.episode_seed)
+        else:
+            self.episode_seed = derive_seed(int(seed))
+        self.close()
+        self._engine = Engine(self._substrate, self.episode_seed, self._deterministic)
+        self._steps, self._running = 0, True
+        return self._observe(self._engine.rewards()), self._infos()
+
+    def step(
+        self, action_dict: Mapping[str, Any]
+    ) -> tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]:
+        if not self._running:
+            raise RuntimeError("The episode has ended or has not begun. Call reset() first.")
+        engine = self._started_engine()
+        self._running = engine.advance(self._checked_actions(action_dict))
+        self._steps += 1
+        rewards = engine.rewards()
+        # The engine reports both endings alike; only the step count tells the time limit apart.
+        truncated = not self._running and self._steps >= self._substrate.max_steps
+        terminated = not self._running and not truncated
+        everyone = [*self.agents, "__all__"]
+        return (
+            self._observe(rewards),
+            dict(zip(self.agents, rewards, strict=True)),
+            dict.fromkeys(everyone, terminated),
+            dict.fromkeys(everyone, truncated),
+            self._infos(),
+        )
+
+    def render(self) -> np.ndarray:
+        """The whole world at full resolution, as uint8 [height, width, 3]."""
+        return self._started_engine().world_view()
+
+    def events(self) -> list[Event]:
+        """The last step's events, as the official substrate gives them."""
+        return self._started_engine().events()
+
+    def close(self) -> None:
+        self._engine, self._running = None, False
+
+    def _started_engine(self) -> Engine:
+        if self._engine is None:
+            raise RuntimeError("No episode has begun. Call reset() first.")
+        return self._engine
+
+    def _checked_actions(self, action_dict: Mapping[str, Any]) -> list[int]:
+        try:
+            actions = [int(action_dict[agent]) for agent in self.agents]
+        except KeyError as missing:
+            raise ValueError(f"Every player acts on every step, but {missing} did not.") from None
+        if min(actions) < 0 or max(actions) >= self._action_count:
+            raise ValueError(f"Actions run from 0 to {self._action_count - 1}, not {actions}.")
+        return actions
+
+    def _observe(self, rewards: list[float]) -> AgentDict:
+        arrays = self._started_engine().observations(rewards).items()
+        return {
+            agent: {name: values[player] for name, values in arrays}
+            for player, agent in enumerate(self.agents)
+        }
+
+    def _infos(self) -> AgentDict:
+        infos: AgentDict = {agent: {} for agent in self.agents}
+        for player, counts in count_events(self.events()).items():
+            if 0 <= player < len(self.agents):
+                infos[self.agents[player]]["events"] = counts
+        return infos

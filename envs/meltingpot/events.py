@@ -1,0 +1,59 @@
+"""Turns the engine's events into behaviour counts per player."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+Event = tuple[str, list[Any]]
+
+# The fields of an event that hold the index of a player who did it ...
+_DOERS = frozenset(
+    b"player_index player source gifter_index eater_player_index predator_player_index "
+    b"row_player_idx col_player_idx player_a player_b player_a_index player_b_index "
+    b"player_L_index player_R_index".split()
+)
+# ... and of one to whom it was done, who is counted under NAME_received.
+_RECEIVERS = frozenset(b"target receipient_index eaten_player_index prey_player_index".split())
+
+_METHOD_OR_EVENT = re.compile(
+    r"^function (?P<component>\w+):"
+    r"|events:add\(\s*['\"](?P<event>\w+)['\"](?P<fields>(?:[^()]|\([^()]*\))*)\)",
+    re.MULTILINE,
+)
+
+
+def count_events(events: Iterable[Event]) -> dict[int, dict[str, int]]:
+    """Counts by player, from 0. An event is `(name, [b'dict', key, value, ...])`."""
+    counts: dict[int, dict[str, int]] = {}
+    for name, fields in events:
+        # Keys are looked for at every position, since a few events have a key without a value.
+        for position, key in enumerate(fields[:-1]):
+            if type(key) is not bytes or type(fields[position + 1]) is bytes:
+                continue
+            if key in _DOERS:
+                label = name
+            elif key in _RECEIVERS:
+                label = f"{name}_received"
+            else:
+                continue
+            player = counts.setdefault(int(fields[position + 1].item()) - 1, {})
+            player[label] = player.get(label, 0) + 1
+    return counts
+
+
+def declared_events(lua_files: Iterable[Path], components: Collection[str]) -> tuple[str, ...]:
+    """The names that `count_events` can give, read from the Lua source of the given components."""
+    names = set()
+    for path in lua_files:
+        component = None
+        for match in _METHOD_OR_EVENT.finditer(path.read_text(encoding="utf-8")):
+            if match["component"]:
+                component = match["component"]
+            elif component in components:
+                keys = {key.encode() for key in re.findall(r"['\"](\w+)['\"]", match["fields"])}
+                if keys & _DOERS:
+                    names.add(match["event"])
+                if keys & _RECEIVERS:
+                    names.add(f"{match['event']}_received")
+    return tuple(sorted(names))

@@ -1,0 +1,50 @@
+"""Imports Melting Pot's substrate modules without its `__init__`, which loads TensorFlow."""
+
+import contextlib
+import importlib
+import sys
+import threading
+import types
+from collections.abc import Iterator
+
+from envs.errors import EnvSetupError
+from envs.meltingpot import install
+
+_private_modules: dict[str, types.ModuleType] = {}
+_lock = threading.RLock()
+
+
+def import_dmlab2d() -> types.ModuleType:
+    if "dmlab2d" not in sys.modules:
+        search_path = str(install.require_package("dmlab2d").parent)
+        if search_path not in sys.path:
+            sys.path.append(search_path)
+    try:
+        return importlib.import_module("dmlab2d")
+    except ImportError as error:
+        remedy = install.platform_problem() or "Reinstall dmlab2d."
+        raise EnvSetupError(f"Melting Pot's engine does not load: {error}. {remedy}") from None
+
+
+@contextlib.contextmanager
+def substrate_modules() -> Iterator[None]:
+    """Within this block, `import meltingpot.x` loads `x` and what it needs, and no more.
+
+    The modules are taken out of `sys.modules` again afterwards, so that a user's own
+    `import meltingpot` gets the whole package. Once that has happened we share it.
+    """
+    with _lock:
+        if "meltingpot" in sys.modules:
+            yield
+            return
+        if not _private_modules:
+            import_dmlab2d()
+            package = types.ModuleType("meltingpot")
+            package.__path__ = [str(install.require_package("meltingpot"))]
+            _private_modules["meltingpot"] = package
+        sys.modules.update(_private_modules)
+        try:
+            yield
+        finally:
+            for name in [name for name in sys.modules if name.split(".")[0] == "meltingpot"]:
+                _private_modules[name] = sys.modules.pop(name)

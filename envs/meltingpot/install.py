@@ -1,0 +1,151 @@
+"""Finds Melting Pot, or installs its substrates and engine into the user's cache."""
+
+import importlib.machinery
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from envs.errors import EnvSetupError
+
+VERSION = "2.4.1"
+PINNED = Path(__file__).with_name("pinned.txt")
+_ASSET_ARCHIVE = "meltingpot-assets-2.3.0.tar.gz"
+_INSTALL_TIMEOUT_SECONDS = 900
+
+
+def cache_folder() -> Path:
+    root = os.environ.get("HARNESS_CACHE_DIR") or platformdirs.user_cache_dir("marl-harness")
+    tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+    return Path(root).expanduser().absolute() / f"meltingpot-{VERSION}-{tag}"
+
+
+def find_package(name: str) -> Path | None:
+    """The folder of `meltingpot` or `dmlab2d`: the user's own install, else the cached one."""
+    cached = str(cache_folder() / name)
+    # The finder of paths alone misses editable installs, and `find_spec` trusts `sys.modules`.
+    specs = [finder.find_spec(name, None) for finder in sys.meta_path]
+    specs.append(importlib.machinery.PathFinder.find_spec(name, [cached]))
+    for spec in specs:
+        if spec is not None and spec.origin and spec.submodule_search_locations:
+            return Path(spec.origin).parent
+    return None
+
+
+def require_package(name: str) -> Path:
+    """Like `find_package`, but installs what is missing."""
+    if (found := find_package(name)) is not None:
+        return found
+    _install_once(cache_folder())
+    importlib.invalidate_caches()
+    if (found := find_package(name)) is None:
+        raise EnvSetupError(f"{name} is missing from {cache_folder()}. Delete that folder and retry.")
+    return found
+
+
+def platform_problem() -> str | None:
+    """Why dmlab2d 1.0.2 has no build for this machine, if it has none."""
+    system, machine = platform.system(), platform.machine()
+    if system not in ("Linux", "Darwin"):
+        return f"{system} is not supported. On Windows, use WSL 2 with Ubuntu 22.04 or newer."
+    if machine not in ("x86_64", "aarch64", "arm64"):
+        return f"{machine} processors are not supported. Use an x86-64 or 64-bit Arm machine."
+    if sys.implementation.name != "cpython" or sys.version_info >= (3, 15):
+        return f"Python {platform.python_version()} is not supported. Use CPython 3.11 to 3.14."
+    if system == "Darwin":
+        release = platform.mac_ver()[0]
+        if _numbers(release) < (15,):
+            return f"macOS {release} is not supported. It needs macOS 15 or newer."
+        return None
+    library, release = platform.libc_ver()
+    if library != "glibc" or _numbers(release) < (2, 35):
+        return (
+            f"Linux with {f'{library} {release}'.strip() or 'this C library'} is not supported. "
+            "It needs glibc 2.35, as in Ubuntu 22.04 or Debian 12; a container of either will do."
+        )
+    return None
+
+
+def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProcess[str]:
+    """Runs `pip install` so that Melting Pot's build does not download the scenario bots.
+
+    The build takes an asset archive that it finds in the temporary folder, so it gets an empty
+    one. Nothing is cached, or a later install that wants the bots would get this build.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        assets = Path(scratch, "assets")
+        assets.mkdir()
+        with tarfile.open(Path(scratch, _ASSET_ARCHIVE), "w:gz") as archive:
+            archive.add(assets, "assets")
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "pip", "install", "--no-cache-dir", "--no-deps", *arguments],
+            env={**os.environ, "TMPDIR": scratch, "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_INSTALL_TIMEOUT_SECONDS,
+        )
+
+
+def _numbers(release: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in release.split(".") if part.isdigit())
+
+
+def _install_once(target: Path) -> None:
+    if problem := platform_problem():
+        raise EnvSetupError(f"Melting Pot's engine cannot run on this platform: {problem}")
+    if os.environ.get("HARNESS_NO_INSTALL", "").lower() not in ("", "0", "false", "no"):
+        raise EnvSetupError(
+            "Melting Pot is not installed, and HARNESS_NO_INSTALL forbids installing it. "
+            f"Unset that variable, or run: pip install dm-meltingpot=={VERSION}"
+        )
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{target}.lock"):
+            if not target.exists():
+                _install(target)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise EnvSetupError(
+            f"Could not install Melting Pot into {target}: {error}. "
+            "Check the network, or set HARNESS_CACHE_DIR to a folder that you can write to."
+        ) from None
+
+
+def _install(target: Path) -> None:
+    print(
+        f"Installing Melting Pot {VERSION} (no TensorFlow, no bots) into {target}. "
+        "HARNESS_NO_INSTALL=1 turns this off.",
+        file=sys.stderr,
+        flush=True,
+    )
+    # The folder gets its name only when it is complete, so a killed install is never used.
+    partial = Path(f"{target}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        download = partial / "download"
+        done = pip_install_without_bots(
+            ["--require-hashes", "--no-user", "--target", str(download), "-r", str(PINNED)]
+        )
+        if done.returncode != 0:
+            tail = "\n".join(f"  {line}" for line in done.stderr.strip().splitlines()[-8:])
+            raise EnvSetupError(
+                f"Could not install Melting Pot. pip said:\n{tail}\n"
+                "Check that pip reaches a package index, or copy the folder "
+                f"{target} from a machine that does."
+            )
+        # Each package gets a search path of its own, so one can be importable without the other.
+        for name in ("meltingpot", "dmlab2d"):
+            (partial / name).mkdir()
+            (download / name).rename(partial / name / name)
+        download.rename(partial / "metadata")
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

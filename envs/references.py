@@ -1,0 +1,39 @@
+"""Finds the user's own code, named as `module:name`."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from envs.errors import EnvSetupError, describe_exception, suggest
+
+
+def extend_search_path(folders: Iterable[str]) -> None:
+    """Makes the user's modules importable. They come last, so that they cannot hide a library."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def resolve(reference: str) -> Any:
+    module_name, _, name = reference.partition(":")
+    if not module_name or not name:
+        raise EnvSetupError(f"'{reference}' must have the form module:name, like my_game:make_env.")
+    try:
+        importlib.invalidate_caches()
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise EnvSetupError(
+                f"Cannot find the module of '{reference}'. Install it, put it beside the spec "
+                "or in the working directory, or list its folder under python_path."
+            ) from None
+        raise EnvSetupError(
+            f"Importing {module_name} failed with {describe_exception(error)}. "
+            f"`python -c 'import {module_name}'` shows the whole traceback."
+        ) from error
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = [member for member in vars(module) if not member.startswith("_")]
+        raise EnvSetupError(f"{module_name} has no '{name}'. {suggest(name, public)}") from None

@@ -10,7 +10,7 @@ AgentDict = dict[Any, Any]
 Step = tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]
 
 # Optional attributes by which any environment says more about itself.
-_DESCRIPTIVE = ("agent_roles", "agent_teams", "event_names", "episode_length")
+_DESCRIPTIVE = ("agent_roles", "agent_teams", "event_names", "episode_length", "set_parameters")
 
 
 class _Adapter(MultiAgentEnv):
@@ -29,7 +29,7 @@ class _Adapter(MultiAgentEnv):
 
 
 class PettingZooAdapter(_Adapter):
-    """RLlib's own wrapper resets without a seed and misses the end when agents leave singly."""
+    """RLlib's own wrapper knows only the first agents, and misses an end that is part truncated."""
 
     def __init__(self, inner: Any) -> None:
         self.possible_agents = list(inner.possible_agents)

@@ -47,7 +47,9 @@ def require_package(name: str) -> Path:
     _install_once(cache_folder())
     importlib.invalidate_caches()
     if (found := find_package(name)) is None:
-        raise EnvSetupError(f"{name} is missing from {cache_folder()}. Delete that folder and retry.")
+        raise EnvSetupError(
+            f"{name} is missing from {cache_folder()}. Delete that folder and retry."
+        )
     return found
 
 
@@ -86,7 +88,16 @@ def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProces
         with tarfile.open(Path(scratch, _ASSET_ARCHIVE), "w:gz") as archive:
             archive.add(assets, "assets")
         return subprocess.run(
-            [sys.executable, "-P", "-m", "pip", "install", "--no-cache-dir", "--no-deps", *arguments],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "pip",
+                "install",
+                "--no-cache-dir",
+                "--no-deps",
+                *arguments,
+            ],
             env={**os.environ, "TMPDIR": scratch, "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,

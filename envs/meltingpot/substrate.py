@@ -40,7 +40,9 @@ class Substrate:
         self._flat_settings: dict[str, str] | None = None
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
         self.root = Path(str(self._builder.__file__)).parents[3]
-        self.level_folder = self.root / self._settings["levelDirectory"] / self._settings["levelName"]
+        self.level_folder = (
+            self.root / self._settings["levelDirectory"] / self._settings["levelName"]
+        )
 
     def engine_settings(self, seed: int) -> dict[str, str]:
         """What the official builder would give the engine, if it were built for this episode."""
@@ -93,7 +95,9 @@ class Substrate:
             if name == "RGB":
                 scale = pixels.SPRITE if self.downsample else 1
                 height, width, _ = specs[name].shape
-                spaces[name] = gym.spaces.Box(0, 255, (height // scale, width // scale, 3), np.uint8)
+                spaces[name] = gym.spaces.Box(
+                    0, 255, (height // scale, width // scale, 3), np.uint8
+                )
             else:
                 shape = specs[name].shape if name in specs else ()
                 spaces[name] = gym.spaces.Box(-np.inf, np.inf, shape or (1,), np.float32)

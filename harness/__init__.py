@@ -1,0 +1,32 @@
+"""Multi-agent reinforcement learning on Ray RLlib and Tune.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that commands
+start at once and a saved policy loads without Ray.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness.errors import InputError, RunError
+    from harness.policy.saved import Policy, load_policy
+    from harness.runs.api import run
+    from harness.runs.request import RunResult
+
+__all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "run"]
+
+_HOMES = {
+    "InputError": "errors",
+    "RunError": "errors",
+    "Policy": "policy.saved",
+    "load_policy": "policy.saved",
+    "run": "runs.api",
+    "RunResult": "runs.request",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    importlib.import_module("harness.errors").check_envs_is_ours()
+    return getattr(importlib.import_module(f"harness.{_HOMES[name]}"), name)

@@ -1,0 +1,28 @@
+"""The commands. Each module has a `main(arguments)` that returns the exit status."""
+
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from harness.errors import HarnessError, check_envs_is_ours
+
+COMMANDS = ("train",)
+
+
+def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
+    try:
+        check_envs_is_ours()
+        command = importlib.import_module(f"harness.commands.{name}")
+        status = command.main(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+    except HarnessError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = error.exit_status
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted before training began. Nothing was changed.", file=sys.stderr)
+        status = 128 + getattr(interrupt, "number", 2)
+    except BrokenPipeError:  # As in `--list | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 141
+    sys.exit(status)

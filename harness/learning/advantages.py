@@ -1,0 +1,34 @@
+"""Generalised advantage estimation (Schulman et al., 2016)."""
+
+import numpy as np
+
+
+def estimate(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    lengths: np.ndarray,
+    terminated: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Advantages and value targets by row, for sequences laid out as in a `Fragment`.
+
+    Sequence i has rows t = 0 .. T, with T = lengths[i]. With V[T] = 0 if it terminated:
+
+        A[T] = 0
+        A[t] = rewards[t] + γ V[t+1] − V[t] + γ λ A[t+1]
+        target[t] = A[t] + V[t]
+    """
+    last_rows = (lengths + 1).cumsum() - 1
+    values = values.astype(np.float64)
+    values[last_rows[terminated]] = 0
+    errors = rewards + gamma * np.roll(values, -1) - values
+    errors[last_rows] = 0
+    decays = np.full(len(values), gamma * gae_lambda)
+    decays[last_rows] = 0
+    backwards, following = [], 0.0
+    for error, decay in zip(errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
+        following = error + decay * following
+        backwards.append(following)
+    advantages = np.array(backwards[::-1])
+    return advantages.astype(np.float32), (advantages + values).astype(np.float32)

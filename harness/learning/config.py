@@ -1,0 +1,52 @@
+"""A plan as RLlib's configuration."""
+
+from typing import Any
+
+from ray.rllib.algorithms.ppo import PPOConfig
+
+from harness.learning.learner import FragmentLearner
+from harness.learning.plan import Plan
+from harness.learning.runner import ArrayEnvRunner
+
+
+class PlanConfig(PPOConfig):
+    """Carries the plan to RLlib's runners and learners."""
+
+    def __init__(self, algo_class: Any = None) -> None:
+        super().__init__(algo_class=algo_class)
+        self.plan: Plan | None = None
+
+
+def build_config(plan: Plan, in_process: bool) -> PlanConfig:
+    algorithm, resources = plan.spec.algorithm, plan.spec.resources
+    learners = resources.learner_count
+    config = PlanConfig()
+    config.plan = plan
+    config.env_runners(
+        env_runner_cls=ArrayEnvRunner,
+        num_env_runners=0 if in_process else resources.runners,
+        validate_env_runners_after_construction=False,
+    )
+    config.learners(
+        learner_class=FragmentLearner,
+        num_learners=learners if learners > 1 else 0,
+        num_gpus_per_learner=resources.gpus / learners,
+        # Its bundle reserves a core. Asking for one too could take a runner's, which then waits.
+        num_cpus_per_learner=0,
+    )
+    config.training(
+        clip_param=algorithm.clip,
+        vf_loss_coeff=algorithm.value_weight,
+        # RLlib clamps the squared error at 10, which gives large errors no gradient at all.
+        vf_clip_param=float("inf"),
+        use_kl_loss=False,
+        grad_clip=algorithm.max_gradient_norm or None,
+        grad_clip_by="global_norm",
+    )
+    # The sampler replaces runners itself, within the spec's budget.
+    config.fault_tolerance(restart_failed_env_runners=False)
+    config.experimental(_validate_config=False)
+    # Otherwise RLlib zeroes non-finite gradients and trains on. We fail instead.
+    config.framework("torch", torch_skip_nan_gradients=True)
+    config._dont_auto_sync_env_runner_states = True
+    return config

@@ -1,0 +1,72 @@
+"""Statistics of episodes, for everyone together and for each policy."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from harness.spec.criteria import BEHAVIOUR, METRICS, RECENT_EPISODES
+
+# One line of episodes.jsonl.
+EpisodeRecord = dict[str, Any]
+Measures = dict[str, float]
+
+EVERYONE = ""  # No policy can have this name.
+
+
+def measure(agents: Iterable[Mapping[str, Any]], length: int) -> Measures:
+    """Every metric of one episode for some of its agents. Behaviour is counted per capita."""
+    agents = list(agents)
+    total = math.fsum(agent["return"] for agent in agents)
+    shaped = math.fsum(agent["shaped_return"] for agent in agents)
+    measures = {
+        "return_per_capita": total / len(agents),
+        "total_return": total,
+        "shaped_return_per_capita": shaped / len(agents),
+        "length": float(length),
+    }
+    for event in {event for agent in agents for event in agent["behaviour"]}:
+        count = sum(agent["behaviour"].get(event, 0) for agent in agents)
+        measures[BEHAVIOUR + event] = count / len(agents)
+    return measures
+
+
+class RecentEpisodes:
+    """The measures of the latest episodes. A policy's are those in which it played."""
+
+    def __init__(self, size: int, kept: Mapping[str, Iterable[Measures]] | None = None) -> None:
+        self._size = size
+        self._measures = {group: deque(rows, size) for group, rows in (kept or {}).items()}
+
+    def add(self, record: EpisodeRecord) -> None:
+        groups: dict[str, list[Any]] = {EVERYONE: list(record["agents"].values())}
+        for agent in groups[EVERYONE]:
+            groups.setdefault(agent["policy"], []).append(agent)
+        for group, agents in groups.items():
+            rows = self._measures.setdefault(group, deque(maxlen=self._size))
+            rows.append(measure(agents, record["length"]))
+
+    def mean(self, metric: str, episodes: int, group: str = EVERYONE) -> float | None:
+        """None until that many episodes have ended."""
+        rows = self._latest(episodes, group)
+        return _mean(rows, metric) if len(rows) == episodes else None
+
+    def report(self, group: str = EVERYONE) -> dict[str, Any]:
+        """Means over the latest few episodes, or as many as there are. None before the first."""
+        rows = self._latest(RECENT_EPISODES, group)
+        events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
+        return {
+            **{metric: _mean(rows, metric) if rows else None for metric in METRICS},
+            "behaviour": {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events},
+        }
+
+    def to_data(self) -> dict[str, list[Measures]]:
+        return {group: list(rows) for group, rows in self._measures.items()}
+
+    def _latest(self, count: int, group: str) -> list[Measures]:
+        return list(itertools.islice(reversed(self._measures.get(group, deque())), count))
+
+
+def _mean(rows: list[Measures], metric: str) -> float:
+    return math.fsum(row.get(metric, 0.0) for row in rows) / len(rows)

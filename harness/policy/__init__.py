@@ -1,0 +1,1 @@
+"""Networks, and policies that play without Ray. Only `description` and `spaces` avoid torch."""

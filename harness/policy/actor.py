@@ -1,0 +1,95 @@
+"""Chooses actions for many agents in one forward pass. Training and saved policies share it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.network import PolicyNetwork
+from harness.policy.spaces import ActionCodec, stack_observations
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(slots=True)
+class Mind:
+    """What a policy carries from one of an agent's decisions to the next."""
+
+    index: int
+    previous_action: np.ndarray
+    memory: np.ndarray | None
+
+
+@dataclass(slots=True)
+class Decisions:
+    actions: np.ndarray  # [agents, ActionCodec.width]
+    log_probs: np.ndarray  # [agents]
+    logits: np.ndarray  # [agents, inputs of the distribution]
+
+
+class Actor:
+    def __init__(self, description: PolicyDescription, network: PolicyNetwork, seed: int | None):
+        self.description = description
+        self.network = network
+        self.codec = ActionCodec(description.actions)
+        self._rng = np.random.default_rng(seed)
+        self._indices = {agent: index for index, agent in enumerate(description.agents)}
+
+    def new_mind(self, agent: object) -> Mind:
+        no_action = np.zeros(self.codec.width, np.float32)
+        no_action[: len(self.codec.branches)] = -1
+        size = self.network.memory_size
+        memory = np.zeros(size, np.float32) if size else None
+        return Mind(self._indices.get(str(agent), len(self._indices)), no_action, memory)
+
+    def inputs(self, observations: Sequence[Any], minds: Sequence[Mind]) -> Arrays:
+        inputs = stack_observations(self.description.observations, observations)
+        if self.description.network.agent_id:
+            inputs[AGENT_INDEX] = np.array([mind.index for mind in minds], np.int32)
+        if self.description.network.previous_action:
+            inputs[PREVIOUS_ACTION] = np.array([mind.previous_action for mind in minds])
+        return inputs
+
+    def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
+        """Also moves each mind on by one decision."""
+        memory = None
+        if self.network.memory_size:
+            memory = torch.from_numpy(np.array([mind.memory for mind in minds]))
+        with torch.inference_mode():
+            tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
+            logits, _, memory = self.network.forward(tensors, memory, critic=False)
+        decisions = sample(logits.numpy(), self.codec, None if greedy else self._rng)
+        if memory is not None:
+            for mind, row in zip(minds, memory.numpy(), strict=True):
+                mind.memory = row
+        if self.description.network.previous_action:
+            for mind, row in zip(minds, decisions.actions, strict=True):
+                mind.previous_action = row
+        return decisions
+
+
+def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> Decisions:
+    """Draws from each row: the branches' logits, then means, then log standard deviations.
+
+    Without `rng`, takes the likeliest action. On a few rows NumPy is far quicker than torch.
+    """
+    rows = np.arange(len(logits))
+    actions = np.empty((len(logits), codec.width), np.float32)
+    log_probs = np.zeros(len(logits), np.float32)
+    start = 0
+    for branch, size in enumerate(codec.branches):
+        scores = logits[:, start : start + size]
+        chosen = (scores if rng is None else scores + rng.gumbel(size=scores.shape)).argmax(1)
+        actions[:, branch] = chosen
+        log_probs += scores[rows, chosen] - np.logaddexp.reduce(scores, axis=1)
+        start += size
+    if codec.numbers:
+        mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
+        noise = np.zeros_like(mean) if rng is None else rng.standard_normal(mean.shape, np.float32)
+        actions[:, len(codec.branches) :] = mean + np.exp(log_std) * noise
+        log_probs -= (0.5 * noise**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(1)
+    return Decisions(actions, log_probs, logits)

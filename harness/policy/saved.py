@@ -1,0 +1,57 @@
+"""Plays a saved policy. Loading it needs neither Ray nor pickle."""
+
+import os
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import ValidationError
+
+from harness.errors import InputError
+from harness.policy.actor import Actor, Mind
+from harness.policy.description import PolicyDescription
+from harness.policy.network import PolicyNetwork
+from harness.store.policies import PolicyFiles
+from harness.store.storage import Storage
+
+
+class Policy:
+    """Acts for any number of agents, and keeps each one's memory until `reset`."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._minds: dict[Hashable, Mind] = {}
+
+    def reset(self) -> None:
+        """Call this when an episode begins."""
+        self._minds.clear()
+
+    def act(self, observations: Mapping[Any, Any], greedy: bool = False) -> dict[Any, Any]:
+        """An action for each agent that has an observation."""
+        if not observations:
+            return {}
+        for agent in observations.keys() - self._minds.keys():
+            self._minds[agent] = self._actor.new_mind(agent)
+        minds = [self._minds[agent] for agent in observations]
+        inputs = self._actor.inputs(list(observations.values()), minds)
+        actions = self._actor.codec.decode(self._actor.decide(inputs, minds, greedy).actions)
+        return dict(zip(observations, actions, strict=True))
+
+
+def load_policy(
+    folder: str | os.PathLike[str],
+    weights: Literal["latest", "best"] = "latest",
+    seed: int | None = None,
+) -> Policy:
+    """Loads `<run>/policies/<policy>`. The seed is for sampling its actions."""
+    files = PolicyFiles(Storage(Path(folder)))
+    try:
+        description = PolicyDescription.model_validate(files.read_description())
+        network = PolicyNetwork(description)
+        arrays = files.read_weights(weights).arrays
+        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    except (ValidationError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{folder} is damaged: {cause}. Resuming its run rewrites it.") from None
+    return Policy(Actor(description, network, seed))

@@ -1,0 +1,1 @@
+"""Runs: checking them, driving them through Tune, saving them, and resuming them."""

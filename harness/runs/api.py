@@ -1,0 +1,62 @@
+"""`harness.run`: training from a program or a notebook."""
+
+import os
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.errors import RunError
+from harness.runs.display import Display
+from harness.runs.request import Experiment, Request, RunResult
+from harness.runs.signals import Interrupted, Interrupts
+from harness.runs.training import Training
+from harness.spec.draft import Setting
+from harness.spec.sources import plain_data
+
+
+def run(
+    spec: Experiment | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    results_dir: str | os.PathLike[str] = "results",
+    run_id: str | None = None,
+    resume: bool | str | os.PathLike[str] = False,
+    init_from: str | os.PathLike[str] | None = None,
+    local: bool = False,
+    quiet: bool = False,
+) -> RunResult:
+    """Trains until a stop criterion is met. Each argument is the `train` flag of its name.
+
+    `spec` is what `--exp` takes, or a mapping with a spec's keys. `overrides` is `--set`, as in
+    `{"stop.env_steps": "1e6"}`. `quiet` prints nothing but warnings.
+
+    Raises `InputError` for what is refused, and `RunError` if the run fails. After Ctrl-C the run
+    is saved, and then `KeyboardInterrupt` is raised.
+    """
+    settings = [Setting.of(k, plain_data(v), "overrides") for k, v in (overrides or {}).items()]
+    if init_from is not None:
+        settings.append(Setting.of("init_from.run", os.fspath(init_from), "init_from"))
+    request = Request(
+        spec,
+        settings,
+        Path(results_dir).expanduser().absolute(),
+        run_id,
+        resume if isinstance(resume, bool) else os.fspath(resume),
+        local,
+    )
+    interrupts = Interrupts(owns_process=False)
+    try:
+        with interrupts, Display(quiet) as display:
+            result = Training(request, display, interrupts).run()
+    except Interrupted:
+        pass
+    if interrupts.number is not None:
+        # The program's own handler, which is back in place, has the last word.
+        signal.raise_signal(interrupts.number)
+        raise Interrupted(interrupts.number)
+    if result.status != "finished":
+        error = RunError(f"{result.stop_reason} The run is in {result.folder}.")
+        error.result = result
+        raise error
+    return result

@@ -1,0 +1,107 @@
+"""Gives each agent a policy, and each policy a description."""
+
+import re
+
+from envs.description import AgentId, EnvDescription
+from envs.errors import suggest
+from harness.errors import InputError, refuse
+from harness.learning.plan import mapped_policy
+from harness.metrics.targets import matching
+from harness.policy import spaces
+from harness.policy.description import PolicyDescription
+from harness.spec.quantities import as_name
+from harness.spec.resolving import Phase
+
+_KEY = "policies.sharing"
+
+
+def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
+    sharing = phase.spec.policies.sharing
+    if isinstance(sharing, dict):
+        return _by_mapping(phase, env, sharing)
+    if sharing == "by_team" and (loners := [a for a in env.agents if a not in env.teams]):
+        raise InputError(
+            phase.problem(
+                _KEY,
+                f"the agent {loners[0]!r} has no team. Give the environment `agent_teams`, "
+                "or use by_role or a mapping from agents to policies.",
+            )
+        )
+    labels = {
+        agent: {
+            "shared": "shared",
+            "independent": str(agent),
+            # PettingZoo's games, and many others, name their agents role_0, role_1, ...
+            "by_role": str(env.roles.get(agent, re.sub(r"[_-]?\d+$", "", str(agent)) or "agent")),
+            "by_team": str(env.teams.get(agent)),
+        }[sharing]
+        for agent in env.agents
+    }
+    names: dict[str, str] = {}
+    for label in dict.fromkeys(labels.values()):
+        name = as_name(label)
+        while name.lower() in map(str.lower, names.values()):
+            name += "_"
+        names[label] = name
+    return {agent: names[label] for agent, label in labels.items()}
+
+
+def describe_policies(
+    phase: Phase, env: EnvDescription, assignment: dict[AgentId, str]
+) -> dict[str, PolicyDescription]:
+    policies: dict[str, PolicyDescription] = {}
+    for agent, name in assignment.items():
+        try:
+            description = PolicyDescription(
+                network=phase.spec.network,
+                observations=spaces.observation_parts(env.observation_spaces[agent]),
+                actions=spaces.action_parts(env.action_spaces[agent]),
+                agents=tuple(map(str, env.agents)),
+            )
+        except ValueError as error:
+            raise InputError(phase.problem("env", f"the agent {agent!r}: {error}")) from None
+        if policies.setdefault(name, description) != description:
+            first = next(other for other in assignment if assignment[other] == name)
+            raise InputError(
+                phase.problem(
+                    _KEY,
+                    f"{first!r} and {agent!r} have different spaces, so they cannot share the "
+                    f"policy '{name}'. Use by_role, independent or a mapping.",
+                )
+            )
+    refuse([problem for policy in policies.values() if (problem := _misfit(phase, policy))])
+    return policies
+
+
+def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> dict[AgentId, str]:
+    assignment = {a: policy for a in env.agents if (policy := mapped_policy(mapping, a))}
+    names = list(map(str, env.agents))
+    problems = []
+    for key, policy in mapping.items():
+        # A pattern may be meant for agents that appear later, if their policy's spaces are known.
+        for_later = policy in assignment.values() and any(sign in key for sign in "*?[")
+        if not matching(key, names) and not for_later:
+            problems.append(f"'{key}' matches no agent. {suggest(key, names)}")
+        elif policy not in assignment.values():
+            problems.append(f"earlier keys take every agent of '{key}'. Move it up.")
+    if left_out := [str(agent) for agent in env.agents if agent not in assignment]:
+        problems.append(f"no policy for {', '.join(left_out)}. Add them, or a last key '*'.")
+    refuse([phase.problem(_KEY, problem) for problem in problems])
+    return assignment
+
+
+def _misfit(phase: Phase, policy: PolicyDescription) -> str | None:
+    if policy.network.conv and not policy.images:
+        return phase.problem(
+            "network", "has conv layers, but no observation is an image. Use kind mlp or lstm."
+        )
+    for image in policy.images:
+        if min(policy.convolved_size(image)) < 1:
+            downsampled = getattr(phase.spec.env, "downsample", False)
+            remedy = "Set env.downsample: false" if downsampled else "Put its channels last"
+            return phase.problem(
+                "network",
+                f"{image.name} is {image.shape[0]}×{image.shape[1]} pixels, too small for these "
+                f"conv layers. {remedy}, or use smaller kernels and strides.",
+            )
+    return None

@@ -1,0 +1,171 @@
+"""A private Ray for one run: on loopback, with no dashboard, and gone when the run ends.
+
+`ray.init()` always starts the dashboard's process, which asks cloud metadata addresses who hosts
+it, whatever the settings. So we start the node without that process, and connect to it.
+"""
+
+import contextlib
+import os
+import shutil
+import site
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from harness.store.storage import writing
+
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system: use loopback only.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would stop without saving.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+# A Unix socket's path has at most 103 bytes, and Ray adds about 50 to this folder's.
+_LONGEST_TEMPORARY_FOLDER = 45
+
+
+@contextlib.contextmanager
+def confined_to_loopback() -> Iterator[None]:
+    """Also needed without a node: a Trainable finds its address by opening a socket outward."""
+    with _environment(_ENVIRONMENT):
+        from ray._private import ray_constants
+
+        # Ray reads the variable when it is imported, which a user's program may have done.
+        before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        try:
+            yield
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+class LocalRay:
+    def __init__(self) -> None:
+        short = (
+            len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER or os.name == "nt"
+        )
+        with writing(Path(tempfile.gettempdir())):
+            self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=None if short else "/tmp"))
+        self._node: Any = None
+        self._services: dict[str, Any] = {}
+        self._processes: set[psutil.Process] = set()
+        self._listed_at = 0.0
+
+    def start(self, cpus: int, logs: Path, log_level: str) -> None:
+        """`cpus` is what the run asks for, so that it is placed even on fewer cores."""
+        import ray
+
+        self._node = _start_node(self.folder, cpus, logs)
+        self._services = {
+            name: infos[0].process for name, infos in self._node.all_processes.items()
+        }
+        # Ray puts the working directory first on its workers' path, where it could hide a library.
+        with contextlib.chdir(self.folder):
+            ray.init(
+                address=self._node.address,
+                job_config=ray.job_config.JobConfig(_py_driver_sys_path=_own_import_path()),
+                log_to_driver=False,
+                logging_level=log_level,
+            )
+
+    def lost_service(self) -> str | None:
+        """The name of one of Ray's own processes that has died."""
+        if time.monotonic() - self._listed_at > 2:
+            self._list_processes()
+        return next((name for name, p in self._services.items() if p.poll() is not None), None)
+
+    def stop(self) -> None:
+        import ray
+
+        self._list_processes()
+        try:
+            ray.shutdown()
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        self._list_processes()
+        services, self._services = self._services, {}
+        processes, self._processes = self._processes, set()
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        for service in services.values():
+            service.wait()
+        deadline = time.monotonic() + 5
+        while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _list_processes(self) -> None:
+        """They are remembered, since a worker whose parent has died cannot be traced to us."""
+        known = set(filter(_is_alive, self._processes))
+        for service in self._services.values():
+            with contextlib.suppress(psutil.Error):
+                if service.poll() is None:
+                    process = psutil.Process(service.pid)
+                    known |= {process, *process.children(recursive=True)}
+        self._processes, self._listed_at = known, time.monotonic()
+
+
+def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray._private.resource_isolation_config import ResourceIsolationConfig
+
+    class NodeWithoutDashboard(Node):
+        def start_api_server(self, **kwargs: Any) -> None:
+            pass
+
+    with writing(logs):
+        logs.mkdir(parents=True, exist_ok=True)
+        (folder / "session").mkdir()
+        (folder / "session" / "logs").symlink_to(logs.absolute(), target_is_directory=True)
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
+    parameters = RayParams(
+        num_cpus=cpus,
+        temp_dir=str(folder),
+        session_name="session",
+        no_monitor=True,
+        include_dashboard=False,
+        include_log_monitor=False,
+        resource_isolation_config=ResourceIsolationConfig(),
+    )
+    return NodeWithoutDashboard(
+        parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
+    )
+
+
+def _own_import_path() -> list[str]:
+    """Where workers find the harness, if it runs from a checkout that may not be installed."""
+    root = str(Path(__file__).parents[2])
+    return [] if root in [*site.getsitepackages(), site.getusersitepackages()] else [root]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

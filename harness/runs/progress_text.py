@@ -1,0 +1,112 @@
+"""A run's progress in words and figures, for the live view and the log alike."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from harness.metrics.progress import Counters, budget_used
+from harness.spec.model import Spec
+from harness.spec.quantities import format_duration
+
+NO_EPISODE = "no episode has ended yet"
+
+_PARTS = {
+    "simulator": ("sampling/simulator", "sampling/reset"),
+    "acting": ("sampling/acting",),
+    "learning": ("learning",),
+}
+
+
+class Pace:
+    """Rates over the last few updates, since single ones vary with the resets in them."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._updates: deque[Mapping[str, Any]] = deque(maxlen=20)
+
+    def add(self, metrics: Mapping[str, Any]) -> None:
+        self._updates.append(metrics)
+
+    @property
+    def latest(self) -> Mapping[str, Any]:
+        return self._updates[-1]
+
+    @property
+    def done(self) -> float:
+        return budget_used(self._spec, _counters(self.latest))
+
+    def rate(self, name: str) -> float:
+        """Of `env_steps` or `agent_steps`, a second."""
+        count = sum(u[f"{name}_per_second"] * u["update_seconds"]["total"] for u in self._updates)
+        return float(count / self._seconds("total"))
+
+    def seconds_left(self) -> float | None:
+        """Until the nearest budget is used up. A target may end the run sooner."""
+        now, then = _counters(self.latest), _counters(self._updates[0])
+        if len(self._updates) == 1:
+            then = Counters()
+        estimates = [
+            max(0, limit - now.used(name)) * (now.seconds - then.seconds) / gain
+            for name, limit in self._spec.stop.budgets().items()
+            if (gain := now.used(name) - then.used(name)) > 0
+        ]
+        return min(estimates, default=None)
+
+    def split(self) -> dict[str, float]:
+        total = self._seconds("total")
+        shares = {part: sum(map(self._seconds, names)) / total for part, names in _PARTS.items()}
+        return {**shares, "other": max(0.0, 1 - sum(shares.values()))}
+
+    def _seconds(self, name: str) -> float:
+        return float(sum(update["update_seconds"].get(name, 0) for update in self._updates))
+
+
+def position(pace: Pace) -> str:
+    latest, left = pace.latest, pace.seconds_left()
+    parts = [
+        f"{pace.done:.0%}",
+        f"{latest['env_steps']:,} env steps",
+        f"{latest['episodes']:,} episodes",
+    ]
+    parts += [] if left is None else [f"{format_duration(left)} left"]
+    parts += [f"lesson {latest['lesson']}"] if "lesson" in latest else []
+    return ", ".join(parts)
+
+
+def speed(pace: Pace) -> str:
+    split = ", ".join(f"{part} {share:.0%}" for part, share in pace.split().items())
+    rates = (
+        f"{pace.rate('env_steps'):,.0f} env steps/s, {pace.rate('agent_steps'):,.0f} agent steps/s"
+    )
+    return f"{rates} ({split})"
+
+
+def returns(statistics: Mapping[str, Any]) -> str:
+    if statistics["return_per_capita"] is None:
+        return NO_EPISODE
+    policies = statistics["policies"].items()
+    return "return " + ", ".join(f"{name} {figure(p['return_per_capita'])}" for name, p in policies)
+
+
+def behaviour(recent: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {figure(count)}" for name, count in recent["behaviour"].items())
+
+
+def one_line(pace: Pace) -> str:
+    parts = [position(pace), returns(pace.latest), behaviour(pace.latest), speed(pace)]
+    return " | ".join(filter(None, parts))
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "none yet"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def printable(text: str) -> str:
+    """Names from specs and games cannot move the cursor or forge a line."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+
+
+def _counters(metrics: Mapping[str, Any]) -> Counters:
+    return Counters(**{name: metrics[name] for name in vars(Counters())})

@@ -1,0 +1,58 @@
+"""What a run was made with, for its summary."""
+
+import contextlib
+import datetime
+import json
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from envs.meltingpot import install
+
+_PACKAGES = ("marl-harness", "ray", "torch", "numpy", "gymnasium", "dm-meltingpot", "dmlab2d")
+
+
+def describe_start(command: str) -> dict[str, Any]:
+    return {
+        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
+        "command": command,
+        "commit": _own_commit(),
+        # Of the repository that the command was run in, which may hold the user's own code.
+        "working_commit": _commit_of(Path.cwd()),
+        "packages": _versions(),
+    }
+
+
+def _versions() -> dict[str, str]:
+    cached = metadata.distributions(path=[str(install.cache_folder() / "metadata")])
+    versions = {"python": platform.python_version()}
+    versions |= {package.name.replace("_", "-"): package.version for package in cached}
+    for name in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _own_commit() -> str | None:
+    checkout = Path(__file__).parents[2]
+    if (checkout / ".git").exists():
+        return _commit_of(checkout)
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        # pip records the commit of what it installed from a git URL.
+        origin = json.loads(
+            metadata.distribution("marl-harness").read_text("direct_url.json") or "{}"
+        )
+        return origin.get("vcs_info", {}).get("commit_id")
+    return None
+
+
+def _commit_of(folder: Path) -> str | None:
+    """With `-dirty` if tracked files have changed."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() or None

@@ -1,0 +1,42 @@
+"""What a trial tells the process that writes its run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from harness.metrics.episodes import EpisodeRecord
+from harness.store.checkpoints import Snapshot
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    reason: str
+    criterion: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    snapshot: Snapshot | None = None
+    # `Progress.statistics()`
+    statistics: dict[str, Any] | None = None
+    # A line of metrics.jsonl, if there was an update.
+    metrics: dict[str, Any] | None = None
+    episodes: list[EpisodeRecord] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    ending: Ending | None = None
+
+
+class Envelope:
+    """Carries a report inside a Tune result. Tune copies and stores results, so it is emptied."""
+
+    def __init__(self, report: Report) -> None:
+        self._report: Report | None = report
+
+    def open(self) -> Report | None:
+        report, self._report = self._report, None
+        return report
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self

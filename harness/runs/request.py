@@ -1,0 +1,65 @@
+"""What the command line or the Python API asks for, and what comes back."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.runs.report import Status
+from harness.spec.draft import Setting
+from harness.store.run_folder import RunFolder
+
+Experiment = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    experiment: Experiment | None
+    settings: Sequence[Setting] = ()
+    results_dir: Path = Path("results")
+    run_id: str | None = None
+    # A run's id or folder, or True for `run_id` or else the experiment's latest run.
+    resume: str | bool = False
+    local: bool = False
+    as_test: bool = False
+    log_level: str = "INFO"
+    command: str = "harness.run"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How a run ended. With phases, the counts are sums and the rest is the last phase's."""
+
+    folder: Path
+    status: Status
+    stop_reason: str | None
+    # The budget's name, `target` or `plateau`.
+    stop_criterion: str | None
+    env_steps: int
+    agent_steps: int
+    episodes: int
+    seconds: float
+    return_per_capita: float | None
+    # Each policy's folder, for `load_policy`.
+    policies: dict[str, Path]
+    phases: tuple["RunResult", ...] = ()
+
+
+def read_result(run: RunFolder) -> RunResult:
+    summary = run.summary()
+    phases = tuple(map(read_result, run.phases()))
+    policies = {name: run.policy(name).storage.root for name in run.policy_names()}
+    return RunResult(
+        folder=run.path,
+        status=summary.get("status", "running"),
+        stop_reason=summary.get("stop_reason"),
+        stop_criterion=summary.get("stop_criterion"),
+        env_steps=summary.get("env_steps", 0),
+        agent_steps=summary.get("agent_steps", 0),
+        episodes=summary.get("episodes", 0),
+        seconds=summary.get("seconds", 0.0),
+        return_per_capita=summary.get("return_per_capita"),
+        policies=phases[-1].policies if phases else policies,
+        phases=phases,
+    )

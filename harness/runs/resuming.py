@@ -1,0 +1,160 @@
+"""Finds the run to resume, and works out the spec and the checkpoint that it goes on with."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from envs.errors import suggest
+from harness.errors import InputError, refuse
+from harness.learning.plan import Plan
+from harness.runs import transfer
+from harness.runs.request import Request
+from harness.spec import resolving, sources, yaml_text
+from harness.spec.draft import Setting, differences
+from harness.spec.quantities import show
+from harness.spec.resolving import Phase
+from harness.spec.sources import Source
+from harness.spec.yaml_text import KeyPath, dotted
+from harness.store import run_folder
+from harness.store.checkpoints import Checkpoint
+from harness.store.run_folder import RunFolder
+
+# What the stored weights and curves depend on, and the exceptions within it.
+_FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name"]
+_FREE = ["env.parameters", "env.deterministic", "network.sequence_length"]
+
+
+def find_run(request: Request, source: Source | None) -> RunFolder:
+    named = request.resume if isinstance(request.resume, str) else request.run_id
+    if named and request.run_id and Path(named).name != request.run_id:
+        raise InputError("--resume and --run-id name different runs. Give one of them.")
+    experiments = request.results_dir.glob("*/") if source is None else []
+    parents = [request.results_dir / source.name] if source else sorted(experiments)
+    if named is None:
+        if source is None:
+            raise InputError("--resume needs a run's folder, or --exp to take its latest run.")
+        found = run_folder.runs_in(parents[0])[-1:]
+    else:
+        places = [Path(named)] if isinstance(request.resume, str) else []
+        found = [run for place in places if (run := RunFolder(place.absolute())).exists()]
+        found = found or [run for p in parents if (run := RunFolder(p / named)).exists()]
+    if len(found) > 1:
+        raise InputError(f"Several experiments have a run '{named}'. Say which with --exp.")
+    if not found:
+        known = [run.path.name for parent in parents for run in run_folder.runs_in(parent)]
+        where = parents[0] if source else request.results_dir
+        which = f"'{named}' " if named else ""
+        hint = suggest(named, known) if known else "Check --results-dir, or drop --resume to start."
+        raise InputError(f"There is no run {which}to resume in {where}. {hint}")
+    run = RunFolder(found[0].path.resolve())
+    parent = RunFolder(run.path.parent)
+    return parent if parent.exists() and run.path in [p.path for p in parent.phases()] else run
+
+
+def resolve_phases(
+    run: RunFolder, source: Source | None, settings: Sequence[Setting]
+) -> tuple[list[Phase], int]:
+    """The run's own spec, then the edits made to `source` since it was read, then the flags.
+
+    Also gives the phase to go on with: the last one that has begun.
+    """
+    stored = sources.read(run.path / run_folder.SPEC)
+    current = max(0, len(run.phases()) - 1)
+    before = resolving.resolve(stored)
+    if source is not None:
+        stored = _with_edits(run, stored, source)
+    phases = resolving.resolve(stored, settings, first_open=current)
+    problems = []
+    for index, (old, new) in enumerate(zip(before[: current + 1], phases, strict=False)):
+        for path, was, now in differences(old.spec.to_data(), new.spec.to_data()):
+            if path[0] == "init_from":
+                problems.append(_cannot_change(new, path, was, now))
+            elif index < current and path[0] != "python_path":
+                problems.append(new.problem(dotted(path), f"the phase {new.name} is over."))
+    refuse(problems)
+    return phases, current
+
+
+def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
+    """The newest whole checkpoint, and what is wrong with any that were passed over."""
+    run.summary()  # Refuses a newer format.
+    checkpoint, problems = run.checkpoints.latest()
+    if checkpoint is None and run.policy_names():
+        raise InputError(
+            " ".join([*problems, f"{run.path} has no whole checkpoint to resume from."])
+            + " --init-from starts a new run from its policies."
+        )
+    return checkpoint, problems
+
+
+def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) -> list[str]:
+    """Describes what differs from the checkpoint's spec, and refuses what cannot be honoured."""
+    old = yaml_text.parse(checkpoint.spec, str(checkpoint.path / run_folder.SPEC)).data
+    notes, problems = [], []
+    for path, was, now in differences(old, plan.spec.to_data()):
+        if _is_within(path, _FIXED) and not _is_within(path, _FREE):
+            problems.append(_cannot_change(phase, path, was, now))
+        elif path[0] not in ("python_path", "init_from", "description"):
+            notes.append(f"{dotted(path)} changes from {_value(was)} to {_value(now)}.")
+    lesson = checkpoint.snapshot.progress["lesson"]
+    if lesson is not None and lesson not in [other.name for other in plan.spec.curriculum]:
+        problems.append(
+            phase.problem("curriculum", f"the run is in the lesson '{lesson}'. Keep it.")
+        )
+    refuse(problems)
+    if set(checkpoint.snapshot.policies) != set(plan.policies) or not _spaces_agree(run, plan):
+        raise InputError(
+            "The environment's agents or spaces are not those that this run was trained on. "
+            "Restore them, or start a new run with --init-from."
+        )
+    return notes
+
+
+def _spaces_agree(run: RunFolder, plan: Plan) -> bool:
+    try:
+        stored = transfer.stored_policies(run)
+    except InputError:
+        return True  # Damaged descriptions are written anew.
+    return all(
+        old.model_copy(update={"network": new.network}) == new
+        for name, new in plan.policies.items()
+        if (old := stored.get(name))
+    )
+
+
+def _with_edits(run: RunFolder, stored: Source, source: Source) -> Source:
+    was_read = run.storage.exists(run_folder.SOURCE)
+    original = sources.read(run.path / run_folder.SOURCE) if was_read else stored
+    names = [draft.phase for draft in stored.drafts]
+    if [draft.phase for draft in source.drafts][: len(names)] != names:
+        listed = "no phases" if names == [None] else f"the phases {', '.join(map(str, names))}"
+        raise InputError(
+            f"phases: {run.path} has {listed}. A resumed run with phases can gain more at the end; "
+            "for any other change, start a new run with --init-from."
+        )
+    drafts = [draft.copy() for draft in stored.drafts]
+    for draft, old, new in zip(drafts, original.drafts, source.drafts, strict=False):
+        for path, _, now in differences(old.data, new.data):
+            if path != ("name",):  # A copy of the spec under another name is the same experiment.
+                draft.apply(Setting(path, now, new.origin(path)))
+    added = [draft.copy() for draft in source.drafts[len(drafts) :]]
+    for draft in added:
+        draft.data["name"] = stored.name
+    return dataclasses.replace(source, drafts=drafts + added)
+
+
+def _is_within(path: KeyPath, keys: list[str]) -> bool:
+    return any(f"{dotted(path)}.".startswith(f"{key}.") for key in keys)
+
+
+def _cannot_change(phase: Phase, path: KeyPath, was: Any, now: Any) -> str:
+    return phase.problem(
+        dotted(path),
+        f"cannot change from {_value(was)} to {_value(now)} in a resumed run. "
+        "Leave it as it was, or start a new run with --init-from.",
+    )
+
+
+def _value(value: Any) -> str:
+    return "unset" if value is None else show(value)

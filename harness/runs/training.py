@@ -1,0 +1,249 @@
+"""Trains a request's stages in turn, and says how it all ended."""
+
+import contextlib
+import dataclasses
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from harness.errors import HarnessError
+from harness.learning.job import Job
+from harness.learning.plan import Plan
+from harness.metrics.progress import Progress, describe_criteria
+from harness.runs import preparing, progress_text, provenance, transfer
+from harness.runs.attempt import Attempt
+from harness.runs.display import Display
+from harness.runs.preparing import Stage
+from harness.runs.report import Ending
+from harness.runs.request import Request, RunResult, read_result
+from harness.runs.signals import Interrupted, Interrupts
+from harness.runs.writer import RunWriter, outline
+from harness.spec import resolving, yaml_text
+from harness.store import formats, run_folder
+from harness.store.run_folder import RunFolder
+
+_SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
+
+
+class Training:
+    def __init__(self, request: Request, display: Display, interrupts: Interrupts) -> None:
+        self._request = request
+        self._display = display
+        self._interrupts = interrupts
+        self.exit_status = 1
+
+    def run(self) -> RunResult:
+        """Raises `InputError` before anything is written. Later, any end is in the result."""
+        with contextlib.ExitStack() as held:
+            self._prepared = preparing.prepare(self._request, held)
+            self._start = provenance.describe_start(self._request.command)
+            held.enter_context(self._interrupts.deferred())
+            self._run = self._open(held)
+            self._attempts = [*self._run.summary().get("attempts", []), self._start]
+            try:
+                ending = self._train_stages()
+            except HarnessError as error:
+                ending = Ending("failed", str(error))
+            self.exit_status = self._conclude(ending)
+            result = read_result(self._run)
+        # On a full disk the summary may not have the last word.
+        return dataclasses.replace(result, status=ending.status, stop_reason=ending.reason)
+
+    def _open(self, held: contextlib.ExitStack) -> RunFolder:
+        prepared = self._prepared
+        files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
+        if prepared.source is not None:
+            files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
+        if (run := prepared.run) is not None:
+            for name, content in files.items():
+                if not run.storage.exists(name) or run.storage.read(name) != content:
+                    run.storage.write(name, content)
+            return run
+        parent = self._request.results_dir / prepared.phases[0].spec.name
+        run = RunFolder.create(parent, self._request.run_id, {**files, **_new_summary()})
+        held.enter_context(run.locked())
+        return run
+
+    def _train_stages(self) -> Ending:
+        for stage in self._prepared.stages:
+            if number := self._interrupts.number:
+                return Ending("interrupted", str(Interrupted(number)))
+            self._folder = self._open_stage(stage)
+            ending = self._train(stage, self._folder)
+            if ending.status != "finished":
+                break
+            if stage is not self._prepared.stages[-1]:
+                self._display.say(f"Phase {stage.phase.name} is over: {ending.reason}.")
+        return ending
+
+    def _open_stage(self, stage: Stage) -> RunFolder:
+        folder = preparing.stage_folder(self._run, stage)
+        if folder is self._run:
+            return folder
+        data = stage.plan.spec.to_data()
+        if stage.index > 0 and "run" not in data.get("init_from", {}):
+            before = self._run.phase(
+                stage.index - 1, str(self._prepared.phases[stage.index - 1].name)
+            )
+            # Relative, so that it holds when the run is moved.
+            data["init_from"] = {"run": f"../{before.path.name}", **data.get("init_from", {})}
+        spec = yaml_text.dump(data).encode()
+        if not folder.exists():
+            RunFolder.create(
+                self._run.path, folder.path.name, {run_folder.SPEC: spec, **_new_summary()}
+            )
+        elif folder.storage.read(run_folder.SPEC) != spec:
+            folder.storage.write(run_folder.SPEC, spec)
+        self._summarise_phases(None)
+        return folder
+
+    def _train(self, stage: Stage, folder: RunFolder) -> Ending:
+        earlier = folder.summary().get("attempts", [])
+        plan = dataclasses.replace(stage.plan, attempt=len(earlier))
+        start = stage.checkpoint.snapshot if stage.checkpoint else None
+        self._announce(stage, folder)
+        if ending := _already_over(stage, folder):
+            if not _is_complete(stage, folder, ending):
+                writer = RunWriter(folder, plan, start, earlier or [self._start])
+                writer.begin()
+                writer.checkpoint()
+                writer.end(ending)
+            if stage is self._prepared.stages[-1]:
+                self._display.say(
+                    "This run is already done. To go on, raise what it has met, with --set."
+                )
+            return ending
+        job = Job(plan, local=self._request.local, log_level=self._request.log_level)
+        if start is not None:
+            job = dataclasses.replace(job, policies=start.policies, progress=start.progress)
+            if (
+                plan.spec.algorithm.learning_rate.corners()[-1][1]
+                == 0
+                == plan.spec.algorithm.learning_rate.at(start.env_steps)
+            ):
+                self._display.warn("algorithm.learning_rate has reached 0. Set a new one to learn.")
+        elif source := preparing.predecessor(self._run, self._prepared.phases, stage.index):
+            states, origin = transfer.inherit(stage.phase, source, plan.policies)
+            job = dataclasses.replace(job, policies=states)
+            self._display.say(origin)
+        writer = RunWriter(folder, plan, start, [*earlier, self._start])
+        return Attempt(job, folder, writer, self._display, self._interrupts, self._conclude).run()
+
+    def _announce(self, stage: Stage, folder: RunFolder) -> None:
+        count = len(self._prepared.phases)
+        phase = (
+            f"Phase {stage.index + 1} of {count}, {stage.phase.name}. " if stage.phase.name else ""
+        )
+        first, *others = describe_plan(stage.plan)
+        for line in [phase + first, *others, f"Run folder: {folder.path}", *stage.notes]:
+            self._display.say(line)
+        for warning in stage.warnings:
+            self._display.warn(warning)
+
+    def _summarise_phases(self, ending: Ending | None) -> None:
+        phases = [(run.path.name, run.summary()) for run in self._run.phases()]
+        spec = self._prepared.phases[0].spec
+        listed = ("status", "stop_reason", "env_steps", "return_per_capita")
+        summary = {
+            **outline(ending, self._attempts, spec.name, spec.seed),
+            **{key: sum(own.get(key, 0) for _, own in phases) for key in _SUMMED},
+            "return_per_capita": phases[-1][1].get("return_per_capita") if phases else None,
+            "phases": [{"folder": name, **{k: own.get(k) for k in listed}} for name, own in phases],
+        }
+        self._run.write_json(run_folder.SUMMARY, summary)
+
+    def _conclude(self, ending: Ending) -> int:
+        """Says the last words, and gives the exit status."""
+        display, run = self._display, self._run
+        with contextlib.suppress(HarnessError):
+            if self._prepared.phases[0].name is not None:
+                self._summarise_phases(ending)
+            elif not run.summary().get("attempts"):
+                spec = self._prepared.phases[0].spec
+                summary = outline(ending, self._attempts, spec.name, spec.seed)
+                run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
+        last = [run, *run.phases()][-1]
+        if ending.status == "interrupted":
+            display.say(f"The run was {ending.reason}. {_what_is_saved(last)} To resume:")
+            display.say(f"  {self._resume_command()}")
+            return 128 + (self._interrupts.number or 2)
+        if ending.status == "failed":
+            display.say(f"{_what_is_saved(last)} Details are in {last.path / run_folder.LOGS}.")
+            display.say(f"To resume once the cause is mended: {self._resume_command()}")
+            display.alert(f"Failed: {ending.reason}")
+            return 1
+        score = last.summary().get("return_per_capita")
+        outcome = progress_text.NO_EPISODE if score is None else progress_text.figure(score)
+        display.say(f"Return per capita: {outcome}. Policies: {last.path / 'policies'}")
+        display.say(f"Stopped because {ending.reason}.")
+        if self._request.as_test and ending.criterion != "target":
+            display.alert("Failed --as-test: the run stopped before it met its target.")
+            return 1
+        return 0
+
+    def _resume_command(self) -> str:
+        python = "python" if shutil.which("python") == sys.executable else sys.executable
+        # -P keeps a user's own `envs` in the working directory from hiding ours.
+        safe = ["-P"] if Path("envs").exists() and not Path("envs/description.py").exists() else []
+        flags = ["--local"] * self._request.local + ["--as-test"] * self._request.as_test
+        return shlex.join(
+            [python, *safe, "-m", "harness.train", "--resume", str(self._run.path), *flags]
+        )
+
+
+def describe_plan(plan: Plan) -> list[str]:
+    sizes = {name: list(plan.assignment.values()).count(name) for name in plan.policies}
+    policies = [
+        f"{name} ({count} agent{'s' * (count != 1)}{', frozen' * (name in plan.frozen)})"
+        for name, count in sizes.items()
+    ]
+    return [
+        f"{plan.spec.name} stops at the first of: {'; '.join(describe_criteria(plan.spec))}.",
+        f"Policies: {', '.join(policies)}.",
+    ]
+
+
+def _new_summary() -> dict[str, bytes]:
+    counts: dict[str, Any] = dict.fromkeys(_SUMMED, 0)
+    summary = {"status": "running", "stop_reason": None, **counts, "return_per_capita": None}
+    return {run_folder.SUMMARY: formats.encode_json(summary)}
+
+
+def _already_over(stage: Stage, folder: RunFolder) -> Ending | None:
+    if stage.checkpoint is None:
+        return None
+    plan, summary = stage.plan, folder.summary()
+    progress = Progress(plan.spec, list(plan.policies), stage.checkpoint.snapshot.progress)
+    if summary.get("env_steps") == progress.counters.env_steps:
+        # Time can run out between two updates, after the last checkpoint.
+        progress.counters.seconds = max(progress.counters.seconds, summary.get("seconds", 0))
+    stop = progress.stop()
+    return Ending("finished", stop.reason, stop.criterion) if stop else None
+
+
+def _is_complete(stage: Stage, folder: RunFolder, ending: Ending) -> bool:
+    """False after a kill between the last checkpoint and the files that follow it."""
+    assert stage.checkpoint is not None
+    try:
+        transfer.stored_policies(folder)
+        saved = {
+            folder.policy(name).read_weights("latest").notes["env_steps"]
+            for name in stage.plan.policies
+        }
+        for name in stage.plan.policies:
+            folder.policy(name).read_weights("best")
+    except HarnessError:
+        return False
+    return (
+        saved == {stage.checkpoint.snapshot.env_steps}
+        and folder.summary().get("status") == ending.status
+    )
+
+
+def _what_is_saved(run: RunFolder) -> str:
+    with contextlib.suppress(HarnessError):
+        if checkpoint := run.checkpoints.latest()[0]:
+            return f"It is saved at {checkpoint.snapshot.env_steps:,} env steps."
+    return "It has no checkpoint yet."

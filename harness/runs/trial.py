@@ -1,0 +1,129 @@
+"""The Trainable that Tune runs, and that `--local` drives in-process. It writes no file."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+
+from envs.errors import describe_exception
+from harness.errors import RunError
+from harness.learning.job import Job, StopRequestedError, Update
+from harness.runs.report import Ending, Envelope, Report
+
+_EMPTY_UPDATES = 3
+# For each environment, when the only budget is in episodes.
+_ENDLESS_ENV_STEPS = 100_000
+
+
+class Trial(tune.Trainable):
+    """Its first step builds the algorithm, and each later one is an update.
+
+    A failure is a result like any other, so that its cause reaches the user in plain words.
+    """
+
+    def setup(self, config: dict[str, Any], **parameters: Any) -> None:
+        parameters = parameters or config
+        self._job: Job = parameters["job"]
+        self._stop_requested: Callable[[], bool] = parameters["stop_requested"]
+        self._algorithm: Any = None
+        self._empty_updates = self._updates = self._env_steps_without_episode = 0
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if self._algorithm is None:
+                self._build()
+            else:
+                self._algorithm.train()
+            ending = self._judge()
+        except StopRequestedError:
+            ending = Ending("interrupted", "interrupted")
+        except RunError as error:
+            traceback.print_exc()
+            ending = Ending("failed", str(error))
+        except Exception as error:
+            traceback.print_exc()
+            ending = Ending("failed", f"Training raised {describe_exception(error)}.")
+        sys.stderr.flush()
+        report = self._report(ending)
+        numeric = {k: v for k, v in (report.statistics or {}).items() if isinstance(v, int | float)}
+        return {**numeric, "done": ending is not None, "report": Envelope(report)}
+
+    def cleanup(self) -> None:
+        algorithm, self._algorithm = self._algorithm, None
+        if algorithm is not None:
+            algorithm.stop()
+
+    def _setup_logdir(self) -> None:
+        """Outside Tune, the base class would make a folder in `~/ray_results`."""
+
+    def _build(self) -> None:
+        # Imported here, as the process that only starts Tune needs neither torch nor RLlib.
+        from harness.learning.algorithm import ArrayPPO
+
+        logging.getLogger("ray.rllib").setLevel(self._job.log_level)
+        self._algorithm = ArrayPPO(self._job, self._stop_requested)
+
+    def _judge(self) -> Ending | None:
+        update: Update | None = self._algorithm.update
+        stop = self._algorithm.progress.stop()
+        if update is not None and update.env_steps:
+            self._check_for_standstill(update, is_last=stop is not None)
+        if stop is not None:
+            return Ending("finished", stop.reason, stop.criterion)
+        if self._stop_requested():
+            raise StopRequestedError
+        return None
+
+    def _check_for_standstill(self, update: Update, is_last: bool) -> None:
+        plan = self._job.plan
+        self._updates += 1
+        self._empty_updates = 0 if update.has_samples else self._empty_updates + 1
+        if self._empty_updates >= (
+            min(self._updates, _EMPTY_UPDATES) if is_last else _EMPTY_UPDATES
+        ):
+            raise RunError(
+                f"The last {self._empty_updates} updates had no samples: no agent acted and then "
+                "observed again or ended. Check that the environment returns observations, and "
+                "that it sets terminateds['__all__'] once every agent is done."
+            )
+        idle = 0 if update.episodes else self._env_steps_without_episode + update.env_steps
+        self._env_steps_without_episode = idle
+        limit = max(_ENDLESS_ENV_STEPS, 20 * plan.episode_length) * plan.spec.resources.env_count
+        if list(plan.spec.stop.budgets()) == ["episodes"] and idle >= limit:
+            raise RunError(
+                f"No episode has ended in {idle:,} env steps, so stop.episodes may never be met. "
+                "Make the environment end its episodes, or add another budget and resume."
+            )
+
+    def _report(self, ending: Ending | None) -> Report:
+        algorithm = self._algorithm
+        if algorithm is None:
+            return Report(ending=ending)
+        update, algorithm.update = algorithm.update, None
+        notes, algorithm.sampler.notes = algorithm.sampler.notes, []
+        statistics = algorithm.progress.statistics()
+        if update is None or not update.env_steps:
+            return Report(algorithm.snapshot, statistics, notes=notes, ending=ending)
+        metrics = _metrics_line(statistics, update)
+        if algorithm.custom_metrics:
+            metrics["custom"] = algorithm.custom_metrics
+        return Report(algorithm.snapshot, statistics, metrics, update.episodes, notes, ending)
+
+
+def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
+    conditions = update.conditions
+    return {
+        **statistics,
+        "policies": {
+            name: {**recent, **update.losses.get(name, {})}
+            for name, recent in statistics["policies"].items()
+        },
+        "env_steps_per_second": update.env_steps / update.seconds,
+        "agent_steps_per_second": update.agent_steps / update.seconds,
+        "update_seconds": {"total": update.seconds, **update.times},
+        "schedules": update.schedules,
+        "shaping": {"sharing": conditions.sharing, "bonuses": conditions.bonuses},
+    }

@@ -1,0 +1,152 @@
+"""The one writer of a run's folder. Its order of writes makes a kill safe at any moment.
+
+Logs are synced before a checkpoint, so they always reach at least as far; resuming trims them.
+A policy's `latest` follows the checkpoint, so it is never ahead of what can be resumed.
+"""
+
+import contextlib
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.learning.plan import Plan
+from harness.metrics.progress import Progress
+from harness.metrics.timers import Stopwatch, as_tree
+from harness.runs.report import Ending, Report
+from harness.spec import yaml_text
+from harness.store import formats, run_folder
+from harness.store.checkpoints import Snapshot
+from harness.store.formats import ArrayFile
+from harness.store.run_folder import RunFolder
+from harness.store.tensorboard import EventFile
+
+_SUMMARY_SECONDS = 1.0
+_OWN_TIMERS = ("checkpoints", "logs")
+
+
+class RunWriter:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, start: Snapshot | None, attempts: list[dict[str, Any]]
+    ) -> None:
+        self._folder = folder
+        self._plan = plan
+        self._attempts = attempts
+        self._snapshot = start
+        self._saved: Snapshot | None = None
+        self._ending: Ending | None = None
+        self._best: dict[str, ArrayFile] = {}
+        self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
+        self._events: EventFile | None = None
+        progress = Progress(plan.spec, list(plan.policies), start.progress if start else None)
+        self.statistics = progress.statistics()
+        self._stopwatch = Stopwatch()
+        self._stopwatch.seconds |= {k: v for k, v in progress.timers.items() if k in _OWN_TIMERS}
+        self._saved_at = self._summarised_at = time.monotonic()
+        self._saved_env_steps = progress.counters.env_steps
+
+    def begin(self) -> None:
+        """Drops whatever an earlier attempt wrote after the point that this one starts from."""
+        folder, env_steps = self._folder, self._saved_env_steps
+        self._summarise()
+        folder.checkpoints.clear_after(env_steps if self._snapshot else -1)
+        for name in (run_folder.METRICS, run_folder.EPISODES):
+            folder.storage.append(name, b"")
+            folder.storage.truncate(name, folder.size_up_to(name, env_steps))
+        self._events = EventFile(folder.storage, env_steps)
+
+    def add(self, report: Report) -> None:
+        if report.metrics and self._events:
+            with self._stopwatch.timing("logs"):
+                storage = self._folder.storage
+                storage.append(run_folder.EPISODES, formats.encode_lines(report.episodes))
+                storage.append(run_folder.METRICS, formats.encode_lines([report.metrics]))
+                self._events.add(report.metrics)
+        self.statistics = report.statistics or self.statistics
+        if report.snapshot and (report.metrics or self._snapshot is None):
+            self._snapshot = report.snapshot
+            self._note_best(report.snapshot)
+        if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
+            self._summarise()
+
+    def checkpoint_is_due(self) -> bool:
+        rule = self._plan.spec.checkpoints
+        now, then = self.statistics["env_steps"], self._saved_env_steps
+        if rule.every_env_steps and now // rule.every_env_steps > then // rule.every_env_steps:
+            return True
+        return now > then and time.monotonic() - self._saved_at >= rule.every
+
+    def checkpoint(self) -> Path | None:
+        """Saves the latest state and every policy. None if there is nothing new to save."""
+        snapshot, folder = self._snapshot, self._folder
+        if snapshot is None or snapshot is self._saved:
+            return None
+        with self._stopwatch.timing("checkpoints"):
+            for name in (run_folder.METRICS, run_folder.EPISODES):
+                folder.storage.sync(name)
+            for name, description in self._plan.policies.items():
+                files = folder.policy(name)
+                if self._saved is None:
+                    files.write_description(description.model_dump(mode="json"))
+                if name in self._best or not files.has_weights("best"):
+                    files.write_weights("best", self._best.get(name) or _weights(snapshot, name))
+            progress = {**snapshot.progress, "timers": self._timers()}
+            spec = yaml_text.dump(self._plan.spec.to_data())
+            path = folder.checkpoints.save(dataclasses.replace(snapshot, progress=progress), spec)
+            for name in self._plan.policies:
+                folder.policy(name).write_weights("latest", _weights(snapshot, name))
+            folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
+        self._best, self._saved = {}, snapshot
+        self._saved_at, self._saved_env_steps = time.monotonic(), snapshot.env_steps
+        return path
+
+    def end(self, ending: Ending) -> None:
+        self._ending = ending
+        self._summarise()
+
+    def _note_best(self, snapshot: Snapshot) -> None:
+        """Until a policy has a steady score, its best weights are its latest."""
+        for name, score in snapshot.scores.items():
+            record = self._best_scores[name]
+            if record is None or (score is not None and score >= record):
+                self._best[name], self._best_scores[name] = _weights(snapshot, name), score
+
+    def _stored_best_score(self, name: str) -> float | None:
+        if self._snapshot is not None:
+            with contextlib.suppress(InputError):
+                notes = self._folder.policy(name).read_weights("best").notes
+                return notes.get("return_per_capita")
+            self._best[name] = _weights(self._snapshot, name)
+        return None
+
+    def _timers(self) -> dict[str, float]:
+        trials = self._snapshot.progress["timers"] if self._snapshot else {}
+        return {**trials, **self._stopwatch.seconds}
+
+    def _summarise(self) -> None:
+        spec = self._plan.spec
+        summary = {**outline(self._ending, self._attempts, spec.name, spec.seed), **self.statistics}
+        self._folder.write_json(run_folder.SUMMARY, summary)
+        self._folder.write_json(run_folder.TIMERS, as_tree(self._timers(), summary["seconds"]))
+        self._summarised_at = time.monotonic()
+
+
+def outline(
+    ending: Ending | None, attempts: list[dict[str, Any]], experiment: str, seed: int
+) -> dict[str, Any]:
+    """A summary without its statistics."""
+    return {
+        "status": ending.status if ending else "running",
+        "stop_reason": ending.reason if ending else None,
+        "stop_criterion": ending.criterion if ending else None,
+        "experiment": experiment,
+        "seed": seed,
+        **{key: attempts[0].get(key) for key in ("command", "commit", "packages")},
+        "attempts": attempts,
+    }
+
+
+def _weights(snapshot: Snapshot, name: str) -> ArrayFile:
+    notes = {"env_steps": snapshot.env_steps, "return_per_capita": snapshot.scores[name]}
+    return ArrayFile(snapshot.policies[name].weights, notes)

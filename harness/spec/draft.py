@@ -1,0 +1,103 @@
+"""A spec before it is checked: plain data that remembers where each value came from."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.errors import InputError
+from harness.spec import yaml_text
+from harness.spec.quantities import show
+from harness.spec.yaml_text import KeyPath, dotted
+
+# What a block's bare value stands for, so that one key can be set without losing that value.
+_SHORTHANDS = {"policies": "sharing", "network": "kind", "algorithm": "name", "init_from": "run"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value that replaces what the spec says. None restores the default."""
+
+    path: KeyPath
+    value: Any
+    origin: str
+
+    @classmethod
+    def of(cls, key: str, value: Any, origin: str) -> "Setting":
+        parts = [part.strip() for part in key.split(".")]
+        if not all(parts) or len(parts) > yaml_text.MAX_DEPTH:
+            raise InputError(f"{origin}: {show(key)} is not a key, such as stop.env_steps.")
+        path = tuple(int(part) if part.isdecimal() and len(part) < 9 else part for part in parts)
+        return cls(path, value, origin)
+
+    @classmethod
+    def parse(cls, text: str) -> "Setting":
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--set {show(text)} has no value. Write it as stop.env_steps=1e6.")
+        document = yaml_text.parse(value, f"--set {key}")
+        if document.problems:
+            raise InputError(document.problems[0])
+        return cls.of(key, document.data, "--set")
+
+
+@dataclass
+class Draft:
+    data: dict[Any, Any]
+    # A file and line, or a flag. A value without an entry has the origin of what holds it.
+    origins: dict[KeyPath, str] = field(default_factory=dict)
+    phase: str | None = None
+
+    def origin(self, path: KeyPath) -> str:
+        known = (path[:length] for length in range(len(path), -1, -1))
+        return next((self.origins[start] for start in known if start in self.origins), "spec")
+
+    def get(self, *path: str | int) -> Any:
+        value: Any = self.data
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def copy(self) -> "Draft":
+        return Draft(copy.deepcopy(self.data), dict(self.origins), self.phase)
+
+    def apply(self, setting: Setting) -> None:
+        path = setting.path
+        holder: Any = self.data
+        for depth, key in enumerate(path):
+            if isinstance(holder, list) and isinstance(key, str) and len(holder) == 1:
+                holder = holder[0]  # A list of one may be written without its brackets.
+            if isinstance(holder, list) and key not in range(len(holder)):
+                raise InputError(
+                    f"{setting.origin}: {dotted(path[:depth])} is a list of {len(holder)}, "
+                    f"counted from 0, so it has no '{key}'. Set a member or the whole list."
+                )
+            if depth == len(path) - 1:
+                holder[key] = copy.deepcopy(setting.value)
+                break
+            member = holder[key] if isinstance(holder, list) else holder.get(key)
+            if not isinstance(member, dict | list) or member == []:
+                holder[key] = expand_shorthand(key, member) if depth == 0 else {}
+                self.origins.setdefault(path[: depth + 1], setting.origin)
+            holder = holder[key]
+        self.origins = {at: text for at, text in self.origins.items() if at[: len(path)] != path}
+        self.origins[path] = setting.origin
+
+
+def expand_shorthand(block: str | int, value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and block == "env":
+        return {"factory" if ":" in value else "substrate": value}
+    if isinstance(value, str) and block in _SHORTHANDS:
+        return {_SHORTHANDS[str(block)]: value}
+    return {}
+
+
+def differences(old: Any, new: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any, Any]]:
+    """Each key whose value differs, with both values. A missing key has the value None."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from differences(old.get(key), new.get(key), (*path, key))
+    elif isinstance(new, dict) and new and old is None:
+        yield from differences({}, new, path)
+    elif old != new and repr(old) != repr(new):  # NaN differs from itself
+        yield path, old, new

@@ -1,0 +1,100 @@
+"""The `env` block: which game, and with which parameters."""
+
+import random
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
+
+from envs.errors import suggest
+from envs.meltingpot import SUBSTRATES
+from harness.spec.quantities import Flag, Number, OneOrMany, Text, show
+from harness.spec.section import Reference, Section, one_of
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"must be [low, high], but {bounds[0]:g} is above {bounds[1]:g}.")
+    return bounds
+
+
+_Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+
+
+class Parameter(Section):
+    """A fixed value, or a distribution from which each episode draws one."""
+
+    value: Any = None
+    uniform: _Range | None = None
+    # [mean, standard deviation]
+    gaussian: tuple[Number, Annotated[Number, Field(ge=0)]] | None = None
+    # Uniform over their union: a range is drawn in proportion to its width.
+    ranges: Annotated[list[_Range], Field(min_length=1)] | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return value if isinstance(value, cls) else {"value": value}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(setting is not None for _, setting in self) != 1:
+            raise ValueError("must be a value, or have one of uniform, gaussian and ranges.")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _write(self, as_mapping: Any) -> Any:
+        bare = self.value is not None and not isinstance(self.value, dict)
+        return self.value if bare else as_mapping(self)
+
+    def draw(self, rng: random.Random) -> Any:
+        if self.gaussian:
+            return rng.gauss(*self.gaussian)
+        if self.uniform:
+            return rng.uniform(*self.uniform)
+        if self.ranges:
+            widths = [high - low for low, high in self.ranges]
+            return rng.uniform(*rng.choices(self.ranges, widths if any(widths) else None)[0])
+        return self.value
+
+
+class MeltingPotSpec(Section):
+    kind: Literal["meltingpot"]
+    substrate: Annotated[Text, one_of(*SUBSTRATES)]
+    # One for each player. By default the substrate's standard ones.
+    roles: Annotated[list[Text], Field(min_length=1, max_length=100)] | None = None
+    # By default all that Melting Pot's scenarios permit.
+    observations: Annotated[list[Text], OneOrMany] | None = None
+    downsample: Flag = True
+    deterministic: Flag = False
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {}
+
+
+class CustomEnvSpec(Section):
+    kind: Literal["custom"]
+    factory: Reference
+    args: dict[Text, Any] = Field(default_factory=dict)
+    # Given to the environment's `set_parameters` before each episode.
+    parameters: dict[Text, Parameter] = Field(default_factory=dict)
+
+
+ENV_KINDS = ("meltingpot", "custom")
+
+
+def _with_kind(data: Any) -> Any:
+    if isinstance(data, Section):
+        return data
+    if isinstance(data, str):
+        data = {"factory" if ":" in data else "substrate": data}
+    if not isinstance(data, dict):
+        raise ValueError("must be a mapping, such as {kind: meltingpot, substrate: clean_up}.")
+    kind = data.get("kind") or ("custom" if "factory" in data else "meltingpot")
+    if kind not in ENV_KINDS:
+        raise ValueError(f"the kind {show(kind)} is not known. {suggest(kind, ENV_KINDS)}")
+    return {**data, "kind": kind}
+
+
+EnvSpec = Annotated[
+    MeltingPotSpec | CustomEnvSpec, Field(discriminator="kind"), BeforeValidator(_with_kind)
+]

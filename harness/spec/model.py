@@ -1,0 +1,131 @@
+"""A whole spec. Every default stands once, beside its key."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from harness.spec.criteria import Curriculum, Statistic, StopSpec
+from harness.spec.environment import EnvSpec
+from harness.spec.learning import AlgorithmSpec, NetworkSpec, PoliciesSpec, ShapingSpec
+from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
+from harness.spec.section import PositiveCount, PositiveDuration, Reference, Section, one_of
+
+SPEC_FORMAT = 1
+
+
+class CheckpointsSpec(Section):
+    # Whichever comes first, counted from the last checkpoint.
+    every: PositiveDuration = 60.0
+    every_env_steps: PositiveCount | None = None
+    # Besides each policy's best. The second is what a damaged first falls back on.
+    keep: PositiveCount = 3
+
+
+class ResourcesSpec(Section):
+    # Processes that play. With 0, the learner's process plays.
+    runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
+    envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
+    # By default one for each GPU. A single learner lives in the trial's process.
+    learners: Annotated[Count, Field(ge=0, le=1000)] = 0
+    # In all, split evenly between the learners. Runners act on the CPU.
+    gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
+
+    @model_validator(mode="after")
+    def _gpus_can_be_split(self) -> Self:
+        share = self.gpus / self.learner_count
+        if share not in (0, 1) and (share > 1 or self.learner_count > 1):
+            raise ValueError(
+                f"{self.gpus:g} GPUs cannot be split between {self.learner_count} learners. "
+                "Give each learner one GPU, or a single learner part of one."
+            )
+        return self
+
+    @property
+    def learner_count(self) -> int:
+        return self.learners or max(1, int(self.gpus))
+
+    @property
+    def runner_count(self) -> int:
+        return max(1, self.runners)
+
+    @property
+    def env_count(self) -> int:
+        return self.runner_count * self.envs_per_runner
+
+
+class FaultsSpec(Section):
+    # Runners and simulators that may be replaced in any stretch of time as long as `within`.
+    max_restarts: Annotated[Count, Field(ge=0)] = 3
+    within: PositiveDuration = 3600.0
+    # How long one step or reset may take before the simulator counts as hung.
+    hang_timeout: PositiveDuration = 120.0
+
+
+class InitSpec(Section):
+    # A run folder. In a phase, by default the phase before.
+    run: Text | None = None
+    weights: Annotated[Text, one_of("latest", "best")] = "latest"
+    # From names or patterns of the new policies to the old ones. Those left out start afresh.
+    # By default each takes its namesake, or the only one that there is.
+    policies: dict[Text, Text] | None = None
+    # Load the layers that fit, and start the others afresh.
+    partial: Flag = False
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"run": value} if isinstance(value, str) else value
+
+
+def _check_format(version: int) -> int:
+    if version > SPEC_FORMAT:
+        raise ValueError(f"{version} is newer than this release reads. Upgrade marl-harness.")
+    return version
+
+
+class Spec(Section):
+    format_version: Annotated[PositiveCount, AfterValidator(_check_format)] = SPEC_FORMAT
+    # Names the folder of its runs. By default the file's name.
+    name: Name
+    description: Text | None = None
+    seed: Annotated[Count, Field(ge=0)] = 0
+    env: EnvSpec
+    policies: PoliciesSpec = Field(default_factory=PoliciesSpec)
+    network: NetworkSpec = Field(default_factory=NetworkSpec)
+    algorithm: AlgorithmSpec = Field(default_factory=AlgorithmSpec)
+    shaping: ShapingSpec = Field(default_factory=ShapingSpec)
+    curriculum: Curriculum = Field(default_factory=list)
+    stop: StopSpec
+    checkpoints: CheckpointsSpec = Field(default_factory=CheckpointsSpec)
+    resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
+    faults: FaultsSpec = Field(default_factory=FaultsSpec)
+    init_from: InitSpec | None = None
+    callbacks: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
+    # Folders that hold the user's modules.
+    python_path: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {"stop": {}, **data}
+
+    def statistics(self) -> dict[str, Statistic]:
+        """Every statistic that a criterion watches, by its key."""
+        found: dict[str, Statistic] = {
+            f"stop.target.{index}": target for index, target in enumerate(self.stop.target)
+        }
+        if self.stop.plateau:
+            found["stop.plateau"] = self.stop.plateau
+        for index, lesson in enumerate(self.curriculum):
+            if lesson.until and lesson.until.target:
+                found[f"curriculum.{index}.until.target"] = lesson.until.target
+        return found
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data that resolves to this spec again."""
+        data: dict[str, Any] = _with_lists(self.model_dump(exclude_none=True))
+        return data
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(member) for key, member in value.items()}
+    return [_with_lists(member) for member in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,77 @@
+"""Numbers that change as training goes on."""
+
+import itertools
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, ValidationInfo, model_serializer, model_validator
+
+from harness.spec.quantities import Count, Number, parse_number
+from harness.spec.section import PositiveCount, Section
+
+
+class Schedule(Section):
+    """A number, a straight line `{start, end, over}`, or `{points: [[env_steps, value], ...]}`."""
+
+    start: Number | None = None
+    end: Number | None = None
+    # In env steps. By default `stop.env_steps`, fixed when the run starts.
+    over: PositiveCount | None = None
+    points: list[tuple[Count, Number]] | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
+        return {"points": value if isinstance(value, list) else [(0, parse_number(value))]}
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls.model_construct(points=[(0, value)])
+
+    @model_validator(mode="after")
+    def _complete(self, info: ValidationInfo) -> Self:
+        if self.points is not None:
+            if (self.start, self.end, self.over) != (None, None, None):
+                raise ValueError("takes either points, or start and end, not both.")
+            steps = [env_steps for env_steps, _ in self.points]
+            if not steps or steps[0] < 0 or any(a >= b for a, b in itertools.pairwise(steps)):
+                raise ValueError("points must be [env_steps, value] pairs with rising env steps.")
+            return self
+        if self.start is None or self.end is None:
+            raise ValueError("must be a number, or have both start and end, or have points.")
+        over = self.over or (info.context or {}).get("env_steps")
+        if over is None:
+            raise ValueError("needs `over`, its length in env steps, as stop.env_steps is not set.")
+        return self.model_copy(update={"over": over})
+
+    @model_serializer(mode="wrap")
+    def _write(self, as_mapping: Any) -> Any:
+        return self.at(0) if len(self.corners()) == 1 else as_mapping(self)
+
+    def corners(self) -> list[tuple[int, float]]:
+        if self.points is not None:
+            return self.points
+        assert self.start is not None and self.end is not None and self.over is not None
+        return [(0, self.start), (self.over, self.end)]
+
+    def at(self, env_steps: int) -> float:
+        """Straight between the corners, and level before the first and after the last."""
+        corners = self.corners()
+        for (begin, low), (finish, high) in itertools.pairwise(corners):
+            if env_steps < finish:
+                return low + (high - low) * max(0, env_steps - begin) / (finish - begin)
+        return corners[-1][1]
+
+
+def _within(highest: float, wording: str) -> AfterValidator:
+    def check(schedule: Schedule) -> Schedule:
+        for _, value in schedule.corners():
+            if not 0 <= value <= highest:
+                raise ValueError(f"must {wording}, not {value:g}.")
+        return schedule
+
+    return AfterValidator(check)
+
+
+NonNegativeSchedule = Annotated[Schedule, _within(float("inf"), "be 0 or more")]
+ShareSchedule = Annotated[Schedule, _within(1, "lie between 0 and 1")]

@@ -1,0 +1,189 @@
+"""Finds what `--exp` names, and reads it as one draft for each phase."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from envs.errors import suggest
+from envs.meltingpot import SUBSTRATES
+from harness.errors import InputError
+from harness.spec import yaml_text
+from harness.spec.draft import Draft, Setting, expand_shorthand
+from harness.spec.quantities import as_name, parse_name, show
+from harness.spec.yaml_text import Document, KeyPath
+
+SUBSTRATE_BUDGET = 1_000_000
+MAX_PHASES = 100
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds them inside the package, and a checkout beside it.
+SHIPPED = next(
+    (folder for folder in [_PACKAGE / "experiments"] if folder.is_dir()),
+    _PACKAGE.parent / "experiments",
+)
+
+
+@dataclass
+class Source:
+    drafts: list[Draft]
+    # Where the user's modules may lie, besides the working directory.
+    folder: Path | None = None
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.drafts[0].data["name"])
+
+    def to_yaml(self) -> str:
+        return join_phases([(draft.phase, draft.data) for draft in self.drafts])
+
+
+def shipped_experiments() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def find(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
+    """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping."""
+    if isinstance(experiment, Mapping):
+        return _from_document(_as_document(experiment), "spec", "experiment", None)
+    text = os.fspath(experiment)
+    shipped = shipped_experiments()
+    if text in shipped:
+        return read(shipped[text])
+    if text in SUBSTRATES:
+        return find({"name": text, "env": text, "stop": {"env_steps": SUBSTRATE_BUDGET}})
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises on an unknown user
+    if text and os.path.isdir(path):  # noqa: PTH112 - Path's raises on an overlong name
+        if not (path / "spec.yaml").exists():
+            raise InputError(f"{path} is a folder without a spec.yaml. Name a spec file.")
+        return read(path / "spec.yaml")
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or os.sep in text:
+        return read(path)
+    if ":" in text:
+        return find({"name": as_name(text), "env": text})
+    if text and os.path.exists(path):  # noqa: PTH110
+        return read(path)
+    raise InputError(
+        f"{show(text)} is not an experiment, a substrate or a file. "
+        f"{suggest(text, {*shipped, *SUBSTRATES})} --list shows them all."
+    )
+
+
+def read(path: Path) -> Source:
+    document = yaml_text.read_file(path)
+    return _from_document(document, str(path), as_name(path.stem), path.absolute().parent)
+
+
+def join_phases(phases: list[tuple[str | None, dict[str, Any]]]) -> str:
+    """One file that reads back as these phases."""
+    if phases[0][0] is None:
+        return yaml_text.dump(phases[0][1])
+    shared = {key: phases[0][1][key] for key in ("format_version", "name") if key in phases[0][1]}
+    listed = [
+        {"name": name, **{key: value for key, value in data.items() if key not in shared}}
+        for name, data in phases
+    ]
+    return yaml_text.dump({**shared, "phases": listed})
+
+
+def plain_data(value: Any, depth: int = 0) -> Any:
+    """A program's values as a file would give them, so that the stored spec repeats the run."""
+    if depth > yaml_text.MAX_DEPTH:
+        raise InputError(f"A spec may nest at most {yaml_text.MAX_DEPTH} levels.")
+    if isinstance(value, Mapping):
+        return {key: plain_data(member, depth + 1) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_data(member, depth + 1) for member in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise InputError(
+        f"A spec holds only text, numbers, lists and mappings, not {show(value)}. "
+        "Name your own code as 'module:name'."
+    )
+
+
+def anchor_paths(draft: Draft, folder: Path) -> None:
+    """Makes the spec's relative paths absolute, starting from `folder`."""
+
+    def absolute(path: Any) -> Any:
+        if not isinstance(path, str):
+            return path
+        return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+
+    if paths := draft.get("python_path"):
+        members = paths if isinstance(paths, list) else [paths]
+        draft.data["python_path"] = [absolute(path) for path in members]
+    if draft.get("init_from", "run"):
+        draft.data["init_from"]["run"] = absolute(draft.get("init_from", "run"))
+
+
+def expand_shorthands(data: dict[Any, Any]) -> None:
+    for block, value in data.items():
+        data[block] = expand_shorthand(block, value) or value
+
+
+def _as_document(mapping: Mapping[str, Any]) -> Document:
+    return Document(plain_data(mapping))
+
+
+def _from_document(document: Document, origin: str, name: str, folder: Path | None) -> Source:
+    data = document.data
+    if not isinstance(data, dict):
+        found = "is empty" if data is None else "is not a mapping"
+        raise InputError(f"{origin} {found}. A spec has `key: value` lines, at least env and stop.")
+    origins = {path: f"{origin}:{line}" for path, line in document.lines.items()}
+    phases = data.pop("phases", None)
+    expand_shorthands(data)
+    base = Draft({**data, "name": data.get("name") or name}, {**origins, (): origin})
+    drafts = [base] if phases is None else _split_phases(base, phases)
+    for draft in drafts:
+        anchor_paths(draft, folder or Path.cwd())
+    return Source(drafts, folder, document.problems)
+
+
+def _split_phases(base: Draft, phases: Any) -> list[Draft]:
+    well_formed = isinstance(phases, list) and all(isinstance(phase, dict) for phase in phases)
+    if not well_formed or not 0 < len(phases) <= MAX_PHASES:
+        raise InputError(
+            f"{base.origin(('phases',))}: phases: must list 1 to {MAX_PHASES} mappings, "
+            "each with a name, a stop and what it overrides."
+        )
+    drafts = []
+    for index, phase in enumerate(phases):
+        draft = base.copy()
+        try:
+            draft.phase = parse_name(phase.pop("name", None) or f"phase{index + 1}")
+        except ValueError as error:
+            raise InputError(f"{base.origin(('phases', index))}: a phase's name: {error}") from None
+        if any(other.phase == draft.phase for other in drafts):
+            where = base.origin(("phases", index))
+            raise InputError(f"{where}: two phases are named '{draft.phase}'. Rename one.")
+        if index > 0:
+            draft.data.pop("init_from", None)  # That is where the first phase starts.
+        expand_shorthands(phase)
+        _override(draft, phase, (), base, ("phases", index))
+        drafts.append(draft)
+    return drafts
+
+
+def _override(
+    draft: Draft, values: dict[Any, Any], at: KeyPath, base: Draft, phase: KeyPath
+) -> None:
+    """Merges blocks key by key. Any other value, such as a schedule, is replaced whole."""
+    for key, value in values.items():
+        path = (*at, key)
+        is_block = len(path) == 1 or path[1:] in (("args",), ("parameters",), ("bonuses",))
+        if is_block and isinstance(value, dict) and isinstance(draft.get(*path), dict):
+            _override(draft, value, path, base, phase)
+            continue
+        draft.apply(Setting(path, value, base.origin((*phase, *path))))
+        prefix = (*phase, *path)
+        for place, origin in base.origins.items():
+            if place[: len(prefix)] == prefix:
+                draft.origins[place[len(phase) :]] = origin

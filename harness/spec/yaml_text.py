@@ -1,0 +1,187 @@
+"""YAML to plain data and back, with line numbers, size limits and no surprises.
+
+PyYAML's own loader lets a repeated key win silently, reads `1e6` as text and `no` as false, and
+expands aliases without bound. So we use its parser and build the values ourselves.
+"""
+
+import codecs
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 20_000
+
+KeyPath = tuple[str | int, ...]
+
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,30}(?:_[0-9]{1,30}){0,9})")
+_FLOAT = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?")
+_WORDS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+    **{".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan},
+}
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Document:
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    # Faults that leave the rest readable, to be reported together with the spec's own.
+    problems: list[str] = field(default_factory=list)
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def read_file(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for a spec.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8."
+        ) from None
+    return parse(text, str(path))
+
+
+def parse(text: str, origin: str) -> Document:
+    try:
+        return _Builder(text, origin).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        tabs = "\t" in "".join(text.split("\n")[line : line + 1])
+        remedy = "Use spaces, not tabs." if tabs else "Check its indentation, brackets and quotes."
+        raise InputError(
+            f"{origin}:{line + 1}: not valid YAML: {error.problem}. {remedy}"
+        ) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise InputError(f"{origin} holds control characters. Save it as plain text.") from None
+
+
+def dump(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _plain_scalar(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        plain = isinstance(_plain_scalar(data), str) and data.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=None if plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+class _Builder:
+    def __init__(self, text: str, origin: str) -> None:
+        self._events = yaml.parse(text, _Parser)
+        self._origin = origin
+        self._anchors: dict[str, Any] = {}
+        self._values = 0
+        self._line = 1
+        self._document = Document()
+
+    def document(self) -> Document:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                data = self._value(next(self._events), ())
+                if data is not None and self._document.data is not None:
+                    raise self._error("a second document follows '---'. Keep one spec to a file.")
+                if data is not None:
+                    self._document.data = data
+        return self._document
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"{self._origin}:{self._line}: {problem}")
+
+    def _count(self, depth: int) -> None:
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise self._error(f"a spec may nest at most {MAX_DEPTH} levels, aliases included.")
+        if self._values > MAX_VALUES:
+            raise self._error(f"a spec may hold at most {MAX_VALUES:,} values, aliases included.")
+
+    def _value(self, event: Any, path: KeyPath) -> Any:
+        self._line = event.start_mark.line + 1
+        self._document.lines.setdefault(path, self._line)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._error(
+                    f"*{event.anchor} needs a complete &{event.anchor} above it. "
+                    "Put text that starts with * in quotes."
+                )
+            return self._copy(self._anchors[event.anchor], len(path))
+        self._count(len(path))
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise self._error(f"specs take no YAML tags. Remove {event.tag}.")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style or event.tag else _plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(member := next(self._events), yaml.SequenceEndEvent):
+                value.append(self._value(member, (*path, len(value))))
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, path: KeyPath) -> dict[Any, Any]:
+        own: dict[Any, Any] = {}
+        merged: dict[Any, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            self._line = event.start_mark.line + 1
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._error("a key must be a plain name.")
+            text = event.value
+            key = int(text) if not event.style and _INTEGER.fullmatch(text) else text
+            if key in own:
+                first = self._document.lines[(*path, key)]
+                problem = f"{dotted((*path, key))}: already set on line {first}. Keep one."
+                self._document.problems.append(str(self._error(problem)))
+            self._document.lines.setdefault((*path, key), self._line)
+            value = self._value(next(self._events), (*path, key))
+            if key != "<<" or event.style:
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise self._error("'<<' merges mappings only.")
+                merged = {**source, **merged}
+        return {**merged, **own}
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        self._count(depth)
+        if isinstance(value, dict):
+            return {key: self._copy(member, depth + 1) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self._copy(member, depth + 1) for member in value]
+        return value

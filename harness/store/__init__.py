@@ -1,0 +1,1 @@
+"""Run folders: writing them so that no crash damages them, and reading them back."""

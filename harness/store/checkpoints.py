@@ -1,0 +1,153 @@
+"""`checkpoints/<env steps>/`: all that resuming needs. One counts once its manifest exists."""
+
+import contextlib
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.store import formats
+from harness.store.formats import Arrays, DamagedError, NewerFormatError
+from harness.store.storage import Storage, StorageError
+
+MANIFEST = "manifest.json"
+_STATE = "state.json"
+_SPEC = "spec.yaml"
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    weights: Arrays
+    # Adam's state, as `<parameter>/<moment>`. Empty before the first update.
+    optimizer: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A run's state between two updates."""
+
+    policies: dict[str, PolicyState]
+    # `Progress.to_data()`
+    progress: dict[str, Any]
+    # Each policy's recent return, once it is steady.
+    scores: dict[str, float | None]
+
+    @property
+    def env_steps(self) -> int:
+        return int(self.progress["counters"]["env_steps"])
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    snapshot: Snapshot
+    # The spec that was in force, as YAML.
+    spec: str
+
+
+class Checkpoints:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def names(self) -> list[str]:
+        """Oldest first, whole or not."""
+        return sorted((name for name in self._storage.names() if name.isdecimal()), key=int)
+
+    def save(self, snapshot: Snapshot, spec: str) -> Path:
+        name = f"{snapshot.env_steps:012d}"
+        folder = self._storage.child(name)
+        if folder.exists(MANIFEST):
+            return folder.root
+        files = {
+            _SPEC: spec.encode(),
+            _STATE: formats.encode_json({"progress": snapshot.progress}, indent=None),
+        }
+        for policy, state in snapshot.policies.items():
+            arrays = {f"weights/{key}": array for key, array in state.weights.items()}
+            arrays |= {f"optimizer/{key}": array for key, array in state.optimizer.items()}
+            files[f"{policy}.safetensors"] = formats.encode_arrays(arrays, {"policy": policy})
+        manifest = {
+            "env_steps": snapshot.env_steps,
+            "scores": snapshot.scores,
+            "sha256": {
+                file: hashlib.sha256(content).hexdigest() for file, content in files.items()
+            },
+        }
+        try:
+            for file, content in files.items():
+                folder.write(file, content)
+            folder.write(MANIFEST, formats.encode_json(manifest))
+        except StorageError:
+            with contextlib.suppress(StorageError):
+                self._storage.remove(name)
+            raise
+        return folder.root
+
+    def load(self, name: str) -> Checkpoint:
+        folder = self._storage.child(name)
+        manifest = self._manifest(name)
+        files = {}
+        for file, digest in manifest["sha256"].items():
+            files[file] = folder.read(file) if folder.exists(file) else None
+            if hashlib.sha256(files[file] or b"").hexdigest() != digest:
+                problem = "is missing" if files[file] is None else "does not match its checksum"
+                raise DamagedError(f"Checkpoint {folder.root}", f"{file} {problem}")
+        policies = {}
+        for policy in manifest["scores"]:
+            file = f"{policy}.safetensors"
+            arrays = formats.decode_arrays(files.get(file) or b"", folder.root / file).arrays
+            policies[policy] = PolicyState(_under("weights/", arrays), _under("optimizer/", arrays))
+        state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
+        snapshot = Snapshot(policies, state["progress"], manifest["scores"])
+        return Checkpoint(folder.root, snapshot, (files.get(_SPEC) or b"").decode())
+
+    def latest(self) -> tuple[Checkpoint | None, list[str]]:
+        """The newest whole checkpoint, and what is wrong with each newer one."""
+        problems = []
+        for name in reversed(self.names()):
+            try:
+                return self.load(name), problems
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                problems.append(str(error))
+        return None, problems
+
+    def clear_after(self, env_steps: int) -> None:
+        """Makes way for a resumed run. A damaged checkpoint is kept under another name."""
+        for name in self.names():
+            if int(name) <= env_steps:
+                continue
+            if self._storage.child(name).exists(MANIFEST):
+                self._storage.remove(f"{name}.damaged")
+                self._storage.rename(name, f"{name}.damaged")
+            else:
+                self._storage.remove(name)
+
+    def prune(self, keep: int) -> None:
+        """Keeps the last few, and the one in which each policy scored highest."""
+        scores = {}
+        for name in self.names():
+            with contextlib.suppress(InputError):
+                scores[name] = self._manifest(name)["scores"]
+        kept = set(list(scores)[-keep:])
+        for policy in {policy for scored in scores.values() for policy in scored}:
+            ranked = [(s[policy], name) for name, s in scores.items() if s.get(policy) is not None]
+            kept.update(name for _, name in sorted(ranked)[-1:])
+        for name in set(self.names()) - kept:
+            self._storage.child(name).remove(MANIFEST)
+            self._storage.remove(name)
+
+    def _manifest(self, name: str) -> dict[str, Any]:
+        folder = self._storage.child(name)
+        if not folder.exists(MANIFEST):
+            raise InputError(f"Checkpoint {folder.root} was never completed.")
+        manifest = formats.decode_json(folder.read(MANIFEST), folder.root / MANIFEST)
+        if not all(isinstance(manifest.get(key), dict) for key in ("sha256", "scores")):
+            raise DamagedError(folder.root / MANIFEST, "it does not list the files and policies")
+        return manifest
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}

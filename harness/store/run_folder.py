@@ -1,0 +1,163 @@
+"""One run's folder: making it, finding it, locking it, and its summary and logs."""
+
+import contextlib
+import datetime
+import io
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from harness.errors import InputError
+from harness.store import formats
+from harness.store.checkpoints import Checkpoints
+from harness.store.formats import DamagedError
+from harness.store.policies import PolicyFiles
+from harness.store.storage import Storage, StorageError, writing
+
+SPEC = "spec.yaml"
+# The experiment as it was read, before flags and defaults. Resuming looks for edits against it.
+SOURCE = "source.yaml"
+SUMMARY = "summary.json"
+METRICS = "metrics.jsonl"
+EPISODES = "episodes.jsonl"
+TIMERS = "timers.json"
+LOGS = "logs"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.storage = Storage(path)
+        self.checkpoints = Checkpoints(self.storage.child("checkpoints"))
+
+    @classmethod
+    def create(cls, parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> "RunFolder":
+        """The folder appears with its first files in it, and never takes another's place."""
+        stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+        later = (f"{stamp}-{number}" for number in itertools.count(2))
+        staging = Storage(parent / f".{uuid.uuid4().hex}.partial")
+        try:
+            with writing(parent):
+                staging.root.mkdir(parents=True)
+            for file, content in files.items():
+                staging.write(file, content)
+            for name in [run_id] if run_id else itertools.chain([stamp], later):
+                with writing(parent / name):
+                    if _move_unless_taken(staging.root, parent / name):
+                        return cls(parent / name)
+        except StorageError as error:
+            raise InputError(f"{error} --results-dir chooses another place.") from None
+        finally:
+            shutil.rmtree(staging.root, ignore_errors=True)
+        raise already_exists(parent / str(run_id))
+
+    def exists(self) -> bool:
+        return self.storage.exists(SPEC) and any(
+            map(self.storage.exists, [SUMMARY, METRICS, SOURCE])
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees this lock when its holder dies, so it is never stale."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is writing {self.path}. Stop it or wait for it to end."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot lock {self.path}: {error.strerror}. Copy it to where you can write."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def policy(self, name: str) -> PolicyFiles:
+        return PolicyFiles(self.storage.child("policies").child(name))
+
+    def policy_names(self) -> list[str]:
+        names = self.storage.child("policies").names()
+        return [name for name in names if self.policy(name).has_weights("latest")]
+
+    def phase(self, index: int, name: str) -> "RunFolder":
+        return RunFolder(self.path / f"{index + 1}-{name}")
+
+    def phases(self) -> list["RunFolder"]:
+        """Those that have begun, in order."""
+        numbered = [name for name in self.storage.names() if name.partition("-")[0].isdecimal()]
+        numbered.sort(key=lambda name: int(name.partition("-")[0]))
+        return [run for name in numbered if (run := RunFolder(self.path / name)).exists()]
+
+    def summary(self) -> dict[str, Any]:
+        """Empty if it is missing or damaged: all that resuming needs is in the checkpoints."""
+        if self.storage.exists(SUMMARY):
+            with contextlib.suppress(DamagedError):
+                return formats.decode_json(self.storage.read(SUMMARY), self.path / SUMMARY)
+        return {}
+
+    def write_json(self, name: str, data: Mapping[str, Any]) -> None:
+        self.storage.write(name, formats.encode_json(data))
+
+    def lines(self, name: str) -> list[dict[str, Any]]:
+        return [record for record, _ in self._lines(name) if record is not None]
+
+    def size_up_to(self, name: str, env_steps: int) -> int:
+        """The bytes of a log that hold its whole lines up to that point of the run."""
+        size = 0
+        for record, end in self._lines(name):
+            if record is not None:
+                if record.get("env_steps", 0) > env_steps:
+                    break
+                size = end
+        return size
+
+    def _lines(self, name: str) -> Iterator[tuple[dict[str, Any] | None, int]]:
+        """Each line, or None if it is cut short or damaged, with the offset of its end."""
+        end = 0
+        for line in io.BytesIO(self.storage.read(name) if self.storage.exists(name) else b""):
+            end += len(line)
+            try:
+                record = formats.decode_json(line, self.path / name)
+            except DamagedError:
+                record = None
+            yield record if line.endswith(b"\n") else None, end
+
+
+def already_exists(path: Path) -> InputError:
+    return InputError(
+        f"{path} already exists, and a run is never overwritten. "
+        "Choose another --run-id, or continue it with --resume."
+    )
+
+
+def runs_in(parent: Path) -> list[RunFolder]:
+    """Oldest first, by when each was last started."""
+    runs = [run for name in Storage(parent).names() if (run := RunFolder(parent / name)).exists()]
+
+    def started(run: RunFolder) -> str:
+        with contextlib.suppress(InputError):
+            if attempts := run.summary().get("attempts"):
+                return str(attempts[-1]["started"])
+        modified = (run.path / SPEC).stat().st_mtime
+        return datetime.datetime.fromtimestamp(modified, datetime.UTC).isoformat()
+
+    return sorted(runs, key=started)
+
+
+def _move_unless_taken(staging: Path, target: Path) -> bool:
+    try:
+        staging.rename(target)
+    except OSError:
+        if os.path.lexists(target):
+            return False
+        raise
+    return True

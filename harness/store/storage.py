@@ -1,0 +1,100 @@
+"""The one way into a run's files. A file is replaced atomically or appended to, never edited."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.errors import InputError, RunError
+
+_PARTIAL = ".partial"
+
+
+class StorageError(RunError):
+    """A file could not be written."""
+
+
+class Storage:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def child(self, name: str) -> "Storage":
+        return Storage(self.root / name)
+
+    def exists(self, name: str = "") -> bool:
+        return os.path.exists(self.root / name)  # noqa: PTH110 - Path's raises on bad names
+
+    def names(self) -> list[str]:
+        """What lies directly in this folder, without unfinished files."""
+        try:
+            return sorted(p.name for p in self.root.iterdir() if not p.name.endswith(_PARTIAL))
+        except OSError:
+            return []
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.root / name).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.root / name}: {error.strerror}.") from None
+
+    def write(self, name: str, content: bytes) -> None:
+        """After a crash or a power cut, the file is whole: either the old one or the new."""
+        path = self.root / name
+        partial = path.with_name(f".{path.name}{_PARTIAL}")
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def append(self, name: str, content: bytes) -> None:
+        """A crash can leave the end cut short, which readers allow for. A full disk cannot."""
+        path = self.root / name
+        with writing(path), path.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                while content:
+                    content = content[file.write(content) :]
+            except OSError:
+                file.truncate(size)
+                raise
+
+    def truncate(self, name: str, size: int) -> None:
+        with writing(self.root / name):
+            os.truncate(self.root / name, size)
+
+    def sync(self, name: str) -> None:
+        """Makes what was appended survive a power cut."""
+        with writing(self.root / name), (self.root / name).open("ab") as file:
+            os.fsync(file.fileno())
+
+    def rename(self, name: str, new_name: str) -> None:
+        with writing(self.root / new_name):
+            (self.root / name).replace(self.root / new_name)
+
+    def remove(self, name: str) -> None:
+        path = self.root / name
+        with writing(path):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            problem = "the disk is full. Free some space, or move the run's folder"
+        else:
+            problem = f"{error.strerror or error}. Check the folder and your right to write there"
+        raise StorageError(f"Cannot write {path}: {problem}.") from None

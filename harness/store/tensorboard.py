@@ -1,0 +1,68 @@
+"""TensorBoard's event file. tensorboardX's writer has a thread of its own and cannot trim."""
+
+import struct
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from harness.store.storage import Storage
+
+_PREFIX = "events.out.tfevents."
+
+
+class EventFile:
+    """Continues the run's events from `env_steps`, dropping any that are later."""
+
+    def __init__(self, storage: Storage, env_steps: int) -> None:
+        self._storage = storage
+        # A running TensorBoard rereads a file only under a new name.
+        self._name = f"{_PREFIX}{time.time():.6f}"
+        earlier = [name for name in storage.names() if name.startswith(_PREFIX)]
+        if earlier:
+            storage.rename(earlier[-1], self._name)
+            storage.truncate(self._name, _size_up_to(storage.read(self._name), env_steps))
+        self._append(Event(file_version="brain.Event:2"))
+        if earlier:
+            self._append(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def add(self, metrics: Mapping[str, Any]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars(metrics)]
+        self._append(Event(step=metrics["env_steps"], summary=Summary(value=values)))
+
+    def _append(self, event: Any) -> None:
+        event.wall_time = time.time()
+        data = event.SerializeToString()
+        parts = (struct.pack("<Q", len(data)), data)
+        record = b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+        self._storage.append(self._name, record)
+
+
+def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Every number in nested mappings, named by its path."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from scalars(value, f"{prefix}{name}/")
+        elif isinstance(value, int | float):
+            yield f"{prefix}{name}", value
+
+
+def _size_up_to(content: bytes, env_steps: int) -> int:
+    """A record is a length of 8 bytes and the event, each followed by a checksum of 4."""
+    size = 0
+    while len(content) >= size + 16:
+        end = size + 16 + struct.unpack_from("<Q", content, size)[0]
+        try:
+            if (
+                end > len(content)
+                or Event.FromString(content[size + 12 : end - 4]).step > env_steps
+            ):
+                break
+        except DecodeError:
+            break
+        size = end
+    return size

@@ -85,6 +85,12 @@ class Memory(_Probe):
         super().__init__(players, symbols=4, actions=2)
         self.episode_length = length
 
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """A curriculum can make the wait longer."""
+        if unknown := parameters.keys() - {"length"}:
+            raise ValueError(f"the only parameter is length, not {', '.join(unknown)}")
+        self.episode_length = max(2, round(parameters["length"]))
+
     def _begin(self) -> list[int]:
         self._symbols = self._draw(2)
         return self._symbols

@@ -24,10 +24,13 @@ def resolve(reference: str) -> Any:
     except Exception as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if missing and f"{module_name}.".startswith(f"{missing}."):
-            raise EnvSetupError(
-                f"Cannot find the module of '{reference}'. Install it, put it beside the spec "
-                "or in the working directory, or list its folder under python_path."
-            ) from None
+            remedy = (
+                "The name `envs` belongs to marl-harness, so rename a package of your own."
+                if module_name.startswith("envs.")
+                else "Install it, put it beside the spec or in the working directory, "
+                "or list its folder under python_path."
+            )
+            raise EnvSetupError(f"Cannot find the module of '{reference}'. {remedy}") from None
         raise EnvSetupError(
             f"Importing {module_name} failed with {describe_exception(error)}. "
             f"`python -c 'import {module_name}'` shows the whole traceback."

@@ -11,5 +11,4 @@ __all__ = ["SUBSTRATES", "MeltingPotEnv"]
 def __getattr__(name: str) -> Any:
     if name != "MeltingPotEnv":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    importlib.import_module("envs.meltingpot.jit").load_engine_early()
     return importlib.import_module("envs.meltingpot.env").MeltingPotEnv

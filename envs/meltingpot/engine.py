@@ -22,7 +22,7 @@ class Engine:
         dmlab2d = imports.import_dmlab2d()
         self.compiles = jit.has_room_for_compiled_code()
         if not self.compiles:
-            logger.warning("LuaJIT has no room for compiled code. Import envs.meltingpot earlier.")
+            logger.warning("LuaJIT has no room for compiled code, so the game runs slower.")
         settings = {
             **substrate.engine_settings(seed),
             "levelName": str(LEVEL),

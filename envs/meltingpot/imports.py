@@ -8,19 +8,22 @@ import types
 from collections.abc import Iterator
 
 from envs.errors import EnvSetupError
-from envs.meltingpot import install
+from envs.meltingpot import install, jit
 
 _private_modules: dict[str, types.ModuleType] = {}
 _lock = threading.RLock()
 
 
 def import_dmlab2d() -> types.ModuleType:
-    if "dmlab2d" not in sys.modules:
-        search_path = str(install.require_package("dmlab2d").parent)
-        if search_path not in sys.path:
-            sys.path.append(search_path)
+    if "dmlab2d" in sys.modules:
+        return sys.modules["dmlab2d"]
+    search_path = str(install.require_package("dmlab2d").parent)
+    if search_path not in sys.path:
+        sys.path.append(search_path)
+    importlib.import_module("numpy")  # Or its libraries would take the engine's place.
     try:
-        return importlib.import_module("dmlab2d")
+        with jit.room_for_compiled_code():
+            return importlib.import_module("dmlab2d")
     except ImportError as error:
         remedy = install.platform_problem() or "Reinstall dmlab2d."
         raise EnvSetupError(f"Melting Pot's engine does not load: {error}. {remedy}") from None

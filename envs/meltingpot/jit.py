@@ -1,27 +1,53 @@
 """Keeps LuaJIT from running 20 times slower in a crowded address space.
 
 LuaJIT must place compiled code within about 1 GB of the engine's library. Where other mappings
-have filled that range, it retries `mmap` without end. A library that is loaded early lies next to
-the gap below the stack, which stays free; failing that, the interpreter is much the lesser evil.
+have filled that range, as they do in a Ray worker, it retries `mmap` without end. So the engine is
+loaded beside a range that we keep clear. Failing that, the interpreter is much the lesser evil.
 """
 
 import contextlib
+import ctypes
+import mmap
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from envs.errors import EnvSetupError
-from envs.meltingpot import imports, install
-
 _REACH = 2**30 - 2**21
+_MEGABYTE = 2**20
 # LuaJIT tries 32 random addresses, so with this share free it finds room 999 times in 1,000.
 _ENOUGH_FREE = 0.2
+_MAP_FAILED = ctypes.c_void_p(-1).value
 
 
-def load_engine_early() -> None:
-    """Loads the engine if it is installed. Call this before importing torch or RLlib."""
-    if install.find_package("dmlab2d") is not None:
-        # Whoever goes on to build an environment gets the error; other users are not concerned.
-        with contextlib.suppress(EnvSetupError):
-            imports.import_dmlab2d()
+@contextlib.contextmanager
+def room_for_compiled_code() -> Iterator[None]:
+    """A library loaded in this block gets room beside it. That takes addresses, not memory."""
+    if sys.platform != "linux":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+    def reserve(size: int) -> int:
+        return libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+    if (room := reserve(_REACH)) == _MAP_FAILED:
+        yield
+        return
+    # Linux fills the highest gap first. With those plugged, the library lands just below the room.
+    plugs = [reserve(_MEGABYTE)]
+    while room < plugs[-1] != _MAP_FAILED and len(plugs) < 10_000:
+        plugs.append(reserve(_MEGABYTE))
+    try:
+        yield
+    finally:
+        for plug in plugs:
+            libc.munmap(plug, _MEGABYTE)
+        # A page stays in each megabyte. Compiled code fits between them; libraries and heaps don't.
+        for start in range(room, room + _REACH, _MEGABYTE):
+            libc.munmap(start + mmap.PAGESIZE, _MEGABYTE - mmap.PAGESIZE)
 
 
 def has_room_for_compiled_code() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import ray
+import torch
 from ray.rllib.algorithms.ppo import PPO
 
 from envs.references import extend_search_path
@@ -51,6 +52,8 @@ class ArrayPPO(PPO):
         """RLlib's own needs a running Ray even for one process, and builds connectors."""
         plan = self._job.plan
         extend_search_path(plan.search_path)
+        if self._spec.resources.gpus and self._job.local and not torch.cuda.is_available():
+            raise RunError("torch finds no GPU on this machine. Set --num-gpus 0.")
         self.callbacks = [CheckpointReporter(), *load_callbacks(plan)]
         if config.num_env_runners:
             self.env_runner_group = RayRunners(config)

@@ -73,29 +73,34 @@ class Attempt:
         is_private = not ray.is_initialized()
         if is_private:
             stack.enter_context(confined_to_loopback())
-        from harness.runs import drivers
-
         job = self._job
+        if is_private and not job.local and not self._stop_requested():
+            self._start_ray(stack)
+        from harness.runs import drivers  # Ray's workers start meanwhile.
+
+        if self._stop_requested():
+            return
         if job.local:
             drivers.drive_locally(job, self._receive, self._stop_requested)
-            return
-        if is_private and not self._stop_requested():
-            self._ray = LocalRay()
-            stack.callback(self._stop_ray, self._ray)
-            logs = self._folder.path / LOGS / f"ray-{job.plan.attempt + 1}"
-            try:
-                self._ray.start(len(drivers.bundles(job.plan.spec.resources)), logs, job.log_level)
-            except SystemExit as error:  # What Ray's handler of SIGTERM raises.
-                raise Interrupted(signal.SIGTERM) from error
-            finally:
-                self._interrupts.reinstall()
-        if not self._stop_requested():
+        else:
             scratch = (
                 self._ray.folder
                 if self._ray
                 else stack.enter_context(tempfile.TemporaryDirectory())
             )
             drivers.drive_with_tune(job, self._receive, self._stop_requested, Path(scratch))
+
+    def _start_ray(self, stack: contextlib.ExitStack) -> None:
+        plan = self._job.plan
+        self._ray = LocalRay()
+        stack.callback(self._stop_ray, self._ray)
+        logs = self._folder.path / LOGS / f"ray-{plan.attempt + 1}"
+        try:
+            self._ray.start(len(plan.spec.resources.bundles()), logs, self._job.log_level)
+        except SystemExit as error:  # What Ray's handler of SIGTERM raises.
+            raise Interrupted(signal.SIGTERM) from error
+        finally:
+            self._interrupts.reinstall()
 
     def _stop_ray(self, ray: LocalRay) -> None:
         ray.stop()

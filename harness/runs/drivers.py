@@ -16,7 +16,6 @@ from harness.errors import RunError
 from harness.learning.job import Job
 from harness.runs.report import Report
 from harness.runs.trial import Trial
-from harness.spec.model import ResourcesSpec
 
 # How long a trial that is asked to stop may go on learning. Its last update is saved already.
 _GRACE_SECONDS = 10.0
@@ -41,20 +40,11 @@ def drive_locally(job: Job, receive: Receiver, stop_requested: Callable[[], bool
         trial.stop()
 
 
-def bundles(resources: ResourcesSpec) -> list[dict[str, float]]:
-    """The trial, its runners in order, then any learners of their own."""
-    learner = {"CPU": 1.0, "GPU": resources.gpus / resources.learner_count}
-    runners = [{"CPU": 1.0}] * resources.runners
-    if resources.learner_count == 1:
-        return [learner, *runners]
-    return [{"CPU": 1.0}, *runners, *[learner] * resources.learner_count]
-
-
 def drive_with_tune(
     job: Job, receive: Receiver, stop_requested: Callable[[], bool], scratch: Path
 ) -> None:
     """Tune's own files go to `scratch`: the run's folder holds all that is worth keeping."""
-    request = bundles(job.plan.spec.resources)
+    request = job.plan.spec.resources.bundles()
     _check_grantable(request)
     stop_key = f"harness-stop-{uuid.uuid4().hex}".encode()
     relay = _Relay(receive, stop_requested, stop_key)

@@ -5,6 +5,7 @@ it, whatever the settings. So we start the node without that process, and connec
 """
 
 import contextlib
+import ctypes
 import os
 import shutil
 import site
@@ -30,6 +31,7 @@ _ENVIRONMENT = {
 }
 # A Unix socket's path has at most 103 bytes, and Ray adds about 50 to this folder's.
 _LONGEST_TEMPORARY_FOLDER = 45
+_SET_CHILD_SUBREAPER = 36
 
 
 @contextlib.contextmanager
@@ -94,19 +96,18 @@ class LocalRay:
         self._list_processes()
         services, self._services = self._services, {}
         processes, self._processes = self._processes, set()
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        for service in services.values():
-            service.wait()
-        deadline = time.monotonic() + 5
-        while any(map(_is_alive, processes)) and time.monotonic() < deadline:
-            time.sleep(0.01)
+        with _adopting_orphans():
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            for service in services.values():
+                service.wait()
+            psutil.wait_procs(processes, timeout=3)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _list_processes(self) -> None:
         """They are remembered, since a worker whose parent has died cannot be traced to us."""
-        known = set(filter(_is_alive, self._processes))
+        known = {process for process in self._processes if process.is_running()}
         for service in self._services.values():
             with contextlib.suppress(psutil.Error):
                 if service.poll() is None:
@@ -138,6 +139,8 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
         include_dashboard=False,
         include_log_monitor=False,
         resource_isolation_config=ResourceIsolationConfig(),
+        # Otherwise the runners begin these slow imports only once the trial has finished them.
+        _system_config={"preload_python_modules": ["ray.rllib.algorithms.ppo"]},
     )
     return NodeWithoutDashboard(
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
@@ -150,11 +153,15 @@ def _own_import_path() -> list[str]:
     return [] if root in [*site.getsitepackages(), site.getusersitepackages()] else [root]
 
 
-def _is_alive(process: psutil.Process) -> bool:
+@contextlib.contextmanager
+def _adopting_orphans() -> Iterator[None]:
+    """Lets us reap Ray's workers. A container's first process often leaves them as zombies."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *arguments: 0
+    prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+        yield
+    finally:
+        prctl(_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
 @contextlib.contextmanager

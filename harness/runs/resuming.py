@@ -18,6 +18,7 @@ from harness.spec.sources import Source
 from harness.spec.yaml_text import KeyPath, dotted
 from harness.store import run_folder
 from harness.store.checkpoints import Checkpoint
+from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within it.
@@ -78,7 +79,10 @@ def resolve_phases(
 
 def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     """The newest whole checkpoint, and what is wrong with any that were passed over."""
-    run.summary()  # Refuses a newer format.
+    # Each of these refuses a newer format, which must happen before anything is written.
+    run.summary()
+    for name in (run_folder.METRICS, run_folder.EPISODES):
+        run.size_up_to(name, 0)
     checkpoint, problems = run.checkpoints.latest()
     if checkpoint is None and run.policy_names():
         raise InputError(
@@ -114,6 +118,8 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
 def _spaces_agree(run: RunFolder, plan: Plan) -> bool:
     try:
         stored = transfer.stored_policies(run)
+    except NewerFormatError:
+        raise
     except InputError:
         return True  # Damaged descriptions are written anew.
     return all(
@@ -136,7 +142,8 @@ def _with_edits(run: RunFolder, stored: Source, source: Source) -> Source:
     drafts = [draft.copy() for draft in stored.drafts]
     for draft, old, new in zip(drafts, original.drafts, source.drafts, strict=False):
         for path, _, now in differences(old.data, new.data):
-            if path != ("name",):  # A copy of the spec under another name is the same experiment.
+            # A copy of the spec under another name is the same experiment.
+            if path not in [("name",), ("format_version",)]:
                 draft.apply(Setting(path, now, new.origin(path)))
     added = [draft.copy() for draft in source.drafts[len(drafts) :]]
     for draft in added:

@@ -39,6 +39,7 @@ class Trial(tune.Trainable):
                 self._algorithm.train()
             ending = self._judge()
         except StopRequestedError:
+            print("Asked to stop.", file=sys.stderr)
             ending = Ending("interrupted", "interrupted")
         except RunError as error:
             traceback.print_exc()

@@ -52,6 +52,14 @@ class ResourcesSpec(Section):
     def env_count(self) -> int:
         return self.runner_count * self.envs_per_runner
 
+    def bundles(self) -> list[dict[str, float]]:
+        """What each process needs: the trial, its runners in order, then any separate learners."""
+        learner = {"CPU": 1.0, "GPU": self.gpus / self.learner_count}
+        runners = [{"CPU": 1.0}] * self.runners
+        if self.learner_count == 1:
+            return [learner, *runners]
+        return [{"CPU": 1.0}, *runners, *[learner] * self.learner_count]
+
 
 class FaultsSpec(Section):
     # Runners and simulators that may be replaced in any stretch of time as long as `within`.

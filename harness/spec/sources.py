@@ -11,6 +11,7 @@ from envs.meltingpot import SUBSTRATES
 from harness.errors import InputError
 from harness.spec import yaml_text
 from harness.spec.draft import Draft, Setting, expand_shorthand
+from harness.spec.model import SPEC_FORMAT
 from harness.spec.quantities import as_name, parse_name, show
 from harness.spec.yaml_text import Document, KeyPath
 
@@ -37,7 +38,8 @@ class Source:
         return str(self.drafts[0].data["name"])
 
     def to_yaml(self) -> str:
-        return join_phases([(draft.phase, draft.data) for draft in self.drafts])
+        version = {"format_version": SPEC_FORMAT}
+        return join_phases([(draft.phase, version | draft.data) for draft in self.drafts])
 
 
 def shipped_experiments() -> dict[str, Path]:

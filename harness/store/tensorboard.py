@@ -1,14 +1,15 @@
-"""TensorBoard's event file. tensorboardX's writer has a thread of its own and cannot trim."""
+"""TensorBoard's event file. Its own writer has a thread, hides a full disk and cannot trim."""
 
+import io
 import struct
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from harness.store.storage import Storage
 
@@ -36,10 +37,9 @@ class EventFile:
 
     def _append(self, event: Any) -> None:
         event.wall_time = time.time()
-        data = event.SerializeToString()
-        parts = (struct.pack("<Q", len(data)), data)
-        record = b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
-        self._storage.append(self._name, record)
+        record = io.BytesIO()
+        RecordWriter(record).write(event.SerializeToString())
+        self._storage.append(self._name, record.getvalue())
 
 
 def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -1,0 +1,242 @@
+"""Sends random signals to runs at chosen moments, and resumes each run to its budget.
+
+Counts runs lost, processes left behind, and steps that repeat or go backward in any output.
+"""
+
+import argparse
+import collections
+import contextlib
+import itertools
+import json
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+
+import harness
+
+SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
+VICTIMS = ("driver", "runner", "learner")
+MOMENTS = ("start-up", "sampling", "learning", "saving")
+UPDATE = 400
+
+# A network large enough that learning and saving take a while, and a checkpoint at every update.
+SPEC = f"""
+name: faults
+env: envs.probes:Identity
+network: {{hidden: [1024, 1024]}}
+algorithm: {{env_steps_per_update: {UPDATE}, minibatch_size: 200}}
+checkpoints: {{every_env_steps: {UPDATE}, keep: 2}}
+callbacks: marks:Marks
+"""
+MARKS = """
+from pathlib import Path
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+def mark(name):
+    with Path(__file__).with_name(name).open("a") as file:
+        file.write(".")
+
+class Marks(RLlibCallback):
+    def on_sample_end(self, **_):
+        mark("sampled")
+
+    def on_episode_start(self, **_):
+        mark("began")
+"""
+
+
+class Subject:
+    """One run, started as often as it takes."""
+
+    def __init__(self, folder: Path, learners: int, budget: int) -> None:
+        self.folder, self.budget = folder, budget
+        self.run = folder / "faults" / "run"
+        self.flags = ["--exp", str(folder / "spec.yaml"), "--results-dir", str(folder)]
+        self.flags += ["--run-id", "run", "--num-learners", str(learners)]
+        self.learner_title = "ray::Trial" if learners == 1 else "ray::_WrappedExecutable"
+        (folder / "spec.yaml").write_text(f"{SPEC}stop: {{env_steps: {budget}}}\n")
+        (folder / "marks.py").write_text(MARKS)
+        self.processes: set[psutil.Process] = set()
+
+    def start(self) -> None:
+        for name in ("sampled", "began"):
+            (self.folder / name).write_text("")
+        command = [sys.executable, "-m", "harness.train", *self.flags]
+        with (self.folder / "output").open("a") as output:
+            resume = ["--resume"] if self.run.exists() else []
+            self.driver = psutil.Popen([*command, *resume], stdout=output, stderr=output)
+
+    def marks(self, name: str) -> int:
+        return (self.folder / name).stat().st_size
+
+    def is_saving(self) -> bool:
+        folders = (self.run / "checkpoints").glob("*[0-9]")
+        newest = max(folders, default=None)
+        return newest is not None and not (newest / "manifest.json").exists()
+
+    def wait_for(
+        self, condition: Callable[[], object], seconds: float = 300, pause: float = 0.002
+    ) -> bool:
+        deadline, listed_at = time.monotonic() + seconds, 0.0
+        while self.driver.poll() is None and time.monotonic() < deadline:
+            if condition():
+                return True
+            if time.monotonic() - listed_at > 0.5:
+                listed_at = time.monotonic()
+                self.family()
+            time.sleep(pause)
+        return False
+
+    def family(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            self.processes |= set(self.driver.children(recursive=True))
+        return [process for process in self.processes if title(process)]
+
+    def victim(self, role: str) -> psutil.Process | None:
+        if role == "driver":
+            return self.driver
+        titles = ("ray::ArrayEnvRunner",) if role == "runner" else (self.learner_title,)
+        if titles == ("ray::Trial",):
+            titles += ("ray::ResourceTrainable",)
+        return next((p for p in self.family() if title(p).startswith(titles)), None)
+
+    def reach(self, moment: str, role: str, rng: random.Random) -> psutil.Process | None:
+        """Waits for the moment, and gives the process to strike."""
+        if moment == "start-up" and role == "driver":
+            time.sleep(rng.uniform(0.2, 12))
+            return self.driver
+        self.wait_for(lambda: self.victim(role), pause=0.2)
+        if moment == "start-up":
+            return self.victim(role)
+        self.wait_for(lambda: self.marks("sampled") >= 2, pause=0.02)
+        victim = self.victim(role)
+        if moment == "sampling":
+            before = self.marks("began")
+            reached = self.wait_for(lambda: self.marks("began") > before + 4)
+        elif moment == "learning":
+            reached = self.wait_for(lambda: self.marks("sampled") >= 4)
+            time.sleep(rng.uniform(0.02, 0.1))
+        else:
+            reached = self.wait_for(self.is_saving)
+        return victim if reached else None
+
+    def outlives(self, updates: int) -> bool:
+        """Whether the run goes on training, as it should after losing a runner."""
+        before = self.marks("sampled")
+        return self.wait_for(lambda: self.marks("sampled") >= before + 2 * updates, pause=0.05)
+
+    def end(self) -> int:
+        """Waits for the driver, and counts the processes that outlive it by five seconds."""
+        self.wait_for(lambda: False, pause=0.1)
+        if self.driver.poll() is None:
+            self.driver.kill()
+            raise SystemExit(f"The run in {self.folder} hangs.")
+        deadline = time.monotonic() + 5
+        while (left := self.family()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for process in left:
+            process.kill()
+        return len(left)
+
+    def steps(self) -> list[list[int]]:
+        logs = [
+            (self.run / name).read_text().splitlines()
+            for name in ("metrics.jsonl", "episodes.jsonl")
+        ]
+        files = sorted(self.run.glob("events.out.tfevents.*"))
+        events = [
+            Event.FromString(r) for file in files for r in RawEventFileLoader(str(file)).Load()
+        ]
+        curves = [[json.loads(line)["env_steps"] for line in lines] for lines in logs]
+        return [*curves, [event.step for event in events if event.HasField("summary")]]
+
+    def is_whole(self) -> bool:
+        summary = json.loads((self.run / "summary.json").read_text())
+        metrics, episodes, events = self.steps()
+        harness.load_policy(self.run / "policies" / "shared")
+        return bool(
+            (self.driver.returncode, summary["status"]) == (0, "finished")
+            and metrics == events == list(range(UPDATE, self.budget + 1, UPDATE))
+            and len(episodes) == summary["episodes"]
+        )
+
+
+def title(process: psutil.Process) -> str:
+    """Empty once the process has ended."""
+    with contextlib.suppress(psutil.Error):
+        return " ".join(process.cmdline()) if process.is_running() else ""
+    return ""
+
+
+def torment(
+    subject: Subject, faults: list[tuple[str, str, str]], rng: random.Random
+) -> dict[str, Any]:
+    struck, left, running = [], 0, False
+    for name, role, moment in faults:
+        if running and moment == "start-up":
+            subject.driver.terminate()
+            left, running = left + subject.end(), False
+        if not running:
+            subject.start()
+        if victim := subject.reach(moment, role, rng):
+            victim.send_signal(signal.Signals[name])
+            struck.append((name, role, moment))
+        running = role != "driver" and subject.outlives(updates=2)
+        left += 0 if running else subject.end()
+        print(name, role, moment, "went on" if running else subject.driver.returncode, flush=True)
+    if not running:
+        subject.start()
+    left += subject.end()
+    backward = sum(a >= b for curve in subject.steps() for a, b in itertools.pairwise(curve))
+    return {"struck": struck, "lost": not subject.is_whole(), "left": left, "backward": backward}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--faults-per-run", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=0)
+    default = Path(__file__).resolve().parents[1] / "results/reference/faults.json"
+    parser.add_argument("--out", type=Path, default=default)
+    flags = parser.parse_args()
+    rng = random.Random(flags.seed)
+    # Every combination comes once, in random order, before any comes again.
+    kinds = list(itertools.product(SIGNALS, VICTIMS, MOMENTS))
+    faults = [
+        f for _ in range(flags.faults // len(kinds) + 1) for f in rng.sample(kinds, len(kinds))
+    ]
+    outcomes = []
+    for number, first in enumerate(range(0, flags.faults, flags.faults_per_run)):
+        own = faults[first : min(flags.faults, first + flags.faults_per_run)]
+        with tempfile.TemporaryDirectory() as folder:
+            subject = Subject(
+                Path(folder), 2 if number % 3 == 1 else 1, UPDATE * (5 * len(own) + 2)
+            )
+            outcomes.append(torment(subject, own, rng))
+            if outcomes[-1]["lost"]:
+                print(Path(folder, "output").read_text())
+    struck = [fault for outcome in outcomes for fault in outcome["struck"]]
+    record = {
+        "faults": len(struck),
+        "runs": len(outcomes),
+        "runs_lost": sum(outcome["lost"] for outcome in outcomes),
+        "processes_left": sum(outcome["left"] for outcome in outcomes),
+        "backward_steps": sum(outcome["backward"] for outcome in outcomes),
+        "spread": dict(collections.Counter(itertools.chain(*struck)).most_common()),
+    }
+    print(record)
+    flags.out.write_text(json.dumps(record, indent=1) + "\n")
+    sys.exit(bool(record["runs_lost"] or record["processes_left"] or record["backward_steps"]))
+
+
+if __name__ == "__main__":
+    main()

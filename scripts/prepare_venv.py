@@ -1,0 +1,74 @@
+"""Makes or updates .venv with the locked versions, for `train` or for `test`.
+
+It runs on whichever Python the user has, so it needs the standard library alone.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+LOCK = ROOT / "requirements.lock"
+
+# Parity tests need the whole package, but not the bots that its build would download.
+INSTALL_MELTING_POT = """
+import sys
+from envs.meltingpot import install
+done = install.pip_install_without_bots(["--require-hashes", "-r", str(install.PINNED)])
+sys.exit(done.stderr if done.returncode else 0)
+"""
+
+
+def run(*command: str | Path) -> None:
+    environment = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    if subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr).returncode != 0:
+        sys.exit(
+            f"Could not set up {VENV}; the cause is above. Check that pip reaches a package index "
+            "and that Python has its venv module, then try again."
+        )
+
+
+def install(extras: str) -> None:
+    run(PYTHON, "-m", "pip", "install", "--quiet", "-c", LOCK.name, "--editable", f".{extras}")
+
+
+def prepare(purpose: str) -> None:
+    # The folder's path counts too: an editable install does not survive a move.
+    inputs = [bytes(ROOT), LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes()]
+    wanted = hashlib.sha256(b"".join(inputs)).hexdigest()
+    stamp = VENV / f"ready-to-{purpose}"
+    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Setting up {VENV}. The first time takes a few minutes.", file=sys.stderr)
+    if not (VENV / "bin" / "pip").exists() or not PYTHON.exists():
+        run(sys.executable, "-m", "venv", "--clear", VENV)
+    install("")
+    (VENV / "ready-to-train").write_text(wanted)
+    if purpose == "test":
+        run(PYTHON, "-c", INSTALL_MELTING_POT)
+        install("[dev,meltingpot]")
+        stamp.write_text(wanted)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11) and not PYTHON.exists():
+        sys.exit(
+            "This needs Python 3.11 or newer. Name one, as in: PYTHON=python3.12 scripts/train"
+        )
+    with LOCK.open() as held:  # Two commands may start at once.
+        fcntl.flock(held, fcntl.LOCK_EX)
+        try:
+            prepare(sys.argv[1])
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

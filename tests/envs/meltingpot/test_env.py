@@ -1,0 +1,165 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envs.errors import EnvSetupError
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, jit, pixels
+from envs.meltingpot.events import count_events
+from envs.meltingpot.substrate import Substrate
+from tests.support import ROOT
+
+COOKING = "collaborative_cooking__cramped"
+
+FRAMES = """
+import hashlib, sys
+import numpy as np
+from envs.meltingpot.engine import Engine
+from envs.meltingpot.substrate import Substrate
+
+for seed in (1, 2):
+    engine = Engine(Substrate("clean_up"), seed, deterministic=True)
+    digest, rng = hashlib.sha256(), np.random.default_rng(0)
+    for _ in range(200):
+        engine.advance(rng.integers(9, size=7))
+        digest.update(engine.world_view().tobytes())
+    print(digest.hexdigest())
+"""
+
+CROWDED = """
+import mmap
+crowd = [mmap.mmap(-1, 2**24, prot=0) for _ in range(400)]
+del crowd[10:14]  # A gap in the middle of it, where the engine would be loaded.
+from envs.meltingpot import imports, jit
+imports.import_dmlab2d()
+crowd += [mmap.mmap(-1, 2**24, prot=0) for _ in range(400)]
+print(jit.free_share(open("/proc/self/maps").read()))
+"""
+
+
+def python(code, **variables):
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def play_idle(env):
+    env.reset(seed=0)
+    for steps in range(1, 6000):
+        _, _, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0))
+        if terminated["__all__"] or truncated["__all__"]:
+            return steps, terminated["player_0"], truncated["player_0"]
+    return None
+
+
+def test_every_substrate_is_described():
+    players = {name: len(Substrate(name).describe().agents) for name in SUBSTRATES}
+    assert len(players) == 49
+    assert (players["clean_up"], players["allelopathic_harvest__open"], players["coins"]) == (
+        7,
+        16,
+        2,
+    )
+
+
+def test_the_time_limit_truncates_and_a_random_end_terminates():
+    assert play_idle(MeltingPotEnv(substrate=COOKING)) == (1000, False, True)
+    steps, *ending = play_idle(MeltingPotEnv(substrate="coins"))
+    assert steps < 5000
+    assert ending == [True, False]
+
+
+def test_a_step_after_the_end_is_refused():
+    env = MeltingPotEnv(substrate=COOKING)
+    play_idle(env)
+    with pytest.raises(RuntimeError, match="Call reset"):
+        env.step(dict.fromkeys(env.agents, 0))
+
+
+@pytest.mark.parametrize(("downsample", "side"), [(True, 11), (False, 88)])
+def test_observations_fit_their_space(downsample, side):
+    env = MeltingPotEnv({"substrate": "clean_up", "downsample": downsample})
+    seen = env.reset(seed=0)[0]["player_6"]
+    assert env.observation_spaces["player_6"].contains(seen)
+    assert (seen["RGB"].shape, seen["RGB"].dtype) == ((side, side, 3), np.uint8)
+    assert env.render().shape == (168, 240, 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "explanation"),
+    [
+        ({"substrate": "cleanup"}, "Did you mean 'clean_up'"),
+        ({"substrate": "clean_up", "observations": ["WORLD.RGB"]}, "that a policy may see"),
+        ({"substrate": "clean_up", "roles": ["chef"]}, "no role 'chef'"),
+        ({"substrate": "clean_up", "downsampled": True}, "Did you mean 'downsample'"),
+    ],
+)
+def test_wrong_settings_are_explained(settings, explanation):
+    with pytest.raises(EnvSetupError, match=explanation):
+        MeltingPotEnv(settings)
+
+
+def test_a_seed_repeats_frame_for_frame_across_processes():
+    first, second = python(FRAMES, PYTHONHASHSEED="1"), python(FRAMES, PYTHONHASHSEED="2")
+    assert first == second
+    assert first[0] != first[1]
+
+
+def test_neighbouring_seeds_do_not_replay_each_other():
+    env, seeds = MeltingPotEnv(substrate=COOKING), []
+    for seed in (0, None, 1, None):
+        env.reset(seed=seed)
+        seeds.append(env.episode_seed)
+    assert len(set(seeds)) == 4
+
+
+@given(st.integers(0, 2**32), st.integers(1, 3), st.integers(1, 3))
+def test_downsampling_is_the_rounded_area_mean(seed, rows, columns):
+    views = np.random.default_rng(seed).integers(
+        256, size=(2, 8 * rows, 8 * columns, 3), dtype="u1"
+    )
+    expected = np.rint(views.reshape(2, rows, 8, columns, 8, 3).mean((2, 4)))
+    assert np.array_equal(pixels.downsample(views), expected)
+
+
+def test_events_count_for_the_doer_and_the_receiver():
+    one, three = np.array(1.0), np.array(3.0)
+    events = [
+        ("zap", [b"dict", b"source", one, b"target", three]),
+        ("player_cleaned", [b"dict", b"player_index", three]),
+        ("AvatarStarted", [b"str", b"success"]),
+    ]
+    assert count_events(events) == {0: {"zap": 1}, 2: {"zap_received": 1, "player_cleaned": 1}}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_luajit_has_room_in_a_crowded_process():
+    assert float(python(CROWDED)[0]) > 0.4
+    unguarded = CROWDED.replace("imports.import_dmlab2d()", "import numpy; import dmlab2d")
+    assert float(python(unguarded)[0]) < 0.2
+
+
+def test_the_game_runs_without_the_compiler_where_there_is_no_room(monkeypatch, caplog):
+    monkeypatch.setattr(jit, "has_room_for_compiled_code", lambda: False)
+    assert play_idle(MeltingPotEnv(substrate=COOKING))[0] == 1000
+    assert "no room" in caplog.text
+
+
+def test_training_imports_no_tensorflow_and_the_users_own_import_still_works(tmp_path):
+    code = f"""
+import sys, harness
+harness.run("coins", overrides={{"stop.env_steps": 20}}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
+print(sorted({{"tensorflow", "jax", "meltingpot"}} & sys.modules.keys()) == [])
+import meltingpot
+print(len(meltingpot.substrate.build("coins", roles=["default"] * 2).reset().observation))
+from envs.meltingpot import MeltingPotEnv
+print(len(MeltingPotEnv(substrate="coins").reset()[0]))
+"""
+    assert python(code) == ["True", "2", "2"]

@@ -1,0 +1,78 @@
+"""First use, with real pip and stand-in wheels, as tests reach no package index."""
+
+import hashlib
+import platform
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from envs.errors import EnvSetupError
+from envs.meltingpot import install
+
+
+def make_wheel(folder, package):
+    path = folder / f"{package}-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{package}/__init__.py", "")
+        info = f"{package}-1.0.dist-info"
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n"
+        )
+        wheel.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{info}/RECORD", "")
+    return f"{package}==1.0 --hash=sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}\n"
+
+
+@pytest.fixture
+def pinned(tmp_path, monkeypatch):
+    pinned = tmp_path / "pinned.txt"
+    pinned.write_text(make_wheel(tmp_path, "meltingpot") + make_wheel(tmp_path, "dmlab2d"))
+    monkeypatch.setattr(install, "PINNED", pinned)
+    monkeypatch.setattr(install, "sys", _WithoutInstalledPackages())
+    monkeypatch.delenv("HARNESS_NO_INSTALL")
+    monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "my café"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    return pinned
+
+
+class _WithoutInstalledPackages:
+    meta_path = ()
+
+    def __getattr__(self, name):
+        return getattr(__import__("sys"), name)
+
+
+def test_concurrent_first_uses_install_once(pinned, capsys):
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(install.require_package, ["meltingpot", "dmlab2d", "meltingpot"]))
+    assert [path.name for path in found] == ["meltingpot", "dmlab2d", "meltingpot"]
+    assert all(path.is_relative_to(install.cache_folder()) for path in found)
+    assert capsys.readouterr().err.count("Installing Melting Pot") == 1
+
+
+def test_a_file_with_another_hash_is_not_installed(pinned):
+    pinned.write_text(pinned.read_text()[:-9] + "00000000\n")
+    with pytest.raises(EnvSetupError, match="HASHES"):
+        install.require_package("meltingpot")
+    assert install.find_package("meltingpot") is None
+
+
+def test_it_can_be_turned_off(pinned, monkeypatch):
+    monkeypatch.setenv("HARNESS_NO_INSTALL", "1")
+    with pytest.raises(EnvSetupError, match="HARNESS_NO_INSTALL forbids"):
+        install.require_package("meltingpot")
+
+
+@pytest.mark.parametrize(
+    ("system", "libc", "explanation"),
+    [("Windows", ("", ""), "WSL 2"), ("Linux", ("glibc", "2.31"), "glibc 2.31 is not supported")],
+)
+def test_an_unsupported_platform_is_named(pinned, monkeypatch, system, libc, explanation):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "libc_ver", lambda: libc)
+    with pytest.raises(EnvSetupError, match=explanation):
+        install.require_package("dmlab2d")

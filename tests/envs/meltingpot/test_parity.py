@@ -1,0 +1,119 @@
+"""Whole episodes, side by side with DeepMind's own `substrate.build`."""
+
+import functools
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, engine, imports
+from envs.meltingpot.events import count_events
+from envs.meltingpot.names import PERMITTED_OBSERVATIONS
+
+SAMPLE = ("clean_up", "coins", "collaborative_cooking__cramped", "chicken_in_the_matrix__repeated")
+ORDERED_PAIRS = engine.LEVEL.with_name("ordered_pairs.lua")
+
+
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        metafunc.parametrize(
+            "name", SUBSTRATES if metafunc.config.option.all_substrates else SAMPLE
+        )
+
+
+@pytest.fixture
+def official(monkeypatch):
+    imports.import_dmlab2d()
+    from meltingpot import substrate
+    from meltingpot.utils.substrates import builder
+
+    locate, build = builder.locate_and_overwrite_level_directory, builder.builder
+
+    def locate_ordered_level(settings):
+        locate(settings)
+        settings.testLevelFolder = str(Path(settings.levelDirectory, settings.levelName))
+        settings.testOrderedPairs = str(ORDERED_PAIRS)
+        settings.levelName = str(Path(__file__).with_name("ordered_level.lua"))
+
+    def official(name, seed):
+        monkeypatch.setattr(builder, "locate_and_overwrite_level_directory", locate_ordered_level)
+        monkeypatch.setattr(builder, "builder", functools.partial(build, env_seed=seed))
+        random.seed(seed)  # coins draws its map from here
+        return substrate.build(name, roles=substrate.get_config(name).default_player_roles)
+
+    return official
+
+
+def plain(events):
+    """The engine gives an event's fields in an order of its own."""
+    return [
+        (
+            name,
+            sorted(repr(np.asarray(field).tolist()) for field in fields),
+            count_events([(name, fields)]),
+        )
+        for name, fields in events
+    ]
+
+
+def compare(name, official):
+    ours = MeltingPotEnv(substrate=name, downsample=False, deterministic=True)
+    observations, _ = ours.reset(seed=7)
+    rng, ended, cut, rewards = (
+        np.random.default_rng(0),
+        {"__all__": False},
+        {"__all__": False},
+        None,
+    )
+    with official(name, ours.episode_seed) as theirs:
+        step, steps = theirs.reset(), 0
+        while True:
+            for agent, expected in zip(ours.agents, step.observation, strict=True):
+                assert observations[agent].keys() == expected.keys() & set(PERMITTED_OBSERVATIONS)
+                for key, seen in observations[agent].items():
+                    wanted = np.asarray(expected[key], seen.dtype).reshape(seen.shape)
+                    assert np.array_equal(seen, wanted), f"{key} of {agent} differs at step {steps}"
+            if steps % 50 == 0:
+                assert np.array_equal(ours.render(), step.observation[0]["WORLD.RGB"])
+            if rewards is not None:
+                assert list(rewards.values()) == list(map(float, step.reward)), "rewards differ"
+            assert plain(ours.events()) == plain(theirs.events()), f"events differ at step {steps}"
+            counted = {label for own in count_events(ours.events()).values() for label in own}
+            assert counted <= set(ours.event_names)
+            assert (ended["__all__"] or cut["__all__"]) == step.last(), "endings differ"
+            if step.last():
+                return steps
+            actions = rng.integers(ours.action_spaces["player_0"].n, size=len(ours.agents))
+            observations, rewards, ended, cut, _ = ours.step(
+                dict(zip(ours.agents, actions, strict=True))
+            )
+            step, steps = theirs.step(actions), steps + 1
+
+
+def test_a_whole_episode_is_the_official_one(name, official):
+    assert compare(name, official) > 50
+
+
+def test_a_planted_change_is_caught(official, monkeypatch, tmp_path):
+    shutil.copy(ORDERED_PAIRS, tmp_path)
+    source = engine.LEVEL.read_text()
+    planted = """
+  for key in next, settings do
+    if key:find('dirtSpawnProbability') then settings[key] = '0.45' end
+  end
+"""
+    (tmp_path / "level.lua").write_text(
+        source.replace("  local level =", planted + "  local level =")
+    )
+    monkeypatch.setattr(engine, "LEVEL", tmp_path / "level.lua")
+    with pytest.raises(AssertionError, match=r"differs? at step [1-9]"):
+        compare("clean_up", official)
+
+
+def test_our_lists_of_names_are_deepminds(official):
+    from meltingpot import scenario, substrate
+
+    assert set(SUBSTRATES) == set(substrate.SUBSTRATES)
+    assert set(PERMITTED_OBSERVATIONS) == set(scenario.PERMITTED_OBSERVATIONS)

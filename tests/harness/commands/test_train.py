@@ -1,0 +1,146 @@
+import os
+import pty
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+
+from harness.commands import run_command
+from harness.spec import sources
+from tests.support import QUICK, ROOT, Command, game, summary
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "quick.yaml").write_text(yaml.safe_dump(QUICK))
+
+    def command(line, *more):
+        with pytest.raises(SystemExit) as exit_:
+            run_command("train", [*line.split(), *more])
+        return exit_.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_the_contest_baselines_flags(command):
+    status, out, _ = command(
+        "--num_workers 3 --num_gpus 0 --no-tune --algo ppo --framework torch --exp pd_arena "
+        "--seed 123 --results_dir ./my_results --logging INFO --wandb False --downsample False --dry-run"
+    )
+    spec = yaml.safe_load(out)
+    assert (status, spec["seed"], spec["resources"]["runners"]) == (0, 123, 3)
+    assert spec["env"]["downsample"] is False
+
+
+@pytest.mark.parametrize(
+    ("line", "explanation"),
+    [
+        ("", "Say what to train"),
+        ("--exp cleanup", "Did you mean 'clean_up'"),
+        ("--exp missing.yaml", "Cannot read missing.yaml"),
+        ("clean_up", "named with --exp"),
+        ("--exp coins --framework tf", "only torch"),
+        ("--exp coins --wandb", "not available yet"),
+        ("--exp coins --wandb True", "not available yet"),
+        ("--exp coins --algo icm", "--algo: algorithm.name: 'icm' is not known"),
+        ("--exp coins --as-test", "needs a target"),
+        ("--exp coins --num-worker 2", "Did you mean '--num-workers'"),
+        ("--exp coins --num-workers -1", "must be at least 0"),
+        ("--exp coins --set stop.env_steps", "has no value"),
+        ("--exp coins --run-id ../up", "cannot name a folder"),
+        ("--exp coins --resume", "no run to resume"),
+        ("--exp coins --init-from nowhere", "is not a run's folder"),
+        ("--exp coins --results-dir quick.yaml/x", "--results-dir chooses another"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(command, tmp_path, line, explanation):
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert explanation in err
+    assert [path.name for path in tmp_path.iterdir()] == ["quick.yaml"]
+
+
+@pytest.mark.parametrize(("target", "status"), [(0, 0), (11, 1)])
+def test_as_test(command, target, status):
+    assert (
+        command("--exp quick.yaml --local --as-test --set", f"stop.target.at_least={target}")[0]
+        == status
+    )
+
+
+def test_list(command):
+    status, out, _ = command("--list")
+    assert status == 0
+    assert {"clean_up", "pd_arena", "al_harvest", "cooking", "coop_mining"} <= set(out.split())
+
+
+def test_a_module_beside_the_spec_is_found_from_anywhere(command, tmp_path):
+    home = tmp_path / "my café"
+    home.mkdir()
+    (home / "game_beside.py").write_text("print('hello')\nfrom envs.probes import Identity as make")
+    (home / "x.yaml").write_text("env: game_beside:make\nstop: {episodes: 1}")
+    status, out, _ = command("--dry-run --exp", str(home / "x.yaml"))
+    assert (status, yaml.safe_load(out)["python_path"]) == (0, [str(home)])
+
+
+def test_users_text_cannot_steer_the_terminal(command):
+    lessons = 'curriculum=[{name: "\\e[2J[red]x"}]'
+    status, out, _ = command("--exp quick.yaml --local --set", lessons)
+    assert status == 0
+    assert "lesson \\x1b[2J[red]x" in out
+
+
+def test_a_wrong_spec_is_refused_without_importing_ray_or_torch(tmp_path):
+    flags = ["-X", "importtime", "-m", "harness.train", "--exp", "clean_up", "--set", "x=1"]
+    done = subprocess.run([sys.executable, *flags], cwd=tmp_path, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 2
+    assert "pydantic" in imported
+    assert not imported & {"ray", "torch", "tensorflow"}
+
+
+def test_a_users_own_envs_package_is_detected(tmp_path):
+    (tmp_path / "envs").mkdir()
+    (tmp_path / "envs" / "__init__.py").write_text("raise SystemExit('imported')")
+    with Command(tmp_path, "--dry-run") as command:
+        assert command.finish() == 2
+    assert "hides the package `envs`" in command.output
+
+
+def test_the_live_view_on_a_terminal_and_a_hang_up(tmp_path):
+    spec = {**QUICK, **game("Faulty", delay=0.002), "stop": {"time": "1h"}}
+    (tmp_path / "x.yaml").write_text(yaml.safe_dump(spec))
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "harness.train", "--exp=x.yaml", "--run-id=run", "--num-workers=0"],
+        cwd=tmp_path,
+        env={**os.environ, "TERM": "xterm", "COLUMNS": "120"},
+        stdout=theirs,
+        stderr=theirs,
+    )
+    os.close(theirs)
+    try:
+        shown = b""
+        while b"agent steps/s" not in shown:
+            shown += os.read(ours, 65536)
+    finally:
+        os.close(ours)
+        process.send_signal(1)
+    assert process.wait(timeout=120) == 129
+    for part in [b"\x1b[?25l", b" left", b"shared", b"scored", b"env steps/s"]:
+        assert part in shown
+    assert summary(tmp_path / "results/quick/run")["status"] == "interrupted"
+
+
+def test_the_wheel_holds_what_a_run_needs(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("*.whl")
+    needed = {f"harness/experiments/{name}.yaml" for name in sources.shipped_experiments()}
+    needed |= {
+        f"envs/meltingpot/{n}" for n in ("pinned.txt", "lua/level.lua", "lua/ordered_pairs.lua")
+    }
+    assert needed <= set(zipfile.ZipFile(wheel).namelist())

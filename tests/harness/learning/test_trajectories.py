@@ -1,0 +1,209 @@
+"""What the runner records, and the advantages that the learner draws from it."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+
+from harness.learning import advantages, fragment, shaping
+from harness.learning.config import build_config
+from harness.learning.messages import Briefing, Rollout
+from harness.learning.runner import ArrayEnvRunner
+from harness.learning.sampler import episodes_in_order
+from harness.learning.training_set import TrainingSet, unit_count
+from harness.metrics.conditions import Conditions
+from tests.games import Scripted, Unbuffered
+from tests.support import game, plan_of
+
+CPU = torch.device("cpu")
+
+
+def start_runner(overrides):
+    plan = plan_of(overrides)
+    runner = ArrayEnvRunner(config=build_config(plan, in_process=True), worker_index=1)
+    runner.start(0)
+    return runner, plan
+
+
+def roll_out(runner, quota, version=0):
+    weights = {name: module.weights() for name, module in runner.module.items()}
+    while True:
+        reply = runner.sample(Briefing(version, weights, Conditions()), quota)
+        assert not reply.faults and not reply.failure
+        if reply.rollout:
+            return reply.rollout
+
+
+def test_advantages_by_hand():
+    # γ = 0.5, λ = 0.5. Two decisions that end in termination, then two that are cut short.
+    rewards = np.float32([1, 2, 0, 1, 2, 0])
+    values = np.float32([4, 2, 8, 4, 2, 8])
+    gains, targets = advantages.estimate(
+        rewards, values, np.array([2, 2]), np.array([True, False]), gamma=0.5, gae_lambda=0.5
+    )
+    # Errors: 1 + 1 − 4 = −2 and 2 + 0 − 2 = 0; then −2 and 2 + 4 − 2 = 4.
+    assert gains[[0, 1, 3, 4]].tolist() == [-2, 0, -2 + 0.25 * 4, 4]
+    assert targets[[0, 1, 3, 4]].tolist() == [2, 2, 3, 6]
+
+
+def test_shaping_by_hand():
+    rewards, events = {"a": 6.0, "b": 0.0, "c": 3.0}, {"b": {"clean": 2, "zap": 1}}
+    assert shaping.shape(rewards, events, {}, 0.5, {"clean": 0.25}) == {"a": 4.5, "b": 2, "c": 3}
+    teams = {"a": "red", "b": "red", "c": "blue"}
+    assert shaping.shape(rewards, {}, teams, 1, {}) == {"a": 3, "b": 3, "c": 3}
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 99), st.lists(st.integers(1, 12), min_size=1, max_size=6), st.booleans())
+def test_every_decision_arrives_once_with_its_reward_and_next_observation(seed, quotas, shared):
+    sharing = {"policies.sharing": "shared" if shared else "independent"}
+    runner, _ = start_runner(game("Scripted", seed=seed) | sharing)
+    quotas = [*quotas, -sum(quotas) % 7 + 7]  # to the end of an episode
+    recorded, version_at = [], [v for v, quota in enumerate(quotas) for _ in range(quota)]
+    for version, quota in enumerate(quotas):
+        for part in roll_out(runner, quota, version).fragments.values():
+            seen = part.inputs["observation"].astype(int).tolist()
+            is_final = (
+                np.repeat(part.sequences["terminated"], part.row_counts) & ~part.is_decision()
+            )
+            assert [row[0] for row in seen] == np.repeat(
+                part.sequences["agent"], part.row_counts
+            ).tolist()
+            assert [row[2] for row in seen] == part.steps["tick"].tolist()
+            for row in np.flatnonzero(part.is_decision()):
+                reward, acted_with = part.steps["reward"][row], part.steps["weight_version"][row]
+                recorded.append((seen[row], seen[row + 1], reward, is_final[row + 1], acted_with))
+
+    expected = []
+    for episode in range(sum(quotas) // 7):
+        for agent, (first, every, last, for_good) in enumerate(Scripted(seed).script(episode)):
+            for tick in range(first, last, every):
+                then = min(tick + every, last)
+                reward = sum(Scripted.reward(agent, paid) for paid in range(tick + 1, then + 1))
+                seen = [agent, episode, tick], [agent, episode, then]
+                expected.append(
+                    (*seen, reward, for_good and then == last, version_at[7 * episode + tick])
+                )
+    assert sorted(recorded) == sorted(expected)
+
+
+@pytest.mark.parametrize("shared_trunk", [True, False])
+@pytest.mark.parametrize("length", [1, 2, 3, 32])
+def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
+    network = {"kind": "lstm", "lstm": 8, "sequence_length": length, "shared_trunk": shared_trunk}
+    network |= {"previous_action": True, "agent_id": True}
+    overrides = game("Scripted", length=11) | {"network": network, "resources.envs_per_runner": 2}
+    runner, plan = start_runner(overrides)
+    module = runner.module["shared"]
+    torch.nn.init.normal_(module.network.action_head.weight)
+    whole = fragment.join([roll_out(runner, quota).fragments["shared"] for quota in (9, 14, 21)])
+    shards, replayed = whole.shard(3), 0
+    for shard in shards:
+        data = TrainingSet(shard, module, plan.spec.algorithm, CPU)
+        for batch in data.minibatches(unit_count(shard), 1, np.random.default_rng(0)):
+            mask, logits = (
+                batch[Columns.LOSS_MASK],
+                module.forward_train(batch)[Columns.ACTION_DIST_INPUTS],
+            )
+            assert mask.any()
+            assert torch.allclose(logits[mask], batch[Columns.ACTION_DIST_INPUTS][mask], atol=1e-5)
+            replayed += int(mask.sum())
+    assert replayed == whole.agent_steps
+    sizes = [shard.agent_steps for shard in shards]
+    assert max(sizes) - min(sizes) <= whole.sequences["length"].max()
+
+
+def test_one_forward_pass_per_policy_per_step():
+    mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
+    runner, _ = start_runner(game("Scripted", regular=True) | mapping)
+    batch_sizes = []
+    for module in runner.module.values():
+        module.network.action_head.register_forward_hook(
+            lambda _, i, out: batch_sizes.append(len(out))
+        )
+    roll_out(runner, 4 * 5)
+    assert batch_sizes == [4, 8] * 5
+
+
+def test_episodes_are_stamped_as_if_runners_took_turns():
+    def rollout(env_steps, ends):
+        return Rollout(env_steps, 0, {}, [{"env_steps": end} for end in ends], {})
+
+    records = episodes_in_order([rollout(4, [1, 4]), rollout(2, [1, 2])], env_steps_before=100)
+    assert [record["env_steps"] for record in records] == [101, 102, 104, 106]
+
+
+class StockModule(TorchRLModule, ValueFunctionAPI):
+    """Our critic, behind stock RLlib's interface."""
+
+    def setup(self):
+        self.ours = self.model_config["ours"]
+
+    def _forward(self, batch, **kwargs):
+        return {Columns.ACTION_DIST_INPUTS: torch.zeros(len(batch[Columns.OBS]), 3)}
+
+    def compute_values(self, batch, embeddings=None):
+        return self.ours.compute_values({Columns.OBS: {"observation": batch[Columns.OBS]}})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_advantages_equal_those_of_rllibs_stock_path(seed):
+    """Over fragments of 5 and episodes of 7, which end in both ways."""
+    args = {"seed": seed, "regular": True, "agents": 1 + seed % 2 * 2}
+    runner, plan = start_runner(
+        game("Scripted", **args) | {"algorithm.gamma": 0.9, "algorithm.gae_lambda": 0.8}
+    )
+    module, env = runner.module["shared"], Unbuffered(**args)
+    spaces = env.observation_spaces["a0"], env.action_spaces["a0"]
+    stock_spec = RLModuleSpec(StockModule, *spaces, model_config={"ours": module})
+    config = (
+        PPOConfig()
+        .environment(StockGame, env_config=args, disable_env_checking=True)
+        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={"shared": stock_spec}))
+        .training(gamma=0.9, lambda_=0.8)
+    )
+    stock_runner = MultiAgentEnvRunner(config)
+    stock_learner = config.build_learner(spaces=stock_runner.get_spaces())
+    endings = set()
+    for _ in range(10):
+        ours = roll_out(runner, 5).fragments["shared"]
+        data = TrainingSet(ours, module, plan.spec.algorithm, CPU)
+        theirs = stock_learner._learner_connector(
+            rl_module=stock_learner.module,
+            batch={},
+            episodes=stock_runner.sample(num_timesteps=5),
+            shared_data={},
+        )["shared"]
+        real = theirs[Columns.LOSS_MASK].numpy()
+        our_rows = _ordered(ours.inputs["observation"], ours.is_decision())
+        their_rows = _ordered(theirs[Columns.OBS].numpy(), real)
+        assert (
+            ours.inputs["observation"][our_rows] == theirs[Columns.OBS].numpy()[their_rows]
+        ).all()
+        assert np.allclose(
+            data.value_targets[our_rows], theirs[Columns.VALUE_TARGETS][their_rows], atol=1e-4
+        )
+        # RLlib hands its advantages over already standardised.
+        gains = data.advantages[our_rows], np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
+        assert np.allclose(*[(gain - gain.mean()) / gain.std() for gain in gains], atol=1e-3)
+        at_the_end = ours.steps["tick"][~ours.is_decision()] == 7
+        endings |= set(ours.sequences["terminated"][at_the_end].tolist())
+    assert endings == {True, False}
+
+
+class StockGame(Unbuffered):
+    def __init__(self, config):
+        super().__init__(**config)
+
+
+def _ordered(observations, mask):
+    return sorted(np.flatnonzero(mask), key=lambda row: observations[row].tolist())

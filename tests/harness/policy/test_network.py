@@ -1,0 +1,73 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.learning.module import HybridDistribution
+from harness.policy import spaces
+from harness.policy.actor import sample
+from harness.policy.description import PolicyDescription
+from harness.policy.network import Normalizer, PolicyNetwork
+from harness.spec.learning import NetworkSpec
+from tests.games import Mixed
+
+CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))
+
+
+@given(st.integers(0, 2**32))
+def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(size=(5, sum(CODEC.branches) + 2)).astype(np.float32)
+    decisions = sample(logits, CODEC, rng)
+    assert all(map(Mixed.action_space.contains, CODEC.decode(decisions.actions)))
+
+    *branches, mean, log_std = torch.tensor(logits).split([*CODEC.branches, 1, 1], 1)
+    parts = [torch.distributions.Categorical(logits=branch) for branch in branches]
+    parts.append(torch.distributions.Normal(mean[:, 0], log_std[:, 0].exp()))
+    actions = torch.tensor(decisions.actions)
+    expected = sum(part.log_prob(actions[:, column]) for column, part in enumerate(parts))
+    ours = type("D", (HybridDistribution,), {"codec": CODEC})(torch.tensor(logits))
+    assert np.allclose(decisions.log_probs, expected, atol=1e-4)
+    assert np.allclose(ours.logp(actions), expected, atol=1e-4)
+    assert np.allclose(ours.entropy(), sum(part.entropy() for part in parts), atol=1e-4)
+
+
+def test_actions_are_drawn_as_often_as_their_probability():
+    codec = spaces.ActionCodec(spaces.action_parts(gym.spaces.Discrete(3)))
+    logits = np.log(np.tile(np.float32([0.1, 0.2, 0.7]), (20_000, 1)))
+    chosen = codec.decode(sample(logits, codec, np.random.default_rng(0)).actions)
+    assert np.bincount(chosen) / 20_000 == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
+
+
+def test_numbers_are_scaled_where_bounded_and_always_clipped():
+    space = gym.spaces.Box(np.float32([10, 0, -np.inf]), np.float32([20, np.inf, np.inf]))
+    rows = np.float32([[0.5, 3, -7], [4, -3, 7]])
+    decoded = spaces.ActionCodec(spaces.action_parts(space)).decode(rows)
+    assert np.array(decoded).tolist() == [[17.5, 3, -7], [20, 0, 7]]
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_the_normaliser_has_the_moments_of_all_its_batches(sizes):
+    generator = torch.Generator().manual_seed(0)
+    batches = [torch.randn(size, 2, generator=generator) * 3 + size for size in sizes]
+    normalizer = Normalizer(2)
+    for batch in batches:
+        normalizer.add(len(batch), batch.mean(0), batch.var(0, correction=0))
+    assert torch.allclose(normalizer.mean, torch.cat(batches).mean(0), atol=1e-4)
+    assert torch.allclose(normalizer.variance, torch.cat(batches).var(0, correction=0), atol=1e-3)
+
+
+def test_deepminds_network_has_its_published_layers():
+    description = PolicyDescription(
+        network=NetworkSpec(kind="deepmind"),
+        observations=spaces.observation_parts(gym.spaces.Box(0, 255, (88, 88, 3), np.uint8)),
+        actions=spaces.action_parts(gym.spaces.Discrete(9)),
+        agents=(),
+    )
+    layers = PolicyNetwork(description).trunk.state_dict()
+    assert [tuple(value.shape) for name, value in layers.items() if "weight" in name] == [
+        *[(16, 3, 8, 8), (32, 16, 4, 4), (64, 32 * 8 * 8), (64, 64)],
+        *[(4 * 128, 64 + 9), (4 * 128, 128)],
+    ]

@@ -1,0 +1,237 @@
+"""Real Ray, real signals and real processes."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import (
+    QUICK,
+    Command,
+    assert_curves_are_whole,
+    game,
+    last_checkpoint,
+    lines,
+    same_arrays,
+    score,
+    summary,
+    weights,
+)
+
+ENDLESS = {"stop.env_steps": 10**9}
+RUNNER, TRIAL = "ray::ArrayEnvRunner", ("ray::Trial", "ray::ResourceTrainable")
+
+
+def assert_nothing_is_lost(command):
+    env_steps = lines(command.run)[-1]["env_steps"]
+    assert last_checkpoint(command.run).env_steps == summary(command.run)["env_steps"] == env_steps
+    assert same_arrays(
+        weights(command.run), last_checkpoint(command.run).policies["shared"].weights
+    )
+    return env_steps
+
+
+def assert_resumes(command, train):
+    budget = lines(command.run)[-1]["env_steps"] + 200
+    train({"stop.env_steps": budget, "resources.learners": 1}, spec=None, resume=command.run)
+    assert_curves_are_whole(command.run, range(100, budget + 1, 100))
+
+
+def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train):
+    tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "connect,bind,sendto"]
+    can_trace = (
+        shutil.which("strace") and subprocess.run([*tracing, "true"], cwd=tmp_path).returncode == 0
+    )
+    overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 1000}
+    with Command(tmp_path, prefix=tracing if can_trace else (), overrides=overrides) as command:
+        command.until_updates(1)
+        sockets = [s for process in command.family() for s in process.net_connections()]
+        assert command.finish() == 0
+    addresses = {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
+    if can_trace:
+        calls = (tmp_path / "calls").read_text().splitlines()
+        # A socket that is bound and closed, to find a free port, takes no connection.
+        reaching = "\n".join(call for call in calls if " bind(" not in call)
+        addresses |= set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', reaching))
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert command.output.splitlines()[-1].startswith("Stopped because stop.env_steps")
+    assert "INFO" not in command.output
+    local = train(overrides)
+    assert lines(command.run, "episodes.jsonl") == lines(local.folder, "episodes.jsonl")
+
+
+def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
+    overrides = ENDLESS | {"callbacks": "tests.games:Agreement", "network.normalize": True}
+    with Command(tmp_path, "--num-learners", 2, overrides=overrides) as command:
+        command.until_updates(25)
+        os.killpg(command.process.pid, signal.SIGINT)
+        assert command.finish() == 130
+    env_steps = assert_nothing_is_lost(command)
+    assert summary(command.run)["status"] == "interrupted"
+    assert score(command.run / "policies/shared", "envs.probes:Identity") == 10
+
+    printed = shlex.split(command.output.splitlines()[-1])
+    flags = [
+        *printed[printed.index("harness.train") + 1 :],
+        f"--set=stop.env_steps={env_steps + 300}",
+    ]
+    with Command(tmp_path, "--exp", "quick.yaml", *flags) as resumed:
+        assert resumed.finish() == 0
+    assert_curves_are_whole(command.run, range(100, env_steps + 301, 100))
+    checks = [line["custom"] for line in lines(command.run) if "custom" in line]
+    assert len(checks) >= env_steps // 100
+    assert {(c["learners"], c["learner_gap"], c["runners"], c["runner_gap"]) for c in checks} == {
+        (2, 0, 2, 0)
+    }
+    assert min(check["change"] for check in checks) > 0
+    assert lines(command.run)[env_steps // 100 + 1]["return_per_capita"] > 8
+
+
+def test_sigterm_to_every_process_saves(tmp_path, train):
+    with Command(tmp_path, overrides=ENDLESS) as command:
+        command.until_updates(3)
+        for process in [command.process, *command.family()]:
+            process.terminate()
+        assert command.finish() == 143
+    assert_nothing_is_lost(command)
+    assert summary(command.run)["stop_reason"] == "interrupted by SIGTERM"
+    assert_resumes(command, train)
+
+
+def test_a_stop_is_heard_in_the_middle_of_sampling(tmp_path):
+    overrides = ENDLESS | {"algorithm.env_steps_per_update": 10**7}
+    overrides |= game("Faulty", at=20, once=str(tmp_path / "sampling"), delay=0.01)
+    with Command(tmp_path, "--num-workers", 1, overrides=overrides) as command:
+        command.until((tmp_path / "sampling").exists)
+        command.process.terminate()
+        assert command.finish() == 143
+    assert last_checkpoint(command.run).env_steps == 0
+    assert any("Asked to stop" in log.read_text() for log in command.run.glob("logs/ray-1/*.err"))
+
+
+def test_a_second_ctrl_c_exits_even_from_a_hang_and_damages_nothing(tmp_path, train):
+    overrides = ENDLESS | game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
+    with Command(tmp_path, "--local", overrides=overrides) as command:
+        command.until((tmp_path / "hung").exists)
+        command.process.send_signal(signal.SIGINT)
+        command.until(lambda: "Ctrl-C again" in command.output)
+        command.process.send_signal(signal.SIGINT)
+        assert command.process.wait(timeout=15) == 130  # It would give up by itself after 20.
+    assert assert_nothing_is_lost(command) == 200
+    assert_resumes(command, train)
+
+
+def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, train):
+    (tmp_path / "other").mkdir()
+    overrides = ENDLESS | {"checkpoints.every_env_steps": 300, "resources.runners": 1}
+    with (
+        Command(tmp_path, overrides=overrides) as command,
+        Command(tmp_path / "other", overrides=overrides) as neighbour,
+    ):
+        command.until_updates(5)
+        neighbour.until_updates(1)
+        command.process.kill()
+        assert command.finish() == -9
+        neighbour.until_updates(len(lines(neighbour.run)) + 3)
+        [raylet] = [process for process in neighbour.family() if process.name() == "raylet"]
+        raylet.kill()
+        assert neighbour.finish() == 1
+    assert lines(command.run)[-1]["env_steps"] - last_checkpoint(command.run).env_steps <= 300
+    assert_resumes(command, train)
+    assert neighbour.output.splitlines()[-1].startswith("Failed: ")
+    assert_nothing_is_lost(neighbour)
+
+
+def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_ends(tmp_path):
+    overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 5}}
+    overrides |= game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
+    paid = {"name": "paid", "shaping": {"bonuses": {"scored": 1}}}
+    overrides["curriculum"] = [{"name": "plain", "until": {"env_steps": 100}}, paid]
+    with Command(tmp_path, overrides=overrides) as command:
+        for restarts in (1, 2):
+            command.until(lambda n=restarts: f"Restart {n} of the 2 allowed" in command.output)
+            command.titled(RUNNER)[0].kill()
+        assert command.finish() == 1
+    assert "Runner 1 hung for" in command.output
+    assert re.search(r"Failed: Runner \d died .* No restart is left", command.output)
+    assert summary(command.run)["restarts"] == 2
+    assert summary(command.run)["dropped_episodes"] >= 1
+    assert_curves_are_whole(command.run, range(100, assert_nothing_is_lost(command) + 1, 100))
+    for episode in lines(command.run, "episodes.jsonl")[10:]:
+        agent = episode["agents"]["agent_0"]
+        assert (episode["lesson"], agent["shaped_return"]) == ("paid", 2 * agent["return"])
+    seeds = [episode["seed"] for episode in lines(command.run, "episodes.jsonl")]
+    assert len(set(seeds)) == len(seeds)
+
+
+@pytest.mark.parametrize(("learners", "title"), [(1, TRIAL), (2, "ray::_WrappedExecutable")])
+def test_a_killed_learner_fails_the_run_and_loses_nothing(tmp_path, train, learners, title):
+    with Command(
+        tmp_path, "--num-learners", learners, "--num-workers", 0, overrides=ENDLESS
+    ) as command:
+        command.until_updates(3)
+        command.titled(title)[0].kill()
+        assert command.finish() == 1
+    assert re.search("Failed: .*learner.* died", command.output)
+    assert_nothing_is_lost(command)
+    assert_resumes(command, train)
+
+
+def test_resources_that_ray_can_never_grant_fail_the_run(tmp_path):
+    with Command(tmp_path, "--num-gpus", 64, "--num-workers", 0) as command:
+        assert command.finish() == 1
+    assert "can never grant" in summary(command.run)["stop_reason"]
+
+
+REPEATED = """
+import json, logging, os, signal, sys, threading
+import psutil
+import harness
+
+def held():
+    me = psutil.Process()
+    loggers = [logging.root, logging.getLogger("ray"), logging.getLogger("ray.rllib")]
+    return {
+        "children": len(me.children(recursive=True)),
+        "files": sorted(file.path for file in me.open_files() if "results" in file.path),
+        "listening": len([s for s in me.net_connections() if s.status == "LISTEN"]),
+        "threads": sorted(t.name for t in threading.enumerate() if t.is_alive() and "Dummy" not in t.name),
+        "handlers": [len(logger.handlers) for logger in loggers],
+        "signals": [repr(signal.getsignal(n)) for n in (signal.SIGINT, signal.SIGTERM)],
+        "streams": sys.stdout is sys.__stdout__ and sys.stderr is sys.__stderr__,
+        "variables": sorted(name for name in os.environ if name.startswith(("TUNE_DIS", "GLOO"))),
+    }
+
+states = []
+for name in ("first", "second"):
+    harness.run(json.loads(sys.argv[1]), run_id=name, overrides={"resources.runners": 1})
+    states.append(held())
+print(json.dumps(states))
+"""
+
+
+def test_the_api_can_be_called_again_and_again(tmp_path):
+    command = [sys.executable, "-c", REPEATED, json.dumps(QUICK)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
+    assert (done.returncode, done.stderr) == (0, "")
+    *printed, states = done.stdout.splitlines()
+    first, second = json.loads(states)
+    assert first == second
+    assert (first["children"], first["files"], first["listening"], first["variables"]) == (
+        0,
+        [],
+        0,
+        [],
+    )
+    assert first["streams"]
+    assert "default_int_handler" in first["signals"][0]
+    assert len([line for line in printed if line.startswith("Stopped because")]) == 2
+    for name in ("first", "second"):
+        assert_curves_are_whole(tmp_path / "results/quick" / name, [100, 200, 300])

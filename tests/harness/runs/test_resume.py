@@ -1,0 +1,215 @@
+import itertools
+import json
+import shutil
+
+import pytest
+import yaml
+
+import harness
+from harness.store.run_folder import RunFolder
+from harness.store.storage import Storage
+from tests.games import Spy
+from tests.support import (
+    QUICK,
+    ROOT,
+    assert_curves_are_whole,
+    fingerprint,
+    last_checkpoint,
+    lines,
+    same_arrays,
+    score,
+    summary,
+    weights,
+)
+
+EVERY_UPDATE = {"checkpoints.every_env_steps": 100}
+
+
+def test_resuming_restores_everything_and_trains_on(train):
+    overrides = {
+        "network.normalize": True,
+        "algorithm.learning_rate": {"start": 0.006, "end": 0.001, "over": 1000},
+        "curriculum": [{"name": "a", "until": {"env_steps": 200}}, {"name": "b"}],
+        "callbacks": "tests.games:Spy",
+    }
+    first = train(overrides)
+    saved, trained = last_checkpoint(first.folder), weights(first.folder)
+    Spy.calls.clear()
+    second = train({"stop.env_steps": 400}, resume=True)
+
+    on_runners = [value for hook, value in Spy.calls if hook == "start"]
+    assert len(on_runners) == 10
+    assert all(version == 3 and same_arrays(held, trained) for version, held in on_runners)
+    before, after = saved.policies["shared"], last_checkpoint(second.folder).policies["shared"]
+    assert (before.optimizer["value_head.bias/step"], after.optimizer["value_head.bias/step"]) == (
+        24,
+        32,
+    )
+    assert after.weights["normalizer.count"] == 800
+    update = lines(second.folder)[-1]
+    assert update["schedules"]["learning_rate"] == pytest.approx(0.0045)
+    assert (update["iterations"], update["episodes"], update["lesson"]) == (4, 40, "b")
+    assert update["seconds"] == pytest.approx(first.seconds + update["update_seconds"]["total"])
+    assert_curves_are_whole(second.folder, [100, 200, 300, 400])
+    assert len({episode["seed"] for episode in lines(second.folder, "episodes.jsonl")}) == 40
+
+    third = train({"stop.env_steps": 2000}, resume=True)
+    assert score(third.policies["shared"], "envs.probes:Identity") == 10
+
+
+def test_a_finished_run_says_that_it_is_done_and_is_left_alone(train, capsys):
+    folder = train().folder
+    before = fingerprint(folder)
+    assert train(resume=True).status == "finished"
+    assert "already done" in capsys.readouterr().out
+    assert fingerprint(folder) == before
+
+
+def test_a_schedule_keeps_its_length_when_the_budget_grows(train, capsys):
+    train({"algorithm.learning_rate": {"start": 0.01, "end": 0}})
+    result = train({"stop.env_steps": 400}, resume=True)
+    assert lines(result.folder)[-1]["schedules"]["learning_rate"] == 0
+    assert "learning_rate has reached 0" in capsys.readouterr().err
+
+
+def test_edits_to_the_spec_file_count_and_earlier_flags_stay(train, tmp_path, capsys):
+    path = tmp_path / "mine.yaml"
+    path.write_text(yaml.safe_dump(QUICK))
+    train({"algorithm.entropy": 0.5}, spec=path)
+    path.write_text(yaml.safe_dump({**QUICK, "stop": {"env_steps": "0.4k"}}))
+    result = train(spec=path, resume=True)
+    assert "stop.env_steps changes from 300 to 400" in capsys.readouterr().out
+    assert (result.env_steps, lines(result.folder)[-1]["schedules"]["entropy"]) == (400, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("network.hidden", [8]),
+        ("seed", 5),
+        ("env.args.players", 3),
+        ("policies.sharing", "independent"),
+        ("init_from.run", "x"),
+    ],
+)
+def test_a_change_that_cannot_be_honoured_is_refused_by_name(train, key, value):
+    folder = train().folder
+    before = fingerprint(folder)
+    with pytest.raises(harness.InputError, match=f"{key}: cannot change"):
+        train({key: value, "stop.env_steps": 400}, resume=True)
+    assert fingerprint(folder) == before
+
+
+def test_resume_takes_the_named_run_or_else_the_latest(train, tmp_path):
+    older, newer = train(run_id="z"), train(run_id="a")
+    assert train(resume=True).folder == newer.folder
+    assert (
+        train(resume=True, run_id="z").folder == train(spec=None, resume="z").folder == older.folder
+    )
+    with pytest.raises(harness.InputError, match="no run 'y' to resume"):
+        train(resume="y")
+    with pytest.raises(harness.InputError, match="never overwritten"):
+        train(run_id="z")
+
+
+def test_a_copied_folder_resumes_by_itself(train, tmp_path):
+    original = train().folder
+    before = fingerprint(original)
+    copy = shutil.copytree(original, tmp_path / "else where" / "café")
+    assert_curves_are_whole(
+        train({"stop.env_steps": 400}, spec=None, resume=copy).folder, [100, 200, 300, 400]
+    )
+    assert fingerprint(original) == before
+
+
+def test_a_run_has_one_writer(train):
+    folder = train().folder
+    with RunFolder(folder).locked(), pytest.raises(harness.InputError, match="Another process"):
+        train(resume=True)
+
+
+def test_logs_are_trimmed_to_the_last_whole_checkpoint(train, capsys):
+    folder = train(EVERY_UPDATE).folder
+    dropped = {e["seed"] for e in lines(folder, "episodes.jsonl") if e["env_steps"] > 200}
+    (folder / "checkpoints/000000000300/shared.safetensors").write_bytes(b"rot")
+    with (folder / "metrics.jsonl").open("a") as log:
+        log.write('{"format_version": 1, "env_st')
+    train(resume=True)
+    assert "000000000300 is damaged: shared.safetensors" in capsys.readouterr().err
+    assert_curves_are_whole(folder, [100, 200, 300])
+    assert not dropped & {episode["seed"] for episode in lines(folder, "episodes.jsonl")}
+
+
+def test_with_no_whole_checkpoint_nothing_is_overwritten(train):
+    folder = train().folder
+    (folder / "checkpoints/000000000300/state.json").write_text("{}")
+    before = fingerprint(folder)
+    with pytest.raises(harness.InputError, match="--init-from"):
+        train(resume=True)
+    assert fingerprint(folder) == before
+
+
+def test_a_kill_between_any_two_writes_costs_at_most_one_interval(train, tmp_path, monkeypatch):
+    """Each state that the folder passes through is copied, and resumed."""
+    folder, copies = tmp_path / "quick" / "run", []
+
+    def copying(write):
+        def then_copy(*arguments):
+            write(*arguments)
+            if folder.exists():
+                copies.append(shutil.copytree(folder, tmp_path / "killed" / str(len(copies))))
+
+        return then_copy
+
+    small = {"checkpoints.keep": 1, "algorithm.env_steps_per_update": 20, "stop.env_steps": 40}
+    with monkeypatch.context() as patch:
+        for method in ("write", "append", "remove", "rename", "truncate"):
+            patch.setattr(Storage, method, copying(getattr(Storage, method)))
+        train(small | {"checkpoints.every_env_steps": 20}, run_id="run")
+    assert len(copies) > 25
+    for copy in copies:
+        logged = (
+            lines(copy)[-1]["env_steps"] if (copy / "metrics.jsonl").exists() and lines(copy) else 0
+        )
+        checkpoint, _ = RunFolder(copy).checkpoints.latest()
+        assert logged - (checkpoint.snapshot.env_steps if checkpoint else 0) <= 20
+        assert train(spec=None, resume=copy).status == summary(copy)["status"] == "finished"
+        assert_curves_are_whole(copy, [20, 40])
+        assert same_arrays(weights(copy), last_checkpoint(copy).policies["shared"].weights)
+
+
+def test_every_stored_file_has_a_format_version(train):
+    folder = train().folder
+    stored = [
+        p for p in folder.rglob("*") if p.suffix in (".json", ".jsonl", ".yaml", ".safetensors")
+    ]
+    assert len(stored) >= 13
+    assert [path.name for path in stored if b"format_version" not in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["summary.json", "metrics.jsonl", "spec.yaml", "policies/shared/policy.json"]
+)
+def test_a_newer_format_is_refused(train, name):
+    folder = train().folder
+    text = (folder / name).read_text()
+    (folder / name).write_text(
+        text.replace('version": 1', 'version": 7').replace("version: 1", "version: 7")
+    )
+    before = fingerprint(folder)
+    with pytest.raises(harness.InputError, match=r"7.*Upgrade marl-harness"):
+        train({"stop.env_steps": 400}, resume=True)
+    assert fingerprint(folder) == before
+
+
+@pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests" / "stored_runs").iterdir()), ids=lambda p: p.name
+)
+def test_a_run_stored_by_a_release_opens_and_resumes(train, tmp_path, stored):
+    folder = shutil.copytree(stored, tmp_path / "run")
+    assert score(folder / "policies" / "shared", "envs.probes:Identity") == 10
+    old = json.loads((stored / "summary.json").read_text())["env_steps"]
+    steps = [line["env_steps"] for line in lines(folder)]
+    result = train({"stop.env_steps": old + 100}, spec=None, resume=folder)
+    assert_curves_are_whole(folder, itertools.chain(steps, [old + 100]))
+    assert score(result.policies["shared"], "envs.probes:Identity") == 10

@@ -20,7 +20,9 @@ def make_script(seed, length, agents=3, regular=False):
     for index in range(agents):
         first = 0 if regular or index == 0 else rng.randrange(length)
         last = length if regular or index == 0 else rng.randint(first + 1, length)
-        script.append((first, 1 if regular else rng.randint(1, 3), last, rng.random() < 0.5))
+        # Where some agents terminate as the episode is truncated, stock RLlib terminates them all.
+        for_good = script[0][3] if regular and script else rng.random() < 0.5
+        script.append((first, 1 if regular else rng.randint(1, 3), last, for_good))
     return script
 
 

@@ -48,7 +48,7 @@ def test_play_shows_events_and_episode_length():
         ("envs.probes:Identiti", "Did you mean 'Identity'"),
         ("builtins:dict", "returned dict"),
         ("math:pi", "must be a function or class"),
-        ("mpe2.simple_spread_v3:env", "parallel_env"),
+        ("mpe2.simple_adversary_v3:env", "parallel_env"),
     ],
 )
 def test_a_wrong_factory_is_explained(factory, explanation):
@@ -57,7 +57,7 @@ def test_a_wrong_factory_is_explained(factory, explanation):
 
 
 def test_pettingzoo_time_limit_is_a_truncation_and_seeds_repeat():
-    env = make_env("mpe2.simple_spread_v3:parallel_env", {"max_cycles": 2})
+    env = make_env("mpe2.simple_adversary_v3:parallel_env", {"max_cycles": 2})
     first, again = env.reset(seed=3)[0], env.reset(seed=3)[0]
     assert (first["agent_0"] == again["agent_0"]).all()
     endings = [env.step(dict.fromkeys(first, 0))[2:4] for _ in range(2)]

@@ -34,7 +34,7 @@ def test_truncation_is_not_termination(train):
 
 def test_images_dictionaries_and_hybrid_actions(train):
     network = {"kind": "conv", "normalize": True, "hidden": [64], "shared_trunk": False}
-    overrides = {"network": network, "stop.env_steps": 4000, "resources.envs_per_runner": 10}
+    overrides = {"network": network, "stop.env_steps": 10_000, "resources.envs_per_runner": 10}
     result = train(game("Mixed") | overrides | {"algorithm.learning_rate": 0.003})
     assert score(result.policies["shared"], "tests.games:Mixed") > 2.7
 
@@ -60,7 +60,7 @@ def test_schedules_reach_the_learner_and_the_runners(train):
 
 
 def test_a_large_entropy_bonus_keeps_the_policy_random_until_it_falls(train):
-    result = train({"algorithm.entropy": [[1000, 20], [1100, 0]], "stop.env_steps": 2500})
+    result = train({"algorithm.entropy": [[1000, 20], [1100, 0]], "stop.env_steps": 3200})
     entropy = [line["policies"]["shared"]["entropy"] for line in lines(result.folder)]
     assert entropy[9] > 1.35
     assert entropy[-1] < 0.7

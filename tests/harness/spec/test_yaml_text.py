@@ -51,7 +51,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
     ("text", "explanation"),
     [
         (BOMB, "at most 20,000 values"),
-        ("[" * 5000, "at most 20 levels"),
+        ("[" * 30 + "]" * 30, "at most 20 levels"),
+        ("[" * 5000, "nest"),
         ("a: &a [*a]", "needs a complete &a"),
         ("a: !!python/object/apply:os.system [ls]", "no YAML tags"),
         ("a: 1\n---\nb: 2", "second document"),

@@ -219,7 +219,7 @@ class Agreement(RLlibCallback):
         )
         after = algorithm.policy_states["shared"].weights
         for name, value in [
-            ("learners", len(learners)),
+            ("learner_count", len(learners)),
             ("learner_gap", gap(after, learners)),
             ("runners", len(runners)),
             ("runner_gap", gap(self._before, runners)),

@@ -40,4 +40,3 @@ class Reply:
     faults: tuple[str, ...] = ()
     # Why the run cannot go on.
     failure: str | None = None
-    episodes_in_play: int = 0

@@ -83,9 +83,8 @@ class ArrayEnvRunner(EnvRunner):
             reply = Reply(
                 failure=str(error) if known else f"Acting raised {describe_exception(error)}."
             )
-        in_play = sum(simulator.episode is not None for simulator in self._simulators)
         faults, self._faults = tuple(self._faults), []
-        return dataclasses.replace(reply, faults=faults, episodes_in_play=in_play)
+        return dataclasses.replace(reply, faults=faults)
 
     def report_episode(self, record: EpisodeRecord) -> None:
         self._episodes.append({"env_steps": self._env_steps, **record})

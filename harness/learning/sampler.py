@@ -1,7 +1,7 @@
 """Collects one update's experience from all runners, and replaces those that break."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from harness.errors import RunError
 from harness.learning.job import StopRequestedError
@@ -25,7 +25,8 @@ class Sampler:
         self._counters = counters
         self._stop_requested = stop_requested
         self._size = spec.resources.runner_count
-        self._episodes_in_play = [0] * self._size
+        self._envs_per_runner = spec.resources.envs_per_runner
+        self._started: set[int] = set()
         self._restart_times: list[float] = []
         # What the user should hear about.
         self.notes: list[str] = []
@@ -33,9 +34,8 @@ class Sampler:
             self._pool.call(runner, _START_SECONDS, "start", 0)
 
     def wait_until_started(self) -> None:
-        starting = set(range(self._size))
-        while starting:
-            starting -= {runner for runner, _ in self._replies()}
+        while len(self._started) < self._size:
+            self._replies()
 
     def collect(self, briefing: Briefing, env_steps: int, deadline: float) -> list[Rollout]:
         """`env_steps` in all, or what has been played by `deadline` on the monotonic clock.
@@ -60,15 +60,16 @@ class Sampler:
                     rollouts[runner] = reply.rollout
         return [rollouts[runner] for runner in range(self._size)]
 
-    def _replies(self) -> Iterator[tuple[int, Reply]]:
-        if self._stop_requested():
+    def _replies(self) -> list[tuple[int, Reply]]:
+        answers = self._pool.answers()
+        if self._stop_requested():  # Then a lost runner may only have had the same signal.
             raise StopRequestedError
-        for runner, answer in self._pool.answers():
+        replies = []
+        for runner, answer in answers:
             if isinstance(answer, str):
-                if self._stop_requested():  # The signal may have reached the runner too.
-                    raise StopRequestedError
-                self._count_restart(f"Runner {runner + 1} {answer}", self._episodes_in_play[runner])
-                self._episodes_in_play[runner] = 0
+                in_play = self._envs_per_runner * (runner in self._started)
+                self._count_restart(f"Runner {runner + 1} {answer}", in_play)
+                self._started.discard(runner)
                 self._pool.replace(runner)
                 self._pool.call(runner, _START_SECONDS, "start", self._counters.restarts)
                 continue
@@ -76,8 +77,9 @@ class Sampler:
                 raise RunError(answer.failure)
             for fault in answer.faults:
                 self._count_restart(f"{fault} in runner {runner + 1}", dropped_episodes=1)
-            self._episodes_in_play[runner] = answer.episodes_in_play
-            yield runner, answer
+            self._started.add(runner)
+            replies.append((runner, answer))
+        return replies
 
     def _count_restart(self, cause: str, dropped_episodes: int) -> None:
         now, budget = time.monotonic(), self._faults

@@ -7,17 +7,17 @@ it, whatever the settings. So we start the node without that process, and connec
 import contextlib
 import ctypes
 import os
-import shutil
 import site
+import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from harness.runs import sweeper
 from harness.store.storage import writing
 
 _ENVIRONMENT = {
@@ -55,23 +55,33 @@ class LocalRay:
         )
         with writing(Path(tempfile.gettempdir())):
             self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=None if short else "/tmp"))
-        self._node: Any = None
         self._services: dict[str, Any] = {}
-        self._processes: set[psutil.Process] = set()
-        self._listed_at = 0.0
+        self._first_processes: set[psutil.Process] = set()
+        self._logs: Path | None = None
+        # In a session of its own, so that a signal to our whole group spares it.
+        self._sweeper = subprocess.Popen(
+            [sys.executable, "-P", sweeper.__file__, str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def start(self, cpus: int, logs: Path, log_level: str) -> None:
         """`cpus` is what the run asks for, so that it is placed even on fewer cores."""
         import ray
 
-        self._node = _start_node(self.folder, cpus, logs)
-        self._services = {
-            name: infos[0].process for name, infos in self._node.all_processes.items()
-        }
+        with _environment({sweeper.MARK: str(self.folder)}):
+            node = _start_node(self.folder, cpus, logs)
+        self._services = {name: infos[0].process for name, infos in node.all_processes.items()}
+        self._first_processes, self._logs = (
+            sweeper.marked_processes(str(self.folder)),
+            logs.resolve(),
+        )
         # Ray puts the working directory first on its workers' path, where it could hide a library.
         with contextlib.chdir(self.folder):
             ray.init(
-                address=self._node.address,
+                address=node.address,
                 job_config=ray.job_config.JobConfig(_py_driver_sys_path=_own_import_path()),
                 log_to_driver=False,
                 logging_level=log_level,
@@ -79,41 +89,31 @@ class LocalRay:
 
     def lost_service(self) -> str | None:
         """The name of one of Ray's own processes that has died."""
-        if time.monotonic() - self._listed_at > 2:
-            self._list_processes()
         return next((name for name, p in self._services.items() if p.poll() is not None), None)
 
     def stop(self) -> None:
         import ray
 
-        self._list_processes()
         try:
             ray.shutdown()
         finally:
             self.kill()
+        # Ray's native loggers keep their files, and would write to them during a later run.
+        for file in psutil.Process().open_files():
+            if self._logs and Path(file.path).is_relative_to(self._logs) and file.fd > 2:
+                with Path(os.devnull).open("wb") as nowhere:
+                    os.dup2(nowhere.fileno(), file.fd, inheritable=False)
 
     def kill(self) -> None:
-        self._list_processes()
         services, self._services = self._services, {}
-        processes, self._processes = self._processes, set()
         with _adopting_orphans():
-            for process in processes:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            for service in services.values():
-                service.wait()
-            psutil.wait_procs(processes, timeout=3)
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _list_processes(self) -> None:
-        """They are remembered, since a worker whose parent has died cannot be traced to us."""
-        known = {process for process in self._processes if process.is_running()}
-        for service in self._services.values():
-            with contextlib.suppress(psutil.Error):
-                if service.poll() is None:
-                    process = psutil.Process(service.pid)
-                    known |= {process, *process.children(recursive=True)}
-        self._processes, self._listed_at = known, time.monotonic()
+            ended = sweeper.sweep(str(self.folder), self._first_processes)
+            for process in [*services.values(), self._sweeper]:
+                process.kill()
+                process.wait()
+            psutil.wait_procs(ended, timeout=3)
+        if self._sweeper.stdin:
+            self._sweeper.stdin.close()
 
 
 def _start_node(folder: Path, cpus: int, logs: Path) -> Any:

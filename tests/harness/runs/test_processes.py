@@ -87,9 +87,9 @@ def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
     assert_curves_are_whole(command.run, range(100, env_steps + 301, 100))
     checks = [line["custom"] for line in lines(command.run) if "custom" in line]
     assert len(checks) >= env_steps // 100
-    assert {(c["learners"], c["learner_gap"], c["runners"], c["runner_gap"]) for c in checks} == {
-        (2, 0, 2, 0)
-    }
+    assert {
+        (c["learner_count"], c["learner_gap"], c["runners"], c["runner_gap"]) for c in checks
+    } == {(2, 0, 2, 0)}
     assert min(check["change"] for check in checks) > 0
     assert lines(command.run)[env_steps // 100 + 1]["return_per_capita"] > 8
 
@@ -162,7 +162,7 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
     assert "Runner 1 hung for" in command.output
     assert re.search(r"Failed: Runner \d died .* No restart is left", command.output)
     assert summary(command.run)["restarts"] == 2
-    assert summary(command.run)["dropped_episodes"] >= 1
+    assert summary(command.run)["dropped_episodes"] in (1, 2)  # One may not have started yet.
     assert_curves_are_whole(command.run, range(100, assert_nothing_is_lost(command) + 1, 100))
     for episode in lines(command.run, "episodes.jsonl")[10:]:
         agent = episode["agents"]["agent_0"]

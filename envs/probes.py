@@ -77,7 +77,7 @@ class Identity(_Probe):
 
 
 class Memory(_Probe):
-    """Name, on the last step, the symbol that you saw on the first. Best: 1; without memory: 0.5."""
+    """On the last step, name the first step's symbol. Best: 1; without memory: 0.5."""
 
     _BLANK, _ANSWER_NOW = 2, 3
 

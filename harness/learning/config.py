@@ -15,6 +15,7 @@ class PlanConfig(PPOConfig):
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class=algo_class)
         self.plan: Plan | None = None
+        self.gpu_without_ray = False
 
 
 def build_config(plan: Plan, in_process: bool) -> PlanConfig:
@@ -22,6 +23,8 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
     learners = resources.learner_count
     config = PlanConfig()
     config.plan = plan
+    # RLlib finds its GPU by asking Ray, which would start one.
+    config.gpu_without_ray = in_process and resources.gpus > 0
     config.env_runners(
         env_runner_cls=ArrayEnvRunner,
         num_env_runners=0 if in_process else resources.runners,
@@ -30,7 +33,7 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
     config.learners(
         learner_class=FragmentLearner,
         num_learners=learners if learners > 1 else 0,
-        num_gpus_per_learner=resources.gpus / learners,
+        num_gpus_per_learner=0 if in_process else resources.gpus / learners,
         # Its bundle reserves a core. Asking for one too could take a runner's, which then waits.
         num_cpus_per_learner=0,
     )

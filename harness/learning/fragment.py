@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from harness.store.formats import Arrays
 
 
 @dataclass(frozen=True)

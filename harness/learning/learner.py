@@ -52,6 +52,11 @@ class FragmentLearner(PPOTorchLearner):
         torch.manual_seed(derive_seed(self._plan.spec.seed, "weights"))
         super().build()
 
+    def _make_module(self) -> Any:
+        if self.config.gpu_without_ray:
+            self._device = torch.device("cuda")
+        return super()._make_module()
+
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         parameters = self.get_parameters(self.module[module_id])
         optimizer = torch.optim.Adam(parameters, eps=1e-5, fused=True)

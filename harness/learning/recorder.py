@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from harness.learning.fragment import Arrays, Fragment, concatenate, take
+from harness.learning.fragment import Fragment, concatenate, take
 from harness.policy.actor import Actor, Decisions, Mind
+from harness.store.formats import Arrays
 
 
 @dataclass(slots=True, eq=False)

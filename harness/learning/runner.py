@@ -44,10 +44,10 @@ class ArrayEnvRunner(EnvRunner):
         self._faults: list[str] = []
         self._env_steps = self._agent_steps = 0
 
-    def start(self, life: int) -> Reply:
-        """`life` counts this runner's predecessors, whose episodes it must not repeat."""
+    def start(self, moment: object) -> Reply:
+        """`moment` sets this runner apart from its predecessors, so that it plays other episodes."""
         plan = self._plan
-        seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, life)
+        seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
         random.seed(seed)
         np.random.seed(seed)
         self._recorders = {

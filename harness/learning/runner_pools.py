@@ -1,11 +1,11 @@
 """Where runners live: in Ray actors, or in this process. Both are called in the same way."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import ray
+import torch
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from harness.learning.messages import Reply
@@ -58,7 +58,7 @@ class RayRunners(EnvRunnerGroup):
             if reference in ready:
                 answers.append((runner, self._fetch(reference)))
             elif waited + pause > timeout:
-                answers.append((runner, f"hung for {timeout:g}s (faults.hang_timeout)"))
+                answers.append((runner, "hung for longer than faults.hang_timeout"))
             else:
                 self._calls[reference] = (runner, timeout, waited + pause)
         return answers
@@ -106,6 +106,7 @@ class LocalRunners:
     def __init__(self, config: Any, count: int) -> None:
         self._runners = [ArrayEnvRunner(config=config, worker_index=i + 1) for i in range(count)]
         self._calls: list[tuple[int, str, tuple[Any, ...]]] = []
+        self._callers_threads = torch.get_num_threads()
         self.local_env_runner = self._runners[0]
 
     def share(self, value: Any) -> Any:
@@ -122,9 +123,9 @@ class LocalRunners:
         raise AssertionError("A runner in this process cannot be lost.")
 
     def stop(self) -> None:
+        torch.set_num_threads(self._callers_threads)
         for runner in self._runners:
-            with contextlib.suppress(Exception):
-                runner.stop()
+            runner.stop()
 
     def foreach_env_runner(self, func: Callable[[ArrayEnvRunner], Any], **kwargs: Any) -> list[Any]:
         """As in RLlib's `EnvRunnerGroup`, for users' callbacks."""

@@ -31,7 +31,7 @@ class Sampler:
         # What the user should hear about.
         self.notes: list[str] = []
         for runner in range(self._size):
-            self._pool.call(runner, _START_SECONDS, "start", 0)
+            self._start(runner)
 
     def wait_until_started(self) -> None:
         while len(self._started) < self._size:
@@ -60,6 +60,10 @@ class Sampler:
                     rollouts[runner] = reply.rollout
         return [rollouts[runner] for runner in range(self._size)]
 
+    def _start(self, runner: int) -> None:
+        moment = (self._counters.iterations, self._counters.restarts)
+        self._pool.call(runner, _START_SECONDS, "start", moment)
+
     def _replies(self) -> list[tuple[int, Reply]]:
         answers = self._pool.answers()
         if self._stop_requested():  # Then a lost runner may only have had the same signal.
@@ -71,7 +75,7 @@ class Sampler:
                 self._count_restart(f"Runner {runner + 1} {answer}", in_play)
                 self._started.discard(runner)
                 self._pool.replace(runner)
-                self._pool.call(runner, _START_SECONDS, "start", self._counters.restarts)
+                self._start(runner)
                 continue
             if answer.failure:
                 raise RunError(answer.failure)

@@ -122,8 +122,8 @@ class Progress:
         if stop.plateau and self._plateau.is_flat(stop.plateau, self.counters.env_steps):
             return Stop(
                 "plateau",
-                f"stop.plateau was met: {targets.describe_statistic(stop.plateau)} has not improved "
-                f"on {targets.describe_values(self._plateau.best)} since "
+                f"stop.plateau was met: {targets.describe_statistic(stop.plateau)} has not "
+                f"improved on {targets.describe_values(self._plateau.best)} since "
                 f"{self._plateau.improved_at:,} env steps",
             )
         for name, limit in stop.budgets().items():

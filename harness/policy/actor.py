@@ -10,9 +10,9 @@ import torch
 
 from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
 from harness.policy.network import PolicyNetwork
+from harness.policy.numpy_mlp import NumpyMlp
 from harness.policy.spaces import ActionCodec, stack_observations
-
-Arrays = dict[str, np.ndarray]
+from harness.store.formats import Arrays
 
 
 @dataclass(slots=True)
@@ -36,6 +36,7 @@ class Actor:
         self.description = description
         self.network = network
         self.codec = ActionCodec(description.actions)
+        self._mlp = NumpyMlp(description, network) if NumpyMlp.suits(description) else None
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
@@ -56,20 +57,24 @@ class Actor:
 
     def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
         """Also moves each mind on by one decision."""
+        logits = self._mlp.logits(inputs) if self._mlp else self._forward(inputs, minds)
+        decisions = sample(logits, self.codec, None if greedy else self._rng)
+        if self.description.network.previous_action:
+            for mind, row in zip(minds, decisions.actions, strict=True):
+                mind.previous_action = row
+        return decisions
+
+    def _forward(self, inputs: Arrays, minds: Sequence[Mind]) -> np.ndarray:
         memory = None
         if self.network.memory_size:
             memory = torch.from_numpy(np.array([mind.memory for mind in minds]))
         with torch.inference_mode():
             tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
             logits, _, memory = self.network.forward(tensors, memory, critic=False)
-        decisions = sample(logits.numpy(), self.codec, None if greedy else self._rng)
         if memory is not None:
             for mind, row in zip(minds, memory.numpy(), strict=True):
                 mind.memory = row
-        if self.description.network.previous_action:
-            for mind, row in zip(minds, decisions.actions, strict=True):
-                mind.previous_action = row
-        return decisions
+        return logits.numpy()
 
 
 def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> Decisions:

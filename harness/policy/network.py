@@ -12,6 +12,10 @@ from harness.policy.spaces import ActionCodec, Part
 
 Inputs = Mapping[str, Tensor]
 
+LOG_STD_RANGE = (-5, 2)
+NORMALIZED_RANGE = (-5, 5)
+VARIANCE_FLOOR = 1e-6
+
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 
@@ -60,7 +64,9 @@ class PolicyNetwork(nn.Module):
             memory = None if memory is None else torch.cat([own, critics], dim=1)
         logits = self.action_head(features)
         if self.log_std is not None:
-            logits = torch.cat([logits, self.log_std.clamp(-5, 2).expand(len(logits), -1)], dim=1)
+            logits = torch.cat(
+                [logits, self.log_std.clamp(*LOG_STD_RANGE).expand(len(logits), -1)], dim=1
+            )
         return logits, critic_features, memory
 
     def values(self, critic_features: Tensor) -> Tensor:
@@ -153,7 +159,9 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros(1, dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * (self.variance + 1e-6).rsqrt()).clamp(-5, 5)
+        return ((values - self.mean) * (self.variance + VARIANCE_FLOOR).rsqrt()).clamp(
+            *NORMALIZED_RANGE
+        )
 
     def add(self, count: int, mean: Tensor, variance: Tensor) -> None:
         """Takes in a batch's moments, as if all values so far had come at once."""

@@ -76,7 +76,7 @@ class Attempt:
         job = self._job
         if is_private and not job.local and not self._stop_requested():
             self._start_ray(stack)
-        from harness.runs import drivers  # Ray's workers start meanwhile.
+        from harness.runs import drivers
 
         if self._stop_requested():
             return

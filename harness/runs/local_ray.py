@@ -139,8 +139,12 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
         include_dashboard=False,
         include_log_monitor=False,
         resource_isolation_config=ResourceIsolationConfig(),
-        # Otherwise the runners begin these slow imports only once the trial has finished them.
-        _system_config={"preload_python_modules": ["ray.rllib.algorithms.ppo"]},
+        _system_config={
+            "preload_python_modules": ["harness.runs.worker_start"],
+            # Tune's actors set variables of their own, so they cannot use workers started ahead.
+            "enable_worker_prestart": False,
+            "prestart_worker_first_driver": False,
+        },
     )
     return NodeWithoutDashboard(
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True

@@ -19,6 +19,7 @@ from harness.metrics.targets import matching
 from harness.runs.assignment import assign, describe_policies
 from harness.spec.criteria import BEHAVIOUR
 from harness.spec.learning import NetworkSpec
+from harness.spec.model import FaultsSpec
 from harness.spec.resolving import Phase
 
 _FIRED_HOOKS = {
@@ -58,11 +59,11 @@ def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
         (stop.agent_steps or math.inf) / len(plan.assignment),
     )
     episodes = min(env_steps / plan.episode_length, stop.episodes or math.inf)
-    if env_steps / spec.resources.env_count < plan.episode_length:
+    if (each := env_steps / spec.resources.env_count) < plan.episode_length:
         yield (
-            f"The budget is too small for an episode to end, so there will be no return. Each of "
-            f"{spec.resources.env_count} environments gets {env_steps / spec.resources.env_count:,.0f} "
-            f"env steps, and an episode lasts {plan.episode_length:,} or more."
+            "The budget is too small for an episode to end, so there will be no return. Each "
+            f"environment gets {each:,.0f} env steps, and an episode lasts "
+            f"{plan.episode_length:,} or more."
         )
     else:
         for key, statistic in spec.statistics().items():
@@ -78,6 +79,10 @@ def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
         )
     if not spec.network.lstm and spec.network.sequence_length != NetworkSpec().sequence_length:
         yield "network.sequence_length has no effect without network.lstm."
+    if (
+        local or not spec.resources.runners
+    ) and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
+        yield "faults.hang_timeout has no effect unless runners have processes of their own."
     for folder in spec.python_path:
         if not Path(folder).exists():
             yield f"python_path lists {folder}, which does not exist."
@@ -87,13 +92,14 @@ def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
             for hook in [
                 name for name in own if name.startswith("on_") and name not in _FIRED_HOOKS
             ]:
-                yield f"{reference} has {hook}, which is never called. {suggest(hook, _FIRED_HOOKS)}"
+                nearest = suggest(hook, _FIRED_HOOKS)
+                yield f"{reference} has {hook}, which is never called. {nearest}"
 
 
 def _placement_problems(phase: Phase, local: bool) -> Iterator[str]:
     spec = phase.spec
     if local and spec.resources.learner_count > 1:
-        yield "--local is one process, so it has one learner. Drop it, or use one learner and GPU."
+        yield "--local is one process, so it has one learner. Drop it, or the other learners."
     if spec.algorithm.env_steps_per_update < spec.resources.env_count:
         yield phase.problem(
             "algorithm.env_steps_per_update",

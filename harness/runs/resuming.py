@@ -8,7 +8,9 @@ from typing import Any
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
+from harness.metrics.progress import Progress
 from harness.runs import transfer
+from harness.runs.report import Ending
 from harness.runs.request import Request
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import Setting, differences
@@ -17,7 +19,7 @@ from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.spec.yaml_text import KeyPath, dotted
 from harness.store import run_folder
-from harness.store.checkpoints import Checkpoint
+from harness.store.checkpoints import Checkpoint, Snapshot
 from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
 
@@ -58,16 +60,19 @@ def resolve_phases(
 ) -> tuple[list[Phase], int]:
     """The run's own spec, then the edits made to `source` since it was read, then the flags.
 
-    Also gives the phase to go on with: the last one that has begun.
+    Also gives the phase to go on with: the last that has begun, or the next if it has finished.
     """
     stored = sources.read(run.path / run_folder.SPEC)
-    current = max(0, len(run.phases()) - 1)
+    begun = run.phases()
+    current = max(0, len(begun) - 1)
     before = resolving.resolve(stored)
     if source is not None:
         stored = _with_edits(run, stored, source)
+    if 0 < len(begun) < len(stored.drafts) and begun[-1].summary().get("status") == "finished":
+        current += 1
     phases = resolving.resolve(stored, settings, first_open=current)
     problems = []
-    for index, (old, new) in enumerate(zip(before[: current + 1], phases, strict=False)):
+    for index, (old, new) in enumerate(zip(before[: len(begun) or 1], phases, strict=False)):
         for path, was, now in differences(old.spec.to_data(), new.spec.to_data()):
             if path[0] == "init_from":
                 problems.append(_cannot_change(new, path, was, now))
@@ -113,6 +118,28 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
             "Restore them, or start a new run with --init-from."
         )
     return notes
+
+
+def already_met(plan: Plan, run: RunFolder, start: Snapshot) -> Ending | None:
+    progress, summary = Progress(plan.spec, list(plan.policies), start.progress), run.summary()
+    if summary.get("env_steps") == start.env_steps:
+        # Time can run out between two updates, after the last checkpoint.
+        progress.counters.seconds = max(progress.counters.seconds, summary.get("seconds", 0))
+    stop = progress.stop()
+    return Ending("finished", stop.reason, stop.criterion) if stop else None
+
+
+def is_closed(plan: Plan, run: RunFolder, last: Snapshot) -> bool:
+    """False after a kill between a finished run's last checkpoint and the files that follow it."""
+    try:
+        transfer.stored_policies(run)
+        for policy in map(run.policy, plan.policies):
+            policy.read_weights("best")
+            if policy.read_weights("latest").notes["env_steps"] != last.env_steps:
+                return False
+    except InputError:
+        return False
+    return run.summary().get("status") == "finished"
 
 
 def _spaces_agree(run: RunFolder, plan: Plan) -> bool:

@@ -2,17 +2,13 @@
 
 import contextlib
 import dataclasses
-import shlex
-import shutil
-import sys
-from pathlib import Path
 from typing import Any
 
 from harness.errors import HarnessError
 from harness.learning.job import Job
 from harness.learning.plan import Plan
-from harness.metrics.progress import Progress, describe_criteria
-from harness.runs import preparing, progress_text, provenance, transfer
+from harness.metrics.progress import describe_criteria
+from harness.runs import closing, preparing, provenance, resuming, transfer
 from harness.runs.attempt import Attempt
 from harness.runs.display import Display
 from harness.runs.preparing import Stage
@@ -69,9 +65,8 @@ class Training:
     def _train_stages(self) -> Ending:
         for stage in self._prepared.stages:
             if number := self._interrupts.number:
-                return Ending("interrupted", str(Interrupted(number)))
-            self._folder = self._open_stage(stage)
-            ending = self._train(stage, self._folder)
+                return _interrupted(number)
+            ending = self._train(stage, self._open_stage(stage))
             if ending.status != "finished":
                 break
             if stage is not self._prepared.stages[-1]:
@@ -104,8 +99,8 @@ class Training:
         plan = dataclasses.replace(stage.plan, attempt=len(earlier))
         start = stage.checkpoint.snapshot if stage.checkpoint else None
         self._announce(stage, folder)
-        if ending := _already_over(stage, folder):
-            if not _is_complete(stage, folder, ending):
+        if start is not None and (ending := resuming.already_met(plan, folder, start)):
+            if not resuming.is_closed(plan, folder, start):
                 writer = RunWriter(folder, plan, start, earlier or [self._start])
                 writer.begin()
                 writer.checkpoint()
@@ -118,18 +113,24 @@ class Training:
         job = Job(plan, local=self._request.local, log_level=self._request.log_level)
         if start is not None:
             job = dataclasses.replace(job, policies=start.policies, progress=start.progress)
-            if (
-                plan.spec.algorithm.learning_rate.corners()[-1][1]
-                == 0
-                == plan.spec.algorithm.learning_rate.at(start.env_steps)
-            ):
+            rate = plan.spec.algorithm.learning_rate
+            if rate.at(start.env_steps) == rate.corners()[-1][1] == 0:
                 self._display.warn("algorithm.learning_rate has reached 0. Set a new one to learn.")
         elif source := preparing.predecessor(self._run, self._prepared.phases, stage.index):
             states, origin = transfer.inherit(stage.phase, source, plan.policies)
             job = dataclasses.replace(job, policies=states)
             self._display.say(origin)
         writer = RunWriter(folder, plan, start, [*earlier, self._start])
-        return Attempt(job, folder, writer, self._display, self._interrupts, self._conclude).run()
+
+        def conclude_early(ending: Ending) -> int:
+            if ending.status == "finished" and stage is not self._prepared.stages[-1]:
+                number = self._interrupts.number
+                ending = (
+                    _interrupted(number) if number else Ending("failed", "Ray died between phases.")
+                )
+            return self._conclude(ending)
+
+        return Attempt(job, folder, writer, self._display, self._interrupts, conclude_early).run()
 
     def _announce(self, stage: Stage, folder: RunFolder) -> None:
         count = len(self._prepared.phases)
@@ -156,7 +157,7 @@ class Training:
 
     def _conclude(self, ending: Ending) -> int:
         """Says the last words, and gives the exit status."""
-        display, run = self._display, self._run
+        run = self._run
         with contextlib.suppress(HarnessError):
             if self._prepared.phases[0].name is not None:
                 self._summarise_phases(ending)
@@ -164,33 +165,7 @@ class Training:
                 spec = self._prepared.phases[0].spec
                 summary = outline(ending, self._attempts, spec.name, spec.seed)
                 run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
-        last = [run, *run.phases()][-1]
-        if ending.status == "interrupted":
-            display.say(f"The run was {ending.reason}. {_what_is_saved(last)} To resume:")
-            display.say(f"  {self._resume_command()}")
-            return 128 + (self._interrupts.number or 2)
-        if ending.status == "failed":
-            display.say(f"{_what_is_saved(last)} Details are in {last.path / run_folder.LOGS}.")
-            display.say(f"To resume once the cause is mended: {self._resume_command()}")
-            display.alert(f"Failed: {ending.reason}")
-            return 1
-        score = last.summary().get("return_per_capita")
-        outcome = progress_text.NO_EPISODE if score is None else progress_text.figure(score)
-        display.say(f"Return per capita: {outcome}. Policies: {last.path / 'policies'}")
-        display.say(f"Stopped because {ending.reason}.")
-        if self._request.as_test and ending.criterion != "target":
-            display.alert("Failed --as-test: the run stopped before it met its target.")
-            return 1
-        return 0
-
-    def _resume_command(self) -> str:
-        python = "python" if shutil.which("python") == sys.executable else sys.executable
-        # -P keeps a user's own `envs` in the working directory from hiding ours.
-        safe = ["-P"] if Path("envs").exists() and not Path("envs/description.py").exists() else []
-        flags = ["--local"] * self._request.local + ["--as-test"] * self._request.as_test
-        return shlex.join(
-            [python, *safe, "-m", "harness.train", "--resume", str(self._run.path), *flags]
-        )
+        return closing.close(run, ending, self._request, self._display, self._interrupts.number)
 
 
 def describe_plan(plan: Plan) -> list[str]:
@@ -211,39 +186,5 @@ def _new_summary() -> dict[str, bytes]:
     return {run_folder.SUMMARY: formats.encode_json(summary)}
 
 
-def _already_over(stage: Stage, folder: RunFolder) -> Ending | None:
-    if stage.checkpoint is None:
-        return None
-    plan, summary = stage.plan, folder.summary()
-    progress = Progress(plan.spec, list(plan.policies), stage.checkpoint.snapshot.progress)
-    if summary.get("env_steps") == progress.counters.env_steps:
-        # Time can run out between two updates, after the last checkpoint.
-        progress.counters.seconds = max(progress.counters.seconds, summary.get("seconds", 0))
-    stop = progress.stop()
-    return Ending("finished", stop.reason, stop.criterion) if stop else None
-
-
-def _is_complete(stage: Stage, folder: RunFolder, ending: Ending) -> bool:
-    """False after a kill between the last checkpoint and the files that follow it."""
-    assert stage.checkpoint is not None
-    try:
-        transfer.stored_policies(folder)
-        saved = {
-            folder.policy(name).read_weights("latest").notes["env_steps"]
-            for name in stage.plan.policies
-        }
-        for name in stage.plan.policies:
-            folder.policy(name).read_weights("best")
-    except HarnessError:
-        return False
-    return (
-        saved == {stage.checkpoint.snapshot.env_steps}
-        and folder.summary().get("status") == ending.status
-    )
-
-
-def _what_is_saved(run: RunFolder) -> str:
-    with contextlib.suppress(HarnessError):
-        if checkpoint := run.checkpoints.latest()[0]:
-            return f"It is saved at {checkpoint.snapshot.env_steps:,} env steps."
-    return "It has no checkpoint yet."
+def _interrupted(signal: int) -> Ending:
+    return Ending("interrupted", str(Interrupted(signal)))

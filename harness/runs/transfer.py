@@ -57,7 +57,7 @@ def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, Inhe
         misfits = _misfits(old[source], new[name])
         if misfits and not init.partial:
             problems.append(
-                f"policy '{source}' does not fit '{name}': {'; '.join(list(misfits.values())[:3])}. "
+                f"policy '{source}' does not fit '{name}': {'; '.join([*misfits.values()][:3])}. "
                 "Use the same network, or set init_from.partial: true to load the layers that fit."
             )
         inheritances[name] = Inheritance(source, frozenset(misfits))

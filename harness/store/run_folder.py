@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import io
 import itertools
 import os
 import shutil
@@ -107,29 +106,17 @@ class RunFolder:
     def write_json(self, name: str, data: Mapping[str, Any]) -> None:
         self.storage.write(name, formats.encode_json(data))
 
-    def lines(self, name: str) -> list[dict[str, Any]]:
-        return [record for record, _ in self._lines(name) if record is not None]
-
     def size_up_to(self, name: str, env_steps: int) -> int:
         """The bytes of a log that hold its whole lines up to that point of the run."""
-        size = 0
-        for record, end in self._lines(name):
-            if record is not None:
-                if record.get("env_steps", 0) > env_steps:
+        size = end = 0
+        for line in self.storage.lines(name):
+            end += len(line)
+            with contextlib.suppress(DamagedError):
+                record = formats.decode_json(line, self.path / name)
+                if record.get("env_steps", 0) > env_steps or not line.endswith(b"\n"):
                     break
                 size = end
         return size
-
-    def _lines(self, name: str) -> Iterator[tuple[dict[str, Any] | None, int]]:
-        """Each line, or None if it is cut short or damaged, with the offset of its end."""
-        end = 0
-        for line in io.BytesIO(self.storage.read(name) if self.storage.exists(name) else b""):
-            end += len(line)
-            try:
-                record = formats.decode_json(line, self.path / name)
-            except DamagedError:
-                record = None
-            yield record if line.endswith(b"\n") else None, end
 
 
 def already_exists(path: Path) -> InputError:

@@ -39,6 +39,12 @@ class Storage:
         except OSError as error:
             raise InputError(f"Cannot read {self.root / name}: {error.strerror}.") from None
 
+    def lines(self, name: str) -> Iterator[bytes]:
+        """None if the file is missing. A log can be far larger than is worth holding at once."""
+        if self.exists(name):
+            with writing(self.root / name), (self.root / name).open("r+b") as file:
+                yield from file
+
     def write(self, name: str, content: bytes) -> None:
         """After a crash or a power cut, the file is whole: either the old one or the new."""
         path = self.root / name

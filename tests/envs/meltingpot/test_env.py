@@ -155,7 +155,8 @@ def test_the_game_runs_without_the_compiler_where_there_is_no_room(monkeypatch, 
 def test_training_imports_no_tensorflow_and_the_users_own_import_still_works(tmp_path):
     code = f"""
 import sys, harness
-harness.run("coins", overrides={{"stop.env_steps": 20}}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
+options = dict(results_dir={str(tmp_path)!r}, local=True, quiet=True)
+harness.run("coins", overrides={{"stop.env_steps": 20}}, **options)
 print(sorted({{"tensorflow", "jax", "meltingpot"}} & sys.modules.keys()) == [])
 import meltingpot
 print(len(meltingpot.substrate.build("coins", roles=["default"] * 2).reset().observation))

@@ -28,7 +28,8 @@ def command(tmp_path, monkeypatch, capsys):
 def test_the_contest_baselines_flags(command):
     status, out, _ = command(
         "--num_workers 3 --num_gpus 0 --no-tune --algo ppo --framework torch --exp pd_arena "
-        "--seed 123 --results_dir ./my_results --logging INFO --wandb False --downsample False --dry-run"
+        "--seed 123 --results_dir ./my_results --logging INFO --wandb False "
+        "--downsample False --dry-run"
     )
     spec = yaml.safe_load(out)
     assert (status, spec["seed"], spec["resources"]["runners"]) == (0, 123, 3)

@@ -20,6 +20,7 @@ from harness.learning.runner import ArrayEnvRunner
 from harness.learning.sampler import episodes_in_order
 from harness.learning.training_set import TrainingSet, unit_count
 from harness.metrics.conditions import Conditions
+from harness.policy.numpy_mlp import NumpyMlp
 from tests.games import Scripted, Unbuffered
 from tests.support import game, plan_of
 
@@ -121,14 +122,17 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     assert max(sizes) - min(sizes) <= whole.sequences["length"].max()
 
 
-def test_one_forward_pass_per_policy_per_step():
+def test_one_forward_pass_per_policy_per_step(monkeypatch):
     mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
     runner, _ = start_runner(game("Scripted", regular=True) | mapping)
     batch_sizes = []
-    for module in runner.module.values():
-        module.network.action_head.register_forward_hook(
-            lambda _, i, out: batch_sizes.append(len(out))
-        )
+    logits = NumpyMlp.logits
+
+    def counting(self, inputs):
+        batch_sizes.append(len(inputs["observation"]))
+        return logits(self, inputs)
+
+    monkeypatch.setattr(NumpyMlp, "logits", counting)
     roll_out(runner, 4 * 5)
     assert batch_sizes == [4, 8] * 5
 

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from harness.learning.module import HybridDistribution
 from harness.policy import spaces
-from harness.policy.actor import sample
+from harness.policy.actor import Actor, sample
 from harness.policy.description import PolicyDescription
 from harness.policy.network import Normalizer, PolicyNetwork
+from harness.policy.numpy_mlp import NumpyMlp
 from harness.spec.learning import NetworkSpec
 from tests.games import Mixed
 
@@ -71,3 +72,26 @@ def test_deepminds_network_has_its_published_layers():
         *[(16, 3, 8, 8), (32, 16, 4, 4), (64, 32 * 8 * 8), (64, 64)],
         *[(4 * 128, 64 + 9), (4 * 128, 128)],
     ]
+
+
+@given(st.booleans(), st.booleans(), st.booleans(), st.sampled_from(["relu", "tanh"]))
+def test_the_numpy_mlp_is_the_network_also_after_new_weights(
+    normalize, agent_id, shared, activation
+):
+    space = gym.spaces.Dict({key: Mixed.observation_space[key] for key in ("view", "more")}, seed=0)
+    settings = {"normalize": normalize, "agent_id": agent_id, "shared_trunk": shared}
+    description = PolicyDescription(
+        network=NetworkSpec(hidden=[8, 5], activation=activation, **settings),
+        observations=spaces.observation_parts(space),
+        actions=spaces.action_parts(Mixed.action_space),
+        agents=("a", "b"),
+    )
+    torch.manual_seed(0)
+    network = PolicyNetwork(description)
+    mlp, actor = NumpyMlp(description, network), Actor(description, network, seed=0)
+    layers = {name: torch.randn(value.shape) for name, value in network.state_dict().items()}
+    network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
+    inputs = actor.inputs([space.sample() for _ in "abc"], list(map(actor.new_mind, "abc")))
+    expected, _, _ = network({name: torch.tensor(values) for name, values in inputs.items()})
+    assert mlp.logits(inputs).dtype == np.float32
+    assert np.allclose(mlp.logits(inputs), expected.detach(), rtol=1e-3, atol=1e-3)

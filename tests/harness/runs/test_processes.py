@@ -202,7 +202,7 @@ def held():
         "children": len(me.children(recursive=True)),
         "files": sorted(file.path for file in me.open_files() if "results" in file.path),
         "listening": len([s for s in me.net_connections() if s.status == "LISTEN"]),
-        "threads": sorted(t.name for t in threading.enumerate() if t.is_alive() and "Dummy" not in t.name),
+        "threads": sorted(t.name for t in threading.enumerate() if "Dummy" not in t.name),
         "handlers": [len(logger.handlers) for logger in loggers],
         "signals": [repr(signal.getsignal(n)) for n in (signal.SIGINT, signal.SIGTERM)],
         "streams": sys.stdout is sys.__stdout__ and sys.stderr is sys.__stderr__,

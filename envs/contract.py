@@ -152,13 +152,13 @@ def _is_number(value: Any) -> bool:
 def _mismatch(value: Any, space: gym.Space) -> str | None:
     """How a value fails to fit a space. A float outside its bounds trains well, so it passes."""
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        keys = list(space.spaces) if isinstance(space, gym.spaces.Dict) else range(len(space))
-        for key in keys:
+        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
             try:
                 member = value[key]
             except (LookupError, TypeError):
                 return f" has no part {key!r}, but its space has"
-            if problem := _mismatch(member, space.spaces[key]):
+            if problem := _mismatch(member, part):
                 return f" at {key!r}{problem}"
         return None
     if space.shape is None:

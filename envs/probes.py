@@ -17,7 +17,7 @@ class _Probe(MultiAgentEnv):
         self.possible_agents = [f"agent_{index}" for index in range(players)]
         self.agents = list(self.possible_agents)
         self.observation_spaces = dict.fromkeys(self.agents, gym.spaces.Box(0, 1, (symbols,)))
-        self.action_spaces = dict.fromkeys(self.agents, gym.spaces.Discrete(actions))
+        self.action_spaces: AgentDict = dict.fromkeys(self.agents, gym.spaces.Discrete(actions))
         self._one_hot = np.eye(symbols, dtype=np.float32)
         self._steps = 0
         super().__init__()

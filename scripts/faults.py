@@ -27,6 +27,7 @@ SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
 VICTIMS = ("driver", "runner", "learner")
 MOMENTS = ("start-up", "sampling", "learning", "saving")
 UPDATE = 400
+TRIAL_TITLES = ("ray::Trial", "ray::ResourceTrainable")
 
 # A network large enough that learning and saving take a while, and a checkpoint at every update.
 SPEC = f"""
@@ -62,7 +63,7 @@ class Subject:
         self.run = folder / "faults" / "run"
         self.flags = ["--exp", str(folder / "spec.yaml"), "--results-dir", str(folder)]
         self.flags += ["--run-id", "run", "--num-learners", str(learners)]
-        self.learner_title = "ray::Trial" if learners == 1 else "ray::_WrappedExecutable"
+        self.learner_titles = TRIAL_TITLES if learners == 1 else ("ray::_WrappedExecutable",)
         (folder / "spec.yaml").write_text(f"{SPEC}stop: {{env_steps: {budget}}}\n")
         (folder / "marks.py").write_text(MARKS)
         self.processes: set[psutil.Process] = set()
@@ -104,9 +105,7 @@ class Subject:
     def victim(self, role: str) -> psutil.Process | None:
         if role == "driver":
             return self.driver
-        titles = ("ray::ArrayEnvRunner",) if role == "runner" else (self.learner_title,)
-        if titles == ("ray::Trial",):
-            titles += ("ray::ResourceTrainable",)
+        titles = ("ray::ArrayEnvRunner",) if role == "runner" else self.learner_titles
         return next((p for p in self.family() if title(p).startswith(titles)), None)
 
     def reach(self, moment: str, role: str, rng: random.Random) -> psutil.Process | None:

@@ -29,7 +29,7 @@ class OfficialCleanUp(MultiAgentEnv):
         roles = substrate.get_config("clean_up").default_player_roles
         self._game = substrate.build("clean_up", roles=roles)
         self.agents = self.possible_agents = [f"player_{index}" for index in range(len(roles))]
-        actions = gym.spaces.Discrete(self._game.action_spec()[0].num_values)
+        actions: gym.Space = gym.spaces.Discrete(self._game.action_spec()[0].num_values)
         self.observation_spaces = dict.fromkeys(self.agents, gym.spaces.Box(0, 1, (11 * 11 * 3,)))
         self.action_spaces = dict.fromkeys(self.agents, actions)
         super().__init__()

@@ -29,11 +29,16 @@ from harness.metrics.progress import Progress
 from harness.metrics.timers import Stopwatch
 from harness.store.checkpoints import PolicyState, Snapshot
 
+_MOST_THREADS = 8
+# Weights times rows in a minibatch.
+_WORK_PER_THREAD = 10**7
+
 
 class ArrayPPO(PPO):
     """After each `train()`, `update` says what happened and `snapshot` holds the new state."""
 
     snapshot: Snapshot
+    env_runner_group: RayRunners | LocalRunners
 
     def __init__(self, job: Job, stop_requested: Callable[[], bool]) -> None:
         self._job = job
@@ -94,10 +99,8 @@ class ArrayPPO(PPO):
         with stopwatch.timing("learning"):
             learned = self._learn(self._fragments(rollouts), schedules)
 
-        for part, workers in [("sampling", rollouts), ("learning", learned)]:
-            for worker in workers:
-                for name, seconds in worker.seconds.items():
-                    stopwatch.seconds[f"{part}/{name}"] += seconds / len(workers)
+        stopwatch.add_mean("sampling", [rollout.seconds for rollout in rollouts])
+        stopwatch.add_mean("learning", [part.seconds for part in learned])
         self.update = Update(
             env_steps=sum(rollout.env_steps for rollout in rollouts),
             agent_steps=sum(rollout.agent_steps for rollout in rollouts),
@@ -169,8 +172,7 @@ class ArrayPPO(PPO):
                 seed=derive_seed(
                     spec.seed, "minibatches", self.progress.counters.iterations, index
                 ),
-                # The runners' cores are idle meanwhile.
-                threads=max(1, min(available_cores(), spec.resources.runners, 8) // learners),
+                threads=self._learner_threads(),
                 **schedules,
             )
             for index in range(learners)
@@ -190,6 +192,13 @@ class ArrayPPO(PPO):
                 raise not_finite(f"A weight of policy {name}")
         self.policy_states = states
         return learned
+
+    def _learner_threads(self) -> int:
+        """The runners' cores are idle meanwhile, but threads only get in a small network's way."""
+        resources, rows = self._spec.resources, self._spec.algorithm.minibatch_size
+        size = max(sum(a.size for a in s.weights.values()) for s in self.policy_states.values())
+        cores = min(available_cores(), resources.runners, _MOST_THREADS) // resources.learner_count
+        return max(1, min(cores, size * rows // _WORK_PER_THREAD))
 
     def _count(self, update: Update) -> None:
         counters = self.progress.counters

@@ -45,7 +45,7 @@ class ArrayEnvRunner(EnvRunner):
         self._env_steps = self._agent_steps = 0
 
     def start(self, moment: object) -> Reply:
-        """`moment` sets this runner apart from its predecessors, so that it plays other episodes."""
+        """`moment` sets this runner apart from its predecessors, so it plays other episodes."""
         plan = self._plan
         seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
         random.seed(seed)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -18,6 +18,12 @@ class Stopwatch:
             yield
         finally:
             self.seconds[name] += time.perf_counter() - start
+
+    def add_mean(self, parent: str, workers: Sequence[Mapping[str, float]]) -> None:
+        """Takes in the times of workers that ran side by side, as parts of `parent`."""
+        for times in workers:
+            for name, seconds in times.items():
+                self.seconds[f"{parent}/{name}"] += seconds / len(workers)
 
     def take(self) -> dict[str, float]:
         seconds, self.seconds = dict(self.seconds), defaultdict(float)

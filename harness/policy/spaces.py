@@ -46,8 +46,8 @@ def observation_parts(space: gym.Space) -> tuple[Part, ...]:
     for place, leaf in _leaves(space, (), ()):
         if isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary):
             pixels = leaf.dtype == np.uint8 and bool(np.all(getattr(leaf, "high", 1) == 255))
-            kind, dtype = ("pixels", "uint8") if pixels else ("numbers", "float32")
-            parts.append(Part(**place, kind=kind, shape=leaf.shape, dtype=dtype))
+            place["kind"], dtype = ("pixels", "uint8") if pixels else ("numbers", "float32")
+            parts.append(Part(**place, shape=leaf.shape, dtype=dtype))
         else:
             parts.append(_choices(place, leaf, "observations"))
     return _not_empty(parts, "observation")

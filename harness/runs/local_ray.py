@@ -141,6 +141,8 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
         resource_isolation_config=ResourceIsolationConfig(),
         _system_config={
             "preload_python_modules": ["harness.runs.worker_start"],
+            # Only a dashboard reads the history of calls, which would grow as the run goes on.
+            "task_events_report_interval_ms": 0,
             # Tune's actors set variables of their own, so they cannot use workers started ahead.
             "enable_worker_prestart": False,
             "prestart_worker_first_driver": False,

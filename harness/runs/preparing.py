@@ -48,6 +48,8 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
         if source is not None:
             source = _renamed(source, request)
         run = resuming.find_run(request, source)
+        if source and source.folder and source.folder.resolve().is_relative_to(run.path):
+            source = None  # It is the run's own spec, which is read anyway.
         if locks is not None:
             locks.enter_context(run.locked())
         run.summary()  # Refuses a newer format.

@@ -34,7 +34,9 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
         raise InputError("--resume and --run-id name different runs. Give one of them.")
     experiments = request.results_dir.glob("*/") if source is None else []
     parents = [request.results_dir / source.name] if source else sorted(experiments)
-    if named is None:
+    if named is None and source and source.folder and RunFolder(source.folder).exists():
+        found = [RunFolder(source.folder)]  # --exp names a run's own spec.
+    elif named is None:
         if source is None:
             raise InputError("--resume needs a run's folder, or --exp to take its latest run.")
         found = run_folder.runs_in(parents[0])[-1:]

@@ -75,7 +75,7 @@ class Draft:
             if depth == len(path) - 1:
                 holder[key] = copy.deepcopy(setting.value)
                 break
-            member = holder[key] if isinstance(holder, list) else holder.get(key)
+            member = holder[int(key)] if isinstance(holder, list) else holder.get(key)
             if not isinstance(member, dict | list) or member == []:
                 holder[key] = expand_shorthand(key, member) if depth == 0 else {}
                 self.origins.setdefault(path[: depth + 1], setting.origin)

@@ -72,7 +72,7 @@ class NetworkSpec(Section):
     kind: Annotated[Text, one_of(*_NETWORK_KINDS)] = "mlp"
     # Applied to each image. Without them, images are flattened.
     conv: list[ConvLayer] = Field(default_factory=list)
-    hidden: Annotated[list[_Width], OneOrMany] = Field([128, 128], min_length=1)
+    hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
     activation: Annotated[Text, one_of("relu", "tanh")] = "relu"
     # Units of memory after the hidden layers; 0 for none.
     lstm: Annotated[Count, Field(ge=0, le=16384)] = 0

@@ -156,7 +156,7 @@ def _split_phases(base: Draft, phases: Any) -> list[Draft]:
             f"{base.origin(('phases',))}: phases: must list 1 to {MAX_PHASES} mappings, "
             "each with a name, a stop and what it overrides."
         )
-    drafts = []
+    drafts: list[Draft] = []
     for index, phase in enumerate(phases):
         draft = base.copy()
         try:

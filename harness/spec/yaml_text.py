@@ -121,6 +121,9 @@ class _Builder:
     def _error(self, problem: str) -> InputError:
         return InputError(f"{self._origin}:{self._line}: {problem}")
 
+    def _note_line(self, event: Any) -> None:
+        self._line = event.start_mark.line + 1
+
     def _count(self, depth: int) -> None:
         self._values += 1
         if depth > MAX_DEPTH:
@@ -129,7 +132,7 @@ class _Builder:
             raise self._error(f"a spec may hold at most {MAX_VALUES:,} values, aliases included.")
 
     def _value(self, event: Any, path: KeyPath) -> Any:
-        self._line = event.start_mark.line + 1
+        self._note_line(event)
         self._document.lines.setdefault(path, self._line)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -158,7 +161,7 @@ class _Builder:
         own: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            self._line = event.start_mark.line + 1
+            self._note_line(event)
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error("a key must be a plain name.")
             text = event.value

@@ -104,7 +104,7 @@ class Checkpoints:
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:
         """The newest whole checkpoint, and what is wrong with each newer one."""
-        problems = []
+        problems: list[str] = []
         for name in reversed(self.names()):
             try:
                 return self.load(name), problems

@@ -34,15 +34,13 @@ class Storage:
             return []
 
     def read(self, name: str) -> bytes:
-        try:
+        with _reading(self.root / name):
             return (self.root / name).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {self.root / name}: {error.strerror}.") from None
 
     def lines(self, name: str) -> Iterator[bytes]:
         """None if the file is missing. A log can be far larger than is worth holding at once."""
         if self.exists(name):
-            with writing(self.root / name), (self.root / name).open("r+b") as file:
+            with _reading(self.root / name), (self.root / name).open("rb") as file:
                 yield from file
 
     def write(self, name: str, content: bytes) -> None:
@@ -92,6 +90,14 @@ class Storage:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 @contextlib.contextmanager

@@ -106,6 +106,7 @@ def test_resume_takes_the_named_run_or_else_the_latest(train, tmp_path):
     assert (
         train(resume=True, run_id="z").folder == train(spec=None, resume="z").folder == older.folder
     )
+    assert train(spec=older.folder / "spec.yaml", resume=True).folder == older.folder
     with pytest.raises(harness.InputError, match="no run 'y' to resume"):
         train(resume="y")
     with pytest.raises(harness.InputError, match="never overwritten"):

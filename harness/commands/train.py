@@ -1,6 +1,7 @@
 """The `train` command."""
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -89,6 +90,8 @@ def _dry_run(request: Request) -> int:
     from harness.runs.training import describe_plan
 
     prepared = prepare(request, locks=None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A spec is UTF-8, whatever the locale.
     for stage in prepared.stages:
         for line in [*describe_plan(stage.plan), *stage.notes]:
             print(f"# {printable(line)}")

@@ -29,6 +29,11 @@ _WORDS = {
     **dict.fromkeys(["false", "False", "FALSE"], False),
     **{".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan},
 }
+_PASTED = {
+    "\t": "Use spaces, not tabs.",
+    "\xa0": "Replace the non-breaking spaces there with plain ones.",
+    "```": "Remove the ``` lines around it.",
+}
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -68,8 +73,9 @@ def parse(text: str, origin: str) -> Document:
         return _Builder(text, origin).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabs = "\t" in "".join(text.split("\n")[line : line + 1])
-        remedy = "Use spaces, not tabs." if tabs else "Check its indentation, brackets and quotes."
+        nearby = "".join(text.split("\n")[max(0, line - 1) : line + 1])
+        remedies = [remedy for sign, remedy in _PASTED.items() if sign in nearby]
+        remedy = remedies[0] if remedies else "Check its indentation, brackets and quotes."
         raise InputError(
             f"{origin}:{line + 1}: not valid YAML: {error.problem}. {remedy}"
         ) from None

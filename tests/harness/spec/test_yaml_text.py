@@ -57,6 +57,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
         ("a: !!python/object/apply:os.system [ls]", "no YAML tags"),
         ("a: 1\n---\nb: 2", "second document"),
         ("a:\n\tb: 1", "x:2: .*not tabs"),
+        ("a:\xa01\nb: 2", "non-breaking"),
+        ("```yaml\na: 1\n```", "Remove the ``` lines"),
         ("a: \x00", "control characters"),
     ],
 )

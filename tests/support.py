@@ -119,7 +119,7 @@ def wait_until(condition, seconds=240):
 class Command:
     """`python -m harness.train` in a process group of its own, as a terminal would start it."""
 
-    def __init__(self, folder, *flags, prefix=(), overrides=None):
+    def __init__(self, folder, *flags, python=(sys.executable,), overrides=None):
         (folder / "quick.yaml").write_text(yaml.safe_dump(QUICK))
         self.run = folder / "results" / "quick" / "run"
         self._output = folder / f"output-{time.monotonic_ns()}"
@@ -129,7 +129,7 @@ class Command:
         sets = [f"--set={key}={json.dumps(value)}" for key, value in (overrides or {}).items()]
         with self._output.open("w") as output:
             self.process = psutil.Popen(
-                [*prefix, sys.executable, "-m", "harness.train", *map(str, flags), *sets],
+                [*python, "-m", "harness.train", *map(str, flags), *sets],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -125,8 +125,8 @@ class _Relay(tune.Callback):
                 self.error = _AbandonedError()
         elif not self._is_placed and now - self._created_at > _PLACEMENT_SECONDS:
             self.error = RunError(
-                f"Ray has not started the trial in {_PLACEMENT_SECONDS:g}s. Its CPUs or GPUs may "
-                "be held by other work: free them, or ask for fewer."
+                f"Ray has not started the trial in {_PLACEMENT_SECONDS:g}s. Other work may hold "
+                "its CPUs or GPUs; if not, see raylet.err in the logs."
             )
         if self.error is not None:
             raise self.error

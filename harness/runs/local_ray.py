@@ -7,6 +7,7 @@ it, whatever the settings. So we start the node without that process, and connec
 import contextlib
 import ctypes
 import os
+import shlex
 import site
 import subprocess
 import sys
@@ -83,6 +84,7 @@ class LocalRay:
             ray.init(
                 address=node.address,
                 job_config=ray.job_config.JobConfig(_py_driver_sys_path=_own_import_path()),
+                runtime_env=_quoted_python(),
                 log_to_driver=False,
                 logging_level=log_level,
             )
@@ -151,6 +153,12 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
     return NodeWithoutDashboard(
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
     )
+
+
+def _quoted_python() -> dict[str, str]:
+    """Ray gives Python's path to a shell as it is, so no worker would start if it has a space."""
+    quoted = shlex.quote(sys.executable)
+    return {} if quoted == sys.executable or os.name == "nt" else {"py_executable": quoted}
 
 
 def _own_import_path() -> list[str]:

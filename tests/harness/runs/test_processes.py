@@ -48,8 +48,13 @@ def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train):
     can_trace = (
         shutil.which("strace") and subprocess.run([*tracing, "true"], cwd=tmp_path).returncode == 0
     )
+    # From a place that a shell would misread.
+    (tmp_path / "Zoë's venv").symlink_to(sys.prefix)
+    python = tmp_path / "Zoë's venv" / "bin" / "python"
     overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 1000}
-    with Command(tmp_path, prefix=tracing if can_trace else (), overrides=overrides) as command:
+    with Command(
+        tmp_path, python=[*(tracing if can_trace else ()), python], overrides=overrides
+    ) as command:
         command.until_updates(1)
         sockets = [s for process in command.family() for s in process.net_connections()]
         assert command.finish() == 0

@@ -30,7 +30,7 @@ _ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
-# A Unix socket's path has at most 103 bytes, and Ray adds about 50 to this folder's.
+# A Unix socket's path has at most 103 bytes, of which Ray adds about 50. It also wants ASCII.
 _LONGEST_TEMPORARY_FOLDER = 45
 _SET_CHILD_SUBREAPER = 36
 
@@ -51,11 +51,11 @@ def confined_to_loopback() -> Iterator[None]:
 
 class LocalRay:
     def __init__(self) -> None:
-        short = (
-            len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER or os.name == "nt"
-        )
-        with writing(Path(tempfile.gettempdir())):
-            self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=None if short else "/tmp"))
+        parent = tempfile.gettempdir()
+        if os.name != "nt" and (len(parent) > _LONGEST_TEMPORARY_FOLDER or not parent.isascii()):
+            parent = "/tmp"
+        with writing(Path(parent)):
+            self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=parent))
         self._services: dict[str, Any] = {}
         self._first_processes: set[psutil.Process] = set()
         self._logs: Path | None = None

@@ -43,13 +43,14 @@ def assert_resumes(command, train):
     assert_curves_are_whole(command.run, range(100, budget + 1, 100))
 
 
-def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train):
+def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train, monkeypatch):
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "connect,bind,sendto"]
     can_trace = (
         shutil.which("strace") and subprocess.run([*tracing, "true"], cwd=tmp_path).returncode == 0
     )
     # From a place that a shell would misread.
     (tmp_path / "Zoë's venv").symlink_to(sys.prefix)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     python = tmp_path / "Zoë's venv" / "bin" / "python"
     overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 1000}
     with Command(

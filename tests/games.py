@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import ray
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
@@ -227,3 +228,8 @@ class Agreement(RLlibCallback):
         ]:
             metrics_logger.log_value(name, value, reduce="mean", window=1)
         self._before = after
+
+    def on_checkpoint_saved(self, **kwargs):
+        """In the command's own process, where Tune runs."""
+        references = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
+        Path("references").write_text(str(len(references)))

@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray import tune
 from ray.experimental import internal_kv
+from ray.tune.schedulers import FIFOScheduler
 
 from harness.errors import RunError
 from harness.learning.job import Job
@@ -52,6 +53,7 @@ def drive_with_tune(
     trainable = tune.with_parameters(Trial, job=job, stop_requested=polled)
     tuner = tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory(request)),
+        tune_config=tune.TuneConfig(scheduler=_Forgetful()),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(scratch),
@@ -82,6 +84,18 @@ def _check_grantable(request: list[dict[str, float]]) -> None:
                 f"The run asks for {wanted:g} {kind}, but Ray has {offered.get(kind, 0):g} and "
                 f"can never grant it. Lower {flag}, or use a machine that has enough."
             )
+
+
+class _Forgetful(FIFOScheduler):
+    """Tune holds on to every result of a trial, which would keep each update's weights in memory.
+
+    Only a scheduler is handed the controller that holds them.
+    """
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
+        controller = tune_controller._tune_controller
+        controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
+        return str(self.CONTINUE)
 
 
 class _Relay(tune.Callback):

@@ -81,6 +81,7 @@ def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
         assert command.finish() == 130
     env_steps = assert_nothing_is_lost(command)
     assert summary(command.run)["status"] == "interrupted"
+    assert int((tmp_path / "references").read_text()) < 15  # Not one for each update.
     assert score(command.run / "policies/shared", "envs.probes:Identity") == 10
 
     printed = shlex.split(command.output.splitlines()[-1])

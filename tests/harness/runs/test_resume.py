@@ -1,4 +1,3 @@
-import itertools
 import json
 import shutil
 
@@ -212,5 +211,5 @@ def test_a_run_stored_by_a_release_opens_and_resumes(train, tmp_path, stored):
     old = json.loads((stored / "summary.json").read_text())["env_steps"]
     steps = [line["env_steps"] for line in lines(folder)]
     result = train({"stop.env_steps": old + 100}, spec=None, resume=folder)
-    assert_curves_are_whole(folder, itertools.chain(steps, [old + 100]))
+    assert_curves_are_whole(folder, [*steps, old + 100])
     assert score(result.policies["shared"], "envs.probes:Identity") == 10

@@ -134,7 +134,7 @@ class Substrate:
     def _lua_files(self) -> list[Path]:
         levels = self.level_folder.parent
         entry = (self.level_folder / "init.lua").read_text(encoding="utf-8")
-        borrowed = [levels / name for name in re.findall(r"meltingpot\.lua\.levels\.(\w+)", entry)]
+        borrowed = [levels / name for name in re.findall(r"\blevels\.(\w+)\.", entry)]
         folders = [self.level_folder, *borrowed, levels.parent / "modules"]
         files = [path for folder in folders for path in folder.glob("*.lua")]
         return [path for path in files if not path.stem.endswith("_test")]

@@ -164,3 +164,7 @@ from envs.meltingpot import MeltingPotEnv
 print(len(MeltingPotEnv(substrate="coins").reset()[0]))
 """
     assert python(code) == ["True", "2", "2"]
+
+
+def test_events_of_components_that_games_share_are_declared():
+    assert "zap" in Substrate("paintball__king_of_the_hill").describe().event_names

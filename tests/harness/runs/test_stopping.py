@@ -105,6 +105,7 @@ def test_checkpoints_by_steps_and_by_time(train):
         ({"callbacks": "tests.games:Clumsy"}, "Clumsy.on_episode_end raised KeyError", 0),
     ],
 )
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_failure_has_a_cause_and_keeps_the_last_good_weights(train, overrides, cause, saved_at):
     with pytest.raises(harness.RunError, match=cause) as failure:
         train(overrides)

@@ -7,6 +7,9 @@ import gymnasium as gym
 
 AgentId = Hashable
 
+# The key of a Dict observation that says which actions are allowed, as in PettingZoo and RLlib.
+ACTION_MASK = "action_mask"
+
 
 @dataclass(frozen=True)
 class EnvDescription:

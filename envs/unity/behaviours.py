@@ -1,0 +1,146 @@
+"""A behaviour: the agents of one name and team, which all have the same sensors and actions."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from envs.description import ACTION_MASK
+from envs.unity import schema
+from envs.unity.errors import MalformedError, UnityError
+from envs.unity.sensors import Sensor
+
+_FULL_NAME = re.compile(r"(.*)\?team=(-?\d{1,10})", re.DOTALL)
+_MOST_ACTIONS = 1_000_000
+
+
+def sensor_key(index: int) -> str:
+    """Also the name of that sensor's input in Unity's models."""
+    return f"obs_{index}"
+
+
+class Behaviour:
+    """With one sensor and no branches, an observation is that sensor's array. Otherwise it is a
+    dict of `obs_0`, `obs_1`, ... and, with branches, `action_mask`, in which 1 means allowed.
+
+    An action is an array of numbers, an array of choices, or a dict of `continuous` and `discrete`.
+    """
+
+    def __init__(self, announcement: Any, first: Any, package: str) -> None:
+        self.full_name: str = announcement.name
+        match = _FULL_NAME.fullmatch(self.full_name)
+        self.name: str = match[1] if match else self.full_name
+        self.team = int(match[2]) if match else 0
+        self.continuous, self.branches = _action_sizes(announcement)
+        self.sensors: list[Sensor] = []
+        for index, observation in enumerate(first.observations):
+            try:
+                self.sensors.append(Sensor(observation, index, package))
+            except MalformedError as error:
+                raise self._in_sensor(error, observation.name or f"number {index}") from None
+        # Unity's own trainer ignores such masks too.
+        self.has_misfit_masks = False
+        self._keys = [sensor_key(index) for index in range(len(self.sensors))]
+        self._is_bare = len(self.sensors) == 1 and not self.branches
+        self.observation_space = self._observation_space()
+        self.action_space = self._action_space()
+
+    def describe(self) -> str:
+        shapes = ", ".join("×".join(map(str, sensor.shape)) for sensor in self.sensors)
+        actions = [f"{self.continuous} continuous"] if self.continuous else []
+        actions += [f"branches of {', '.join(map(str, self.branches))}"] if self.branches else []
+        return f"observations {shapes or 'none'}; actions {' and '.join(actions) or 'none'}"
+
+    def decode(self, reports: Sequence[Any]) -> list[np.ndarray]:
+        """For each sensor, [len(reports), *shape]."""
+        observations = [report.observations for report in reports]
+        for each in observations:
+            if len(each) != len(self.sensors):
+                raise MalformedError(
+                    f"{len(each)} observations for an agent of {self.name}, whose first agent had "
+                    f"{len(self.sensors)}"
+                )
+        columns = []
+        for index, sensor in enumerate(self.sensors):
+            try:
+                columns.append(sensor.decode([each[index] for each in observations]))
+            except MalformedError as error:
+                raise self._in_sensor(error, sensor.name) from None
+        return columns
+
+    def observations(self, columns: list[np.ndarray], reports: Sequence[Any]) -> list[Any]:
+        if self._is_bare:
+            return list(columns[0])
+        keys = self._keys
+        if self.branches:
+            keys, columns = [*keys, ACTION_MASK], [*columns, self._masks(reports)]
+        rows = zip(*columns, strict=True) if columns else [()] * len(reports)
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+
+    def encode(self, actions: Sequence[Any], into: Any, legacy: bool) -> None:
+        """Adds each action to a list of the schema's. None is all zeros."""
+        numbers = self._column(actions, "continuous", self.continuous, "<f4")
+        choices = self._column(actions, "discrete", len(self.branches), "<i4")
+        if not np.isfinite(numbers).all() or (
+            self.branches and ((choices < 0) | (choices >= self.branches)).any()
+        ):
+            raise self._misfit()
+        for row, chosen in zip(numbers, choices.tolist(), strict=True):
+            action = into.add(continuous=row.tobytes(), discrete=chosen)
+            if legacy:
+                action.legacy = row.tobytes() + np.array(chosen, "<f4").tobytes()
+
+    def _column(self, actions: Sequence[Any], key: str, size: int, dtype: str) -> np.ndarray:
+        if not size:
+            return np.empty((len(actions), 0), dtype)
+        is_hybrid, zeros = bool(self.continuous and self.branches), np.zeros(size, dtype)
+        try:
+            rows = [zeros if a is None else a[key] if is_hybrid else a for a in actions]
+            return np.array(rows, dtype).reshape(len(actions), size)
+        except (LookupError, TypeError, ValueError):
+            raise self._misfit() from None
+
+    def _masks(self, reports: Sequence[Any]) -> np.ndarray:
+        """On the wire true means forbidden, empty allows all, and a terminal's mask is stale."""
+        nothing = bytes(sum(self.branches))
+        rows = [nothing if report.done else report.forbidden or nothing for report in reports]
+        if any(len(row) != len(nothing) for row in rows):
+            self.has_misfit_masks = True
+            rows = [row if len(row) == len(nothing) else nothing for row in rows]
+        forbidden = np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+        return (forbidden == 0).astype(np.float32)
+
+    def _observation_space(self) -> gym.Space:
+        if self._is_bare:
+            return self.sensors[0].space
+        spaces = list(zip(self._keys, (sensor.space for sensor in self.sensors), strict=True))
+        masks = [(ACTION_MASK, gym.spaces.Box(0, 1, (sum(self.branches),)))]
+        return gym.spaces.Dict([*spaces, *(masks if self.branches else [])])
+
+    def _action_space(self) -> gym.Space:
+        numbers = gym.spaces.Box(-1, 1, (self.continuous,))
+        if not self.branches:
+            return numbers
+        choices = gym.spaces.MultiDiscrete(self.branches)
+        return gym.spaces.Dict(continuous=numbers, discrete=choices) if self.continuous else choices
+
+    def _in_sensor(self, error: MalformedError, sensor: str) -> MalformedError:
+        return MalformedError(f"{error} in the sensor {sensor} of {self.name}")
+
+    def _misfit(self) -> UnityError:
+        return UnityError(f"An action for {self.name} is not in its space, {self.action_space}.")
+
+
+def _action_sizes(announcement: Any) -> tuple[int, list[int]]:
+    sizes, legacy = announcement.actions, list(announcement.legacy_sizes)
+    continuous, branches = sizes.continuous, list(sizes.branches)
+    if not continuous and not sizes.branch_count and not branches:
+        is_continuous = announcement.legacy_kind == schema.LEGACY_CONTINUOUS
+        continuous, branches = (sum(legacy[:1]), []) if is_continuous else (0, legacy)
+    if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > _MOST_ACTIONS:
+        raise MalformedError(
+            f"{continuous} continuous actions and branches of {branches} for {announcement.name}"
+        )
+    return continuous, branches

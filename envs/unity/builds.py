@@ -1,0 +1,66 @@
+"""Finds the program to start in a Unity build, by the rules of Unity's own trainer."""
+
+import os
+import sys
+from pathlib import Path
+
+from envs.unity.errors import UnityError
+
+_SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
+
+
+def build_name(path: str) -> str:
+    return _stem(Path(path)).name
+
+
+def find_program(path: str, platform: str = sys.platform) -> Path:
+    given = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises
+    stem = _stem(given)
+    candidates = _candidates(given, stem, platform)
+    # Path's own tests raise on a name that is too long.
+    found = next((program for program in candidates if os.path.isfile(program)), None)  # noqa: PTH113
+    if found is None:
+        for suffix, system in _SYSTEMS.items():
+            other = Path(f"{stem}{suffix}")
+            if other not in candidates and os.path.exists(other):  # noqa: PTH110
+                problem = "has no program in it" if system == _system(platform) else "is for"
+                which = "" if system == _system(platform) else f" {system}"
+                raise UnityError(
+                    f"The build {other} {problem}{which}. Build the game for {_system(platform)}."
+                )
+        raise UnityError(
+            f"The Unity build {given} was not found: there is no {candidates[0]}. "
+            "Name the game's program, or leave the path out to train in the Editor."
+        )
+    if platform != "win32" and not os.access(found, os.X_OK):
+        raise UnityError(
+            f"The Unity build {found} is not executable, as happens after unzipping. "
+            "Run `chmod +x` on it."
+        )
+    return found
+
+
+def _stem(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _SYSTEMS else path
+
+
+def _system(platform: str) -> str:
+    return {"win32": "Windows", "darwin": "macOS"}.get(platform, "Linux")
+
+
+def _candidates(given: Path, stem: Path, platform: str) -> list[Path]:
+    if platform == "win32":
+        inside = [p for p in _inside(stem, ".exe") if not p.name.startswith("UnityCrashHandler")]
+        return [Path(f"{stem}.exe"), *inside]
+    if platform == "darwin":
+        programs = Path(f"{stem}.app", "Contents", "MacOS")
+        return [programs / stem.name, *_inside(programs, ""), stem]
+    named = [given] if _SYSTEMS.get(given.suffix) == "Linux" else []
+    return [*named, Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), stem, *_inside(stem, ".x86_64")]
+
+
+def _inside(folder: Path, suffix: str) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if path.name.lower().endswith(suffix))
+    except OSError:
+        return []

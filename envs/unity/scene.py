@@ -1,0 +1,172 @@
+"""A running game as a stream of agents' decisions and endings. The scene itself never ends."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from envs.unity import schema
+from envs.unity.behaviours import Behaviour
+from envs.unity.blank_cameras import FRAMES_TO_JUDGE, CameraWatch
+from envs.unity.connection import Connection
+from envs.unity.errors import MalformedError
+from envs.unity.settings import Settings
+from envs.unity.side_channels import Channels, SideChannel
+
+
+@dataclass(slots=True)
+class Entry:
+    """A request for a decision, or with `done`, the end of an agent's life."""
+
+    # Names one life. Unity's own id lasts across episodes, so it is not enough.
+    agent: str
+    unity_id: int
+    behaviour: Behaviour
+    observation: Any
+    # Both are what came since this agent's entry before.
+    reward: float
+    group_reward: float
+    # 0 is no group.
+    group: int
+    done: bool
+    truncated: bool
+
+
+class Scene:
+    """Starts the player at once, and waits for it in the first `reset`."""
+
+    def __init__(self, settings: Settings, side_channels: Iterable[SideChannel] = ()) -> None:
+        # What the user should hear about.
+        self.notes: list[str] = []
+        self.channels = Channels(settings, side_channels, self.notes)
+        # By full name, in the order in which they appeared.
+        self.behaviours: dict[str, Behaviour] = {}
+        self.connection = Connection(settings)
+        self.decoding_seconds = 0.0
+        self._settings = settings
+        self._announcements: dict[str, Any] = {}
+        self._cameras: dict[str, CameraWatch] = {}
+        # An agent that changes its behaviour keeps its id, so each behaviour has its own table.
+        self._living: dict[str, dict[int, str]] = {}
+        self._lives = itertools.count()
+        # Actions carry no id: they are matched with these by position.
+        self._asking: dict[str, list[str]] = {}
+
+    def reset(self) -> list[Entry]:
+        """Abandons every agent's episode. What comes back has at least one decision."""
+        if not self.connection.is_open:
+            self.connection.open()
+        for living in self._living.values():
+            living.clear()
+        self._send(schema.Envelope(input={"step": {"command": schema.RESET}}))
+        entries, since = self.receive(), time.monotonic()
+        while not entries:
+            if time.monotonic() - since > self._settings.timeout:
+                raise self.connection.no_decision()
+            self.connection.on_wait()
+            entries = self.step({})
+        return entries
+
+    def step(self, actions: Mapping[str, Any]) -> list[Entry]:
+        self.send(actions)
+        return self.receive()
+
+    def send(self, actions: Mapping[str, Any]) -> None:
+        """Lets the game run on. An agent that asked and has no action here gets zeros."""
+        message = schema.Envelope(input={"step": {}})
+        for name, agents in self._asking.items():
+            into = message.input.step.behaviours.add(name=name).agents.each
+            chosen = [actions.get(agent) for agent in agents]
+            self.behaviours[name].encode(chosen, into, self.connection.needs_legacy_actions)
+        self._send(message)
+
+    def receive(self) -> list[Entry]:
+        """At most one entry for each life. A life's first entry is a decision."""
+        output = self.connection.receive()
+        start = time.perf_counter()
+        entries: list[Entry] = []
+        try:
+            for announcement in output.greeting.behaviours:
+                self._announcements[announcement.name] = announcement
+            if data := output.step.side_channel:
+                self.channels.deliver(data)
+            # A map's order on the wire means nothing, and must not change what a seed does.
+            for listed in sorted(output.step.behaviours, key=lambda listed: listed.name):
+                if reports := list(listed.agents.each):
+                    entries += self._read(self._behaviour(listed.name, reports[0]), reports)
+        except MalformedError as error:
+            cause = f"The game sent malformed data: {error}. Mend the agent that sends it."
+            raise self.connection.error(cause) from None
+        self.decoding_seconds += time.perf_counter() - start
+        return entries
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _send(self, message: Any) -> None:
+        message.input.step.side_channel = self.channels.outgoing()
+        self._asking = {}
+        self.connection.send(message)
+
+    def _behaviour(self, name: str, first: Any) -> Behaviour:
+        if name not in self.behaviours:
+            if name not in self._announcements:
+                raise MalformedError(f"agents of {name}, a behaviour that it never announced")
+            behaviour = Behaviour(self._announcements[name], first, self.connection.package)
+            self.behaviours[name], self._living[name] = behaviour, {}
+            self._cameras[name] = CameraWatch(behaviour.sensors)
+        return self.behaviours[name]
+
+    def _read(self, behaviour: Behaviour, reports: list[Any]) -> Iterable[Entry]:
+        living, entries = self._living[behaviour.full_name], {}
+        for report, observation in zip(reports, self._observe(behaviour, reports), strict=True):
+            unity_id, done, reward, shared = (
+                report.id,
+                report.done,
+                report.reward,
+                report.group_reward,
+            )
+            if not math.isfinite(reward + shared):
+                raise MalformedError(f"NaN or infinity as a reward of {behaviour.name}")
+            agent = living.pop(unity_id, None) if done else living.get(unity_id)
+            is_new = agent is None
+            if agent is None:
+                if done:
+                    continue  # It never asked for a decision, or has been abandoned by a reset.
+                agent = living[unity_id] = f"{behaviour.name}_{next(self._lives)}"
+            if not done:
+                self._asking.setdefault(behaviour.full_name, []).append(agent)
+            cut_short = done and report.cut_short
+            entry = Entry(
+                agent, unity_id, behaviour, observation, reward, shared, report.group, done, cut_short
+            )
+            # An agent can ask, and then be ended by another before the message is sent.
+            earlier, began_here = entries.pop(agent, (None, is_new))
+            if earlier is not None:
+                entry.reward += earlier.reward
+                entry.group_reward += earlier.group_reward
+            if not (done and began_here):
+                entries[agent] = entry, began_here
+        return [entry for entry, _ in entries.values()]
+
+    def _observe(self, behaviour: Behaviour, reports: list[Any]) -> list[Any]:
+        columns, had_misfits = behaviour.decode(reports), behaviour.has_misfit_masks
+        observations = behaviour.observations(columns, reports)
+        if behaviour.has_misfit_masks and not had_misfits:
+            self.notes.append(
+                f"{behaviour.name} sends action masks whose length is not the sum of its "
+                "branches. They are ignored."
+            )
+        if (index := self._cameras[behaviour.full_name].blank_sensor(columns)) is not None:
+            camera = f"The camera {behaviour.sensors[index].name} of {behaviour.name}"
+            blank = f"{camera} was blank in its first {FRAMES_TO_JUDGE} frames"
+            if self._settings.no_graphics:
+                raise self.connection.error(
+                    f"{blank}, as Unity renders nothing under --no-graphics. Drop that flag; on a "
+                    "machine without a display, start the command with xvfb-run.",
+                    can_recover=False,
+                )
+            self.notes.append(f"{blank}. A server build, or -nographics, renders nothing.")
+        return observations

@@ -17,7 +17,8 @@ _SIZE = struct.Struct(">II")
 
 def split_files(data: bytes) -> list[bytes]:
     """Walks the chunks, since the bytes of a signature can also occur inside a file."""
-    files, end = [], 0
+    files: list[bytes] = []
+    end = 0
     while end < len(data) or not files:
         start, kind = end, b""
         if not data.startswith(_SIGNATURE, start):

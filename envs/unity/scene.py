@@ -120,14 +120,12 @@ class Scene:
         return self.behaviours[name]
 
     def _read(self, behaviour: Behaviour, reports: list[Any]) -> Iterable[Entry]:
-        living, entries = self._living[behaviour.full_name], {}
+        living = self._living[behaviour.full_name]
+        # By life: its last entry here, and whether it also began here.
+        entries: dict[str, tuple[Entry, bool]] = {}
         for report, observation in zip(reports, self._observe(behaviour, reports), strict=True):
-            unity_id, done, reward, shared = (
-                report.id,
-                report.done,
-                report.reward,
-                report.group_reward,
-            )
+            unity_id, done = report.id, report.done
+            reward, shared = report.reward, report.group_reward
             if not math.isfinite(reward + shared):
                 raise MalformedError(f"NaN or infinity as a reward of {behaviour.name}")
             agent = living.pop(unity_id, None) if done else living.get(unity_id)
@@ -140,7 +138,15 @@ class Scene:
                 self._asking.setdefault(behaviour.full_name, []).append(agent)
             cut_short = done and report.cut_short
             entry = Entry(
-                agent, unity_id, behaviour, observation, reward, shared, report.group, done, cut_short
+                agent,
+                unity_id,
+                behaviour,
+                observation,
+                reward,
+                shared,
+                report.group,
+                done,
+                cut_short,
             )
             # An agent can ask, and then be ended by another before the message is sent.
             earlier, began_here = entries.pop(agent, (None, is_new))

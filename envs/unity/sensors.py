@@ -45,7 +45,9 @@ class Sensor:
             self.shape = (*self._wire_shape[1:], self._wire_shape[0])
         self._planes = 3 * len(files)
         self._sources = (
-            pngs.channel_sources(first.channel_mapping, self._planes, self.shape[2]) if files else []
+            pngs.channel_sources(first.channel_mapping, self._planes, self.shape[2])
+            if files
+            else []
         )
         self.decode([first])  # A false shape must not get as far as a space of that size.
         self.space = self._make_space()

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -29,10 +29,10 @@ class Server:
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._is_hanging_up = False
-        self._worker: Any = _Worker()
+        self._worker = _Worker()
         method: Any = grpc.unary_unary_rpc_method_handler(self._hold)
         service = grpc.method_handlers_generic_handler(schema.SERVICE, {schema.METHOD: method})
-        self._server = grpc.server(self._worker, [service], options=_OPTIONS)
+        self._server = grpc.server(cast(Any, self._worker), [service], options=_OPTIONS)
         try:
             self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
         except RuntimeError:

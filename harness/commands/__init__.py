@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from harness.errors import HarnessError, check_envs_is_ours
 
-COMMANDS = ("train",)
+COMMANDS = ("train", "export")
 
 
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
@@ -20,7 +20,8 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
         print(f"Error: {error}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt as interrupt:
-        print("Interrupted before training began. Nothing was changed.", file=sys.stderr)
+        early = " before training began. Nothing was changed" if name == "train" else ""
+        print(f"Interrupted{early}.", file=sys.stderr)
         status = 128 + getattr(interrupt, "number", 2)
     except BrokenPipeError:  # As in `--list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -2,20 +2,19 @@
 
 import argparse
 import io
-import os
 import shlex
 import sys
 import textwrap
-from pathlib import Path
 
 from envs.meltingpot import SUBSTRATES
+from envs.unity.builds import build_name
 from harness.commands.train_flags import SPEC_FLAGS, parse_flags
 from harness.errors import InputError
 from harness.runs.request import Request
 from harness.runs.signals import Interrupts
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
-from harness.spec.quantities import parse_flag
+from harness.spec.quantities import as_name, parse_flag
 
 
 def main(arguments: list[str]) -> int:
@@ -51,7 +50,7 @@ def _request(flags: argparse.Namespace, arguments: list[str]) -> Request:
             "--wandb is not available yet. Leave it out, and watch the run with "
             "`tensorboard --logdir results`."
         )
-    if "://" in flags.results_dir:
+    if "://" in (flags.results_dir or ""):
         raise InputError("--results-dir must be a folder on this machine, not a URL.")
     settings = [Setting.parse(text) for text in flags.set]
     for flag, key in SPEC_FLAGS.items():
@@ -61,12 +60,24 @@ def _request(flags: argparse.Namespace, arguments: list[str]) -> Request:
             settings.append(Setting.of(key, value, f"--{flag}"))
     if flags.resume == "":
         raise InputError("--resume names an empty run. Give a run's folder or id, or nothing.")
+    if flags.init_from and flags.initialize_from:
+        raise InputError("--init-from and --initialize-from do the same. Give one of them.")
+    if flags.force and flags.resume:
+        raise InputError("--force starts a run anew, and --resume goes on with it. Give one.")
+    experiment = flags.exp
+    if experiment is None and flags.env and not flags.resume:
+        experiment = "unity"
+        settings.insert(0, Setting.of("name", as_name(build_name(flags.env)), "--env"))
     return Request(
-        experiment=flags.exp,
+        experiment=experiment,
         settings=settings,
-        results_dir=Path(os.path.expanduser(flags.results_dir)).absolute(),  # noqa: PTH111
+        results_dir=flags.results_dir,
         run_id=flags.run_id,
         resume=flags.resume or False,
+        force=flags.force,
+        initialize_from=flags.initialize_from,
+        inference=flags.inference,
+        deterministic=flags.deterministic,
         local=flags.local,
         as_test=flags.as_test,
         log_level=flags.logging,
@@ -85,13 +96,15 @@ def _list() -> int:
 
 def _dry_run(request: Request) -> int:
     """What it prints is a spec that repeats the request."""
+    from harness.runs.plan_text import describe_plan
     from harness.runs.preparing import prepare
     from harness.runs.progress_text import printable
-    from harness.runs.training import describe_plan
 
     prepared = prepare(request, locks=None)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A spec is UTF-8, whatever the locale.
+    for note in prepared.notes:
+        print(f"# {printable(note)}")
     for stage in prepared.stages:
         for line in [*describe_plan(stage.plan), *stage.notes]:
             print(f"# {printable(line)}")

@@ -10,6 +10,7 @@ def estimate(
     terminated: np.ndarray,
     gamma: float,
     gae_lambda: float,
+    horizon: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Advantages and value targets by row, for sequences laid out as in a `Fragment`.
 
@@ -18,6 +19,8 @@ def estimate(
         A[T] = 0
         A[t] = rewards[t] + γ V[t+1] − V[t] + γ λ A[t+1]
         target[t] = A[t] + V[t]
+
+    With a horizon, the last term of A[t] is dropped wherever t + 1 is a multiple of it.
     """
     last_rows = (lengths + 1).cumsum() - 1
     values = values.astype(np.float64)
@@ -26,6 +29,9 @@ def estimate(
     errors[last_rows] = 0
     decays = np.full(len(values), gamma * gae_lambda)
     decays[last_rows] = 0
+    if horizon:
+        times = np.arange(len(values)) - np.repeat(last_rows - lengths, lengths + 1)
+        decays[(times + 1) % horizon == 0] = 0
     backwards, following = [], 0.0
     for error, decay in zip(errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
         following = error + decay * following

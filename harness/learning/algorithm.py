@@ -2,42 +2,36 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-import ray
 import torch
 from ray.rllib.algorithms.ppo import PPO
 
 from envs.references import extend_search_path
-from envs.seeding import derive_seed
+from envs.unity.statistics import GameStatistics
 from harness.errors import RunError
-from harness.learning import fragment
+from harness.learning.backlog import Backlog
 from harness.learning.callbacks import CheckpointReporter, users_metrics
 from harness.learning.config import PlanConfig, build_config
-from harness.learning.job import Job, Update, available_cores
-from harness.learning.learner import Learned, Shard, not_finite
-from harness.learning.messages import Briefing, Rollout
-from harness.learning.module import module_spec
+from harness.learning.job import Job, Update
+from harness.learning.learners import Learners
+from harness.learning.messages import Briefing
 from harness.learning.runner_pools import LocalRunners, RayRunners
 from harness.learning.sampler import Sampler, episodes_in_order
-from harness.learning.training_set import unit_count
 from harness.learning.user_hooks import load_callbacks
-from harness.metrics.conditions import conditions_at
+from harness.metrics.conditions import Conditions, conditions_at
 from harness.metrics.progress import Progress
 from harness.metrics.timers import Stopwatch
-from harness.store.checkpoints import PolicyState, Snapshot
-
-_MOST_THREADS = 8
-# Weights times rows in a minibatch.
-_WORK_PER_THREAD = 10**7
+from harness.policy.description import PolicyDescription
+from harness.spec.patterns import matching
+from harness.store.checkpoints import Snapshot
 
 
 class ArrayPPO(PPO):
     """After each `train()`, `update` says what happened and `snapshot` holds the new state."""
 
-    snapshot: Snapshot
     env_runner_group: RayRunners | LocalRunners
 
     def __init__(self, job: Job, stop_requested: Callable[[], bool]) -> None:
@@ -45,7 +39,9 @@ class ArrayPPO(PPO):
         self._spec = job.plan.spec
         self._stop_requested = stop_requested
         self.progress = Progress(self._spec, list(job.plan.policies), job.progress)
+        self._backlog = Backlog(job.plan, self.progress)
         self.update: Update | None = None
+        self.snapshot: Snapshot | None = None
         self.custom_metrics: dict[str, Any] = {}
         super().__init__(build_config(job.plan, job.local))
 
@@ -55,22 +51,24 @@ class ArrayPPO(PPO):
 
     def setup(self, config: PlanConfig) -> None:
         """RLlib's own needs a running Ray even for one process, and builds connectors."""
-        plan = self._job.plan
+        plan, resources = self._job.plan, self._spec.resources
         extend_search_path(plan.search_path)
-        if self._spec.resources.gpus and self._job.local and not torch.cuda.is_available():
+        if resources.gpus and self._job.local and not torch.cuda.is_available():
             raise RunError("torch finds no GPU on this machine. Set --num-gpus 0.")
         self.callbacks = [CheckpointReporter(), *load_callbacks(plan)]
         if config.num_env_runners:
             self.env_runner_group = RayRunners(config)
         else:
-            self.env_runner_group = LocalRunners(config, self._spec.resources.runner_count)
+            self.env_runner_group = LocalRunners(
+                config, resources.runner_count, self._stop_requested
+            )
         try:
             counters = self.progress.counters
             self.sampler = Sampler(
                 self.env_runner_group, self._spec, counters, self._stop_requested
             )
-            self.learner_group = config.build_learner_group(rl_module_spec=module_spec(plan))
-            self.policy_states = self._start_learners(self._job.policies)
+            self._learners = Learners(config, plan, self._job.policies)
+            self.learner_group = self._learners.group
             self.sampler.wait_until_started()
             self._set_up_metrics()
             for callback in self.callbacks:
@@ -78,42 +76,60 @@ class ArrayPPO(PPO):
         except BaseException:
             self.cleanup()
             raise
-        self._clock_origin = time.monotonic() - counters.seconds
+        self._start_clock()
+
+    def connect(self) -> None:
+        """Waits for games that run elsewhere. Nobody's time to press Play counts as training."""
+        self.sampler.connect(self._brief)
+        patterns = dict.fromkeys(pattern for _, pattern in self._spec.policy_patterns())
+        if absent := [p for p in patterns if p != "*" and not matching(p, self.progress.policies)]:
+            self.sampler.notes.append(
+                f"The spec names {', '.join(absent)}, which the game has not shown so far."
+            )
+        self.take_snapshot()
+        self._start_clock()
 
     def training_step(self) -> None:
-        spec, counters = self._spec, self.progress.counters
-        conditions = conditions_at(spec, self.progress.lesson_index, counters.env_steps)
-        weights = {name: state.weights for name, state in self.policy_states.items()}
-        remaining = (spec.stop.env_steps or math.inf) - counters.env_steps
-        schedules = {
-            "learning_rate": spec.algorithm.learning_rate.at(counters.env_steps),
-            "entropy": spec.algorithm.entropy.at(counters.env_steps),
-        }
-        stopwatch = Stopwatch()
+        stop, counters = self._spec.stop, self.progress.counters
+        conditions, stopwatch = self._conditions(), Stopwatch()
+        remaining = (stop.env_steps or math.inf) - counters.env_steps
         with stopwatch.timing("sampling"):
             rollouts = self.sampler.collect(
-                Briefing(counters.iterations, weights, conditions),
-                env_steps=int(min(spec.algorithm.env_steps_per_update, remaining)),
-                deadline=self._clock_origin + (spec.stop.time or math.inf),
+                self._brief,
+                env_steps=int(min(self._backlog.env_steps_per_round(), remaining)),
+                deadline=self._clock_origin + (stop.time or math.inf),
             )
+        env_steps = sum(rollout.env_steps for rollout in rollouts)
         with stopwatch.timing("learning"):
-            learned = self._learn(self._fragments(rollouts), schedules)
+            fragments = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)
+            learning = self._learners.learn(fragments, counters, stopwatch)
 
         stopwatch.add_mean("sampling", [rollout.seconds for rollout in rollouts])
-        stopwatch.add_mean("learning", [part.seconds for part in learned])
+        agent_steps, game = Counter[str](), GameStatistics()
+        for rollout in rollouts:
+            agent_steps.update(rollout.agent_steps)
+            game.take_from(rollout.game)
         self.update = Update(
-            env_steps=sum(rollout.env_steps for rollout in rollouts),
-            agent_steps=sum(rollout.agent_steps for rollout in rollouts),
+            env_steps=env_steps,
+            policy_agent_steps=dict(agent_steps),
             seconds=time.monotonic() - self._clock_origin - counters.seconds,
             has_samples=any(rollout.fragments for rollout in rollouts),
             episodes=episodes_in_order(rollouts, counters.env_steps),
-            losses=_mean_losses(learned),
-            schedules=schedules,
+            learning=learning,
+            game=game.values(),
             conditions=conditions,
             times=stopwatch.take(),
         )
         self._count(self.update)
         self.metrics.aggregate([rollout.metrics for rollout in rollouts], key="env_runners")
+
+    def take_snapshot(self) -> None:
+        """There is none until a game has shown a behaviour to train."""
+        if states := self._learners.states:
+            described = self._learners.descriptions.items()
+            descriptions = {name: each.model_dump(mode="json") for name, each in described}
+            progress = self.progress
+            self.snapshot = Snapshot(states, progress.to_data(), progress.scores(), descriptions)
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
         return []  # The sampler has done so already.
@@ -126,100 +142,49 @@ class ArrayPPO(PPO):
     def _setup_logdir(self) -> None:
         """Tune's would make a folder in `~/ray_results`."""
 
-    def _start_learners(self, states: Mapping[str, PolicyState]) -> dict[str, PolicyState]:
-        def start(learner: Any) -> Any:
-            learner.load_policy_states(states)
-            return learner.policy_states()
+    def _start_clock(self) -> None:
+        self._clock_origin = time.monotonic() - self.progress.counters.seconds
 
-        results = [result.get() for result in self.learner_group.foreach_learner(start)]
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return dict(results[0])
+    def _conditions(self) -> Conditions:
+        return conditions_at(self._spec, self.progress.lesson_indices, self.progress.counters)
 
-    def _fragments(self, rollouts: Sequence[Rollout]) -> dict[str, fragment.Fragment]:
-        fragments = {}
-        for name in self._job.plan.policies:
-            parts = [rollout.fragments[name] for rollout in rollouts if name in rollout.fragments]
-            if parts and name not in self._job.plan.frozen:
-                fragments[name] = fragment.join(parts)
-                for key, column in fragments[name].inputs.items():
-                    if column.dtype.kind == "f" and not np.isfinite(column).all():
-                        raise RunError(
-                            f"The environment gave policy {name} NaN or infinity in its {key}, "
-                            "so its loss would not be finite. Mend the environment and resume."
-                        )
-        return fragments
+    def _brief(self, wanted: Mapping[str, PolicyDescription]) -> Briefing:
+        learners, runners = self._learners, self._spec.resources.runner_count
+        for name in [name for name in wanted if name not in learners.states]:
+            self._adopt(name, wanted[name])
+        known = self._job.plan.policies
+        return Briefing(
+            version=self.progress.counters.iterations,
+            weights={name: state.weights for name, state in learners.states.items()},
+            conditions=self._conditions(),
+            descriptions={n: each for n, each in learners.descriptions.items() if n not in known},
+            agent_quotas={n: -(-lack // runners) for n, lack in self._backlog.shortfalls().items()},
+        )
 
-    def _learn(
-        self, fragments: dict[str, fragment.Fragment], schedules: dict[str, float]
-    ) -> list[Learned]:
-        if not fragments:
-            return []
-        spec, learners = self._spec, self._spec.resources.learner_count
-        parts = {name: whole.shard(learners) for name, whole in fragments.items()}
-        minibatches = {
-            name: min(
-                math.ceil(whole.agent_steps / spec.algorithm.minibatch_size),
-                *map(unit_count, parts[name]),
+    def _adopt(self, name: str, description: PolicyDescription) -> None:
+        if clash := [other for other in self._learners.states if other.lower() == name.lower()]:
+            raise RunError(
+                f"The policies {clash[0]} and {name} would share a folder on some systems. "
+                "Rename one behaviour, or map them to other names in policies.sharing."
             )
-            for name, whole in fragments.items()
-        }
-        shards = [
-            Shard(
-                fragments={name: parts[name][index] for name in parts},
-                minibatches=minibatches,
-                seed=derive_seed(
-                    spec.seed, "minibatches", self.progress.counters.iterations, index
-                ),
-                threads=self._learner_threads(),
-                **schedules,
-            )
-            for index in range(learners)
-        ]
-        try:
-            learned: list[Learned] = self.learner_group.update(batches=shards)
-        except ray.exceptions.RayError as error:
-            if isinstance(getattr(error, "cause", None), RunError):
-                raise error.cause from None
-            print(error)
-            cause = str(error).strip().splitlines()[-1][:200]
-            raise RunError(f"A learner died or lost its peers: {cause}") from None
-        states = learned[0].states
-        assert states is not None
-        for name, state in states.items():
-            if not all(np.isfinite(array).all() for array in state.weights.values()):
-                raise not_finite(f"A weight of policy {name}")
-        self.policy_states = states
-        return learned
-
-    def _learner_threads(self) -> int:
-        """The runners' cores are idle meanwhile, but threads only get in a small network's way."""
-        resources, rows = self._spec.resources, self._spec.algorithm.minibatch_size
-        size = max(sum(a.size for a in s.weights.values()) for s in self.policy_states.values())
-        cores = min(available_cores(), resources.runners, _MOST_THREADS) // resources.learner_count
-        return max(1, min(cores, size * rows // _WORK_PER_THREAD))
+        state = None
+        if self._job.inherit is not None:
+            state, origin = self._job.inherit(name, description)
+            self.sampler.notes.append(origin)
+        self._learners.add(name, description, state)
+        self.progress.policies.append(name)
 
     def _count(self, update: Update) -> None:
-        counters = self.progress.counters
+        progress, counters = self.progress, self.progress.counters
+        learning = [name for name in progress.policies if not progress.is_spent(name)]
         counters.env_steps += update.env_steps
         counters.agent_steps += update.agent_steps
+        for name, count in update.policy_agent_steps.items():
+            counters.policy_agent_steps[name] = counters.policy_agent_steps.get(name, 0) + count
         counters.iterations += update.env_steps > 0
         counters.seconds += update.seconds
-        self.progress.add_times(update.times)
-        self.progress.add_episodes(update.episodes)
-        if reason := self.progress.advance_lesson():
-            assert self.progress.lesson is not None
-            self.sampler.notes.append(
-                f"Lesson {self.progress.lesson.name} begins at {counters.env_steps:,} env steps, "
-                f"as {reason}."
-            )
-
-
-def _mean_losses(learned: Sequence[Learned]) -> dict[str, dict[str, float | None]]:
-    losses: dict[str, dict[str, float | None]] = {}
-    for name, first in learned[0].statistics.items() if learned else ():
-        for key in first:
-            known = [v for part in learned if (v := part.statistics[name][key]) is not None]
-            losses.setdefault(name, {})[key] = float(np.mean(known)) if known else None
-    return losses
+        progress.add_times(update.times)
+        progress.add_episodes(update.episodes)
+        self.sampler.notes += progress.advance_lessons()
+        for name in filter(progress.is_spent, learning if progress.stop() is None else ()):
+            self.sampler.notes.append(f"{name} has had its budget, and plays on without learning.")

@@ -9,7 +9,6 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from harness.learning.episode import Episode
 from harness.metrics.episodes import EpisodeRecord, measure
-from harness.store.checkpoints import Snapshot
 
 _NOT_THE_USERS = {
     *("timers", "num_training_step_calls_per_iteration"),
@@ -40,19 +39,17 @@ class CheckpointReporter(RLlibCallback):
     """
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
-        progress = algorithm.progress
-        algorithm.snapshot = Snapshot(
-            algorithm.policy_states, progress.to_data(), progress.scores()
-        )
+        algorithm.take_snapshot()
 
     def on_train_result(self, *, algorithm: Any, **kwargs: Any) -> None:
-        self.on_algorithm_init(algorithm=algorithm)
+        algorithm.take_snapshot()
 
 
 def episode_record(episode: Episode) -> EpisodeRecord:
     agents = {
         str(agent): {
             "policy": tally.policy,
+            **({} if tally.team is None else {"team": tally.team}),
             "return": tally.reward,
             "shaped_return": float(tally.shaped_reward),
             "agent_steps": tally.agent_steps,

@@ -19,7 +19,7 @@ class PlanConfig(PPOConfig):
 
 
 def build_config(plan: Plan, in_process: bool) -> PlanConfig:
-    algorithm, resources = plan.spec.algorithm, plan.spec.resources
+    resources = plan.spec.resources
     learners = resources.learner_count
     config = PlanConfig()
     config.plan = plan
@@ -36,15 +36,6 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
         num_gpus_per_learner=0 if in_process else resources.gpus / learners,
         # Its bundle reserves a core. Asking for one too could take a runner's, which then waits.
         num_cpus_per_learner=0,
-    )
-    config.training(
-        clip_param=algorithm.clip,
-        vf_loss_coeff=algorithm.value_weight,
-        # RLlib clamps the squared error at 10, which gives large errors no gradient at all.
-        vf_clip_param=float("inf"),
-        use_kl_loss=False,
-        grad_clip=algorithm.max_gradient_norm or None,
-        grad_clip_by="global_norm",
     )
     # The sampler replaces runners itself, within the spec's budget.
     config.fault_tolerance(restart_failed_env_runners=False)

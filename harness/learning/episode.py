@@ -17,6 +17,8 @@ AgentDict = Mapping[AgentId, Any]
 @dataclass(slots=True)
 class Tally:
     policy: str
+    # Its side in a Unity game.
+    team: int | None = None
     reward: float = 0.0
     shaped_reward: float = 0.0
     agent_steps: int = 0
@@ -31,7 +33,7 @@ class Episode:
         plan: Plan,
         recorders: Mapping[str, Recorder],
         seed: int,
-        lesson: str | None,
+        lesson: str | dict[str, str] | None,
         parameters: dict[str, Any],
     ) -> None:
         self.seed = seed
@@ -44,8 +46,15 @@ class Episode:
         self.tracks: dict[AgentId, Track] = {}
         # The observation of each agent that acts next.
         self.deciding: dict[AgentId, Any] = {}
+        # What was chosen since the last step, by agent, and what RLlib's episode keeps beside it.
+        self.actions: dict[AgentId, Any] = {}
+        self.outputs: dict[AgentId, Any] = {}
         self._plan = plan
         self._recorders = recorders
+
+    def enrol(self, agent: AgentId, policy: str, team: int) -> None:
+        """For an agent whose policy the plan cannot tell from its id."""
+        self.tallies[agent] = Tally(policy, team)
 
     def begin(self, observations: AgentDict) -> None:
         for agent in observations:
@@ -65,7 +74,7 @@ class Episode:
         for agent in self.deciding:
             if agent not in self.tracks:
                 self._join(agent)
-        self._pay(rewards, infos, conditions)
+        self.pay(rewards, infos, conditions)
         if leaving:
             for agent in [agent for agent in self.tracks if self.is_over or agent in leaving]:
                 # An agent's own flags go before the episode's.
@@ -95,12 +104,10 @@ class Episode:
 
     def _join(self, agent: AgentId) -> None:
         mind = self._recorders[self._tally(agent).policy].actor.new_mind(agent)
-        team, teams = self._plan.teams.get(agent), list(dict.fromkeys(self._plan.teams.values()))
-        self.tracks[agent] = Track(
-            mind, self.seed, len(teams) if team is None else teams.index(team)
-        )
+        team = self._plan.team_indices[self._plan.teams.get(agent)]
+        self.tracks[agent] = Track(mind, self.seed, team)
 
-    def _pay(self, rewards: AgentDict, infos: AgentDict, conditions: Conditions) -> None:
+    def pay(self, rewards: AgentDict, infos: AgentDict, conditions: Conditions) -> None:
         earned = {agent: float(reward) for agent, reward in rewards.items() if reward}
         events = {
             agent: info["events"]

@@ -1,17 +1,23 @@
 """What a trial is given, and what each update gives back. Neither needs torch or RLlib."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.learning.plan import Plan
 from harness.metrics.conditions import Conditions
 from harness.metrics.episodes import EpisodeRecord
+from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
 
 
 class StopRequestedError(Exception):
     """Sampling was abandoned, because the run is to stop."""
+
+
+# For a policy that the game has just shown: its first state, and a line that says where it is from.
+Inheritor = Callable[[str, PolicyDescription], tuple[PolicyState | None, str]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class Job:
     # What to start from. Policies and layers that are left out start afresh.
     policies: dict[str, PolicyState] = field(default_factory=dict)
     progress: dict[str, Any] | None = None
+    inherit: Inheritor | None = None
     # All in one process, without Ray.
     local: bool = False
     log_level: str = "INFO"
@@ -28,15 +35,20 @@ class Job:
 @dataclass(frozen=True)
 class Update:
     env_steps: int
-    agent_steps: int
+    policy_agent_steps: dict[str, int]
     seconds: float
     has_samples: bool
     episodes: list[EpisodeRecord]
-    # By policy, for those that learned.
-    losses: dict[str, dict[str, float | None]]
-    schedules: dict[str, float]
+    # By policy, for those that learned: the losses, and the values of its `schedules`.
+    learning: dict[str, dict[str, Any]]
+    # The statistics that the game itself reported.
+    game: dict[str, float | None]
     conditions: Conditions
     times: dict[str, float]
+
+    @property
+    def agent_steps(self) -> int:
+        return sum(self.policy_agent_steps.values())
 
 
 def available_cores() -> int:

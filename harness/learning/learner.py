@@ -1,28 +1,25 @@
-"""RLlib's PPO learner, fed with fragments. The loss, clipping and gradient sync are RLlib's."""
+"""An RLlib learner that is fed with fragments, and has settings of its own for each policy."""
 
 import itertools
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
-from ray.rllib.utils.schedules.scheduler import Scheduler
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from envs.seeding import derive_seed
 from harness.errors import RunError
 from harness.learning.fragment import Fragment
-from harness.learning.module import PolicyModule
+from harness.learning.module import PolicyModule, policy_spec
 from harness.learning.plan import Plan
+from harness.learning.ppo_loss import STATISTICS, ppo_loss
 from harness.learning.training_set import TrainingSet
 from harness.metrics.timers import Stopwatch
+from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-
-# Ours, and RLlib's names for them.
-_LOSS_TERMS = {"policy_loss": "policy_loss", "value_loss": "vf_loss", "entropy": "entropy"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,8 @@ class Shard:
     fragments: dict[str, Fragment]
     # For each epoch, by policy. The same on every learner, as they step together.
     minibatches: dict[str, int]
-    learning_rate: float
-    entropy: float
+    # By policy: `AlgorithmSpec.schedules_at` this update.
+    schedules: dict[str, dict[str, float]]
     seed: int
     threads: int
 
@@ -42,15 +39,19 @@ class Shard:
 class Learned:
     statistics: dict[str, dict[str, float | None]]
     seconds: dict[str, float]
-    # From the first learner only: all hold the same.
+    # Of the policies that learned, from the first learner only: all hold the same.
     states: dict[str, PolicyState] | None
 
 
-class FragmentLearner(PPOTorchLearner):
+class FragmentLearner(TorchLearner):
     def build(self) -> None:
         self._plan: Plan = self.config.plan
         torch.manual_seed(derive_seed(self._plan.spec.seed, "weights"))
         super().build()
+
+    def add_policy(self, name: str, description: PolicyDescription) -> None:
+        torch.manual_seed(derive_seed(self._plan.spec.seed, "weights", name))
+        self.add_module(module_id=name, module_spec=policy_spec(description))
 
     def _make_module(self) -> Any:
         if self.config.gpu_without_ray:
@@ -62,45 +63,59 @@ class FragmentLearner(PPOTorchLearner):
         optimizer = torch.optim.Adam(parameters, eps=1e-5, fused=True)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
 
-    def compute_gradients(self, loss_per_module: Mapping[str, Any], **kwargs: Any) -> Any:
-        gradients = super().compute_gradients(loss_per_module, **kwargs)
-        # A policy that is frozen, or has had all its minibatches, has none.
-        return {name: gradient for name, gradient in gradients.items() if gradient is not None}
-
-    def postprocess_gradients_for_module(self, *, module_gradients_dict: Any, **kwargs: Any) -> Any:
-        if not module_gradients_dict:
-            return {}
-        return super().postprocess_gradients_for_module(
-            module_gradients_dict=module_gradients_dict, **kwargs
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Any, fwd_out: Any
+    ) -> torch.Tensor:
+        module, now = self._policy(module_id), self._schedules[module_id]
+        distribution = module.action_dist_cls(fwd_out[Columns.ACTION_DIST_INPUTS])
+        loss, statistics = ppo_loss(
+            distribution.logp(batch[Columns.ACTIONS]),
+            distribution.entropy(),
+            module.compute_values(batch, fwd_out[Columns.EMBEDDINGS]),
+            batch,
+            now["clip"],
+            self._settings[module_id].value_weight,
+            now["entropy"],
         )
+        self._statistics[module_id].append(statistics)
+        return loss
+
+    def postprocess_gradients(self, gradients_dict: Any) -> Any:
+        """Clips in place. A policy that has had all its minibatches has no gradients."""
+        for name, settings in self._settings.items():
+            if settings.max_gradient_norm:
+                parameters = self.get_optimizer(name).param_groups[0]["params"]
+                torch.nn.utils.clip_grad_norm_(parameters, settings.max_gradient_norm)
+        return {}
 
     def update(self, *, training_data: Any, **kwargs: Any) -> Learned:
         shard: Shard = training_data.batch or training_data.batches[0]
-        spec = self._plan.spec.algorithm
+        settings = {name: self._plan.spec.algorithm_for(name) for name in shard.fragments}
+        self._settings, self._schedules = settings, shard.schedules
         torch.set_num_threads(shard.threads)
         stopwatch = Stopwatch()
         with stopwatch.timing("advantages"):
             sets = {
-                name: TrainingSet(fragment, self._policy(name), spec, self.device)
+                name: TrainingSet(fragment, self._policy(name), settings[name], self.device)
                 for name, fragment in shard.fragments.items()
             }
         with stopwatch.timing("gradients"):
             rng = np.random.default_rng(shard.seed)
             streams = {
-                name: data.minibatches(shard.minibatches[name], spec.epochs, rng)
+                name: data.minibatches(shard.minibatches[name], settings[name].epochs, rng)
                 for name, data in sets.items()
             }
-            statistics = self._descend(streams, shard)
+            statistics = self._descend(streams)
         for name, fragment in shard.fragments.items():
             statistics[name]["explained_variance"] = sets[name].explained_variance
             self._update_normalizer(name, fragment)
         self.metrics.reduce()  # Empties the logger.
-        states = self.policy_states() if self._learner_index == 0 else None
+        states = self.policy_states(shard.fragments) if self._learner_index == 0 else None
         return Learned(statistics, stopwatch.take(), states)
 
-    def policy_states(self) -> dict[str, PolicyState]:
+    def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
         states = {}
-        for name in self._plan.policies:
+        for name in names:
             moments = self.get_optimizer(name).state
             optimizer = {
                 f"{layer}/{moment}": value.cpu().numpy().copy()
@@ -123,37 +138,18 @@ class FragmentLearner(PPOTorchLearner):
         module: PolicyModule = self.module[name].unwrapped()
         return module
 
-    def _descend(self, streams: dict[str, Iterator[dict]], shard: Shard) -> dict[str, Any]:
+    def _descend(self, streams: dict[str, Iterator[dict]]) -> dict[str, Any]:
         """Takes the gradient steps, for all policies side by side. Gives their mean statistics."""
         for name in streams:
-            self.get_optimizer(name).param_groups[0]["lr"] = shard.learning_rate
-            self.entropy_coeff_schedulers_per_module[name] = Scheduler(
-                shard.entropy, framework="torch", device=self.device
-            )
-        rows: dict[str, list[dict[str, float]]] = {name: [] for name in streams}
+            self.get_optimizer(name).param_groups[0]["lr"] = self._schedules[name]["learning_rate"]
+        self._statistics: dict[str, list[torch.Tensor]] = {name: [] for name in streams}
         for minibatches in itertools.zip_longest(*streams.values()):
-            batch = {name: data for name, data in zip(streams, minibatches, strict=True) if data}
-            outputs, losses, _ = self._update(batch)
-            for name in batch:
-                rows[name].append(self._measure(name, batch[name], outputs[name], losses[name]))
-        return {
-            name: {key: float(np.mean([row[key] for row in steps])) for key in steps[0]}
-            for name, steps in rows.items()
-        }
-
-    @torch.no_grad()
-    def _measure(self, name: str, batch: Any, outputs: Any, loss: torch.Tensor) -> dict[str, float]:
-        distribution = self._policy(name).action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
-        log_ratio = distribution.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]
-        if Columns.LOSS_MASK in batch:
-            log_ratio = log_ratio[batch[Columns.LOSS_MASK]]
-        change = log_ratio.expm1()
-        row = {ours: float(self.metrics.peek((name, key))) for ours, key in _LOSS_TERMS.items()}
-        row["kl"] = (change - log_ratio).mean().item()
-        row["clipped"] = (change.abs() > self.config.clip_param).float().mean().item()
-        if not all(map(math.isfinite, [loss.item(), *row.values()])):
-            raise not_finite(f"The loss of policy {name}")
-        return row
+            self._update({n: data for n, data in zip(streams, minibatches, strict=True) if data})
+        means = {name: torch.stack(rows).mean(0) for name, rows in self._statistics.items()}
+        for name, mean in means.items():
+            if not mean.isfinite().all():
+                raise not_finite(f"The loss of policy {name}")
+        return {n: dict(zip(STATISTICS, mean.tolist(), strict=True)) for n, mean in means.items()}
 
     @torch.no_grad()
     def _update_normalizer(self, name: str, fragment: Fragment) -> None:

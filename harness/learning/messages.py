@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from envs.unity.statistics import GameStatistics
 from harness.learning.fragment import Fragment
 from harness.metrics.conditions import Conditions
 from harness.metrics.episodes import EpisodeRecord
+from harness.policy.description import PolicyDescription
 from harness.store.formats import Arrays
 
 
@@ -16,27 +18,44 @@ class Briefing:
     version: int
     weights: dict[str, Arrays]
     conditions: Conditions
+    # Of the policies that the plan lacks.
+    descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
+    # A runner's rollout ends early when any of these policies has had so many agent steps.
+    agent_quotas: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Rollout:
     env_steps: int
-    agent_steps: int
+    # By policy.
+    agent_steps: dict[str, int]
     fragments: dict[str, Fragment]
     # Each with `env_steps`: how many this runner had taken for this rollout when it ended.
     episodes: list[EpisodeRecord]
     seconds: dict[str, float]
     # The runner's `MetricsLogger`, reduced.
     metrics: dict[str, Any] = field(default_factory=dict)
+    game: GameStatistics = field(default_factory=GameStatistics)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An environment had to be dropped. Lines after the cause's first are a simulator's log."""
+
+    cause: str
+    dropped_episodes: int
 
 
 @dataclass(frozen=True)
 class Reply:
     """A runner answers several times a second, so that a stop or a hang is noticed."""
 
-    # Once its quota is played.
+    # The work that it was asked for is done. If that was sampling, there is a rollout.
+    is_done: bool = False
     rollout: Rollout | None = None
-    # Why environments had to be dropped.
-    faults: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    notes: tuple[str, ...] = ()
+    # Policies that the game needs and the briefing lacks. The runner waits for them.
+    wanted: dict[str, PolicyDescription] = field(default_factory=dict)
     # Why the run cannot go on.
     failure: str | None = None

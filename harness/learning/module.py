@@ -14,7 +14,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from harness.learning.plan import Plan
+from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import ActionCodec
 
@@ -83,17 +83,19 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         self.network.load_state_dict({**self.network.state_dict(), **given})
 
 
-def module_spec(plan: Plan) -> MultiRLModuleSpec:
-    specs = {}
-    for name, description in plan.policies.items():
-        # RLlib insists on spaces. These are of the arrays that the network takes and gives.
-        inputs = {part.name: _any_values(part.shape) for part in description.observations}
-        specs[name] = RLModuleSpec(
-            PolicyModule,
-            observation_space=gym.spaces.Dict(inputs),
-            action_space=_any_values((ActionCodec(description.actions).width,)),
-            model_config={"description": description},
-        )
+def policy_spec(description: PolicyDescription) -> RLModuleSpec:
+    # RLlib insists on spaces. These are of the arrays that the network takes and gives.
+    inputs = {part.name: _any_values(part.shape) for part in description.observations}
+    return RLModuleSpec(
+        PolicyModule,
+        observation_space=gym.spaces.Dict(inputs),
+        action_space=_any_values((ActionCodec(description.actions).width,)),
+        model_config={"description": description},
+    )
+
+
+def module_spec(policies: Mapping[str, PolicyDescription]) -> MultiRLModuleSpec:
+    specs = {name: policy_spec(description) for name, description in policies.items()}
     return MultiRLModuleSpec(rl_module_specs=specs)
 
 

@@ -1,33 +1,50 @@
 """A spec joined with its environment's description: who plays with which network."""
 
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envs.description import AgentId
 from harness.errors import RunError
-from harness.metrics.targets import matching
 from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
+from harness.spec.patterns import first_match, matches
+from harness.spec.quantities import as_name
+
+# The behaviour count that holds the part of an agent's return that its Unity group earned.
+GROUP_REWARD = "group_reward"
 
 
 @dataclass(frozen=True)
 class Plan:
     spec: Spec
-    policies: Mapping[str, PolicyDescription]
+    # Those whose spaces are known before the run starts.
+    policies: Mapping[str, PolicyDescription] = field(default_factory=dict)
     # For the agents that the environment declares.
-    assignment: Mapping[AgentId, str]
-    teams: Mapping[AgentId, str]
-    event_names: tuple[str, ...]
-    episode_length: int
+    assignment: Mapping[AgentId, str] = field(default_factory=dict)
+    teams: Mapping[AgentId, str] = field(default_factory=dict)
+    event_names: tuple[str, ...] = ()
+    episode_length: int = 1
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
     search_path: tuple[str, ...] = ()
+    # For simulators that write logs of their own.
+    log_folder: str | None = None
 
     @property
-    def frozen(self) -> set[str]:
-        patterns = self.spec.policies.frozen
-        return {name for pattern in patterns for name in matching(pattern, self.policies)}
+    def discovers_policies(self) -> bool:
+        """A Unity game shows a behaviour's spaces only when one of its agents first decides."""
+        return self.spec.env.kind == "unity"
+
+    @functools.cached_property
+    def team_indices(self) -> dict[str | None, int]:
+        """Agents without a team form the last one."""
+        return {team: i for i, team in enumerate(dict.fromkeys([*self.teams.values(), None]))}
+
+    def is_frozen(self, policy: str) -> bool:
+        patterns = ["*"] if self.spec.inference else self.spec.policies.frozen
+        return any(matches(pattern, policy) for pattern in patterns)
 
     def policy_for(self, agent: AgentId) -> str:
         if agent in self.assignment:
@@ -35,7 +52,7 @@ class Plan:
         sharing = self.spec.policies.sharing
         policy = "shared" if sharing == "shared" else None
         if isinstance(sharing, dict):
-            policy = mapped_policy(sharing, agent)
+            policy = first_match(sharing, str(agent))
         if policy not in self.policies:
             raise RunError(
                 f"The agent {agent!r} has no policy, as it is not in the environment's "
@@ -43,6 +60,13 @@ class Plan:
             )
         return str(policy)
 
-
-def mapped_policy(mapping: Mapping[str, str], agent: AgentId) -> str | None:
-    return next((policy for key, policy in mapping.items() if matching(key, [str(agent)])), None)
+    def policy_for_behaviour(self, name: str, team: int) -> str | None:
+        """None for a Unity behaviour that the spec does not name."""
+        env, sharing = self.spec.env, self.spec.policies.sharing
+        names = (name, f"{name}?team={team}")
+        if env.kind != "unity" or not first_match(dict.fromkeys(env.behaviours, True), *names):
+            return None
+        if isinstance(sharing, dict):
+            return first_match(sharing, *names)
+        labels = {"shared": "shared", "by_role": name, "by_team": f"{name}-team{team}"}
+        return as_name(labels[sharing])

@@ -37,8 +37,9 @@ class _Sequence:
 class Recorder:
     """Each forward pass adds one block of rows to a table. `take` sorts them into sequences."""
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, greedy: bool = False) -> None:
         self.actor = actor
+        self._greedy = greedy
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
         self._inputs: list[Arrays] = []
@@ -53,7 +54,7 @@ class Recorder:
         inputs = self.actor.inputs(observations, minds)
         for row, track in enumerate(tracks, self._size):
             self._extend(track, row)
-        decisions = self.actor.decide(inputs, minds)
+        decisions = self.actor.decide(inputs, minds, self._greedy)
         self._add(inputs, decisions, ticks)
         return decisions
 

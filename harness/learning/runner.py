@@ -1,8 +1,10 @@
-"""The env runner: plays any `MultiAgentEnv`, with one forward pass per policy per step."""
+"""The env runner: plays any game, with one forward pass per policy per step."""
 
 import dataclasses
 import random
 import traceback
+from collections import Counter
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -16,15 +18,19 @@ from envs.references import extend_search_path
 from envs.seeding import derive_seed
 from harness.errors import RunError
 from harness.learning.callbacks import EpisodeReporter
+from harness.learning.env_simulator import EnvSimulator
+from harness.learning.episode import Episode
+from harness.learning.job import StopRequestedError
 from harness.learning.messages import Briefing, Reply, Rollout
-from harness.learning.module import module_spec
+from harness.learning.module import module_spec, policy_spec
 from harness.learning.plan import Plan
 from harness.learning.recorder import Recorder, Track
-from harness.learning.simulator import Simulator, SimulatorError
+from harness.learning.simulator import Bench, Simulator
+from harness.learning.unity_simulator import UnitySimulator
 from harness.learning.user_hooks import UserHooks, load_callbacks
 from harness.metrics.episodes import EpisodeRecord
-from harness.metrics.timers import Stopwatch
 from harness.policy.actor import Actor
+from harness.policy.description import PolicyDescription
 
 REPLY_SECONDS = 0.25
 
@@ -34,149 +40,192 @@ class ArrayEnvRunner(EnvRunner):
         super().__init__(config=config, worker_index=worker_index, **kwargs)
         self._plan: Plan = config.plan
         extend_search_path(self._plan.search_path)
-        self.module = module_spec(self._plan).build()
+        self.module = module_spec(self._plan.policies).build()
         self.weight_version: int | None = None
+        # Only a runner in the trial's own process can hear of a stop while it waits for its game.
+        self.stop_requested: Callable[[], bool] = lambda: False
         self._reporter = EpisodeReporter()
-        self._stopwatch = Stopwatch()
-        self._recorders: dict[str, Recorder] = {}
         self._simulators: list[Simulator] = []
         self._episodes: list[EpisodeRecord] = []
-        self._faults: list[str] = []
-        self._env_steps = self._agent_steps = 0
+        self._resets: int | None = None
+        self._env_steps = 0
+        self._agent_steps: Counter[str] = Counter()
 
     def start(self, moment: object) -> Reply:
         """`moment` sets this runner apart from its predecessors, so it plays other episodes."""
         plan = self._plan
-        seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
-        random.seed(seed)
-        np.random.seed(seed)
-        self._recorders = {
-            name: Recorder(Actor(description, self.module[name].network, derive_seed(seed, name)))
-            for name, description in plan.policies.items()
-        }
-        self._hooks = UserHooks(load_callbacks(plan), plan, self)
+        self._seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
+        random.seed(self._seed)
+        np.random.seed(self._seed)
+        hooks = UserHooks(load_callbacks(plan), plan, self)
+        self._bench = Bench(plan, self.worker_index, hooks, self.stop_requested)
+        for name, description in plan.policies.items():
+            self._add_recorder(name, description)
+        kind = UnitySimulator if plan.discovers_policies else EnvSimulator
         self._simulators = [
-            Simulator(
-                plan,
-                (self.worker_index, index),
-                derive_seed(seed, index),
-                self._recorders,
-                self._hooks,
-                self._stopwatch,
-            )
+            kind(self._bench, index, derive_seed(self._seed, index))
             for index in range(plan.spec.resources.envs_per_runner)
         ]
-        return Reply()
+
+        def work() -> Reply:
+            for simulator in self._simulators:
+                simulator.open()
+            return Reply()
+
+        return self._reply(work)
+
+    def connect(self, briefing: Briefing) -> Reply:
+        """Works towards having every game at its first decisions."""
+
+        def work() -> Reply:
+            self._follow(briefing)
+            is_done = self._prepare(briefing)
+            self._bench.stopwatch.take()  # This is start-up, not training time.
+            return Reply(is_done)
+
+        return self._reply(work)
 
     def sample(self, briefing: Briefing, quota: int) -> Reply:
         """Plays on for a moment, towards a rollout of `quota` env steps."""
-        deadline = perf_counter() + REPLY_SECONDS
-        torch.set_num_threads(1)
-        try:
+
+        def is_full() -> bool:
+            quotas = briefing.agent_quotas.items()
+            return self._env_steps >= quota or any(self._agent_steps[p] >= n for p, n in quotas)
+
+        def work() -> Reply:
+            deadline, bench = perf_counter() + REPLY_SECONDS, self._bench
+            torch.set_num_threads(1)
             self._follow(briefing)
-            while self._env_steps < quota and perf_counter() < deadline and not self._faults:
-                self._step(self._simulators[: quota - self._env_steps], briefing)
-            reply = Reply(rollout=self._take_rollout() if self._env_steps >= quota else None)
-        except Exception as error:
-            traceback.print_exc()
-            known = isinstance(error, RunError)
-            reply = Reply(
-                failure=str(error) if known else f"Acting raised {describe_exception(error)}."
-            )
-        faults, self._faults = tuple(self._faults), []
-        return dataclasses.replace(reply, faults=faults)
+            while not (is_full() or bench.faults or bench.wanted) and perf_counter() < deadline:
+                if self._prepare(briefing):
+                    self._step(self._simulators[: quota - self._env_steps], briefing)
+            return Reply(True, self._take_rollout()) if is_full() else Reply()
+
+        return self._reply(work)
 
     def report_episode(self, record: EpisodeRecord) -> None:
         self._episodes.append({"env_steps": self._env_steps, **record})
 
     def get_spaces(self) -> dict[str, Any]:
-        return {}  # The plan has them, before any runner starts.
+        return {}  # Each policy's description has them.
 
     def assert_healthy(self) -> None:
         assert self._simulators, "The runner has not been started."
 
     def stop(self) -> None:
         for simulator in self._simulators:
+            simulator.hang_up()
+        for simulator in self._simulators:
             simulator.close()
 
+    def _reply(self, work: Callable[[], Reply]) -> Reply:
+        try:
+            reply = work()
+        except StopRequestedError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            known = isinstance(error, RunError)
+            reply = Reply(
+                failure=str(error) if known else f"Acting raised {describe_exception(error)}."
+            )
+        bench = self._bench
+        reply = dataclasses.replace(
+            reply, faults=tuple(bench.faults), notes=tuple(bench.notes), wanted=dict(bench.wanted)
+        )
+        bench.faults.clear()
+        bench.notes.clear()
+        bench.wanted.clear()
+        return reply
+
+    def _add_recorder(self, name: str, description: PolicyDescription) -> None:
+        actor = Actor(description, self.module[name].network, derive_seed(self._seed, name))
+        self._bench.recorders[name] = Recorder(actor, self._plan.spec.inference == "greedy")
+
     def _follow(self, briefing: Briefing) -> None:
+        for name in briefing.descriptions.keys() - self._bench.recorders.keys():
+            self.module.add_module(name, policy_spec(briefing.descriptions[name]).build())
+            self._add_recorder(name, briefing.descriptions[name])
+            self.weight_version = None
         if briefing.version != self.weight_version:
-            for name, recorder in self._recorders.items():
+            for name, recorder in self._bench.recorders.items():
                 self.module[name].load_weights(briefing.weights[name])
                 recorder.weight_version = briefing.version
             self.weight_version = briefing.version
+        if self._resets not in (None, briefing.conditions.resets):
+            for simulator in self._simulators:
+                simulator.abandon_episodes()
+        self._resets = briefing.conditions.resets
+
+    def _prepare(self, briefing: Briefing) -> bool:
+        """True if all were ready. If not, it prepares only one, as a reply may then be due."""
+        for simulator in self._simulators:
+            if not simulator.is_ready:
+                self._report(simulator.prepare(briefing.conditions))
+                return False
+        return True
 
     def _step(self, simulators: list[Simulator], briefing: Briefing) -> None:
-        for simulator in simulators:
-            if simulator.episode is None:
-                try:
-                    simulator.begin_episode(briefing.conditions)
-                except SimulatorError as fault:
-                    self._faults.append(str(fault))
-                return  # Resets are slow, so the reply may be due.
         start = perf_counter()
-        actions, outputs = self._decide(simulators)
-        self._stopwatch.seconds["acting"] += perf_counter() - start
-        for simulator, chosen, extras in zip(simulators, actions, outputs, strict=True):
-            try:
-                simulator.step(chosen, extras, briefing.conditions)
-            except SimulatorError as fault:
-                self._faults.append(str(fault))
-                continue
-            self._env_steps += 1
-            self._agent_steps += len(chosen)
-            if simulator.episode is not None and simulator.episode.is_over:
-                self._end_episode(simulator)
+        decisions = self._decide(simulators)
+        self._bench.stopwatch.seconds["acting"] += perf_counter() - start
+        for simulator in simulators:
+            simulator.send(briefing.conditions)
+        for simulator, counts in zip(simulators, decisions, strict=True):
+            if (ended := simulator.receive(briefing.conditions)) is not None:
+                self._env_steps += 1
+                for policy, count in counts.items():
+                    self._agent_steps[policy] += count
+                self._report(ended)
 
-    def _decide(self, simulators: list[Simulator]) -> tuple[list[dict], list[dict]]:
-        """For each simulator, by agent: the action, and what RLlib's episode keeps beside it."""
-        waiting: dict[str, list[tuple[int, Any, Track, Any, int]]] = {}
-        for position, simulator in enumerate(simulators):
-            episode = simulator.episode
-            assert episode is not None
-            for agent, observation in episode.deciding.items():
-                tally = episode.tallies[agent]
-                tally.agent_steps += 1
-                entry = (position, agent, episode.tracks[agent], observation, episode.length)
-                waiting.setdefault(tally.policy, []).append(entry)
-        actions: list[dict] = [{} for _ in simulators]
-        outputs: list[dict] = [{} for _ in simulators]
+    def _decide(self, simulators: list[Simulator]) -> list[dict[str, int]]:
+        """Gives each episode its actions. Counts each simulator's decisions, by policy."""
+        waiting: dict[str, list[tuple[Episode, Any, Track, Any, int]]] = {}
+        counts: list[dict[str, int]] = [{} for _ in simulators]
+        for simulator, count in zip(simulators, counts, strict=True):
+            for episode in simulator.episodes:
+                for agent, observation in episode.deciding.items():
+                    tally = episode.tallies[agent]
+                    tally.agent_steps += 1
+                    count[tally.policy] = count.get(tally.policy, 0) + 1
+                    entry = (episode, agent, episode.tracks[agent], observation, episode.length)
+                    waiting.setdefault(tally.policy, []).append(entry)
+                episode.deciding = {}
         for policy, entries in waiting.items():
-            positions, agents, tracks, observations, ticks = zip(*entries, strict=True)
-            recorder = self._recorders[policy]
+            episodes, agents, tracks, observations, ticks = zip(*entries, strict=True)
+            recorder = self._bench.recorders[policy]
             decisions = recorder.decide(tracks, observations, ticks)
             for row, action in enumerate(recorder.actor.codec.decode(decisions.actions)):
-                actions[positions[row]][agents[row]] = action
-                if self._hooks.watch_episodes:
-                    outputs[positions[row]][agents[row]] = {
+                episodes[row].actions[agents[row]] = action
+                if self._bench.hooks.watch_episodes:
+                    episodes[row].outputs[agents[row]] = {
                         Columns.ACTION_LOGP: decisions.log_probs[row],
                         Columns.ACTION_DIST_INPUTS: decisions.logits[row],
                     }
-        return actions, outputs
+        return counts
 
-    def _end_episode(self, simulator: Simulator) -> None:
-        episode, simulator.episode = simulator.episode, None
-        assert episode is not None
-        self._reporter.on_episode_end(episode=episode, env_runner=self, metrics_logger=self.metrics)
-        if self._hooks.watch_episodes:
-            self._hooks.ended(simulator.index, simulator.env)
+    def _report(self, ended: list[Episode]) -> None:
+        for episode in ended:
+            self._reporter.on_episode_end(
+                episode=episode, env_runner=self, metrics_logger=self.metrics
+            )
 
     def _take_rollout(self) -> Rollout:
-        undecided: dict[str, list[Track]] = {policy: [] for policy in self._recorders}
-        for simulator in self._simulators:
-            for policy, tracks in simulator.episode.cut().items() if simulator.episode else ():
+        bench = self._bench
+        undecided: dict[str, list[Track]] = {policy: [] for policy in bench.recorders}
+        for episode in (each for simulator in self._simulators for each in simulator.episodes):
+            for policy, tracks in episode.cut().items():
                 undecided[policy] += tracks
-        fragments = {
-            name: recorder.take(undecided[name]) for name, recorder in self._recorders.items()
-        }
+        fragments = {name: each.take(undecided[name]) for name, each in bench.recorders.items()}
         rollout = Rollout(
             self._env_steps,
-            self._agent_steps,
+            dict(self._agent_steps),
             {name: fragment for name, fragment in fragments.items() if fragment is not None},
             self._episodes,
-            self._stopwatch.take(),
+            bench.stopwatch.take(),
         )
-        self._env_steps, self._agent_steps, self._episodes = 0, 0, []
+        rollout.game.take_from(bench.game)
+        self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []
         self._reporter.on_sample_end(samples=rollout, metrics_logger=self.metrics)
-        self._hooks.fire("on_sample_end", samples=rollout)
+        bench.hooks.fire("on_sample_end", samples=rollout)
         return dataclasses.replace(rollout, metrics=self.metrics.reduce())

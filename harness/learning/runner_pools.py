@@ -103,8 +103,10 @@ class RayRunners(EnvRunnerGroup):
 class LocalRunners:
     """They take turns, and play just what they would play in processes of their own."""
 
-    def __init__(self, config: Any, count: int) -> None:
+    def __init__(self, config: Any, count: int, stop_requested: Callable[[], bool]) -> None:
         self._runners = [ArrayEnvRunner(config=config, worker_index=i + 1) for i in range(count)]
+        for runner in self._runners:
+            runner.stop_requested = stop_requested
         self._calls: list[tuple[int, str, tuple[Any, ...]]] = []
         self._callers_threads = torch.get_num_threads()
         self.local_env_runner = self._runners[0]

@@ -1,19 +1,23 @@
 """Collects one update's experience from all runners, and replaces those that break."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from harness.errors import RunError
 from harness.learning.job import StopRequestedError
 from harness.learning.messages import Briefing, Reply, Rollout
 from harness.learning.runner_pools import RunnerPool
+from harness.metrics.counters import Counters
 from harness.metrics.episodes import EpisodeRecord
-from harness.metrics.progress import Counters
+from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
 
 # For a new process to import torch and RLlib, on a slow shared disk.
 _START_SECONDS = 600.0
+
+# Makes the policies that a runner wants, and gives a briefing that has them.
+Briefer = Callable[[Mapping[str, PolicyDescription]], Briefing]
 
 
 class Sampler:
@@ -26,7 +30,11 @@ class Sampler:
         self._stop_requested = stop_requested
         self._size = spec.resources.runner_count
         self._envs_per_runner = spec.resources.envs_per_runner
+        # A Unity player has a limit of its own for each wait, and a better account of a hang.
+        waits = 3 * spec.resources.envs_per_runner * getattr(spec.env, "timeout", 0)
+        self._call_seconds = max(spec.faults.hang_timeout, waits) + 1
         self._started: set[int] = set()
+        self._heard: set[str] = set()
         self._restart_times: list[float] = []
         # What the user should hear about.
         self.notes: list[str] = []
@@ -37,28 +45,44 @@ class Sampler:
         while len(self._started) < self._size:
             self._replies()
 
-    def collect(self, briefing: Briefing, env_steps: int, deadline: float) -> list[Rollout]:
-        """`env_steps` in all, or what has been played by `deadline` on the monotonic clock.
+    def connect(self, brief: Briefer) -> None:
+        """Returns when every game has reached its first decisions."""
+        self._until_done(brief, lambda runner: ("connect",))
+
+    def collect(self, brief: Briefer, env_steps: int, deadline: float) -> list[Rollout]:
+        """At most `env_steps` in all, or what has been played by `deadline` on the monotonic clock.
 
         Each runner has a fixed quota, so that the same seed gives the same batch.
         """
-        shared = self._pool.share(briefing)
         share, extra = divmod(env_steps, self._size)
-        rollouts: dict[int, Rollout] = {}
+        asked: set[int] = set()
 
-        def ask(runner: int, is_late: bool) -> None:
-            quota = 0 if is_late else share + (runner < extra)
-            self._pool.call(runner, self._faults.hang_timeout + 1, "sample", shared, quota)
+        def request(runner: int) -> tuple[str, int]:
+            is_late = runner in asked and time.monotonic() >= deadline
+            asked.add(runner)
+            return "sample", 0 if is_late else share + (runner < extra)
+
+        return [reply.rollout for reply in self._until_done(brief, request) if reply.rollout]
+
+    def _until_done(self, brief: Briefer, request: Callable[[int], tuple]) -> list[Reply]:
+        shared = self._pool.share(brief({}))
+        done: dict[int, Reply] = {}
+
+        def ask(runner: int) -> None:
+            method, *arguments = request(runner)
+            self._pool.call(runner, self._call_seconds, method, shared, *arguments)
 
         for runner in range(self._size):
-            ask(runner, is_late=False)
-        while len(rollouts) < self._size:
+            ask(runner)
+        while len(done) < self._size:
             for runner, reply in self._replies():
-                if reply.rollout is None:
-                    ask(runner, is_late=time.monotonic() >= deadline)
+                if reply.wanted:
+                    shared = self._pool.share(brief(reply.wanted))
+                if reply.is_done:
+                    done[runner] = reply
                 else:
-                    rollouts[runner] = reply.rollout
-        return [rollouts[runner] for runner in range(self._size)]
+                    ask(runner)
+        return [done[runner] for runner in range(self._size)]
 
     def _start(self, runner: int) -> None:
         moment = (self._counters.iterations, self._counters.restarts)
@@ -77,24 +101,30 @@ class Sampler:
                 self._pool.replace(runner)
                 self._start(runner)
                 continue
+            self.notes += [note for note in dict.fromkeys(answer.notes) if note not in self._heard]
+            self._heard.update(answer.notes)
             if answer.failure:
                 raise RunError(answer.failure)
             for fault in answer.faults:
-                self._count_restart(f"{fault} in runner {runner + 1}", dropped_episodes=1)
+                cause, _, log = fault.cause.partition("\n")
+                where = "" if log else f" in runner {runner + 1}"  # A log says which game it was.
+                self._count_restart(cause.removesuffix(".") + where, fault.dropped_episodes, log)
             self._started.add(runner)
             replies.append((runner, answer))
         return replies
 
-    def _count_restart(self, cause: str, dropped_episodes: int) -> None:
+    def _count_restart(self, cause: str, dropped_episodes: int, log: str = "") -> None:
         now, budget = time.monotonic(), self._faults
         self._restart_times = [then for then in self._restart_times if now - then < budget.within]
         allowance = f"{budget.max_restarts} allowed in {format_duration(budget.within)}"
         if len(self._restart_times) >= budget.max_restarts:
-            raise RunError(f"{cause}. No restart is left of the {allowance} (faults.max_restarts).")
+            last = f"No restart is left of the {allowance} (faults.max_restarts)."
+            raise RunError(f"{cause}. {last}\n{log}".rstrip())
         self._restart_times.append(now)
         self._counters.restarts += 1
         self._counters.dropped_episodes += dropped_episodes
-        self.notes.append(f"{cause}. Restart {len(self._restart_times)} of the {allowance}.")
+        count = f"Restart {len(self._restart_times)} of the {allowance}."
+        self.notes.append(f"{cause}. {count}\n{log}".rstrip())
 
 
 def episodes_in_order(rollouts: Sequence[Rollout], env_steps_before: int) -> list[EpisodeRecord]:

@@ -1,79 +1,82 @@
-"""One of a runner's environments, and the episode that it is playing."""
+"""What a runner asks of each of its games, whichever kind they are."""
 
-import random
 import traceback
-from collections.abc import Mapping
-from time import perf_counter
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from ray.rllib.env.env_context import EnvContext
 
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
+from envs.unity.statistics import GameStatistics
 from harness.errors import RunError
-from harness.learning.environments import KINDS
 from harness.learning.episode import Episode
+from harness.learning.job import StopRequestedError
+from harness.learning.messages import Fault
 from harness.learning.plan import Plan
 from harness.learning.recorder import Recorder
 from harness.learning.user_hooks import UserHooks
 from harness.metrics.conditions import Conditions
 from harness.metrics.timers import Stopwatch
+from harness.policy.description import PolicyDescription
 
 
-class SimulatorError(Exception):
-    """An environment broke. It has been closed, and is made anew for its next episode."""
+@dataclass(frozen=True)
+class Bench:
+    """What a runner's simulators share with it."""
+
+    plan: Plan
+    runner_index: int
+    hooks: UserHooks
+    stop_requested: Callable[[], bool]
+    recorders: dict[str, Recorder] = field(default_factory=dict)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    # These go to the trial with the runner's next reply.
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    wanted: dict[str, PolicyDescription] = field(default_factory=dict)
+    game: GameStatistics = field(default_factory=GameStatistics)
 
 
-class Simulator:
-    def __init__(
-        self,
-        plan: Plan,
-        place: tuple[int, int],
-        seed: int,
-        recorders: Mapping[str, Recorder],
-        hooks: UserHooks,
-        stopwatch: Stopwatch,
-    ) -> None:
+class Simulator(ABC):
+    """A step is `send`, then `receive`, so that games in other processes can run side by side.
+
+    A game that breaks is closed and noted as a fault. It is made anew by the next `prepare`.
+    """
+
+    def __init__(self, bench: Bench, index: int, seed: int) -> None:
         self.env: Any = None
-        self.episode: Episode | None = None
-        self._plan = plan
-        self._runner_index, self.index = place
+        # Whether its episodes wait for their decisions. If not, it needs `prepare`.
+        self.is_ready = False
+        self._bench = bench
+        self._index = index
         self._seed = seed
-        self._recorders = recorders
-        self._hooks = hooks
-        self._stopwatch = stopwatch
 
-    def begin_episode(self, conditions: Conditions) -> Episode:
-        self._seed = derive_seed(self._seed)
-        rng = random.Random(self._seed)
-        parameters = {name: source.draw(rng) for name, source in conditions.parameters.items()}
-        episode = Episode(self._plan, self._recorders, self._seed, conditions.lesson, parameters)
-        try:
-            with self._stopwatch.timing("reset"):
-                if self.env is None:
-                    self._make_env()
-                if parameters:
-                    self.env.set_parameters(dict(parameters))
-                observations, infos = self.env.reset(seed=self._seed)
-            episode.begin(observations)
-        except (Exception, SystemExit) as error:
-            raise self._failure(error) from error
-        self.episode = episode
-        if self._hooks.watch_episodes:
-            self._hooks.began(self.index, self.env, observations, infos)
-        return episode
+    @property
+    @abstractmethod
+    def episodes(self) -> Collection[Episode]: ...
 
-    def step(self, actions: dict[Any, Any], outputs: Any, conditions: Conditions) -> None:
-        assert self.episode is not None
-        try:
-            start = perf_counter()
-            step = self.env.step(actions)
-            self._stopwatch.seconds["simulator"] += perf_counter() - start
-            self.episode.advance(step, conditions)
-        except (Exception, SystemExit) as error:
-            raise self._failure(error) from error
-        if self._hooks.watch_episodes:
-            self._hooks.stepped(self.index, self.env, actions, outputs, step)
+    @abstractmethod
+    def prepare(self, conditions: Conditions) -> list[Episode]:
+        """Like `receive`, it gives the episodes that have ended."""
+
+    @abstractmethod
+    def receive(self, conditions: Conditions) -> list[Episode] | None:
+        """None if the game broke."""
+
+    @abstractmethod
+    def abandon_episodes(self) -> None: ...
+
+    def open(self) -> None:  # noqa: B027
+        """Starts what is slow to start, without waiting for it."""
+
+    def send(self, conditions: Conditions) -> None:  # noqa: B027
+        """Passes on the episodes' actions, without waiting."""
+
+    def hang_up(self) -> None:  # noqa: B027
+        """Asks the game to end, without waiting."""
 
     def close(self) -> None:
         env, self.env = self.env, None
@@ -83,21 +86,33 @@ class Simulator:
             except Exception:
                 traceback.print_exc()
 
-    def _make_env(self) -> None:
-        spec = self._plan.spec.env
-        self.env = KINDS[spec.kind].make(spec, self._runner_index, self.index)
-        context = EnvContext(
-            getattr(spec, "args", {}), worker_index=self._runner_index, vector_index=self.index
-        )
-        self._hooks.fire("on_environment_created", env=self.env, env_context=context)
+    def _new_episode(self, conditions: Conditions, parameters: dict[str, Any]) -> Episode:
+        self._seed = derive_seed(self._seed)
+        bench = self._bench
+        return Episode(bench.plan, bench.recorders, self._seed, conditions.lesson, parameters)
 
-    def _failure(self, error: BaseException) -> Exception:
-        if isinstance(error, RunError):
-            return RunError(*error.args)
+    def _announce_env(self, arguments: dict[str, Any]) -> None:
+        context = EnvContext(
+            arguments, worker_index=self._bench.runner_index, vector_index=self._index
+        )
+        self._bench.hooks.fire("on_environment_created", env=self.env, env_context=context)
+
+    def _after_step(self, episode: Episode, step: Any) -> None:
+        hooks = self._bench.hooks
+        if hooks.watch_episodes:
+            hooks.stepped(self._index, self.env, episode, step)
+            if episode.is_over:
+                hooks.ended(self._index, self.env, episode)
+        episode.actions, episode.outputs = {}, {}
+
+    def _break(self, error: BaseException, cause: str | None = None) -> None:
+        if isinstance(error, RunError | StopRequestedError):
+            raise error
         traceback.print_exception(error)
-        if self.episode is not None:
-            for recorder in self._recorders.values():
-                recorder.discard(self.episode.seed)
-        self.episode = None
+        for episode in self.episodes:
+            for recorder in self._bench.recorders.values():
+                recorder.discard(episode.seed)
+        cause = cause or f"The environment crashed with {describe_exception(error)}"
+        self._bench.faults.append(Fault(cause, max(1, len(self.episodes))))
+        self.abandon_episodes()
         self.close()
-        return SimulatorError(f"The environment crashed with {describe_exception(error)}")

@@ -11,7 +11,7 @@ from torch import Tensor
 from harness.learning import advantages
 from harness.learning.fragment import Fragment
 from harness.learning.module import PolicyModule
-from harness.spec.learning import AlgorithmSpec
+from harness.spec.algorithm import AlgorithmSpec
 
 _ROWS_PER_PASS = 2048
 
@@ -44,12 +44,13 @@ class TrainingSet:
             passes = [module.compute_values(self._observed(units)) for units in self._all_units()]
         values = torch.cat(passes).cpu().numpy()[real.ravel()]
         self.advantages, self.value_targets = advantages.estimate(
-            fragment.steps["reward"],
+            fragment.steps["reward"] * spec.reward_scale,
             values,
             fragment.sequences["length"],
             fragment.sequences["terminated"],
             spec.gamma,
             spec.gae_lambda,
+            spec.horizon,
         )
         gains, spread = self.advantages[is_decision], self.value_targets[is_decision].var()
         self.explained_variance = float(1 - gains.var() / spread) if spread > 1e-12 else None
@@ -72,9 +73,7 @@ class TrainingSet:
                     name: column.index_select(0, rows) for name, column in self._columns.items()
                 }
                 if self._memories is not None:
-                    mask = batch[Columns.LOSS_MASK] = self._trained[units].flatten()
-                    # Padding has no action. This keeps its ratio, which is masked out, finite.
-                    batch[Columns.ACTION_LOGP] = batch[Columns.ACTION_LOGP].where(mask, 50.0)
+                    batch[Columns.LOSS_MASK] = self._trained[units].flatten()
                 yield batch
 
     def _all_units(self) -> tuple[Tensor, ...]:

@@ -1,7 +1,8 @@
 """Fires users' own `RLlibCallback` hooks in the runner, with the arguments that RLlib gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
@@ -9,6 +10,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from envs.errors import describe_exception
 from envs.references import resolve
 from harness.errors import RunError
+from harness.learning.episode import Episode
 from harness.learning.plan import Plan
 
 _EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
@@ -25,7 +27,7 @@ class UserHooks:
         self._callbacks = callbacks
         self._plan = plan
         self._runner = runner
-        self._episodes: dict[int, MultiAgentEpisode] = {}
+        self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
         self.watch_episodes = any(
             getattr(type(callback), hook) is not getattr(RLlibCallback, hook)
             for callback in callbacks
@@ -44,43 +46,46 @@ class UserHooks:
                     f"The callback {name} raised {describe_exception(error)}."
                 ) from error
 
-    def began(self, index: int, env: Any, observations: Any, infos: Any) -> None:
-        policy_for = self._plan.policy_for
-        self._episodes[index] = MultiAgentEpisode(
-            observation_space=env.observation_spaces,
-            action_space=env.action_spaces,
-            agent_to_module_mapping_fn=lambda agent, episode: policy_for(agent),
-        )
-        self._fire_for_episode("on_episode_created", index, env)
-        self._episodes[index].add_env_reset(observations=observations, infos=infos)
-        self._fire_for_episode("on_episode_start", index, env)
+    def began(self, index: int, env: Any, episode: Episode, observations: Any, infos: Any) -> None:
+        tallies = episode.tallies
 
-    def stepped(
-        self, index: int, env: Any, actions: Mapping[Any, Any], outputs: Any, step: Any
-    ) -> None:
+        def policy_for(agent: Any, _: object) -> str:
+            return tallies[agent].policy if agent in tallies else self._plan.policy_for(agent)
+
+        self._episodes[episode] = MultiAgentEpisode(
+            observation_space=getattr(env, "observation_spaces", None),
+            action_space=getattr(env, "action_spaces", None),
+            agent_to_module_mapping_fn=policy_for,
+        )
+        self._fire_for_episode("on_episode_created", index, env, episode)
+        self._episodes[episode].add_env_reset(observations=observations, infos=infos)
+        self._fire_for_episode("on_episode_start", index, env, episode)
+
+    def stepped(self, index: int, env: Any, episode: Episode, step: Any) -> None:
         observations, rewards, terminated, truncated, infos = step
         try:
-            self._episodes[index].add_env_step(
+            self._episodes[episode].add_env_step(
                 observations,
-                actions,
-                {**dict.fromkeys(actions.keys() & observations.keys(), 0.0), **rewards},
+                episode.actions,
+                {**dict.fromkeys(episode.actions.keys() & observations.keys(), 0.0), **rewards},
                 infos,
                 terminateds=terminated,
                 truncateds=truncated,
-                extra_model_outputs=outputs,
+                extra_model_outputs=episode.outputs,
             )
         except Exception as error:
             raise RunError(
                 "Episode hooks need RLlib's own episode object, which refuses this environment: "
                 f"{describe_exception(error)}. Mend the environment, or train without the hooks."
             ) from error
-        self._fire_for_episode("on_episode_step", index, env)
+        self._fire_for_episode("on_episode_step", index, env, episode)
 
-    def ended(self, index: int, env: Any) -> None:
+    def ended(self, index: int, env: Any, episode: Episode) -> None:
         # The episode is never cut, so it has no earlier chunks.
-        self._fire_for_episode("on_episode_end", index, env, prev_episode_chunks=[])
-        del self._episodes[index]
+        self._fire_for_episode("on_episode_end", index, env, episode, prev_episode_chunks=[])
 
-    def _fire_for_episode(self, hook: str, index: int, env: Any, **arguments: Any) -> None:
-        episode, module = self._episodes[index], self._runner.module
-        self.fire(hook, episode=episode, env=env, env_index=index, rl_module=module, **arguments)
+    def _fire_for_episode(
+        self, hook: str, index: int, env: Any, ours: Episode, **more: Any
+    ) -> None:
+        episode, module = self._episodes[ours], self._runner.module
+        self.fire(hook, episode=episode, env=env, env_index=index, rl_module=module, **more)

@@ -1,30 +1,19 @@
 """Everything about a run's course that a checkpoint must hold, apart from the networks."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness.metrics import targets
+from harness.metrics.counters import Counters, policy_shares
 from harness.metrics.episodes import EpisodeRecord, RecentEpisodes
-from harness.spec.criteria import RECENT_EPISODES, Lesson, Target
+from harness.metrics.lessons import Course, by_curriculum, stored_courses
+from harness.spec.criteria import POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
+from harness.spec.patterns import matching
 from harness.spec.quantities import format_duration
-
-
-@dataclass
-class Counters:
-    env_steps: int = 0
-    agent_steps: int = 0
-    episodes: int = 0
-    iterations: int = 0
-    # Of training, summed over all attempts. Start-up does not count.
-    seconds: float = 0.0
-    restarts: int = 0
-    dropped_episodes: int = 0
-
-    def used(self, budget: str) -> float:
-        return float(getattr(self, "seconds" if budget == "time" else budget))
 
 
 @dataclass(frozen=True)
@@ -42,6 +31,12 @@ def describe_budget(name: str, amount: float) -> str:
 
 def describe_criteria(spec: Spec) -> list[str]:
     lines = [describe_budget(name, limit) for name, limit in spec.stop.budgets().items()]
+    if budgets := spec.stop.policy_agent_steps:
+        owners = {"*": "each policy" if len(budgets) == 1 else "any other policy"}
+        each = [
+            f"{count:,} agent steps of {owners.get(key, key)}" for key, count in budgets.items()
+        ]
+        lines.append(" and ".join(each))
     lines += [targets.describe_target(target) for target in spec.stop.target]
     if plateau := spec.stop.plateau:
         lines.append(
@@ -51,73 +46,60 @@ def describe_criteria(spec: Spec) -> list[str]:
     return lines
 
 
-def budget_used(spec: Spec, counters: Counters) -> float:
-    """The share of the budget that is nearest to its end."""
-    return min(1.0, max(counters.used(name) / limit for name, limit in spec.stop.budgets().items()))
-
-
 class Progress:
     def __init__(
         self, spec: Spec, policies: Sequence[str], saved: Mapping[str, Any] | None = None
     ) -> None:
         saved = saved or {}
         self._spec = spec
-        self._policies = list(policies)
+        # A game can add to these as it shows its behaviours.
+        self.policies = list(policies)
         self._window = max(
             [RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())]
         )
-        self.counters = Counters(**saved.get("counters", {}))
+        self.counters = Counters(**copy.deepcopy(saved.get("counters", {})))
         self.recent = RecentEpisodes(self._window, saved.get("recent"))
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
         # What was best by another measure says nothing about this one.
         same_measure = saved.get("plateau_measure") == self._plateau_measure()
         self._plateau = targets.PlateauWatch(**(saved.get("plateau", {}) if same_measure else {}))
-        names = [lesson.name for lesson in spec.curriculum]
-        self.lesson_index = names.index(saved["lesson"]) if saved.get("lesson") in names else 0
-        self._lesson_episodes: int = saved.get("lesson_episodes", 0)
-        self._lesson_recent = RecentEpisodes(self._window, saved.get("lesson_recent"))
+        self._courses = {
+            name: Course(name, lessons, self._window, stored_courses(saved).get(name, {}))
+            for name, lessons in spec.curricula().items()
+        }
 
     @property
-    def lesson(self) -> Lesson | None:
-        return self._spec.curriculum[self.lesson_index] if self._spec.curriculum else None
+    def lesson_indices(self) -> dict[str, int]:
+        return {name: course.index for name, course in self._courses.items()}
+
+    def is_spent(self, policy: str) -> bool:
+        """Whether it has had its own budget."""
+        return policy_shares(self._spec.stop, self.counters).get(policy, 0) >= 1
 
     def add_episodes(self, records: Sequence[EpisodeRecord]) -> None:
         self.counters.episodes += len(records)
         for record in records:
             self.recent.add(record)
-            if self.lesson and record["lesson"] == self.lesson.name:
-                self._lesson_episodes += 1
-                self._lesson_recent.add(record)
+            for course in self._courses.values():
+                course.add(record)
         if rule := self._spec.stop.plateau:
-            values = targets.current_values(rule, self.recent, self._policies)
+            values = targets.current_values(rule, self.recent, self.policies)
             self._plateau.observe(rule, values, self.counters.env_steps)
 
     def add_times(self, times: Mapping[str, float]) -> None:
         for name, seconds in times.items():
             self.timers[name] = self.timers.get(name, 0.0) + seconds
 
-    def advance_lesson(self) -> str | None:
-        """Moves on to the next lesson if this one is over, and then says why."""
-        until = self.lesson.until if self.lesson else None
-        if until is None or self._lesson_episodes < until.min_episodes:
-            return None
-        if until.target and (met := self._met(until.target, self._lesson_recent)):
-            reason = met
-        elif until.env_steps and self.counters.env_steps >= until.env_steps:
-            reason = f"{until.env_steps:,} env steps have passed"
-        elif until.progress and budget_used(self._spec, self.counters) >= until.progress:
-            reason = f"{until.progress:.0%} of the budget is used"
-        else:
-            return None
-        self.lesson_index += 1
-        self._lesson_episodes, self._lesson_recent = 0, RecentEpisodes(self._window)
-        return reason
+    def advance_lessons(self) -> list[str]:
+        """Says which lessons begin, and why."""
+        stop, courses = self._spec.stop, self._courses.values()
+        return list(filter(None, [c.advance(stop, self.counters, self.policies) for c in courses]))
 
     def stop(self) -> Stop | None:
         """The criterion that is met. A target goes before a budget that ends with it."""
         stop = self._spec.stop
         for target in stop.target:
-            if met := self._met(target, self.recent):
+            if met := targets.met(target, self.recent, self.policies):
                 return Stop("target", f"stop.target was met: {met}")
         if stop.plateau and self._plateau.is_flat(stop.plateau, self.counters.env_steps):
             return Stop(
@@ -130,44 +112,46 @@ class Progress:
             if (used := self.counters.used(name)) >= limit:
                 budget = format_duration(limit) if name == "time" else f"{limit:,}"
                 return Stop(name, f"stop.{name} was met: {describe_budget(name, used)} of {budget}")
+        shares, steps = policy_shares(stop, self.counters), self.counters.policy_agent_steps
+        if shares and min(shares.values()) >= 1:
+            each = [
+                f"{name} has had {steps[name]:,} of {stop.budget_of(name):,}" for name in shares
+            ]
+            absent = [key for key in stop.policy_agent_steps if not matching(key, steps)]
+            each += [f"{key} never played" for key in absent if key != "*"]
+            return Stop(POLICY_BUDGET, f"stop.{POLICY_BUDGET} was met: {', '.join(each)}")
         return None
 
     def statistics(self) -> dict[str, Any]:
+        lessons = {
+            "lesson": by_curriculum({name: c.lesson.name for name, c in self._courses.items()}),
+            "lesson_index": by_curriculum(self.lesson_indices),
+        }
         return {
             **dataclasses.asdict(self.counters),
             **self.recent.report(),
-            "policies": {policy: self.recent.report(policy) for policy in self._policies},
-            **(
-                {"lesson": self.lesson.name, "lesson_index": self.lesson_index}
-                if self.lesson
-                else {}
-            ),
+            "policies": {policy: self.recent.report(policy) for policy in self.policies},
+            **(lessons if self._courses else {}),
         }
 
     def scores(self) -> dict[str, float | None]:
         """What makes a policy's weights its best. None until a mean of its returns is steady."""
         return {
             policy: self.recent.mean("return_per_capita", RECENT_EPISODES, policy)
-            for policy in self._policies
+            for policy in self.policies
         }
 
     def to_data(self) -> dict[str, Any]:
+        courses = {name: course.to_data() for name, course in self._courses.items()}
         return {
             "counters": dataclasses.asdict(self.counters),
             "recent": self.recent.to_data(),
             "timers": dict(self.timers),
             "plateau": dataclasses.asdict(self._plateau),
             "plateau_measure": self._plateau_measure(),
-            "lesson": self.lesson.name if self.lesson else None,
-            "lesson_episodes": self._lesson_episodes,
-            "lesson_recent": self._lesson_recent.to_data(),
+            **courses.pop("", {}),
+            "curricula": courses,
         }
-
-    def _met(self, target: Target, recent: RecentEpisodes) -> str | None:
-        values = targets.current_values(target, recent, self._policies)
-        if values is None or not targets.is_met(target, values):
-            return None
-        return f"{targets.describe_target(target)}, at {targets.describe_values(values)}"
 
     def _plateau_measure(self) -> dict[str, Any] | None:
         rule = self._spec.stop.plateau

@@ -1,15 +1,11 @@
 """Judges targets and plateaus on recent episodes, and puts them into words."""
 
-import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from harness.metrics.episodes import EVERYONE, RecentEpisodes
 from harness.spec.criteria import Plateau, Statistic, Target
-
-
-def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+from harness.spec.patterns import matching
 
 
 def current_values(
@@ -21,7 +17,7 @@ def current_values(
         if (value := recent.mean(statistic.metric, statistic.over_episodes, group)) is None:
             return None
         values[group] = value
-    return values
+    return values or None  # A game may not have shown that policy's agents yet.
 
 
 def is_met(target: Target, values: dict[str, float] | None) -> bool:
@@ -30,6 +26,14 @@ def is_met(target: Target, values: dict[str, float] | None) -> bool:
         and (target.at_most is None or value <= target.at_most)
         for value in values.values()
     )
+
+
+def met(target: Target, recent: RecentEpisodes, policies: Iterable[str]) -> str | None:
+    """In words, if it is met."""
+    values = current_values(target, recent, policies)
+    if values is None or not is_met(target, values):
+        return None
+    return f"{describe_target(target)}, at {describe_values(values)}"
 
 
 def describe_statistic(statistic: Statistic) -> str:

@@ -35,7 +35,7 @@ class Actor:
     def __init__(self, description: PolicyDescription, network: PolicyNetwork, seed: int | None):
         self.description = description
         self.network = network
-        self.codec = ActionCodec(description.actions)
+        self.codec = description.codec()
         self._mlp = NumpyMlp(description, network) if NumpyMlp.suits(description) else None
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}

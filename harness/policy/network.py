@@ -2,21 +2,31 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.description import (
+    AGENT_INDEX,
+    LOG_STD_RANGE,
+    MASK_PENALTY,
+    PREVIOUS_ACTION,
+    PolicyDescription,
+)
+from harness.policy.layers import ACTIVATIONS, Normalizer, SetAttention, convolutions, initialised
 from harness.policy.spaces import ActionCodec, Part
 
 Inputs = Mapping[str, Tensor]
 
-LOG_STD_RANGE = (-5, 2)
-NORMALIZED_RANGE = (-5, 5)
-VARIANCE_FLOOR = 1e-6
 
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
+class _Prepared(NamedTuple):
+    vector: Tensor | None
+    images: list[Tensor]
+    tables: list[Tensor]
+    agent_index: Tensor | None
+    previous_action: Tensor | None
 
 
 class PolicyNetwork(nn.Module):
@@ -28,10 +38,9 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         spec = description.network
         codec = ActionCodec(description.actions)
-        self._images = description.images
-        others = [part for part in description.observations if part not in self._images]
-        self._flat = [part for part in others if part.kind != "choices"]
-        self._choices = [part for part in others if part.kind == "choices"]
+        self._images, self._tables = description.images, description.tables
+        self._flat, self._choices = description.flat, description.choices
+        self._mask = description.mask
         self._branches = codec.branches if spec.previous_action else None
         flat_size = sum(part.size for part in self._flat)
         self.normalizer = Normalizer(flat_size) if spec.normalize and flat_size else None
@@ -41,8 +50,8 @@ class PolicyNetwork(nn.Module):
         self.trunk = Trunk(description, vector_size, recalled)
         self.critic_trunk = None if spec.shared_trunk else Trunk(description, vector_size, recalled)
         # A small gain makes the first policy nearly uniform.
-        self.action_head = _initialised(nn.Linear(self.trunk.size, action_size), gain=0.01)
-        self.value_head = _initialised(nn.Linear(self.trunk.size, 1), gain=1)
+        self.action_head = initialised(nn.Linear(self.trunk.size, action_size), gain=0.01)
+        self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
         self.log_std = nn.Parameter(torch.zeros(codec.numbers)) if codec.numbers else None
         self.memory_size = 2 * spec.lstm * (1 if spec.shared_trunk else 2)
 
@@ -55,14 +64,17 @@ class PolicyNetwork(nn.Module):
         """
         prepared = self._prepare(inputs)
         if self.critic_trunk is None or (not critic and memory is None):
-            features, memory = self.trunk(*prepared, memory)
+            features, memory = self.trunk(prepared, memory)
             critic_features = features
         else:
             own, critics = (None, None) if memory is None else memory.chunk(2, dim=1)
-            features, own = self.trunk(*prepared, own)
-            critic_features, critics = self.critic_trunk(*prepared, critics)
+            features, own = self.trunk(prepared, own)
+            critic_features, critics = self.critic_trunk(prepared, critics)
             memory = None if memory is None else torch.cat([own, critics], dim=1)
         logits = self.action_head(features)
+        if self._mask is not None:
+            penalty = MASK_PENALTY * (inputs[self._mask.name] == 0)
+            logits = logits - functional.pad(penalty, (0, logits.shape[1] - self._mask.size))
         if self.log_std is not None:
             logits = torch.cat(
                 [logits, self.log_std.clamp(*LOG_STD_RANGE).expand(len(logits), -1)], dim=1
@@ -76,9 +88,7 @@ class PolicyNetwork(nn.Module):
         """What the normaliser scales."""
         return _join([_scaled(part, inputs).flatten(1) for part in self._flat])
 
-    def _prepare(
-        self, inputs: Inputs
-    ) -> tuple[list[Tensor], list[Tensor], Tensor | None, Tensor | None]:
+    def _prepare(self, inputs: Inputs) -> _Prepared:
         vectors = []
         if self._flat:
             flat = self.flat_inputs(inputs)
@@ -91,30 +101,32 @@ class PolicyNetwork(nn.Module):
             action, count = inputs[PREVIOUS_ACTION], len(self._branches)
             previous = _join([*_one_hots(action[:, :count], self._branches), action[:, count:]])
         images = [_scaled(part, inputs).permute(0, 3, 1, 2) for part in self._images]
-        return vectors, images, inputs.get(AGENT_INDEX), previous
+        tables = [inputs[part.name] for part in self._tables]
+        vector = _join(vectors) if vectors else None
+        return _Prepared(vector, images, tables, inputs.get(AGENT_INDEX), previous)
 
 
 class Trunk(nn.Module):
-    """Convolutions, then hidden layers, then the LSTM. The previous action joins the last."""
+    """Convolutions and attention, hidden layers, the LSTM. The previous action joins the last."""
 
     def __init__(self, description: PolicyDescription, vector_size: int, recalled: int) -> None:
         super().__init__()
         spec = description.network
-        activation = _ACTIVATIONS[spec.activation]
+        activation = ACTIVATIONS[spec.activation]
         self.activation = activation()
         self.conv = nn.ModuleList()
         size = vector_size + (0 if spec.lstm else recalled)
         for image in description.images:
-            channels, layers = image.shape[2], nn.Sequential()
-            for layer in spec.conv:
-                convolution = nn.Conv2d(channels, layer.filters, layer.kernel, layer.stride)
-                layers.extend([_initialised(convolution), activation()])
-                channels = layer.filters
-            self.conv.append(layers)
-            size += channels * math.prod(description.convolved_size(image))
+            self.conv.append(convolutions(spec, image.shape[2]))
+            size += spec.conv[-1].filters * math.prod(description.convolved_size(image))
+        self.attention = nn.ModuleList(
+            SetAttention(table.shape[1], vector_size, spec.attention, activation())
+            for table in description.tables
+        )
+        size += spec.attention * len(self.attention)
         self.hidden = nn.ModuleList()
         for width in spec.hidden:
-            self.hidden.append(_initialised(nn.Linear(size, width)))
+            self.hidden.append(initialised(nn.Linear(size, width)))
             size = width
         self.agent_embedding = None
         if spec.agent_id:
@@ -123,21 +135,18 @@ class Trunk(nn.Module):
         self.lstm = nn.LSTM(size + recalled, spec.lstm, batch_first=True) if spec.lstm else None
         self.size = spec.lstm or size
 
-    def forward(
-        self,
-        vectors: list[Tensor],
-        images: list[Tensor],
-        agent_index: Tensor | None,
-        previous_action: Tensor | None,
-        memory: Tensor | None,
-    ) -> tuple[Tensor, Tensor | None]:
-        seen = [layers(image).flatten(1) for layers, image in zip(self.conv, images, strict=True)]
-        recalled = [] if previous_action is None else [previous_action]
-        features = _join([*vectors, *seen, *(recalled if self.lstm is None else [])])
+    def forward(self, inputs: _Prepared, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        seen = [] if inputs.vector is None else [inputs.vector]
+        for layers, image in zip(self.conv, inputs.images, strict=True):
+            seen.append(layers(image).flatten(1))
+        for attention, table in zip(self.attention, inputs.tables, strict=True):
+            seen.append(attention(table, inputs.vector))
+        recalled = [] if inputs.previous_action is None else [inputs.previous_action]
+        features = _join([*seen, *(recalled if self.lstm is None else [])])
         for depth, layer in enumerate(self.hidden):
             features = layer(features)
             if depth == 0 and self.agent_embedding is not None:
-                features = features + self.agent_embedding(agent_index)
+                features = features + self.agent_embedding(inputs.agent_index)
             features = self.activation(features)
         if self.lstm is None or memory is None:
             return features, None
@@ -145,30 +154,6 @@ class Trunk(nn.Module):
         state = tuple(half.contiguous() for half in memory[None].chunk(2, dim=2))
         outputs, state = self.lstm(sequences, state)
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
-
-
-class Normalizer(nn.Module):
-    mean: Tensor
-    variance: Tensor
-    count: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.ones(size))
-        self.register_buffer("count", torch.zeros(1, dtype=torch.int64))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * (self.variance + VARIANCE_FLOOR).rsqrt()).clamp(
-            *NORMALIZED_RANGE
-        )
-
-    def add(self, count: int, mean: Tensor, variance: Tensor) -> None:
-        """Takes in a batch's moments, as if all values so far had come at once."""
-        self.count += count
-        share, shift = count / self.count.item(), mean - self.mean
-        self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
-        self.mean += share * shift
 
 
 def _scaled(part: Part, inputs: Inputs) -> Tensor:
@@ -188,10 +173,3 @@ def _one_hots(indices: Tensor, sizes: list[int] | tuple[int, ...]) -> list[Tenso
 
 def _join(columns: list[Tensor]) -> Tensor:
     return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
-
-
-def _initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
-    nn.init.orthogonal_(layer.weight, gain)
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
-    return layer

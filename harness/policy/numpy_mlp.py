@@ -1,12 +1,26 @@
 """A plain MLP's actor in NumPy. On a handful of rows it takes a third of torch's time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from torch import Tensor
 
-from harness.policy.description import AGENT_INDEX, PolicyDescription
-from harness.policy.network import LOG_STD_RANGE, NORMALIZED_RANGE, VARIANCE_FLOOR, PolicyNetwork
+from harness.policy.description import (
+    AGENT_INDEX,
+    LOG_STD_RANGE,
+    MASK_PENALTY,
+    NORMALIZED_RANGE,
+    VARIANCE_FLOOR,
+    PolicyDescription,
+)
+from harness.policy.network import PolicyNetwork
+
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda values: np.maximum(values, 0),
+    "tanh": np.tanh,
+    # The sigmoid through tanh, which cannot overflow.
+    "swish": lambda values: values * (0.5 + 0.5 * np.tanh(0.5 * values)),
+}
 
 
 class NumpyMlp:
@@ -14,13 +28,13 @@ class NumpyMlp:
 
     @staticmethod
     def suits(description: PolicyDescription) -> bool:
-        spec, parts = description.network, description.observations
-        has_choices = any(part.kind == "choices" for part in parts)
-        return not (spec.conv or spec.lstm or spec.previous_action or has_choices)
+        special = [*description.images, *description.tables, *description.choices]
+        return not (special or description.network.lstm or description.network.previous_action)
 
     def __init__(self, description: PolicyDescription, network: PolicyNetwork) -> None:
-        self._parts = [(part.name, part.kind == "pixels") for part in description.observations]
-        self._is_relu = description.network.activation == "relu"
+        self._parts = [(part.name, part.kind == "pixels") for part in description.flat]
+        self._mask = description.mask
+        self._activation = _ACTIVATIONS[description.network.activation]
         self._arrays = {name: _view(value) for name, value in network.state_dict().items()}
         hidden = [f"trunk.hidden.{depth}" for depth in range(len(network.trunk.hidden))]
         *self._hidden, self._head = (
@@ -41,8 +55,12 @@ class NumpyMlp:
             features = features @ weight + bias
             if depth == 0 and AGENT_INDEX in inputs:
                 features += arrays["trunk.agent_embedding.weight"][inputs[AGENT_INDEX]]
-            features = np.maximum(features, 0) if self._is_relu else np.tanh(features)
+            features = self._activation(features)
         logits: np.ndarray = features @ self._head[0] + self._head[1]
+        if self._mask is not None:
+            logits[:, : self._mask.size] -= np.float32(MASK_PENALTY) * (
+                inputs[self._mask.name] == 0
+            )
         if "log_std" not in arrays:
             return logits
         log_std = np.tile(arrays["log_std"].clip(*LOG_STD_RANGE), (len(logits), 1))

@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from envs.description import ACTION_MASK
+
 
 class Part(BaseModel):
     """One array inside an observation or an action."""
@@ -17,7 +19,7 @@ class Part(BaseModel):
     # The keys that lead to it, and whether each is a dict's or a tuple's.
     path: tuple[str | int, ...] = ()
     containers: tuple[Literal["dict", "tuple"], ...] = ()
-    kind: Literal["numbers", "pixels", "choices"]
+    kind: Literal["numbers", "pixels", "choices", "mask"]
     shape: tuple[int, ...]
     dtype: str
     # Choices: how many each element has, and the lowest one.
@@ -38,13 +40,22 @@ class Part(BaseModel):
     @property
     def is_image(self) -> bool:
         """[height, width, channels]"""
-        return self.kind != "choices" and len(self.shape) == 3
+        return self.kind in ("numbers", "pixels") and len(self.shape) == 3
+
+    @property
+    def is_table(self) -> bool:
+        """[rows, features]"""
+        return self.kind == "numbers" and len(self.shape) == 2 and self.size > 0
 
 
-def observation_parts(space: gym.Space) -> tuple[Part, ...]:
+def observation_parts(space: gym.Space, choices: int = 0) -> tuple[Part, ...]:
+    """`choices` is the sum of the action's branch sizes, which is the length of a mask."""
     parts = []
     for place, leaf in _leaves(space, (), ()):
-        if isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary):
+        is_array = isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary)
+        if is_array and choices and place["path"] == (ACTION_MASK,) and leaf.shape == (choices,):
+            parts.append(Part(**place, kind="mask", shape=leaf.shape, dtype="float32"))
+        elif isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary):
             pixels = leaf.dtype == np.uint8 and bool(np.all(getattr(leaf, "high", 1) == 255))
             place["kind"], dtype = ("pixels", "uint8") if pixels else ("numbers", "float32")
             parts.append(Part(**place, shape=leaf.shape, dtype=dtype))
@@ -86,15 +97,16 @@ def stack_observations(parts: Sequence[Part], observations: Sequence[Any]) -> di
 class ActionCodec:
     """An action as one row of float32: the index chosen in each branch, then the numbers.
 
-    A number with both bounds is scaled from [-1, 1], and every number is clipped to its bounds.
+    A number is multiplied by `scale`, stretched from [-1, 1] if it has both bounds, and clipped.
     """
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], scale: float = 1.0) -> None:
         self._parts = parts
         self.branches = [size for part in parts for size in part.sizes]
         self.numbers = sum(len(part.low) for part in parts)
         self.width = len(self.branches) + self.numbers
-        self._bounds = {part: _bounds(part) for part in parts if part.kind == "numbers"}
+        # By a part's path: the centre, the factor, and the lowest and highest values.
+        self.bounds = {p.path: _bounds(p, scale) for p in parts if p.kind == "numbers"}
 
     def decode(self, rows: np.ndarray) -> list[Any]:
         """The environment's own form of each row."""
@@ -105,7 +117,7 @@ class ActionCodec:
                 values = rows[:, branch : branch + part.size] + part.starts
                 branch += part.size
             else:
-                centre, reach, low, high = self._bounds[part]
+                centre, reach, low, high = self.bounds[part.path]
                 values = np.clip(centre + reach * rows[:, number : number + part.size], low, high)
                 number += part.size
             values = values.astype(part.dtype).reshape(len(rows), *part.shape)
@@ -117,13 +129,13 @@ class ActionCodec:
         ]
 
 
-def _bounds(part: Part) -> tuple[np.ndarray, ...]:
+def _bounds(part: Part, scale: float) -> tuple[np.ndarray, ...]:
     low = np.array([-np.inf if bound is None else bound for bound in part.low])
     high = np.array([np.inf if bound is None else bound for bound in part.high])
     # The largest float32 is a common way to write "no bound".
     bounded = (low > -1e30) & (high < 1e30)
     bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    return (top + bottom) / 2, (top - bottom) / 2, low, high
+    return (top + bottom) / 2, scale * (top - bottom) / 2, low, high
 
 
 def _nest(values: list[tuple[Part, Any]], depth: int = 0) -> Any:
@@ -175,6 +187,6 @@ def _choices(place: dict[str, Any], space: gym.Space, use: str) -> Part:
 
 
 def _not_empty(parts: list[Part], kind: str) -> tuple[Part, ...]:
-    if not any(part.size for part in parts):
+    if not any(part.size for part in parts if part.kind != "mask"):
         raise ValueError(f"the {kind} space is empty.")
     return tuple(parts)

@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from harness.errors import RunError
@@ -19,7 +18,7 @@ def run(
     spec: Experiment | None = None,
     *,
     overrides: Mapping[str, Any] | None = None,
-    results_dir: str | os.PathLike[str] = "results",
+    results_dir: str | os.PathLike[str] | None = None,
     run_id: str | None = None,
     resume: bool | str | os.PathLike[str] = False,
     init_from: str | os.PathLike[str] | None = None,
@@ -40,10 +39,10 @@ def run(
     request = Request(
         spec,
         settings,
-        Path(results_dir).expanduser().absolute(),
+        results_dir,
         run_id,
         resume if isinstance(resume, bool) else os.fspath(resume),
-        local,
+        local=local,
     )
     interrupts = Interrupts(owns_process=False)
     try:
@@ -56,7 +55,8 @@ def run(
         signal.raise_signal(interrupts.number)
         raise Interrupted(interrupts.number)
     if result.status != "finished":
-        error = RunError(f"{result.stop_reason} The run is in {result.folder}.")
+        cause, _, log = str(result.stop_reason).partition("\n")
+        error = RunError(f"{cause} The run is in {result.folder}.\n{log}".rstrip())
         error.result = result
         raise error
     return result

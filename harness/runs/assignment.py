@@ -5,10 +5,8 @@ import re
 from envs.description import AgentId, EnvDescription
 from envs.errors import suggest
 from harness.errors import InputError, refuse
-from harness.learning.plan import mapped_policy
-from harness.metrics.targets import matching
-from harness.policy import spaces
 from harness.policy.description import PolicyDescription
+from harness.spec.patterns import first_match, is_pattern, matching
 from harness.spec.quantities import as_name
 from harness.spec.resolving import Phase
 
@@ -52,11 +50,11 @@ def describe_policies(
     policies: dict[str, PolicyDescription] = {}
     for agent, name in assignment.items():
         try:
-            description = PolicyDescription(
-                network=phase.spec.network,
-                observations=spaces.observation_parts(env.observation_spaces[agent]),
-                actions=spaces.action_parts(env.action_spaces[agent]),
-                agents=tuple(map(str, env.agents)),
+            description = PolicyDescription.for_spaces(
+                phase.spec.network_for(name),
+                env.observation_spaces[agent],
+                env.action_spaces[agent],
+                env.agents,
             )
         except ValueError as error:
             raise InputError(phase.problem("env", f"the agent {agent!r}: {error}")) from None
@@ -74,12 +72,12 @@ def describe_policies(
 
 
 def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> dict[AgentId, str]:
-    assignment = {a: policy for a in env.agents if (policy := mapped_policy(mapping, a))}
+    assignment = {a: policy for a in env.agents if (policy := first_match(mapping, str(a)))}
     names = list(map(str, env.agents))
     problems = []
     for key, policy in mapping.items():
         # A pattern may be meant for agents that appear later, if their policy's spaces are known.
-        for_later = policy in assignment.values() and any(sign in key for sign in "*?[")
+        for_later = policy in assignment.values() and is_pattern(key)
         if not matching(key, names) and not for_later:
             problems.append(f"'{key}' matches no agent. {suggest(key, names)}")
         elif policy not in assignment.values():
@@ -91,17 +89,20 @@ def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> d
 
 
 def _misfit(phase: Phase, policy: PolicyDescription) -> str | None:
-    if policy.network.conv and not policy.images:
+    network = policy.network
+    if network.conv and not policy.images and network.kind != "unity":
         return phase.problem(
             "network", "has conv layers, but no observation is an image. Use kind mlp or lstm."
         )
-    for image in policy.images:
-        if min(policy.convolved_size(image)) < 1:
-            downsampled = getattr(phase.spec.env, "downsample", False)
-            remedy = "Set env.downsample: false" if downsampled else "Put its channels last"
-            return phase.problem(
-                "network",
-                f"{image.name} is {image.shape[0]}×{image.shape[1]} pixels, too small for these "
-                f"conv layers. {remedy}, or use smaller kernels and strides.",
-            )
+    if network.attention and not policy.tables and network.kind != "unity":
+        text = "no observation has the shape rows × features. Set it to 0."
+        return phase.problem("network.attention", text)
+    if image := policy.too_small_image():
+        downsampled = getattr(phase.spec.env, "downsample", False)
+        remedy = "Set env.downsample: false" if downsampled else "Put its channels last"
+        return phase.problem(
+            "network",
+            f"{image.name} is {image.shape[0]}×{image.shape[1]} pixels, too small for these "
+            f"conv layers. {remedy}, or use smaller kernels and strides.",
+        )
     return None

@@ -15,12 +15,18 @@ from ray.tune.schedulers import FIFOScheduler
 
 from harness.errors import RunError
 from harness.learning.job import Job
+from harness.runs.local_ray import environment
 from harness.runs.report import Report
 from harness.runs.trial import Trial
 
 # How long a trial that is asked to stop may go on learning. Its last update is saved already.
 _GRACE_SECONDS = 10.0
 _PLACEMENT_SECONDS = 120.0
+_TUNE_VARIABLES = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would stop without saving.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+}
 
 Receiver = Callable[[Report], None]
 
@@ -41,6 +47,7 @@ def drive_locally(job: Job, receive: Receiver, stop_requested: Callable[[], bool
         trial.stop()
 
 
+@environment(_TUNE_VARIABLES)
 def drive_with_tune(
     job: Job, receive: Receiver, stop_requested: Callable[[], bool], scratch: Path
 ) -> None:

@@ -24,14 +24,12 @@ from harness.store.storage import writing
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system: use loopback only.
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would stop without saving.
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     # Threads that spin make learning many times slower when another program is using a core.
     "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+if sys.platform != "win32":  # There, an interface has no such short name.
+    _ENVIRONMENT["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 # A Unix socket's path has at most 103 bytes, of which Ray adds about 50. It also wants ASCII.
 _LONGEST_TEMPORARY_FOLDER = 45
 _SET_CHILD_SUBREAPER = 36
@@ -40,7 +38,7 @@ _SET_CHILD_SUBREAPER = 36
 @contextlib.contextmanager
 def confined_to_loopback() -> Iterator[None]:
     """Also needed without a node: a Trainable finds its address by opening a socket outward."""
-    with _environment(_ENVIRONMENT):
+    with environment(_ENVIRONMENT):
         from ray._private import ray_constants
 
         # Ray reads the variable when it is imported, which a user's program may have done.
@@ -68,13 +66,14 @@ class LocalRay:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
     def start(self, cpus: int, logs: Path, log_level: str) -> None:
         """`cpus` is what the run asks for, so that it is placed even on fewer cores."""
         import ray
 
-        with _environment({sweeper.MARK: str(self.folder)}):
+        with environment({sweeper.MARK: str(self.folder)}):
             node = _start_node(self.folder, cpus, logs)
         self._services = {name: infos[0].process for name, infos in node.all_processes.items()}
         self._first_processes, self._logs = (
@@ -133,7 +132,7 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
     with writing(logs):
         logs.mkdir(parents=True, exist_ok=True)
         (folder / "session").mkdir()
-        (folder / "session" / "logs").symlink_to(logs.absolute(), target_is_directory=True)
+        _link(folder / "session" / "logs", logs.absolute())
     ensure_token_if_auth_enabled(create_token_if_missing=True)
     parameters = RayParams(
         num_cpus=cpus,
@@ -155,6 +154,15 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
     return NodeWithoutDashboard(
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
     )
+
+
+def _link(name: Path, folder: Path) -> None:
+    if sys.platform == "win32":
+        import _winapi
+
+        _winapi.CreateJunction(str(folder), str(name))  # A symbolic link needs a privilege.
+    else:
+        name.symlink_to(folder, target_is_directory=True)
 
 
 def _quoted_python() -> dict[str, str]:
@@ -181,7 +189,7 @@ def _adopting_orphans() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -1,6 +1,7 @@
 """Everything that can be refused or warned about before Ray starts."""
 
 import contextlib
+import dataclasses
 import math
 import random
 import sys
@@ -13,14 +14,17 @@ from envs.references import extend_search_path, resolve
 from harness.errors import InputError, refuse
 from harness.learning.environments import KINDS
 from harness.learning.job import available_cores
-from harness.learning.plan import Plan
+from harness.learning.plan import GROUP_REWARD, Plan
 from harness.metrics.conditions import conditions_at
-from harness.metrics.targets import matching
+from harness.metrics.counters import Counters
+from harness.runs import unity_preflight
 from harness.runs.assignment import assign, describe_policies
 from harness.spec.criteria import BEHAVIOUR
-from harness.spec.learning import NetworkSpec
 from harness.spec.model import FaultsSpec
+from harness.spec.network import NetworkSpec
+from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
+from harness.spec.yaml_text import dotted
 
 _FIRED_HOOKS = {
     *("on_algorithm_init", "on_train_result", "on_checkpoint_saved"),
@@ -35,43 +39,27 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
     with contextlib.redirect_stdout(sys.stderr):
-        env = _inspect(phase)
+        if spec.env.kind == "unity":
+            plan = Plan(spec, event_names=(GROUP_REWARD,))
+            refuse(list(unity_preflight.problems(phase, spec.env)))
+        else:
+            env = _inspect(phase)
+            assignment = assign(phase, env)
+            policies = describe_policies(phase, env, assignment)
+            plan = Plan(spec, policies, assignment, env.teams, env.event_names, env.episode_length)
         problems = list(_callback_problems(phase))
-    assignment = assign(phase, env)
-    plan = Plan(
-        spec,
-        describe_policies(phase, env, assignment),
-        assignment,
-        env.teams,
-        env.event_names,
-        env.episode_length,
-        search_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
-    )
-    refuse([*problems, *_unknown_names(phase, plan)])
-    return plan
+    refuse([*problems, *_unknown_events(phase, plan), *_unknown_policies(phase, plan)])
+    search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
+    return dataclasses.replace(plan, search_path=search_path)
 
 
-def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
-    spec, stop = plan.spec, plan.spec.stop
-    env_steps = min(
-        stop.env_steps or math.inf,
-        (stop.iterations or math.inf) * spec.algorithm.env_steps_per_update,
-        (stop.agent_steps or math.inf) / len(plan.assignment),
-    )
-    episodes = min(env_steps / plan.episode_length, stop.episodes or math.inf)
-    if (each := env_steps / spec.resources.env_count) < plan.episode_length:
-        yield (
-            "The budget is too small for an episode to end, so there will be no return. Each "
-            f"environment gets {each:,.0f} env steps, and an episode lasts "
-            f"{plan.episode_length:,} or more."
-        )
+def warnings_about(phase: Phase, plan: Plan, local: bool) -> Iterator[str]:
+    spec = plan.spec
+    if spec.env.kind == "unity":
+        yield from unity_preflight.warnings_about(plan, spec.env)
     else:
-        for key, statistic in spec.statistics().items():
-            if statistic.over_episodes > episodes:
-                yield (
-                    f"{key} needs {statistic.over_episodes:,} episodes, but the budget holds "
-                    f"at most {int(episodes):,}."
-                )
+        yield from _budget_warnings(plan)
+    yield from _shadowed_flags(phase)
     if not local and spec.resources.runners > available_cores():
         yield (
             f"{spec.resources.runners} runners share {available_cores()} cores. "
@@ -79,9 +67,8 @@ def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
         )
     if not spec.network.lstm and spec.network.sequence_length != NetworkSpec().sequence_length:
         yield "network.sequence_length has no effect without network.lstm."
-    if (
-        local or not spec.resources.runners
-    ) and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
+    cannot_see_hangs = (local or not spec.resources.runners) and spec.env.kind != "unity"
+    if cannot_see_hangs and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
         yield "faults.hang_timeout has no effect unless runners have processes of their own."
     for folder in spec.python_path:
         if not Path(folder).exists():
@@ -96,16 +83,53 @@ def warnings_about(plan: Plan, local: bool) -> Iterator[str]:
                 yield f"{reference} has {hook}, which is never called. {nearest}"
 
 
+def _budget_warnings(plan: Plan) -> Iterator[str]:
+    spec, stop = plan.spec, plan.spec.stop
+    env_steps = min(
+        stop.env_steps or math.inf,
+        (stop.iterations or math.inf) * (spec.algorithm.env_steps_per_update or math.inf),
+        (stop.agent_steps or math.inf) / len(plan.assignment),
+    )
+    episodes = min(env_steps / plan.episode_length, stop.episodes or math.inf)
+    if (each := env_steps / spec.resources.env_count) < plan.episode_length:
+        yield (
+            "The budget is too small for an episode to end, so there will be no return. Each "
+            f"environment gets {each:,.0f} env steps, and an episode lasts "
+            f"{plan.episode_length:,} or more."
+        )
+        return
+    for key, statistic in spec.statistics().items():
+        if statistic.over_episodes > episodes:
+            yield (
+                f"{key} needs {statistic.over_episodes:,} episodes, but the budget holds "
+                f"at most {int(episodes):,}."
+            )
+
+
+def _shadowed_flags(phase: Phase) -> Iterator[str]:
+    for pattern, blocks in phase.spec.to_data()["policies"]["overrides"].items():
+        for block, key in [(name, key) for name, keys in blocks.items() for key in keys]:
+            own = ("policies", "overrides", pattern, block, key)
+            by_flag = [phase.draft.origin(path).startswith("--") for path in [(block, key), own]]
+            if by_flag == [True, False] and phase.draft.get(block, key) is not None:
+                yield f"{block}.{key} does not reach {pattern}, which has {dotted(own)}."
+
+
 def _placement_problems(phase: Phase, local: bool) -> Iterator[str]:
     spec = phase.spec
     if local and spec.resources.learner_count > 1:
         yield "--local is one process, so it has one learner. Drop it, or the other learners."
-    if spec.algorithm.env_steps_per_update < spec.resources.env_count:
+    if (spec.algorithm.env_steps_per_update or math.inf) < spec.resources.env_count:
         yield phase.problem(
             "algorithm.env_steps_per_update",
             f"must be at least {spec.resources.env_count}, one for each environment.",
         )
-    for reference in [*spec.callbacks, getattr(spec.env, "factory", "")]:
+    for pattern, own in spec.policies.overrides.items():
+        for key in ("name", "env_steps_per_update") if own.algorithm else ():
+            if getattr(own.algorithm, key) != getattr(spec.algorithm, key):
+                text = f"is the same for every policy. Set algorithm.{key} instead."
+                yield phase.problem(f"policies.overrides.{pattern}.algorithm.{key}", text)
+    for reference in spec.references():
         if reference.startswith("__main__:") and not local:
             yield (
                 f"Ray's workers cannot import '{reference}' from a script or notebook. "
@@ -115,7 +139,8 @@ def _placement_problems(phase: Phase, local: bool) -> Iterator[str]:
 
 def _inspect(phase: Phase) -> EnvDescription:
     spec, rng = phase.spec, random.Random(0)
-    lessons = [conditions_at(spec, index, 0) for index in range(len(spec.curriculum) or 1)]
+    later = [{name: i} for name, own in spec.curricula().items() for i in range(1, len(own))]
+    lessons = [conditions_at(spec, indices, Counters()) for indices in [{}, *later]]
     parameter_sets = [
         {name: source.draw(rng) for name, source in lesson.parameters.items()} for lesson in lessons
     ]
@@ -143,26 +168,28 @@ def _callback_problems(phase: Phase) -> Iterator[str]:
             yield phase.problem("callbacks", f"{reference}() raised {describe_exception(error)}.")
 
 
-def _unknown_names(phase: Phase, plan: Plan) -> Iterator[str]:
+def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
     spec = plan.spec
     events = [(f"shaping.bonuses.{name}", name) for name in spec.shaping.bonuses]
-    for index, lesson in enumerate(spec.curriculum):
-        events += [(f"curriculum.{index}.shaping.bonuses.{e}", e) for e in lesson.shaping.bonuses]
-    policies = [("policies.frozen", pattern) for pattern in spec.policies.frozen]
+    for key, lesson in spec.lessons().items():
+        events += [(f"{key}.shaping.bonuses.{name}", name) for name in lesson.shaping.bonuses]
     for key, statistic in spec.statistics().items():
         if statistic.metric.startswith(BEHAVIOUR):
             events.append((f"{key}.metric", statistic.metric.removeprefix(BEHAVIOUR)))
-        if statistic.policy is not None:
-            policies.append((f"{key}.policy", statistic.policy))
     declare = " List rare events in its `event_names`." if spec.env.kind == "custom" else ""
     for key, name in events:
         if name not in plan.event_names:
             nearest = suggest(name, plan.event_names)
             yield phase.problem(key, f"the game has no event '{name}'. {nearest}{declare}")
-    for key, pattern in policies:
-        if not matching(pattern, plan.policies):
-            yield phase.problem(
-                key, f"there is no policy '{pattern}'. {suggest(pattern, plan.policies)}"
-            )
-    if plan.frozen == set(plan.policies):
-        yield phase.problem("policies.frozen", "freezes every policy. Leave one to learn.")
+
+
+def _unknown_policies(phase: Phase, plan: Plan) -> Iterator[str]:
+    names = unity_preflight.expected_policies(plan) if plan.discovers_policies else plan.policies
+    if names is None:
+        return  # The trial says which match nothing, once the game has connected.
+    for key, pattern in plan.spec.policy_patterns():
+        if not matching(pattern, names):
+            yield phase.problem(key, f"there is no policy '{pattern}'. {suggest(pattern, names)}")
+    if all(map(plan.is_frozen, names)) and not plan.spec.inference:
+        text = "freezes every policy. Leave one to learn, or use --inference."
+        yield phase.problem("policies.frozen", text)

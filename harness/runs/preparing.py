@@ -7,8 +7,9 @@ from pathlib import Path
 
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
-from harness.runs import preflight, resuming, transfer
+from harness.runs import mlagents_options, preflight, resuming, transfer, unity_preflight
 from harness.runs.request import Request
+from harness.runs.transfer import Heritage
 from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
@@ -26,6 +27,8 @@ class Stage:
     phase: Phase
     plan: Plan
     checkpoint: Checkpoint | None = None
+    # The policies that it starts from, if they exist already.
+    heritage: Heritage | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -38,15 +41,22 @@ class Prepared:
     stages: list[Stage]
     # The run that is resumed.
     run: RunFolder | None
+    # With what an ML-Agents file adds to it, and what there is to say about that file.
+    request: Request
+    notes: list[str]
+    # The run that --force moves aside.
+    displaced: RunFolder | None
 
 
 def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
     """A run to resume is locked before it is read, if there is somewhere to hold the lock."""
-    source = None if request.experiment is None else sources.find(request.experiment)
-    run, current = None, 0
+    source = None
+    if request.experiment is not None:
+        source = _renamed(sources.find(request.experiment, request.settings), request)
+    request, source = mlagents_options.settle(request, source)
+    notes = list(source.notes) if source else []
+    run, displaced, current = None, None, 0
     if request.resume:
-        if source is not None:
-            source = _renamed(source, request)
         run = resuming.find_run(request, source)
         if source and source.folder and source.folder.resolve().is_relative_to(run.path):
             source = None  # It is the run's own spec, which is read anyway.
@@ -58,7 +68,7 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
         raise InputError("Say what to train with --exp, such as --exp clean_up. --list shows more.")
     else:
         phases = resolving.resolve(source, request.settings)
-        _check_run_id(request, request.results_dir / phases[0].spec.name)
+        displaced = _claim_run_id(request, phases)
     if request.as_test and not phases[-1].spec.stop.target:
         raise InputError(
             "--as-test needs a target to test. Add one to the spec, or use "
@@ -67,15 +77,18 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
     stages: list[Stage] = []
     for index, phase in list(enumerate(phases))[current:]:
         plan = preflight.make_plan(phase, request.local)
-        stage = Stage(
-            index, phase, plan, warnings=list(preflight.warnings_about(plan, request.local))
-        )
+        warnings = list(preflight.warnings_about(phase, plan, request.local))
+        if problem := unity_preflight.missing_build(phase):
+            if locks is not None:
+                raise InputError(problem)
+            warnings.append(problem)  # A dry run needs no build.
+        stage = Stage(index, phase, plan, warnings=warnings)
         if run is not None and index == current:
             stage = _resumed(stage, stage_folder(run, stage))
         if stage.checkpoint is None:
-            _check_inheritance(stage, phases, run, stages[-1] if stages else None)
+            stage = _with_heritage(stage, phases, run, stages[-1] if stages else None)
         stages.append(stage)
-    return Prepared(source, phases, stages, run)
+    return Prepared(source, phases, stages, run, request, notes, displaced)
 
 
 def stage_folder(run: RunFolder, stage: Stage) -> RunFolder:
@@ -89,7 +102,11 @@ def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFo
         return transfer.find_source(init.run)
     if index == 0 or run is None:
         return None
-    return transfer.find_source(str(run.phase(index - 1, str(phases[index - 1].name)).path))
+    return transfer.find_source(str(phase_before(run, phases, index).path))
+
+
+def phase_before(run: RunFolder, phases: list[Phase], index: int) -> RunFolder:
+    return run.phase(index - 1, str(phases[index - 1].name))
 
 
 def _renamed(source: Source, request: Request) -> Source:
@@ -101,15 +118,26 @@ def _renamed(source: Source, request: Request) -> Source:
     return dataclasses.replace(source, drafts=drafts)
 
 
-def _check_run_id(request: Request, parent: Path) -> None:
+def _claim_run_id(request: Request, phases: list[Phase]) -> RunFolder | None:
+    """Gives the run that has the id now, if it is to be moved aside."""
     if request.run_id is None:
-        return
+        return None
     try:
         parse_name(request.run_id)
     except ValueError as error:
         refuse([f"--run-id: {error}"])
-    if RunFolder(parent / request.run_id).storage.names():
-        raise run_folder.already_exists(parent / request.run_id)
+    holder = RunFolder(request.results / phases[0].spec.name / request.run_id)
+    if not holder.storage.names():
+        return None
+    if not request.force:
+        raise run_folder.already_exists(holder.path)
+    for init in (phase.spec.init_from for phase in phases):
+        if init and init.run and Path(init.run).resolve().is_relative_to(holder.path.resolve()):
+            raise InputError(
+                f"--force would move {holder.path}, which this run starts from. "
+                "Choose another --run-id."
+            )
+    return holder
 
 
 def _resumed(stage: Stage, folder: RunFolder) -> Stage:
@@ -118,22 +146,31 @@ def _resumed(stage: Stage, folder: RunFolder) -> Stage:
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
         return dataclasses.replace(stage, notes=notes, warnings=warnings)
-    notes = [
-        f"Resuming from {checkpoint.path}.",
-        *resuming.changes(stage.phase, stage.plan, folder, checkpoint),
-    ]
-    return dataclasses.replace(stage, checkpoint=checkpoint, notes=notes, warnings=warnings)
+    plan = resuming.with_known_policies(stage.plan, checkpoint)
+    changes = resuming.changes(stage.phase, plan, folder, checkpoint)
+    notes = [f"Resuming from {checkpoint.path}.", *changes]
+    return Stage(stage.index, stage.phase, plan, checkpoint, notes=notes, warnings=warnings)
 
 
-def _check_inheritance(
+def _with_heritage(
     stage: Stage, phases: list[Phase], run: RunFolder | None, previous: Stage | None
-) -> None:
+) -> Stage:
     """A later phase that could not start is refused now, not days from now."""
-    init = stage.plan.spec.init_from
+    plan, init = stage.plan, stage.plan.spec.init_from
     if previous is not None and not (init and init.run):
-        transfer.match_policies(stage.phase, previous.plan.policies, stage.plan.policies)
+        if not (plan.discovers_policies or previous.plan.discovers_policies):
+            transfer.match_policies(stage.phase, previous.plan.policies, plan.policies)
+        elif plan.discovers_policies and previous.plan.discovers_policies:
+            old, new = map(unity_preflight.placeholders, [previous.plan, plan])
+            transfer.fit(stage.phase, old, new, {name: name for name in new if name in old})
     elif source := predecessor(run, phases, stage.index):
-        transfer.inherit(stage.phase, source, stage.plan.policies)
-    elif stage.plan.frozen:
-        frozen = ", ".join(sorted(stage.plan.frozen))
+        heritage = Heritage(stage.phase, source)
+        if plan.discovers_policies:
+            heritage.check_networks(unity_preflight.expected_policies(plan) or heritage.names)
+        else:
+            heritage.share_out(plan.policies)
+        return dataclasses.replace(stage, heritage=heritage)
+    elif patterns := ["*"] if plan.spec.inference else plan.spec.policies.frozen:
+        frozen = ", ".join(sorted(filter(plan.is_frozen, plan.policies)) or patterns)
         stage.warnings.append(f"Without init_from, {frozen} will be frozen at random weights.")
+    return stage

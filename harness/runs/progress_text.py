@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from harness.metrics.progress import Counters, budget_used
+from harness.metrics.counters import Counters, budget_shares, budget_used
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
 
 NO_EPISODE = "no episode has ended yet"
 
 _PARTS = {
-    "simulator": ("sampling/simulator", "sampling/reset"),
+    "simulator": ("sampling/simulator", "sampling/reset", "sampling/decoding"),
     "acting": ("sampling/acting",),
     "learning": ("learning",),
 }
@@ -33,7 +33,7 @@ class Pace:
 
     @property
     def done(self) -> float:
-        return budget_used(self._spec, _counters(self.latest))
+        return budget_used(self._spec.stop, _counters(self.latest))
 
     def rate(self, name: str) -> float:
         """Of `env_steps` or `agent_steps`, a second."""
@@ -45,10 +45,11 @@ class Pace:
         now, then = _counters(self.latest), _counters(self._updates[0])
         if len(self._updates) == 1:
             then = Counters()
+        before = budget_shares(self._spec.stop, then)
         estimates = [
-            max(0, limit - now.used(name)) * (now.seconds - then.seconds) / gain
-            for name, limit in self._spec.stop.budgets().items()
-            if (gain := now.used(name) - then.used(name)) > 0
+            max(0, 1 - share) * (now.seconds - then.seconds) / gain
+            for name, share in budget_shares(self._spec.stop, now).items()
+            if (gain := share - before[name]) > 0
         ]
         return min(estimates, default=None)
 
@@ -69,7 +70,9 @@ def position(pace: Pace) -> str:
         f"{latest['episodes']:,} episodes",
     ]
     parts += [] if left is None else [f"{format_duration(left)} left"]
-    parts += [f"lesson {latest['lesson']}"] if "lesson" in latest else []
+    if lesson := latest.get("lesson"):
+        named = lesson if isinstance(lesson, dict) else {"lesson": lesson}
+        parts += [f"{curriculum} {name}" for curriculum, name in named.items()]
     return ", ".join(parts)
 
 

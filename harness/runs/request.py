@@ -17,14 +17,25 @@ Experiment = str | os.PathLike[str] | Mapping[str, Any]
 class Request:
     experiment: Experiment | None
     settings: Sequence[Setting] = ()
-    results_dir: Path = Path("results")
+    # Here and below, what is left unset may be set by an ML-Agents file.
+    results_dir: str | os.PathLike[str] | None = None
     run_id: str | None = None
     # A run's id or folder, or True for `run_id` or else the experiment's latest run.
     resume: str | bool = False
+    force: bool = False
+    # A run's id or folder.
+    initialize_from: str | None = None
+    inference: bool = False
+    deterministic: bool = False
     local: bool = False
     as_test: bool = False
-    log_level: str = "INFO"
+    log_level: str | None = None
     command: str = "harness.run"
+
+    @property
+    def results(self) -> Path:
+        folder = "results" if self.results_dir is None else self.results_dir
+        return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's can raise
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,8 @@ class RunResult:
     return_per_capita: float | None
     # Each policy's folder, for `load_policy`.
     policies: dict[str, Path]
+    # Each policy's ONNX file, if it has been exported. A Unity run's always are.
+    exports: dict[str, Path]
     phases: tuple["RunResult", ...] = ()
 
 
@@ -61,5 +74,6 @@ def read_result(run: RunFolder) -> RunResult:
         seconds=summary.get("seconds", 0.0),
         return_per_capita=summary.get("return_per_capita"),
         policies=phases[-1].policies if phases else policies,
+        exports=phases[-1].exports if phases else run.exports(),
         phases=phases,
     )

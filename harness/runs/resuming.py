@@ -1,5 +1,6 @@
 """Finds the run to resume, and works out the spec and the checkpoint that it goes on with."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
+from harness.metrics.lessons import stored_courses
 from harness.metrics.progress import Progress
+from harness.policy.description import PolicyDescription
 from harness.runs import transfer
 from harness.runs.report import Ending
 from harness.runs.request import Request
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import Setting, differences
+from harness.spec.environment import UnitySpec
+from harness.spec.model import Spec
 from harness.spec.quantities import show
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
@@ -24,22 +29,24 @@ from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within it.
-_FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name"]
+_FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name", "inference"]
 _FREE = ["env.parameters", "env.deterministic", "network.sequence_length"]
+# A game is rebuilt and moved as it is developed. Its spaces are checked when it connects.
+_FREE_IN_UNITY = [f"env.{key}" for key in UnitySpec.model_fields if key != "kind"]
 
 
 def find_run(request: Request, source: Source | None) -> RunFolder:
     named = request.resume if isinstance(request.resume, str) else request.run_id
     if named and request.run_id and Path(named).name != request.run_id:
         raise InputError("--resume and --run-id name different runs. Give one of them.")
-    experiments = request.results_dir.glob("*/") if source is None else []
-    parents = [request.results_dir / source.name] if source else sorted(experiments)
+    experiments = request.results.glob("*/") if source is None else []
+    parents = [request.results / source.name] if source else sorted(experiments)
     if named is None and source and source.folder and RunFolder(source.folder).exists():
         found = [RunFolder(source.folder)]  # --exp names a run's own spec.
     elif named is None:
         if source is None:
             raise InputError("--resume needs a run's folder, or --exp to take its latest run.")
-        found = run_folder.runs_in(parents[0])[-1:]
+        found = [run for run in run_folder.runs_in(parents[0]) if not _only_plays(run)][-1:]
     else:
         places = [Path(named)] if isinstance(request.resume, str) else []
         found = [run for place in places if (run := RunFolder(place.absolute())).exists()]
@@ -48,13 +55,20 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
         raise InputError(f"Several experiments have a run '{named}'. Say which with --exp.")
     if not found:
         known = [run.path.name for parent in parents for run in run_folder.runs_in(parent)]
-        where = parents[0] if source else request.results_dir
+        where = parents[0] if source else request.results
         which = f"'{named}' " if named else ""
         hint = suggest(named, known) if known else "Check --results-dir, or drop --resume to start."
         raise InputError(f"There is no run {which}to resume in {where}. {hint}")
     run = RunFolder(found[0].path.resolve())
     parent = RunFolder(run.path.parent)
     return parent if parent.exists() and run.path in [p.path for p in parent.phases()] else run
+
+
+def _only_plays(run: RunFolder) -> bool:
+    """Watching a run must not make the watching the latest run."""
+    with contextlib.suppress(InputError):
+        return bool(sources.read(run.path / run_folder.SPEC).drafts[0].get("inference"))
+    return False
 
 
 def resolve_phases(
@@ -101,18 +115,24 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
 
 def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) -> list[str]:
     """Describes what differs from the checkpoint's spec, and refuses what cannot be honoured."""
-    old = yaml_text.parse(checkpoint.spec, str(checkpoint.path / run_folder.SPEC)).data
+    old, spec = _spec_of(checkpoint), plan.spec
+    free = _FREE + (_FREE_IN_UNITY if old.env.kind == "unity" else [])
     notes, problems = [], []
-    for path, was, now in differences(old, plan.spec.to_data()):
-        if _is_within(path, _FIXED) and not _is_within(path, _FREE):
+    for path, was, now in differences(old.to_data(), spec.to_data()):
+        if _is_within(path, _FIXED) and not _is_within(path, free):
             problems.append(_cannot_change(phase, path, was, now))
         elif path[0] not in ("python_path", "init_from", "description"):
             notes.append(f"{dotted(path)} changes from {_value(was)} to {_value(now)}.")
-    lesson = checkpoint.snapshot.progress["lesson"]
-    if lesson is not None and lesson not in [other.name for other in plan.spec.curriculum]:
-        problems.append(
-            phase.problem("curriculum", f"the run is in the lesson '{lesson}'. Keep it.")
-        )
+    for name in () if problems else checkpoint.snapshot.policies:
+        before, after = (each.network_for(name).model_dump() for each in (old, spec))
+        for path, was, now in differences(before, after):
+            if path != ("sequence_length",):
+                key = ("policies", "overrides", name, "network", *path)
+                problems.append(_cannot_change(phase, key, was, now))
+    for name, course in stored_courses(checkpoint.snapshot.progress).items():
+        if course["lesson"] not in [lesson.name for lesson in spec.curricula().get(name, [])]:
+            text = f"the run is in the lesson '{course['lesson']}'. Keep it."
+            problems.append(phase.problem(f"curriculum.{name}".rstrip("."), text))
     refuse(problems)
     if set(checkpoint.snapshot.policies) != set(plan.policies) or not _spaces_agree(run, plan):
         raise InputError(
@@ -120,6 +140,23 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
             "Restore them, or start a new run with --init-from."
         )
     return notes
+
+
+def with_known_policies(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """Adds the policies that the game had shown, which it may be long in showing again."""
+    if not plan.discovers_policies:
+        return plan
+    policies = {
+        name: PolicyDescription.model_validate({**stored, "network": plan.spec.network_for(name)})
+        for name, stored in checkpoint.snapshot.descriptions.items()
+    }
+    return dataclasses.replace(plan, policies=policies)
+
+
+def _spec_of(checkpoint: Checkpoint) -> Spec:
+    """Resolved anew, so that keys which are newer than the checkpoint have their defaults."""
+    data = yaml_text.parse(checkpoint.spec, str(checkpoint.path / run_folder.SPEC)).data
+    return resolving.resolve(sources.find(data))[0].spec
 
 
 def already_met(plan: Plan, run: RunFolder, start: Snapshot) -> Ending | None:
@@ -141,7 +178,8 @@ def is_closed(plan: Plan, run: RunFolder, last: Snapshot) -> bool:
                 return False
     except InputError:
         return False
-    return run.summary().get("status") == "finished"
+    is_exported = not plan.discovers_policies or run.exports().keys() >= plan.policies.keys()
+    return is_exported and run.summary().get("status") == "finished"
 
 
 def _spaces_agree(run: RunFolder, plan: Plan) -> bool:
@@ -152,9 +190,7 @@ def _spaces_agree(run: RunFolder, plan: Plan) -> bool:
     except InputError:
         return True  # Damaged descriptions are written anew.
     return all(
-        old.model_copy(update={"network": new.network}) == new
-        for name, new in plan.policies.items()
-        if (old := stored.get(name))
+        stored[name].has_spaces_of(plan.policies[name]) for name in stored.keys() & plan.policies
     )
 
 

@@ -4,20 +4,23 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, InputError
 from harness.learning.job import Job
 from harness.learning.plan import Plan
-from harness.metrics.progress import describe_criteria
-from harness.runs import closing, preparing, provenance, resuming, transfer
+from harness.metrics.progress import Progress
+from harness.runs import closing, preparing, provenance, resuming
 from harness.runs.attempt import Attempt
 from harness.runs.display import Display
+from harness.runs.plan_text import describe_plan
 from harness.runs.preparing import Stage
 from harness.runs.report import Ending
 from harness.runs.request import Request, RunResult, read_result
 from harness.runs.signals import Interrupted, Interrupts
+from harness.runs.transfer import Heritage
 from harness.runs.writer import RunWriter, outline
 from harness.spec import resolving, yaml_text
 from harness.store import formats, run_folder
+from harness.store.checkpoints import Snapshot
 from harness.store.run_folder import RunFolder
 
 _SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
@@ -34,6 +37,7 @@ class Training:
         """Raises `InputError` before anything is written. Later, any end is in the result."""
         with contextlib.ExitStack() as held:
             self._prepared = preparing.prepare(self._request, held)
+            self._request = self._prepared.request
             self._start = provenance.describe_start(self._request.command)
             held.enter_context(self._interrupts.deferred())
             self._run = self._open(held)
@@ -54,15 +58,18 @@ class Training:
             files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
         if (run := prepared.run) is not None:
             for name, content in files.items():
-                if not run.storage.exists(name) or run.storage.read(name) != content:
-                    run.storage.write(name, content)
+                run.storage.write_if_changed(name, content)
             return run
-        parent = self._request.results_dir / prepared.phases[0].spec.name
+        if (old := prepared.displaced) is not None:
+            self._display.say(f"The earlier {old.path.name} is now {old.move_aside()}.")
+        parent = self._request.results / prepared.phases[0].spec.name
         run = RunFolder.create(parent, self._request.run_id, {**files, **_new_summary()})
         held.enter_context(run.locked())
         return run
 
     def _train_stages(self) -> Ending:
+        for note in self._prepared.notes:
+            self._display.say(note)
         for stage in self._prepared.stages:
             if number := self._interrupts.number:
                 return _interrupted(number)
@@ -79,9 +86,7 @@ class Training:
             return folder
         data = stage.plan.spec.to_data()
         if stage.index > 0 and "run" not in data.get("init_from", {}):
-            before = self._run.phase(
-                stage.index - 1, str(self._prepared.phases[stage.index - 1].name)
-            )
+            before = preparing.phase_before(self._run, self._prepared.phases, stage.index)
             # Relative, so that it holds when the run is moved.
             data["init_from"] = {"run": f"../{before.path.name}", **data.get("init_from", {})}
         spec = yaml_text.dump(data).encode()
@@ -89,14 +94,14 @@ class Training:
             RunFolder.create(
                 self._run.path, folder.path.name, {run_folder.SPEC: spec, **_new_summary()}
             )
-        elif folder.storage.read(run_folder.SPEC) != spec:
-            folder.storage.write(run_folder.SPEC, spec)
+        folder.storage.write_if_changed(run_folder.SPEC, spec)
         self._summarise_phases(None)
         return folder
 
     def _train(self, stage: Stage, folder: RunFolder) -> Ending:
         earlier = folder.summary().get("attempts", [])
-        plan = dataclasses.replace(stage.plan, attempt=len(earlier))
+        logs = str(folder.path / run_folder.LOGS)
+        plan = dataclasses.replace(stage.plan, attempt=len(earlier), log_folder=logs)
         start = stage.checkpoint.snapshot if stage.checkpoint else None
         self._announce(stage, folder)
         if start is not None and (ending := resuming.already_met(plan, folder, start)):
@@ -110,16 +115,7 @@ class Training:
                     "This run is already done. To go on, raise what it has met, with --set."
                 )
             return ending
-        job = Job(plan, local=self._request.local, log_level=self._request.log_level)
-        if start is not None:
-            job = dataclasses.replace(job, policies=start.policies, progress=start.progress)
-            rate = plan.spec.algorithm.learning_rate
-            if rate.at(start.env_steps) == rate.corners()[-1][1] == 0:
-                self._display.warn("algorithm.learning_rate has reached 0. Set a new one to learn.")
-        elif source := preparing.predecessor(self._run, self._prepared.phases, stage.index):
-            states, origin = transfer.inherit(stage.phase, source, plan.policies)
-            job = dataclasses.replace(job, policies=states)
-            self._display.say(origin)
+        job = self._job(stage, plan, start)
         writer = RunWriter(folder, plan, start, [*earlier, self._start])
 
         def conclude_early(ending: Ending) -> int:
@@ -131,6 +127,34 @@ class Training:
             return self._conclude(ending)
 
         return Attempt(job, folder, writer, self._display, self._interrupts, conclude_early).run()
+
+    def _job(self, stage: Stage, plan: Plan, start: Snapshot | None) -> Job:
+        job = Job(plan, local=self._request.local, log_level=self._request.log_level or "INFO")
+        if start is not None:
+            if spent := _without_learning_rate(plan, start):
+                self._display.warn(
+                    f"algorithm.learning_rate has reached 0 for {', '.join(spent)}. "
+                    "Set a new one to learn."
+                )
+            job = dataclasses.replace(job, policies=start.policies, progress=start.progress)
+            if not plan.discovers_policies:
+                return job
+        try:
+            heritage = stage.heritage or self._heritage(stage)
+        except InputError as error:
+            if start is None:
+                raise
+            self._display.warn(f"Behaviours that are yet to appear will start afresh. {error}")
+            return job
+        if heritage is None or plan.discovers_policies:
+            return dataclasses.replace(job, inherit=heritage)
+        states, origin = heritage.share_out(plan.policies)
+        self._display.say(origin)
+        return dataclasses.replace(job, policies=states)
+
+    def _heritage(self, stage: Stage) -> Heritage | None:
+        source = preparing.predecessor(self._run, self._prepared.phases, stage.index)
+        return None if source is None else Heritage(stage.phase, source)
 
     def _announce(self, stage: Stage, folder: RunFolder) -> None:
         count = len(self._prepared.phases)
@@ -168,16 +192,14 @@ class Training:
         return closing.close(run, ending, self._request, self._display, self._interrupts.number)
 
 
-def describe_plan(plan: Plan) -> list[str]:
-    sizes = {name: list(plan.assignment.values()).count(name) for name in plan.policies}
-    policies = [
-        f"{name} ({count} agent{'s' * (count != 1)}{', frozen' * (name in plan.frozen)})"
-        for name, count in sizes.items()
-    ]
-    return [
-        f"{plan.spec.name} stops at the first of: {'; '.join(describe_criteria(plan.spec))}.",
-        f"Policies: {', '.join(policies)}.",
-    ]
+def _without_learning_rate(plan: Plan, start: Snapshot) -> list[str]:
+    progress, spent = Progress(plan.spec, list(plan.policies), start.progress), []
+    for name in plan.policies:
+        rate = plan.spec.algorithm_for(name).learning_rate
+        now = rate.at(start.env_steps, progress.counters.policy_agent_steps.get(name, 0))
+        if now == rate.corners()[-1][1] == 0 and not progress.is_spent(name):
+            spent.append(name)
+    return spent
 
 
 def _new_summary() -> dict[str, bytes]:

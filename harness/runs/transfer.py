@@ -1,17 +1,17 @@
 """Starts a run's policies from those of another run or phase."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from envs.errors import suggest
-from harness.errors import InputError, refuse
-from harness.metrics.targets import matching
+from harness.errors import InputError, RunError, refuse
 from harness.policy.description import PolicyDescription
 from harness.spec.model import InitSpec
+from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import DamagedError
@@ -27,14 +27,15 @@ class Inheritance:
     skipped: frozenset[str]
 
 
-def find_source(path: str) -> RunFolder:
+def find_source(path: str, key: str | None = "init_from") -> RunFolder:
     """The run itself, or the last of its phases that has saved policies."""
     run = RunFolder(Path(path))
     for candidate in [run, *reversed(run.phases())]:
         if candidate.policy_names():
             return candidate
     problem = "has saved no policy yet" if run.exists() else "is not a run's folder"
-    raise InputError(f"init_from: {path} {problem}. Name a folder that holds `policies`.")
+    where = f"{key}: " if key else ""
+    raise InputError(f"{where}{path} {problem}. Name a folder that holds `policies`.")
 
 
 def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
@@ -52,8 +53,15 @@ def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
 def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, Inheritance]:
     """What each new policy takes over. Refuses what does not fit, unless asked for part of it."""
     init = phase.spec.init_from or InitSpec()
+    return fit(phase, old, new, _sources(phase, init, old, new))
+
+
+def fit(
+    phase: Phase, old: Policies, new: Policies, sources: Mapping[str, str]
+) -> dict[str, Inheritance]:
+    init = phase.spec.init_from or InitSpec()
     problems, inheritances = [], {}
-    for name, source in _sources(phase, init, old, new).items():
+    for name, source in sources.items():
         misfits = _misfits(old[source], new[name])
         if misfits and not init.partial:
             problems.append(
@@ -65,19 +73,69 @@ def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, Inhe
     return inheritances
 
 
-def inherit(phase: Phase, run: RunFolder, new: Policies) -> tuple[dict[str, PolicyState], str]:
-    """The first weights, and a line that says where they come from. Optimisers start afresh."""
-    which = (phase.spec.init_from or InitSpec()).weights
-    states, lines = {}, []
-    for name, heir in match_policies(phase, stored_policies(run), new).items():
-        arrays = run.policy(heir.source).read_weights(which).arrays
-        states[name] = PolicyState(
-            {k: array for k, array in arrays.items() if k not in heir.skipped}
-        )
-        skipped = f", except {', '.join(sorted(heir.skipped))}" if heir.skipped else ""
-        lines.append(f"{name} starts from the {which} weights of {heir.source}{skipped}")
-    lines += [f"{name} starts afresh" for name in new if name not in states]
-    return states, f"From {run.path}: {'; '.join(lines)}."
+class Heritage:
+    """An earlier run's policies, read once. Optimisers start afresh."""
+
+    def __init__(self, phase: Phase, run: RunFolder) -> None:
+        self._phase = phase
+        self._init = phase.spec.init_from or InitSpec()
+        self._path = run.path
+        self._old = stored_policies(run)
+        self._weights = {
+            n: run.policy(n).read_weights(self._init.weights).arrays for n in self._old
+        }
+
+    def share_out(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
+        """The first weights, and a line that says where they come from."""
+        return self._states(match_policies(self._phase, self._old, new), new)
+
+    def __call__(self, name: str, description: PolicyDescription) -> tuple[PolicyState | None, str]:
+        """For one policy that a game has just shown. With nothing to take, it starts afresh."""
+        new = {name: description}
+        try:
+            states, line = self._states(fit(self._phase, self._old, new, self._pair([name])), new)
+        except InputError as error:
+            raise RunError(str(error)) from None
+        return states.get(name), line
+
+    def check_networks(self, likely: Iterable[str]) -> None:
+        """Before a game has shown its spaces, supposes that they are as they were."""
+        for source in (self._init.policies or {}).values():
+            if source not in self._old:
+                problem = f"the earlier run has no policy '{source}'. {suggest(source, self._old)}"
+                refuse([self._phase.problem("init_from.policies", problem)])
+        sources, network_for = self._pair(likely), self._phase.spec.network_for
+        new = {
+            name: self._old[source].model_copy(update={"network": network_for(name)})
+            for name, source in sources.items()
+        }
+        possible = {
+            name: source for name, source in sources.items() if not new[name].too_small_image()
+        }
+        fit(self._phase, self._old, new, possible)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._old)
+
+    def _pair(self, names: Iterable[str]) -> dict[str, str]:
+        table = self._init.policies
+        if table is None:
+            table = {"*": self.names[0]} if len(self._old) == 1 else {n: n for n in self._old}
+        return {name: source for name in names if (source := first_match(table, name))}
+
+    def _states(
+        self, heirs: Mapping[str, Inheritance], new: Policies
+    ) -> tuple[dict[str, PolicyState], str]:
+        states, lines = {}, []
+        for name, heir in heirs.items():
+            arrays = self._weights[heir.source].items()
+            states[name] = PolicyState({k: array for k, array in arrays if k not in heir.skipped})
+            skipped = f", except {', '.join(sorted(heir.skipped))}" if heir.skipped else ""
+            origin = f"the {self._init.weights} weights of {heir.source}"
+            lines.append(f"{name} starts from {origin}{skipped}")
+        lines += [f"{name} starts afresh" for name in new if name not in states]
+        return states, f"From {self._path}: {'; '.join(lines)}."
 
 
 def _sources(phase: Phase, init: InitSpec, old: Policies, new: Policies) -> dict[str, str]:

@@ -19,7 +19,8 @@ _ENDLESS_ENV_STEPS = 100_000
 
 
 class Trial(tune.Trainable):
-    """Its first step builds the algorithm, and each later one is an update.
+    """Its first step builds the algorithm. Each later one is an update, but for the second in a
+    Unity run, which waits for the game once the user has been told that it may connect.
 
     A failure is a result like any other, so that its cause reaches the user in plain words.
     """
@@ -29,12 +30,16 @@ class Trial(tune.Trainable):
         self._job: Job = parameters["job"]
         self._stop_requested: Callable[[], bool] = parameters["stop_requested"]
         self._algorithm: Any = None
+        self._must_connect = self._job.plan.discovers_policies
         self._empty_updates = self._updates = self._env_steps_without_episode = 0
 
     def step(self) -> dict[str, Any]:
         try:
             if self._algorithm is None:
                 self._build()
+            elif self._must_connect:
+                self._must_connect = False
+                self._algorithm.connect()
             else:
                 self._algorithm.train()
             ending = self._judge()
@@ -85,15 +90,22 @@ class Trial(tune.Trainable):
         if self._empty_updates >= (
             min(self._updates, _EMPTY_UPDATES) if is_last else _EMPTY_UPDATES
         ):
+            remedy = (
+                "Check that the game still has agents of the behaviours that the spec names."
+                if plan.discovers_policies
+                else "Check that the environment returns observations, and that it sets "
+                "terminateds['__all__'] once every agent is done."
+            )
             raise RunError(
                 f"The last {self._empty_updates} updates had no samples: no agent acted and then "
-                "observed again or ended. Check that the environment returns observations, and "
-                "that it sets terminateds['__all__'] once every agent is done."
+                f"observed again or ended. {remedy}"
             )
         idle = 0 if update.episodes else self._env_steps_without_episode + update.env_steps
         self._env_steps_without_episode = idle
         limit = max(_ENDLESS_ENV_STEPS, 20 * plan.episode_length) * plan.spec.resources.env_count
-        if list(plan.spec.stop.budgets()) == ["episodes"] and idle >= limit:
+        stop = plan.spec.stop
+        only_episodes = list(stop.budgets()) == ["episodes"] and not stop.policy_agent_steps
+        if only_episodes and idle >= limit:
             raise RunError(
                 f"No episode has ended in {idle:,} env steps, so stop.episodes may never be met. "
                 "Make the environment end its episodes, or add another budget and resume."
@@ -119,12 +131,12 @@ def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
     return {
         **statistics,
         "policies": {
-            name: {**recent, **update.losses.get(name, {})}
+            name: {**recent, **update.learning.get(name, {})}
             for name, recent in statistics["policies"].items()
         },
         "env_steps_per_second": update.env_steps / update.seconds,
         "agent_steps_per_second": update.agent_steps / update.seconds,
         "update_seconds": {"total": update.seconds, **update.times},
-        "schedules": update.schedules,
         "shaping": {"sharing": conditions.sharing, "bonuses": conditions.bonuses},
+        **({"game": update.game} if update.game else {}),
     }

@@ -14,6 +14,7 @@ from harness.errors import InputError
 from harness.learning.plan import Plan
 from harness.metrics.progress import Progress
 from harness.metrics.timers import Stopwatch, as_tree
+from harness.policy.description import PolicyDescription
 from harness.runs.report import Ending, Report
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
@@ -38,6 +39,7 @@ class RunWriter:
         self._ending: Ending | None = None
         self._best: dict[str, ArrayFile] = {}
         self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
+        self._described: set[str] = set()
         self._events: EventFile | None = None
         progress = Progress(plan.spec, list(plan.policies), start.progress if start else None)
         self.statistics = progress.statistics()
@@ -45,6 +47,7 @@ class RunWriter:
         self._stopwatch.seconds |= {k: v for k, v in progress.timers.items() if k in _OWN_TIMERS}
         self._saved_at = self._summarised_at = time.monotonic()
         self._saved_env_steps = progress.counters.env_steps
+        self._saved_agent_steps = progress.counters.agent_steps
 
     def begin(self) -> None:
         """Drops whatever an earlier attempt wrote after the point that this one starts from."""
@@ -73,8 +76,12 @@ class RunWriter:
     def checkpoint_is_due(self) -> bool:
         rule = self._plan.spec.checkpoints
         now, then = self.statistics["env_steps"], self._saved_env_steps
-        if rule.every_env_steps and now // rule.every_env_steps > then // rule.every_env_steps:
-            return True
+        for every, count, saved in [
+            (rule.every_env_steps, now, then),
+            (rule.every_agent_steps, self.statistics["agent_steps"], self._saved_agent_steps),
+        ]:
+            if every and count // every > saved // every:
+                return True
         return now > then and time.monotonic() - self._saved_at >= rule.every
 
     def checkpoint(self) -> Path | None:
@@ -85,30 +92,47 @@ class RunWriter:
         with self._stopwatch.timing("checkpoints"):
             for name in (run_folder.METRICS, run_folder.EPISODES):
                 folder.storage.sync(name)
-            for name, description in self._plan.policies.items():
+            for name in snapshot.policies:
                 files = folder.policy(name)
-                if self._saved is None:
-                    files.write_description(description.model_dump(mode="json"))
+                if name not in self._described:
+                    files.write_description(self._description(name).model_dump(mode="json"))
+                    self._described.add(name)
                 if name in self._best or not files.has_weights("best"):
                     files.write_weights("best", self._best.get(name) or _weights(snapshot, name))
             progress = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(dataclasses.replace(snapshot, progress=progress), spec)
-            for name in self._plan.policies:
+            for name in snapshot.policies:
                 folder.policy(name).write_weights("latest", _weights(snapshot, name))
+            if self._plan.discovers_policies:
+                self._export(snapshot)
             folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
         self._best, self._saved = {}, snapshot
         self._saved_at, self._saved_env_steps = time.monotonic(), snapshot.env_steps
+        self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
         return path
 
     def end(self, ending: Ending) -> None:
         self._ending = ending
         self._summarise()
 
+    def _description(self, name: str) -> PolicyDescription:
+        assert self._snapshot is not None
+        known = self._plan.policies.get(name)
+        return known or PolicyDescription.model_validate(self._snapshot.descriptions[name])
+
+    def _export(self, snapshot: Snapshot) -> None:
+        """With every checkpoint, so that however a run ends, it leaves a model for Unity."""
+        from harness.exporting import to_onnx
+
+        for name, state in snapshot.policies.items():
+            model = to_onnx(self._description(name), state.weights)
+            self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
+
     def _note_best(self, snapshot: Snapshot) -> None:
         """Until a policy has a steady score, its best weights are its latest."""
         for name, score in snapshot.scores.items():
-            record = self._best_scores[name]
+            record = self._best_scores.get(name)
             if record is None or (score is not None and score >= record):
                 self._best[name], self._best_scores[name] = _weights(snapshot, name), score
 

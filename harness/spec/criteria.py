@@ -1,18 +1,20 @@
 """The blocks that say when a run or a lesson ends."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from envs.errors import suggest
 from harness.spec.environment import Parameter
-from harness.spec.learning import ShapingSpec
-from harness.spec.quantities import Count, Number, OneOrMany, Text, show
-from harness.spec.section import PositiveCount, PositiveDuration, Section, one_of
+from harness.spec.learning import ShapingSpec, without_removed
+from harness.spec.patterns import first_match
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
+from harness.spec.section import PositiveCount, PositiveDuration, Section, Share, one_of
 
 METRICS = ("return_per_capita", "total_return", "shaped_return_per_capita", "length")
 BEHAVIOUR = "behaviour/"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
+POLICY_BUDGET = "policy_agent_steps"
 # Reported statistics are means over this many episodes.
 RECENT_EPISODES = 20
 
@@ -56,25 +58,38 @@ class Plateau(Statistic):
     goal: Annotated[Text, one_of("max", "min")] = "max"
 
 
+def _by_policy(value: Any) -> Any:
+    return without_removed(value) if isinstance(value, dict) else {"*": value}
+
+
 class StopSpec(Section):
     env_steps: PositiveCount | None = None
     agent_steps: PositiveCount | None = None
     episodes: PositiveCount | None = None
     iterations: PositiveCount | None = None
     time: PositiveDuration | None = None
+    # One count, or one for each name or pattern. A policy stops learning when it has had its own,
+    # and the run ends when every policy that has one and has played has had it.
+    policy_agent_steps: Annotated[dict[Text, PositiveCount], BeforeValidator(_by_policy)] = Field(
+        default_factory=dict
+    )
     target: Annotated[list[Target], OneOrMany] = Field(default_factory=list)
     plateau: Plateau | None = None
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
-        if not self.budgets():
+        if not self.budgets() and not self.policy_agent_steps:
             raise ValueError(
                 "a run needs a budget, such as `stop: {env_steps: 500k}`. "
-                f"Give at least one of {', '.join(BUDGETS)}."
+                f"Give at least one of {', '.join(BUDGETS)}, {POLICY_BUDGET}."
             )
         return self
 
+    def budget_of(self, policy: str) -> int | None:
+        return first_match(self.policy_agent_steps, policy)
+
     def budgets(self) -> dict[str, float]:
+        """Those of the whole run."""
         return {name: getattr(self, name) for name in BUDGETS if getattr(self, name) is not None}
 
 
@@ -82,16 +97,18 @@ class LessonEnd(Section):
     """The first of these to be met ends the lesson, once `min_episodes` of it have been played."""
 
     # The share of the run's budget that has been used.
-    progress: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    progress: Share | None = None
     # Counted from the start of the run.
     env_steps: PositiveCount | None = None
     # Only episodes that began in this lesson count.
     target: Target | None = None
     min_episodes: Annotated[Count, Field(ge=0)] = 0
+    # `progress` is then of this policy's own budget, and `min_episodes` counts its episodes.
+    policy: Text | None = None
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        if not (self.progress or self.env_steps or self.target):
+        if self.progress is None and not (self.env_steps or self.target):
             raise ValueError("needs progress, env_steps or target.")
         return self
 
@@ -102,6 +119,8 @@ class Lesson(Section):
     name: Text
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
+    # Abandon the episodes that are in progress as it begins.
+    reset: Flag = False
     until: LessonEnd | None = None
 
 
@@ -117,4 +136,16 @@ def _check_lessons(lessons: list[Lesson]) -> list[Lesson]:
     return lessons
 
 
-Curriculum = Annotated[list[Lesson], AfterValidator(_check_lessons)]
+def _shape_of(curriculum: Any) -> str:
+    return SEVERAL if isinstance(curriculum, dict) else SINGLE
+
+
+# The ways to write `curriculum`: a list of lessons, or named lists that each go at their own pace.
+SINGLE, SEVERAL = "single curriculum", "several curricula"
+_Lessons = Annotated[list[Lesson], AfterValidator(_check_lessons)]
+_Named = dict[Annotated[Text, Field(min_length=1)], Annotated[_Lessons, Field(min_length=1)]]
+Curriculum = Annotated[
+    Annotated[_Lessons, Tag(SINGLE)]
+    | Annotated[_Named, BeforeValidator(without_removed), Tag(SEVERAL)],
+    Discriminator(_shape_of),
+]

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.spec import yaml_text
+from harness.spec.environment import expand_env
 from harness.spec.quantities import show
 from harness.spec.yaml_text import KeyPath, dotted
 
@@ -86,7 +87,7 @@ class Draft:
 
 def expand_shorthand(block: str | int, value: Any) -> dict[str, Any]:
     if isinstance(value, str) and block == "env":
-        return {"factory" if ":" in value else "substrate": value}
+        return expand_env(value)
     if isinstance(value, str) and block in _SHORTHANDS:
         return {_SHORTHANDS[str(block)]: value}
     return {}

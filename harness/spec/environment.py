@@ -7,8 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, m
 
 from envs.errors import suggest
 from envs.meltingpot import SUBSTRATES
-from harness.spec.quantities import Flag, Number, OneOrMany, Text, show
-from harness.spec.section import Reference, Section, one_of
+from envs.unity.settings import EDITOR_PORT, Settings
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
+from harness.spec.section import PositiveDuration, Reference, Section, one_of
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -79,22 +80,75 @@ class CustomEnvSpec(Section):
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
 
 
-ENV_KINDS = ("meltingpot", "custom")
+def _as_argument(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | float) else value
+
+
+_Port = Annotated[Count, Field(gt=0, le=65535)]
+_Pixels = Annotated[Count, Field(gt=0, le=32768)]
+
+
+class UnitySpec(Section):
+    kind: Literal["unity"]
+    # The build. Without one, the Editor is waited for.
+    path: Annotated[Text, Field(min_length=1)] | None = None
+    args: Annotated[list[Annotated[Text, BeforeValidator(_as_argument)]], OneOrMany] = Field(
+        default_factory=list
+    )
+    # Names or patterns of those that are trained. Any others get actions of zero.
+    behaviours: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
+    # The game draws from the samplers itself.
+    parameters: dict[Text, Parameter] = Field(default_factory=dict)
+    side_channels: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
+    # Players get this port and those after it. By default the system picks free ones.
+    base_port: _Port | None = None
+    editor_port: _Port = EDITOR_PORT
+    # The first player keeps its graphics, and the others have none.
+    no_graphics_monitor: Flag = False
+    # `Settings` explains the rest.
+    timeout: PositiveDuration = Settings.timeout
+    num_areas: Annotated[Count, Field(gt=0, le=10**6)] = Settings.num_areas
+    no_graphics: Flag = Settings.no_graphics
+    width: _Pixels = Settings.width
+    height: _Pixels = Settings.height
+    quality_level: Annotated[Count, Field(ge=0, le=1000)] = Settings.quality_level
+    time_scale: Annotated[Number, Field(gt=0, le=10**6)] = Settings.time_scale
+    target_frame_rate: Annotated[Count, Field(ge=-1, le=10**6)] = Settings.target_frame_rate
+    capture_frame_rate: Annotated[Count, Field(ge=0, le=10**6)] = Settings.capture_frame_rate
+
+
+ENV_KINDS = ("meltingpot", "custom", "unity")
+
+
+def expand_env(text: str) -> dict[str, str]:
+    """What a bare value stands for."""
+    return {"kind" if text == "unity" else "factory" if ":" in text else "substrate": text}
+
+
+def kind_of(data: Any) -> Any:
+    """The kind that an unchecked `env` block states or implies."""
+    data = expand_env(data) if isinstance(data, str) else data
+    if not isinstance(data, dict):
+        return getattr(data, "kind", None)
+    is_build = "path" in data and "substrate" not in data
+    return data.get("kind") or (
+        "custom" if "factory" in data else "unity" if is_build else "meltingpot"
+    )
 
 
 def _with_kind(data: Any) -> Any:
     if isinstance(data, Section):
         return data
-    if isinstance(data, str):
-        data = {"factory" if ":" in data else "substrate": data}
+    data = expand_env(data) if isinstance(data, str) else data
     if not isinstance(data, dict):
         raise ValueError("must be a mapping, such as {kind: meltingpot, substrate: clean_up}.")
-    kind = data.get("kind") or ("custom" if "factory" in data else "meltingpot")
-    if kind not in ENV_KINDS:
+    if (kind := kind_of(data)) not in ENV_KINDS:
         raise ValueError(f"the kind {show(kind)} is not known. {suggest(kind, ENV_KINDS)}")
     return {**data, "kind": kind}
 
 
 EnvSpec = Annotated[
-    MeltingPotSpec | CustomEnvSpec, Field(discriminator="kind"), BeforeValidator(_with_kind)
+    MeltingPotSpec | CustomEnvSpec | UnitySpec,
+    Field(discriminator="kind"),
+    BeforeValidator(_with_kind),
 ]

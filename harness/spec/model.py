@@ -4,19 +4,34 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from harness.spec.criteria import Curriculum, Statistic, StopSpec
-from harness.spec.environment import EnvSpec
-from harness.spec.learning import AlgorithmSpec, NetworkSpec, PoliciesSpec, ShapingSpec
+from harness.spec import overrides
+from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.criteria import Curriculum, Lesson, Statistic, StopSpec
+from harness.spec.draft import expand_shorthand
+from harness.spec.environment import EnvSpec, kind_of
+from harness.spec.learning import PoliciesSpec, ShapingSpec, without_removed
+from harness.spec.network import NetworkSpec
+from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
 from harness.spec.section import PositiveCount, PositiveDuration, Reference, Section, one_of
 
 SPEC_FORMAT = 1
+
+# A player is a process of its own, so the learner's process can tend it, and a scene has an unknown
+# number of agents, so an update is sized by their decisions.
+_UNITY_DEFAULTS: dict[str, dict[str, Any]] = {
+    "policies": {"sharing": "by_role"},
+    "network": {"kind": "unity"},
+    "algorithm": {"agent_steps_per_update": 10_240},
+    "resources": {"runners": 0},
+}
 
 
 class CheckpointsSpec(Section):
     # Whichever comes first, counted from the last checkpoint.
     every: PositiveDuration = 60.0
     every_env_steps: PositiveCount | None = None
+    every_agent_steps: PositiveCount | None = None
     # Besides each policy's best. The second is what a damaged first falls back on.
     keep: PositiveCount = 3
 
@@ -107,13 +122,56 @@ class Spec(Section):
     resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
     faults: FaultsSpec = Field(default_factory=FaultsSpec)
     init_from: InitSpec | None = None
+    # Play without learning, with actions chosen in this way.
+    inference: Annotated[Text, one_of("sampled", "greedy")] | None = None
     callbacks: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
     # Folders that hold the user's modules.
     python_path: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
-        return {"stop": {}, **data}
+        data = {"stop": {}, **data}
+        for key, defaults in _UNITY_DEFAULTS.items() if kind_of(data.get("env")) == "unity" else ():
+            block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
+            if isinstance(block, dict) and "env_steps_per_update" not in block:
+                data[key] = {**defaults, **block}
+        return overrides.completed(data)
+
+    def network_for(self, policy: str) -> NetworkSpec:
+        own = first_match(self.policies.overrides, policy)
+        return (own and own.network) or self.network
+
+    def algorithm_for(self, policy: str) -> AlgorithmSpec:
+        own = first_match(self.policies.overrides, policy)
+        return (own and own.algorithm) or self.algorithm
+
+    def curricula(self) -> dict[str, list[Lesson]]:
+        """A single one, written as a plain list, has the empty name."""
+        if isinstance(self.curriculum, dict):
+            return self.curriculum
+        return {"": self.curriculum} if self.curriculum else {}
+
+    def lessons(self) -> dict[str, Lesson]:
+        """Every lesson, by its key."""
+        return {
+            ".".join(filter(None, ["curriculum", name, str(index)])): lesson
+            for name, lessons in self.curricula().items()
+            for index, lesson in enumerate(lessons)
+        }
+
+    def policy_patterns(self) -> list[tuple[str, str]]:
+        """Each key that names policies, with its name or pattern."""
+        found = [("policies.frozen", pattern) for pattern in self.policies.frozen]
+        found += [("policies.overrides", pattern) for pattern in self.policies.overrides]
+        found += [("stop.policy_agent_steps", pattern) for pattern in self.stop.policy_agent_steps]
+        found += [(f"{key}.policy", s.policy) for key, s in self.statistics().items() if s.policy]
+        ends = {key: lesson.until for key, lesson in self.lessons().items() if lesson.until}
+        return found + [(f"{k}.until.policy", end.policy) for k, end in ends.items() if end.policy]
+
+    def references(self) -> list[str]:
+        """The user's own code, as `module:name`."""
+        factory = [self.env.factory] if self.env.kind == "custom" else []
+        return [*self.callbacks, *factory, *getattr(self.env, "side_channels", ())]
 
     def statistics(self) -> dict[str, Statistic]:
         """Every statistic that a criterion watches, by its key."""
@@ -122,14 +180,15 @@ class Spec(Section):
         }
         if self.stop.plateau:
             found["stop.plateau"] = self.stop.plateau
-        for index, lesson in enumerate(self.curriculum):
+        for key, lesson in self.lessons().items():
             if lesson.until and lesson.until.target:
-                found[f"curriculum.{index}.until.target"] = lesson.until.target
+                found[f"{key}.until.target"] = lesson.until.target
         return found
 
     def to_data(self) -> dict[str, Any]:
         """Plain data that resolves to this spec again."""
         data: dict[str, Any] = _with_lists(self.model_dump(exclude_none=True))
+        overrides.reduce_to_differences(data)
         return data
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,24 +10,10 @@ from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.spec import sources
 from harness.spec.draft import Draft, Setting
-from harness.spec.environment import ENV_KINDS
 from harness.spec.model import Spec
-from harness.spec.quantities import parse_count, show
+from harness.spec.problems import explain, located
+from harness.spec.quantities import parse_count
 from harness.spec.sources import Source
-from harness.spec.yaml_text import KeyPath, dotted
-
-_BOUNDS = {
-    "greater_than": "more than {gt:,}",
-    "greater_than_equal": "at least {ge:,}",
-    "less_than": "less than {lt:,}",
-    "less_than_equal": "at most {le:,}",
-}
-_SHAPES = {
-    "model_type": "a mapping of keys and values",
-    "dict_type": "a mapping of keys and values",
-    "list_type": "a list",
-    "tuple_type": "a pair, as in [0, 1]",
-}
 
 
 @dataclass(frozen=True)
@@ -41,14 +26,15 @@ class Phase:
 
     def problem(self, key: str, text: str) -> str:
         """A problem with a key, worded like those that the spec alone shows."""
-        return _located(self.draft, Setting.of(key, None, "").path, text)
+        return located(self.draft, Setting.of(key, None, "").path, text)
 
 
 def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 0) -> list[Phase]:
     """Settings reach every phase from `first_open` on, or the one that `phases.N.key` names."""
     drafts = [draft.copy() for draft in source.drafts]
     for setting in settings:
-        _apply(setting, drafts, first_open)
+        if setting not in source.applied:
+            _apply(setting, drafts, first_open)
     problems = list(source.problems)
     phases = []
     for index, draft in enumerate(drafts):
@@ -57,10 +43,10 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
         try:
             spec = Spec.model_validate(draft.data, context={"env_steps": _env_steps(draft)})
         except ValidationError as error:
-            problems += [_explain(draft, detail) for detail in error.errors()]
+            problems += explain(draft, error)
             continue
         if index == 0 and spec.init_from and not spec.init_from.run:
-            problems.append(_located(draft, ("init_from",), "needs `run`, the run to start from."))
+            problems.append(located(draft, ("init_from",), "needs `run`, the run to start from."))
         phases.append(Phase(draft.phase, _with_search_path(spec, source.folder), draft))
     refuse(problems)
     return phases
@@ -99,48 +85,10 @@ def _env_steps(draft: Draft) -> int | None:
 
 def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
     """Records where the user's code is looked for, so that the run resumes from anywhere."""
-    if spec.env.kind != "custom" and not spec.callbacks:
-        return spec
-    modules = [*spec.callbacks, *([spec.env.factory] if spec.env.kind == "custom" else [])]
-    tops = {reference.replace(":", ".").split(".")[0] for reference in modules} - {"envs"}
+    tops = {reference.replace(":", ".").split(".")[0] for reference in spec.references()} - {"envs"}
     holders = [
         str(place)
         for place in [folder, Path.cwd()]
         if place and any((place / top).is_dir() or (place / f"{top}.py").exists() for top in tops)
     ]
     return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + holders))})
-
-
-def _located(draft: Draft, path: KeyPath, text: str) -> str:
-    missing = draft.phase is not None and path[:1] not in draft.origins
-    phase = f"phase {draft.phase}: " if missing else ""
-    return f"{draft.origin(path)}: {phase}{dotted(path)}: {text}"
-
-
-def _explain(draft: Draft, detail: Any) -> str:
-    path, kind, value = tuple(detail["loc"]), detail["type"], detail["input"]
-    if path[:1] == ("env",) and path[1:2] and path[1] in ENV_KINDS:
-        path = ("env", *path[2:])
-    if path[:3] == ("stop", "target", 0) and not isinstance(draft.get("stop", "target"), list):
-        path = ("stop", "target", *path[3:])
-    if kind == "extra_forbidden":
-        text = f"unknown key. {_remedy_for_unknown(str(path[-1]), value)}"
-    elif kind == "value_error":
-        text = str(detail["ctx"]["error"])
-    elif kind == "missing":
-        text = "is missing. Add it."
-    elif kind in _BOUNDS:
-        text = f"must be {_BOUNDS[kind].format(**detail['ctx'])}, not {show(value)}."
-    elif kind in _SHAPES:
-        text = f"must be {_SHAPES[kind]}, not {show(value)}."
-    else:
-        text = f"{detail['msg'].replace(' after validation', '')}."
-    return _located(draft, path, text)
-
-
-def _remedy_for_unknown(key: str, nearest: str) -> str:
-    if key.isdigit():
-        return "Inside { } a comma ends the value: write 1_000_000, not 1,000,000."
-    if ":" in key or "=" in key:
-        return "Write `key: value`, with a space after the colon."
-    return nearest

@@ -1,22 +1,25 @@
 """Numbers that change as training goes on."""
 
 import itertools
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationInfo, model_serializer, model_validator
 
-from harness.spec.quantities import Count, Number, parse_number
-from harness.spec.section import PositiveCount, Section
+from harness.spec.quantities import Count, Number, Text, parse_number
+from harness.spec.section import PositiveCount, Section, one_of
 
 
 class Schedule(Section):
-    """A number, a straight line `{start, end, over}`, or `{points: [[env_steps, value], ...]}`."""
+    """A number, a straight line `{start, end, over}`, or `{points: [[position, value], ...]}`."""
 
     start: Number | None = None
     end: Number | None = None
-    # In env steps. By default `stop.env_steps`, fixed when the run starts.
+    # By default `stop.env_steps`, fixed when the run starts.
     over: PositiveCount | None = None
     points: list[tuple[Count, Number]] | None = None
+    # What positions count; by default env steps. In `algorithm`, agent steps are the policy's own.
+    unit: Annotated[Text, one_of("env_steps", "agent_steps")] | None = None
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -39,6 +42,8 @@ class Schedule(Section):
             return self
         if self.start is None or self.end is None:
             raise ValueError("must be a number, or have both start and end, or have points.")
+        if self.unit == "agent_steps" and self.over is None:
+            raise ValueError("needs `over`, its length in agent steps.")
         over = self.over or (info.context or {}).get("env_steps")
         if over is None:
             raise ValueError("needs `over`, its length in env steps, as stop.env_steps is not set.")
@@ -54,24 +59,25 @@ class Schedule(Section):
         assert self.start is not None and self.end is not None and self.over is not None
         return [(0, self.start), (self.over, self.end)]
 
-    def at(self, env_steps: int) -> float:
+    def at(self, env_steps: int, agent_steps: int = 0) -> float:
         """Straight between the corners, and level before the first and after the last."""
-        corners = self.corners()
+        corners, position = self.corners(), agent_steps if self.unit == "agent_steps" else env_steps
         for (begin, low), (finish, high) in itertools.pairwise(corners):
-            if env_steps < finish:
-                return low + (high - low) * max(0, env_steps - begin) / (finish - begin)
+            if position < finish:
+                return low + (high - low) * max(0, position - begin) / (finish - begin)
         return corners[-1][1]
 
 
-def _within(highest: float, wording: str) -> AfterValidator:
+def _within(lowest: float, highest: float, wording: str) -> AfterValidator:
     def check(schedule: Schedule) -> Schedule:
         for _, value in schedule.corners():
-            if not 0 <= value <= highest:
+            if not lowest <= value <= highest:
                 raise ValueError(f"must {wording}, not {value:g}.")
         return schedule
 
     return AfterValidator(check)
 
 
-NonNegativeSchedule = Annotated[Schedule, _within(float("inf"), "be 0 or more")]
-ShareSchedule = Annotated[Schedule, _within(1, "lie between 0 and 1")]
+NonNegativeSchedule = Annotated[Schedule, _within(0, math.inf, "be 0 or more")]
+PositiveSchedule = Annotated[Schedule, _within(math.ulp(0), math.inf, "be more than 0")]
+ShareSchedule = Annotated[Schedule, _within(0, 1, "lie between 0 and 1")]

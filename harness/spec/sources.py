@@ -1,7 +1,7 @@
 """Finds what `--exp` names, and reads it as one draft for each phase."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from envs.errors import suggest
 from envs.meltingpot import SUBSTRATES
 from harness.errors import InputError
-from harness.spec import yaml_text
+from harness.spec import mlagents, yaml_text
 from harness.spec.draft import Draft, Setting, expand_shorthand
 from harness.spec.model import SPEC_FORMAT
 from harness.spec.quantities import as_name, parse_name, show
@@ -32,6 +32,11 @@ class Source:
     # Where the user's modules may lie, besides the working directory.
     folder: Path | None = None
     problems: list[str] = field(default_factory=list)
+    # From an ML-Agents file: what to tell the user, the flags that it holds by their names in
+    # `checkpoint_settings`, and the settings that were made on its own keys.
+    notes: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    applied: list[Setting] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -46,10 +51,15 @@ def shipped_experiments() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
 
 
-def find(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
-    """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping."""
+def find(
+    experiment: str | os.PathLike[str] | Mapping[str, Any], settings: Sequence[Setting] = ()
+) -> Source:
+    """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping.
+
+    Only an ML-Agents file looks at the settings, for those that name its own keys.
+    """
     if isinstance(experiment, Mapping):
-        return _from_document(_as_document(experiment), "spec", "experiment", None)
+        return _from_document(_as_document(experiment), "spec", "experiment", None, settings)
     text = os.fspath(experiment)
     shipped = shipped_experiments()
     if text in shipped:
@@ -62,20 +72,20 @@ def find(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
             raise InputError(f"{path} is a folder without a spec.yaml. Name a spec file.")
         return read(path / "spec.yaml")
     if path.suffix.lower() in (".yaml", ".yml", ".json") or os.sep in text:
-        return read(path)
+        return read(path, settings)
     if ":" in text:
         return find({"name": as_name(text), "env": text})
     if text and os.path.exists(path):  # noqa: PTH110
-        return read(path)
+        return read(path, settings)
     raise InputError(
         f"{show(text)} is not an experiment, a substrate or a file. "
         f"{suggest(text, {*shipped, *SUBSTRATES})} --list shows them all."
     )
 
 
-def read(path: Path) -> Source:
-    document = yaml_text.read_file(path)
-    return _from_document(document, str(path), as_name(path.stem), path.absolute().parent)
+def read(path: Path, settings: Sequence[Setting] = ()) -> Source:
+    document, folder = yaml_text.read_file(path), path.absolute().parent
+    return _from_document(document, str(path), as_name(path.stem), folder, settings)
 
 
 def join_phases(phases: list[tuple[str | None, dict[str, Any]]]) -> str:
@@ -121,8 +131,9 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     if paths := draft.get("python_path"):
         members = paths if isinstance(paths, list) else [paths]
         draft.data["python_path"] = [absolute(path) for path in members]
-    if draft.get("init_from", "run"):
-        draft.data["init_from"]["run"] = absolute(draft.get("init_from", "run"))
+    for block, key in [("init_from", "run"), ("env", "path")]:
+        if draft.get(block, key):
+            draft.data[block][key] = absolute(draft.get(block, key))
 
 
 def expand_shorthands(data: dict[Any, Any]) -> None:
@@ -134,12 +145,20 @@ def _as_document(mapping: Mapping[str, Any]) -> Document:
     return Document(plain_data(mapping))
 
 
-def _from_document(document: Document, origin: str, name: str, folder: Path | None) -> Source:
+def _from_document(
+    document: Document, origin: str, name: str, folder: Path | None, settings: Sequence[Setting]
+) -> Source:
     data = document.data
     if not isinstance(data, dict):
         found = "is empty" if data is None else "is not a mapping"
         raise InputError(f"{origin} {found}. A spec has `key: value` lines, at least env and stop.")
     origins = {path: f"{origin}:{line}" for path, line in document.lines.items()}
+    if mlagents.is_config(data):
+        done = mlagents.translate(Draft(data, {**origins, (): origin}), name, settings)
+        anchor_paths(done.draft, Path.cwd())  # As `mlagents-learn` reads them.
+        return Source(
+            [done.draft], folder, document.problems, done.notes, done.options, done.applied
+        )
     phases = data.pop("phases", None)
     expand_shorthands(data)
     base = Draft({**data, "name": data.get("name") or name}, {**origins, (): origin})

@@ -32,6 +32,8 @@ class Snapshot:
     progress: dict[str, Any]
     # Each policy's recent return, once it is steady.
     scores: dict[str, float | None]
+    # Each policy's network and spaces, as in its `policy.json`.
+    descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def env_steps(self) -> int:
@@ -59,10 +61,8 @@ class Checkpoints:
         folder = self._storage.child(name)
         if folder.exists(MANIFEST):
             return folder.root
-        files = {
-            _SPEC: spec.encode(),
-            _STATE: formats.encode_json({"progress": snapshot.progress}, indent=None),
-        }
+        facts = {"progress": snapshot.progress, "descriptions": snapshot.descriptions}
+        files = {_SPEC: spec.encode(), _STATE: formats.encode_json(facts, indent=None)}
         for policy, state in snapshot.policies.items():
             arrays = {f"weights/{key}": array for key, array in state.weights.items()}
             arrays |= {f"optimizer/{key}": array for key, array in state.optimizer.items()}
@@ -99,7 +99,8 @@ class Checkpoints:
             arrays = formats.decode_arrays(files.get(file) or b"", folder.root / file).arrays
             policies[policy] = PolicyState(_under("weights/", arrays), _under("optimizer/", arrays))
         state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
-        snapshot = Snapshot(policies, state["progress"], manifest["scores"])
+        descriptions = state.get("descriptions", {})
+        snapshot = Snapshot(policies, state["progress"], manifest["scores"], descriptions)
         return Checkpoint(folder.root, snapshot, (files.get(_SPEC) or b"").decode())
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:

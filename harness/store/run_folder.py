@@ -27,6 +27,7 @@ METRICS = "metrics.jsonl"
 EPISODES = "episodes.jsonl"
 TIMERS = "timers.json"
 LOGS = "logs"
+EXPORTS = "exports"
 
 
 class RunFolder:
@@ -80,12 +81,27 @@ class RunFolder:
         finally:
             lock.release()
 
+    def move_aside(self) -> Path:
+        """Frees the run's name, and deletes nothing."""
+        with self.locked():
+            pass  # Windows moves no folder in which a file is open, so the lock cannot be held.
+        for number in itertools.count(1):
+            aside = self.path.with_name(f"{self.path.name}.old-{number}")
+            with writing(aside):
+                if not os.path.lexists(aside) and _move_unless_taken(self.path, aside):
+                    break
+        return aside
+
     def policy(self, name: str) -> PolicyFiles:
         return PolicyFiles(self.storage.child("policies").child(name))
 
     def policy_names(self) -> list[str]:
         names = self.storage.child("policies").names()
         return [name for name in names if self.policy(name).has_weights("latest")]
+
+    def exports(self) -> dict[str, Path]:
+        files = {name: self.path / EXPORTS / f"{name}.onnx" for name in self.policy_names()}
+        return {name: file for name, file in files.items() if file.exists()}
 
     def phase(self, index: int, name: str) -> "RunFolder":
         return RunFolder(self.path / f"{index + 1}-{name}")
@@ -122,7 +138,7 @@ class RunFolder:
 def already_exists(path: Path) -> InputError:
     return InputError(
         f"{path} already exists, and a run is never overwritten. "
-        "Choose another --run-id, or continue it with --resume."
+        "Choose another --run-id, continue it with --resume, or move it aside with --force."
     )
 
 

@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.errors import InputError, RunError
 
 _PARTIAL = ".partial"
+_REPLACE_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
 
 
 class StorageError(RunError):
@@ -54,9 +56,13 @@ class Storage:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-                partial.replace(path)
+                _replace(partial, path)
             finally:
                 partial.unlink(missing_ok=True)
+
+    def write_if_changed(self, name: str, content: bytes) -> None:
+        if not self.exists(name) or self.read(name) != content:
+            self.write(name, content)
 
     def append(self, name: str, content: bytes) -> None:
         """A crash can leave the end cut short, which readers allow for. A full disk cannot."""
@@ -81,7 +87,7 @@ class Storage:
 
     def rename(self, name: str, new_name: str) -> None:
         with writing(self.root / new_name):
-            (self.root / name).replace(self.root / new_name)
+            _replace(self.root / name, self.root / new_name)
 
     def remove(self, name: str) -> None:
         path = self.root / name
@@ -90,6 +96,16 @@ class Storage:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either file open."""
+    for pause in _REPLACE_PAUSES if os.name == "nt" else ():
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 @contextlib.contextmanager

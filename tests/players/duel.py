@@ -1,4 +1,4 @@
-"""Two fencers, one of each team. Each sees the other's guard, and hits by choosing the line after it.
+"""Two fencers, one of each team. Each sees the other's guard, and hits in the line after it.
 
 After five passes the one with more hits gets 1 and the other -1; a draw pays 0. So the best score
 is 0 against a perfect fencer, and nearly 1 against a random one.

@@ -1,6 +1,6 @@
 """A walk to a goal that only a camera shows, over a floor that only the action mask shows.
 
-At each step two of the four moves would break through the floor, which costs 1 and ends the episode.
+At each step two of the four moves would break through the floor, which costs 1 and ends the walk.
 Waiting is always safe. Reaching the goal pays 1, the best score. `--package 2.3.0` sends its
 pictures in the old order of axes.
 """

@@ -9,9 +9,10 @@ from harness.learning.module import HybridDistribution
 from harness.policy import spaces
 from harness.policy.actor import Actor, sample
 from harness.policy.description import PolicyDescription
-from harness.policy.network import Normalizer, PolicyNetwork
+from harness.policy.layers import Normalizer
+from harness.policy.network import PolicyNetwork
 from harness.policy.numpy_mlp import NumpyMlp
-from harness.spec.learning import NetworkSpec
+from harness.spec.network import NetworkSpec
 from tests.games import Mixed
 
 CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))

@@ -1,0 +1,47 @@
+"""The `export` command."""
+
+import os
+from pathlib import Path
+
+from envs.errors import suggest
+from harness.commands.flags import Parser
+from harness.errors import InputError
+from harness.store import run_folder
+from harness.store.formats import DamagedError
+from harness.store.storage import Storage
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("export", description="Write a run's policies as ONNX, one file for each.")
+    parser.add_argument("run", help="a run's folder", metavar="RUN")
+    parser.add_argument("--out", help="where the files go (default: RUN/exports)", metavar="DIR")
+    parser.add_argument("--weights", choices=["latest", "best"], default="latest")
+    parser.add_argument("--policy", help="only this one (repeatable)", action="append")
+    flags = parser.parse(arguments)
+    # Imported late, so that --help and a mistyped flag are answered at once.
+    from harness.exporting import to_onnx
+    from harness.runs import transfer
+    from harness.runs.progress_text import printable
+
+    run = transfer.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
+    policies = transfer.stored_policies(run)
+    for name in flags.policy or ():
+        if name not in policies:
+            raise InputError(f"{run.path} has no policy '{name}'. {suggest(name, policies)}")
+    if flags.out == "":
+        raise InputError("--out is empty. Name a folder, or leave it out.")
+    files = {}
+    for name in flags.policy or policies:
+        # In the run's own folder, NAME.onnx is always the latest weights.
+        file = f"{name}.best.onnx" if flags.weights == "best" else f"{name}.onnx"
+        weights = run.policy(name).read_weights(flags.weights).arrays
+        try:
+            files[file] = to_onnx(policies[name], weights)
+        except (KeyError, ValueError):
+            problem = "its weights are not those of its description"
+            raise DamagedError(run.policy(name).storage.root, problem) from None
+    out = Path(os.path.expanduser(flags.out or run.path / run_folder.EXPORTS))  # noqa: PTH111
+    for file, content in files.items():
+        Storage(out).write(file, content)
+        print(printable(str(out / file)))
+    return 0

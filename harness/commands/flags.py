@@ -1,0 +1,35 @@
+"""What every command's flags have in common."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from envs.errors import suggest
+from harness.errors import InputError
+
+SWITCH: dict[str, Any] = {"action": "store_true"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes `-` or `_` in a flag, and answers a wrong one with the nearest."""
+
+    def __init__(self, command: str, **options: Any) -> None:
+        super().__init__(f"harness {command}", allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. --help lists the flags.")
+
+    def parse(self, arguments: Sequence[str], stray_hint: str = "") -> argparse.Namespace:
+        parsed, unknown = self.parse_known_args([with_dashes(argument) for argument in arguments])
+        if unknown and unknown[0].startswith("--"):
+            flag = unknown[0].partition("=")[0]
+            flags = [name for action in self._actions for name in action.option_strings]
+            raise InputError(f"{flag} is not a flag. {suggest(flag, flags)}")
+        if unknown:
+            raise InputError(f"'{unknown[0]}' follows no flag. {stray_hint}".rstrip())
+        return parsed
+
+
+def with_dashes(argument: str) -> str:
+    flag, equals, value = argument.partition("=")
+    return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument

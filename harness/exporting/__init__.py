@@ -1,0 +1,17 @@
+"""Policies as ONNX files, built from their descriptions and weights without torch."""
+
+from harness.errors import RunError
+from harness.exporting import contract
+from harness.exporting.plain_model import plain_model
+from harness.exporting.unity_model import unity_model
+from harness.policy.description import PolicyDescription
+from harness.store.formats import Arrays
+
+
+def to_onnx(description: PolicyDescription, weights: Arrays) -> bytes:
+    if not description.is_for_unity:
+        return plain_model(description, weights).SerializeToString()
+    model = unity_model(description, weights)
+    if breaches := contract.breaches(model):
+        raise RunError(f"The exported model is not one that Unity loads: {'; '.join(breaches)}.")
+    return model.SerializeToString()

@@ -1,0 +1,79 @@
+"""Writes an ONNX graph, one operator at a time. A tensor is known by its name.
+
+torch's exporter no longer reaches down to the opsets that Unity loads.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+# What Unity's own trainer writes.
+OPSET, IR_VERSION = 9, 4
+BATCH = "batch"
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> str:
+        """Shapes here leave out the batch's axis."""
+        self._inputs.append(_declared(name, [BATCH, *shape], dtype))
+        return name
+
+    def output(self, name: str, tensor: str, shape: Sequence[int], dtype: str = "float32") -> None:
+        self._nodes.append(helper.make_node("Identity", [tensor], [name]))
+        self._outputs.append(_declared(name, [BATCH, *shape], dtype))
+
+    def constant_output(self, name: str, values: Any) -> None:
+        """An initializer that is itself an output, which is where Unity looks for its constants."""
+        array = np.asarray(values, np.float32)
+        self._constants.append(numpy_helper.from_array(array, name))
+        self._outputs.append(_declared(name, array.shape, "float32"))
+
+    def constant(self, values: Any, dtype: str = "float32") -> str:
+        name = f"constant_{len(self._constants)}"
+        array = np.ascontiguousarray(values, dtype)
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """An input that is not a tensor's name becomes a float constant."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        result = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, names, [result], **attributes))
+        return result
+
+    def cast(self, tensor: str, dtype: str) -> str:
+        return self.op("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reshape(self, tensor: str, shape: Sequence[int]) -> str:
+        return self.op("Reshape", tensor, self.constant([-1, *shape], "int64"))
+
+    def columns(self, tensor: str, start: int, count: int, axis: int = 1) -> str:
+        return self.op("Slice", tensor, axes=[axis], starts=[start], ends=[start + count])
+
+    def join(self, tensors: Sequence[str], axis: int = 1) -> str:
+        return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)
+
+    def model(self) -> onnx.ModelProto:
+        graph = helper.make_graph(
+            self._nodes, "policy", self._inputs, self._outputs, self._constants
+        )
+        return helper.make_model(
+            graph,
+            producer_name="marl-harness",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+        )
+
+
+def _declared(name: str, shape: Sequence[int | str], dtype: str) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, list(shape))

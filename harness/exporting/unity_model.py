@@ -1,0 +1,47 @@
+"""A policy as the model that an agent's Behavior Parameters take. Unity adds no step of its own."""
+
+import onnx
+
+from envs.unity.behaviours import sensor_key
+from harness.exporting import contract
+from harness.exporting.actor_graph import MEMORY, ActorGraph
+from harness.exporting.graph import Graph
+from harness.policy.description import PolicyDescription
+from harness.store.formats import Arrays
+
+
+def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelProto:
+    graph, codec = Graph(), description.codec()
+    memory_size = 2 * description.network.lstm
+    tensors = {}
+    for part in description.observations:
+        if part.kind == "mask":
+            tensors[part.name] = graph.input(contract.MASKS, part.shape)
+        else:
+            shape = (part.shape[2], *part.shape[:2]) if part.is_image else part.shape
+            name = str(part.path[0]) if part.path else sensor_key(0)
+            tensors[part.name] = graph.input(name, shape)
+    if memory_size:
+        given = graph.input(contract.MEMORY_IN, [1, memory_size])
+        tensors[MEMORY] = graph.reshape(given, [memory_size])
+    actor = ActorGraph(graph, description, weights, tensors)
+
+    graph.constant_output(contract.VERSION_OUTPUT, [contract.VERSION])
+    graph.constant_output(contract.MEMORY_SIZE, [memory_size])
+    if codec.numbers:
+        graph.constant_output(contract.CONTINUOUS_SIZE, [codec.numbers])
+    if codec.branches:
+        graph.constant_output(contract.BRANCH_SIZES, [codec.branches])
+    for prefix, choice in [("", actor.sampled), (contract.DETERMINISTIC, actor.greedy)]:
+        if choice.numbers:
+            scaled = graph.op("Mul", choice.numbers, description.network.action_scale)
+            clipped = graph.op("Clip", scaled, min=-1.0, max=1.0)
+            graph.output(prefix + contract.CONTINUOUS, clipped, [codec.numbers])
+        if choice.branches:
+            graph.output(
+                prefix + contract.DISCRETE, choice.branches, [len(codec.branches)], "int64"
+            )
+    if actor.memory:
+        after = graph.reshape(actor.memory, [1, memory_size])
+        graph.output(contract.MEMORY_OUT, after, [1, memory_size])
+    return graph.model()

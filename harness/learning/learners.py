@@ -1,0 +1,122 @@
+"""The trial's side of learning: RLlib's learner group, and the newest state of every policy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import ray
+
+from envs.seeding import derive_seed
+from harness.errors import RunError
+from harness.learning.config import PlanConfig
+from harness.learning.fragment import Fragment
+from harness.learning.job import available_cores
+from harness.learning.learner import Learned, Shard, not_finite
+from harness.learning.module import module_spec
+from harness.learning.plan import Plan
+from harness.learning.training_set import unit_count
+from harness.metrics.counters import Counters
+from harness.metrics.timers import Stopwatch
+from harness.policy.description import PolicyDescription
+from harness.store.checkpoints import PolicyState
+
+_MOST_THREADS = 8
+# Weights times rows in a minibatch.
+_WORK_PER_THREAD = 10**7
+
+
+class Learners:
+    def __init__(self, config: PlanConfig, plan: Plan, states: Mapping[str, PolicyState]) -> None:
+        self.group = config.build_learner_group(rl_module_spec=module_spec(plan.policies))
+        self.descriptions = dict(plan.policies)
+        self.states: dict[str, PolicyState] = {}
+        self._spec = plan.spec
+        self._load({}, states)
+
+    def add(self, name: str, description: PolicyDescription, state: PolicyState | None) -> None:
+        self.descriptions[name] = description
+        self._load({name: description}, {name: state} if state else {})
+
+    def learn(
+        self, fragments: Mapping[str, Fragment], counters: Counters, stopwatch: Stopwatch
+    ) -> dict[str, dict[str, Any]]:
+        """Gives each policy's losses, and the values that its schedules had."""
+        if not fragments:
+            return {}
+        shards = self._shards(fragments, counters)
+        try:
+            learned: list[Learned] = self.group.update(batches=shards)
+        except ray.exceptions.RayError as error:
+            if isinstance(getattr(error, "cause", None), RunError):
+                raise error.cause from None
+            print(error)
+            cause = str(error).strip().splitlines()[-1][:200]
+            raise RunError(f"A learner died or lost its peers: {cause}") from None
+        states = learned[0].states
+        assert states is not None
+        for name, state in states.items():
+            if not all(np.isfinite(array).all() for array in state.weights.values()):
+                raise not_finite(f"A weight of policy {name}")
+        self.states = {**self.states, **states}
+        stopwatch.add_mean("learning", [part.seconds for part in learned])
+        return {
+            name: {**_mean_statistics(learned, name), "schedules": shards[0].schedules[name]}
+            for name in fragments
+        }
+
+    def _load(
+        self, new: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    ) -> None:
+        def load(learner: Any) -> Any:
+            for name, description in new.items():
+                learner.add_policy(name, description)
+            learner.load_policy_states(states)
+            return learner.policy_states(learner.module.keys())
+
+        results = [result.get() for result in self.group.foreach_learner(load)]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        self.states = dict(results[0])
+
+    def _shards(self, fragments: Mapping[str, Fragment], counters: Counters) -> list[Shard]:
+        spec, count = self._spec, self._spec.resources.learner_count
+        parts = {name: whole.shard(count) for name, whole in fragments.items()}
+        minibatches, schedules = {}, {}
+        for name, whole in fragments.items():
+            algorithm = spec.algorithm_for(name)
+            wanted = math.ceil(whole.agent_steps / algorithm.minibatch_size)
+            minibatches[name] = min(wanted, *map(unit_count, parts[name]))
+            own_steps = counters.policy_agent_steps.get(name, 0)
+            schedules[name] = algorithm.schedules_at(counters.env_steps, own_steps)
+        return [
+            Shard(
+                fragments={name: parts[name][index] for name in parts},
+                minibatches=minibatches,
+                schedules=schedules,
+                seed=derive_seed(spec.seed, "minibatches", counters.iterations, index),
+                threads=self._threads(),
+            )
+            for index in range(count)
+        ]
+
+    def _threads(self) -> int:
+        """The games' cores are idle meanwhile, but threads only get in a small network's way."""
+        spec, resources = self._spec, self._spec.resources
+        work = max(
+            sum(array.size for array in state.weights.values())
+            * spec.algorithm_for(name).minibatch_size
+            for name, state in self.states.items()
+        )
+        idle = resources.env_count + 1 if spec.env.kind == "unity" else resources.runners
+        cores = min(available_cores(), idle, _MOST_THREADS) // resources.learner_count
+        return max(1, min(cores, work // _WORK_PER_THREAD))
+
+
+def _mean_statistics(learned: Sequence[Learned], policy: str) -> dict[str, float | None]:
+    means = {}
+    for key in learned[0].statistics[policy]:
+        known = [value for part in learned if (value := part.statistics[policy][key]) is not None]
+        means[key] = float(np.mean(known)) if known else None
+    return means

@@ -1,0 +1,69 @@
+"""Gives each of a Unity game's behaviours its policy, as the game shows them."""
+
+from collections.abc import Iterable
+
+from envs.errors import suggest
+from envs.unity.behaviours import Behaviour
+from harness.errors import RunError
+from harness.learning.simulator import Bench
+from harness.policy.description import PolicyDescription
+
+
+class Casting:
+    def __init__(self, bench: Bench) -> None:
+        # By full name. None for a behaviour that is not trained.
+        self.policies: dict[str, str | None] = {}
+        self._bench = bench
+
+    def cast(self, behaviours: Iterable[Behaviour]) -> bool:
+        """False if it has had to ask the trial for a policy, and must be called again."""
+        return all([self._cast(b) for b in behaviours if b.full_name not in self.policies])  # noqa: C419
+
+    def nobody_is_trained(self, exchanges: int) -> RunError:
+        shown = sorted({name.partition("?team=")[0] for name in self.policies})
+        named = getattr(self._bench.plan.spec.env, "behaviours", ["*"])
+        return RunError(
+            f"In {exchanges:,} exchanges, the game has shown only {', '.join(shown)}, and nothing "
+            f"that the spec trains ({', '.join(named)}). {suggest(named[0], shown)} The name must "
+            "be the agent's Behavior Name."
+        )
+
+    def _cast(self, behaviour: Behaviour) -> bool:
+        bench, title = self._bench, f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
+        policy = bench.plan.policy_for_behaviour(behaviour.name, behaviour.team)
+        if policy is None:
+            reason = "the spec does not name it"
+        elif (description := self._describe(behaviour, policy)) is None:
+            policy, reason = None, "it observes nothing, or has no actions"
+        elif policy not in bench.recorders:
+            bench.wanted.setdefault(policy, description)
+            return False
+        elif not description.has_spaces_of(bench.recorders[policy].actor.description):
+            raise RunError(
+                f"{title} does not have the sensors and actions of its policy, {policy}. If the "
+                "game has changed, start a new run. If two behaviours share that policy, part "
+                "them with policies.sharing: by_role or by_team."
+            )
+        self.policies[behaviour.full_name] = policy
+        bench.notes.append(
+            f"{title} is played by the policy {policy}."
+            if policy
+            else f"{title} is not trained, as {reason}. Its actions are zeros."
+        )
+        return True
+
+    def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
+        network = self._bench.plan.spec.network_for(policy)
+        try:
+            description = PolicyDescription.for_spaces(
+                network, behaviour.observation_space, behaviour.action_space, is_for_unity=True
+            )
+        except ValueError:
+            return None
+        if image := description.too_small_image():
+            raise RunError(
+                f"{behaviour.name} has a picture of {image.shape[0]}×{image.shape[1]} pixels, too "
+                "small for its conv layers. Use vis_encode_type match3 or fully_connected, or "
+                "smaller kernels in network.conv."
+            )
+        return description

@@ -1,0 +1,45 @@
+"""How far a run has come, and how much of each budget that is."""
+
+from dataclasses import dataclass, field
+
+from harness.spec.criteria import POLICY_BUDGET, StopSpec
+from harness.spec.patterns import matches
+
+
+@dataclass
+class Counters:
+    env_steps: int = 0
+    agent_steps: int = 0
+    episodes: int = 0
+    iterations: int = 0
+    # Of training, summed over all attempts. Start-up does not count.
+    seconds: float = 0.0
+    restarts: int = 0
+    dropped_episodes: int = 0
+    # For each policy that has played.
+    policy_agent_steps: dict[str, int] = field(default_factory=dict)
+
+    def used(self, budget: str) -> float:
+        return float(getattr(self, "seconds" if budget == "time" else budget))
+
+
+def policy_shares(stop: StopSpec, counters: Counters, pattern: str = "*") -> dict[str, float]:
+    """Of each policy's own budget, for those that have one and have played."""
+    return {
+        name: steps / budget
+        for name, steps in counters.policy_agent_steps.items()
+        if (budget := stop.budget_of(name)) and matches(pattern, name)
+    }
+
+
+def budget_shares(stop: StopSpec, counters: Counters) -> dict[str, float]:
+    """The run ends when any of these reaches 1."""
+    shares = {name: counters.used(name) / limit for name, limit in stop.budgets().items()}
+    if stop.policy_agent_steps:
+        shares[POLICY_BUDGET] = min(policy_shares(stop, counters).values(), default=0.0)
+    return shares
+
+
+def budget_used(stop: StopSpec, counters: Counters) -> float:
+    """The share of the budget that is nearest to its end."""
+    return min(1.0, max(budget_shares(stop, counters).values()))

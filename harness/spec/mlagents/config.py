@@ -1,0 +1,214 @@
+"""ML-Agents' trainer configuration, with the keys and defaults of its release 1.1.0."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from harness.spec.learning import without_removed
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
+from harness.spec.section import PositiveCount, Section, Share, one_of
+
+_Decay = Annotated[Text, one_of("constant", "linear")]
+_NonNegative = Annotated[Number, Field(ge=0)]
+# -1 is no limit.
+_Limit = Annotated[Count, Field(ge=-1)]
+
+
+def _even(size: int) -> int:
+    if size % 2:
+        raise ValueError("must be even, as it holds both halves of the LSTM's state.")
+    return size
+
+
+class Hyperparameters(Section):
+    batch_size: PositiveCount = 1024
+    buffer_size: PositiveCount = 10240
+    learning_rate: _NonNegative = 3e-4
+    learning_rate_schedule: _Decay = "linear"
+    beta: _NonNegative = 5e-3
+    beta_schedule: _Decay = "linear"
+    epsilon: Annotated[Number, Field(gt=0)] = 0.2
+    epsilon_schedule: _Decay = "linear"
+    lambd: Share = 0.95
+    num_epoch: PositiveCount = 3
+    shared_critic: Flag = False
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return with_schedules(data)
+
+
+def with_schedules(hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    """The other two follow the learning rate's, unless they are given."""
+    decay = hyperparameters.get("learning_rate_schedule") or "linear"
+    return {"beta_schedule": decay, "epsilon_schedule": decay, **without_removed(hyperparameters)}
+
+
+class Memory(Section):
+    sequence_length: PositiveCount = 64
+    memory_size: Annotated[PositiveCount, AfterValidator(_even)] = 128
+
+
+class Network(Section):
+    normalize: Flag = False
+    hidden_units: Annotated[Count, Field(gt=0, le=16384)] = 128
+    num_layers: Annotated[Count, Field(ge=0, le=100)] = 2
+    vis_encode_type: Annotated[
+        Text, one_of("simple", "nature_cnn", "resnet", "match3", "fully_connected")
+    ] = "simple"
+    memory: Memory | None = None
+    goal_conditioning_type: Annotated[Text, one_of("hyper", "none")] = "hyper"
+    deterministic: Flag = False
+
+
+class Extrinsic(Section):
+    gamma: Share = 0.99
+    strength: Number = 1.0
+    # ML-Agents accepts these here, and uses them only for other signals.
+    network_settings: Any = None
+    encoding_size: Any = None
+
+
+class RewardSignals(Section):
+    extrinsic: Extrinsic = Field(default_factory=Extrinsic)
+
+
+class Trainer(Section):
+    trainer_type: Annotated[Text, one_of("ppo")] = "ppo"
+    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
+    network_settings: Network = Field(default_factory=Network)
+    reward_signals: RewardSignals = Field(default_factory=RewardSignals)
+    max_steps: PositiveCount = 500_000
+    time_horizon: PositiveCount = 64
+    keep_checkpoints: PositiveCount = 5
+    checkpoint_interval: PositiveCount = 500_000
+    even_checkpoints: Flag = False
+    summary_freq: Count | None = None
+    threaded: Flag = False
+    framework: Text | None = None
+
+
+class SamplerParameters(Section):
+    seed: Count = -1
+    value: Number = 0.0
+    min_value: Number = 0.0
+    max_value: Number = 1.0
+    mean: Number = 1.0
+    st_dev: _NonNegative = 1.0
+    intervals: list[tuple[Number, Number]] = Field(default=[(0.0, 1.0)], min_length=1)
+
+
+_SAMPLER_KEYS = {
+    "constant": {"value"},
+    "uniform": {"min_value", "max_value"},
+    "gaussian": {"mean", "st_dev"},
+    "multirangeuniform": {"intervals"},
+}
+
+
+class Sampler(Section):
+    sampler_type: Annotated[Text, one_of(*_SAMPLER_KEYS)]
+    sampler_parameters: SamplerParameters
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+
+    @model_validator(mode="after")
+    def _has_its_own_keys(self) -> Self:
+        own, given = _SAMPLER_KEYS[self.sampler_type], self.sampler_parameters
+        if foreign := sorted(given.model_fields_set - own - {"seed"}):
+            raise ValueError(
+                f"{self.sampler_type} takes {' and '.join(sorted(own))}, not {foreign[0]}."
+            )
+        if any(low > high for low, high in [(given.min_value, given.max_value), *given.intervals]):
+            raise ValueError("has a minimum that is above its maximum. Swap them.")
+        return self
+
+
+class Criteria(Section):
+    behavior: Text
+    measure: Annotated[Text, one_of("progress", "reward")] = "reward"
+    threshold: Number = 0.0
+    min_lesson_length: Annotated[Count, Field(ge=0)] = 0
+    signal_smoothing: Flag = True
+    require_reset: Flag = False
+
+    @model_validator(mode="after")
+    def _is_a_share(self) -> Self:
+        if self.measure == "progress" and not 0 <= self.threshold <= 1:
+            raise ValueError("a threshold of progress must lie between 0 and 1.")
+        return self
+
+
+class Lesson(Section):
+    name: Text
+    value: Sampler
+    completion_criteria: Criteria | None = None
+
+
+class Curriculum(Section):
+    curriculum: list[Lesson] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _lessons_end(self) -> Self:
+        for lesson in self.curriculum[:-1]:
+            if lesson.completion_criteria is None:
+                raise ValueError(f"{lesson.name} needs completion_criteria, or it never ends.")
+        return self
+
+
+class EnvSettings(Section):
+    """Here and in the engine's, the spec checks the values and has the defaults."""
+
+    env_path: Any = None
+    env_args: Annotated[list[Any], OneOrMany] | None = None
+    base_port: Any = None
+    num_envs: Any = None
+    num_areas: Any = None
+    timeout_wait: Any = None
+    seed: _Limit | None = None
+    max_lifetime_restarts: _Limit | None = None
+    restarts_rate_limit_n: _Limit | None = None
+    restarts_rate_limit_period_s: PositiveCount | None = None
+
+
+class EngineSettings(Section):
+    width: Any = None
+    height: Any = None
+    quality_level: Any = None
+    time_scale: Any = None
+    target_frame_rate: Any = None
+    capture_frame_rate: Any = None
+    no_graphics: Any = None
+    no_graphics_monitor: Any = None
+
+
+class CheckpointSettings(Section):
+    run_id: Text | None = None
+    results_dir: Text | None = None
+    initialize_from: Text | None = None
+    resume: Flag = False
+    # The old name of `resume`.
+    load_model: Flag = False
+    force: Flag = False
+    inference: Flag = False
+    train_model: Flag = False
+
+
+class TorchSettings(Section):
+    device: Annotated[Text, one_of("cpu", "cuda", "cuda:0")] | None = None
+
+
+class Config(Section):
+    default_settings: Trainer | None = None
+    behaviors: dict[Text, Trainer] = Field(default_factory=dict)
+    # Each is a `Curriculum` or a `Sampler`.
+    environment_parameters: Annotated[dict[Text, Any], BeforeValidator(without_removed)] = Field(
+        default_factory=dict
+    )
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    debug: Flag = False

@@ -1,0 +1,141 @@
+"""Checks an ML-Agents file, and refuses by name what we do not offer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from envs.errors import suggest
+from harness.errors import refuse
+from harness.spec.draft import Draft, Setting
+from harness.spec.mlagents import legacy
+from harness.spec.mlagents.config import Config, Curriculum, Sampler, with_schedules
+from harness.spec.model import Spec
+from harness.spec.patterns import matches
+from harness.spec.problems import explain, located
+from harness.spec.yaml_text import KeyPath, dotted
+
+_NOT_OFFERED: dict[KeyPath, str] = {
+    ("reward_signals", "gail"): "GAIL is not offered",
+    ("reward_signals", "curiosity"): "curiosity is not offered",
+    ("reward_signals", "rnd"): "random network distillation (RND) is not offered",
+    ("behavioral_cloning",): "behavioural cloning is not offered",
+    ("self_play",): "self-play is not offered",
+    (
+        "init_path",
+    ): "ML-Agents' own checkpoints cannot be loaded (--initialize-from takes our runs)",
+}
+_OTHER_TRAINERS = ("sac", "poca")
+
+
+@dataclass(frozen=True)
+class Reading:
+    # The file in today's form, with the defaults merged into each behaviour.
+    draft: Draft
+    config: Config
+    parameters: dict[str, Curriculum | Sampler]
+    # The settings that named the file's own keys.
+    applied: list[Setting]
+
+
+def is_config(data: dict[Any, Any]) -> bool:
+    if "env" in data or "phases" in data:
+        return False
+    is_ours = bool(data.keys() & Spec.model_fields.keys())
+    has_their_keys = bool(data.keys() & {*Config.model_fields, "behaviours"} - {"debug"})
+    return has_their_keys or (not is_ours and legacy.flat_blocks(data) is not None)
+
+
+def read(draft: Draft, settings: Sequence[Setting]) -> Reading:
+    if (place := legacy.flat_blocks(draft.data)) is not None:
+        draft = legacy.convert(draft, place)
+    applied = [setting for setting in settings if setting.path[0] in Config.model_fields]
+    problems = []
+    for setting in applied:
+        known = draft.get("behaviors")
+        reaches_inside = setting.path[0] == "behaviors" and len(setting.path) > 2
+        if reaches_inside and isinstance(known, dict) and (name := setting.path[1]) not in known:
+            problems.append(f"{setting.origin}: no behaviour is '{name}'. {suggest(name, known)}")
+        draft.apply(setting)
+    _keep_chosen_behaviours(draft, settings)
+    _merge_defaults(draft)
+    problems += _take_out_what_is_not_offered(draft)
+    config = _checked(Config, draft, (), problems)
+    parameters, listed = {}, draft.get("environment_parameters")
+    for name, data in listed.items() if isinstance(listed, dict) else ():
+        if data is not None:
+            model = Curriculum if isinstance(data, dict) and "curriculum" in data else Sampler
+            parameters[str(name)] = _checked(
+                model, draft, ("environment_parameters", name), problems
+            )
+    refuse(problems)
+    return Reading(draft, config, parameters, applied)
+
+
+def trainer_paths(draft: Draft) -> Iterator[KeyPath]:
+    behaviours = draft.get("behaviors")
+    names = behaviours if isinstance(behaviours, dict) else ()
+    for path in [("default_settings",), *(("behaviors", name) for name in names)]:
+        if isinstance(draft.get(*path), dict):
+            yield path
+
+
+def _checked(model: type[BaseModel], draft: Draft, at: KeyPath, problems: list[str]) -> Any:
+    try:
+        return model.model_validate(draft.get(*at))
+    except ValidationError as error:
+        problems += explain(draft, error, at)
+        return None
+
+
+def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> None:
+    """One file often serves many games, and the others' settings must not stand in the way."""
+    chosen = [setting.value for setting in settings if setting.path == ("env", "behaviours")]
+    if chosen and chosen[-1] and isinstance(behaviours := draft.get("behaviors"), dict):
+        patterns = chosen[-1] if isinstance(chosen[-1], list) else chosen[-1:]
+        draft.data["behaviors"] = {
+            name: block
+            for name, block in behaviours.items()
+            if any(matches(str(pattern), str(name)) for pattern in patterns)
+        }
+
+
+def _merge_defaults(draft: Draft) -> None:
+    defaults, behaviours = draft.get("default_settings"), draft.get("behaviors")
+    if isinstance(defaults, dict):
+        # As in ML-Agents, the defaults' schedules are settled before a behaviour changes any.
+        own = defaults.get("hyperparameters") or {}
+        defaults = {
+            **defaults,
+            "hyperparameters": with_schedules(own) if isinstance(own, dict) else own,
+        }
+    for name, block in behaviours.items() if isinstance(behaviours, dict) else ():
+        behaviours[name] = _merged(defaults, {} if block is None else block)
+        for path, origin in list(draft.origins.items()):
+            if path[:1] == ("default_settings",):
+                draft.origins.setdefault(("behaviors", name, *path[1:]), origin)
+
+
+def _merged(defaults: Any, own: Any) -> Any:
+    if not isinstance(own, dict):
+        return own
+    defaults = defaults if isinstance(defaults, dict) else {}
+    return {key: _merged(defaults.get(key), value) for key, value in {**defaults, **own}.items()}
+
+
+def _take_out_what_is_not_offered(draft: Draft) -> list[str]:
+    problems, trainers = [], list(trainer_paths(draft))
+    for trainer in trainers:
+        others = " If that behaviour is another game's, name yours with --set env.behaviours=NAME."
+        hint = others if len(trainers) > 1 and trainer[0] == "behaviors" else ""
+        for key, refusal in _NOT_OFFERED.items():
+            path, holder = (*trainer, *key), draft.get(*trainer, *key[:-1])
+            if isinstance(holder, dict) and holder.pop(key[-1], None) is not None:
+                remedy = f"To go on without it, remove it or add --set {dotted(path)}=null."
+                problems.append(located(draft, path, f"{refusal}. {remedy}{hint}"))
+        if (kind := draft.get(*trainer, "trainer_type")) in _OTHER_TRAINERS:
+            text = f"{kind} is not offered. Use ppo, with its own hyperparameters.{hint}"
+            problems.append(located(draft, (*trainer, "trainer_type"), text))
+            draft.get(*trainer).update(trainer_type=None, hyperparameters=None)
+    return problems

@@ -1,0 +1,189 @@
+"""Turns a checked ML-Agents file into a spec. Each key is translated, or named in a note."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.spec.draft import Draft, Setting
+from harness.spec.mlagents import reading
+from harness.spec.mlagents.config import Config, Criteria, Curriculum, Sampler, Trainer
+from harness.spec.mlagents.reading import Reading
+from harness.spec.mlagents.trainers import algorithm_block, network_block
+from harness.spec.quantities import as_name
+from harness.spec.yaml_text import KeyPath
+
+_ENV_KEYS: dict[str, KeyPath] = {
+    "env_path": ("env", "path"),
+    "env_args": ("env", "args"),
+    "base_port": ("env", "base_port"),
+    "num_areas": ("env", "num_areas"),
+    "timeout_wait": ("env", "timeout"),
+    "num_envs": ("resources", "envs_per_runner"),
+}
+_NO_LIMIT = 10**9
+_LONGEST_WINDOW = 10_000
+# ML-Agents' defaults for restarts: one in a minute.
+_RESTARTS, _RESTART_SECONDS = 1, 60
+
+_WITHOUT_EFFECT: dict[KeyPath, str] = {
+    ("summary_freq",): "every update is reported",
+    ("threaded",): "sampling and learning take turns",
+    ("framework",): "networks are torch's",
+    ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
+    ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",
+}
+
+
+@dataclass(frozen=True)
+class Translation:
+    draft: Draft
+    notes: list[str]
+    # Its `checkpoint_settings`, which stand for flags.
+    options: dict[str, Any]
+    applied: list[Setting]
+
+
+def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translation:
+    read = reading.read(file, settings)
+    config = read.config
+    trainers = {as_name(behaviour): trainer for behaviour, trainer in config.behaviors.items()}
+    if config.default_settings or not trainers:
+        trainers["*"] = config.default_settings or Trainer()
+    data = {
+        "name": name,
+        "env": {"kind": "unity", "behaviours": ["*"] if "*" in trainers else [*config.behaviors]},
+        **_learning(trainers),
+    }
+    draft = Draft(data, {(): file.origin(())})
+    for setting in [*_environment(read), *_parameters(read)]:
+        draft.apply(setting)
+    options = config.checkpoint_settings.model_dump(exclude_defaults=True)
+    options.pop("train_model", None)
+    options["resume"] = options.pop("load_model", False) or options.get("resume")
+    options |= {"debug": config.debug}
+    options["deterministic"] = any(t.network_settings.deterministic for t in trainers.values())
+    notes = list(dict.fromkeys(_notes(read)))
+    return Translation(draft, notes, {k: v for k, v in options.items() if v}, read.applied)
+
+
+def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
+    """The defaults, or else the first behaviour, give the spec's own blocks."""
+    blocks = {
+        name: {"network": network_block(trainer), "algorithm": algorithm_block(trainer)}
+        for name, trainer in trainers.items()
+    }
+    shared = blocks.get("*") or next(iter(blocks.values()))
+    overrides: dict[str, Any] = {}
+    for name, own in blocks.items():
+        for key, block in own.items():
+            if changes := {k: value for k, value in block.items() if shared[key].get(k) != value}:
+                overrides.setdefault(name, {})[key] = changes
+    budgets = {name: trainer.max_steps for name, trainer in trainers.items()}
+    intervals = [
+        max(1, t.max_steps // t.keep_checkpoints) if t.even_checkpoints else t.checkpoint_interval
+        for t in trainers.values()
+    ]
+    return {
+        "policies": {"sharing": "by_role", "overrides": overrides},
+        **shared,
+        "stop": {"policy_agent_steps": budgets},
+        "checkpoints": {
+            "keep": max(trainer.keep_checkpoints for trainer in trainers.values()),
+            "every_agent_steps": min(intervals),
+        },
+    }
+
+
+def _environment(read: Reading) -> Iterator[Setting]:
+    config, origin = read.config, read.draft.origin
+    given = config.env_settings
+    for key, path in _ENV_KEYS.items():
+        if (value := getattr(given, key)) is not None:
+            yield Setting(path, value, origin(("env_settings", key)))
+    for key, value in config.engine_settings:
+        if value is not None:
+            yield Setting(("env", key), value, origin(("engine_settings", key)))
+    if given.seed is not None and given.seed >= 0:
+        yield Setting(("seed",), given.seed, origin(("env_settings", "seed")))
+    limit, period = given.restarts_rate_limit_n, given.restarts_rate_limit_period_s
+    if limit is not None or period or given.max_lifetime_restarts == 0:
+        limit = 0 if given.max_lifetime_restarts == 0 else _RESTARTS if limit is None else limit
+        faults = {"max_restarts": _NO_LIMIT if limit < 0 else limit}
+        faults["within"] = period or _RESTART_SECONDS
+        yield Setting(("faults",), faults, origin(("env_settings",)))
+    if config.torch_settings.device not in (None, "cpu"):
+        yield Setting(("resources", "gpus"), 1, origin(("torch_settings", "device")))
+
+
+def _parameters(read: Reading) -> Iterator[Setting]:
+    for name, given in read.parameters.items():
+        origin = read.draft.origin(("environment_parameters", name))
+        if isinstance(given, Sampler) or len(given.curriculum) == 1:
+            sampler = given if isinstance(given, Sampler) else given.curriculum[0].value
+            yield Setting(("env", "parameters", name), _parameter(sampler), origin)
+        else:
+            yield Setting(("curriculum", name), _lessons(name, given), origin)
+
+
+def _parameter(sampler: Sampler) -> Any:
+    given = sampler.sampler_parameters
+    return {
+        "constant": given.value,
+        "uniform": {"uniform": [given.min_value, given.max_value]},
+        "gaussian": {"gaussian": [given.mean, given.st_dev]},
+        "multirangeuniform": {"ranges": [list(interval) for interval in given.intervals]},
+    }[sampler.sampler_type]
+
+
+def _lessons(parameter: str, given: Curriculum) -> list[dict[str, Any]]:
+    lessons: list[dict[str, Any]] = []
+    before: Criteria | None = None
+    for lesson in given.curriculum:
+        name = lesson.name
+        while any(name == earlier["name"] for earlier in lessons):
+            name += "+"  # ML-Agents lets names repeat, but we resume by name.
+        lessons.append({"name": name, "parameters": {parameter: _parameter(lesson.value)}})
+        if before is not None:
+            lessons[-2]["until"], lessons[-1]["reset"] = _until(before), before.require_reset
+        before = lesson.completion_criteria
+    return lessons
+
+
+def _until(criteria: Criteria) -> dict[str, Any]:
+    policy, episodes = as_name(criteria.behavior), criteria.min_lesson_length
+    until = {"policy": policy, "min_episodes": episodes}
+    if criteria.measure == "progress":
+        return {"progress": criteria.threshold, **until}
+    window = min(max(1, episodes), _LONGEST_WINDOW)
+    target = {"at_least": criteria.threshold, "over_episodes": window, "policy": policy}
+    return {"target": target, **until}
+
+
+def _notes(read: Reading) -> Iterator[str]:
+    config, draft = read.config, read.draft
+    for trainer in reading.trainer_paths(draft):
+        for key, reason in _WITHOUT_EFFECT.items():
+            if draft.get(*trainer, *key):
+                yield f"{'.'.join(map(str, key))} has no effect: {reason}."
+        if draft.get(*trainer, "network_settings", "goal_conditioning_type") == "hyper":
+            yield "goal_conditioning_type has no effect: a goal is an observation like any other."
+    for name, given in read.parameters.items():
+        lessons = given.curriculum if isinstance(given, Curriculum) else []
+        samplers = [given] if isinstance(given, Sampler) else [lesson.value for lesson in lessons]
+        if any(sampler.sampler_parameters.seed != -1 for sampler in samplers):
+            yield "A sampler's seed has no effect: the run's seed gives each player's sampler one."
+        if lessons and lessons[-1].completion_criteria:
+            yield f"The completion_criteria of the last lesson of {name} have no effect."
+        for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
+            if criteria.signal_smoothing and "signal_smoothing" in criteria.model_fields_set:
+                yield "signal_smoothing has no effect: a reward is a mean over min_lesson_length."
+    yield from _run_notes(config)
+
+
+def _run_notes(config: Config) -> Iterator[str]:
+    if config.env_settings.seed == -1:
+        yield "seed: -1 does not draw a seed at random. --seed chooses one; by default it is 0."
+    if config.env_settings.max_lifetime_restarts not in (None, 0, -1):
+        yield "max_lifetime_restarts has no effect: restarts are limited by their rate alone."
+    if config.checkpoint_settings.train_model:
+        yield "train_model has no effect: a run trains unless it is given --inference."

@@ -1,0 +1,107 @@
+"""The `network` block."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
+from harness.spec.section import Section, one_of
+
+ATTENTION_HEADS = 4
+POOL_SIDE = 3
+
+_Width = Annotated[Count, Field(gt=0, le=16384)]
+_WidthOrNone = Annotated[Count, Field(ge=0, le=16384)]
+
+
+class ConvLayer(Section):
+    filters: _Width
+    kernel: _Width
+    stride: _Width = 1
+    # With any, this is one of IMPALA's stacks: a padded convolution, a 3×3 max-pool that has the
+    # stride, and then these blocks.
+    residual_blocks: Annotated[Count, Field(ge=0, le=16)] = 0
+
+    def output_side(self, side: int) -> int:
+        return (side - (POOL_SIDE if self.residual_blocks else self.kernel)) // self.stride + 1
+
+    @model_validator(mode="after")
+    def _can_be_padded(self) -> Self:
+        if self.residual_blocks and self.kernel % 2 == 0:
+            raise ValueError("with residual_blocks, the kernel must be odd.")
+        return self
+
+
+_NETWORK_KINDS: dict[str, dict[str, Any]] = {
+    "mlp": {},
+    "lstm": {"hidden": [128], "lstm": 128},
+    "conv": {
+        "conv": [{"filters": 16, "kernel": 3}, {"filters": 32, "kernel": 3, "stride": 2}],
+        "hidden": [128],
+    },
+    "deepmind": {
+        "conv": [{"filters": 16, "kernel": 8, "stride": 8}, {"filters": 32, "kernel": 4}],
+        "hidden": [64, 64],
+        "lstm": 128,
+        "previous_action": True,
+    },
+    # After ML-Agents' defaults. A game's sensors are not known in advance, so it suits any.
+    "unity": {
+        "conv": [
+            {"filters": 16, "kernel": 8, "stride": 4},
+            {"filters": 32, "kernel": 4, "stride": 2},
+        ],
+        "activation": "swish",
+        "attention": 64,
+        "shared_trunk": False,
+        "action_scale": 1 / 3,
+    },
+}
+
+
+class NetworkSpec(Section):
+    # A set of defaults for the keys below.
+    kind: Annotated[Text, one_of(*_NETWORK_KINDS)] = "mlp"
+    # Applied to each image. Without them, images are flattened.
+    conv: list[ConvLayer] = Field(default_factory=list)
+    hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
+    activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
+    # Units of memory after the hidden layers; 0 for none.
+    lstm: _WidthOrNone = 0
+    # Agent steps through which gradients flow back in the LSTM.
+    sequence_length: _Width = 32
+    # Tell the network which agent it plays, so that agents who share it can take different jobs.
+    agent_id: Flag = False
+    previous_action: Flag = False
+    # Scale flat inputs by their running mean and deviation.
+    normalize: Flag = False
+    # Whether the critic shares the actor's layers, or has a copy of its own.
+    shared_trunk: Flag = True
+    # The width of the attention over each observation of rows × features. 0 flattens them.
+    attention: _WidthOrNone = 0
+    # Whether to obey an observation's `action_mask`.
+    action_masks: Flag = True
+    # Continuous actions are drawn with a deviation of 1 at first, and then multiplied by this.
+    action_scale: Annotated[Number, Field(gt=0)] = 1.0
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {**_NETWORK_KINDS.get(str(data.get("kind")).lower(), {}), **data}
+
+    @model_validator(mode="after")
+    def _is_of_its_kind(self) -> Self:
+        # A resolved spec states every key, so changing only its kind would change nothing.
+        for key in ("conv", "lstm"):
+            if key in _NETWORK_KINDS[self.kind] and not getattr(self, key) and self.kind != "unity":
+                raise ValueError(f"kind {self.kind} needs {key}. Set it to null for the default.")
+        if self.kind == "mlp" and self.conv:
+            raise ValueError("kind mlp has no conv layers. Remove them, or set kind: conv.")
+        if self.attention % ATTENTION_HEADS:
+            raise ValueError(
+                f"attention must be a multiple of {ATTENTION_HEADS}, one for each head."
+            )
+        return self

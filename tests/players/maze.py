@@ -17,16 +17,39 @@ HEIGHT, WIDTH = 3, 4
 CELL_PIXELS = 8
 MOVES = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]
 STEPS = 20
+# The forms in which a picture can travel: its channels, and their mapping.
+CAMERAS = {
+    "colour": (3, []),
+    "floats": (3, []),
+    "grey": (1, []),
+    "stacked": (5, []),
+    "mapped": (3, [0, 0, 0, 1, 2, -1]),
+}
 
 
 @functools.cache
-def picture(place, goal):
+def camera(place, goal, kind, channels_first):
     cells = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     if place is None:
         cells[:] = 205  # What Unity's cameras give without graphics.
     else:
-        cells[goal][1] = cells[place][0] = 255
-    return wire.png(cells.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1))
+        cells[goal][1], cells[place][0] = 160, 255
+    pixels = cells.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1)
+    channels, mapping = CAMERAS[kind]
+    size = pixels.shape[:2]
+    shape, properties = ([channels, *size], [1, 2, 2]) if channels_first else ([*size, channels], [2, 2, 1])
+    if kind == "floats":
+        values = (pixels.transpose(2, 0, 1) if channels_first else pixels) / 255
+        return wire.floats(values.ravel(), shape, "CameraSensor", properties)
+    files = [pixels, 255 - pixels] if channels > 3 or mapping else [pixels]
+    return {
+        "name": "CameraSensor",
+        "shape": shape,
+        "axis_properties": properties,
+        "compression": schema.PNG,
+        "pngs": b"".join(map(wire.png, files)),
+        "channel_mapping": mapping,
+    }
 
 
 class Walker(Agent):
@@ -40,16 +63,9 @@ class Walker(Agent):
         self._move = None
 
     def observe(self):
-        options, size = self.academy.options, [HEIGHT * CELL_PIXELS, WIDTH * CELL_PIXELS]
-        is_old = options.package < "3"
-        camera = {
-            "name": "CameraSensor",
-            "shape": [*size, 3] if is_old else [3, *size],
-            "axis_properties": [2, 2, 1] if is_old else [1, 2, 2],
-            "compression": schema.PNG,
-            "pngs": picture(None if options.nographics else self._place, self._goal),
-        }
-        return [camera]
+        options = self.academy.options
+        place = None if options.nographics else self._place
+        return [camera(place, self._goal, options.camera, channels_first=options.package >= "3")]
 
     def forbidden(self):
         self._weak = self.rng.sample(range(1, len(MOVES)), 2)
@@ -76,4 +92,6 @@ class Walker(Agent):
 
 
 if __name__ == "__main__":
-    Academy(wire.command_line()).run(Walker, areas=16)
+    parser = wire.command_line()
+    parser.add_argument("--camera", choices=CAMERAS, default="colour")
+    Academy(parser).run(Walker, areas=16)

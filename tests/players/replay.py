@@ -12,11 +12,14 @@ if __name__ == "__main__":
     parser = wire.command_line()
     parser.add_argument("messages", type=Path)
     parser.add_argument("--loop-from", type=int)
+    parser.add_argument("--quiet", action="store_true")
     options = parser.parse_args()
     messages = [bytes.fromhex(line) for line in options.messages.read_text().splitlines()]
     line = wire.Wire(options)
     line.connect()
     again = [] if options.loop_from is None else messages[options.loop_from :]
     for message in itertools.chain(messages, itertools.cycle(again)):
-        line.log("orders", line.exchange(message).SerializeToString().hex())
+        orders = line.exchange(message)
+        if not options.quiet:
+            line.log("orders", orders.SerializeToString().hex())
     line.play_alone()

@@ -1,0 +1,125 @@
+"""Trains `balance` from one ML-Agents file with `mlagents-learn` and with us, in turn.
+
+Both exported models are then scored in the same way. It also times the bare protocol.
+"""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import yaml
+from unity_tools import PEER, PLAYERS, ROOT, command_line, free_port, run_peer
+
+from envs.unity.scene import Scene
+from envs.unity.settings import Settings
+
+BALANCE = str(PLAYERS / "balance")
+SCORED_AREAS = 20
+EXCHANGES = 2000
+
+
+def timed(command: list[Any], folder: Path) -> tuple[str, float]:
+    start = time.monotonic()
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return done.stdout + done.stderr, time.monotonic() - start
+
+
+def figures(points: list[tuple[float, float]], seconds: float, model: Path) -> dict[str, float]:
+    """`points` are agent steps and seconds. The first update is left out of the rate."""
+    (first_steps, began), (last_steps, ended) = points[0], points[-1]
+    rate = (last_steps - first_steps) / (ended - began)
+    return {"agent_steps_per_second": rate, "command_seconds": seconds, "score": score(model)}
+
+
+def train_ours(folder: Path, flags: list[Any]) -> dict[str, float]:
+    command = [sys.executable, "-m", "harness.train", "--exp", "config.yaml", *flags]
+    _, seconds = timed(command, folder)
+    run = folder / "results" / "config" / "run"
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    points = [(line["agent_steps"], line["seconds"]) for line in lines]
+    return figures(points, seconds, run / "exports" / "Balance.onnx")
+
+
+def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
+    command = [python, PEER, "learn", "config.yaml", *flags, "--base-port", free_port()]
+    output, seconds = timed(command, folder)
+    found = re.findall(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s", output)
+    points = [(float(steps), float(elapsed)) for steps, elapsed in found]
+    return figures(points, seconds, folder / "results" / "run" / "Balance.onnx")
+
+
+def score(model: Path) -> float:
+    """The mean return of each agent's first episode, with sampled actions as in Unity."""
+    onnxruntime.set_seed(0)
+    session = onnxruntime.InferenceSession(model)
+    scene = Scene(Settings(BALANCE, seed=12345, num_areas=SCORED_AREAS))
+    entries = scene.reset()
+    returns = {entry.agent: 0.0 for entry in entries}
+    playing = set(returns)
+    while playing:
+        asking = [entry for entry in entries if not entry.done]
+        seen = {"obs_0": np.array([entry.observation for entry in asking])}
+        (actions,) = session.run(["continuous_actions"], seen)
+        entries = scene.step({entry.agent: row for entry, row in zip(asking, actions, strict=True)})
+        for entry in (entry for entry in entries if entry.agent in playing):
+            returns[entry.agent] += entry.reward
+            playing -= {entry.agent} if entry.done else set()
+    scene.close()
+    return round(statistics.fmean(returns.values()), 3)
+
+
+def protocol_cost(python: str, agents: int, folder: Path) -> dict[str, float]:
+    """Milliseconds for an exchange, against a player that repeats one ready-made message."""
+    sys.path.insert(0, str(ROOT))
+    from tests.players.script import announcement, report, write_messages
+
+    reports = {"Still?team=0": [report(number, [0.5] * 8) for number in range(agents)]}
+    first = {"reports": reports, "announce": [announcement("Still?team=0", continuous=2)]}
+    messages = write_messages(folder, [first, {"reports": reports}])
+    settings = Settings(str(PLAYERS / "replay"), [str(messages), "--loop-from", "1", "--quiet"])
+    scene = Scene(settings)
+    entries, action = scene.reset(), np.float32([0.1, -0.1])
+    start = time.perf_counter()
+    for _ in range(EXCHANGES):
+        entries = scene.step({entry.agent: action for entry in entries})
+    ours = (time.perf_counter() - start) / EXCHANGES
+    scene.close()
+    theirs = run_peer(python, "time", settings, folder, steps=EXCHANGES)
+    return {"ours": round(1000 * ours, 3), "mlagents_envs": round(1000 * theirs, 3)}
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("config", type=Path, help="ML-Agents' config/ppo/3DBall.yaml")
+    parser.add_argument("--seeds", type=int, default=1, help="pairs of runs")
+    parser.add_argument("--max-steps", type=int, help="instead of the file's")
+    options = parser.parse_args()
+    (trainer,) = yaml.safe_load(options.config.read_text())["behaviors"].values()
+    trainer["max_steps"] = options.max_steps or trainer["max_steps"]
+    result: dict[str, Any] = {"max_steps": trainer["max_steps"], "pairs": []}
+    for seed in range(options.seeds):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "config.yaml").write_text(yaml.safe_dump({"behaviors": {"Balance": trainer}}))
+            flags = ["--env", BALANCE, "--run-id", "run", "--seed", seed, "--no-graphics"]
+            ours, peer = train_ours(folder, flags), train_peer(options.python, folder, flags)
+        ratio = ours["agent_steps_per_second"] / peer["agent_steps_per_second"]
+        result["pairs"].append({"seed": seed, "ours": ours, "mlagents_learn": peer, "ratio": ratio})
+        print(result["pairs"][-1], file=sys.stderr, flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        costs = {agents: protocol_cost(options.python, agents, Path(name)) for agents in (12, 120)}
+    print(json.dumps({**result, "milliseconds_per_exchange": costs}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -14,10 +14,11 @@ def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence with the known name nearest to `name`, or with all of them if none is near."""
     names = sorted(map(str, known))
     typed = str(name).lower()
-    nearest = difflib.get_close_matches(typed, names, n=1, cutoff=0.7)
-    nearest = nearest or [other for other in names if typed and other.startswith(typed)]
+    by_lower = {other.lower(): other for other in names}
+    nearest = difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.7)
+    nearest = nearest or [other for other in by_lower if typed and other.startswith(typed)]
     if nearest:
-        return f"Did you mean '{nearest[0]}'?"
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
     if not names:
         return "There are none."
     more = ", ..." if len(names) > 16 else "."

@@ -1,8 +1,8 @@
 """Unity's own Python packages, bound to loopback. It runs in their Python 3.10, not in ours.
 
-    mlagents_peer.py learn ARGS...    is `mlagents-learn ARGS...`
-    mlagents_peer.py play JOB OUT     drives a player as the JSON file JOB says; saves all it saw
-    mlagents_peer.py time JOB OUT     saves the seconds that an exchange takes
+mlagents_peer.py learn ARGS...    is `mlagents-learn ARGS...`
+mlagents_peer.py play JOB OUT     drives a player as the JSON file JOB says; saves all it saw
+mlagents_peer.py time JOB OUT     saves the seconds that an exchange takes
 """
 
 import json

@@ -88,7 +88,7 @@ def protocol_cost(python: str, agents: int, folder: Path) -> dict[str, float]:
     messages = write_messages(folder, [first, {"reports": reports}])
     settings = Settings(str(PLAYERS / "replay"), [str(messages), "--loop-from", "1", "--quiet"])
     scene = Scene(settings)
-    entries, action = scene.reset(), np.float32([0.1, -0.1])
+    entries, action = scene.reset(), np.array([0.1, -0.1], np.float32)
     start = time.perf_counter()
     for _ in range(EXCHANGES):
         entries = scene.step({entry.agent: action for entry in entries})

@@ -34,7 +34,7 @@ CASES: list[tuple[str, list[str], dict[str, str]]] = [
     ("balance", [], {"mass": "uniform", "scale": "constant"}),
     ("maze", [], {}),
     ("maze", ["--package", "2.3.0"], {}),
-    *[(f"maze", ["--camera", kind], {}) for kind in ("floats", "grey", "stacked", "mapped")],
+    *[("maze", ["--camera", kind], {}) for kind in ("floats", "grey", "stacked", "mapped")],
     ("recall", [], {}),
     ("relay", [], {}),
     ("duel", [], {}),
@@ -75,7 +75,10 @@ def compare(python: str, game: str, args: list[str], kinds: dict[str, str], fold
     settings = Settings(str(PLAYERS / game), args, seed=SEED, log_folder=str(folder))
     rows, arrays, statistics = play(settings, kinds)
     calls = {
-        name: (PARAMETERS[kind][1], PARAMETERS[kind][2] + [derive_seed(SEED, name)] * (kind != "constant"))
+        name: (
+            PARAMETERS[kind][1],
+            PARAMETERS[kind][2] + [derive_seed(SEED, name)] * (kind != "constant"),
+        )
         for name, kind in kinds.items()
     }
     if "2.3.0" in args:
@@ -88,9 +91,11 @@ def compare(python: str, game: str, args: list[str], kinds: dict[str, str], fold
         if set(theirs.files) != set(arrays):
             return "DIFFERENT sensors or masks"
         for key, values in arrays.items():
-            if values.shape != (other := theirs[key]).shape or not np.allclose(values, other, 0, 1e-6):
+            if values.shape != (other := theirs[key]).shape or not np.allclose(
+                values, other, 0, 1e-6
+            ):
                 return f"DIFFERENT at {key}"
-    totals = {"Balance/Mass": np.mean, "Balance/Falls": np.sum}
+    totals: dict[str, Any] = {"Balance/Mass": np.mean, "Balance/Falls": np.sum}
     if any(not np.isclose(statistics[k], totals[k](v)) for k, v in peer["statistics"].items()):
         return "DIFFERENT statistics"
     # The players log the engine's settings and the parameters that reached them.

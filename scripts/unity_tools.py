@@ -28,7 +28,13 @@ def free_port() -> int:
 
 def run_peer(python: str, command: str, settings: Settings, folder: Path, **job: Any) -> Any:
     """Gives what the peer saved as JSON. Its arrays are in `peer.npz`."""
-    job = {"parameters": {}, **vars(settings), "port": free_port(), "log_folder": str(folder), **job}
+    job = {
+        "parameters": {},
+        **vars(settings),
+        "port": free_port(),
+        "log_folder": str(folder),
+        **job,
+    }
     (folder / "job.json").write_text(json.dumps(job))
     subprocess.run([python, PEER, command, folder / "job.json", folder / "peer"], check=True)
     return json.loads((folder / "peer.json").read_text())

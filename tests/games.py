@@ -207,18 +207,20 @@ class Agreement(RLlibCallback):
     """Logs, from inside the trial, whether every learner and runner holds the expected weights."""
 
     def on_algorithm_init(self, *, algorithm, **kwargs):
-        self._before = algorithm.policy_states["shared"].weights
+        self._before = algorithm.snapshot.policies["shared"].weights
 
     def on_train_result(self, *, algorithm, metrics_logger, **kwargs):
         def gap(expected, holders):
             return max(float(abs(own[k] - expected[k]).max()) for own in holders for k in expected)
 
-        learners = algorithm.learner_group.foreach_learner(lambda learner: learner.policy_states())
+        learners = algorithm.learner_group.foreach_learner(
+            lambda learner: learner.policy_states(["shared"])
+        )
         learners = [result.get()["shared"].weights for result in learners]
         runners = algorithm.env_runner_group.foreach_env_runner(
             lambda runner: runner.module["shared"].weights(), local_env_runner=False
         )
-        after = algorithm.policy_states["shared"].weights
+        after = algorithm.snapshot.policies["shared"].weights
         for name, value in [
             ("learner_count", len(learners)),
             ("learner_gap", gap(after, learners)),
@@ -233,3 +235,8 @@ class Agreement(RLlibCallback):
         """In the command's own process, where Tune runs."""
         references = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
         Path("references").write_text(str(len(references)))
+
+
+class CountsSteps(RLlibCallback):
+    def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+        metrics_logger.log_value("agent_steps_in_an_episode", episode.agent_steps(), reduce="mean")

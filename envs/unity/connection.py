@@ -75,10 +75,12 @@ class Connection:
 
     def receive(self) -> Any:
         """The player's next output."""
-        while (output := self._receive(self.no_decision).output).greeting.version:
-            self._server.refuse()  # A second player has dialled this port.
-        self._has_stepped = True
-        return output
+        while True:
+            message = self._receive(self.no_decision)
+            if message.HasField("output") and not message.output.greeting.version:
+                self._has_stepped = True
+                return message.output
+            self._server.refuse()  # One of the two calls of a second player's handshake.
 
     def no_decision(self) -> UnityError:
         seconds = f"{self._settings.timeout:g}s"

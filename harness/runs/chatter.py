@@ -29,6 +29,9 @@ class _LogFile:
     def flush(self) -> None:
         pass
 
+    def close(self) -> None:
+        """Some handlers close their stream as Python exits. The descriptor is not theirs."""
+
     def isatty(self) -> bool:
         return False
 

@@ -37,7 +37,9 @@ def camera(place, goal, kind, channels_first):
     pixels = cells.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1)
     channels, mapping = CAMERAS[kind]
     size = pixels.shape[:2]
-    shape, properties = ([channels, *size], [1, 2, 2]) if channels_first else ([*size, channels], [2, 2, 1])
+    shape, properties = (
+        ([channels, *size], [1, 2, 2]) if channels_first else ([*size, channels], [2, 2, 1])
+    )
     if kind == "floats":
         values = (pixels.transpose(2, 0, 1) if channels_first else pixels) / 255
         return wire.floats(values.ravel(), shape, "CameraSensor", properties)

@@ -16,6 +16,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from harness.learning import advantages, fragment, shaping
 from harness.learning.config import build_config
 from harness.learning.messages import Briefing, Rollout
+from harness.learning.ppo_loss import STATISTICS, ppo_loss
 from harness.learning.runner import ArrayEnvRunner
 from harness.learning.sampler import episodes_in_order
 from harness.learning.training_set import TrainingSet, unit_count
@@ -53,6 +54,37 @@ def test_advantages_by_hand():
     # Errors: 1 + 1 − 4 = −2 and 2 + 0 − 2 = 0; then −2 and 2 + 4 − 2 = 4.
     assert gains[[0, 1, 3, 4]].tolist() == [-2, 0, -2 + 0.25 * 4, 4]
     assert targets[[0, 1, 3, 4]].tolist() == [2, 2, 3, 6]
+
+
+def test_a_horizon_cuts_each_sequence_from_its_own_start():
+    lengths, ended = np.array([3, 5]), np.array([True, True])
+    rewards = np.float32([1, 1, 1, 0, 1, 1, 1, 1, 1, 0])
+    gains, _ = advantages.estimate(rewards, np.zeros(10), lengths, ended, 1, 1, horizon=2)
+    assert gains.tolist() == [2, 1, 1, 0, 2, 1, 2, 1, 1, 0]
+
+
+@pytest.mark.parametrize("network", [{}, {"kind": "lstm", "lstm": 4, "sequence_length": 4}])
+def test_the_loss_equals_rllibs(network):
+    runner, plan = start_runner(game("Scripted") | {"network": network})
+    module = runner.module["shared"]
+    data = TrainingSet(roll_out(runner, 21).fragments["shared"], module, plan.spec.algorithm, CPU)
+    (batch,) = data.minibatches(1, 1, np.random.default_rng(0))
+    torch.nn.init.normal_(module.network.action_head.weight)
+    outputs = module.forward_train(batch)
+    distribution = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
+    terms = distribution.logp(batch[Columns.ACTIONS]), distribution.entropy()
+    loss, statistics = ppo_loss(*terms, module.compute_values(batch), batch, 0.1, 0.7, 0.3)
+    assert 0 < statistics[STATISTICS.index("clipped")] < 1
+
+    config = PPOConfig().training(
+        clip_param=0.1, vf_loss_coeff=0.7, entropy_coeff=0.3, vf_clip_param=1e9, use_kl_loss=False
+    )
+    stock = config.multi_agent(policies={"shared"}).learner_class(
+        config=config, module=runner.module
+    )
+    stock.build()
+    theirs = stock.compute_losses(fwd_out={"shared": outputs}, batch={"shared": batch})["shared"]
+    assert loss.item() == pytest.approx(theirs.item(), rel=1e-5)
 
 
 def test_shaping_by_hand():

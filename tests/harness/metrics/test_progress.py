@@ -3,6 +3,7 @@ import json
 import pytest
 
 from harness.metrics.conditions import conditions_at
+from harness.metrics.counters import Counters
 from harness.metrics.progress import Progress
 from harness.metrics.timers import as_tree
 from tests.support import spec_of
@@ -95,8 +96,8 @@ def test_a_lesson_counts_only_its_own_episodes_and_waits_for_its_minimum():
     progress, seen = progress_of({"curriculum": lessons}), []
     for lesson, earned in [("a", 1), ("a", 1), ("a", 1), ("a", 1), ("b", 1), ("b", 0), ("b", 1)]:
         progress.add_episodes([episode((earned,), (earned,), lesson)])
-        progress.advance_lesson()
-        seen.append(progress.lesson.name)
+        progress.advance_lessons()
+        seen.append(progress.statistics()["lesson"])
     assert seen == list("abbbbbc")
 
 
@@ -111,7 +112,7 @@ def test_a_lesson_keeps_what_it_does_not_set():
         {"name": "b", "shaping": {"bonuses": {"zap": -1}}},
     ]
     spec = spec_of({"curriculum": lessons, "shaping": {"sharing": 0.5, "bonuses": {"eat": 2}}})
-    conditions = conditions_at(spec, 1, 0)
+    conditions = conditions_at(spec, {"": 1}, Counters())
     assert (conditions.sharing, conditions.bonuses) == (0, {"eat": 2, "zap": -1})
     assert (conditions.lesson, conditions.parameters["x"].value) == ("b", 1)
 

@@ -9,7 +9,7 @@ from harness.learning.module import HybridDistribution
 from harness.policy import spaces
 from harness.policy.actor import Actor, sample
 from harness.policy.description import PolicyDescription
-from harness.policy.layers import Normalizer
+from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
 from harness.policy.numpy_mlp import NumpyMlp
 from harness.spec.network import NetworkSpec
@@ -75,15 +75,17 @@ def test_deepminds_network_has_its_published_layers():
     ]
 
 
-@given(st.booleans(), st.booleans(), st.booleans(), st.sampled_from(["relu", "tanh"]))
+@given(st.booleans(), st.booleans(), st.booleans(), st.sampled_from(["relu", "tanh", "swish"]))
 def test_the_numpy_mlp_is_the_network_also_after_new_weights(
     normalize, agent_id, shared, activation
 ):
-    space = gym.spaces.Dict({key: Mixed.observation_space[key] for key in ("view", "more")}, seed=0)
+    parts = {key: Mixed.observation_space[key] for key in ("view", "more")}
+    parts["action_mask"] = gym.spaces.MultiBinary(sum(CODEC.branches))
+    space = gym.spaces.Dict(parts, seed=0)
     settings = {"normalize": normalize, "agent_id": agent_id, "shared_trunk": shared}
     description = PolicyDescription(
         network=NetworkSpec(hidden=[8, 5], activation=activation, **settings),
-        observations=spaces.observation_parts(space),
+        observations=spaces.observation_parts(space, sum(CODEC.branches)),
         actions=spaces.action_parts(Mixed.action_space),
         agents=("a", "b"),
     )
@@ -96,3 +98,16 @@ def test_the_numpy_mlp_is_the_network_also_after_new_weights(
     expected, _, _ = network({name: torch.tensor(values) for name, values in inputs.items()})
     assert mlp.logits(inputs).dtype == np.float32
     assert np.allclose(mlp.logits(inputs), expected.detach(), rtol=1e-3, atol=1e-3)
+
+
+@given(st.integers(0, 2**32), st.integers(0, 6))
+def test_attention_ignores_order_and_padding_but_not_entities(seed, count):
+    torch.manual_seed(seed)
+    attention, context = SetAttention(3, 2, 8, torch.nn.SiLU()), torch.randn(1, 2)
+    entities = torch.cat([torch.randn(count, 3), torch.zeros(7 - count, 3)])
+    summary = attention(entities[None], context)
+    assert summary.isfinite().all()
+    assert torch.allclose(attention(entities[None, torch.randperm(7)], context), summary, atol=1e-5)
+    assert torch.allclose(attention(entities[None, : count + 1], context), summary, atol=1e-5)
+    entities[-1] = entities[0] if count else 1
+    assert not torch.allclose(attention(entities[None], context), summary, atol=1e-5)

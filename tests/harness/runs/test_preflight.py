@@ -2,6 +2,8 @@ import pytest
 
 from harness.errors import InputError
 from harness.runs.preflight import make_plan, warnings_about
+from harness.spec import resolving, sources
+from harness.spec.draft import Setting
 from tests.support import QUICK, game, phases_of, plan_of
 
 CLEAN_UP = {"env": "clean_up"}
@@ -48,8 +50,19 @@ def test_refusals(overrides, explanation):
     ],
 )
 def test_warnings(overrides, warning):
-    assert warning in " ".join(warnings_about(plan_of(overrides), local=False))
-    assert not list(warnings_about(plan_of(), local=True))
+    (phase,), (plain,) = phases_of(QUICK, overrides), phases_of()
+    assert warning in " ".join(warnings_about(phase, plan_of(overrides), local=False))
+    assert not list(warnings_about(plain, plan_of(), local=True))
+
+
+def test_a_flag_that_an_override_shadows_draws_a_warning():
+    spec = {**QUICK, "policies": {"overrides": {"shared": {"algorithm": {"gamma": 0.5}}}}}
+    flags = [Setting.parse("algorithm.gamma=0.9"), Setting.parse("algorithm.epochs=7")]
+    (phase,) = resolving.resolve(sources.find(spec), flags)
+    own = phase.spec.algorithm_for("shared")
+    assert (own.gamma, own.epochs, own.minibatch_size) == (0.5, 7, 50)
+    (warning,) = warnings_about(phase, make_plan(phase, local=True), local=True)
+    assert warning.startswith("algorithm.gamma does not reach shared")
 
 
 def test_policies_by_role_by_team_and_by_mapping():

@@ -46,7 +46,7 @@ def test_resuming_restores_everything_and_trains_on(train):
     )
     assert after.weights["normalizer.count"] == 800
     update = lines(second.folder)[-1]
-    assert update["schedules"]["learning_rate"] == pytest.approx(0.0045)
+    assert update["policies"]["shared"]["schedules"]["learning_rate"] == pytest.approx(0.0045)
     assert (update["iterations"], update["episodes"], update["lesson"]) == (4, 40, "b")
     assert update["seconds"] == pytest.approx(first.seconds + update["update_seconds"]["total"])
     assert_curves_are_whole(second.folder, [100, 200, 300, 400])
@@ -67,7 +67,7 @@ def test_a_finished_run_says_that_it_is_done_and_is_left_alone(train, capsys):
 def test_a_schedule_keeps_its_length_when_the_budget_grows(train, capsys):
     train({"algorithm.learning_rate": {"start": 0.01, "end": 0}})
     result = train({"stop.env_steps": 400}, resume=True)
-    assert lines(result.folder)[-1]["schedules"]["learning_rate"] == 0
+    assert lines(result.folder)[-1]["policies"]["shared"]["schedules"]["learning_rate"] == 0
     assert "learning_rate has reached 0" in capsys.readouterr().err
 
 
@@ -78,7 +78,10 @@ def test_edits_to_the_spec_file_count_and_earlier_flags_stay(train, tmp_path, ca
     path.write_text(yaml.safe_dump({**QUICK, "stop": {"env_steps": "0.4k"}}))
     result = train(spec=path, resume=True)
     assert "stop.env_steps changes from 300 to 400" in capsys.readouterr().out
-    assert (result.env_steps, lines(result.folder)[-1]["schedules"]["entropy"]) == (400, 0.5)
+    assert (
+        result.env_steps,
+        lines(result.folder)[-1]["policies"]["shared"]["schedules"]["entropy"],
+    ) == (400, 0.5)
 
 
 @pytest.mark.parametrize(

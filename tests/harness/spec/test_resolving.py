@@ -122,6 +122,6 @@ def test_a_phase_overrides_keys_and_flags_reach_every_phase_or_the_one_named():
     first, second = (p.spec for p in phases_of(data, {"seed": 4, "phases.a.algorithm.clip": 0.1}))
     assert (first.algorithm.epochs, second.algorithm.epochs) == (2, 5)
     assert (first.stop.env_steps, second.stop.env_steps) == (300, 7)
-    assert (first.algorithm.clip, second.algorithm.clip) == (0.1, 0.2)
+    assert (first.algorithm.clip.at(0), second.algorithm.clip.at(0)) == (0.1, 0.2)
     assert second.algorithm.minibatch_size == 50
     assert first.seed == second.seed == 4

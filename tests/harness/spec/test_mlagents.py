@@ -1,0 +1,229 @@
+"""ML-Agents' trainer files, as the specs that they become."""
+
+import copy
+
+import pytest
+import yaml
+
+from harness.errors import InputError
+from harness.spec import resolving, sources
+from harness.spec.draft import Setting
+from harness.spec.mlagents import config
+from tests.unity_support import unitys
+
+
+def read(experiment, *sets):
+    settings = [Setting.parse(text) for text in sets]
+    source = sources.find(experiment, settings)
+    (phase,) = resolving.resolve(source, settings)
+    again = resolving.resolve(sources.find(yaml.safe_load(resolving.to_yaml([phase]))))
+    assert again[0].spec == phase.spec
+    return phase.spec, source
+
+
+def from_text(tmp_path, text, *sets):
+    (tmp_path / "config.yaml").write_text(text)
+    return read(tmp_path / "config.yaml", *sets)
+
+
+def test_3dball():
+    spec, source = read(unitys("configs/ppo_3DBall.yaml"))
+    ppo, network = spec.algorithm, spec.network
+    assert (spec.env.kind, spec.env.path, spec.env.behaviours) == ("unity", None, ["3DBall"])
+    assert (ppo.agent_steps_per_update, ppo.minibatch_size, ppo.epochs) == (12000, 64, 3)
+    assert (ppo.gamma, ppo.gae_lambda, ppo.horizon) == (0.99, 0.99, 1000)
+    halfway = {"learning_rate": 1.5e-4, "entropy": 0.000505, "clip": 0.15}
+    assert ppo.schedules_at(env_steps=10**9, agent_steps=250_000) == pytest.approx(halfway)
+    assert (network.hidden, network.normalize, network.lstm) == ([128, 128], True, 0)
+    assert (spec.stop.budget_of("3DBall"), spec.stop.budgets()) == (500_000, {})
+    assert source.notes == ["summary_freq has no effect: every update is reported."]
+
+
+def test_samplers():
+    spec, _ = read(unitys("configs/ppo_3DBall_randomize.yaml"))
+    ranges = {name: each.uniform for name, each in spec.env.parameters.items()}
+    assert ranges == {"mass": (0.5, 10), "scale": (0.75, 3)}
+
+
+def test_two_behaviours_with_a_curriculum_each():
+    spec, _ = read(unitys("configs/ppo_WallJump_curriculum.yaml"))
+    for name, steps in [("BigWallJump", 20_000_000), ("SmallWallJump", 5_000_000)]:
+        assert spec.stop.budget_of(name) == spec.algorithm_for(name).learning_rate.over == steps
+    big, small = spec.curricula()["big_wall_height"], spec.curricula()["small_wall_height"]
+    assert [lesson.until.progress for lesson in big[:-1]] == [0.1, 0.3, 0.5]
+    assert (big[1].parameters["big_wall_height"].uniform, big[-1].until) == ((4, 7), None)
+    assert (small[0].until.policy, small[0].until.min_episodes) == ("SmallWallJump", 100)
+    assert [each.parameters["small_wall_height"].value for each in small] == [1.5, 2, 2.5, 4]
+
+
+def test_what_is_not_offered_is_refused_with_a_remedy_that_works():
+    path = unitys("configs/imitation_Pyramids.yaml")
+    with pytest.raises(InputError) as refusal:
+        read(path)
+    lines = str(refusal.value).splitlines()[1:]
+    for line, words in zip(
+        lines, [":27: .*GAIL", ":22: .*curiosity", ":31: .*cloning"], strict=True
+    ):
+        assert refusal.match(words) and "To go on without it" in line
+    spec, _ = read(path, *(line.rpartition("--set ")[2].rstrip(".") for line in lines))
+    assert (spec.stop.budget_of("Pyramids"), spec.network.hidden) == (10**7, [512, 512])
+
+
+def test_default_settings_fill_in_behaviours_and_train_any_other(tmp_path):
+    spec, _ = from_text(
+        tmp_path,
+        """
+default_settings:
+  hyperparameters: {batch_size: 32, learning_rate_schedule: constant}
+  network_settings: {memory: {memory_size: 64}}
+  max_steps: 1.0e5
+behaviors:
+  Same:
+  Other:
+    hyperparameters: {learning_rate_schedule: linear}
+    network_settings: {memory: null, vis_encode_type: resnet}
+    max_steps: 7
+""",
+        "algorithm.gamma=0.5",
+    )
+    assert (spec.env.behaviours, list(spec.policies.overrides)) == (["*"], ["Other"])
+    assert [spec.stop.budget_of(name) for name in ("Same", "Other", "Any")] == [10**5, 7, 10**5]
+    assert [spec.network_for(name).lstm for name in ("Same", "Other", "Any")] == [32, 0, 32]
+    other = spec.algorithm_for("Other")
+    assert (other.minibatch_size, other.gamma) == (32, 0.5)
+    assert other.schedules_at(0, 7) == {"learning_rate": 0, "entropy": 0.005, "clip": 0.2}
+    assert spec.network_for("Other").conv[0].residual_blocks == 2
+
+
+OLD = """
+default:
+    trainer: ppo
+    batch_size: 1024
+    beta: 5.0e-3
+    max_steps: 5.0e4
+    memory_size: 256
+    sequence_length: 64
+    use_recurrent: false
+    use_curiosity: false
+    curiosity_strength: 0.01
+    hidden_units: 128
+    reward_signals:
+        extrinsic: {strength: 1.0, gamma: 0.99}
+Hallway:
+    use_recurrent: true
+    sequence_length: 16
+    batch_size: 128
+    gamma: 0.9
+Pyramids:
+    use_curiosity: true
+"""
+
+
+def test_an_old_flat_file_is_converted(tmp_path):
+    with pytest.raises(InputError, match=r"config.yaml:21: .*curiosity.*env.behaviours=NAME"):
+        from_text(tmp_path, OLD)
+    spec, _ = from_text(tmp_path, OLD, "env.behaviours=Hallway")
+    network, ppo = spec.network_for("Hallway"), spec.algorithm_for("Hallway")
+    assert (network.lstm, network.sequence_length, spec.network.lstm) == (128, 16, 0)
+    assert (ppo.minibatch_size, ppo.gamma, spec.algorithm.gamma) == (128, 0.9, 0.99)
+    assert spec.stop.budget_of("Hallway") == 50_000
+    with pytest.raises(InputError, match=r"config.yaml:18: .*batchsize: unknown key"):
+        from_text(tmp_path, OLD.replace("batch_size: 128", "batchsize: 128"))
+
+
+def test_flat_blocks_under_behaviors_are_converted(tmp_path):
+    spec, _ = from_text(tmp_path, "behaviors:\n  Ball: {trainer: ppo, num_epoch: 7}")
+    assert (spec.env.behaviours, spec.algorithm.epochs) == (["Ball"], 7)
+
+
+LESSONS = [
+    {
+        "name": "easy",
+        "value": {"sampler_type": "gaussian", "sampler_parameters": {"mean": 2, "st_dev": 1}},
+        "completion_criteria": {"behavior": "A", "threshold": 0.5, "min_lesson_length": 9},
+    },
+    {
+        "name": "hard",
+        "value": {"sampler_type": "multirangeuniform", "sampler_parameters": {}},
+    },
+]
+BASE = {
+    "behaviors": {"A": {"network_settings": {"memory": {}}}},
+    "environment_parameters": {"x": {"curriculum": LESSONS}},
+}
+CHANGES = {
+    **dict.fromkeys(["learning_rate_schedule", "beta_schedule", "epsilon_schedule"], "constant"),
+    **dict.fromkeys(["lambd", "gamma", "threshold"], 0.25),
+    **dict.fromkeys(["env_path", "run_id", "results_dir", "initialize_from"], "text"),
+    "vis_encode_type": "nature_cnn",
+    "goal_conditioning_type": "hyper",
+    "device": "cuda",
+    "measure": "progress",
+    "behavior": "B",
+    "framework": "pytorch",
+    "no_graphics": True,
+    "no_graphics_monitor": True,
+}
+SECTIONS = {
+    "behaviors.A": config.Trainer,
+    "behaviors.A.hyperparameters": config.Hyperparameters,
+    "behaviors.A.network_settings": config.Network,
+    "behaviors.A.network_settings.memory": config.Memory,
+    "behaviors.A.reward_signals.extrinsic": config.Extrinsic,
+    "environment_parameters.x.curriculum.0.completion_criteria": config.Criteria,
+    "env_settings": config.EnvSettings,
+    "engine_settings": config.EngineSettings,
+    "checkpoint_settings": config.CheckpointSettings,
+    "torch_settings": config.TorchSettings,
+}
+BLOCKS = {"behaviors.A": {"hyperparameters", "network_settings", "reward_signals", "trainer_type"}}
+BLOCKS["behaviors.A.network_settings"] = {"memory"}
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_no_key_is_dropped_silently(section):
+    def outcome(*sets):
+        spec, source = read(copy.deepcopy(BASE), *sets)
+        return spec, source.notes, source.options
+
+    for key, field in SECTIONS[section].model_fields.items():
+        if key not in BLOCKS.get(section, ()):
+            value = CHANGES.get(key, True if field.annotation is bool else 4)
+            assert outcome(f"{section}.{key}={value}") != outcome(), key
+
+
+def test_a_lesson_that_ends_on_reward_and_resets():
+    criteria = "environment_parameters.x.curriculum.0.completion_criteria"
+    easy, hard = read(BASE, f"{criteria}.require_reset=true")[0].curricula()["x"]
+    target = easy.until.target
+    assert (target.at_least, target.over_episodes, target.policy) == (0.5, 9, "A")
+    assert (easy.parameters["x"].gaussian, hard.parameters["x"].ranges) == ((2, 1), [(0, 1)])
+    assert (easy.reset, hard.reset) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("behaviours: {A: {}}", ":1: behaviours: unknown key. Did you mean 'behaviors'"),
+        ("behaviors:\n  A:\n    max_step: 5", ":3: .*Did you mean 'max_steps'"),
+        ("behaviors: [A]", "behaviors: must be a mapping"),
+        ("behaviors: {A: 3}", "behaviors.A: must be a mapping"),
+        ("behaviors: {A: {hyperparameters: {beta: fast}}}", "beta: must be a finite number"),
+        ("behaviors: {A: {network_settings: {memory: {memory_size: 7}}}}", "must be even"),
+        ("behaviors: {A: {init_path: a.pt}}", "checkpoints cannot be loaded"),
+        ("behaviors: {A: {reward_signals: {rnd: {}}}}", r"\(RND\) is not offered"),
+        ("default_settings: {hyperparameters: 3}\nbehaviors: {A: }", "must be a mapping"),
+        ("behaviors: {A: }\nengine_settings:\n  width: wide", ":3: env.width: must be a whole"),
+        (
+            "environment_parameters:\n  x: {sampler_type: uniform, sampler_parameters: {mean: 1}}",
+            ":2: environment_parameters.x: uniform takes max_value and min_value, not mean",
+        ),
+        (
+            "environment_parameters: {x: {curriculum: [{name: a, value: 1}, {name: b, value: 2}]}}",
+            "a needs completion_criteria",
+        ),
+    ],
+)
+def test_a_mistake_is_named_at_its_own_line(tmp_path, text, problem):
+    with pytest.raises(InputError, match=problem):
+        from_text(tmp_path, text)

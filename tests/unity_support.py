@@ -1,0 +1,62 @@
+"""What the tests of Unity games share."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from envs.unity import SideChannel, schema
+from tests.players.academy import ECHO
+from tests.players.script import write_messages
+from tests.support import ROOT
+
+PLAYERS = ROOT / "tests" / "players"
+# Unity's own recordings, models and configurations, which are not ours to ship.
+DATA = ROOT.parent / "shared" / "data" / "unity"
+
+
+def unitys(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"Unity's {name} is not in {DATA}")
+    return DATA / name
+
+
+def player(name, *args):
+    return {"path": str(PLAYERS / name), "args": list(map(str, args))}
+
+
+def replaying(folder, messages, *args):
+    return player("replay", write_messages(folder, messages), *args)
+
+
+def unity_spec(env, steps=600, per_update=200):
+    return {
+        "name": "quick",
+        "env": env,
+        "network": {"hidden": [16]},
+        "algorithm": {"agent_steps_per_update": per_update, "minibatch_size": 100, "epochs": 1},
+        "stop": {"policy_agent_steps": steps},
+        "python_path": [str(ROOT)],
+    }
+
+
+def heard(log, event):
+    """The details of each line of that kind in a stand-in's log."""
+    lines = map(json.loads, Path(log).read_text().splitlines())
+    return [details for name, *details in lines if name == event]
+
+
+def orders_in(log):
+    orders = schema.message_class("Orders")
+    return [orders.FromString(bytes.fromhex(text)) for (text,) in heard(log, "orders")]
+
+
+class Echo(SideChannel):
+    channel_id = ECHO
+    received = []  # noqa: RUF012 - a test reads it
+
+    def __init__(self):
+        self.send(b"hello")
+
+    def on_message(self, message):
+        self.received.append(message.payload)

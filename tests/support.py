@@ -50,6 +50,10 @@ def game(name, **args):
     return {"env": {"factory": f"tests.games:{name}", "args": args}}
 
 
+def method_game(name, **args):
+    return {"env": {"factory": f"tests.method_games:{name}", "args": args}}
+
+
 def lines(folder, name="metrics.jsonl"):
     text = (folder / name).read_text()
     return [json.loads(line, parse_constant=_refuse_constant) for line in text.splitlines()]

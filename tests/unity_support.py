@@ -7,7 +7,7 @@ import pytest
 
 from envs.unity import SideChannel, schema
 from tests.players.academy import ECHO
-from tests.players.script import write_messages
+from tests.players.script import announcement, report, write_messages
 from tests.support import ROOT
 
 PLAYERS = ROOT / "tests" / "players"
@@ -27,6 +27,21 @@ def player(name, *args):
 
 def replaying(folder, messages, *args):
     return player("replay", write_messages(folder, messages), *args)
+
+
+def two_behaviours(tmp_path, late_at=30):
+    """Early has two agents from the start. Late has one, which asks on every other exchange."""
+
+    def message(tick):
+        reports = {"Early?team=0": [report(n, [tick % 3], reward=1) for n in (0, 1)]}
+        if tick >= late_at and tick % 2 == 0:
+            ending = [report(2, [0, 0], done=True, reward=1)] * (tick % 4 == 0)
+            reports["Late?team=1"] = [*ending, report(2, [1, tick % 3])]
+        new = {0: [announcement("Early?team=0", 1)], late_at: [announcement("Late?team=1", 0, [3])]}
+        return {"reports": reports, "announce": new.get(tick, [])}
+
+    messages = [message(tick) for tick in range(late_at + 5)]
+    return replaying(tmp_path, messages, "--loop-from", late_at + 1)
 
 
 def unity_spec(env, steps=600, per_update=200):

@@ -63,7 +63,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("num-workers", "processes that play", metavar="N")
     add("num-learners", "processes that learn", metavar="N")
     add("num-gpus", "GPUs for the learners", metavar="N")
-    add("algo", "the algorithm: ppo", metavar="NAME")
+    add("algo", "ppo, mappo, appo, impala, dqn or sac", metavar="NAME")
     add("downsample", "one pixel for each sprite in Melting Pot", **true_or_false)
     add("local", "one process and no Ray, for a debugger", **SWITCH)
     add("no-tune", "the same as --local", dest="local", **SWITCH)

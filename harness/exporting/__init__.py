@@ -1,4 +1,4 @@
-"""Policies as ONNX files, built from their descriptions and weights without torch."""
+"""Policies as ONNX files, built from their descriptions and weights."""
 
 from harness.errors import RunError
 from harness.exporting import contract

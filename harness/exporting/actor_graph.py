@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.exporting.graph import Graph
+from harness.exporting.graph import OPSET, Graph
 from harness.policy.description import (
     AGENT_INDEX,
     ATTENTION_ROUNDS,
@@ -57,6 +57,10 @@ class ActorGraph:
         graph, description, tensors = self._graph, self._description, self._tensors
         vector = self._vector()
         seen = [] if vector is None else [vector]
+        if self._spec.encoder:
+            from harness.policy.own_encoder import trace  # Only this needs torch.
+
+            seen = [graph.include(trace(description, self._weights, OPSET), seen[0])]
         for index, image in enumerate(description.images):
             seen.append(self._convolve(f"trunk.conv.{index}", tensors[image.name]))
         for index, table in enumerate(description.tables):
@@ -172,28 +176,40 @@ class ActorGraph:
 
     def _choose(self, logits: str) -> tuple[Choice, Choice]:
         graph, codec, start = self._graph, self._codec, 0
-        mask = self._description.mask
+        mask, style = self._description.mask, self._description.style
         drawn, likeliest = [], []
         for size in codec.branches:
             scores = graph.columns(logits, start, size)
             if mask is not None:
                 allowed = graph.columns(self._tensors[mask.name], start, size)
                 scores = graph.op("Sub", scores, self._penalty(allowed))
-            # Unity's own models give it log-probabilities in just this way.
-            log_probs = graph.op("Log", graph.op("Softmax", scores, axis=1))
-            drawn.append(graph.op("Multinomial", log_probs, dtype=7, sample_size=1))
             likeliest.append(graph.op("ArgMax", scores, axis=1, keepdims=1))
+            if style == "greedy":
+                drawn.append(likeliest[-1])
+            else:
+                # Unity's own models give it log-probabilities in just this way.
+                log_probs = graph.op("Log", graph.op("Softmax", scores, axis=1))
+                drawn.append(graph.op("Multinomial", log_probs, dtype=7, sample_size=1))
             start += size
         mean = noisy = None
         if codec.numbers:
             mean = graph.columns(logits, start, codec.numbers)
-            deviation = np.exp(self._weights["log_std"].clip(*LOG_STD_RANGE))
-            noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=1), deviation)
-            noisy = graph.op("Add", mean, noise)
+            noise = graph.op("RandomNormalLike", mean, dtype=1)
+            deviation = self._deviation(logits, start + codec.numbers)
+            noisy = graph.op("Add", mean, graph.op("Mul", noise, deviation))
+            if style == "squashed":
+                mean, noisy = graph.op("Tanh", mean), graph.op("Tanh", noisy)
         return (
             Choice(graph.join(drawn) if drawn else None, noisy),
             Choice(graph.join(likeliest) if likeliest else None, mean),
         )
+
+    def _deviation(self, logits: str, start: int) -> str:
+        graph, (low, high) = self._graph, map(float, LOG_STD_RANGE)
+        if self._description.style != "squashed":
+            return graph.constant(np.exp(self._weights["log_std"].clip(low, high)))
+        log_std = graph.columns(logits, start, self._codec.numbers)
+        return graph.op("Exp", graph.op("Clip", log_std, min=low, max=high))
 
     def _penalty(self, allowed: str) -> str:
         return self._graph.op("Mul", self._graph.op("Sub", 1, allowed), MASK_PENALTY)

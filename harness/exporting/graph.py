@@ -62,6 +62,14 @@ class Graph:
     def join(self, tensors: Sequence[str], axis: int = 1) -> str:
         return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)
 
+    def include(self, model: bytes, tensor: str) -> str:
+        """Applies a model that has one input and one output."""
+        inner = onnx.compose.add_prefix(onnx.load_from_string(model), "encoder/").graph
+        self._constants += inner.initializer
+        self._nodes.append(helper.make_node("Identity", [tensor], [inner.input[0].name]))
+        self._nodes += inner.node
+        return str(inner.output[0].name)
+
     def model(self) -> onnx.ModelProto:
         graph = helper.make_graph(
             self._nodes, "policy", self._inputs, self._outputs, self._constants

@@ -1,4 +1,4 @@
-"""Generalised advantage estimation (Schulman et al., 2016)."""
+"""Generalised advantage estimation (Schulman et al., 2016) and V-trace (Espeholt et al., 2018)."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ def estimate(
     gamma: float,
     gae_lambda: float,
     horizon: int | None = None,
+    ratios: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Advantages and value targets by row, for sequences laid out as in a `Fragment`.
 
@@ -21,6 +22,8 @@ def estimate(
         target[t] = A[t] + V[t]
 
     With a horizon, the last term of A[t] is dropped wherever t + 1 is a multiple of it.
+    `ratios` are how much likelier each action is now than when it was taken. With them this is
+    V-trace: all of A[t] is multiplied by min(1, ratios[t]).
     """
     last_rows = (lengths + 1).cumsum() - 1
     values = values.astype(np.float64)
@@ -32,6 +35,8 @@ def estimate(
     if horizon:
         times = np.arange(len(values)) - np.repeat(last_rows - lengths, lengths + 1)
         decays[(times + 1) % horizon == 0] = 0
+    if ratios is not None:
+        errors, decays = errors * ratios.clip(max=1), decays * ratios.clip(max=1)
     backwards, following = [], 0.0
     for error, decay in zip(errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
         following = error + decay * following

@@ -1,9 +1,10 @@
-"""One PPO iteration, top to bottom: sample, learn, count."""
+"""One iteration of any method, top to bottom: sample, learn, count."""
 
+import dataclasses
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,9 +18,11 @@ from harness.learning.callbacks import CheckpointReporter, users_metrics
 from harness.learning.config import PlanConfig, build_config
 from harness.learning.job import Job, Update
 from harness.learning.learners import Learners
-from harness.learning.messages import Briefing
+from harness.learning.messages import Briefing, Rollout
+from harness.learning.pipeline import Pipeline
 from harness.learning.runner_pools import LocalRunners, RayRunners
 from harness.learning.sampler import Sampler, episodes_in_order
+from harness.learning.self_play import SelfPlay
 from harness.learning.user_hooks import load_callbacks
 from harness.metrics.conditions import Conditions, conditions_at
 from harness.metrics.progress import Progress
@@ -29,7 +32,7 @@ from harness.spec.patterns import matching
 from harness.store.checkpoints import Snapshot
 
 
-class ArrayPPO(PPO):
+class ArrayAlgorithm(PPO):
     """After each `train()`, `update` says what happened and `snapshot` holds the new state."""
 
     env_runner_group: RayRunners | LocalRunners
@@ -40,6 +43,10 @@ class ArrayPPO(PPO):
         self._stop_requested = stop_requested
         self.progress = Progress(self._spec, list(job.plan.policies), job.progress)
         self._backlog = Backlog(job.plan, self.progress)
+        self._self_play = None
+        if self._spec.self_play is not None:
+            self._self_play = SelfPlay(self._spec, self.progress, job.policies)
+        self._pipeline: Pipeline | None = None
         self.update: Update | None = None
         self.snapshot: Snapshot | None = None
         self.custom_metrics: dict[str, Any] = {}
@@ -69,6 +76,10 @@ class ArrayPPO(PPO):
             )
             self._learners = Learners(config, plan, self._job.policies)
             self.learner_group = self._learners.group
+            if self._self_play:
+                self._self_play.take_snapshots(self._learners.states)
+            if self._spec.algorithm.max_lag:
+                self._pipeline = Pipeline(self.sampler, self._spec, counters)
             self.sampler.wait_until_started()
             self._set_up_metrics()
             for callback in self.callbacks:
@@ -82,7 +93,7 @@ class ArrayPPO(PPO):
         """Waits for games that run elsewhere. Nobody's time to press Play counts as training."""
         self.sampler.connect(self._brief)
         patterns = dict.fromkeys(pattern for _, pattern in self._spec.policy_patterns())
-        if absent := [p for p in patterns if p != "*" and not matching(p, self.progress.policies)]:
+        if absent := [p for p in patterns if p != "*" and not matching(p, self.progress.players)]:
             self.sampler.notes.append(
                 f"The spec names {', '.join(absent)}, which the game has not shown so far."
             )
@@ -93,43 +104,60 @@ class ArrayPPO(PPO):
         stop, counters = self._spec.stop, self.progress.counters
         conditions, stopwatch = self._conditions(), Stopwatch()
         remaining = (stop.env_steps or math.inf) - counters.env_steps
-        with stopwatch.timing("sampling"):
-            rollouts = self.sampler.collect(
-                self._brief,
-                env_steps=int(min(self._backlog.env_steps_per_round(), remaining)),
-                deadline=self._clock_origin + (stop.time or math.inf),
-            )
+        size, deadline = (
+            self._backlog.env_steps_per_round(),
+            self._clock_origin + (stop.time or math.inf),
+        )
+        with stopwatch.timing("waiting" if self._pipeline else "sampling"):
+            if self._pipeline:
+                rollouts = self._pipeline.collect(self._brief, size, deadline)
+            else:
+                rollouts = self.sampler.collect(self._brief, int(min(size, remaining)), deadline)
         env_steps = sum(rollout.env_steps for rollout in rollouts)
         with stopwatch.timing("learning"):
-            fragments = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)
-            learning = self._learners.learn(fragments, counters, stopwatch)
+            due = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)
+            learning = self._learners.learn(due, counters, stopwatch)
 
         stopwatch.add_mean("sampling", [rollout.seconds for rollout in rollouts])
+        if self._pipeline:
+            busy = [sum(rollout.seconds.values()) for rollout in rollouts]
+            stopwatch.seconds["sampling"] = sum(busy) / max(1, len(busy))
         agent_steps, game = Counter[str](), GameStatistics()
         for rollout in rollouts:
             agent_steps.update(rollout.agent_steps)
             game.take_from(rollout.game)
         self.update = Update(
             env_steps=env_steps,
-            policy_agent_steps=dict(agent_steps),
+            player_steps=dict(agent_steps),
             seconds=time.monotonic() - self._clock_origin - counters.seconds,
-            has_samples=any(rollout.fragments for rollout in rollouts),
+            has_samples=any(f.agent_steps for each in rollouts for f in each.fragments.values()),
             episodes=episodes_in_order(rollouts, counters.env_steps),
             learning=learning,
             game=game.values(),
+            pipeline=self._pipeline.statistics if self._pipeline else {},
             conditions=conditions,
             times=stopwatch.take(),
         )
-        self._count(self.update)
+        self._count(self.update, rollouts)
         self.metrics.aggregate([rollout.metrics for rollout in rollouts], key="env_runners")
 
     def take_snapshot(self) -> None:
         """There is none until a game has shown a behaviour to train."""
         if states := self._learners.states:
+            if self._self_play:
+                pools = self._self_play.pools
+                states = {
+                    n: dataclasses.replace(s, pool=pools.get(n, {})) for n, s in states.items()
+                }
             described = self._learners.descriptions.items()
             descriptions = {name: each.model_dump(mode="json") for name, each in described}
             progress = self.progress
             self.snapshot = Snapshot(states, progress.to_data(), progress.scores(), descriptions)
+
+    def cleanup(self) -> None:
+        if self._pipeline:
+            self._pipeline.close()
+        super().cleanup()
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
         return []  # The sampler has done so already.
@@ -158,14 +186,21 @@ class ArrayPPO(PPO):
             weights={name: state.weights for name, state in learners.states.items()},
             conditions=self._conditions(),
             descriptions={n: each for n, each in learners.descriptions.items() if n not in known},
-            agent_quotas={n: -(-lack // runners) for n, lack in self._backlog.shortfalls().items()},
+            agent_quotas={n: -(-lack // runners) for n, lack in self._backlog.quotas().items()},
+            exploration={name: self._exploration(name) for name in learners.states},
+            rivals=self._self_play.rivals() if self._self_play else None,
         )
 
+    def _exploration(self, policy: str) -> float:
+        counters, algorithm = self.progress.counters, self._spec.algorithm_for(policy)
+        now = algorithm.schedules_at(counters.env_steps, counters.policy_agent_steps.get(policy, 0))
+        return 0.0 if self._job.plan.is_frozen(policy) else now.get("exploration", 0.0)
+
     def _adopt(self, name: str, description: PolicyDescription) -> None:
-        if clash := [other for other in self._learners.states if other.lower() == name.lower()]:
+        if clash := [other for other in self.progress.players if other.lower() == name.lower()]:
             raise RunError(
-                f"The policies {clash[0]} and {name} would share a folder on some systems. "
-                "Rename one behaviour, or map them to other names in policies.sharing."
+                f"The names {clash[0]} and {name} are too alike for two players. Rename one, or "
+                "map the behaviour to another name in policies.sharing."
             )
         state = None
         if self._job.inherit is not None:
@@ -173,18 +208,24 @@ class ArrayPPO(PPO):
             self.sampler.notes.append(origin)
         self._learners.add(name, description, state)
         self.progress.policies.append(name)
+        if self._self_play:
+            self._self_play.take_snapshots(self._learners.states)
 
-    def _count(self, update: Update) -> None:
+    def _count(self, update: Update, rollouts: Sequence[Rollout]) -> None:
         progress, counters = self.progress, self.progress.counters
         learning = [name for name in progress.policies if not progress.is_spent(name)]
         counters.env_steps += update.env_steps
         counters.agent_steps += update.agent_steps
-        for name, count in update.policy_agent_steps.items():
+        for name in [name for name in progress.policies if name in update.player_steps]:
+            count = update.player_steps[name]
             counters.policy_agent_steps[name] = counters.policy_agent_steps.get(name, 0) + count
         counters.iterations += update.env_steps > 0
         counters.seconds += update.seconds
         progress.add_times(update.times)
         progress.add_episodes(update.episodes)
-        self.sampler.notes += progress.advance_lessons()
+        self.sampler.notes.extend(progress.advance_lessons())
+        if self._self_play:
+            self._self_play.take_snapshots(self._learners.states)
+            self.sampler.notes.extend(self._self_play.count(rollouts, learning))
         for name in filter(progress.is_spent, learning if progress.stop() is None else ()):
             self.sampler.notes.append(f"{name} has had its budget, and plays on without learning.")

@@ -8,7 +8,7 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from harness.learning.episode import Episode
-from harness.metrics.episodes import EpisodeRecord, measure
+from harness.learning.episode_record import episode_record
 
 _NOT_THE_USERS = {
     *("timers", "num_training_step_calls_per_iteration"),
@@ -27,7 +27,7 @@ class EpisodeReporter(RLlibCallback):
 
     def on_sample_end(self, *, samples: Any, metrics_logger: Any, **kwargs: Any) -> None:
         for record in samples.episodes:
-            total = record["return_per_capita"] * len(record["agents"])
+            total = sum(agent["return"] for agent in record["agents"].values())
             metrics_logger.log_value("episode_return_mean", total, reduce="mean")
             metrics_logger.log_value("episode_len_mean", record["length"], reduce="mean")
 
@@ -45,29 +45,6 @@ class CheckpointReporter(RLlibCallback):
         algorithm.take_snapshot()
 
 
-def episode_record(episode: Episode) -> EpisodeRecord:
-    agents = {
-        str(agent): {
-            "policy": tally.policy,
-            **({} if tally.team is None else {"team": tally.team}),
-            "return": tally.reward,
-            "shaped_return": float(tally.shaped_reward),
-            "agent_steps": tally.agent_steps,
-            "behaviour": {name: _plain(tally.behaviour[name]) for name in sorted(tally.behaviour)},
-        }
-        for agent, tally in episode.tallies.items()
-    }
-    return {
-        "length": episode.length,
-        "return_per_capita": measure(agents.values(), episode.length)["return_per_capita"],
-        "truncated": episode.truncated,
-        "seed": episode.seed,
-        **({"lesson": episode.lesson} if episode.lesson is not None else {}),
-        **({"parameters": episode.parameters} if episode.parameters else {}),
-        "agents": agents,
-    }
-
-
 def users_metrics(logged: Mapping[Any, Any]) -> dict[str, Any]:
     """The finite numbers that users' callbacks logged, in the runners or in the trial."""
     found: dict[str, Any] = {}
@@ -81,7 +58,3 @@ def users_metrics(logged: Mapping[Any, Any]) -> dict[str, Any]:
         elif isinstance(value, numbers.Real) and math.isfinite(value):
             found[str(name)] = float(value)
     return found
-
-
-def _plain(count: float) -> float:
-    return int(count) if float(count).is_integer() else float(count)

@@ -40,7 +40,5 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
     # The sampler replaces runners itself, within the spec's budget.
     config.fault_tolerance(restart_failed_env_runners=False)
     config.experimental(_validate_config=False)
-    # Otherwise RLlib zeroes non-finite gradients and trains on. We fail instead.
-    config.framework("torch", torch_skip_nan_gradients=True)
     config._dont_auto_sync_env_runner_states = True
     return config

@@ -1,14 +1,16 @@
 """One episode in progress: who is playing, who must decide next, and what each has earned."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from envs.description import AgentId
-from harness.learning import shaping
 from harness.learning.plan import Plan
-from harness.learning.recorder import Recorder, Track
+from harness.learning.recorder import Track
+from harness.learning.seating import Matchup, Seat, Seating, Slot
+from harness.learning.shaping import Shaper
 from harness.metrics.conditions import Conditions
 
 AgentDict = Mapping[AgentId, Any]
@@ -16,9 +18,8 @@ AgentDict = Mapping[AgentId, Any]
 
 @dataclass(slots=True)
 class Tally:
-    policy: str
-    # Its side in a Unity game.
-    team: int | None = None
+    slot: Slot
+    seat: Seat
     reward: float = 0.0
     shaped_reward: float = 0.0
     agent_steps: int = 0
@@ -31,17 +32,22 @@ class Episode:
     def __init__(
         self,
         plan: Plan,
-        recorders: Mapping[str, Recorder],
+        seating: Seating,
+        matchup: Matchup | None,
         seed: int,
         lesson: str | dict[str, str] | None,
         parameters: dict[str, Any],
     ) -> None:
+        self.plan = plan
+        self.matchup = matchup
         self.seed = seed
         self.lesson = lesson
         self.parameters = parameters
         self.length = 0
         self.is_over = False
         self.truncated = False
+        # The sum of the rewards of its last step.
+        self.final_reward = 0.0
         self.tallies: dict[AgentId, Tally] = {}
         self.tracks: dict[AgentId, Track] = {}
         # The observation of each agent that acts next.
@@ -49,14 +55,20 @@ class Episode:
         # What was chosen since the last step, by agent, and what RLlib's episode keeps beside it.
         self.actions: dict[AgentId, Any] = {}
         self.outputs: dict[AgentId, Any] = {}
-        self._plan = plan
-        self._recorders = recorders
+        self._seating = seating
+        self._shaper = Shaper(plan.teams)
+        self._joined = itertools.count()
 
-    def enrol(self, agent: AgentId, policy: str, team: int) -> None:
-        """For an agent whose policy the plan cannot tell from its id."""
-        self.tallies[agent] = Tally(policy, team)
+    def enrol(self, slots: Mapping[Any, Slot], min_learners: int = 0) -> None:
+        """Draws who plays these agents."""
+        seats = self._seating.seat(list(slots.values()), self.matchup, min_learners)
+        for (agent, slot), seat in zip(slots.items(), seats, strict=True):
+            self.tallies[agent] = Tally(slot, seat)
 
     def begin(self, observations: AgentDict) -> None:
+        if not self.tallies:
+            slots = {agent: self._seating.slot_of(agent) for agent in observations}
+            self.enrol(slots, self.plan.min_learners)
         for agent in observations:
             self._join(agent)
         self.deciding = dict(observations)
@@ -69,52 +81,40 @@ class Episode:
         self.is_over = ended or self.truncated
         leaving = {agent for flags in (terminated, truncated) for agent in flags if flags[agent]}
         self.deciding = {}
-        if not self.is_over:
+        if self.is_over:
+            self.final_reward = float(sum(rewards.values()))
+        else:
             self.deciding = {a: seen for a, seen in observations.items() if a not in leaving}
         for agent in self.deciding:
             if agent not in self.tracks:
                 self._join(agent)
-        self.pay(rewards, infos, conditions)
+        self.pay(observations, rewards, infos, conditions)
         if leaving:
             for agent in [agent for agent in self.tracks if self.is_over or agent in leaving]:
                 # An agent's own flags go before the episode's.
                 is_final = bool(terminated.get(agent) or not truncated.get(agent)) and (
                     agent in leaving or ended
                 )
-                recorder = self._recorders[self.tallies[agent].policy]
-                recorder.close(
-                    self.tracks.pop(agent), observations.get(agent), self.length, is_final
-                )
+                track = self.tracks.pop(agent)
+                track.recorder.close(track, observations.get(agent), self.length, is_final)
 
-    def cut(self) -> dict[str, list[Track]]:
-        """Closes the sequences that can be closed now, and gives the other tracks by policy."""
-        undecided: dict[str, list[Track]] = {}
-        for agent, track in self.tracks.items():
-            policy = self.tallies[agent].policy
-            if agent in self.deciding:
-                self._recorders[policy].close(track, self.deciding[agent], self.length)
-            else:
-                undecided.setdefault(policy, []).append(track)
-        return undecided
+    def cut(self) -> Collection[Track]:
+        """Closes the sequences that can be closed now, and gives the other tracks."""
+        for agent, observation in self.deciding.items():
+            track = self.tracks[agent]
+            track.recorder.close(track, observation, self.length, terminated=False, is_open=True)
+        return [track for agent, track in self.tracks.items() if agent not in self.deciding]
 
-    def _tally(self, agent: AgentId) -> Tally:
-        if agent not in self.tallies:
-            self.tallies[agent] = Tally(self._plan.policy_for(agent))
-        return self.tallies[agent]
-
-    def _join(self, agent: AgentId) -> None:
-        mind = self._recorders[self._tally(agent).policy].actor.new_mind(agent)
-        team = self._plan.team_indices[self._plan.teams.get(agent)]
-        self.tracks[agent] = Track(mind, self.seed, team)
-
-    def pay(self, rewards: AgentDict, infos: AgentDict, conditions: Conditions) -> None:
+    def pay(
+        self, observations: AgentDict, rewards: AgentDict, infos: AgentDict, conditions: Conditions
+    ) -> None:
         earned = {agent: float(reward) for agent, reward in rewards.items() if reward}
         events = {
             agent: info["events"]
             for agent, info in infos.items()
             if info and isinstance(info, dict) and "events" in info and agent in self.tallies
         }
-        if not earned and not events:
+        if not earned and not events and not conditions.shapes_every_step:
             return
         for agent, reward in earned.items():
             if not math.isfinite(reward):
@@ -127,9 +127,25 @@ class Episode:
             for name, count in counts.items():
                 behaviour[name] = behaviour.get(name, 0) + count
         in_play = {agent: earned.get(agent, 0.0) for agent in self.tracks}
-        teams, sharing, bonuses = self._plan.teams, conditions.sharing, conditions.bonuses
-        for agent, reward in shaping.shape(in_play, events, teams, sharing, bonuses).items():
+        preferences = {a: conditions.preferences_of(self.tallies[a].slot.policy) for a in in_play}
+        shaped = self._shaper.shape(in_play, events, preferences)
+        if conditions.shapes_every_step:
+            shaped = self._shaper.apply_functions(shaped, preferences, observations, infos)
+        for agent, reward in shaped.items():
             self.tallies[agent].shaped_reward += reward
             # It goes to the agent's latest decision. Before the first, nothing has earned it.
             if decisions := self.tracks[agent].rewards:
                 decisions[-1] += reward
+
+    def _tally(self, agent: AgentId) -> Tally:
+        if agent not in self.tallies:
+            self.enrol({agent: self._seating.slot_of(agent)})
+        return self.tallies[agent]
+
+    def _join(self, agent: AgentId) -> None:
+        recorder = self._tally(agent).seat.recorder
+        team, mind = (
+            self.plan.team_indices[self.plan.teams.get(agent)],
+            recorder.actor.new_mind(agent),
+        )
+        self.tracks[agent] = Track(recorder, mind, self.seed, team, next(self._joined))

@@ -22,8 +22,9 @@ class Fragment:
     # By row: `action`, `log_prob`, `logits`, `weight_version`, `tick` (the env step within the
     # episode) and `reward` (shaped; all that came between this decision and the next).
     steps: Arrays
-    # By sequence: `length` (T), `terminated`, `episode` (its seed), `agent` (its index) and
-    # `group` (its team's index). Rows with the same episode, group and tick were seen together.
+    # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode` (its seed),
+    # `track` (its life in that episode), `agent` (its index) and `group` (its team's index).
+    # Rows with the same episode, group and tick were seen together.
     sequences: Arrays
     # By chunk: the LSTM's state before each `sequence_length` rows of a sequence.
     memories: np.ndarray | None
@@ -73,7 +74,7 @@ class Fragment:
         Learners must all step together, so with too few sequences, each of them gets all.
         """
         lengths = self.sequences["length"]
-        if count == 1 or len(lengths) < count:
+        if count == 1 or np.count_nonzero(lengths) < count:
             return [self] * count
         loads, owners = np.zeros(count, int), np.empty(len(lengths), int)
         for sequence in np.argsort(-lengths, kind="stable"):

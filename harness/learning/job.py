@@ -35,7 +35,8 @@ class Job:
 @dataclass(frozen=True)
 class Update:
     env_steps: int
-    policy_agent_steps: dict[str, int]
+    # By player, guests included.
+    player_steps: dict[str, int]
     seconds: float
     has_samples: bool
     episodes: list[EpisodeRecord]
@@ -43,12 +44,14 @@ class Update:
     learning: dict[str, dict[str, Any]]
     # The statistics that the game itself reported.
     game: dict[str, float | None]
+    # `Pipeline.statistics`, if sampling runs ahead.
+    pipeline: dict[str, float]
     conditions: Conditions
     times: dict[str, float]
 
     @property
     def agent_steps(self) -> int:
-        return sum(self.policy_agent_steps.values())
+        return sum(self.player_steps.values())
 
 
 def available_cores() -> int:

@@ -1,38 +1,24 @@
-"""An RLlib learner that is fed with fragments, and has settings of its own for each policy."""
+"""An RLlib learner that is fed with fragments, and runs each policy's own method."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from envs.seeding import derive_seed
 from harness.errors import RunError
 from harness.learning.fragment import Fragment
-from harness.learning.module import PolicyModule, policy_spec
+from harness.learning.messages import Shard
+from harness.learning.methods import METHODS
+from harness.learning.methods.method import Method
+from harness.learning.module import PolicyModule, arrays_of, load_arrays, policy_spec
 from harness.learning.plan import Plan
-from harness.learning.ppo_loss import STATISTICS, ppo_loss
-from harness.learning.training_set import TrainingSet
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One learner's part of an update."""
-
-    fragments: dict[str, Fragment]
-    # For each epoch, by policy. The same on every learner, as they step together.
-    minibatches: dict[str, int]
-    # By policy: `AlgorithmSpec.schedules_at` this update.
-    schedules: dict[str, dict[str, float]]
-    seed: int
-    threads: int
 
 
 @dataclass(frozen=True)
@@ -44,14 +30,36 @@ class Learned:
 
 
 class FragmentLearner(TorchLearner):
+    """It is built without policies, since a game may show them only later."""
+
     def build(self) -> None:
         self._plan: Plan = self.config.plan
-        torch.manual_seed(derive_seed(self._plan.spec.seed, "weights"))
+        self._methods: dict[str, Method] = {}
+        self._schedules: dict[str, float] = {}
+        self._measured: list[torch.Tensor] = []
         super().build()
 
-    def add_policy(self, name: str, description: PolicyDescription) -> None:
+    def add_policy(self, name: str, description: PolicyDescription, state: PolicyState) -> None:
+        spec, learners = (
+            self._plan.spec.algorithm_for(name),
+            self._plan.spec.resources.learner_count,
+        )
+        kind = METHODS[spec.name]
+
+        def make_helpers(network: Any, _: PolicyDescription) -> torch.nn.Module:
+            load_arrays(network, state.weights)  # First, so that a target network is its copy.
+            helpers = kind.make_helpers(spec, network, description)
+            load_arrays(helpers, state.helpers)
+            return helpers
+
         torch.manual_seed(derive_seed(self._plan.spec.seed, "weights", name))
-        self.add_module(module_id=name, module_spec=policy_spec(description))
+        self.add_module(module_id=name, module_spec=policy_spec(description, make_helpers))
+        place = self._learner_index, learners
+        self._methods[name] = kind(self._policy(name), spec, self.device, place)
+        parameters, moments = self._parameters(name), self.get_optimizer(name).state
+        for key, array in state.optimizer.items():
+            layer, _, moment = key.rpartition("/")
+            moments[parameters[layer]][moment] = torch.tensor(array, device=self.device)
 
     def _make_module(self) -> Any:
         if self.config.gpu_without_ray:
@@ -59,97 +67,79 @@ class FragmentLearner(TorchLearner):
         return super()._make_module()
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        parameters = self.get_parameters(self.module[module_id])
+        parameters = list(self._parameters(module_id).values())
         optimizer = torch.optim.Adam(parameters, eps=1e-5, fused=True)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: Any, fwd_out: Any
-    ) -> torch.Tensor:
-        module, now = self._policy(module_id), self._schedules[module_id]
-        distribution = module.action_dist_cls(fwd_out[Columns.ACTION_DIST_INPUTS])
-        loss, statistics = ppo_loss(
-            distribution.logp(batch[Columns.ACTIONS]),
-            distribution.entropy(),
-            module.compute_values(batch, fwd_out[Columns.EMBEDDINGS]),
-            batch,
-            now["clip"],
-            self._settings[module_id].value_weight,
-            now["entropy"],
-        )
-        self._statistics[module_id].append(statistics)
+    def compute_loss_for_module(self, *, module_id: str, batch: Any, fwd_out: Any, **_: Any) -> Any:
+        loss, statistics = self._methods[module_id].loss(batch, fwd_out, self._schedules)
+        self._measured.append(statistics)
         return loss
-
-    def postprocess_gradients(self, gradients_dict: Any) -> Any:
-        """Clips in place. A policy that has had all its minibatches has no gradients."""
-        for name, settings in self._settings.items():
-            if settings.max_gradient_norm:
-                parameters = self.get_optimizer(name).param_groups[0]["params"]
-                torch.nn.utils.clip_grad_norm_(parameters, settings.max_gradient_norm)
-        return {}
 
     def update(self, *, training_data: Any, **kwargs: Any) -> Learned:
         shard: Shard = training_data.batch or training_data.batches[0]
-        settings = {name: self._plan.spec.algorithm_for(name) for name in shard.fragments}
-        self._settings, self._schedules = settings, shard.schedules
         torch.set_num_threads(shard.threads)
         stopwatch = Stopwatch()
         with stopwatch.timing("advantages"):
-            sets = {
-                name: TrainingSet(fragment, self._policy(name), settings[name], self.device)
-                for name, fragment in shard.fragments.items()
-            }
+            for kind in dict.fromkeys(type(self._methods[name]) for name in shard.fragments):
+                kind.take_in({n: m for n, m in self._methods.items() if type(m) is kind}, shard)
         with stopwatch.timing("gradients"):
-            rng = np.random.default_rng(shard.seed)
-            streams = {
-                name: data.minibatches(shard.minibatches[name], settings[name].epochs, rng)
-                for name, data in sets.items()
-            }
-            statistics = self._descend(streams)
+            statistics = self._descend(shard)
         for name, fragment in shard.fragments.items():
-            statistics[name]["explained_variance"] = sets[name].explained_variance
+            statistics[name] |= self._methods[name].finish()
             self._update_normalizer(name, fragment)
-        self.metrics.reduce()  # Empties the logger.
         states = self.policy_states(shard.fragments) if self._learner_index == 0 else None
         return Learned(statistics, stopwatch.take(), states)
 
     def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
         states = {}
         for name in names:
-            moments = self.get_optimizer(name).state
+            module, moments = self._policy(name), self.get_optimizer(name).state
             optimizer = {
                 f"{layer}/{moment}": value.cpu().numpy().copy()
-                for layer, parameter in self._policy(name).network.named_parameters()
+                for layer, parameter in self._parameters(name).items()
                 for moment, value in moments.get(parameter, {}).items()
             }
-            states[name] = PolicyState(self._policy(name).weights(), optimizer)
+            states[name] = PolicyState(module.weights(), optimizer, arrays_of(module.helpers))
         return states
-
-    def load_policy_states(self, states: Mapping[str, PolicyState]) -> None:
-        for name, state in states.items():
-            self._policy(name).load_weights(state.weights)
-            parameters = dict(self._policy(name).network.named_parameters())
-            moments = self.get_optimizer(name).state
-            for key, array in state.optimizer.items():
-                layer, _, moment = key.rpartition("/")
-                moments[parameters[layer]][moment] = torch.tensor(array, device=self.device)
 
     def _policy(self, name: str) -> PolicyModule:
         module: PolicyModule = self.module[name].unwrapped()
         return module
 
-    def _descend(self, streams: dict[str, Iterator[dict]]) -> dict[str, Any]:
-        """Takes the gradient steps, for all policies side by side. Gives their mean statistics."""
-        for name in streams:
-            self.get_optimizer(name).param_groups[0]["lr"] = self._schedules[name]["learning_rate"]
-        self._statistics: dict[str, list[torch.Tensor]] = {name: [] for name in streams}
-        for minibatches in itertools.zip_longest(*streams.values()):
-            self._update({n: data for n, data in zip(streams, minibatches, strict=True) if data})
-        means = {name: torch.stack(rows).mean(0) for name, rows in self._statistics.items()}
-        for name, mean in means.items():
-            if not mean.isfinite().all():
+    def _parameters(self, name: str) -> dict[str, torch.nn.Parameter]:
+        module = self._policy(name)
+        named = [*module.network.named_parameters(), *module.helpers.named_parameters("helpers")]
+        return {layer: parameter for layer, parameter in named if parameter.requires_grad}
+
+    def _descend(self, shard: Shard) -> dict[str, dict[str, float | None]]:
+        """Takes each policy's gradient steps, and gives their mean statistics."""
+        statistics: dict[str, dict[str, float | None]] = {}
+        for name, count in shard.minibatches.items():
+            method, self._schedules = self._methods[name], shard.schedules[name]
+            self.get_optimizer(name).param_groups[0]["lr"] = self._schedules["learning_rate"]
+            rows = self._measured = []
+            for batch in method.minibatches(count, derive_seed(shard.seed, name)):
+                self._step(name, batch)
+            means = torch.stack(rows).mean(0) if rows else torch.empty(0)
+            if not means.isfinite().all():
                 raise not_finite(f"The loss of policy {name}")
-        return {n: dict(zip(STATISTICS, mean.tolist(), strict=True)) for n, mean in means.items()}
+            statistics[name] = dict(zip(method.statistics, means.tolist(), strict=bool(rows)))
+        return statistics
+
+    def _step(self, name: str, batch: Any) -> None:
+        """RLlib's own step visits every policy's parameters, which costs more than a small loss.
+
+        With several learners the module is RLlib's wrapper, which averages the gradients.
+        """
+        method, optimizer = self._methods[name], self.get_optimizer(name)
+        optimizer.zero_grad()
+        outputs = self.module[name].forward_train(batch)
+        self.compute_loss_for_module(module_id=name, batch=batch, fwd_out=outputs).backward()
+        if limit := method.spec.max_gradient_norm:
+            torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], limit, foreach=True)
+        optimizer.step()
+        method.after_step()
 
     @torch.no_grad()
     def _update_normalizer(self, name: str, fragment: Fragment) -> None:

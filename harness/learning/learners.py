@@ -1,6 +1,7 @@
 """The trial's side of learning: RLlib's learner group, and the newest state of every policy."""
 
-import math
+import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,14 @@ import ray
 
 from envs.seeding import derive_seed
 from harness.errors import RunError
+from harness.learning.backlog import Due
 from harness.learning.config import PlanConfig
-from harness.learning.fragment import Fragment
 from harness.learning.job import available_cores
-from harness.learning.learner import Learned, Shard, not_finite
+from harness.learning.learner import Learned, not_finite
+from harness.learning.messages import Shard
+from harness.learning.methods import METHODS
 from harness.learning.module import module_spec
 from harness.learning.plan import Plan
-from harness.learning.training_set import unit_count
 from harness.metrics.counters import Counters
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
@@ -28,23 +30,35 @@ _WORK_PER_THREAD = 10**7
 
 class Learners:
     def __init__(self, config: PlanConfig, plan: Plan, states: Mapping[str, PolicyState]) -> None:
-        self.group = config.build_learner_group(rl_module_spec=module_spec(plan.policies))
-        self.descriptions = dict(plan.policies)
+        self.group = config.build_learner_group(rl_module_spec=module_spec({}))
+        self.descriptions: dict[str, PolicyDescription] = {}
         self.states: dict[str, PolicyState] = {}
         self._spec = plan.spec
-        self._load({}, states)
+        # The agent steps that each policy has been given since this start of the run.
+        self._given: Counter[str] = Counter()
+        for name, description in plan.policies.items():
+            self.add(name, description, states.get(name))
 
     def add(self, name: str, description: PolicyDescription, state: PolicyState | None) -> None:
-        self.descriptions[name] = description
-        self._load({name: description}, {name: state} if state else {})
+        start = dataclasses.replace(state or PolicyState({}), pool={})
+
+        def add(learner: Any) -> Any:
+            learner.add_policy(name, description, start)
+            return learner.policy_states([name])
+
+        results = [result.get() for result in self.group.foreach_learner(add)]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        self.descriptions[name], self.states = description, {**self.states, **results[0]}
 
     def learn(
-        self, fragments: Mapping[str, Fragment], counters: Counters, stopwatch: Stopwatch
+        self, due: Due, counters: Counters, stopwatch: Stopwatch
     ) -> dict[str, dict[str, Any]]:
         """Gives each policy's losses, and the values that its schedules had."""
-        if not fragments:
+        if not due.fragments:
             return {}
-        shards = self._shards(fragments, counters)
+        shards = self._shards(due, counters)
         try:
             learned: list[Learned] = self.group.update(batches=shards)
         except ray.exceptions.RayError as error:
@@ -62,40 +76,29 @@ class Learners:
         stopwatch.add_mean("learning", [part.seconds for part in learned])
         return {
             name: {**_mean_statistics(learned, name), "schedules": shards[0].schedules[name]}
-            for name in fragments
+            for name in due.fragments
         }
 
-    def _load(
-        self, new: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
-    ) -> None:
-        def load(learner: Any) -> Any:
-            for name, description in new.items():
-                learner.add_policy(name, description)
-            learner.load_policy_states(states)
-            return learner.policy_states(learner.module.keys())
-
-        results = [result.get() for result in self.group.foreach_learner(load)]
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        self.states = dict(results[0])
-
-    def _shards(self, fragments: Mapping[str, Fragment], counters: Counters) -> list[Shard]:
+    def _shards(self, due: Due, counters: Counters) -> list[Shard]:
         spec, count = self._spec, self._spec.resources.learner_count
-        parts = {name: whole.shard(count) for name, whole in fragments.items()}
-        minibatches, schedules = {}, {}
-        for name, whole in fragments.items():
+        parts, minibatches, schedules = {}, {}, {}
+        for name, whole in due.fragments.items():
             algorithm = spec.algorithm_for(name)
-            wanted = math.ceil(whole.agent_steps / algorithm.minibatch_size)
-            minibatches[name] = min(wanted, *map(unit_count, parts[name]))
+            method = METHODS[algorithm.name]
+            parts[name] = method.deal(whole, count)
+            minibatches[name] = method.count_minibatches(
+                algorithm, whole, parts[name], self._given[name]
+            )
+            self._given[name] += whole.agent_steps
             own_steps = counters.policy_agent_steps.get(name, 0)
             schedules[name] = algorithm.schedules_at(counters.env_steps, own_steps)
         return [
             Shard(
                 fragments={name: parts[name][index] for name in parts},
+                bystanders=due.bystanders,
                 minibatches=minibatches,
                 schedules=schedules,
-                seed=derive_seed(spec.seed, "minibatches", counters.iterations, index),
+                seed=derive_seed(spec.seed, "minibatches", counters.iterations),
                 threads=self._threads(),
             )
             for index in range(count)
@@ -110,6 +113,8 @@ class Learners:
             for name, state in self.states.items()
         )
         idle = resources.env_count + 1 if spec.env.kind == "unity" else resources.runners
+        if spec.algorithm.max_lag:  # Then the games keep theirs.
+            idle = available_cores() - resources.env_count
         cores = min(available_cores(), idle, _MOST_THREADS) // resources.learner_count
         return max(1, min(cores, work // _WORK_PER_THREAD))
 

@@ -12,6 +12,16 @@ from harness.store.formats import Arrays
 
 
 @dataclass(frozen=True)
+class Rivals:
+    """Self-play's opponents, by policy and then by each snapshot's `taken_at`."""
+
+    turn: int
+    # None is the current weights.
+    chances: dict[str, dict[int | None, float]]
+    weights: dict[str, dict[int, Arrays]]
+
+
+@dataclass(frozen=True)
 class Briefing:
     """All that a runner needs for one update. It comes with every call, so a new runner has it."""
 
@@ -22,12 +32,14 @@ class Briefing:
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # A runner's rollout ends early when any of these policies has had so many agent steps.
     agent_quotas: dict[str, int] = field(default_factory=dict)
+    exploration: dict[str, float] = field(default_factory=dict)
+    rivals: Rivals | None = None
 
 
 @dataclass(frozen=True)
 class Rollout:
     env_steps: int
-    # By policy.
+    # By player, guests included.
     agent_steps: dict[str, int]
     fragments: dict[str, Fragment]
     # Each with `env_steps`: how many this runner had taken for this rollout when it ended.
@@ -36,6 +48,26 @@ class Rollout:
     # The runner's `MetricsLogger`, reduced.
     metrics: dict[str, Any] = field(default_factory=dict)
     game: GameStatistics = field(default_factory=GameStatistics)
+    # Guests' experience, by the policy whose slots they filled, if it has a group's critic.
+    bystanders: dict[str, list[Fragment]] = field(default_factory=dict)
+    # The sides in self-play.
+    teams: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One learner's part of an update."""
+
+    fragments: dict[str, Fragment]
+    # Not trained on, but seen by a group's critic.
+    bystanders: dict[str, list[Fragment]]
+    # For each epoch, by policy. The same on every learner, as they step together.
+    minibatches: dict[str, int]
+    # By policy: `AlgorithmSpec.schedules_at` this update.
+    schedules: dict[str, dict[str, float]]
+    # The same on every learner.
+    seed: int
+    threads: int
 
 
 @dataclass(frozen=True)

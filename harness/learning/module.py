@@ -12,11 +12,12 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import ActionCodec
+from harness.store.formats import Arrays
 
 
 class HybridDistribution:
@@ -59,7 +60,9 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
     def setup(self) -> None:
         description = self.model_config["description"]
         self.network = PolicyNetwork(description)
-        codec = ActionCodec(description.actions)
+        # What only training needs, such as a central critic. Runners and saved policies lack it.
+        self.helpers = self.model_config["make_helpers"](self.network, description)
+        codec = self.codec = ActionCodec(description.actions)
         self.action_dist_cls = type("PolicyDistribution", (HybridDistribution,), {"codec": codec})
 
     def _forward(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
@@ -72,25 +75,35 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
             embeddings = self._forward(batch)[Columns.EMBEDDINGS]
         return self.network.values(embeddings)
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {
-            name: value.cpu().numpy().copy() for name, value in self.network.state_dict().items()
-        }
+    def weights(self) -> Arrays:
+        return arrays_of(self.network)
 
-    def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        """Layers that are not given stay as they are."""
-        given = {name: torch.tensor(array) for name, array in weights.items()}
-        self.network.load_state_dict({**self.network.state_dict(), **given})
+    def load_weights(self, weights: Arrays) -> None:
+        load_arrays(self.network, weights)
 
 
-def policy_spec(description: PolicyDescription) -> RLModuleSpec:
+def arrays_of(module: nn.Module) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    """Layers that are not given stay as they are."""
+    given = {name: torch.tensor(array) for name, array in arrays.items()}
+    module.load_state_dict({**module.state_dict(), **given})
+
+
+def no_helpers(network: PolicyNetwork, description: PolicyDescription) -> nn.Module:
+    return nn.Module()
+
+
+def policy_spec(description: PolicyDescription, make_helpers: Any = no_helpers) -> RLModuleSpec:
     # RLlib insists on spaces. These are of the arrays that the network takes and gives.
     inputs = {part.name: _any_values(part.shape) for part in description.observations}
     return RLModuleSpec(
         PolicyModule,
         observation_space=gym.spaces.Dict(inputs),
         action_space=_any_values((ActionCodec(description.actions).width,)),
-        model_config={"description": description},
+        model_config={"description": description, "make_helpers": make_helpers},
     )
 
 

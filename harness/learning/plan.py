@@ -10,9 +10,27 @@ from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
 from harness.spec.quantities import as_name
+from harness.store.formats import Arrays
 
 # The behaviour count that holds the part of an agent's return that its Unity group earned.
 GROUP_REWARD = "group_reward"
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A frozen policy from another run."""
+
+    description: PolicyDescription
+    weights: Arrays
+
+    def misfit(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
+        own = self.description
+        if (own.observations, own.actions) == (slot.observations, slot.actions):
+            return None
+        return (
+            f"The guest {name} does not have the observations and actions of {policy}, whose "
+            "slots it would fill. Leave those out of population.slots, or choose another guest."
+        )
 
 
 @dataclass(frozen=True)
@@ -25,6 +43,7 @@ class Plan:
     teams: Mapping[AgentId, str] = field(default_factory=dict)
     event_names: tuple[str, ...] = ()
     episode_length: int = 1
+    guests: Mapping[str, Guest] = field(default_factory=dict)
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
@@ -36,6 +55,10 @@ class Plan:
     def discovers_policies(self) -> bool:
         """A Unity game shows a behaviour's spaces only when one of its agents first decides."""
         return self.spec.env.kind == "unity"
+
+    @property
+    def min_learners(self) -> int:
+        return self.spec.population.min_learners if self.spec.population else 0
 
     @functools.cached_property
     def team_indices(self) -> dict[str | None, int]:

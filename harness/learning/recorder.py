@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.learning.fragment import Fragment, concatenate, take
 from harness.policy.actor import Actor, Decisions, Mind
+from harness.policy.scripted import ScriptedActor
 from harness.store.formats import Arrays
 
 
@@ -15,9 +16,12 @@ from harness.store.formats import Arrays
 class Track:
     """One agent's decisions since the last fragment, as rows of its policy's table."""
 
+    recorder: "Recorder"
     mind: Mind
     episode: int
     group: int
+    # Its place in the order in which agents joined the episode.
+    number: int
     rows: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     memories: list[Any] = field(default_factory=list)
@@ -32,13 +36,18 @@ class _Sequence:
     rewards: list[float]
     memories: list[Any]
     terminated: bool
+    is_open: bool
 
 
 class Recorder:
     """Each forward pass adds one block of rows to a table. `take` sorts them into sequences."""
 
-    def __init__(self, actor: Actor, greedy: bool = False) -> None:
+    def __init__(
+        self, actor: Actor | ScriptedActor, greedy: bool = False, keeps_all: bool = False
+    ) -> None:
+        """With `keeps_all`, even an agent that was only seen has a sequence, for a critic."""
         self.actor = actor
+        self._fewest_rows = 1 if keeps_all else 2
         self._greedy = greedy
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
@@ -58,9 +67,11 @@ class Recorder:
         self._add(inputs, decisions, ticks)
         return decisions
 
-    def close(self, track: Track, observation: Any, tick: int, terminated: bool = False) -> None:
+    def close(
+        self, track: Track, observation: Any, tick: int, terminated: bool, is_open: bool = False
+    ) -> None:
         """Ends the track's sequence. Without an observation, the last one stands in for it."""
-        if not track.rows:
+        if not track.rows and (observation is None or self._fewest_rows > 1):
             return
         if observation is None:
             self._extend(track, track.rows[-1])
@@ -70,7 +81,7 @@ class Recorder:
             widths = (codec.width, sum(codec.branches) + 2 * codec.numbers)
             actions, logits = (np.zeros((1, width), np.float32) for width in widths)
             self._add(inputs, Decisions(actions, np.zeros(1, np.float32), logits), [tick])
-        self._store(track, terminated)
+        self._store(track, terminated, is_open)
 
     def discard(self, episode: int) -> None:
         self._sequences = [kept for kept in self._sequences if kept.track.episode != episode]
@@ -88,7 +99,7 @@ class Recorder:
         carried = [track.rows[-1] for track in undecided]
         for row, track in enumerate(undecided):
             reward = track.rewards[-1]
-            self._store(track, terminated=False)
+            self._store(track, terminated=False, is_open=True)
             track.rows, track.rewards, track.memories = [row], [reward], [track.last_memory]
         self._inputs, self._steps = [take(inputs, carried)], [take(steps, carried)]
         self._size = len(carried)
@@ -115,11 +126,11 @@ class Recorder:
         )
         self._size += len(ticks)
 
-    def _store(self, track: Track, terminated: bool) -> None:
-        if len(track.rows) > 1:
+    def _store(self, track: Track, terminated: bool, is_open: bool) -> None:
+        if len(track.rows) >= self._fewest_rows:
             rewards = [*track.rewards[:-1], 0.0]
             self._sequences.append(
-                _Sequence(track, track.rows, rewards, track.memories, terminated)
+                _Sequence(track, track.rows, rewards, track.memories, terminated, is_open)
             )
         track.rows, track.rewards, track.memories = [], [], []
 
@@ -133,10 +144,12 @@ class Recorder:
             sequences={
                 "length": np.array([len(sequence.rows) - 1 for sequence in sequences]),
                 "terminated": np.array([sequence.terminated for sequence in sequences]),
+                "is_open": np.array([sequence.is_open for sequence in sequences]),
+                "track": np.array([sequence.track.number for sequence in sequences]),
                 "episode": np.array([sequence.track.episode for sequence in sequences]),
                 "agent": np.array([sequence.track.mind.index for sequence in sequences]),
                 "group": np.array([sequence.track.group for sequence in sequences]),
             },
-            memories=np.array(memories) if self.actor.network.memory_size else None,
+            memories=np.array(memories) if self.actor.memory_size else None,
             chunk_length=self._chunk_length,
         )

@@ -3,7 +3,7 @@
 import dataclasses
 import random
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -16,7 +16,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from envs.errors import describe_exception
 from envs.references import extend_search_path
 from envs.seeding import derive_seed
-from harness.errors import RunError
+from harness.errors import HarnessError
 from harness.learning.callbacks import EpisodeReporter
 from harness.learning.env_simulator import EnvSimulator
 from harness.learning.episode import Episode
@@ -25,6 +25,7 @@ from harness.learning.messages import Briefing, Reply, Rollout
 from harness.learning.module import module_spec, policy_spec
 from harness.learning.plan import Plan
 from harness.learning.recorder import Recorder, Track
+from harness.learning.seating import Seating
 from harness.learning.simulator import Bench, Simulator
 from harness.learning.unity_simulator import UnitySimulator
 from harness.learning.user_hooks import UserHooks, load_callbacks
@@ -45,6 +46,7 @@ class ArrayEnvRunner(EnvRunner):
         # Only a runner in the trial's own process can hear of a stop while it waits for its game.
         self.stop_requested: Callable[[], bool] = lambda: False
         self._reporter = EpisodeReporter()
+        self._actors: dict[str, Actor] = {}
         self._simulators: list[Simulator] = []
         self._episodes: list[EpisodeRecord] = []
         self._resets: int | None = None
@@ -57,8 +59,9 @@ class ArrayEnvRunner(EnvRunner):
         self._seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
         random.seed(self._seed)
         np.random.seed(self._seed)
+        self._seating = Seating(plan, self._seed)
         hooks = UserHooks(load_callbacks(plan), plan, self)
-        self._bench = Bench(plan, self.worker_index, hooks, self.stop_requested)
+        self._bench = Bench(plan, self.worker_index, hooks, self.stop_requested, self._seating)
         for name, description in plan.policies.items():
             self._add_recorder(name, description)
         kind = UnitySimulator if plan.discovers_policies else EnvSimulator
@@ -125,7 +128,7 @@ class ArrayEnvRunner(EnvRunner):
             raise
         except Exception as error:
             traceback.print_exc()
-            known = isinstance(error, RunError)
+            known = isinstance(error, HarnessError)
             reply = Reply(
                 failure=str(error) if known else f"Acting raised {describe_exception(error)}."
             )
@@ -140,18 +143,21 @@ class ArrayEnvRunner(EnvRunner):
 
     def _add_recorder(self, name: str, description: PolicyDescription) -> None:
         actor = Actor(description, self.module[name].network, derive_seed(self._seed, name))
-        self._bench.recorders[name] = Recorder(actor, self._plan.spec.inference == "greedy")
+        self._actors[name] = actor
+        self._seating.add_learner(name, actor)
 
     def _follow(self, briefing: Briefing) -> None:
-        for name in briefing.descriptions.keys() - self._bench.recorders.keys():
+        for name in briefing.descriptions.keys() - self._actors.keys():
             self.module.add_module(name, policy_spec(briefing.descriptions[name]).build())
             self._add_recorder(name, briefing.descriptions[name])
             self.weight_version = None
         if briefing.version != self.weight_version:
-            for name, recorder in self._bench.recorders.items():
+            for name, recorder in self._seating.learners.items():
                 self.module[name].load_weights(briefing.weights[name])
                 recorder.weight_version = briefing.version
+                self._actors[name].exploration = briefing.exploration.get(name, 0.0)
             self.weight_version = briefing.version
+        self._seating.follow(briefing.rivals)
         if self._resets not in (None, briefing.conditions.resets):
             for simulator in self._simulators:
                 simulator.abandon_episodes()
@@ -174,26 +180,26 @@ class ArrayEnvRunner(EnvRunner):
         for simulator, counts in zip(simulators, decisions, strict=True):
             if (ended := simulator.receive(briefing.conditions)) is not None:
                 self._env_steps += 1
-                for policy, count in counts.items():
-                    self._agent_steps[policy] += count
+                for player, count in counts.items():
+                    self._agent_steps[player] += count
+                    simulator.steps_in_matchup += count * (player in self._actors)
                 self._report(ended)
 
     def _decide(self, simulators: list[Simulator]) -> list[dict[str, int]]:
-        """Gives each episode its actions. Counts each simulator's decisions, by policy."""
-        waiting: dict[str, list[tuple[Episode, Any, Track, Any, int]]] = {}
+        """Gives each episode its actions. Counts each simulator's decisions, by player."""
+        waiting: dict[Recorder, list[tuple[Episode, Any, Track, Any, int]]] = {}
         counts: list[dict[str, int]] = [{} for _ in simulators]
         for simulator, count in zip(simulators, counts, strict=True):
             for episode in simulator.episodes:
                 for agent, observation in episode.deciding.items():
-                    tally = episode.tallies[agent]
+                    tally, track = episode.tallies[agent], episode.tracks[agent]
                     tally.agent_steps += 1
-                    count[tally.policy] = count.get(tally.policy, 0) + 1
-                    entry = (episode, agent, episode.tracks[agent], observation, episode.length)
-                    waiting.setdefault(tally.policy, []).append(entry)
+                    count[tally.seat.player] = count.get(tally.seat.player, 0) + 1
+                    entry = (episode, agent, track, observation, episode.length)
+                    waiting.setdefault(track.recorder, []).append(entry)
                 episode.deciding = {}
-        for policy, entries in waiting.items():
+        for recorder, entries in waiting.items():
             episodes, agents, tracks, observations, ticks = zip(*entries, strict=True)
-            recorder = self._bench.recorders[policy]
             decisions = recorder.decide(tracks, observations, ticks)
             for row, action in enumerate(recorder.actor.codec.decode(decisions.actions)):
                 episodes[row].actions[agents[row]] = action
@@ -211,18 +217,28 @@ class ArrayEnvRunner(EnvRunner):
             )
 
     def _take_rollout(self) -> Rollout:
-        bench = self._bench
-        undecided: dict[str, list[Track]] = {policy: [] for policy in bench.recorders}
-        for episode in (each for simulator in self._simulators for each in simulator.episodes):
-            for policy, tracks in episode.cut().items():
-                undecided[policy] += tracks
-        fragments = {name: each.take(undecided[name]) for name, each in bench.recorders.items()}
+        bench, seating = self._bench, self._seating
+        episodes = [each for simulator in self._simulators for each in simulator.episodes]
+        undecided: dict[Recorder, list[Track]] = defaultdict(list)
+        for track in (track for episode in episodes for track in episode.cut()):
+            undecided[track.recorder].append(track)
+        fragments, bystanders = {}, defaultdict(list)
+        for policy, recorder in seating.learners.items():
+            if fragment := recorder.take(undecided[recorder]):
+                fragments[policy] = fragment
+        for (policy, _), recorder in seating.guests.items():
+            fragment = recorder.take(undecided[recorder])
+            if fragment and self._plan.spec.algorithm_for(policy).name == "mappo":
+                bystanders[policy].append(fragment)
+        seating.forget_old_snapshots(t.recorder for each in episodes for t in each.tracks.values())
         rollout = Rollout(
             self._env_steps,
             dict(self._agent_steps),
-            {name: fragment for name, fragment in fragments.items() if fragment is not None},
+            fragments,
             self._episodes,
             bench.stopwatch.take(),
+            bystanders=dict(bystanders),
+            teams=tuple(seating.teams),
         )
         rollout.game.take_from(bench.game)
         self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from harness.errors import RunError
 from harness.learning.job import StopRequestedError
@@ -43,7 +44,7 @@ class Sampler:
 
     def wait_until_started(self) -> None:
         while len(self._started) < self._size:
-            self._replies()
+            self.replies()
 
     def connect(self, brief: Briefer) -> None:
         """Returns when every game has reached its first decisions."""
@@ -64,20 +65,31 @@ class Sampler:
 
         return [reply.rollout for reply in self._until_done(brief, request) if reply.rollout]
 
+    def share(self, briefing: Briefing) -> Any:
+        """Puts it in Ray's object store, once for all the calls that will take it."""
+        return self._pool.share(briefing)
+
+    def ask(self, runner: int, method: str, *arguments: Any) -> None:
+        self._pool.call(runner, self._call_seconds, method, *arguments)
+
+    def take_notes(self) -> list[str]:
+        """Another thread may be adding to them."""
+        return [self.notes.pop(0) for _ in range(len(self.notes))]
+
     def _until_done(self, brief: Briefer, request: Callable[[int], tuple]) -> list[Reply]:
-        shared = self._pool.share(brief({}))
+        shared = self.share(brief({}))
         done: dict[int, Reply] = {}
 
         def ask(runner: int) -> None:
             method, *arguments = request(runner)
-            self._pool.call(runner, self._call_seconds, method, shared, *arguments)
+            self.ask(runner, method, shared, *arguments)
 
         for runner in range(self._size):
             ask(runner)
         while len(done) < self._size:
-            for runner, reply in self._replies():
+            for runner, reply in self.replies():
                 if reply.wanted:
-                    shared = self._pool.share(brief(reply.wanted))
+                    shared = self.share(brief(reply.wanted))
                 if reply.is_done:
                     done[runner] = reply
                 else:
@@ -88,7 +100,7 @@ class Sampler:
         moment = (self._counters.iterations, self._counters.restarts)
         self._pool.call(runner, _START_SECONDS, "start", moment)
 
-    def _replies(self) -> list[tuple[int, Reply]]:
+    def replies(self) -> list[tuple[int, Reply]]:
         answers = self._pool.answers()
         if self._stop_requested():  # Then a lost runner may only have had the same signal.
             raise StopRequestedError

@@ -11,12 +11,12 @@ from ray.rllib.env.env_context import EnvContext
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
 from envs.unity.statistics import GameStatistics
-from harness.errors import RunError
+from harness.errors import HarnessError
 from harness.learning.episode import Episode
 from harness.learning.job import StopRequestedError
 from harness.learning.messages import Fault
 from harness.learning.plan import Plan
-from harness.learning.recorder import Recorder
+from harness.learning.seating import Matchup, Seating
 from harness.learning.user_hooks import UserHooks
 from harness.metrics.conditions import Conditions
 from harness.metrics.timers import Stopwatch
@@ -31,7 +31,7 @@ class Bench:
     runner_index: int
     hooks: UserHooks
     stop_requested: Callable[[], bool]
-    recorders: dict[str, Recorder] = field(default_factory=dict)
+    seating: Seating
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     # These go to the trial with the runner's next reply.
     faults: list[Fault] = field(default_factory=list)
@@ -53,6 +53,9 @@ class Simulator(ABC):
         self._bench = bench
         self._index = index
         self._seed = seed
+        self._matchup: Matchup | None = None
+        # The learners' agent steps since it was drawn.
+        self.steps_in_matchup = 0
 
     @property
     @abstractmethod
@@ -88,8 +91,15 @@ class Simulator(ABC):
 
     def _new_episode(self, conditions: Conditions, parameters: dict[str, Any]) -> Episode:
         self._seed = derive_seed(self._seed)
-        bench = self._bench
-        return Episode(bench.plan, bench.recorders, self._seed, conditions.lesson, parameters)
+        plan, seating = self._bench.plan, self._bench.seating
+        if plan.spec.self_play and not (
+            # Episodes that begin together share a draw, as they may be the two sides of a match.
+            self._matchup
+            and self.steps_in_matchup < max(1, plan.spec.self_play.swap_every)
+            and seating.is_current(self._matchup)
+        ):
+            self._matchup, self.steps_in_matchup = seating.draw_matchup(), 0
+        return Episode(plan, seating, self._matchup, self._seed, conditions.lesson, parameters)
 
     def _announce_env(self, arguments: dict[str, Any]) -> None:
         context = EnvContext(
@@ -106,11 +116,11 @@ class Simulator(ABC):
         episode.actions, episode.outputs = {}, {}
 
     def _break(self, error: BaseException, cause: str | None = None) -> None:
-        if isinstance(error, RunError | StopRequestedError):
+        if isinstance(error, HarnessError | StopRequestedError):
             raise error
         traceback.print_exception(error)
         for episode in self.episodes:
-            for recorder in self._bench.recorders.values():
+            for recorder in {tally.seat.recorder for tally in episode.tallies.values()}:
                 recorder.discard(episode.seed)
         cause = cause or f"The environment crashed with {describe_exception(error)}"
         self._bench.faults.append(Fault(cause, max(1, len(self.episodes))))

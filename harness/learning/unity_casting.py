@@ -5,22 +5,24 @@ from collections.abc import Iterable
 from envs.errors import suggest
 from envs.unity.behaviours import Behaviour
 from harness.errors import RunError
+from harness.learning.seating import Slot
 from harness.learning.simulator import Bench
 from harness.policy.description import PolicyDescription
 
 
 class Casting:
     def __init__(self, bench: Bench) -> None:
-        # By full name. None for a behaviour that is not trained.
-        self.policies: dict[str, str | None] = {}
+        # By full name. Only behaviours that are trained have a slot.
+        self.seen: dict[str, Behaviour] = {}
+        self.slots: dict[str, Slot] = {}
         self._bench = bench
 
     def cast(self, behaviours: Iterable[Behaviour]) -> bool:
         """False if it has had to ask the trial for a policy, and must be called again."""
-        return all([self._cast(b) for b in behaviours if b.full_name not in self.policies])  # noqa: C419
+        return all([self._cast(b) for b in behaviours if b.full_name not in self.seen])  # noqa: C419
 
     def nobody_is_trained(self, exchanges: int) -> RunError:
-        shown = sorted({name.partition("?team=")[0] for name in self.policies})
+        shown = sorted({behaviour.name for behaviour in self.seen.values()})
         named = getattr(self._bench.plan.spec.env, "behaviours", ["*"])
         return RunError(
             f"In {exchanges:,} exchanges, the game has shown only {', '.join(shown)}, and nothing "
@@ -35,16 +37,19 @@ class Casting:
             reason = "the spec does not name it"
         elif (description := self._describe(behaviour, policy)) is None:
             policy, reason = None, "it observes nothing, or has no actions"
-        elif policy not in bench.recorders:
+        elif policy not in bench.seating.learners:
             bench.wanted.setdefault(policy, description)
             return False
-        elif not description.has_spaces_of(bench.recorders[policy].actor.description):
+        elif not description.has_spaces_of(bench.seating.learners[policy].actor.description):
             raise RunError(
                 f"{title} does not have the sensors and actions of its policy, {policy}. If the "
                 "game has changed, start a new run. If two behaviours share that policy, part "
                 "them with policies.sharing: by_role or by_team."
             )
-        self.policies[behaviour.full_name] = policy
+        self.seen[behaviour.full_name] = behaviour
+        if policy is not None:
+            self.slots[behaviour.full_name] = Slot(behaviour.name, policy, str(behaviour.team))
+            bench.seating.register(self.slots[behaviour.full_name])
         bench.notes.append(
             f"{title} is played by the policy {policy}."
             if policy
@@ -53,13 +58,19 @@ class Casting:
         return True
 
     def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
-        network = self._bench.plan.spec.network_for(policy)
+        spec = self._bench.plan.spec
         try:
             description = PolicyDescription.for_spaces(
-                network, behaviour.observation_space, behaviour.action_space, is_for_unity=True
+                spec.network_for(policy),
+                behaviour.observation_space,
+                behaviour.action_space,
+                is_for_unity=True,
+                algorithm=spec.algorithm_for(policy).name,
             )
         except ValueError:
             return None
+        if problem := description.misfit_of_style():
+            raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
         if image := description.too_small_image():
             raise RunError(
                 f"{behaviour.name} has a picture of {image.shape[0]}×{image.shape[1]} pixels, too "

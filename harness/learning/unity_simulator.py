@@ -103,17 +103,16 @@ class UnitySimulator(Simulator):
             self.env.connection.hang_up()
 
     def _take_in(self, entries: list[Entry], conditions: Conditions) -> list[Episode]:
-        scene, policies = self.env, self._casting.policies
+        scene, casting = self.env, self._casting
         self._bench.game.take_from(scene.channels.statistics)
         while scene.notes:
             self._bench.notes.append(scene.notes.pop(0))
-        self.is_ready = len(policies) == len(scene.behaviours) or self._casting.cast(
-            scene.behaviours.values()
-        )
+        is_cast = len(casting.seen) == len(scene.behaviours)
+        self.is_ready = is_cast or casting.cast(scene.behaviours.values())
         self._held = None if self.is_ready else entries
         if not self.is_ready:
             return []
-        trained = [entry for entry in entries if policies[entry.behaviour.full_name]]
+        trained = [entry for entry in entries if entry.behaviour.full_name in casting.slots]
         self._has_trained_agents |= bool(trained)
         by_episode = self._book.sort(
             trained, lambda: self._new_episode(conditions, self._constants)
@@ -124,10 +123,13 @@ class UnitySimulator(Simulator):
 
     def _advance(self, episode: Episode, entries: list[Entry], conditions: Conditions) -> None:
         is_new = not episode.tallies
-        for entry in entries:
-            if entry.agent not in episode.tallies:
-                policy = self._casting.policies[entry.behaviour.full_name]
-                episode.enrol(entry.agent, str(policy), entry.behaviour.team)
+        slots = self._casting.slots
+        if new := {
+            e.agent: slots[e.behaviour.full_name] for e in entries if e.agent not in episode.tallies
+        }:
+            # An agent on its own has nobody to be a guest beside, but shares the scene with others.
+            is_new_group = is_new and entries[0].group
+            episode.enrol(new, self._bench.plan.min_learners if is_new_group else 0)
         step = as_step(entries, is_over=episode not in self._book.episodes)
         if not is_new:
             episode.advance(step, conditions)
@@ -135,7 +137,7 @@ class UnitySimulator(Simulator):
             return
         observations, rewards, _, _, infos = step
         episode.begin(observations)
-        episode.pay(rewards, infos, conditions)
+        episode.pay(observations, rewards, infos, conditions)
         if self._bench.hooks.watch_episodes:
             self._bench.hooks.began(self._index, self.env, episode, observations, infos)
 

@@ -50,7 +50,7 @@ class UserHooks:
         tallies = episode.tallies
 
         def policy_for(agent: Any, _: object) -> str:
-            return tallies[agent].policy if agent in tallies else self._plan.policy_for(agent)
+            return tallies[agent].seat.player if agent in tallies else self._plan.policy_for(agent)
 
         self._episodes[episode] = MultiAgentEpisode(
             observation_space=getattr(env, "observation_spaces", None),

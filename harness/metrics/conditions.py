@@ -1,23 +1,52 @@
 """The shaping weights and environment parameters that hold at one point of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
 from harness.spec.environment import Parameter
+from harness.spec.learning import ShapingSpec
 from harness.spec.model import Spec
+from harness.spec.patterns import first_match
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """`ShapingSpec`, with each schedule's present value."""
+
+    sharing: float = 0.0
+    bonuses: dict[str, float] = field(default_factory=dict)
+    svo: float = 0.0
+    envy: float = 0.0
+    guilt: float = 0.0
+    memory: float = 0.0
+    function: str | None = None
+
+    def weights(self) -> dict[str, Any]:
+        social = {name: getattr(self, name) for name in ("svo", "envy", "guilt")}
+        used = {name: value for name, value in social.items() if value}
+        return {"sharing": self.sharing, "bonuses": self.bonuses, **used}
 
 
 @dataclass(frozen=True)
 class Conditions:
-    sharing: float = 0.0
-    bonuses: dict[str, float] = field(default_factory=dict)
+    preferences: Preferences = Preferences()
+    # By the patterns of `policies.overrides`.
+    own_preferences: dict[str, Preferences] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     # A name, or with several curricula, one for each.
     lesson: str | dict[str, str] | None = None
     # How many lessons so far have asked for a reset.
     resets: int = 0
+    # Whether shaping can pay an agent at a step that has no reward and no event.
+    shapes_every_step: bool = False
+
+    def preferences_of(self, policy: str) -> Preferences:
+        return (
+            self.own_preferences and first_match(self.own_preferences, policy)
+        ) or self.preferences
 
 
 def conditions_at(spec: Spec, lesson_indices: Mapping[str, int], counters: Counters) -> Conditions:
@@ -25,17 +54,34 @@ def conditions_at(spec: Spec, lesson_indices: Mapping[str, int], counters: Count
         name: lessons[: lesson_indices.get(name, 0) + 1]
         for name, lessons in spec.curricula().items()
     }
-    sharing, bonuses, parameters = spec.shaping.sharing, spec.shaping.bonuses, spec.env.parameters
-    resets, now = 0, (counters.env_steps, counters.agent_steps)
-    for lesson in (lesson for lessons in begun.values() for lesson in lessons):
-        sharing = lesson.shaping.sharing or sharing
-        bonuses = {**bonuses, **lesson.shaping.bonuses}
-        parameters = {**parameters, **lesson.parameters}
-        resets += lesson.reset
+    lessons = [lesson for own in begun.values() for lesson in own]
+    layers = [spec.shaping, *(lesson.shaping for lesson in lessons)]
+    parameters = dict(spec.env.parameters)
+    for lesson in lessons:
+        parameters |= lesson.parameters
     return Conditions(
-        sharing=sharing.at(*now) if sharing else 0.0,
-        bonuses={event: bonus.at(*now) for event, bonus in bonuses.items()},
+        preferences=_preferences(layers, counters),
+        own_preferences={
+            pattern: _preferences([*layers, *filter(None, [own.shaping])], counters)
+            for pattern, own in spec.policies.overrides.items()
+        },
         parameters=parameters,
-        lesson=by_curriculum({name: lessons[-1].name for name, lessons in begun.items()}),
-        resets=resets,
+        lesson=by_curriculum({name: own[-1].name for name, own in begun.items()}),
+        resets=sum(lesson.reset for lesson in lessons),
+        shapes_every_step=any(s.inequity or s.function for s in spec.blocks("shaping").values()),
     )
+
+
+def _preferences(layers: Sequence[ShapingSpec], counters: Counters) -> Preferences:
+    """Later layers go before earlier ones."""
+    now = counters.env_steps, counters.agent_steps
+    values: dict[str, Any] = {"bonuses": {}}
+    for layer in layers:
+        schedules = {"sharing": layer.sharing, "svo": layer.svo}
+        if inequity := layer.inequity:
+            schedules |= {"envy": inequity.envy, "guilt": inequity.guilt}
+            values["memory"] = inequity.memory
+        values |= {name: each.at(*now) for name, each in schedules.items() if each is not None}
+        values["bonuses"] |= {event: bonus.at(*now) for event, bonus in layer.bonuses.items()}
+        values["function"] = layer.function or values.get("function")
+    return Preferences(**values)

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.spec.criteria import BEHAVIOUR, METRICS, RECENT_EPISODES
+from harness.spec.criteria import BEHAVIOUR, ELO, METRICS, RECENT_EPISODES
 
 # One line of episodes.jsonl.
 EpisodeRecord = dict[str, Any]
 Measures = dict[str, float]
 
-EVERYONE = ""  # No policy can have this name.
+# The run's own policies together, without guests. No policy can have this name.
+EVERYONE = ""
 
 
 def measure(agents: Iterable[Mapping[str, Any]], length: int) -> Measures:
@@ -26,6 +27,8 @@ def measure(agents: Iterable[Mapping[str, Any]], length: int) -> Measures:
         "shaped_return_per_capita": shaped / len(agents),
         "length": float(length),
     }
+    if ratings := [agent[ELO] for agent in agents if ELO in agent]:
+        measures[ELO] = math.fsum(ratings) / len(ratings)
     for event in {event for agent in agents for event in agent["behaviour"]}:
         count = sum(agent["behaviour"].get(event, 0) for agent in agents)
         measures[BEHAVIOUR + event] = count / len(agents)
@@ -40,9 +43,10 @@ class RecentEpisodes:
         self._measures = {group: deque(rows, size) for group, rows in (kept or {}).items()}
 
     def add(self, record: EpisodeRecord) -> None:
-        groups: dict[str, list[Any]] = {EVERYONE: list(record["agents"].values())}
-        for agent in groups[EVERYONE]:
-            groups.setdefault(agent["policy"], []).append(agent)
+        groups: dict[str, list[Any]] = {}
+        for agent in record["agents"].values():
+            for group in [agent["policy"]] if agent.get("guest") else [EVERYONE, agent["policy"]]:
+                groups.setdefault(group, []).append(agent)
         for group, agents in groups.items():
             rows = self._measures.setdefault(group, deque(maxlen=self._size))
             rows.append(measure(agents, record["length"]))
@@ -50,7 +54,10 @@ class RecentEpisodes:
     def mean(self, metric: str, episodes: int, group: str = EVERYONE) -> float | None:
         """None until that many episodes have ended."""
         rows = self._latest(episodes, group)
-        return _mean(rows, metric) if len(rows) == episodes else None
+        if len(rows) < episodes:
+            return None
+        rows = [row for row in rows if ELO in row] if metric == ELO else rows
+        return _mean(rows, metric) if rows else None
 
     def report(self, group: str = EVERYONE) -> dict[str, Any]:
         """Means over the latest few episodes, or as many as there are. None before the first."""

@@ -9,8 +9,9 @@ from typing import Any
 from harness.metrics import targets
 from harness.metrics.counters import Counters, policy_shares
 from harness.metrics.episodes import EpisodeRecord, RecentEpisodes
+from harness.metrics.league import League
 from harness.metrics.lessons import Course, by_curriculum, stored_courses
-from harness.spec.criteria import POLICY_BUDGET, RECENT_EPISODES
+from harness.spec.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
 from harness.spec.quantities import format_duration
@@ -46,6 +47,11 @@ def describe_criteria(spec: Spec) -> list[str]:
     return lines
 
 
+def score_metric(spec: Spec, policy: str) -> str:
+    """Against opponents that improve, a return says little."""
+    return ELO if spec.plays_itself(policy) else "return_per_capita"
+
+
 class Progress:
     def __init__(
         self, spec: Spec, policies: Sequence[str], saved: Mapping[str, Any] | None = None
@@ -63,6 +69,9 @@ class Progress:
         # What was best by another measure says nothing about this one.
         same_measure = saved.get("plateau_measure") == self._plateau_measure()
         self._plateau = targets.PlateauWatch(**(saved.get("plateau", {}) if same_measure else {}))
+        self.league = None
+        if spec.self_play is not None:
+            self.league = League(spec.self_play, saved.get("league", {}))
         self._courses = {
             name: Course(name, lessons, self._window, stored_courses(saved).get(name, {}))
             for name, lessons in spec.curricula().items()
@@ -72,6 +81,11 @@ class Progress:
     def lesson_indices(self) -> dict[str, int]:
         return {name: course.index for name, course in self._courses.items()}
 
+    @property
+    def players(self) -> list[str]:
+        """All who have statistics."""
+        return [*self.policies, *self._spec.guest_names(self.policies)]
+
     def is_spent(self, policy: str) -> bool:
         """Whether it has had its own budget."""
         return policy_shares(self._spec.stop, self.counters).get(policy, 0) >= 1
@@ -79,6 +93,8 @@ class Progress:
     def add_episodes(self, records: Sequence[EpisodeRecord]) -> None:
         self.counters.episodes += len(records)
         for record in records:
+            if self.league:
+                self.league.rate(record)
             self.recent.add(record)
             for course in self._courses.values():
                 course.add(record)
@@ -130,14 +146,15 @@ class Progress:
         return {
             **dataclasses.asdict(self.counters),
             **self.recent.report(),
-            "policies": {policy: self.recent.report(policy) for policy in self.policies},
+            "policies": {policy: self.recent.report(policy) for policy in self.players},
+            **({"self_play": self.league.statistics()} if self.league else {}),
             **(lessons if self._courses else {}),
         }
 
     def scores(self) -> dict[str, float | None]:
-        """What makes a policy's weights its best. None until a mean of its returns is steady."""
+        """What makes a policy's weights its best. None until that mean is steady."""
         return {
-            policy: self.recent.mean("return_per_capita", RECENT_EPISODES, policy)
+            policy: self.recent.mean(score_metric(self._spec, policy), RECENT_EPISODES, policy)
             for policy in self.policies
         }
 
@@ -151,6 +168,7 @@ class Progress:
             "plateau_measure": self._plateau_measure(),
             **courses.pop("", {}),
             "curricula": courses,
+            **({"league": self.league.to_data()} if self.league else {}),
         }
 
     def _plateau_measure(self) -> dict[str, Any] | None:

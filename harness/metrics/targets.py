@@ -13,11 +13,13 @@ def current_values(
 ) -> dict[str, float] | None:
     """By policy, or for everyone. None until each has played enough episodes."""
     values = {}
-    for group in [EVERYONE] if statistic.policy is None else matching(statistic.policy, policies):
+    # A pattern is for the run's own policies. A guest is named in full.
+    groups = [EVERYONE] if statistic.policy is None else matching(statistic.policy, policies)
+    for group in groups or [str(statistic.policy)]:
         if (value := recent.mean(statistic.metric, statistic.over_episodes, group)) is None:
             return None
         values[group] = value
-    return values or None  # A game may not have shown that policy's agents yet.
+    return values
 
 
 def is_met(target: Target, values: dict[str, float] | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.policy.numpy_mlp import NumpyMlp
 from harness.policy.spaces import ActionCodec, stack_observations
@@ -34,7 +34,10 @@ class Decisions:
 class Actor:
     def __init__(self, description: PolicyDescription, network: PolicyNetwork, seed: int | None):
         self.description = description
-        self.network = network
+        self.network = network.eval()
+        self.memory_size = network.memory_size
+        # The share of a greedy policy's choices that are made at random, while it trains.
+        self.exploration = 0.0
         self.codec = description.codec()
         self._mlp = NumpyMlp(description, network) if NumpyMlp.suits(description) else None
         self._rng = np.random.default_rng(seed)
@@ -43,7 +46,7 @@ class Actor:
     def new_mind(self, agent: object) -> Mind:
         no_action = np.zeros(self.codec.width, np.float32)
         no_action[: len(self.codec.branches)] = -1
-        size = self.network.memory_size
+        size = self.memory_size
         memory = np.zeros(size, np.float32) if size else None
         return Mind(self._indices.get(str(agent), len(self._indices)), no_action, memory)
 
@@ -58,7 +61,14 @@ class Actor:
     def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
         """Also moves each mind on by one decision."""
         logits = self._mlp.logits(inputs) if self._mlp else self._forward(inputs, minds)
-        decisions = sample(logits, self.codec, None if greedy else self._rng)
+        style, branches = self.description.style, len(self.codec.branches)
+        decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
+        if style == "squashed":
+            decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
+        if self.exploration and not greedy:
+            at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
+            explores = self._rng.random(decisions.actions.shape) < self.exploration
+            decisions.actions[explores] = at_random.actions[explores]
         if self.description.network.previous_action:
             for mind, row in zip(minds, decisions.actions, strict=True):
                 mind.previous_action = row
@@ -75,6 +85,15 @@ class Actor:
             for mind, row in zip(minds, memory.numpy(), strict=True):
                 mind.memory = row
         return logits.numpy()
+
+
+def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray:
+    """Those of a policy that has no preference among the allowed choices."""
+    codec, rows = description.codec(), len(next(iter(inputs.values())))
+    logits = np.zeros((rows, sum(codec.branches) + 2 * codec.numbers), np.float32)
+    if mask := description.mask:
+        logits[:, : mask.size] -= MASK_PENALTY * (inputs[mask.name] == 0)
+    return logits
 
 
 def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> Decisions:

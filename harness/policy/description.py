@@ -1,7 +1,7 @@
 """All that is needed, besides weights, to rebuild a policy."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 from pydantic import BaseModel, ConfigDict
@@ -23,6 +23,13 @@ MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
 
 
+Style = Literal["stochastic", "greedy", "squashed"]
+
+
+def style_of(algorithm: str) -> Style:
+    return "greedy" if algorithm == "dqn" else "squashed" if algorithm == "sac" else "stochastic"
+
+
 class PolicyDescription(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,6 +41,9 @@ class PolicyDescription(BaseModel):
     agents: tuple[str, ...]
     # It plays a Unity behaviour, and is exported as a model for Unity.
     is_for_unity: bool = False
+    # `greedy` always takes the best choice, as its outputs are values. `squashed` has deviations
+    # that depend on the observation, and passes its numbers through tanh.
+    style: Style = "stochastic"
 
     @classmethod
     def for_spaces(
@@ -43,6 +53,7 @@ class PolicyDescription(BaseModel):
         action_space: gym.Space,
         agents: Sequence[object] = (),
         is_for_unity: bool = False,
+        algorithm: str = "ppo",
     ) -> Self:
         """Raises `ValueError` for spaces that no network can take."""
         actions = spaces.action_parts(action_space)
@@ -53,17 +64,20 @@ class PolicyDescription(BaseModel):
             actions=actions,
             agents=tuple(map(str, agents)),
             is_for_unity=is_for_unity,
+            style=style_of(algorithm),
         )
 
     @property
     def images(self) -> list[Part]:
         """The parts that go through the convolutions."""
-        return [part for part in self.observations if part.is_image and self.network.conv]
+        has_own = self.network.conv and not self.network.encoder
+        return [part for part in self.observations if part.is_image and has_own]
 
     @property
     def tables(self) -> list[Part]:
         """The parts that go through attention."""
-        return [part for part in self.observations if part.is_table and self.network.attention]
+        has_own = self.network.attention and not self.network.encoder
+        return [part for part in self.observations if part.is_table and has_own]
 
     @property
     def flat(self) -> list[Part]:
@@ -95,4 +109,17 @@ class PolicyDescription(BaseModel):
         return next((part for part in self.images if min(self.convolved_size(part)) < 1), None)
 
     def has_spaces_of(self, other: "PolicyDescription") -> bool:
-        return self.model_copy(update={"network": other.network}) == other
+        return self.model_copy(update={"network": other.network, "style": other.style}) == other
+
+    def with_network(self, **changes: Any) -> Self:
+        return self.model_copy(update={"network": self.network.model_copy(update=changes)})
+
+    def misfit_of_style(self) -> str | None:
+        """Why its algorithm cannot learn these actions."""
+        numbers = [part for part in self.actions if part.kind == "numbers" and part.size]
+        if self.style == "greedy" and numbers:
+            return "dqn cannot learn continuous actions. Use sac or ppo."
+        bounds = [bound for part in numbers for bound in (*part.low, *part.high)]
+        if self.style == "squashed" and any(b is None or abs(b) > spaces.NO_BOUND for b in bounds):
+            return "sac needs bounds on every continuous action. Give them some, or use ppo."
+        return None

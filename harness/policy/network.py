@@ -16,12 +16,13 @@ from harness.policy.description import (
     PolicyDescription,
 )
 from harness.policy.layers import ACTIVATIONS, Normalizer, SetAttention, convolutions, initialised
+from harness.policy.own_encoder import OwnEncoder
 from harness.policy.spaces import ActionCodec, Part
 
 Inputs = Mapping[str, Tensor]
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     vector: Tensor | None
     images: list[Tensor]
     tables: list[Tensor]
@@ -44,15 +45,18 @@ class PolicyNetwork(nn.Module):
         self._branches = codec.branches if spec.previous_action else None
         flat_size = sum(part.size for part in self._flat)
         self.normalizer = Normalizer(flat_size) if spec.normalize and flat_size else None
-        vector_size = flat_size + sum(sum(part.sizes) for part in self._choices)
+        vector_size = self.vector_size = flat_size + sum(sum(part.sizes) for part in self._choices)
         action_size = sum(codec.branches) + codec.numbers
-        recalled = action_size if spec.previous_action else 0
+        recalled = self.recalled_size = action_size if spec.previous_action else 0
         self.trunk = Trunk(description, vector_size, recalled)
         self.critic_trunk = None if spec.shared_trunk else Trunk(description, vector_size, recalled)
         # A small gain makes the first policy nearly uniform.
-        self.action_head = initialised(nn.Linear(self.trunk.size, action_size), gain=0.01)
+        self._deviations = codec.numbers if description.style == "squashed" else 0
+        outputs = action_size + self._deviations
+        self.action_head = initialised(nn.Linear(self.trunk.size, outputs), gain=0.01)
         self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
-        self.log_std = nn.Parameter(torch.zeros(codec.numbers)) if codec.numbers else None
+        has_fixed_deviations = codec.numbers and not self._deviations
+        self.log_std = nn.Parameter(torch.zeros(codec.numbers)) if has_fixed_deviations else None
         self.memory_size = 2 * spec.lstm * (1 if spec.shared_trunk else 2)
 
     def forward(
@@ -62,7 +66,7 @@ class PolicyNetwork(nn.Module):
 
         Without `critic`, the features are not to be used.
         """
-        prepared = self._prepare(inputs)
+        prepared = self.prepare(inputs)
         if self.critic_trunk is None or (not critic and memory is None):
             features, memory = self.trunk(prepared, memory)
             critic_features = features
@@ -75,6 +79,9 @@ class PolicyNetwork(nn.Module):
         if self._mask is not None:
             penalty = MASK_PENALTY * (inputs[self._mask.name] == 0)
             logits = logits - functional.pad(penalty, (0, logits.shape[1] - self._mask.size))
+        if self._deviations:
+            others, log_std = logits.tensor_split([-self._deviations], dim=1)
+            logits = torch.cat([others, log_std.clamp(*LOG_STD_RANGE)], dim=1)
         if self.log_std is not None:
             logits = torch.cat(
                 [logits, self.log_std.clamp(*LOG_STD_RANGE).expand(len(logits), -1)], dim=1
@@ -88,7 +95,7 @@ class PolicyNetwork(nn.Module):
         """What the normaliser scales."""
         return _join([_scaled(part, inputs).flatten(1) for part in self._flat])
 
-    def _prepare(self, inputs: Inputs) -> _Prepared:
+    def prepare(self, inputs: Inputs) -> Prepared:
         vectors = []
         if self._flat:
             flat = self.flat_inputs(inputs)
@@ -97,13 +104,13 @@ class PolicyNetwork(nn.Module):
             chosen = inputs[part.name].reshape(-1, part.size).long()
             vectors += _one_hots(chosen - chosen.new_tensor(part.starts), part.sizes)
         previous = None
-        if self._branches is not None:
+        if self._branches is not None and PREVIOUS_ACTION in inputs:
             action, count = inputs[PREVIOUS_ACTION], len(self._branches)
             previous = _join([*_one_hots(action[:, :count], self._branches), action[:, count:]])
         images = [_scaled(part, inputs).permute(0, 3, 1, 2) for part in self._images]
         tables = [inputs[part.name] for part in self._tables]
         vector = _join(vectors) if vectors else None
-        return _Prepared(vector, images, tables, inputs.get(AGENT_INDEX), previous)
+        return Prepared(vector, images, tables, inputs.get(AGENT_INDEX), previous)
 
 
 class Trunk(nn.Module):
@@ -115,7 +122,8 @@ class Trunk(nn.Module):
         activation = ACTIVATIONS[spec.activation]
         self.activation = activation()
         self.conv = nn.ModuleList()
-        size = vector_size + (0 if spec.lstm else recalled)
+        self.encoder = OwnEncoder(description) if spec.encoder else None
+        size = (self.encoder.size if self.encoder else vector_size) + (0 if spec.lstm else recalled)
         for image in description.images:
             self.conv.append(convolutions(spec, image.shape[2]))
             size += spec.conv[-1].filters * math.prod(description.convolved_size(image))
@@ -135,8 +143,10 @@ class Trunk(nn.Module):
         self.lstm = nn.LSTM(size + recalled, spec.lstm, batch_first=True) if spec.lstm else None
         self.size = spec.lstm or size
 
-    def forward(self, inputs: _Prepared, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def forward(self, inputs: Prepared, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         seen = [] if inputs.vector is None else [inputs.vector]
+        if self.encoder is not None:
+            seen = [self.encoder(inputs.vector)]
         for layers, image in zip(self.conv, inputs.images, strict=True):
             seen.append(layers(image).flatten(1))
         for attention, table in zip(self.attention, inputs.tables, strict=True):

@@ -29,11 +29,13 @@ class NumpyMlp:
     @staticmethod
     def suits(description: PolicyDescription) -> bool:
         special = [*description.images, *description.tables, *description.choices]
-        return not (special or description.network.lstm or description.network.previous_action)
+        spec = description.network
+        return not (special or spec.lstm or spec.previous_action or spec.encoder)
 
     def __init__(self, description: PolicyDescription, network: PolicyNetwork) -> None:
         self._parts = [(part.name, part.kind == "pixels") for part in description.flat]
         self._mask = description.mask
+        self._deviations = description.codec().numbers if description.style == "squashed" else 0
         self._activation = _ACTIVATIONS[description.network.activation]
         self._arrays = {name: _view(value) for name, value in network.state_dict().items()}
         hidden = [f"trunk.hidden.{depth}" for depth in range(len(network.trunk.hidden))]
@@ -61,6 +63,8 @@ class NumpyMlp:
             logits[:, : self._mask.size] -= np.float32(MASK_PENALTY) * (
                 inputs[self._mask.name] == 0
             )
+        if self._deviations:
+            logits[:, -self._deviations :] = logits[:, -self._deviations :].clip(*LOG_STD_RANGE)
         if "log_std" not in arrays:
             return logits
         log_std = np.tile(arrays["log_std"].clip(*LOG_STD_RANGE), (len(logits), 1))

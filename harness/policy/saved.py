@@ -12,6 +12,7 @@ from harness.errors import InputError
 from harness.policy.actor import Actor, Mind
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
+from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
 from harness.store.storage import Storage
 
@@ -48,10 +49,14 @@ def load_policy(
     files = PolicyFiles(Storage(Path(folder)))
     try:
         description = PolicyDescription.model_validate(files.read_description())
-        network = PolicyNetwork(description)
-        arrays = files.read_weights(weights).arrays
-        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder} is damaged: {cause}. Resuming its run rewrites it.") from None
-    return Policy(Actor(description, network, seed))
+    return Policy(actor)
+
+
+def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:
+    network = PolicyNetwork(description)
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return Actor(description, network, seed)

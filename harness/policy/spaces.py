@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from envs.description import ACTION_MASK
 
+# The largest float32 is a common way to write "no bound".
+NO_BOUND = 1e30
+
 
 class Part(BaseModel):
     """One array inside an observation or an action."""
@@ -132,8 +135,7 @@ class ActionCodec:
 def _bounds(part: Part, scale: float) -> tuple[np.ndarray, ...]:
     low = np.array([-np.inf if bound is None else bound for bound in part.low])
     high = np.array([np.inf if bound is None else bound for bound in part.high])
-    # The largest float32 is a common way to write "no bound".
-    bounded = (low > -1e30) & (high < 1e30)
+    bounded = (low > -NO_BOUND) & (high < NO_BOUND)
     bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
     return (top + bottom) / 2, scale * (top - bottom) / 2, low, high
 

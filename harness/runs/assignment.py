@@ -55,6 +55,7 @@ def describe_policies(
                 env.observation_spaces[agent],
                 env.action_spaces[agent],
                 env.agents,
+                algorithm=phase.spec.algorithm_for(name).name,
             )
         except ValueError as error:
             raise InputError(phase.problem("env", f"the agent {agent!r}: {error}")) from None

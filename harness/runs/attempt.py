@@ -156,14 +156,14 @@ class Attempt:
         statistics = self._writer.statistics
         self._display.checkpoint(statistics)
         for callback in self._callbacks:
-            for policy, recent in statistics["policies"].items():
+            for policy in self._folder.policy_names():
                 try:
                     getattr(callback, "on_checkpoint_saved", lambda **_: None)(
                         policy=policy,
                         checkpoint=path,
                         policy_folder=self._folder.policy(policy).storage.root,
                         env_steps=statistics["env_steps"],
-                        statistics=recent,
+                        statistics=statistics["policies"].get(policy),
                     )
                 except Exception as error:
                     name = f"{type(callback).__name__}.on_checkpoint_saved"

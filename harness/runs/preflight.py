@@ -17,7 +17,7 @@ from harness.learning.job import available_cores
 from harness.learning.plan import GROUP_REWARD, Plan
 from harness.metrics.conditions import conditions_at
 from harness.metrics.counters import Counters
-from harness.runs import unity_preflight
+from harness.runs import method_preflight, unity_preflight
 from harness.runs.assignment import assign, describe_policies
 from harness.spec.criteria import BEHAVIOUR
 from harness.spec.model import FaultsSpec
@@ -47,7 +47,7 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             assignment = assign(phase, env)
             policies = describe_policies(phase, env, assignment)
             plan = Plan(spec, policies, assignment, env.teams, env.event_names, env.episode_length)
-        problems = list(_callback_problems(phase))
+        problems = [*_callback_problems(phase), *method_preflight.problems(phase, plan)]
     refuse([*problems, *_unknown_events(phase, plan), *_unknown_policies(phase, plan)])
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
     return dataclasses.replace(plan, search_path=search_path)
@@ -60,6 +60,7 @@ def warnings_about(phase: Phase, plan: Plan, local: bool) -> Iterator[str]:
     else:
         yield from _budget_warnings(plan)
     yield from _shadowed_flags(phase)
+    yield from method_preflight.warnings_about(phase, plan)
     if not local and spec.resources.runners > available_cores():
         yield (
             f"{spec.resources.runners} runners share {available_cores()} cores. "
@@ -124,11 +125,6 @@ def _placement_problems(phase: Phase, local: bool) -> Iterator[str]:
             "algorithm.env_steps_per_update",
             f"must be at least {spec.resources.env_count}, one for each environment.",
         )
-    for pattern, own in spec.policies.overrides.items():
-        for key in ("name", "env_steps_per_update") if own.algorithm else ():
-            if getattr(own.algorithm, key) != getattr(spec.algorithm, key):
-                text = f"is the same for every policy. Set algorithm.{key} instead."
-                yield phase.problem(f"policies.overrides.{pattern}.algorithm.{key}", text)
     for reference in spec.references():
         if reference.startswith("__main__:") and not local:
             yield (
@@ -170,9 +166,8 @@ def _callback_problems(phase: Phase) -> Iterator[str]:
 
 def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
     spec = plan.spec
-    events = [(f"shaping.bonuses.{name}", name) for name in spec.shaping.bonuses]
-    for key, lesson in spec.lessons().items():
-        events += [(f"{key}.shaping.bonuses.{name}", name) for name in lesson.shaping.bonuses]
+    blocks = spec.blocks("shaping").items()
+    events = [(f"{key}.bonuses.{name}", name) for key, own in blocks for name in own.bonuses]
     for key, statistic in spec.statistics().items():
         if statistic.metric.startswith(BEHAVIOUR):
             events.append((f"{key}.metric", statistic.metric.removeprefix(BEHAVIOUR)))
@@ -188,7 +183,7 @@ def _unknown_policies(phase: Phase, plan: Plan) -> Iterator[str]:
     if names is None:
         return  # The trial says which match nothing, once the game has connected.
     for key, pattern in plan.spec.policy_patterns():
-        if not matching(pattern, names):
+        if not matching(pattern, names) and pattern not in plan.spec.guest_names(names):
             yield phase.problem(key, f"there is no policy '{pattern}'. {suggest(pattern, names)}")
     if all(map(plan.is_frozen, names)) and not plan.spec.inference:
         text = "freezes every policy. Leave one to learn, or use --inference."

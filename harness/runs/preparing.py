@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
-from harness.runs import mlagents_options, preflight, resuming, transfer, unity_preflight
+from harness.runs import guests, mlagents_options, preflight, resuming, transfer, unity_preflight
 from harness.runs.request import Request
 from harness.runs.transfer import Heritage
 from harness.spec import resolving, sources
@@ -83,6 +83,8 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
                 raise InputError(problem)
             warnings.append(problem)  # A dry run needs no build.
         stage = Stage(index, phase, plan, warnings=warnings)
+        plan = guests.invite(phase, plan, run and stage_folder(run, stage))
+        stage = dataclasses.replace(stage, plan=plan)
         if run is not None and index == current:
             stage = _resumed(stage, stage_folder(run, stage))
         if stage.checkpoint is None:

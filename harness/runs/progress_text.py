@@ -73,11 +73,15 @@ def position(pace: Pace) -> str:
     if lesson := latest.get("lesson"):
         named = lesson if isinstance(lesson, dict) else {"lesson": lesson}
         parts += [f"{curriculum} {name}" for curriculum, name in named.items()]
-    return ", ".join(parts)
+    ratings = latest.get("self_play", {}).get("elo", {})
+    return ", ".join([*parts, *(f"Elo of {name} {elo:,.0f}" for name, elo in ratings.items())])
 
 
 def speed(pace: Pace) -> str:
     split = ", ".join(f"{part} {share:.0%}" for part, share in pace.split().items())
+    if flow := pace.latest.get("pipeline"):
+        idle = f"learner idle {flow['learner_idle']:.0%}, runners idle {flow['runner_idle']:.0%}"
+        split = f"{idle}, lag {flow['policy_lag']:.1f}, queue {flow['queue_depth']}"
     rates = (
         f"{pace.rate('env_steps'):,.0f} env steps/s, {pace.rate('agent_steps'):,.0f} agent steps/s"
     )

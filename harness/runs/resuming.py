@@ -124,6 +124,10 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
         elif path[0] not in ("python_path", "init_from", "description"):
             notes.append(f"{dotted(path)} changes from {_value(was)} to {_value(now)}.")
     for name in () if problems else checkpoint.snapshot.policies:
+        was, now = (each.algorithm_for(name).name for each in (old, spec))
+        if was != now:
+            key: KeyPath = ("policies", "overrides", name, "algorithm", "name")
+            problems.append(_cannot_change(phase, key, was, now))
         before, after = (each.network_for(name).model_dump() for each in (old, spec))
         for path, was, now in differences(before, after):
             if path != ("sequence_length",):

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from envs.errors import suggest
 from harness.errors import InputError, RunError, refuse
-from harness.policy.description import PolicyDescription
+from harness.policy.description import PolicyDescription, style_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
@@ -104,9 +104,14 @@ class Heritage:
             if source not in self._old:
                 problem = f"the earlier run has no policy '{source}'. {suggest(source, self._old)}"
                 refuse([self._phase.problem("init_from.policies", problem)])
-        sources, network_for = self._pair(likely), self._phase.spec.network_for
+        sources, spec = self._pair(likely), self._phase.spec
         new = {
-            name: self._old[source].model_copy(update={"network": network_for(name)})
+            name: self._old[source].model_copy(
+                update={
+                    "network": spec.network_for(name),
+                    "style": style_of(spec.algorithm_for(name).name),
+                }
+            )
             for name, source in sources.items()
         }
         possible = {

@@ -9,7 +9,7 @@ from typing import Any
 from ray import tune
 
 from envs.errors import describe_exception
-from harness.errors import RunError
+from harness.errors import HarnessError, RunError
 from harness.learning.job import Job, StopRequestedError, Update
 from harness.runs.report import Ending, Envelope, Report
 
@@ -46,7 +46,7 @@ class Trial(tune.Trainable):
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
             ending = Ending("interrupted", "interrupted")
-        except RunError as error:
+        except HarnessError as error:
             traceback.print_exc()
             ending = Ending("failed", str(error))
         except Exception as error:
@@ -67,10 +67,10 @@ class Trial(tune.Trainable):
 
     def _build(self) -> None:
         # Imported here, as the process that only starts Tune needs neither torch nor RLlib.
-        from harness.learning.algorithm import ArrayPPO
+        from harness.learning.algorithm import ArrayAlgorithm
 
         logging.getLogger("ray.rllib").setLevel(self._job.log_level)
-        self._algorithm = ArrayPPO(self._job, self._stop_requested)
+        self._algorithm = ArrayAlgorithm(self._job, self._stop_requested)
 
     def _judge(self) -> Ending | None:
         update: Update | None = self._algorithm.update
@@ -116,7 +116,7 @@ class Trial(tune.Trainable):
         if algorithm is None:
             return Report(ending=ending)
         update, algorithm.update = algorithm.update, None
-        notes, algorithm.sampler.notes = algorithm.sampler.notes, []
+        notes = algorithm.sampler.take_notes()
         statistics = algorithm.progress.statistics()
         if update is None or not update.env_steps:
             return Report(algorithm.snapshot, statistics, notes=notes, ending=ending)
@@ -137,6 +137,7 @@ def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
         "env_steps_per_second": update.env_steps / update.seconds,
         "agent_steps_per_second": update.agent_steps / update.seconds,
         "update_seconds": {"total": update.seconds, **update.times},
-        "shaping": {"sharing": conditions.sharing, "bonuses": conditions.bonuses},
+        "shaping": conditions.preferences.weights(),
+        **({"pipeline": update.pipeline} if update.pipeline else {}),
         **({"game": update.game} if update.game else {}),
     }

@@ -62,10 +62,7 @@ def problems(phase: Phase, env: UnitySpec) -> Iterator[str]:
     if spec.policies.sharing == "independent":
         text = "a Unity agent has no lasting name. Use by_role, by_team, shared or a mapping."
         yield phase.problem("policies.sharing", text)
-    networks = {"network": spec.network}
-    for pattern, own in spec.policies.overrides.items():
-        networks |= {f"policies.overrides.{pattern}.network": own.network} if own.network else {}
-    for key, network in networks.items():
+    for key, network in spec.blocks("network").items():
         for option in ("agent_id", "previous_action"):
             if getattr(network, option):
                 text = "Unity could not give it to the exported model. Turn it off."

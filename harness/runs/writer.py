@@ -12,9 +12,10 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.learning.plan import Plan
-from harness.metrics.progress import Progress
+from harness.metrics.progress import Progress, score_metric
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.policy.description import PolicyDescription
+from harness.runs import guests
 from harness.runs.report import Ending, Report
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
@@ -57,6 +58,7 @@ class RunWriter:
         for name in (run_folder.METRICS, run_folder.EPISODES):
             folder.storage.append(name, b"")
             folder.storage.truncate(name, folder.size_up_to(name, env_steps))
+        guests.keep_copies(self._plan, folder)
         self._events = EventFile(folder.storage, env_steps)
 
     def add(self, report: Report) -> None:
@@ -98,12 +100,14 @@ class RunWriter:
                     files.write_description(self._description(name).model_dump(mode="json"))
                     self._described.add(name)
                 if name in self._best or not files.has_weights("best"):
-                    files.write_weights("best", self._best.get(name) or _weights(snapshot, name))
+                    files.write_weights(
+                        "best", self._best.get(name) or self._weights(snapshot, name)
+                    )
             progress = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(dataclasses.replace(snapshot, progress=progress), spec)
             for name in snapshot.policies:
-                folder.policy(name).write_weights("latest", _weights(snapshot, name))
+                folder.policy(name).write_weights("latest", self._weights(snapshot, name))
             if self._plan.discovers_policies:
                 self._export(snapshot)
             folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
@@ -129,19 +133,25 @@ class RunWriter:
             model = to_onnx(self._description(name), state.weights)
             self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
 
+    def _weights(self, snapshot: Snapshot, name: str) -> ArrayFile:
+        score = {score_metric(self._plan.spec, name): snapshot.scores[name]}
+        return ArrayFile(
+            snapshot.policies[name].weights, {"env_steps": snapshot.env_steps, **score}
+        )
+
     def _note_best(self, snapshot: Snapshot) -> None:
         """Until a policy has a steady score, its best weights are its latest."""
         for name, score in snapshot.scores.items():
             record = self._best_scores.get(name)
             if record is None or (score is not None and score >= record):
-                self._best[name], self._best_scores[name] = _weights(snapshot, name), score
+                self._best[name], self._best_scores[name] = self._weights(snapshot, name), score
 
     def _stored_best_score(self, name: str) -> float | None:
         if self._snapshot is not None:
             with contextlib.suppress(InputError):
                 notes = self._folder.policy(name).read_weights("best").notes
-                return notes.get("return_per_capita")
-            self._best[name] = _weights(self._snapshot, name)
+                return notes.get(score_metric(self._plan.spec, name))
+            self._best[name] = self._weights(self._snapshot, name)
         return None
 
     def _timers(self) -> dict[str, float]:
@@ -169,8 +179,3 @@ def outline(
         **{key: attempts[0].get(key) for key in ("command", "commit", "packages")},
         "attempts": attempts,
     }
-
-
-def _weights(snapshot: Snapshot, name: str) -> ArrayFile:
-    notes = {"env_steps": snapshot.env_steps, "return_per_capita": snapshot.scores[name]}
-    return ArrayFile(snapshot.policies[name].weights, notes)

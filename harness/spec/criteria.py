@@ -13,6 +13,8 @@ from harness.spec.section import PositiveCount, PositiveDuration, Section, Share
 
 METRICS = ("return_per_capita", "total_return", "shaped_return_per_capita", "length")
 BEHAVIOUR = "behaviour/"
+# Under self-play: the rating of the learners after the episode.
+ELO = "elo"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
 POLICY_BUDGET = "policy_agent_steps"
 # Reported statistics are means over this many episodes.
@@ -20,12 +22,12 @@ RECENT_EPISODES = 20
 
 
 def _check_metric(name: str) -> str:
-    if name in METRICS or name.startswith(BEHAVIOUR):
+    if name in (*METRICS, ELO) or name.startswith(BEHAVIOUR):
         return name
     if name.startswith("behavior/"):
         raise ValueError(f"{show(name)} is not a metric. Spell it with '{BEHAVIOUR}'.")
     raise ValueError(
-        f"{show(name)} is not a metric. {suggest(name, [*METRICS, BEHAVIOUR + 'EVENT'])}"
+        f"{show(name)} is not a metric. {suggest(name, [*METRICS, ELO, BEHAVIOUR + 'EVENT'])}"
     )
 
 

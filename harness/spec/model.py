@@ -1,5 +1,6 @@
 """A whole spec. Every default stands once, beside its key."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -11,20 +12,26 @@ from harness.spec.draft import expand_shorthand
 from harness.spec.environment import EnvSpec, kind_of
 from harness.spec.learning import PoliciesSpec, ShapingSpec, without_removed
 from harness.spec.network import NetworkSpec
+from harness.spec.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
 from harness.spec.section import PositiveCount, PositiveDuration, Reference, Section, one_of
 
 SPEC_FORMAT = 1
 
-# A player is a process of its own, so the learner's process can tend it, and a scene has an unknown
-# number of agents, so an update is sized by their decisions.
-_UNITY_DEFAULTS: dict[str, dict[str, Any]] = {
-    "policies": {"sharing": "by_role"},
-    "network": {"kind": "unity"},
-    "algorithm": {"agent_steps_per_update": 10_240},
-    "resources": {"runners": 0},
-}
+
+def _unity_defaults(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if kind_of(data.get("env")) != "unity":
+        return {}
+    # A player is a process of its own, so the learner's process can tend it.
+    defaults: dict[str, dict[str, Any]] = {"resources": {"runners": 0}}
+    defaults |= {"policies": {"sharing": "by_role"}, "network": {"kind": "unity"}}
+    algorithm = expand_shorthand("algorithm", data.get("algorithm")) or data.get("algorithm", {})
+    if isinstance(algorithm, dict) and algorithm.get("env_steps_per_update") is None:
+        # A scene has an unknown number of agents, so an update is sized by their decisions.
+        usual = AlgorithmSpec.with_defaults({"name": algorithm.get("name")})["env_steps_per_update"]
+        defaults["algorithm"] = {"agent_steps_per_update": 5 * usual}
+    return defaults
 
 
 class CheckpointsSpec(Section):
@@ -116,6 +123,8 @@ class Spec(Section):
     network: NetworkSpec = Field(default_factory=NetworkSpec)
     algorithm: AlgorithmSpec = Field(default_factory=AlgorithmSpec)
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
+    self_play: SelfPlaySpec | None = None
+    population: PopulationSpec | None = None
     curriculum: Curriculum = Field(default_factory=list)
     stop: StopSpec
     checkpoints: CheckpointsSpec = Field(default_factory=CheckpointsSpec)
@@ -131,19 +140,38 @@ class Spec(Section):
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {"stop": {}, **data}
-        for key, defaults in _UNITY_DEFAULTS.items() if kind_of(data.get("env")) == "unity" else ():
+        for key, defaults in _unity_defaults(data).items():
             block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
-            if isinstance(block, dict) and "env_steps_per_update" not in block:
+            if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.completed(data)
 
     def network_for(self, policy: str) -> NetworkSpec:
         own = first_match(self.policies.overrides, policy)
-        return (own and own.network) or self.network
+        network = (own and own.network) or self.network
+        if self.algorithm_for(policy).name != "sac":
+            return network
+        # Its critics are networks of their own, and tanh keeps its actions within their bounds.
+        return network.model_copy(update={"shared_trunk": True, "action_scale": 1.0})
 
     def algorithm_for(self, policy: str) -> AlgorithmSpec:
         own = first_match(self.policies.overrides, policy)
         return (own and own.algorithm) or self.algorithm
+
+    def plays_itself(self, policy: str) -> bool:
+        return self.self_play is not None and self.self_play.includes(policy)
+
+    def guest_names(self, policies: Iterable[str]) -> list[str]:
+        """Those who play and have statistics, besides these policies."""
+        mixed = [name for name in self.population.mix if name != LEARNER] if self.population else []
+        return [*mixed, *(past_of(name) for name in policies if self.plays_itself(name))]
+
+    def blocks(self, name: str) -> dict[str, Any]:
+        """By key: the spec's own block of that name, and each policy's and lesson's."""
+        holders = {f"policies.overrides.{k}": own for k, own in self.policies.overrides.items()}
+        owners = {**holders, **self.lessons()}.items()
+        found = {f"{key}.{name}": getattr(owner, name, None) for key, owner in owners}
+        return {name: getattr(self, name), **{key: own for key, own in found.items() if own}}
 
     def curricula(self) -> dict[str, list[Lesson]]:
         """A single one, written as a plain list, has the empty name."""
@@ -164,6 +192,9 @@ class Spec(Section):
         found = [("policies.frozen", pattern) for pattern in self.policies.frozen]
         found += [("policies.overrides", pattern) for pattern in self.policies.overrides]
         found += [("stop.policy_agent_steps", pattern) for pattern in self.stop.policy_agent_steps]
+        found += (
+            [("self_play.policies", p) for p in self.self_play.policies] if self.self_play else []
+        )
         found += [(f"{key}.policy", s.policy) for key, s in self.statistics().items() if s.policy]
         ends = {key: lesson.until for key, lesson in self.lessons().items() if lesson.until}
         return found + [(f"{k}.until.policy", end.policy) for k, end in ends.items() if end.policy]
@@ -171,7 +202,10 @@ class Spec(Section):
     def references(self) -> list[str]:
         """The user's own code, as `module:name`."""
         factory = [self.env.factory] if self.env.kind == "custom" else []
-        return [*self.callbacks, *factory, *getattr(self.env, "side_channels", ())]
+        parts = [each.encoder for each in self.blocks("network").values()]
+        parts += [each.function for each in self.blocks("shaping").values()]
+        channels = getattr(self.env, "side_channels", ())
+        return [*self.callbacks, *factory, *channels, *filter(None, parts)]
 
     def statistics(self) -> dict[str, Statistic]:
         """Every statistic that a criterion watches, by its key."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
-from harness.spec.section import Section, one_of
+from harness.spec.section import Reference, Section, one_of
 
 ATTENTION_HEADS = 4
 POOL_SIDE = 3
@@ -64,6 +64,9 @@ class NetworkSpec(Section):
     kind: Annotated[Text, one_of(*_NETWORK_KINDS)] = "mlp"
     # Applied to each image. Without them, images are flattened.
     conv: list[ConvLayer] = Field(default_factory=list)
+    # The user's own torch module, in place of `conv`, `attention` and flattening, and its keywords.
+    encoder: Reference | None = None
+    encoder_args: dict[Text, Any] | None = None
     hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
     # Units of memory after the hidden layers; 0 for none.
@@ -100,6 +103,10 @@ class NetworkSpec(Section):
                 raise ValueError(f"kind {self.kind} needs {key}. Set it to null for the default.")
         if self.kind == "mlp" and self.conv:
             raise ValueError("kind mlp has no conv layers. Remove them, or set kind: conv.")
+        if self.encoder and self.kind != "unity" and (self.conv or self.attention):
+            raise ValueError("an encoder takes the place of conv and attention. Remove them.")
+        if self.encoder_args and not self.encoder:
+            raise ValueError("encoder_args need an encoder.")
         if self.attention % ATTENTION_HEADS:
             raise ValueError(
                 f"attention must be a multiple of {ATTENTION_HEADS}, one for each head."

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from harness.spec.algorithm import RUN_WIDE_KEYS, AlgorithmSpec
 from harness.spec.draft import expand_shorthand
 from harness.spec.learning import without_removed
 
-BLOCKS = ("network", "algorithm")
+# An override that has this key starts from that kind's defaults, and not from the spec's block.
+_KINDS = {"network": "kind", "algorithm": "name"}
 
 
 def completed(data: dict[str, Any]) -> dict[str, Any]:
@@ -26,21 +28,21 @@ def completed(data: dict[str, Any]) -> dict[str, Any]:
 def reduce_to_differences(data: dict[str, Any]) -> None:
     """Undoes `completed`, so that a change to the spec's own blocks still reaches every policy."""
     for own in data["policies"]["overrides"].values():
-        for key, block in own.items():
-            if block.get("kind") == data[key].get("kind"):
-                own[key] = {k: value for k, value in block.items() if data[key].get(k) != value}
+        for key in _KINDS.keys() & own.keys():
+            if own[key][_KINDS[key]] == data[key][_KINDS[key]]:
+                own[key] = {k: value for k, value in own[key].items() if data[key].get(k) != value}
 
 
 def _fill(key: str, block: Any, data: dict[str, Any]) -> Any:
     block = without_removed(expand_shorthand(key, block) or block)
     shared = data.get(key) or {}
     shared = expand_shorthand(key, shared) or shared
-    # A network of another kind starts from that kind's defaults.
-    if (
-        key in BLOCKS
-        and isinstance(block, dict)
-        and isinstance(shared, dict)
-        and "kind" not in block
-    ):
+    if key not in _KINDS or not isinstance(block, dict) or not isinstance(shared, dict):
+        return block
+    if _KINDS[key] not in block:
         return {**shared, **block}
-    return block
+    if key == "network":
+        return block
+    sampling = AlgorithmSpec.with_defaults(without_removed(shared))
+    keys = (*RUN_WIDE_KEYS, "agent_steps_per_update")
+    return {"max_lag": 0, **{k: sampling[k] for k in keys if k in sampling}, **block}

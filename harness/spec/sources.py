@@ -134,6 +134,12 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     for block, key in [("init_from", "run"), ("env", "path")]:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
+    guests = draft.get("population", "guests")
+    for name, guest in guests.items() if isinstance(guests, dict) else ():
+        if isinstance(guest, dict) and "run" in guest:
+            guest["run"] = absolute(guest["run"])
+        else:
+            guests[name] = absolute(guest)
 
 
 def expand_shorthands(data: dict[Any, Any]) -> None:

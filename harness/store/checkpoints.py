@@ -21,6 +21,27 @@ class PolicyState:
     weights: Arrays
     # Adam's state, as `<parameter>/<moment>`. Empty before the first update.
     optimizer: Arrays = field(default_factory=dict)
+    # The networks that only training needs, such as a central critic.
+    helpers: Arrays = field(default_factory=dict)
+    # Self-play's snapshots, by the policy's agent steps when each was taken.
+    pool: dict[int, Arrays] = field(default_factory=dict)
+
+    def to_arrays(self) -> Arrays:
+        tables = {"weights": self.weights, "optimizer": self.optimizer, "helpers": self.helpers}
+        tables |= {f"pool/{taken_at}": weights for taken_at, weights in self.pool.items()}
+        return {
+            f"{at}/{key}": array for at, table in tables.items() for key, array in table.items()
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "PolicyState":
+        taken = sorted({int(key.partition("/")[0]) for key in _under("pool/", arrays)})
+        return cls(
+            _under("weights/", arrays),
+            _under("optimizer/", arrays),
+            _under("helpers/", arrays),
+            {taken_at: _under(f"pool/{taken_at}/", arrays) for taken_at in taken},
+        )
 
 
 @dataclass(frozen=True)
@@ -30,7 +51,7 @@ class Snapshot:
     policies: dict[str, PolicyState]
     # `Progress.to_data()`
     progress: dict[str, Any]
-    # Each policy's recent return, once it is steady.
+    # Each policy's recent return, or under self-play its rating, once it is steady.
     scores: dict[str, float | None]
     # Each policy's network and spaces, as in its `policy.json`.
     descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -64,9 +85,8 @@ class Checkpoints:
         facts = {"progress": snapshot.progress, "descriptions": snapshot.descriptions}
         files = {_SPEC: spec.encode(), _STATE: formats.encode_json(facts, indent=None)}
         for policy, state in snapshot.policies.items():
-            arrays = {f"weights/{key}": array for key, array in state.weights.items()}
-            arrays |= {f"optimizer/{key}": array for key, array in state.optimizer.items()}
-            files[f"{policy}.safetensors"] = formats.encode_arrays(arrays, {"policy": policy})
+            content = formats.encode_arrays(state.to_arrays(), {"policy": policy})
+            files[f"{policy}.safetensors"] = content
         manifest = {
             "env_steps": snapshot.env_steps,
             "scores": snapshot.scores,
@@ -97,7 +117,7 @@ class Checkpoints:
         for policy in manifest["scores"]:
             file = f"{policy}.safetensors"
             arrays = formats.decode_arrays(files.get(file) or b"", folder.root / file).arrays
-            policies[policy] = PolicyState(_under("weights/", arrays), _under("optimizer/", arrays))
+            policies[policy] = PolicyState.from_arrays(arrays)
         state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
         descriptions = state.get("descriptions", {})
         snapshot = Snapshot(policies, state["progress"], manifest["scores"], descriptions)

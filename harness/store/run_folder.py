@@ -95,6 +95,9 @@ class RunFolder:
     def policy(self, name: str) -> PolicyFiles:
         return PolicyFiles(self.storage.child("policies").child(name))
 
+    def guest(self, name: str) -> PolicyFiles:
+        return PolicyFiles(self.storage.child("guests").child(name))
+
     def policy_names(self) -> list[str]:
         names = self.storage.child("policies").names()
         return [name for name in names if self.policy(name).has_weights("latest")]

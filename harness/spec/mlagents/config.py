@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from harness.spec.learning import without_removed
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
@@ -44,6 +51,33 @@ def with_schedules(hyperparameters: dict[str, Any]) -> dict[str, Any]:
     return {"beta_schedule": decay, "epsilon_schedule": decay, **without_removed(hyperparameters)}
 
 
+class SacHyperparameters(Section):
+    batch_size: PositiveCount = 128
+    buffer_size: Annotated[Count, Field(ge=100)] = 50_000
+    learning_rate: _NonNegative = 3e-4
+    learning_rate_schedule: _Decay = "constant"
+    buffer_init_steps: Annotated[Count, Field(ge=0)] = 0
+    tau: Annotated[Number, Field(gt=0, le=1)] = 0.005
+    steps_per_update: Annotated[Number, Field(gt=0)] = 1.0
+    init_entcoef: Annotated[Number, Field(gt=0)] = 1.0
+    save_replay_buffer: Flag = False
+    reward_signal_steps_per_update: Number | None = None
+
+
+def hyperparameters_of(trainer_type: object) -> type[Section]:
+    return SacHyperparameters if trainer_type == "sac" else Hyperparameters
+
+
+class SelfPlay(Section):
+    save_steps: PositiveCount = 20_000
+    # By default five times `save_steps`.
+    team_change: PositiveCount | None = None
+    swap_steps: PositiveCount = 2000
+    window: PositiveCount = 10
+    play_against_latest_model_ratio: Share = 0.5
+    initial_elo: Number = 1200.0
+
+
 class Memory(Section):
     sequence_length: PositiveCount = 64
     memory_size: Annotated[PositiveCount, AfterValidator(_even)] = 128
@@ -74,8 +108,9 @@ class RewardSignals(Section):
 
 
 class Trainer(Section):
-    trainer_type: Annotated[Text, one_of("ppo")] = "ppo"
-    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
+    trainer_type: Annotated[Text, one_of("ppo", "poca", "sac")] = "ppo"
+    hyperparameters: Any = Field(default_factory=dict, validate_default=True)
+    self_play: SelfPlay | None = None
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
     max_steps: PositiveCount = 500_000
@@ -86,6 +121,13 @@ class Trainer(Section):
     summary_freq: Count | None = None
     threaded: Flag = False
     framework: Text | None = None
+
+    @field_validator("hyperparameters")
+    @classmethod
+    def _of_its_trainer(cls, data: Any, info: ValidationInfo) -> Any:
+        if "trainer_type" not in info.data:
+            return data  # Its own error is enough.
+        return hyperparameters_of(info.data["trainer_type"]).model_validate(data)
 
 
 class SamplerParameters(Section):

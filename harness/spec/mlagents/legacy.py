@@ -3,20 +3,23 @@
 from typing import Any
 
 from harness.spec.draft import Draft, Setting
-from harness.spec.mlagents.config import Config, Hyperparameters, Memory, Network
+from harness.spec.mlagents.config import (
+    Config,
+    Hyperparameters,
+    Memory,
+    Network,
+    SacHyperparameters,
+)
 from harness.spec.quantities import parse_flag
 from harness.spec.yaml_text import KeyPath
 
 _DEFAULT = "default"
-_SAC_KEYS = (
-    *("buffer_init_steps", "init_entcoef", "tau", "save_replay_buffer"),
-    *("steps_per_update", "reward_signal_steps_per_update"),
-)
+_HYPERPARAMETERS = {*Hyperparameters.model_fields, *SacHyperparameters.model_fields}
 _HOMES: dict[Any, KeyPath] = {
     "trainer": ("trainer_type",),
     "gamma": ("reward_signals", "extrinsic", "gamma"),
     "pretraining": ("behavioral_cloning",),
-    **{key: ("hyperparameters", key) for key in [*Hyperparameters.model_fields, *_SAC_KEYS]},
+    **{key: ("hyperparameters", key) for key in _HYPERPARAMETERS},
     **{key: ("network_settings", key) for key in Network.model_fields},
 }
 # Blocks whose keys stood in every behaviour, and counted only if a switch was on.

@@ -10,7 +10,14 @@ from envs.errors import suggest
 from harness.errors import refuse
 from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents import legacy
-from harness.spec.mlagents.config import Config, Curriculum, Sampler, with_schedules
+from harness.spec.mlagents.config import (
+    Config,
+    Curriculum,
+    Hyperparameters,
+    Sampler,
+    hyperparameters_of,
+    with_schedules,
+)
 from harness.spec.model import Spec
 from harness.spec.patterns import matches
 from harness.spec.problems import explain, located
@@ -21,12 +28,11 @@ _NOT_OFFERED: dict[KeyPath, str] = {
     ("reward_signals", "curiosity"): "curiosity is not offered",
     ("reward_signals", "rnd"): "random network distillation (RND) is not offered",
     ("behavioral_cloning",): "behavioural cloning is not offered",
-    ("self_play",): "self-play is not offered",
     (
         "init_path",
     ): "ML-Agents' own checkpoints cannot be loaded (--initialize-from takes our runs)",
 }
-_OTHER_TRAINERS = ("sac", "poca")
+_SAC_LACKS: dict[KeyPath, str] = {("network_settings", "memory"): "our SAC has no memory"}
 
 
 @dataclass(frozen=True)
@@ -103,18 +109,27 @@ def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> None:
 
 def _merge_defaults(draft: Draft) -> None:
     defaults, behaviours = draft.get("default_settings"), draft.get("behaviors")
-    if isinstance(defaults, dict):
-        # As in ML-Agents, the defaults' schedules are settled before a behaviour changes any.
-        own = defaults.get("hyperparameters") or {}
-        defaults = {
-            **defaults,
-            "hyperparameters": with_schedules(own) if isinstance(own, dict) else own,
-        }
     for name, block in behaviours.items() if isinstance(behaviours, dict) else ():
-        behaviours[name] = _merged(defaults, {} if block is None else block)
+        block = {} if block is None else block
+        behaviours[name] = _merged(_defaults_for(block, defaults), block)
         for path, origin in list(draft.origins.items()):
             if path[:1] == ("default_settings",):
                 draft.origins.setdefault(("behaviors", name, *path[1:]), origin)
+
+
+def _defaults_for(block: Any, defaults: Any) -> Any:
+    if not isinstance(block, dict) or not isinstance(defaults, dict):
+        return defaults
+    if not isinstance(given := defaults.get("hyperparameters") or {}, dict):
+        return defaults
+    theirs = hyperparameters_of(defaults.get("trainer_type"))
+    own = hyperparameters_of(block.get("trainer_type") or defaults.get("trainer_type"))
+    if own is not theirs:
+        given = {key: value for key, value in given.items() if key in own.model_fields}
+    elif own is Hyperparameters:
+        # As in ML-Agents, the defaults' schedules are settled before a behaviour changes any.
+        given = with_schedules(given)
+    return {**defaults, "hyperparameters": given}
 
 
 def _merged(defaults: Any, own: Any) -> Any:
@@ -129,13 +144,10 @@ def _take_out_what_is_not_offered(draft: Draft) -> list[str]:
     for trainer in trainers:
         others = " If that behaviour is another game's, name yours with --set env.behaviours=NAME."
         hint = others if len(trainers) > 1 and trainer[0] == "behaviors" else ""
-        for key, refusal in _NOT_OFFERED.items():
+        is_sac = draft.get(*trainer, "trainer_type") == "sac"
+        for key, refusal in (_NOT_OFFERED | (_SAC_LACKS if is_sac else {})).items():
             path, holder = (*trainer, *key), draft.get(*trainer, *key[:-1])
             if isinstance(holder, dict) and holder.pop(key[-1], None) is not None:
                 remedy = f"To go on without it, remove it or add --set {dotted(path)}=null."
                 problems.append(located(draft, path, f"{refusal}. {remedy}{hint}"))
-        if (kind := draft.get(*trainer, "trainer_type")) in _OTHER_TRAINERS:
-            text = f"{kind} is not offered. Use ppo, with its own hyperparameters.{hint}"
-            problems.append(located(draft, (*trainer, "trainer_type"), text))
-            draft.get(*trainer).update(trainer_type=None, hyperparameters=None)
     return problems

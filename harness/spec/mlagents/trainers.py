@@ -1,8 +1,8 @@
-"""One behaviour's settings as `network` and `algorithm` blocks."""
+"""One behaviour's settings as blocks of a spec."""
 
 from typing import Any
 
-from harness.spec.mlagents.config import Trainer
+from harness.spec.mlagents.config import SelfPlay, Trainer
 from harness.spec.network import ATTENTION_HEADS
 
 # Filters, kernel and stride of each layer.
@@ -15,6 +15,8 @@ _ENCODERS = {
 }
 # Where ML-Agents' linear schedules end. Its learning rate's is 1e-10.
 _LAST_ENTROPY, _LAST_CLIP = 1e-5, 0.1
+# ML-Agents learns after every exchange. Each of our updates also reports and can be saved.
+_SAC_AGENT_STEPS_PER_UPDATE = 1000
 
 
 def network_block(trainer: Trainer) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def network_block(trainer: Trainer) -> dict[str, Any]:
         "lstm": memory.memory_size // 2 if memory else 0,
         **({"sequence_length": memory.sequence_length} if memory else {}),
         "normalize": network.normalize,
-        "shared_trunk": trainer.hyperparameters.shared_critic,
+        "shared_trunk": getattr(trainer.hyperparameters, "shared_critic", False),
     }
 
 
@@ -42,16 +44,47 @@ def algorithm_block(trainer: Trainer) -> dict[str, Any]:
         line = {"start": start, "end": end, "over": trainer.max_steps, "unit": "agent_steps"}
         return line if decay == "linear" else start
 
-    return {
-        "agent_steps_per_update": given.buffer_size,
-        "epochs": given.num_epoch,
+    common = {
         "minibatch_size": given.batch_size,
         "learning_rate": schedule(given.learning_rate_schedule, given.learning_rate, 0.0),
-        "entropy": schedule(given.beta_schedule, given.beta, _LAST_ENTROPY),
-        "clip": schedule(given.epsilon_schedule, given.epsilon, _LAST_CLIP),
         "gamma": reward.gamma,
-        "gae_lambda": given.lambd,
-        "horizon": trainer.time_horizon,
         "reward_scale": reward.strength,
         "max_gradient_norm": 0,
+    }
+    if trainer.trainer_type == "sac":
+        return {
+            "name": "sac",
+            "agent_steps_per_update": _SAC_AGENT_STEPS_PER_UPDATE,
+            **common,
+            "replay_size": given.buffer_size,
+            "warmup": max(given.buffer_init_steps, given.batch_size),
+            "agent_steps_per_gradient": given.steps_per_update,
+            "tau": given.tau,
+            "temperature": given.init_entcoef,
+        }
+    return {
+        "name": "mappo" if trainer.trainer_type == "poca" else "ppo",
+        "agent_steps_per_update": given.buffer_size,
+        **common,
+        "epochs": given.num_epoch,
+        "entropy": schedule(given.beta_schedule, given.beta, _LAST_ENTROPY),
+        "clip": schedule(given.epsilon_schedule, given.epsilon, _LAST_CLIP),
+        "gae_lambda": given.lambd,
+        "horizon": trainer.time_horizon,
+    }
+
+
+def shaping_block(trainer: Trainer) -> dict[str, Any]:
+    """POCA learns from the rewards of all of a group's members."""
+    return {"sharing": int(trainer.trainer_type == "poca")}
+
+
+def self_play_block(given: SelfPlay) -> dict[str, Any]:
+    return {
+        "save_every": given.save_steps,
+        "team_change": given.team_change or 5 * given.save_steps,
+        "swap_every": given.swap_steps,
+        "window": given.window,
+        "latest": given.play_against_latest_model_ratio,
+        "initial_elo": given.initial_elo,
     }

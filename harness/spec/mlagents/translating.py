@@ -8,7 +8,12 @@ from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents import reading
 from harness.spec.mlagents.config import Config, Criteria, Curriculum, Sampler, Trainer
 from harness.spec.mlagents.reading import Reading
-from harness.spec.mlagents.trainers import algorithm_block, network_block
+from harness.spec.mlagents.trainers import (
+    algorithm_block,
+    network_block,
+    self_play_block,
+    shaping_block,
+)
 from harness.spec.quantities import as_name
 from harness.spec.yaml_text import KeyPath
 
@@ -28,6 +33,8 @@ _RESTARTS, _RESTART_SECONDS = 1, 60
 _WITHOUT_EFFECT: dict[KeyPath, str] = {
     ("summary_freq",): "every update is reported",
     ("threaded",): "sampling and learning take turns",
+    ("hyperparameters", "save_replay_buffer"): "a resumed run fills its buffer anew",
+    ("hyperparameters", "reward_signal_steps_per_update"): "only the game's reward is used",
     ("framework",): "networks are torch's",
     ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
     ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",
@@ -69,7 +76,11 @@ def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translatio
 def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
     """The defaults, or else the first behaviour, give the spec's own blocks."""
     blocks = {
-        name: {"network": network_block(trainer), "algorithm": algorithm_block(trainer)}
+        name: {
+            "network": network_block(trainer),
+            "algorithm": algorithm_block(trainer),
+            "shaping": shaping_block(trainer),
+        }
         for name, trainer in trainers.items()
     }
     shared = blocks.get("*") or next(iter(blocks.values()))
@@ -77,7 +88,12 @@ def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
     for name, own in blocks.items():
         for key, block in own.items():
             if changes := {k: value for k, value in block.items() if shared[key].get(k) != value}:
-                overrides.setdefault(name, {})[key] = changes
+                # Another algorithm inherits nothing.
+                overrides.setdefault(name, {})[key] = block if "name" in changes else changes
+    rivals = {name: trainer.self_play for name, trainer in trainers.items() if trainer.self_play}
+    self_play = (
+        {**self_play_block(next(iter(rivals.values()))), "policies": [*rivals]} if rivals else None
+    )
     budgets = {name: trainer.max_steps for name, trainer in trainers.items()}
     intervals = [
         max(1, t.max_steps // t.keep_checkpoints) if t.even_checkpoints else t.checkpoint_interval
@@ -86,6 +102,7 @@ def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
     return {
         "policies": {"sharing": "by_role", "overrides": overrides},
         **shared,
+        "self_play": self_play,
         "stop": {"policy_agent_steps": budgets},
         "checkpoints": {
             "keep": max(trainer.keep_checkpoints for trainer in trainers.values()),
@@ -177,7 +194,30 @@ def _notes(read: Reading) -> Iterator[str]:
         for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
             if criteria.signal_smoothing and "signal_smoothing" in criteria.model_fields_set:
                 yield "signal_smoothing has no effect: a reward is a mean over min_lesson_length."
+    yield from _method_notes(config)
     yield from _run_notes(config)
+
+
+def _method_notes(config: Config) -> Iterator[str]:
+    trainers = [*config.behaviors.values(), *filter(None, [config.default_settings])]
+    for trainer in trainers:
+        if trainer.trainer_type == "poca":
+            yield (
+                "poca trains as MAPPO, on the mean of a group's rewards. Its critic sees the whole "
+                "group and credits members that have left, but it is not POCA's counterfactual "
+                "baseline."
+            )
+        if trainer.trainer_type == "sac" and "time_horizon" in trainer.model_fields_set:
+            yield "time_horizon has no effect on sac, which learns from single steps."
+    rivals = [trainer.self_play for trainer in trainers if trainer.self_play]
+    if any(other != rivals[0] for other in rivals):
+        yield "The behaviours' self_play blocks differ. The first one holds for them all."
+    if (
+        config.default_settings
+        and config.default_settings.self_play
+        and len(rivals) < len(trainers)
+    ):
+        yield "self_play in default_settings holds for every behaviour, also one that clears it."
 
 
 def _run_notes(config: Config) -> Iterator[str]:

@@ -112,7 +112,8 @@ def test_a_unity_model_acts_like_its_policy_over_whole_episodes(game, network):
     assert (outputs["version_number"], outputs["memory_size"]) == ([3], [size])
 
 
-def test_sampled_actions_have_the_policys_distribution():
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_sampled_actions_have_the_policys_distribution(algorithm):
     observations = gym.spaces.Dict(
         obs_0=gym.spaces.Box(-1, 1, (3,)),
         obs_1=gym.spaces.Box(-1, 1, (0,)),
@@ -123,7 +124,7 @@ def test_sampled_actions_have_the_policys_distribution():
     )
     network = NetworkSpec(kind="unity", hidden=[8], action_scale=0.8)
     actor, model = random_actor(
-        PolicyDescription.for_spaces(network, observations, actions, (), True)
+        PolicyDescription.for_spaces(network, observations, actions, (), True, algorithm)
     )
     seen = {"obs_0": np.float32([1, -1, 0]), "obs_1": np.float32([])}
     seen["action_mask"] = np.float32([1, 0, 1, 1, 1])
@@ -133,7 +134,7 @@ def test_sampled_actions_have_the_policys_distribution():
     numbers, choices = (
         np.array([each[key] for each in ours]) for key in ("continuous", "discrete")
     )
-    assert (np.abs(numbers) == 1).mean() > 0.1
+    assert ((np.abs(numbers) == 1).mean() > 0.1) == (algorithm == "ppo")
     levels = np.linspace(0.05, 0.95, 10)
     quantiles = (
         np.quantile(each, levels, axis=0) for each in (numbers, theirs["continuous_actions"])
@@ -157,16 +158,21 @@ def test_sampled_actions_have_the_policys_distribution():
             **dict.fromkeys(["agent_id", "previous_action", "normalize"], st.booleans()),
             **dict.fromkeys(["shared_trunk", "action_masks"], st.booleans()),
         }
-    )
+    ),
+    st.sampled_from(["ppo", "sac"]),
 )
-def test_a_plain_model_acts_like_any_policy(network):
+def test_a_plain_model_acts_like_any_policy(network, algorithm):
     choices = sum(
         PolicyDescription.for_spaces(NetworkSpec(), *[Mixed.action_space] * 2).codec().branches
     )
     extra = {"rows": gym.spaces.Box(-1, 1, (3, 2)), "action_mask": gym.spaces.MultiBinary(choices)}
     space = gym.spaces.Dict({**Mixed.observation_space, **extra}, seed=0)
     description = PolicyDescription.for_spaces(
-        NetworkSpec(kind="unity", hidden=[8], **network), space, Mixed.action_space, "ab"
+        NetworkSpec(kind="unity", hidden=[8], **network),
+        space,
+        Mixed.action_space,
+        "ab",
+        algorithm=algorithm,
     )
     actor, model = random_actor(description)
     onnx.checker.check_model(onnx.load_from_string(model), full_check=True)

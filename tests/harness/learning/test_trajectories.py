@@ -13,10 +13,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 
-from harness.learning import advantages, fragment, shaping
+from harness.learning import advantages, fragment
 from harness.learning.config import build_config
 from harness.learning.messages import Briefing, Rollout
-from harness.learning.ppo_loss import STATISTICS, ppo_loss
+from harness.learning.methods.ppo_loss import STATISTICS, ppo_loss
 from harness.learning.runner import ArrayEnvRunner
 from harness.learning.sampler import episodes_in_order
 from harness.learning.training_set import TrainingSet, unit_count
@@ -83,15 +83,9 @@ def test_the_loss_equals_rllibs(network):
         config=config, module=runner.module
     )
     stock.build()
+    batch[Columns.ACTION_DIST_INPUTS] = outputs[Columns.ACTION_DIST_INPUTS]  # For a KL that is off.
     theirs = stock.compute_losses(fwd_out={"shared": outputs}, batch={"shared": batch})["shared"]
     assert loss.item() == pytest.approx(theirs.item(), rel=1e-5)
-
-
-def test_shaping_by_hand():
-    rewards, events = {"a": 6.0, "b": 0.0, "c": 3.0}, {"b": {"clean": 2, "zap": 1}}
-    assert shaping.shape(rewards, events, {}, 0.5, {"clean": 0.25}) == {"a": 4.5, "b": 2, "c": 3}
-    teams = {"a": "red", "b": "red", "c": "blue"}
-    assert shaping.shape(rewards, {}, teams, 1, {}) == {"a": 3, "b": 3, "c": 3}
 
 
 @settings(max_examples=25)
@@ -147,7 +141,8 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
                 module.forward_train(batch)[Columns.ACTION_DIST_INPUTS],
             )
             assert mask.any()
-            assert torch.allclose(logits[mask], batch[Columns.ACTION_DIST_INPUTS][mask], atol=1e-5)
+            acted_with = torch.tensor(shard.steps["logits"])[batch["rows"]]
+            assert torch.allclose(logits[mask], acted_with[mask], atol=1e-5)
             replayed += int(mask.sum())
     assert replayed == whole.agent_steps
     sizes = [shard.agent_steps for shard in shards]

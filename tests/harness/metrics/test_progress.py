@@ -113,7 +113,7 @@ def test_a_lesson_keeps_what_it_does_not_set():
     ]
     spec = spec_of({"curriculum": lessons, "shaping": {"sharing": 0.5, "bonuses": {"eat": 2}}})
     conditions = conditions_at(spec, {"": 1}, Counters())
-    assert (conditions.sharing, conditions.bonuses) == (0, {"eat": 2, "zap": -1})
+    assert conditions.preferences.weights() == {"sharing": 0, "bonuses": {"eat": 2, "zap": -1}}
     assert (conditions.lesson, conditions.parameters["x"].value) == ("b", 1)
 
 

@@ -14,9 +14,8 @@ from harness.commands import run_command
 from harness.exporting import contract, to_onnx
 from harness.runs import transfer
 from harness.store.run_folder import RunFolder
-from tests.players.script import announcement, report
 from tests.support import Command, fingerprint, lines, same_arrays, summary, weights
-from tests.unity_support import PLAYERS, Echo, heard, player, replaying, unity_spec, unitys
+from tests.unity_support import PLAYERS, Echo, heard, player, two_behaviours, unity_spec, unitys
 
 CONFIG = {
     "behaviors": {
@@ -56,21 +55,6 @@ def learn(tmp_path, monkeypatch, capsys):
 
     learn.runs = tmp_path / "results" / "game"
     return learn
-
-
-def two_behaviours(tmp_path, late_at=30):
-    """Early has two agents from the start. Late has one, which asks on every other exchange."""
-
-    def message(tick):
-        reports = {"Early?team=0": [report(n, [tick % 3], reward=1) for n in (0, 1)]}
-        if tick >= late_at and tick % 2 == 0:
-            ending = [report(2, [0, 0], done=True, reward=1)] * (tick % 4 == 0)
-            reports["Late?team=1"] = [*ending, report(2, [1, tick % 3])]
-        new = {0: [announcement("Early?team=0", 1)], late_at: [announcement("Late?team=1", 0, [3])]}
-        return {"reports": reports, "announce": new.get(tick, [])}
-
-    messages = [message(tick) for tick in range(late_at + 5)]
-    return replaying(tmp_path, messages, "--loop-from", late_at + 1)
 
 
 def test_behaviours_have_settings_budgets_and_updates_of_their_own(train, tmp_path, capsys):
@@ -137,7 +121,7 @@ def test_a_misspelt_behaviour_fails_with_the_games_own_names(train):
 def test_teams_share_a_policy_or_not(train, sharing, policies):
     result = train({"policies.sharing": sharing}, unity_spec(player("duel"), 200))
     agents = [a for line in lines(result.folder, "episodes.jsonl") for a in line["agents"].values()]
-    assert {(agent["team"], agent["policy"]) for agent in agents} == set(enumerate(policies))
+    assert {(int(agent["team"]), agent["policy"]) for agent in agents} == set(enumerate(policies))
 
 
 def test_a_groups_return_has_its_reward_and_hooks_see_its_episode(train):

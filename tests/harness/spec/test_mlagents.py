@@ -56,6 +56,38 @@ def test_two_behaviours_with_a_curriculum_each():
     assert [each.parameters["small_wall_height"].value for each in small] == [1.5, 2, 2.5, 4]
 
 
+def test_sac():
+    spec, source = read(unitys("configs/sac_3DBall.yaml"))
+    sac = spec.algorithm
+    assert (sac.name, sac.replay_size, sac.minibatch_size, sac.tau) == ("sac", 200_000, 64, 0.005)
+    assert (sac.agent_steps_per_gradient, sac.temperature, sac.warmup) == (10, 0.5, 64)
+    assert sac.schedules_at(0, 10**5) == {"learning_rate": 3e-4}
+    assert len(source.notes) == 3
+    with pytest.raises(InputError, match="our SAC has no memory"):
+        read(unitys("configs/sac_3DBall.yaml"), "behaviors.3DBall.network_settings.memory={}")
+
+
+def test_poca_with_self_play():
+    spec, source = read(unitys("configs/poca_SoccerTwos.yaml"))
+    assert (spec.algorithm.name, spec.shaping.sharing.at(0)) == ("mappo", 1)
+    assert "not POCA's counterfactual baseline" in " ".join(source.notes)
+    rules = spec.self_play
+    assert (rules.save_every, rules.team_change, rules.swap_every) == (50_000, 200_000, 2000)
+    assert (rules.window, rules.latest, rules.policies) == (10, 0.5, ["SoccerTwos"])
+
+
+def test_behaviours_with_different_trainers(tmp_path):
+    text = "default_settings: {hyperparameters: {beta: 0.5, batch_size: 32}}\nbehaviors:\n"
+    spec, _ = from_text(tmp_path, text + "  A: {trainer_type: sac}\n  B: {trainer_type: poca}")
+    assert [spec.algorithm_for(name).name for name in "ABC"] == ["sac", "mappo", "ppo"]
+    assert (spec.algorithm_for("A").minibatch_size, spec.algorithm_for("B").entropy.at(0)) == (
+        32,
+        0.5,
+    )
+    with pytest.raises(InputError, match=r":1: behaviors.A.hyperparameters.beta: unknown key"):
+        from_text(tmp_path, "behaviors: {A: {trainer_type: sac, hyperparameters: {beta: 1}}}")
+
+
 def test_what_is_not_offered_is_refused_with_a_remedy_that_works():
     path = unitys("configs/imitation_Pyramids.yaml")
     with pytest.raises(InputError) as refusal:
@@ -148,12 +180,18 @@ LESSONS = [
     },
 ]
 BASE = {
-    "behaviors": {"A": {"network_settings": {"memory": {}}}},
+    "behaviors": {
+        "A": {"network_settings": {"memory": {}}, "self_play": {}},
+        "S": {"trainer_type": "sac"},
+    },
     "environment_parameters": {"x": {"curriculum": LESSONS}},
 }
 CHANGES = {
     **dict.fromkeys(["learning_rate_schedule", "beta_schedule", "epsilon_schedule"], "constant"),
-    **dict.fromkeys(["lambd", "gamma", "threshold"], 0.25),
+    **dict.fromkeys(
+        ["lambd", "gamma", "threshold", "tau", "play_against_latest_model_ratio"], 0.25
+    ),
+    **dict.fromkeys(["buffer_size", "buffer_init_steps", "keep_checkpoints"], 400),
     **dict.fromkeys(["env_path", "run_id", "results_dir", "initialize_from"], "text"),
     "vis_encode_type": "nature_cnn",
     "goal_conditioning_type": "hyper",
@@ -167,6 +205,8 @@ CHANGES = {
 SECTIONS = {
     "behaviors.A": config.Trainer,
     "behaviors.A.hyperparameters": config.Hyperparameters,
+    "behaviors.S.hyperparameters": config.SacHyperparameters,
+    "behaviors.A.self_play": config.SelfPlay,
     "behaviors.A.network_settings": config.Network,
     "behaviors.A.network_settings.memory": config.Memory,
     "behaviors.A.reward_signals.extrinsic": config.Extrinsic,
@@ -176,7 +216,15 @@ SECTIONS = {
     "checkpoint_settings": config.CheckpointSettings,
     "torch_settings": config.TorchSettings,
 }
-BLOCKS = {"behaviors.A": {"hyperparameters", "network_settings", "reward_signals", "trainer_type"}}
+BLOCKS = {
+    "behaviors.A": {
+        "hyperparameters",
+        "network_settings",
+        "reward_signals",
+        "trainer_type",
+        "self_play",
+    }
+}
 BLOCKS["behaviors.A.network_settings"] = {"memory"}
 
 
@@ -189,6 +237,7 @@ def test_no_key_is_dropped_silently(section):
     for key, field in SECTIONS[section].model_fields.items():
         if key not in BLOCKS.get(section, ()):
             value = CHANGES.get(key, True if field.annotation is bool else 4)
+            value = "linear" if value == field.default == "constant" else value
             assert outcome(f"{section}.{key}={value}") != outcome(), key
 
 

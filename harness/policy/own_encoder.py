@@ -1,0 +1,85 @@
+"""The user's own torch module, as the first part of a network."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from envs.errors import EnvSetupError, describe_exception
+from envs.references import resolve
+from harness.errors import InputError
+from harness.policy.description import PolicyDescription
+from harness.store.formats import Arrays
+
+
+class OwnEncoder(nn.Module):
+    """Takes the flat vector, which has been scaled and normalised, and gives it its shapes back."""
+
+    def __init__(self, description: PolicyDescription) -> None:
+        super().__init__()
+        spec = description.network
+        self._reference = str(spec.encoder)
+        shapes: dict[str, Sequence[int]] = {part.name: part.shape for part in description.flat}
+        shapes |= {part.name: (sum(part.sizes),) for part in description.choices}
+        self._shapes = {name.removeprefix("observation/"): tuple(s) for name, s in shapes.items()}
+        self._sizes = [torch.Size(shape).numel() for shape in self._shapes.values()]
+        try:
+            self.module = resolve(self._reference)(dict(self._shapes), **(spec.encoder_args or {}))
+            if not isinstance(self.module, nn.Module):
+                raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
+            with torch.no_grad():
+                trial = self.eval()(self.example())
+            if not isinstance(trial, Tensor) or trial.ndim != 2 or len(trial) != 2:
+                raise EnvSetupError(f"'{self._reference}' must give a tensor [batch, features].")
+        except EnvSetupError as error:
+            raise InputError(f"network.encoder: {error}") from None
+        except Exception as error:
+            raise InputError(
+                f"network.encoder: '{self._reference}' raised {describe_exception(error)}. It is "
+                f"made from the shapes {self._shapes}, and called with a dict of such tensors."
+            ) from error
+        self.size = trial.shape[1]
+        self.train()
+
+    def example(self) -> Tensor:
+        return torch.zeros(2, sum(self._sizes))
+
+    def forward(self, vector: Tensor) -> Tensor:
+        parts: Mapping[str, Tensor] = {
+            name: columns.reshape(-1, *shape)
+            for (name, shape), columns in zip(
+                self._shapes.items(), vector.split(self._sizes, dim=1), strict=True
+            )
+        }
+        return self.module(parts)
+
+
+def trace(description: PolicyDescription, weights: Arrays, opset: int) -> bytes:
+    """The actor's encoder as an ONNX model of its own, from `vector` to `features`."""
+    encoder, prefix, file = OwnEncoder(description), "trunk.encoder.", io.BytesIO()
+    own = {
+        k.removeprefix(prefix): torch.tensor(v) for k, v in weights.items() if k.startswith(prefix)
+    }
+    encoder.load_state_dict(own)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Only this older exporter reaches down to Unity's opsets.
+            torch.onnx.export(
+                encoder.eval(),
+                (encoder.example(),),
+                file,  # type: ignore[arg-type]
+                input_names=["vector"],
+                output_names=["features"],
+                dynamic_axes={"vector": {0: "batch"}},
+                opset_version=opset,
+                dynamo=False,
+            )
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"'{description.network.encoder}' cannot be exported to ONNX opset {opset}: {cause} "
+            "Write that part with simpler operators."
+        ) from error
+    return file.getvalue()

@@ -1,0 +1,85 @@
+"""The blocks that put others than the learners into a game: `self_play` and `population`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from envs.errors import suggest
+from harness.spec.learning import without_removed
+from harness.spec.patterns import matches
+from harness.spec.quantities import Count, Name, Number, OneOrMany, Text
+from harness.spec.section import PositiveCount, Section, Share, one_of
+
+LEARNER, RANDOM, IDLE = "learner", "random", "idle"
+
+
+def past_of(policy: str) -> str:
+    """The name under which a policy's snapshots appear in statistics."""
+    return f"{policy} (opponent)"
+
+
+class SelfPlaySpec(Section):
+    """Counts are agent steps of the learners."""
+
+    # Names or patterns of those that take part. Any other policy learns on whichever team it is.
+    policies: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
+    save_every: PositiveCount = 20_000
+    # The snapshots that are kept of each policy.
+    window: Annotated[Count, Field(gt=0, le=1000)] = 10
+    # The share of matches against the current weights.
+    latest: Share = 0.5
+    # `priority` prefers the snapshots that the learner does worst against.
+    sampling: Annotated[Text, one_of("uniform", "priority")] = "uniform"
+    # How long a game keeps its opponents. With 0 they are drawn for every episode.
+    swap_every: Annotated[Count, Field(ge=0)] = 0
+    team_change: PositiveCount = 100_000
+    initial_elo: Number = 1200.0
+    # The most that one match moves a rating.
+    elo_k: Annotated[Number, Field(gt=0)] = 16.0
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {} if value is True else value
+
+    def includes(self, policy: str) -> bool:
+        return any(matches(pattern, policy) for pattern in self.policies)
+
+
+class GuestSpec(Section):
+    run: Text
+    # By default the run's only one.
+    policy: Text | None = None
+    weights: Annotated[Text, one_of("latest", "best")] = "latest"
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"run": value} if isinstance(value, str) else value
+
+
+class PopulationSpec(Section):
+    # The weight of `learner`, `random`, `idle` and each guest, in the draw for a slot.
+    mix: Annotated[dict[Text, Annotated[Number, Field(ge=0)]], BeforeValidator(without_removed)]
+    # Frozen policies from other runs.
+    guests: Annotated[dict[Name, GuestSpec], BeforeValidator(without_removed)] = Field(
+        default_factory=dict
+    )
+    # Names or patterns of the agents, or in Unity the behaviours, that are drawn. The rest learn.
+    slots: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
+    # Among the agents with which an episode begins.
+    min_learners: Annotated[Count, Field(ge=0)] = 1
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        known = [LEARNER, RANDOM, IDLE, *self.guests]
+        if len({name.lower() for name in known}) < len(known):
+            raise ValueError(f"guests need names of their own, and not {', '.join(known[:3])}.")
+        for name in self.mix.keys() - set(known):
+            raise ValueError(f"mix has '{name}', which is not a guest. {suggest(name, known)}")
+        for name in self.guests.keys() - self.mix.keys():
+            raise ValueError(f"the guest '{name}' would never play. Give it a weight in mix.")
+        if not 0 < sum(self.mix.values()) < float("inf"):
+            raise ValueError("mix needs a weight above 0.")
+        return self
+
+    def draws_for(self, slot: str) -> bool:
+        return any(matches(pattern, slot) for pattern in self.slots)

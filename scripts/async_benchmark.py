@@ -1,4 +1,4 @@
-"""Trains `balance` in turn with PPO and with APPO, on players that mostly wait, as real ones do."""
+"""Trains `balance` in turn with PPO and with APPO, on a player that mostly waits, as real ones do."""
 
 import argparse
 import json
@@ -13,12 +13,12 @@ from unity_tools import PLAYERS
 
 SPEC = {
     "name": "waiting",
-    "network": {"normalize": True},
+    "network": {"normalize": True, "hidden": [256, 256]},
     "algorithm": {
-        "agent_steps_per_update": 6000,
-        "minibatch_size": 64,
-        "epochs": 3,
-        "learning_rate": 3e-4,
+        "agent_steps_per_update": 2400,
+        "minibatch_size": 32,
+        "epochs": 5,
+        "learning_rate": 1e-4,
         "entropy": 0.001,
     },
     "resources": {"runners": 1},
@@ -28,7 +28,7 @@ SPEC = {
 def train(algorithm: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
     """The rate leaves out the first update. The score is of the last 100 episodes."""
     player = ["--steps", 200, "--frame-seconds", options.frame_seconds]
-    flags = ["--algo", algorithm, "--seed", seed, "--num-envs", options.players, "--run-id", "run"]
+    flags = ["--algo", algorithm, "--seed", seed, "--num-areas", options.areas, "--run-id", "run"]
     flags += ["--set", f"stop.policy_agent_steps={options.agent_steps}"]
     flags += ["--env", PLAYERS / "balance", "--env-args", *player]
     with tempfile.TemporaryDirectory() as folder:
@@ -54,9 +54,9 @@ def train(algorithm: str, seed: int, options: argparse.Namespace) -> dict[str, A
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, help="pairs of runs")
-    parser.add_argument("--players", type=int, default=4)
-    parser.add_argument("--frame-seconds", type=float, default=0.005, help="a player's wait")
-    parser.add_argument("--agent-steps", type=int, default=150_000)
+    parser.add_argument("--areas", type=int, default=4, help="of 12 agents each")
+    parser.add_argument("--frame-seconds", type=float, default=0.02, help="a player's wait")
+    parser.add_argument("--agent-steps", type=int, default=60_000)
     options, pairs = parser.parse_args(), []
     for seed in range(options.seeds):
         ppo, appo = (train(algorithm, seed, options) for algorithm in ("ppo", "appo"))

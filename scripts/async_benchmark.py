@@ -1,4 +1,4 @@
-"""Trains `balance` in turn with PPO and with APPO, on a player that mostly waits, as real ones do."""
+"""Trains `balance` with PPO and with APPO, on a player that mostly waits, as real ones do."""
 
 import argparse
 import json
@@ -36,7 +36,9 @@ def train(algorithm: str, seed: int, options: argparse.Namespace) -> dict[str, A
         command = [sys.executable, "-m", "harness.train", "--exp", "spec.json", *map(str, flags)]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         updates, episodes = (
-            list(map(json.loads, Path(folder, "results/waiting/run", name).read_text().splitlines()))
+            list(
+                map(json.loads, Path(folder, "results/waiting/run", name).read_text().splitlines())
+            )
             for name in ("metrics.jsonl", "episodes.jsonl")
         )
     first, last = updates[0], updates[-1]

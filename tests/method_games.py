@@ -180,3 +180,25 @@ class LearnersAgree(RLlibCallback):
             abs(first[name][key] - second[name][key]).max() for name in first for key in first[name]
         ]
         metrics_logger.log_value("gap", float(max(gaps)), reduce="mean", window=1)
+
+
+class Turns(Pair):
+    """`a` moves, then `b` does and wins. Nobody gets a last observation."""
+
+    length = 2
+
+    def begin(self):
+        return {"a": [1]}
+
+    def play(self, actions):
+        return ({"b": [0, 1]}, {}) if self.tick == 1 else ({}, {"a": -1, "b": 1})
+
+
+class Solitaire(Pair):
+    """`b` is possible, but never plays."""
+
+    def begin(self):
+        return {"a": [1]}
+
+    def play(self, actions):
+        return {"a": []}, {"a": 0}

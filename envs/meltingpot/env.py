@@ -51,6 +51,7 @@ class MeltingPotEnv(MultiAgentEnv):
         self.observation_spaces = description.observation_spaces
         self.action_spaces = description.action_spaces
         self.agent_roles = description.roles
+        self.agent_teams = description.teams
         self.event_names = description.event_names
         self.episode_length = description.episode_length
         self.episode_seed = secrets.randbits(31)

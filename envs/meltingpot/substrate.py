@@ -64,11 +64,21 @@ class Substrate:
             observation_spaces=dict.fromkeys(agents, self.observation_space),
             action_spaces=dict.fromkeys(agents, gym.spaces.Discrete(len(self.action_set))),
             roles=dict(zip(agents, self.roles, strict=True)),
+            teams=self._teams(),
             event_names=events.declared_events(
                 self._lua_files(), {component["component"] for component in components}
             ),
             episode_length=min([self.max_steps, *earliest_ends]),
         )
+
+    def _teams(self) -> dict[AgentId, str]:
+        """Only the paintball games have any, which each avatar's own components name."""
+        teams: dict[AgentId, str] = {}
+        for thing in self._settings["simulation"].get("gameObjects", ()):
+            parts = {each["component"]: each.get("kwargs", {}) for each in _components(thing)}
+            if "Avatar" in parts and "TeamMember" in parts:
+                teams[self.agents[parts["Avatar"]["index"] - 1]] = parts["TeamMember"]["team"]
+        return teams
 
     def _checked_roles(self, roles: Sequence[str] | None) -> tuple[str, ...]:
         valid = self._config.valid_roles

@@ -1,29 +1,41 @@
 """Notices a camera that shows nothing. Without graphics, Unity sends such frames and no error."""
 
+import re
+
 import numpy as np
 
 from envs.unity.sensors import Sensor
 
-FRAMES_TO_JUDGE = 100
+EXCHANGES_TO_JUDGE = 30
+
+# Unity's own names for the sensors that render. Old packages send no name.
+_RENDERS = re.compile(r"camera|render|visual|^number \d+$", re.IGNORECASE)
 
 
 class CameraWatch:
     def __init__(self, sensors: list[Sensor]) -> None:
-        # A grid sensor needs no graphics, and may well be empty. One pixel is always one colour.
-        self._blank_frames = {
-            index: 0
-            for index, sensor in enumerate(sensors)
-            if sensor.is_picture and min(sensor.shape[:2]) > 1 and "grid" not in sensor.name.lower()
-        }
+        self._sensors = sensors
+        # One pixel is always of one colour.
+        self._unproven = [i for i, s in enumerate(sensors) if s.is_picture and min(s.shape[:2]) > 1]
+        self._exchanges = 0
 
-    def blank_sensor(self, columns: list[np.ndarray]) -> int | None:
-        """The sensor whose first frames have all been of one colour. It is named only once."""
-        for index in list(self._blank_frames):
-            frames = columns[index]
-            self._blank_frames[index] += len(frames)
-            if (frames != frames[:, :1, :1]).any():
-                del self._blank_frames[index]
-            elif self._blank_frames[index] >= FRAMES_TO_JUDGE:
-                del self._blank_frames[index]
-                return index
-        return None
+    def blank_sensor(self, columns: list[np.ndarray]) -> Sensor | None:
+        """The camera whose first frames have all been of one colour. It is named only once.
+
+        A grid needs no graphics, and is all zeros when it is empty, so zeros alone prove nothing.
+        """
+        if not self._unproven:
+            return None
+        self._exchanges += 1
+        self._unproven = [i for i in self._unproven if (columns[i] == columns[i][:, :1, :1]).all()]
+        if self._exchanges < EXCHANGES_TO_JUDGE:
+            return None
+        blank, self._unproven = self._unproven, []
+        cameras = (
+            i for i in blank if _RENDERS.search(self._sensors[i].name) or _is_grey(columns[i])
+        )
+        return next((self._sensors[index] for index in cameras), None)
+
+
+def _is_grey(frames: np.ndarray) -> bool:
+    return bool(frames.dtype == np.uint8 and 0 < frames.min() == frames.max() < 255)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -40,6 +41,7 @@ class UnityEnv(MultiAgentEnv):
         place = (getattr(config, "worker_index", 0), getattr(config, "vector_index", 0))
         if any(place):
             settings = dataclasses.replace(settings, seed=derive_seed(settings.seed, *place))
+        self._timeout = settings.timeout
         self._episode_steps, self._max_agents = options["episode_steps"], options["max_agents"]
         named = [resolve(own) if isinstance(own, str) else own for own in options["side_channels"]]
         self.side_channels = [own() if isinstance(own, type) else own for own in named]
@@ -136,11 +138,14 @@ class UnityEnv(MultiAgentEnv):
     def _until_a_decision(self, entries: list[Entry]) -> list[Entry]:
         """Plays on through messages that ask nothing of the behaviours that have spaces."""
         gathered: list[Entry] = []
+        deadline = time.monotonic() + self._timeout
         while True:
             gathered += [e for e in entries if e.behaviour.full_name in self._behaviours]
             self._pass_on_notes()
             if not all(entry.done for entry in gathered):
                 return gathered
+            if time.monotonic() > deadline:
+                raise self._scene.connection.no_decision()
             entries = self._scene.step({})
 
     def _pass_on_notes(self) -> None:

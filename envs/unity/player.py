@@ -20,7 +20,10 @@ _TAIL_BYTES = 8192
 # With these, a player's gRPC dials the proxy instead of the trainer.
 _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
 # Ctrl-C must reach only the trainer, which has saving to do. Elsewhere a new session does that.
-_OWN_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+# The guard must also outlive the trainer's console, whose closing ends all that share it.
+_OWN_GROUP = sum(
+    getattr(subprocess, f, 0) for f in ("CREATE_NEW_PROCESS_GROUP", "CREATE_NO_WINDOW")
+)
 
 
 class Player:

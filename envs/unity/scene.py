@@ -9,7 +9,7 @@ from typing import Any
 
 from envs.unity import schema
 from envs.unity.behaviours import Behaviour
-from envs.unity.blank_cameras import FRAMES_TO_JUDGE, CameraWatch
+from envs.unity.blank_cameras import EXCHANGES_TO_JUDGE, CameraWatch
 from envs.unity.connection import Connection
 from envs.unity.errors import MalformedError
 from envs.unity.settings import Settings
@@ -165,9 +165,9 @@ class Scene:
                 f"{behaviour.name} sends action masks whose length is not the sum of its "
                 "branches. They are ignored."
             )
-        if (index := self._cameras[behaviour.full_name].blank_sensor(columns)) is not None:
-            camera = f"The camera {behaviour.sensors[index].name} of {behaviour.name}"
-            blank = f"{camera} was blank in its first {FRAMES_TO_JUDGE} frames"
+        if sensor := self._cameras[behaviour.full_name].blank_sensor(columns):
+            camera = f"The camera {sensor.name} of {behaviour.name}"
+            blank = f"{camera} was blank in its first {EXCHANGES_TO_JUDGE} exchanges"
             if self._settings.no_graphics:
                 raise self.connection.error(
                     f"{blank}, as Unity renders nothing under --no-graphics. Drop that flag; on a "

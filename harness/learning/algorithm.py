@@ -130,7 +130,7 @@ class ArrayAlgorithm(PPO):
             env_steps=env_steps,
             player_steps=dict(agent_steps),
             seconds=time.monotonic() - self._clock_origin - counters.seconds,
-            has_samples=any(f.agent_steps for each in rollouts for f in each.fragments.values()),
+            has_samples=any(rollout.has_samples for rollout in rollouts),
             episodes=episodes_in_order(rollouts, counters.env_steps),
             learning=learning,
             game=game.values(),
@@ -226,6 +226,6 @@ class ArrayAlgorithm(PPO):
         self.sampler.notes.extend(progress.advance_lessons())
         if self._self_play:
             self._self_play.take_snapshots(self._learners.states)
-            self.sampler.notes.extend(self._self_play.count(rollouts, learning))
+            self.sampler.notes.extend(self._self_play.count(rollouts, self._job.plan.is_frozen))
         for name in filter(progress.is_spent, learning if progress.stop() is None else ()):
             self.sampler.notes.append(f"{name} has had its budget, and plays on without learning.")

@@ -57,6 +57,7 @@ class Episode:
         self.outputs: dict[AgentId, Any] = {}
         self._seating = seating
         self._shaper = Shaper(plan.teams)
+        self._sides: dict[str, int] = {}
         self._joined = itertools.count()
 
     def enrol(self, slots: Mapping[Any, Slot], min_learners: int = 0) -> None:
@@ -143,9 +144,10 @@ class Episode:
         return self.tallies[agent]
 
     def _join(self, agent: AgentId) -> None:
-        recorder = self._tally(agent).seat.recorder
-        team, mind = (
-            self.plan.team_indices[self.plan.teams.get(agent)],
-            recorder.actor.new_mind(agent),
-        )
-        self.tracks[agent] = Track(recorder, mind, self.seed, team, next(self._joined))
+        tally, team = self._tally(agent), self.plan.teams.get(agent)
+        group, recorder = self.plan.team_indices[team], tally.seat.recorder
+        if team is None and self.matchup is not None:
+            # In self-play, agents without a team are each other's rivals, and no group.
+            group += self._sides.setdefault(tally.slot.team, len(self._sides))
+        mind = recorder.actor.new_mind(agent)
+        self.tracks[agent] = Track(recorder, mind, self.seed, group, next(self._joined))

@@ -37,7 +37,7 @@ def _agent(tally: Tally, has_sides: bool) -> dict[str, Any]:
 
 
 def _match(episode: Episode) -> dict[str, Any] | None:
-    """The learners win by a higher return per capita than any other team's.
+    """Its result is the share of the other teams that the learners beat in return per capita.
 
     In Unity the other side has episodes of its own. Then, as in ML-Agents, the sign of the last
     reward decides, and an episode that was cut short has no result.
@@ -50,10 +50,11 @@ def _match(episode: Episode) -> dict[str, Any] | None:
             returns.setdefault(tally.slot.team, []).append(tally.reward)
     if (ours := returns.pop(matchup.learning_team, None)) is None:
         return None
-    lead = None if episode.truncated else episode.final_reward
-    if returns:
-        lead = statistics.fmean(ours) - max(map(statistics.fmean, returns.values()))
-    result = None if lead is None else 0.5 if lead == 0 else float(lead > 0)
+    leads = [statistics.fmean(ours) - statistics.fmean(theirs) for theirs in returns.values()]
+    if not leads and not episode.truncated:
+        leads = [episode.final_reward]
+    scores = [0.5 if lead == 0 else float(lead > 0) for lead in leads]
+    result = statistics.fmean(scores) if scores else None
     return {"team": matchup.learning_team, "opponents": matchup.opponents, "result": result}
 
 

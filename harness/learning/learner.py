@@ -49,7 +49,10 @@ class FragmentLearner(TorchLearner):
         def make_helpers(network: Any, _: PolicyDescription) -> torch.nn.Module:
             load_arrays(network, state.weights)  # First, so that a target network is its copy.
             helpers = kind.make_helpers(spec, network, description)
-            load_arrays(helpers, state.helpers)
+            shapes = {key: tuple(value.shape) for key, value in helpers.state_dict().items()}
+            # Inherited ones may be another algorithm's.
+            if shapes == {key: array.shape for key, array in state.helpers.items()}:
+                load_arrays(helpers, state.helpers)
             return helpers
 
         torch.manual_seed(derive_seed(self._plan.spec.seed, "weights", name))

@@ -50,8 +50,10 @@ class Rollout:
     game: GameStatistics = field(default_factory=GameStatistics)
     # Guests' experience, by the policy whose slots they filled, if it has a group's critic.
     bystanders: dict[str, list[Fragment]] = field(default_factory=dict)
-    # The sides in self-play.
-    teams: tuple[str, ...] = ()
+    # The sides in self-play, with their policies.
+    teams: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Whether anyone, guests included, acted and then observed again or ended.
+    has_samples: bool = True
 
 
 @dataclass(frozen=True)

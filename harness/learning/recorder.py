@@ -37,6 +37,8 @@ class _Sequence:
     memories: list[Any]
     terminated: bool
     is_open: bool
+    # When it was closed. Its last row may be an older one that stands in for an observation.
+    end_tick: int | None
 
 
 class Recorder:
@@ -81,7 +83,7 @@ class Recorder:
             widths = (codec.width, sum(codec.branches) + 2 * codec.numbers)
             actions, logits = (np.zeros((1, width), np.float32) for width in widths)
             self._add(inputs, Decisions(actions, np.zeros(1, np.float32), logits), [tick])
-        self._store(track, terminated, is_open)
+        self._store(track, terminated, is_open, tick)
 
     def discard(self, episode: int) -> None:
         self._sequences = [kept for kept in self._sequences if kept.track.episode != episode]
@@ -126,11 +128,13 @@ class Recorder:
         )
         self._size += len(ticks)
 
-    def _store(self, track: Track, terminated: bool, is_open: bool) -> None:
+    def _store(
+        self, track: Track, terminated: bool, is_open: bool, tick: int | None = None
+    ) -> None:
         if len(track.rows) >= self._fewest_rows:
             rewards = [*track.rewards[:-1], 0.0]
             self._sequences.append(
-                _Sequence(track, track.rows, rewards, track.memories, terminated, is_open)
+                _Sequence(track, track.rows, rewards, track.memories, terminated, is_open, tick)
             )
         track.rows, track.rewards, track.memories = [], [], []
 
@@ -138,9 +142,14 @@ class Recorder:
         rows = np.concatenate([sequence.rows for sequence in sequences])
         rewards = np.concatenate([sequence.rewards for sequence in sequences], dtype=np.float32)
         memories = [memory for sequence in sequences for memory in sequence.memories]
+        steps, end = take(steps, rows), -1
+        for sequence in sequences:
+            end += len(sequence.rows)
+            if sequence.end_tick is not None:
+                steps["tick"][end] = sequence.end_tick
         return Fragment(
             inputs=take(inputs, rows),
-            steps={**take(steps, rows), "reward": rewards},
+            steps={**steps, "reward": rewards},
             sequences={
                 "length": np.array([len(sequence.rows) - 1 for sequence in sequences]),
                 "terminated": np.array([sequence.terminated for sequence in sequences]),

@@ -222,14 +222,15 @@ class ArrayEnvRunner(EnvRunner):
         undecided: dict[Recorder, list[Track]] = defaultdict(list)
         for track in (track for episode in episodes for track in episode.cut()):
             undecided[track.recorder].append(track)
-        fragments, bystanders = {}, defaultdict(list)
+        fragments, bystanders, others = {}, defaultdict(list), []
         for policy, recorder in seating.learners.items():
             if fragment := recorder.take(undecided[recorder]):
                 fragments[policy] = fragment
         for (policy, _), recorder in seating.guests.items():
-            fragment = recorder.take(undecided[recorder])
-            if fragment and self._plan.spec.algorithm_for(policy).name == "mappo":
-                bystanders[policy].append(fragment)
+            if fragment := recorder.take(undecided[recorder]):
+                others.append(fragment)
+                if self._plan.spec.algorithm_for(policy).name == "mappo":
+                    bystanders[policy].append(fragment)
         seating.forget_old_snapshots(t.recorder for each in episodes for t in each.tracks.values())
         rollout = Rollout(
             self._env_steps,
@@ -238,7 +239,8 @@ class ArrayEnvRunner(EnvRunner):
             self._episodes,
             bench.stopwatch.take(),
             bystanders=dict(bystanders),
-            teams=tuple(seating.teams),
+            teams={team: tuple(policies) for team, policies in seating.teams.items()},
+            has_samples=any(each.agent_steps for each in [*fragments.values(), *others]),
         )
         rollout.game.take_from(bench.game)
         self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []

@@ -1,11 +1,13 @@
 """The trial's side of self-play: the snapshots' weights, and when they and the turns change."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from harness.learning.messages import Rivals, Rollout
 from harness.metrics.league import League
 from harness.metrics.progress import Progress
 from harness.spec.model import Spec
+from harness.spec.partners import past_of
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import Arrays
 
@@ -35,20 +37,24 @@ class SelfPlay:
         chances = {name: self._league.chances(name) for name in self._league.standings}
         return Rivals(self._league.turn, chances, dict(self.pools))
 
-    def count(self, rollouts: Sequence[Rollout], unspent: Sequence[str]) -> list[str]:
-        """`unspent` are the policies that could learn from these. Gives what to tell the user."""
-        league = self._league
-        league.teams = sorted({team for rollout in rollouts for team in rollout.teams})
-        played = [
-            (n, count)
-            for each in rollouts
-            for n, count in each.agent_steps.items()
-            if n in league.standings
-        ]
-        if len(league.teams) < 2:
+    def count(self, rollouts: Sequence[Rollout], is_frozen: Callable[[str], bool]) -> list[str]:
+        """Gives what to tell the user."""
+        league, played = self._league, Counter[str]()
+        teams: dict[str, set[str]] = {}
+        for rollout in rollouts:
+            played.update(rollout.agent_steps)
+            for team, policies in rollout.teams.items():
+                teams.setdefault(team, set()).update(policies)
+        league.teams = sorted(teams)
+        if len(teams) < 2:
             has_warned, self._has_warned = self._has_warned, True
             warning = "Self-play has had only one team so far. Give the other side another Team Id."
             return [] if has_warned else [warning]
-        if league.count(sum(count for _, count in played), any(n in unspent for n, _ in played)):
+        # The opponents' steps end the turn of a team that is not in the game.
+        learners, opponents = (
+            sum(played[name(policy)] for policy in league.standings) for name in (str, past_of)
+        )
+        able = {p for p in league.standings if not (self._progress.is_spent(p) or is_frozen(p))}
+        if league.count(learners or opponents, [team for team in teams if teams[team] & able]):
             return [f"Team {league.learning_team} learns now."]
         return []

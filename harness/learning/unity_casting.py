@@ -1,13 +1,18 @@
 """Gives each of a Unity game's behaviours its policy, as the game shows them."""
 
+import difflib
 from collections.abc import Iterable
 
 from envs.errors import suggest
 from envs.unity.behaviours import Behaviour
+from envs.unity.scene import Entry
 from harness.errors import RunError
 from harness.learning.seating import Slot
 from harness.learning.simulator import Bench
+from harness.metrics.conditions import conditions_at
+from harness.metrics.counters import Counters
 from harness.policy.description import PolicyDescription
+from harness.spec.patterns import matching
 
 
 class Casting:
@@ -21,14 +26,37 @@ class Casting:
         """False if it has had to ask the trial for a policy, and must be called again."""
         return all([self._cast(b) for b in behaviours if b.full_name not in self.seen])  # noqa: C419
 
-    def nobody_is_trained(self, exchanges: int) -> RunError:
-        shown = sorted({behaviour.name for behaviour in self.seen.values()})
-        named = getattr(self._bench.plan.spec.env, "behaviours", ["*"])
-        return RunError(
-            f"In {exchanges:,} exchanges, the game has shown only {', '.join(shown)}, and nothing "
-            f"that the spec trains ({', '.join(named)}). {suggest(named[0], shown)} The name must "
-            "be the agent's Behavior Name."
-        )
+    def check_for_trained(self, seconds: float) -> None:
+        """Raises if the game has had its time to show a behaviour that the spec names."""
+        env, shown = self._bench.plan.spec.env, sorted({each.name for each in self.seen.values()})
+        assert env.kind == "unity"
+        hint = suggest(env.behaviours[0], shown)
+        if not self._bench.seating.learners and (
+            seconds > env.timeout or _is_a_typo(env.behaviours, shown)
+        ):
+            raise RunError(
+                f"The game has shown only {', '.join(shown)}, and nothing that the spec trains "
+                f"({', '.join(env.behaviours)}). {hint} The name must be the agent's Behavior "
+                "Name. If that agent appears late, raise --timeout-wait."
+            )
+
+    def note_unused_settings(self, entries: Iterable[Entry]) -> None:
+        """For a game's first decisions."""
+        spec = self._bench.plan.spec
+        names = [slot.name for slot in self.slots.values()]
+        for pattern in spec.population.slots if spec.population else ():
+            if not matching(pattern, names):
+                note = f"population.slots has '{pattern}', which the game has not shown so far."
+                self._bench.notes.append(note)
+        conditions = conditions_at(spec, {}, Counters())
+        for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
+            own = conditions.preferences_of(slot.policy)
+            needs_group = own.sharing or own.svo or own.envy or own.guilt
+            if needs_group or spec.algorithm_for(slot.policy).name == "mappo":
+                self._bench.notes.append(
+                    f"Agents of {slot.name} are in no group, so they have no teammates for a "
+                    "central critic or social preferences. A SimpleMultiAgentGroup makes one."
+                )
 
     def _cast(self, behaviour: Behaviour) -> bool:
         bench, title = self._bench, f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
@@ -78,3 +106,9 @@ class Casting:
                 "smaller kernels in network.conv."
             )
         return description
+
+
+def _is_a_typo(named: list[str], shown: list[str]) -> bool:
+    """A name within a letter or so of one that the game has is not worth a long wait."""
+    lowered = [name.lower() for name in shown]
+    return all(difflib.get_close_matches(name.lower(), lowered, cutoff=0.75) for name in named)

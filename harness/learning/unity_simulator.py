@@ -65,7 +65,7 @@ class UnitySimulator(Simulator):
         except UnityError as error:
             self._lose(error)
             return []
-        self.env.decoding_seconds = 0.0
+        self.env.decoding_seconds, self._began_at = 0.0, perf_counter()
         return self._take_in(entries, conditions)
 
     def send(self, conditions: Conditions) -> None:
@@ -92,7 +92,7 @@ class UnitySimulator(Simulator):
         seconds["decoding"] += decoding
         self._exchanges += 1
         if not self._has_trained_agents and self._exchanges > _EXCHANGES_TO_SHOW_A_BEHAVIOUR:
-            raise self._casting.nobody_is_trained(_EXCHANGES_TO_SHOW_A_BEHAVIOUR)
+            self._casting.check_for_trained(perf_counter() - self._began_at)
         return self._take_in(entries, conditions)
 
     def abandon_episodes(self) -> None:
@@ -113,7 +113,9 @@ class UnitySimulator(Simulator):
         if not self.is_ready:
             return []
         trained = [entry for entry in entries if entry.behaviour.full_name in casting.slots]
-        self._has_trained_agents |= bool(trained)
+        if trained and not self._has_trained_agents:
+            self._has_trained_agents = True
+            casting.note_unused_settings(trained)
         by_episode = self._book.sort(
             trained, lambda: self._new_episode(conditions, self._constants)
         )

@@ -1,7 +1,7 @@
 """Self-play's books: each policy's snapshots, the Elo ratings, and whose turn it is to learn."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,13 +69,15 @@ class League:
         standing.pool = [*standing.pool, Entrant(agent_steps, standing.elo)][-self._spec.window :]
         return True
 
-    def count(self, agent_steps: int, has_learned: bool) -> bool:
-        """True if the next team's turn begins. One that can learn no more gives way at once."""
+    def count(self, agent_steps: int, able_teams: Collection[str]) -> bool:
+        """True if another team's turn begins. A team that can learn no more is passed over."""
+        before = self.learning_team
         self._steps_in_turn += agent_steps
-        if self._steps_in_turn < self._spec.team_change and (has_learned or not agent_steps):
-            return False
-        self.turn, self._steps_in_turn = self.turn + 1, 0
-        return True
+        if self._steps_in_turn >= self._spec.team_change:
+            self.turn, self._steps_in_turn = self.turn + 1, 0
+        while able_teams and self.learning_team not in able_teams:
+            self.turn, self._steps_in_turn = self.turn + 1, 0
+        return self.learning_team != before
 
     def chances(self, policy: str) -> dict[int | None, float]:
         """Of each of its snapshots to be an opponent. None is the current weights."""

@@ -1,6 +1,7 @@
 """Combinations of methods that cannot work, and settings that would have no effect."""
 
 import inspect
+from collections import Counter
 from collections.abc import Iterator
 
 from envs.errors import EnvSetupError
@@ -8,6 +9,7 @@ from envs.references import resolve
 from harness.learning.plan import Plan
 from harness.spec.algorithm import RUN_WIDE_KEYS, foreign_keys
 from harness.spec.criteria import ELO
+from harness.spec.partners import LEARNER
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
 
@@ -74,6 +76,11 @@ def _partner_problems(phase: Phase, plan: Plan) -> Iterator[str]:
     for key, statistic in spec.statistics().items():
         if statistic.metric == ELO and spec.self_play is None:
             yield phase.problem(f"{key}.metric", "only self-play gives a rating. Add `self_play`.")
+    if (population := spec.population) and not population.mix.get(LEARNER) and not spec.inference:
+        agents = list(map(str, plan.assignment)) or getattr(spec.env, "behaviours", [])
+        is_kept_out = plan.discovers_policies or not population.min_learners
+        if is_kept_out and all(map(population.draws_for, agents)):
+            yield phase.problem("population.mix", "leaves no slot to a learner. Give it a weight.")
     if plan.discovers_policies:
         return
     rivals = [agent for agent, policy in plan.assignment.items() if spec.plays_itself(policy)]
@@ -88,8 +95,11 @@ def _partner_problems(phase: Phase, plan: Plan) -> Iterator[str]:
             yield phase.problem(
                 "population.slots", f"'{pattern}' matches none of {', '.join(agents)}."
             )
-    if spec.population and spec.population.min_learners >= len(agents):
-        text = f"leaves none of the {len(agents)} agents to anyone else. Lower it."
+    # The other sides in self-play are its snapshots, so guests fill only the learning team.
+    sides = Counter(plan.teams.get(agent, agent) for agent in rivals)
+    open_slots = len(agents) - len(rivals) + max(sides.values(), default=0)
+    if population and population.min_learners >= open_slots:
+        text = f"leaves none of the {open_slots} slots that it could fill to anyone else. Lower it."
         yield phase.problem("population.min_learners", text)
     for name in set(spec.guest_names(plan.policies)) & plan.policies.keys():
         yield phase.problem("population.mix", f"'{name}' is also a policy's name. Rename one.")

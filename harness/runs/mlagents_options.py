@@ -4,12 +4,15 @@ import dataclasses
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.metrics.conditions import conditions_at
+from harness.metrics.counters import Counters
 from harness.runs import resuming, transfer
 from harness.runs.request import Request
-from harness.spec import sources
+from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.sources import Source
-from harness.store.run_folder import RunFolder
+from harness.store import formats
+from harness.store.run_folder import SOURCE_FLAGS, RunFolder
 
 
 def settle(request: Request, source: Source | None) -> tuple[Request, Source | None]:
@@ -24,6 +27,19 @@ def settle(request: Request, source: Source | None) -> tuple[Request, Source | N
             "learn without sampling. Leave it out to train. An export has both kinds of action."
         )
     return _as_inference(request, source) if request.inference else (request, source)
+
+
+def encode_flags(source: Source) -> bytes:
+    last = {setting.path: setting.value for setting in source.applied}
+    return formats.encode_json({"settings": [[path, value] for path, value in last.items()]})
+
+
+def earlier_flags(run: RunFolder) -> list[Setting]:
+    """Without them, the same file would seem to have been edited back."""
+    if not run.storage.exists(SOURCE_FLAGS):
+        return []
+    stored = formats.decode_json(run.storage.read(SOURCE_FLAGS), run.path / SOURCE_FLAGS)
+    return [Setting(tuple(path), value, "an earlier --set") for path, value in stored["settings"]]
 
 
 def _with_file_options(request: Request, source: Source) -> Request:
@@ -75,12 +91,14 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
     played = transfer.find_source(str(run.path), key="--inference")
     if source is None or source.drafts[0].phase is not None:
         source = sources.find(played.path)
+    elif request.experiment is not None and (kept := earlier_flags(run)):
+        source = sources.find(request.experiment, [*kept, *request.settings])
     start = Setting(("init_from",), {"run": str(played.path)}, "--inference")
     run_id = f"{run.path.name}-inference"
     return (
         dataclasses.replace(
             request,
-            settings=[start, *request.settings, mode],
+            settings=[start, *_lessons_reached(played), *request.settings, mode],
             results_dir=request.results_dir or run.path.parents[1],
             run_id=run_id,
             resume=False,
@@ -88,3 +106,19 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
         ),
         source,
     )
+
+
+def _lessons_reached(run: RunFolder) -> list[Setting]:
+    """The policies play the game as they last knew it, not from its first lesson."""
+    if (reached := run.summary().get("lesson_index")) is None:
+        return []
+    spec = resolving.resolve(sources.find(run.path))[0].spec
+    indices = reached if isinstance(reached, dict) else {"": reached}
+    parameters = conditions_at(spec, indices, Counters()).parameters
+    return [
+        Setting(("curriculum",), None, "--inference"),
+        *(
+            Setting(("env", "parameters", name), each.model_dump(exclude_none=True), "--inference")
+            for name, each in parameters.items()
+        ),
+    ]

@@ -179,7 +179,7 @@ def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
 
 
 def _unknown_policies(phase: Phase, plan: Plan) -> Iterator[str]:
-    names = unity_preflight.expected_policies(plan) if plan.discovers_policies else plan.policies
+    names = unity_preflight.possible_policies(plan) if plan.discovers_policies else plan.policies
     if names is None:
         return  # The trial says which match nothing, once the game has connected.
     for key, pattern in plan.spec.policy_patterns():

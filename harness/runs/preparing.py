@@ -60,6 +60,13 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
         run = resuming.find_run(request, source)
         if source and source.folder and source.folder.resolve().is_relative_to(run.path):
             source = None  # It is the run's own spec, which is read anyway.
+        if (
+            source
+            and request.experiment is not None
+            and (kept := mlagents_options.earlier_flags(run))
+        ):
+            again = sources.find(request.experiment, [*kept, *request.settings])
+            source = _renamed(again, request)
         if locks is not None:
             locks.enter_context(run.locked())
         run.summary()  # Refuses a newer format.

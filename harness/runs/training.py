@@ -8,7 +8,7 @@ from harness.errors import HarnessError, InputError
 from harness.learning.job import Job
 from harness.learning.plan import Plan
 from harness.metrics.progress import Progress
-from harness.runs import closing, preparing, provenance, resuming
+from harness.runs import closing, mlagents_options, preparing, provenance, resuming
 from harness.runs.attempt import Attempt
 from harness.runs.display import Display
 from harness.runs.plan_text import describe_plan
@@ -56,6 +56,8 @@ class Training:
         files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
         if prepared.source is not None:
             files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
+        if prepared.source is not None and prepared.source.applied:
+            files[run_folder.SOURCE_FLAGS] = mlagents_options.encode_flags(prepared.source)
         if (run := prepared.run) is not None:
             for name, content in files.items():
                 run.storage.write_if_changed(name, content)

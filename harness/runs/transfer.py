@@ -84,6 +84,10 @@ class Heritage:
         self._weights = {
             n: run.policy(n).read_weights(self._init.weights).arrays for n in self._old
         }
+        # Fresh critics would soon undo a trained actor. Only checkpoints have them.
+        checkpoint = run.checkpoints.latest()[0]
+        states = checkpoint.snapshot.policies if checkpoint else {}
+        self._helpers = {name: state.helpers for name, state in states.items()}
 
     def share_out(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
         """The first weights, and a line that says where they come from."""
@@ -135,7 +139,9 @@ class Heritage:
         states, lines = {}, []
         for name, heir in heirs.items():
             arrays = self._weights[heir.source].items()
-            states[name] = PolicyState({k: array for k, array in arrays if k not in heir.skipped})
+            weights = {key: array for key, array in arrays if key not in heir.skipped}
+            helpers = {} if heir.skipped else self._helpers.get(heir.source, {})
+            states[name] = PolicyState(weights, helpers=helpers)
             skipped = f", except {', '.join(sorted(heir.skipped))}" if heir.skipped else ""
             origin = f"the {self._init.weights} weights of {heir.source}"
             lines.append(f"{name} starts from {origin}{skipped}")

@@ -9,13 +9,10 @@ from typing import Any
 from ray import tune
 
 from envs.errors import describe_exception
-from harness.errors import HarnessError, RunError
+from harness.errors import HarnessError
 from harness.learning.job import Job, StopRequestedError, Update
 from harness.runs.report import Ending, Envelope, Report
-
-_EMPTY_UPDATES = 3
-# For each environment, when the only budget is in episodes.
-_ENDLESS_ENV_STEPS = 100_000
+from harness.runs.standstill import StandstillWatch
 
 
 class Trial(tune.Trainable):
@@ -31,7 +28,7 @@ class Trial(tune.Trainable):
         self._stop_requested: Callable[[], bool] = parameters["stop_requested"]
         self._algorithm: Any = None
         self._must_connect = self._job.plan.discovers_policies
-        self._empty_updates = self._updates = self._env_steps_without_episode = 0
+        self._standstill = StandstillWatch(self._job.plan)
 
     def step(self) -> dict[str, Any]:
         try:
@@ -76,40 +73,12 @@ class Trial(tune.Trainable):
         update: Update | None = self._algorithm.update
         stop = self._algorithm.progress.stop()
         if update is not None and update.env_steps:
-            self._check_for_standstill(update, is_last=stop is not None)
+            self._standstill.check(update, self._algorithm.progress, is_last=stop is not None)
         if stop is not None:
             return Ending("finished", stop.reason, stop.criterion)
         if self._stop_requested():
             raise StopRequestedError
         return None
-
-    def _check_for_standstill(self, update: Update, is_last: bool) -> None:
-        plan = self._job.plan
-        self._updates += 1
-        self._empty_updates = 0 if update.has_samples else self._empty_updates + 1
-        if self._empty_updates >= (
-            min(self._updates, _EMPTY_UPDATES) if is_last else _EMPTY_UPDATES
-        ):
-            remedy = (
-                "Check that the game still has agents of the behaviours that the spec names."
-                if plan.discovers_policies
-                else "Check that the environment returns observations, and that it sets "
-                "terminateds['__all__'] once every agent is done."
-            )
-            raise RunError(
-                f"The last {self._empty_updates} updates had no samples: no agent acted and then "
-                f"observed again or ended. {remedy}"
-            )
-        idle = 0 if update.episodes else self._env_steps_without_episode + update.env_steps
-        self._env_steps_without_episode = idle
-        limit = max(_ENDLESS_ENV_STEPS, 20 * plan.episode_length) * plan.spec.resources.env_count
-        stop = plan.spec.stop
-        only_episodes = list(stop.budgets()) == ["episodes"] and not stop.policy_agent_steps
-        if only_episodes and idle >= limit:
-            raise RunError(
-                f"No episode has ended in {idle:,} env steps, so stop.episodes may never be met. "
-                "Make the environment end its episodes, or add another budget and resume."
-            )
 
     def _report(self, ending: Ending | None) -> Report:
         algorithm = self._algorithm

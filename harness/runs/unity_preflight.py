@@ -31,6 +31,14 @@ def expected_policies(plan: Plan) -> list[str] | None:
     return [str(plan.policy_for_behaviour(name, 0)) for name in env.behaviours]
 
 
+def possible_policies(plan: Plan) -> list[str] | None:
+    """Like `expected_policies`, but with a policy for each of the usual Team Ids."""
+    names = getattr(plan.spec.env, "behaviours", [])
+    if plan.spec.policies.sharing != "by_team" or any(map(is_pattern, names)):
+        return expected_policies(plan)
+    return [str(plan.policy_for_behaviour(name, team)) for name in names for team in range(100)]
+
+
 def placeholders(plan: Plan) -> dict[str, PolicyDescription]:
     """Policies of made-up spaces, which show whether two phases' networks fit each other."""
     space: gym.Space = gym.spaces.Discrete(2)

@@ -22,6 +22,7 @@ from harness.store import formats, run_folder
 from harness.store.checkpoints import Snapshot
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
+from harness.store.storage import StorageError
 from harness.store.tensorboard import EventFile
 
 _SUMMARY_SECONDS = 1.0
@@ -37,6 +38,7 @@ class RunWriter:
         self._attempts = attempts
         self._snapshot = start
         self._saved: Snapshot | None = None
+        self._unexported: Snapshot | None = None
         self._ending: Ending | None = None
         self._best: dict[str, ArrayFile] = {}
         self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
@@ -76,15 +78,10 @@ class RunWriter:
             self._summarise()
 
     def checkpoint_is_due(self) -> bool:
-        rule = self._plan.spec.checkpoints
-        now, then = self.statistics["env_steps"], self._saved_env_steps
-        for every, count, saved in [
-            (rule.every_env_steps, now, then),
-            (rule.every_agent_steps, self.statistics["agent_steps"], self._saved_agent_steps),
-        ]:
-            if every and count // every > saved // every:
-                return True
-        return now > then and time.monotonic() - self._saved_at >= rule.every
+        is_late = time.monotonic() - self._saved_at >= self._plan.spec.checkpoints.every
+        return self._is_at_milestone() or (
+            is_late and self.statistics["env_steps"] > self._saved_env_steps
+        )
 
     def checkpoint(self) -> Path | None:
         """Saves the latest state and every policy. None if there is nothing new to save."""
@@ -105,11 +102,15 @@ class RunWriter:
                     )
             progress = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
-            path = folder.checkpoints.save(dataclasses.replace(snapshot, progress=progress), spec)
+            path = folder.checkpoints.save(
+                dataclasses.replace(snapshot, progress=progress), spec, self._is_at_milestone()
+            )
             for name in snapshot.policies:
                 folder.policy(name).write_weights("latest", self._weights(snapshot, name))
-            if self._plan.discovers_policies:
-                self._export(snapshot)
+            self._unexported = snapshot if self._plan.discovers_policies else None
+            # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
+            with contextlib.suppress(StorageError):
+                self._export()
             folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
         self._best, self._saved = {}, snapshot
         self._saved_at, self._saved_env_steps = time.monotonic(), snapshot.env_steps
@@ -119,19 +120,33 @@ class RunWriter:
     def end(self, ending: Ending) -> None:
         self._ending = ending
         self._summarise()
+        self._export()
+
+    def _is_at_milestone(self) -> bool:
+        rule = self._plan.spec.checkpoints
+        return any(
+            every and self.statistics[name] // every > saved // every
+            for name, every, saved in [
+                ("env_steps", rule.every_env_steps, self._saved_env_steps),
+                ("agent_steps", rule.every_agent_steps, self._saved_agent_steps),
+            ]
+        )
 
     def _description(self, name: str) -> PolicyDescription:
         assert self._snapshot is not None
         known = self._plan.policies.get(name)
         return known or PolicyDescription.model_validate(self._snapshot.descriptions[name])
 
-    def _export(self, snapshot: Snapshot) -> None:
+    def _export(self) -> None:
         """With every checkpoint, so that however a run ends, it leaves a model for Unity."""
+        if self._unexported is None:
+            return
         from harness.exporting import to_onnx
 
-        for name, state in snapshot.policies.items():
+        for name, state in self._unexported.policies.items():
             model = to_onnx(self._description(name), state.weights)
             self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
+        self._unexported = None
 
     def _weights(self, snapshot: Snapshot, name: str) -> ArrayFile:
         score = {score_metric(self._plan.spec, name): snapshot.scores[name]}

@@ -31,6 +31,9 @@ def _unity_defaults(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
         # A scene has an unknown number of agents, so an update is sized by their decisions.
         usual = AlgorithmSpec.with_defaults({"name": algorithm.get("name")})["env_steps_per_update"]
         defaults["algorithm"] = {"agent_steps_per_update": 5 * usual}
+    if data.get("self_play") is not None:
+        # A match's two sides have separate episodes, which need not begin together.
+        defaults["self_play"] = {"swap_every": 2000}
     return defaults
 
 
@@ -141,7 +144,8 @@ class Spec(Section):
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {"stop": {}, **data}
         for key, defaults in _unity_defaults(data).items():
-            block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
+            given = {} if key == "self_play" and data[key] is True else data.get(key, {})
+            block = without_removed(expand_shorthand(key, given) or given)
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.completed(data)

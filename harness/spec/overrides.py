@@ -8,6 +8,8 @@ from harness.spec.learning import without_removed
 
 # An override that has this key starts from that kind's defaults, and not from the spec's block.
 _KINDS = {"network": "kind", "algorithm": "name"}
+# Even then it inherits these.
+_SAMPLING_KEYS = (*RUN_WIDE_KEYS, "agent_steps_per_update")
 
 
 def completed(data: dict[str, Any]) -> dict[str, Any]:
@@ -29,8 +31,10 @@ def reduce_to_differences(data: dict[str, Any]) -> None:
     """Undoes `completed`, so that a change to the spec's own blocks still reaches every policy."""
     for own in data["policies"]["overrides"].values():
         for key in _KINDS.keys() & own.keys():
-            if own[key][_KINDS[key]] == data[key][_KINDS[key]]:
-                own[key] = {k: value for k, value in own[key].items() if data[key].get(k) != value}
+            is_alike = own[key][_KINDS[key]] == data[key][_KINDS[key]]
+            inherited = own[key] if is_alike else _SAMPLING_KEYS
+            same = {k for k in inherited if data[key].get(k) == own[key].get(k)}
+            own[key] = {k: value for k, value in own[key].items() if k not in same}
 
 
 def _fill(key: str, block: Any, data: dict[str, Any]) -> Any:
@@ -44,5 +48,4 @@ def _fill(key: str, block: Any, data: dict[str, Any]) -> Any:
     if key == "network":
         return block
     sampling = AlgorithmSpec.with_defaults(without_removed(shared))
-    keys = (*RUN_WIDE_KEYS, "agent_steps_per_update")
-    return {"max_lag": 0, **{k: sampling[k] for k in keys if k in sampling}, **block}
+    return {"max_lag": 0, **{k: sampling[k] for k in _SAMPLING_KEYS if k in sampling}, **block}

@@ -77,7 +77,7 @@ class Checkpoints:
         """Oldest first, whole or not."""
         return sorted((name for name in self._storage.names() if name.isdecimal()), key=int)
 
-    def save(self, snapshot: Snapshot, spec: str) -> Path:
+    def save(self, snapshot: Snapshot, spec: str, is_milestone: bool = False) -> Path:
         name = f"{snapshot.env_steps:012d}"
         folder = self._storage.child(name)
         if folder.exists(MANIFEST):
@@ -90,6 +90,7 @@ class Checkpoints:
         manifest = {
             "env_steps": snapshot.env_steps,
             "scores": snapshot.scores,
+            "is_milestone": is_milestone,
             "sha256": {
                 file: hashlib.sha256(content).hexdigest() for file, content in files.items()
             },
@@ -147,12 +148,14 @@ class Checkpoints:
                 self._storage.remove(name)
 
     def prune(self, keep: int) -> None:
-        """Keeps the last few, and the one in which each policy scored highest."""
-        scores = {}
+        """Keeps the last few, as many milestones, and each policy's highest scoring."""
+        scores, milestones = {}, []
         for name in self.names():
             with contextlib.suppress(InputError):
-                scores[name] = self._manifest(name)["scores"]
-        kept = set(list(scores)[-keep:])
+                manifest = self._manifest(name)
+                scores[name] = manifest["scores"]
+                milestones += [name] if manifest.get("is_milestone") else []
+        kept = {*list(scores)[-keep:], *milestones[-keep:]}
         for policy in {policy for scored in scores.values() for policy in scored}:
             ranked = [(s[policy], name) for name, s in scores.items() if s.get(policy) is not None]
             kept.update(name for _, name in sorted(ranked)[-1:])

@@ -22,6 +22,8 @@ from harness.store.storage import Storage, StorageError, writing
 SPEC = "spec.yaml"
 # The experiment as it was read, before flags and defaults. Resuming looks for edits against it.
 SOURCE = "source.yaml"
+# The flags that changed an ML-Agents file before it became that source.
+SOURCE_FLAGS = "source-flags.json"
 SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 EPISODES = "episodes.jsonl"

@@ -19,7 +19,7 @@ from harness.spec.mlagents.config import (
     with_schedules,
 )
 from harness.spec.model import Spec
-from harness.spec.patterns import matches
+from harness.spec.patterns import matching
 from harness.spec.problems import explain, located
 from harness.spec.yaml_text import KeyPath, dotted
 
@@ -64,7 +64,7 @@ def read(draft: Draft, settings: Sequence[Setting]) -> Reading:
         if reaches_inside and isinstance(known, dict) and (name := setting.path[1]) not in known:
             problems.append(f"{setting.origin}: no behaviour is '{name}'. {suggest(name, known)}")
         draft.apply(setting)
-    _keep_chosen_behaviours(draft, settings)
+    problems += _keep_chosen_behaviours(draft, settings)
     _merge_defaults(draft)
     problems += _take_out_what_is_not_offered(draft)
     config = _checked(Config, draft, (), problems)
@@ -95,16 +95,24 @@ def _checked(model: type[BaseModel], draft: Draft, at: KeyPath, problems: list[s
         return None
 
 
-def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> None:
+def last_setting(settings: Sequence[Setting], path: KeyPath) -> Setting | None:
+    return next((each for each in reversed(settings) if each.path == path), None)
+
+
+def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> list[str]:
     """One file often serves many games, and the others' settings must not stand in the way."""
-    chosen = [setting.value for setting in settings if setting.path == ("env", "behaviours")]
-    if chosen and chosen[-1] and isinstance(behaviours := draft.get("behaviors"), dict):
-        patterns = chosen[-1] if isinstance(chosen[-1], list) else chosen[-1:]
-        draft.data["behaviors"] = {
-            name: block
-            for name, block in behaviours.items()
-            if any(matches(str(pattern), str(name)) for pattern in patterns)
-        }
+    chosen, blocks = last_setting(settings, ("env", "behaviours")), draft.get("behaviors")
+    if not chosen or not chosen.value or not isinstance(blocks, dict):
+        return []
+    listed = chosen.value if isinstance(chosen.value, list) else [chosen.value]
+    patterns, names = [str(each).partition("?team=")[0] for each in listed], list(map(str, blocks))
+    kept = {name for pattern in patterns for name in matching(pattern, names)}
+    draft.data["behaviors"] = {name: block for name, block in blocks.items() if str(name) in kept}
+    return [
+        f"{chosen.origin}: the file has no settings for '{pattern}'. {suggest(pattern, names)}"
+        for pattern in patterns
+        if not matching(pattern, names) and draft.get("default_settings") is None
+    ]
 
 
 def _merge_defaults(draft: Draft) -> None:

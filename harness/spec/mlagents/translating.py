@@ -6,7 +6,8 @@ from typing import Any
 
 from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents import reading
-from harness.spec.mlagents.config import Config, Criteria, Curriculum, Sampler, Trainer
+from harness.spec.mlagents.config import Criteria, Curriculum, Sampler, Trainer
+from harness.spec.mlagents.notes import notes_on
 from harness.spec.mlagents.reading import Reading
 from harness.spec.mlagents.trainers import (
     algorithm_block,
@@ -25,20 +26,11 @@ _ENV_KEYS: dict[str, KeyPath] = {
     "timeout_wait": ("env", "timeout"),
     "num_envs": ("resources", "envs_per_runner"),
 }
+_STEERING: list[KeyPath] = [("env", "behaviours"), ("policies", "sharing")]
 _NO_LIMIT = 10**9
 _LONGEST_WINDOW = 10_000
 # ML-Agents' defaults for restarts: one in a minute.
 _RESTARTS, _RESTART_SECONDS = 1, 60
-
-_WITHOUT_EFFECT: dict[KeyPath, str] = {
-    ("summary_freq",): "every update is reported",
-    ("threaded",): "sampling and learning take turns",
-    ("hyperparameters", "save_replay_buffer"): "a resumed run fills its buffer anew",
-    ("hyperparameters", "reward_signal_steps_per_update"): "only the game's reward is used",
-    ("framework",): "networks are torch's",
-    ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
-    ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",
-}
 
 
 @dataclass(frozen=True)
@@ -53,7 +45,10 @@ class Translation:
 def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translation:
     read = reading.read(file, settings)
     config = read.config
-    trainers = {as_name(behaviour): trainer for behaviour, trainer in config.behaviors.items()}
+    # These change what the file becomes, so they count as its own, like those of its own keys.
+    steering = list(filter(None, (reading.last_setting(settings, path) for path in _STEERING)))
+    teams = "-team*" if any(setting.value == "by_team" for setting in steering) else ""
+    trainers = {as_name(behaviour) + teams: own for behaviour, own in config.behaviors.items()}
     if config.default_settings or not trainers:
         trainers["*"] = config.default_settings or Trainer()
     data = {
@@ -62,15 +57,17 @@ def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translatio
         **_learning(trainers),
     }
     draft = Draft(data, {(): file.origin(())})
-    for setting in [*_environment(read), *_parameters(read)]:
+    for setting in [*_environment(read), *_parameters(read, teams), *steering]:
         draft.apply(setting)
     options = config.checkpoint_settings.model_dump(exclude_defaults=True)
     options.pop("train_model", None)
     options["resume"] = options.pop("load_model", False) or options.get("resume")
     options |= {"debug": config.debug}
     options["deterministic"] = any(t.network_settings.deterministic for t in trainers.values())
-    notes = list(dict.fromkeys(_notes(read)))
-    return Translation(draft, notes, {k: v for k, v in options.items() if v}, read.applied)
+    notes = list(dict.fromkeys(notes_on(read)))
+    return Translation(
+        draft, notes, {k: v for k, v in options.items() if v}, [*read.applied, *steering]
+    )
 
 
 def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
@@ -123,23 +120,25 @@ def _environment(read: Reading) -> Iterator[Setting]:
     if given.seed is not None and given.seed >= 0:
         yield Setting(("seed",), given.seed, origin(("env_settings", "seed")))
     limit, period = given.restarts_rate_limit_n, given.restarts_rate_limit_period_s
-    if limit is not None or period or given.max_lifetime_restarts == 0:
+    if limit is not None or period or given.max_lifetime_restarts is not None:
         limit = 0 if given.max_lifetime_restarts == 0 else _RESTARTS if limit is None else limit
-        faults = {"max_restarts": _NO_LIMIT if limit < 0 else limit}
+        # ML-Agents counts for each player, and we for the whole run.
+        players = given.num_envs if isinstance(given.num_envs, int) else 1
+        faults = {"max_restarts": _NO_LIMIT if limit < 0 else limit * max(1, players)}
         faults["within"] = period or _RESTART_SECONDS
         yield Setting(("faults",), faults, origin(("env_settings",)))
     if config.torch_settings.device not in (None, "cpu"):
         yield Setting(("resources", "gpus"), 1, origin(("torch_settings", "device")))
 
 
-def _parameters(read: Reading) -> Iterator[Setting]:
+def _parameters(read: Reading, teams: str) -> Iterator[Setting]:
     for name, given in read.parameters.items():
         origin = read.draft.origin(("environment_parameters", name))
         if isinstance(given, Sampler) or len(given.curriculum) == 1:
             sampler = given if isinstance(given, Sampler) else given.curriculum[0].value
             yield Setting(("env", "parameters", name), _parameter(sampler), origin)
         else:
-            yield Setting(("curriculum", name), _lessons(name, given), origin)
+            yield Setting(("curriculum", name), _lessons(name, given, teams), origin)
 
 
 def _parameter(sampler: Sampler) -> Any:
@@ -152,7 +151,7 @@ def _parameter(sampler: Sampler) -> Any:
     }[sampler.sampler_type]
 
 
-def _lessons(parameter: str, given: Curriculum) -> list[dict[str, Any]]:
+def _lessons(parameter: str, given: Curriculum, teams: str) -> list[dict[str, Any]]:
     lessons: list[dict[str, Any]] = []
     before: Criteria | None = None
     for lesson in given.curriculum:
@@ -161,69 +160,16 @@ def _lessons(parameter: str, given: Curriculum) -> list[dict[str, Any]]:
             name += "+"  # ML-Agents lets names repeat, but we resume by name.
         lessons.append({"name": name, "parameters": {parameter: _parameter(lesson.value)}})
         if before is not None:
-            lessons[-2]["until"], lessons[-1]["reset"] = _until(before), before.require_reset
+            lessons[-2]["until"], lessons[-1]["reset"] = _until(before, teams), before.require_reset
         before = lesson.completion_criteria
     return lessons
 
 
-def _until(criteria: Criteria) -> dict[str, Any]:
-    policy, episodes = as_name(criteria.behavior), criteria.min_lesson_length
+def _until(criteria: Criteria, teams: str) -> dict[str, Any]:
+    policy, episodes = as_name(criteria.behavior) + teams, criteria.min_lesson_length
     until = {"policy": policy, "min_episodes": episodes}
     if criteria.measure == "progress":
         return {"progress": criteria.threshold, **until}
     window = min(max(1, episodes), _LONGEST_WINDOW)
     target = {"at_least": criteria.threshold, "over_episodes": window, "policy": policy}
     return {"target": target, **until}
-
-
-def _notes(read: Reading) -> Iterator[str]:
-    config, draft = read.config, read.draft
-    for trainer in reading.trainer_paths(draft):
-        for key, reason in _WITHOUT_EFFECT.items():
-            if draft.get(*trainer, *key):
-                yield f"{'.'.join(map(str, key))} has no effect: {reason}."
-        if draft.get(*trainer, "network_settings", "goal_conditioning_type") == "hyper":
-            yield "goal_conditioning_type has no effect: a goal is an observation like any other."
-    for name, given in read.parameters.items():
-        lessons = given.curriculum if isinstance(given, Curriculum) else []
-        samplers = [given] if isinstance(given, Sampler) else [lesson.value for lesson in lessons]
-        if any(sampler.sampler_parameters.seed != -1 for sampler in samplers):
-            yield "A sampler's seed has no effect: the run's seed gives each player's sampler one."
-        if lessons and lessons[-1].completion_criteria:
-            yield f"The completion_criteria of the last lesson of {name} have no effect."
-        for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
-            if criteria.signal_smoothing and "signal_smoothing" in criteria.model_fields_set:
-                yield "signal_smoothing has no effect: a reward is a mean over min_lesson_length."
-    yield from _method_notes(config)
-    yield from _run_notes(config)
-
-
-def _method_notes(config: Config) -> Iterator[str]:
-    trainers = [*config.behaviors.values(), *filter(None, [config.default_settings])]
-    for trainer in trainers:
-        if trainer.trainer_type == "poca":
-            yield (
-                "poca trains as MAPPO, on the mean of a group's rewards. Its critic sees the whole "
-                "group and credits members that have left, but it is not POCA's counterfactual "
-                "baseline."
-            )
-        if trainer.trainer_type == "sac" and "time_horizon" in trainer.model_fields_set:
-            yield "time_horizon has no effect on sac, which learns from single steps."
-    rivals = [trainer.self_play for trainer in trainers if trainer.self_play]
-    if any(other != rivals[0] for other in rivals):
-        yield "The behaviours' self_play blocks differ. The first one holds for them all."
-    if (
-        config.default_settings
-        and config.default_settings.self_play
-        and len(rivals) < len(trainers)
-    ):
-        yield "self_play in default_settings holds for every behaviour, also one that clears it."
-
-
-def _run_notes(config: Config) -> Iterator[str]:
-    if config.env_settings.seed == -1:
-        yield "seed: -1 does not draw a seed at random. --seed chooses one; by default it is 0."
-    if config.env_settings.max_lifetime_restarts not in (None, 0, -1):
-        yield "max_lifetime_restarts has no effect: restarts are limited by their rate alone."
-    if config.checkpoint_settings.train_model:
-        yield "train_model has no effect: a run trains unless it is given --inference."

@@ -53,10 +53,14 @@ def test_a_late_behaviour_is_reported(tmp_path, caplog):
         {"announce": [announcement("A", 1)], "reports": a},
         {"announce": [announcement("B", 1)], "reports": b},
         {"reports": a},
+        {"reports": b},
     ]
-    with contextlib.closing(UnityEnv(replaying(tmp_path, messages))) as env:
+    with contextlib.closing(UnityEnv(replaying(tmp_path, messages, "--loop-from", 3))) as env:
         env.reset()
         assert list(env.step({})[0]) == ["A/0"]
+        env._timeout = 0.5
+        with pytest.raises(UnityError, match="No agent has asked"):
+            env.step({})
     assert "B appeared too late" in caplog.text
 
 

@@ -14,6 +14,7 @@ from envs.unity import UnityError, schema, side_channels
 from envs.unity.errors import PlayerError
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
+from tests.players import wire
 from tests.players.script import announcement, report
 from tests.support import ROOT, wait_until
 from tests.unity_support import PLAYERS, Echo, heard, orders_in, player, replaying
@@ -227,10 +228,10 @@ def test_a_file_that_is_no_program_is_explained(start, tmp_path):
         start({"path": str(tmp_path / "game")})
 
 
-def test_blank_cameras_fail_under_no_graphics_and_are_otherwise_reported(start):
+def test_blank_cameras_fail_under_no_graphics_and_are_otherwise_reported(start, tmp_path):
     def play(scene):
         scene.reset()
-        for _ in range(10):
+        for _ in range(30):
             scene.step({})
         return scene.notes
 
@@ -238,6 +239,9 @@ def test_blank_cameras_fail_under_no_graphics_and_are_otherwise_reported(start):
         play(start(player("maze"), no_graphics=True))
     assert "was blank" in play(start(player("maze", "-nographics")))[0]
     assert play(start(player("maze"))) == []
+    empty_grid = {A: [report(0, wire.floats([0] * 8, [2, 2, 2], "Surroundings"))]}
+    board = replaying(tmp_path, [{**OPENING, "reports": empty_grid}], "--loop-from", 0)
+    assert play(start(board, no_graphics=True)) == []
 
 
 def test_a_users_own_log_flag_is_kept(start, tmp_path):

@@ -16,7 +16,16 @@ from harness.policy.description import PolicyDescription
 from harness.policy.saved import actor_with
 from harness.spec.partners import SelfPlaySpec
 from tests.method_games import Stag
-from tests.support import game, last_checkpoint, lines, method_game, same_arrays, summary, weights
+from tests.support import (
+    game,
+    last_checkpoint,
+    lines,
+    method_game,
+    plan_of,
+    same_arrays,
+    summary,
+    weights,
+)
 from tests.unity_support import player, unity_spec
 
 
@@ -112,6 +121,35 @@ def test_unequal_teams_learn_in_turn_and_a_resume_keeps_the_books(train):
         assert episode["match"]["result"] == (own["return"] + 1) / 2
 
 
+def test_equals_keep_their_rating_among_many_sides(train):
+    overrides = {"self_play": {"latest": 0, "save_every": 100}, "env.args.players": 5}
+    result = train(overrides | {"algorithm.learning_rate": 0, "stop.env_steps": 3000})
+    results = [line["match"]["result"] for line in lines(result.folder, "episodes.jsonl")]
+    assert statistics.fmean(results) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_team_that_is_spent_or_absent_does_not_hold_the_turn(train):
+    overrides = {"policies.sharing": "independent", "self_play": True}
+    overrides |= game("Scripted", regular=True, agents=2, length=100)
+    result = train(overrides | {"stop": {"policy_agent_steps": {"a0": 100, "a1": 600}}})
+    assert summary(result.folder)["self_play"]["turn"] == 1
+    result = train(
+        method_game("Solitaire") | {"self_play": {"team_change": 400}, "stop.env_steps": 1000}
+    )
+    assert summary(result.folder)["policy_agent_steps"] == {"shared": 600}
+
+
+def test_paintball_has_its_teams():
+    plan = plan_of({"env": "paintball__king_of_the_hill", "policies.sharing": "by_team"})
+    assert list(plan.assignment.values()) == ["red", "blue"] * 4
+
+
+def test_updates_in_which_only_guests_play_are_no_standstill(train):
+    population = {"mix": {"learner": 1, "idle": 20}, "min_learners": 0}
+    overrides = {"population": population, **game("Scripted", regular=True, agents=1, length=300)}
+    assert train(overrides | {"stop.env_steps": 600}).status == "finished"
+
+
 def test_elo_ends_a_lesson_and_the_run(train):
     def rating(value):
         return {"metric": "elo", "at_least": value, "over_episodes": 100}
@@ -180,7 +218,10 @@ def test_slots_are_drawn_by_weight_and_only_learners_are_trained_on(train):
 
 
 def test_an_episode_keeps_a_learner_and_scripted_players_act_in_any_space(train):
-    train(game("Mixed") | {"population": {"mix": {"idle": 1, "random": 1, "learner": 2}, "min_learners": 0}})
+    train(
+        game("Mixed")
+        | {"population": {"mix": {"idle": 1, "random": 1, "learner": 2}, "min_learners": 0}}
+    )
     result = train({"population.mix": {"idle": 1, "random": 1}})
     for episode in lines(result.folder, "episodes.jsonl"):
         assert sum(not agent.get("guest") for agent in episode["agents"].values()) == 1
@@ -188,7 +229,9 @@ def test_an_episode_keeps_a_learner_and_scripted_players_act_in_any_space(train)
 
 def test_a_guest_must_fit_its_slots(train):
     other = train(method_game("Stag"))
-    population = {"population": {"mix": {"old": 1}, "guests": {"old": str(other.folder)}}}
+    population = {
+        "population": {"mix": {"old": 1, "learner": 1}, "guests": {"old": str(other.folder)}}
+    }
     with pytest.raises(harness.InputError, match="does not have the observations and actions"):
         train(population)
     with pytest.raises(harness.RunError, match="does not have the observations and actions"):

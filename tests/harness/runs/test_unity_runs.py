@@ -174,6 +174,9 @@ def test_curricula_go_side_by_side_and_survive_a_crash_and_a_resume(learn, tmp_p
         *[[("mass", 2), ("scale", 9)]] * 2,
     ]
     assert len(heard(logs[0], "reset")) == 2
+    assert learn("--resume", "--inference", config=config)[0] == 0
+    played = heard(learn.runs / "a-inference" / "logs" / "player-1.log", "parameter")
+    assert played == [["mass", "constant", [9]], ["scale", "constant", [9]]]
     assert len({heard(log, "welcome")[0][0] for log in logs}) == 3
 
 
@@ -254,6 +257,46 @@ def test_checkpoint_settings_stand_for_flags_and_raising_max_steps_goes_on(learn
     assert summary(run)["seed"] == 3
 
 
+def test_flags_on_the_files_own_keys_still_hold_after_a_resume(learn):
+    assert learn("--set", "behaviors.Balance.max_steps=720", "--set", "stop.iterations=1")[0] == 0
+    assert "has had 720 of 720" in learn("--resume", "--set", "stop.iterations=null")[1]
+
+
+def test_a_file_works_with_a_policy_for_each_team(learn):
+    config = {"behaviors": {"Duel": {**CONFIG["behaviors"]["Balance"], "self_play": {}}}}
+    status, out = learn("--set", "policies.sharing=by_team", config=config, game="duel")
+    assert status == 0 and "Duel-team1 has had 480 of 480" in out
+
+
+def test_a_budget_that_can_never_be_met_fails_the_run(train, tmp_path):
+    with pytest.raises(harness.RunError, match="no policy that it names has played"):
+        train(spec=unity_spec(player("duel"), {"Dual": 100}, 32))
+    game = two_behaviours(tmp_path)
+    game["args"][-1] = "33"
+    with open(game["args"][0], "r+") as file:  # noqa: PTH123
+        file.truncate(len("".join(file.readlines()[:34])))
+    with pytest.raises(harness.RunError, match="Late has not played"):
+        train(spec=unity_spec(game, 100, 20))
+
+
+def test_a_named_behaviour_may_take_its_time(train, tmp_path):
+    spec = unity_spec(two_behaviours(tmp_path, late_at=2400), 20, 100)
+    assert list(train({"env.behaviours": "Late"}, spec).policies) == ["Late"]
+
+
+def test_settings_that_need_a_group_or_name_no_behaviour_are_reported(train, capsys):
+    population = {"mix": {"learner": 1, "idle": 1}, "slots": "Dual"}
+    train({"shaping.svo": 45, "population": population}, unity_spec(player("duel"), 100))
+    out = capsys.readouterr().out
+    assert "Agents of Duel are in no group" in out and "population.slots has 'Dual'" in out
+
+
+def test_checkpoints_by_count_outlive_those_by_the_clock(train):
+    rule = {"every": 1e-9, "every_agent_steps": 480, "keep": 2}
+    result = train({"checkpoints": rule}, unity_spec(player("balance", "--steps", 500), 1680, 120))
+    assert {80, 120, 130, 140} <= set(map(int, RunFolder(result.folder).checkpoints.names()))
+
+
 def test_a_changed_game_is_noticed_on_resuming(train, tmp_path):
     result = train(spec=unity_spec(player("maze"), 100))
     more = {"stop.policy_agent_steps": 200, "env.args": ["--camera", "grey"]}
@@ -279,6 +322,8 @@ def test_a_changed_game_is_noticed_on_resuming(train, tmp_path):
         (["--set", "env.side_channels=os:getcwd"], "subclass of envs.unity.SideChannel"),
         (["--set", "policies.frozen=Balanse"], "Did you mean 'Balance'"),
         (["--set", "behaviors.Ball.max_steps=5"], "no behaviour is 'Ball'"),
+        (["--set", "env.behaviours=Ball"], "the file has no settings for 'Ball'"),
+        (["--set", "population.mix={idle: 1}"], "leaves no slot to a learner"),
         (["--exp", "coins", "--no-graphics"], "--no-graphics: env.no_graphics: is for Unity games"),
     ],
 )

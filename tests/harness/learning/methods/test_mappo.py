@@ -6,7 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.learning.fragment import Fragment
+from harness.learning.messages import Briefing, Rivals
 from harness.learning.methods.groups import NOBODY, Groups
+from harness.metrics.conditions import Conditions
+from tests.harness.learning.test_trajectories import start_runner
 from tests.support import game, last_checkpoint, lines, method_game, same_arrays
 from tests.unity_support import player, unity_spec
 
@@ -82,6 +85,34 @@ def test_the_critic_knows_what_only_another_policys_agent_sees(train):
 
     assert explained("mappo") > 0.9
     assert explained("ppo") < 0.1
+
+
+@pytest.mark.parametrize(
+    ("overrides", "leavers"),
+    [
+        (method_game("Sacrifice"), 2),
+        (method_game("Sacrifice") | {"self_play": True}, 0),
+        (method_game("Turns"), 0),
+    ],
+)
+def test_neither_a_rival_nor_the_last_mover_is_left_behind(overrides, leavers):
+    runner, _ = start_runner(overrides | {"algorithm.name": "mappo"})
+    weights = {"shared": runner.module["shared"].weights()}
+    rivals = Rivals(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
+    briefing = Briefing(0, weights, Conditions(), rivals=rivals)
+    rollout = next(filter(None, (runner.sample(briefing, 8).rollout for _ in range(100))))
+    fragments = [rollout.fragments["shared"], *rollout.bystanders.get("shared", ())]
+    assert len(Groups(fragments).leavers) == leavers
+
+
+def test_a_later_phase_keeps_the_critics_of_the_same_algorithm(train):
+    first = train({"algorithm.name": "mappo"})
+    helpers = last_checkpoint(first.folder).policies["shared"].helpers
+    second = train(
+        {"algorithm.name": "mappo", "algorithm.learning_rate": 0}, init_from=first.folder
+    )
+    assert same_arrays(last_checkpoint(second.folder).policies["shared"].helpers, helpers)
+    assert train({"algorithm.name": "sac"}, init_from=first.folder).status == "finished"
 
 
 def test_members_come_and_go_with_memory_guests_and_a_resume(train):

@@ -145,6 +145,7 @@ def test_policies_can_have_different_algorithms(train):
     result = train({"policies": {"sharing": "independent", "overrides": own}})
     policies = lines(result.folder)[-1]["policies"]
     assert "policy_loss" in policies["agent_0"] and "q" in policies["agent_1"]
+    assert train({"algorithm.max_lag": 1, "stop.env_steps": 400}, None, resume=result.folder)
     with pytest.raises(harness.InputError, match="cannot change from 'dqn' to 'sac'"):
         train({"policies.overrides.agent_1.algorithm": "sac"}, None, resume=result.folder)
 
@@ -168,6 +169,7 @@ def test_another_algorithms_keys_draw_a_warning(train, capsys):
         ({"population": {"mix": {"idle": 1}, "slots": "x"}}, "matches none of"),
         ({"population": {"mix": {"idle": 1}, "min_learners": 2}}, "leaves none"),
         ({"population": {"mix": {"old": 1}, "guests": {"old": "nowhere"}}}, "not a run's folder"),
+        ({"self_play": True, "population.mix": {"learner": 1, "idle": 1}}, "leaves none"),
         ({"shaping.svo": 200}, "between -180 and 180"),
         ({"shaping.function": "tests.support:summary"}, "must take"),
         ({"network.encoder": "tests.method_games:Sqares"}, "Did you mean 'Squares'"),

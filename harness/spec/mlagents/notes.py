@@ -1,0 +1,71 @@
+"""What a user must be told about an ML-Agents file: the keys that mean less or other here."""
+
+from collections.abc import Iterator
+
+from harness.spec.mlagents import reading
+from harness.spec.mlagents.config import Config, Curriculum, Sampler
+from harness.spec.mlagents.reading import Reading
+from harness.spec.yaml_text import KeyPath
+
+_WITHOUT_EFFECT: dict[KeyPath, str] = {
+    ("summary_freq",): "every update is reported",
+    ("threaded",): "sampling and learning take turns",
+    ("hyperparameters", "save_replay_buffer"): "a resumed run fills its buffer anew",
+    ("hyperparameters", "reward_signal_steps_per_update"): "only the game's reward is used",
+    ("framework",): "networks are torch's",
+    ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
+    ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",
+}
+
+
+def notes_on(read: Reading) -> Iterator[str]:
+    config, draft = read.config, read.draft
+    for trainer in reading.trainer_paths(draft):
+        for key, reason in _WITHOUT_EFFECT.items():
+            if draft.get(*trainer, *key):
+                yield f"{'.'.join(map(str, key))} has no effect: {reason}."
+        if draft.get(*trainer, "network_settings", "goal_conditioning_type") == "hyper":
+            yield "goal_conditioning_type has no effect: a goal is an observation like any other."
+    for name, given in read.parameters.items():
+        lessons = given.curriculum if isinstance(given, Curriculum) else []
+        samplers = [given] if isinstance(given, Sampler) else [lesson.value for lesson in lessons]
+        if any(sampler.sampler_parameters.seed != -1 for sampler in samplers):
+            yield "A sampler's seed has no effect: the run's seed gives each player's sampler one."
+        if lessons and lessons[-1].completion_criteria:
+            yield f"The completion_criteria of the last lesson of {name} have no effect."
+        for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
+            if criteria.signal_smoothing and "signal_smoothing" in criteria.model_fields_set:
+                yield "signal_smoothing has no effect: a reward is a mean over min_lesson_length."
+    yield from _method_notes(config)
+    yield from _run_notes(config)
+
+
+def _method_notes(config: Config) -> Iterator[str]:
+    trainers = [*config.behaviors.values(), *filter(None, [config.default_settings])]
+    for trainer in trainers:
+        if trainer.trainer_type == "poca":
+            yield (
+                "poca trains as MAPPO, on the mean of a group's rewards. Its critic sees the whole "
+                "group and credits members that have left, but it is not POCA's counterfactual "
+                "baseline."
+            )
+        if trainer.trainer_type == "sac" and "time_horizon" in trainer.model_fields_set:
+            yield "time_horizon has no effect on sac, which learns from single steps."
+    rivals = [trainer.self_play for trainer in trainers if trainer.self_play]
+    if any(other != rivals[0] for other in rivals):
+        yield "The behaviours' self_play blocks differ. The first one holds for them all."
+    if (
+        config.default_settings
+        and config.default_settings.self_play
+        and len(rivals) < len(trainers)
+    ):
+        yield "self_play in default_settings holds for every behaviour, also one that clears it."
+
+
+def _run_notes(config: Config) -> Iterator[str]:
+    if config.env_settings.seed == -1:
+        yield "seed: -1 does not draw a seed at random. --seed chooses one; by default it is 0."
+    if config.env_settings.max_lifetime_restarts not in (None, 0, -1):
+        yield "max_lifetime_restarts has no effect: restarts are limited by their rate alone."
+    if config.checkpoint_settings.train_model:
+        yield "train_model has no effect: a run trains unless it is given --inference."

@@ -170,8 +170,8 @@ class Scene:
             blank = f"{camera} was blank in its first {EXCHANGES_TO_JUDGE} exchanges"
             if self._settings.no_graphics:
                 raise self.connection.error(
-                    f"{blank}, as Unity renders nothing under --no-graphics. Drop that flag; on a "
-                    "machine without a display, start the command with xvfb-run.",
+                    f"{blank}, as Unity renders nothing under --no-graphics. Use --no-graphics "
+                    "false; on a machine without a display, start the command with xvfb-run.",
                     can_recover=False,
                 )
             self.notes.append(f"{blank}. A server build, or -nographics, renders nothing.")

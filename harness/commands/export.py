@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from envs.errors import suggest
+from envs.references import extend_search_path
 from harness.commands.flags import Parser
 from harness.errors import InputError
 from harness.store import run_folder
@@ -24,6 +25,7 @@ def main(arguments: list[str]) -> int:
     from harness.runs.progress_text import printable
 
     run = transfer.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
+    extend_search_path(run.python_path())
     policies = transfer.stored_policies(run)
     for name in flags.policy or ():
         if name not in policies:

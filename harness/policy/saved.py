@@ -8,12 +8,14 @@ from typing import Any, Literal
 import torch
 from pydantic import ValidationError
 
+from envs.references import extend_search_path
 from harness.errors import InputError
 from harness.policy.actor import Actor, Mind
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
+from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
 
 
@@ -49,6 +51,8 @@ def load_policy(
     files = PolicyFiles(Storage(Path(folder)))
     try:
         description = PolicyDescription.model_validate(files.read_description())
+        if description.network.encoder:
+            extend_search_path(RunFolder(Path(folder).resolve().parent.parent).python_path())
         actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]

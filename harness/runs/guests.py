@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 
-from envs.errors import suggest
+from envs.errors import EnvSetupError, suggest
+from envs.references import resolve
 from harness.errors import InputError, refuse
 from harness.learning.plan import Guest, Plan
 from harness.policy.description import PolicyDescription
@@ -26,6 +27,8 @@ def invite(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
         except InputError as error:
             problems.append(phase.problem(key, str(error)))
             continue
+        if guests[name].description.network.encoder and (missing := _missing_encoder(guests[name])):
+            problems.append(phase.problem(key, missing))
         filled = {own for agent, own in plan.assignment.items() if population.draws_for(str(agent))}
         misfits = (guests[name].misfit(name, own, plan.policies[own]) for own in sorted(filled))
         problems += [phase.problem(key, misfit) for misfit in misfits if misfit]
@@ -39,6 +42,14 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
             guest, files = plan.guests[name], folder.guest(name)
             files.write_description(guest.description.model_dump(mode="json"))
             files.write_weights("latest", ArrayFile(guest.weights, {"from": spec.model_dump()}))
+
+
+def _missing_encoder(guest: Guest) -> str | None:
+    try:
+        resolve(str(guest.description.network.encoder))
+    except EnvSetupError as error:
+        return str(error)
+    return None
 
 
 def _read(spec: GuestSpec) -> Guest:

@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 
 from harness.errors import InputError
+from harness.spec import yaml_text
 from harness.store import formats
 from harness.store.checkpoints import Checkpoints
 from harness.store.formats import DamagedError
@@ -123,6 +124,14 @@ class RunFolder:
             with contextlib.suppress(DamagedError):
                 return formats.decode_json(self.storage.read(SUMMARY), self.path / SUMMARY)
         return {}
+
+    def python_path(self) -> list[str]:
+        """Where the run found its user's modules. Empty if its spec cannot be read."""
+        with contextlib.suppress(InputError):
+            spec = yaml_text.read_file(self.path / SPEC).data
+            folders = spec.get("python_path") if isinstance(spec, dict) else None
+            return list(map(str, folders)) if isinstance(folders, list) else []
+        return []
 
     def write_json(self, name: str, data: Mapping[str, Any]) -> None:
         self.storage.write(name, formats.encode_json(data))

@@ -1,6 +1,8 @@
 """Social preferences, and users' own parts."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import onnxruntime
@@ -96,6 +98,9 @@ def test_the_shipped_example_of_own_parts(train):
     assert "best_return" in lines(result.folder)[-1]["custom"]
     actor = harness.load_policy(result.policies["shared"])._actor
     assert actor.network.trunk.encoder.module.conv.out_channels == 16
+    # Another process must find the module by itself.
+    subprocess.run([sys.executable, "-m", "harness.export", result.folder], check=True)
+    assert (result.folder / "exports" / "shared.onnx").exists()
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "sac"])

@@ -1,14 +1,19 @@
 """What the tests of Unity games share."""
 
 import json
+import socket
 from pathlib import Path
 
+import onnx
 import pytest
 
 from envs.unity import SideChannel, schema
+from harness.exporting import contract, to_onnx
+from harness.runs import transfer
+from harness.store.run_folder import RunFolder
 from tests.players.academy import ECHO
 from tests.players.script import announcement, report, write_messages
-from tests.support import ROOT
+from tests.support import ROOT, weights
 
 PLAYERS = ROOT / "tests" / "players"
 # Unity's own recordings, models and configurations, which are not ours to ship.
@@ -64,6 +69,19 @@ def heard(log, event):
 def orders_in(log):
     orders = schema.message_class("Orders")
     return [orders.FromString(bytes.fromhex(text)) for (text,) in heard(log, "orders")]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def assert_exported(folder, policy):
+    model = (folder / "exports" / f"{policy}.onnx").read_bytes()
+    assert contract.breaches(onnx.load_from_string(model)) == []
+    description = transfer.stored_policies(RunFolder(folder))[policy]
+    assert model == to_onnx(description, weights(folder, policy))
 
 
 class Echo(SideChannel):

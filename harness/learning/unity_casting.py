@@ -24,7 +24,8 @@ class Casting:
 
     def cast(self, behaviours: Iterable[Behaviour]) -> bool:
         """False if it has had to ask the trial for a policy, and must be called again."""
-        return all([self._cast(b) for b in behaviours if b.full_name not in self.seen])  # noqa: C419
+        outcomes = [self._cast(each) for each in behaviours if each.full_name not in self.seen]
+        return all(outcomes)
 
     def check_for_trained(self, seconds: float) -> None:
         """Raises if the game has had its time to show a behaviour that the spec names."""

@@ -33,6 +33,7 @@ class UnitySimulator(Simulator):
         self._conditions: Conditions | None = None
         self._constants: dict[str, Any] = {}
         self._exchanges = 0
+        self._began_at = 0.0
         self._has_trained_agents = False
 
     @property
@@ -168,9 +169,7 @@ class UnitySimulator(Simulator):
     def _settings(self) -> Settings:
         spec, plan = self._spec, self._bench.plan
         number = (self._bench.runner_index - 1) * plan.spec.resources.envs_per_runner + self._index
-        shared = {
-            field.name for field in dataclasses.fields(Settings)
-        } & UnitySpec.model_fields.keys()
+        shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
         build_port = None if spec.base_port is None else spec.base_port + number
         return dataclasses.replace(
             Settings(**{name: getattr(spec, name) for name in shared}),

@@ -9,6 +9,7 @@ from envs.references import resolve
 from harness.learning.plan import Plan
 from harness.spec.algorithm import RUN_WIDE_KEYS, foreign_keys
 from harness.spec.criteria import ELO
+from harness.spec.network import NetworkSpec
 from harness.spec.partners import LEARNER
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
@@ -28,6 +29,10 @@ def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
         if unused := {name for name in unused if given[name] is not None}:
             names = ", ".join(sorted(unused))
             yield f"{key}: {algorithm.name} has no {names}, so that has no effect."
+        usual = NetworkSpec(kind=spec.network.kind)
+        for name in ("shared_trunk", "action_scale") if algorithm.name == "sac" else ():
+            if getattr(spec.network, name) != getattr(usual, name):
+                yield f"network.{name} has no effect with sac."
     if spec.self_play and spec.self_play.latest == 1:
         yield "With self_play.latest: 1, no snapshot ever plays, so ratings say nothing."
 

@@ -143,9 +143,10 @@ class Spec(Section):
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {"stop": {}, **data}
+        if isinstance(data.get("self_play"), bool):
+            data["self_play"] = {} if data["self_play"] else None
         for key, defaults in _unity_defaults(data).items():
-            given = {} if key == "self_play" and data[key] is True else data.get(key, {})
-            block = without_removed(expand_shorthand(key, given) or given)
+            block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.completed(data)

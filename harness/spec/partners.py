@@ -37,10 +37,6 @@ class SelfPlaySpec(Section):
     # The most that one match moves a rating.
     elo_k: Annotated[Number, Field(gt=0)] = 16.0
 
-    @classmethod
-    def from_shorthand(cls, value: Any) -> Any:
-        return {} if value is True else value
-
     def includes(self, policy: str) -> bool:
         return any(matches(pattern, policy) for pattern in self.policies)
 

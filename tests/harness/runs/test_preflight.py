@@ -55,6 +55,13 @@ def test_warnings(overrides, warning):
     assert not list(warnings_about(plain, plan_of(), local=True))
 
 
+def test_self_play_can_be_switched_off_and_sac_says_what_it_ignores():
+    (phase,) = phases_of(QUICK, {"self_play": False, "algorithm": "sac", "network.action_scale": 2})
+    assert phase.spec.self_play is None
+    warnings = warnings_about(phase, make_plan(phase, local=True), local=True)
+    assert list(warnings) == ["network.action_scale has no effect with sac."]
+
+
 def test_a_flag_that_an_override_shadows_draws_a_warning():
     spec = {**QUICK, "policies": {"overrides": {"shared": {"algorithm": {"gamma": 0.5}}}}}
     flags = [Setting.parse("algorithm.gamma=0.9"), Setting.parse("algorithm.epochs=7")]

@@ -1,4 +1,4 @@
-"""The command as `mlagents-learn`'s users know it: their files, their flags, and players' faults."""
+"""The command as `mlagents-learn`'s users know it: their files, flags and players."""
 
 import pytest
 import yaml

@@ -1,6 +1,6 @@
 """Writes an ONNX graph, one operator at a time. A tensor is known by its name.
 
-torch's exporter no longer reaches down to the opsets that Unity loads.
+torch's default exporter writes only opsets that are too high for Unity.
 """
 
 from collections.abc import Sequence

@@ -193,7 +193,7 @@ class ArrayAlgorithm(PPO):
 
     def _exploration(self, policy: str) -> float:
         counters, algorithm = self.progress.counters, self._spec.algorithm_for(policy)
-        now = algorithm.schedules_at(counters.env_steps, counters.policy_agent_steps.get(policy, 0))
+        now = algorithm.schedules_at(*counters.position_of(policy))
         return 0.0 if self._job.plan.is_frozen(policy) else now.get("exploration", 0.0)
 
     def _adopt(self, name: str, description: PolicyDescription) -> None:

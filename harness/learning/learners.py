@@ -90,8 +90,7 @@ class Learners:
                 algorithm, whole, parts[name], self._given[name]
             )
             self._given[name] += whole.agent_steps
-            own_steps = counters.policy_agent_steps.get(name, 0)
-            schedules[name] = algorithm.schedules_at(counters.env_steps, own_steps)
+            schedules[name] = algorithm.schedules_at(*counters.position_of(name))
         return [
             Shard(
                 fragments={name: parts[name][index] for name in parts},

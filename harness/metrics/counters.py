@@ -19,6 +19,10 @@ class Counters:
     # For each policy that has played.
     policy_agent_steps: dict[str, int] = field(default_factory=dict)
 
+    def position_of(self, policy: str) -> tuple[int, int]:
+        """Where its schedules stand: the run's env steps, and its own agent steps."""
+        return self.env_steps, self.policy_agent_steps.get(policy, 0)
+
     def used(self, budget: str) -> float:
         return float(getattr(self, "seconds" if budget == "time" else budget))
 

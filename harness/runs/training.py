@@ -198,7 +198,7 @@ def _without_learning_rate(plan: Plan, start: Snapshot) -> list[str]:
     progress, spent = Progress(plan.spec, list(plan.policies), start.progress), []
     for name in plan.policies:
         rate = plan.spec.algorithm_for(name).learning_rate
-        now = rate.at(start.env_steps, progress.counters.policy_agent_steps.get(name, 0))
+        now = rate.at(*progress.counters.position_of(name))
         if now == rate.corners()[-1][1] == 0 and not progress.is_spent(name):
             spent.append(name)
     return spent

@@ -9,6 +9,8 @@ AgentId = Hashable
 
 # The key of a Dict observation that says which actions are allowed, as in PettingZoo and RLlib.
 ACTION_MASK = "action_mask"
+# The key of an agent's last info that says for how many env steps others had put it out of play.
+STEPS_OUT_OF_PLAY = "steps_out_of_play"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ QUICK = {
     "network": {"hidden": [32]},
     "algorithm": {"env_steps_per_update": 100, "minibatch_size": 50, "learning_rate": 0.005},
     "stop": {"env_steps": 300},
+    "report": False,
     "python_path": [str(ROOT)],
 }
 

@@ -60,6 +60,19 @@ class Engine:
     def world_view(self) -> np.ndarray:
         return np.array(self._lab.observation("WORLD.RGB"))
 
+    def steps_out_of_play(self) -> list[int]:
+        return list(self._lab.observation("HARNESS.STEPS_OUT_OF_PLAY").tolist())
+
+    def official_observations(self, players: Sequence[int]) -> list[dict[str, np.ndarray]]:
+        """All that the official substrate shows these players, in its own shapes and types."""
+        read, (own, shared) = self._lab.observation, self._substrate.official_names
+        common = {name: np.array(read(name)) for name in shared}
+        common["COLLECTIVE_REWARD"] = np.sum(self.rewards())
+        return [
+            {**common, **{name: np.array(read(f"{player + 1}.{name}")) for name in own}}
+            for player in players
+        ]
+
     def observations(self, rewards: Sequence[float]) -> dict[str, np.ndarray]:
         """Each observation for all players, as [players, ...]. Nothing else is rendered."""
         read = self._lab.observation

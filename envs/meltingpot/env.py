@@ -2,11 +2,13 @@
 
 import secrets
 from collections.abc import Mapping
+from time import perf_counter
 from typing import Any, ClassVar
 
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from envs.description import STEPS_OUT_OF_PLAY
 from envs.errors import EnvSetupError, suggest
 from envs.meltingpot.engine import Engine
 from envs.meltingpot.events import Event, count_events
@@ -55,6 +57,8 @@ class MeltingPotEnv(MultiAgentEnv):
         self.event_names = description.event_names
         self.episode_length = description.episode_length
         self.episode_seed = secrets.randbits(31)
+        # Spent on rendering and downsampling views. A trainer may take it and set it back.
+        self.decoding_seconds = 0.0
         self._action_count = len(self._substrate.action_set)
         self._engine: Engine | None = None
         self._steps = 0
@@ -122,15 +126,23 @@ class MeltingPotEnv(MultiAgentEnv):
         return actions
 
     def _observe(self, rewards: list[float]) -> AgentDict:
+        start = perf_counter()
         arrays = self._started_engine().observations(rewards).items()
-        return {
+        observations = {
             agent: {name: values[player] for name, values in arrays}
             for player, agent in enumerate(self.agents)
         }
+        self.decoding_seconds += perf_counter() - start
+        return observations
 
     def _infos(self) -> AgentDict:
         infos: AgentDict = {agent: {} for agent in self.agents}
         for player, counts in count_events(self.events()).items():
             if 0 <= player < len(self.agents):
                 infos[self.agents[player]]["events"] = counts
+        # In games without a zapper, players leave the map for peaceful reasons.
+        if not self._running and "zap" in self.event_names:
+            absences = self._started_engine().steps_out_of_play()
+            for agent, steps in zip(self.agents, absences, strict=True):
+                infos[agent][STEPS_OUT_OF_PLAY] = steps
         return infos

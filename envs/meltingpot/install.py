@@ -28,12 +28,17 @@ def cache_folder() -> Path:
     return Path(root).expanduser().absolute() / f"meltingpot-{VERSION}-{tag}"
 
 
+def shipped_folder(name: str, package: Path = PINNED.parent) -> Path:
+    """Where a copy of this package carries it to a cluster. The engine fits one platform."""
+    return package / "shipped" / (cache_folder().name if name == "dmlab2d" else "any")
+
+
 def find_package(name: str) -> Path | None:
-    """The folder of `meltingpot` or `dmlab2d`: the user's own install, else the cached one."""
-    cached = str(cache_folder() / name)
+    """The folder of `meltingpot` or `dmlab2d`: the user's own, else a shipped or cached one."""
+    copies = [str(shipped_folder(name)), str(cache_folder() / name)]
     # The finder of paths alone misses editable installs, and `find_spec` trusts `sys.modules`.
     specs = [finder.find_spec(name, None) for finder in sys.meta_path]
-    specs.append(importlib.machinery.PathFinder.find_spec(name, [cached]))
+    specs.append(importlib.machinery.PathFinder.find_spec(name, copies))
     for spec in specs:
         if spec is not None and spec.origin and spec.submodule_search_locations:
             return Path(spec.origin).parent

@@ -36,6 +36,11 @@ class Substrate:
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
         self.observation_space = self._observation_space(observations)
         self.action_set: Sequence[Mapping[str, int]] = self._config.action_set
+        # Of each player's own observations, and of those that all share.
+        self.official_names: tuple[Sequence[str], Sequence[str]] = (
+            self._config.individual_observation_names,
+            self._config.global_observation_names,
+        )
         self._settings, self._is_random = self._draw_settings(seed=0)
         self._flat_settings: dict[str, str] | None = None
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])

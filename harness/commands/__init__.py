@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from harness.errors import HarnessError, check_envs_is_ours
 
-COMMANDS = ("train", "export")
+COMMANDS = ("train", "evaluate", "report", "export", "submit", "dashboard")
 
 
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
@@ -17,7 +17,9 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
         status = command.main(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except HarnessError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        from harness.store.remote import shown
+
+        print(f"Error: {shown(error)}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt as interrupt:
         early = " before training began. Nothing was changed" if name == "train" else ""

@@ -1,13 +1,12 @@
 """The `export` command."""
 
 import os
-from pathlib import Path
 
 from envs.errors import suggest
 from envs.references import extend_search_path
 from harness.commands.flags import Parser
 from harness.errors import InputError
-from harness.store import run_folder
+from harness.store import remote, run_folder, uploads
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
 
@@ -22,7 +21,7 @@ def main(arguments: list[str]) -> int:
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.exporting import to_onnx
     from harness.runs import transfer
-    from harness.runs.progress_text import printable
+    from harness.text import printable
 
     run = transfer.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
     extend_search_path(run.python_path())
@@ -42,8 +41,10 @@ def main(arguments: list[str]) -> int:
         except (KeyError, ValueError):
             problem = "its weights are not those of its description"
             raise DamagedError(run.policy(name).storage.root, problem) from None
-    out = Path(os.path.expanduser(flags.out or run.path / run_folder.EXPORTS))  # noqa: PTH111
+    out = remote.locate(flags.out or run.path / run_folder.EXPORTS)
     for file, content in files.items():
         Storage(out).write(file, content)
-        print(printable(str(out / file)))
+    uploads.upload(out)
+    for file in files:
+        print(printable(remote.shown(out / file)))
     return 0

@@ -1,13 +1,15 @@
 """What every command's flags have in common."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from envs.errors import suggest
 from harness.errors import InputError
+from harness.spec.quantities import parse_count
 
 SWITCH: dict[str, Any] = {"action": "store_true"}
+_MOST = 10**7
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,3 +35,17 @@ class Parser(argparse.ArgumentParser):
 def with_dashes(argument: str) -> str:
     flag, equals, value = argument.partition("=")
     return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument
+
+
+def counting_from(least: int) -> Callable[[str], int]:
+    """A flag's type. It takes counts as a spec does."""
+
+    def parse(text: str) -> int:
+        try:
+            if not least <= (count := parse_count(text)) <= _MOST:
+                raise ValueError(f"must be from {least} to {_MOST:,}")
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+        return count
+
+    return parse

@@ -22,37 +22,29 @@ def main(arguments: list[str]) -> int:
         flags = parse_flags(arguments)
         if flags.list:
             return _list()
-        request = _request(flags, arguments)
+        request = request_of(flags, arguments)
         # Imported late, so that --help, --list and a mistyped flag are answered at once.
         from harness.runs.display import Display
-        from harness.runs.training import Training
+        from harness.runs.launch import launch
 
         if flags.dry_run:
             return _dry_run(request)
         with Display() as display:
-            training = Training(request, display, interrupts)
-            training.run()
-            return training.exit_status
+            return launch(request, display, interrupts)[1]
 
 
-def _request(flags: argparse.Namespace, arguments: list[str]) -> Request:
+def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
     if flags.framework.lower() != "torch":
         raise InputError(
             f"--framework {flags.framework} is not supported: RLlib's current API has only torch. "
             "Use --framework torch, or leave it out."
         )
+    settings = [Setting.parse(text) for text in flags.set]
     try:
-        wants_wandb = parse_flag(flags.wandb or False)
+        if flags.wandb is not None:
+            settings.append(Setting.of("wandb.enabled", parse_flag(flags.wandb), "--wandb"))
     except ValueError as error:
         raise InputError(f"--wandb {error}") from None
-    if wants_wandb:
-        raise InputError(
-            "--wandb is not available yet. Leave it out, and watch the run with "
-            "`tensorboard --logdir results`."
-        )
-    if "://" in (flags.results_dir or ""):
-        raise InputError("--results-dir must be a folder on this machine, not a URL.")
-    settings = [Setting.parse(text) for text in flags.set]
     for flag, key in SPEC_FLAGS.items():
         if (value := getattr(flags, flag.replace("-", "_"))) == "":
             raise InputError(f"--{flag} is empty. Give it a value, or leave it out.")
@@ -62,7 +54,11 @@ def _request(flags: argparse.Namespace, arguments: list[str]) -> Request:
         raise InputError("--resume names an empty run. Give a run's folder or id, or nothing.")
     if flags.init_from and flags.initialize_from:
         raise InputError("--init-from and --initialize-from do the same. Give one of them.")
-    if flags.force and flags.resume:
+    if flags.resume_or_start and (flags.resume or not (flags.run_id and (flags.exp or flags.env))):
+        raise InputError("--resume-or-start needs --exp and --run-id, and replaces --resume.")
+    if "" in (flags.address, flags.results_dir):
+        raise InputError("--address or --results-dir is empty. Give it a value, or leave it out.")
+    if flags.force and (flags.resume or flags.resume_or_start):
         raise InputError("--force starts a run anew, and --resume goes on with it. Give one.")
     experiment = flags.exp
     if experiment is None and flags.env and not flags.resume:
@@ -73,7 +69,9 @@ def _request(flags: argparse.Namespace, arguments: list[str]) -> Request:
         settings=settings,
         results_dir=flags.results_dir,
         run_id=flags.run_id,
-        resume=flags.resume or False,
+        resume=flags.resume or flags.resume_or_start,
+        or_start=flags.resume_or_start,
+        address=flags.address,
         force=flags.force,
         initialize_from=flags.initialize_from,
         inference=flags.inference,
@@ -96,18 +94,22 @@ def _list() -> int:
 
 def _dry_run(request: Request) -> int:
     """What it prints is a spec that repeats the request."""
+    from harness.runs.groups.checks import possible_specs
     from harness.runs.plan_text import describe_plan
     from harness.runs.preparing import prepare
-    from harness.runs.progress_text import printable
+    from harness.store import remote
+    from harness.text import printable
 
     prepared = prepare(request, locks=None)
+    if prepared.is_group:
+        possible_specs(prepared)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A spec is UTF-8, whatever the locale.
     for note in prepared.notes:
         print(f"# {printable(note)}")
     for stage in prepared.stages:
-        for line in [*describe_plan(stage.plan), *stage.notes]:
-            print(f"# {printable(line)}")
+        for line in [*describe_plan(stage.plan), *([] if prepared.is_group else stage.notes)]:
+            print(f"# {printable(remote.shown(line))}")
         for warning in stage.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
     print(resolving.to_yaml(prepared.phases), end="")

@@ -8,6 +8,7 @@ from harness.commands.flags import SWITCH, Parser, with_dashes
 # Flags that are short for `--set KEY=...`.
 SPEC_FLAGS = {
     "seed": "seed",
+    "seeds": "seeds",
     "num-workers": "resources.runners",
     "num-learners": "resources.learners",
     "num-gpus": "resources.gpus",
@@ -53,13 +54,16 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("list", "list the experiments and substrates", **SWITCH)
     add("dry-run", "check everything and print the resolved spec", **SWITCH)
     add("set", "change a key of the spec", action="append", default=[], metavar="KEY=VALUE")
-    add("results-dir", "where runs go (default: results)", metavar="DIR")
+    add("results-dir", "where runs go: a folder or s3://... (default: results)", metavar="DIR")
     add("run-id", "the run folder's name (default: the date and time)", metavar="ID")
     add(
         "resume", "go on with RUN, --run-id or the latest run", nargs="?", const=True, metavar="RUN"
     )
+    add("resume-or-start", "go on with --run-id if it exists, as a retried job must", **SWITCH)
     add("init-from", "start from the policies in this run folder", metavar="RUN")
     add("seed", "the seed of everything random", metavar="N")
+    add("seeds", "train so many seeds, from --seed up", metavar="N")
+    add("address", "train on the Ray cluster that this machine is in", metavar="auto|HOST:PORT")
     add("num-workers", "processes that play", metavar="N")
     add("num-learners", "processes that learn", metavar="N")
     add("num-gpus", "GPUs for the learners", metavar="N")
@@ -71,7 +75,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     levels = ["DEBUG", "INFO", "WARN", "WARNING", "ERROR"]
     add("logging", "how much Ray writes to logs/", type=str.upper, choices=levels)
     add("framework", "only torch", default="torch", metavar="NAME")
-    add("wandb", "not available yet", **true_or_false)
+    add("wandb", "log to Weights & Biases", **true_or_false)
     add("force", "move a run that has this --run-id aside, and start anew", **SWITCH)
     add("initialize-from", "like --init-from, and takes a run's id too", metavar="ID")
     add("inference", "play the policies of --resume or --init-from, without learning", **SWITCH)

@@ -87,7 +87,7 @@ class ArrayAlgorithm(PPO):
         except BaseException:
             self.cleanup()
             raise
-        self._start_clock()
+        self.start_clock()
 
     def connect(self) -> None:
         """Waits for games that run elsewhere. Nobody's time to press Play counts as training."""
@@ -98,7 +98,7 @@ class ArrayAlgorithm(PPO):
                 f"The spec names {', '.join(absent)}, which the game has not shown so far."
             )
         self.take_snapshot()
-        self._start_clock()
+        self.start_clock()
 
     def training_step(self) -> None:
         stop, counters = self._spec.stop, self.progress.counters
@@ -118,10 +118,11 @@ class ArrayAlgorithm(PPO):
             due = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)
             learning = self._learners.learn(due, counters, stopwatch)
 
-        stopwatch.add_mean("sampling", [rollout.seconds for rollout in rollouts])
+        took_turns = isinstance(self.env_runner_group, LocalRunners)
+        stopwatch.add_workers("sampling", [rollout.seconds for rollout in rollouts], took_turns)
         if self._pipeline:
-            busy = [sum(rollout.seconds.values()) for rollout in rollouts]
-            stopwatch.seconds["sampling"] = sum(busy) / max(1, len(busy))
+            parts = stopwatch.seconds.items()
+            stopwatch.seconds["sampling"] = sum(s for n, s in parts if n.startswith("sampling/"))
         agent_steps, game = Counter[str](), GameStatistics()
         for rollout in rollouts:
             agent_steps.update(rollout.agent_steps)
@@ -154,6 +155,10 @@ class ArrayAlgorithm(PPO):
             progress = self.progress
             self.snapshot = Snapshot(states, progress.to_data(), progress.scores(), descriptions)
 
+    def start_clock(self) -> None:
+        """The time since the last update does not count as training."""
+        self._clock_origin = time.monotonic() - self.progress.counters.seconds
+
     def cleanup(self) -> None:
         if self._pipeline:
             self._pipeline.close()
@@ -169,9 +174,6 @@ class ArrayAlgorithm(PPO):
 
     def _setup_logdir(self) -> None:
         """Tune's would make a folder in `~/ray_results`."""
-
-    def _start_clock(self) -> None:
-        self._clock_origin = time.monotonic() - self.progress.counters.seconds
 
     def _conditions(self) -> Conditions:
         return conditions_at(self._spec, self.progress.lesson_indices, self.progress.counters)

@@ -27,6 +27,7 @@ class EnvSimulator(Simulator):
                 if episode.parameters:
                     self.env.set_parameters(dict(episode.parameters))
                 observations, infos = self.env.reset(seed=episode.seed)
+            self._take_decoding_time("reset")
             episode.begin(observations)
         except (Exception, SystemExit) as error:
             self._break(error)
@@ -43,6 +44,7 @@ class EnvSimulator(Simulator):
             start = perf_counter()
             step = self.env.step(episode.actions)
             self._bench.stopwatch.seconds["simulator"] += perf_counter() - start
+            self._take_decoding_time("simulator")
             episode.advance(step, conditions)
         except (Exception, SystemExit) as error:
             self._break(error)
@@ -55,6 +57,13 @@ class EnvSimulator(Simulator):
 
     def abandon_episodes(self) -> None:
         self._episode, self.is_ready = None, False
+
+    def _take_decoding_time(self, out_of: str) -> None:
+        """A game that renders or decodes its observations can say how long that took."""
+        if spent := getattr(self.env, "decoding_seconds", 0):
+            self.env.decoding_seconds = 0.0
+            self._bench.stopwatch.seconds["decoding"] += spent
+            self._bench.stopwatch.seconds[out_of] -= spent
 
     def _make_env(self) -> None:
         spec = self._bench.plan.spec.env

@@ -6,21 +6,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from envs.description import AgentId
+from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.learning.plan import Plan
 from harness.learning.recorder import Track
 from harness.learning.seating import Matchup, Seat, Seating, Slot
 from harness.learning.shaping import Shaper
 from harness.metrics.conditions import Conditions
+from harness.metrics.social import Outcome
 
 AgentDict = Mapping[AgentId, Any]
 
 
-@dataclass(slots=True)
-class Tally:
+@dataclass(slots=True, kw_only=True)
+class Tally(Outcome):
     slot: Slot
     seat: Seat
-    reward: float = 0.0
     shaped_reward: float = 0.0
     agent_steps: int = 0
     behaviour: dict[str, float] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Episode:
         """Draws who plays these agents."""
         seats = self._seating.seat(list(slots.values()), self.matchup, min_learners)
         for (agent, slot), seat in zip(slots.items(), seats, strict=True):
-            self.tallies[agent] = Tally(slot, seat)
+            self.tallies[agent] = Tally(slot=slot, seat=seat)
 
     def begin(self, observations: AgentDict) -> None:
         if not self.tallies:
@@ -91,6 +91,9 @@ class Episode:
                 self._join(agent)
         self.pay(observations, rewards, infos, conditions)
         if leaving:
+            for agent, info in infos.items():
+                if isinstance(info, dict) and STEPS_OUT_OF_PLAY in info and agent in self.tallies:
+                    self.tallies[agent].steps_out_of_play = float(info[STEPS_OUT_OF_PLAY])
             for agent in [agent for agent in self.tracks if self.is_over or agent in leaving]:
                 # An agent's own flags go before the episode's.
                 is_final = bool(terminated.get(agent) or not truncated.get(agent)) and (
@@ -120,9 +123,12 @@ class Episode:
         for agent, reward in earned.items():
             if not math.isfinite(reward):
                 raise ValueError(f"the environment gave {agent!r} a reward of {reward}")
-            self._tally(agent).reward += reward
+            tally = self._tally(agent)
+            tally.reward += reward
+            if reward > 0:
+                tally.gains, tally.gain_times = tally.gains + 1, tally.gain_times + self.length
             if agent not in self.tracks:  # It has left, or is yet to join.
-                self.tallies[agent].shaped_reward += reward
+                tally.shaped_reward += reward
         for agent, counts in events.items():
             behaviour = self.tallies[agent].behaviour
             for name, count in counts.items():
@@ -149,5 +155,5 @@ class Episode:
         if team is None and self.matchup is not None:
             # In self-play, agents without a team are each other's rivals, and no group.
             group += self._sides.setdefault(tally.slot.team, len(self._sides))
-        mind = recorder.actor.new_mind(agent)
+        mind = recorder.actor.new_mind(tally.seat.plays_as or agent)
         self.tracks[agent] = Track(recorder, mind, self.seed, group, next(self._joined))

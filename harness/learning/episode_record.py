@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.learning.episode import Episode, Tally
 from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.social import social_measures
 
 
 def episode_record(episode: Episode) -> EpisodeRecord:
@@ -20,6 +21,7 @@ def episode_record(episode: Episode) -> EpisodeRecord:
         **({"lesson": episode.lesson} if episode.lesson is not None else {}),
         **({"parameters": episode.parameters} if episode.parameters else {}),
         **({"match": match} if match else {}),
+        "social": social_measures(list(tallies.values()), episode.length),
         "agents": {str(agent): _agent(tally, has_sides) for agent, tally in tallies.items()},
     }
 

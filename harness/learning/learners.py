@@ -73,7 +73,7 @@ class Learners:
             if not all(np.isfinite(array).all() for array in state.weights.values()):
                 raise not_finite(f"A weight of policy {name}")
         self.states = {**self.states, **states}
-        stopwatch.add_mean("learning", [part.seconds for part in learned])
+        stopwatch.add_workers("learning", [part.seconds for part in learned])
         return {
             name: {**_mean_statistics(learned, name), "schedules": shards[0].schedules[name]}
             for name in due.fragments

@@ -44,7 +44,7 @@ class Rollout:
     fragments: dict[str, Fragment]
     # Each with `env_steps`: how many this runner had taken for this rollout when it ended.
     episodes: list[EpisodeRecord]
-    seconds: dict[str, float]
+    seconds: dict[str, float] = field(default_factory=dict)
     # The runner's `MetricsLogger`, reduced.
     metrics: dict[str, Any] = field(default_factory=dict)
     game: GameStatistics = field(default_factory=GameStatistics)
@@ -93,3 +93,7 @@ class Reply:
     wanted: dict[str, PolicyDescription] = field(default_factory=dict)
     # Why the run cannot go on.
     failure: str | None = None
+    # How long it sampled for this reply.
+    seconds: float = 0.0
+    # On a cluster, in the reply to `start`: the id of its node.
+    node: str | None = None

@@ -1,8 +1,10 @@
 """A spec joined with its environment's description: who plays with which network."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from envs.description import AgentId
 from harness.errors import RunError
@@ -43,6 +45,7 @@ class Plan:
     teams: Mapping[AgentId, str] = field(default_factory=dict)
     event_names: tuple[str, ...] = ()
     episode_length: int = 1
+    roles: Mapping[AgentId, str] = field(default_factory=dict)
     guests: Mapping[str, Guest] = field(default_factory=dict)
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
@@ -50,6 +53,10 @@ class Plan:
     search_path: tuple[str, ...] = ()
     # For simulators that write logs of their own.
     log_folder: str | None = None
+    # On a Ray that may have several nodes, any of which may be lost.
+    on_cluster: bool = False
+    # It is not one of several seeds or trials.
+    is_alone: bool = True
 
     @property
     def discovers_policies(self) -> bool:
@@ -64,6 +71,16 @@ class Plan:
     def team_indices(self) -> dict[str | None, int]:
         """Agents without a team form the last one."""
         return {team: i for i, team in enumerate(dict.fromkeys([*self.teams.values(), None]))}
+
+    def with_shown_policies(self, descriptions: Mapping[str, Mapping[str, Any]]) -> "Plan":
+        """Adds the policies that the game had shown, which it may be long in showing again."""
+        if not self.discovers_policies:
+            return self
+        policies = {
+            name: PolicyDescription.model_validate({**own, "network": self.spec.network_for(name)})
+            for name, own in descriptions.items()
+        }
+        return dataclasses.replace(self, policies=policies)
 
     def is_frozen(self, policy: str) -> bool:
         patterns = ["*"] if self.spec.inference else self.spec.policies.frozen

@@ -9,8 +9,8 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import ray
 import torch
-from ray.rllib.core.columns import Columns
 from ray.rllib.env.env_runner import EnvRunner
 
 from envs.errors import describe_exception
@@ -18,6 +18,7 @@ from envs.references import extend_search_path
 from envs.seeding import derive_seed
 from harness.errors import HarnessError
 from harness.learning.callbacks import EpisodeReporter
+from harness.learning.deciding import decide
 from harness.learning.env_simulator import EnvSimulator
 from harness.learning.episode import Episode
 from harness.learning.job import StopRequestedError
@@ -73,7 +74,7 @@ class ArrayEnvRunner(EnvRunner):
         def work() -> Reply:
             for simulator in self._simulators:
                 simulator.open()
-            return Reply()
+            return Reply(node=ray.get_runtime_context().get_node_id() if plan.on_cluster else None)
 
         return self._reply(work)
 
@@ -96,13 +97,21 @@ class ArrayEnvRunner(EnvRunner):
             return self._env_steps >= quota or any(self._agent_steps[p] >= n for p, n in quotas)
 
         def work() -> Reply:
-            deadline, bench = perf_counter() + REPLY_SECONDS, self._bench
+            start, bench = perf_counter(), self._bench
             torch.set_num_threads(1)
-            self._follow(briefing)
-            while not (is_full() or bench.faults or bench.wanted) and perf_counter() < deadline:
-                if self._prepare(briefing):
-                    self._step(self._simulators[: quota - self._env_steps], briefing)
-            return Reply(True, self._take_rollout()) if is_full() else Reply()
+            with bench.stopwatch.timing("transfer"):
+                self._follow(briefing)
+            deadline = perf_counter() + REPLY_SECONDS
+            with bench.stopwatch.timing_the_rest("recording"):
+                while not (is_full() or bench.faults or bench.wanted) and perf_counter() < deadline:
+                    if self._prepare(briefing):
+                        self._step(self._simulators[: quota - self._env_steps], briefing)
+            if not is_full():
+                return Reply(seconds=perf_counter() - start)
+            with bench.stopwatch.timing("transfer"):
+                rollout = self._take_rollout()
+            rollout.seconds.update(bench.stopwatch.take())
+            return Reply(True, rollout, seconds=perf_counter() - start)
 
         return self._reply(work)
 
@@ -173,7 +182,7 @@ class ArrayEnvRunner(EnvRunner):
 
     def _step(self, simulators: list[Simulator], briefing: Briefing) -> None:
         start = perf_counter()
-        decisions = self._decide(simulators)
+        decisions = decide(simulators, self._bench.hooks.watch_episodes)
         self._bench.stopwatch.seconds["acting"] += perf_counter() - start
         for simulator in simulators:
             simulator.send(briefing.conditions)
@@ -184,31 +193,6 @@ class ArrayEnvRunner(EnvRunner):
                     self._agent_steps[player] += count
                     simulator.steps_in_matchup += count * (player in self._actors)
                 self._report(ended)
-
-    def _decide(self, simulators: list[Simulator]) -> list[dict[str, int]]:
-        """Gives each episode its actions. Counts each simulator's decisions, by player."""
-        waiting: dict[Recorder, list[tuple[Episode, Any, Track, Any, int]]] = {}
-        counts: list[dict[str, int]] = [{} for _ in simulators]
-        for simulator, count in zip(simulators, counts, strict=True):
-            for episode in simulator.episodes:
-                for agent, observation in episode.deciding.items():
-                    tally, track = episode.tallies[agent], episode.tracks[agent]
-                    tally.agent_steps += 1
-                    count[tally.seat.player] = count.get(tally.seat.player, 0) + 1
-                    entry = (episode, agent, track, observation, episode.length)
-                    waiting.setdefault(track.recorder, []).append(entry)
-                episode.deciding = {}
-        for recorder, entries in waiting.items():
-            episodes, agents, tracks, observations, ticks = zip(*entries, strict=True)
-            decisions = recorder.decide(tracks, observations, ticks)
-            for row, action in enumerate(recorder.actor.codec.decode(decisions.actions)):
-                episodes[row].actions[agents[row]] = action
-                if self._bench.hooks.watch_episodes:
-                    episodes[row].outputs[agents[row]] = {
-                        Columns.ACTION_LOGP: decisions.log_probs[row],
-                        Columns.ACTION_DIST_INPUTS: decisions.logits[row],
-                    }
-        return counts
 
     def _report(self, ended: list[Episode]) -> None:
         for episode in ended:
@@ -237,7 +221,6 @@ class ArrayEnvRunner(EnvRunner):
             dict(self._agent_steps),
             fragments,
             self._episodes,
-            bench.stopwatch.take(),
             bystanders=dict(bystanders),
             teams={team: tuple(policies) for team, policies in seating.teams.items()},
             has_samples=any(each.agent_steps for each in [*fragments.values(), *others]),

@@ -1,12 +1,15 @@
 """Where runners live: in Ray actors, or in this process. Both are called in the same way."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import ray
 import torch
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from harness.learning.messages import Reply
 from harness.learning.runner import ArrayEnvRunner
@@ -14,8 +17,25 @@ from harness.learning.runner import ArrayEnvRunner
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 2.0
 
-# A runner's reply, or why there will never be one.
-Answer = Reply | str
+
+@dataclass(frozen=True)
+class Loss:
+    """Why a runner will never reply."""
+
+    cause: str
+    # On a cluster, the node that it was on.
+    node: str | None = None
+
+
+Answer = Reply | Loss
+
+
+@dataclass
+class _Call:
+    runner: int
+    timeout: float
+    made_at: float = field(default_factory=time.perf_counter)
+    waited: float = 0.0
 
 
 class RunnerPool(Protocol):
@@ -36,16 +56,25 @@ class RunnerPool(Protocol):
 
 class RayRunners(EnvRunnerGroup):
     def __init__(self, config: Any) -> None:
-        self._calls: dict[Any, tuple[int, float, float]] = {}
+        self._calls: dict[Any, _Call] = {}
+        # For each runner, since its last rollout: how long weights and replies were in transit.
+        self._transit: dict[int, float] = defaultdict(float)
+        self._nodes: dict[int, str] = {}
+        self._on_cluster: bool = config.plan.on_cluster
         super().__init__(config=config, local_env_runner=False)
         self._actor_ids: list[int] = sorted(self._worker_manager.actor_ids())
 
     def share(self, value: Any) -> Any:
-        return ray.put(value)
+        start = time.perf_counter()
+        reference = ray.put(value)
+        spent = time.perf_counter() - start
+        for runner in range(len(self._actor_ids)):
+            self._transit[runner] += spent
+        return reference
 
     def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None:
-        reference = getattr(self._actor(runner), method).remote(*arguments)
-        self._calls[reference] = (runner, timeout, 0.0)
+        call = _Call(runner, timeout)
+        self._calls[getattr(self._actor(runner), method).remote(*arguments)] = call
 
     def answers(self) -> list[tuple[int, Answer]]:
         start = time.monotonic()
@@ -53,26 +82,31 @@ class RayRunners(EnvRunnerGroup):
         # A longer pause is ours, as after Ctrl-Z or a closed lid, and no runner's fault.
         pause = min(time.monotonic() - start, 10 * _POLL_SECONDS)
         answers: list[tuple[int, Answer]] = []
-        for reference, (runner, timeout, waited) in list(self._calls.items()):
-            del self._calls[reference]
+        for reference, call in list(self._calls.items()):
+            call.waited += pause
             if reference in ready:
-                answers.append((runner, self._fetch(reference)))
-            elif waited + pause > timeout:
-                answers.append((runner, "hung for longer than faults.hang_timeout"))
+                answers.append((call.runner, self._fetch(reference, call)))
+            elif call.waited > call.timeout:
+                answers.append((call.runner, Loss("hung for longer than faults.hang_timeout")))
             else:
-                self._calls[reference] = (runner, timeout, waited + pause)
+                continue
+            del self._calls[reference]
         return answers
 
     def replace(self, runner: int) -> None:
         ray.kill(self._worker_manager.remove_actor(self._actor_ids[runner]))
-        actor = self._make_worker(
-            env_creator=None,
-            validate_env=None,
-            worker_index=runner + 1,
-            num_workers=len(self._actor_ids),
-            recreated_worker=True,
-            config=self._remote_config_obj_ref,
-        )
+        arguments = {"worker_index": runner + 1, "config": self._remote_config_obj_ref}
+        if self._on_cluster:
+            # Its bundle may have gone with its node. Asking for no core, it fits on any other.
+            near = self._nodes.get(runner)
+            strategy = NodeAffinitySchedulingStrategy(near, soft=True) if near else "SPREAD"
+            kind = ray.remote(num_cpus=0, scheduling_strategy=strategy)(ArrayEnvRunner)
+            actor = kind.remote(**arguments)
+        else:
+            count = len(self._actor_ids)
+            actor = self._make_worker(
+                env_creator=None, validate_env=None, num_workers=count, **arguments
+            )
         self._worker_manager.add_actors([actor])
         self._actor_ids[runner] = max(self._worker_manager.actor_ids())
 
@@ -86,17 +120,24 @@ class RayRunners(EnvRunnerGroup):
     def _actor(self, runner: int) -> Any:
         return self._worker_manager.actors()[self._actor_ids[runner]]
 
-    @staticmethod
-    def _fetch(reference: Any) -> Answer:
+    def _fetch(self, reference: Any, call: _Call) -> Answer:
         try:
             reply: Reply = ray.get(reference)
         except ray.exceptions.OutOfMemoryError:
-            return "was killed because the machine ran out of memory"
+            return Loss("was killed because the machine ran out of memory")
         except ray.exceptions.RayTaskError as error:
             return Reply(failure=f"A runner could not start: {error.cause!r}.")
         except ray.exceptions.RayError as error:
             print(error)
-            return "died (a crash in native code, a signal, or too little memory)"
+            node = self._nodes.get(call.runner) if self._on_cluster else None
+            causes = "a lost node, " * self._on_cluster + "a crash in native code, a signal"
+            return Loss(f"died ({causes}, or too little memory)", node)
+        if reply.node:
+            self._nodes[call.runner] = reply.node
+        if reply.seconds:
+            self._transit[call.runner] += time.perf_counter() - call.made_at - reply.seconds
+        if reply.rollout:
+            reply.rollout.seconds["transfer"] += max(0.0, self._transit.pop(call.runner))
         return reply
 
 

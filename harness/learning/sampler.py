@@ -1,5 +1,6 @@
 """Collects one update's experience from all runners, and replaces those that break."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from harness.errors import RunError
 from harness.learning.job import StopRequestedError
 from harness.learning.messages import Briefing, Reply, Rollout
-from harness.learning.runner_pools import RunnerPool
+from harness.learning.runner_pools import Loss, RunnerPool
 from harness.metrics.counters import Counters
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.description import PolicyDescription
@@ -16,6 +17,8 @@ from harness.spec.quantities import format_duration
 
 # For a new process to import torch and RLlib, on a slow shared disk.
 _START_SECONDS = 600.0
+# Runners that die on one node within this time have had one fault between them.
+_SAME_FAULT_SECONDS = 30.0
 
 # Makes the policies that a runner wants, and gives a briefing that has them.
 Briefer = Callable[[Mapping[str, PolicyDescription]], Briefing]
@@ -37,6 +40,8 @@ class Sampler:
         self._started: set[int] = set()
         self._heard: set[str] = set()
         self._restart_times: list[float] = []
+        self._node_lost_at: dict[str, float] = {}
+        self._nodes: dict[int, str] = {}
         # What the user should hear about.
         self.notes: list[str] = []
         for runner in range(self._size):
@@ -106,13 +111,11 @@ class Sampler:
             raise StopRequestedError
         replies = []
         for runner, answer in answers:
-            if isinstance(answer, str):
-                in_play = self._envs_per_runner * (runner in self._started)
-                self._count_restart(f"Runner {runner + 1} {answer}", in_play)
-                self._started.discard(runner)
-                self._pool.replace(runner)
-                self._start(runner)
+            if isinstance(answer, Loss):
+                self._replace(runner, answer)
                 continue
+            if answer.node:
+                self._note_node(runner, answer.node)
             self.notes += [note for note in dict.fromkeys(answer.notes) if note not in self._heard]
             self._heard.update(answer.notes)
             if answer.failure:
@@ -124,6 +127,24 @@ class Sampler:
             self._started.add(runner)
             replies.append((runner, answer))
         return replies
+
+    def _replace(self, runner: int, loss: Loss) -> None:
+        now, in_play = time.monotonic(), self._envs_per_runner * (runner in self._started)
+        if loss.node and now - self._node_lost_at.get(loss.node, -math.inf) < _SAME_FAULT_SECONDS:
+            self._counters.dropped_episodes += in_play
+        else:
+            self._count_restart(f"Runner {runner + 1} {loss.cause}", in_play)
+            self._node_lost_at[loss.node or ""] = now
+        self._started.discard(runner)
+        self._nodes.pop(runner, None)
+        self._pool.replace(runner)
+        self._start(runner)
+
+    def _note_node(self, runner: int, node: str) -> None:
+        self._nodes[runner] = node
+        if len(self._nodes) == self._size:
+            count = len(set(self._nodes.values()))
+            self.notes.append(f"The runners are on {count} node{'s' * (count != 1)}.")
 
     def _count_restart(self, cause: str, dropped_episodes: int, log: str = "") -> None:
         now, budget = time.monotonic(), self._faults

@@ -33,6 +33,8 @@ class Seat:
     player: str
     recorder: Recorder
     is_guest: bool
+    # The agent whose id the network is shown, if it is not this slot's.
+    plays_as: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.spec.criteria import BEHAVIOUR, ELO, METRICS, RECENT_EPISODES
+from harness.spec.criteria import BEHAVIOUR, ELO, METRICS, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 # One line of episodes.jsonl.
 EpisodeRecord = dict[str, Any]
@@ -47,26 +47,25 @@ class RecentEpisodes:
         for agent in record["agents"].values():
             for group in [agent["policy"]] if agent.get("guest") else [EVERYONE, agent["policy"]]:
                 groups.setdefault(group, []).append(agent)
+        social = {SOCIAL + name: value for name, value in record.get("social", {}).items()}
         for group, agents in groups.items():
             rows = self._measures.setdefault(group, deque(maxlen=self._size))
-            rows.append(measure(agents, record["length"]))
+            rows.append(measure(agents, record["length"]) | social)
 
     def mean(self, metric: str, episodes: int, group: str = EVERYONE) -> float | None:
         """None until that many episodes have ended."""
         rows = self._latest(episodes, group)
-        if len(rows) < episodes:
-            return None
-        rows = [row for row in rows if ELO in row] if metric == ELO else rows
-        return _mean(rows, metric) if rows else None
+        return _mean(rows, metric) if len(rows) >= episodes else None
 
     def report(self, group: str = EVERYONE) -> dict[str, Any]:
         """Means over the latest few episodes, or as many as there are. None before the first."""
         rows = self._latest(RECENT_EPISODES, group)
         events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
-        return {
-            **{metric: _mean(rows, metric) if rows else None for metric in METRICS},
-            "behaviour": {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events},
-        }
+        report: dict[str, Any] = {metric: _mean(rows, metric) for metric in METRICS}
+        report["behaviour"] = {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events}
+        if group == EVERYONE:
+            report["social"] = {name: _mean(rows, SOCIAL + name) for name in SOCIAL_MEASURES}
+        return report
 
     def to_data(self) -> dict[str, list[Measures]]:
         return {group: list(rows) for group, rows in self._measures.items()}
@@ -75,5 +74,21 @@ class RecentEpisodes:
         return list(itertools.islice(reversed(self._measures.get(group, deque())), count))
 
 
-def _mean(rows: list[Measures], metric: str) -> float:
-    return math.fsum(row.get(metric, 0.0) for row in rows) / len(rows)
+def value_of(statistics: Mapping[str, Any], metric: str, policy: str | None = None) -> float | None:
+    """Finds a metric in a summary, or in a line of metrics.jsonl."""
+    if metric == ELO:
+        ratings = statistics.get("self_play", {}).get("elo", {})
+        return ratings.get(policy) if policy else max(ratings.values(), default=None)
+    if metric.startswith(SOCIAL):
+        return statistics.get("social", {}).get(metric.removeprefix(SOCIAL))
+    own = statistics.get("policies", {}).get(policy, {}) if policy else statistics
+    if metric.startswith(BEHAVIOUR) and own.get("return_per_capita") is not None:
+        return own.get("behaviour", {}).get(metric.removeprefix(BEHAVIOUR), 0.0)
+    return own.get(metric)
+
+
+def _mean(rows: list[Measures], metric: str) -> float | None:
+    """An event that is missing did not happen. Any other metric that is missing is undefined."""
+    if not metric.startswith(BEHAVIOUR):
+        rows = [row for row in rows if metric in row]
+    return math.fsum(row.get(metric, 0.0) for row in rows) / len(rows) if rows else None

@@ -19,11 +19,21 @@ class Stopwatch:
         finally:
             self.seconds[name] += time.perf_counter() - start
 
-    def add_mean(self, parent: str, workers: Sequence[Mapping[str, float]]) -> None:
-        """Takes in the times of workers that ran side by side, as parts of `parent`."""
+    @contextlib.contextmanager
+    def timing_the_rest(self, name: str) -> Iterator[None]:
+        """Counts only what no other part counts meanwhile."""
+        before = sum(self.seconds.values())
+        with self.timing(name):
+            yield
+            self.seconds[name] -= sum(self.seconds.values()) - before
+
+    def add_workers(
+        self, parent: str, workers: Sequence[Mapping[str, float]], took_turns: bool = False
+    ) -> None:
+        """As parts of `parent`: the mean of workers that ran side by side, or else their sum."""
         for times in workers:
             for name, seconds in times.items():
-                self.seconds[f"{parent}/{name}"] += seconds / len(workers)
+                self.seconds[f"{parent}/{name}"] += seconds / (1 if took_turns else len(workers))
 
     def take(self) -> dict[str, float]:
         seconds, self.seconds = dict(self.seconds), defaultdict(float)

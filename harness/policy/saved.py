@@ -13,6 +13,7 @@ from harness.errors import InputError
 from harness.policy.actor import Actor, Mind
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
+from harness.store import remote
 from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
 from harness.store.run_folder import RunFolder
@@ -48,6 +49,7 @@ def load_policy(
     seed: int | None = None,
 ) -> Policy:
     """Loads `<run>/policies/<policy>`. The seed is for sampling its actions."""
+    folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
     files = PolicyFiles(Storage(Path(folder)))
     try:
         description = PolicyDescription.model_validate(files.read_description())
@@ -61,6 +63,10 @@ def load_policy(
 
 
 def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:
+    return Actor(description, network_with(description, weights), seed)
+
+
+def network_with(description: PolicyDescription, weights: Arrays) -> PolicyNetwork:
     network = PolicyNetwork(description)
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    return Actor(description, network, seed)
+    return network

@@ -7,11 +7,12 @@ from typing import Any
 
 from harness.errors import RunError
 from harness.runs.display import Display
+from harness.runs.launch import launch
 from harness.runs.request import Experiment, Request, RunResult
 from harness.runs.signals import Interrupted, Interrupts
-from harness.runs.training import Training
 from harness.spec.draft import Setting
 from harness.spec.sources import plain_data
+from harness.store import remote
 
 
 def run(
@@ -24,6 +25,7 @@ def run(
     init_from: str | os.PathLike[str] | None = None,
     local: bool = False,
     quiet: bool = False,
+    address: str | None = None,
 ) -> RunResult:
     """Trains until a stop criterion is met. Each argument is the `train` flag of its name.
 
@@ -43,11 +45,12 @@ def run(
         run_id,
         resume if isinstance(resume, bool) else os.fspath(resume),
         local=local,
+        address=address,
     )
     interrupts = Interrupts(owns_process=False)
     try:
         with interrupts, Display(quiet) as display:
-            result = Training(request, display, interrupts).run()
+            result, _ = launch(request, display, interrupts)
     except Interrupted:
         pass
     if interrupts.number is not None:
@@ -56,7 +59,7 @@ def run(
         raise Interrupted(interrupts.number)
     if result.status != "finished":
         cause, _, log = str(result.stop_reason).partition("\n")
-        error = RunError(f"{cause} The run is in {result.folder}.\n{log}".rstrip())
+        error = RunError(remote.shown(f"{cause} The run is in {result.folder}.\n{log}".rstrip()))
         error.result = result
         raise error
     return result

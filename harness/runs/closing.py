@@ -6,14 +6,22 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+from envs.errors import describe_exception
 from harness.errors import HarnessError
 from harness.runs import progress_text
 from harness.runs.display import Display
+from harness.runs.groups.summary import describe_group
 from harness.runs.report import Ending
 from harness.runs.request import Request
-from harness.store.run_folder import LOGS, RunFolder
+from harness.store import remote
+from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
+from harness.text import figure
+
+# In a job: the `submit` command that made it, without the flags that say how a run begins.
+SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
 
 
 def close(
@@ -22,34 +30,55 @@ def close(
     last = [run, *run.phases()][-1]
     for file in last.exports().values():
         display.say(f"ONNX model: {file}")
+    is_group = run.storage.exists(TRIALS)
+    for line in describe_group(run) if is_group else ():
+        display.say(line)
+    saved = "Each run is saved as far as it came." if is_group else _what_is_saved(last)
     if ending.status == "interrupted":
-        display.say(f"The run was {ending.reason}. {_what_is_saved(last)} To resume:")
+        display.say(f"The run was {ending.reason}. {saved} To resume:")
         display.say(f"  {_resume_command(run, request)}")
         return 128 + (signal or 2)
+    report = f" Report: {run.path / REPORT}" if run.storage.exists(REPORT) else ""
     if ending.status == "failed":
         cause, _, log = ending.reason.partition("\n")
         if log:
             display.alert(log)
-        display.say(f"{_what_is_saved(last)} Details are in {last.path / LOGS}.")
+        display.say(f"{saved} Details are in {run.path / LOGS}.{report * is_group}")
         display.say(f"To resume once the cause is mended: {_resume_command(run, request)}")
         display.alert(f"Failed: {cause}")
         return 1
-    score = last.summary().get("return_per_capita")
-    outcome = progress_text.NO_EPISODE if score is None else progress_text.figure(score)
-    display.say(f"Return per capita: {outcome}. Policies: {last.path / 'policies'}")
-    display.say(f"Stopped because {ending.reason}.")
+    if not is_group:
+        score = last.summary().get("return_per_capita")
+        outcome = progress_text.NO_EPISODE if score is None else figure(score)
+        display.say(f"Return per capita: {outcome}. Policies: {last.path / 'policies'}")
+    display.say(f"Stopped because {ending.reason}.{report}")
     if request.as_test and ending.criterion != "target":
         display.alert("Failed --as-test: the run stopped before it met its target.")
         return 1
     return 0
 
 
+def write_report(run: RunFolder, warn: Callable[[str], None]) -> None:
+    """The run is complete without it."""
+    try:
+        from harness.reporting import build_report
+
+        run.storage.write(REPORT, build_report([run]).page.encode())
+    except Exception as error:
+        cause = error if isinstance(error, HarnessError) else f"{describe_exception(error)}."
+        warn(f"The report was not written: {cause} `harness report {run.path}` tries again.")
+
+
 def _resume_command(run: RunFolder, request: Request) -> str:
+    place = remote.shown(run.path)
+    if submitted := os.environ.get(SUBMITTED_AS):
+        return f"{submitted} --resume {shlex.quote(place)}"
     python = "python" if shutil.which("python") == sys.executable else sys.executable
     # -P keeps a user's own `envs` in the working directory from hiding ours.
     safe = ["-P"] if Path("envs").exists() and not Path("envs/description.py").exists() else []
     flags = ["--local"] * request.local + ["--as-test"] * request.as_test
-    command = [python, *safe, "-m", "harness.train", "--resume", str(run.path), *flags]
+    flags += ["--address", request.address] if request.address else []
+    command = [python, *safe, "-m", "harness.train", "--resume", place, *flags]
     return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
 
 

@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TextIO
 
-from harness.learning.job import Job
 from harness.runs import progress_text
-from harness.runs.progress_text import printable
+from harness.runs.progress_text import Pace
+from harness.spec.model import Spec
+from harness.store import remote
+from harness.text import printable
 
 _LINE_SECONDS = 5.0
 
@@ -20,8 +22,7 @@ class Display:
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._live: Any = None
-        self._pace: progress_text.Pace | None = None
-        self._printed_at = 0.0
+        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         self._handles = contextlib.ExitStack()
@@ -33,23 +34,27 @@ class Display:
         with contextlib.suppress(OSError):
             self._handles.close()
 
+    @property
+    def is_terminal(self) -> bool:
+        return self.stream.isatty() and os.environ.get("TERM") != "dumb"
+
     def say(self, text: str) -> None:
         if not self._quiet:
             self._print(text, self.stream)
 
     def warn(self, text: str) -> None:
-        self._print(f"Warning: {text}", self._errors)
+        """Several seeds would each say the same."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self._print(f"Warning: {text}", self._errors)
 
     def alert(self, text: str) -> None:
         if not self._quiet:
             self._print(text, self._errors)
 
     @contextlib.contextmanager
-    def showing(self, job: Job) -> Iterator[None]:
-        self._pace, self._printed_at = progress_text.Pace(job.plan.spec), -_LINE_SECONDS
-        is_terminal = self.stream.isatty() and os.environ.get("TERM") != "dumb"
-        # A live view would draw over a debugger's prompt.
-        if is_terminal and not job.local and not self._quiet:
+    def showing(self, live: bool) -> Iterator[None]:
+        if self.is_terminal and live and not self._quiet:
             from harness.runs.live_view import LiveView
 
             self._live = LiveView(self.stream)
@@ -63,21 +68,14 @@ class Display:
         if live is not None:
             live.stop()
 
-    def update(self, metrics: Mapping[str, Any], is_last: bool) -> None:
-        assert self._pace is not None
-        self._pace.add(metrics)
+    def show(self, label: str, pace: Pace | None) -> bool:
+        """False if there is no live view. Without a pace, that run leaves the view."""
         if live := self._live:
-            live.show(self._pace)
-        elif is_last or time.monotonic() - self._printed_at >= _LINE_SECONDS:
-            self._printed_at = time.monotonic()
-            self.say(progress_text.one_line(self._pace))
-
-    def checkpoint(self, statistics: Mapping[str, Any]) -> None:
-        returns = progress_text.returns(statistics)
-        self.say(f"Checkpoint at {statistics['env_steps']:,} env steps: {returns}")
+            live.show(label, pace)
+        return live is not None
 
     def _print(self, text: str, stream: TextIO) -> None:
-        text = "\n".join(map(printable, text.split("\n")))
+        text = "\n".join(map(printable, remote.shown(text).split("\n")))
         # A closed terminal or pipe must not end the run, nor keep it from being saved.
         with contextlib.suppress(OSError, ValueError):
             if live := self._live:
@@ -93,3 +91,37 @@ class Display:
         )
         stream.flush()
         return self._handles.enter_context(handle)
+
+
+class Narrator:
+    """One run's voice. One of several seeds or trials has a label, and says less."""
+
+    def __init__(self, display: Display, label: str = "") -> None:
+        self._display = display
+        self._label = label
+        self._printed_at = -_LINE_SECONDS
+        self.warn = display.warn
+
+    def begin(self, spec: Spec) -> None:
+        self._pace, self._printed_at = Pace(spec), -_LINE_SECONDS
+
+    def end(self) -> None:
+        self._display.show(self._label, None)
+
+    def say(self, text: str) -> None:
+        self._display.say(f"{self._label}: {text}" if self._label else text)
+
+    def announce(self, text: str) -> None:
+        if not self._label:
+            self.say(text)
+
+    def update(self, metrics: Mapping[str, Any], is_last: bool) -> None:
+        self._pace.add(metrics)
+        is_due = is_last or time.monotonic() - self._printed_at >= _LINE_SECONDS
+        if not self._display.show(self._label, self._pace) and is_due:
+            self._printed_at = time.monotonic()
+            self.say(progress_text.one_line(self._pace))
+
+    def checkpoint(self, statistics: Mapping[str, Any]) -> None:
+        returns = progress_text.returns(statistics)
+        self.announce(f"Checkpoint at {statistics['env_steps']:,} env steps: {returns}")

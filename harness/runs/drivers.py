@@ -1,66 +1,61 @@
-"""The two ways to drive a trial to its end: through Tune, or in this process."""
+"""The two ways to drive trials to their ends: through Tune, or in this process."""
 
-import functools
-import math
 import time
 import uuid
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
 from ray.experimental import internal_kv
 from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
-from harness.errors import RunError
-from harness.learning.job import Job
+from harness.runs import placement
+from harness.runs.attempt import Attempt
 from harness.runs.local_ray import environment
-from harness.runs.report import Report
 from harness.runs.trial import Trial
+
+if TYPE_CHECKING:
+    from harness.runs.supervisor import Supervisor
 
 # How long a trial that is asked to stop may go on learning. Its last update is saved already.
 _GRACE_SECONDS = 10.0
-_PLACEMENT_SECONDS = 120.0
 _TUNE_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would stop without saving.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1",
 }
-
-Receiver = Callable[[Report], None]
 
 
 class _AbandonedError(Exception):
-    """Ends Tune's loop without waiting for the trial."""
+    """Ends Tune's loop without waiting for the trials."""
 
 
-def drive_locally(job: Job, receive: Receiver, stop_requested: Callable[[], bool]) -> None:
-    trial = Trial({"job": job, "stop_requested": lambda: stop_requested()})
-    try:
-        done = False
-        while not done:
-            result = trial.train()
-            receive(result["report"].open())
-            done = result["done"]
-    finally:
-        trial.stop()
+def drive_locally(supervisor: "Supervisor") -> None:
+    while (attempt := supervisor.next_attempt()) is not None:
+        trial = Trial({"job": attempt.job, "stop_requested": lambda: supervisor.stop_requested()})
+        try:
+            done = False
+            while not done:
+                result = trial.train()
+                supervisor.receive(attempt, result["report"].open())
+                done = result["done"] or attempt.ending is not None
+        finally:
+            trial.stop()
+        supervisor.retire(attempt)
 
 
 @environment(_TUNE_VARIABLES)
-def drive_with_tune(
-    job: Job, receive: Receiver, stop_requested: Callable[[], bool], scratch: Path
-) -> None:
+def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
     """Tune's own files go to `scratch`: the run's folder holds all that is worth keeping."""
-    request = job.plan.spec.resources.bundles()
-    _check_grantable(request)
-    stop_key = f"harness-stop-{uuid.uuid4().hex}".encode()
-    relay = _Relay(receive, stop_requested, stop_key)
-    polled = functools.partial(internal_kv._internal_kv_exists, stop_key)
-    trainable = tune.with_parameters(Trial, job=job, stop_requested=polled)
+    relay = _Relay(supervisor)
     tuner = tune.Tuner(
-        tune.with_resources(trainable, tune.PlacementGroupFactory(request)),
-        tune_config=tune.TuneConfig(scheduler=_Forgetful()),
+        tune.with_resources(Trial, placement.request_of),
+        tune_config=tune.TuneConfig(
+            search_alg=_Queue(relay), scheduler=_Scheduler(relay), num_samples=-1
+        ),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(scratch),
@@ -70,52 +65,31 @@ def drive_with_tune(
         ),
     )
     try:
-        results = tuner.fit()
+        tuner.fit()
     except Exception:
         if relay.error is None:
             raise
-    if relay.error is None and results.errors:
-        cause = str(results.errors[0]).strip().splitlines()[-1][:300]
-        raise RunError(f"The trial's process, which holds the learner, died. Ray says: {cause}")
     if relay.error is not None and not isinstance(relay.error, _AbandonedError):
         raise relay.error
-
-
-def _check_grantable(request: list[dict[str, float]]) -> None:
-    """Tune would wait for ever."""
-    offered = ray.cluster_resources()
-    for kind, flag in [("GPU", "--num-gpus"), ("CPU", "--num-workers")]:
-        wanted = math.fsum(bundle.get(kind, 0) for bundle in request)
-        if wanted > offered.get(kind, 0):
-            raise RunError(
-                f"The run asks for {wanted:g} {kind}, but Ray has {offered.get(kind, 0):g} and "
-                f"can never grant it. Lower {flag}, or use a machine that has enough."
-            )
-
-
-class _Forgetful(FIFOScheduler):
-    """Tune holds on to every result of a trial, which would keep each update's weights in memory.
-
-    Only a scheduler is handed the controller that holds them.
-    """
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
-        controller = tune_controller._tune_controller
-        controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
-        return str(self.CONTINUE)
+    relay.forget_stop()
 
 
 class _Relay(tune.Callback):
-    """Passes reports to the writer, and a stop request to the trial."""
+    """Passes jobs and a stop request to the trials, and their reports to the supervisor.
 
-    def __init__(self, receive: Receiver, stop_requested: Callable[[], bool], stop_key: bytes):
+    Jobs go through Ray's key-value store. Ray ends a process that holds anything in the object
+    store when that store dies, and this process must live to save the run.
+    """
+
+    def __init__(self, supervisor: "Supervisor") -> None:
         self.error: Exception | None = None
-        self._receive = receive
-        self._stop_requested = stop_requested
-        self._stop_key = stop_key
-        self._created_at = time.monotonic()
+        self._supervisor = supervisor
+        self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
+        # By the trial's id.
+        self._attempts: dict[str, Attempt] = {}
+        self._waiting: dict[str, placement.Wait] = {}
+        self._silent: set[str] = set()
         self._asked_at: float | None = None
-        self._is_placed = self._has_reported = self._has_ended = False
 
     def __reduce__(self) -> Any:
         """Tune stores its settings, for a kind of restoring that we do not use."""
@@ -124,30 +98,87 @@ class _Relay(tune.Callback):
     def __deepcopy__(self, memo: Any) -> "_Relay":
         return self
 
-    def on_trial_start(self, **info: Any) -> None:
-        self._is_placed = True
+    def next_config(self, trial_id: str) -> Any:
+        while (attempt := self._supervisor.next_attempt()) is not None:
+            wait = placement.Wait(attempt.job.plan, self._supervisor.display.say)
+            if refusal := wait.refusal():
+                self._supervisor.retire(attempt, refusal)
+                continue
+            self._attempts[trial_id], self._waiting[trial_id] = attempt, wait
+            self._silent.add(trial_id)
+            internal_kv._internal_kv_put(
+                self._job_key(trial_id), ray.cloudpickle.dumps(attempt.job)
+            )
+            return {"job_key": self._job_key(trial_id), "stop_key": self._stop_key, **wait.config()}
+        return None if self._attempts else Searcher.FINISHED
 
-    def on_trial_result(self, result: dict[str, Any], **info: Any) -> None:
-        self._has_reported = True
-        if (report := result["report"].open()) and self.error is None:
-            self._has_ended = report.ending is not None
-            try:
-                self._receive(report)
-            except Exception as error:
-                self.error = error
+    def take(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Says whether the trial is to go on."""
+        attempt = self._attempts[trial_id]
+        self._silent.discard(trial_id)
+        if report := result["report"].open():
+            self._supervisor.receive(attempt, report)
+        return attempt.ending is None
+
+    def forget_stop(self) -> None:
+        if self.error is None and self._asked_at is not None:
+            internal_kv._internal_kv_del(self._stop_key)
+
+    def on_trial_start(self, trial: Any, **info: Any) -> None:
+        self._waiting.pop(trial.trial_id, None)
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        if not self.take(trial.trial_id, result) and result["done"]:
+            self._supervisor.retire(self._attempts.pop(trial.trial_id))
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        self._waiting.pop(trial.trial_id, None)
+        self._silent.discard(trial.trial_id)
+        if attempt := self._attempts.pop(trial.trial_id, None):
+            said = str(trial.get_pickled_error() or "nothing").strip().splitlines()[-1][:300]
+            cause = f"The trial's process, which holds the learner, died. Ray says: {said}"
+            self._supervisor.retire(attempt, cause, may_restart=True)
 
     def on_step_end(self, **info: Any) -> None:
         now = time.monotonic()
-        if self.error is None and not self._has_ended and self._stop_requested():
+        if self._attempts and self._supervisor.stop_requested():
             if self._asked_at is None:
-                internal_kv._internal_kv_put(self._stop_key, b"1")
                 self._asked_at = now
-            if not self._has_reported or now - self._asked_at > _GRACE_SECONDS:
+                internal_kv._internal_kv_put(self._stop_key, b"1")
+            if self._silent >= self._attempts.keys() or now - self._asked_at > _GRACE_SECONDS:
                 self.error = _AbandonedError()
-        elif not self._is_placed and now - self._created_at > _PLACEMENT_SECONDS:
-            self.error = RunError(
-                f"Ray has not started the trial in {_PLACEMENT_SECONDS:g}s. Other work may hold "
-                "its CPUs or GPUs; if not, see raylet.err in the logs."
-            )
+        else:
+            is_queued = len(self._attempts) > len(self._waiting)
+            for wait in self._waiting.values():
+                self.error = wait.check(is_queued)
         if self.error is not None:
             raise self.error
+
+    def _job_key(self, trial_id: str) -> str:
+        return f"{self._stop_key}-job-{trial_id}"
+
+
+class _Queue(Searcher):
+    """Tune asks it for a trial whenever none is waiting for resources."""
+
+    def __init__(self, relay: _Relay) -> None:
+        super().__init__()
+        self._relay = relay
+
+    def suggest(self, trial_id: str) -> Any:
+        return self._relay.next_config(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, relay: _Relay) -> None:
+        super().__init__()
+        self._relay = relay
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
+        # Tune holds on to every result of a trial, which would keep each update's weights.
+        controller = tune_controller._tune_controller
+        controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
+        return str(self.CONTINUE if self._relay.take(trial.trial_id, result) else self.STOP)

@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.runs import progress_text
-from harness.runs.progress_text import Pace, printable
+from harness.runs.progress_text import Pace
+from harness.text import figure, printable
 
 
 class _Console(Console):
@@ -26,13 +27,30 @@ class LiveView:
         self._live = Live(
             self._spinner, console=self._console, redirect_stdout=False, redirect_stderr=False
         )
+        self._paces: dict[str, Pace] = {}
         self._live.start()
 
-    def show(self, pace: Pace) -> None:
+    def show(self, label: str, pace: Pace | None) -> None:
+        """A run on its own has no label, and its last state stays on the screen."""
+        if not label:
+            if pace is not None:
+                self._show_one(pace)
+            return
+        self._paces |= {label: pace} if pace else {}
+        if pace is None:
+            self._paces.pop(label, None)
+        rows = Table.grid(padding=(0, 1))
+        for name, own in self._paces.items():
+            words = f"{progress_text.position(own)} | {progress_text.returns(own.latest)}"
+            bar = ProgressBar(total=1, completed=own.done, width=20)
+            rows.add_row(Text(name), bar, Text(printable(words)))
+        self._live.update(rows)
+
+    def _show_one(self, pace: Pace) -> None:
         table = Table("policy", "return", "behaviour, per capita", box=None, pad_edge=False)
         for name, recent in pace.latest["policies"].items():
             score = recent["return_per_capita"]
-            score = progress_text.NO_EPISODE if score is None else progress_text.figure(score)
+            score = progress_text.NO_EPISODE if score is None else figure(score)
             table.add_row(
                 *(Text(printable(cell)) for cell in [name, score, progress_text.behaviour(recent)])
             )

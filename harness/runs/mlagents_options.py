@@ -11,7 +11,7 @@ from harness.runs.request import Request
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.sources import Source
-from harness.store import formats
+from harness.store import formats, remote
 from harness.store.run_folder import SOURCE_FLAGS, RunFolder
 
 
@@ -65,6 +65,9 @@ def _with_file_options(request: Request, source: Source) -> Request:
 def _find_start(request: Request, source: Source | None) -> str:
     """This experiment's run of that id, or else a folder, or else any experiment's run."""
     name = str(request.initialize_from)
+    if remote.is_url(name):
+        return name
+    remote.fetch_outlines(request.results, depth=2)
     own = [request.results / source.name / name] if source else []
     others = [parent / name for parent in sorted(request.results.glob("*/"))]
     for places in (own, [Path(name).absolute()], others):
@@ -72,7 +75,7 @@ def _find_start(request: Request, source: Source | None) -> str:
         if len(found) > 1:
             raise InputError(f"Several experiments have a run '{name}'. Name its folder instead.")
         if found:
-            return str(found[0])
+            return remote.shown(found[0])
     raise InputError(
         f"--initialize-from: there is no run '{name}' in {request.results}. It must be one of "
         "marl-harness's: the checkpoints of mlagents-learn cannot be loaded."
@@ -93,12 +96,12 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
         source = sources.find(played.path)
     elif request.experiment is not None and (kept := earlier_flags(run)):
         source = sources.find(request.experiment, [*kept, *request.settings])
-    start = Setting(("init_from",), {"run": str(played.path)}, "--inference")
+    start = Setting(("init_from",), {"run": remote.shown(played.path)}, "--inference")
     run_id = f"{run.path.name}-inference"
     return (
         dataclasses.replace(
             request,
-            settings=[start, *_lessons_reached(played), *request.settings, mode],
+            settings=[start, *lessons_reached(played), *request.settings, mode],
             results_dir=request.results_dir or run.path.parents[1],
             run_id=run_id,
             resume=False,
@@ -108,7 +111,7 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
     )
 
 
-def _lessons_reached(run: RunFolder) -> list[Setting]:
+def lessons_reached(run: RunFolder) -> list[Setting]:
     """The policies play the game as they last knew it, not from its first lesson."""
     if (reached := run.summary().get("lesson_index")) is None:
         return []

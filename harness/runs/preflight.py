@@ -17,7 +17,7 @@ from harness.learning.job import available_cores
 from harness.learning.plan import GROUP_REWARD, Plan
 from harness.metrics.conditions import conditions_at
 from harness.metrics.counters import Counters
-from harness.runs import method_preflight, unity_preflight
+from harness.runs import evaluation_preflight, method_preflight, unity_preflight
 from harness.runs.assignment import assign, describe_policies
 from harness.spec.criteria import BEHAVIOUR
 from harness.spec.model import FaultsSpec
@@ -46,8 +46,10 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             env = _inspect(phase)
             assignment = assign(phase, env)
             policies = describe_policies(phase, env, assignment)
-            plan = Plan(spec, policies, assignment, env.teams, env.event_names, env.episode_length)
+            facts = env.teams, env.event_names, env.episode_length, env.roles
+            plan = Plan(spec, policies, assignment, *facts)
         problems = [*_callback_problems(phase), *method_preflight.problems(phase, plan)]
+        problems += evaluation_preflight.problems(phase, plan)
     refuse([*problems, *_unknown_events(phase, plan), *_unknown_policies(phase, plan)])
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
     return dataclasses.replace(plan, search_path=search_path)
@@ -60,6 +62,7 @@ def warnings_about(phase: Phase, plan: Plan, local: bool) -> Iterator[str]:
     else:
         yield from _budget_warnings(plan)
     yield from _shadowed_flags(phase)
+    yield from evaluation_preflight.warnings_about(plan)
     yield from method_preflight.warnings_about(phase, plan)
     if not local and spec.resources.runners > available_cores():
         yield (

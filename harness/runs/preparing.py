@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
@@ -14,9 +14,10 @@ from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
-from harness.store import run_folder
+from harness.store import remote, run_folder
 from harness.store.checkpoints import Checkpoint
 from harness.store.run_folder import RunFolder
+from harness.store.uploads import Lease
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,25 @@ class Prepared:
     notes: list[str]
     # The run that --force moves aside.
     displaced: RunFolder | None
+    # On a resumed run in object storage.
+    lease: Lease | None
+
+    @property
+    def is_group(self) -> bool:
+        return self.phases[0].spec.is_group
 
 
-def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
+def prepare(
+    request: Request, locks: contextlib.ExitStack | None, say: Callable[[str], None] = print
+) -> Prepared:
     """A run to resume is locked before it is read, if there is somewhere to hold the lock."""
     source = None
     if request.experiment is not None:
         source = _renamed(sources.find(request.experiment, request.settings), request)
     request, source = mlagents_options.settle(request, source)
     notes = list(source.notes) if source else []
-    run, displaced, current = None, None, 0
-    if request.resume:
-        run = resuming.find_run(request, source)
+    displaced, lease, current = None, None, 0
+    if run := _run_to_resume(request, source):
         if source and source.folder and source.folder.resolve().is_relative_to(run.path):
             source = None  # It is the run's own spec, which is read anyway.
         if (
@@ -69,6 +77,10 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
             source = _renamed(again, request)
         if locks is not None:
             locks.enter_context(run.locked())
+        if request.folder is None and remote.url_of(run.path):
+            if locks is not None:
+                locks.callback((lease := Lease(run.path, say)).release)
+            remote.fetch(run.path, without=("ray-*",))
         run.summary()  # Refuses a newer format.
         phases, current = resuming.resolve_phases(run, source, request.settings)
     elif source is None:
@@ -76,6 +88,8 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
     else:
         phases = resolving.resolve(source, request.settings)
         displaced = _claim_run_id(request, phases)
+    if request.local and request.address:
+        raise InputError("--local is one process without Ray, so it takes no --address. Give one.")
     if request.as_test and not phases[-1].spec.stop.target:
         raise InputError(
             "--as-test needs a target to test. Add one to the spec, or use "
@@ -85,7 +99,8 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
     for index, phase in list(enumerate(phases))[current:]:
         plan = preflight.make_plan(phase, request.local)
         warnings = list(preflight.warnings_about(phase, plan, request.local))
-        if problem := unity_preflight.missing_build(phase):
+        # On a cluster, it is the nodes that play which need the build.
+        if not request.address and (problem := unity_preflight.missing_build(phase)):
             if locks is not None:
                 raise InputError(problem)
             warnings.append(problem)  # A dry run needs no build.
@@ -97,7 +112,19 @@ def prepare(request: Request, locks: contextlib.ExitStack | None) -> Prepared:
         if stage.checkpoint is None:
             stage = _with_heritage(stage, phases, run, stages[-1] if stages else None)
         stages.append(stage)
-    return Prepared(source, phases, stages, run, request, notes, displaced)
+    return Prepared(source, phases, stages, run, request, notes, displaced, lease)
+
+
+def _run_to_resume(request: Request, source: Source | None) -> RunFolder | None:
+    if not request.resume:
+        return None
+    if request.folder:
+        return RunFolder(request.folder)
+    if request.or_start and source and request.run_id:
+        run = RunFolder(request.results / source.name / request.run_id)
+        remote.fetch_outlines(run.path, depth=0)
+        return run if run.exists() else None
+    return resuming.find_run(request, source)
 
 
 def stage_folder(run: RunFolder, stage: Stage) -> RunFolder:
@@ -136,12 +163,17 @@ def _claim_run_id(request: Request, phases: list[Phase]) -> RunFolder | None:
     except ValueError as error:
         refuse([f"--run-id: {error}"])
     holder = RunFolder(request.results / phases[0].spec.name / request.run_id)
+    remote.fetch_outlines(holder.path, depth=0)
     if not holder.storage.names():
         return None
     if not request.force:
         raise run_folder.already_exists(holder.path)
     for init in (phase.spec.init_from for phase in phases):
-        if init and init.run and Path(init.run).resolve().is_relative_to(holder.path.resolve()):
+        if (
+            init
+            and init.run
+            and remote.locate(init.run).resolve().is_relative_to(holder.path.resolve())
+        ):
             raise InputError(
                 f"--force would move {holder.path}, which this run starts from. "
                 "Choose another --run-id."
@@ -155,7 +187,7 @@ def _resumed(stage: Stage, folder: RunFolder) -> Stage:
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
         return dataclasses.replace(stage, notes=notes, warnings=warnings)
-    plan = resuming.with_known_policies(stage.plan, checkpoint)
+    plan = stage.plan.with_shown_policies(checkpoint.snapshot.descriptions)
     changes = resuming.changes(stage.phase, plan, folder, checkpoint)
     notes = [f"Resuming from {checkpoint.path}.", *changes]
     return Stage(stage.index, stage.phase, plan, checkpoint, notes=notes, warnings=warnings)

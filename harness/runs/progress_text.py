@@ -7,6 +7,7 @@ from typing import Any
 from harness.metrics.counters import Counters, budget_shares, budget_used
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
+from harness.text import figure
 
 NO_EPISODE = "no episode has ended yet"
 
@@ -102,17 +103,6 @@ def behaviour(recent: Mapping[str, Any]) -> str:
 def one_line(pace: Pace) -> str:
     parts = [position(pace), returns(pace.latest), behaviour(pace.latest), speed(pace)]
     return " | ".join(filter(None, parts))
-
-
-def figure(value: float | None) -> str:
-    if value is None:
-        return "none yet"
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def printable(text: str) -> str:
-    """Names from specs and games cannot move the cursor or forge a line."""
-    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
 
 
 def _counters(metrics: Mapping[str, Any]) -> Counters:

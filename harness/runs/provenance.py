@@ -10,8 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from envs.meltingpot import install
+from harness.learning.job import available_cores
 
-_PACKAGES = ("marl-harness", "ray", "torch", "numpy", "gymnasium", "dm-meltingpot", "dmlab2d")
+# Those that bear on results or on speed.
+_PACKAGES = (
+    *("marl-harness", "ray", "torch", "numpy", "gymnasium", "pettingzoo"),
+    *("dm-meltingpot", "dmlab2d", "grpcio", "protobuf", "pillow"),
+)
 
 
 def describe_start(command: str) -> dict[str, Any]:
@@ -22,6 +27,7 @@ def describe_start(command: str) -> dict[str, Any]:
         # Of the repository that the command was run in, which may hold the user's own code.
         "working_commit": _commit_of(Path.cwd()),
         "packages": _versions(),
+        "machine": f"{platform.system()} {platform.machine()}, {available_cores()} cores",
     }
 
 

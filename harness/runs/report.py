@@ -1,5 +1,6 @@
 """What a trial tells the process that writes its run."""
 
+import pickle
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -26,13 +27,15 @@ class Report:
     episodes: list[EpisodeRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ending: Ending | None = None
+    # By scenario, if there was an evaluation.
+    videos: dict[str, bytes] = field(default_factory=dict)
 
 
 class Envelope:
     """Carries a report inside a Tune result. Tune copies and stores results, so it is emptied."""
 
-    def __init__(self, report: Report) -> None:
-        self._report: Report | None = report
+    def __init__(self, report: Report | None) -> None:
+        self._report = report
 
     def open(self) -> Report | None:
         report, self._report = self._report, None
@@ -40,3 +43,11 @@ class Envelope:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
+
+    def __reduce__(self) -> Any:
+        """As plain bytes. Arrays would arrive as views of Ray's object store, and die with it."""
+        return _unpack, (pickle.dumps(self._report),)
+
+
+def _unpack(content: bytes) -> Envelope:
+    return Envelope(pickle.loads(content))

@@ -8,9 +8,11 @@ from typing import Any
 
 from harness.runs.report import Status
 from harness.spec.draft import Setting
-from harness.store.run_folder import RunFolder
+from harness.spec.sources import Source
+from harness.store import remote
+from harness.store.run_folder import REPORT, RunFolder
 
-Experiment = str | os.PathLike[str] | Mapping[str, Any]
+Experiment = str | os.PathLike[str] | Mapping[str, Any] | Source
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,16 @@ class Request:
     as_test: bool = False
     log_level: str | None = None
     command: str = "harness.run"
+    # Of a Ray cluster.
+    address: str | None = None
+    # With `resume`: start the run if there is none.
+    or_start: bool = False
+    # For one of several seeds or trials, whose place is given.
+    folder: Path | None = None
 
     @property
     def results(self) -> Path:
-        folder = "results" if self.results_dir is None else self.results_dir
-        return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's can raise
+        return remote.locate("results" if self.results_dir is None else self.results_dir)
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,11 @@ class RunResult:
     # Each policy's ONNX file, if it has been exported. A Unity run's always are.
     exports: dict[str, Path]
     phases: tuple["RunResult", ...] = ()
+    # Its seeds or trials.
+    runs: tuple["RunResult", ...] = ()
+    report: Path | None = None
+    # In object storage. `folder` is then a copy that lasts as long as the program.
+    url: str | None = None
 
 
 def read_result(run: RunFolder) -> RunResult:
@@ -76,4 +88,7 @@ def read_result(run: RunFolder) -> RunResult:
         policies=phases[-1].policies if phases else policies,
         exports=phases[-1].exports if phases else run.exports(),
         phases=phases,
+        runs=tuple(map(read_result, run.members())),
+        report=run.path / REPORT if run.storage.exists(REPORT) else None,
+        url=remote.url_of(run.path),
     )

@@ -11,7 +11,6 @@ from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
 from harness.metrics.lessons import stored_courses
 from harness.metrics.progress import Progress
-from harness.policy.description import PolicyDescription
 from harness.runs import transfer
 from harness.runs.report import Ending
 from harness.runs.request import Request
@@ -23,7 +22,7 @@ from harness.spec.quantities import show
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.spec.yaml_text import KeyPath, dotted
-from harness.store import run_folder
+from harness.store import remote, run_folder
 from harness.store.checkpoints import Checkpoint, Snapshot
 from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
@@ -39,6 +38,9 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
     named = request.resume if isinstance(request.resume, str) else request.run_id
     if named and request.run_id and Path(named).name != request.run_id:
         raise InputError("--resume and --run-id name different runs. Give one of them.")
+    if not remote.is_url(named):
+        experiment = request.results / source.name if source else None
+        remote.fetch_outlines(experiment or request.results, depth=1 if experiment else 2)
     experiments = request.results.glob("*/") if source is None else []
     parents = [request.results / source.name] if source else sorted(experiments)
     if named is None and source and source.folder and RunFolder(source.folder).exists():
@@ -48,8 +50,11 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
             raise InputError("--resume needs a run's folder, or --exp to take its latest run.")
         found = [run for run in run_folder.runs_in(parents[0]) if not _only_plays(run)][-1:]
     else:
-        places = [Path(named)] if isinstance(request.resume, str) else []
-        found = [run for place in places if (run := RunFolder(place.absolute())).exists()]
+        places = [remote.locate(named)] if isinstance(request.resume, str) else []
+        for place in places:
+            remote.fetch_outlines(place, depth=0)
+            remote.fetch_outlines(place.parent, depth=0)
+        found = [run for place in places if (run := RunFolder(place)).exists()]
         found = found or [run for p in parents if (run := RunFolder(p / named)).exists()]
     if len(found) > 1:
         raise InputError(f"Several experiments have a run '{named}'. Say which with --exp.")
@@ -57,6 +62,8 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
         known = [run.path.name for parent in parents for run in run_folder.runs_in(parent)]
         where = parents[0] if source else request.results
         which = f"'{named}' " if named else ""
+        if remote.is_url(named):
+            raise InputError(f"There is no run to resume at {named}. Check the URL.")
         hint = suggest(named, known) if known else "Check --results-dir, or drop --resume to start."
         raise InputError(f"There is no run {which}to resume in {where}. {hint}")
     run = RunFolder(found[0].path.resolve())
@@ -90,12 +97,23 @@ def resolve_phases(
     problems = []
     for index, (old, new) in enumerate(zip(before[: len(begun) or 1], phases, strict=False)):
         for path, was, now in differences(old.spec.to_data(), new.spec.to_data()):
-            if path[0] == "init_from":
+            if path[0] == "init_from" or _changes_the_group(path, old.spec, new.spec):
                 problems.append(_cannot_change(new, path, was, now))
-            elif index < current and path[0] != "python_path":
+            elif index < current and path[0] not in ("python_path", "wandb", "report"):
                 problems.append(new.problem(dotted(path), f"the phase {new.name} is over."))
     refuse(problems)
     return phases, current
+
+
+def _changes_the_group(path: KeyPath, old: Spec, new: Spec) -> bool:
+    """Seeds and trials can be added. What has been tried, and how it was judged, stays."""
+    if path == ("seeds",):
+        is_judged = old.sweep is not None
+        return is_judged or not (old.seeds and new.seeds and new.seeds > old.seeds)
+    if path == ("sweep", "trials") and old.sweep and new.sweep:
+        is_a_population = old.sweep.scheduler and old.sweep.scheduler.name == "pbt"
+        return bool(is_a_population) or new.sweep.size < old.sweep.size
+    return path[0] == "sweep" or (old.is_group and path == ("seed",))
 
 
 def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
@@ -110,6 +128,9 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
             " ".join([*problems, f"{run.path} has no whole checkpoint to resume from."])
             + " --init-from starts a new run from its policies."
         )
+    inherited = run.inherited.latest()[0]
+    if checkpoint and inherited and inherited.snapshot.env_steps == checkpoint.snapshot.env_steps:
+        return inherited, problems
     return checkpoint, problems
 
 
@@ -144,17 +165,6 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
             "Restore them, or start a new run with --init-from."
         )
     return notes
-
-
-def with_known_policies(plan: Plan, checkpoint: Checkpoint) -> Plan:
-    """Adds the policies that the game had shown, which it may be long in showing again."""
-    if not plan.discovers_policies:
-        return plan
-    policies = {
-        name: PolicyDescription.model_validate({**stored, "network": plan.spec.network_for(name)})
-        for name, stored in checkpoint.snapshot.descriptions.items()
-    }
-    return dataclasses.replace(plan, policies=policies)
 
 
 def _spec_of(checkpoint: Checkpoint) -> Spec:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
+from harness.runs.report import Ending
+
 # `timeout` and some wrappers deliver one Ctrl-C twice, to the process and to its group.
 _ECHO_SECONDS = 0.02
 
@@ -17,6 +19,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(f"interrupted by {signal.Signals(number).name}")
         self.number = number
+
+
+def interruption(number: int) -> Ending:
+    return Ending("interrupted", str(Interrupted(number)))
 
 
 class Interrupts:
@@ -42,7 +48,7 @@ class Interrupts:
                 numbers.append(signal.SIGHUP)
             self._previous = {number: signal.getsignal(number) for number in numbers}
             self._previous_wakeup = signal.set_wakeup_fd(self._writer.fileno())
-            self.reinstall()
+            self._install()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -55,10 +61,15 @@ class Interrupts:
         self._reader.close()
         self._writer.close()
 
-    def reinstall(self) -> None:
+    @contextlib.contextmanager
+    def around_ray(self) -> Iterator[None]:
         """Ray replaces the handler of SIGTERM, when it connects and when it disconnects."""
-        for number in self._previous:
-            signal.signal(number, self._handle)
+        try:
+            yield
+        except SystemExit as error:  # What its handler raises.
+            raise Interrupted(signal.SIGTERM) from error
+        finally:
+            self._install()
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
@@ -77,6 +88,10 @@ class Interrupts:
                 self.number = self.number or number
                 self._polled_at = self._polled_at or time.monotonic()
                 self.insistent |= self._is_repeated(number, self._polled_at)
+
+    def _install(self) -> None:
+        for number in self._previous:
+            signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
         self.number = self.number or number

@@ -1,109 +1,111 @@
-"""Trains a request's stages in turn, and says how it all ended."""
+"""One run's stages in turn, as attempts for the supervisor to drive."""
 
 import contextlib
 import dataclasses
-from typing import Any
+from collections import deque
 
 from harness.errors import HarnessError, InputError
 from harness.learning.job import Job
 from harness.learning.plan import Plan
 from harness.metrics.progress import Progress
-from harness.runs import closing, mlagents_options, preparing, provenance, resuming
-from harness.runs.attempt import Attempt
-from harness.runs.display import Display
+from harness.runs import closing, preparing, provenance, resuming
+from harness.runs.attempt import Attempt, Judge
+from harness.runs.display import Narrator
+from harness.runs.host import Host
+from harness.runs.opening import SUMMED, create_run
 from harness.runs.plan_text import describe_plan
-from harness.runs.preparing import Stage
+from harness.runs.preparing import Prepared, Stage
 from harness.runs.report import Ending
-from harness.runs.request import Request, RunResult, read_result
-from harness.runs.signals import Interrupted, Interrupts
 from harness.runs.transfer import Heritage
 from harness.runs.writer import RunWriter, outline
-from harness.spec import resolving, yaml_text
-from harness.store import formats, run_folder
+from harness.spec import yaml_text
+from harness.store import run_folder
 from harness.store.checkpoints import Snapshot
 from harness.store.run_folder import RunFolder
 
-_SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
-
 
 class Training:
-    def __init__(self, request: Request, display: Display, interrupts: Interrupts) -> None:
-        self._request = request
-        self._display = display
-        self._interrupts = interrupts
-        self.exit_status = 1
+    def __init__(
+        self, prepared: Prepared, run: RunFolder, host: Host, judge: Judge | None = None
+    ) -> None:
+        self.run = run
+        self.cpus = max(len(stage.plan.spec.resources.bundles()) for stage in prepared.stages)
+        self._prepared = prepared
+        self._request = prepared.request
+        self._host = host
+        self._judge = judge
+        self._narrator = Narrator(host.display, run.path.name if self._request.folder else "")
+        self._start = provenance.describe_start(self._request.command)
+        self._attempts = [*run.summary().get("attempts", []), self._start]
+        self._left = deque(prepared.stages)
+        self._is_under_way = False
+        self._ending: Ending | None = None
 
-    def run(self) -> RunResult:
-        """Raises `InputError` before anything is written. Later, any end is in the result."""
-        with contextlib.ExitStack() as held:
-            self._prepared = preparing.prepare(self._request, held)
-            self._request = self._prepared.request
-            self._start = provenance.describe_start(self._request.command)
-            held.enter_context(self._interrupts.deferred())
-            self._run = self._open(held)
-            self._attempts = [*self._run.summary().get("attempts", []), self._start]
-            try:
-                ending = self._train_stages()
-            except HarnessError as error:
-                ending = Ending("failed", str(error))
-            self.exit_status = self._conclude(ending)
-            result = read_result(self._run)
-        # On a full disk the summary may not have the last word.
-        return dataclasses.replace(result, status=ending.status, stop_reason=ending.reason)
+    @property
+    def is_over(self) -> bool:
+        return self._ending is not None
 
-    def _open(self, held: contextlib.ExitStack) -> RunFolder:
-        prepared = self._prepared
-        files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
-        if prepared.source is not None:
-            files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
-        if prepared.source is not None and prepared.source.applied:
-            files[run_folder.SOURCE_FLAGS] = mlagents_options.encode_flags(prepared.source)
-        if (run := prepared.run) is not None:
-            for name, content in files.items():
-                run.storage.write_if_changed(name, content)
-            return run
-        if (old := prepared.displaced) is not None:
-            self._display.say(f"The earlier {old.path.name} is now {old.move_aside()}.")
-        parent = self._request.results / prepared.phases[0].spec.name
-        run = RunFolder.create(parent, self._request.run_id, {**files, **_new_summary()})
-        held.enter_context(run.locked())
-        return run
+    def next_attempt(self) -> Attempt | None:
+        try:
+            while not (self.is_over or self._is_under_way):
+                if attempt := self._begin(self._left[0], self._open_stage(self._left[0])):
+                    self._is_under_way = True
+                    return attempt
+        except HarnessError as error:
+            self._ending = Ending("failed", str(error))
+        return None
 
-    def _train_stages(self) -> Ending:
-        for note in self._prepared.notes:
-            self._display.say(note)
-        for stage in self._prepared.stages:
-            if number := self._interrupts.number:
-                return _interrupted(number)
-            ending = self._train(stage, self._open_stage(stage))
-            if ending.status != "finished":
-                break
-            if stage is not self._prepared.stages[-1]:
-                self._display.say(f"Phase {stage.phase.name} is over: {ending.reason}.")
+    def done(self, attempt: Attempt) -> None:
+        assert attempt.ending is not None
+        self._is_under_way = False
+        self._end_stage(attempt.ending)
+
+    def conclude(self, cause: Ending) -> Ending:
+        run, ending, spec = self.run, self._ending or cause, self._prepared.phases[0].spec
+        with contextlib.suppress(HarnessError):
+            if self._prepared.phases[0].name is not None:
+                self._summarise_phases(ending)
+            elif not run.summary().get("attempts"):
+                summary = outline(ending, self._attempts, spec.name, spec.seed)
+                run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
+        if ending.status == "finished" and self._prepared.phases[-1].spec.report:
+            closing.write_report(run, self._narrator.warn)
         return ending
 
+    def _end_stage(self, ending: Ending) -> None:
+        stage = self._left.popleft()
+        if ending.status == "finished" and self._left:
+            self._narrator.say(f"Phase {stage.phase.name} is over: {ending.reason}.")
+        else:
+            self._ending = ending
+
     def _open_stage(self, stage: Stage) -> RunFolder:
-        folder = preparing.stage_folder(self._run, stage)
-        if folder is self._run:
+        folder = preparing.stage_folder(self.run, stage)
+        if folder is self.run:
             return folder
         data = stage.plan.spec.to_data()
         if stage.index > 0 and "run" not in data.get("init_from", {}):
-            before = preparing.phase_before(self._run, self._prepared.phases, stage.index)
+            before = preparing.phase_before(self.run, self._prepared.phases, stage.index)
             # Relative, so that it holds when the run is moved.
             data["init_from"] = {"run": f"../{before.path.name}", **data.get("init_from", {})}
         spec = yaml_text.dump(data).encode()
         if not folder.exists():
-            RunFolder.create(
-                self._run.path, folder.path.name, {run_folder.SPEC: spec, **_new_summary()}
-            )
+            create_run(self.run.path, folder.path.name, {run_folder.SPEC: spec})
         folder.storage.write_if_changed(run_folder.SPEC, spec)
         self._summarise_phases(None)
         return folder
 
-    def _train(self, stage: Stage, folder: RunFolder) -> Ending:
-        earlier = folder.summary().get("attempts", [])
-        logs = str(folder.path / run_folder.LOGS)
-        plan = dataclasses.replace(stage.plan, attempt=len(earlier), log_folder=logs)
+    def _begin(self, stage: Stage, folder: RunFolder) -> Attempt | None:
+        """None if the stage has met a stop criterion already."""
+        earlier, host = folder.summary().get("attempts", []), self._host
+        plan = dataclasses.replace(
+            stage.plan,
+            attempt=len(earlier),
+            # Another node need not have this folder. An error still quotes a player's log.
+            log_folder=None if host.on_cluster else str(folder.path / run_folder.LOGS),
+            on_cluster=host.on_cluster,
+            is_alone=self._request.folder is None,
+        )
         start = stage.checkpoint.snapshot if stage.checkpoint else None
         self._announce(stage, folder)
         if start is not None and (ending := resuming.already_met(plan, folder, start)):
@@ -112,29 +114,25 @@ class Training:
                 writer.begin()
                 writer.checkpoint()
                 writer.end(ending)
-            if stage is self._prepared.stages[-1]:
-                self._display.say(
+            if len(self._left) == 1:
+                self._narrator.announce(
                     "This run is already done. To go on, raise what it has met, with --set."
                 )
-            return ending
+            host.tracker.follow(folder.path, plan.spec.wandb)
+            host.tracker.release(folder.path)
+            self._end_stage(ending)
+            return None
         job = self._job(stage, plan, start)
         writer = RunWriter(folder, plan, start, [*earlier, self._start])
-
-        def conclude_early(ending: Ending) -> int:
-            if ending.status == "finished" and stage is not self._prepared.stages[-1]:
-                number = self._interrupts.number
-                ending = (
-                    _interrupted(number) if number else Ending("failed", "Ray died between phases.")
-                )
-            return self._conclude(ending)
-
-        return Attempt(job, folder, writer, self._display, self._interrupts, conclude_early).run()
+        attempt = Attempt(job, folder, writer, host, self._narrator, self._judge)
+        host.tracker.follow(folder.path, plan.spec.wandb)
+        return attempt
 
     def _job(self, stage: Stage, plan: Plan, start: Snapshot | None) -> Job:
         job = Job(plan, local=self._request.local, log_level=self._request.log_level or "INFO")
         if start is not None:
             if spent := _without_learning_rate(plan, start):
-                self._display.warn(
+                self._narrator.warn(
                     f"algorithm.learning_rate has reached 0 for {', '.join(spent)}. "
                     "Set a new one to learn."
                 )
@@ -146,16 +144,16 @@ class Training:
         except InputError as error:
             if start is None:
                 raise
-            self._display.warn(f"Behaviours that are yet to appear will start afresh. {error}")
+            self._narrator.warn(f"Behaviours that are yet to appear will start afresh. {error}")
             return job
         if heritage is None or plan.discovers_policies:
             return dataclasses.replace(job, inherit=heritage)
         states, origin = heritage.share_out(plan.policies)
-        self._display.say(origin)
+        self._narrator.announce(origin)
         return dataclasses.replace(job, policies=states)
 
     def _heritage(self, stage: Stage) -> Heritage | None:
-        source = preparing.predecessor(self._run, self._prepared.phases, stage.index)
+        source = preparing.predecessor(self.run, self._prepared.phases, stage.index)
         return None if source is None else Heritage(stage.phase, source)
 
     def _announce(self, stage: Stage, folder: RunFolder) -> None:
@@ -165,33 +163,21 @@ class Training:
         )
         first, *others = describe_plan(stage.plan)
         for line in [phase + first, *others, f"Run folder: {folder.path}", *stage.notes]:
-            self._display.say(line)
+            self._narrator.announce(line)
         for warning in stage.warnings:
-            self._display.warn(warning)
+            self._narrator.warn(warning)
 
     def _summarise_phases(self, ending: Ending | None) -> None:
-        phases = [(run.path.name, run.summary()) for run in self._run.phases()]
+        phases = [(run.path.name, run.summary()) for run in self.run.phases()]
         spec = self._prepared.phases[0].spec
         listed = ("status", "stop_reason", "env_steps", "return_per_capita")
         summary = {
             **outline(ending, self._attempts, spec.name, spec.seed),
-            **{key: sum(own.get(key, 0) for _, own in phases) for key in _SUMMED},
+            **{key: sum(own.get(key, 0) for _, own in phases) for key in SUMMED},
             "return_per_capita": phases[-1][1].get("return_per_capita") if phases else None,
             "phases": [{"folder": name, **{k: own.get(k) for k in listed}} for name, own in phases],
         }
-        self._run.write_json(run_folder.SUMMARY, summary)
-
-    def _conclude(self, ending: Ending) -> int:
-        """Says the last words, and gives the exit status."""
-        run = self._run
-        with contextlib.suppress(HarnessError):
-            if self._prepared.phases[0].name is not None:
-                self._summarise_phases(ending)
-            elif not run.summary().get("attempts"):
-                spec = self._prepared.phases[0].spec
-                summary = outline(ending, self._attempts, spec.name, spec.seed)
-                run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
-        return closing.close(run, ending, self._request, self._display, self._interrupts.number)
+        self.run.write_json(run_folder.SUMMARY, summary)
 
 
 def _without_learning_rate(plan: Plan, start: Snapshot) -> list[str]:
@@ -202,13 +188,3 @@ def _without_learning_rate(plan: Plan, start: Snapshot) -> list[str]:
         if now == rate.corners()[-1][1] == 0 and not progress.is_spent(name):
             spent.append(name)
     return spent
-
-
-def _new_summary() -> dict[str, bytes]:
-    counts: dict[str, Any] = dict.fromkeys(_SUMMED, 0)
-    summary = {"status": "running", "stop_reason": None, **counts, "return_per_capita": None}
-    return {run_folder.SUMMARY: formats.encode_json(summary)}
-
-
-def _interrupted(signal: int) -> Ending:
-    return Ending("interrupted", str(Interrupted(signal)))

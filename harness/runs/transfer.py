@@ -13,6 +13,7 @@ from harness.policy.description import PolicyDescription, style_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
+from harness.store import remote
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import DamagedError
 from harness.store.run_folder import RunFolder
@@ -29,12 +30,16 @@ class Inheritance:
 
 def find_source(path: str, key: str | None = "init_from") -> RunFolder:
     """The run itself, or the last of its phases that has saved policies."""
-    run = RunFolder(Path(path))
+    run = RunFolder(remote.locate(path) if "://" in path else Path(path))
+    # Only a new run's start takes the critics that checkpoints hold.
+    remote.fetch(run.path, [name for name in remote.BULK if not key or name != "checkpoints"])
     for candidate in [run, *reversed(run.phases())]:
         if candidate.policy_names():
             return candidate
-    problem = "has saved no policy yet" if run.exists() else "is not a run's folder"
     where = f"{key}: " if key else ""
+    if members := run.members():
+        raise InputError(f"{where}{path} holds several runs. Name one, such as {members[0].path}.")
+    problem = "has saved no policy yet" if run.exists() else "is not a run's folder"
     raise InputError(f"{where}{path} {problem}. Name a folder that holds `policies`.")
 
 

@@ -1,12 +1,16 @@
 """The Trainable that Tune runs, and that `--local` drives in-process. It writes no file."""
 
+import dataclasses
+import functools
 import logging
+import pickle
 import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 from ray import tune
+from ray.experimental import internal_kv
 
 from envs.errors import describe_exception
 from harness.errors import HarnessError
@@ -22,15 +26,22 @@ class Trial(tune.Trainable):
     A failure is a result like any other, so that its cause reaches the user in plain words.
     """
 
-    def setup(self, config: dict[str, Any], **parameters: Any) -> None:
-        parameters = parameters or config
-        self._job: Job = parameters["job"]
-        self._stop_requested: Callable[[], bool] = parameters["stop_requested"]
+    def setup(self, config: dict[str, Any]) -> None:
+        if "job_key" in config:
+            job = pickle.loads(internal_kv._internal_kv_get(config["job_key"]))
+            internal_kv._internal_kv_del(config["job_key"])
+            polled = functools.partial(internal_kv._internal_kv_exists, config["stop_key"])
+            config = {"job": job, "stop_requested": polled}
+        self._job: Job = config["job"]
+        self._stop_requested: Callable[[], bool] = config["stop_requested"]
+        self._evaluation: Any = None
+        self._evaluated: Any = None
         self._algorithm: Any = None
         self._must_connect = self._job.plan.discovers_policies
         self._standstill = StandstillWatch(self._job.plan)
 
     def step(self) -> dict[str, Any]:
+        ending = None
         try:
             if self._algorithm is None:
                 self._build()
@@ -40,9 +51,10 @@ class Trial(tune.Trainable):
             else:
                 self._algorithm.train()
             ending = self._judge()
+            self._evaluate(is_last=ending is not None)
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
-            ending = Ending("interrupted", "interrupted")
+            ending = ending or Ending("interrupted", "interrupted")
         except HarnessError as error:
             traceback.print_exc()
             ending = Ending("failed", str(error))
@@ -56,6 +68,8 @@ class Trial(tune.Trainable):
 
     def cleanup(self) -> None:
         algorithm, self._algorithm = self._algorithm, None
+        if self._evaluation is not None:
+            self._evaluation.close()
         if algorithm is not None:
             algorithm.stop()
 
@@ -68,6 +82,19 @@ class Trial(tune.Trainable):
 
         logging.getLogger("ray.rllib").setLevel(self._job.log_level)
         self._algorithm = ArrayAlgorithm(self._job, self._stop_requested)
+        if self._job.plan.spec.evaluation:
+            from harness.evaluation.periodic import PeriodicEvaluation
+
+            self._evaluation = PeriodicEvaluation(self._job, self._stop_requested)
+
+    def _evaluate(self, is_last: bool) -> None:
+        algorithm, update = self._algorithm, self._algorithm.update
+        if not (self._evaluation and update and update.env_steps and algorithm.snapshot):
+            return
+        if self._evaluation.is_due(algorithm.snapshot.env_steps, is_last):
+            parameters = update.conditions.parameters
+            self._evaluated = self._evaluation.evaluate(algorithm.snapshot, parameters)
+            algorithm.start_clock()
 
     def _judge(self) -> Ending | None:
         update: Update | None = self._algorithm.update
@@ -92,7 +119,12 @@ class Trial(tune.Trainable):
         metrics = _metrics_line(statistics, update)
         if algorithm.custom_metrics:
             metrics["custom"] = algorithm.custom_metrics
-        return Report(algorithm.snapshot, statistics, metrics, update.episodes, notes, ending)
+        report = Report(algorithm.snapshot, statistics, metrics, update.episodes, notes, ending)
+        evaluated, self._evaluated = self._evaluated, None
+        if evaluated is None:
+            return report
+        metrics |= {"evaluation": evaluated.entries, "evaluation_seconds": evaluated.seconds}
+        return dataclasses.replace(report, notes=notes + evaluated.notes, videos=evaluated.videos)
 
 
 def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from harness.runs.report import Ending, Report
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
 from harness.store.checkpoints import Snapshot
+from harness.store.evaluations import VIDEOS
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
 from harness.store.storage import StorageError
@@ -36,7 +37,7 @@ class RunWriter:
         self._folder = folder
         self._plan = plan
         self._attempts = attempts
-        self._snapshot = start
+        self.snapshot = start
         self._saved: Snapshot | None = None
         self._unexported: Snapshot | None = None
         self._ending: Ending | None = None
@@ -56,10 +57,14 @@ class RunWriter:
         """Drops whatever an earlier attempt wrote after the point that this one starts from."""
         folder, env_steps = self._folder, self._saved_env_steps
         self._summarise()
-        folder.checkpoints.clear_after(env_steps if self._snapshot else -1)
+        folder.checkpoints.clear_after(env_steps if self.snapshot else -1)
         for name in (run_folder.METRICS, run_folder.EPISODES):
             folder.storage.append(name, b"")
             folder.storage.truncate(name, folder.size_up_to(name, env_steps))
+        videos = folder.storage.child(VIDEOS)
+        for name in [name for name in videos.names() if name[:12].isdecimal()]:
+            if int(name[:12]) > env_steps:
+                videos.remove(name)
         guests.keep_copies(self._plan, folder)
         self._events = EventFile(folder.storage, env_steps)
 
@@ -67,12 +72,15 @@ class RunWriter:
         if report.metrics and self._events:
             with self._stopwatch.timing("logs"):
                 storage = self._folder.storage
+                for scenario, video in report.videos.items():
+                    name = f"{report.metrics['env_steps']:012d}-{scenario}.mp4"
+                    storage.child(VIDEOS).write(name, video)
                 storage.append(run_folder.EPISODES, formats.encode_lines(report.episodes))
                 storage.append(run_folder.METRICS, formats.encode_lines([report.metrics]))
                 self._events.add(report.metrics)
         self.statistics = report.statistics or self.statistics
-        if report.snapshot and (report.metrics or self._snapshot is None):
-            self._snapshot = report.snapshot
+        if report.snapshot and (report.metrics or self.snapshot is None):
+            self.snapshot = report.snapshot
             self._note_best(report.snapshot)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()
@@ -85,7 +93,7 @@ class RunWriter:
 
     def checkpoint(self) -> Path | None:
         """Saves the latest state and every policy. None if there is nothing new to save."""
-        snapshot, folder = self._snapshot, self._folder
+        snapshot, folder = self.snapshot, self._folder
         if snapshot is None or snapshot is self._saved:
             return None
         with self._stopwatch.timing("checkpoints"):
@@ -133,9 +141,9 @@ class RunWriter:
         )
 
     def _description(self, name: str) -> PolicyDescription:
-        assert self._snapshot is not None
+        assert self.snapshot is not None
         known = self._plan.policies.get(name)
-        return known or PolicyDescription.model_validate(self._snapshot.descriptions[name])
+        return known or PolicyDescription.model_validate(self.snapshot.descriptions[name])
 
     def _export(self) -> None:
         """With every checkpoint, so that however a run ends, it leaves a model for Unity."""
@@ -162,15 +170,15 @@ class RunWriter:
                 self._best[name], self._best_scores[name] = self._weights(snapshot, name), score
 
     def _stored_best_score(self, name: str) -> float | None:
-        if self._snapshot is not None:
+        if self.snapshot is not None:
             with contextlib.suppress(InputError):
                 notes = self._folder.policy(name).read_weights("best").notes
                 return notes.get(score_metric(self._plan.spec, name))
-            self._best[name] = self._weights(self._snapshot, name)
+            self._best[name] = self._weights(self.snapshot, name)
         return None
 
     def _timers(self) -> dict[str, float]:
-        trials = self._snapshot.progress["timers"] if self._snapshot else {}
+        trials = self.snapshot.progress["timers"] if self.snapshot else {}
         return {**trials, **self._stopwatch.seconds}
 
     def _summarise(self) -> None:

@@ -13,6 +13,8 @@ from harness.spec.section import PositiveCount, PositiveDuration, Section, Share
 
 METRICS = ("return_per_capita", "total_return", "shaped_return_per_capita", "length")
 BEHAVIOUR = "behaviour/"
+SOCIAL_MEASURES = ("efficiency", "equality", "sustainability", "peace")
+SOCIAL = "social/"
 # Under self-play: the rating of the learners after the episode.
 ELO = "elo"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
@@ -22,19 +24,23 @@ RECENT_EPISODES = 20
 
 
 def _check_metric(name: str) -> str:
-    if name in (*METRICS, ELO) or name.startswith(BEHAVIOUR):
+    known = [*METRICS, ELO, *(SOCIAL + measure for measure in SOCIAL_MEASURES)]
+    if name in known or name.startswith(BEHAVIOUR):
         return name
     if name.startswith("behavior/"):
         raise ValueError(f"{show(name)} is not a metric. Spell it with '{BEHAVIOUR}'.")
     raise ValueError(
-        f"{show(name)} is not a metric. {suggest(name, [*METRICS, ELO, BEHAVIOUR + 'EVENT'])}"
+        f"{show(name)} is not a metric. {suggest(name, [*known, BEHAVIOUR + 'EVENT'])}"
     )
+
+
+Metric = Annotated[Text, AfterValidator(_check_metric)]
 
 
 class Statistic(Section):
     """The mean of a metric over the latest episodes. It has no value until that many have ended."""
 
-    metric: Annotated[Text, AfterValidator(_check_metric)] = "return_per_capita"
+    metric: Metric = "return_per_capita"
     over_episodes: Annotated[Count, Field(gt=0, le=10_000)] = RECENT_EPISODES
     # Only this policy's agents count. With a pattern, each policy that matches must pass.
     policy: Text | None = None

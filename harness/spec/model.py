@@ -15,7 +15,9 @@ from harness.spec.network import NetworkSpec
 from harness.spec.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
+from harness.spec.reporting import EvaluationSpec, WandbSpec
 from harness.spec.section import PositiveCount, PositiveDuration, Reference, Section, one_of
+from harness.spec.sweep import SweepSpec
 
 SPEC_FORMAT = 1
 
@@ -54,6 +56,10 @@ class ResourcesSpec(Section):
     learners: Annotated[Count, Field(ge=0, le=1000)] = 0
     # In all, split evenly between the learners. Runners act on the CPU.
     gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
+    # Seeds or trials that train at once. By default as many as there are cores for.
+    concurrent_runs: PositiveCount | None = None
+    # How long a cluster that is too small gets to grow.
+    wait: PositiveDuration = 900.0
 
     @model_validator(mode="after")
     def _gpus_can_be_split(self) -> Self:
@@ -121,6 +127,9 @@ class Spec(Section):
     name: Name
     description: Text | None = None
     seed: Annotated[Count, Field(ge=0)] = 0
+    # So many runs, with this seed and those after it.
+    seeds: Annotated[Count, Field(gt=0, le=1000)] | None = None
+    sweep: SweepSpec | None = None
     env: EnvSpec
     policies: PoliciesSpec = Field(default_factory=PoliciesSpec)
     network: NetworkSpec = Field(default_factory=NetworkSpec)
@@ -133,6 +142,10 @@ class Spec(Section):
     checkpoints: CheckpointsSpec = Field(default_factory=CheckpointsSpec)
     resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
     faults: FaultsSpec = Field(default_factory=FaultsSpec)
+    evaluation: EvaluationSpec | None = None
+    wandb: WandbSpec | None = None
+    # Write report.html when the run finishes.
+    report: Flag = True
     init_from: InitSpec | None = None
     # Play without learning, with actions chosen in this way.
     inference: Annotated[Text, one_of("sampled", "greedy")] | None = None
@@ -143,13 +156,19 @@ class Spec(Section):
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {"stop": {}, **data}
-        if isinstance(data.get("self_play"), bool):
-            data["self_play"] = {} if data["self_play"] else None
+        for switch in ("self_play", "wandb"):
+            if isinstance(data.get(switch), bool):
+                data[switch] = {} if data[switch] else None
         for key, defaults in _unity_defaults(data).items():
             block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.completed(data)
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it stands for several runs."""
+        return self.seeds is not None or self.sweep is not None
 
     def network_for(self, policy: str) -> NetworkSpec:
         own = first_match(self.policies.overrides, policy)
@@ -201,6 +220,7 @@ class Spec(Section):
             [("self_play.policies", p) for p in self.self_play.policies] if self.self_play else []
         )
         found += [(f"{key}.policy", s.policy) for key, s in self.statistics().items() if s.policy]
+        found += [("sweep.policy", self.sweep.policy)] if self.sweep and self.sweep.policy else []
         ends = {key: lesson.until for key, lesson in self.lessons().items() if lesson.until}
         return found + [(f"{k}.until.policy", end.policy) for k, end in ends.items() if end.policy]
 
@@ -211,6 +231,10 @@ class Spec(Section):
         parts += [each.function for each in self.blocks("shaping").values()]
         channels = getattr(self.env, "side_channels", ())
         return [*self.callbacks, *factory, *channels, *filter(None, parts)]
+
+    def user_packages(self) -> set[str]:
+        """The top-level modules that `references` name."""
+        return {each.replace(":", ".").split(".")[0] for each in self.references()} - {"envs"}
 
     def statistics(self) -> dict[str, Statistic]:
         """Every statistic that a criterion watches, by its key."""

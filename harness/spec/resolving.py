@@ -15,6 +15,9 @@ from harness.spec.problems import explain, located
 from harness.spec.quantities import parse_count
 from harness.spec.sources import Source
 
+# In the path of every folder into which Ray unpacks a job's files, and which it later deletes.
+RAY_UNPACKED = "runtime_resources"
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -30,16 +33,9 @@ class Phase:
 
 
 def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 0) -> list[Phase]:
-    """Settings reach every phase from `first_open` on, or the one that `phases.N.key` names."""
-    drafts = [draft.copy() for draft in source.drafts]
-    for setting in settings:
-        if setting not in source.applied:
-            _apply(setting, drafts, first_open)
     problems = list(source.problems)
     phases = []
-    for index, draft in enumerate(drafts):
-        sources.expand_shorthands(draft.data)
-        sources.anchor_paths(draft, Path.cwd())
+    for index, draft in enumerate(applied(source, settings, first_open)):
         try:
             spec = Spec.model_validate(draft.data, context={"env_steps": _env_steps(draft)})
         except ValidationError as error:
@@ -52,8 +48,31 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
     return phases
 
 
+def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) -> list[Draft]:
+    """Settings reach every phase from `first_open` on, or the one that `phases.N.key` names."""
+    drafts = [draft.copy() for draft in source.drafts]
+    for setting in settings:
+        if setting not in source.applied:
+            _apply(setting, drafts, first_open)
+    for draft in drafts:
+        sources.expand_shorthands(draft.data)
+        sources.anchor_paths(draft, Path.cwd())
+    return drafts
+
+
 def to_yaml(phases: Sequence[Phase]) -> str:
+    """Several runs keep their defaults open, as those can depend on what a sweep changes."""
+    if phases[0].spec.is_group:
+        return as_source(phases).to_yaml()
     return sources.join_phases([(phase.name, phase.spec.to_data()) for phase in phases])
+
+
+def as_source(phases: Sequence[Phase]) -> Source:
+    """With the flags applied, and with the folders in which the user's modules were found."""
+    drafts = [phase.draft.copy() for phase in phases]
+    for draft, phase in zip(drafts, phases, strict=True):
+        draft.data |= {"python_path": phase.spec.python_path} if phase.spec.python_path else {}
+    return Source(drafts)
 
 
 def _apply(setting: Setting, drafts: list[Draft], first_open: int) -> None:
@@ -85,10 +104,12 @@ def _env_steps(draft: Draft) -> int | None:
 
 def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
     """Records where the user's code is looked for, so that the run resumes from anywhere."""
-    tops = {reference.replace(":", ".").split(".")[0] for reference in spec.references()} - {"envs"}
+    tops = spec.user_packages()
     holders = [
         str(place)
         for place in [folder, Path.cwd()]
-        if place and any((place / top).is_dir() or (place / f"{top}.py").exists() for top in tops)
+        if place
+        and RAY_UNPACKED not in place.parts
+        and any((place / top).is_dir() or (place / f"{top}.py").exists() for top in tops)
     ]
     return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + holders))})

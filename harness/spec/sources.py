@@ -52,12 +52,15 @@ def shipped_experiments() -> dict[str, Path]:
 
 
 def find(
-    experiment: str | os.PathLike[str] | Mapping[str, Any], settings: Sequence[Setting] = ()
+    experiment: str | os.PathLike[str] | Mapping[str, Any] | Source,
+    settings: Sequence[Setting] = (),
 ) -> Source:
     """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping.
 
     Only an ML-Agents file looks at the settings, for those that name its own keys.
     """
+    if isinstance(experiment, Source):
+        return experiment
     if isinstance(experiment, Mapping):
         return _from_document(_as_document(experiment), "spec", "experiment", None, settings)
     text = os.fspath(experiment)
@@ -124,14 +127,14 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     """Makes the spec's relative paths absolute, starting from `folder`."""
 
     def absolute(path: Any) -> Any:
-        if not isinstance(path, str):
+        if not isinstance(path, str) or "://" in path:
             return path
         return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
     if paths := draft.get("python_path"):
         members = paths if isinstance(paths, list) else [paths]
         draft.data["python_path"] = [absolute(path) for path in members]
-    for block, key in [("init_from", "run"), ("env", "path")]:
+    for block, key in [("init_from", "run"), ("env", "path"), ("evaluation", "bots")]:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
     guests = draft.get("population", "guests")

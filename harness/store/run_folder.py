@@ -14,7 +14,7 @@ import filelock
 
 from harness.errors import InputError
 from harness.spec import yaml_text
-from harness.store import formats
+from harness.store import formats, remote
 from harness.store.checkpoints import Checkpoints
 from harness.store.formats import DamagedError
 from harness.store.policies import PolicyFiles
@@ -31,6 +31,10 @@ EPISODES = "episodes.jsonl"
 TIMERS = "timers.json"
 LOGS = "logs"
 EXPORTS = "exports"
+REPORT = "report.html"
+# In the folder of several seeds or of a sweep: its runs, and the spec of the best.
+TRIALS = "trials.json"
+WINNER = "winner.yaml"
 
 
 class RunFolder:
@@ -43,6 +47,8 @@ class RunFolder:
     def create(cls, parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> "RunFolder":
         """The folder appears with its first files in it, and never takes another's place."""
         stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+        if remote.url_of(parent):  # Other machines may start a run in the same second.
+            stamp += f"-{uuid.uuid4().hex[:4]}"
         later = (f"{stamp}-{number}" for number in itertools.count(2))
         staging = Storage(parent / f".{uuid.uuid4().hex}.partial")
         try:
@@ -90,10 +96,19 @@ class RunFolder:
             pass  # Windows moves no folder in which a file is open, so the lock cannot be held.
         for number in itertools.count(1):
             aside = self.path.with_name(f"{self.path.name}.old-{number}")
+            remote.fetch_outlines(aside, depth=0)
             with writing(aside):
                 if not os.path.lexists(aside) and _move_unless_taken(self.path, aside):
                     break
+        if remote.url_of(aside):
+            with remote.reaching(aside, InputError):
+                remote.move(self.path, aside)
         return aside
+
+    @property
+    def inherited(self) -> Checkpoints:
+        """What population-based training has put in the place of this run's own state."""
+        return Checkpoints(self.storage.child("inherited"))
 
     def policy(self, name: str) -> PolicyFiles:
         return PolicyFiles(self.storage.child("policies").child(name))
@@ -118,6 +133,12 @@ class RunFolder:
         numbered.sort(key=lambda name: int(name.partition("-")[0]))
         return [run for name in numbered if (run := RunFolder(self.path / name)).exists()]
 
+    def members(self) -> list["RunFolder"]:
+        """The seeds or trials that have begun, if this is the folder of several."""
+        names = [name for name in self.storage.names() if name.startswith(("seed-", "trial-"))]
+        names.sort(key=lambda name: [part.zfill(20) for part in name.split("-")])
+        return [run for name in names if (run := RunFolder(self.path / name)).exists()]
+
     def summary(self) -> dict[str, Any]:
         """Empty if it is missing or damaged: all that resuming needs is in the checkpoints."""
         if self.storage.exists(SUMMARY):
@@ -135,6 +156,16 @@ class RunFolder:
 
     def write_json(self, name: str, data: Mapping[str, Any]) -> None:
         self.storage.write(name, formats.encode_json(data))
+
+    def records(self, name: str, most: int | None = None) -> Iterator[dict[str, Any]]:
+        """A log's whole lines. With `most`, about so many: evenly spaced, and each evaluation."""
+        count = sum(line.endswith(b"\n") for line in self.storage.lines(name)) if most else 0
+        stride = -(-count // most) if most and count else 1
+        for number, line in enumerate(self.storage.lines(name)):
+            is_due = number == 0 or (count - 1 - number) % stride == 0 or b'"evaluation"' in line
+            if is_due and line.endswith(b"\n"):
+                with contextlib.suppress(DamagedError):
+                    yield formats.decode_json(line, self.path / name)
 
     def size_up_to(self, name: str, env_steps: int) -> int:
         """The bytes of a log that hold its whole lines up to that point of the run."""
@@ -154,6 +185,16 @@ def already_exists(path: Path) -> InputError:
         f"{path} already exists, and a run is never overwritten. "
         "Choose another --run-id, continue it with --resume, or move it aside with --force."
     )
+
+
+def open_run(place: str) -> RunFolder:
+    """For reading, from a folder or a URL."""
+    run = RunFolder(remote.fetch(remote.locate(place)).resolve())
+    if not place or not run.exists():
+        inner = runs_in(run.path)[-1:] if place else []
+        hint = f"Its latest run is {inner[0].path}." if inner else "Name one that has a spec.yaml."
+        raise InputError(f"'{place}' is not a run's folder. {hint}")
+    return run
 
 
 def runs_in(parent: Path) -> list[RunFolder]:

@@ -2,6 +2,7 @@
 -- Settings that start with `harness.` are for this file; the real level gets the others.
 
 local helpers = require 'common.helpers'
+local tensor = require 'system.tensor'
 
 local function take(settings, name)
   local value = settings['harness.' .. name]
@@ -18,6 +19,29 @@ local function withoutDebugStrings(step)
     step(...)
     helpers.tostring = format
   end
+end
+
+-- Adds an observation: for each player, the steps so far that it has spent off the map.
+local function countStepsOutOfPlay(api)
+  local avatars, counts = {}, {}
+  for _, object in next, api.simulation:getAvatarGameObjects() do
+    local avatar = object:getComponent('Avatar')
+    avatars[avatar:getIndex()], counts[avatar:getIndex()] = avatar, 0
+  end
+  local advance = api.advance
+  function api:advance(steps)
+    local continues, reward = advance(self, steps)
+    for player = 1, #avatars do
+      if not avatars[player]:isAlive() then counts[player] = counts[player] + 1 end
+    end
+    return continues, reward
+  end
+  table.insert(api._observations, {
+    name = 'HARNESS.STEPS_OUT_OF_PLAY',
+    type = 'tensor.Int32Tensor',
+    shape = {#counts},
+    func = function() return tensor.Int32Tensor(counts) end,
+  })
 end
 
 local api = {}
@@ -37,6 +61,7 @@ function api:init(settings)
   collectgarbage('stop')
   withoutDebugStrings(level.init)(self, settings)
   collectgarbage('restart')
+  countStepsOutOfPlay(self)
 end
 
 return api

@@ -1,0 +1,93 @@
+"""The `evaluate` command."""
+
+import argparse
+import contextlib
+import json
+import sys
+from typing import Any
+
+from harness.commands.flags import SWITCH, Parser, counting_from
+from harness.errors import InputError
+from harness.runs.signals import Interrupts
+from harness.scoring.order import Order
+from harness.spec.draft import Setting
+from harness.spec.reporting import MAX_LENGTH, PROTOCOL_EPISODES
+
+
+def main(arguments: list[str]) -> int:
+    flags = parse_flags(arguments)
+    with Interrupts(owns_process=True) as interrupts:
+        # Imported late, so that --help and a mistyped flag are answered at once.
+        from harness.runs.display import Display
+        from harness.scoring.evaluating import evaluate
+        from harness.scoring.result_text import describe
+        from harness.store import baselines
+
+        with (
+            contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
+            Display() as display,
+        ):
+            outcome = evaluate(_order(flags), display, interrupts)
+            records = outcome.records
+            for line in describe(records, flags.cross_play):
+                display.say(line)
+            stored = [r for r in records if any(entry["episodes"] for entry in r.entries)]
+            if any(record.event.scenarios for record in stored) and not outcome.has_baselines:
+                display.say(baselines.HINT)
+            for record in stored:
+                display.say(f"Results{' and video' * flags.video}: {record.files.storages[0].root}")
+            if interrupts.number:
+                display.alert("Interrupted. Only what is listed above was completed and stored.")
+    if flags.json:
+        print(json.dumps([entry for record in records for entry in record.entries], indent=2))
+    if outcome.error and not interrupts.number:
+        raise outcome.error
+    if not stored and not interrupts.number:
+        raise InputError("Nothing could be played. The reasons are above.")
+    return 128 + interrupts.number if interrupts.number else 0
+
+
+def parse_flags(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser(
+        "evaluate", description="Score saved policies, and store the results with them."
+    )
+
+    def add(name: str, help: str, **options: Any) -> None:
+        parser.add_argument(f"--{name}", help=help, **options)
+
+    several: dict[str, Any] = {"action": "append", "default": []}
+    count: dict[str, Any] = {"type": counting_from(1), "metavar": "N"}
+    parser.add_argument(
+        "runs", nargs="+", help="a run, a folder of seeds or trials, or `random`", metavar="RUN"
+    )
+    add("scenario", "a name, a pattern, `all`, or `own` (the default)", metavar="NAME", **several)
+    add("episodes", "for each scenario (default: %(default)s)", default=PROTOCOL_EPISODES, **count)
+    add("weights", "which of each policy's", choices=["latest", "best"], default="latest")
+    add("greedy", "take the likeliest actions", **SWITCH)
+    add("seed", "of the episodes", type=counting_from(0), default=0, metavar="N")
+    add("video", "record each scenario's first episode", **SWITCH)
+    add("cross-play", "play the runs with each other", **SWITCH)
+    add("baselines", "DeepMind's table, or `download`", metavar="FILE")
+    add("bots", "the folder of Melting Pot's assets", metavar="DIR")
+    add("json", "print a list with an entry for each scenario", **SWITCH)
+    add("max-length", "cut an episode off after so many env steps", default=MAX_LENGTH, **count)
+    add("set", "change a key of env, faults or python_path", metavar="KEY=VALUE", **several)
+    add("env", "another Unity build", metavar="PATH")
+    add("num-workers", "processes that play; 0 is this one", type=counting_from(0), metavar="N")
+    add("local", "the same as --num-workers 0", dest="num_workers", action="store_const", const=0)
+    add("address", "play on the Ray cluster that this machine is in", metavar="auto|HOST:PORT")
+    add("wandb", "add the scores and videos to the run in W&B", **SWITCH)
+    add("exp", "the game of `random`, if no scenario names it", metavar="NAME|FILE")
+    add("results-dir", "where `random` has its results (default: results)", metavar="DIR")
+    flags = parser.parse(arguments)
+    if flags.address and flags.num_workers == 0:
+        raise InputError("--address needs workers. Leave out --local or --num-workers 0.")
+    return flags
+
+
+def _order(flags: argparse.Namespace) -> Order:
+    settings = [Setting.parse(text) for text in flags.set]
+    settings += [] if flags.env is None else [Setting(("env", "path"), flags.env, "--env")]
+    renamed = {"scenarios": flags.scenario, "experiment": flags.exp, "workers": flags.num_workers}
+    same = {name: value for name, value in vars(flags).items() if name in Order.__annotations__}
+    return Order(settings=settings, **renamed, **same)

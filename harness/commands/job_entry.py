@@ -1,0 +1,36 @@
+"""What a submitted job runs first. It says in plain words if the nodes lack what we need.
+
+It must start on any Python, so it imports nothing of ours until it has checked.
+"""
+
+import importlib.util
+import sys
+
+# By the name of its module.
+_NEEDED = {
+    "torch": "torch",
+    "gymnasium": "ray[rllib]",
+    "pydantic": "pydantic",
+    "yaml": "pyyaml",
+    **{name: name for name in ("filelock", "platformdirs", "psutil", "pyarrow", "rich")},
+    **{name: name for name in ("safetensors", "scipy", "tensorboard")},
+}
+
+
+def problem(version: "tuple[int, int]") -> str:
+    """Empty if there is none."""
+    if version < (3, 11):
+        return f"The cluster has Python {version[0]}.{version[1]}, and marl-harness needs 3.11."
+    missing = [package for name, package in _NEEDED.items() if not importlib.util.find_spec(name)]
+    return f"The cluster's Python lacks {', '.join(missing)}." if missing else ""
+
+
+if __name__ == "__main__":
+    found = problem((sys.version_info[0], sys.version_info[1]))
+    if found:
+        remedy = "Give its nodes the image of scripts/Dockerfile, or use --runtime-env."
+        print(f"Error: {found} {remedy}", file=sys.stderr)
+        sys.exit(2)
+    from harness.commands import run_command
+
+    run_command(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,100 @@
+"""Checks a command that is to run on a cluster, and rewrites what names this machine's files."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.commands import evaluate, train
+from harness.commands.flags import with_dashes
+from harness.commands.train_flags import parse_flags
+from harness.errors import InputError
+from harness.jobs.packing import Parcel, spec_file
+from harness.runs.closing import SUBMITTED_AS
+from harness.spec import resolving, sources
+from harness.spec.resolving import Phase
+from harness.store import remote, run_folder
+
+_SPEC = "submitted-spec.yaml"
+# Those that name a folder or a file, which the job must find at the same place.
+_PLACES = ("--env", "--init-from", "--bots")
+
+
+def parcel_of(arguments: list[str], submit: Sequence[str]) -> Parcel:
+    """`submit` is the command so far, for the job to say how it is resumed."""
+    if arguments[0] == "evaluate":
+        runs = evaluate.parse_flags(arguments[1:]).runs
+        phases = [phase for run in runs for phase in _stored_phases(run)]
+        return Parcel("evaluate", _absolute(arguments[1:]), "evaluate", phases)
+    arguments = arguments[1:] if arguments[0] == "train" else arguments
+    flags = parse_flags(arguments)
+    request, source = train.request_of(flags, arguments), None
+    if flags.local or flags.address or flags.list:
+        raise InputError("A job trains on its own cluster. Drop --local, --address and --list.")
+    if request.experiment is not None:
+        source = sources.find(request.experiment, request.settings)
+    elif not request.resume:
+        raise InputError("Say what to train after `--`, such as --exp clean_up.")
+    named = request.resume if isinstance(request.resume, str) else ""
+    place = str(flags.results_dir or (source and source.options.get("results_dir")) or named)
+    if not (remote.is_url(place) or os.path.isabs(place) or flags.dry_run):  # noqa: PTH117
+        raise InputError(
+            "A job's working directory is deleted, and its results would go with it. Add "
+            "--results-dir s3://BUCKET/..., or the absolute path of a folder that all nodes mount."
+        )
+    again = _without(_without(arguments, "--resume", "--run-id"), "--force", "--resume-or-start")
+    before, after = _split(again)
+    variables = {} if after else {SUBMITTED_AS: shlex.join([*submit, *before])}
+    arguments = _absolute(arguments)
+    if source is None:
+        return Parcel("train", arguments, "resume", _stored_phases(named), variables=variables)
+    phases = resolving.resolve(source, request.settings)
+    files = {}
+    if flags.exp is not None and source.folder is not None:
+        # An ML-Agents file holds flags too, so it goes as it is.
+        is_foreign = bool(source.notes or source.options or source.applied)
+        name = f"{source.name}.yaml" if is_foreign else _SPEC
+        files[name] = Path(flags.exp).expanduser().read_bytes() if is_foreign else spec_file(source)
+        arguments = ["--exp", name, *_without(arguments, "--exp")]
+    return Parcel("train", arguments, phases[0].spec.name, phases, files, variables)
+
+
+def _stored_phases(place: str) -> list[Phase]:
+    """They say which modules to ship. A run that only the cluster can read gets --include's."""
+    with contextlib.suppress(InputError):
+        folder = remote.locate(place)
+        remote.fetch_outlines(folder, depth=0)
+        return resolving.resolve(sources.read(folder / run_folder.SPEC))
+    return []
+
+
+def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """What follows --env-args is the player's."""
+    flags = [with_dashes(argument).partition("=")[0] for argument in arguments]
+    end = flags.index("--env-args") if "--env-args" in flags else len(flags)
+    ours = [with_dashes(argument) for argument in arguments[:end]]
+    return ours, list(arguments[end:])
+
+
+def _without(arguments: Sequence[str], *flags: str) -> list[str]:
+    """Each goes with its value, if it has one."""
+    ours, players = _split(arguments)
+    kept, is_value = [], False
+    for argument in ours:
+        is_dropped = argument.partition("=")[0] in flags
+        if not is_dropped and not (is_value and not argument.startswith("--")):
+            kept.append(argument)
+        is_value = argument in flags
+    return kept + players
+
+
+def _absolute(arguments: Sequence[str]) -> list[str]:
+    ours, players = _split(arguments)
+    for index, argument in enumerate(ours):
+        flag, equals, value = argument.partition("=")
+        if equals and flag in _PLACES:
+            ours[index] = f"{flag}={remote.shown(remote.locate(value))}"
+        elif index and ours[index - 1] in _PLACES:
+            ours[index] = remote.shown(remote.locate(argument))
+    return ours + players

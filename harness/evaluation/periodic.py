@@ -1,0 +1,88 @@
+"""Evaluation at intervals, inside a trial."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from harness.errors import RunError
+from harness.evaluation import choosing, tournament
+from harness.evaluation.match import Entrant, Fixture, for_playing
+from harness.evaluation.referees import LocalReferee, RayReferees, Referees
+from harness.learning.job import Job
+from harness.learning.plan import Guest
+from harness.metrics import scores
+from harness.policy.description import PolicyDescription
+from harness.spec.environment import Parameter
+from harness.store.checkpoints import Snapshot
+
+
+@dataclasses.dataclass
+class Evaluated:
+    # By scenario.
+    entries: dict[str, Any] = dataclasses.field(default_factory=dict)
+    videos: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
+
+
+class PeriodicEvaluation:
+    """Every time has the same seeds, so that a change in its scores is the policy's."""
+
+    def __init__(self, job: Job, stop_requested: Callable[[], bool]) -> None:
+        plan, rule = job.plan, job.plan.spec.evaluation
+        assert rule is not None
+        logs = plan.log_folder and f"{plan.log_folder}/evaluation"
+        self._plan = dataclasses.replace(for_playing(plan), log_folder=logs)
+        self._every = rule.every_env_steps
+        self._last = job.progress["counters"]["env_steps"] if job.progress else 0
+        self._stop_requested = stop_requested
+        chosen = choosing.choose(rule.scenarios, plan)
+        models = choosing.find_models(rule.bots, chosen)
+        shared = rule.model_dump(include={"episodes", "greedy", "video", "max_length"})
+        self._fixtures = [
+            Fixture(name, seed=plan.spec.seed, scenario=scenario, models=models, **shared)
+            for name, scenario in chosen.items()
+            if not choosing.why_skipped(scenario, plan, models)
+        ]
+        runners = 0 if job.local else plan.spec.resources.runners
+        self._referees: Referees = (
+            RayReferees(runners, plan.on_cluster, cpus=0)
+            if runners
+            else LocalReferee(stop_requested)
+        )
+
+    def is_due(self, env_steps: int, is_last: bool) -> bool:
+        return is_last or env_steps // self._every > self._last // self._every
+
+    def evaluate(self, snapshot: Snapshot, parameters: Mapping[str, Parameter]) -> Evaluated:
+        """An evaluation that fails is no reason to stop training."""
+        self._last, start, done = snapshot.env_steps, time.monotonic(), Evaluated()
+        policies = {
+            name: Guest(
+                PolicyDescription.model_validate(snapshot.descriptions[name]), state.weights
+            )
+            for name, state in snapshot.policies.items()
+        }
+        entrant = Entrant(self._plan, policies, parameters)
+        audience = tournament.Audience(self._stop_requested, done.notes.append)
+        where = f"Evaluation at {snapshot.env_steps:,} env steps"
+        try:
+            for result in tournament.play(self._fixtures, [entrant], self._referees, audience):
+                name = result.fixture.name
+                done.entries[name] = scores.summarise(name, result.records)
+                done.videos |= {name: result.video} if result.video else {}
+        except RunError as error:
+            self._referees.close()
+            done.notes.append(f"{where} failed, and training goes on. {error}")
+        if returns := [
+            f"{name} {entry[scores.FOCAL]:.4g}"
+            for name, entry in done.entries.items()
+            if entry[scores.FOCAL] is not None
+        ]:
+            done.notes.append(f"{where}: return {', '.join(returns)}")
+        done.seconds = time.monotonic() - start
+        return done
+
+    def close(self) -> None:
+        self._referees.close()

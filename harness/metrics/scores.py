@@ -1,0 +1,103 @@
+"""An evaluation's episodes as scores, and those as Melting Pot normalises them."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.metrics.episodes import EpisodeRecord, measure
+from harness.spec.criteria import BEHAVIOUR, SOCIAL_MEASURES
+
+# One scenario's results, as `evaluate --json` prints them.
+Entry = dict[str, Any]
+FOCAL = "focal_per_capita_return"
+
+
+def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """A standard error needs two values."""
+    error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+    return statistics.fmean(values) if values else None, error
+
+
+def per_capita(
+    records: Sequence[EpisodeRecord], guests: bool, policy: str | None = None
+) -> list[dict[str, float]]:
+    """The measures of those agents, for each episode in which there were any."""
+    rows = []
+    for record in records:
+        side = [a for a in record["agents"].values() if a.get("guest", False) == guests]
+        if agents := [agent for agent in side if policy in (None, agent["policy"])]:
+            rows.append(measure(agents, record["length"]))
+    return rows
+
+
+def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> Entry:
+    focal = _side(per_capita(records, guests=False))
+    background = _side(per_capita(records, guests=True))
+    agents = [agent for record in records for agent in record["agents"].values()]
+    policies = sorted({agent["policy"] for agent in agents if not agent.get("guest")})
+    social = {
+        name: mean_and_error([r["social"][name] for r in records if name in r["social"]])[0]
+        for name in SOCIAL_MEASURES
+    }
+    return {
+        "scenario": scenario,
+        "episodes": len(records),
+        FOCAL: focal["return_per_capita"],
+        "standard_error": focal["standard_error"],
+        "background_per_capita_return": background["return_per_capita"],
+        "background_standard_error": background["standard_error"],
+        "length": mean_and_error([record["length"] for record in records])[0],
+        "cut_short": sum(record.get("cut_short", False) for record in records),
+        "behaviour": focal["behaviour"],
+        "social": social,
+        "policies": {name: _side(per_capita(records, False, name)) for name in policies},
+    }
+
+
+def skipped(scenario: str, reason: str) -> Entry:
+    return {**summarise(scenario, []), "skipped": reason}
+
+
+def normalise(value: float | None, baseline: Mapping[str, Any] | None) -> float | None:
+    """Unclipped. There is no score where all baselines did alike."""
+    if value is None or not baseline or baseline["highest"] == baseline["lowest"]:
+        return None
+    return float((value - baseline["lowest"]) / (baseline["highest"] - baseline["lowest"]))
+
+
+def with_baseline(entry: Entry, baseline: Mapping[str, Any] | None) -> Entry:
+    error = entry["standard_error"]
+    above_lowest = error + baseline["lowest"] if baseline and error is not None else None
+    return {
+        **entry,
+        "normalised_score": normalise(entry[FOCAL], baseline),
+        "normalised_standard_error": normalise(above_lowest, baseline),
+        "baselines": baseline,
+    }
+
+
+def substrate_score(entries: Sequence[Entry], scenarios: Sequence[str]) -> float | str:
+    """The mean normalised score over all of a substrate's scenarios, or why there is none."""
+    played = {entry["scenario"]: entry for entry in entries if entry["episodes"]}
+    if absent := [name for name in scenarios if name not in played]:
+        return f"{len(absent)} of its {len(scenarios)} scenarios were not played"
+    if unlisted := [name for name in scenarios if not played[name].get("baselines")]:
+        return f"{len(unlisted)} of its {len(scenarios)} scenarios have no baselines"
+    scores = [played[name]["normalised_score"] for name in scenarios]
+    known = [score for score in scores if score is not None]
+    return statistics.fmean(known) if known else "its baselines all did alike"
+
+
+def _side(rows: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    mean, error = mean_and_error([row["return_per_capita"] for row in rows])
+    events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
+    return {
+        "episodes": len(rows),
+        "return_per_capita": mean,
+        "standard_error": error,
+        "behaviour": {
+            name.removeprefix(BEHAVIOUR): statistics.fmean(row.get(name, 0) for row in rows)
+            for name in events
+        },
+    }

@@ -1,0 +1,132 @@
+"""Sections on how the runs ended, which is better, and what differs between them."""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.metrics import uncertainty
+from harness.metrics.episodes import value_of
+from harness.metrics.scores import FOCAL
+from harness.reporting import scenarios
+from harness.reporting.blocks import Cell, Section, Table
+from harness.reporting.reading import Arm, Run
+from harness.spec.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.quantities import format_duration
+from harness.spec.reporting import OWN
+
+_TRAINING = f"return per capita, last {RECENT_EPISODES} training episodes"
+
+
+def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
+    """Of all arms. Only those that are drawn are compared in pairs."""
+    section, runs = Section("Result"), [run for arm in arms for run in arm.runs]
+    if unfinished := [run for run in runs if run.summary.get("status") != "finished"]:
+        count = "The run has" if len(runs) == 1 else f"{len(unfinished)} of {len(runs)} runs have"
+        section.notes.append(f"{count} not finished, so these figures are not final.")
+    measures = _measures(arms)
+    if len(runs) > 1 and measures:
+        section.tables.append(_estimates(measures))
+        if any(
+            1 < len(v) < uncertainty.ENOUGH_RUNS for own in measures.values() for v in own.values()
+        ):
+            section.notes.append(
+                f"With fewer than {uncertainty.ENOUGH_RUNS} seeds, an interval is narrower than it "
+                "should be. Train more before you rely on it."
+            )
+    if pairs := _pairs(measures, [arm.label for arm in drawn]):
+        header = ["measure", "first", "second", "probability", "95% low", "95% high"]
+        caption = "The probability that a run of the first beats a run of the second"
+        section.tables.append(Table("probability-of-improvement", header, pairs, caption))
+    header = ["run", "seed", "status", "stop reason", "env steps", "time", "return per capita"]
+    rows = [_row(run) for run in runs]
+    section.tables.append(Table("runs", [*header, *SOCIAL_MEASURES], rows, "How each run stands"))
+    return section
+
+
+def settings(arms: Sequence[Arm]) -> Section:
+    section = Section("Settings")
+    if rows := differences([arm.runs[0].settings for arm in arms]):
+        # A sweep has few keys and many trials.
+        turned = list(zip(*rows, strict=True))
+        table = [[arm.label, *values] for arm, values in zip(arms, turned[1:], strict=True)]
+        header = ["setting", *map(str, turned[0])]
+        if len(rows) > len(arms):
+            header, table = ["key", *(arm.label for arm in arms)], rows
+        section.tables.append(Table("settings", header, table, "The settings that differ"))
+    elif len(arms) > 1:
+        section.notes.append("All runs have the same settings.")
+    for arm in arms[:8]:
+        run = arm.runs[0]
+        facts = {key: run.summary.get(key) for key in ("command", "commit", "packages")}
+        origin = "\n".join(f"# {key}: {_text(value)}" for key, value in facts.items() if value)
+        section.listings[f"The spec of {run.label}"] = f"{origin}\n{run.spec_text}".strip()
+    return section
+
+
+def differences(tables: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
+    """A row for each key whose value is not the same in all."""
+    keys = dict.fromkeys(key for table in tables for key in table)
+    rows: list[list[Cell]] = [[key, *(_cell(table.get(key)) for table in tables)] for key in keys]
+    return [row for row in rows if len(set(row[1:])) > 1]
+
+
+def _measures(arms: Sequence[Arm]) -> dict[str, dict[str, list[float]]]:
+    """By measure and arm: a value for each run. An arm has a score only if all its runs do."""
+    measures = {_TRAINING: {arm.label: arm.finals() for arm in arms if arm.finals()}}
+    own = "return per capita, evaluated"
+    for arm in arms:
+        results = [scenarios.latest_results(run) for run in arm.runs]
+        returns = [each.entries.get(OWN, {}).get(FOCAL) for each in results]
+        for name, values in {own: returns, "substrate score": [r.score for r in results]}.items():
+            if len(known := [v for v in values if isinstance(v, int | float)]) == len(values):
+                measures.setdefault(name, {})[arm.label] = known
+    return {name: values for name, values in measures.items() if values}
+
+
+def _estimates(measures: Mapping[str, Mapping[str, list[float]]]) -> Table:
+    rows: list[list[Cell]] = []
+    for measure, by_arm in measures.items():
+        for label, values in by_arm.items():
+            found = uncertainty.estimate(values)
+            rows.append([measure, label, len(values), found["value"], found["low"], found["high"]])
+    header = ["measure", "setting", "runs", "interquartile mean", "95% low", "95% high"]
+    return Table("result", header, rows, "Intervals are percentile bootstraps over runs")
+
+
+def _pairs(
+    measures: Mapping[str, Mapping[str, list[float]]], labels: list[str]
+) -> list[list[Cell]]:
+    """One run against one run would always give 0 or 1."""
+    rows: list[list[Cell]] = []
+    for measure, values in measures.items():
+        for first, second in itertools.combinations([n for n in labels if n in values], 2):
+            if len(values[first]) + len(values[second]) > 2:
+                found = uncertainty.probability_of_improvement(values[first], values[second])
+                rows.append([measure, first, second, found["value"], found["low"], found["high"]])
+    return rows
+
+
+def _row(run: Run) -> list[Cell]:
+    summary = run.summary
+    return [
+        run.label,
+        str(summary.get("seed", "")),
+        summary.get("status", "unknown"),
+        (summary.get("stop_reason") or "").partition("\n")[0],
+        run.lines[-1]["env_steps"] if run.lines else 0,
+        format_duration(summary.get("seconds", 0)),
+        *(
+            value_of(run.statistics, m)
+            for m in ["return_per_capita", *(SOCIAL + s for s in SOCIAL_MEASURES)]
+        ),
+    ]
+
+
+def _cell(value: Any) -> Cell:
+    """A setting keeps all its digits."""
+    return "unset" if value is None else _text(value)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,64 @@
+"""The look of every figure, and its rendering as SVG or PDF."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from harness.reporting.blocks import Plot
+from harness.text import printable
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
+MOST_COLOURS = len(_COLOURS)
+_STYLE: Any = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "text.parse_math": False,  # A name may have a dollar sign.
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "marl-harness",
+    "pdf.fonttype": 42,  # Publishers refuse Type 3.
+}
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % MOST_COLOURS]
+
+
+def label(text: str, most: int = 36) -> str:
+    text = printable(text)
+    return text if len(text) <= most else f"…{text[1 - most :]}"
+
+
+def legend(axes: Any, handles: Mapping[str, Any]) -> None:
+    """Beside the plot. Matplotlib would leave out a name that begins with an underscore."""
+    texts = [f" {label(name)}" for name in handles]
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
+    axes.legend(list(handles.values()), texts, handletextpad=0.3, **place)
+
+
+def render(plot: Plot, kind: str) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Of glyphs that only the browser has.
+        canvas = Figure(plot.size, layout="constrained")
+        axes = canvas.add_subplot()
+        axes.set_title(label(plot.title, 90 if plot.is_wide else 38))
+        plot.draw(axes)
+        canvas.savefig(
+            file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
+        )
+    return file.getvalue()

@@ -1,0 +1,135 @@
+"""Puts the sections together."""
+
+import base64
+import datetime
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from harness.reporting import comparing, curves, drawing, scenarios, timing
+from harness.reporting.blocks import Plot, Section, Table, shown
+from harness.reporting.reading import Arm, read_runs
+from harness.store.evaluations import evaluations_in
+from harness.store.run_folder import RunFolder
+from harness.text import columns, printable, short_names
+
+_MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Report:
+    page: str
+    sections: Sequence[Section]
+    # Those that a terminal shows too.
+    headlines: Sequence[Section]
+
+    def files(self, kind: str) -> Iterator[tuple[str, bytes]]:
+        """Every table as CSV, and every figure as that kind of file."""
+        taken: set[str] = set()
+        for section in self.sections:
+            for table in section.tables:
+                yield f"{table.name}.csv", table.to_csv()
+            for plot in section.plots:
+                name = re.sub(r"[^a-z0-9_]+", "-", plot.name.lower()).strip("-")[:80]
+                while name in taken:
+                    name += "_"
+                taken.add(name)
+                yield f"{name}.{kind}", drawing.render(plot, kind)
+
+    def lines(self) -> Iterator[str]:
+        for section in self.headlines:
+            yield from map(printable, section.notes)
+            for table in (table for table in section.tables if table.name != "runs"):
+                yield from [
+                    *columns([table.header, *(list(map(shown, r)) for r in table.rows)]),
+                    "",
+                ]
+
+
+def build_report(given: Sequence[RunFolder]) -> Report:
+    by_folder, arms = read_runs(given)
+    drawn = _best(arms, given[0])
+    result = comparing.result(arms, drawn)
+    if len(drawn) < len(arms):
+        result.notes.append(f"Figures show the best {len(drawn)} of the {len(arms)} settings.")
+    result.tables.append(curves.as_table(arms))
+    runs = [run for arm in drawn for run in arm.runs]
+    stored = [each for folder in given for each in evaluations_in(folder.path)]
+    stored += [each for own in by_folder for run in own for each in run.evaluations]
+    slowdown = Section("")
+    if len(given) == 2:
+        slowdown = timing.slowdown(
+            by_folder[0], by_folder[1], short_names([folder.path for folder in given])
+        )
+    elif len(given) == 1 and [len(arm.runs) for arm in arms] == [1, 1]:
+        slowdown = timing.slowdown(arms[0].runs, arms[1].runs, [arm.label for arm in arms])
+    sections = [
+        result,
+        curves.returns(drawn),
+        scenarios.evaluation(drawn),
+        scenarios.cross_play(stored),
+        curves.behaviour(drawn),
+        curves.social(drawn),
+        scenarios.video(runs),
+        curves.learning(drawn),
+        slowdown,
+        timing.where_time_went(drawn),
+        comparing.settings(arms),
+    ]
+    always = (sections[1], sections[6])  # Their notes say why they are empty.
+    sections = [
+        s
+        for s in sections
+        if s.plots or s.tables or s.videos or s.listings or (s.notes and s in always)
+    ]
+    names = [f"{folder.path.parent.name}/{folder.path.name}" for folder in given]
+    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    headline = Section("", result.notes, tables=[t for t in result.tables if t.is_shown])
+    return Report(_render(title, sections), sections, [headline, slowdown])
+
+
+def _best(arms: Sequence[Arm], first: RunFolder) -> list[Arm]:
+    """As many as there are colours. A sweep has its own metric and goal."""
+    if len(arms) <= drawing.MOST_COLOURS:
+        return list(arms)
+    summary = first.summary()
+    scores = {row["folder"]: row["score"] for row in summary.get("runs", [])}
+    sign = -1 if summary.get("goal") == "min" else 1
+
+    def merit(arm: Arm) -> float:
+        own = [scores.get(run.folder.path.name) for run in arm.runs] if scores else arm.finals()
+        known = [score for score in own if score is not None]
+        return sign * statistics.fmean(known) if known else -float("inf")
+
+    return sorted(arms, key=merit, reverse=True)[: drawing.MOST_COLOURS]
+
+
+def _render(title: str, sections: Sequence[Section]) -> str:
+    templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.filters |= {"shown": shown, "base64": _base64, "svg": _svg, "filled": _filled}
+    template = templates.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    made = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"
+    page = template.render(title=printable(title), sections=sections, made=made, most=_MOST_ROWS)
+    return page.encode(errors="backslashreplace").decode()
+
+
+def _filled(table: Table) -> list[tuple[int, bool]]:
+    """Each column that is not empty, and whether it holds numbers."""
+    cells = [[row[index] for row in table.rows] for index in range(len(table.header))]
+    return [
+        (index, not any(isinstance(cell, str) for cell in own))
+        for index, own in enumerate(cells)
+        if any(cell not in (None, "") for cell in own)
+    ]
+
+
+def _svg(plot: Plot) -> str:
+    return _base64(drawing.render(plot, "svg"))
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -1,0 +1,218 @@
+"""Sections on what `evaluate` found: scenario scores, cross-play and a video."""
+
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from harness.metrics import scores, uncertainty
+from harness.metrics.scores import FOCAL, Entry
+from harness.reporting import drawing
+from harness.reporting.blocks import Cell, Plot, Section, Table
+from harness.reporting.reading import Arm, Run
+from harness.spec.criteria import SOCIAL_MEASURES
+from harness.spec.reporting import OWN
+from harness.store.evaluations import VIDEOS, StoredEvaluation
+from harness.text import figure
+
+_SAME_PLAYERS = ("weights", "env_steps", "greedy", "settings")
+_LARGEST_VIDEO = 20 * 2**20
+_MARKERS = "x+12^v<>sd"
+
+
+@dataclass(frozen=True)
+class Results:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    # The substrate's, or why there is none.
+    score: float | str | None = None
+    players: str = ""
+
+
+def latest_results(run: Run) -> Results:
+    """The newest evaluation, with what earlier ones of the very same players add to it."""
+    if not (stored := [each for each in run.evaluations if each.entries]):
+        return Results()
+    newest, entries, names = stored[-1].data, dict[str, Entry](), list[str]()
+    for each in stored:
+        if all(each.data.get(key) == newest.get(key) for key in _SAME_PLAYERS):
+            names = each.data.get("substrate_scenarios") or names
+            entries |= {e["scenario"]: e for e in each.entries if e["episodes"]}
+            entries |= {e["scenario"]: e for e in each.entries if e["scenario"] not in entries}
+    players = f"{newest.get('weights')} weights, {'greedy' if newest.get('greedy') else 'sampled'}"
+    if max(newest.get("env_steps", {}).values(), default=0) < run.statistics.get("env_steps", 0):
+        players += f", at {max(newest.get('env_steps', {}).values(), default=0):,} env steps"
+    if newest.get("settings"):
+        players += f", with {', '.join(newest['settings'])}"
+    score = scores.substrate_score(list(entries.values()), names) if names else None
+    return Results(entries, score, players)
+
+
+def evaluation(arms: Sequence[Arm]) -> Section:
+    section = Section("Evaluation")
+    results = {run.label: latest_results(run) for arm in arms for run in arm.runs}
+    played = [(n, r, e) for n, r in results.items() for e in r.entries.values() if e["episodes"]]
+    if not played:
+        return section
+    skipped: dict[str, dict[str, None]] = {}
+    for entry in (e for r in results.values() for e in r.entries.values() if "skipped" in e):
+        skipped.setdefault(entry["skipped"], {})[entry["scenario"]] = None
+    section.notes += [f"Skipped: {', '.join(names)}. {why}" for why, names in skipped.items()]
+    for why in dict.fromkeys(r.score for r in results.values() if isinstance(r.score, str)):
+        section.notes.append(f"There is no score for the substrate, as {why}.")
+    section.notes += [
+        f"{name} has a substrate score of {figure(own.score)}."
+        for name, own in results.items()
+        if isinstance(own.score, float)
+    ]
+    keys = {
+        "episodes": "episodes",
+        "focal return": FOCAL,
+        "standard error": "standard_error",
+        "background return": "background_per_capita_return",
+        "its standard error": "background_standard_error",
+        "normalised": "normalised_score",
+    }
+    rows: list[list[Cell]] = [
+        [e["scenario"], name, own.players, *map(e.get, keys.values())]
+        + [e["social"].get(measure) for measure in SOCIAL_MEASURES]
+        for name, own, e in sorted(
+            played, key=lambda row: (len(row[2]["scenario"]), row[2]["scenario"])
+        )
+    ]
+    header = ["scenario", "run", "players", *keys, *SOCIAL_MEASURES]
+    section.tables.append(Table("scenarios", header, rows, "Returns are per capita"))
+    baselines = {e["scenario"]: e["baselines"] for _, _, e in played if e.get("baselines")}
+    if baselines:
+        section.tables.append(_baseline_table(baselines))
+    names = list(dict.fromkeys(str(row[0]) for row in rows if row[0] != OWN))
+    scored = [name for name in names if scores.normalise(0, baselines.get(name)) is not None]
+    for title, own in {"Normalised score": scored, "Focal return per capita": names}.items():
+        if own:
+            by_arm = {arm.label: [results[run.label] for run in arm.runs] for arm in arms}
+            draw = functools.partial(_draw_scores, own, by_arm, baselines, own is scored)
+            height = max(2.6 if baselines else 1.8, 1 + len(own) * (0.25 + 0.08 * len(arms)))
+            section.plots.append(Plot(f"scenarios-{title}", title, draw, (9.6, height)))
+    return section
+
+
+def cross_play(stored: Sequence[StoredEvaluation]) -> Section:
+    section = Section("Cross-play")
+    if not (matrices := [each.data for each in stored if each.data.get("cross_play")]):
+        return section
+    newest = max(matrices, key=lambda data: data["made"])
+    cells, names = newest["cross_play"], newest["runs"]
+    section.notes.append(
+        "The return per capita of the row's policies, when the column's fill the other half of "
+        "the slots or the other team. On the diagonal, a run plays with itself."
+    )
+    side = min(9.6, 3.2 + 0.7 * len(names))
+    draw = functools.partial(_draw_matrix, names, cells)
+    section.plots.append(Plot("cross-play", "Cross-play", draw, (max(side, 4.6), side * 0.72)))
+    keys = ["run", "partner", "episodes", FOCAL, "standard_error"]
+    rows = [[cell[key] for key in keys] for cell in cells]
+    header = ["run", "partner", "episodes", "return per capita", "standard error"]
+    section.tables.append(Table("cross-play", header, rows))
+    return section
+
+
+def video(runs: Sequence[Run]) -> Section:
+    """One, of the first run that has any, as it makes up most of the page's size."""
+    section = Section("Video")
+    for run in runs:
+        found = [
+            (f"{run.label} in {_game(entry['scenario'])}", file)
+            for each in run.evaluations
+            for entry in reversed(each.entries)
+            if (file := each.video(entry))
+        ]
+        during = [run.folder, *run.folder.phases()][-1].storage.child(VIDEOS)
+        found = found or [
+            (f"{run.label} in training, {n}", during.root / n) for n in during.names()
+        ]
+        if found and found[-1][1].stat().st_size > _LARGEST_VIDEO:
+            section.notes.append(f"The video of {run.label} is too large for this page.")
+        elif found:
+            section.videos[found[-1][0]] = found[-1][1].read_bytes()
+            break
+    return section
+
+
+def _game(scenario: str) -> str:
+    return "its own game" if scenario == OWN else scenario
+
+
+def _baseline_table(baselines: Mapping[str, Mapping[str, Any]]) -> Table:
+    methods = sorted({method for own in baselines.values() for method in own["methods"]})
+    rows = [
+        [name, own["lowest"], own["highest"], *map(own["methods"].get, methods)]
+        for name, own in baselines.items()
+    ]
+    caption = "DeepMind's baselines: the worst and best single run, and each method's mean"
+    return Table("baselines", ["scenario", "lowest", "highest", *methods], rows, caption)
+
+
+def _draw_scores(
+    names: Sequence[str],
+    arms: Mapping[str, Sequence[Results]],
+    baselines: Mapping[str, Mapping[str, Any]],
+    normalised: bool,
+    axes: Any,
+) -> None:
+    """A bar is the interval over seeds, or for one run, two standard errors each way."""
+    keys = (
+        ("normalised_score", "normalised_standard_error")
+        if normalised
+        else (FOCAL, "standard_error")
+    )
+    handles: dict[str, Any] = {}
+    for index, (label, results) in enumerate(arms.items()):
+        shift = (index - (len(arms) - 1) / 2) * 0.6 / len(arms)
+        for row, name in enumerate(names):
+            entries = [
+                e for r in results if (e := r.entries.get(name, {})).get(keys[0]) is not None
+            ]
+            if not entries:
+                continue
+            found = uncertainty.estimate([entry[keys[0]] for entry in entries])
+            reach = 2 * (entries[0].get(keys[1]) or 0)
+            ends = [found["value"] - reach, found["value"] + reach]
+            ends = ends if len(entries) == 1 else [found["low"], found["high"]]
+            style = {"color": drawing.colour(index), "zorder": 3}
+            axes.plot(ends, [row + shift] * 2, lw=2, **style)
+            (handles[label],) = axes.plot(found["value"], row + shift, "o", ms=6, **style)
+    methods = sorted({m for name in names for m in baselines.get(name, {}).get("methods", ())})
+    for index, method in enumerate(methods):
+        for row, own in enumerate(baselines.get(name, {}) for name in names):
+            if (mean := own.get("methods", {}).get(method)) is not None:
+                x, marker = (
+                    scores.normalise(mean, own) if normalised else mean,
+                    _MARKERS[index % 10],
+                )
+                (handles[f"{method} (DeepMind)"],) = axes.plot(
+                    x, row, marker, color="#777777", mfc="none", ms=6
+                )
+    axes.set_yticks(range(len(names)), [drawing.label(name, 56) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    drawing.legend(axes, handles)
+
+
+def _draw_matrix(names: Sequence[str], cells: Sequence[Mapping[str, Any]], axes: Any) -> None:
+    values = np.full((len(names), len(names)), np.nan)
+    for cell in (cell for cell in cells if cell[FOCAL] is not None):
+        values[names.index(cell["run"]), names.index(cell["partner"])] = cell[FOCAL]
+    known = values[np.isfinite(values)].tolist() or [0.0]
+    axes.pcolormesh(values, cmap="Blues", edgecolors="white")
+    middle = statistics.fmean([min(known), max(known)])
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value) and len(names) <= 12:
+            ink = "white" if value > middle else "black"
+            axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", color=ink)
+    ticks, labels = np.arange(len(names)) + 0.5, [drawing.label(name, 24) for name in names]
+    axes.set_xticks(ticks, labels, rotation=30, ha="right")
+    axes.set_yticks(ticks, labels)
+    axes.set_xlabel("partner")
+    axes.invert_yaxis()
+    axes.grid(False)

@@ -1,0 +1,111 @@
+"""Where the time went, and why one run was slower than another."""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.reporting import drawing
+from harness.reporting.blocks import Cell, Plot, Section, Table
+from harness.reporting.comparing import differences
+from harness.reporting.reading import Arm, Run
+from harness.text import figure
+
+# Between two runs of the same thing on a shared machine.
+_NOISE = 0.1
+
+
+def per_env_step(runs: Sequence[Run]) -> dict[str, float]:
+    """Milliseconds, by part."""
+    seconds = Counter[str]()
+    for run in runs:
+        seconds.update(run.timers)
+    env_steps = sum(run.summary.get("env_steps", 0) for run in runs)
+    return {part: 1000 * own / env_steps for part, own in seconds.items()} if env_steps else {}
+
+
+def where_time_went(arms: Sequence[Arm]) -> Section:
+    section = Section("Where the time went")
+    times = {arm.label: own for arm in arms if (own := per_env_step(arm.runs))}
+    if not times:
+        return section
+    parts = _in_tree_order([part for own in times.values() for part in own])
+    rows: list[list[Cell]] = [
+        [p or "total", *(own.get(p) for own in times.values())] for p in parts
+    ]
+    caption = "Milliseconds per env step. Runners' parts are means over the runners"
+    section.tables.append(Table("time", ["part", *times], rows, caption))
+    leaves = _leaves(parts)
+    draw, height = (
+        functools.partial(_draw, leaves, times),
+        1 + len(leaves) * (0.14 + 0.06 * len(times)),
+    )
+    section.plots.append(Plot("time", "Milliseconds per env step", draw, (9.6, height)))
+    return section
+
+
+def slowdown(before: Sequence[Run], after: Sequence[Run], names: Sequence[str]) -> Section:
+    section = Section("Why did it get slower?")
+    times = [per_env_step(before), per_env_step(after)]
+    if not all(own.get("") for own in times):
+        return section
+    parts = _in_tree_order([*times[0], *times[1]])
+    change = {part: times[1].get(part, 0.0) - times[0].get(part, 0.0) for part in parts}
+    slow, fast = (1, 0) if change[""] >= 0 else (0, 1)
+    # With sampling ahead of learning, waiting only reflects some other part.
+    causes = [part for part in _leaves(parts) if part != "waiting"] or [""]
+    worst = max(causes, key=lambda part: change[part] * (slow - fast))
+    ratio = times[slow][""] / times[fast][""]
+    section.notes.append(
+        f"{names[slow]} takes {ratio:.2f} times as long per env step as {names[fast]}"
+        + (", which may be noise." if ratio < 1 + _NOISE else ".")
+        + f" The part that grew most is {worst or 'the whole'}, from "
+        f"{figure(times[fast].get(worst, 0.0))} to {figure(times[slow].get(worst, 0.0))} ms."
+    )
+    rows: list[list[Cell]] = [[p or "total", *(t.get(p) for t in times), change[p]] for p in parts]
+    section.tables.append(Table("slowdown", ["ms per env step", *names, "change"], rows))
+    if versions := differences([_versions(runs[0]) for runs in (before, after)]):
+        section.tables.append(Table("versions", ["version of", *names], versions))
+    else:
+        section.notes.append(
+            "They ran with the same package versions, on the same kind of machine."
+        )
+    return section
+
+
+def _versions(run: Run) -> dict[str, Any]:
+    """Of its last start."""
+    start = [run.summary, *run.summary.get("attempts", [])][-1]
+    facts = {key: start.get(key) for key in ("commit", "working_commit", "machine")}
+    return {**(start.get("packages") or {}), **facts}
+
+
+def _in_tree_order(parts: Sequence[str]) -> list[str]:
+    order = list(dict.fromkeys(parts))
+
+    def place(part: str) -> tuple[int, bool, bool]:
+        top = part.partition("/")[0]
+        return (
+            order.index(top) + len(order) * (top == "other"),
+            "/" in part,
+            part.endswith("/other"),
+        )
+
+    return sorted(order, key=place)
+
+
+def _leaves(parts: Sequence[str]) -> list[str]:
+    return [part for part in parts if part and not any(p.startswith(f"{part}/") for p in parts)]
+
+
+def _draw(parts: Sequence[str], times: Mapping[str, Mapping[str, float]], axes: Any) -> None:
+    handles, height = {}, 0.8 / len(times)
+    for index, (label, own) in enumerate(times.items()):
+        rows = [row - 0.4 + (index + 0.5) * height for row in range(len(parts))]
+        lengths = [own.get(part, 0.0) for part in parts]
+        handles[label] = axes.barh(rows, lengths, height, color=drawing.colour(index))
+    axes.set_yticks(range(len(parts)), [drawing.label(part) for part in parts])
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    if len(times) > 1:
+        drawing.legend(axes, handles)

@@ -1,0 +1,96 @@
+"""What each node of a cluster is asked before training."""
+
+import contextlib
+import importlib.util
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from envs.errors import EnvSetupError
+from envs.meltingpot import imports
+from envs.references import extend_search_path
+from envs.unity.builds import find_program
+from harness.errors import InputError
+from harness.spec.resolving import Phase
+from harness.store import remote
+
+_COMPARED = ("torch", "numpy", "gymnasium")
+# A network disk can take a moment to show a new file.
+_PROBE_PAUSES = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Questions:
+    # A URL or a file that it should see.
+    probe: str | None
+    builds: frozenset[str]
+    modules: frozenset[str]
+    python_path: tuple[str, ...]
+    plays_melting_pot: bool
+
+    @classmethod
+    def about(cls, phases: Sequence[Phase], probe: str | None) -> "Questions":
+        specs = [phase.spec for phase in phases]
+        return cls(
+            probe,
+            frozenset(path for spec in specs if (path := getattr(spec.env, "path", None))),
+            frozenset(name for spec in specs for name in spec.user_packages()),
+            tuple(folder for spec in specs for folder in spec.python_path),
+            any(spec.env.kind == "meltingpot" for spec in specs),
+        )
+
+
+@dataclass(frozen=True)
+class Findings:
+    problems: list[str]
+    # Why it does not see the results.
+    storage: str | None
+    versions: dict[str, str]
+
+
+def inspect(questions: Questions) -> Findings:
+    return Findings(list(_problems(questions)), _blindness(questions.probe), versions())
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for name in _COMPARED:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name).partition("+")[0]
+    return found
+
+
+def _problems(questions: Questions) -> Iterator[str]:
+    extend_search_path(questions.python_path)
+    for name in sorted({*_COMPARED, *questions.modules}):
+        if importlib.util.find_spec(name) is None:
+            yield f"it has no module {name}. Install it there, or ship it with `submit --include`."
+    for build in sorted(questions.builds):
+        try:
+            find_program(build)
+        except EnvSetupError as error:
+            yield f"{error} A Unity build is not shipped: put it in the image or on a shared disk."
+    try:
+        if questions.plays_melting_pot:
+            with imports.substrate_modules():
+                pass
+    except EnvSetupError as error:
+        yield str(error)
+
+
+def _blindness(probe: str | None) -> str | None:
+    if probe is None:
+        return None
+    if remote.is_url(probe):
+        try:
+            remote.check_writable(remote.locate(probe))
+        except InputError as error:
+            return f"fails to use the results' storage. {error}"
+        return None
+    for pause in _PROBE_PAUSES:
+        time.sleep(pause)
+        if Path(probe).exists():
+            return None
+    return f"does not share the folder {Path(probe).parent}."

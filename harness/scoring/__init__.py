@@ -1,0 +1,1 @@
+"""What the `evaluate` command does with stored runs."""

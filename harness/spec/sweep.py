@@ -1,0 +1,111 @@
+"""The `sweep` block: which settings are tried, how they are chosen, and which trials are cut."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from harness.spec.criteria import Metric
+from harness.spec.learning import without_removed
+from harness.spec.quantities import Count, Number, Text
+from harness.spec.section import PositiveCount, Section, one_of
+
+MOST_TRIALS = 10_000
+_NOT_SWEPT = ("name", "seeds", "sweep", "wandb", "format_version")
+
+
+class Axis(Section):
+    """The values that one key can take."""
+
+    choices: Annotated[list[Any], Field(min_length=1)] | None = None
+    uniform: tuple[Number, Number] | None = None
+    log_uniform: tuple[Number, Number] | None = None
+    # Both ends included.
+    integers: tuple[Count, Count] | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"choices": value if isinstance(value, list) else [value]}
+
+    @model_validator(mode="after")
+    def _is_one_range(self) -> Self:
+        if sum(setting is not None for _, setting in self) != 1:
+            raise ValueError("must be a list, or have one of uniform, log_uniform and integers.")
+        if self.choices is None and self.bounds[0] >= self.bounds[1]:
+            raise ValueError("must be [low, high], with low below high.")
+        if self.log_uniform and self.log_uniform[0] <= 0:
+            raise ValueError("log_uniform needs bounds above 0.")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.uniform or self.log_uniform or self.integers or (0, 0)
+
+
+class SchedulerSpec(Section):
+    name: Annotated[Text, one_of("asha", "pbt")]
+    # asha: no trial is cut before this. pbt: how long a generation is.
+    env_steps: PositiveCount
+    # asha: at each rung one in so many goes on, and the next rung is that many times as far.
+    reduction: Annotated[Number, Field(gt=1, le=1000)] | None = None
+    # pbt: the share of the trials that is replaced, and the share that replaces it.
+    share: Annotated[Number, Field(gt=0, le=0.5)] | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        is_asha = str(data.get("name")).lower() == "asha"
+        return {**({"reduction": 3} if is_asha else {"share": 0.25}), **data}
+
+    @model_validator(mode="after")
+    def _has_only_its_own_keys(self) -> Self:
+        if getattr(self, other := "share" if self.name == "asha" else "reduction") is not None:
+            raise ValueError(f"{self.name} has no use for `{other}`. Leave it out.")
+        return self
+
+
+class SweepSpec(Section):
+    # By key, as `--set` names it.
+    parameters: Annotated[dict[Text, Axis], BeforeValidator(without_removed), Field(min_length=1)]
+    # By default `random` if `trials` is given, and else `grid`.
+    search: Annotated[Text, one_of("grid", "random", "optuna")] = "grid"
+    trials: Annotated[Count, Field(gt=0, le=MOST_TRIALS)] | None = None
+    # Trials are ranked by its mean over their last episodes.
+    metric: Metric = "return_per_capita"
+    policy: Text | None = None
+    goal: Annotated[Text, one_of("max", "min")] = "max"
+    scheduler: SchedulerSpec | None = None
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {"search": "random", **data} if "trials" in data else data
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
+        for key in self.parameters:
+            if key.partition(".")[0] in _NOT_SWEPT:
+                raise ValueError(f"{key} cannot be swept. Leave it out of `parameters`.")
+        ranges = [key for key, axis in self.parameters.items() if axis.choices is None]
+        if self.search != "grid" and self.trials is None:
+            raise ValueError(f"a search by {self.search} needs `trials`, the number to try.")
+        if self.search == "grid" and ranges:
+            raise ValueError(f"a grid needs a list for {ranges[0]}. Give one, or set `trials`.")
+        if self.search == "grid" and self.trials is not None:
+            raise ValueError("a grid tries every combination. Leave `trials` out.")
+        if self.size > MOST_TRIALS:
+            raise ValueError(
+                f"the grid has {self.size:,} trials. Set `trials` to try some of them."
+            )
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.trials or math.prod(len(a.choices or ()) for a in self.parameters.values())
+
+    @property
+    def sign(self) -> int:
+        """A score times this is better when it is higher."""
+        return 1 if self.goal == "max" else -1

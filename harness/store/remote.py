@@ -1,0 +1,221 @@
+"""Object storage. A URL stands for a local copy, which is fetched from it and uploaded to it.
+
+All else works on local paths. Each process has copies of its own, so a reader never disturbs a run.
+"""
+
+import atexit
+import contextlib
+import fnmatch
+import functools
+import os
+import shutil
+import tempfile
+import urllib.parse
+import uuid
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.store.storage import Storage, StorageError
+
+SCHEMES = ("s3", "gs")
+# What a reader of a run has no use for.
+BULK = ("checkpoints", "episodes.jsonl", "events.out.*", "guests", "inherited", "logs", "wandb")
+_OUTLINE = ("spec.yaml", "summary.json")
+
+_root: Path | None = None
+_is_kept = False
+# The size and time of each local file as it was when it equalled the stored one.
+known: dict[Path, tuple[int, int]] = {}
+
+
+def is_url(text: object) -> bool:
+    return isinstance(text, str) and "://" in text and not text.startswith("file://")
+
+
+def locate(place: str | os.PathLike[str]) -> Path:
+    """The absolute local path of a folder or a URL. Nothing is fetched."""
+    text = os.fspath(place)
+    if not is_url(text):
+        return Path(os.path.expanduser(text.removeprefix("file://"))).absolute()  # noqa: PTH111
+    scheme, _, rest = text.partition("://")
+    parts = [part for part in rest.split("/") if part]
+    if "@" in rest.partition("/")[0] or "?" in rest or (parts and ":" in parts[0]):
+        raise InputError(
+            "A storage URL cannot hold keys or options, as it is written to logs. Use "
+            "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        )
+    if scheme not in SCHEMES or not parts or {".", ".."} & set(parts):
+        raise InputError(
+            f"{text} is not a place for runs. Use s3://BUCKET/..., gs://... or a folder."
+        )
+    return _copies().joinpath(scheme, *parts)
+
+
+def url_of(path: Path) -> str | None:
+    if _root is None or not path.is_relative_to(_root):
+        return None
+    scheme, *parts = path.relative_to(_root).parts or ("",)
+    return f"{scheme}://{'/'.join(parts)}" if parts else None
+
+
+def shown(text: object) -> str:
+    """With each local copy's path as the URL that it stands for."""
+    text = str(text)
+    for scheme in SCHEMES if _root is not None else ():
+        text = text.replace(f"{_root}{os.sep}{scheme}{os.sep}", f"{scheme}://")
+    return text
+
+
+def keep_copies() -> str:
+    """For work that could not be uploaded. Gives where it is."""
+    global _is_kept
+    _is_kept = True
+    return str(_copies())
+
+
+def drop_copies() -> None:
+    if _root is not None and not _is_kept:
+        shutil.rmtree(_root, ignore_errors=True)
+
+
+def fetch(folder: Path, without: Collection[str] = BULK) -> Path:
+    """Brings a copy up to date. A local folder is left alone."""
+    if url_of(folder):
+        with reaching(folder, InputError):
+            files = [path for path in listing(folder) if path not in known or path.name in _OUTLINE]
+            for pattern in [*without, ".*"]:
+                files = [f for f in files if not fnmatch.filter(_named_parts(f, folder), pattern)]
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(_download, files))
+    return folder
+
+
+def fetch_outlines(folder: Path, depth: int) -> None:
+    """Enough to tell which runs lie that many levels down, and how they stand."""
+    if not url_of(folder):
+        return
+    with reaching(folder, InputError), ThreadPoolExecutor(8) as pool:
+        folders = [folder]
+        for _ in range(depth):
+            folders = [inner for own in pool.map(_subfolders, folders) for inner in own]
+        list(pool.map(_download, [run / name for run in folders for name in _OUTLINE]))
+
+
+def check_writable(folder: Path) -> None:
+    if url_of(folder):
+        with reaching(folder, InputError):
+            put(probe := folder / f".probe-{uuid.uuid4().hex}", b"")
+            delete(probe)
+
+
+def listing(folder: Path) -> list[Path]:
+    return [path for path, is_file in _entries(folder, recursive=True) if is_file]
+
+
+def get(path: Path) -> bytes | None:
+    system, key = _address(path)
+    try:
+        with system.open_input_stream(key, compression=None) as file:
+            return bytes(file.read())
+    except FileNotFoundError:
+        return None
+
+
+def put(path: Path, content: bytes) -> None:
+    system, key = _address(path)
+    with system.open_output_stream(key, compression=None) as file:
+        file.write(content)
+
+
+def delete(path: Path) -> None:
+    system, key = _address(path)
+    with contextlib.suppress(FileNotFoundError):
+        system.delete_file(key)
+
+
+def move(folder: Path, target: Path) -> None:
+    """Everything is copied before anything is deleted."""
+    files = listing(folder)
+    for path in files:
+        system, key = _address(path)
+        system.copy_file(key, _address(target / path.relative_to(folder))[1])
+    for path in files:
+        delete(path)
+        known.pop(path, None)
+
+
+def signature(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@contextlib.contextmanager
+def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = " ".join(str(error).split()).rpartition("AWS Error ")[2][:300].rstrip(".")
+        raise kind(
+            f"Cannot reach {url_of(path)}: {cause}. Check that the bucket exists, and this "
+            "machine's credentials and AWS_ENDPOINT_URL."
+        ) from None
+
+
+def _copies() -> Path:
+    global _root
+    if _root is None:
+        _root = Path(tempfile.mkdtemp(prefix="harness-copies-")).resolve()
+        atexit.register(drop_copies)
+    return _root
+
+
+def _download(path: Path) -> None:
+    """A file of a run in progress may have gone since it was listed."""
+    is_changed_here = path.exists() and known.get(path) != signature(path)
+    if not is_changed_here and (content := get(path)) is not None:
+        Storage(path.parent).write(path.name, content)
+        known[path] = signature(path)
+
+
+def _named_parts(path: Path, folder: Path) -> list[str]:
+    """Those that we have named. A policy can have any name."""
+    parts = list(path.relative_to(folder).parts)
+    return parts[: parts.index("policies")] if "policies" in parts else parts
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path, is_file in _entries(folder, recursive=False) if not is_file]
+
+
+def _entries(folder: Path, recursive: bool) -> list[tuple[Path, bool]]:
+    from pyarrow import fs
+
+    system, key = _address(folder)
+    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+    names = [(entry.path.removeprefix(key).strip("/").split("/"), entry.is_file) for entry in found]
+    # A key is any text, and must not lead out of the copy.
+    return [(folder.joinpath(*parts), is_file) for parts, is_file in names if ".." not in parts]
+
+
+def _address(path: Path) -> tuple[Any, str]:
+    scheme, _, key = str(url_of(path)).partition("://")
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return _filesystem(scheme, key.partition("/")[0], endpoint), key
+
+
+@functools.cache
+def _filesystem(scheme: str, bucket: str, endpoint: str | None) -> Any:
+    from pyarrow import fs
+
+    if scheme != "s3":
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}?retry_limit_seconds=30")[0]
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    options: dict[str, Any] = {"connect_timeout": 10, "request_timeout": 60}
+    if endpoint:
+        server = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+        options |= {"endpoint_override": server.netloc, "scheme": server.scheme}
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(region=region, **options)

@@ -1,0 +1,166 @@
+"""Keeps a run in object storage up to date with its local copy, and keeps other writers away."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.errors import HarnessError, InputError
+from harness.store import remote
+from harness.store.checkpoints import MANIFEST
+from harness.store.storage import StorageError
+
+_LEASE = ".writer"
+_BEAT_SECONDS = 3.0
+_UPLOAD_SECONDS = 30.0
+
+
+def upload(folder: Path, with_ray_logs: bool = True) -> None:
+    """In an order that leaves a run to resume, at whatever point it is cut off.
+
+    A manifest follows its files and the logs. Summaries, as they were at the start, come next.
+    Old checkpoints go last, and only if all newer ones arrived whole.
+    """
+    if not remote.url_of(folder):
+        return
+    files = _files(folder, with_ray_logs)
+    files += [path for path in _files(folder, with_ray_logs) if path.name != MANIFEST]
+    changed = [path for path in dict.fromkeys(files) if _has_changed(path)]
+    summaries = {path: _read(path) for path in changed if path.name == "summary.json"}
+    incomplete = set()
+    with remote.reaching(folder):
+        for path in sorted(changed, key=lambda p: (p in summaries, p.name == MANIFEST)):
+            read = summaries[path] if path in summaries else _read(path)
+            if read is None or (path.name == MANIFEST and path.parent in incomplete):
+                incomplete.add(path.parent)
+                continue
+            remote.put(path, read[1])
+            remote.known[path] = read[0]
+        present = set(files)
+        gone = [p for p in list(remote.known) if p.is_relative_to(folder) and p not in present]
+        for path in [] if incomplete else sorted(gone, key=lambda p: p.name != MANIFEST):
+            if not path.exists():
+                remote.delete(path)
+                del remote.known[path]
+
+
+class Lease:
+    """Object storage has no locks. A writer's mark changes every few seconds while it lives."""
+
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._name = uuid.uuid4().hex.encode()
+        self._over = threading.Event()
+        # Another writer took this one for dead.
+        self.is_lost = False
+        with remote.reaching(folder, InputError):
+            if mark := remote.get(folder / _LEASE):
+                say(f"{folder} was not closed. Checking that its last writer is gone.")
+                time.sleep(3 * _BEAT_SECONDS + 1)
+                if remote.get(folder / _LEASE) not in (mark, None):
+                    raise InputError(
+                        f"Another process is writing {folder}. Stop it or wait for it to end."
+                    )
+            self._mark()
+        self._thread = threading.Thread(target=self._beat, name="harness-lease", daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        if not self._over.is_set():
+            self._over.set()
+            self._thread.join(_BEAT_SECONDS)
+            with contextlib.suppress(OSError):
+                if not self.is_lost:
+                    remote.delete(self._folder / _LEASE)
+
+    def _mark(self) -> None:
+        remote.put(self._folder / _LEASE, b"%s %d" % (self._name, time.monotonic_ns()))
+
+    def _beat(self) -> None:
+        while not self.is_lost and not self._over.wait(_BEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                mark = remote.get(self._folder / _LEASE)
+                self.is_lost = bool(mark and not mark.startswith(self._name))
+                if not self.is_lost:
+                    self._mark()
+
+
+class Uploader:
+    """Uploads in a thread, so that slow or absent storage does not hold training up."""
+
+    def __init__(self, folder: Path, lease: Lease, warn: Callable[[str], None]) -> None:
+        self._folder = folder
+        self.lease = lease
+        self._warn = warn
+        self._due = threading.Event()
+        self._is_over = False
+        self._lock = threading.Lock()
+        self._due.set()
+        threading.Thread(target=self._run, name="harness-uploader", daemon=True).start()
+
+    def soon(self) -> None:
+        self._due.set()
+
+    def finish(self) -> None:
+        """Raises if the stored run is not complete, and then keeps the local copy."""
+        self._is_over = True
+        self._due.set()
+        try:
+            with self._lock:
+                if self.lease.is_lost:
+                    raise StorageError(f"Another process has taken over {self._folder}.")
+                upload(self._folder, with_ray_logs=False)
+                upload(self._folder)
+        except HarnessError as error:
+            raise StorageError(
+                f"{error} All its work is kept under {remote.keep_copies()}."
+            ) from None
+        finally:
+            self.lease.release()
+
+    def _run(self) -> None:
+        is_failing = False
+        while True:
+            self._due.wait(_UPLOAD_SECONDS)
+            self._due.clear()
+            with self._lock:
+                if self._is_over or self.lease.is_lost:
+                    return
+                try:
+                    upload(self._folder, with_ray_logs=False)
+                    is_failing = False
+                except HarnessError as error:
+                    if not is_failing:
+                        self._warn(f"{error} Training goes on, and uploading is tried again.")
+                    is_failing = True
+
+
+def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
+    found = []
+    for parent, inner, names in os.walk(folder):
+        is_logs = Path(parent).name == "logs"
+        inner[:] = [
+            name
+            for name in inner
+            if not name.startswith(".") and (with_ray_logs or not is_logs or name[:4] != "ray-")
+        ]
+        paths = [Path(parent, name) for name in names if not name.startswith(".")]
+        found += [path for path in paths if path.is_file()]
+    return found
+
+
+def _has_changed(path: Path) -> bool:
+    try:
+        return remote.known.get(path) != remote.signature(path)
+    except OSError:
+        return True
+
+
+def _read(path: Path) -> tuple[tuple[int, int], bytes] | None:
+    try:
+        return remote.signature(path), path.read_bytes()
+    except OSError:
+        return None

@@ -1,0 +1,64 @@
+"""Opens a W&B run: online if there is a key and a server, and otherwise offline."""
+
+import contextlib
+import functools
+import netrc
+import os
+import threading
+import urllib.error
+import urllib.parse
+import urllib.request
+from typing import Any
+
+import wandb
+
+_REACH_SECONDS = 10
+_SETTINGS: dict[str, Any] = {
+    "console": "off",
+    "silent": True,
+    "symlink": False,
+    "init_timeout": 30,
+    # These would describe the sender, and not the processes that train.
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "disable_job_creation": True,
+}
+_lock = threading.Lock()
+
+
+def open_run(**arguments: Any) -> tuple[Any, str | None]:
+    """Also gives why it is offline, if it is."""
+    arguments |= {"reinit": "create_new", "settings": wandb.Settings(**_SETTINGS)}
+    with _lock:
+        if (reason := why_offline()) is None:
+            try:
+                return wandb.init(mode="online", resume="allow", **arguments), None
+            except Exception as error:
+                reason = f"its server did not take the run ({' '.join(str(error).split())[:200]})"
+        return wandb.init(mode="offline", **arguments), reason
+
+
+@functools.cache
+def why_offline() -> str | None:
+    settings = wandb.setup().settings
+    if settings.mode != "online":
+        return f"its mode is {settings.mode}"
+    if not (settings.api_key or settings.identity_token_file or _has_login(settings.base_url)):
+        return "this machine has no key (`wandb login`, or WANDB_API_KEY)"
+    try:
+        urllib.request.urlopen(settings.base_url, timeout=_REACH_SECONDS).close()
+    except urllib.error.HTTPError:
+        pass  # It is there.
+    except OSError:
+        return f"{settings.base_url} does not answer"
+    return None
+
+
+def _has_login(server: str) -> bool:
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        logins = netrc.netrc(os.environ.get("NETRC"))
+        return logins.authenticators(urllib.parse.urlsplit(server).netloc) is not None
+    return False

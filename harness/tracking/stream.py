@@ -1,0 +1,169 @@
+"""Sends one run folder to one W&B run, as the folder grows."""
+
+import contextlib
+import re
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import wandb
+
+from harness.spec import yaml_text
+from harness.store import formats, run_folder
+from harness.store.evaluations import VIDEOS, StoredEvaluation, evaluations_in
+from harness.store.formats import DamagedError
+from harness.store.run_folder import RunFolder
+from harness.tracking import connecting, names
+
+_STATE = "state.json"
+_POLL_SECONDS = 1.0
+# For the sender of an attempt that was killed a moment ago.
+_LOCK_SECONDS = 15.0
+_COLUMNS = (
+    *("scenario", "episodes", "focal_per_capita_return", "standard_error"),
+    *("background_per_capita_return", "normalised_score"),
+)
+
+
+class Stream:
+    """`wandb/state.json` names the W&B run and how far it has come. It is written before what it
+    counts is sent, so no point is sent twice, even if the run later goes back to a checkpoint.
+    """
+
+    def __init__(self, folder: Path, options: dict[str, Any], tell: Callable[..., None]) -> None:
+        self._folder = RunFolder(folder)
+        self._files = self._folder.storage.child("wandb")
+        self._options = options
+        self._tell = tell
+        self._released = threading.Event()
+        self._bytes_read = 0
+
+    def release(self) -> None:
+        self._released.set()
+
+    def run(self) -> None:
+        self._files.root.mkdir(exist_ok=True)
+        lock = filelock.FileLock(self._files.root / ".lock", timeout=_LOCK_SECONDS)
+        while not lock.is_locked:
+            was_released = self._released.is_set()
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                if was_released:
+                    self._tell(say=f"Another process is sending {self._folder.path} to W&B.")
+                    return
+        try:
+            self._open()
+            self._send_until_released()
+        finally:
+            lock.release()
+
+    def _open(self) -> None:
+        self._state: dict[str, Any] = {"id": uuid.uuid4().hex[:12], "options": self._options}
+        self._state |= {"env_steps": -1, "evaluations": [], "policies": {}}
+        if self._files.exists(_STATE):
+            with contextlib.suppress(DamagedError):
+                self._state |= formats.decode_json(self._files.read(_STATE), _STATE)
+        self._save()
+        self._run, offline = connecting.open_run(
+            id=self._state["id"],
+            dir=self._folder.path,
+            config=yaml_text.read_file(self._folder.path / run_folder.SPEC).data,
+            allow_val_change=True,
+            job_type="train",
+            **self._state["options"],
+        )
+        self._run.define_metric("*", step_metric=names.ENV_STEPS)
+        if offline:
+            self._tell(say=f"W&B records offline, as {offline}.", offline=self._run.dir)
+        else:
+            # The server may know of more than a copy of the state in object storage does.
+            self._state["env_steps"] = max(self._state["env_steps"], self._run.step - 1)
+            self._tell(say=f"W&B: {self._run.url}")
+
+    def _send_until_released(self) -> None:
+        status, is_last = None, False
+        try:
+            while not is_last:
+                is_last = self._released.wait(_POLL_SECONDS)
+                self._send_metrics()
+                self._send_evaluations(is_last)
+            summary = self._folder.summary()
+            status = summary.get("status")
+            facts = ("status", "stop_reason", "stop_criterion", "commit")
+            self._run.summary.update({key: summary.get(key) for key in facts})
+            self._send_policies()
+        finally:
+            self._run.finish(exit_code=0 if status in ("finished", "interrupted") else 1)
+
+    def _send_metrics(self) -> None:
+        sent = self._state["env_steps"]
+        if not (lines := [line for line in self._new_lines() if line["env_steps"] > sent]):
+            return
+        self._state["env_steps"] = lines[-1]["env_steps"]
+        self._save()
+        for line in lines:
+            values: dict[str, Any] = names.tidy(line)
+            for scenario in line.get("evaluation", {}):
+                file = self._folder.path / VIDEOS / f"{line['env_steps']:012d}-{scenario}.mp4"
+                if file.exists():
+                    values[f"video/{scenario}"] = wandb.Video(str(file), format="mp4")
+            if "evaluation" in line:
+                values["scenarios"] = _table(line["evaluation"].values())
+            self._run.log(values, step=line["env_steps"], commit=True)
+
+    def _new_lines(self) -> Iterator[dict[str, Any]]:
+        path = self._folder.path / run_folder.METRICS
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(self._bytes_read)
+            for line in filter(lambda line: line.endswith(b"\n"), file):
+                self._bytes_read += len(line)
+                with contextlib.suppress(DamagedError):
+                    yield formats.decode_json(line, path)
+
+    def _send_evaluations(self, is_last: bool) -> None:
+        """To the summary, as they belong to no new point of the curves."""
+        for each in evaluations_in(self._folder.path):
+            is_ready = each.entries and (is_last or each.data.get("is_complete"))
+            if is_ready and each.folder.name not in self._state["evaluations"]:
+                self._state["evaluations"].append(each.folder.name)
+                self._save()
+                self._run.summary.update(dict(_evaluation_values(each)))
+
+    def _send_policies(self) -> None:
+        for name in self._folder.policy_names():
+            files = self._folder.policy(name)
+            notes = files.read_weights("latest").notes
+            if self._state["policies"].get(name) == notes["env_steps"]:
+                continue
+            # W&B takes few signs in a name, and two policies must not end up with one.
+            plain = re.sub(r"[^A-Za-z0-9_.-]", lambda sign: f"_{ord(sign[0]):x}", name)[:100]
+            artifact = wandb.Artifact(f"{plain}-{self._state['id']}", "model", metadata=notes)
+            export = self._folder.exports().get(name)
+            for path in [files.storage.root / file for file in files.storage.names()]:
+                artifact.add_file(str(path), skip_cache=True)
+            if export:
+                artifact.add_file(str(export), skip_cache=True)
+            self._run.log_artifact(artifact)
+            self._state["policies"][name] = notes["env_steps"]
+            self._save()
+
+    def _save(self) -> None:
+        self._files.write(_STATE, formats.encode_json(self._state))
+
+
+def _evaluation_values(evaluation: StoredEvaluation) -> Iterator[tuple[str, Any]]:
+    yield "scenarios", _table(evaluation.entries)
+    for entry in evaluation.entries:
+        if entry["episodes"]:
+            yield f"final/{entry['scenario']}", entry["focal_per_capita_return"]
+        if video := evaluation.video(entry):
+            yield f"video/{entry['scenario']}", wandb.Video(str(video), format="mp4")
+
+
+def _table(entries: Any) -> Any:
+    rows = [[entry.get(column) for column in _COLUMNS] for entry in entries]
+    return wandb.Table(columns=list(_COLUMNS), data=rows)

@@ -1,0 +1,150 @@
+"""The run's side of tracking. Nothing here waits for W&B until training is over."""
+
+import contextlib
+import json
+import os
+import queue
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from harness.spec.reporting import WandbSpec
+from harness.store import remote
+
+_FINISH_SECONDS = 60.0
+_PATIENCE_SECONDS = 10.0
+_MOST_LISTED = 4
+
+
+class Tracker:
+    """Starts the sender when the first run wants it."""
+
+    def __init__(self, top: Path, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        self._top = top
+        self._say = say
+        self._warn = warn
+        self._orders: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._listener: threading.Thread | None = None
+        self._sender: psutil.Process | None = None
+        self._is_closing = False
+        self._followed: set[Path] = set()
+        self._offline: list[str] = []
+
+    def follow(self, folder: Path, spec: WandbSpec | None) -> None:
+        if spec is None or not spec.enabled:
+            return
+        if self._listener is None:
+            self._start()
+        home = self._top.parent
+        options = {
+            "project": spec.project or os.environ.get("WANDB_PROJECT") or "marl-harness",
+            "entity": spec.entity,
+            "group": spec.group or f"{home.name}-{self._top.name}"[-128:],
+            "name": "/".join(folder.relative_to(home).parts),
+            "tags": spec.tags,
+        }
+        self._followed.add(folder)
+        self._orders.put({"follow": str(folder), "options": options})
+
+    def release(self, folder: Path) -> None:
+        """The run's files are complete."""
+        if folder in self._followed:
+            self._followed.remove(folder)
+            self._orders.put({"release": str(folder)})
+
+    def close(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
+        if self._listener is None or self._is_closing:
+            return
+        self._is_closing, start, has_spoken = True, time.monotonic(), False
+        self._orders.put(None)
+        while self._listener.is_alive() and not is_hurried():
+            self._listener.join(0.1)
+            if (waited := time.monotonic() - start) > _FINISH_SECONDS:
+                break
+            if waited > _PATIENCE_SECONDS and not has_spoken:
+                has_spoken = True
+                self._say(f"Waiting up to {_FINISH_SECONDS:g}s for W&B.")
+        if self._listener.is_alive():
+            self._kill()
+            command = _find_command(self._top, "*run-*", "--include-online ")
+            self._warn(f"W&B did not finish in time. To send what it recorded: {command}")
+        elif self._offline:
+            self._say(f"To upload to W&B: {self._sync_command()}")
+
+    def _sync_command(self) -> str:
+        if url := remote.url_of(self._top):
+            return f"copy {url} to RUN, then: {_find_command(Path('RUN'), 'offline-run-*')}"
+        # Earlier attempts' too. W&B passes over those that it has.
+        folders = sorted(map(str, self._top.glob("**/wandb/offline-run-*")))
+        if len(folders) > _MOST_LISTED:
+            return _find_command(self._top, "offline-run-*")
+        return shlex.join(["wandb", "sync", *folders])
+
+    def _start(self) -> None:
+        root = str(Path(__file__).parents[2])
+        start = (
+            f"import sys; sys.path.append({root!r}); import harness.tracking.sender as s; s.main()"
+        )
+        logs = self._top / "logs"
+        self._listener = threading.Thread(target=lambda: None)
+        try:
+            logs.mkdir(exist_ok=True)
+            with (logs / "wandb.log").open("ab") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", start, str(self._top)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+        except OSError as error:
+            self._warn(f"W&B is off, as its process did not start: {error}.")
+        else:
+            threading.Thread(target=self._tell, args=[process], daemon=True).start()
+            self._listener = threading.Thread(target=self._listen, args=[process], daemon=True)
+        self._listener.start()
+
+    def _tell(self, process: Any) -> None:
+        with contextlib.suppress(OSError), process.stdin as pipe:
+            while (order := self._orders.get()) is not None:
+                print(json.dumps(order), file=pipe, flush=True)
+
+    def _listen(self, process: Any) -> None:
+        has_ended, heard = False, set[str]()
+        with process.stdout as pipe:
+            for message in map(json.loads, pipe):
+                if "pid" in message:
+                    with contextlib.suppress(psutil.Error):
+                        self._sender = psutil.Process(message["pid"])
+                    process.poll()
+                self._offline += filter(None, [message.get("offline")])
+                if (text := message.get("say")) and text not in heard:
+                    heard.add(text)
+                    self._say(text)
+                if "warn" in message:
+                    self._warn(message["warn"])
+                has_ended |= "end" in message
+        process.wait()
+        if not has_ended:
+            self._warn(
+                f"W&B's process died, which costs the run nothing. See {self._top / 'logs'}."
+            )
+
+    def _kill(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            for process in [*self._sender.children(True), self._sender] if self._sender else ():
+                process.kill()
+
+
+def _find_command(folder: Path, pattern: str, flags: str = "") -> str:
+    place = shlex.quote(str(folder))
+    return f"find {place} -type d -path '*/wandb/{pattern}' -prune -exec wandb sync {flags}{{}} +"

@@ -1,16 +1,24 @@
 import os
 
 import pytest
+import yaml
 from hypothesis import settings
 
 import envs  # noqa: F401 - keeps RLlib from importing TensorFlow
 import harness
+from harness.commands import run_command
 from tests.support import QUICK
 
 # Whatever a test builds from stock Ray stays on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["HARNESS_NO_INSTALL"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Nor does it use the developer's own accounts.
+for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_ADDRESS", "RAY_API_"))]:
+    del os.environ[name]
+os.environ["NETRC"] = os.devnull
+os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -29,3 +37,23 @@ def train(tmp_path):
         return harness.run(spec, overrides=overrides, **options)
 
     return train
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, beside quick.yaml. Gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "quick.yaml").write_text(yaml.safe_dump(QUICK))
+
+    def cli(command, *arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            run_command(command, list(map(str, arguments)))
+        return exit_.value.code, *capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture
+def no_cached_baselines(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "cache"))

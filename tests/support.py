@@ -55,6 +55,10 @@ def method_game(name, **args):
     return {"env": {"factory": f"tests.method_games:{name}", "args": args}}
 
 
+def scored_game(name, **args):
+    return {"env": {"factory": f"tests.scored_games:{name}", "args": args}}
+
+
 def lines(folder, name="metrics.jsonl"):
     text = (folder / name).read_text()
     return [json.loads(line, parse_constant=_refuse_constant) for line in text.splitlines()]
@@ -122,19 +126,19 @@ def wait_until(condition, seconds=240):
 
 
 class Command:
-    """`python -m harness.train` in a process group of its own, as a terminal would start it."""
+    """`python -m harness.NAME` in a process group of its own, as a terminal would start it."""
 
-    def __init__(self, folder, *flags, python=(sys.executable,), overrides=None):
+    def __init__(self, folder, *flags, python=(sys.executable,), overrides=None, name="train"):
         (folder / "quick.yaml").write_text(yaml.safe_dump(QUICK))
         self.run = folder / "results" / "quick" / "run"
         self._output = folder / f"output-{time.monotonic_ns()}"
         self._family = set()
-        if "--exp" not in flags:
+        if "--exp" not in flags and name == "train":
             flags = ("--exp", "quick.yaml", "--run-id", "run", *flags)
         sets = [f"--set={key}={json.dumps(value)}" for key, value in (overrides or {}).items()]
         with self._output.open("w") as output:
             self.process = psutil.Popen(
-                [*python, "-m", "harness.train", *map(str, flags), *sets],
+                [*python, "-m", f"harness.{name}", *map(str, flags), *sets],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -159,10 +163,10 @@ class Command:
         """The living processes that the command has started."""
         with contextlib.suppress(psutil.Error):
             self._family |= set(self.process.children(recursive=True))
-        return [process for process in self._family if _title(process)]
+        return [process for process in self._family if title_of(process)]
 
     def titled(self, title):
-        return [process for process in self.family() if _title(process).startswith(title)]
+        return [process for process in self.family() if title_of(process).startswith(title)]
 
     def until(self, condition):
         def check():
@@ -184,7 +188,7 @@ class Command:
         return self.process.returncode
 
 
-def _title(process):
+def title_of(process):
     with contextlib.suppress(psutil.Error):
         return " ".join(process.cmdline()) if process.is_running() else ""
     return ""

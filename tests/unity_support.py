@@ -57,6 +57,7 @@ def unity_spec(env, steps=600, per_update=200):
         "algorithm": {"agent_steps_per_update": per_update, "minibatch_size": 100, "epochs": 1},
         "stop": {"policy_agent_steps": steps},
         "python_path": [str(ROOT)],
+        "report": False,
     }
 
 

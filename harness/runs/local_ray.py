@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -151,9 +152,11 @@ def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
             "prestart_worker_first_driver": False,
         },
     )
-    return NodeWithoutDashboard(
-        parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
-    )
+    # Or, with ray[default] installed, the node's agent would serve jobs and metrics over HTTP.
+    with mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
+        return NodeWithoutDashboard(
+            parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
+        )
 
 
 def _link(name: Path, folder: Path) -> None:

@@ -7,22 +7,13 @@ import zipfile
 import pytest
 import yaml
 
-from harness.commands import run_command
 from harness.spec import sources
 from tests.support import QUICK, ROOT, Command, game, summary
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "quick.yaml").write_text(yaml.safe_dump(QUICK))
-
-    def command(line, *more):
-        with pytest.raises(SystemExit) as exit_:
-            run_command("train", [*line.split(), *more])
-        return exit_.value.code, *capsys.readouterr()
-
-    return command
+def command(cli):
+    return lambda line, *more: cli("train", *line.split(), *more)
 
 
 def test_the_contest_baselines_flags(command):
@@ -44,8 +35,9 @@ def test_the_contest_baselines_flags(command):
         ("--exp missing.yaml", "Cannot read missing.yaml"),
         ("clean_up", "named with --exp"),
         ("--exp coins --framework tf", "only torch"),
-        ("--exp coins --wandb", "not available yet"),
-        ("--exp coins --wandb True", "not available yet"),
+        ("--exp coins --wandb maybe", "must be true or false"),
+        ("--exp coins --resume-or-start", "needs --exp and --run-id"),
+        ("--exp coins --local --address auto", "takes no --address"),
         ("--exp coins --algo icm", "--algo: algorithm.name: 'icm' is not known"),
         ("--exp coins --as-test", "needs a target"),
         ("--exp coins --num-worker 2", "Did you mean '--num-workers'"),

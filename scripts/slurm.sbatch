@@ -1,0 +1,52 @@
+#!/bin/bash
+# Starts Ray on the allocation and trains on it. With marl-harness's environment active, in a folder
+# that all nodes mount:
+#   sbatch scripts/slurm.sbatch --exp clean_up --seeds 5
+# Five minutes before its time is up, the run is saved and the job is queued again, to resume.
+#SBATCH --job-name=marl-harness
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=16
+#SBATCH --time=12:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+# Others may use these nodes, and whoever reaches Ray's ports can run code as you.
+export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_TOKEN
+
+mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+port=$((20000 + SLURM_JOB_ID % 10000))
+address="${nodes[0]}:$port"
+
+start_ray() {
+    srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
+        ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
+}
+
+# This script runs on the first node, which makes that the head and the run's writer.
+start_ray "${nodes[0]}" --head --port="$port" --include-dashboard=false
+for _ in $(seq 60); do
+    ray health-check --address="$address" 2>/dev/null && break
+    sleep 2
+done
+for node in "${nodes[@]:1}"; do
+    start_ray "$node" --address="$address"
+done
+
+python -m harness.train --address "$address" --run-id "slurm-$SLURM_JOB_ID" --resume-or-start "$@" &
+trainer=$!
+is_late=false
+trap 'is_late=true; kill -TERM "$trainer"' USR1
+
+status=0
+wait "$trainer" || status=$?
+if $is_late; then
+    status=0
+    wait "$trainer" || status=$?
+    if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+fi
+exit "$status"

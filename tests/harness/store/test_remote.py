@@ -1,0 +1,143 @@
+"""Runs in a real S3 server."""
+
+import json
+
+import pytest
+
+import harness
+from harness.store import remote, uploads
+from harness.store.run_folder import RunFolder
+from tests.servers import free_port, s3_store
+from tests.support import Command, assert_curves_are_whole, game, summary
+
+
+@pytest.fixture(scope="module")
+def store():
+    with s3_store() as variables:
+        yield variables
+
+
+@pytest.fixture
+def url(store, monkeypatch, tmp_path):
+    for name, value in store.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(uploads, "_BEAT_SECONDS", 1.5)
+    return f"s3://runs/{tmp_path.name} é"
+
+
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """Forgets the local copies, as if on another machine."""
+
+    def elsewhere(url=None):
+        monkeypatch.setattr(remote, "_root", None)
+        monkeypatch.setattr(remote, "known", {})
+        return url and remote.fetch(remote.locate(url), without=())
+
+    return elsewhere
+
+
+def test_every_command_works_from_the_store_alone(url, cli, elsewhere, tmp_path):
+    run = f"{url}/quick/a"
+    train = ["train", "--exp=quick.yaml", "--local", f"--results-dir={url}"]
+    steps = [
+        [*train, "--run-id=a", "--set=checkpoints={every_env_steps: 100, keep: 1}"],
+        [*train, "--resume", "--set=stop.env_steps=400"],
+        ["train", "--local", "--resume", run, "--set=stop.env_steps=500"],
+        [*train, "--run-id=b", "--init-from", run, "--seeds=2"],
+        ["evaluate", run, "--episodes=3"],
+        ["export", run],
+        ["report", run],
+    ]
+    for step in steps:
+        elsewhere()
+        status, out, err = cli(*step)
+        assert (status, url in out, "harness-copies" in out) == (0, True, False), out + err
+    copy = elsewhere(run)
+    assert_curves_are_whole(copy, range(100, 501, 100))
+    assert len(RunFolder(copy).checkpoints.names()) <= 2
+    assert "Evaluation" in (copy / "report.html").read_text()
+    assert (copy / "exports" / "shared.onnx").exists()
+    assert run in (elsewhere(f"{url}/quick/b") / "seed-1" / "spec.yaml").read_text()
+    assert harness.load_policy(f"{run}/policies/shared").act({"agent_0": [1, 0, 0, 0]})
+    assert not (tmp_path / "results").exists()
+
+    elsewhere()
+    assert "already exists" in cli(*train, "--run-id=a")[2]
+    assert cli(*train, "--run-id=a", "--force")[0] == 0
+    assert [summary(elsewhere(each))["env_steps"] for each in (run, f"{run}.old-1")] == [300, 500]
+
+
+def test_a_run_has_one_writer_and_outlives_its_machine(url, cli, elsewhere, tmp_path, monkeypatch):
+    overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 10**9, "checkpoints.every": 1}
+    run = f"{url}/quick/run"
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with Command(tmp_path, "--local", "--results-dir", url, overrides=overrides) as command:
+        command.until(lambda: RunFolder(elsewhere(run)).checkpoints.latest()[0])
+        assert cli("report", run, "--out", tmp_path / "live.html")[0] == 0
+        elsewhere()
+        assert "Another process is writing" in cli("train", "--local", "--resume", run)[2]
+    budget = RunFolder(elsewhere(run)).checkpoints.latest()[0].snapshot.env_steps + 200
+    elsewhere()
+    assert cli("train", "--local", "--resume", run, f"--set=stop.env_steps={budget}")[0] == 0
+    assert_curves_are_whole(elsewhere(run), range(100, budget + 1, 100))
+
+
+def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(url, train, monkeypatch):
+    options = {"checkpoints": {"every_env_steps": 100, "keep": 1}}
+    first = train(options, results_dir=url, run_id="a")
+    with monkeypatch.context() as offline:
+        offline.setattr(uploads, "upload", lambda *_, **__: None)
+        train({"stop.env_steps": 600}, spec=None, resume=first.url)
+    stored = {path: remote.get(path) for path in remote.listing(first.folder)}
+    states = []
+
+    def note(path, content=None):
+        stored[path] = content
+        states.append({path: content for path, content in stored.items() if content is not None})
+
+    with monkeypatch.context() as watched:
+        watched.setattr(remote, "put", note)
+        watched.setattr(remote, "delete", note)
+        uploads.upload(first.folder)
+    assert len(states) > 10
+    for number, state in enumerate(states):
+        copy = first.folder.with_name(f"copy-{number}")
+        for path, content in state.items():
+            RunFolder(copy).storage.write(str(path.relative_to(first.folder)), content)
+        saved = RunFolder(copy).checkpoints.latest()[0].snapshot.env_steps
+        logged = json.loads((copy / "metrics.jsonl").read_text().splitlines()[-1])["env_steps"]
+        assert 300 <= summary(copy)["env_steps"] <= saved <= logged
+    assert saved == 600
+
+
+def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):
+    put = remote.put
+
+    def refuse_arrays(path, content):
+        if path.suffix == ".safetensors":
+            raise OSError("quota exceeded")
+        put(path, content)
+
+    elsewhere()
+    monkeypatch.setattr(remote, "put", refuse_arrays)
+    monkeypatch.setattr(remote, "_is_kept", False)
+    status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", url, "--run-id=a")
+    remote.drop_copies()
+    assert (status, "quota exceeded" in err, str(remote._root) in err) == (1, True, True)
+    assert summary(remote.locate(f"{url}/quick/a"))["env_steps"] == 300
+
+
+@pytest.mark.parametrize(
+    ("place", "explanation"),
+    [
+        ("s3://key:secret@runs/a", "cannot hold keys"),
+        ("ftp://runs/a", "is not a place for runs"),
+        ("s3://runs/../a", "is not a place for runs"),
+        ("s3://runs/a", "Cannot reach s3://runs/a"),
+    ],
+)
+def test_storage_is_checked_before_training(url, cli, monkeypatch, place, explanation):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", place)
+    assert (status, explanation in err, "secret@" in err) == (2, True, False), err

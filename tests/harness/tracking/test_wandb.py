@@ -1,0 +1,152 @@
+"""With W&B's real client. Its servers are out of reach, or are stand-ins on loopback."""
+
+import json
+import re
+import shlex
+import threading
+
+import psutil
+import pytest
+
+from harness.tracking import dashboard, tracker
+from tests.harness.tracking.wandb_files import Recorded
+from tests.servers import answering
+from tests.support import QUICK, Command, game, last_checkpoint, lines, wait_until
+
+KEY = "0123456789abcdef" * 2 + "01234567"
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+
+
+def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
+    lessons = [{"name": "first", "until": {"env_steps": 100}}, {"name": "second"}]
+    overrides = {"wandb": {"project": "p", "tags": "t"}, "self_play": True, "curriculum": lessons}
+    overrides |= {"evaluation": {"every_env_steps": 200, "episodes": 2, "video": True}}
+    overrides["env"] = {"factory": "tests.scored_games:Complete"}
+    run = train(overrides).folder
+    recorded = Recorded(run)
+    for point, line in zip(recorded.history, lines(run), strict=True):
+        assert point["_step"] == point["env_steps"] == line["env_steps"]
+        assert point["returns/policy/shared"] == line["policies"]["shared"]["return_per_capita"]
+    assert (recorded.runs[0].project, list(recorded.runs[0].tags)) == ("p", ["t"])
+    assert recorded.config["algorithm"]["learning_rate"] == 0.005
+    assert recorded.summary["stop_reason"].startswith("stop.env_steps was met")
+    (policy,) = [each for each in recorded.artifacts if each.type == "model"]
+    stored = {entry.path for entry in policy.manifest.contents}
+    assert stored == {"policy.json", "latest.safetensors", "best.safetensors"}
+    assert list(run.glob("wandb/*/files/media/videos/**/*.mp4"))
+
+    logged = {name for point in recorded.history for name in point}
+    sections = dashboard.build_workspace("e", "p", "n").sections
+    assert [each.name for each in sections] == ["Returns", "Behaviour", "Learning", "Speed"]
+    for panel in (panel for section in sections for panel in section.panels):
+        assert panel.x in logged
+        pattern = panel.metric_regex or f"^{panel.y[0]}$"
+        assert any(re.search(pattern, name) for name in logged), panel.title
+
+    status, out, _ = cli("evaluate", run, "--wandb", "--episodes", 3)
+    again = Recorded(run)
+    assert (status, len(again.history), len({each.run_id for each in again.runs})) == (0, 3, 1)
+    assert again.summary["final/own"] == 2
+    command = shlex.split(re.search(r"wandb sync .*", out)[0])
+    assert sorted(command[2:]) == sorted(map(str, run.glob("wandb/offline-run-*")))
+
+
+def test_seeds_and_phases_are_runs_of_one_group(train):
+    spec = QUICK | {"phases": [{"name": "a"}, {"name": "b"}]}
+    group = train({"seeds": 2, "wandb": True}, spec, run_id="r")
+    runs = [Recorded(phase.folder).runs[0] for run in group.runs for phase in run.phases]
+    assert {run.run_group for run in runs} == {"quick-r"}
+    assert len({run.run_id for run in runs}) == 4
+    assert runs[-1].display_name == "r/seed-1/2-b"
+
+
+def test_after_a_hard_kill_the_same_run_skips_ahead(tmp_path, train):
+    overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 10**9}
+    overrides |= {"checkpoints.every_env_steps": 1000}
+    with Command(tmp_path, "--local", "--wandb", overrides=overrides) as command:
+        command.until_updates(13)
+        command.process.kill()
+    wait_until(lambda: list(command.run.glob("wandb/*/*.wandb")) and Recorded(command.run).exits)
+    sent, saved = lines(command.run)[-1]["env_steps"], last_checkpoint(command.run).env_steps
+    train({"stop.env_steps": sent + 200}, spec=None, resume=command.run)
+    recorded = Recorded(command.run)
+    assert saved < sent
+    assert [point["_step"] for point in recorded.history] == list(range(100, sent + 201, 100))
+    assert (recorded.exits, len({run.run_id for run in recorded.runs})) == ([1, 0], 1)
+
+
+def test_without_a_network_it_records_offline_and_stores_no_key(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    status, out, err = cli("train", "--exp=quick.yaml", "--local", "--wandb", "--run-id=r")
+    assert (status, "does not answer" in out, "wandb sync" in out) == (0, True, True)
+    assert len(Recorded(tmp_path / "results" / "quick" / "r").history) == 3
+    files = [path.read_bytes() for path in (tmp_path / "results").rglob("*") if path.is_file()]
+    assert not any(KEY.encode() in content for content in [*files, (out + err).encode()])
+
+
+def test_a_server_that_hangs_does_not_stall_training(train, monkeypatch, capsys):
+    released = threading.Event()
+
+    def hang(path, body):
+        released.wait(0 if path == "/" else 120)
+        return 200, b"{}"
+
+    monkeypatch.setattr(tracker, "_FINISH_SECONDS", 8.0)
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    with answering(hang) as url:
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        result = train({"wandb": True})
+        released.set()
+    assert result.status == "finished"
+    assert "W&B did not finish in time" in capsys.readouterr().err
+
+
+def test_a_sender_that_dies_costs_the_run_nothing(tmp_path):
+    overrides = game("Faulty", delay=0.005) | {"stop.env_steps": 1500}
+
+    def senders():
+        found = psutil.process_iter(["cmdline"])
+        return [each for each in found if str(command.run) in (each.info["cmdline"] or ())]
+
+    with Command(tmp_path, "--local", "--wandb", overrides=overrides) as command:
+        command.until_updates(2)
+        for sender in senders():
+            sender.kill()
+        assert command.finish() == 0
+    assert "W&B's process died" in command.output
+
+
+def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
+    saved = []
+
+    def answer(path, body):
+        request = json.loads(body or "{}")
+        view = {"id": "1", "name": "nw-abc-v", "updatedAt": "2026-01-01T00:00:00"}
+        if "upsertView" in request.get("query", ""):
+            saved.append(request["variables"])
+            return 200, json.dumps(
+                {"data": {"upsertView": {"view": view, "inserted": True}}}
+            ).encode()
+        viewer = {
+            "id": "1",
+            "entity": "team",
+            "username": "u",
+            "flags": "{}",
+            "teams": {"edges": []},
+        }
+        return 200, json.dumps({"data": {"viewer": viewer}}).encode()
+
+    with Command(tmp_path, name="dashboard") as command:
+        assert (command.finish(), "has no key" in command.output) == (2, True)
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    with answering(answer) as url:
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        with Command(tmp_path, "--entity", "team", name="dashboard") as command:
+            assert command.finish() == 0, command.output
+    assert "/team/marl-harness?nw=abc" in command.output
+    assert "returns/per_capita" in saved[0]["spec"]

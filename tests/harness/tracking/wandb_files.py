@@ -1,0 +1,43 @@
+"""Reads back what W&B's client recorded offline."""
+
+import json
+import struct
+
+from wandb.proto.wandb_internal_pb2 import Record
+
+_BLOCK, _HEADER = 32768, 7
+_WHOLE, _LAST = 1, 4
+
+
+def records(file):
+    """LevelDB's log format, after a header of seven bytes. A record can span blocks."""
+    content, at, parts = file.read_bytes(), _HEADER, b""
+    while at + _HEADER <= len(content):
+        if (left := _BLOCK - at % _BLOCK) < _HEADER:
+            at += left
+            continue
+        _, size, kind = struct.unpack_from("<IHB", content, at)
+        parts += content[at + _HEADER : at + _HEADER + size]
+        at += _HEADER + size
+        if kind in (_WHOLE, _LAST):
+            yield Record.FromString(parts)
+            parts = b""
+
+
+def _values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+class Recorded:
+    """All of one run folder's offline runs, in order."""
+
+    def __init__(self, folder):
+        files = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
+        every = [record for file in files for record in records(file)]
+        kinds = {record.WhichOneof("record_type") for record in every}
+        by_kind = {k: [getattr(r, k) for r in every if r.HasField(k)] for k in kinds}
+        self.runs, self.artifacts = by_kind["run"], by_kind.get("artifact", [])
+        self.exits = [each.exit_code for each in by_kind.get("exit", [])]
+        self.history = [_values(each.item) for each in by_kind.get("history", [])]
+        self.summary = _values(item for each in by_kind.get("summary", []) for item in each.update)
+        self.config = _values(self.runs[-1].config.update)

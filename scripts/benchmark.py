@@ -20,6 +20,7 @@ SCRIPTS = Path(__file__).resolve().parent
 def measure(command: list[str], log: Path) -> dict[str, float]:
     # Loopback addresses and no usage report for the peer either.
     quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    quiet["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
     times: list[float] = []
     with tempfile.TemporaryFile("w+") as output:
         start = time.monotonic()

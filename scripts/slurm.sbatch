@@ -39,14 +39,15 @@ done
 
 python -m harness.train --address "$address" --run-id "slurm-$SLURM_JOB_ID" --resume-or-start "$@" &
 trainer=$!
-is_late=false
-trap 'is_late=true; kill -TERM "$trainer"' USR1
+signal=none
+trap 'signal=late; kill -TERM "$trainer"' USR1
+trap 'signal=cancelled; kill -TERM "$trainer"' TERM
 
 status=0
 wait "$trainer" || status=$?
-if $is_late; then
+if [ "$signal" != none ]; then
     status=0
     wait "$trainer" || status=$?
-    if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 fi
+if [ "$signal" = late ] && [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$status"

@@ -19,7 +19,7 @@ class Wage(Identity):
 
     def step(self, action_dict):
         self._steps += 1
-        if self._wage == self._crash_at_wage and self._steps == 5:
+        if self._wage == self._crash_at_wage and self._steps == self._length // 2:
             raise OSError("the bank failed")
         return self._result([0, 0], [self._wage] * 2, self._steps >= self._length)
 

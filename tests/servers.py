@@ -20,13 +20,26 @@ import pytest
 from tests.support import ROOT, title_of, wait_until
 
 TOKEN = "a-token-for-tests"
+# The variable that keeps Ray on loopback also forbids a second node, but only in this command.
+_START = """
+from ray._private import ray_constants, services
+from ray.scripts import scripts
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+scripts.main()
+"""
+_FIRST_PORT = 20_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 24)
+_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 500))
 _NOT_ON_NODES = ("meltingpot", "dm_meltingpot", "dmlab2d", "marl_harness", "tensorflow")
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the system hands out, and in a range of this test process's own."""
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def program(*names):
@@ -191,7 +204,7 @@ class Cluster:
         return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
 
     def _start(self, cpus, flags, variables):
-        command = [self.python, "-m", "ray.scripts.scripts", "start", "--block", *flags]
+        command = [self.python, "-c", _START, "start", "--block", *flags]
         command += [f"--num-cpus={cpus}", "--num-gpus=0", "--node-ip-address=127.0.0.1"]
         command += [f"--dashboard-agent-listen-port={free_port()}", "--disable-usage-stats"]
         command += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=200000000"]

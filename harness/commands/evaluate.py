@@ -35,7 +35,9 @@ def main(arguments: list[str]) -> int:
             if any(record.event.scenarios for record in stored) and not outcome.has_baselines:
                 display.say(baselines.HINT)
             for record in stored:
-                display.say(f"Results{' and video' * flags.video}: {record.files.storages[0].root}")
+                display.say(f"Results: {record.files.storages[0].root}")
+                for video in filter(None, (entry.get("video") for entry in record.entries)):
+                    display.say(f"Video: {record.files.storages[0].root / video}")
             if interrupts.number:
                 display.alert("Interrupted. Only what is listed above was completed and stored.")
     if flags.json:

@@ -13,7 +13,7 @@ _NEEDED = {
     "pydantic": "pydantic",
     "yaml": "pyyaml",
     **{name: name for name in ("filelock", "platformdirs", "psutil", "pyarrow", "rich")},
-    **{name: name for name in ("safetensors", "scipy", "tensorboard")},
+    **{name: name for name in ("optuna", "safetensors", "scipy", "tensorboard")},
 }
 
 

@@ -11,6 +11,7 @@ from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
 from harness.errors import InputError
 from harness.jobs.packing import Parcel, spec_file
+from harness.runs import resuming
 from harness.runs.closing import SUBMITTED_AS
 from harness.spec import resolving, sources
 from harness.spec.resolving import Phase
@@ -48,6 +49,8 @@ def parcel_of(arguments: list[str], submit: Sequence[str]) -> Parcel:
     variables = {} if after else {SUBMITTED_AS: shlex.join([*submit, *before])}
     arguments = _absolute(arguments)
     if source is None:
+        with contextlib.suppress(InputError):
+            named = remote.shown(resuming.find_run(request, None).path)
         return Parcel("train", arguments, "resume", _stored_phases(named), variables=variables)
     phases = resolving.resolve(source, request.settings)
     files = {}

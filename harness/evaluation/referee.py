@@ -42,7 +42,7 @@ class Referee:
         self._networks: dict[tuple[str, str], PolicyNetwork] = {}
         # Kept for the next match, as bots are slow to load.
         self._env: Any = None
-        self._env_is_for: str | None = None
+        self._env_is_for: tuple[object, ...] = ()
         self._play: Play | None = None
         self._notes: list[str] = []
 
@@ -86,6 +86,9 @@ class Referee:
         bench = Bench(plan, self._number, UserHooks([], plan, None), self._stop_requested, lineup)
         conditions = Conditions(parameters=dict(entrants[0].parameters))
         if not plan.discovers_policies:
+            if self._env is None or self._env_is_for != (entrants[0].key, match.fixture.scenario):
+                self._open_env(match, bench)
+                self._env_is_for = entrants[0].key, match.fixture.scenario
             return (yield from self._episode(match, bench, conditions))
         simulator = UnitySimulator(bench, 0, match.seed)
         try:
@@ -95,19 +98,19 @@ class Referee:
 
     def _episode(self, match: Match, bench: Bench, conditions: Conditions) -> Play:
         fixture, simulator = match.fixture, EnvSimulator(bench, 0, match.seed)
-        if self._env is None or self._env_is_for != (fixture.scenario and fixture.scenario.name):
-            self._open_env(match, bench)
         simulator.env, video = self._env, Video() if fixture.video and match.number == 0 else None
         simulator.prepare(conditions)
         episode = next(iter(simulator.episodes), None)
         if episode and fixture.scenario:
             _enrol_bots(episode, self._env.bots, bench)
         while episode and not bench.faults:
-            if video:
-                video.add(_frame(simulator.env))
+            if video and (problem := _film(simulator.env, video)):
+                video = None
+                self._notes.append(f"There is no video. {problem}")
             if episode.is_over or episode.length >= fixture.max_length:
                 self._env = simulator.env
-                return Standing(1, [_record(episode)], video.finish() if video else None)
+                content = video.finish() if video else None
+                return Standing(1, [_record(episode)], content, self._take_notes())
             _step(simulator, conditions)
             yield 0
         self._env = None
@@ -153,7 +156,6 @@ class Referee:
         """The simulator makes any but a scenario's by itself."""
         self._close_env()
         scenario, models = match.fixture.scenario, match.fixture.models
-        self._env_is_for = scenario.name if scenario else None
         if scenario and models:
             from envs.meltingpot.scenario_env import ScenarioEnv
 
@@ -162,8 +164,11 @@ class Referee:
 
     def _close_env(self) -> None:
         env, self._env = self._env, None
-        if env is not None:
-            env.close()
+        try:
+            if env is not None:
+                env.close()
+        except Exception:
+            traceback.print_exc()
 
     def _network_of(self, entrant: Entrant, policy: str) -> PolicyNetwork:
         if (key := (entrant.key, policy)) not in self._networks:
@@ -182,11 +187,15 @@ def _step(simulator: Simulator, conditions: Conditions) -> None:
     simulator.receive(conditions)
 
 
-def _frame(env: Any) -> Any:
+def _film(env: Any, video: Video) -> str | None:
+    """Gives what went wrong. The scores are worth having without a video."""
     try:
-        return env.render()
+        video.add(env.render())
+    except RunError as error:
+        return str(error)
     except Exception as error:
-        raise RunError(f"For the video, render() raised {describe_exception(error)}.") from error
+        return f"Rendering raised {describe_exception(error)}."
+    return None
 
 
 def _enrol_bots(episode: Episode, bots: dict[str, str], bench: Bench) -> None:

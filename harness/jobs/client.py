@@ -10,6 +10,7 @@ from typing import Any
 
 from harness.errors import HarnessError, InputError, RunError
 from harness.runs.cluster import TOKEN_REMEDY
+from harness.runs.local_ray import environment
 
 _POLL_SECONDS = 1.0
 _REQUEST_SECONDS = (10, 300)
@@ -43,7 +44,8 @@ class Jobs:
             "ray._common.runtime_env_package",
         ):
             logging.getLogger(name).setLevel(logging.ERROR)
-        with self._talking(InputError):
+        # Ray prefers its variables to the address that it is given.
+        with self._talking(InputError), environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client = Patient(self.address)
 
     def check_version(self) -> None:

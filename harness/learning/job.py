@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.errors import RunError
 from harness.learning.plan import Plan
 from harness.metrics.conditions import Conditions
 from harness.metrics.episodes import EpisodeRecord
@@ -14,6 +15,10 @@ from harness.store.checkpoints import PolicyState
 
 class StopRequestedError(Exception):
     """Sampling was abandoned, because the run is to stop."""
+
+
+class LearnerLostError(RunError):
+    """One of several learners died, perhaps with its node."""
 
 
 # For a policy that the game has just shown: its first state, and a line that says where it is from.

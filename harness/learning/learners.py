@@ -12,7 +12,7 @@ from envs.seeding import derive_seed
 from harness.errors import RunError
 from harness.learning.backlog import Due
 from harness.learning.config import PlanConfig
-from harness.learning.job import available_cores
+from harness.learning.job import LearnerLostError, available_cores
 from harness.learning.learner import Learned, not_finite
 from harness.learning.messages import Shard
 from harness.learning.methods import METHODS
@@ -66,7 +66,7 @@ class Learners:
                 raise error.cause from None
             print(error)
             cause = str(error).strip().splitlines()[-1][:200]
-            raise RunError(f"A learner died or lost its peers: {cause}") from None
+            raise LearnerLostError(f"A learner died or lost its peers: {cause}") from None
         states = learned[0].states
         assert states is not None
         for name, state in states.items():

@@ -12,6 +12,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from harness.learning.messages import Reply
+from harness.learning.nodes import node_for
 from harness.learning.runner import ArrayEnvRunner
 
 _POLL_SECONDS = 0.1
@@ -98,8 +99,8 @@ class RayRunners(EnvRunnerGroup):
         arguments = {"worker_index": runner + 1, "config": self._remote_config_obj_ref}
         if self._on_cluster:
             # Its bundle may have gone with its node. Asking for no core, it fits on any other.
-            near = self._nodes.get(runner)
-            strategy = NodeAffinitySchedulingStrategy(near, soft=True) if near else "SPREAD"
+            node = self._nodes[runner] = node_for(runner, self._nodes)
+            strategy = NodeAffinitySchedulingStrategy(node, soft=True)
             kind = ray.remote(num_cpus=0, scheduling_strategy=strategy)(ArrayEnvRunner)
             actor = kind.remote(**arguments)
         else:

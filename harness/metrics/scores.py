@@ -82,6 +82,8 @@ def substrate_score(entries: Sequence[Entry], scenarios: Sequence[str]) -> float
     played = {entry["scenario"]: entry for entry in entries if entry["episodes"]}
     if absent := [name for name in scenarios if name not in played]:
         return f"{len(absent)} of its {len(scenarios)} scenarios were not played"
+    if any(played[name].get("cut_short") for name in scenarios):
+        return "some of its episodes were cut off"
     if unlisted := [name for name in scenarios if not played[name].get("baselines")]:
         return f"{len(unlisted)} of its {len(scenarios)} scenarios have no baselines"
     scores = [played[name]["normalised_score"] for name in scenarios]

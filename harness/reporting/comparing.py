@@ -72,15 +72,18 @@ def differences(tables: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
 
 
 def _measures(arms: Sequence[Arm]) -> dict[str, dict[str, list[float]]]:
-    """By measure and arm: a value for each run. An arm has a score only if all its runs do."""
+    """By measure and arm: a value for each run. An arm needs all its runs evaluated alike."""
     measures = {_TRAINING: {arm.label: arm.finals() for arm in arms if arm.finals()}}
-    own = "return per capita, evaluated"
     for arm in arms:
         results = [scenarios.latest_results(run) for run in arm.runs]
-        returns = [each.entries.get(OWN, {}).get(FOCAL) for each in results]
-        for name, values in {own: returns, "substrate score": [r.score for r in results]}.items():
+        if len({each.conditions for each in results}) > 1:
+            continue
+        own = [each.entries.get(OWN, {}) for each in results]
+        returns = [None if entry.get("cut_short") else entry.get(FOCAL) for entry in own]
+        found = {"evaluated return": returns, "substrate score": [each.score for each in results]}
+        for name, values in found.items():
             if len(known := [v for v in values if isinstance(v, int | float)]) == len(values):
-                measures.setdefault(name, {})[arm.label] = known
+                measures.setdefault(f"{name}: {results[0].conditions}", {})[arm.label] = known
     return {name: values for name, values in measures.items() if values}
 
 
@@ -115,7 +118,7 @@ def _row(run: Run) -> list[Cell]:
         summary.get("status", "unknown"),
         (summary.get("stop_reason") or "").partition("\n")[0],
         run.lines[-1]["env_steps"] if run.lines else 0,
-        format_duration(summary.get("seconds", 0)),
+        format_duration(run.timers.get("", 0)),
         *(
             value_of(run.statistics, m)
             for m in ["return_per_capita", *(SOCIAL + s for s in SOCIAL_MEASURES)]

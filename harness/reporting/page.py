@@ -4,9 +4,10 @@ import base64
 import datetime
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -52,7 +53,7 @@ class Report:
 
 def build_report(given: Sequence[RunFolder]) -> Report:
     by_folder, arms = read_runs(given)
-    drawn = _best(arms, given[0])
+    drawn = _best(arms, given[0].summary() if len(given) == 1 else {})
     result = comparing.result(arms, drawn)
     if len(drawn) < len(arms):
         result.notes.append(f"Figures show the best {len(drawn)} of the {len(arms)} settings.")
@@ -92,11 +93,10 @@ def build_report(given: Sequence[RunFolder]) -> Report:
     return Report(_render(title, sections), sections, [headline, slowdown])
 
 
-def _best(arms: Sequence[Arm], first: RunFolder) -> list[Arm]:
+def _best(arms: Sequence[Arm], summary: Mapping[str, Any]) -> list[Arm]:
     """As many as there are colours. A sweep has its own metric and goal."""
     if len(arms) <= drawing.MOST_COLOURS:
         return list(arms)
-    summary = first.summary()
     scores = {row["folder"]: row["score"] for row in summary.get("runs", [])}
     sign = -1 if summary.get("goal") == "min" else 1
 

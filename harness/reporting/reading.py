@@ -37,6 +37,7 @@ class Run:
     phase_starts: list[int]
     # Seconds, by the path of each part. The whole has the empty path.
     timers: dict[str, float]
+    timed_env_steps: int
     # Of its last phase, oldest first.
     evaluations: list[StoredEvaluation]
 
@@ -118,6 +119,7 @@ def _read(folder: RunFolder, label: str) -> Run:
         lines,
         starts[1:-1],
         dict(timers),
+        sum(stage.summary().get("env_steps", 0) for stage in stages),
         evaluations_in(stages[-1].path),
     )
 

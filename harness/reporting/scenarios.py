@@ -29,25 +29,29 @@ class Results:
     # The substrate's, or why there is none.
     score: float | str | None = None
     players: str = ""
+    # Only runs that agree in this can be compared.
+    conditions: str = ""
 
 
 def latest_results(run: Run) -> Results:
-    """The newest evaluation, with what earlier ones of the very same players add to it."""
+    """Of the players that were evaluated last: each scenario's fullest result."""
     if not (stored := [each for each in run.evaluations if each.entries]):
         return Results()
-    newest, entries, names = stored[-1].data, dict[str, Entry](), list[str]()
-    for each in stored:
-        if all(each.data.get(key) == newest.get(key) for key in _SAME_PLAYERS):
-            names = each.data.get("substrate_scenarios") or names
-            entries |= {e["scenario"]: e for e in each.entries if e["episodes"]}
-            entries |= {e["scenario"]: e for e in each.entries if e["scenario"] not in entries}
-    players = f"{newest.get('weights')} weights, {'greedy' if newest.get('greedy') else 'sampled'}"
-    if max(newest.get("env_steps", {}).values(), default=0) < run.statistics.get("env_steps", 0):
-        players += f", at {max(newest.get('env_steps', {}).values(), default=0):,} env steps"
-    if newest.get("settings"):
-        players += f", with {', '.join(newest['settings'])}"
+    newest = stored[-1].data
+    same = [e for e in stored if all(e.data.get(key) == newest.get(key) for key in _SAME_PLAYERS)]
+    found = [entry for each in same for entry in each.entries]
+    baselines = {entry["scenario"]: entry["baselines"] for entry in found if entry.get("baselines")}
+    # A short one made for its video must not take the place of the real thing.
+    found.sort(key=lambda entry: (entry["episodes"] - entry["cut_short"], entry["episodes"]))
+    entries = {e["scenario"]: scores.with_baseline(e, baselines.get(e["scenario"])) for e in found}
+    conditions = [f"{newest['weights']} weights", "greedy" if newest["greedy"] else "sampled"]
+    players = conditions = [*conditions, *newest["settings"]]
+    trained = max(newest["env_steps"].values(), default=0)
+    if trained < run.statistics.get("env_steps", 0):
+        players = [*conditions, f"at {trained:,} env steps"]
+    names = max((each.data["substrate_scenarios"] for each in same), key=len)
     score = scores.substrate_score(list(entries.values()), names) if names else None
-    return Results(entries, score, players)
+    return Results(entries, score, ", ".join(players), ", ".join(conditions))
 
 
 def evaluation(arms: Sequence[Arm]) -> Section:
@@ -66,6 +70,13 @@ def evaluation(arms: Sequence[Arm]) -> Section:
         f"{name} has a substrate score of {figure(own.score)}."
         for name, own in results.items()
         if isinstance(own.score, float)
+    ]
+    if len({own.conditions for _, own, _ in played}) > 1:
+        section.notes.append("The runs were not all evaluated alike. See the column `players`.")
+    section.notes += [
+        f"{entry['cut_short']:,} of {name}'s episodes in {entry['scenario']} were cut off."
+        for name, _, entry in played
+        if entry["cut_short"]
     ]
     keys = {
         "episodes": "episodes",

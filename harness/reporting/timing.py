@@ -20,7 +20,7 @@ def per_env_step(runs: Sequence[Run]) -> dict[str, float]:
     seconds = Counter[str]()
     for run in runs:
         seconds.update(run.timers)
-    env_steps = sum(run.summary.get("env_steps", 0) for run in runs)
+    env_steps = sum(run.timed_env_steps for run in runs)
     return {part: 1000 * own / env_steps for part, own in seconds.items()} if env_steps else {}
 
 

@@ -38,6 +38,11 @@ def job_address(named: str | None) -> str | None:
     return named or (os.environ.get("RAY_ADDRESS", "auto") if in_job() else None)
 
 
+def check_lasts(home: Path) -> None:
+    if RAY_UNPACKED in home.parts:
+        raise InputError(f"{home} is in the job's own folder, which Ray deletes. {_SHARED}")
+
+
 def join(
     prepared: Prepared,
     home: Path,
@@ -49,8 +54,6 @@ def join(
     address, ray = prepared.request.address, sys.modules.get("ray")
     if not address and not (ray and ray.is_initialized() and len(_living_nodes()) > 1):
         return False
-    if RAY_UNPACKED in home.parts:
-        raise InputError(f"{home} is in the job's own folder, which Ray deletes. {_SHARED}")
     if address:
         leave.enter_context(connected(address, prepared.phases, interrupts))
     if in_job() and STOP_WAIT not in os.environ:

@@ -67,11 +67,8 @@ def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
     try:
         tuner.fit()
     except Exception:
-        if relay.error is None:
+        if not relay.is_abandoned:
             raise
-    if relay.error is not None and not isinstance(relay.error, _AbandonedError):
-        raise relay.error
-    relay.forget_stop()
 
 
 class _Relay(tune.Callback):
@@ -82,7 +79,9 @@ class _Relay(tune.Callback):
     """
 
     def __init__(self, supervisor: "Supervisor") -> None:
-        self.error: Exception | None = None
+        self.is_abandoned = False
+        # Tune's, which only a scheduler is handed.
+        self.controller: Any = None
         self._supervisor = supervisor
         self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
         # By the trial's id.
@@ -120,21 +119,16 @@ class _Relay(tune.Callback):
             self._supervisor.receive(attempt, report)
         return attempt.ending is None
 
-    def forget_stop(self) -> None:
-        if self.error is None and self._asked_at is not None:
-            internal_kv._internal_kv_del(self._stop_key)
-
     def on_trial_start(self, trial: Any, **info: Any) -> None:
         self._waiting.pop(trial.trial_id, None)
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
         if not self.take(trial.trial_id, result) and result["done"]:
-            self._supervisor.retire(self._attempts.pop(trial.trial_id))
+            self._supervisor.retire(self._forget(trial.trial_id))
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self._waiting.pop(trial.trial_id, None)
-        self._silent.discard(trial.trial_id)
-        if attempt := self._attempts.pop(trial.trial_id, None):
+        if trial.trial_id in self._attempts:
+            attempt = self._forget(trial.trial_id)
             said = str(trial.get_pickled_error() or "nothing").strip().splitlines()[-1][:300]
             cause = f"The trial's process, which holds the learner, died. Ray says: {said}"
             self._supervisor.retire(attempt, cause, may_restart=True)
@@ -146,13 +140,19 @@ class _Relay(tune.Callback):
                 self._asked_at = now
                 internal_kv._internal_kv_put(self._stop_key, b"1")
             if self._silent >= self._attempts.keys() or now - self._asked_at > _GRACE_SECONDS:
-                self.error = _AbandonedError()
+                self.is_abandoned = True
+                raise _AbandonedError
         else:
             is_queued = len(self._attempts) > len(self._waiting)
-            for wait in self._waiting.values():
-                self.error = wait.check(is_queued)
-        if self.error is not None:
-            raise self.error
+            for trial_id, wait in list(self._waiting.items()):
+                if failure := wait.check(is_queued):
+                    self.controller.stop_trial(self.controller.get_trial(trial_id))
+                    self._supervisor.retire(self._forget(trial_id), failure)
+
+    def _forget(self, trial_id: str) -> Attempt:
+        self._waiting.pop(trial_id, None)
+        self._silent.discard(trial_id)
+        return self._attempts.pop(trial_id)
 
     def _job_key(self, trial_id: str) -> str:
         return f"{self._stop_key}-job-{trial_id}"
@@ -177,8 +177,11 @@ class _Scheduler(FIFOScheduler):
         super().__init__()
         self._relay = relay
 
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._relay.controller = tune_controller._tune_controller
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
         # Tune holds on to every result of a trial, which would keep each update's weights.
-        controller = tune_controller._tune_controller
+        controller = self._relay.controller
         controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
         return str(self.CONTINUE if self._relay.take(trial.trial_id, result) else self.STOP)

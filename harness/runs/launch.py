@@ -32,6 +32,7 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
         request = prepared.request
         specs = checks.possible_specs(prepared) if prepared.is_group else []
         home = prepared.run.path if prepared.run else request.results
+        cluster.check_lasts(home)
         remote.check_writable(home)
         leave = held.enter_context(contextlib.ExitStack())
         on_cluster = not request.local and cluster.join(prepared, home, display, interrupts, leave)
@@ -52,7 +53,7 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
             tracker.close(lambda: interrupts.insistent)
             try:
                 if uploader:
-                    uploader.finish()
+                    uploader.finish(lambda: interrupts.insistent)
             except HarnessError as error:
                 ending = Ending("failed", str(error))
             return ending, closing.close(run, ending, request, display, interrupts.number)

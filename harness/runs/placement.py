@@ -8,7 +8,6 @@ from typing import Any
 import ray
 from ray import tune
 
-from harness.errors import RunError
 from harness.learning.plan import Plan
 from harness.spec.quantities import format_duration
 
@@ -52,14 +51,14 @@ class Wait:
             f"{lack[0]} and can never grant it. Lower {lack[1]}, or use a machine that has enough."
         )
 
-    def check(self, is_queued: bool) -> RunError | None:
-        """`is_queued` if it waits behind this command's other trials, which will end."""
+    def check(self, is_queued: bool) -> str | None:
+        """Why it waits in vain. `is_queued` if it waits behind this command's other trials."""
         now, limit = time.monotonic(), self._plan.spec.resources.wait
         if is_queued:
             self._since, self._speak_at = now, now + _FIRST_WORD_SECONDS
         waited = now - self._since
         if not self._plan.on_cluster and waited > _PLACEMENT_SECONDS:
-            return RunError(
+            return (
                 f"Ray has not started the trial in {_PLACEMENT_SECONDS:g}s. Other work may hold "
                 "its CPUs or GPUs; if not, see raylet.err in the logs."
             )
@@ -71,7 +70,7 @@ class Wait:
                 "Waiting for the trial to start. Other jobs may hold the cluster's resources."
             )
         elif waited >= limit:
-            return RunError(
+            return (
                 f"{lack[0]}, also after {format_duration(limit)}. Lower {lack[1]}, add nodes, or "
                 "raise resources.wait."
             )

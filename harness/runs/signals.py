@@ -96,8 +96,9 @@ class Interrupts:
     def _handle(self, number: int, frame: object) -> None:
         self.number = self.number or number
         self._handled_at = self._handled_at or time.monotonic()
-        insists = self._is_repeated(number, self._handled_at) and not self.owns_process
-        if insists or not self._deferred:
+        is_repeated = self._is_repeated(number, self._handled_at)
+        self.insistent |= is_repeated
+        if (is_repeated and not self.owns_process) or not self._deferred:
             raise Interrupted(self.number)
 
     @staticmethod

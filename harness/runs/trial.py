@@ -14,7 +14,7 @@ from ray.experimental import internal_kv
 
 from envs.errors import describe_exception
 from harness.errors import HarnessError
-from harness.learning.job import Job, StopRequestedError, Update
+from harness.learning.job import Job, LearnerLostError, StopRequestedError, Update
 from harness.runs.report import Ending, Envelope, Report
 from harness.runs.standstill import StandstillWatch
 
@@ -57,6 +57,8 @@ class Trial(tune.Trainable):
             ending = ending or Ending("interrupted", "interrupted")
         except HarnessError as error:
             traceback.print_exc()
+            if isinstance(error, LearnerLostError) and self._job.plan.on_cluster:
+                raise  # A trial that dies is started again.
             ending = Ending("failed", str(error))
         except Exception as error:
             traceback.print_exc()

@@ -24,8 +24,8 @@ from harness.store.baselines import find_baselines
 from harness.store.run_folder import LOGS, RunFolder
 from harness.tracking.tracker import Tracker
 
-# Fewer env steps than this are played before Ray's workers would have started.
-_WORTH_RAY = 30_000
+# Less work than this is done before Ray's workers would have made up for their start.
+_WORTH_RAY_SECONDS = 30.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +50,7 @@ def evaluate(order: Order, display: Display, interrupts: Interrupts) -> Outcome:
     records, error = [Record(order, event, baselines or {}) for event in events], None
     if playable := [record for record in records if record.event.fixtures]:
         for home in {home for record in playable for home in record.event.homes}:
+            cluster.check_lasts(home)
             remote.check_writable(home)
         try:
             _play(order, playable, display, interrupts)
@@ -77,11 +78,13 @@ def _play(
         workers = _count_workers(order, events)
         if not order.address:
             stack.enter_context(confined_to_loopback())
-        if order.address:
+        else:
             phases = [subject.phase for event in events for subject in event.subjects]
             stack.enter_context(cluster.connected(order.address, phases, interrupts))
             cluster.check_nodes(phases, None, display)
-            workers = min(workers or 1, cluster.free_cpus()) if order.workers is None else workers
+            if (free := cluster.free_cpus()) < workers and order.workers:
+                display.warn(f"The cluster has room for only {free} of the {workers} workers.")
+            workers = min(workers, free)
         stack.enter_context(interrupts.deferred())
         stack.callback(records[0].upload)
         stack.enter_context(chatter.diverted_to(logs / "driver.log", None))
@@ -111,14 +114,9 @@ def _count_workers(order: Order, events: Sequence[Event]) -> int:
         return 0
     if order.workers is not None or order.address:
         return min(most if order.workers is None else order.workers, most)
-    env_steps = sum(
-        plan.episode_length * fixture.episodes
-        for plan, event in zip(plans, events, strict=True)
-        for fixture in event.fixtures
-    )
-    # Only Melting Pot's episodes have a known length.
-    is_long = env_steps >= _WORTH_RAY or (plans[0].spec.env.kind != "meltingpot" and most >= 1000)
-    return min(most, available_cores()) if is_long and available_cores() > 1 else 0
+    seconds = sum(e.subjects[0].seconds * f.episodes for e in events for f in e.fixtures)
+    count = min(most, available_cores())
+    return count if seconds >= _WORTH_RAY_SECONDS and count > 1 else 0
 
 
 @contextlib.contextmanager

@@ -51,6 +51,7 @@ def plan_events(order: Order) -> list[Event]:
             subjects.from_run(run, label, order.weights, order.settings)
             for run, label in zip(runs.values(), short_names(list(runs)), strict=True)
         ]
+        subjects.check_share_code(loaded)
         if order.cross_play:
             homes = [given[0].path] if len(given) == 1 else [each.home for each in loaded]
             events = [_cross_play(order, loaded, homes)]

@@ -65,8 +65,9 @@ class Record:
             mean, error = scores.mean_and_error([row["return_per_capita"] for row in rows])
             cell = {"scenario": "cross-play", "run": run, "partner": sides[is_second - 1]}
             numbers = {"episodes": len(rows), FOCAL: mean, "standard_error": error}
+            cut_short = 0 if is_second else entry["cut_short"]
             self.entries.append(
-                {**cell, **numbers, **{k: entry[k] for k in ("social", "cut_short")}}
+                {**cell, **numbers, "social": entry["social"], "cut_short": cut_short}
             )
 
     def _save(self) -> None:

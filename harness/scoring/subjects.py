@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from harness.errors import InputError
@@ -33,6 +34,8 @@ class Subject:
     phase: Phase
     # By policy: how far its weights were trained.
     env_steps: dict[str, int]
+    # A rough guess, of one episode.
+    seconds: float
 
 
 def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> Subject:
@@ -49,14 +52,32 @@ def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Settin
             )
     policies = {name: Guest(descriptions[name], file.arrays) for name, file in files.items()}
     env_steps = {name: file.notes.get("env_steps", 0) for name, file in files.items()}
-    return Subject(
-        label, run.path, dataclasses.replace(entrant, policies=policies), phase, env_steps
-    )
+    summary = run.summary()
+    seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
+    entrant = dataclasses.replace(entrant, policies=policies)
+    return Subject(label, run.path, entrant, phase, env_steps, seconds)
 
 
 def uniform(experiment: Experiment, home: Path, settings: Sequence[Setting]) -> Subject:
     phase, entrant = _entrant(experiment, [], settings)
-    return Subject(RANDOM, home, entrant, phase, {})
+    return Subject(RANDOM, home, entrant, phase, {}, entrant.plan.episode_length / 1000)
+
+
+def check_share_code(subjects: Sequence[Subject]) -> None:
+    """One process has one module of a name, and would play every run with the first one's."""
+    places: dict[str, Path] = {}
+    for spec in (subject.phase.spec for subject in subjects):
+        for name in spec.user_packages():
+            found = PathFinder.find_spec(name, spec.python_path)
+            if found and places.setdefault(name, place := _place_of(found)) != place:
+                raise InputError(
+                    f"These runs have different modules named {name}: {places[name]} and {place}. "
+                    "Evaluate them one by one, or choose one with --set python_path=FOLDER."
+                )
+
+
+def _place_of(module: ModuleSpec) -> Path:
+    return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
 
 
 def check_can_meet(subjects: Sequence[Subject]) -> None:
@@ -92,6 +113,8 @@ def _entrant(
                 f"--set {setting.path[0]} has no effect on an evaluation. "
                 f"Set only keys of {', '.join(_SETTABLE)}."
             )
+        if setting.path == ("env", "base_port"):
+            raise InputError("An evaluation's players take free ports. Leave out env.base_port.")
     source = sources.find(experiment)
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]

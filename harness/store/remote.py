@@ -23,7 +23,7 @@ from harness.store.storage import Storage, StorageError
 SCHEMES = ("s3", "gs")
 # What a reader of a run has no use for.
 BULK = ("checkpoints", "episodes.jsonl", "events.out.*", "guests", "inherited", "logs", "wandb")
-_OUTLINE = ("spec.yaml", "summary.json")
+_OUTLINE = ("spec.yaml", "source.yaml", "summary.json")
 
 _root: Path | None = None
 _is_kept = False

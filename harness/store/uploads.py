@@ -13,28 +13,32 @@ from harness.store import remote
 from harness.store.checkpoints import MANIFEST
 from harness.store.storage import StorageError
 
+_LATEST = "latest.safetensors"
 _LEASE = ".writer"
 _BEAT_SECONDS = 3.0
 _UPLOAD_SECONDS = 30.0
+_HURRIED_SECONDS = 5.0
 
 
 def upload(folder: Path, with_ray_logs: bool = True) -> None:
     """In an order that leaves a run to resume, at whatever point it is cut off.
 
-    A manifest follows its files and the logs. Summaries, as they were at the start, come next.
+    A manifest follows its files and the logs. The latest weights come next, and then summaries.
     Old checkpoints go last, and only if all newer ones arrived whole.
     """
     if not remote.url_of(folder):
         return
     files = _files(folder, with_ray_logs)
-    files += [path for path in _files(folder, with_ray_logs) if path.name != MANIFEST]
+    # A folder may have gained files, which its manifest needs, while it was being listed.
+    files += [path for path in _files(folder, with_ray_logs) if not _turn(path)[0]]
     changed = [path for path in dict.fromkeys(files) if _has_changed(path)]
     summaries = {path: _read(path) for path in changed if path.name == "summary.json"}
-    incomplete = set()
+    incomplete: set[Path] = set()
     with remote.reaching(folder):
-        for path in sorted(changed, key=lambda p: (p in summaries, p.name == MANIFEST)):
+        for path in sorted(changed, key=_turn):
             read = summaries[path] if path in summaries else _read(path)
-            if read is None or (path.name == MANIFEST and path.parent in incomplete):
+            is_early = _turn(path)[0] > 1 and incomplete
+            if read is None or is_early or (path.name == MANIFEST and path.parent in incomplete):
                 incomplete.add(path.parent)
                 continue
             remote.put(path, read[1])
@@ -97,45 +101,45 @@ class Uploader:
         self._warn = warn
         self._due = threading.Event()
         self._is_over = False
-        self._lock = threading.Lock()
-        self._due.set()
-        threading.Thread(target=self._run, name="harness-uploader", daemon=True).start()
+        self._problem: str | None = "The last upload was not waited for."
+        self._thread = threading.Thread(target=self._run, name="harness-uploader", daemon=True)
+        self._thread.start()
 
     def soon(self) -> None:
         self._due.set()
 
-    def finish(self) -> None:
+    def finish(self, is_hurried: Callable[[], bool]) -> None:
         """Raises if the stored run is not complete, and then keeps the local copy."""
-        self._is_over = True
+        self._is_over, start = True, time.monotonic()
         self._due.set()
-        try:
-            with self._lock:
-                if self.lease.is_lost:
-                    raise StorageError(f"Another process has taken over {self._folder}.")
-                upload(self._folder, with_ray_logs=False)
-                upload(self._folder)
-        except HarnessError as error:
+        while self._thread.is_alive():
+            if is_hurried() and time.monotonic() - start > _HURRIED_SECONDS:
+                break
+            self._thread.join(0.1)
+        self.lease.release()
+        if self._problem:
             raise StorageError(
-                f"{error} All its work is kept under {remote.keep_copies()}."
-            ) from None
-        finally:
-            self.lease.release()
+                f"{self._problem} All its work is kept under {remote.keep_copies()}."
+            )
 
     def _run(self) -> None:
         is_failing = False
-        while True:
+        while not self._is_over:
+            if (problem := self._upload(with_ray_logs=False)) and not is_failing:
+                self._warn(f"{problem} Uploading is tried again.")
+            is_failing = problem is not None
             self._due.wait(_UPLOAD_SECONDS)
             self._due.clear()
-            with self._lock:
-                if self._is_over or self.lease.is_lost:
-                    return
-                try:
-                    upload(self._folder, with_ray_logs=False)
-                    is_failing = False
-                except HarnessError as error:
-                    if not is_failing:
-                        self._warn(f"{error} Training goes on, and uploading is tried again.")
-                    is_failing = True
+        self._problem = self._upload(with_ray_logs=False) or self._upload(with_ray_logs=True)
+
+    def _upload(self, with_ray_logs: bool) -> str | None:
+        if self.lease.is_lost:
+            return f"Another process has taken over {self._folder}."
+        try:
+            upload(self._folder, with_ray_logs)
+        except HarnessError as error:
+            return str(error)
+        return None
 
 
 def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
@@ -150,6 +154,13 @@ def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
         paths = [Path(parent, name) for name in names if not name.startswith(".")]
         found += [path for path in paths if path.is_file()]
     return found
+
+
+def _turn(path: Path) -> tuple[int, bool]:
+    """A spec makes a run's folder, so it waits for its source."""
+    is_policy = path.name == _LATEST and path.parents[1].name == "policies"
+    turn = 2 if is_policy else {MANIFEST: 1, "summary.json": 3}.get(path.name, 0)
+    return turn, path.name != "source.yaml"
 
 
 def _has_changed(path: Path) -> bool:

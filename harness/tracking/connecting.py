@@ -31,11 +31,15 @@ _lock = threading.Lock()
 
 def open_run(**arguments: Any) -> tuple[Any, str | None]:
     """Also gives why it is offline, if it is."""
-    arguments |= {"reinit": "create_new", "settings": wandb.Settings(**_SETTINGS)}
+    arguments |= {
+        "reinit": "create_new",
+        "resume": "allow",
+        "settings": wandb.Settings(**_SETTINGS),
+    }
     with _lock:
         if (reason := why_offline()) is None:
             try:
-                return wandb.init(mode="online", resume="allow", **arguments), None
+                return wandb.init(mode="online", **arguments), None
             except Exception as error:
                 reason = f"its server did not take the run ({' '.join(str(error).split())[:200]})"
         return wandb.init(mode="offline", **arguments), reason

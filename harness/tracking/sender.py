@@ -45,7 +45,7 @@ def main() -> None:
     threads = []
     for order in map(json.loads, sys.stdin):
         if folder := order.get("follow"):
-            streams[folder] = Stream(Path(folder), order["options"], tell)
+            streams[folder] = Stream(Path(folder), order["order"], tell)
             threads.append(threading.Thread(target=send, args=[streams[folder]]))
             threads[-1].start()
         else:

@@ -33,10 +33,10 @@ class Stream:
     counts is sent, so no point is sent twice, even if the run later goes back to a checkpoint.
     """
 
-    def __init__(self, folder: Path, options: dict[str, Any], tell: Callable[..., None]) -> None:
+    def __init__(self, folder: Path, order: dict[str, Any], tell: Callable[..., None]) -> None:
         self._folder = RunFolder(folder)
         self._files = self._folder.storage.child("wandb")
-        self._options = options
+        self._order = order
         self._tell = tell
         self._released = threading.Event()
         self._bytes_read = 0
@@ -62,11 +62,15 @@ class Stream:
             lock.release()
 
     def _open(self) -> None:
-        self._state: dict[str, Any] = {"id": uuid.uuid4().hex[:12], "options": self._options}
-        self._state |= {"env_steps": -1, "evaluations": [], "policies": {}}
+        stored: dict[str, Any] = {"options": self._order["defaults"]}
         if self._files.exists(_STATE):
             with contextlib.suppress(DamagedError):
-                self._state |= formats.decode_json(self._files.read(_STATE), _STATE)
+                stored = formats.decode_json(self._files.read(_STATE), _STATE)
+        options = {**stored["options"], **self._order["stated"]}
+        # In another project it is another W&B run, which gets everything.
+        has_moved = any(options.get(k) != stored["options"].get(k) for k in ("project", "entity"))
+        new = {"id": uuid.uuid4().hex[:12], "env_steps": -1, "evaluations": [], "policies": {}}
+        self._state: dict[str, Any] = {**new, **({} if has_moved else stored), "options": options}
         self._save()
         self._run, offline = connecting.open_run(
             id=self._state["id"],
@@ -77,6 +81,10 @@ class Stream:
             **self._state["options"],
         )
         self._run.define_metric("*", step_metric=names.ENV_STEPS)
+        # W&B would look for them in this copy of the run, which is gone by the time of the sync.
+        self._takes_policies = not (offline and self._order["is_a_copy"])
+        if not self._takes_policies:
+            self._tell(say="Offline and in object storage, policies do not become W&B artifacts.")
         if offline:
             self._tell(say=f"W&B records offline, as {offline}.", offline=self._run.dir)
         else:
@@ -134,7 +142,7 @@ class Stream:
                 self._run.summary.update(dict(_evaluation_values(each)))
 
     def _send_policies(self) -> None:
-        for name in self._folder.policy_names():
+        for name in self._folder.policy_names() if self._takes_policies else ():
             files = self._folder.policy(name)
             notes = files.read_weights("latest").notes
             if self._state["policies"].get(name) == notes["env_steps"]:

@@ -43,15 +43,18 @@ class Tracker:
         if self._listener is None:
             self._start()
         home = self._top.parent
-        options = {
-            "project": spec.project or os.environ.get("WANDB_PROJECT") or "marl-harness",
-            "entity": spec.entity,
-            "group": spec.group or f"{home.name}-{self._top.name}"[-128:],
+        defaults = {
+            "project": os.environ.get("WANDB_PROJECT") or "marl-harness",
+            "group": f"{home.name}-{self._top.name}"[-128:],
             "name": "/".join(folder.relative_to(home).parts),
-            "tags": spec.tags,
+        }
+        order = {
+            "defaults": defaults,
+            "stated": spec.model_dump(exclude={"enabled"}, exclude_none=True),
+            "is_a_copy": remote.url_of(folder) is not None,
         }
         self._followed.add(folder)
-        self._orders.put({"follow": str(folder), "options": options})
+        self._orders.put({"follow": str(folder), "order": order})
 
     def release(self, folder: Path) -> None:
         """The run's files are complete."""
@@ -73,19 +76,24 @@ class Tracker:
                 self._say(f"Waiting up to {_FINISH_SECONDS:g}s for W&B.")
         if self._listener.is_alive():
             self._kill()
-            command = _find_command(self._top, "*run-*", "--include-online ")
+            command = self._find("*run-*", "--include-online ")
             self._warn(f"W&B did not finish in time. To send what it recorded: {command}")
         elif self._offline:
             self._say(f"To upload to W&B: {self._sync_command()}")
 
     def _sync_command(self) -> str:
-        if url := remote.url_of(self._top):
-            return f"copy {url} to RUN, then: {_find_command(Path('RUN'), 'offline-run-*')}"
         # Earlier attempts' too. W&B passes over those that it has.
         folders = sorted(map(str, self._top.glob("**/wandb/offline-run-*")))
-        if len(folders) > _MOST_LISTED:
-            return _find_command(self._top, "offline-run-*")
+        if len(folders) > _MOST_LISTED or remote.url_of(self._top):
+            return self._find("offline-run-*")
         return shlex.join(["wandb", "sync", *folders])
+
+    def _find(self, pattern: str, flags: str = "") -> str:
+        url = remote.url_of(self._top)
+        start = (
+            f"copy {url} to RUN, then: find RUN" if url else shlex.join(["find", str(self._top)])
+        )
+        return f"{start} -type d -path '*/wandb/{pattern}' -prune -exec wandb sync {flags}{{}} +"
 
     def _start(self) -> None:
         root = str(Path(__file__).parents[2])
@@ -143,8 +151,3 @@ class Tracker:
         with contextlib.suppress(psutil.Error):
             for process in [*self._sender.children(True), self._sender] if self._sender else ():
                 process.kill()
-
-
-def _find_command(folder: Path, pattern: str, flags: str = "") -> str:
-    place = shlex.quote(str(folder))
-    return f"find {place} -type d -path '*/wandb/{pattern}' -prune -exec wandb sync {flags}{{}} +"

@@ -147,12 +147,14 @@ def test_a_node_can_train_and_evaluate_and_a_lost_learner_starts_again(cluster, 
         tmp_path, "evaluate", command.run, "--address", cluster.address, "--episodes", 4
     )
     assert status == 0, output
-    huge = ["--num-workers", 9, "--set", "resources.wait=1s", "--run-id", "huge"]
-    status, output = run(tmp_path, "train", *flags, *huge)
+    sweep = ["--set", "sweep.parameters={resources.runners: [9, 0]}", "--set", "resources.wait=1s"]
+    status, output = run(tmp_path, "train", *flags[:-2], *sweep, "--run-id", "sweep")
     assert (status, "but Ray has 2, also after 1s" in output) == (1, True), output
+    ends = [row["status"] for row in summary(command.run.with_name("sweep"))["runs"]]
+    assert ends == ["failed", "finished"]
 
 
-def test_what_is_refused_before_a_job_is_made(cli, tmp_path):
+def test_what_is_refused_before_a_job_is_made(cli, tmp_path, monkeypatch):
     nobody = f"127.0.0.1:{free_port()}"
     train = ["--", "--exp", "quick.yaml", "--results-dir", "/shared"]
     (tmp_path / "env.yaml").write_text("env_vars: {WANDB_API_KEY: x}")
@@ -161,6 +163,7 @@ def test_what_is_refused_before_a_job_is_made(cli, tmp_path):
         return answering(lambda *_: (200, json.dumps({"ray_version": version}).encode()))
 
     with serving("2.40.0") as old, serving("2.61.0") as url:
+        monkeypatch.setenv("RAY_ADDRESS", url)  # A flag goes before it.
         for arguments, explanation in [
             (["--address", f"http://{nobody}", *train], "Failed to connect"),
             (["--address", old, *train], "runs Ray 2.40.0"),

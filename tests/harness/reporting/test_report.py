@@ -127,3 +127,17 @@ def test_phases_runs_without_episodes_and_old_runs_have_reports(train, cli, tmp_
     assert cli("report", old, phased.folder, empty.folder, "--out", tmp_path / "all.html")[0] == 0
     assert "must end in .html" in cli("report", old, "--out", tmp_path)[2]
     assert "is not a run's folder" in cli("report", "nowhere")[2]
+
+
+def test_only_full_and_like_evaluations_are_pooled(train, cli):
+    run = train(scored_game("Wage") | {"seeds": 2}).folder
+    for flags in (["--episodes=9"], ["--episodes=1"], ["--episodes=20", "--max-length=3"]):
+        cli("evaluate", run, *flags)
+    cli("report", run)
+    shown = [(row["episodes"], row["focal return"]) for row in table(run, "scenarios")]
+    assert shown == [("9", "10.0")] * 2
+    assert table(run, "result")[-1]["measure"] == "evaluated return: latest weights, sampled"
+    cli("evaluate", run / "seed-0", "--greedy")
+    cli("report", run)
+    assert len(table(run, "result")) == 1
+    assert "not all evaluated alike" in (run / "report.html").read_text()

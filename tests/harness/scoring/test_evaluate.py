@@ -84,7 +84,8 @@ def test_the_game_is_at_the_lesson_reached_and_unshaped(train, evaluate, cli):
     assert evaluate(run, "--set", "env.parameters.wage=5")[0][FOCAL] == 50
     endless = [run, "--set", "env.args.length=1000000", "--max-length", 7, "--episodes", 2]
     assert [(each[FOCAL], each["cut_short"]) for each in evaluate(*endless)] == [(21, 2)]
-    status, _, err = cli("evaluate", run, "--set", "env.args.crash_at_wage=3")
+    late = ["--set=env.args.crash_at_wage=3", "--set=env.args.length=100000"]
+    status, _, err = cli("evaluate", run, *late)
     assert (status, "the bank failed" in err, "Traceback" in err) == (1, True, False)
 
 
@@ -197,9 +198,25 @@ def test_evaluating_at_intervals_changes_nothing_that_is_learned(train):
 
 
 def test_an_evaluation_that_fails_does_not_end_training(train, capsys):
-    run = train({"evaluation": {"every_env_steps": 100, "video": True}}).folder
+    crashing = scored_game("Wage", crash_at_wage=1, length=10_000)
+    run = train(crashing | {"evaluation": {"every_env_steps": 200}}).folder
     assert summary(run)["status"] == "finished"
     assert "failed, and training goes on" in capsys.readouterr().out
+    run = train({"evaluation": {"every_env_steps": 200, "video": True}}).folder
+    assert "There is no video" in capsys.readouterr().out
+    assert lines(run)[-1]["evaluation"]["own"]["episodes"] == 10
+
+
+def test_each_run_is_played_in_its_own_game(train, evaluate, cli, tmp_path):
+    sweep = train(scored_game("Wage") | {"sweep": {"parameters": {"env.args.wage": [1, 2]}}})
+    assert [entry[FOCAL] for entry in evaluate(sweep.folder)] == [10, 20]
+    runs = []
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "namesake.py").write_text("from envs.probes import Identity")
+        own = {"env": "namesake:Identity", "python_path": str(tmp_path / name)}
+        runs.append(train(own, run_id=name).folder)
+    assert "different modules named namesake" in cli("evaluate", *runs)[2]
 
 
 def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(

@@ -1,10 +1,9 @@
 """Runs in a real S3 server."""
 
-import json
-
 import pytest
 
 import harness
+from harness.runs import resuming
 from harness.store import remote, uploads
 from harness.store.run_folder import RunFolder
 from tests.servers import free_port, s3_store
@@ -83,14 +82,18 @@ def test_a_run_has_one_writer_and_outlives_its_machine(url, cli, elsewhere, tmp_
     assert_curves_are_whole(elsewhere(run), range(100, budget + 1, 100))
 
 
-def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(url, train, monkeypatch):
+@pytest.mark.parametrize("has_been_stored", [False, True])
+def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(
+    url, train, monkeypatch, tmp_path, has_been_stored
+):
     options = {"checkpoints": {"every_env_steps": 100, "keep": 1}}
-    first = train(options, results_dir=url, run_id="a")
+    if has_been_stored:
+        train(options, results_dir=url, run_id="a")
     with monkeypatch.context() as offline:
         offline.setattr(uploads, "upload", lambda *_, **__: None)
-        train({"stop.env_steps": 600}, spec=None, resume=first.url)
-    stored = {path: remote.get(path) for path in remote.listing(first.folder)}
-    states = []
+        options["stop.env_steps"] = 600
+        folder = train(options, results_dir=url, run_id="a", resume=has_been_stored).folder
+    stored, states = {path: remote.get(path) for path in remote.listing(folder)}, []
 
     def note(path, content=None):
         stored[path] = content
@@ -99,16 +102,18 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(url, train, m
     with monkeypatch.context() as watched:
         watched.setattr(remote, "put", note)
         watched.setattr(remote, "delete", note)
-        uploads.upload(first.folder)
-    assert len(states) > 10
+        uploads.upload(folder)
+    reached = []
     for number, state in enumerate(states):
-        copy = first.folder.with_name(f"copy-{number}")
+        copy = RunFolder(tmp_path / f"copy-{number}")
         for path, content in state.items():
-            RunFolder(copy).storage.write(str(path.relative_to(first.folder)), content)
-        saved = RunFolder(copy).checkpoints.latest()[0].snapshot.env_steps
-        logged = json.loads((copy / "metrics.jsonl").read_text().splitlines()[-1])["env_steps"]
-        assert 300 <= summary(copy)["env_steps"] <= saved <= logged
-    assert saved == 600
+            copy.storage.write(str(path.relative_to(folder)), content)
+        checkpoint, _ = resuming.starting_point(copy)
+        reached.append(checkpoint.snapshot.env_steps if checkpoint else 0)
+        logged = [0, *(line["env_steps"] for line in copy.records("metrics.jsonl"))][-1]
+        assert copy.summary().get("env_steps", 0) <= reached[-1] <= logged
+    assert reached == sorted(reached)
+    assert (reached[0], reached[-1]) == (300 * has_been_stored, 600)
 
 
 def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):

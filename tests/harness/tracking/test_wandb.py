@@ -52,6 +52,7 @@ def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
     again = Recorded(run)
     assert (status, len(again.history), len({each.run_id for each in again.runs})) == (0, 3, 1)
     assert again.summary["final/own"] == 2
+    assert all(each.resume for each in again.runs)
     command = shlex.split(re.search(r"wandb sync .*", out)[0])
     assert sorted(command[2:]) == sorted(map(str, run.glob("wandb/offline-run-*")))
 
@@ -63,6 +64,14 @@ def test_seeds_and_phases_are_runs_of_one_group(train):
     assert {run.run_group for run in runs} == {"quick-r"}
     assert len({run.run_id for run in runs}) == 4
     assert runs[-1].display_name == "r/seed-1/2-b"
+
+
+def test_a_run_that_moves_to_another_project_is_sent_whole(train):
+    run = train({"wandb.project": "mistyped"}).folder
+    train({"wandb.project": "right", "stop.env_steps": 400}, spec=None, resume=run)
+    recorded = Recorded(run)
+    assert len({(each.project, each.run_id) for each in recorded.runs}) == 2
+    assert [point["_step"] for point in recorded.history] == [100, 200, 300, 100, 200, 300, 400]
 
 
 def test_after_a_hard_kill_the_same_run_skips_ahead(tmp_path, train):

@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 MEDIA = Path(__file__).resolve().parents[1] / "docs" / "media"
-_QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+_QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ^NOTFOUND"]
 
 
 def main() -> None:

@@ -186,7 +186,9 @@ class Cluster:
         head.until(self.jobs_answer)
 
     def add_node(self, cpus, **variables):
-        return self._start(cpus, [f"--address={self.address}"], variables)
+        """With a folder of its own, as on a machine of its own."""
+        flags = [f"--address={self.address}", f"--temp-dir={self._folder / str(len(self._nodes))}"]
+        return self._start(cpus, flags, variables)
 
     def titled(self, titles):
         family = [each for node in self._nodes for each in node.process.children(recursive=True)]

@@ -47,9 +47,7 @@ class PeriodicEvaluation:
         ]
         runners = 0 if job.local else plan.spec.resources.runners
         self._referees: Referees = (
-            RayReferees(runners, plan.on_cluster, cpus=0)
-            if runners
-            else LocalReferee(stop_requested)
+            RayReferees(runners, cpus=0) if runners else LocalReferee(stop_requested)
         )
 
     def is_due(self, env_steps: int, is_last: bool) -> bool:

@@ -41,11 +41,10 @@ class _Remote:
 
 
 class RayReferees:
-    def __init__(self, count: int, on_cluster: bool, cpus: int) -> None:
+    def __init__(self, count: int, cpus: int) -> None:
         """In a trial they ask for no `cpus`, and use those of its runners, which wait meanwhile."""
         self.count = count
-        options = {"scheduling_strategy": "SPREAD"} if on_cluster else {}
-        self._kind = ray.remote(num_cpus=cpus, **options)(_Remote)
+        self._kind = ray.remote(num_cpus=cpus)(_Remote)
         self._actors: dict[int, Any] = {}
         # By reference: the referee, and the seconds that it has left.
         self._calls: dict[Any, tuple[int, float]] = {}

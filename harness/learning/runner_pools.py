@@ -101,7 +101,8 @@ class RayRunners(EnvRunnerGroup):
             # Its bundle may have gone with its node. Asking for no core, it fits on any other.
             node = self._nodes[runner] = node_for(runner, self._nodes)
             strategy = NodeAffinitySchedulingStrategy(node, soft=True)
-            kind = ray.remote(num_cpus=0, scheduling_strategy=strategy)(ArrayEnvRunner)
+            # If it asked for nothing, Ray would route it through any node, even the dead one.
+            kind = ray.remote(num_cpus=0, memory=1, scheduling_strategy=strategy)(ArrayEnvRunner)
             actor = kind.remote(**arguments)
         else:
             count = len(self._actor_ids)

@@ -1,6 +1,7 @@
 """Joins a Ray cluster from one of its nodes, and checks every node before training."""
 
 import contextlib
+import json
 import os
 import socket
 import sys
@@ -23,6 +24,9 @@ from harness.store.storage import Storage, StorageError
 
 STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
 TOKEN_REMEDY = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token."
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+# A worker may import RLlib before any of our code, which would keep it from importing these.
+_WORKER_VARIABLES = {"RLLIB_TEST_NO_TF_IMPORT": "1", "RLLIB_TEST_NO_JAX_IMPORT": "1"}
 _CONNECT_SECONDS = 10.0
 # A node may have to fetch our code, or to install Melting Pot.
 _CHECK_SECONDS = 600.0
@@ -30,7 +34,7 @@ _SHARED = "Use --results-dir s3://BUCKET/..., or a folder on a disk that all nod
 
 
 def in_job() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return _JOB_CONFIG in os.environ
 
 
 def job_address(named: str | None) -> str | None:
@@ -76,7 +80,11 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
     _check_reachable(address)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            shipped = None if in_job() else shipping.pack(Path(scratch), phases)
+            shipped = {} if in_job() else shipping.pack(Path(scratch), phases)
+            # Ray refuses a variable that the job has set too.
+            job = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {}
+            taken = job.get("env_vars") or {}
+            shipped["env_vars"] = {k: v for k, v in _WORKER_VARIABLES.items() if k not in taken}
             with chatter.diverted_to(Path(scratch, "log"), None), interrupts.around_ray():
                 ray.init(address, runtime_env=shipped, logging_level="ERROR")
     except InputError:

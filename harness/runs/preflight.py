@@ -55,7 +55,9 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     return dataclasses.replace(plan, search_path=search_path)
 
 
-def warnings_about(phase: Phase, plan: Plan, local: bool) -> Iterator[str]:
+def warnings_about(
+    phase: Phase, plan: Plan, local: bool, on_cluster: bool = False
+) -> Iterator[str]:
     spec = plan.spec
     if spec.env.kind == "unity":
         yield from unity_preflight.warnings_about(plan, spec.env)
@@ -64,7 +66,7 @@ def warnings_about(phase: Phase, plan: Plan, local: bool) -> Iterator[str]:
     yield from _shadowed_flags(phase)
     yield from evaluation_preflight.warnings_about(plan)
     yield from method_preflight.warnings_about(phase, plan)
-    if not local and spec.resources.runners > available_cores():
+    if not (local or on_cluster) and spec.resources.runners > available_cores():
         yield (
             f"{spec.resources.runners} runners share {available_cores()} cores. "
             "They all run, but fewer would be as fast."

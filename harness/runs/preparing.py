@@ -98,7 +98,7 @@ def prepare(
     stages: list[Stage] = []
     for index, phase in list(enumerate(phases))[current:]:
         plan = preflight.make_plan(phase, request.local)
-        warnings = list(preflight.warnings_about(phase, plan, request.local))
+        warnings = list(preflight.warnings_about(phase, plan, request.local, bool(request.address)))
         # On a cluster, it is the nodes that play which need the build.
         if not request.address and (problem := unity_preflight.missing_build(phase)):
             if locks is not None:

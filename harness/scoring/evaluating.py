@@ -93,9 +93,7 @@ def _play(
         if workers and not order.address:
             stack.enter_context(_private_ray(workers, logs / "ray", interrupts))
         referees: Referees = (
-            RayReferees(workers, on_cluster=bool(order.address), cpus=1)
-            if workers
-            else LocalReferee(stop_requested)
+            RayReferees(workers, cpus=1) if workers else LocalReferee(stop_requested)
         )
         stack.callback(referees.close)
         for record in records:

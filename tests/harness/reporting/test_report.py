@@ -12,7 +12,7 @@ from tests.support import QUICK, ROOT, lines, scored_game, summary
 
 QUIET_BROWSER = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-    *("--disable-quic", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND"),
+    *("--disable-quic", "--no-first-run", "--host-resolver-rules=MAP * ^NOTFOUND"),
 ]
 
 

@@ -80,7 +80,7 @@ def test_after_a_hard_kill_the_same_run_skips_ahead(tmp_path, train):
     with Command(tmp_path, "--local", "--wandb", overrides=overrides) as command:
         command.until_updates(13)
         command.process.kill()
-    wait_until(lambda: list(command.run.glob("wandb/*/*.wandb")) and Recorded(command.run).exits)
+    wait_until(lambda: Recorded(command.run).exits)
     sent, saved = lines(command.run)[-1]["env_steps"], last_checkpoint(command.run).env_steps
     train({"stop.env_steps": sent + 200}, spec=None, resume=command.run)
     recorded = Recorded(command.run)

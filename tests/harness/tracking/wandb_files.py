@@ -36,8 +36,8 @@ class Recorded:
         every = [record for file in files for record in records(file)]
         kinds = {record.WhichOneof("record_type") for record in every}
         by_kind = {k: [getattr(r, k) for r in every if r.HasField(k)] for k in kinds}
-        self.runs, self.artifacts = by_kind["run"], by_kind.get("artifact", [])
+        self.runs, self.artifacts = by_kind.get("run", []), by_kind.get("artifact", [])
         self.exits = [each.exit_code for each in by_kind.get("exit", [])]
         self.history = [_values(each.item) for each in by_kind.get("history", [])]
         self.summary = _values(item for each in by_kind.get("summary", []) for item in each.update)
-        self.config = _values(self.runs[-1].config.update)
+        self.config = _values(item for run in self.runs for item in run.config.update)

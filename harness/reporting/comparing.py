@@ -38,9 +38,11 @@ def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
         header = ["measure", "first", "second", "probability", "95% low", "95% high"]
         caption = "The probability that a run of the first beats a run of the second"
         section.tables.append(Table("probability-of-improvement", header, pairs, caption))
-    header = ["run", "seed", "status", "stop reason", "env steps", "time", "return per capita"]
+    header = ["run", "seed", "status", "env steps", "time", "return per capita"]
     rows = [_row(run) for run in runs]
-    section.tables.append(Table("runs", [*header, *SOCIAL_MEASURES], rows, "How each run stands"))
+    section.tables.append(
+        Table("runs", [*header, *SOCIAL_MEASURES, "stop reason"], rows, "How each run stands")
+    )
     return section
 
 
@@ -116,13 +118,13 @@ def _row(run: Run) -> list[Cell]:
         run.label,
         str(summary.get("seed", "")),
         summary.get("status", "unknown"),
-        (summary.get("stop_reason") or "").partition("\n")[0],
         run.lines[-1]["env_steps"] if run.lines else 0,
         format_duration(run.timers.get("", 0)),
         *(
             value_of(run.statistics, m)
             for m in ["return_per_capita", *(SOCIAL + s for s in SOCIAL_MEASURES)]
         ),
+        (summary.get("stop_reason") or "").partition("\n")[0],
     ]
 
 

@@ -19,6 +19,7 @@ _WIDE = (9.6, 3.6)
 _GRID_POINTS = 100
 _MOST_PLOTS = 12
 _MOST_SEEDS_DRAWN = 40
+_MOST_IN_SMALL_LEGEND = 4
 
 Reader = Callable[[Mapping[str, Any]], float | None]
 # By label: the runs, and what to read in their lines.
@@ -109,7 +110,7 @@ def _add_plots(
 
 
 def _plot(name: str, title: str, lines: Lines, size: tuple[float, float] = Plot.size) -> Plot:
-    """Only a wide one has a legend and each seed. The small ones share its colours."""
+    """Only a wide one shows each seed."""
     return Plot(name, title, functools.partial(_draw, lines, size == _WIDE), size)
 
 
@@ -140,6 +141,8 @@ def _draw(lines: Lines, is_wide: bool, axes: Any) -> None:
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     if is_wide and len(lines) > 1:
         drawing.legend(axes, handles)
+    elif 1 < len(lines) <= _MOST_IN_SMALL_LEGEND:
+        drawing.legend(axes, handles, inside=True)
 
 
 def _on_one_grid(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -43,10 +43,11 @@ def label(text: str, most: int = 36) -> str:
     return text if len(text) <= most else f"…{text[1 - most :]}"
 
 
-def legend(axes: Any, handles: Mapping[str, Any]) -> None:
-    """Beside the plot. Matplotlib would leave out a name that begins with an underscore."""
+def legend(axes: Any, handles: Mapping[str, Any], inside: bool = False) -> None:
+    """Matplotlib would leave out a name that begins with an underscore."""
     texts = [f" {label(name)}" for name in handles]
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
+    place = {"loc": "best", "fontsize": 7} if inside else place
     axes.legend(list(handles.values()), texts, handletextpad=0.3, **place)
 
 

@@ -13,6 +13,10 @@ from harness.text import figure
 
 # Between two runs of the same thing on a shared machine.
 _NOISE = 0.1
+_ORDER = (
+    *("", "sampling", "reset", "simulator", "decoding", "acting", "recording", "transfer"),
+    *("waiting", "learning", "advantages", "gradients", "checkpoints", "logs", "other"),
+)
 
 
 def per_env_step(runs: Sequence[Run]) -> dict[str, float]:
@@ -81,17 +85,12 @@ def _versions(run: Run) -> dict[str, Any]:
 
 
 def _in_tree_order(parts: Sequence[str]) -> list[str]:
-    order = list(dict.fromkeys(parts))
+    def place(part: str) -> list[float]:
+        return [
+            _ORDER.index(name) if name in _ORDER else len(_ORDER) - 1.5 for name in part.split("/")
+        ]
 
-    def place(part: str) -> tuple[int, bool, bool]:
-        top = part.partition("/")[0]
-        return (
-            order.index(top) + len(order) * (top == "other"),
-            "/" in part,
-            part.endswith("/other"),
-        )
-
-    return sorted(order, key=place)
+    return sorted(dict.fromkeys(parts), key=place)
 
 
 def _leaves(parts: Sequence[str]) -> list[str]:

@@ -65,7 +65,7 @@ class Training:
         with contextlib.suppress(HarnessError):
             if self._prepared.phases[0].name is not None:
                 self._summarise_phases(ending)
-            elif not run.summary().get("attempts"):
+            elif run.summary().get("status", "running") == "running":  # No writer has ended it.
                 summary = outline(ending, self._attempts, spec.name, spec.seed)
                 run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
         if ending.status == "finished" and self._prepared.phases[-1].spec.report:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -9,8 +10,11 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from harness.runs.report import Envelope, Report
+from harness.store.checkpoints import PolicyState, Snapshot
 from tests.support import (
     QUICK,
     Command,
@@ -110,6 +114,14 @@ def test_sigterm_to_every_process_saves(tmp_path, train):
     assert_nothing_is_lost(command)
     assert summary(command.run)["stop_reason"] == "interrupted by SIGTERM"
     assert_resumes(command, train)
+
+
+def test_a_report_leaves_nothing_in_the_object_store():
+    """Ray would keep out-of-band buffers there, and end their holder when the store dies."""
+    snapshot, buffers = Snapshot({"p": PolicyState({"w": np.ones(10**5)})}, {}, {}), []
+    content = pickle.dumps(Envelope(Report(snapshot)), 5, buffer_callback=buffers.append)
+    assert buffers == []
+    assert pickle.loads(content).open().snapshot.policies["p"].weights["w"].sum() == 10**5
 
 
 def test_a_stop_is_heard_in_the_middle_of_sampling(tmp_path):

@@ -74,7 +74,8 @@ def _read_runtime_env(file: str) -> dict[str, Any]:
         raise InputError(f"{file} must be a mapping of Ray's keys, such as pip and env_vars.")
     if ours := sorted(data.keys() & {"working_dir", "py_modules"}):
         raise InputError(f"{file} sets {ours[0]}, which submit fills. Ship files with --include.")
-    variables = {str(name): str(value) for name, value in (data.get("env_vars") or {}).items()}
+    given = (data.get("env_vars") or {}).items()
+    variables = {str(name): "" if value is None else str(value) for name, value in given}
     if secrets := [name for name in _SECRETS if name in variables]:
         raise InputError(
             f"{file} sets {secrets[0]}, which anyone who lists the jobs could read. "

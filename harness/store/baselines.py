@@ -5,6 +5,7 @@ import http.client
 import io
 import math
 import os
+import re
 import statistics
 import urllib.request
 from collections import defaultdict
@@ -46,9 +47,11 @@ def parse(content: bytes, origin: object) -> Baselines:
     try:
         for row in _rows(content):
             scenario, method, score = (row[column] for column in _COLUMNS)
-            if not math.isfinite(score := float(str(score).replace(",", "."))):
+            if not re.fullmatch(r"[a-z0-9_]+", scenario := str(scenario).strip()):
+                raise ValueError(f"{scenario!a} is not the name of a scenario")
+            if not math.isfinite(score := float(str(score))):
                 raise ValueError(f"{scenario} has a return of {score}")
-            runs[str(scenario).strip()][str(method).strip()].append(score)
+            runs[scenario][str(method).strip()].append(score)
     except KeyError as missing:
         raise InputError(f"{origin} has no column {missing}. {remedy}") from None
     except (ValueError, OSError, csv.Error) as error:
@@ -72,7 +75,10 @@ def _rows(content: bytes) -> Iterable[Mapping[str, Any]]:
         return list(feather.read_table(io.BytesIO(content)).to_pylist())
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     lines = content.decode("utf-16" if is_wide else "utf-8-sig").strip().splitlines() or [""]
-    header, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
+    delimiter = max(",;\t", key=lines[0].count)
+    if delimiter == ";":  # Spreadsheets use it where the decimal sign is a comma.
+        lines = [line.replace(",", ".") for line in lines]
+    header, *rows = csv.reader(lines, delimiter=delimiter)
     names = [name.strip().lower() for name in header]
     return [dict(zip(names, row, strict=False)) for row in rows if "".join(row).strip()]
 

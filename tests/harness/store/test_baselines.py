@@ -42,3 +42,11 @@ def test_any_bytes_give_a_table_or_a_clear_error(start, rest):
         assert all(
             own["lowest"] <= own["highest"] for own in baselines.parse(start + rest, "x").values()
         )
+
+
+def test_a_number_or_name_that_is_unclear_is_refused():
+    semicolons = TABLE.replace(b",", b";") + b"s;acb;10,5"
+    assert baselines.parse(semicolons, "x")["s"]["highest"] == 10.5
+    for row in (b's,acb,"1,295"', b"**s**,acb,0"):
+        with pytest.raises(InputError, match="not a table of baselines"):
+            baselines.parse(TABLE + row, "x")

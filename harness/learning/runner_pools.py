@@ -17,6 +17,8 @@ from harness.learning.runner import ArrayEnvRunner
 
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 2.0
+# With more calls than this, taking one answer at a time would be quadratic work.
+_FEW = 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,10 @@ class RayRunners(EnvRunnerGroup):
 
     def answers(self) -> list[tuple[int, Answer]]:
         start = time.monotonic()
-        ready, _ = ray.wait(list(self._calls), timeout=_POLL_SECONDS)
+        pending = list(self._calls)
+        ready = ray.wait(pending, timeout=_POLL_SECONDS)[0]
+        if ready and len(pending) > _FEW:
+            ready = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0])
         # A longer pause is ours, as after Ctrl-Z or a closed lid, and no runner's fault.
         pause = min(time.monotonic() - start, 10 * _POLL_SECONDS)
         answers: list[tuple[int, Answer]] = []

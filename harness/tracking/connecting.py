@@ -42,6 +42,8 @@ def open_run(**arguments: Any) -> tuple[Any, str | None]:
                 return wandb.init(mode="online", **arguments), None
             except Exception as error:
                 reason = f"its server did not take the run ({' '.join(str(error).split())[:200]})"
+                # Its service would go on holding the id of the run that failed to open.
+                wandb.setup().ensure_service().inform_finish(run_id=arguments["id"])
         return wandb.init(mode="offline", **arguments), reason
 
 

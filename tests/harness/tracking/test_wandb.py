@@ -1,5 +1,6 @@
 """With W&B's real client. Its servers are out of reach, or are stand-ins on loopback."""
 
+import gzip
 import json
 import re
 import shlex
@@ -98,6 +99,15 @@ def test_without_a_network_it_records_offline_and_stores_no_key(cli, tmp_path, m
     assert not any(KEY.encode() in content for content in [*files, (out + err).encode()])
 
 
+def test_if_the_server_refuses_the_run_it_is_recorded_offline(train, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    with answering(lambda *_: (403, b'{"errors": [{"message": "not your team"}]}')) as url:
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        run = train({"wandb": True}).folder
+    assert "its server did not take the run" in capsys.readouterr().out
+    assert len(Recorded(run).history) == 3
+
+
 def test_a_server_that_hangs_does_not_stall_training(train, monkeypatch, capsys):
     released = threading.Event()
 
@@ -159,3 +169,47 @@ def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
             assert command.finish() == 0, command.output
     assert "/team/marl-harness?nw=abc" in command.output
     assert "returns/per_capita" in saved[0]["spec"]
+
+
+def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatch, capsys):
+    """The state in the run's folder lags, as when it had not been uploaded yet."""
+    steps, names = [], set()
+
+    def answer(path, body):
+        body = gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body
+        request = json.loads(body) if body.startswith(b"{") else {}
+        history = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
+        steps.extend(json.loads(line)["_step"] for line in history)
+        name = request.get("variables", {}).get("name") if "upsertBucket" in str(request) else None
+        names.update(filter(None, [name]))
+        project = {"id": "1", "name": "p", "entity": {"id": "1", "name": "team"}}
+        tail = json.dumps([json.dumps({"_step": step}) for step in steps[-1:]])
+        known = {"id": "1", "name": "r", "historyLineCount": len(steps), "historyTail": tail}
+        known |= {
+            "eventsTail": "[]",
+            "summaryMetrics": "{}",
+            "config": "{}",
+            "wandbConfig": '{"t": 1}',
+        }
+        known |= {"eventsLineCount": 0, "logLineCount": 0}
+        data = {
+            "viewer": {"id": "1", "entity": "team", "flags": "{}", "teams": {"edges": []}},
+            "upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}},
+            "model": {**project, "bucket": known if steps else None},
+            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []},
+        }
+        if "Artifact" in request.get("query", ""):
+            return 400, b'{"errors": [{"message": "this server keeps no artifacts"}]}'
+        return 200, json.dumps({"data": data}).encode()
+
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    with answering(answer) as url:
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        run = train({"wandb": True}).folder
+        state = json.loads((run / "wandb" / "state.json").read_text())
+        (run / "wandb" / "state.json").write_text(json.dumps(state | {"env_steps": 100}))
+        train({"stop.env_steps": 500}, spec=None, resume=run)
+    assert (steps, names) == ([100, 200, 300, 400, 500], {state["id"]})
+    assert f"/team/p/runs/{state['id']}" in capsys.readouterr().out
+    files = [path for path in run.rglob("*") if path.is_file()]
+    assert not any(KEY.encode() in path.read_bytes() for path in files)

@@ -1,12 +1,12 @@
 """One episode on the dmlab2d engine, without Melting Pot's wrappers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from envs.meltingpot import imports, jit, pixels
+from envs.meltingpot import imports, jit, pixels, shortcuts
 from envs.meltingpot.events import Event
 from envs.meltingpot.substrate import Substrate
 
@@ -30,6 +30,7 @@ class Engine:
             "env_seed": str(seed),
             "harness.levelFolder": str(substrate.level_folder),
             "harness.deterministic": "on" if deterministic else "off",
+            "harness.shortcuts": "on" if shortcuts.are_safe(substrate.root) else "off",
             "harness.jit": "on" if self.compiles else "off",
         }
         self._lab = dmlab2d.Lab2d(str(Path(str(dmlab2d.__file__)).parents[1]), settings)
@@ -37,22 +38,19 @@ class Engine:
         self._lab.start(0, seed=np.random.RandomState(seed).randint(0, 2**31))
         self._running = dmlab2d.RUNNING
         self._substrate = substrate
-        self._players = np.arange(len(substrate.agents))
-        self._action_rows = self._engine_actions()
-        self._names = {
-            name: [f"{player + 1}.{name}" for player in self._players]
-            for name in ["REWARD", *substrate.observation_space]
-        }
+        self._count = len(substrate.agents)
+        self._action_bytes = self._engine_actions()
+        self._readers = {name: self._reader(name) for name in substrate.observation_space}
 
     def advance(self, actions: Sequence[int]) -> bool:
         """Plays one action for each player, and says whether the episode goes on."""
-        self._lab.act_discrete(self._action_rows[self._players, actions].sum(0, dtype=np.int32))
+        slots = b"".join([codes[actions[player]] for player, codes in self._action_bytes])
+        self._lab.act_discrete(np.frombuffer(slots, np.int32))
         status, _ = self._lab.advance()
         return bool(status == self._running)
 
     def rewards(self) -> list[float]:
-        read = self._lab.observation
-        return [float(read(name)) for name in self._names["REWARD"]]
+        return list(self._lab.observation("ALL.REWARD").tolist())
 
     def events(self) -> list[Event]:
         return self._lab.events()
@@ -61,7 +59,7 @@ class Engine:
         return np.array(self._lab.observation("WORLD.RGB"))
 
     def steps_out_of_play(self) -> list[int]:
-        return list(self._lab.observation("HARNESS.STEPS_OUT_OF_PLAY").tolist())
+        return list(self._lab.observation("ALL.STEPS_OUT_OF_PLAY").tolist())
 
     def official_observations(self, players: Sequence[int]) -> list[dict[str, np.ndarray]]:
         """All that the official substrate shows these players, in its own shapes and types."""
@@ -75,27 +73,36 @@ class Engine:
 
     def observations(self, rewards: Sequence[float]) -> dict[str, np.ndarray]:
         """Each observation for all players, as [players, ...]. Nothing else is rendered."""
-        read = self._lab.observation
-        count = len(self._players)
-        arrays = {}
-        for name, space in self._substrate.observation_space.items():
-            if name == "COLLECTIVE_REWARD":
-                arrays[name] = np.full((count, 1), sum(rewards), np.float32)
-                continue
-            values = np.array([read(key) for key in self._names[name]], space.dtype)
-            if name == "RGB":
-                arrays[name] = pixels.downsample(values) if self._substrate.downsample else values
-            else:
-                arrays[name] = values[:, None] if values.ndim == 1 else values
-        return arrays
+        return {name: read(rewards) for name, read in self._readers.items()}
 
-    def _engine_actions(self) -> np.ndarray:
-        """[player, action, engine slot]. The slots' order differs between Lua states."""
-        slots = {name: slot for slot, name in enumerate(self._lab.action_discrete_names())}
-        action_set = self._substrate.action_set
-        rows = np.zeros((len(self._players), len(action_set), len(slots)), np.int32)
-        for player in self._players:
-            for action, parts in enumerate(action_set):
-                for part, value in parts.items():
-                    rows[player, action, slots[f"{player + 1}.{part}"]] = value
-        return rows
+    def _reader(self, name: str) -> Callable[[Sequence[float]], np.ndarray]:
+        # None of these refers to `self`, so the Lua state is freed as soon as the engine is.
+        read, count, offered = self._lab.observation, self._count, self._lab.observation_names()
+        space = self._substrate.observation_space[name]
+        own_names = [f"{player + 1}.{name}" for player in range(count)]
+        shape = (count, *(space.shape or ()))
+        if name == "COLLECTIVE_REWARD":
+            return lambda rewards: np.full(shape, sum(rewards), np.float32)
+        if name == "RGB" and self._substrate.downsample:
+            if "ALL.SMALL_RGB" in offered:
+                return lambda _: read("ALL.SMALL_RGB")
+            return lambda _: pixels.downsample(np.array([read(own) for own in own_names]))
+        if (stacked := f"ALL.{name}") in offered:
+            return lambda _: read(stacked).astype(space.dtype).reshape(shape)
+        return lambda _: np.array([read(own) for own in own_names], space.dtype).reshape(shape)
+
+    def _engine_actions(self) -> list[tuple[int, list[bytes]]]:
+        """Each player, with its slots' values for each action.
+
+        A player's slots lie together, but the players' order differs between Lua states.
+        """
+        parts: dict[int, list[str]] = {}
+        for slot in self._lab.action_discrete_names():
+            player, _, part = slot.partition(".")
+            parts.setdefault(int(player) - 1, []).append(part)
+
+        def encode(action: Mapping[str, int], names: list[str]) -> bytes:
+            return np.array([action.get(name, 0) for name in names], np.int32).tobytes()
+
+        actions = self._substrate.action_set
+        return [(player, [encode(a, names) for a in actions]) for player, names in parts.items()]

@@ -2,7 +2,7 @@
 -- Settings that start with `harness.` are for this file; the real level gets the others.
 
 local helpers = require 'common.helpers'
-local tensor = require 'system.tensor'
+local log = require 'common.log'
 
 local function take(settings, name)
   local value = settings['harness.' .. name]
@@ -21,47 +21,45 @@ local function withoutDebugStrings(step)
   end
 end
 
--- Adds an observation: for each player, the steps so far that it has spent off the map.
-local function countStepsOutOfPlay(api)
-  local avatars, counts = {}, {}
-  for _, object in next, api.simulation:getAvatarGameObjects() do
-    local avatar = object:getComponent('Avatar')
-    avatars[avatar:getIndex()], counts[avatar:getIndex()] = avatar, 0
-  end
-  local advance = api.advance
-  function api:advance(steps)
-    local continues, reward = advance(self, steps)
-    for player = 1, #avatars do
-      if not avatars[player]:isAlive() then counts[player] = counts[player] + 1 end
-    end
-    return continues, reward
-  end
-  table.insert(api._observations, {
-    name = 'HARNESS.STEPS_OUT_OF_PLAY',
-    type = 'tensor.Int32Tensor',
-    shape = {#counts},
-    func = function() return tensor.Int32Tensor(counts) end,
-  })
-end
-
 local api = {}
 
 function api:init(settings)
+  -- Nearly all that building allocates lives as long as the episode, so collecting is wasted there.
+  collectgarbage('stop')
   local folder = take(settings, 'levelFolder')
-  if take(settings, 'jit') == 'off' then jit.off() end
+  local compiles, isQuick = take(settings, 'jit') == 'on', take(settings, 'shortcuts') == 'on'
+  if not compiles then jit.off() end
+  local plainPairs = pairs
   if take(settings, 'deterministic') == 'on' then
     pairs = require 'ordered_pairs'(tonumber(settings.env_seed))
   end
+  -- Its warnings are for the authors of levels, and would come again with every episode.
+  log.setLogLevel('ERROR')
   package.path = folder .. '/?.lua;' .. package.path
 
   local level = dofile(folder .. '/init.lua')
   for name, member in next, level do self[name] = member end
-  self.start = withoutDebugStrings(level.start)
-  -- Nearly all that `init` allocates lives as long as the episode, so collecting is wasted there.
-  collectgarbage('stop')
+  local nextFrame, smallViews = function() end, nil
+  if isQuick then
+    require 'quick_build'(plainPairs)
+    require 'quick_dispatch'()
+    nextFrame = require 'quick_states'()
+    smallViews = compiles and require 'small_views'() or nil
+  end
   withoutDebugStrings(level.init)(self, settings)
-  collectgarbage('restart')
-  countStepsOutOfPlay(self)
+
+  function self:start(...)
+    collectgarbage('stop')
+    withoutDebugStrings(level.start)(self, ...)
+    nextFrame()
+    collectgarbage('restart')
+  end
+  function self:advance(steps)
+    local continues, reward = level.advance(self, steps)
+    nextFrame()
+    return continues, reward
+  end
+  require 'all_players'(self, smallViews)
 end
 
 return api

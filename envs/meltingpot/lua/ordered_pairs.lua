@@ -6,7 +6,7 @@
 
 local bit = require 'bit'
 local bxor, rshift, tobit = bit.bxor, bit.rshift, bit.tobit
-local next, type, sort = next, type, table.sort
+local byte, next, rawget, type, sort = string.byte, next, rawget, type, table.sort
 
 -- The product modulo 2^32, in halves so that it stays exact in a double.
 local function multiply(a, b)
@@ -20,48 +20,63 @@ local function mix(hash)
 end
 
 local function nameOf(key)
-  if type(key) == 'string' then return key end
-  if type(key) == 'boolean' then return tostring(key) end
-  local id = type(key) == 'table' and rawget(key, '_id')
-  return id or error('deterministic mode cannot order a key of type ' .. type(key))
+  local kind = type(key)
+  if kind == 'string' then return key end
+  if kind == 'table' and rawget(key, '_id') then return '\0' .. key._id end
+  if kind == 'boolean' or kind == 'number' then return '\1' .. tostring(key) end
+  error('deterministic mode cannot order a key of type ' .. kind)
+end
+
+-- 52 bits, so that it is exact in a double and no two keys share one.
+local function hash(name, salt)
+  local high, low = salt, 0
+  for i = 1, #name do
+    high = tobit(bxor(high, rshift(high, 15), byte(name, i)) * 0x9e377)
+    low = bit.band(low * 31 + byte(name, i), 0xfffff)
+  end
+  return mix(bxor(mix(high), salt)) * 2^20 + low
+end
+
+local function onlyNumberKeys(t)
+  for key in next, t do
+    if type(key) ~= 'number' then return false end
+  end
+  return true
 end
 
 return function(seed)
-  local ranks = setmetatable({}, {__index = function(known, key)
-    local name, hash = nameOf(key), mix(tobit(seed))
-    for i = 1, #name do hash = mix(bxor(hash, name:byte(i))) end
-    known[key] = hash
-    return hash
-  end})
+  local salt, rankOf, keyOf = mix(tobit(seed)), {}, {}
 
-  local function before(a, b)
-    local aIsNumber, bIsNumber = type(a) == 'number', type(b) == 'number'
-    if aIsNumber and bIsNumber then return a < b end
-    if aIsNumber or bIsNumber then return aIsNumber end
-    if ranks[a] ~= ranks[b] then return ranks[a] < ranks[b] end
-    return nameOf(a) < nameOf(b)
+  local function newRank(key)
+    -- As in LuaJIT, a list's items come before the table's other entries.
+    local isIndex = type(key) == 'number' and key % 1 == 0
+    local rank = isIndex and key - 2^52 or hash(nameOf(key), salt)
+    rankOf[key], keyOf[rank] = rank, key
+    return rank
   end
 
-  local function onlyNumberKeys(t)
-    for key in next, t do
-      if type(key) ~= 'number' then return false end
+  -- The loop's state is its ranks, with the table at index 0 and the position at -1.
+  local function following(ranks)
+    for position = ranks[-1] + 1, #ranks do
+      local key = keyOf[ranks[position]]
+      -- A loop may clear entries that it has not reached yet.
+      local value = rawget(ranks[0], key)
+      if value ~= nil then
+        ranks[-1] = position
+        return key, value
+      end
     end
-    return true
   end
 
   return function(t)
     -- Number keys already come in the same order every time, and that order is the game's own.
     if onlyNumberKeys(t) then return next, t, nil end
-    local keys, position = {}, 0
-    for key in next, t do keys[#keys + 1] = key end
-    sort(keys, before)
-    return function()
-      while position < #keys do
-        position = position + 1
-        -- A loop may clear entries that it has not reached yet.
-        local value = rawget(t, keys[position])
-        if value ~= nil then return keys[position], value end
-      end
+    local ranks, count = {[-1] = 0, [0] = t}, 0
+    for key in next, t do
+      count = count + 1
+      ranks[count] = rankOf[key] or newRank(key)
     end
+    sort(ranks)
+    return following, ranks, nil
   end
 end

@@ -8,11 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from envs.meltingpot import SUBSTRATES, MeltingPotEnv, engine, imports
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, engine, imports, pixels, shortcuts
 from envs.meltingpot.events import count_events
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
 
-SAMPLE = ("clean_up", "coins", "collaborative_cooking__cramped", "chicken_in_the_matrix__repeated")
+SAMPLE = (
+    "clean_up",
+    "coins",
+    "collaborative_cooking__cramped",
+    "chicken_in_the_matrix__repeated",
+    "territory__inside_out",
+)
 ORDERED_PAIRS = engine.LEVEL.with_name("ordered_pairs.lua")
 
 
@@ -60,7 +66,8 @@ def plain(events):
 
 def compare(name, official):
     ours = MeltingPotEnv(substrate=name, downsample=False, deterministic=True)
-    observations, _ = ours.reset(seed=7)
+    small = MeltingPotEnv(substrate=name, observations=["RGB"], deterministic=True)
+    observations, small_views = ours.reset(seed=7)[0], small.reset(seed=7)[0]
     rng, ended, cut, rewards = (
         np.random.default_rng(0),
         {"__all__": False},
@@ -75,6 +82,8 @@ def compare(name, official):
                 for key, seen in observations[agent].items():
                     wanted = np.asarray(expected[key], seen.dtype).reshape(seen.shape)
                     assert np.array_equal(seen, wanted), f"{key} of {agent} differs at step {steps}"
+            means = pixels.downsample(np.array([seen["RGB"] for seen in step.observation]))
+            assert np.array_equal([seen["RGB"] for seen in small_views.values()], means)
             if steps % 50 == 0:
                 assert np.array_equal(ours.render(), step.observation[0]["WORLD.RGB"])
             if rewards is not None:
@@ -86,9 +95,9 @@ def compare(name, official):
             if step.last():
                 return steps
             actions = rng.integers(ours.action_spaces["player_0"].n, size=len(ours.agents))
-            observations, rewards, ended, cut, _ = ours.step(
-                dict(zip(ours.agents, actions, strict=True))
-            )
+            chosen = dict(zip(ours.agents, actions, strict=True))
+            observations, rewards, ended, cut, _ = ours.step(chosen)
+            small_views = small.step(chosen)[0]
             step, steps = theirs.step(actions), steps + 1
 
 
@@ -96,8 +105,21 @@ def test_a_whole_episode_is_the_official_one(name, official):
     assert compare(name, official) > 50
 
 
+def test_a_changed_melting_pot_is_played_without_shortcuts(official, monkeypatch, caplog):
+    monkeypatch.setattr(shortcuts, "fingerprint", lambda _: "another version's")
+    monkeypatch.setattr(shortcuts, "are_safe", shortcuts.are_safe.__wrapped__)
+    assert compare("coins", official) > 50
+    assert "not those of version 2.4.1" in caplog.text
+
+
+def test_the_pinned_melting_pot_gets_the_shortcuts():
+    env = MeltingPotEnv(substrate="coins")
+    env.reset(seed=0)
+    assert "ALL.SMALL_RGB" in env._engine._lab.observation_names()
+
+
 def test_a_planted_change_is_caught(official, monkeypatch, tmp_path):
-    shutil.copy(ORDERED_PAIRS, tmp_path)
+    shutil.copytree(engine.LEVEL.parent, tmp_path, dirs_exist_ok=True)
     source = engine.LEVEL.read_text()
     planted = """
   for key in next, settings do

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import yaml
 from unity_tools import PEER, PLAYERS, ROOT, command_line, free_port, run_peer
 
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
+from harness.policy.forward import import_onnxruntime
 
 BALANCE = str(PLAYERS / "balance")
 SCORED_AREAS = 20
@@ -60,6 +60,7 @@ def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
 
 def score(model: Path) -> float:
     """The mean return of each agent's first episode, with sampled actions as in Unity."""
+    onnxruntime = import_onnxruntime()
     onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(model)
     scene = Scene(Settings(BALANCE, seed=12345, num_areas=SCORED_AREAS))

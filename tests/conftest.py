@@ -14,6 +14,7 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 # A dashboard reports once even so, to say that reports are off.
 os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HARNESS_NO_INSTALL"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Nor does it use the developer's own accounts.

@@ -2,33 +2,20 @@
 
 import onnx
 
-from harness.exporting.actor_graph import MEMORY, ActorGraph, Choice
-from harness.exporting.graph import Graph
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.actor_graph import MEMORY, ActorGraph, Choice, declare_inputs
+from harness.policy.description import PREVIOUS_ACTION, PolicyDescription
+from harness.policy.graph import Graph
 from harness.store.formats import Arrays
 
 
 def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelProto:
-    graph, spec, codec = Graph(), description.network, description.codec()
-    tensors = {}
-    for part in description.observations:
-        tensor = graph.input(part.name, part.shape, part.dtype)
-        if part.dtype != "float32":
-            tensor = graph.cast(tensor, "float32")
-        if part.kind == "pixels":
-            tensor = graph.op("Mul", tensor, 1 / 255)
-        if part.is_image:
-            tensor = graph.op("Transpose", tensor, perm=[0, 3, 1, 2])
-        tensors[part.name] = tensor
-    if spec.agent_id:
-        tensors[AGENT_INDEX] = graph.input(AGENT_INDEX, [], "int64")
-    if spec.previous_action:
-        tensors[PREVIOUS_ACTION] = graph.input(PREVIOUS_ACTION, [codec.width])
+    graph, spec = Graph(), description.network
+    tensors = declare_inputs(graph, description)
     if spec.lstm:
         tensors[MEMORY] = graph.input(MEMORY, [2 * spec.lstm])
     actor = ActorGraph(graph, description, weights, tensors)
-    _add_actions(graph, description, "", actor.sampled)
-    _add_actions(graph, description, "greedy_", actor.greedy)
+    for prefix, choice in zip(["", "greedy_"], actor.choices(), strict=True):
+        _add_actions(graph, description, prefix, choice)
     if actor.memory:
         graph.output(f"next_{MEMORY}", actor.memory, [2 * spec.lstm])
     return graph.model()

@@ -4,9 +4,9 @@ import onnx
 
 from envs.unity.behaviours import sensor_key
 from harness.exporting import contract
-from harness.exporting.actor_graph import MEMORY, ActorGraph
-from harness.exporting.graph import Graph
+from harness.policy.actor_graph import MEMORY, ActorGraph
 from harness.policy.description import PolicyDescription
+from harness.policy.graph import Graph
 from harness.store.formats import Arrays
 
 
@@ -32,7 +32,7 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
         graph.constant_output(contract.CONTINUOUS_SIZE, [codec.numbers])
     if codec.branches:
         graph.constant_output(contract.BRANCH_SIZES, [codec.branches])
-    for prefix, choice in [("", actor.sampled), (contract.DETERMINISTIC, actor.greedy)]:
+    for prefix, choice in zip(["", contract.DETERMINISTIC], actor.choices(), strict=True):
         if choice.numbers:
             scaled = graph.op("Mul", choice.numbers, description.network.action_scale)
             clipped = graph.op("Clip", scaled, min=-1.0, max=1.0)

@@ -80,12 +80,17 @@ class Episode:
         ended = bool(terminated["__all__"])
         self.truncated = not ended and bool(truncated.get("__all__"))
         self.is_over = ended or self.truncated
-        leaving = {agent for flags in (terminated, truncated) for agent in flags if flags[agent]}
-        self.deciding = {}
+        leaving = set()
+        if any(terminated.values()) or any(truncated.values()):
+            leaving = {
+                agent for flags in (terminated, truncated) for agent in flags if flags[agent]
+            }
         if self.is_over:
-            self.final_reward = float(sum(rewards.values()))
-        else:
+            self.final_reward, self.deciding = float(sum(rewards.values())), {}
+        elif leaving:
             self.deciding = {a: seen for a, seen in observations.items() if a not in leaving}
+        else:
+            self.deciding = dict(observations)
         for agent in self.deciding:
             if agent not in self.tracks:
                 self._join(agent)
@@ -133,7 +138,9 @@ class Episode:
             behaviour = self.tallies[agent].behaviour
             for name, count in counts.items():
                 behaviour[name] = behaviour.get(name, 0) + count
-        in_play = {agent: earned.get(agent, 0.0) for agent in self.tracks}
+        # Unless agents care about each other, those with no reward and no event get nothing.
+        affected = self.tracks if conditions.is_social else {**earned, **events}
+        in_play = {agent: earned.get(agent, 0.0) for agent in affected if agent in self.tracks}
         preferences = {a: conditions.preferences_of(self.tallies[a].slot.policy) for a in in_play}
         shaped = self._shaper.shape(in_play, events, preferences)
         if conditions.shapes_every_step:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.learning.fragment import Fragment, concatenate, take
-from harness.policy.actor import Actor, Decisions, Mind
+from harness.policy.actor import Actor, Decisions, Mind, log_probs
 from harness.policy.scripted import ScriptedActor
 from harness.store.formats import Arrays
 
@@ -54,8 +54,10 @@ class Recorder:
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
         self._inputs: list[Arrays] = []
-        self._steps: list[Arrays] = []
-        self._size = 0
+        self._decisions: list[Decisions] = []
+        # By row.
+        self._ticks: list[int] = []
+        self._versions: list[int] = []
         self._sequences: list[_Sequence] = []
 
     def decide(
@@ -63,8 +65,7 @@ class Recorder:
     ) -> Decisions:
         minds = [track.mind for track in tracks]
         inputs = self.actor.inputs(observations, minds)
-        for row, track in enumerate(tracks, self._size):
-            self._extend(track, row)
+        self._extend(tracks, len(self._ticks))
         decisions = self.actor.decide(inputs, minds, self._greedy)
         self._add(inputs, decisions, ticks)
         return decisions
@@ -76,13 +77,14 @@ class Recorder:
         if not track.rows and (observation is None or self._fewest_rows > 1):
             return
         if observation is None:
-            self._extend(track, track.rows[-1])
+            self._extend([track], track.rows[-1])
         else:
             inputs, codec = self.actor.inputs([observation], [track.mind]), self.actor.codec
-            self._extend(track, self._size)
-            widths = (codec.width, sum(codec.branches) + 2 * codec.numbers)
-            actions, logits = (np.zeros((1, width), np.float32) for width in widths)
-            self._add(inputs, Decisions(actions, np.zeros(1, np.float32), logits), [tick])
+            self._extend([track], len(self._ticks))
+            blanks = (
+                np.zeros((1, width), np.float32) for width in (codec.width, codec.logit_count)
+            )
+            self._add(inputs, Decisions(*blanks), [tick])
         self._store(track, terminated, is_open, tick)
 
     def discard(self, episode: int) -> None:
@@ -94,39 +96,47 @@ class Recorder:
         The reward of such an agent's last decision may still grow. So that decision only serves
         for bootstrapping here, and starts the agent's sequence in the next fragment.
         """
-        if not self._size:
+        if not self._ticks:
             return None
-        inputs, steps = concatenate(self._inputs), concatenate(self._steps)
+        decisions = Decisions(
+            np.concatenate([each.actions for each in self._decisions]),
+            np.concatenate([each.logits for each in self._decisions]),
+        )
+        inputs = concatenate(self._inputs)
+        steps = {
+            "action": decisions.actions,
+            "log_prob": log_probs(decisions, self.actor.codec),
+            "tick": np.array(self._ticks, np.int32),
+            "weight_version": np.array(self._versions, np.int32),
+        }
         undecided = [track for track in undecided if track.rows]
         carried = [track.rows[-1] for track in undecided]
         for row, track in enumerate(undecided):
             reward = track.rewards[-1]
             self._store(track, terminated=False, is_open=True)
             track.rows, track.rewards, track.memories = [row], [reward], [track.last_memory]
-        self._inputs, self._steps = [take(inputs, carried)], [take(steps, carried)]
-        self._size = len(carried)
+        self._inputs = [take(inputs, carried)]
+        self._decisions = [Decisions(decisions.actions[carried], decisions.logits[carried])]
+        self._ticks = [self._ticks[row] for row in carried]
+        self._versions = [self._versions[row] for row in carried]
         sequences, self._sequences = self._sequences, []
         return self._fragment(sequences, inputs, steps) if sequences else None
 
-    def _extend(self, track: Track, row: int) -> None:
-        track.last_memory = track.mind.memory
-        if len(track.rows) % self._chunk_length == 0:
-            track.memories.append(track.last_memory)
-        track.rows.append(row)
-        track.rewards.append(0.0)
+    def _extend(self, tracks: Sequence[Track], first_row: int) -> None:
+        if self.actor.memory_size:
+            for track in tracks:
+                track.last_memory = track.mind.memory
+                if len(track.rows) % self._chunk_length == 0:
+                    track.memories.append(track.last_memory)
+        for row, track in enumerate(tracks, first_row):
+            track.rows.append(row)
+            track.rewards.append(0.0)
 
     def _add(self, inputs: Arrays, decisions: Decisions, ticks: Sequence[int]) -> None:
         self._inputs.append(inputs)
-        self._steps.append(
-            {
-                "action": decisions.actions,
-                "log_prob": decisions.log_probs,
-                "logits": decisions.logits,
-                "tick": np.array(ticks, np.int32),
-                "weight_version": np.array([self.weight_version] * len(ticks), np.int32),
-            }
-        )
-        self._size += len(ticks)
+        self._decisions.append(decisions)
+        self._ticks += ticks
+        self._versions += [self.weight_version] * len(ticks)
 
     def _store(
         self, track: Track, terminated: bool, is_open: bool, tick: int | None = None

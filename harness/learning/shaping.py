@@ -42,8 +42,9 @@ class Shaper:
             before = self._traces.get(memory, {})
             self._traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
         members: dict[str | None, list[AgentId]] = {}
-        for agent in rewards:
-            members.setdefault(self._teams.get(agent), []).append(agent)
+        if any(own.sharing or own.svo or own.envy or own.guilt for own in preferences.values()):
+            for agent in rewards:
+                members.setdefault(self._teams.get(agent), []).append(agent)
         shaped = dict(rewards)
         for team in (team for team in members.values() if len(team) > 1):
             total = sum(rewards[agent] for agent in team)

@@ -1,5 +1,6 @@
 """The shaping weights and environment parameters that hold at one point of a run."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +43,12 @@ class Conditions:
     resets: int = 0
     # Whether shaping can pay an agent at a step that has no reward and no event.
     shapes_every_step: bool = False
+
+    @functools.cached_property
+    def is_social(self) -> bool:
+        """Whether one agent's shaped reward can depend on another's."""
+        everyones = [self.preferences, *self.own_preferences.values()]
+        return self.shapes_every_step or any(own.sharing or own.svo for own in everyones)
 
     def preferences_of(self, policy: str) -> Preferences:
         return (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
+from harness.policy.actor_graph import MEMORY
 from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.policy.numpy_mlp import NumpyMlp
 from harness.policy.spaces import ActionCodec, stack_observations
 from harness.store.formats import Arrays
 
@@ -27,8 +27,7 @@ class Mind:
 @dataclass(slots=True)
 class Decisions:
     actions: np.ndarray  # [agents, ActionCodec.width]
-    log_probs: np.ndarray  # [agents]
-    logits: np.ndarray  # [agents, inputs of the distribution]
+    logits: np.ndarray  # [agents, ActionCodec.logit_count]
 
 
 class Actor:
@@ -39,7 +38,10 @@ class Actor:
         # The share of a greedy policy's choices that are made at random, while it trains.
         self.exploration = 0.0
         self.codec = description.codec()
-        self._mlp = NumpyMlp(description, network) if NumpyMlp.suits(description) else None
+        has_own_code = description.network.encoder is not None
+        self.forward = (
+            TorchForward(network) if has_own_code else CompiledForward(description, network)
+        )
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
@@ -53,14 +55,19 @@ class Actor:
     def inputs(self, observations: Sequence[Any], minds: Sequence[Mind]) -> Arrays:
         inputs = stack_observations(self.description.observations, observations)
         if self.description.network.agent_id:
-            inputs[AGENT_INDEX] = np.array([mind.index for mind in minds], np.int32)
+            inputs[AGENT_INDEX] = np.array([mind.index for mind in minds], np.int64)
         if self.description.network.previous_action:
             inputs[PREVIOUS_ACTION] = np.array([mind.previous_action for mind in minds])
         return inputs
 
     def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
         """Also moves each mind on by one decision."""
-        logits = self._mlp.logits(inputs) if self._mlp else self._forward(inputs, minds)
+        if self.memory_size:
+            logits, memory = self.forward({**inputs, MEMORY: np.array([m.memory for m in minds])})
+            for mind, row in zip(minds, memory, strict=True):
+                mind.memory = row
+        else:
+            (logits,) = self.forward(inputs)
         style, branches = self.description.style, len(self.codec.branches)
         decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
         if style == "squashed":
@@ -74,23 +81,11 @@ class Actor:
                 mind.previous_action = row
         return decisions
 
-    def _forward(self, inputs: Arrays, minds: Sequence[Mind]) -> np.ndarray:
-        memory = None
-        if self.network.memory_size:
-            memory = torch.from_numpy(np.array([mind.memory for mind in minds]))
-        with torch.inference_mode():
-            tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
-            logits, _, memory = self.network.forward(tensors, memory, critic=False)
-        if memory is not None:
-            for mind, row in zip(minds, memory.numpy(), strict=True):
-                mind.memory = row
-        return logits.numpy()
-
 
 def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray:
     """Those of a policy that has no preference among the allowed choices."""
     codec, rows = description.codec(), len(next(iter(inputs.values())))
-    logits = np.zeros((rows, sum(codec.branches) + 2 * codec.numbers), np.float32)
+    logits = np.zeros((rows, codec.logit_count), np.float32)
     if mask := description.mask:
         logits[:, : mask.size] -= MASK_PENALTY * (inputs[mask.name] == 0)
     return logits
@@ -99,21 +94,33 @@ def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray
 def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> Decisions:
     """Draws from each row: the branches' logits, then means, then log standard deviations.
 
-    Without `rng`, takes the likeliest action. On a few rows NumPy is far quicker than torch.
+    Without `rng`, takes the likeliest action.
     """
-    rows = np.arange(len(logits))
-    actions = np.empty((len(logits), codec.width), np.float32)
-    log_probs = np.zeros(len(logits), np.float32)
-    start = 0
+    actions, start = np.empty((len(logits), codec.width), np.float32), 0
     for branch, size in enumerate(codec.branches):
         scores = logits[:, start : start + size]
-        chosen = (scores if rng is None else scores + rng.gumbel(size=scores.shape)).argmax(1)
-        actions[:, branch] = chosen
-        log_probs += scores[rows, chosen] - np.logaddexp.reduce(scores, axis=1)
+        if rng is not None:
+            scores = scores + rng.gumbel(size=scores.shape)
+        actions[:, branch] = scores.argmax(1)
         start += size
     if codec.numbers:
         mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
-        noise = np.zeros_like(mean) if rng is None else rng.standard_normal(mean.shape, np.float32)
+        noise = 0 if rng is None else rng.standard_normal(mean.shape, np.float32)
         actions[:, len(codec.branches) :] = mean + np.exp(log_std) * noise
-        log_probs -= (0.5 * noise**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(1)
-    return Decisions(actions, log_probs, logits)
+    return Decisions(actions, logits)
+
+
+def log_probs(decisions: Decisions, codec: ActionCodec) -> np.ndarray:
+    """Of each row's action, as `sample` draws it."""
+    actions, logits = decisions.actions, decisions.logits
+    rows, total, start = np.arange(len(logits)), np.zeros(len(logits), np.float32), 0
+    for branch, size in enumerate(codec.branches):
+        scores = logits[:, start : start + size]
+        scores = scores - scores.max(1, keepdims=True)
+        total += scores[rows, actions[:, branch].astype(int)] - np.log(np.exp(scores).sum(1))
+        start += size
+    if codec.numbers:
+        mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
+        noise = (actions[:, len(codec.branches) :] - mean) / np.exp(log_std)
+        total -= (0.5 * noise**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(1)
+    return total

@@ -14,7 +14,7 @@ from harness.spec.network import NetworkSpec
 AGENT_INDEX = "agent_index"
 PREVIOUS_ACTION = "previous_action"
 
-# Every implementation of the network has these: torch's, NumPy's and the exported graph.
+# Both forms of the network have these: torch's, and the ONNX graph.
 LOG_STD_RANGE = (-5, 2)
 NORMALIZED_RANGE = (-5, 5)
 VARIANCE_FLOOR = 1e-6

@@ -93,7 +93,9 @@ def stack_observations(parts: Sequence[Part], observations: Sequence[Any]) -> di
         values = observations
         for key in part.path:
             values = [value[key] for value in values]
-        arrays[part.name] = np.array(values, part.dtype).reshape(len(values), *part.shape)
+        array = np.array(values, part.dtype)
+        is_shaped = array.shape[1:] == part.shape
+        arrays[part.name] = array if is_shaped else array.reshape(len(values), *part.shape)
     return arrays
 
 
@@ -108,11 +110,17 @@ class ActionCodec:
         self.branches = [size for part in parts for size in part.sizes]
         self.numbers = sum(len(part.low) for part in parts)
         self.width = len(self.branches) + self.numbers
+        self.logit_count = sum(self.branches) + 2 * self.numbers
+        first = parts[0]
+        self._is_discrete = first.kind == "choices" and not (first.path or first.shape)
         # By a part's path: the centre, the factor, and the lowest and highest values.
         self.bounds = {p.path: _bounds(p, scale) for p in parts if p.kind == "numbers"}
 
     def decode(self, rows: np.ndarray) -> list[Any]:
         """The environment's own form of each row."""
+        if self._is_discrete:
+            lowest = self._parts[0].starts[0]
+            return [int(index) + lowest for (index,) in rows.tolist()]
         branch, number = 0, len(self.branches)
         columns = []
         for part in self._parts:

@@ -19,6 +19,7 @@ from harness.commands import run_command
 from harness.exporting import contract, to_onnx
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
+from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.spec.network import NetworkSpec
 from tests.games import Mixed
@@ -36,7 +37,9 @@ def random_actor(description):
     layers = {name: 0.3 * torch.randn(value.shape) for name, value in network.state_dict().items()}
     network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
     weights = {name: value.numpy() for name, value in network.state_dict().items()}
-    return Actor(description, network, seed=0), to_onnx(description, weights)
+    actor = Actor(description, network, seed=0)
+    actor.forward = TorchForward(network)  # Its usual one is made from the exporter's graph.
+    return actor, to_onnx(description, weights)
 
 
 def run(session, inputs):

@@ -21,7 +21,7 @@ from harness.learning.runner import ArrayEnvRunner
 from harness.learning.sampler import episodes_in_order
 from harness.learning.training_set import TrainingSet, unit_count
 from harness.metrics.conditions import Conditions
-from harness.policy.numpy_mlp import NumpyMlp
+from harness.policy.forward import CompiledForward
 from tests.games import Scripted, Unbuffered
 from tests.support import game, plan_of
 
@@ -141,8 +141,8 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
                 module.forward_train(batch)[Columns.ACTION_DIST_INPUTS],
             )
             assert mask.any()
-            acted_with = torch.tensor(shard.steps["logits"])[batch["rows"]]
-            assert torch.allclose(logits[mask], acted_with[mask], atol=1e-5)
+            now = module.action_dist_cls(logits).logp(batch[Columns.ACTIONS])
+            assert torch.allclose(now[mask], batch[Columns.ACTION_LOGP][mask], atol=1e-5)
             replayed += int(mask.sum())
     assert replayed == whole.agent_steps
     sizes = [shard.agent_steps for shard in shards]
@@ -153,13 +153,13 @@ def test_one_forward_pass_per_policy_per_step(monkeypatch):
     mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
     runner, _ = start_runner(game("Scripted", regular=True) | mapping)
     batch_sizes = []
-    logits = NumpyMlp.logits
+    forward = CompiledForward.__call__
 
     def counting(self, inputs):
         batch_sizes.append(len(inputs["observation"]))
-        return logits(self, inputs)
+        return forward(self, inputs)
 
-    monkeypatch.setattr(NumpyMlp, "logits", counting)
+    monkeypatch.setattr(CompiledForward, "__call__", counting)
     roll_out(runner, 4 * 5)
     assert batch_sizes == [4, 8] * 5
 

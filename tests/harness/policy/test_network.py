@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,11 +11,11 @@ from hypothesis import strategies as st
 
 from harness.learning.module import HybridDistribution
 from harness.policy import spaces
-from harness.policy.actor import Actor, sample
+from harness.policy.actor import Actor, log_probs, sample
 from harness.policy.description import PolicyDescription
+from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
-from harness.policy.numpy_mlp import NumpyMlp
 from harness.spec.network import NetworkSpec
 from tests.games import Mixed
 
@@ -31,7 +35,7 @@ def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
     actions = torch.tensor(decisions.actions)
     expected = sum(part.log_prob(actions[:, column]) for column, part in enumerate(parts))
     ours = type("D", (HybridDistribution,), {"codec": CODEC})(torch.tensor(logits))
-    assert np.allclose(decisions.log_probs, expected, atol=1e-4)
+    assert np.allclose(log_probs(decisions, CODEC), expected, atol=1e-4)
     assert np.allclose(ours.logp(actions), expected, atol=1e-4)
     assert np.allclose(ours.entropy(), sum(part.entropy() for part in parts), atol=1e-4)
 
@@ -75,29 +79,58 @@ def test_deepminds_network_has_its_published_layers():
     ]
 
 
-@given(st.booleans(), st.booleans(), st.booleans(), st.sampled_from(["relu", "tanh", "swish"]))
-def test_the_numpy_mlp_is_the_network_also_after_new_weights(
-    normalize, agent_id, shared, activation
-):
-    parts = {key: Mixed.observation_space[key] for key in ("view", "more")}
-    parts["action_mask"] = gym.spaces.MultiBinary(sum(CODEC.branches))
+NETWORKS = st.fixed_dictionaries(
+    {
+        **dict.fromkeys(["normalize", "agent_id", "shared_trunk"], st.booleans()),
+        **dict.fromkeys(["previous_action", "action_masks"], st.booleans()),
+        "activation": st.sampled_from(["relu", "tanh", "swish"]),
+        "lstm": st.sampled_from([0, 3]),
+        "attention": st.sampled_from([0, 4]),
+        "conv": st.sampled_from([[], [{"filters": 2, "kernel": 2}]]),
+    }
+)
+
+
+@given(NETWORKS, st.sampled_from(["ppo", "sac"]))
+def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, algorithm):
+    parts = {
+        **Mixed.observation_space,
+        "picture": gym.spaces.Box(0, 255, (4, 5, 3), np.uint8),
+        "table": gym.spaces.Box(-1, 1, (3, 2)),
+        "action_mask": gym.spaces.MultiBinary(sum(CODEC.branches)),
+    }
     space = gym.spaces.Dict(parts, seed=0)
-    settings = {"normalize": normalize, "agent_id": agent_id, "shared_trunk": shared}
-    description = PolicyDescription(
-        network=NetworkSpec(hidden=[8, 5], activation=activation, **settings),
-        observations=spaces.observation_parts(space, sum(CODEC.branches)),
-        actions=spaces.action_parts(Mixed.action_space),
-        agents=("a", "b"),
+    spec = NetworkSpec(kind="unity", hidden=[8, 5], **settings)
+    description = PolicyDescription.for_spaces(
+        spec, space, Mixed.action_space, "ab", algorithm=algorithm
     )
     torch.manual_seed(0)
     network = PolicyNetwork(description)
-    mlp, actor = NumpyMlp(description, network), Actor(description, network, seed=0)
-    layers = {name: torch.randn(value.shape) for name, value in network.state_dict().items()}
-    network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
-    inputs = actor.inputs([space.sample() for _ in "abc"], list(map(actor.new_mind, "abc")))
-    expected, _, _ = network({name: torch.tensor(values) for name, values in inputs.items()})
-    assert mlp.logits(inputs).dtype == np.float32
-    assert np.allclose(mlp.logits(inputs), expected.detach(), rtol=1e-3, atol=1e-3)
+    actor = Actor(description, network, seed=0)
+    assert isinstance(actor.forward, CompiledForward)
+    minds = list(map(actor.new_mind, "abc"))
+    for _ in range(2):
+        layers = {name: torch.randn(each.shape) / 2 for name, each in network.state_dict().items()}
+        network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
+        inputs = actor.inputs([space.sample() for _ in minds], minds)
+        actor.decide(inputs, minds)
+        if spec.lstm:
+            inputs["memory"] = np.array([mind.memory for mind in minds])
+        for ours, torchs in zip(actor.forward(inputs), TorchForward(network)(inputs), strict=True):
+            assert (ours.dtype, ours.shape) == (torchs.dtype, torchs.shape)
+            assert np.allclose(ours, torchs, rtol=1e-3, atol=1e-3)
+
+
+def test_onnxruntime_is_told_not_to_report_before_it_is_imported():
+    code = """
+import os, sys
+from harness.policy import forward
+assert "onnxruntime" not in sys.modules and "ORT_DISABLE_TELEMETRY" not in os.environ
+forward.import_onnxruntime()
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+"""
+    variables = {k: value for k, value in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.run([sys.executable, "-c", code], env=variables).returncode == 0
 
 
 @given(st.integers(0, 2**32), st.integers(0, 6))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.exporting.graph import OPSET, Graph
 from harness.policy.description import (
     AGENT_INDEX,
     ATTENTION_ROUNDS,
@@ -16,6 +15,7 @@ from harness.policy.description import (
     VARIANCE_FLOOR,
     PolicyDescription,
 )
+from harness.policy.graph import OPSET, Graph
 from harness.spec.network import POOL_SIDE
 from harness.store.formats import Arrays
 
@@ -28,6 +28,25 @@ class Choice:
     branches: str | None
     # [batch, numbers], if there are any, before they are scaled and clipped.
     numbers: str | None
+
+
+def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, str]:
+    """`ActorGraph`'s tensors, but for the memory, from inputs in the environment's own form."""
+    spec, tensors = description.network, {}
+    for part in description.observations:
+        tensor = graph.input(part.name, part.shape, part.dtype)
+        if part.dtype != "float32":
+            tensor = graph.cast(tensor, "float32")
+        if part.kind == "pixels":
+            tensor = graph.op("Mul", tensor, 1 / 255)
+        if part.is_image:
+            tensor = graph.op("Transpose", tensor, perm=[0, 3, 1, 2])
+        tensors[part.name] = tensor
+    if spec.agent_id:
+        tensors[AGENT_INDEX] = graph.input(AGENT_INDEX, [], "int64")
+    if spec.previous_action:
+        tensors[PREVIOUS_ACTION] = graph.input(PREVIOUS_ACTION, [description.codec().width])
+    return tensors
 
 
 class ActorGraph:
@@ -51,7 +70,26 @@ class ActorGraph:
         self._tensors = tensors
         # The LSTM's state afterwards.
         self.memory: str | None = None
-        self.sampled, self.greedy = self._choose(self._linear("action_head", self._trunk()))
+        self.features = self._trunk()
+
+    def logits(self) -> str:
+        """What `PolicyNetwork` gives."""
+        graph, codec, mask = self._graph, self._codec, self._description.mask
+        outputs, choices = self._linear("action_head", self.features), sum(codec.branches)
+        if mask is None and not codec.numbers:
+            return outputs
+        columns = [graph.columns(outputs, 0, choices)] if choices else []
+        if mask is not None:
+            columns = [graph.op("Sub", columns[0], self._penalty(self._tensors[mask.name]))]
+        if codec.numbers:
+            mean = graph.columns(outputs, choices, codec.numbers)
+            if self._description.style == "squashed":
+                log_std = graph.columns(outputs, choices + codec.numbers, codec.numbers)
+            else:
+                log_std = graph.op("Add", graph.op("Mul", mean, 0), self._weights["log_std"])
+            low, high = map(float, LOG_STD_RANGE)
+            columns += [mean, graph.op("Clip", log_std, min=low, max=high)]
+        return graph.join(columns)
 
     def _trunk(self) -> str:
         graph, description, tensors = self._graph, self._description, self._tensors
@@ -174,15 +212,12 @@ class ActorGraph:
         self.memory = graph.join([hidden, cell])
         return hidden
 
-    def _choose(self, logits: str) -> tuple[Choice, Choice]:
-        graph, codec, start = self._graph, self._codec, 0
-        mask, style = self._description.mask, self._description.style
-        drawn, likeliest = [], []
+    def choices(self) -> tuple[Choice, Choice]:
+        """An action that is drawn, and the likeliest one."""
+        graph, codec, style = self._graph, self._codec, self._description.style
+        logits, start, drawn, likeliest = self.logits(), 0, [], []
         for size in codec.branches:
             scores = graph.columns(logits, start, size)
-            if mask is not None:
-                allowed = graph.columns(self._tensors[mask.name], start, size)
-                scores = graph.op("Sub", scores, self._penalty(allowed))
             likeliest.append(graph.op("ArgMax", scores, axis=1, keepdims=1))
             if style == "greedy":
                 drawn.append(likeliest[-1])
@@ -195,7 +230,7 @@ class ActorGraph:
         if codec.numbers:
             mean = graph.columns(logits, start, codec.numbers)
             noise = graph.op("RandomNormalLike", mean, dtype=1)
-            deviation = self._deviation(logits, start + codec.numbers)
+            deviation = graph.op("Exp", graph.columns(logits, start + codec.numbers, codec.numbers))
             noisy = graph.op("Add", mean, graph.op("Mul", noise, deviation))
             if style == "squashed":
                 mean, noisy = graph.op("Tanh", mean), graph.op("Tanh", noisy)
@@ -203,13 +238,6 @@ class ActorGraph:
             Choice(graph.join(drawn) if drawn else None, noisy),
             Choice(graph.join(likeliest) if likeliest else None, mean),
         )
-
-    def _deviation(self, logits: str, start: int) -> str:
-        graph, (low, high) = self._graph, map(float, LOG_STD_RANGE)
-        if self._description.style != "squashed":
-            return graph.constant(np.exp(self._weights["log_std"].clip(low, high)))
-        log_std = graph.columns(logits, start, self._codec.numbers)
-        return graph.op("Exp", graph.op("Clip", log_std, min=low, max=high))
 
     def _penalty(self, allowed: str) -> str:
         return self._graph.op("Mul", self._graph.op("Sub", 1, allowed), MASK_PENALTY)

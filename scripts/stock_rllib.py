@@ -1,6 +1,6 @@
 """The benchmark's peer: stock RLlib PPO over Melting Pot's official `substrate.build`.
 
-Usage: stock_rllib.py ENVS_PER_RUNNER UPDATES LOG. Appends a line to LOG after each update.
+Usage: stock_rllib.py WORK ENVS_PER_RUNNER UPDATES LOG. Appends a line to LOG after each update.
 Stock Ray asks cloud metadata addresses who hosts it when it starts.
 """
 
@@ -16,9 +16,23 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+LSTM = {"use_lstm": True, "lstm_cell_size": 128, "max_seq_len": 32}
+NETWORKS: dict[str, dict[str, Any]] = {
+    "lstm": LSTM,
+    # RLlib has no hidden layers between convolutions and an LSTM, so the last two stand for them.
+    # It is spared the previous action.
+    "pixels": {
+        "conv_filters": [
+            *([16, 8, 8, "valid"], [32, 4, 1, "valid"]),
+            *([64, 8, 1, "valid"], [64, 1, 1, "valid"]),
+        ],
+        **LSTM,
+    },
+}
 
-class OfficialCleanUp(MultiAgentEnv):
-    def __init__(self, config: Any = None) -> None:
+
+class OfficialSubstrate(MultiAgentEnv):
+    def __init__(self, config: Any) -> None:
         # The peer gets our guard for LuaJIT, without which it could be 20 times slower.
         from envs.meltingpot import imports, jit
 
@@ -26,11 +40,13 @@ class OfficialCleanUp(MultiAgentEnv):
         from meltingpot import substrate
 
         assert jit.has_room_for_compiled_code()
-        roles = substrate.get_config("clean_up").default_player_roles
-        self._game = substrate.build("clean_up", roles=roles)
+        roles = substrate.get_config(config["substrate"]).default_player_roles
+        self._game = substrate.build(config["substrate"], roles=roles)
+        self._downsample = config["downsample"]
         self.agents = self.possible_agents = [f"player_{index}" for index in range(len(roles))]
         actions: gym.Space = gym.spaces.Discrete(self._game.action_spec()[0].num_values)
-        self.observation_spaces = dict.fromkeys(self.agents, gym.spaces.Box(0, 1, (11 * 11 * 3,)))
+        shape = (11 * 11 * 3,) if self._downsample else (88, 88, 3)
+        self.observation_spaces = dict.fromkeys(self.agents, gym.spaces.Box(0, 1, shape))
         self.action_spaces = dict.fromkeys(self.agents, actions)
         super().__init__()
 
@@ -45,27 +61,35 @@ class OfficialCleanUp(MultiAgentEnv):
     def _observe(self, step: Any) -> dict[str, np.ndarray]:
         import cv2
 
-        views = [
-            cv2.resize(seen["RGB"], (11, 11), interpolation=cv2.INTER_AREA)
-            for seen in step.observation
-        ]
-        return {
-            a: v.ravel().astype(np.float32) / 255 for a, v in zip(self.agents, views, strict=True)
-        }
+        views = [seen["RGB"] for seen in step.observation]
+        if self._downsample:
+            views = [cv2.resize(v, (11, 11), interpolation=cv2.INTER_AREA).ravel() for v in views]
+        return {a: v.astype(np.float32) / 255 for a, v in zip(self.agents, views, strict=True)}
 
 
-def main(envs_per_runner: int, updates: int, log: Path) -> None:
+def main(work: str, envs_per_runner: int, updates: int, log: Path) -> None:
     ray.init(include_dashboard=False, num_cpus=3, log_to_driver=False)
     network = DefaultModelConfig(
-        fcnet_hiddens=[128, 128], fcnet_activation="relu", vf_share_layers=True
+        fcnet_hiddens=[128, 128],
+        fcnet_activation="relu",
+        vf_share_layers=True,
+        **NETWORKS.get(work, {}),
     )
+    game = {
+        "substrate": "territory__rooms" if work == "territory" else "clean_up",
+        "downsample": work != "pixels",
+    }
+    is_shared = work != "independent"
     algorithm = (
         PPOConfig()
-        .environment(OfficialCleanUp, disable_env_checking=True)
+        .environment(OfficialSubstrate, env_config=game, disable_env_checking=True)
         .env_runners(
             num_env_runners=2, num_envs_per_env_runner=envs_per_runner, sample_timeout_s=900
         )
-        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        .multi_agent(
+            policies={"shared"} if is_shared else {f"player_{index}" for index in range(7)},
+            policy_mapping_fn=lambda agent, *_, **__: "shared" if is_shared else agent,
+        )
         .rl_module(model_config=network)
         .training(
             train_batch_size_per_learner=4096,
@@ -80,12 +104,16 @@ def main(envs_per_runner: int, updates: int, log: Path) -> None:
         .build_algo()
     )
     for _ in range(updates):
-        env_steps = algorithm.train()["num_env_steps_sampled_lifetime"]
+        result = algorithm.train()
+        line = {
+            "env_steps": int(result["num_env_steps_sampled_lifetime"]),
+            "rows_trained": int(result["learners"]["__all_modules__"]["num_module_steps_trained"]),
+        }
         with log.open("a") as file:
-            print(json.dumps({"env_steps": int(env_steps)}), file=file)
+            print(json.dumps(line), file=file)
     algorithm.stop()
     ray.shutdown()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))

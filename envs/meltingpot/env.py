@@ -20,7 +20,7 @@ _DEFAULTS: dict[str, Any] = {
     "roles": None,
     "observations": None,
     "downsample": True,
-    "deterministic": False,
+    "deterministic": True,
 }
 
 AgentDict = dict[str, Any]
@@ -35,7 +35,7 @@ class MeltingPotEnv(MultiAgentEnv):
     roles: one for each player. By default the substrate's standard ones.
     observations: the names to observe. By default all that scenarios permit.
     downsample: one pixel for each 8×8 sprite. On by default.
-    deterministic: the same seed and actions repeat an episode frame for frame.
+    deterministic: the same seed and actions repeat an episode frame for frame. On by default.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}

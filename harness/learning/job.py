@@ -1,6 +1,5 @@
 """What a trial is given, and what each update gives back. Neither needs torch or RLlib."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,7 +56,3 @@ class Update:
     @property
     def agent_steps(self) -> int:
         return sum(self.player_steps.values())
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,7 +12,7 @@ from envs.seeding import derive_seed
 from harness.errors import RunError
 from harness.learning.backlog import Due
 from harness.learning.config import PlanConfig
-from harness.learning.job import LearnerLostError, available_cores
+from harness.learning.job import LearnerLostError
 from harness.learning.learner import Learned, not_finite
 from harness.learning.messages import Shard
 from harness.learning.methods import METHODS
@@ -21,6 +21,7 @@ from harness.learning.plan import Plan
 from harness.metrics.counters import Counters
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
+from harness.spec.machine import available_cores
 from harness.store.checkpoints import PolicyState
 
 _MOST_THREADS = 8

@@ -21,9 +21,12 @@ from harness.policy.spaces import ActionCodec, Part
 
 Inputs = Mapping[str, Tensor]
 
+_VALUES_PER_PASS = 2_000_000
+
 
 class Prepared(NamedTuple):
     vector: Tensor | None
+    # As they were observed.
     images: list[Tensor]
     tables: list[Tensor]
     agent_index: Tensor | None
@@ -107,7 +110,7 @@ class PolicyNetwork(nn.Module):
         if self._branches is not None and PREVIOUS_ACTION in inputs:
             action, count = inputs[PREVIOUS_ACTION], len(self._branches)
             previous = _join([*_one_hots(action[:, :count], self._branches), action[:, count:]])
-        images = [_scaled(part, inputs).permute(0, 3, 1, 2) for part in self._images]
+        images = [inputs[part.name] for part in self._images]
         tables = [inputs[part.name] for part in self._tables]
         vector = _join(vectors) if vectors else None
         return Prepared(vector, images, tables, inputs.get(AGENT_INDEX), previous)
@@ -148,7 +151,7 @@ class Trunk(nn.Module):
         if self.encoder is not None:
             seen = [self.encoder(inputs.vector)]
         for layers, image in zip(self.conv, inputs.images, strict=True):
-            seen.append(layers(image).flatten(1))
+            seen.append(_convolved(layers, image))
         for attention, table in zip(self.attention, inputs.tables, strict=True):
             seen.append(attention(table, inputs.vector))
         recalled = [] if inputs.previous_action is None else [inputs.previous_action]
@@ -166,10 +169,19 @@ class Trunk(nn.Module):
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
 
 
+def _convolved(layers: nn.Module, images: Tensor) -> Tensor:
+    """On a CPU in parts, as getting the memory for a whole batch costs more than the work."""
+    rows = max(1, _VALUES_PER_PASS // math.prod(images.shape[1:])) if images.is_cpu else len(images)
+    parts = [layers(_as_numbers(part).permute(0, 3, 1, 2)) for part in images.split(rows)]
+    return _join([part.flatten(1) for part in parts], dim=0)
+
+
+def _as_numbers(values: Tensor) -> Tensor:
+    return values.float().mul_(1 / 255) if values.dtype == torch.uint8 else values
+
+
 def _scaled(part: Part, inputs: Inputs) -> Tensor:
-    values = inputs[part.name]
-    if part.kind == "pixels":
-        values = values.float().mul_(1 / 255)
+    values = _as_numbers(inputs[part.name])
     return values if part.shape else values[:, None]
 
 
@@ -181,5 +193,5 @@ def _one_hots(indices: Tensor, sizes: list[int] | tuple[int, ...]) -> list[Tenso
     ]
 
 
-def _join(columns: list[Tensor]) -> Tensor:
-    return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
+def _join(parts: list[Tensor], dim: int = 1) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

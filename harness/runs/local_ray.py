@@ -25,10 +25,14 @@ from harness.store.storage import writing
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system: use loopback only.
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Threads that spin make learning many times slower when another program is using a core.
-    "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
+    # Huge pages for large tensors, which are otherwise slow to get.
+    "THP_MEM_ALLOC_ENABLE": os.environ.get("THP_MEM_ALLOC_ENABLE", "1"),
     "NCCL_SOCKET_IFNAME": "lo",
 }
+if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+    # Threads that spin for long make learning many times slower when another program is using a
+    # core. Linux's OpenMP can spin just across the gap between two operations.
+    _ENVIRONMENT |= {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "5000"}
 if sys.platform != "win32":  # There, an interface has no such short name.
     _ENVIRONMENT["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 # A Unix socket's path has at most 103 bytes, of which Ray adds about 50. It also wants ASCII.

@@ -13,13 +13,13 @@ from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.references import extend_search_path, resolve
 from harness.errors import InputError, refuse
 from harness.learning.environments import KINDS
-from harness.learning.job import available_cores
 from harness.learning.plan import GROUP_REWARD, Plan
 from harness.metrics.conditions import conditions_at
 from harness.metrics.counters import Counters
 from harness.runs import evaluation_preflight, method_preflight, unity_preflight
 from harness.runs.assignment import assign, describe_policies
 from harness.spec.criteria import BEHAVIOUR
+from harness.spec.machine import available_cores
 from harness.spec.model import FaultsSpec
 from harness.spec.network import NetworkSpec
 from harness.spec.patterns import matching

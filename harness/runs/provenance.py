@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.meltingpot import install
-from harness.learning.job import available_cores
+from harness.spec.machine import available_cores
 
 # Those that bear on results or on speed.
 _PACKAGES = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.errors import HarnessError, InputError
 from harness.evaluation import tournament
 from harness.evaluation.referees import LocalReferee, RayReferees, Referees
-from harness.learning.job import StopRequestedError, available_cores
+from harness.learning.job import StopRequestedError
 from harness.runs import chatter, cluster
 from harness.runs.display import Display
 from harness.runs.local_ray import LocalRay, confined_to_loopback
@@ -18,6 +18,7 @@ from harness.scoring.order import Order
 from harness.scoring.programme import Event
 from harness.scoring.progress import showing_progress
 from harness.scoring.recording import Record
+from harness.spec.machine import available_cores
 from harness.spec.reporting import WandbSpec
 from harness.store import remote, uploads
 from harness.store.baselines import find_baselines

@@ -65,7 +65,7 @@ class MeltingPotSpec(Section):
     # By default all that Melting Pot's scenarios permit.
     observations: Annotated[list[Text], OneOrMany] | None = None
     downsample: Flag = True
-    deterministic: Flag = False
+    deterministic: Flag = True
 
     @property
     def parameters(self) -> dict[str, Parameter]:

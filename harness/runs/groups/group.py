@@ -9,7 +9,6 @@ from typing import Any
 
 from envs.seeding import derive_seed
 from harness.errors import HarnessError
-from harness.learning.job import available_cores
 from harness.runs import closing, preparing, provenance
 from harness.runs.attempt import Attempt
 from harness.runs.groups import pbt, search, summary
@@ -25,6 +24,7 @@ from harness.runs.request import Request
 from harness.runs.training import Training
 from harness.runs.writer import outline
 from harness.spec import resolving
+from harness.spec.machine import available_cores
 from harness.spec.model import Spec
 from harness.store import run_folder
 from harness.store.run_folder import RunFolder

@@ -15,4 +15,4 @@ phases:
     shaping:
       bonuses:
         player_cleaned: {start: 1, end: 0}
-    stop: {env_steps: 200k}
+    stop: {env_steps: 50k}

@@ -1,4 +1,4 @@
-"""Speed on the reference work, as a ratio to stock RLlib. Run it with nothing else running.
+"""Speed as a ratio to stock RLlib, on each kind of work. Run it with nothing else running.
 
 Both sides are timed from outside, by when a line for each update appears in their log.
 """
@@ -11,13 +11,38 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from engine_floor import floor
 
 SCRIPTS = Path(__file__).resolve().parent
+Figures = dict[str, float]
 
 
-def measure(command: list[str], log: Path) -> dict[str, float]:
+@dataclass(frozen=True)
+class Work:
+    # How it differs from the `benchmark` experiment. `stock_rllib.py` has the peer's side.
+    settings: tuple[str, ...]
+    # Each side's number of updates, so that it trains for half a minute at least.
+    our_updates: int
+    stock_updates: int
+
+
+WORKS = {
+    "reference": Work((), 21, 7),
+    "territory": Work(("env.substrate=territory__rooms",), 15, 5),
+    "independent": Work(("policies.sharing=independent",), 15, 5),
+    "lstm": Work(("network.lstm=128",), 13, 5),
+    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 4, 2),
+}
+SUBSTRATES = {"reference": "clean_up", "territory": "territory__rooms"}
+DETERMINISM = "determinism"
+
+
+def measure(command: list[str], log: Path) -> Figures:
     # Loopback addresses and no usage report for the peer either.
     quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     quiet["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
@@ -41,44 +66,66 @@ def measure(command: list[str], log: Path) -> dict[str, float]:
     }
 
 
-def ours(updates: int) -> dict[str, float]:
+def ours(work: Work, *settings: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--results-dir", folder, "--run-id", "run", "--set", f"stop.iterations={updates}"]
-        command = [sys.executable, "-m", "harness.train", "--exp", "benchmark", *flags]
+        command = [sys.executable, "-m", "harness.train", "--exp", "benchmark"]
+        command += ["--results-dir", folder, "--run-id", "run"]
+        ending = [f"stop.iterations={work.our_updates}", "report=false"]
+        for setting in [*work.settings, *settings, *ending]:
+            command += ["--set", setting]
         return measure(command, Path(folder, "benchmark", "run", "metrics.jsonl"))
 
 
-def stock(updates: int, envs: int) -> dict[str, float]:
+def stock(name: str, envs: int) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "updates.jsonl")
-        arguments = [SCRIPTS / "stock_rllib.py", envs, updates, log]
-        return {"envs_per_runner": envs, **measure([sys.executable, *map(str, arguments)], log)}
+        arguments = [SCRIPTS / "stock_rllib.py", name, envs, WORKS[name].stock_updates, log]
+        return measure([sys.executable, *map(str, arguments)], log)
+
+
+def compare(sides: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Any]:
+    """Runs the sides in turn. A ratio is the median, over the rounds, of the first's to another's."""
+    runs: dict[str, list[Figures]] = {side: [] for side in sides}
+    for _ in range(rounds):
+        for side, run in sides.items():
+            runs[side].append(run())
+            print(" ", side, runs[side][-1], flush=True)
+    first, *others = sides
+    ratios = {}
+    for other in others:
+        pairs = list(zip(runs[first], runs[other], strict=True))
+        ratios[f"ratios_to_{other}"] = {
+            figure: round(statistics.median(a[figure] / b[figure] for a, b in pairs), 2)
+            for figure in runs[other][0]
+        }
+    print(" ", ratios, flush=True)
+    return {**ratios, **runs}
+
+
+def sides_of(name: str, envs: int) -> dict[str, Callable[[], Figures]]:
+    if name == DETERMINISM:
+        work = WORKS["reference"]
+        return {"on": lambda: ours(work), "off": lambda: ours(work, "env.deterministic=false")}
+    sides = {"ours": lambda: ours(WORKS[name]), "stock": lambda: stock(name, envs)}
+    if name in SUBSTRATES:
+        sides["floor"] = lambda: {"env_steps_per_second": floor(SUBSTRATES[name])}
+    return sides
 
 
 def main() -> None:
+    names = [*WORKS, DETERMINISM]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--updates", type=int, default=7)
-    parser.add_argument("--envs", type=int, nargs="+", default=[1, 2, 4, 8], help="the peer's")
+    parser.add_argument("--works", nargs="+", choices=names, default=names)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--envs", type=int, default=4, help="for each of the peer's runners")
     parser.add_argument("--out", type=Path, default=SCRIPTS.parent / "results/reference/speed.json")
     flags = parser.parse_args()
-    runs: dict[str, list[dict[str, float]]] = {"ours": [], "stock": []}
-    for envs in flags.envs:
-        runs["stock"].append(stock(flags.updates, envs))
-        runs["ours"].append(ours(flags.updates))
-        print({side: measured[-1] for side, measured in runs.items()}, flush=True)
-
-    # Our median against the peer's best, separately for each figure.
-    def ratio(figure: str, best: Callable[[Iterable[float]], float]) -> float:
-        median = statistics.median(run[figure] for run in runs["ours"])
-        return round(float(median / best(run[figure] for run in runs["stock"])), 2)
-
-    ratios = {
-        "throughput_ratio": ratio("env_steps_per_second", max),
-        "first_update_ratio": ratio("first_update_seconds", min),
-    }
-    print(ratios)
-    record = {**ratios, "cores": os.cpu_count(), "updates": flags.updates, **runs}
-    flags.out.write_text(json.dumps(record, indent=1) + "\n")
+    record = json.loads(flags.out.read_text()) if flags.out.exists() else {}
+    for name in flags.works:
+        print(name, flush=True)
+        setting = {"cores": os.cpu_count(), "peers_envs_per_runner": flags.envs}
+        record[name] = setting | compare(sides_of(name, flags.envs), flags.pairs)
+        flags.out.write_text(json.dumps(record, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -9,5 +9,5 @@ algorithm:
   gamma: 0.98
 shaping:
   bonuses: {destroyed_resource: -1}
-  function: territory_rooms:FirstClaims
+  function: harness.recipes.territory_rooms:FirstClaims
 stop: {env_steps: 200k}

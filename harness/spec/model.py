@@ -252,7 +252,8 @@ class Spec(Section):
 
     def user_packages(self) -> set[str]:
         """The top-level modules that `references` name."""
-        return {each.replace(":", ".").split(".")[0] for each in self.references()} - {"envs"}
+        named = {each.replace(":", ".").split(".")[0] for each in self.references()}
+        return named - {"envs", "harness"}
 
     def statistics(self) -> dict[str, Statistic]:
         """Every statistic that a criterion watches, by its key."""

@@ -84,7 +84,7 @@ def stock(name: str, envs: int) -> Figures:
 
 
 def compare(sides: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Any]:
-    """Runs the sides in turn. A ratio is the median over the rounds, of the first side to another."""
+    """Runs the sides in turn. A ratio is the first side's to another's: the rounds' median."""
     runs: dict[str, list[Figures]] = {side: [] for side in sides}
     for _ in range(rounds):
         for side, run in sides.items():

@@ -18,5 +18,5 @@ algorithm:
 shaping:
   # Only a delivered soup pays, after a chain of steps that random play hardly ever completes.
   bonuses: {item_dropped_into_pot: 3, cooked_food_collected_from_pot: 10}
-resources: {envs_per_runner: 4}
+resources: {runners: 2, envs_per_runner: 4}
 stop: {env_steps: 640k}

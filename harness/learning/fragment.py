@@ -19,8 +19,8 @@ class Fragment:
 
     # By row: the network's inputs.
     inputs: Arrays
-    # By row: `action`, `log_prob`, `weight_version`, `tick` (the env step within the episode)
-    # and `reward` (shaped; all that came between this decision and the next).
+    # By row: `action`, `log_prob` (for policy gradients), `weight_version`, `tick` (the env step
+    # within the episode) and `reward` (shaped; all that came between this decision and the next).
     steps: Arrays
     # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode` (its seed),
     # `track` (its life in that episode), `agent` (its index) and `group` (its team's index).

@@ -56,6 +56,7 @@ class FragmentLearner(TorchLearner):
             return helpers
 
         torch.manual_seed(derive_seed(self._plan.spec.seed, "weights", name))
+        torch.set_num_threads(1)  # The first weights' last digits depend on it.
         self.add_module(module_id=name, module_spec=policy_spec(description, make_helpers))
         place = self._learner_index, learners
         self._methods[name] = kind(self._policy(name), spec, self.device, place)

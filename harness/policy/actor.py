@@ -28,6 +28,8 @@ class Mind:
 class Decisions:
     actions: np.ndarray  # [agents, ActionCodec.width]
     logits: np.ndarray  # [agents, ActionCodec.logit_count]
+    # What was drawn from the logits, if the actions have been squashed since.
+    drawn: np.ndarray | None = None
 
 
 class Actor:
@@ -71,6 +73,7 @@ class Actor:
         style, branches = self.description.style, len(self.codec.branches)
         decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
         if style == "squashed":
+            decisions.drawn = decisions.actions.copy()
             decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
         if self.exploration and not greedy:
             at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
@@ -112,7 +115,8 @@ def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | No
 
 def log_probs(decisions: Decisions, codec: ActionCodec) -> np.ndarray:
     """Of each row's action, as `sample` draws it."""
-    actions, logits = decisions.actions, decisions.logits
+    actions = decisions.actions if decisions.drawn is None else decisions.drawn
+    logits = decisions.logits
     rows, total, start = np.arange(len(logits)), np.zeros(len(logits), np.float32), 0
     for branch, size in enumerate(codec.branches):
         scores = logits[:, start : start + size]

@@ -178,7 +178,7 @@ class ActorGraph:
     def _attend(self, name: str, entities: str, rows: int, context: str | None) -> str:
         graph, summaries = self._graph, []
         size = graph.op("ReduceSum", graph.op("Abs", entities), axes=[2], keepdims=1)
-        penalty = self._penalty(graph.cast(graph.op("Greater", size, 0), "float32"))
+        penalty = self._penalty(size)
         for layers in (f"{name}.rounds.{index}" for index in range(ATTENTION_ROUNDS)):
             entities = self._linear_by_row(f"{layers}.embed", entities)
             if context is not None:
@@ -240,7 +240,10 @@ class ActorGraph:
         )
 
     def _penalty(self, allowed: str) -> str:
-        return self._graph.op("Mul", self._graph.op("Sub", 1, allowed), MASK_PENALTY)
+        """Wherever it is zero."""
+        graph = self._graph
+        is_allowed = graph.cast(graph.op("Greater", graph.op("Abs", allowed), 0), "float32")
+        return graph.op("Mul", graph.op("Sub", 1, is_allowed), MASK_PENALTY)
 
     def _linear(self, name: str, tensor: str) -> str:
         return self._gemm(tensor, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])

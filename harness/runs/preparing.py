@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 
 from harness.errors import InputError, refuse
 from harness.learning.plan import Plan
-from harness.runs import guests, mlagents_options, preflight, resuming, transfer, unity_preflight
+from harness.runs import (
+    guests,
+    mlagents_options,
+    preflight,
+    resuming,
+    sizing,
+    transfer,
+    unity_preflight,
+)
 from harness.runs.request import Request
 from harness.runs.transfer import Heritage
 from harness.spec import resolving, sources
@@ -87,6 +95,8 @@ def prepare(
         raise InputError("Say what to train with --exp, such as --exp clean_up. --list shows more.")
     else:
         phases = resolving.resolve(source, request.settings)
+        is_alone = not (request.folder or phases[0].spec.is_group or request.address)
+        phases = [sizing.sized(phase, is_alone) for phase in phases]
         displaced = _claim_run_id(request, phases)
     if request.local and request.address:
         raise InputError("--local is one process without Ray, so it takes no --address. Give one.")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from harness.spec import machine, overrides
+from harness.spec import overrides
 from harness.spec.algorithm import AlgorithmSpec
 from harness.spec.criteria import Curriculum, Lesson, Statistic, StopSpec
 from harness.spec.draft import expand_shorthand
@@ -49,8 +49,8 @@ class CheckpointsSpec(Section):
 
 
 class ResourcesSpec(Section):
-    # Processes that play. With 0, the learner's process plays. Melting Pot has its own defaults
-    # for these two, which come from the machine.
+    # Processes that play. With 0, the learner's process plays. For Melting Pot,
+    # `runs/sizing.py` may choose these two.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
     envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
     # By default one for each GPU. A single learner lives in the trial's process.
@@ -141,7 +141,7 @@ class Spec(Section):
     curriculum: Curriculum = Field(default_factory=list)
     stop: StopSpec
     checkpoints: CheckpointsSpec = Field(default_factory=CheckpointsSpec)
-    resources: ResourcesSpec = Field(default_factory=ResourcesSpec, validate_default=True)
+    resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
     faults: FaultsSpec = Field(default_factory=FaultsSpec)
     evaluation: EvaluationSpec | None = None
     wandb: WandbSpec | None = None
@@ -165,23 +165,6 @@ class Spec(Section):
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.completed(data)
-
-    @field_validator("resources")
-    @classmethod
-    def _fit_to_the_machine(cls, resources: ResourcesSpec, info: ValidationInfo) -> ResourcesSpec:
-        """Only for Melting Pot, as what another game needs is unknown."""
-        env, policies, algorithm = map(info.data.get, ("env", "policies", "algorithm"))
-        if not (env and policies and algorithm) or env.kind != "meltingpot":
-            return resources
-        size, given = algorithm.env_steps_per_update, resources.model_fields_set
-        size = size or algorithm.agent_steps_per_update
-        if "runners" not in given:
-            runners = machine.runners_for(size // resources.envs_per_runner)
-            resources = resources.model_copy(update={"runners": runners})
-        if "envs_per_runner" not in given and policies.sharing == "independent":
-            envs = machine.envs_for_small_batches(size, resources.runner_count)
-            resources = resources.model_copy(update={"envs_per_runner": envs})
-        return resources
 
     @property
     def is_group(self) -> bool:

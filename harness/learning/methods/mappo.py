@@ -107,7 +107,9 @@ class Mappo(PolicyGradient):
             inputs = {key: each[needed[own] - self._start] for key, each in self._inputs.items()}
             embeddings = embeddings.index_put((own,), self._embed(inputs))
         flags = torch.stack([mates != NOBODY, mates == rows[:, None]], dim=2)
-        members, critic = torch.cat([embeddings[places], flags], dim=2), self.module.helpers
+        # Plain indexing would add up its gradients in an order that depends on threads' timing.
+        members = torch.cat([nn.functional.embedding(places, embeddings), flags], dim=2)
+        critic = self.module.helpers
         return (
             super().values(batch, features) + critic.head(critic.attention(members, features))[:, 0]
         )

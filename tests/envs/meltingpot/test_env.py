@@ -168,3 +168,11 @@ print(len(MeltingPotEnv(substrate="coins").reset()[0]))
 
 def test_events_of_components_that_games_share_are_declared():
     assert "zap" in Substrate("paintball__king_of_the_hill").describe().event_names
+
+
+def test_a_single_player_plays():
+    env = MeltingPotEnv(substrate="clean_up", roles=["default"])
+    env.reset(seed=0)
+    observations, rewards, *_ = env.step({"player_0": 1})
+    assert env.observation_spaces["player_0"].contains(observations["player_0"])
+    assert (rewards, observations["player_0"]["READY_TO_SHOOT"]) == ({"player_0": 0}, 1)

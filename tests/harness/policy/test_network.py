@@ -113,6 +113,7 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
         layers = {name: torch.randn(each.shape) / 2 for name, each in network.state_dict().items()}
         network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
         inputs = actor.inputs([space.sample() for _ in minds], minds)
+        inputs["observation/action_mask"] *= 255  # Anything but zero allows a choice.
         actor.decide(inputs, minds)
         if spec.lstm:
             inputs["memory"] = np.array([mind.memory for mind in minds])

@@ -13,7 +13,8 @@ _NEEDED = {
     "pydantic": "pydantic",
     "yaml": "pyyaml",
     **{name: name for name in ("filelock", "platformdirs", "psutil", "pyarrow", "rich")},
-    **{name: name for name in ("optuna", "safetensors", "scipy", "tensorboard")},
+    **{name: name for name in ("onnx", "onnxruntime", "optuna", "safetensors", "scipy")},
+    "tensorboard": "tensorboard",
 }
 
 

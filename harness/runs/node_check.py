@@ -16,7 +16,7 @@ from harness.errors import InputError
 from harness.spec.resolving import Phase
 from harness.store import remote
 
-_COMPARED = ("torch", "numpy", "gymnasium")
+_COMPARED = ("torch", "onnxruntime", "numpy", "gymnasium")
 # A network disk can take a moment to show a new file.
 _PROBE_PAUSES = (0, 1, 2)
 

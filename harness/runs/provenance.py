@@ -14,7 +14,7 @@ from harness.spec.machine import available_cores
 
 # Those that bear on results or on speed.
 _PACKAGES = (
-    *("marl-harness", "ray", "torch", "numpy", "gymnasium", "pettingzoo"),
+    *("marl-harness", "ray", "torch", "onnxruntime", "numpy", "gymnasium", "pettingzoo"),
     *("dm-meltingpot", "dmlab2d", "grpcio", "protobuf", "pillow"),
 )
 

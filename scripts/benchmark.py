@@ -6,6 +6,8 @@ Both sides are timed from outside, by when a line for each update appears in the
 import argparse
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -112,6 +114,12 @@ def sides_of(name: str, envs: int) -> dict[str, Callable[[], Figures]]:
     return sides
 
 
+def cpu_name() -> str:
+    about = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", about.read_text()) if about.exists() else None
+    return found[1] if found else platform.processor()
+
+
 def main() -> None:
     names = [*WORKS, DETERMINISM]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -123,7 +131,7 @@ def main() -> None:
     record = json.loads(flags.out.read_text()) if flags.out.exists() else {}
     for name in flags.works:
         print(name, flush=True)
-        setting = {"cores": os.cpu_count(), "peers_envs_per_runner": flags.envs}
+        setting = {"cpu": cpu_name(), "cores": os.cpu_count(), "peers_envs_per_runner": flags.envs}
         record[name] = setting | compare(sides_of(name, flags.envs), flags.pairs)
         flags.out.write_text(json.dumps(record, indent=1) + "\n")
 

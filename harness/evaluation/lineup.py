@@ -21,7 +21,7 @@ class _Forgetful(Recorder):
         self, tracks: Sequence[Track], observations: Sequence[Any], ticks: Sequence[int]
     ) -> Decisions:
         minds = [track.mind for track in tracks]
-        return self.actor.decide(self.actor.inputs(observations, minds), minds, self._greedy)
+        return self.actor.decide(self.actor.inputs(observations, minds), minds, self.is_greedy)
 
     def close(self, *arguments: Any, **options: Any) -> None:
         pass

@@ -1,7 +1,9 @@
 """An RLlib learner that is fed with fragments, and runs each policy's own method."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -35,8 +37,9 @@ class FragmentLearner(TorchLearner):
     def build(self) -> None:
         self._plan: Plan = self.config.plan
         self._methods: dict[str, Method] = {}
-        self._schedules: dict[str, float] = {}
-        self._measured: list[torch.Tensor] = []
+        # By policy, during its gradient steps.
+        self._schedules: dict[str, Mapping[str, float]] = {}
+        self._measured: dict[str, list[torch.Tensor]] = {}
         super().build()
 
     def add_policy(self, name: str, description: PolicyDescription, state: PolicyState) -> None:
@@ -76,8 +79,8 @@ class FragmentLearner(TorchLearner):
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
 
     def compute_loss_for_module(self, *, module_id: str, batch: Any, fwd_out: Any, **_: Any) -> Any:
-        loss, statistics = self._methods[module_id].loss(batch, fwd_out, self._schedules)
-        self._measured.append(statistics)
+        loss, statistics = self._methods[module_id].loss(batch, fwd_out, self._schedules[module_id])
+        self._measured[module_id].append(statistics)
         return loss
 
     def update(self, *, training_data: Any, **kwargs: Any) -> Learned:
@@ -88,7 +91,7 @@ class FragmentLearner(TorchLearner):
             for kind in dict.fromkeys(type(self._methods[name]) for name in shard.fragments):
                 kind.take_in({n: m for n, m in self._methods.items() if type(m) is kind}, shard)
         with stopwatch.timing("gradients"):
-            statistics = self._descend(shard)
+            statistics = self._descend_all(shard)
         for name, fragment in shard.fragments.items():
             statistics[name] |= self._methods[name].finish()
             self._update_normalizer(name, fragment)
@@ -116,20 +119,34 @@ class FragmentLearner(TorchLearner):
         named = [*module.network.named_parameters(), *module.helpers.named_parameters("helpers")]
         return {layer: parameter for layer, parameter in named if parameter.requires_grad}
 
-    def _descend(self, shard: Shard) -> dict[str, dict[str, float | None]]:
-        """Takes each policy's gradient steps, and gives their mean statistics."""
-        statistics: dict[str, dict[str, float | None]] = {}
-        for name, count in shard.minibatches.items():
-            method, self._schedules = self._methods[name], shard.schedules[name]
-            self.get_optimizer(name).param_groups[0]["lr"] = self._schedules["learning_rate"]
-            rows = self._measured = []
-            for batch in method.minibatches(count, derive_seed(shard.seed, name)):
-                self._step(name, batch)
-            means = torch.stack(rows).mean(0) if rows else torch.empty(0)
-            if not means.isfinite().all():
-                raise not_finite(f"The loss of policy {name}")
-            statistics[name] = dict(zip(method.statistics, means.tolist(), strict=bool(rows)))
-        return statistics
+    def _descend_all(self, shard: Shard) -> dict[str, dict[str, float | None]]:
+        """Small networks gain more from a thread each than from sharing each operation."""
+        names = list(shard.minibatches)
+        # Learners must exchange gradients in one order, and a user's encoder may draw random
+        # numbers from torch's one generator.
+        in_turn = (
+            self.distributed
+            or self.device.type != "cpu"
+            or any(self._policy(name).network.trunk.encoder for name in names)
+        )
+        if in_turn or not 1 < shard.threads <= len(names):
+            return {name: self._descend(name, shard) for name in names}
+        torch.set_num_threads(1)
+        with ThreadPoolExecutor(shard.threads, "learner", torch.set_num_threads, (1,)) as pool:
+            return dict(zip(names, pool.map(self._descend, names, repeat(shard)), strict=True))
+
+    def _descend(self, name: str, shard: Shard) -> dict[str, float | None]:
+        """Takes the policy's gradient steps, and gives their mean statistics."""
+        method, schedules = self._methods[name], shard.schedules[name]
+        self.get_optimizer(name).param_groups[0]["lr"] = schedules["learning_rate"]
+        self._schedules[name] = schedules
+        rows = self._measured[name] = []
+        for batch in method.minibatches(shard.minibatches[name], derive_seed(shard.seed, name)):
+            self._step(name, batch)
+        means = torch.stack(rows).mean(0) if rows else torch.empty(0)
+        if not means.isfinite().all():
+            raise not_finite(f"The loss of policy {name}")
+        return dict(zip(method.statistics, means.tolist(), strict=bool(rows)))
 
     def _step(self, name: str, batch: Any) -> None:
         """RLlib's own step visits every policy's parameters, which costs more than a small loss.

@@ -50,7 +50,7 @@ class Recorder:
         """With `keeps_all`, even an agent that was only seen has a sequence, for a critic."""
         self.actor = actor
         self._fewest_rows = 1 if keeps_all else 2
-        self._greedy = greedy
+        self.is_greedy = greedy
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
         self._inputs: list[Arrays] = []
@@ -66,9 +66,16 @@ class Recorder:
         minds = [track.mind for track in tracks]
         inputs = self.actor.inputs(observations, minds)
         self._extend(tracks, len(self._ticks))
-        decisions = self.actor.decide(inputs, minds, self._greedy)
+        decisions = self.actor.decide(inputs, minds, self.is_greedy)
         self._add(inputs, decisions, ticks)
         return decisions
+
+    def record(
+        self, tracks: Sequence[Track], inputs: Arrays, decisions: Decisions, ticks: Sequence[int]
+    ) -> None:
+        """Decisions that were made elsewhere, for a policy without memory."""
+        self._extend(tracks, len(self._ticks))
+        self._add(inputs, decisions, ticks)
 
     def close(
         self, track: Track, observation: Any, tick: int, terminated: bool, is_open: bool = False

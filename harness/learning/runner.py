@@ -18,7 +18,7 @@ from envs.references import extend_search_path
 from envs.seeding import derive_seed
 from harness.errors import HarnessError
 from harness.learning.callbacks import EpisodeReporter
-from harness.learning.deciding import decide
+from harness.learning.deciding import Company, companies_of, decide
 from harness.learning.env_simulator import EnvSimulator
 from harness.learning.episode import Episode
 from harness.learning.job import StopRequestedError
@@ -48,6 +48,7 @@ class ArrayEnvRunner(EnvRunner):
         self.stop_requested: Callable[[], bool] = lambda: False
         self._reporter = EpisodeReporter()
         self._actors: dict[str, Actor] = {}
+        self._companies: list[Company] = []
         self._simulators: list[Simulator] = []
         self._episodes: list[EpisodeRecord] = []
         self._resets: int | None = None
@@ -154,6 +155,7 @@ class ArrayEnvRunner(EnvRunner):
         actor = Actor(description, self.module[name].network, derive_seed(self._seed, name))
         self._actors[name] = actor
         self._seating.add_learner(name, actor)
+        self._companies = companies_of(self._seating.learners.values())
 
     def _follow(self, briefing: Briefing) -> None:
         for name in briefing.descriptions.keys() - self._actors.keys():
@@ -182,7 +184,7 @@ class ArrayEnvRunner(EnvRunner):
 
     def _step(self, simulators: list[Simulator], briefing: Briefing) -> None:
         start = perf_counter()
-        decisions = decide(simulators, self._bench.hooks.watch_episodes)
+        decisions = decide(simulators, self._bench.hooks.watch_episodes, self._companies)
         self._bench.stopwatch.seconds["acting"] += perf_counter() - start
         for simulator in simulators:
             simulator.send(briefing.conditions)

@@ -70,11 +70,7 @@ class Actor:
                 mind.memory = row
         else:
             (logits,) = self.forward(inputs)
-        style, branches = self.description.style, len(self.codec.branches)
-        decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
-        if style == "squashed":
-            decisions.drawn = decisions.actions.copy()
-            decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
+        decisions = self.choose(logits, greedy)
         if self.exploration and not greedy:
             at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
             explores = self._rng.random(decisions.actions.shape) < self.exploration
@@ -82,6 +78,14 @@ class Actor:
         if self.description.network.previous_action:
             for mind, row in zip(minds, decisions.actions, strict=True):
                 mind.previous_action = row
+        return decisions
+
+    def choose(self, logits: np.ndarray, greedy: bool) -> Decisions:
+        style, branches = self.description.style, len(self.codec.branches)
+        decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
+        if style == "squashed":
+            decisions.drawn = decisions.actions.copy()
+            decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
         return decisions
 
 

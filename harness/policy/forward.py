@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,17 @@ class TorchForward:
         return [logits.numpy()] if memory is None else [logits.numpy(), memory.numpy()]
 
 
+class WeightWatch:
+    def __init__(self, states: Iterable[Mapping[str, torch.Tensor]]) -> None:
+        self._tensors = [tensor for state in states for tensor in state.values()]
+        self._versions: list[int] | None = None
+
+    def has_changed(self) -> bool:
+        """Since it was last asked. torch counts the writes to each tensor."""
+        before, self._versions = self._versions, [each._version for each in self._tensors]
+        return before != self._versions
+
+
 class CompiledForward:
     """The same as `TorchForward`. It compiles again whenever the network's weights have changed."""
 
@@ -37,12 +49,11 @@ class CompiledForward:
         self._description = description
         self._memory_size = network.memory_size
         self._tensors = network.state_dict()
-        self._versions: list[int] | None = None
+        self._watch = WeightWatch([self._tensors])
 
     def __call__(self, inputs: Arrays) -> list[np.ndarray]:
-        # torch counts the writes to each tensor.
-        if (versions := [each._version for each in self._tensors.values()]) != self._versions:
-            self._session, self._versions = _session(self._model()), versions
+        if self._watch.has_changed():
+            self._session = _session(self._model())
         outputs: list[np.ndarray] = self._session.run(None, inputs)
         return outputs
 

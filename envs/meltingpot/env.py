@@ -61,6 +61,7 @@ class MeltingPotEnv(MultiAgentEnv):
         self.decoding_seconds = 0.0
         self._action_count = len(self._substrate.action_set)
         self._engine: Engine | None = None
+        self._built_ahead: dict[int, Engine] = {}
         self._steps = 0
         self._running = False
         super().__init__()
@@ -74,10 +75,19 @@ class MeltingPotEnv(MultiAgentEnv):
             self.episode_seed = derive_seed("after", self.episode_seed)
         else:
             self.episode_seed = derive_seed(int(seed))
+        ahead = self._built_ahead.get(self.episode_seed)
         self.close()
-        self._engine = Engine(self._substrate, self.episode_seed, self._deterministic)
+        self._engine = ahead or Engine(self._substrate, self.episode_seed, self._deterministic)
         self._steps, self._running = 0, True
         return self._observe(self._engine.rewards()), self._infos()
+
+    def build_ahead(self, seed: int) -> bool:
+        """Does the slow part of the next `reset(seed=seed)` now. False if it was done already."""
+        if (episode_seed := derive_seed(seed)) in self._built_ahead:
+            return False
+        engine = Engine(self._substrate, episode_seed, self._deterministic)
+        self._built_ahead = {episode_seed: engine}
+        return True
 
     def step(
         self, action_dict: Mapping[str, Any]
@@ -109,7 +119,7 @@ class MeltingPotEnv(MultiAgentEnv):
         return self._started_engine().events()
 
     def close(self) -> None:
-        self._engine, self._running = None, False
+        self._engine, self._built_ahead, self._running = None, {}, False
 
     def _started_engine(self) -> Engine:
         if self._engine is None:

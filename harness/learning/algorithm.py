@@ -112,7 +112,9 @@ class ArrayAlgorithm(PPO):
             if self._pipeline:
                 rollouts = self._pipeline.collect(self._brief, size, deadline)
             else:
-                rollouts = self.sampler.collect(self._brief, int(min(size, remaining)), deadline)
+                ahead = self._spec.env.kind == "meltingpot" and self._learners.leave_a_core
+                size = int(min(size, remaining))
+                rollouts = self.sampler.collect(self._brief, size, deadline, ahead)
         env_steps = sum(rollout.env_steps for rollout in rollouts)
         with stopwatch.timing("learning"):
             due = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)

@@ -55,6 +55,15 @@ class EnvSimulator(Simulator):
         self.abandon_episodes()
         return [episode]
 
+    def build_ahead(self) -> bool:
+        """Only for Melting Pot."""
+        if self.env is None:
+            return False
+        try:
+            return bool(self.env.build_ahead(self._next_seed()))
+        except Exception:  # The reset will meet it again, and report it.
+            return False
+
     def abandon_episodes(self) -> None:
         self._episode, self.is_ready = None, False
 

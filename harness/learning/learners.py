@@ -27,6 +27,8 @@ from harness.store.checkpoints import PolicyState
 _MOST_THREADS = 8
 # Weights times rows in a minibatch.
 _WORK_PER_THREAD = 10**7
+# With less, the other cores are better spent on building Melting Pot's next episodes.
+_BRIEF_WORK = 1.5 * 10**8
 
 
 class Learners:
@@ -80,6 +82,11 @@ class Learners:
             for name in due.fragments
         }
 
+    @property
+    def leave_a_core(self) -> bool:
+        """Threads that share an operation all wait for one that has lost its core."""
+        return self._threads() * self._spec.resources.learner_count < available_cores()
+
     def _shards(self, due: Due, counters: Counters) -> list[Shard]:
         spec, count = self._spec, self._spec.resources.learner_count
         parts, minibatches, schedules = {}, {}, {}
@@ -112,11 +119,15 @@ class Learners:
             * spec.algorithm_for(name).minibatch_size
             for name, state in self.states.items()
         )
+        wanted = work // _WORK_PER_THREAD
+        has_images = any(each.images for each in self.descriptions.values())
+        if spec.env.kind == "meltingpot" and work < _BRIEF_WORK and not has_images:
+            wanted = min(wanted, len(self.states))
         idle = resources.env_count + 1 if spec.env.kind == "unity" else resources.runners
         if spec.algorithm.max_lag:  # Then the games keep theirs.
             idle = available_cores() - resources.env_count
         cores = min(available_cores(), idle, _MOST_THREADS) // resources.learner_count
-        return max(1, min(cores, work // _WORK_PER_THREAD))
+        return max(1, min(cores, wanted))
 
 
 def _mean_statistics(learned: Sequence[Learned], policy: str) -> dict[str, float | None]:

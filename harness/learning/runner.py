@@ -1,6 +1,7 @@
 """The env runner: plays any game, with one forward pass per policy per step."""
 
 import dataclasses
+import math
 import random
 import traceback
 from collections import Counter, defaultdict
@@ -115,6 +116,18 @@ class ArrayEnvRunner(EnvRunner):
             return Reply(True, rollout, seconds=perf_counter() - start)
 
         return self._reply(work)
+
+    def build_ahead(self) -> float:
+        """Prepares one reset while others finish and the learner learns. Gives its seconds."""
+        start = perf_counter()
+
+        def age(simulator: Simulator) -> float:
+            return min((episode.length for episode in simulator.episodes), default=math.inf)
+
+        for simulator in sorted(self._simulators, key=age, reverse=True):
+            if simulator.build_ahead():
+                break
+        return perf_counter() - start
 
     def report_episode(self, record: EpisodeRecord) -> None:
         self._episodes.append({"env_steps": self._env_steps, **record})

@@ -49,6 +49,9 @@ class RunnerPool(Protocol):
 
     def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None: ...
 
+    def build_ahead(self, runner: int) -> None:
+        """Gives it something to do until its next call, which waits for that. It has no answer."""
+
     def answers(self) -> list[tuple[int, Answer]]:
         """Returns within a moment, maybe with none."""
 
@@ -62,6 +65,9 @@ class RayRunners(EnvRunnerGroup):
         self._calls: dict[Any, _Call] = {}
         # For each runner, since its last rollout: how long weights and replies were in transit.
         self._transit: dict[int, float] = defaultdict(float)
+        # By runner: when it was told to build ahead, and the call. And how long it then overran.
+        self._building: dict[int, tuple[float, Any]] = {}
+        self._overrun: dict[int, float] = defaultdict(float)
         self._nodes: dict[int, str] = {}
         self._on_cluster: bool = config.plan.on_cluster
         super().__init__(config=config, local_env_runner=False)
@@ -78,6 +84,9 @@ class RayRunners(EnvRunnerGroup):
     def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None:
         call = _Call(runner, timeout)
         self._calls[getattr(self._actor(runner), method).remote(*arguments)] = call
+
+    def build_ahead(self, runner: int) -> None:
+        self._building[runner] = time.perf_counter(), self._actor(runner).build_ahead.remote()
 
     def answers(self) -> list[tuple[int, Answer]]:
         start = time.monotonic()
@@ -100,6 +109,7 @@ class RayRunners(EnvRunnerGroup):
         return answers
 
     def replace(self, runner: int) -> None:
+        self._building.pop(runner, None)
         ray.kill(self._worker_manager.remove_actor(self._actor_ids[runner]))
         arguments = {"worker_index": runner + 1, "config": self._remote_config_obj_ref}
         if self._on_cluster:
@@ -141,10 +151,17 @@ class RayRunners(EnvRunnerGroup):
             return Loss(f"died ({causes}, or too little memory)", node)
         if reply.node:
             self._nodes[call.runner] = reply.node
+        if building := self._building.pop(call.runner, None):
+            # A runner takes its calls in order, so that one has ended.
+            overrun = max(0.0, building[0] + ray.get(building[1]) - call.made_at)
+            self._overrun[call.runner] += overrun
+            self._transit[call.runner] -= overrun
         if reply.seconds:
             self._transit[call.runner] += time.perf_counter() - call.made_at - reply.seconds
         if reply.rollout:
-            reply.rollout.seconds["transfer"] += max(0.0, self._transit.pop(call.runner))
+            seconds = reply.rollout.seconds
+            seconds["transfer"] += max(0.0, self._transit.pop(call.runner))
+            seconds["reset"] = seconds.get("reset", 0.0) + self._overrun.pop(call.runner, 0.0)
         return reply
 
 
@@ -164,6 +181,9 @@ class LocalRunners:
 
     def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None:
         self._calls.append((runner, method, arguments))
+
+    def build_ahead(self, runner: int) -> None:
+        """In one process, no time is idle."""
 
     def answers(self) -> list[tuple[int, Answer]]:
         runner, method, arguments = self._calls.pop(0)

@@ -55,7 +55,9 @@ class Sampler:
         """Returns when every game has reached its first decisions."""
         self._until_done(brief, lambda runner: ("connect",))
 
-    def collect(self, brief: Briefer, env_steps: int, deadline: float) -> list[Rollout]:
+    def collect(
+        self, brief: Briefer, env_steps: int, deadline: float, then_build_ahead: bool
+    ) -> list[Rollout]:
         """At most `env_steps` in all, or what has been played by `deadline` on the monotonic clock.
 
         Each runner has a fixed quota, so that the same seed gives the same batch.
@@ -68,7 +70,8 @@ class Sampler:
             asked.add(runner)
             return "sample", 0 if is_late else share + (runner < extra)
 
-        return [reply.rollout for reply in self._until_done(brief, request) if reply.rollout]
+        replies = self._until_done(brief, request, then_build_ahead)
+        return [reply.rollout for reply in replies if reply.rollout]
 
     def share(self, briefing: Briefing) -> Any:
         """Puts it in Ray's object store, once for all the calls that will take it."""
@@ -81,7 +84,9 @@ class Sampler:
         """Another thread may be adding to them."""
         return [self.notes.pop(0) for _ in range(len(self.notes))]
 
-    def _until_done(self, brief: Briefer, request: Callable[[int], tuple]) -> list[Reply]:
+    def _until_done(
+        self, brief: Briefer, request: Callable[[int], tuple], then_build_ahead: bool = False
+    ) -> list[Reply]:
         shared = self.share(brief({}))
         done: dict[int, Reply] = {}
 
@@ -97,6 +102,8 @@ class Sampler:
                     shared = self.share(brief(reply.wanted))
                 if reply.is_done:
                     done[runner] = reply
+                    if then_build_ahead:
+                        self._pool.build_ahead(runner)
                 else:
                     ask(runner)
         return [done[runner] for runner in range(self._size)]

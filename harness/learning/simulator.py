@@ -78,6 +78,10 @@ class Simulator(ABC):
     def send(self, conditions: Conditions) -> None:  # noqa: B027
         """Passes on the episodes' actions, without waiting."""
 
+    def build_ahead(self) -> bool:
+        """Does the slow part of its next reset, if it can and has not yet. True if it did."""
+        return False
+
     def hang_up(self) -> None:  # noqa: B027
         """Asks the game to end, without waiting."""
 
@@ -89,8 +93,11 @@ class Simulator(ABC):
             except Exception:
                 traceback.print_exc()
 
+    def _next_seed(self) -> int:
+        return derive_seed(self._seed)
+
     def _new_episode(self, conditions: Conditions, parameters: dict[str, Any]) -> Episode:
-        self._seed = derive_seed(self._seed)
+        self._seed = self._next_seed()
         plan, seating = self._bench.plan, self._bench.seating
         if plan.spec.self_play and not (
             # Episodes that begin together share a draw, as they may be the two sides of a match.

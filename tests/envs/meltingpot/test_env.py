@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -176,3 +177,21 @@ def test_a_single_player_plays():
     observations, rewards, *_ = env.step({"player_0": 1})
     assert env.observation_spaces["player_0"].contains(observations["player_0"])
     assert (rewards, observations["player_0"]["READY_TO_SHOOT"]) == ({"player_0": 0}, 1)
+
+
+def test_an_episode_that_was_built_ahead_is_the_same_and_leaves_the_present_one_alone():
+    def frames(env, seed, meanwhile):
+        env.reset(seed=seed)
+        meanwhile()
+        for step in range(30):
+            env.step(dict.fromkeys(env.agents, step % 7))
+        return env.render()
+
+    plain, eager = MeltingPotEnv(substrate="coins"), MeltingPotEnv(substrate="coins")
+    # The second is built ahead, and the third is not the one that was.
+    for seed, ahead in [(1, 2), (2, 9), (3, 9)]:
+        built = list(eager._built_ahead.values())
+        ours = frames(eager, seed, functools.partial(eager.build_ahead, ahead))
+        assert np.array_equal(ours, frames(plain, seed, lambda: None))
+        assert (eager._engine in built) == (seed == 2)
+        assert not eager.build_ahead(ahead)

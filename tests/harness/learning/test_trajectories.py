@@ -238,3 +238,17 @@ class StockGame(Unbuffered):
 
 def _ordered(observations, mask):
     return sorted(np.flatnonzero(mask), key=lambda row: observations[row].tolist())
+
+
+def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
+    runner, _ = start_runner({"env": {"substrate": "coins"}, "resources.envs_per_runner": 2})
+    roll_out(runner, 10)
+    envs = [simulator.env for simulator in runner._simulators]
+    for count in (1, 2, 2):
+        runner.build_ahead()
+        built = [engine for env in envs for engine in env._built_ahead.values()]
+        assert len(built) == count
+    for simulator in runner._simulators:
+        simulator.abandon_episodes()
+    roll_out(runner, 10)
+    assert [env._engine for env in envs] == built

@@ -68,7 +68,7 @@ def position(pace: Pace) -> str:
     parts = [
         f"{pace.done:.0%}",
         f"{latest['env_steps']:,} env steps",
-        f"{latest['episodes']:,} episodes",
+        f"{latest['episodes']:,} episode{'s' * (latest['episodes'] != 1)}",
     ]
     parts += [] if left is None else [f"{format_duration(left)} left"]
     if lesson := latest.get("lesson"):

@@ -140,6 +140,7 @@ class RayRunners(EnvRunnerGroup):
     def _fetch(self, reference: Any, call: _Call) -> Answer:
         try:
             reply: Reply = ray.get(reference)
+            self._count_overrun(call)
         except ray.exceptions.OutOfMemoryError:
             return Loss("was killed because the machine ran out of memory")
         except ray.exceptions.RayTaskError as error:
@@ -151,11 +152,6 @@ class RayRunners(EnvRunnerGroup):
             return Loss(f"died ({causes}, or too little memory)", node)
         if reply.node:
             self._nodes[call.runner] = reply.node
-        if building := self._building.pop(call.runner, None):
-            # A runner takes its calls in order, so that one has ended.
-            overrun = max(0.0, building[0] + ray.get(building[1]) - call.made_at)
-            self._overrun[call.runner] += overrun
-            self._transit[call.runner] -= overrun
         if reply.seconds:
             self._transit[call.runner] += time.perf_counter() - call.made_at - reply.seconds
         if reply.rollout:
@@ -163,6 +159,14 @@ class RayRunners(EnvRunnerGroup):
             seconds["transfer"] += max(0.0, self._transit.pop(call.runner))
             seconds["reset"] = seconds.get("reset", 0.0) + self._overrun.pop(call.runner, 0.0)
         return reply
+
+    def _count_overrun(self, answered: _Call) -> None:
+        """A runner takes its calls in order, so what it was building before this one is built."""
+        if building := self._building.pop(answered.runner, None):
+            began, seconds = building[0], ray.get(building[1])
+            overrun = max(0.0, began + seconds - answered.made_at)
+            self._overrun[answered.runner] += overrun
+            self._transit[answered.runner] -= overrun
 
 
 class LocalRunners:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from harness.errors import InputError, RunError
     from harness.policy.saved import Policy, load_policy
     from harness.runs.api import run
-    from harness.runs.request import RunResult
+    from harness.runs.setup.request import RunResult
 
 __all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "run"]
 
@@ -21,7 +21,7 @@ _HOMES = {
     "Policy": "policy.saved",
     "load_policy": "policy.saved",
     "run": "runs.api",
-    "RunResult": "runs.request",
+    "RunResult": "runs.setup.request",
 }
 
 

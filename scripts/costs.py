@@ -14,10 +14,11 @@ from typing import Any
 from unittest import mock
 
 import harness
-from harness.learning import env_simulator, runner
-from harness.learning.messages import Briefing
-from harness.learning.runner import ArrayEnvRunner
+from harness.data.messages import Briefing
 from harness.metrics.timers import Stopwatch
+from harness.rollout.adapters import multi_agent_env
+from harness.training.rllib import env_runner
+from harness.training.rllib.env_runner import ArrayEnvRunner
 
 OUT = Path(__file__).resolve().parents[1] / "results/reference/costs.json"
 WORKS: dict[str, dict[str, Any]] = {
@@ -65,7 +66,7 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
 
 def timer_microseconds() -> float:
     """The statements that time one env step of Melting Pot, on their own."""
-    stopwatch, clock = Stopwatch(), runner.perf_counter
+    stopwatch, clock = Stopwatch(), env_runner.perf_counter
     simulator: Any = types.SimpleNamespace()
     simulator.env, simulator._bench = simulator, simulator
     simulator.stopwatch, simulator.decoding_seconds = stopwatch, 0.0
@@ -76,7 +77,7 @@ def timer_microseconds() -> float:
             stopwatch.seconds[part] += clock() - start
         start = clock()
         simulator.decoding_seconds += clock() - start
-        env_simulator.EnvSimulator._take_decoding_time(simulator, "simulator")
+        multi_agent_env.EnvSimulator._take_decoding_time(simulator, "simulator")
 
     return 1e6 * timeit.timeit(step, number=100_000) / 100_000
 

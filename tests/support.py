@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 import harness
 from envs.custom import make_env
-from harness.runs.preflight import make_plan
+from harness.planning.planner import make_plan
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.store.run_folder import RunFolder

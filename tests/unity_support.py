@@ -9,7 +9,7 @@ import pytest
 
 from envs.unity import SideChannel, schema
 from harness.exporting import contract, to_onnx
-from harness.runs import transfer
+from harness.planning import warm_start
 from harness.store.run_folder import RunFolder
 from tests.players.academy import ECHO
 from tests.players.script import announcement, report, write_messages
@@ -81,7 +81,7 @@ def free_port():
 def assert_exported(folder, policy):
     model = (folder / "exports" / f"{policy}.onnx").read_bytes()
     assert contract.breaches(onnx.load_from_string(model)) == []
-    description = transfer.stored_policies(RunFolder(folder))[policy]
+    description = warm_start.stored_policies(RunFolder(folder))[policy]
     assert model == to_onnx(description, weights(folder, policy))
 
 

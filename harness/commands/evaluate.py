@@ -7,9 +7,9 @@ import sys
 from typing import Any
 
 from harness.commands.flags import SWITCH, Parser, counting_from
+from harness.console.signals import Interrupts
 from harness.errors import InputError
-from harness.runs.signals import Interrupts
-from harness.scoring.order import Order
+from harness.evaluation.request import Order
 from harness.spec.draft import Setting
 from harness.spec.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 
@@ -18,9 +18,9 @@ def main(arguments: list[str]) -> int:
     flags = parse_flags(arguments)
     with Interrupts(owns_process=True) as interrupts:
         # Imported late, so that --help and a mistyped flag are answered at once.
-        from harness.runs.display import Display
-        from harness.scoring.evaluating import evaluate
-        from harness.scoring.result_text import describe
+        from harness.console.display import Display
+        from harness.evaluation.evaluate import evaluate
+        from harness.evaluation.result_text import describe
         from harness.store import baselines
 
         with (

@@ -20,12 +20,12 @@ def main(arguments: list[str]) -> int:
     flags = parser.parse(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.exporting import to_onnx
-    from harness.runs import transfer
+    from harness.planning import warm_start
     from harness.text import printable
 
-    run = transfer.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
+    run = warm_start.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
     extend_search_path(run.python_path())
-    policies = transfer.stored_policies(run)
+    policies = warm_start.stored_policies(run)
     for name in flags.policy or ():
         if name not in policies:
             raise InputError(f"{run.path} has no policy '{name}'. {suggest(name, policies)}")

@@ -14,15 +14,15 @@ from harness.errors import InputError
 from harness.text import columns
 
 if TYPE_CHECKING:
-    from harness.jobs.client import Jobs
+    from harness.cluster.jobs.client import Jobs
 
 
 def main(arguments: list[str]) -> int:
     flags, passed_on = _parse(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
+    from harness.cluster.jobs import packing
+    from harness.cluster.jobs.client import Jobs
     from harness.commands.submitted import parcel_of
-    from harness.jobs import packing
-    from harness.jobs.client import Jobs
 
     if not passed_on:
         return _manage(Jobs(flags.address), flags)

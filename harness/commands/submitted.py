@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.cluster.jobs.packing import Parcel, spec_file
 from harness.commands import evaluate, train
 from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
 from harness.errors import InputError
-from harness.jobs.packing import Parcel, spec_file
-from harness.runs import resuming
 from harness.runs.closing import SUBMITTED_AS
+from harness.runs.setup import resuming
 from harness.spec import resolving, sources
 from harness.spec.resolving import Phase
 from harness.store import remote, run_folder

@@ -9,9 +9,9 @@ import textwrap
 from envs.meltingpot import SUBSTRATES
 from envs.unity.builds import build_name
 from harness.commands.train_flags import SPEC_FLAGS, parse_flags
+from harness.console.signals import Interrupts
 from harness.errors import InputError
-from harness.runs.request import Request
-from harness.runs.signals import Interrupts
+from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.quantities import as_name, parse_flag
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
             return _list()
         request = request_of(flags, arguments)
         # Imported late, so that --help, --list and a mistyped flag are answered at once.
-        from harness.runs.display import Display
+        from harness.console.display import Display
         from harness.runs.launch import launch
 
         if flags.dry_run:
@@ -94,9 +94,9 @@ def _list() -> int:
 
 def _dry_run(request: Request) -> int:
     """What it prints is a spec that repeats the request."""
-    from harness.runs.groups.checks import possible_specs
-    from harness.runs.plan_text import describe_plan
-    from harness.runs.preparing import prepare
+    from harness.planning.describe import describe_plan
+    from harness.runs.setup.preparing import prepare
+    from harness.runs.sweep.checks import possible_specs
     from harness.store import remote
     from harness.text import printable
 

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from harness.data.job import Job
+from harness.data.plan import Guest
 from harness.errors import RunError
-from harness.evaluation import choosing, tournament
-from harness.evaluation.match import Entrant, Fixture, for_playing
-from harness.evaluation.referees import LocalReferee, RayReferees, Referees
-from harness.learning.job import Job
-from harness.learning.plan import Guest
+from harness.evaluation import scheduler
+from harness.evaluation.tasks import Entrant, Fixture, for_playing
+from harness.evaluation.worker_pool import LocalReferee, RayReferees, Referees
 from harness.metrics import scores
+from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
 from harness.spec.environment import Parameter
 from harness.store.checkpoints import Snapshot
@@ -37,13 +38,13 @@ class PeriodicEvaluation:
         self._every = rule.every_env_steps
         self._last = job.progress["counters"]["env_steps"] if job.progress else 0
         self._stop_requested = stop_requested
-        chosen = choosing.choose(rule.scenarios, plan)
-        models = choosing.find_models(rule.bots, chosen)
+        chosen = scenario_choice.choose(rule.scenarios, plan)
+        models = scenario_choice.find_models(rule.bots, chosen)
         shared = rule.model_dump(include={"episodes", "greedy", "video", "max_length"})
         self._fixtures = [
             Fixture(name, seed=plan.spec.seed, scenario=scenario, models=models, **shared)
             for name, scenario in chosen.items()
-            if not choosing.why_skipped(scenario, plan, models)
+            if not scenario_choice.why_skipped(scenario, plan, models)
         ]
         runners = 0 if job.local else plan.spec.resources.runners
         self._referees: Referees = (
@@ -63,10 +64,10 @@ class PeriodicEvaluation:
             for name, state in snapshot.policies.items()
         }
         entrant = Entrant(self._plan, policies, parameters)
-        audience = tournament.Audience(self._stop_requested, done.notes.append)
+        audience = scheduler.Audience(self._stop_requested, done.notes.append)
         where = f"Evaluation at {snapshot.env_steps:,} env steps"
         try:
-            for result in tournament.play(self._fixtures, [entrant], self._referees, audience):
+            for result in scheduler.play(self._fixtures, [entrant], self._referees, audience):
                 name = result.fixture.name
                 done.entries[name] = scores.summarise(name, result.records)
                 done.videos |= {name: result.video} if result.video else {}

@@ -2,9 +2,9 @@
 
 import onnx
 
-from harness.policy.actor_graph import MEMORY, ActorGraph, Choice, declare_inputs
 from harness.policy.description import PREVIOUS_ACTION, PolicyDescription
-from harness.policy.graph import Graph
+from harness.policy.onnx.actor import MEMORY, ActorGraph, Choice, declare_inputs
+from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
 

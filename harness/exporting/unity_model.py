@@ -4,9 +4,9 @@ import onnx
 
 from envs.unity.behaviours import sensor_key
 from harness.exporting import contract
-from harness.policy.actor_graph import MEMORY, ActorGraph
 from harness.policy.description import PolicyDescription
-from harness.policy.graph import Graph
+from harness.policy.onnx.actor import MEMORY, ActorGraph
+from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
 

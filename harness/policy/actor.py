@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.policy.actor_graph import MEMORY
 from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
 from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.network import PolicyNetwork
+from harness.policy.onnx.actor import MEMORY
 from harness.policy.spaces import ActionCodec, stack_observations
 from harness.store.formats import Arrays
 

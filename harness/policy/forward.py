@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.policy.actor_graph import MEMORY, ActorGraph, declare_inputs
 from harness.policy.description import PolicyDescription
-from harness.policy.graph import Graph
 from harness.policy.network import PolicyNetwork
+from harness.policy.onnx.actor import MEMORY, ActorGraph, declare_inputs
+from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
 _CRITIC = "critic_trunk."

@@ -5,11 +5,11 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from harness.console.display import Display
+from harness.console.signals import Interrupted, Interrupts
 from harness.errors import RunError
-from harness.runs.display import Display
 from harness.runs.launch import launch
-from harness.runs.request import Experiment, Request, RunResult
-from harness.runs.signals import Interrupted, Interrupts
+from harness.runs.setup.request import Experiment, Request, RunResult
 from harness.spec.draft import Setting
 from harness.spec.sources import plain_data
 from harness.store import remote

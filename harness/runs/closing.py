@@ -10,12 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from envs.errors import describe_exception
+from harness.console import progress_text
+from harness.console.display import Display
+from harness.data.trial_result import Ending
 from harness.errors import HarnessError
-from harness.runs import progress_text
-from harness.runs.display import Display
-from harness.runs.groups.summary import describe_group
-from harness.runs.report import Ending
-from harness.runs.request import Request
+from harness.runs.setup.request import Request
+from harness.runs.sweep.summary import describe_group
 from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
 from harness.text import figure

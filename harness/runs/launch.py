@@ -3,18 +3,20 @@
 import contextlib
 import dataclasses
 
+from harness.cluster import connection
+from harness.console.display import Display
+from harness.console.signals import Interrupts
+from harness.data.trial_result import Ending
 from harness.errors import HarnessError
-from harness.runs import closing, cluster, preparing
-from harness.runs.display import Display
-from harness.runs.groups import checks
-from harness.runs.groups.group import Group
-from harness.runs.host import Host
-from harness.runs.opening import open_run
-from harness.runs.report import Ending
-from harness.runs.request import Request, RunResult, read_result
-from harness.runs.signals import Interrupts
-from harness.runs.supervisor import Supervisor
-from harness.runs.training import Training
+from harness.runs import closing
+from harness.runs.execution.supervisor import Supervisor
+from harness.runs.output.context import Host
+from harness.runs.phases import Training
+from harness.runs.setup import preparing
+from harness.runs.setup.folder import open_run
+from harness.runs.setup.request import Request, RunResult, read_result
+from harness.runs.sweep import checks
+from harness.runs.sweep.sweep import Group
 from harness.store import remote
 from harness.store.uploads import Lease, Uploader
 from harness.tracking.tracker import Tracker
@@ -27,15 +29,17 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
     """
     with contextlib.ExitStack() as held:
         if not request.local:
-            request = dataclasses.replace(request, address=cluster.job_address(request.address))
+            request = dataclasses.replace(request, address=connection.job_address(request.address))
         prepared = preparing.prepare(request, held, display.say)
         request = prepared.request
         specs = checks.possible_specs(prepared) if prepared.is_group else []
         home = prepared.run.path if prepared.run else request.results
-        cluster.check_lasts(home)
+        connection.check_lasts(home)
         remote.check_writable(home)
         leave = held.enter_context(contextlib.ExitStack())
-        on_cluster = not request.local and cluster.join(prepared, home, display, interrupts, leave)
+        on_cluster = not request.local and connection.join(
+            prepared, home, display, interrupts, leave
+        )
         held.enter_context(interrupts.deferred())
         run = open_run(prepared, held, display.say)
         uploader = None

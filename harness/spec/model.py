@@ -50,7 +50,7 @@ class CheckpointsSpec(Section):
 
 class ResourcesSpec(Section):
     # Processes that play. With 0, the learner's process plays. For Melting Pot,
-    # `runs/sizing.py` may choose these two.
+    # `planning/sizing.py` may choose these two.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
     envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
     # By default one for each GPU. A single learner lives in the trial's process.

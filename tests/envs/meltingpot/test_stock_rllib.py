@@ -5,7 +5,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 
 from envs.meltingpot import MeltingPotEnv
-from harness.runs.local_ray import LocalRay, confined_to_loopback
+from harness.cluster.local_ray import LocalRay, confined_to_loopback
 
 
 def test_the_environment_trains_under_stock_ppo(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations
 
 from envs.contract import check_env
 from envs.unity import UnityEnv, UnityError
-from harness.runs.local_ray import LocalRay, confined_to_loopback
+from harness.cluster.local_ray import LocalRay, confined_to_loopback
 from tests.players.script import announcement, report
 from tests.unity_support import player, replaying
 

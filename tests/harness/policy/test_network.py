@@ -9,7 +9,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.learning.module import HybridDistribution
 from harness.policy import spaces
 from harness.policy.actor import Actor, log_probs, sample
 from harness.policy.description import PolicyDescription
@@ -17,6 +16,7 @@ from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
 from harness.spec.network import NetworkSpec
+from harness.training.rllib.rl_module import HybridDistribution
 from tests.games import Mixed
 
 CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))

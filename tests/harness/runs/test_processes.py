@@ -13,7 +13,7 @@ import sys
 import numpy as np
 import pytest
 
-from harness.runs.report import Envelope, Report
+from harness.data.trial_result import Envelope, Report
 from harness.store.checkpoints import PolicyState, Snapshot
 from tests.support import (
     QUICK,

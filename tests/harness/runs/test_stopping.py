@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import harness
-from harness.runs import standstill
 from harness.store.run_folder import RunFolder
+from harness.training import stall
 from tests.support import (
     assert_curves_are_whole,
     game,
@@ -117,7 +117,7 @@ def test_a_failure_has_a_cause_and_keeps_the_last_good_weights(train, overrides,
 
 
 def test_an_episode_budget_that_can_never_be_met_fails(train, monkeypatch):
-    monkeypatch.setattr(standstill, "_ENDLESS_ENV_STEPS", 100)
+    monkeypatch.setattr(stall, "_ENDLESS_ENV_STEPS", 100)
     with pytest.raises(harness.RunError, match="No episode has ended"):
         train(game("Endless") | {"stop": {"episodes": 1}, "algorithm.env_steps_per_update": 2000})
 

@@ -4,8 +4,8 @@ import statistics
 import pytest
 
 from harness.errors import InputError
-from harness.runs.preparing import prepare
-from harness.runs.request import Request
+from harness.runs.setup.preparing import prepare
+from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.environment import Parameter

@@ -3,7 +3,7 @@
 import pytest
 
 import harness
-from harness.runs import resuming
+from harness.runs.setup import resuming
 from harness.store import remote, uploads
 from harness.store.run_folder import RunFolder
 from tests.servers import free_port, s3_store

@@ -1,0 +1,1 @@
+"""The maths and the buffers that several algorithms use."""

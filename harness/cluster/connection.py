@@ -1,0 +1,202 @@
+"""Joins a Ray cluster from one of its nodes, and checks every node before training."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from harness.cluster import node_check, shipping
+from harness.console import redirect
+from harness.console.display import Display
+from harness.console.signals import Interrupts
+from harness.errors import InputError, refuse
+from harness.runs.setup.preparing import Prepared
+from harness.spec.resolving import RAY_UNPACKED, Phase
+from harness.store import remote
+from harness.store.storage import Storage, StorageError
+
+STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
+TOKEN_REMEDY = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token."
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+# A worker may import RLlib before any of our code, which would keep it from importing these.
+_WORKER_VARIABLES = {"RLLIB_TEST_NO_TF_IMPORT": "1", "RLLIB_TEST_NO_JAX_IMPORT": "1"}
+_CONNECT_SECONDS = 10.0
+# A node may have to fetch our code, or to install Melting Pot.
+_CHECK_SECONDS = 600.0
+_SHARED = "Use --results-dir s3://BUCKET/..., or a folder on a disk that all nodes mount."
+
+
+def in_job() -> bool:
+    return _JOB_CONFIG in os.environ
+
+
+def job_address(named: str | None) -> str | None:
+    """A job works on the cluster that runs it."""
+    return named or (os.environ.get("RAY_ADDRESS", "auto") if in_job() else None)
+
+
+def check_lasts(home: Path) -> None:
+    if RAY_UNPACKED in home.parts:
+        raise InputError(f"{home} is in the job's own folder, which Ray deletes. {_SHARED}")
+
+
+def join(
+    prepared: Prepared,
+    home: Path,
+    display: Display,
+    interrupts: Interrupts,
+    leave: contextlib.ExitStack,
+) -> bool:
+    """Says whether training is on a cluster. `home` is where its results go."""
+    address, ray = prepared.request.address, sys.modules.get("ray")
+    if not address and not (ray and ray.is_initialized() and len(_living_nodes()) > 1):
+        return False
+    if address:
+        leave.enter_context(connected(address, prepared.phases, interrupts))
+    if in_job() and STOP_WAIT not in os.environ:
+        display.warn(
+            "Ray kills a stopped job after 3 seconds, which may be too few to save it. "
+            f"Set {STOP_WAIT}=120 in the job's env_vars, as `harness submit` does."
+        )
+    check_nodes(prepared.phases, home, display)
+    return True
+
+
+@contextlib.contextmanager
+def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> Iterator[None]:
+    """Outside a job, our code and the user's go to the nodes now."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    _check_reachable(address)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            shipped = {} if in_job() else shipping.pack(Path(scratch), phases)
+            # Ray refuses a variable that the job has set too.
+            job = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {}
+            taken = job.get("env_vars") or {}
+            shipped["env_vars"] = {k: v for k, v in _WORKER_VARIABLES.items() if k not in taken}
+            with redirect.diverted_to(Path(scratch, "log"), None), interrupts.around_ray():
+                ray.init(address, runtime_env=shipped, logging_level="ERROR")
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:500].rstrip(".")
+        remedy = "Check the address."
+        if "mismatch" in cause.lower():
+            remedy = "Run this with the cluster's own Python and Ray, or use `harness submit`."
+        elif "auth" in cause.lower() or "token" in cause.lower():
+            remedy = TOKEN_REMEDY
+        raise InputError(f"Cannot join the cluster at {address}: {cause}. {remedy}") from None
+    try:
+        yield
+    finally:
+        with interrupts.around_ray():
+            ray.shutdown()
+
+
+def free_cpus() -> int:
+    """At least one, which is then waited for."""
+    import ray
+
+    return max(1, int(ray.available_resources().get("CPU", 0)))
+
+
+def check_nodes(phases: Sequence[Phase], home: Path | None, display: Display) -> None:
+    nodes = _living_nodes()
+    with _probe(home) as probe:
+        answers = _ask(nodes, node_check.Questions.about(phases, probe))
+    problems, blind, own = [], [], node_check.versions()
+    for node, answer in zip(nodes, answers, strict=True):
+        name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
+        if isinstance(answer, str):
+            problems.append(f"Node {name} cannot run marl-harness: {answer}")
+            continue
+        # No game is played on a node without cores, such as many a head.
+        found = answer.problems if node["Resources"].get("CPU") else []
+        problems += [f"Node {name}: {problem}" for problem in found]
+        blind += [f"Node {name} {answer.storage}"] if answer.storage else []
+        for package, version in answer.versions.items():
+            if version != own.get(package, version):
+                display.warn(f"Node {name} has {package} {version}, and this one {own[package]}.")
+    if blind and in_job():
+        problems += [f"{each} A resubmitted job may start there. {_SHARED}" for each in blind]
+    refuse(problems)
+    for each in blind:
+        display.warn(f"{each} Only this node writes there, so resume from this one.")
+
+
+def _living_nodes() -> list[dict[str, Any]]:
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would try for minutes, or abort."""
+    if "://" in address:
+        raise InputError(
+            f"--address {address} is for use from outside the cluster: `harness submit --address "
+            "http://HEAD:8265 -- ...`. On one of its nodes, use --address auto or HEAD:6379."
+        )
+    host, _, port = address.rpartition(":")
+    try:
+        if address != "auto":
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (ValueError, OverflowError):
+        raise InputError(f"--address {address} must be auto or HOST:PORT.") from None
+    except OSError as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}: {error.strerror or error}. "
+            "Check the address, and that its head is running."
+        ) from None
+    if not any(each.info["name"].startswith("raylet") for each in psutil.process_iter(["name"])):
+        raise InputError(
+            "This machine is not a node of any Ray cluster. Join one with `ray start`, or use "
+            "`harness submit`, which works from anywhere."
+        )
+
+
+@contextlib.contextmanager
+def _probe(home: Path | None) -> Iterator[str | None]:
+    """What a node that shares the storage can see: the URL, or a file made for the purpose."""
+    if home is None or remote.url_of(home):
+        yield remote.url_of(home) if home else None
+        return
+    holder = next(folder for folder in [home, *home.parents] if folder.is_dir())
+    storage, name = Storage(holder), f".probe-{uuid.uuid4().hex}"
+    try:
+        storage.write(name, b"")
+    except StorageError as error:
+        raise InputError(f"Cannot write in {holder}. {_SHARED}") from error
+    try:
+        yield str(holder / name)
+    finally:
+        storage.remove(name)
+
+
+def _ask(nodes: Sequence[dict[str, Any]], questions: node_check.Questions) -> list[Any]:
+    """Each node's `Findings`, or why it has none."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task = ray.remote(num_cpus=0, max_retries=0)(node_check.inspect)
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    answers = []
+    for pending in [task.options(scheduling_strategy=each).remote(questions) for each in places]:
+        try:
+            answers.append(ray.get(pending, timeout=_CHECK_SECONDS))
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1][:300].rstrip(".")
+            answers.append(f"{cause}. Install it there, or use `harness submit`.")
+    return answers

@@ -1,0 +1,84 @@
+"""Makes a job of a command: its entrypoint, its files and its variables."""
+
+import dataclasses
+import os
+import shlex
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.cluster import shipping
+from harness.cluster.connection import STOP_WAIT
+from harness.errors import InputError
+from harness.spec import resolving, yaml_text
+from harness.spec.resolving import Phase
+from harness.spec.sources import Source
+
+# For a last checkpoint, W&B and the upload. Ray's own grace is 3 seconds.
+_STOP_SECONDS = 180
+# Anyone who can list the jobs can read their variables, so only these go along.
+_FORWARDED = ("WANDB_PROJECT", "WANDB_ENTITY", "WANDB_MODE")
+_SECRETS = ("WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_AUTH_TOKEN")
+
+
+@dataclasses.dataclass(frozen=True)
+class Parcel:
+    command: str
+    arguments: list[str]
+    # For the job's id.
+    name: str
+    phases: Sequence[Phase] = ()
+    # By name, into the job's working directory.
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    variables: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def spec_file(source: Source) -> bytes:
+    """Its paths are absolute, as on a shared disk. The modules of `python_path` are shipped."""
+    drafts = resolving.applied(source, [])
+    for draft in drafts:
+        draft.data.pop("python_path", None)
+    return Source(drafts).to_yaml().encode()
+
+
+def pack(
+    parcel: Parcel, scratch: Path, extras: Sequence[str], runtime_env: str | None, python: str
+) -> dict[str, Any]:
+    """The arguments of `submit_job`."""
+    own = _read_runtime_env(runtime_env) if runtime_env else {}
+    shipped = shipping.pack(scratch, parcel.phases, [Path(each).resolve() for each in extras])
+    for name, content in parcel.files.items():
+        Path(shipped["working_dir"], name).write_bytes(content)
+    entry = Path(shipped["working_dir"], "marl_harness_job.py")
+    shutil.copyfile(Path(__file__).parents[1] / "commands" / "job_entry.py", entry)
+    variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    variables |= {STOP_WAIT: str(_STOP_SECONDS), **parcel.variables, **own.get("env_vars", {})}
+    plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in parcel.name)
+    # With `exec`, the job's exit status and its signals are our own, and not a shell's.
+    command = ["exec", python, entry.name, parcel.command, *parcel.arguments]
+    return {
+        "submission_id": f"{plain[:40]}-{uuid.uuid4().hex[:8]}",
+        "entrypoint": shlex.join(command),
+        "runtime_env": {**own, **shipped, "env_vars": variables},
+    }
+
+
+def _read_runtime_env(file: str) -> dict[str, Any]:
+    document = yaml_text.read_file(Path(file))
+    if document.problems:
+        raise InputError(document.problems[0])
+    data = document.data
+    if not isinstance(data, dict) or not isinstance(data.get("env_vars") or {}, dict):
+        raise InputError(f"{file} must be a mapping of Ray's keys, such as pip and env_vars.")
+    if ours := sorted(data.keys() & {"working_dir", "py_modules"}):
+        raise InputError(f"{file} sets {ours[0]}, which submit fills. Ship files with --include.")
+    given = (data.get("env_vars") or {}).items()
+    variables = {str(name): "" if value is None else str(value) for name, value in given}
+    if secrets := [name for name in _SECRETS if name in variables]:
+        raise InputError(
+            f"{file} sets {secrets[0]}, which anyone who lists the jobs could read. "
+            "Give it to the nodes instead, as a secret or in their environment."
+        )
+    return {**data, "env_vars": variables}

@@ -1,0 +1,1 @@
+"""The records that pass between processes: plans, trajectories, requests and results."""

@@ -1,0 +1,99 @@
+"""What passes between the trial and its runners."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from envs.unity.statistics import GameStatistics
+from harness.data.trajectories import Fragment
+from harness.metrics.env_settings import Conditions
+from harness.metrics.episodes import EpisodeRecord
+from harness.policy.description import PolicyDescription
+from harness.store.formats import Arrays
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """Self-play's opponents, by policy and then by each snapshot's `taken_at`."""
+
+    turn: int
+    # None is the current weights.
+    chances: dict[str, dict[int | None, float]]
+    weights: dict[str, dict[int, Arrays]]
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """All that a runner needs for one update. It comes with every call, so a new runner has it."""
+
+    version: int
+    weights: dict[str, Arrays]
+    conditions: Conditions
+    # Of the policies that the plan lacks.
+    descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
+    # A runner's rollout ends early when any of these policies has had so many agent steps.
+    agent_quotas: dict[str, int] = field(default_factory=dict)
+    exploration: dict[str, float] = field(default_factory=dict)
+    rivals: Rivals | None = None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    env_steps: int
+    # By player, guests included.
+    agent_steps: dict[str, int]
+    fragments: dict[str, Fragment]
+    # Each with `env_steps`: how many this runner had taken for this rollout when it ended.
+    episodes: list[EpisodeRecord]
+    seconds: dict[str, float] = field(default_factory=dict)
+    # The runner's `MetricsLogger`, reduced.
+    metrics: dict[str, Any] = field(default_factory=dict)
+    game: GameStatistics = field(default_factory=GameStatistics)
+    # Guests' experience, by the policy whose slots they filled, if it has a group's critic.
+    bystanders: dict[str, list[Fragment]] = field(default_factory=dict)
+    # The sides in self-play, with their policies.
+    teams: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Whether anyone, guests included, acted and then observed again or ended.
+    has_samples: bool = True
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One learner's part of an update."""
+
+    fragments: dict[str, Fragment]
+    # Not trained on, but seen by a group's critic.
+    bystanders: dict[str, list[Fragment]]
+    # For each epoch, by policy. The same on every learner, as they step together.
+    minibatches: dict[str, int]
+    # By policy: `AlgorithmSpec.schedules_at` this update.
+    schedules: dict[str, dict[str, float]]
+    # The same on every learner.
+    seed: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An environment had to be dropped. Lines after the cause's first are a simulator's log."""
+
+    cause: str
+    dropped_episodes: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A runner answers several times a second, so that a stop or a hang is noticed."""
+
+    # The work that it was asked for is done. If that was sampling, there is a rollout.
+    is_done: bool = False
+    rollout: Rollout | None = None
+    faults: tuple[Fault, ...] = ()
+    notes: tuple[str, ...] = ()
+    # Policies that the game needs and the briefing lacks. The runner waits for them.
+    wanted: dict[str, PolicyDescription] = field(default_factory=dict)
+    # Why the run cannot go on.
+    failure: str | None = None
+    # How long it sampled for this reply.
+    seconds: float = 0.0
+    # On a cluster, in the reply to `start`: the id of its node.
+    node: str | None = None

@@ -1,0 +1,125 @@
+"""Loads what is to be evaluated: a run's saved policies, or uniform play."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from harness.data.plan import Guest
+from harness.errors import InputError
+from harness.evaluation.tasks import Entrant, for_playing
+from harness.planning import planner, warm_start
+from harness.runs.setup import mlagents_options
+from harness.runs.setup.request import Experiment
+from harness.spec import resolving, sources
+from harness.spec.draft import Setting
+from harness.spec.partners import RANDOM
+from harness.spec.resolving import Phase
+from harness.store.run_folder import RunFolder
+
+# These bear only on training, and may name code or runs that are not at hand.
+_TRAINING_ONLY = (
+    *("callbacks", "curriculum", "evaluation", "init_from", "population", "resources"),
+    *("seeds", "self_play", "shaping", "sweep", "policies.frozen"),
+)
+_SETTABLE = ("env", "faults", "python_path")
+
+
+@dataclass(frozen=True)
+class Subject:
+    label: str
+    # Where its evaluations are stored.
+    home: Path
+    entrant: Entrant
+    phase: Phase
+    # By policy: how far its weights were trained.
+    env_steps: dict[str, int]
+    # A rough guess, of one episode.
+    seconds: float
+
+
+def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> Subject:
+    """A run with phases is its last one. The game is at the lesson that training had reached."""
+    run = warm_start.find_source(str(run.path), key=None)
+    phase, entrant = _entrant(run.path, [*mlagents_options.lessons_reached(run)], settings)
+    descriptions, plan = warm_start.stored_policies(run), entrant.plan
+    files = {name: run.policy(name).read_weights(weights) for name in descriptions}
+    for name, wanted in plan.policies.items():
+        if name not in descriptions or not descriptions[name].has_spaces_of(wanted):
+            raise InputError(
+                f"The game's agents or spaces are not those that {name} of {run.path} was trained "
+                "on. Restore them, or leave out the --set that changes them."
+            )
+    policies = {name: Guest(descriptions[name], file.arrays) for name, file in files.items()}
+    env_steps = {name: file.notes.get("env_steps", 0) for name, file in files.items()}
+    summary = run.summary()
+    seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
+    entrant = dataclasses.replace(entrant, policies=policies)
+    return Subject(label, run.path, entrant, phase, env_steps, seconds)
+
+
+def uniform(experiment: Experiment, home: Path, settings: Sequence[Setting]) -> Subject:
+    phase, entrant = _entrant(experiment, [], settings)
+    return Subject(RANDOM, home, entrant, phase, {}, entrant.plan.episode_length / 1000)
+
+
+def check_share_code(subjects: Sequence[Subject]) -> None:
+    """One process has one module of a name, and would play every run with the first one's."""
+    places: dict[str, Path] = {}
+    for spec in (subject.phase.spec for subject in subjects):
+        for name in spec.user_packages():
+            found = PathFinder.find_spec(name, spec.python_path)
+            if found and places.setdefault(name, place := _place_of(found)) != place:
+                raise InputError(
+                    f"These runs have different modules named {name}: {places[name]} and {place}. "
+                    "Evaluate them one by one, or choose one with --set python_path=FOLDER."
+                )
+
+
+def _place_of(module: ModuleSpec) -> Path:
+    return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
+
+
+def check_can_meet(subjects: Sequence[Subject]) -> None:
+    """For cross-play, in the first one's game."""
+    first = subjects[0].entrant.plan
+    if len(subjects) < 2:
+        raise InputError("--cross-play needs two runs or more. Name them, or a folder of seeds.")
+    if len(first.assignment) == 1:
+        raise InputError("--cross-play needs a game with two agents or more. Leave it out.")
+    for other in subjects[1:]:
+        plan = other.entrant.plan
+        games = [
+            [getattr(p.spec.env, k, None) for k in ("kind", "substrate", "factory")]
+            for p in (first, plan)
+        ]
+        fits = games[0] == games[1] and plan.assignment.keys() == first.assignment.keys()
+        if not fits or not all(
+            first.policies[name].has_spaces_of(plan.policies[plan.assignment[agent]])
+            for agent, name in first.assignment.items()
+        ):
+            raise InputError(
+                f"{subjects[0].label} and {other.label} were not trained on the same game with the "
+                "same agents and observations, so they cannot play together. Leave one out."
+            )
+
+
+def _entrant(
+    experiment: Experiment, reached: Sequence[Setting], settings: Sequence[Setting]
+) -> tuple[Phase, Entrant]:
+    for setting in settings:
+        if setting.path[0] not in _SETTABLE:
+            raise InputError(
+                f"--set {setting.path[0]} has no effect on an evaluation. "
+                f"Set only keys of {', '.join(_SETTABLE)}."
+            )
+        if setting.path == ("env", "base_port"):
+            raise InputError("An evaluation's players take free ports. Leave out env.base_port.")
+    source = sources.find(experiment)
+    source = dataclasses.replace(source, drafts=source.drafts[:1])
+    dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]
+    dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
+    (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
+    plan = for_playing(planner.make_plan(phase, local=False))
+    return phase, Entrant(plan, None, plan.spec.env.parameters)

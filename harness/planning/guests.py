@@ -1,0 +1,70 @@
+"""Reads a population's frozen policies from their runs, and keeps copies of them."""
+
+import contextlib
+import dataclasses
+
+from envs.errors import EnvSetupError, suggest
+from envs.references import resolve
+from harness.data.plan import Guest, Plan
+from harness.errors import InputError, refuse
+from harness.planning import warm_start
+from harness.policy.description import PolicyDescription
+from harness.spec.partners import GuestSpec
+from harness.spec.resolving import Phase
+from harness.store.formats import ArrayFile
+from harness.store.run_folder import RunFolder
+
+
+def invite(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
+    """A resumed run goes on with its own copies, whatever has become of the runs they are from."""
+    if (population := plan.spec.population) is None:
+        return plan
+    guests, problems = {}, []
+    for name, spec in population.guests.items():
+        key = f"population.guests.{name}"
+        try:
+            guests[name] = (folder and _copy(folder, name, spec)) or _read(spec)
+        except InputError as error:
+            problems.append(phase.problem(key, str(error)))
+            continue
+        if guests[name].description.network.encoder and (missing := _missing_encoder(guests[name])):
+            problems.append(phase.problem(key, missing))
+        filled = {own for agent, own in plan.assignment.items() if population.draws_for(str(agent))}
+        misfits = (guests[name].misfit(name, own, plan.policies[own]) for own in sorted(filled))
+        problems += [phase.problem(key, misfit) for misfit in misfits if misfit]
+    refuse(problems)
+    return dataclasses.replace(plan, guests=guests)
+
+
+def keep_copies(plan: Plan, folder: RunFolder) -> None:
+    for name, spec in plan.spec.population.guests.items() if plan.spec.population else ():
+        if _copy(folder, name, spec) is None:
+            guest, files = plan.guests[name], folder.guest(name)
+            files.write_description(guest.description.model_dump(mode="json"))
+            files.write_weights("latest", ArrayFile(guest.weights, {"from": spec.model_dump()}))
+
+
+def _missing_encoder(guest: Guest) -> str | None:
+    try:
+        resolve(str(guest.description.network.encoder))
+    except EnvSetupError as error:
+        return str(error)
+    return None
+
+
+def _read(spec: GuestSpec) -> Guest:
+    run = warm_start.find_source(spec.run, key=None)
+    policies = warm_start.stored_policies(run)
+    name = spec.policy or (next(iter(policies)) if len(policies) == 1 else "")
+    if name not in policies:
+        problem = f"has no policy '{name}'" if name else "has several policies, so set `policy`"
+        raise InputError(f"{run.path} {problem}. {suggest(name, policies)}")
+    return Guest(policies[name], run.policy(name).read_weights(spec.weights).arrays)
+
+
+def _copy(folder: RunFolder, name: str, spec: GuestSpec) -> Guest | None:
+    files = folder.guest(name)
+    with contextlib.suppress(InputError, ValueError):
+        if (stored := files.read_weights("latest")).notes.get("from") == spec.model_dump():
+            return Guest(PolicyDescription.model_validate(files.read_description()), stored.arrays)
+    return None

@@ -1,0 +1,1 @@
+"""Plays games with given policies and records trajectories. It does not import Ray."""

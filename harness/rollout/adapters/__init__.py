@@ -1,0 +1,1 @@
+"""One adapter for each kind of environment. `base` has the interfaces that they implement."""

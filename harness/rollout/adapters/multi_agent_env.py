@@ -1,0 +1,80 @@
+"""Plays a `MultiAgentEnv`, one episode after another."""
+
+import random
+from time import perf_counter
+
+from harness.metrics.env_settings import Conditions
+from harness.rollout.adapters.base import Simulator
+from harness.rollout.adapters.registry import KINDS
+from harness.rollout.episode import Episode
+
+
+class EnvSimulator(Simulator):
+    _episode: Episode | None = None
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [self._episode] if self._episode else []
+
+    def prepare(self, conditions: Conditions) -> list[Episode]:
+        episode = self._new_episode(conditions, {})
+        rng = random.Random(episode.seed)
+        episode.parameters = {name: each.draw(rng) for name, each in conditions.parameters.items()}
+        try:
+            with self._bench.stopwatch.timing("reset"):
+                if self.env is None:
+                    self._make_env()
+                if episode.parameters:
+                    self.env.set_parameters(dict(episode.parameters))
+                observations, infos = self.env.reset(seed=episode.seed)
+            self._take_decoding_time("reset")
+            episode.begin(observations)
+        except (Exception, SystemExit) as error:
+            self._break(error)
+            return []
+        self._episode, self.is_ready = episode, True
+        if self._bench.hooks.watch_episodes:
+            self._bench.hooks.began(self._index, self.env, episode, observations, infos)
+        return []
+
+    def receive(self, conditions: Conditions) -> list[Episode] | None:
+        episode = self._episode
+        assert episode is not None
+        try:
+            start = perf_counter()
+            step = self.env.step(episode.actions)
+            self._bench.stopwatch.seconds["simulator"] += perf_counter() - start
+            self._take_decoding_time("simulator")
+            episode.advance(step, conditions)
+        except (Exception, SystemExit) as error:
+            self._break(error)
+            return None
+        self._after_step(episode, step)
+        if not episode.is_over:
+            return []
+        self.abandon_episodes()
+        return [episode]
+
+    def build_ahead(self) -> bool:
+        """Only for Melting Pot."""
+        if self.env is None:
+            return False
+        try:
+            return bool(self.env.build_ahead(self._next_seed()))
+        except Exception:  # The reset will meet it again, and report it.
+            return False
+
+    def abandon_episodes(self) -> None:
+        self._episode, self.is_ready = None, False
+
+    def _take_decoding_time(self, out_of: str) -> None:
+        """A game that renders or decodes its observations can say how long that took."""
+        if spent := getattr(self.env, "decoding_seconds", 0):
+            self.env.decoding_seconds = 0.0
+            self._bench.stopwatch.seconds["decoding"] += spent
+            self._bench.stopwatch.seconds[out_of] -= spent
+
+    def _make_env(self) -> None:
+        spec = self._bench.plan.spec.env
+        self.env = KINDS[spec.kind].make(spec, self._bench.runner_index, self._index)
+        self._announce_env(getattr(spec, "args", {}))

@@ -1,0 +1,181 @@
+"""Plays one Unity player, in whose scene many episodes run at once."""
+
+import dataclasses
+from collections.abc import Collection
+from time import perf_counter
+from typing import Any
+
+from envs.references import resolve
+from envs.seeding import derive_seed
+from envs.unity.errors import PlayerError, UnityError
+from envs.unity.scene import Entry, Scene
+from envs.unity.settings import Settings
+from harness.data.job import StopRequestedError
+from harness.errors import RunError
+from harness.metrics.env_settings import Conditions
+from harness.rollout.adapters.base import Bench, Simulator
+from harness.rollout.adapters.unity.behaviours import Casting
+from harness.rollout.adapters.unity.episodes import EpisodeBook, as_step
+from harness.rollout.episode import Episode
+from harness.spec.environment import UnitySpec
+
+_EXCHANGES_TO_SHOW_A_BEHAVIOUR = 2000
+
+
+class UnitySimulator(Simulator):
+    def __init__(self, bench: Bench, index: int, seed: int) -> None:
+        super().__init__(bench, index, seed)
+        assert isinstance(bench.plan.spec.env, UnitySpec)
+        self._spec = bench.plan.spec.env
+        self._book = EpisodeBook()
+        # The game stands still with these while the trial makes a policy for a new behaviour.
+        self._held: list[Entry] | None = None
+        self._conditions: Conditions | None = None
+        self._constants: dict[str, Any] = {}
+        self._exchanges = 0
+        self._began_at = 0.0
+        self._has_trained_agents = False
+
+    @property
+    def episodes(self) -> Collection[Episode]:
+        return self._book.episodes
+
+    def open(self) -> None:
+        try:
+            channels = [resolve(reference)() for reference in self._spec.side_channels]
+            self.env = Scene(self._settings(), channels)
+        except UnityError as error:
+            raise RunError(str(error)) from None
+        self.env.connection.on_wait = self._check_for_stop
+        self._casting, self._conditions = Casting(self._bench), None
+        if self._spec.path is None:
+            self._bench.notes.append(
+                f"Listening on port {self.env.connection.port}. Press Play in the Unity Editor."
+            )
+        self._announce_env({})
+
+    def prepare(self, conditions: Conditions) -> list[Episode]:
+        if self._held is not None:
+            return self._take_in(self._held, conditions)
+        if self.env is None:
+            self.open()
+        try:
+            with self._bench.stopwatch.timing("reset"):
+                self._follow(conditions)
+                entries = self.env.reset()
+        except UnityError as error:
+            self._lose(error)
+            return []
+        self.env.decoding_seconds, self._began_at = 0.0, perf_counter()
+        return self._take_in(entries, conditions)
+
+    def send(self, conditions: Conditions) -> None:
+        start = perf_counter()
+        actions: dict[Any, Any] = {}
+        for episode in self._book.episodes:
+            actions |= episode.actions
+        try:
+            self._follow(conditions)
+            self.env.send(actions)
+        except UnityError as error:
+            raise RunError(str(error)) from None
+        self._bench.stopwatch.seconds["simulator"] += perf_counter() - start
+
+    def receive(self, conditions: Conditions) -> list[Episode] | None:
+        start, seconds = perf_counter(), self._bench.stopwatch.seconds
+        try:
+            entries = self.env.receive()
+        except UnityError as error:
+            self._lose(error)
+            return None
+        decoding, self.env.decoding_seconds = self.env.decoding_seconds, 0.0
+        seconds["simulator"] += perf_counter() - start - decoding
+        seconds["decoding"] += decoding
+        self._exchanges += 1
+        if not self._has_trained_agents and self._exchanges > _EXCHANGES_TO_SHOW_A_BEHAVIOUR:
+            self._casting.check_for_trained(perf_counter() - self._began_at)
+        return self._take_in(entries, conditions)
+
+    def abandon_episodes(self) -> None:
+        self._book, self._held, self.is_ready = EpisodeBook(), None, False
+
+    def hang_up(self) -> None:
+        if self.env is not None:
+            self.env.connection.hang_up()
+
+    def _take_in(self, entries: list[Entry], conditions: Conditions) -> list[Episode]:
+        scene, casting = self.env, self._casting
+        self._bench.game.take_from(scene.channels.statistics)
+        while scene.notes:
+            self._bench.notes.append(scene.notes.pop(0))
+        is_cast = len(casting.seen) == len(scene.behaviours)
+        self.is_ready = is_cast or casting.cast(scene.behaviours.values())
+        self._held = None if self.is_ready else entries
+        if not self.is_ready:
+            return []
+        trained = [entry for entry in entries if entry.behaviour.full_name in casting.slots]
+        if trained and not self._has_trained_agents:
+            self._has_trained_agents = True
+            casting.note_unused_settings(trained)
+        by_episode = self._book.sort(
+            trained, lambda: self._new_episode(conditions, self._constants)
+        )
+        for episode, own in by_episode.items():
+            self._advance(episode, own, conditions)
+        return [episode for episode in by_episode if episode.is_over]
+
+    def _advance(self, episode: Episode, entries: list[Entry], conditions: Conditions) -> None:
+        is_new = not episode.tallies
+        slots = self._casting.slots
+        if new := {
+            e.agent: slots[e.behaviour.full_name] for e in entries if e.agent not in episode.tallies
+        }:
+            # An agent on its own has nobody to be a guest beside, but shares the scene with others.
+            is_new_group = is_new and entries[0].group
+            episode.enrol(new, self._bench.plan.min_learners if is_new_group else 0)
+        step = as_step(entries, is_over=episode not in self._book.episodes)
+        if not is_new:
+            episode.advance(step, conditions)
+            self._after_step(episode, step)
+            return
+        observations, rewards, _, _, infos = step
+        episode.begin(observations)
+        episode.pay(observations, rewards, infos, conditions)
+        if self._bench.hooks.watch_episodes:
+            self._bench.hooks.began(self._index, self.env, episode, observations, infos)
+
+    def _follow(self, conditions: Conditions) -> None:
+        if conditions is not self._conditions:
+            self._conditions = conditions
+            given = {
+                k: each.model_dump(exclude_none=True) for k, each in conditions.parameters.items()
+            }
+            self.env.channels.set_parameters(given)
+            self._constants = {
+                k: value for k, value in given.items() if not isinstance(value, dict)
+            }
+
+    def _lose(self, error: UnityError) -> None:
+        """A player that has never played will not do better the next time."""
+        has_played = self._has_trained_agents or self._exchanges > 0
+        if not (has_played and isinstance(error, PlayerError)):
+            raise RunError(str(error)) from None
+        self._break(error, str(error))
+
+    def _check_for_stop(self) -> None:
+        if self._bench.stop_requested():
+            raise StopRequestedError
+
+    def _settings(self) -> Settings:
+        spec, plan = self._spec, self._bench.plan
+        number = (self._bench.runner_index - 1) * plan.spec.resources.envs_per_runner + self._index
+        shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
+        build_port = None if spec.base_port is None else spec.base_port + number
+        return dataclasses.replace(
+            Settings(**{name: getattr(spec, name) for name in shared}),
+            port=spec.editor_port if spec.path is None else build_port,
+            seed=derive_seed(self._seed, "player"),
+            no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
+            log_folder=plan.log_folder,
+            log_name=f"player-{number + 1}",
+        )

@@ -1,0 +1,115 @@
+"""Gives each of a Unity game's behaviours its policy, as the game shows them."""
+
+import difflib
+from collections.abc import Iterable
+
+from envs.errors import suggest
+from envs.unity.behaviours import Behaviour
+from envs.unity.scene import Entry
+from harness.errors import RunError
+from harness.metrics.counters import Counters
+from harness.metrics.env_settings import conditions_at
+from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.base import Bench
+from harness.rollout.matchmaking import Slot
+from harness.spec.patterns import matching
+
+
+class Casting:
+    def __init__(self, bench: Bench) -> None:
+        # By full name. Only behaviours that are trained have a slot.
+        self.seen: dict[str, Behaviour] = {}
+        self.slots: dict[str, Slot] = {}
+        self._bench = bench
+
+    def cast(self, behaviours: Iterable[Behaviour]) -> bool:
+        """False if it has had to ask the trial for a policy, and must be called again."""
+        outcomes = [self._cast(each) for each in behaviours if each.full_name not in self.seen]
+        return all(outcomes)
+
+    def check_for_trained(self, seconds: float) -> None:
+        """Raises if the game has had its time to show a behaviour that the spec names."""
+        env, shown = self._bench.plan.spec.env, sorted({each.name for each in self.seen.values()})
+        assert env.kind == "unity"
+        hint = suggest(env.behaviours[0], shown)
+        if not self._bench.seating.learners and (
+            seconds > env.timeout or _is_a_typo(env.behaviours, shown)
+        ):
+            raise RunError(
+                f"The game has shown only {', '.join(shown)}, and nothing that the spec trains "
+                f"({', '.join(env.behaviours)}). {hint} The name must be the agent's Behavior "
+                "Name. If that agent appears late, raise --timeout-wait."
+            )
+
+    def note_unused_settings(self, entries: Iterable[Entry]) -> None:
+        """For a game's first decisions."""
+        spec = self._bench.plan.spec
+        names = [slot.name for slot in self.slots.values()]
+        for pattern in spec.population.slots if spec.population else ():
+            if not matching(pattern, names):
+                note = f"population.slots has '{pattern}', which the game has not shown so far."
+                self._bench.notes.append(note)
+        conditions = conditions_at(spec, {}, Counters())
+        for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
+            own = conditions.preferences_of(slot.policy)
+            needs_group = own.sharing or own.svo or own.envy or own.guilt
+            if needs_group or spec.algorithm_for(slot.policy).name == "mappo":
+                self._bench.notes.append(
+                    f"Agents of {slot.name} are in no group, so they have no teammates for a "
+                    "central critic or social preferences. A SimpleMultiAgentGroup makes one."
+                )
+
+    def _cast(self, behaviour: Behaviour) -> bool:
+        bench, title = self._bench, f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
+        policy = bench.plan.policy_for_behaviour(behaviour.name, behaviour.team)
+        if policy is None:
+            reason = "the spec does not name it"
+        elif (description := self._describe(behaviour, policy)) is None:
+            policy, reason = None, "it observes nothing, or has no actions"
+        elif policy not in bench.seating.learners:
+            bench.wanted.setdefault(policy, description)
+            return False
+        elif not description.has_spaces_of(bench.seating.learners[policy].actor.description):
+            raise RunError(
+                f"{title} does not have the sensors and actions of its policy, {policy}. If the "
+                "game has changed, start a new run. If two behaviours share that policy, part "
+                "them with policies.sharing: by_role or by_team."
+            )
+        self.seen[behaviour.full_name] = behaviour
+        if policy is not None:
+            self.slots[behaviour.full_name] = Slot(behaviour.name, policy, str(behaviour.team))
+            bench.seating.register(self.slots[behaviour.full_name])
+        bench.notes.append(
+            f"{title} is played by the policy {policy}."
+            if policy
+            else f"{title} is not trained, as {reason}. Its actions are zeros."
+        )
+        return True
+
+    def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
+        spec = self._bench.plan.spec
+        try:
+            description = PolicyDescription.for_spaces(
+                spec.network_for(policy),
+                behaviour.observation_space,
+                behaviour.action_space,
+                is_for_unity=True,
+                algorithm=spec.algorithm_for(policy).name,
+            )
+        except ValueError:
+            return None
+        if problem := description.misfit_of_style():
+            raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
+        if image := description.too_small_image():
+            raise RunError(
+                f"{behaviour.name} has a picture of {image.shape[0]}×{image.shape[1]} pixels, too "
+                "small for its conv layers. Use vis_encode_type match3 or fully_connected, or "
+                "smaller kernels in network.conv."
+            )
+        return description
+
+
+def _is_a_typo(named: list[str], shown: list[str]) -> bool:
+    """A name within a letter or so of one that the game has is not worth a long wait."""
+    lowered = [name.lower() for name in shown]
+    return all(difflib.get_close_matches(name.lower(), lowered, cutoff=0.75) for name in named)

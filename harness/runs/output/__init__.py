@@ -1,0 +1,1 @@
+"""Writes an attempt's results to its run folder."""

@@ -1,0 +1,204 @@
+"""The one writer of a run's folder. Its order of writes makes a kill safe at any moment.
+
+Logs are synced before a checkpoint, so they always reach at least as far; resuming trims them.
+A policy's `latest` follows the checkpoint, so it is never ahead of what can be resumed.
+"""
+
+import contextlib
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+from harness.data.plan import Plan
+from harness.data.trial_result import Ending, Report
+from harness.errors import InputError
+from harness.metrics.run_state import Progress, score_metric
+from harness.metrics.timers import Stopwatch, as_tree
+from harness.planning import guests
+from harness.policy.description import PolicyDescription
+from harness.spec import yaml_text
+from harness.store import formats, run_folder
+from harness.store.checkpoints import Snapshot
+from harness.store.evaluations import VIDEOS
+from harness.store.formats import ArrayFile
+from harness.store.run_folder import RunFolder
+from harness.store.storage import StorageError
+from harness.store.tensorboard import EventFile
+
+_SUMMARY_SECONDS = 1.0
+_OWN_TIMERS = ("checkpoints", "logs")
+
+
+class RunWriter:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, start: Snapshot | None, attempts: list[dict[str, Any]]
+    ) -> None:
+        self._folder = folder
+        self._plan = plan
+        self._attempts = attempts
+        self.snapshot = start
+        self._saved: Snapshot | None = None
+        self._unexported: Snapshot | None = None
+        self._ending: Ending | None = None
+        self._best: dict[str, ArrayFile] = {}
+        self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
+        self._described: set[str] = set()
+        self._events: EventFile | None = None
+        progress = Progress(plan.spec, list(plan.policies), start.progress if start else None)
+        self.statistics = progress.statistics()
+        self._stopwatch = Stopwatch()
+        self._stopwatch.seconds |= {k: v for k, v in progress.timers.items() if k in _OWN_TIMERS}
+        self._saved_at = self._summarised_at = time.monotonic()
+        self._saved_env_steps = progress.counters.env_steps
+        self._saved_agent_steps = progress.counters.agent_steps
+
+    def begin(self) -> None:
+        """Drops whatever an earlier attempt wrote after the point that this one starts from."""
+        folder, env_steps = self._folder, self._saved_env_steps
+        self._summarise()
+        folder.checkpoints.clear_after(env_steps if self.snapshot else -1)
+        for name in (run_folder.METRICS, run_folder.EPISODES):
+            folder.storage.append(name, b"")
+            folder.storage.truncate(name, folder.size_up_to(name, env_steps))
+        videos = folder.storage.child(VIDEOS)
+        for name in [name for name in videos.names() if name[:12].isdecimal()]:
+            if int(name[:12]) > env_steps:
+                videos.remove(name)
+        guests.keep_copies(self._plan, folder)
+        self._events = EventFile(folder.storage, env_steps)
+
+    def add(self, report: Report) -> None:
+        if report.metrics and self._events:
+            with self._stopwatch.timing("logs"):
+                storage = self._folder.storage
+                for scenario, video in report.videos.items():
+                    name = f"{report.metrics['env_steps']:012d}-{scenario}.mp4"
+                    storage.child(VIDEOS).write(name, video)
+                storage.append(run_folder.EPISODES, formats.encode_lines(report.episodes))
+                storage.append(run_folder.METRICS, formats.encode_lines([report.metrics]))
+                self._events.add(report.metrics)
+        self.statistics = report.statistics or self.statistics
+        if report.snapshot and (report.metrics or self.snapshot is None):
+            self.snapshot = report.snapshot
+            self._note_best(report.snapshot)
+        if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
+            self._summarise()
+
+    def checkpoint_is_due(self) -> bool:
+        is_late = time.monotonic() - self._saved_at >= self._plan.spec.checkpoints.every
+        return self._is_at_milestone() or (
+            is_late and self.statistics["env_steps"] > self._saved_env_steps
+        )
+
+    def checkpoint(self) -> Path | None:
+        """Saves the latest state and every policy. None if there is nothing new to save."""
+        snapshot, folder = self.snapshot, self._folder
+        if snapshot is None or snapshot is self._saved:
+            return None
+        with self._stopwatch.timing("checkpoints"):
+            for name in (run_folder.METRICS, run_folder.EPISODES):
+                folder.storage.sync(name)
+            for name in snapshot.policies:
+                files = folder.policy(name)
+                if name not in self._described:
+                    files.write_description(self._description(name).model_dump(mode="json"))
+                    self._described.add(name)
+                if name in self._best or not files.has_weights("best"):
+                    files.write_weights(
+                        "best", self._best.get(name) or self._weights(snapshot, name)
+                    )
+            progress = {**snapshot.progress, "timers": self._timers()}
+            spec = yaml_text.dump(self._plan.spec.to_data())
+            path = folder.checkpoints.save(
+                dataclasses.replace(snapshot, progress=progress), spec, self._is_at_milestone()
+            )
+            for name in snapshot.policies:
+                folder.policy(name).write_weights("latest", self._weights(snapshot, name))
+            self._unexported = snapshot if self._plan.discovers_policies else None
+            # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
+            with contextlib.suppress(StorageError):
+                self._export()
+            folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
+        self._best, self._saved = {}, snapshot
+        self._saved_at, self._saved_env_steps = time.monotonic(), snapshot.env_steps
+        self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
+        return path
+
+    def end(self, ending: Ending) -> None:
+        self._ending = ending
+        self._summarise()
+        self._export()
+
+    def _is_at_milestone(self) -> bool:
+        rule = self._plan.spec.checkpoints
+        return any(
+            every and self.statistics[name] // every > saved // every
+            for name, every, saved in [
+                ("env_steps", rule.every_env_steps, self._saved_env_steps),
+                ("agent_steps", rule.every_agent_steps, self._saved_agent_steps),
+            ]
+        )
+
+    def _description(self, name: str) -> PolicyDescription:
+        assert self.snapshot is not None
+        known = self._plan.policies.get(name)
+        return known or PolicyDescription.model_validate(self.snapshot.descriptions[name])
+
+    def _export(self) -> None:
+        """With every checkpoint, so that however a run ends, it leaves a model for Unity."""
+        if self._unexported is None:
+            return
+        from harness.exporting import to_onnx
+
+        for name, state in self._unexported.policies.items():
+            model = to_onnx(self._description(name), state.weights)
+            self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
+        self._unexported = None
+
+    def _weights(self, snapshot: Snapshot, name: str) -> ArrayFile:
+        score = {score_metric(self._plan.spec, name): snapshot.scores[name]}
+        return ArrayFile(
+            snapshot.policies[name].weights, {"env_steps": snapshot.env_steps, **score}
+        )
+
+    def _note_best(self, snapshot: Snapshot) -> None:
+        """Until a policy has a steady score, its best weights are its latest."""
+        for name, score in snapshot.scores.items():
+            record = self._best_scores.get(name)
+            if record is None or (score is not None and score >= record):
+                self._best[name], self._best_scores[name] = self._weights(snapshot, name), score
+
+    def _stored_best_score(self, name: str) -> float | None:
+        if self.snapshot is not None:
+            with contextlib.suppress(InputError):
+                notes = self._folder.policy(name).read_weights("best").notes
+                return notes.get(score_metric(self._plan.spec, name))
+            self._best[name] = self._weights(self.snapshot, name)
+        return None
+
+    def _timers(self) -> dict[str, float]:
+        trials = self.snapshot.progress["timers"] if self.snapshot else {}
+        return {**trials, **self._stopwatch.seconds}
+
+    def _summarise(self) -> None:
+        spec = self._plan.spec
+        summary = {**outline(self._ending, self._attempts, spec.name, spec.seed), **self.statistics}
+        self._folder.write_json(run_folder.SUMMARY, summary)
+        self._folder.write_json(run_folder.TIMERS, as_tree(self._timers(), summary["seconds"]))
+        self._summarised_at = time.monotonic()
+
+
+def outline(
+    ending: Ending | None, attempts: list[dict[str, Any]], experiment: str, seed: int
+) -> dict[str, Any]:
+    """A summary without its statistics."""
+    return {
+        "status": ending.status if ending else "running",
+        "stop_reason": ending.reason if ending else None,
+        "stop_criterion": ending.criterion if ending else None,
+        "experiment": experiment,
+        "seed": seed,
+        **{key: attempts[0].get(key) for key in ("command", "commit", "packages")},
+        "attempts": attempts,
+    }

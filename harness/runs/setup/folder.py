@@ -1,0 +1,49 @@
+"""Makes a run's folder, or brings a resumed one's spec up to date."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.runs.setup import mlagents_options
+from harness.runs.setup.preparing import Prepared
+from harness.spec import resolving
+from harness.store import formats, remote, run_folder
+from harness.store.run_folder import RunFolder
+from harness.store.uploads import Lease
+
+# The counters that add up over phases, seeds and trials.
+SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
+
+
+def open_run(
+    prepared: Prepared, held: contextlib.ExitStack, say: Callable[[str], None]
+) -> RunFolder:
+    files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
+    if prepared.source is not None:
+        files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
+    if prepared.source is not None and prepared.source.applied:
+        files[run_folder.SOURCE_FLAGS] = mlagents_options.encode_flags(prepared.source)
+    if (run := prepared.run) is not None:
+        for name, content in files.items():
+            run.storage.write_if_changed(name, content)
+        return run
+    if (old := prepared.displaced) is not None:
+        if remote.url_of(old.path):
+            Lease(old.path, say).release()  # Refuses a run that is being written.
+        say(f"The earlier {old.path.name} is now {old.move_aside()}.")
+    request = prepared.request
+    if request.folder:
+        run = create_run(request.folder.parent, request.folder.name, files)
+    else:
+        run = create_run(request.results / prepared.phases[0].spec.name, request.run_id, files)
+    held.enter_context(run.locked())
+    return run
+
+
+def create_run(parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> RunFolder:
+    counts: dict[str, Any] = dict.fromkeys(SUMMED, 0)
+    summary = {"status": "running", "stop_reason": None, **counts, "return_per_capita": None}
+    return RunFolder.create(
+        parent, run_id, {**files, run_folder.SUMMARY: formats.encode_json(summary)}
+    )

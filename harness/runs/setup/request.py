@@ -1,0 +1,94 @@
+"""What the command line or the Python API asks for, and what comes back."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.data.trial_result import Status
+from harness.spec.draft import Setting
+from harness.spec.sources import Source
+from harness.store import remote
+from harness.store.run_folder import REPORT, RunFolder
+
+Experiment = str | os.PathLike[str] | Mapping[str, Any] | Source
+
+
+@dataclass(frozen=True)
+class Request:
+    experiment: Experiment | None
+    settings: Sequence[Setting] = ()
+    # Here and below, what is left unset may be set by an ML-Agents file.
+    results_dir: str | os.PathLike[str] | None = None
+    run_id: str | None = None
+    # A run's id or folder, or True for `run_id` or else the experiment's latest run.
+    resume: str | bool = False
+    force: bool = False
+    # A run's id or folder.
+    initialize_from: str | None = None
+    inference: bool = False
+    deterministic: bool = False
+    local: bool = False
+    as_test: bool = False
+    log_level: str | None = None
+    command: str = "harness.run"
+    # Of a Ray cluster.
+    address: str | None = None
+    # With `resume`: start the run if there is none.
+    or_start: bool = False
+    # For one of several seeds or trials, whose place is given.
+    folder: Path | None = None
+
+    @property
+    def results(self) -> Path:
+        return remote.locate("results" if self.results_dir is None else self.results_dir)
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How a run ended. With phases, the counts are sums and the rest is the last phase's."""
+
+    folder: Path
+    status: Status
+    stop_reason: str | None
+    # The budget's name, `target` or `plateau`.
+    stop_criterion: str | None
+    env_steps: int
+    agent_steps: int
+    episodes: int
+    seconds: float
+    return_per_capita: float | None
+    # Each policy's folder, for `load_policy`.
+    policies: dict[str, Path]
+    # Each policy's ONNX file, if it has been exported. A Unity run's always are.
+    exports: dict[str, Path]
+    phases: tuple["RunResult", ...] = ()
+    # Its seeds or trials.
+    runs: tuple["RunResult", ...] = ()
+    report: Path | None = None
+    # In object storage. `folder` is then a copy that lasts as long as the program.
+    url: str | None = None
+
+
+def read_result(run: RunFolder) -> RunResult:
+    summary = run.summary()
+    phases = tuple(map(read_result, run.phases()))
+    policies = {name: run.policy(name).storage.root for name in run.policy_names()}
+    return RunResult(
+        folder=run.path,
+        status=summary.get("status", "running"),
+        stop_reason=summary.get("stop_reason"),
+        stop_criterion=summary.get("stop_criterion"),
+        env_steps=summary.get("env_steps", 0),
+        agent_steps=summary.get("agent_steps", 0),
+        episodes=summary.get("episodes", 0),
+        seconds=summary.get("seconds", 0.0),
+        return_per_capita=summary.get("return_per_capita"),
+        policies=phases[-1].policies if phases else policies,
+        exports=phases[-1].exports if phases else run.exports(),
+        phases=phases,
+        runs=tuple(map(read_result, run.members())),
+        report=run.path / REPORT if run.storage.exists(REPORT) else None,
+        url=remote.url_of(run.path),
+    )

@@ -1,0 +1,90 @@
+"""What can be refused about a sweep before its first trial."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from envs.errors import suggest
+from harness.errors import InputError, refuse
+from harness.runs.setup.preparing import Prepared
+from harness.spec import resolving
+from harness.spec.criteria import BEHAVIOUR, ELO
+from harness.spec.draft import Setting
+from harness.spec.model import Spec
+from harness.spec.patterns import is_pattern, matches
+from harness.spec.resolving import Phase
+from harness.spec.sources import Source
+from harness.spec.sweep import SweepSpec
+
+# By key: the values of one trial.
+Point = dict[str, Any]
+
+_MOST_CHECKED = 200
+# What a run can change as it goes on.
+_MUTABLE = ("algorithm.*", "shaping.*", "env.parameters.*", "policies.overrides.*")
+_IMMUTABLE = ("*algorithm.name", "*.network*")
+
+
+def source_of(phases: Sequence[Phase], point: Mapping[str, Any], seed: int | None) -> Source:
+    """The spec of one of the runs."""
+    settings = [Setting.of(key, value, "sweep.parameters") for key, value in point.items()]
+    settings += [] if seed is None or "seed" in point else [Setting(("seed",), seed, "seeds")]
+    source = resolving.as_source(phases)
+    for draft in source.drafts:
+        draft.data = {key: own for key, own in draft.data.items() if key not in ("seeds", "sweep")}
+    return Source(resolving.applied(source, settings))
+
+
+def possible_specs(prepared: Prepared) -> list[Spec]:
+    """Of every choice and of both ends of every range, all of which must be valid."""
+    phases, sweep = prepared.phases, prepared.phases[0].spec.sweep
+    if any((p.spec.seeds, p.spec.sweep) != (phases[0].spec.seeds, sweep) for p in phases):
+        raise InputError("seeds and sweep hold for all phases. Move them to the top of the spec.")
+    if prepared.request.inference:
+        raise InputError("--inference plays one run. Name one, and leave out seeds and sweep.")
+    if sweep is None:
+        return [phase.spec for phase in phases]
+    refuse([phases[0].problem(key, text) for key, text in _problems(prepared, sweep)])
+    values = {key: axis.choices or list(axis.bounds) for key, axis in sweep.parameters.items()}
+    first = {key: own[0] for key, own in values.items()}
+    points = [{**first, key: value} for key, own in values.items() for value in own[1:]]
+    specs, problems = [], []
+    for point in itertools.islice([first, *points], _MOST_CHECKED):
+        try:
+            specs += [each.spec for each in resolving.resolve(source_of(phases, point, None))]
+        except InputError as error:
+            problems.append(str(error))
+    refuse(problems)
+    return specs
+
+
+def _problems(prepared: Prepared, sweep: SweepSpec) -> Iterator[tuple[str, str]]:
+    spec, plan, scheduler = prepared.phases[0].spec, prepared.stages[-1].plan, sweep.scheduler
+    for setting in prepared.request.settings:
+        for key in sweep.parameters:
+            if Setting.of(key, None, "").path == setting.path:
+                yield "sweep.parameters", f"has {key}, which {setting.origin} sets. Drop one."
+    if "seed" in sweep.parameters and spec.seeds:
+        yield "sweep.parameters", "has seed, which `seeds` sets. Drop one."
+    event = sweep.metric.removeprefix(BEHAVIOUR)
+    if sweep.metric.startswith(BEHAVIOUR) and event not in plan.event_names:
+        yield "sweep.metric", f"the game has no event '{event}'. {suggest(event, plan.event_names)}"
+    if sweep.metric == ELO and not plan.spec.self_play:
+        yield "sweep.metric", "there is no elo without self_play. Choose another."
+    if sweep.policy and is_pattern(sweep.policy):
+        yield "sweep.policy", "must name one policy, not a pattern."
+    if scheduler is None:
+        return
+    if len(prepared.phases) > 1 or (spec.seeds or 1) > 1:
+        yield "sweep.scheduler", "judges single runs, without phases or seeds. Drop one of them."
+    if scheduler.env_steps >= (spec.stop.env_steps or float("inf")):
+        yield "sweep.scheduler.env_steps", "would never be reached. Put it below stop.env_steps."
+    if scheduler.name != "pbt":
+        return
+    if sweep.search == "optuna" or sweep.size < 2 or spec.self_play:
+        text = "pbt needs two trials or more, from a grid or at random, and no self_play."
+        yield "sweep.scheduler", text
+    for key in sweep.parameters:
+        if not any(matches(p, key) for p in _MUTABLE) or any(matches(p, key) for p in _IMMUTABLE):
+            text = f"pbt cannot change {key} in a run. Sweep algorithm, shaping or env.parameters."
+            yield "sweep.parameters", text

@@ -1,1 +1,0 @@
-"""What the `evaluate` command does with stored runs."""

@@ -1,0 +1,1 @@
+"""One trial's training loop: sample from the runners, update the learners, count."""

@@ -1,0 +1,60 @@
+"""The files in `scripts` for clusters. Neither Kubernetes, Slurm nor Docker is run."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+from importlib import metadata
+
+import yaml
+
+from harness.commands.train import request_of
+from harness.commands.train_flags import parse_flags
+from harness.runs.setup.preparing import prepare
+from harness.runs.setup.request import Request
+from tests.support import ROOT, wait_until
+
+SCRIPTS = ROOT / "scripts"
+STAND_INS = {
+    "scontrol": 'if [ "$1" = show ]; then echo a; echo b; else echo "scontrol $*" >> calls; fi',
+    "srun": 'echo "srun $* $RAY_AUTH_MODE" >> calls',
+    "ray": "true",
+    "python": """[ "$1" = -c ] && exit; trap 'sleep 0.5; exit 143' TERM
+echo "python $*" >> calls; while true; do sleep 0.1; done""",
+}
+
+
+def test_the_ray_job_is_a_valid_command_that_fits_its_cluster():
+    job = yaml.safe_load((SCRIPTS / "rayjob.yaml").read_text())["spec"]
+    arguments = shlex.split(job["entrypoint"])[3:]
+    request = request_of(parse_flags(arguments), arguments)
+    spec = prepare(Request(request.experiment, request.settings), locks=None).phases[0].spec
+    (workers,) = job["rayClusterSpec"]["workerGroupSpecs"]
+    cores = int(workers["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"])
+    assert spec.seeds * len(spec.resources.bundles()) <= cores * workers["maxReplicas"]
+    assert job["rayClusterSpec"]["rayVersion"] == metadata.version("ray")
+
+
+def test_the_image_copies_all_that_the_wheel_is_built_from():
+    copied = re.findall(r"^COPY (.*) \S+$", (SCRIPTS / "Dockerfile").read_text(), re.MULTILINE)
+    names = set(" ".join(copied).split())
+    assert all((ROOT / name).exists() for name in names)
+    assert names >= {"pyproject.toml", "README.md", "envs", "harness", "experiments"}
+
+
+def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path):
+    for name, body in STAND_INS.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "4"}
+    variables = os.environ | slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    calls, command = tmp_path / "calls", ["bash", SCRIPTS / "slurm.sbatch", "--exp", "coins"]
+    with subprocess.Popen(command, cwd=tmp_path, env=variables) as script:
+        wait_until(lambda: calls.exists() and calls.read_text().count("\n") == 3)
+        script.send_signal(signal.SIGUSR1)
+    *started, last = calls.read_text().splitlines()
+    assert (script.returncode, last) == (143, "scontrol requeue 7")
+    (trainer,) = [line.split()[3:] for line in started if line.startswith("python")]
+    assert request_of(parse_flags(trainer), trainer).address == "a:20007"
+    assert any("--nodelist=b" in line and line.endswith("a:20007 token") for line in started)

@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from harness.runs.setup.preparing import prepare
+from harness.runs.setup.request import Request
+from harness.spec import machine, resolving
+from harness.spec.draft import Setting
+from tests.support import QUICK
+
+CLEAN_UP = {"name": "any", "env": "clean_up", "stop": {"env_steps": 10}}
+INDEPENDENT = {"policies.sharing": "independent"}
+
+
+def phases_of(spec, overrides=None, **options):
+    settings = [Setting.of(key, value, "test") for key, value in (overrides or {}).items()]
+    return prepare(Request(spec, settings=settings, **options), locks=None).phases
+
+
+@pytest.fixture
+def own(monkeypatch):
+    def own(cores, gigabytes):
+        monkeypatch.setattr(machine, "available_cores", lambda: cores)
+        monkeypatch.setattr(machine, "memory_bytes", lambda: gigabytes * 10**9)
+
+    return own
+
+
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "settings", "expected"),
+    [
+        (1, 16, {}, (1, 1)),
+        (8, 16, {}, (8, 1)),
+        (8, 6, {}, (4, 1)),
+        (8, 1, {}, (1, 1)),
+        (64, 256, {}, (16, 1)),
+        (64, 256, {"algorithm.env_steps_per_update": "16k"}, (64, 1)),
+        (64, 256, {"algorithm.agent_steps_per_update": 1024}, (2, 1)),
+        (8, 16, {"seeds": 3}, (2, 1)),
+        (64, 256, {"resources.envs_per_runner": 4}, (4, 4)),
+        (2, 16, INDEPENDENT, (2, 4)),
+        (8, 16, INDEPENDENT, (8, 2)),
+        (8, 16, INDEPENDENT | {"resources.runners": 0}, (0, 4)),
+        (8, 16, INDEPENDENT | {"resources": {"runners": 3, "envs_per_runner": 1}}, (3, 1)),
+    ],
+)
+def test_melting_pot_is_sized_for_the_machine(own, cores, gigabytes, settings, expected):
+    own(cores, gigabytes)
+    resources = phases_of(CLEAN_UP, settings)[0].spec.resources
+    assert (resources.runners, resources.envs_per_runner) == expected
+
+
+def test_a_resolved_spec_keeps_its_sizes_on_another_machine(own, tmp_path):
+    own(8, 16)
+    (tmp_path / "spec.yaml").write_text(resolving.to_yaml(phases_of(CLEAN_UP)))
+    own(3, 16)
+    assert phases_of(tmp_path / "spec.yaml")[0].spec.resources.runners == 8
+
+
+def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
+    own(8, 16)
+    assert phases_of(CLEAN_UP, address="auto")[0].spec.resources.runners == 2
+    assert phases_of(QUICK)[0].spec.resources.runners == 2
+
+
+def test_a_containers_limits_count(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    assert machine.available_cores() == 64
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    assert (machine.available_cores(), machine.memory_bytes() > 10**6) == (64, True)
+    (tmp_path / "cpu.max").write_text("250000 100000\n")
+    (tmp_path / "memory.max").write_text("1000\n")
+    assert (machine.available_cores(), machine.memory_bytes()) == (3, 1000)

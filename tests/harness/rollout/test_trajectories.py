@@ -1,0 +1,257 @@
+"""What the runner records, and the advantages that the learner draws from it."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+
+from harness.algorithms.common import returns
+from harness.algorithms.common.minibatches import TrainingSet, unit_count
+from harness.algorithms.common.ppo_loss import STATISTICS, ppo_loss
+from harness.data import trajectories
+from harness.data.messages import Briefing, Rollout
+from harness.metrics.env_settings import Conditions
+from harness.policy.forward import CompiledForward
+from harness.training.rllib.config import build_config
+from harness.training.rllib.env_runner import ArrayEnvRunner
+from harness.training.sampler import episodes_in_order
+from tests.games import Scripted, Unbuffered
+from tests.support import game, plan_of
+
+CPU = torch.device("cpu")
+
+
+def start_runner(overrides):
+    plan = plan_of(overrides)
+    runner = ArrayEnvRunner(config=build_config(plan, in_process=True), worker_index=1)
+    runner.start(0)
+    return runner, plan
+
+
+def roll_out(runner, quota, version=0):
+    weights = {name: module.weights() for name, module in runner.module.items()}
+    while True:
+        reply = runner.sample(Briefing(version, weights, Conditions()), quota)
+        assert not reply.faults and not reply.failure
+        if reply.rollout:
+            return reply.rollout
+
+
+def test_advantages_by_hand():
+    # γ = 0.5, λ = 0.5. Two decisions that end in termination, then two that are cut short.
+    rewards = np.float32([1, 2, 0, 1, 2, 0])
+    values = np.float32([4, 2, 8, 4, 2, 8])
+    gains, targets = returns.estimate(
+        rewards, values, np.array([2, 2]), np.array([True, False]), gamma=0.5, gae_lambda=0.5
+    )
+    # Errors: 1 + 1 − 4 = −2 and 2 + 0 − 2 = 0; then −2 and 2 + 4 − 2 = 4.
+    assert gains[[0, 1, 3, 4]].tolist() == [-2, 0, -2 + 0.25 * 4, 4]
+    assert targets[[0, 1, 3, 4]].tolist() == [2, 2, 3, 6]
+
+
+def test_a_horizon_cuts_each_sequence_from_its_own_start():
+    lengths, ended = np.array([3, 5]), np.array([True, True])
+    rewards = np.float32([1, 1, 1, 0, 1, 1, 1, 1, 1, 0])
+    gains, _ = returns.estimate(rewards, np.zeros(10), lengths, ended, 1, 1, horizon=2)
+    assert gains.tolist() == [2, 1, 1, 0, 2, 1, 2, 1, 1, 0]
+
+
+@pytest.mark.parametrize("network", [{}, {"kind": "lstm", "lstm": 4, "sequence_length": 4}])
+def test_the_loss_equals_rllibs(network):
+    runner, plan = start_runner(game("Scripted") | {"network": network})
+    module = runner.module["shared"]
+    data = TrainingSet(roll_out(runner, 21).fragments["shared"], module, plan.spec.algorithm, CPU)
+    (batch,) = data.minibatches(1, 1, np.random.default_rng(0))
+    torch.nn.init.normal_(module.network.action_head.weight)
+    outputs = module.forward_train(batch)
+    distribution = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
+    terms = distribution.logp(batch[Columns.ACTIONS]), distribution.entropy()
+    loss, statistics = ppo_loss(*terms, module.compute_values(batch), batch, 0.1, 0.7, 0.3)
+    assert 0 < statistics[STATISTICS.index("clipped")] < 1
+
+    config = PPOConfig().training(
+        clip_param=0.1, vf_loss_coeff=0.7, entropy_coeff=0.3, vf_clip_param=1e9, use_kl_loss=False
+    )
+    stock = config.multi_agent(policies={"shared"}).learner_class(
+        config=config, module=runner.module
+    )
+    stock.build()
+    batch[Columns.ACTION_DIST_INPUTS] = outputs[Columns.ACTION_DIST_INPUTS]  # For a KL that is off.
+    theirs = stock.compute_losses(fwd_out={"shared": outputs}, batch={"shared": batch})["shared"]
+    assert loss.item() == pytest.approx(theirs.item(), rel=1e-5)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 99), st.lists(st.integers(1, 12), min_size=1, max_size=6), st.booleans())
+def test_every_decision_arrives_once_with_its_reward_and_next_observation(seed, quotas, shared):
+    sharing = {"policies.sharing": "shared" if shared else "independent"}
+    runner, _ = start_runner(game("Scripted", seed=seed) | sharing)
+    quotas = [*quotas, -sum(quotas) % 7 + 7]  # to the end of an episode
+    recorded, version_at = [], [v for v, quota in enumerate(quotas) for _ in range(quota)]
+    for version, quota in enumerate(quotas):
+        for part in roll_out(runner, quota, version).fragments.values():
+            seen = part.inputs["observation"].astype(int).tolist()
+            is_final = (
+                np.repeat(part.sequences["terminated"], part.row_counts) & ~part.is_decision()
+            )
+            assert [row[0] for row in seen] == np.repeat(
+                part.sequences["agent"], part.row_counts
+            ).tolist()
+            assert [row[2] for row in seen] == part.steps["tick"].tolist()
+            for row in np.flatnonzero(part.is_decision()):
+                reward, acted_with = part.steps["reward"][row], part.steps["weight_version"][row]
+                recorded.append((seen[row], seen[row + 1], reward, is_final[row + 1], acted_with))
+
+    expected = []
+    for episode in range(sum(quotas) // 7):
+        for agent, (first, every, last, for_good) in enumerate(Scripted(seed).script(episode)):
+            for tick in range(first, last, every):
+                then = min(tick + every, last)
+                reward = sum(Scripted.reward(agent, paid) for paid in range(tick + 1, then + 1))
+                seen = [agent, episode, tick], [agent, episode, then]
+                expected.append(
+                    (*seen, reward, for_good and then == last, version_at[7 * episode + tick])
+                )
+    assert sorted(recorded) == sorted(expected)
+
+
+@pytest.mark.parametrize("shared_trunk", [True, False])
+@pytest.mark.parametrize("length", [1, 2, 3, 32])
+def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
+    network = {"kind": "lstm", "lstm": 8, "sequence_length": length, "shared_trunk": shared_trunk}
+    network |= {"previous_action": True, "agent_id": True}
+    overrides = game("Scripted", length=11) | {"network": network, "resources.envs_per_runner": 2}
+    runner, plan = start_runner(overrides)
+    module = runner.module["shared"]
+    torch.nn.init.normal_(module.network.action_head.weight)
+    whole = trajectories.join(
+        [roll_out(runner, quota).fragments["shared"] for quota in (9, 14, 21)]
+    )
+    shards, replayed = whole.shard(3), 0
+    for shard in shards:
+        data = TrainingSet(shard, module, plan.spec.algorithm, CPU)
+        for batch in data.minibatches(unit_count(shard), 1, np.random.default_rng(0)):
+            mask, logits = (
+                batch[Columns.LOSS_MASK],
+                module.forward_train(batch)[Columns.ACTION_DIST_INPUTS],
+            )
+            assert mask.any()
+            now = module.action_dist_cls(logits).logp(batch[Columns.ACTIONS])
+            assert torch.allclose(now[mask], batch[Columns.ACTION_LOGP][mask], atol=1e-5)
+            replayed += int(mask.sum())
+    assert replayed == whole.agent_steps
+    sizes = [shard.agent_steps for shard in shards]
+    assert max(sizes) - min(sizes) <= whole.sequences["length"].max()
+
+
+def test_one_forward_pass_per_policy_per_step(monkeypatch):
+    mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
+    runner, _ = start_runner(game("Scripted", regular=True) | mapping)
+    batch_sizes = []
+    forward = CompiledForward.__call__
+
+    def counting(self, inputs):
+        batch_sizes.append(len(inputs["observation"]))
+        return forward(self, inputs)
+
+    monkeypatch.setattr(CompiledForward, "__call__", counting)
+    roll_out(runner, 4 * 5)
+    assert batch_sizes == [4, 8] * 5
+
+
+def test_episodes_are_stamped_as_if_runners_took_turns():
+    def rollout(env_steps, ends):
+        return Rollout(env_steps, 0, {}, [{"env_steps": end} for end in ends], {})
+
+    records = episodes_in_order([rollout(4, [1, 4]), rollout(2, [1, 2])], env_steps_before=100)
+    assert [record["env_steps"] for record in records] == [101, 102, 104, 106]
+
+
+class StockModule(TorchRLModule, ValueFunctionAPI):
+    """Our critic, behind stock RLlib's interface."""
+
+    def setup(self):
+        self.ours = self.model_config["ours"]
+
+    def _forward(self, batch, **kwargs):
+        return {Columns.ACTION_DIST_INPUTS: torch.zeros(len(batch[Columns.OBS]), 3)}
+
+    def compute_values(self, batch, embeddings=None):
+        return self.ours.compute_values({Columns.OBS: {"observation": batch[Columns.OBS]}})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_advantages_equal_those_of_rllibs_stock_path(seed):
+    """Over fragments of 5 and episodes of 7, which end in both ways."""
+    args = {"seed": seed, "regular": True, "agents": 1 + seed % 2 * 2}
+    runner, plan = start_runner(
+        game("Scripted", **args) | {"algorithm.gamma": 0.9, "algorithm.gae_lambda": 0.8}
+    )
+    module, env = runner.module["shared"], Unbuffered(**args)
+    spaces = env.observation_spaces["a0"], env.action_spaces["a0"]
+    stock_spec = RLModuleSpec(StockModule, *spaces, model_config={"ours": module})
+    config = (
+        PPOConfig()
+        .environment(StockGame, env_config=args, disable_env_checking=True)
+        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={"shared": stock_spec}))
+        .training(gamma=0.9, lambda_=0.8)
+    )
+    stock_runner = MultiAgentEnvRunner(config)
+    stock_learner = config.build_learner(spaces=stock_runner.get_spaces())
+    endings = set()
+    for _ in range(10):
+        ours = roll_out(runner, 5).fragments["shared"]
+        data = TrainingSet(ours, module, plan.spec.algorithm, CPU)
+        theirs = stock_learner._learner_connector(
+            rl_module=stock_learner.module,
+            batch={},
+            episodes=stock_runner.sample(num_timesteps=5),
+            shared_data={},
+        )["shared"]
+        real = theirs[Columns.LOSS_MASK].numpy()
+        our_rows = _ordered(ours.inputs["observation"], ours.is_decision())
+        their_rows = _ordered(theirs[Columns.OBS].numpy(), real)
+        assert (
+            ours.inputs["observation"][our_rows] == theirs[Columns.OBS].numpy()[their_rows]
+        ).all()
+        assert np.allclose(
+            data.value_targets[our_rows], theirs[Columns.VALUE_TARGETS][their_rows], atol=1e-4
+        )
+        # RLlib hands its advantages over already standardised.
+        gains = data.advantages[our_rows], np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
+        assert np.allclose(*[(gain - gain.mean()) / gain.std() for gain in gains], atol=1e-3)
+        at_the_end = ours.steps["tick"][~ours.is_decision()] == 7
+        endings |= set(ours.sequences["terminated"][at_the_end].tolist())
+    assert endings == {True, False}
+
+
+class StockGame(Unbuffered):
+    def __init__(self, config):
+        super().__init__(**config)
+
+
+def _ordered(observations, mask):
+    return sorted(np.flatnonzero(mask), key=lambda row: observations[row].tolist())
+
+
+def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
+    runner, _ = start_runner({"env": {"substrate": "coins"}, "resources.envs_per_runner": 2})
+    roll_out(runner, 10)
+    envs = [simulator.env for simulator in runner._simulators]
+    for count in (1, 2, 2):
+        runner.build_ahead()
+        built = [engine for env in envs for engine in env._built_ahead.values()]
+        assert len(built) == count
+    for simulator in runner._simulators:
+        simulator.abandon_episodes()
+    roll_out(runner, 10)
+    assert [env._engine for env in envs] == built

@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 import harness
-from harness.data.messages import Briefing
+from harness.data.messages import SampleRequest
 from harness.metrics.timers import Stopwatch
 from harness.rollout.adapters import multi_agent_env
 from harness.training.rllib import env_runner
@@ -36,7 +36,7 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
     sizes: Counter[str] = Counter()
     sample = ArrayEnvRunner.sample
 
-    def weighed(self: ArrayEnvRunner, briefing: Briefing, quota: int) -> Any:
+    def weighed(self: ArrayEnvRunner, briefing: SampleRequest, quota: int) -> Any:
         reply = sample(self, briefing, quota)
         if reply.rollout:
             sizes["rollouts"] += len(pickle.dumps(reply, protocol=5))
@@ -77,7 +77,7 @@ def timer_microseconds() -> float:
             stopwatch.seconds[part] += clock() - start
         start = clock()
         simulator.decoding_seconds += clock() - start
-        multi_agent_env.EnvSimulator._take_decoding_time(simulator, "simulator")
+        multi_agent_env.MultiAgentEnvAdapter._take_decoding_time(simulator, "simulator")
 
     return 1e6 * timeit.timeit(step, number=100_000) / 100_000
 

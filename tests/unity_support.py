@@ -40,8 +40,8 @@ def two_behaviours(tmp_path, late_at=30):
     def message(tick):
         reports = {"Early?team=0": [report(n, [tick % 3], reward=1) for n in (0, 1)]}
         if tick >= late_at and tick % 2 == 0:
-            ending = [report(2, [0, 0], done=True, reward=1)] * (tick % 4 == 0)
-            reports["Late?team=1"] = [*ending, report(2, [1, tick % 3])]
+            outcome = [report(2, [0, 0], done=True, reward=1)] * (tick % 4 == 0)
+            reports["Late?team=1"] = [*outcome, report(2, [1, tick % 3])]
         new = {0: [announcement("Early?team=0", 1)], late_at: [announcement("Late?team=1", 0, [3])]}
         return {"reports": reports, "announce": new.get(tick, [])}
 

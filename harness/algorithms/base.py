@@ -16,7 +16,7 @@ from harness.spec.algorithm import AlgorithmSpec
 from harness.training.rllib.rl_module import PolicyModule
 
 
-class Method(ABC):
+class Algorithm(ABC):
     """One policy's, on one learner. An update is `take_in`, then a step for each minibatch."""
 
     # What `loss` measures.

@@ -8,7 +8,7 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.common.replay import DISCOUNTS, ReplayMethod, target_of
+from harness.algorithms.common.replay import DISCOUNTS, OffPolicyAlgorithm, target_of
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.spec.algorithm import AlgorithmSpec
@@ -21,7 +21,7 @@ def action_values(values: Tensor, scores: list[Tensor], choices: Tensor) -> Tens
     return values
 
 
-class Dqn(ReplayMethod):
+class Dqn(OffPolicyAlgorithm):
     statistics = ("value_loss", "q")
 
     @staticmethod

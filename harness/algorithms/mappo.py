@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from harness.algorithms.common import returns
 from harness.algorithms.common.minibatches import ROWS, ROWS_PER_PASS, TrainingSet, on_device
-from harness.algorithms.common.teams import NOBODY, Groups
-from harness.algorithms.ppo import PolicyGradient
+from harness.algorithms.common.teams import NOBODY, TeamIndex
+from harness.algorithms.ppo import Ppo
 from harness.data.messages import Shard
 from harness.data.trajectories import Fragment
 from harness.policy.description import PolicyDescription
@@ -42,16 +42,16 @@ class CentralCritic(nn.Module):
 
 
 @dataclass(frozen=True)
-class _Scene:
+class JointBatch:
     """All the rows of an update, whichever policy they are of."""
 
-    groups: Groups
+    groups: TeamIndex
     mates: Tensor
     # Each by its own policy's encoder, as the update began. The last row is nobody's.
     embeddings: Tensor
 
 
-class Mappo(PolicyGradient):
+class Mappo(Ppo):
     @staticmethod
     def make_helpers(
         spec: AlgorithmSpec, network: PolicyNetwork, description: PolicyDescription
@@ -71,18 +71,18 @@ class Mappo(PolicyGradient):
         watched = [
             (methods[name], each) for name in methods for each in shard.bystanders.get(name, ())
         ]
-        groups = Groups([fragment for _, fragment in trained + watched])
+        groups = TeamIndex([fragment for _, fragment in trained + watched])
         with torch.no_grad():
             parts = [part for own, each in trained + watched for part in own.embed_all(each.inputs)]
         embeddings = torch.cat([*parts, parts[0].new_zeros(1, WIDTH)])
-        scene, start = _Scene(groups, on_device(groups.mates, embeddings.device), embeddings), 0
+        scene, start = JointBatch(groups, on_device(groups.mates, embeddings.device), embeddings), 0
         for own, fragment in trained:
             own.begin(scene, start, fragment)
             start += int(fragment.row_counts.sum())
         if len(groups.leavers):
             _credit_leavers(groups, trained, [_returns(each, own.spec) for own, each in watched])
 
-    def begin(self, scene: _Scene, start: int, fragment: Fragment) -> None:
+    def begin(self, scene: JointBatch, start: int, fragment: Fragment) -> None:
         """`start` is the fragment's first row in the scene."""
         self._scene, self._start, self._size = scene, start, int(fragment.row_counts.sum())
         self._inputs = {key: on_device(each, self.device) for key, each in fragment.inputs.items()}
@@ -139,7 +139,7 @@ class Mappo(PolicyGradient):
 
 
 def _credit_leavers(
-    groups: Groups, trained: list[tuple[Mappo, Fragment]], bystanders: list[np.ndarray]
+    groups: TeamIndex, trained: list[tuple[Mappo, Fragment]], bystanders: list[np.ndarray]
 ) -> None:
     """An agent that leaves is credited with what those who remain go on to earn, on average."""
     for _ in range(_CREDIT_ROUNDS):
@@ -158,4 +158,4 @@ def _returns(fragment: Fragment, spec: AlgorithmSpec) -> np.ndarray:
     """A guest has no critic, so its rewards count only as far as the fragment goes."""
     rewards, sequences = fragment.steps["reward"] * spec.reward_scale, fragment.sequences
     lengths, terminated = sequences["length"], sequences["terminated"]
-    return returns.estimate(rewards, np.zeros(len(rewards)), lengths, terminated, spec.gamma, 1)[1]
+    return returns.gae(rewards, np.zeros(len(rewards)), lengths, terminated, spec.gamma, 1)[1]

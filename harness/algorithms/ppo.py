@@ -7,7 +7,7 @@ from typing import Any
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from harness.algorithms.base import Method
+from harness.algorithms.base import Algorithm
 from harness.algorithms.common.minibatches import TrainingSet, unit_count
 from harness.algorithms.common.ppo_loss import STATISTICS, ppo_loss
 from harness.data.messages import Shard
@@ -15,7 +15,7 @@ from harness.data.trajectories import Fragment
 from harness.spec.algorithm import AlgorithmSpec
 
 
-class PolicyGradient(Method):
+class Ppo(Algorithm):
     statistics = STATISTICS
     data: TrainingSet
 

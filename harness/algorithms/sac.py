@@ -9,10 +9,10 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.common.replay import DISCOUNTS, ReplayMethod, target_of
+from harness.algorithms.common.replay import DISCOUNTS, OffPolicyAlgorithm, target_of
 from harness.policy.description import MASK_PENALTY, PolicyDescription
 from harness.policy.layers import initialised
-from harness.policy.network import PolicyNetwork, Prepared, Trunk
+from harness.policy.network import PolicyNetwork, Trunk, TrunkInputs
 from harness.spec.algorithm import AlgorithmSpec
 
 # The entropy aimed at: this share of the most that the choices allow, and this for each number.
@@ -33,7 +33,7 @@ class TwinCritics(nn.Module):
             for trunk in trunks
         )
 
-    def forward(self, inputs: Prepared, numbers: Tensor, choices: Tensor) -> Tensor:
+    def forward(self, inputs: TrunkInputs, numbers: Tensor, choices: Tensor) -> Tensor:
         """[2, batch]. `choices` are one-hot, or the probabilities, which gives the expectation."""
         given = [numbers] if inputs.previous_action is None else [inputs.previous_action, numbers]
         inputs = inputs._replace(previous_action=torch.cat(given, dim=1))
@@ -50,7 +50,7 @@ class _Helpers(nn.Module):
         self.log_temperatures = nn.Parameter(torch.full((2,), math.log(temperature)))
 
 
-class Sac(ReplayMethod):
+class Sac(OffPolicyAlgorithm):
     statistics = ("policy_loss", "value_loss", "entropy", "q", "temperature")
 
     @staticmethod
@@ -97,7 +97,7 @@ class Sac(ReplayMethod):
         return policy_loss + value_loss + tuning_loss, torch.stack(statistics).detach()
 
     def _play(
-        self, critics: Callable[..., Tensor], inputs: Prepared, logits: Tensor
+        self, critics: Callable[..., Tensor], inputs: TrunkInputs, logits: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The policy's value by the lower twin, its two entropies and their aims [batch, 2]."""
         codec = self.module.codec

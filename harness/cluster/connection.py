@@ -18,7 +18,7 @@ from harness.console import redirect
 from harness.console.display import Display
 from harness.console.signals import Interrupts
 from harness.errors import InputError, refuse
-from harness.runs.setup.preparing import Prepared
+from harness.runs.setup.preparing import PreparedRun
 from harness.spec.resolving import RAY_UNPACKED, Phase
 from harness.store import remote
 from harness.store.storage import Storage, StorageError
@@ -49,7 +49,7 @@ def check_lasts(home: Path) -> None:
 
 
 def join(
-    prepared: Prepared,
+    prepared: PreparedRun,
     home: Path,
     display: Display,
     interrupts: Interrupts,
@@ -86,7 +86,7 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
             job = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {}
             taken = job.get("env_vars") or {}
             shipped["env_vars"] = {k: v for k, v in _WORKER_VARIABLES.items() if k not in taken}
-            with redirect.diverted_to(Path(scratch, "log"), None), interrupts.around_ray():
+            with redirect.output_to(Path(scratch, "log"), None), interrupts.around_ray():
                 ray.init(address, runtime_env=shipped, logging_level="ERROR")
     except InputError:
         raise
@@ -115,7 +115,7 @@ def free_cpus() -> int:
 def check_nodes(phases: Sequence[Phase], home: Path | None, display: Display) -> None:
     nodes = _living_nodes()
     with _probe(home) as probe:
-        answers = _ask(nodes, node_check.Questions.about(phases, probe))
+        answers = _ask(nodes, node_check.NodeCheck.about(phases, probe))
     problems, blind, own = [], [], node_check.versions()
     for node, answer in zip(nodes, answers, strict=True):
         name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
@@ -185,7 +185,7 @@ def _probe(home: Path | None) -> Iterator[str | None]:
         storage.remove(name)
 
 
-def _ask(nodes: Sequence[dict[str, Any]], questions: node_check.Questions) -> list[Any]:
+def _ask(nodes: Sequence[dict[str, Any]], questions: node_check.NodeCheck) -> list[Any]:
     """Each node's `Findings`, or why it has none."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -65,7 +65,7 @@ class LocalRay:
         self._first_processes: set[psutil.Process] = set()
         self._logs: Path | None = None
         # In a session of its own, so that a signal to our whole group spares it.
-        self._sweeper = subprocess.Popen(
+        self._reaper = subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, str(self.folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -116,12 +116,12 @@ class LocalRay:
         services, self._services = self._services, {}
         with _adopting_orphans():
             ended = reaper.sweep(str(self.folder), self._first_processes)
-            for process in [*services.values(), self._sweeper]:
+            for process in [*services.values(), self._reaper]:
                 process.kill()
                 process.wait()
             psutil.wait_procs(ended, timeout=3)
-        if self._sweeper.stdin:
-            self._sweeper.stdin.close()
+        if self._reaper.stdin:
+            self._reaper.stdin.close()
 
 
 def _start_node(folder: Path, cpus: int, logs: Path) -> Any:

@@ -22,7 +22,7 @@ _PROBE_PAUSES = (0, 1, 2)
 
 
 @dataclass(frozen=True)
-class Questions:
+class NodeCheck:
     # A URL or a file that it should see.
     probe: str | None
     builds: frozenset[str]
@@ -31,7 +31,7 @@ class Questions:
     plays_melting_pot: bool
 
     @classmethod
-    def about(cls, phases: Sequence[Phase], probe: str | None) -> "Questions":
+    def about(cls, phases: Sequence[Phase], probe: str | None) -> "NodeCheck":
         specs = [phase.spec for phase in phases]
         return cls(
             probe,
@@ -43,15 +43,15 @@ class Questions:
 
 
 @dataclass(frozen=True)
-class Findings:
+class NodeReport:
     problems: list[str]
     # Why it does not see the results.
     storage: str | None
     versions: dict[str, str]
 
 
-def inspect(questions: Questions) -> Findings:
-    return Findings(list(_problems(questions)), _blindness(questions.probe), versions())
+def inspect(questions: NodeCheck) -> NodeReport:
+    return NodeReport(list(_problems(questions)), _blindness(questions.probe), versions())
 
 
 def versions() -> dict[str, str]:
@@ -62,7 +62,7 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _problems(questions: Questions) -> Iterator[str]:
+def _problems(questions: NodeCheck) -> Iterator[str]:
     extend_search_path(questions.python_path)
     for name in sorted({*_COMPARED, *questions.modules}):
         if importlib.util.find_spec(name) is None:

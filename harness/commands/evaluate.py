@@ -9,7 +9,7 @@ from typing import Any
 from harness.commands.flags import SWITCH, Parser, counting_from
 from harness.console.signals import Interrupts
 from harness.errors import InputError
-from harness.evaluation.request import Order
+from harness.evaluation.request import EvalRequest
 from harness.spec.draft import Setting
 from harness.spec.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 
@@ -27,12 +27,12 @@ def main(arguments: list[str]) -> int:
             contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
             Display() as display,
         ):
-            outcome = evaluate(_order(flags), display, interrupts)
+            outcome = evaluate(_request(flags), display, interrupts)
             records = outcome.records
             for line in describe(records, flags.cross_play):
                 display.say(line)
             stored = [r for r in records if any(entry["episodes"] for entry in r.entries)]
-            if any(record.event.scenarios for record in stored) and not outcome.has_baselines:
+            if any(record.job.scenarios for record in stored) and not outcome.has_baselines:
                 display.say(baselines.HINT)
             for record in stored:
                 display.say(f"Results: {record.files.storages[0].root}")
@@ -87,9 +87,11 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     return flags
 
 
-def _order(flags: argparse.Namespace) -> Order:
+def _request(flags: argparse.Namespace) -> EvalRequest:
     settings = [Setting.parse(text) for text in flags.set]
     settings += [] if flags.env is None else [Setting(("env", "path"), flags.env, "--env")]
     renamed = {"scenarios": flags.scenario, "experiment": flags.exp, "workers": flags.num_workers}
-    same = {name: value for name, value in vars(flags).items() if name in Order.__annotations__}
-    return Order(settings=settings, **renamed, **same)
+    same = {
+        name: value for name, value in vars(flags).items() if name in EvalRequest.__annotations__
+    }
+    return EvalRequest(settings=settings, **renamed, **same)

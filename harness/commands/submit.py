@@ -22,18 +22,18 @@ def main(arguments: list[str]) -> int:
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.cluster.jobs import packing
     from harness.cluster.jobs.client import Jobs
-    from harness.commands.submitted import parcel_of
+    from harness.commands.submitted import bundle_of
 
     if not passed_on:
         return _manage(Jobs(flags.address), flags)
     options = [f"--include={each}" for each in flags.include]
     options += [f"--runtime-env={flags.runtime_env}"] if flags.runtime_env else []
     options += [f"--python={flags.python}"] if flags.python != "python" else []
-    parcel = parcel_of(passed_on, [*_ours(flags.address), *options, "--"])
+    bundle = bundle_of(passed_on, [*_ours(flags.address), *options, "--"])
     jobs = Jobs(flags.address)
     jobs.check_version()
     with tempfile.TemporaryDirectory() as scratch:
-        packed = packing.pack(parcel, Path(scratch), flags.include, flags.runtime_env, flags.python)
+        packed = packing.pack(bundle, Path(scratch), flags.include, flags.runtime_env, flags.python)
         job = jobs.submit(**packed)
     print(f"Submitted the job {job}.", flush=True)
     if flags.detach:

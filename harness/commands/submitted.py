@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.cluster.jobs.packing import Parcel, spec_file
+from harness.cluster.jobs.packing import JobBundle, spec_file
 from harness.commands import evaluate, train
 from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
@@ -22,12 +22,12 @@ _SPEC = "submitted-spec.yaml"
 _PLACES = ("--env", "--init-from", "--bots")
 
 
-def parcel_of(arguments: list[str], submit: Sequence[str]) -> Parcel:
+def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
     """`submit` is the command so far, for the job to say how it is resumed."""
     if arguments[0] == "evaluate":
         runs = evaluate.parse_flags(arguments[1:]).runs
         phases = [phase for run in runs for phase in _stored_phases(run)]
-        return Parcel("evaluate", _absolute(arguments[1:]), "evaluate", phases)
+        return JobBundle("evaluate", _absolute(arguments[1:]), "evaluate", phases)
     arguments = arguments[1:] if arguments[0] == "train" else arguments
     flags = parse_flags(arguments)
     request, source = train.request_of(flags, arguments), None
@@ -51,7 +51,7 @@ def parcel_of(arguments: list[str], submit: Sequence[str]) -> Parcel:
     if source is None:
         with contextlib.suppress(InputError):
             named = remote.shown(resuming.find_run(request, None).path)
-        return Parcel("train", arguments, "resume", _stored_phases(named), variables=variables)
+        return JobBundle("train", arguments, "resume", _stored_phases(named), variables=variables)
     phases = resolving.resolve(source, request.settings)
     files = {}
     if flags.exp is not None and source.folder is not None:
@@ -60,7 +60,7 @@ def parcel_of(arguments: list[str], submit: Sequence[str]) -> Parcel:
         name = f"{source.name}.yaml" if is_foreign else _SPEC
         files[name] = Path(flags.exp).expanduser().read_bytes() if is_foreign else spec_file(source)
         arguments = ["--exp", name, *_without(arguments, "--exp")]
-    return Parcel("train", arguments, phases[0].spec.name, phases, files, variables)
+    return JobBundle("train", arguments, phases[0].spec.name, phases, files, variables)
 
 
 def _stored_phases(place: str) -> list[Phase]:

@@ -107,10 +107,13 @@ def _dry_run(request: Request) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # A spec is UTF-8, whatever the locale.
     for note in prepared.notes:
         print(f"# {printable(note)}")
-    for stage in prepared.stages:
-        for line in [*describe_plan(stage.plan), *([] if prepared.is_group else stage.notes)]:
+    for prepared_phase in prepared.prepared_phases:
+        for line in [
+            *describe_plan(prepared_phase.plan),
+            *([] if prepared.is_group else prepared_phase.notes),
+        ]:
             print(f"# {printable(remote.shown(line))}")
-        for warning in stage.warnings:
+        for warning in prepared_phase.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
     print(resolving.to_yaml(prepared.phases), end="")
     return 0

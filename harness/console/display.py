@@ -93,7 +93,7 @@ class Display:
         return self._handles.enter_context(handle)
 
 
-class Narrator:
+class RunLogger:
     """One run's voice. One of several seeds or trials has a label, and says less."""
 
     def __init__(self, display: Display, label: str = "") -> None:

@@ -15,7 +15,7 @@ from harness.text import printable
 _LINE_SECONDS = 15.0
 
 
-class Progress:
+class EpisodeProgress:
     def __init__(self, display: Display, total: int, bar: bars.Progress | None) -> None:
         self._display = display
         self._total = total
@@ -23,7 +23,7 @@ class Progress:
         self._done = 0
         self._printed_at = time.monotonic()
 
-    def next_event(self) -> Callable[[int], None]:
+    def next_job(self) -> Callable[[int], None]:
         """Takes the count of that event's episodes."""
         before = self._done
         return lambda episodes: self._show(before + episodes)
@@ -46,9 +46,9 @@ class Progress:
 
 
 @contextlib.contextmanager
-def showing_progress(display: Display, total: int) -> Iterator[Progress]:
+def showing_progress(display: Display, total: int) -> Iterator[EpisodeProgress]:
     if not display.is_terminal:
-        yield Progress(display, total, None)
+        yield EpisodeProgress(display, total, None)
         return
     parts: list[Any] = [
         bars.BarColumn(),
@@ -63,4 +63,4 @@ def showing_progress(display: Display, total: int) -> Iterator[Progress]:
     }
     with bars.Progress(*parts, console=Console(file=display.stream), **options) as bar:
         bar.add_task("", total=total)
-        yield Progress(display, total, bar)
+        yield EpisodeProgress(display, total, bar)

@@ -37,7 +37,7 @@ class _LogFile:
 
 
 @contextlib.contextmanager
-def diverted_to(path: Path, python_stdout: TextIO | None) -> Iterator[None]:
+def output_to(path: Path, python_stdout: TextIO | None) -> Iterator[None]:
     """Native code writes to the descriptors, so those are moved too.
 
     `print` goes to `python_stdout` if there is one, so that a debugger can be used.

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
-from harness.data.trial_result import Ending
+from harness.data.trial_result import RunOutcome
 
 # `timeout` and some wrappers deliver one Ctrl-C twice, to the process and to its group.
 _ECHO_SECONDS = 0.02
@@ -21,8 +21,8 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-def interruption(number: int) -> Ending:
-    return Ending("interrupted", str(Interrupted(number)))
+def interruption(number: int) -> RunOutcome:
+    return RunOutcome("interrupted", str(Interrupted(number)))
 
 
 class Interrupts:

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.metrics.env_settings import Conditions
+from harness.metrics.env_settings import EnvSettings
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
@@ -21,7 +21,7 @@ class LearnerLostError(RunError):
 
 
 # For a policy that the game has just shown: its first state, and a line that says where it is from.
-Inheritor = Callable[[str, PolicyDescription], tuple[PolicyState | None, str]]
+WarmStarter = Callable[[str, PolicyDescription], tuple[PolicyState | None, str]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Job:
     # What to start from. Policies and layers that are left out start afresh.
     policies: dict[str, PolicyState] = field(default_factory=dict)
     progress: dict[str, Any] | None = None
-    inherit: Inheritor | None = None
+    inherit: WarmStarter | None = None
     # All in one process, without Ray.
     local: bool = False
     log_level: str = "INFO"
@@ -50,7 +50,7 @@ class Update:
     game: dict[str, float | None]
     # `Pipeline.statistics`, if sampling runs ahead.
     pipeline: dict[str, float]
-    conditions: Conditions
+    env_settings: EnvSettings
     times: dict[str, float]
 
     @property

@@ -5,14 +5,14 @@ from typing import Any
 
 from envs.unity.statistics import GameStatistics
 from harness.data.trajectories import Fragment
-from harness.metrics.env_settings import Conditions
+from harness.metrics.env_settings import EnvSettings
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.description import PolicyDescription
 from harness.store.formats import Arrays
 
 
 @dataclass(frozen=True)
-class Rivals:
+class OpponentPool:
     """Self-play's opponents, by policy and then by each snapshot's `taken_at`."""
 
     turn: int
@@ -22,18 +22,18 @@ class Rivals:
 
 
 @dataclass(frozen=True)
-class Briefing:
+class SampleRequest:
     """All that a runner needs for one update. It comes with every call, so a new runner has it."""
 
     version: int
     weights: dict[str, Arrays]
-    conditions: Conditions
+    env_settings: EnvSettings
     # Of the policies that the plan lacks.
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # A runner's rollout ends early when any of these policies has had so many agent steps.
     agent_quotas: dict[str, int] = field(default_factory=dict)
     exploration: dict[str, float] = field(default_factory=dict)
-    rivals: Rivals | None = None
+    opponent_pool: OpponentPool | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Reply:
     faults: tuple[Fault, ...] = ()
     notes: tuple[str, ...] = ()
     # Policies that the game needs and the briefing lacks. The runner waits for them.
-    wanted: dict[str, PolicyDescription] = field(default_factory=dict)
+    missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
     # Why the run cannot go on.
     failure: str | None = None
     # How long it sampled for this reply.

@@ -19,13 +19,13 @@ GROUP_REWARD = "group_reward"
 
 
 @dataclass(frozen=True)
-class Guest:
+class FrozenPolicy:
     """A frozen policy from another run."""
 
     description: PolicyDescription
     weights: Arrays
 
-    def misfit(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
+    def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
         own = self.description
         if (own.observations, own.actions) == (slot.observations, slot.actions):
             return None
@@ -46,7 +46,7 @@ class Plan:
     event_names: tuple[str, ...] = ()
     episode_length: int = 1
     roles: Mapping[AgentId, str] = field(default_factory=dict)
-    guests: Mapping[str, Guest] = field(default_factory=dict)
+    guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
@@ -59,7 +59,7 @@ class Plan:
     is_alone: bool = True
 
     @property
-    def discovers_policies(self) -> bool:
+    def has_late_spaces(self) -> bool:
         """A Unity game shows a behaviour's spaces only when one of its agents first decides."""
         return self.spec.env.kind == "unity"
 
@@ -72,9 +72,9 @@ class Plan:
         """Agents without a team form the last one."""
         return {team: i for i, team in enumerate(dict.fromkeys([*self.teams.values(), None]))}
 
-    def with_shown_policies(self, descriptions: Mapping[str, Mapping[str, Any]]) -> "Plan":
+    def with_discovered_policies(self, descriptions: Mapping[str, Mapping[str, Any]]) -> "Plan":
         """Adds the policies that the game had shown, which it may be long in showing again."""
-        if not self.discovers_policies:
+        if not self.has_late_spaces:
             return self
         policies = {
             name: PolicyDescription.model_validate({**own, "network": self.spec.network_for(name)})

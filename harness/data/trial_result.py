@@ -5,39 +5,39 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from harness.metrics.episodes import EpisodeRecord
-from harness.store.checkpoints import Snapshot
+from harness.store.checkpoints import TrainingState
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunOutcome:
     status: Status
     reason: str
     criterion: str | None = None
 
 
 @dataclass(frozen=True)
-class Report:
-    snapshot: Snapshot | None = None
+class TrialResult:
+    snapshot: TrainingState | None = None
     # `Progress.statistics()`
     statistics: dict[str, Any] | None = None
     # A line of metrics.jsonl, if there was an update.
     metrics: dict[str, Any] | None = None
     episodes: list[EpisodeRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    ending: Ending | None = None
+    outcome: RunOutcome | None = None
     # By scenario, if there was an evaluation.
     videos: dict[str, bytes] = field(default_factory=dict)
 
 
-class Envelope:
+class ResultPayload:
     """Carries a report inside a Tune result. Tune copies and stores results, so it is emptied."""
 
-    def __init__(self, report: Report | None) -> None:
+    def __init__(self, report: TrialResult | None) -> None:
         self._report = report
 
-    def open(self) -> Report | None:
+    def open(self) -> TrialResult | None:
         report, self._report = self._report, None
         return report
 
@@ -49,5 +49,5 @@ class Envelope:
         return _unpack, (pickle.dumps(self._report),)
 
 
-def _unpack(content: bytes) -> Envelope:
-    return Envelope(pickle.loads(content))
+def _unpack(content: bytes) -> ResultPayload:
+    return ResultPayload(pickle.loads(content))

@@ -13,11 +13,11 @@ from harness.console.episode_progress import showing_progress
 from harness.console.signals import Interrupted, Interrupts
 from harness.data.job import StopRequestedError
 from harness.errors import HarnessError, InputError
-from harness.evaluation import jobs, scheduler
-from harness.evaluation.jobs import Event
-from harness.evaluation.request import Order
-from harness.evaluation.results import Record
-from harness.evaluation.worker_pool import LocalReferee, RayReferees, Referees
+from harness.evaluation import scheduler
+from harness.evaluation.jobs import EvalJob, plan_jobs
+from harness.evaluation.request import EvalRequest
+from harness.evaluation.results import ResultWriter
+from harness.evaluation.worker_pool import EvalWorkers, LocalEvalWorker, RayEvalWorkers
 from harness.spec.machine import available_cores
 from harness.spec.reporting import WandbSpec
 from harness.store import remote, uploads
@@ -30,31 +30,33 @@ _WORTH_RAY_SECONDS = 30.0
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
-    records: list[Record]
+class EvalOutcome:
+    records: list[ResultWriter]
     has_baselines: bool
     # What ended it early, other than a signal.
     error: HarnessError | None
 
 
-def evaluate(order: Order, display: Display, interrupts: Interrupts) -> Outcome:
+def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> EvalOutcome:
     """However it ends, each scenario that was completed is stored."""
-    if order.workers != 0:
-        order = dataclasses.replace(order, address=connection.job_address(order.address))
-    events = jobs.plan_events(order)
-    has_scenarios = any(event.scenarios for event in events)
-    if not has_scenarios and (order.baselines or order.bots):
+    if request.workers != 0:
+        request = dataclasses.replace(request, address=connection.job_address(request.address))
+    jobs = plan_jobs(request)
+    has_scenarios = any(job.scenarios for job in jobs)
+    if not has_scenarios and (request.baselines or request.bots):
         raise InputError("--baselines and --bots are for scenarios. Add --scenario, or drop them.")
-    if order.wandb and (order.cross_play or not events[0].subjects[0].entrant.policies):
+    if request.wandb and (request.cross_play or not jobs[0].targets[0].policy_set.policies):
         raise InputError("--wandb adds scenario scores to a trained run. Leave it out here.")
-    baselines = find_baselines(order.baselines) if has_scenarios else None
-    records, error = [Record(order, event, baselines or {}) for event in events], None
-    if playable := [record for record in records if record.event.fixtures]:
-        for home in {home for record in playable for home in record.event.homes}:
-            connection.check_lasts(home)
-            remote.check_writable(home)
+    baselines = find_baselines(request.baselines) if has_scenarios else None
+    records, error = [ResultWriter(request, job, baselines or {}) for job in jobs], None
+    if playable := [record for record in records if record.job.tasks]:
+        for output_dir in {
+            output_dir for record in playable for output_dir in record.job.output_dirs
+        }:
+            connection.check_lasts(output_dir)
+            remote.check_writable(output_dir)
         try:
-            _play(order, playable, display, interrupts)
+            _play(request, playable, display, interrupts)
         except StopRequestedError:
             pass
         except Interrupted as interrupt:
@@ -63,57 +65,57 @@ def evaluate(order: Order, display: Display, interrupts: Interrupts) -> Outcome:
             raise
         except HarnessError as failure:
             error = failure
-    if order.wandb and not interrupts.number:
+    if request.wandb and not interrupts.number:
         _send(playable, display)
-    return Outcome(records, baselines is not None, error)
+    return EvalOutcome(records, baselines is not None, error)
 
 
 def _play(
-    order: Order, records: Sequence[Record], display: Display, interrupts: Interrupts
+    request: EvalRequest, records: Sequence[ResultWriter], display: Display, interrupts: Interrupts
 ) -> None:
     def stop_requested() -> bool:
         return interrupts.number is not None
 
-    events, logs = [record.event for record in records], records[0].files.storages[0].root / LOGS
+    jobs, logs = [record.job for record in records], records[0].files.storages[0].root / LOGS
     with contextlib.ExitStack() as stack:
-        workers = _count_workers(order, events)
-        if not order.address:
+        workers = _count_workers(request, jobs)
+        if not request.address:
             stack.enter_context(confined_to_loopback())
         else:
-            phases = [subject.phase for event in events for subject in event.subjects]
-            stack.enter_context(connection.connected(order.address, phases, interrupts))
+            phases = [target.phase for job in jobs for target in job.targets]
+            stack.enter_context(connection.connected(request.address, phases, interrupts))
             connection.check_nodes(phases, None, display)
-            if (free := connection.free_cpus()) < workers and order.workers:
+            if (free := connection.free_cpus()) < workers and request.workers:
                 display.warn(f"The cluster has room for only {free} of the {workers} workers.")
             workers = min(workers, free)
         stack.enter_context(interrupts.deferred())
         stack.callback(records[0].upload)
-        stack.enter_context(redirect.diverted_to(logs / "driver.log", None))
-        total = sum(fixture.episodes for event in events for fixture in event.fixtures)
+        stack.enter_context(redirect.output_to(logs / "driver.log", None))
+        total = sum(task.episodes for job in jobs for task in job.tasks)
         progress = stack.enter_context(showing_progress(display, total))
-        if workers and not order.address:
+        if workers and not request.address:
             stack.enter_context(_private_ray(workers, logs / "ray", interrupts))
-        referees: Referees = (
-            RayReferees(workers, cpus=1) if workers else LocalReferee(stop_requested)
+        pool: EvalWorkers = (
+            RayEvalWorkers(workers, cpus=1) if workers else LocalEvalWorker(stop_requested)
         )
-        stack.callback(referees.close)
+        stack.callback(pool.close)
         for record in records:
-            entrants = [subject.entrant for subject in record.event.subjects]
-            audience = scheduler.Audience(stop_requested, progress.note, progress.next_event())
-            for result in scheduler.play(record.event.fixtures, entrants, referees, audience):
+            policy_sets = [target.policy_set for target in record.job.targets]
+            callbacks = scheduler.EvalCallbacks(stop_requested, progress.note, progress.next_job())
+            for result in scheduler.play(record.job.tasks, policy_sets, pool, callbacks):
                 record.add(result)
 
 
-def _count_workers(order: Order, events: Sequence[Event]) -> int:
-    plans = [event.subjects[0].entrant.plan for event in events]
-    most = max(sum(fixture.episodes for fixture in event.fixtures) for event in events)
-    if any(plan.discovers_policies and not getattr(plan.spec.env, "path", "") for plan in plans):
-        if order.workers or order.address:
+def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
+    plans = [job.targets[0].policy_set.plan for job in jobs]
+    most = max(sum(task.episodes for task in job.tasks) for job in jobs)
+    if any(plan.has_late_spaces and not getattr(plan.spec.env, "path", "") for plan in plans):
+        if request.workers or request.address:
             raise InputError("The Editor is a single player. For more, name a build with --env.")
         return 0
-    if order.workers is not None or order.address:
-        return min(most if order.workers is None else order.workers, most)
-    seconds = sum(e.subjects[0].seconds * f.episodes for e in events for f in e.fixtures)
+    if request.workers is not None or request.address:
+        return min(most if request.workers is None else request.workers, most)
+    seconds = sum(e.targets[0].seconds * f.episodes for e in jobs for f in e.tasks)
     count = min(most, available_cores())
     return count if seconds >= _WORTH_RAY_SECONDS and count > 1 else 0
 
@@ -130,14 +132,14 @@ def _private_ray(cpus: int, logs: Path, interrupts: Interrupts) -> Iterator[None
             ray.stop()
 
 
-def _send(records: Sequence[Record], display: Display) -> None:
+def _send(records: Sequence[ResultWriter], display: Display) -> None:
     """A run that was never tracked is sent whole."""
-    for subject in (record.event.subjects[0] for record in records):
-        top, own = subject.home, subject.phase.spec.wandb or WandbSpec()
+    for target in (record.job.targets[0] for record in records):
+        top, own = target.output_dir, target.phase.spec.wandb or WandbSpec()
         while RunFolder(top.parent).exists():
             top = top.parent
-        remote.fetch(subject.home / "wandb", without=("*run-*", "artifacts"))
+        remote.fetch(target.output_dir / "wandb", without=("*run-*", "artifacts"))
         tracker = Tracker(top, display.say, display.warn)
-        tracker.follow(subject.home, own.model_copy(update={"enabled": True}))
+        tracker.follow(target.output_dir, own.model_copy(update={"enabled": True}))
         tracker.close()
-        uploads.upload(subject.home)
+        uploads.upload(target.output_dir)

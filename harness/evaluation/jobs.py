@@ -10,9 +10,9 @@ from typing import Any
 from envs.meltingpot import scenarios
 from harness.errors import InputError
 from harness.evaluation import targets
-from harness.evaluation.request import Order
-from harness.evaluation.targets import Subject
-from harness.evaluation.tasks import Fixture
+from harness.evaluation.request import EvalRequest
+from harness.evaluation.targets import EvalTarget
+from harness.evaluation.tasks import EvalTask
 from harness.planning import scenarios as scenario_choice
 from harness.rollout.adapters.unity import checks as unity_checks
 from harness.spec.partners import RANDOM
@@ -22,25 +22,25 @@ from harness.text import short_names
 
 
 @dataclass(frozen=True)
-class Event:
+class EvalJob:
     """One stored evaluation: of one subject, or of several in cross-play."""
 
-    subjects: Sequence[Subject]
-    homes: Sequence[Path]
-    fixtures: Sequence[Fixture]
+    targets: Sequence[EvalTarget]
+    output_dirs: Sequence[Path]
+    tasks: Sequence[EvalTask]
     # By scenario: why it cannot be played.
     skipped: dict[str, str] = field(default_factory=dict)
     # All of the substrate's, if any was asked for.
     scenarios: Sequence[str] = ()
 
 
-def plan_events(order: Order) -> list[Event]:
-    if RANDOM in order.runs:
-        events = _random_events(order)
-    elif order.experiment or order.results_dir:
+def plan_jobs(request: EvalRequest) -> list[EvalJob]:
+    if RANDOM in request.runs:
+        jobs = _random_jobs(request)
+    elif request.experiment or request.results_dir:
         raise InputError("--exp and --results-dir are for `evaluate random`. A run has its own.")
     else:
-        given = [run_folder.open_run(place) for place in order.runs]
+        given = [run_folder.open_run(place) for place in request.runs]
         # A seed or trial that has saved nothing does not hold the others up.
         inside = [
             [m for m in run.members() if any(p.policy_names() for p in [m, *m.phases()])]
@@ -48,83 +48,85 @@ def plan_events(order: Order) -> list[Event]:
         ]
         runs = {r.path: r for run, own in zip(given, inside, strict=True) for r in own or [run]}
         loaded = [
-            targets.from_run(run, label, order.weights, order.settings)
+            targets.from_run(run, label, request.weights, request.settings)
             for run, label in zip(runs.values(), short_names(list(runs)), strict=True)
         ]
         targets.check_share_code(loaded)
-        if order.cross_play:
-            homes = [given[0].path] if len(given) == 1 else [each.home for each in loaded]
-            events = [_cross_play(order, loaded, homes)]
+        if request.cross_play:
+            output_dirs = (
+                [given[0].path] if len(given) == 1 else [each.output_dir for each in loaded]
+            )
+            jobs = [_cross_play(request, loaded, output_dirs)]
         else:
-            events = [_alone(order, subject, order.scenarios or [OWN]) for subject in loaded]
-    for subject in (subject for event in events for subject in event.subjects):
-        if order.video and (problem := scenario_choice.why_no_video(subject.entrant.plan)):
+            jobs = [_alone(request, target, request.scenarios or [OWN]) for target in loaded]
+    for target in (target for job in jobs for target in job.targets):
+        if request.video and (problem := scenario_choice.why_no_video(target.policy_set.plan)):
             raise InputError(f"--video: {problem}")
-        if not order.address and (problem := unity_checks.missing_build(subject.phase)):
+        if not request.address and (problem := unity_checks.missing_build(target.phase)):
             raise InputError(f"{problem} --env names another.")
-    return events
+    return jobs
 
 
-def _random_events(order: Order) -> list[Event]:
-    if len(order.runs) > 1 or order.cross_play or order.greedy or order.weights != "latest":
+def _random_jobs(request: EvalRequest) -> list[EvalJob]:
+    if len(request.runs) > 1 or request.cross_play or request.greedy or request.weights != "latest":
         raise InputError("`random` goes alone, and has no weights and no greedy actions.")
-    home = remote.locate(order.results_dir or "results") / RANDOM
-    if order.experiment:
-        subject = targets.uniform(order.experiment, home, order.settings)
-        return [_alone(order, subject, order.scenarios or [OWN])]
-    if not order.scenarios or OWN in order.scenarios:
+    output_dir = remote.locate(request.results_dir or "results") / RANDOM
+    if request.experiment:
+        target = targets.uniform(request.experiment, output_dir, request.settings)
+        return [_alone(request, target, request.scenarios or [OWN])]
+    if not request.scenarios or OWN in request.scenarios:
         raise InputError("`random` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
     by_substrate: dict[str, list[str]] = {}
-    for name, scenario in scenario_choice.choose(order.scenarios, None).items():
+    for name, scenario in scenario_choice.choose(request.scenarios, None).items():
         by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
     return [
-        _alone(order, targets.uniform(substrate, home, order.settings), names)
+        _alone(request, targets.uniform(substrate, output_dir, request.settings), names)
         for substrate, names in by_substrate.items()
     ]
 
 
-def _alone(order: Order, subject: Subject, names: Sequence[str]) -> Event:
-    plan = subject.entrant.plan
+def _alone(request: EvalRequest, target: EvalTarget, names: Sequence[str]) -> EvalJob:
+    plan = target.policy_set.plan
     chosen = scenario_choice.choose(names, plan)
-    models = scenario_choice.find_models(order.bots, chosen)
+    models = scenario_choice.find_models(request.bots, chosen)
     reasons = {
         name: scenario_choice.why_skipped(each, plan, models) for name, each in chosen.items()
     }
     substrate = next((each.substrate for each in chosen.values() if each), None)
-    return Event(
-        [subject],
-        [subject.home],
-        [
-            _fixture(order, n, scenario=s, models=models)
-            for n, s in chosen.items()
-            if not reasons[n]
-        ],
+    return EvalJob(
+        [target],
+        [target.output_dir],
+        [_task(request, n, scenario=s, models=models) for n, s in chosen.items() if not reasons[n]],
         {name: reason for name, reason in reasons.items() if reason},
         [each.name for each in scenarios.scenarios_of(substrate)] if substrate else [],
     )
 
 
-def _cross_play(order: Order, loaded: Sequence[Subject], homes: Sequence[Path]) -> Event:
-    if order.scenarios or order.video or order.baselines or order.bots:
+def _cross_play(
+    request: EvalRequest, loaded: Sequence[EvalTarget], output_dirs: Sequence[Path]
+) -> EvalJob:
+    if request.scenarios or request.video or request.baselines or request.bots:
         raise InputError(
             "--cross-play is in the runs' own game. Drop the flags for scenarios and video."
         )
     targets.check_can_meet(loaded)
     # Each run's agents are seated in the first one's game.
-    game = loaded[0].entrant
-    loaded = [dataclasses.replace(each, entrant=each.entrant.in_game_of(game)) for each in loaded]
+    game = loaded[0].policy_set
+    loaded = [
+        dataclasses.replace(each, policy_set=each.policy_set.in_game_of(game)) for each in loaded
+    ]
     pairs = itertools.combinations_with_replacement(range(len(loaded)), 2)
-    fixtures = [_fixture(order, f"{a}-{b}", sides=(a,) if a == b else (a, b)) for a, b in pairs]
-    return Event(loaded, homes, fixtures)
+    tasks = [_task(request, f"{a}-{b}", sides=(a,) if a == b else (a, b)) for a, b in pairs]
+    return EvalJob(loaded, output_dirs, tasks)
 
 
-def _fixture(order: Order, name: str, **more: Any) -> Fixture:
-    return Fixture(
+def _task(request: EvalRequest, name: str, **more: Any) -> EvalTask:
+    return EvalTask(
         name,
-        order.episodes,
-        order.seed,
-        greedy=order.greedy,
-        video=order.video,
-        max_length=order.max_length,
+        request.episodes,
+        request.seed,
+        greedy=request.greedy,
+        video=request.video,
+        max_length=request.max_length,
         **more,
     )

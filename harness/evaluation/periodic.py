@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from harness.data.job import Job
-from harness.data.plan import Guest
+from harness.data.plan import FrozenPolicy
 from harness.errors import RunError
 from harness.evaluation import scheduler
-from harness.evaluation.tasks import Entrant, Fixture, for_playing
-from harness.evaluation.worker_pool import LocalReferee, RayReferees, Referees
+from harness.evaluation.tasks import EvalTask, PolicySet, for_playing
+from harness.evaluation.worker_pool import EvalWorkers, LocalEvalWorker, RayEvalWorkers
 from harness.metrics import scores
 from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
 from harness.spec.environment import Parameter
-from harness.store.checkpoints import Snapshot
+from harness.store.checkpoints import TrainingState
 
 
 @dataclasses.dataclass
@@ -41,38 +41,38 @@ class PeriodicEvaluation:
         chosen = scenario_choice.choose(rule.scenarios, plan)
         models = scenario_choice.find_models(rule.bots, chosen)
         shared = rule.model_dump(include={"episodes", "greedy", "video", "max_length"})
-        self._fixtures = [
-            Fixture(name, seed=plan.spec.seed, scenario=scenario, models=models, **shared)
+        self._tasks = [
+            EvalTask(name, seed=plan.spec.seed, scenario=scenario, models=models, **shared)
             for name, scenario in chosen.items()
             if not scenario_choice.why_skipped(scenario, plan, models)
         ]
         runners = 0 if job.local else plan.spec.resources.runners
-        self._referees: Referees = (
-            RayReferees(runners, cpus=0) if runners else LocalReferee(stop_requested)
+        self._pool: EvalWorkers = (
+            RayEvalWorkers(runners, cpus=0) if runners else LocalEvalWorker(stop_requested)
         )
 
     def is_due(self, env_steps: int, is_last: bool) -> bool:
         return is_last or env_steps // self._every > self._last // self._every
 
-    def evaluate(self, snapshot: Snapshot, parameters: Mapping[str, Parameter]) -> Evaluated:
+    def evaluate(self, snapshot: TrainingState, parameters: Mapping[str, Parameter]) -> Evaluated:
         """An evaluation that fails is no reason to stop training."""
         self._last, start, done = snapshot.env_steps, time.monotonic(), Evaluated()
         policies = {
-            name: Guest(
+            name: FrozenPolicy(
                 PolicyDescription.model_validate(snapshot.descriptions[name]), state.weights
             )
             for name, state in snapshot.policies.items()
         }
-        entrant = Entrant(self._plan, policies, parameters)
-        audience = scheduler.Audience(self._stop_requested, done.notes.append)
+        policy_set = PolicySet(self._plan, policies, parameters)
+        callbacks = scheduler.EvalCallbacks(self._stop_requested, done.notes.append)
         where = f"Evaluation at {snapshot.env_steps:,} env steps"
         try:
-            for result in scheduler.play(self._fixtures, [entrant], self._referees, audience):
-                name = result.fixture.name
+            for result in scheduler.play(self._tasks, [policy_set], self._pool, callbacks):
+                name = result.task.name
                 done.entries[name] = scores.summarise(name, result.records)
                 done.videos |= {name: result.video} if result.video else {}
         except RunError as error:
-            self._referees.close()
+            self._pool.close()
             done.notes.append(f"{where} failed, and training goes on. {error}")
         if returns := [
             f"{name} {entry[scores.FOCAL]:.4g}"
@@ -84,4 +84,4 @@ class PeriodicEvaluation:
         return done
 
     def close(self) -> None:
-        self._referees.close()
+        self._pool.close()

@@ -7,7 +7,7 @@ from harness.spec.draft import Setting
 
 
 @dataclass(frozen=True)
-class Order:
+class EvalRequest:
     # Folders or URLs, or `random` alone.
     runs: Sequence[str]
     scenarios: Sequence[str]

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.evaluation.results import Record
-from harness.metrics.scores import FOCAL, Entry
+from harness.evaluation.results import ResultWriter
+from harness.metrics.scores import FOCAL, ScenarioScores
 from harness.spec.criteria import SOCIAL_MEASURES
 from harness.text import columns, figure, with_error
 
 _MOST_NAMED = 20
 
 
-def describe(records: Sequence[Record], cross_play: bool) -> Iterator[str]:
+def describe(records: Sequence[ResultWriter], cross_play: bool) -> Iterator[str]:
     entries = [entry for record in records for entry in record.entries]
     if played := [entry for entry in entries if entry["episodes"]]:
         yield from _matrix(records[0]) if cross_play else _table(played)
@@ -23,20 +23,18 @@ def describe(records: Sequence[Record], cross_play: bool) -> Iterator[str]:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Skipped: {', '.join(list(names)[:_MOST_NAMED])}{more}. {reason}"
     verdicts = []
-    for record in (
-        record for record in records if record.event.fixtures and record.event.scenarios
-    ):
-        subject = record.event.subjects[0]
-        substrate = getattr(subject.entrant.plan.spec.env, "substrate", "")
+    for record in (record for record in records if record.job.tasks and record.job.scenarios):
+        target = record.job.targets[0]
+        substrate = getattr(target.policy_set.plan.spec.env, "substrate", "")
         verdicts.append(
-            f"Score of {subject.label} on {substrate}: {figure(record.score)}"
+            f"Score of {target.label} on {substrate}: {figure(record.score)}"
             if isinstance(record.score, float)
             else f"There is no score for {substrate}, as {record.score}."
         )
     yield from dict.fromkeys(verdicts)
 
 
-def _table(entries: Sequence[Entry]) -> list[str]:
+def _table(entries: Sequence[ScenarioScores]) -> list[str]:
     rows = [["run", "scenario", "episodes", "focal return", "background", "normalised"]]
     rows[0] += ["random", "best baseline", *SOCIAL_MEASURES]
     for entry in entries:
@@ -64,8 +62,8 @@ def _table(entries: Sequence[Entry]) -> list[str]:
     return [*lines, "Returns are per capita, ± one standard error."]
 
 
-def _matrix(record: Record) -> list[str]:
-    names = [subject.label for subject in record.event.subjects]
+def _matrix(record: ResultWriter) -> list[str]:
+    names = [target.label for target in record.job.targets]
     cells = {
         (e["run"], e["partner"]): with_error(e[FOCAL], e["standard_error"]) for e in record.entries
     }

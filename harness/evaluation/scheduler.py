@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from harness.data.job import StopRequestedError
 from harness.errors import RunError
-from harness.evaluation.tasks import Entrant, Fixture, Match, Standing, matches_of
-from harness.evaluation.worker_pool import Referees
+from harness.evaluation.tasks import EpisodeJob, EvalReply, EvalTask, PolicySet, episode_jobs
+from harness.evaluation.worker_pool import EvalWorkers
 from harness.metrics.episodes import EpisodeRecord
 
 # For a new process to import torch, RLlib and TensorFlow, and to load the bots.
@@ -15,14 +15,14 @@ _START_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
-class Result:
-    fixture: Fixture
+class TaskResult:
+    task: EvalTask
     records: list[EpisodeRecord]
     video: bytes | None
 
 
 @dataclass(frozen=True)
-class Audience:
+class EvalCallbacks:
     stop_requested: Callable[[], bool]
     note: Callable[[str], None]
     # Episodes so far.
@@ -30,52 +30,55 @@ class Audience:
 
 
 def play(
-    fixtures: Sequence[Fixture], entrants: Sequence[Entrant], referees: Referees, audience: Audience
-) -> Iterator[Result]:
+    tasks: Sequence[EvalTask],
+    policy_sets: Sequence[PolicySet],
+    pool: EvalWorkers,
+    callbacks: EvalCallbacks,
+) -> Iterator[TaskResult]:
     """Gives each fixture as it is completed. A match that crashes is played again."""
-    plan = entrants[0].plan
+    plan = policy_sets[0].plan
     faults = plan.spec.faults
     call_seconds = max(faults.hang_timeout, 3 * getattr(plan.spec.env, "timeout", 0)) + 1
-    shared = [referees.share(entrant) for entrant in entrants]
-    matches = {fixture.name: matches_of(fixture, plan, referees.count) for fixture in fixtures}
+    shared = [pool.share(policy_set) for policy_set in policy_sets]
+    matches = {task.name: episode_jobs(task, plan, pool.count) for task in tasks}
     queue = deque(match for own in matches.values() for match in own)
-    ended: dict[str, dict[int, Standing]] = {name: {} for name in matches}
-    playing: dict[int, Match] = {}
+    ended: dict[str, dict[int, EvalReply]] = {name: {} for name in matches}
+    playing: dict[int, EpisodeJob] = {}
     partial: dict[int, int] = {}
     episodes, restarts, heard = 0, 0, set[str]()
     while queue or playing:
-        for referee in [n for n in range(referees.count) if n not in playing][: len(queue)]:
-            match = playing[referee] = queue.popleft()
-            sides = [shared[index] for index in match.fixture.sides]
-            referees.call(referee, _START_SECONDS, "begin", match, *sides)
-        answers = referees.answers()
-        if audience.stop_requested():
+        for worker in [n for n in range(pool.count) if n not in playing][: len(queue)]:
+            match = playing[worker] = queue.popleft()
+            sides = [shared[index] for index in match.task.sides]
+            pool.call(worker, _START_SECONDS, "begin", match, *sides)
+        answers = pool.answers()
+        if callbacks.stop_requested():
             raise StopRequestedError
-        for referee, standing in answers:
-            for note in [note for note in standing.notes if note not in heard]:
+        for worker, reply in answers:
+            for note in [note for note in reply.notes if note not in heard]:
                 heard.add(note)
-                audience.note(note)
-            if standing.failure:
-                raise RunError(standing.failure)
-            partial[referee] = 0
-            if standing.fault:
+                callbacks.note(note)
+            if reply.failure:
+                raise RunError(reply.failure)
+            partial[worker] = 0
+            if reply.fault:
                 restarts += 1
-                cause, _, log = standing.fault.partition("\n")
+                cause, _, log = reply.fault.partition("\n")
                 cause = cause.removesuffix(".")
                 if restarts > faults.max_restarts:
                     last = "No restart is left (faults.max_restarts)."
                     raise RunError(f"{cause}. {last}\n{log}".rstrip())
-                audience.note(f"{cause}. What it was playing is played again.")
-                queue.appendleft(playing.pop(referee))
-            elif standing.records is None:
-                partial[referee] = min(standing.episodes, playing[referee].episodes)
-                referees.call(referee, call_seconds, "play_on")
+                callbacks.note(f"{cause}. What it was playing is played again.")
+                queue.appendleft(playing.pop(worker))
+            elif reply.records is None:
+                partial[worker] = min(reply.episodes, playing[worker].episodes)
+                pool.call(worker, call_seconds, "play_on")
             else:
-                match = playing.pop(referee)
+                match = playing.pop(worker)
                 episodes += match.episodes
-                (own := ended[match.fixture.name])[match.number] = standing
-                if len(own) == len(matches[match.fixture.name]):
+                (own := ended[match.task.name])[match.number] = reply
+                if len(own) == len(matches[match.task.name]):
                     records = [r for number in sorted(own) for r in own[number].records or ()]
-                    yield Result(match.fixture, records, own[0].video)
+                    yield TaskResult(match.task, records, own[0].video)
                     own.clear()
-        audience.progress(episodes + sum(partial.values()))
+        callbacks.progress(episodes + sum(partial.values()))

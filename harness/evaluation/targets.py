@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from harness.data.plan import Guest
+from harness.data.plan import FrozenPolicy
 from harness.errors import InputError
-from harness.evaluation.tasks import Entrant, for_playing
+from harness.evaluation.tasks import PolicySet, for_playing
 from harness.planning import planner, warm_start
 from harness.runs.setup import mlagents_options
 from harness.runs.setup.request import Experiment
@@ -27,11 +27,11 @@ _SETTABLE = ("env", "faults", "python_path")
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalTarget:
     label: str
     # Where its evaluations are stored.
-    home: Path
-    entrant: Entrant
+    output_dir: Path
+    policy_set: PolicySet
     phase: Phase
     # By policy: how far its weights were trained.
     env_steps: dict[str, int]
@@ -39,11 +39,11 @@ class Subject:
     seconds: float
 
 
-def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> Subject:
+def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> EvalTarget:
     """A run with phases is its last one. The game is at the lesson that training had reached."""
     run = warm_start.find_source(str(run.path), key=None)
-    phase, entrant = _entrant(run.path, [*mlagents_options.lessons_reached(run)], settings)
-    descriptions, plan = warm_start.stored_policies(run), entrant.plan
+    phase, policy_set = _policy_set(run.path, [*mlagents_options.lessons_reached(run)], settings)
+    descriptions, plan = warm_start.stored_policies(run), policy_set.plan
     files = {name: run.policy(name).read_weights(weights) for name in descriptions}
     for name, wanted in plan.policies.items():
         if name not in descriptions or not descriptions[name].has_spaces_of(wanted):
@@ -51,23 +51,25 @@ def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Settin
                 f"The game's agents or spaces are not those that {name} of {run.path} was trained "
                 "on. Restore them, or leave out the --set that changes them."
             )
-    policies = {name: Guest(descriptions[name], file.arrays) for name, file in files.items()}
+    policies = {name: FrozenPolicy(descriptions[name], file.arrays) for name, file in files.items()}
     env_steps = {name: file.notes.get("env_steps", 0) for name, file in files.items()}
     summary = run.summary()
     seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
-    entrant = dataclasses.replace(entrant, policies=policies)
-    return Subject(label, run.path, entrant, phase, env_steps, seconds)
+    policy_set = dataclasses.replace(policy_set, policies=policies)
+    return EvalTarget(label, run.path, policy_set, phase, env_steps, seconds)
 
 
-def uniform(experiment: Experiment, home: Path, settings: Sequence[Setting]) -> Subject:
-    phase, entrant = _entrant(experiment, [], settings)
-    return Subject(RANDOM, home, entrant, phase, {}, entrant.plan.episode_length / 1000)
+def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting]) -> EvalTarget:
+    phase, policy_set = _policy_set(experiment, [], settings)
+    return EvalTarget(
+        RANDOM, output_dir, policy_set, phase, {}, policy_set.plan.episode_length / 1000
+    )
 
 
-def check_share_code(subjects: Sequence[Subject]) -> None:
+def check_share_code(targets: Sequence[EvalTarget]) -> None:
     """One process has one module of a name, and would play every run with the first one's."""
     places: dict[str, Path] = {}
-    for spec in (subject.phase.spec for subject in subjects):
+    for spec in (target.phase.spec for target in targets):
         for name in spec.user_packages():
             found = PathFinder.find_spec(name, spec.python_path)
             if found and places.setdefault(name, place := _place_of(found)) != place:
@@ -81,15 +83,15 @@ def _place_of(module: ModuleSpec) -> Path:
     return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
 
 
-def check_can_meet(subjects: Sequence[Subject]) -> None:
+def check_can_meet(targets: Sequence[EvalTarget]) -> None:
     """For cross-play, in the first one's game."""
-    first = subjects[0].entrant.plan
-    if len(subjects) < 2:
+    first = targets[0].policy_set.plan
+    if len(targets) < 2:
         raise InputError("--cross-play needs two runs or more. Name them, or a folder of seeds.")
     if len(first.assignment) == 1:
         raise InputError("--cross-play needs a game with two agents or more. Leave it out.")
-    for other in subjects[1:]:
-        plan = other.entrant.plan
+    for other in targets[1:]:
+        plan = other.policy_set.plan
         games = [
             [getattr(p.spec.env, k, None) for k in ("kind", "substrate", "factory")]
             for p in (first, plan)
@@ -100,14 +102,14 @@ def check_can_meet(subjects: Sequence[Subject]) -> None:
             for agent, name in first.assignment.items()
         ):
             raise InputError(
-                f"{subjects[0].label} and {other.label} were not trained on the same game with the "
+                f"{targets[0].label} and {other.label} were not trained on the same game with the "
                 "same agents and observations, so they cannot play together. Leave one out."
             )
 
 
-def _entrant(
+def _policy_set(
     experiment: Experiment, reached: Sequence[Setting], settings: Sequence[Setting]
-) -> tuple[Phase, Entrant]:
+) -> tuple[Phase, PolicySet]:
     for setting in settings:
         if setting.path[0] not in _SETTABLE:
             raise InputError(
@@ -122,4 +124,4 @@ def _entrant(
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
     plan = for_playing(planner.make_plan(phase, local=False))
-    return phase, Entrant(plan, None, plan.spec.env.parameters)
+    return phase, PolicySet(plan, None, plan.spec.env.parameters)

@@ -8,31 +8,31 @@ from pathlib import Path
 
 from envs.meltingpot.scenarios import Scenario
 from envs.seeding import derive_seed
-from harness.data.plan import Guest, Plan
+from harness.data.plan import FrozenPolicy, Plan
 from harness.metrics.episodes import EpisodeRecord
 from harness.spec.environment import Parameter
 from harness.spec.reporting import MAX_LENGTH
 
 
 @dataclass(frozen=True)
-class Entrant:
+class PolicySet:
     """One run's policies, and the game as they last knew it."""
 
     plan: Plan
     # None is uniform play.
-    policies: Mapping[str, Guest] | None
+    policies: Mapping[str, FrozenPolicy] | None
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     # Lets a worker keep the networks between matches.
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def in_game_of(self, other: "Entrant") -> "Entrant":
+    def in_game_of(self, other: "PolicySet") -> "PolicySet":
         spec = self.plan.spec.model_copy(update={"env": other.plan.spec.env})
         plan = dataclasses.replace(self.plan, spec=spec)
         return dataclasses.replace(self, plan=plan, parameters=other.parameters)
 
 
 @dataclass(frozen=True)
-class Fixture:
+class EvalTask:
     """A set of episodes whose results belong together."""
 
     name: str
@@ -49,22 +49,22 @@ class Fixture:
 
 
 @dataclass(frozen=True)
-class Match:
+class EpisodeJob:
     """One episode of a fixture. In Unity, those that one start of a player gives."""
 
-    fixture: Fixture
+    task: EvalTask
     number: int
     episodes: int = 1
 
     @property
     def seed(self) -> int:
         """The same whichever worker plays it, and whoever the entrants are."""
-        scenario = self.fixture.scenario
-        return derive_seed(self.fixture.seed, "match", scenario and scenario.name, self.number)
+        scenario = self.task.scenario
+        return derive_seed(self.task.seed, "match", scenario and scenario.name, self.number)
 
 
 @dataclass(frozen=True)
-class Standing:
+class EvalReply:
     """A worker answers several times a second, so that a stop or a hang is noticed."""
 
     episodes: int = 0
@@ -77,14 +77,14 @@ class Standing:
     failure: str | None = None
 
 
-def matches_of(fixture: Fixture, plan: Plan, workers: int) -> list[Match]:
-    if not plan.discovers_policies:
-        return [Match(fixture, number) for number in range(fixture.episodes)]
+def episode_jobs(task: EvalTask, plan: Plan, workers: int) -> list[EpisodeJob]:
+    if not plan.has_late_spaces:
+        return [EpisodeJob(task, number) for number in range(task.episodes)]
     # A player is slow to start. Two entrants change teams between its starts.
-    sides = len(fixture.sides)
-    count = min(fixture.episodes, -(-workers // sides) * sides)
-    share, extra = divmod(fixture.episodes, count)
-    return [Match(fixture, number, share + (number < extra)) for number in range(count)]
+    sides = len(task.sides)
+    count = min(task.episodes, -(-workers // sides) * sides)
+    share, extra = divmod(task.episodes, count)
+    return [EpisodeJob(task, number, share + (number < extra)) for number in range(count)]
 
 
 def for_playing(plan: Plan) -> Plan:

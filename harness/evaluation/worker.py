@@ -14,28 +14,28 @@ from envs.errors import EnvSetupError, describe_exception
 from envs.references import extend_search_path
 from harness.data.job import StopRequestedError
 from harness.errors import HarnessError, RunError
-from harness.evaluation.matchmaking import Lineup
-from harness.evaluation.tasks import Entrant, Match, Standing
+from harness.evaluation.matchmaking import EvalMatchmaker
+from harness.evaluation.tasks import EpisodeJob, EvalReply, PolicySet
 from harness.evaluation.video import Video
-from harness.metrics.env_settings import Conditions
+from harness.metrics.env_settings import EnvSettings
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.network import PolicyNetwork
 from harness.policy.saved import network_with
-from harness.rollout.adapters.base import Bench, Simulator
-from harness.rollout.adapters.multi_agent_env import EnvSimulator
-from harness.rollout.adapters.unity.adapter import UnitySimulator
-from harness.rollout.episode import Episode, Tally
+from harness.rollout.adapters.base import EnvAdapter, RunnerContext
+from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+from harness.rollout.adapters.unity.adapter import UnityAdapter
+from harness.rollout.episode import AgentStats, Episode
 from harness.rollout.episode_record import episode_record
-from harness.rollout.inference import decide
-from harness.rollout.matchmaking import Seat
+from harness.rollout.inference import compute_actions
+from harness.rollout.matchmaking import SlotAssignment
 from harness.training.rllib.env_runner import REPLY_SECONDS
 from harness.training.rllib.user_callbacks import UserHooks
 
 # Yields, after each env step, how many episodes are done.
-Play = Generator[int, None, Standing]
+Play = Generator[int, None, EvalReply]
 
 
-class Referee:
+class EvalWorker:
     def __init__(self, number: int, stop_requested: Callable[[], bool] = lambda: False) -> None:
         self._number = number
         self._stop_requested = stop_requested
@@ -46,11 +46,11 @@ class Referee:
         self._play: Play | None = None
         self._notes: list[str] = []
 
-    def begin(self, match: Match, *entrants: Entrant) -> Standing:
-        self._play = self._played(match, entrants)
+    def begin(self, match: EpisodeJob, *policy_sets: PolicySet) -> EvalReply:
+        self._play = self._played(match, policy_sets)
         return self.play_on()
 
-    def play_on(self) -> Standing:
+    def play_on(self) -> EvalReply:
         assert self._play is not None
         torch.set_num_threads(1)
         deadline = perf_counter() + REPLY_SECONDS
@@ -59,107 +59,118 @@ class Referee:
             while perf_counter() < deadline and not self._notes:
                 episodes = next(self._play)
         except StopIteration as end:
-            standing: Standing = end.value
-            return standing
+            reply: EvalReply = end.value
+            return reply
         except StopRequestedError:
             raise
         except Exception as error:
             traceback.print_exc()
             is_known = isinstance(error, HarnessError | EnvSetupError)
             cause = str(error) if is_known else f"Playing raised {describe_exception(error)}."
-            return Standing(failure=cause)
-        return Standing(episodes, notes=self._take_notes())
+            return EvalReply(failure=cause)
+        return EvalReply(episodes, notes=self._take_notes())
 
     def close(self) -> None:
         if self._play is not None:
             self._play.close()
         self._close_env()
 
-    def _played(self, match: Match, entrants: Sequence[Entrant]) -> Play:
-        plan, keys = entrants[0].plan, {entrant.key for entrant in entrants}
-        for entrant in entrants:
-            extend_search_path(entrant.plan.search_path)
+    def _played(self, match: EpisodeJob, policy_sets: Sequence[PolicySet]) -> Play:
+        plan, keys = policy_sets[0].plan, {policy_set.key for policy_set in policy_sets}
+        for policy_set in policy_sets:
+            extend_search_path(policy_set.plan.search_path)
         self._networks = {key: kept for key, kept in self._networks.items() if key[0] in keys}
         random.seed(match.seed)
         np.random.seed(match.seed)
-        lineup = Lineup(match, entrants, self._network_of)
-        bench = Bench(plan, self._number, UserHooks([], plan, None), self._stop_requested, lineup)
-        conditions = Conditions(parameters=dict(entrants[0].parameters))
-        if not plan.discovers_policies:
-            if self._env is None or self._env_is_for != (entrants[0].key, match.fixture.scenario):
-                self._open_env(match, bench)
-                self._env_is_for = entrants[0].key, match.fixture.scenario
-            return (yield from self._episode(match, bench, conditions))
-        simulator = UnitySimulator(bench, 0, match.seed)
+        matchmaker = EvalMatchmaker(match, policy_sets, self._network_of)
+        context = RunnerContext(
+            plan, self._number, UserHooks([], plan, None), self._stop_requested, matchmaker
+        )
+        env_settings = EnvSettings(parameters=dict(policy_sets[0].parameters))
+        if not plan.has_late_spaces:
+            if self._env is None or self._env_is_for != (policy_sets[0].key, match.task.scenario):
+                self._open_env(match, context)
+                self._env_is_for = policy_sets[0].key, match.task.scenario
+            return (yield from self._episode(match, context, env_settings))
+        adapter = UnityAdapter(context, 0, match.seed)
         try:
-            return (yield from self._scene(match, simulator, bench, lineup, conditions))
+            return (yield from self._scene(match, adapter, context, matchmaker, env_settings))
         finally:
-            simulator.close()
+            adapter.close()
 
-    def _episode(self, match: Match, bench: Bench, conditions: Conditions) -> Play:
-        fixture, simulator = match.fixture, EnvSimulator(bench, 0, match.seed)
-        simulator.env, video = self._env, Video() if fixture.video and match.number == 0 else None
-        simulator.prepare(conditions)
-        episode = next(iter(simulator.episodes), None)
-        if episode and fixture.scenario:
-            _enrol_bots(episode, self._env.bots, bench)
-        while episode and not bench.faults:
-            if video and (problem := _film(simulator.env, video)):
+    def _episode(
+        self, match: EpisodeJob, context: RunnerContext, env_settings: EnvSettings
+    ) -> Play:
+        task, adapter = match.task, MultiAgentEnvAdapter(context, 0, match.seed)
+        adapter.env, video = self._env, Video() if task.video and match.number == 0 else None
+        adapter.prepare(env_settings)
+        episode = next(iter(adapter.episodes), None)
+        if episode and task.scenario:
+            _assign_bots(episode, self._env.bots, context)
+        while episode and not context.faults:
+            if video and (problem := _film(adapter.env, video)):
                 video = None
                 self._notes.append(f"There is no video. {problem}")
-            if episode.is_over or episode.length >= fixture.max_length:
-                self._env = simulator.env
+            if episode.is_over or episode.length >= task.max_length:
+                self._env = adapter.env
                 content = video.finish() if video else None
-                return Standing(1, [_record(episode)], content, self._take_notes())
-            _step(simulator, conditions)
+                return EvalReply(1, [_record(episode)], content, self._take_notes())
+            _step(adapter, env_settings)
             yield 0
         self._env = None
-        return Standing(fault=bench.faults[0].cause)
+        return EvalReply(fault=context.faults[0].cause)
 
     def _scene(
-        self, match: Match, simulator: Simulator, bench: Bench, lineup: Lineup, now: Conditions
+        self,
+        match: EpisodeJob,
+        adapter: EnvAdapter,
+        context: RunnerContext,
+        matchmaker: EvalMatchmaker,
+        now: EnvSettings,
     ) -> Play:
         """Counts each policy's first episodes to begin. The first to end would be the shortest."""
         begun, done = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
         seen: set[Episode] = set()
         counted: dict[Episode, int] = {}
         records, steps, last_begun = [], 0, 0
-        limit = match.fixture.max_length
-        simulator.open()
-        while not bench.faults:
-            self._notes += [note for note in bench.notes if "Press Play" in note]
-            bench.notes.clear()
+        limit = match.task.max_length
+        adapter.open()
+        while not context.faults:
+            self._notes += [note for note in context.notes if "Press Play" in note]
+            context.notes.clear()
             yield min(done.values(), default=0)
-            while bench.wanted:
-                self._notes += filter(None, [lineup.stand_in(*bench.wanted.popitem())])
-            if simulator.is_ready:
-                _step(simulator, now)
+            while context.missing_policies:
+                self._notes += filter(
+                    None, [matchmaker.stand_in(*context.missing_policies.popitem())]
+                )
+            if adapter.is_ready:
+                _step(adapter, now)
                 steps += 1
             else:
-                simulator.prepare(now)
-            for episode in [each for each in simulator.episodes if each not in seen]:
+                adapter.prepare(now)
+            for episode in [each for each in adapter.episodes if each not in seen]:
                 if any(begun[player] < match.episodes for player in _players(episode)):
                     counted[episode], last_begun = steps, steps
                     begun.update(_players(episode))
                     done.update(dict.fromkeys(_players(episode), 0))
-            seen = set(simulator.episodes)
+            seen = set(adapter.episodes)
             for episode in [e for e, at in counted.items() if e.is_over or steps - at >= limit]:
                 del counted[episode]
                 records.append(_record(episode))
                 done.update(_players(episode))
             is_full = bool(begun) and min(begun.values()) >= match.episodes
             if not counted and (is_full or steps - last_begun >= limit):
-                return Standing(match.episodes, records, notes=self._take_notes())
-        return Standing(fault=bench.faults[0].cause)
+                return EvalReply(match.episodes, records, notes=self._take_notes())
+        return EvalReply(fault=context.faults[0].cause)
 
-    def _open_env(self, match: Match, bench: Bench) -> None:
+    def _open_env(self, match: EpisodeJob, context: RunnerContext) -> None:
         """The simulator makes any but a scenario's by itself."""
         self._close_env()
-        scenario, models = match.fixture.scenario, match.fixture.models
+        scenario, models = match.task.scenario, match.task.models
         if scenario and models:
             from envs.meltingpot.scenario_env import ScenarioEnv
 
-            trained_with = bench.plan.spec.env.model_dump(exclude={"kind", "substrate", "roles"})
+            trained_with = context.plan.spec.env.model_dump(exclude={"kind", "substrate", "roles"})
             self._env = ScenarioEnv(scenario, models, **trained_with)
 
     def _close_env(self) -> None:
@@ -170,9 +181,9 @@ class Referee:
         except Exception:
             traceback.print_exc()
 
-    def _network_of(self, entrant: Entrant, policy: str) -> PolicyNetwork:
-        if (key := (entrant.key, policy)) not in self._networks:
-            saved = (entrant.policies or {})[policy]
+    def _network_of(self, policy_set: PolicySet, policy: str) -> PolicyNetwork:
+        if (key := (policy_set.key, policy)) not in self._networks:
+            saved = (policy_set.policies or {})[policy]
             self._networks[key] = network_with(saved.description, saved.weights)
         return self._networks[key]
 
@@ -181,10 +192,10 @@ class Referee:
         return notes
 
 
-def _step(simulator: Simulator, conditions: Conditions) -> None:
-    decide([simulator], keep_outputs=False)
-    simulator.send(conditions)
-    simulator.receive(conditions)
+def _step(adapter: EnvAdapter, env_settings: EnvSettings) -> None:
+    compute_actions([adapter], keep_outputs=False)
+    adapter.send(env_settings)
+    adapter.receive(env_settings)
 
 
 def _film(env: Any, video: Video) -> str | None:
@@ -198,16 +209,21 @@ def _film(env: Any, video: Video) -> str | None:
     return None
 
 
-def _enrol_bots(episode: Episode, bots: dict[str, str], bench: Bench) -> None:
+def _assign_bots(episode: Episode, bots: dict[str, str], context: RunnerContext) -> None:
     """They never ask for a decision, so any recorder will do."""
-    recorder = next(iter(bench.seating.learners.values()))
+    buffer = next(iter(context.matchmaker.learners.values()))
     for agent, bot in bots.items():
-        seat = Seat(bot, recorder, is_guest=True)
-        episode.tallies[agent] = Tally(slot=bench.seating.slot_of(agent), seat=seat)
+        assignment = SlotAssignment(bot, buffer, is_guest=True)
+        episode.agent_stats[agent] = AgentStats(
+            slot=context.matchmaker.slot_of(agent), assignment=assignment
+        )
 
 
 def _players(episode: Episode) -> set[tuple[str, bool]]:
-    return {(tally.seat.player, tally.seat.is_guest) for tally in episode.tallies.values()}
+    return {
+        (stats.assignment.player, stats.assignment.is_guest)
+        for stats in episode.agent_stats.values()
+    }
 
 
 def _record(episode: Episode) -> EpisodeRecord:

@@ -14,7 +14,7 @@ from harness.spec.patterns import first_match
 
 
 @dataclass(frozen=True)
-class Preferences:
+class ShapingWeights:
     """`ShapingSpec`, with each schedule's present value."""
 
     sharing: float = 0.0
@@ -32,10 +32,10 @@ class Preferences:
 
 
 @dataclass(frozen=True)
-class Conditions:
-    preferences: Preferences = Preferences()
+class EnvSettings:
+    shaping: ShapingWeights = ShapingWeights()
     # By the patterns of `policies.overrides`.
-    own_preferences: dict[str, Preferences] = field(default_factory=dict)
+    policy_shaping: dict[str, ShapingWeights] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     # A name, or with several curricula, one for each.
     lesson: str | dict[str, str] | None = None
@@ -47,16 +47,16 @@ class Conditions:
     @functools.cached_property
     def is_social(self) -> bool:
         """Whether one agent's shaped reward can depend on another's."""
-        everyones = [self.preferences, *self.own_preferences.values()]
+        everyones = [self.shaping, *self.policy_shaping.values()]
         return self.shapes_every_step or any(own.sharing or own.svo for own in everyones)
 
-    def preferences_of(self, policy: str) -> Preferences:
-        return (
-            self.own_preferences and first_match(self.own_preferences, policy)
-        ) or self.preferences
+    def shaping_for(self, policy: str) -> ShapingWeights:
+        return (self.policy_shaping and first_match(self.policy_shaping, policy)) or self.shaping
 
 
-def conditions_at(spec: Spec, lesson_indices: Mapping[str, int], counters: Counters) -> Conditions:
+def env_settings_at(
+    spec: Spec, lesson_indices: Mapping[str, int], counters: Counters
+) -> EnvSettings:
     begun = {
         name: lessons[: lesson_indices.get(name, 0) + 1]
         for name, lessons in spec.curricula().items()
@@ -66,10 +66,10 @@ def conditions_at(spec: Spec, lesson_indices: Mapping[str, int], counters: Count
     parameters = dict(spec.env.parameters)
     for lesson in lessons:
         parameters |= lesson.parameters
-    return Conditions(
-        preferences=_preferences(layers, counters),
-        own_preferences={
-            pattern: _preferences([*layers, *filter(None, [own.shaping])], counters)
+    return EnvSettings(
+        shaping=_shaping_weights(layers, counters),
+        policy_shaping={
+            pattern: _shaping_weights([*layers, *filter(None, [own.shaping])], counters)
             for pattern, own in spec.policies.overrides.items()
         },
         parameters=parameters,
@@ -79,7 +79,7 @@ def conditions_at(spec: Spec, lesson_indices: Mapping[str, int], counters: Count
     )
 
 
-def _preferences(layers: Sequence[ShapingSpec], counters: Counters) -> Preferences:
+def _shaping_weights(layers: Sequence[ShapingSpec], counters: Counters) -> ShapingWeights:
     """Later layers go before earlier ones."""
     now = counters.env_steps, counters.agent_steps
     values: dict[str, Any] = {"bonuses": {}}
@@ -91,4 +91,4 @@ def _preferences(layers: Sequence[ShapingSpec], counters: Counters) -> Preferenc
         values |= {name: each.at(*now) for name, each in schedules.items() if each is not None}
         values["bonuses"] |= {event: bonus.at(*now) for event, bonus in layer.bonuses.items()}
         values["function"] = layer.function or values.get("function")
-    return Preferences(**values)
+    return ShapingWeights(**values)

@@ -20,7 +20,7 @@ def expected_score(rating: float, opponent: float) -> float:
 
 
 @dataclass
-class Entrant:
+class PoolEntry:
     # The policy's agent steps when it was taken, which also names it.
     taken_at: int
     elo: float
@@ -29,16 +29,18 @@ class Entrant:
 
 
 @dataclass
-class Standing:
+class PolicyRating:
     elo: float
-    pool: list[Entrant] = field(default_factory=list)
+    pool: list[PoolEntry] = field(default_factory=list)
 
 
 class League:
     def __init__(self, spec: SelfPlaySpec, saved: Mapping[str, Any]) -> None:
         self._spec = spec
         self.standings = {
-            name: Standing(own["elo"], [Entrant(**each) for each in own["pool"]][-spec.window :])
+            name: PolicyRating(
+                own["elo"], [PoolEntry(**each) for each in own["pool"]][-spec.window :]
+            )
             for name, own in saved.get("standings", {}).items()
         }
         # The learning team is the one at this place among the teams, going round.
@@ -63,10 +65,10 @@ class League:
 
     def enter(self, policy: str, agent_steps: int) -> bool:
         """Adds the policy as it is now to its pool, if a snapshot is due."""
-        standing = self.standings.setdefault(policy, Standing(self._spec.initial_elo))
+        standing = self.standings.setdefault(policy, PolicyRating(self._spec.initial_elo))
         if standing.pool and agent_steps - standing.pool[-1].taken_at < self._spec.save_every:
             return False
-        standing.pool = [*standing.pool, Entrant(agent_steps, standing.elo)][-self._spec.window :]
+        standing.pool = [*standing.pool, PoolEntry(agent_steps, standing.elo)][-self._spec.window :]
         return True
 
     def count(self, agent_steps: int, able_teams: Collection[str]) -> bool:
@@ -108,7 +110,7 @@ class League:
             "steps_in_turn": self._steps_in_turn,
         }
 
-    def _find(self, policy: str, taken_at: int | None) -> Standing | Entrant | None:
+    def _find(self, policy: str, taken_at: int | None) -> PolicyRating | PoolEntry | None:
         """None for a snapshot that left the pool while the match went on."""
         standing = self.standings[policy]
         if taken_at is None:
@@ -116,7 +118,10 @@ class League:
         return next((each for each in standing.pool if each.taken_at == taken_at), None)
 
     def _play(
-        self, ours: Sequence[Standing], theirs: Sequence[Standing | Entrant], result: float
+        self,
+        ours: Sequence[PolicyRating],
+        theirs: Sequence[PolicyRating | PoolEntry],
+        result: float,
     ) -> None:
         if not theirs:
             return
@@ -126,5 +131,5 @@ class League:
             learner.elo += change
         for opponent in theirs:
             opponent.elo -= change
-            if isinstance(opponent, Entrant):
+            if isinstance(opponent, PoolEntry):
                 opponent.beaten += _SCORE_STEP * (result - opponent.beaten)

@@ -15,12 +15,12 @@ def by_curriculum(values: Mapping[str, Any]) -> Any:
     return values.get("", dict(values) or None)
 
 
-def stored_courses(progress: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+def stored_curricula(progress: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """A single curriculum's state lies at the top of a checkpoint's progress."""
     return {"": progress} if progress.get("lesson") is not None else progress.get("curricula", {})
 
 
-class Course:
+class CurriculumState:
     def __init__(
         self, name: str, lessons: Sequence[Lesson], window: int, saved: Mapping[str, Any]
     ) -> None:

@@ -10,7 +10,7 @@ from harness.metrics import targets
 from harness.metrics.counters import Counters, policy_shares
 from harness.metrics.episodes import EpisodeRecord, RecentEpisodes
 from harness.metrics.league import League
-from harness.metrics.lessons import Course, by_curriculum, stored_courses
+from harness.metrics.lessons import CurriculumState, by_curriculum, stored_curricula
 from harness.spec.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
@@ -52,7 +52,7 @@ def score_metric(spec: Spec, policy: str) -> str:
     return ELO if spec.plays_itself(policy) else "return_per_capita"
 
 
-class Progress:
+class RunState:
     def __init__(
         self, spec: Spec, policies: Sequence[str], saved: Mapping[str, Any] | None = None
     ) -> None:
@@ -72,21 +72,23 @@ class Progress:
         self.league = None
         if spec.self_play is not None:
             self.league = League(spec.self_play, saved.get("league", {}))
-        self._courses = {
-            name: Course(name, lessons, self._window, stored_courses(saved).get(name, {}))
+        self._curricula = {
+            name: CurriculumState(
+                name, lessons, self._window, stored_curricula(saved).get(name, {})
+            )
             for name, lessons in spec.curricula().items()
         }
 
     @property
     def lesson_indices(self) -> dict[str, int]:
-        return {name: course.index for name, course in self._courses.items()}
+        return {name: curriculum.index for name, curriculum in self._curricula.items()}
 
     @property
     def players(self) -> list[str]:
         """All who have statistics."""
         return [*self.policies, *self._spec.guest_names(self.policies)]
 
-    def is_spent(self, policy: str) -> bool:
+    def budget_exhausted(self, policy: str) -> bool:
         """Whether it has had its own budget."""
         return policy_shares(self._spec.stop, self.counters).get(policy, 0) >= 1
 
@@ -96,8 +98,8 @@ class Progress:
             if self.league:
                 self.league.rate(record)
             self.recent.add(record)
-            for course in self._courses.values():
-                course.add(record)
+            for curriculum in self._curricula.values():
+                curriculum.add(record)
         if rule := self._spec.stop.plateau:
             values = targets.current_values(rule, self.recent, self.policies)
             self._plateau.observe(rule, values, self.counters.env_steps)
@@ -108,8 +110,10 @@ class Progress:
 
     def advance_lessons(self) -> list[str]:
         """Says which lessons begin, and why."""
-        stop, courses = self._spec.stop, self._courses.values()
-        return list(filter(None, [c.advance(stop, self.counters, self.policies) for c in courses]))
+        stop, curricula = self._spec.stop, self._curricula.values()
+        return list(
+            filter(None, [c.advance(stop, self.counters, self.policies) for c in curricula])
+        )
 
     def stop(self) -> Stop | None:
         """The criterion that is met. A target goes before a budget that ends with it."""
@@ -140,7 +144,7 @@ class Progress:
 
     def statistics(self) -> dict[str, Any]:
         lessons = {
-            "lesson": by_curriculum({name: c.lesson.name for name, c in self._courses.items()}),
+            "lesson": by_curriculum({name: c.lesson.name for name, c in self._curricula.items()}),
             "lesson_index": by_curriculum(self.lesson_indices),
         }
         return {
@@ -148,7 +152,7 @@ class Progress:
             **self.recent.report(),
             "policies": {policy: self.recent.report(policy) for policy in self.players},
             **({"self_play": self.league.statistics()} if self.league else {}),
-            **(lessons if self._courses else {}),
+            **(lessons if self._curricula else {}),
         }
 
     def scores(self) -> dict[str, float | None]:
@@ -159,15 +163,15 @@ class Progress:
         }
 
     def to_data(self) -> dict[str, Any]:
-        courses = {name: course.to_data() for name, course in self._courses.items()}
+        curricula = {name: curriculum.to_data() for name, curriculum in self._curricula.items()}
         return {
             "counters": dataclasses.asdict(self.counters),
             "recent": self.recent.to_data(),
             "timers": dict(self.timers),
             "plateau": dataclasses.asdict(self._plateau),
             "plateau_measure": self._plateau_measure(),
-            **courses.pop("", {}),
-            "curricula": courses,
+            **curricula.pop("", {}),
+            "curricula": curricula,
             **({"league": self.league.to_data()} if self.league else {}),
         }
 

@@ -9,7 +9,7 @@ from harness.metrics.episodes import EpisodeRecord, measure
 from harness.spec.criteria import BEHAVIOUR, SOCIAL_MEASURES
 
 # One scenario's results, as `evaluate --json` prints them.
-Entry = dict[str, Any]
+ScenarioScores = dict[str, Any]
 FOCAL = "focal_per_capita_return"
 
 
@@ -31,7 +31,7 @@ def per_capita(
     return rows
 
 
-def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> Entry:
+def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioScores:
     focal = _side(per_capita(records, guests=False))
     background = _side(per_capita(records, guests=True))
     agents = [agent for record in records for agent in record["agents"].values()]
@@ -55,7 +55,7 @@ def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> Entry:
     }
 
 
-def skipped(scenario: str, reason: str) -> Entry:
+def skipped(scenario: str, reason: str) -> ScenarioScores:
     return {**summarise(scenario, []), "skipped": reason}
 
 
@@ -66,7 +66,7 @@ def normalise(value: float | None, baseline: Mapping[str, Any] | None) -> float 
     return float((value - baseline["lowest"]) / (baseline["highest"] - baseline["lowest"]))
 
 
-def with_baseline(entry: Entry, baseline: Mapping[str, Any] | None) -> Entry:
+def with_baseline(entry: ScenarioScores, baseline: Mapping[str, Any] | None) -> ScenarioScores:
     error = entry["standard_error"]
     above_lowest = error + baseline["lowest"] if baseline and error is not None else None
     return {
@@ -77,7 +77,7 @@ def with_baseline(entry: Entry, baseline: Mapping[str, Any] | None) -> Entry:
     }
 
 
-def substrate_score(entries: Sequence[Entry], scenarios: Sequence[str]) -> float | str:
+def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | str:
     """The mean normalised score over all of a substrate's scenarios, or why there is none."""
     played = {entry["scenario"]: entry for entry in entries if entry["episodes"]}
     if absent := [name for name in scenarios if name not in played]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Outcome:
+class PlayerOutcome:
     """What one player had of an episode."""
 
     reward: float = 0.0
@@ -18,7 +18,7 @@ class Outcome:
     steps_out_of_play: float | None = None
 
 
-def social_measures(players: Sequence[Outcome], length: int) -> dict[str, float]:
+def social_measures(players: Sequence[PlayerOutcome], length: int) -> dict[str, float]:
     """Those that are defined. With N players, returns R and T env steps:
 
     efficiency      Σ R / T

@@ -68,7 +68,7 @@ def describe_policies(
                     f"policy '{name}'. Use by_role, independent or a mapping.",
                 )
             )
-    refuse([problem for policy in policies.values() if (problem := _misfit(phase, policy))])
+    refuse([problem for policy in policies.values() if (problem := _mismatch(phase, policy))])
     return policies
 
 
@@ -89,7 +89,7 @@ def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> d
     return assignment
 
 
-def _misfit(phase: Phase, policy: PolicyDescription) -> str | None:
+def _mismatch(phase: Phase, policy: PolicyDescription) -> str | None:
     network = policy.network
     if network.conv and not policy.images and network.kind != "unity":
         return phase.problem(

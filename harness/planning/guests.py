@@ -5,7 +5,7 @@ import dataclasses
 
 from envs.errors import EnvSetupError, suggest
 from envs.references import resolve
-from harness.data.plan import Guest, Plan
+from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
 from harness.policy.description import PolicyDescription
@@ -15,7 +15,7 @@ from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
 
 
-def invite(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
+def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
     """A resumed run goes on with its own copies, whatever has become of the runs they are from."""
     if (population := plan.spec.population) is None:
         return plan
@@ -30,8 +30,10 @@ def invite(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
         if guests[name].description.network.encoder and (missing := _missing_encoder(guests[name])):
             problems.append(phase.problem(key, missing))
         filled = {own for agent, own in plan.assignment.items() if population.draws_for(str(agent))}
-        misfits = (guests[name].misfit(name, own, plan.policies[own]) for own in sorted(filled))
-        problems += [phase.problem(key, misfit) for misfit in misfits if misfit]
+        mismatches = (
+            guests[name].mismatch(name, own, plan.policies[own]) for own in sorted(filled)
+        )
+        problems += [phase.problem(key, mismatch) for mismatch in mismatches if mismatch]
     refuse(problems)
     return dataclasses.replace(plan, guests=guests)
 
@@ -44,7 +46,7 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
             files.write_weights("latest", ArrayFile(guest.weights, {"from": spec.model_dump()}))
 
 
-def _missing_encoder(guest: Guest) -> str | None:
+def _missing_encoder(guest: FrozenPolicy) -> str | None:
     try:
         resolve(str(guest.description.network.encoder))
     except EnvSetupError as error:
@@ -52,19 +54,21 @@ def _missing_encoder(guest: Guest) -> str | None:
     return None
 
 
-def _read(spec: GuestSpec) -> Guest:
+def _read(spec: GuestSpec) -> FrozenPolicy:
     run = warm_start.find_source(spec.run, key=None)
     policies = warm_start.stored_policies(run)
     name = spec.policy or (next(iter(policies)) if len(policies) == 1 else "")
     if name not in policies:
         problem = f"has no policy '{name}'" if name else "has several policies, so set `policy`"
         raise InputError(f"{run.path} {problem}. {suggest(name, policies)}")
-    return Guest(policies[name], run.policy(name).read_weights(spec.weights).arrays)
+    return FrozenPolicy(policies[name], run.policy(name).read_weights(spec.weights).arrays)
 
 
-def _copy(folder: RunFolder, name: str, spec: GuestSpec) -> Guest | None:
+def _copy(folder: RunFolder, name: str, spec: GuestSpec) -> FrozenPolicy | None:
     files = folder.guest(name)
     with contextlib.suppress(InputError, ValueError):
         if (stored := files.read_weights("latest")).notes.get("from") == spec.model_dump():
-            return Guest(PolicyDescription.model_validate(files.read_description()), stored.arrays)
+            return FrozenPolicy(
+                PolicyDescription.model_validate(files.read_description()), stored.arrays
+            )
     return None

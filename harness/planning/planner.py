@@ -14,7 +14,7 @@ from envs.references import extend_search_path, resolve
 from harness.data.plan import GROUP_REWARD, Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
-from harness.metrics.env_settings import conditions_at
+from harness.metrics.env_settings import env_settings_at
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import algorithm as algorithm_checks
 from harness.planning.checks import evaluation as evaluation_checks
@@ -143,7 +143,7 @@ def _placement_problems(phase: Phase, local: bool) -> Iterator[str]:
 def _inspect(phase: Phase) -> EnvDescription:
     spec, rng = phase.spec, random.Random(0)
     later = [{name: i} for name, own in spec.curricula().items() for i in range(1, len(own))]
-    lessons = [conditions_at(spec, indices, Counters()) for indices in [{}, *later]]
+    lessons = [env_settings_at(spec, indices, Counters()) for indices in [{}, *later]]
     parameter_sets = [
         {name: source.draw(rng) for name, source in lesson.parameters.items()} for lesson in lessons
     ]
@@ -186,7 +186,7 @@ def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
 
 
 def _unknown_policies(phase: Phase, plan: Plan) -> Iterator[str]:
-    names = unity_checks.possible_policies(plan) if plan.discovers_policies else plan.policies
+    names = unity_checks.possible_policies(plan) if plan.has_late_spaces else plan.policies
     if names is None:
         return  # The trial says which match nothing, once the game has connected.
     for key, pattern in plan.spec.policy_patterns():

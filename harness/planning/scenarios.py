@@ -52,7 +52,7 @@ def find_models(named: str | None, chosen: dict[str, Scenario | None]) -> Path |
 
 
 def why_no_video(plan: Plan) -> str | None:
-    if plan.discovers_policies:
+    if plan.has_late_spaces:
         return (
             "Unity sends no picture of the whole world, so there can be no video. "
             "`train --resume RUN --inference` shows the game in its own window."

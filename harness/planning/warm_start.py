@@ -22,7 +22,7 @@ Policies = Mapping[str, PolicyDescription]
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class WeightSource:
     source: str
     # Layers that do not fit, and so start afresh.
     skipped: frozenset[str]
@@ -55,7 +55,7 @@ def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
     return policies
 
 
-def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, Inheritance]:
+def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, WeightSource]:
     """What each new policy takes over. Refuses what does not fit, unless asked for part of it."""
     init = phase.spec.init_from or InitSpec()
     return fit(phase, old, new, _sources(phase, init, old, new))
@@ -63,22 +63,23 @@ def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, Inhe
 
 def fit(
     phase: Phase, old: Policies, new: Policies, sources: Mapping[str, str]
-) -> dict[str, Inheritance]:
+) -> dict[str, WeightSource]:
     init = phase.spec.init_from or InitSpec()
     problems, inheritances = [], {}
     for name, source in sources.items():
-        misfits = _misfits(old[source], new[name])
-        if misfits and not init.partial:
+        mismatches = _mismatches(old[source], new[name])
+        if mismatches and not init.partial:
             problems.append(
-                f"policy '{source}' does not fit '{name}': {'; '.join([*misfits.values()][:3])}. "
+                f"policy '{source}' does not fit '{name}': "
+                f"{'; '.join([*mismatches.values()][:3])}. "
                 "Use the same network, or set init_from.partial: true to load the layers that fit."
             )
-        inheritances[name] = Inheritance(source, frozenset(misfits))
+        inheritances[name] = WeightSource(source, frozenset(mismatches))
     refuse([phase.problem("init_from", problem) for problem in problems])
     return inheritances
 
 
-class Heritage:
+class WarmStart:
     """An earlier run's policies, read once. Optimisers start afresh."""
 
     def __init__(self, phase: Phase, run: RunFolder) -> None:
@@ -94,7 +95,7 @@ class Heritage:
         states = checkpoint.snapshot.policies if checkpoint else {}
         self._helpers = {name: state.helpers for name, state in states.items()}
 
-    def share_out(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
+    def assign_weights(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
         """The first weights, and a line that says where they come from."""
         return self._states(match_policies(self._phase, self._old, new), new)
 
@@ -139,16 +140,16 @@ class Heritage:
         return {name: source for name in names if (source := first_match(table, name))}
 
     def _states(
-        self, heirs: Mapping[str, Inheritance], new: Policies
+        self, targets: Mapping[str, WeightSource], new: Policies
     ) -> tuple[dict[str, PolicyState], str]:
         states, lines = {}, []
-        for name, heir in heirs.items():
-            arrays = self._weights[heir.source].items()
-            weights = {key: array for key, array in arrays if key not in heir.skipped}
-            helpers = {} if heir.skipped else self._helpers.get(heir.source, {})
+        for name, target in targets.items():
+            arrays = self._weights[target.source].items()
+            weights = {key: array for key, array in arrays if key not in target.skipped}
+            helpers = {} if target.skipped else self._helpers.get(target.source, {})
             states[name] = PolicyState(weights, helpers=helpers)
-            skipped = f", except {', '.join(sorted(heir.skipped))}" if heir.skipped else ""
-            origin = f"the {self._init.weights} weights of {heir.source}"
+            skipped = f", except {', '.join(sorted(target.skipped))}" if target.skipped else ""
+            origin = f"the {self._init.weights} weights of {target.source}"
             lines.append(f"{name} starts from {origin}{skipped}")
         lines += [f"{name} starts afresh" for name in new if name not in states]
         return states, f"From {self._path}: {'; '.join(lines)}."
@@ -175,19 +176,19 @@ def _sources(phase: Phase, init: InitSpec, old: Policies, new: Policies) -> dict
     return {name: sources[name] for name in new if name in sources}
 
 
-def _misfits(old: PolicyDescription, new: PolicyDescription) -> dict[str, str]:
+def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str]:
     if old == new:
         return {}
     before, after = _layer_shapes(old.model_dump_json()), _layer_shapes(new.model_dump_json())
-    misfits = {
+    mismatches = {
         layer: f"layer {layer} is {before.get(layer, 'absent')} there and "
         f"{after.get(layer, 'absent')} here"
         for layer in {**before, **after}
         if before.get(layer) != after.get(layer)
     }
-    if "normalizer.mean" in misfits:  # An old count would keep fresh statistics from moving.
-        misfits.setdefault("normalizer.count", "normalizer.count goes with its mean")
-    return misfits
+    if "normalizer.mean" in mismatches:  # An old count would keep fresh statistics from moving.
+        mismatches.setdefault("normalizer.count", "normalizer.count goes with its mean")
+    return mismatches
 
 
 @functools.lru_cache(maxsize=8)

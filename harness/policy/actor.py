@@ -16,7 +16,7 @@ from harness.store.formats import Arrays
 
 
 @dataclass(slots=True)
-class Mind:
+class AgentState:
     """What a policy carries from one of an agent's decisions to the next."""
 
     index: int
@@ -25,7 +25,7 @@ class Mind:
 
 
 @dataclass(slots=True)
-class Decisions:
+class PolicyOutput:
     actions: np.ndarray  # [agents, ActionCodec.width]
     logits: np.ndarray  # [agents, ActionCodec.logit_count]
     # What was drawn from the logits, if the actions have been squashed since.
@@ -47,27 +47,29 @@ class Actor:
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
-    def new_mind(self, agent: object) -> Mind:
+    def initial_state(self, agent: object) -> AgentState:
         no_action = np.zeros(self.codec.width, np.float32)
         no_action[: len(self.codec.branches)] = -1
         size = self.memory_size
         memory = np.zeros(size, np.float32) if size else None
-        return Mind(self._indices.get(str(agent), len(self._indices)), no_action, memory)
+        return AgentState(self._indices.get(str(agent), len(self._indices)), no_action, memory)
 
-    def inputs(self, observations: Sequence[Any], minds: Sequence[Mind]) -> Arrays:
+    def inputs(self, observations: Sequence[Any], states: Sequence[AgentState]) -> Arrays:
         inputs = stack_observations(self.description.observations, observations)
         if self.description.network.agent_id:
-            inputs[AGENT_INDEX] = np.array([mind.index for mind in minds], np.int64)
+            inputs[AGENT_INDEX] = np.array([state.index for state in states], np.int64)
         if self.description.network.previous_action:
-            inputs[PREVIOUS_ACTION] = np.array([mind.previous_action for mind in minds])
+            inputs[PREVIOUS_ACTION] = np.array([state.previous_action for state in states])
         return inputs
 
-    def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
+    def compute_actions(
+        self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
+    ) -> PolicyOutput:
         """Also moves each mind on by one decision."""
         if self.memory_size:
-            logits, memory = self.forward({**inputs, MEMORY: np.array([m.memory for m in minds])})
-            for mind, row in zip(minds, memory, strict=True):
-                mind.memory = row
+            logits, memory = self.forward({**inputs, MEMORY: np.array([m.memory for m in states])})
+            for state, row in zip(states, memory, strict=True):
+                state.memory = row
         else:
             (logits,) = self.forward(inputs)
         decisions = self.choose(logits, greedy)
@@ -76,11 +78,11 @@ class Actor:
             explores = self._rng.random(decisions.actions.shape) < self.exploration
             decisions.actions[explores] = at_random.actions[explores]
         if self.description.network.previous_action:
-            for mind, row in zip(minds, decisions.actions, strict=True):
-                mind.previous_action = row
+            for state, row in zip(states, decisions.actions, strict=True):
+                state.previous_action = row
         return decisions
 
-    def choose(self, logits: np.ndarray, greedy: bool) -> Decisions:
+    def choose(self, logits: np.ndarray, greedy: bool) -> PolicyOutput:
         style, branches = self.description.style, len(self.codec.branches)
         decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
         if style == "squashed":
@@ -98,7 +100,7 @@ def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray
     return logits
 
 
-def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> Decisions:
+def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> PolicyOutput:
     """Draws from each row: the branches' logits, then means, then log standard deviations.
 
     Without `rng`, takes the likeliest action.
@@ -114,10 +116,10 @@ def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | No
         mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
         noise = 0 if rng is None else rng.standard_normal(mean.shape, np.float32)
         actions[:, len(codec.branches) :] = mean + np.exp(log_std) * noise
-    return Decisions(actions, logits)
+    return PolicyOutput(actions, logits)
 
 
-def log_probs(decisions: Decisions, codec: ActionCodec) -> np.ndarray:
+def log_probs(decisions: PolicyOutput, codec: ActionCodec) -> np.ndarray:
     """Of each row's action, as `sample` draws it."""
     actions = decisions.actions if decisions.drawn is None else decisions.drawn
     logits = decisions.logits

@@ -114,7 +114,7 @@ class PolicyDescription(BaseModel):
     def with_network(self, **changes: Any) -> Self:
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})
 
-    def misfit_of_style(self) -> str | None:
+    def action_mismatch(self) -> str | None:
         """Why its algorithm cannot learn these actions."""
         numbers = [part for part in self.actions if part.kind == "numbers" and part.size]
         if self.style == "greedy" and numbers:

@@ -24,7 +24,7 @@ Inputs = Mapping[str, Tensor]
 _VALUES_PER_PASS = 2_000_000
 
 
-class Prepared(NamedTuple):
+class TrunkInputs(NamedTuple):
     vector: Tensor | None
     # As they were observed.
     images: list[Tensor]
@@ -98,7 +98,7 @@ class PolicyNetwork(nn.Module):
         """What the normaliser scales."""
         return _join([_scaled(part, inputs).flatten(1) for part in self._flat])
 
-    def prepare(self, inputs: Inputs) -> Prepared:
+    def prepare(self, inputs: Inputs) -> TrunkInputs:
         vectors = []
         if self._flat:
             flat = self.flat_inputs(inputs)
@@ -113,7 +113,7 @@ class PolicyNetwork(nn.Module):
         images = [inputs[part.name] for part in self._images]
         tables = [inputs[part.name] for part in self._tables]
         vector = _join(vectors) if vectors else None
-        return Prepared(vector, images, tables, inputs.get(AGENT_INDEX), previous)
+        return TrunkInputs(vector, images, tables, inputs.get(AGENT_INDEX), previous)
 
 
 class Trunk(nn.Module):
@@ -146,7 +146,7 @@ class Trunk(nn.Module):
         self.lstm = nn.LSTM(size + recalled, spec.lstm, batch_first=True) if spec.lstm else None
         self.size = spec.lstm or size
 
-    def forward(self, inputs: Prepared, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def forward(self, inputs: TrunkInputs, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         seen = [] if inputs.vector is None else [inputs.vector]
         if self.encoder is not None:
             seen = [self.encoder(inputs.vector)]

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from envs.references import extend_search_path
 from harness.errors import InputError
-from harness.policy.actor import Actor, Mind
+from harness.policy.actor import Actor, AgentState
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.store import remote
@@ -25,21 +25,23 @@ class Policy:
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
-        self._minds: dict[Hashable, Mind] = {}
+        self._states: dict[Hashable, AgentState] = {}
 
     def reset(self) -> None:
         """Call this when an episode begins."""
-        self._minds.clear()
+        self._states.clear()
 
     def act(self, observations: Mapping[Any, Any], greedy: bool = False) -> dict[Any, Any]:
         """An action for each agent that has an observation."""
         if not observations:
             return {}
-        for agent in observations.keys() - self._minds.keys():
-            self._minds[agent] = self._actor.new_mind(agent)
-        minds = [self._minds[agent] for agent in observations]
-        inputs = self._actor.inputs(list(observations.values()), minds)
-        actions = self._actor.codec.decode(self._actor.decide(inputs, minds, greedy).actions)
+        for agent in observations.keys() - self._states.keys():
+            self._states[agent] = self._actor.initial_state(agent)
+        states = [self._states[agent] for agent in observations]
+        inputs = self._actor.inputs(list(observations.values()), states)
+        actions = self._actor.codec.decode(
+            self._actor.compute_actions(inputs, states, greedy).actions
+        )
         return dict(zip(observations, actions, strict=True))
 
 

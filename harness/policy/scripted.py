@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.policy.actor import Decisions, Mind, sample, uniform_logits
+from harness.policy.actor import AgentState, PolicyOutput, sample, uniform_logits
 from harness.policy.description import PolicyDescription
 from harness.policy.spaces import stack_observations
 from harness.store.formats import Arrays
@@ -24,13 +24,15 @@ class ScriptedActor:
         zeros = [-centre / np.where(factor, factor, 1) for centre, factor, _, _ in bounds]
         self._zeros = np.concatenate([np.empty(0), *zeros])
 
-    def new_mind(self, agent: object) -> Mind:
-        return Mind(0, np.empty(0), None)
+    def initial_state(self, agent: object) -> AgentState:
+        return AgentState(0, np.empty(0), None)
 
-    def inputs(self, observations: Sequence[Any], minds: Sequence[Mind]) -> Arrays:
+    def inputs(self, observations: Sequence[Any], states: Sequence[AgentState]) -> Arrays:
         return stack_observations(self.description.observations, observations)
 
-    def decide(self, inputs: Arrays, minds: Sequence[Mind], greedy: bool = False) -> Decisions:
+    def compute_actions(
+        self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
+    ) -> PolicyOutput:
         decisions = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
         numbers = decisions.actions[:, len(self.codec.branches) :]
         numbers[:] = self._zeros if self._rng is None else self._rng.uniform(-1, 1, numbers.shape)

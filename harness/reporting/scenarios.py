@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from harness.metrics import scores, uncertainty
-from harness.metrics.scores import FOCAL, Entry
+from harness.metrics.scores import FOCAL, ScenarioScores
 from harness.reporting import drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.reading import Arm, Run
@@ -25,7 +25,7 @@ _MARKERS = "x+12^v<>sd"
 
 @dataclass(frozen=True)
 class Results:
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, ScenarioScores] = field(default_factory=dict)
     # The substrate's, or why there is none.
     score: float | str | None = None
     players: str = ""

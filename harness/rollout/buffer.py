@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from harness.data.trajectories import Fragment, concatenate, take
-from harness.policy.actor import Actor, Decisions, Mind, log_probs
+from harness.policy.actor import Actor, AgentState, PolicyOutput, log_probs
 from harness.policy.scripted import ScriptedActor
 from harness.store.formats import Arrays
 
 
 @dataclass(slots=True, eq=False)
-class Track:
+class AgentTrajectory:
     """One agent's decisions since the last fragment, as rows of its policy's table."""
 
-    recorder: "Recorder"
-    mind: Mind
+    buffer: "RolloutBuffer"
+    state: AgentState
     episode: int
     group: int
     # Its place in the order in which agents joined the episode.
@@ -31,7 +31,7 @@ class Track:
 
 @dataclass(frozen=True, slots=True)
 class _Sequence:
-    track: Track
+    trajectory: AgentTrajectory
     rows: list[int]
     rewards: list[float]
     memories: list[Any]
@@ -41,7 +41,7 @@ class _Sequence:
     end_tick: int | None
 
 
-class Recorder:
+class RolloutBuffer:
     """Each forward pass adds one block of rows to a table. `take` sorts them into sequences."""
 
     def __init__(
@@ -54,50 +54,62 @@ class Recorder:
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
         self._inputs: list[Arrays] = []
-        self._decisions: list[Decisions] = []
+        self._decisions: list[PolicyOutput] = []
         # By row.
         self._ticks: list[int] = []
         self._versions: list[int] = []
         self._sequences: list[_Sequence] = []
 
-    def decide(
-        self, tracks: Sequence[Track], observations: Sequence[Any], ticks: Sequence[int]
-    ) -> Decisions:
-        minds = [track.mind for track in tracks]
-        inputs = self.actor.inputs(observations, minds)
-        self._extend(tracks, len(self._ticks))
-        decisions = self.actor.decide(inputs, minds, self.is_greedy)
+    def compute_actions(
+        self,
+        trajectories: Sequence[AgentTrajectory],
+        observations: Sequence[Any],
+        ticks: Sequence[int],
+    ) -> PolicyOutput:
+        states = [trajectory.state for trajectory in trajectories]
+        inputs = self.actor.inputs(observations, states)
+        self._extend(trajectories, len(self._ticks))
+        decisions = self.actor.compute_actions(inputs, states, self.is_greedy)
         self._add(inputs, decisions, ticks)
         return decisions
 
     def record(
-        self, tracks: Sequence[Track], inputs: Arrays, decisions: Decisions, ticks: Sequence[int]
+        self,
+        trajectories: Sequence[AgentTrajectory],
+        inputs: Arrays,
+        decisions: PolicyOutput,
+        ticks: Sequence[int],
     ) -> None:
         """Decisions that were made elsewhere, for a policy without memory."""
-        self._extend(tracks, len(self._ticks))
+        self._extend(trajectories, len(self._ticks))
         self._add(inputs, decisions, ticks)
 
     def close(
-        self, track: Track, observation: Any, tick: int, terminated: bool, is_open: bool = False
+        self,
+        trajectory: AgentTrajectory,
+        observation: Any,
+        tick: int,
+        terminated: bool,
+        is_open: bool = False,
     ) -> None:
         """Ends the track's sequence. Without an observation, the last one stands in for it."""
-        if not track.rows and (observation is None or self._fewest_rows > 1):
+        if not trajectory.rows and (observation is None or self._fewest_rows > 1):
             return
         if observation is None:
-            self._extend([track], track.rows[-1])
+            self._extend([trajectory], trajectory.rows[-1])
         else:
-            inputs, codec = self.actor.inputs([observation], [track.mind]), self.actor.codec
-            self._extend([track], len(self._ticks))
+            inputs, codec = self.actor.inputs([observation], [trajectory.state]), self.actor.codec
+            self._extend([trajectory], len(self._ticks))
             blanks = (
                 np.zeros((1, width), np.float32) for width in (codec.width, codec.logit_count)
             )
-            self._add(inputs, Decisions(*blanks), [tick])
-        self._store(track, terminated, is_open, tick)
+            self._add(inputs, PolicyOutput(*blanks), [tick])
+        self._store(trajectory, terminated, is_open, tick)
 
     def discard(self, episode: int) -> None:
-        self._sequences = [kept for kept in self._sequences if kept.track.episode != episode]
+        self._sequences = [kept for kept in self._sequences if kept.trajectory.episode != episode]
 
-    def take(self, undecided: Sequence[Track]) -> Fragment | None:
+    def take(self, undecided: Sequence[AgentTrajectory]) -> Fragment | None:
         """The closed sequences, and those of `undecided`: agents with no new observation yet.
 
         The reward of such an agent's last decision may still grow. So that decision only serves
@@ -105,7 +117,7 @@ class Recorder:
         """
         if not self._ticks:
             return None
-        decisions = Decisions(
+        decisions = PolicyOutput(
             np.concatenate([each.actions for each in self._decisions]),
             np.concatenate([each.logits for each in self._decisions]),
         )
@@ -116,44 +128,56 @@ class Recorder:
             "tick": np.array(self._ticks, np.int32),
             "weight_version": np.array(self._versions, np.int32),
         }
-        undecided = [track for track in undecided if track.rows]
-        carried = [track.rows[-1] for track in undecided]
-        for row, track in enumerate(undecided):
-            reward = track.rewards[-1]
-            self._store(track, terminated=False, is_open=True)
-            track.rows, track.rewards, track.memories = [row], [reward], [track.last_memory]
+        undecided = [trajectory for trajectory in undecided if trajectory.rows]
+        carried = [trajectory.rows[-1] for trajectory in undecided]
+        for row, trajectory in enumerate(undecided):
+            reward = trajectory.rewards[-1]
+            self._store(trajectory, terminated=False, is_open=True)
+            trajectory.rows, trajectory.rewards, trajectory.memories = (
+                [row],
+                [reward],
+                [trajectory.last_memory],
+            )
         self._inputs = [take(inputs, carried)]
-        self._decisions = [Decisions(decisions.actions[carried], decisions.logits[carried])]
+        self._decisions = [PolicyOutput(decisions.actions[carried], decisions.logits[carried])]
         self._ticks = [self._ticks[row] for row in carried]
         self._versions = [self._versions[row] for row in carried]
         sequences, self._sequences = self._sequences, []
         return self._fragment(sequences, inputs, steps) if sequences else None
 
-    def _extend(self, tracks: Sequence[Track], first_row: int) -> None:
+    def _extend(self, trajectories: Sequence[AgentTrajectory], first_row: int) -> None:
         if self.actor.memory_size:
-            for track in tracks:
-                track.last_memory = track.mind.memory
-                if len(track.rows) % self._chunk_length == 0:
-                    track.memories.append(track.last_memory)
-        for row, track in enumerate(tracks, first_row):
-            track.rows.append(row)
-            track.rewards.append(0.0)
+            for trajectory in trajectories:
+                trajectory.last_memory = trajectory.state.memory
+                if len(trajectory.rows) % self._chunk_length == 0:
+                    trajectory.memories.append(trajectory.last_memory)
+        for row, trajectory in enumerate(trajectories, first_row):
+            trajectory.rows.append(row)
+            trajectory.rewards.append(0.0)
 
-    def _add(self, inputs: Arrays, decisions: Decisions, ticks: Sequence[int]) -> None:
+    def _add(self, inputs: Arrays, decisions: PolicyOutput, ticks: Sequence[int]) -> None:
         self._inputs.append(inputs)
         self._decisions.append(decisions)
         self._ticks += ticks
         self._versions += [self.weight_version] * len(ticks)
 
     def _store(
-        self, track: Track, terminated: bool, is_open: bool, tick: int | None = None
+        self, trajectory: AgentTrajectory, terminated: bool, is_open: bool, tick: int | None = None
     ) -> None:
-        if len(track.rows) >= self._fewest_rows:
-            rewards = [*track.rewards[:-1], 0.0]
+        if len(trajectory.rows) >= self._fewest_rows:
+            rewards = [*trajectory.rewards[:-1], 0.0]
             self._sequences.append(
-                _Sequence(track, track.rows, rewards, track.memories, terminated, is_open, tick)
+                _Sequence(
+                    trajectory,
+                    trajectory.rows,
+                    rewards,
+                    trajectory.memories,
+                    terminated,
+                    is_open,
+                    tick,
+                )
             )
-        track.rows, track.rewards, track.memories = [], [], []
+        trajectory.rows, trajectory.rewards, trajectory.memories = [], [], []
 
     def _fragment(self, sequences: list[_Sequence], inputs: Arrays, steps: Arrays) -> Fragment:
         rows = np.concatenate([sequence.rows for sequence in sequences])
@@ -171,10 +195,10 @@ class Recorder:
                 "length": np.array([len(sequence.rows) - 1 for sequence in sequences]),
                 "terminated": np.array([sequence.terminated for sequence in sequences]),
                 "is_open": np.array([sequence.is_open for sequence in sequences]),
-                "track": np.array([sequence.track.number for sequence in sequences]),
-                "episode": np.array([sequence.track.episode for sequence in sequences]),
-                "agent": np.array([sequence.track.mind.index for sequence in sequences]),
-                "group": np.array([sequence.track.group for sequence in sequences]),
+                "track": np.array([sequence.trajectory.number for sequence in sequences]),
+                "episode": np.array([sequence.trajectory.episode for sequence in sequences]),
+                "agent": np.array([sequence.trajectory.state.index for sequence in sequences]),
+                "group": np.array([sequence.trajectory.group for sequence in sequences]),
             },
             memories=np.array(memories) if self.actor.memory_size else None,
             chunk_length=self._chunk_length,

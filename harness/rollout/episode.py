@@ -8,19 +8,19 @@ from typing import Any
 
 from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.data.plan import Plan
-from harness.metrics.env_settings import Conditions
-from harness.metrics.social import Outcome
-from harness.rollout.buffer import Track
-from harness.rollout.matchmaking import Matchup, Seat, Seating, Slot
+from harness.metrics.env_settings import EnvSettings
+from harness.metrics.social import PlayerOutcome
+from harness.rollout.buffer import AgentTrajectory
+from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
 from harness.rollout.shaping import Shaper
 
 AgentDict = Mapping[AgentId, Any]
 
 
 @dataclass(slots=True, kw_only=True)
-class Tally(Outcome):
+class AgentStats(PlayerOutcome):
     slot: Slot
-    seat: Seat
+    assignment: SlotAssignment
     shaped_reward: float = 0.0
     agent_steps: int = 0
     behaviour: dict[str, float] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Episode:
     def __init__(
         self,
         plan: Plan,
-        seating: Seating,
+        matchmaker: Matchmaker,
         matchup: Matchup | None,
         seed: int,
         lesson: str | dict[str, str] | None,
@@ -48,33 +48,33 @@ class Episode:
         self.truncated = False
         # The sum of the rewards of its last step.
         self.final_reward = 0.0
-        self.tallies: dict[AgentId, Tally] = {}
-        self.tracks: dict[AgentId, Track] = {}
+        self.agent_stats: dict[AgentId, AgentStats] = {}
+        self.trajectories: dict[AgentId, AgentTrajectory] = {}
         # The observation of each agent that acts next.
         self.deciding: dict[AgentId, Any] = {}
         # What was chosen since the last step, by agent, and what RLlib's episode keeps beside it.
         self.actions: dict[AgentId, Any] = {}
         self.outputs: dict[AgentId, Any] = {}
-        self._seating = seating
+        self._matchmaker = matchmaker
         self._shaper = Shaper(plan.teams)
         self._sides: dict[str, int] = {}
         self._joined = itertools.count()
 
-    def enrol(self, slots: Mapping[Any, Slot], min_learners: int = 0) -> None:
+    def assign_slots(self, slots: Mapping[Any, Slot], min_learners: int = 0) -> None:
         """Draws who plays these agents."""
-        seats = self._seating.seat(list(slots.values()), self.matchup, min_learners)
-        for (agent, slot), seat in zip(slots.items(), seats, strict=True):
-            self.tallies[agent] = Tally(slot=slot, seat=seat)
+        assignments = self._matchmaker.assign(list(slots.values()), self.matchup, min_learners)
+        for (agent, slot), assignment in zip(slots.items(), assignments, strict=True):
+            self.agent_stats[agent] = AgentStats(slot=slot, assignment=assignment)
 
     def begin(self, observations: AgentDict) -> None:
-        if not self.tallies:
-            slots = {agent: self._seating.slot_of(agent) for agent in observations}
-            self.enrol(slots, self.plan.min_learners)
+        if not self.agent_stats:
+            slots = {agent: self._matchmaker.slot_of(agent) for agent in observations}
+            self.assign_slots(slots, self.plan.min_learners)
         for agent in observations:
             self._join(agent)
         self.deciding = dict(observations)
 
-    def advance(self, step: tuple[AgentDict, ...], conditions: Conditions) -> None:
+    def advance(self, step: tuple[AgentDict, ...], env_settings: EnvSettings) -> None:
         observations, rewards, terminated, truncated, infos = step
         self.length += 1
         ended = bool(terminated["__all__"])
@@ -92,75 +92,93 @@ class Episode:
         else:
             self.deciding = dict(observations)
         for agent in self.deciding:
-            if agent not in self.tracks:
+            if agent not in self.trajectories:
                 self._join(agent)
-        self.pay(observations, rewards, infos, conditions)
+        self.add_rewards(observations, rewards, infos, env_settings)
         if leaving:
             for agent, info in infos.items():
-                if isinstance(info, dict) and STEPS_OUT_OF_PLAY in info and agent in self.tallies:
-                    self.tallies[agent].steps_out_of_play = float(info[STEPS_OUT_OF_PLAY])
-            for agent in [agent for agent in self.tracks if self.is_over or agent in leaving]:
+                if (
+                    isinstance(info, dict)
+                    and STEPS_OUT_OF_PLAY in info
+                    and agent in self.agent_stats
+                ):
+                    self.agent_stats[agent].steps_out_of_play = float(info[STEPS_OUT_OF_PLAY])
+            for agent in [agent for agent in self.trajectories if self.is_over or agent in leaving]:
                 # An agent's own flags go before the episode's.
                 is_final = bool(terminated.get(agent) or not truncated.get(agent)) and (
                     agent in leaving or ended
                 )
-                track = self.tracks.pop(agent)
-                track.recorder.close(track, observations.get(agent), self.length, is_final)
+                trajectory = self.trajectories.pop(agent)
+                trajectory.buffer.close(trajectory, observations.get(agent), self.length, is_final)
 
-    def cut(self) -> Collection[Track]:
+    def cut(self) -> Collection[AgentTrajectory]:
         """Closes the sequences that can be closed now, and gives the other tracks."""
         for agent, observation in self.deciding.items():
-            track = self.tracks[agent]
-            track.recorder.close(track, observation, self.length, terminated=False, is_open=True)
-        return [track for agent, track in self.tracks.items() if agent not in self.deciding]
+            trajectory = self.trajectories[agent]
+            trajectory.buffer.close(
+                trajectory, observation, self.length, terminated=False, is_open=True
+            )
+        return [
+            trajectory
+            for agent, trajectory in self.trajectories.items()
+            if agent not in self.deciding
+        ]
 
-    def pay(
-        self, observations: AgentDict, rewards: AgentDict, infos: AgentDict, conditions: Conditions
+    def add_rewards(
+        self,
+        observations: AgentDict,
+        rewards: AgentDict,
+        infos: AgentDict,
+        env_settings: EnvSettings,
     ) -> None:
         earned = {agent: float(reward) for agent, reward in rewards.items() if reward}
         events = {
             agent: info["events"]
             for agent, info in infos.items()
-            if info and isinstance(info, dict) and "events" in info and agent in self.tallies
+            if info and isinstance(info, dict) and "events" in info and agent in self.agent_stats
         }
-        if not earned and not events and not conditions.shapes_every_step:
+        if not earned and not events and not env_settings.shapes_every_step:
             return
         for agent, reward in earned.items():
             if not math.isfinite(reward):
                 raise ValueError(f"the environment gave {agent!r} a reward of {reward}")
-            tally = self._tally(agent)
-            tally.reward += reward
+            stats = self._stats_of(agent)
+            stats.reward += reward
             if reward > 0:
-                tally.gains, tally.gain_times = tally.gains + 1, tally.gain_times + self.length
-            if agent not in self.tracks:  # It has left, or is yet to join.
-                tally.shaped_reward += reward
+                stats.gains, stats.gain_times = stats.gains + 1, stats.gain_times + self.length
+            if agent not in self.trajectories:  # It has left, or is yet to join.
+                stats.shaped_reward += reward
         for agent, counts in events.items():
-            behaviour = self.tallies[agent].behaviour
+            behaviour = self.agent_stats[agent].behaviour
             for name, count in counts.items():
                 behaviour[name] = behaviour.get(name, 0) + count
         # Unless agents care about each other, those with no reward and no event get nothing.
-        affected = self.tracks if conditions.is_social else {**earned, **events}
-        in_play = {agent: earned.get(agent, 0.0) for agent in affected if agent in self.tracks}
-        preferences = {a: conditions.preferences_of(self.tallies[a].slot.policy) for a in in_play}
-        shaped = self._shaper.shape(in_play, events, preferences)
-        if conditions.shapes_every_step:
-            shaped = self._shaper.apply_functions(shaped, preferences, observations, infos)
+        affected = self.trajectories if env_settings.is_social else {**earned, **events}
+        in_play = {
+            agent: earned.get(agent, 0.0) for agent in affected if agent in self.trajectories
+        }
+        shaping = {a: env_settings.shaping_for(self.agent_stats[a].slot.policy) for a in in_play}
+        shaped = self._shaper.shape(in_play, events, shaping)
+        if env_settings.shapes_every_step:
+            shaped = self._shaper.apply_functions(shaped, shaping, observations, infos)
         for agent, reward in shaped.items():
-            self.tallies[agent].shaped_reward += reward
+            self.agent_stats[agent].shaped_reward += reward
             # It goes to the agent's latest decision. Before the first, nothing has earned it.
-            if decisions := self.tracks[agent].rewards:
+            if decisions := self.trajectories[agent].rewards:
                 decisions[-1] += reward
 
-    def _tally(self, agent: AgentId) -> Tally:
-        if agent not in self.tallies:
-            self.enrol({agent: self._seating.slot_of(agent)})
-        return self.tallies[agent]
+    def _stats_of(self, agent: AgentId) -> AgentStats:
+        if agent not in self.agent_stats:
+            self.assign_slots({agent: self._matchmaker.slot_of(agent)})
+        return self.agent_stats[agent]
 
     def _join(self, agent: AgentId) -> None:
-        tally, team = self._tally(agent), self.plan.teams.get(agent)
-        group, recorder = self.plan.team_indices[team], tally.seat.recorder
+        stats, team = self._stats_of(agent), self.plan.teams.get(agent)
+        group, buffer = self.plan.team_indices[team], stats.assignment.buffer
         if team is None and self.matchup is not None:
             # In self-play, agents without a team are each other's rivals, and no group.
-            group += self._sides.setdefault(tally.slot.team, len(self._sides))
-        mind = recorder.actor.new_mind(tally.seat.plays_as or agent)
-        self.tracks[agent] = Track(recorder, mind, self.seed, group, next(self._joined))
+            group += self._sides.setdefault(stats.slot.team, len(self._sides))
+        state = buffer.actor.initial_state(stats.assignment.plays_as or agent)
+        self.trajectories[agent] = AgentTrajectory(
+            buffer, state, self.seed, group, next(self._joined)
+        )

@@ -5,13 +5,13 @@ from typing import Any
 
 from harness.metrics.episodes import EpisodeRecord
 from harness.metrics.social import social_measures
-from harness.rollout.episode import Episode, Tally
+from harness.rollout.episode import AgentStats, Episode
 
 
 def episode_record(episode: Episode) -> EpisodeRecord:
-    has_sides = episode.plan.discovers_policies or episode.matchup is not None
-    tallies = episode.tallies
-    own = [tally.reward for tally in tallies.values() if not tally.seat.is_guest]
+    has_sides = episode.plan.has_late_spaces or episode.matchup is not None
+    agent_stats = episode.agent_stats
+    own = [stats.reward for stats in agent_stats.values() if not stats.assignment.is_guest]
     match = _match(episode)
     return {
         "length": episode.length,
@@ -21,20 +21,20 @@ def episode_record(episode: Episode) -> EpisodeRecord:
         **({"lesson": episode.lesson} if episode.lesson is not None else {}),
         **({"parameters": episode.parameters} if episode.parameters else {}),
         **({"match": match} if match else {}),
-        "social": social_measures(list(tallies.values()), episode.length),
-        "agents": {str(agent): _agent(tally, has_sides) for agent, tally in tallies.items()},
+        "social": social_measures(list(agent_stats.values()), episode.length),
+        "agents": {str(agent): _agent(stats, has_sides) for agent, stats in agent_stats.items()},
     }
 
 
-def _agent(tally: Tally, has_sides: bool) -> dict[str, Any]:
+def _agent(stats: AgentStats, has_sides: bool) -> dict[str, Any]:
     return {
-        "policy": tally.seat.player,
-        **({"guest": True} if tally.seat.is_guest else {}),
-        **({"team": tally.slot.team} if has_sides else {}),
-        "return": tally.reward,
-        "shaped_return": float(tally.shaped_reward),
-        "agent_steps": tally.agent_steps,
-        "behaviour": {name: _plain(tally.behaviour[name]) for name in sorted(tally.behaviour)},
+        "policy": stats.assignment.player,
+        **({"guest": True} if stats.assignment.is_guest else {}),
+        **({"team": stats.slot.team} if has_sides else {}),
+        "return": stats.reward,
+        "shaped_return": float(stats.shaped_reward),
+        "agent_steps": stats.agent_steps,
+        "behaviour": {name: _plain(stats.behaviour[name]) for name in sorted(stats.behaviour)},
     }
 
 
@@ -47,9 +47,9 @@ def _match(episode: Episode) -> dict[str, Any] | None:
     if (matchup := episode.matchup) is None:
         return None
     returns: dict[str, list[float]] = {}
-    for tally in episode.tallies.values():
-        if episode.plan.spec.plays_itself(tally.slot.policy):
-            returns.setdefault(tally.slot.team, []).append(tally.reward)
+    for stats in episode.agent_stats.values():
+        if episode.plan.spec.plays_itself(stats.slot.policy):
+            returns.setdefault(stats.slot.team, []).append(stats.reward)
     if (ours := returns.pop(matchup.learning_team, None)) is None:
         return None
     leads = [statistics.fmean(ours) - statistics.fmean(theirs) for theirs in returns.values()]

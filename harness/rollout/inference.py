@@ -6,81 +6,87 @@ from typing import Any
 
 from ray.rllib.core.columns import Columns
 
-from harness.policy.actor import Actor, Decisions, log_probs
+from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.ensemble import Ensemble, is_plain
 from harness.policy.spaces import ActionCodec
-from harness.rollout.adapters.base import Simulator
-from harness.rollout.buffer import Recorder, Track
+from harness.rollout.adapters.base import EnvAdapter
+from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
 
 # An agent that waits: its episode, id and track, what it sees, and the episode's step.
-Entry = tuple[Episode, Any, Track, Any, int]
+WaitingAgent = tuple[Episode, Any, AgentTrajectory, Any, int]
 
-_FEWEST_IN_A_COMPANY = 3
+_MIN_GROUP_SIZE = 3
 
 
-class Company:
+class PolicyGroup:
     """Policies that decide together whenever each has as many agents waiting as the others."""
 
-    def __init__(self, actors: dict[Recorder, Actor]) -> None:
-        self.recorders = list(actors)
-        self._first = actors[self.recorders[0]]
+    def __init__(self, actors: dict[RolloutBuffer, Actor]) -> None:
+        self.buffers = list(actors)
+        self._first = actors[self.buffers[0]]
         self._ensemble = Ensemble(list(actors.values()))
 
-    def decide(self, waiting: dict[Recorder, list[Entry]], keep_outputs: bool) -> None:
+    def compute_actions(
+        self, waiting: dict[RolloutBuffer, list[WaitingAgent]], keep_outputs: bool
+    ) -> None:
         """Takes those that it has served out of `waiting`."""
-        count, *others = {len(waiting.get(recorder, ())) for recorder in self.recorders}
+        count, *others = {len(waiting.get(buffer, ())) for buffer in self.buffers}
         if others or not 0 < count <= self._ensemble.most_rows:
             return
-        entries = [entry for recorder in self.recorders for entry in waiting.pop(recorder)]
-        episodes, agents, tracks, observations, ticks = zip(*entries, strict=True)
-        inputs = self._first.inputs(observations, [track.mind for track in tracks])
-        decisions = self._first.choose(self._ensemble.logits(inputs), self.recorders[0].is_greedy)
-        for index, recorder in enumerate(self.recorders):
+        entries = [entry for buffer in self.buffers for entry in waiting.pop(buffer)]
+        episodes, agents, trajectories, observations, ticks = zip(*entries, strict=True)
+        inputs = self._first.inputs(observations, [trajectory.state for trajectory in trajectories])
+        decisions = self._first.choose(self._ensemble.logits(inputs), self.buffers[0].is_greedy)
+        for index, buffer in enumerate(self.buffers):
             rows = slice(index * count, (index + 1) * count)
-            recorder.record(
-                tracks[rows],
+            buffer.record(
+                trajectories[rows],
                 {name: column[rows] for name, column in inputs.items()},
-                Decisions(decisions.actions[rows], decisions.logits[rows]),
+                PolicyOutput(decisions.actions[rows], decisions.logits[rows]),
                 ticks[rows],
             )
         _hand_out(decisions, self._first.codec, episodes, agents, keep_outputs)
 
 
-def companies_of(recorders: Iterable[Recorder]) -> list[Company]:
-    alike: dict[str, dict[Recorder, Actor]] = defaultdict(dict)
-    for recorder in recorders:
-        if isinstance(actor := recorder.actor, Actor) and is_plain(actor.description):
-            alike[actor.description.model_dump_json()][recorder] = actor
-    return [Company(actors) for actors in alike.values() if len(actors) >= _FEWEST_IN_A_COMPANY]
+def policy_groups(buffers: Iterable[RolloutBuffer]) -> list[PolicyGroup]:
+    alike: dict[str, dict[RolloutBuffer, Actor]] = defaultdict(dict)
+    for buffer in buffers:
+        if isinstance(actor := buffer.actor, Actor) and is_plain(actor.description):
+            alike[actor.description.model_dump_json()][buffer] = actor
+    return [PolicyGroup(actors) for actors in alike.values() if len(actors) >= _MIN_GROUP_SIZE]
 
 
-def decide(
-    simulators: Sequence[Simulator], keep_outputs: bool, companies: Sequence[Company] = ()
+def compute_actions(
+    adapters: Sequence[EnvAdapter], keep_outputs: bool, groups: Sequence[PolicyGroup] = ()
 ) -> list[dict[str, int]]:
     """Counts each simulator's decisions, by player. Only users' hooks need the outputs."""
-    waiting: dict[Recorder, list[Entry]] = defaultdict(list)
-    counts: list[dict[str, int]] = [defaultdict(int) for _ in simulators]
-    for simulator, count in zip(simulators, counts, strict=True):
-        for episode in simulator.episodes:
-            tallies, tracks, tick = episode.tallies, episode.tracks, episode.length
+    waiting: dict[RolloutBuffer, list[WaitingAgent]] = defaultdict(list)
+    counts: list[dict[str, int]] = [defaultdict(int) for _ in adapters]
+    for adapter, count in zip(adapters, counts, strict=True):
+        for episode in adapter.episodes:
+            agent_stats, trajectories, tick = (
+                episode.agent_stats,
+                episode.trajectories,
+                episode.length,
+            )
             for agent, observation in episode.deciding.items():
-                tally, track = tallies[agent], tracks[agent]
-                tally.agent_steps += 1
-                count[tally.seat.player] += 1
-                waiting[track.recorder].append((episode, agent, track, observation, tick))
+                stats, trajectory = agent_stats[agent], trajectories[agent]
+                stats.agent_steps += 1
+                count[stats.assignment.player] += 1
+                waiting[trajectory.buffer].append((episode, agent, trajectory, observation, tick))
             episode.deciding = {}
-    for company in companies:
-        company.decide(waiting, keep_outputs)
-    for recorder, entries in waiting.items():
-        episodes, agents, their_tracks, observations, ticks = zip(*entries, strict=True)
-        decisions = recorder.decide(their_tracks, observations, ticks)
-        _hand_out(decisions, recorder.actor.codec, episodes, agents, keep_outputs)
+    for group in groups:
+        group.compute_actions(waiting, keep_outputs)
+    for buffer, entries in waiting.items():
+        episodes, agents, their_trajectories, observations, ticks = zip(*entries, strict=True)
+        decisions = buffer.compute_actions(their_trajectories, observations, ticks)
+        _hand_out(decisions, buffer.actor.codec, episodes, agents, keep_outputs)
     return counts
 
 
 def _hand_out(
-    decisions: Decisions,
+    decisions: PolicyOutput,
     codec: ActionCodec,
     episodes: Sequence[Episode],
     agents: Sequence[Any],

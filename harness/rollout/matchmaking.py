@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from envs.seeding import derive_seed
-from harness.data.messages import Rivals
+from harness.data.messages import OpponentPool
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor
 from harness.policy.saved import actor_with
 from harness.policy.scripted import ScriptedActor
-from harness.rollout.buffer import Recorder
+from harness.rollout.buffer import RolloutBuffer
 from harness.spec.partners import IDLE, LEARNER, RANDOM, past_of
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
@@ -28,10 +28,10 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class SlotAssignment:
     # Under which its statistics go.
     player: str
-    recorder: Recorder
+    buffer: RolloutBuffer
     is_guest: bool
     # The agent whose id the network is shown, if it is not this slot's.
     plays_as: str | None = None
@@ -45,18 +45,18 @@ class Matchup:
     opponents: dict[str, int | None]
 
 
-class Seating:
+class Matchmaker:
     """One runner's recorders. A guest has one for each policy whose slots it has filled."""
 
     def __init__(self, plan: Plan, seed: int) -> None:
-        self.learners: dict[str, Recorder] = {}
-        self.guests: dict[tuple[str, Player], Recorder] = {}
+        self.learners: dict[str, RolloutBuffer] = {}
+        self.guests: dict[tuple[str, Player], RolloutBuffer] = {}
         # The policies of each team, among those in self-play.
         self.teams: dict[str, set[str]] = {}
         self._plan = plan
         self._seed = seed
         self._rng = random.Random(derive_seed(seed, "seating"))
-        self._rivals: Rivals | None = None
+        self._opponent_pool: OpponentPool | None = None
         for agent in plan.assignment:
             self.register(self.slot_of(agent))
 
@@ -70,33 +70,33 @@ class Seating:
             self.teams.setdefault(slot.team, set()).add(slot.policy)
 
     def add_learner(self, policy: str, actor: Actor) -> None:
-        self.learners[policy] = self._recorder(policy, actor)
+        self.learners[policy] = self._buffer(policy, actor)
 
-    def follow(self, rivals: Rivals | None) -> None:
-        self._rivals = rivals
+    def follow(self, opponent_pool: OpponentPool | None) -> None:
+        self._opponent_pool = opponent_pool
 
     def is_current(self, matchup: Matchup) -> bool:
-        assert self._rivals is not None
-        chances, turn = self._rivals.chances, self._rivals.turn
+        assert self._opponent_pool is not None
+        chances, turn = self._opponent_pool.chances, self._opponent_pool.turn
         in_pool = all(pick in chances[policy] for policy, pick in matchup.opponents.items())
         return in_pool and matchup.turn == turn
 
     def draw_matchup(self) -> Matchup | None:
-        if self._rivals is None or len(self.teams) < 2:
+        if self._opponent_pool is None or len(self.teams) < 2:
             return None
-        learning_team = sorted(self.teams)[self._rivals.turn % len(self.teams)]
+        learning_team = sorted(self.teams)[self._opponent_pool.turn % len(self.teams)]
         others = {
             p for team, policies in self.teams.items() if team != learning_team for p in policies
         }
         opponents = {}
         for policy in sorted(others):
-            chances = self._rivals.chances[policy]
+            chances = self._opponent_pool.chances[policy]
             (opponents[policy],) = self._rng.choices(list(chances), list(chances.values()))
-        return Matchup(self._rivals.turn, learning_team, opponents)
+        return Matchup(self._opponent_pool.turn, learning_team, opponents)
 
-    def seat(
+    def assign(
         self, slots: Sequence[Slot], matchup: Matchup | None, min_learners: int = 0
-    ) -> list[Seat]:
+    ) -> list[SlotAssignment]:
         """For slots that are filled together."""
         players: dict[int, Player] = {}
         population, drawn = self._plan.spec.population, []
@@ -114,27 +114,27 @@ class Seating:
         return [
             self._guest(slot.policy, players[index])
             if index in players
-            else Seat(slot.policy, self.learners[slot.policy], is_guest=False)
+            else SlotAssignment(slot.policy, self.learners[slot.policy], is_guest=False)
             for index, slot in enumerate(slots)
         ]
 
-    def forget_old_snapshots(self, in_use: Iterable[Recorder]) -> None:
-        playing, chances = set(in_use), self._rivals.chances if self._rivals else {}
+    def forget_old_snapshots(self, in_use: Iterable[RolloutBuffer]) -> None:
+        playing, chances = set(in_use), self._opponent_pool.chances if self._opponent_pool else {}
         self.guests = {
-            (policy, player): recorder
-            for (policy, player), recorder in self.guests.items()
-            if not isinstance(player, int) or player in chances[policy] or recorder in playing
+            (policy, player): buffer
+            for (policy, player), buffer in self.guests.items()
+            if not isinstance(player, int) or player in chances[policy] or buffer in playing
         }
 
-    def _guest(self, policy: str, player: Player) -> Seat:
+    def _guest(self, policy: str, player: Player) -> SlotAssignment:
         if isinstance(player, int) and (policy, player) not in self.guests:
-            assert self._rivals is not None
+            assert self._opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
-            player = player if player in self._rivals.weights[policy] else None
+            player = player if player in self._opponent_pool.weights[policy] else None
         if (policy, player) not in self.guests:
-            self.guests[policy, player] = self._recorder(policy, self._actor(policy, player))
+            self.guests[policy, player] = self._buffer(policy, self._actor(policy, player))
         name = player if isinstance(player, str) else past_of(policy)
-        return Seat(name, self.guests[policy, player], is_guest=True)
+        return SlotAssignment(name, self.guests[policy, player], is_guest=True)
 
     def _actor(self, policy: str, player: Player) -> Actor | ScriptedActor:
         own, seed = self.learners[policy].actor, derive_seed(self._seed, policy, player)
@@ -142,17 +142,17 @@ class Seating:
         if player is None:
             return Actor(own.description, own.network, seed)
         if isinstance(player, int):
-            assert self._rivals is not None
-            return actor_with(own.description, self._rivals.weights[policy][player], seed)
+            assert self._opponent_pool is not None
+            return actor_with(own.description, self._opponent_pool.weights[policy][player], seed)
         if player in (RANDOM, IDLE):
             return ScriptedActor(own.description, player == IDLE, seed)
         guest = self._plan.guests[player]
-        if problem := guest.misfit(player, policy, own.description):
+        if problem := guest.mismatch(player, policy, own.description):
             raise RunError(problem)
         return actor_with(guest.description, guest.weights, seed)
 
-    def _recorder(self, policy: str, actor: Actor | ScriptedActor) -> Recorder:
+    def _buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec
-        return Recorder(
+        return RolloutBuffer(
             actor, spec.inference == "greedy", spec.algorithm_for(policy).name == "mappo"
         )

@@ -8,7 +8,7 @@ from envs.description import AgentId
 from envs.errors import describe_exception
 from envs.references import resolve
 from harness.errors import RunError
-from harness.metrics.env_settings import Preferences
+from harness.metrics.env_settings import ShapingWeights
 
 Rewards = dict[AgentId, float]
 
@@ -26,7 +26,7 @@ class Shaper:
         self,
         rewards: Rewards,
         events: Mapping[AgentId, Mapping[str, float]],
-        preferences: Mapping[AgentId, Preferences],
+        shaping: Mapping[AgentId, ShapingWeights],
     ) -> Rewards:
         """For each agent in play, all of whom are in `rewards`. With r its reward:
 
@@ -38,38 +38,36 @@ class Shaper:
         The others are its teammates, and agents without a team form one together. Each step makes
         an agent's e into memory × e + r. An agent with no teammate has only r and its bonuses.
         """
-        for memory in {own.memory for own in preferences.values() if own.envy or own.guilt}:
+        for memory in {own.memory for own in shaping.values() if own.envy or own.guilt}:
             before = self._traces.get(memory, {})
             self._traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
         members: dict[str | None, list[AgentId]] = {}
-        if any(own.sharing or own.svo or own.envy or own.guilt for own in preferences.values()):
+        if any(own.sharing or own.svo or own.envy or own.guilt for own in shaping.values()):
             for agent in rewards:
                 members.setdefault(self._teams.get(agent), []).append(agent)
         shaped = dict(rewards)
         for team in (team for team in members.values() if len(team) > 1):
             total = sum(rewards[agent] for agent in team)
             for agent in team:
-                shaped[agent] = self._social(agent, rewards[agent], total, team, preferences[agent])
+                shaped[agent] = self._social(agent, rewards[agent], total, team, shaping[agent])
         for agent in events.keys() & shaped.keys():
-            bonuses = preferences[agent].bonuses
+            bonuses = shaping[agent].bonuses
             shaped[agent] += sum(bonuses.get(name, 0) * n for name, n in events[agent].items())
         return shaped
 
     def apply_functions(
-        self, shaped: Rewards, preferences: Mapping[AgentId, Preferences], *step: Any
+        self, shaped: Rewards, shaping: Mapping[AgentId, ShapingWeights], *step: Any
     ) -> Rewards:
         """Each sees every agent's reward, and changes those of the agents whose function it is."""
         result = dict(shaped)
-        for reference in dict.fromkeys(
-            own.function for own in preferences.values() if own.function
-        ):
+        for reference in dict.fromkeys(own.function for own in shaping.values() if own.function):
             for agent, reward in self._call(reference, dict(shaped), *step).items():
-                if agent in shaped and preferences[agent].function == reference:
+                if agent in shaped and shaping[agent].function == reference:
                     result[agent] = reward
         return result
 
     def _social(
-        self, agent: AgentId, reward: float, total: float, team: list[AgentId], own: Preferences
+        self, agent: AgentId, reward: float, total: float, team: list[AgentId], own: ShapingWeights
     ) -> float:
         others, value = len(team) - 1, reward
         if own.svo:

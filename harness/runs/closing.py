@@ -12,10 +12,10 @@ from pathlib import Path
 from envs.errors import describe_exception
 from harness.console import progress_text
 from harness.console.display import Display
-from harness.data.trial_result import Ending
+from harness.data.trial_result import RunOutcome
 from harness.errors import HarnessError
 from harness.runs.setup.request import Request
-from harness.runs.sweep.summary import describe_group
+from harness.runs.sweep.summary import describe_sweep
 from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
 from harness.text import figure
@@ -25,22 +25,22 @@ SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
 
 
 def close(
-    run: RunFolder, ending: Ending, request: Request, display: Display, signal: int | None
+    run: RunFolder, outcome: RunOutcome, request: Request, display: Display, signal: int | None
 ) -> int:
     last = [run, *run.phases()][-1]
     for file in last.exports().values():
         display.say(f"ONNX model: {file}")
     is_group = run.storage.exists(TRIALS)
-    for line in describe_group(run) if is_group else ():
+    for line in describe_sweep(run) if is_group else ():
         display.say(line)
     saved = "Each run is saved as far as it came." if is_group else _what_is_saved(last)
-    if ending.status == "interrupted":
-        display.say(f"The run was {ending.reason}. {saved} To resume:")
+    if outcome.status == "interrupted":
+        display.say(f"The run was {outcome.reason}. {saved} To resume:")
         display.say(f"  {_resume_command(run, request)}")
         return 128 + (signal or 2)
     report = f" Report: {run.path / REPORT}" if run.storage.exists(REPORT) else ""
-    if ending.status == "failed":
-        cause, _, log = ending.reason.partition("\n")
+    if outcome.status == "failed":
+        cause, _, log = outcome.reason.partition("\n")
         if log:
             display.alert(log)
         display.say(f"{saved} Details are in {run.path / LOGS}.{report * is_group}")
@@ -49,10 +49,10 @@ def close(
         return 1
     if not is_group:
         score = last.summary().get("return_per_capita")
-        outcome = progress_text.NO_EPISODE if score is None else figure(score)
-        display.say(f"Return per capita: {outcome}. Policies: {last.path / 'policies'}")
-    display.say(f"Stopped because {ending.reason}.{report}")
-    if request.as_test and ending.criterion != "target":
+        shown = progress_text.NO_EPISODE if score is None else figure(score)
+        display.say(f"Return per capita: {shown}. Policies: {last.path / 'policies'}")
+    display.say(f"Stopped because {outcome.reason}.{report}")
+    if request.as_test and outcome.criterion != "target":
         display.alert("Failed --as-test: the run stopped before it met its target.")
         return 1
     return 0

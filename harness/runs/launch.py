@@ -6,17 +6,17 @@ import dataclasses
 from harness.cluster import connection
 from harness.console.display import Display
 from harness.console.signals import Interrupts
-from harness.data.trial_result import Ending
+from harness.data.trial_result import RunOutcome
 from harness.errors import HarnessError
 from harness.runs import closing
 from harness.runs.execution.supervisor import Supervisor
-from harness.runs.output.context import Host
-from harness.runs.phases import Training
+from harness.runs.output.context import RunContext
+from harness.runs.phases import PhaseSequence
 from harness.runs.setup import preparing
 from harness.runs.setup.folder import open_run
 from harness.runs.setup.request import Request, RunResult, read_result
 from harness.runs.sweep import checks
-from harness.runs.sweep.sweep import Group
+from harness.runs.sweep.sweep import Sweep
 from harness.store import remote
 from harness.store.uploads import Lease, Uploader
 from harness.tracking.tracker import Tracker
@@ -48,26 +48,28 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
                 run.path, prepared.lease or Lease(run.path, display.say), display.warn
             )
         tracker = Tracker(run.path, display.say, display.warn)
-        host = Host(display, interrupts, tracker, uploader, on_cluster)
+        context = RunContext(display, interrupts, tracker, uploader, on_cluster)
         for note in prepared.notes:
             display.say(note)
-        agenda = Group(prepared, specs, run, host) if specs else Training(prepared, run, host)
+        queue = (
+            Sweep(prepared, specs, run, context) if specs else PhaseSequence(prepared, run, context)
+        )
 
-        def settle(ending: Ending) -> tuple[Ending, int]:
+        def finalize(outcome: RunOutcome) -> tuple[RunOutcome, int]:
             tracker.close(lambda: interrupts.insistent)
             try:
                 if uploader:
                     uploader.finish(lambda: interrupts.insistent)
             except HarnessError as error:
-                ending = Ending("failed", str(error))
-            return ending, closing.close(run, ending, request, display, interrupts.number)
+                outcome = RunOutcome("failed", str(error))
+            return outcome, closing.close(run, outcome, request, display, interrupts.number)
 
-        def last_words(ending: Ending) -> int:
-            status = settle(ending)[1]
+        def on_exit(outcome: RunOutcome) -> int:
+            status = finalize(outcome)[1]
             remote.drop_copies()
             return status
 
-        ending, status = settle(Supervisor(agenda, host, last_words, leave.close).run())
+        outcome, status = finalize(Supervisor(queue, context, on_exit, leave.close).run())
         result = read_result(run)
     # On a full disk the summary may not have the last word.
-    return dataclasses.replace(result, status=ending.status, stop_reason=ending.reason), status
+    return dataclasses.replace(result, status=outcome.status, stop_reason=outcome.reason), status

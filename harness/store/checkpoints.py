@@ -45,7 +45,7 @@ class PolicyState:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TrainingState:
     """A run's state between two updates."""
 
     policies: dict[str, PolicyState]
@@ -64,7 +64,7 @@ class Snapshot:
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    snapshot: Snapshot
+    snapshot: TrainingState
     # The spec that was in force, as YAML.
     spec: str
 
@@ -77,7 +77,7 @@ class Checkpoints:
         """Oldest first, whole or not."""
         return sorted((name for name in self._storage.names() if name.isdecimal()), key=int)
 
-    def save(self, snapshot: Snapshot, spec: str, is_milestone: bool = False) -> Path:
+    def save(self, snapshot: TrainingState, spec: str, is_milestone: bool = False) -> Path:
         name = f"{snapshot.env_steps:012d}"
         folder = self._storage.child(name)
         if folder.exists(MANIFEST):
@@ -121,7 +121,7 @@ class Checkpoints:
             policies[policy] = PolicyState.from_arrays(arrays)
         state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
         descriptions = state.get("descriptions", {})
-        snapshot = Snapshot(policies, state["progress"], manifest["scores"], descriptions)
+        snapshot = TrainingState(policies, state["progress"], manifest["scores"], descriptions)
         return Checkpoint(folder.root, snapshot, (files.get(_SPEC) or b"").decode())
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:

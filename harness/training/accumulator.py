@@ -12,20 +12,20 @@ from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment
 from harness.errors import RunError
-from harness.metrics.run_state import Progress
+from harness.metrics.run_state import RunState
 
 
 @dataclass(frozen=True)
-class Due:
+class TrainBatch:
     fragments: dict[str, Fragment]
     # Not to be trained on, but seen by a group's critic.
     bystanders: dict[str, list[Fragment]]
 
 
-class Backlog:
+class BatchAccumulator:
     """What waits here stays on-policy, as its policy's weights change only when it is taken."""
 
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: Plan, progress: RunState) -> None:
         self._plan = plan
         self._progress = progress
         self._fragments: dict[str, list[Fragment]] = {}
@@ -45,7 +45,7 @@ class Backlog:
             Counter() if self._plan.spec.algorithm.max_lag else self._agent_steps
         )
 
-    def take_due(self, rollouts: Sequence[Rollout], is_last: bool) -> Due:
+    def take_ready(self, rollouts: Sequence[Rollout], is_last: bool) -> TrainBatch:
         """Takes in a round, which the counters do not hold yet. Gives what is to be learned now."""
         spec, policies = self._plan.spec, self._progress.policies
         shortfalls, played = self._shortfalls(self._agent_steps), Counter[str]()
@@ -57,16 +57,16 @@ class Backlog:
                 self._bystanders.setdefault(name, []).extend(guests)
         self._agent_steps += played
         takes_all = is_last or spec.algorithm.agent_steps_per_update is None
-        ripe = {n for n in policies if takes_all or played[n] >= shortfalls.get(n, math.inf)}
+        ready = {n for n in policies if takes_all or played[n] >= shortfalls.get(n, math.inf)}
         # A group's critic needs all its members' rows, so such policies learn together.
         together = {name for name in policies if spec.algorithm_for(name).name == "mappo"}
         waiting = together & shortfalls.keys()
-        ripe |= together if ripe & together or not waiting else set()
-        ripe |= set(filter(self._progress.is_spent, policies)) - together
-        due = Due({}, {})
-        for name in [name for name in policies if name in ripe]:
+        ready |= together if ready & together or not waiting else set()
+        ready |= set(filter(self._progress.budget_exhausted, policies)) - together
+        due = TrainBatch({}, {})
+        for name in [name for name in policies if name in ready]:
             parts, _ = self._fragments.pop(name, []), self._agent_steps.pop(name, 0)
-            learns = not (self._plan.is_frozen(name) or self._progress.is_spent(name))
+            learns = not (self._plan.is_frozen(name) or self._progress.budget_exhausted(name))
             if learns and any(part.agent_steps for part in parts):
                 due.fragments[name], parts = _finite(name, trajectories.join(parts)), []
             if name in together:
@@ -80,7 +80,7 @@ class Backlog:
             size = self._plan.spec.algorithm_for(name).agent_steps_per_update
             limits = [size - waiting[name]] if size else []
             limits += [left] if (left := self._budget_left(name)) is not None else []
-            if limits and not self._progress.is_spent(name):
+            if limits and not self._progress.budget_exhausted(name):
                 shortfalls[name] = min(limits)
         return shortfalls
 

@@ -11,13 +11,13 @@ from harness.data.messages import Reply, Rollout
 from harness.metrics.counters import Counters
 from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
-from harness.training.sampler import Briefer, Sampler
+from harness.training.sampler import RequestFactory, Sampler
 
 _CLOSE_SECONDS = 2.0
 
 
 @dataclass
-class _Ticket:
+class PendingRollout:
     """The right to play one rollout."""
 
     env_steps: int
@@ -26,7 +26,7 @@ class _Ticket:
     rollout: Rollout | None = None
 
 
-class Pipeline:
+class AsyncSampler:
     """A thread keeps the runners busy while the trial learns.
 
     An update takes the oldest tickets, one for each runner, and a ticket is issued only if at most
@@ -42,12 +42,12 @@ class Pipeline:
         # What has been neither taken nor promised to a ticket.
         self._env_steps_left = (spec.stop.env_steps or math.inf) - counters.env_steps
         self._changed = threading.Condition()
-        self._queue: deque[_Ticket] = deque()
+        self._queue: deque[PendingRollout] = deque()
         # 1 from when an update takes its tickets until its weights are out.
         self._updates_under_way = 0
-        self._held: dict[int, _Ticket] = {}
+        self._held: dict[int, PendingRollout] = {}
         self._called: set[int] = set()
-        self._wanted: dict[str, PolicyDescription] = {}
+        self._missing_policies: dict[str, PolicyDescription] = {}
         self._error: BaseException | None = None
         self._is_closed = False
         self._idle_since: dict[int, float] = {}
@@ -56,14 +56,16 @@ class Pipeline:
         # How the last update's samples came.
         self.statistics: dict[str, float] = {}
 
-    def collect(self, brief: Briefer, env_steps: int, deadline: float) -> list[Rollout]:
+    def collect(
+        self, make_request: RequestFactory, env_steps: int, deadline: float
+    ) -> list[Rollout]:
         """As `Sampler.collect`. `env_steps` is a full update's, whatever is left of the budget."""
         start = time.monotonic()
         with self._changed:
             self._size, self._deadline = -(-env_steps // self._runners), deadline
             self._updates_under_way = 0
-            self._publish(brief)
-            depth = sum(ticket.rollout is not None for ticket in self._queue)
+            self._publish(make_request)
+            depth = sum(pending.rollout is not None for pending in self._queue)
             if self._thread.ident is None:
                 self._taken_at = start
                 self._thread.start()
@@ -71,12 +73,12 @@ class Pipeline:
                 self._changed.wait()
                 if self._error is not None:
                     raise self._error
-                if self._wanted:
-                    self._publish(brief)
-            tickets = [self._queue.popleft() for _ in range(min(self._runners, len(self._queue)))]
+                if self._missing_policies:
+                    self._publish(make_request)
+            taken = [self._queue.popleft() for _ in range(min(self._runners, len(self._queue)))]
             self._updates_under_way = 1
-            self._measure(tickets, depth, start)
-        return [ticket.rollout for ticket in tickets if ticket.rollout]
+            self._measure(taken, depth, start)
+        return [pending.rollout for pending in taken if pending.rollout]
 
     def close(self) -> None:
         with self._changed:
@@ -85,24 +87,24 @@ class Pipeline:
         if self._thread.is_alive():
             self._thread.join(_CLOSE_SECONDS)
 
-    def _publish(self, brief: Briefer) -> None:
+    def _publish(self, make_request: RequestFactory) -> None:
         if self._error is not None:
             raise self._error
-        briefing, self._wanted = brief(self._wanted), {}
-        self._version, self._shared = briefing.version, self._sampler.share(briefing)
+        request, self._missing_policies = make_request(self._missing_policies), {}
+        self._version, self._shared = request.version, self._sampler.share(request)
         self._changed.notify_all()
 
     def _has_an_update(self) -> bool:
         oldest = list(self._queue)[: self._runners]
         is_whole = len(oldest) == self._runners or self._env_steps_left <= 0
-        return is_whole and all(ticket.rollout is not None for ticket in oldest)
+        return is_whole and all(pending.rollout is not None for pending in oldest)
 
-    def _measure(self, tickets: list[_Ticket], depth: int, start: float) -> None:
+    def _measure(self, taken: list[PendingRollout], depth: int, start: float) -> None:
         now = time.monotonic()
         idle = self._idle_seconds + sum(now - since for since in self._idle_since.values())
         self._idle_seconds, self._idle_since = 0.0, dict.fromkeys(self._idle_since, now)
         period, self._taken_at = max(now - self._taken_at, 1e-9), now
-        lags = [self._version - ticket.version for ticket in tickets] or [0]
+        lags = [self._version - pending.version for pending in taken] or [0]
         self.statistics = {
             "policy_lag": sum(lags) / len(lags),
             "max_policy_lag": max(lags),
@@ -134,12 +136,14 @@ class Pipeline:
         """While a new policy is being made, the runners wait for it."""
         calls, now = [], time.monotonic()
         room = (self._max_lag + 1 - self._updates_under_way) * self._runners
-        for runner in [] if self._wanted else sorted(set(range(self._runners)) - self._called):
+        for runner in (
+            [] if self._missing_policies else sorted(set(range(self._runners)) - self._called)
+        ):
             is_new = runner not in self._held
             if is_new and (len(self._queue) >= room or self._env_steps_left <= 0):
                 continue
             if is_new:
-                self._held[runner] = _Ticket(
+                self._held[runner] = PendingRollout(
                     int(min(self._size, self._env_steps_left)), self._version
                 )
                 self._queue.append(self._held[runner])
@@ -152,10 +156,10 @@ class Pipeline:
 
     def _take_in(self, runner: int, reply: Reply) -> None:
         self._called.discard(runner)
-        self._wanted |= reply.wanted
+        self._missing_policies |= reply.missing_policies
         if reply.rollout is not None:
-            ticket = self._held.pop(runner)
-            ticket.rollout = reply.rollout
-            self._env_steps_left += ticket.env_steps - reply.rollout.env_steps
+            pending = self._held.pop(runner)
+            pending.rollout = reply.rollout
+            self._env_steps_left += pending.env_steps - reply.rollout.env_steps
             self._idle_since[runner] = time.monotonic()
         self._changed.notify_all()

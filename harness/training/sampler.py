@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from harness.data.job import StopRequestedError
-from harness.data.messages import Briefing, Reply, Rollout
+from harness.data.messages import Reply, Rollout, SampleRequest
 from harness.errors import RunError
 from harness.metrics.counters import Counters
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
-from harness.training.rllib.runner_group import Loss, RunnerPool
+from harness.training.rllib.runner_group import RunnerPool, WorkerFailure
 
 # For a new process to import torch and RLlib, on a slow shared disk.
 _START_SECONDS = 600.0
@@ -21,7 +21,7 @@ _START_SECONDS = 600.0
 _SAME_FAULT_SECONDS = 30.0
 
 # Makes the policies that a runner wants, and gives a briefing that has them.
-Briefer = Callable[[Mapping[str, PolicyDescription]], Briefing]
+RequestFactory = Callable[[Mapping[str, PolicyDescription]], SampleRequest]
 
 
 class Sampler:
@@ -51,12 +51,12 @@ class Sampler:
         while len(self._started) < self._size:
             self.replies()
 
-    def connect(self, brief: Briefer) -> None:
+    def connect(self, make_request: RequestFactory) -> None:
         """Returns when every game has reached its first decisions."""
-        self._until_done(brief, lambda runner: ("connect",))
+        self._until_done(make_request, lambda runner: ("connect",))
 
     def collect(
-        self, brief: Briefer, env_steps: int, deadline: float, then_build_ahead: bool
+        self, make_request: RequestFactory, env_steps: int, deadline: float, then_build_ahead: bool
     ) -> list[Rollout]:
         """At most `env_steps` in all, or what has been played by `deadline` on the monotonic clock.
 
@@ -65,17 +65,17 @@ class Sampler:
         share, extra = divmod(env_steps, self._size)
         asked: set[int] = set()
 
-        def request(runner: int) -> tuple[str, int]:
+        def call_for(runner: int) -> tuple[str, int]:
             is_late = runner in asked and time.monotonic() >= deadline
             asked.add(runner)
             return "sample", 0 if is_late else share + (runner < extra)
 
-        replies = self._until_done(brief, request, then_build_ahead)
+        replies = self._until_done(make_request, call_for, then_build_ahead)
         return [reply.rollout for reply in replies if reply.rollout]
 
-    def share(self, briefing: Briefing) -> Any:
+    def share(self, request: SampleRequest) -> Any:
         """Puts it in Ray's object store, once for all the calls that will take it."""
-        return self._pool.share(briefing)
+        return self._pool.share(request)
 
     def ask(self, runner: int, method: str, *arguments: Any) -> None:
         self._pool.call(runner, self._call_seconds, method, *arguments)
@@ -85,21 +85,24 @@ class Sampler:
         return [self.notes.pop(0) for _ in range(len(self.notes))]
 
     def _until_done(
-        self, brief: Briefer, request: Callable[[int], tuple], then_build_ahead: bool = False
+        self,
+        make_request: RequestFactory,
+        call_for: Callable[[int], tuple],
+        then_build_ahead: bool = False,
     ) -> list[Reply]:
-        shared = self.share(brief({}))
+        shared = self.share(make_request({}))
         done: dict[int, Reply] = {}
 
         def ask(runner: int) -> None:
-            method, *arguments = request(runner)
+            method, *arguments = call_for(runner)
             self.ask(runner, method, shared, *arguments)
 
         for runner in range(self._size):
             ask(runner)
         while len(done) < self._size:
             for runner, reply in self.replies():
-                if reply.wanted:
-                    shared = self.share(brief(reply.wanted))
+                if reply.missing_policies:
+                    shared = self.share(make_request(reply.missing_policies))
                 if reply.is_done:
                     done[runner] = reply
                     if then_build_ahead:
@@ -118,7 +121,7 @@ class Sampler:
             raise StopRequestedError
         replies = []
         for runner, answer in answers:
-            if isinstance(answer, Loss):
+            if isinstance(answer, WorkerFailure):
                 self._replace(runner, answer)
                 continue
             if answer.node:
@@ -135,7 +138,7 @@ class Sampler:
             replies.append((runner, answer))
         return replies
 
-    def _replace(self, runner: int, loss: Loss) -> None:
+    def _replace(self, runner: int, loss: WorkerFailure) -> None:
         now, in_play = time.monotonic(), self._envs_per_runner * (runner in self._started)
         if loss.node and now - self._node_lost_at.get(loss.node, -math.inf) < _SAME_FAULT_SECONDS:
             self._counters.dropped_episodes += in_play

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from harness.data.messages import Rivals, Rollout
+from harness.data.messages import OpponentPool, Rollout
 from harness.metrics.league import League
-from harness.metrics.run_state import Progress
+from harness.metrics.run_state import RunState
 from harness.spec.model import Spec
 from harness.spec.partners import past_of
 from harness.store.checkpoints import PolicyState
@@ -13,7 +13,7 @@ from harness.store.formats import Arrays
 
 
 class SelfPlay:
-    def __init__(self, spec: Spec, progress: Progress, saved: Mapping[str, PolicyState]) -> None:
+    def __init__(self, spec: Spec, progress: RunState, saved: Mapping[str, PolicyState]) -> None:
         assert progress.league is not None
         self._spec = spec
         self._progress = progress
@@ -33,9 +33,9 @@ class SelfPlay:
                 e.taken_at: pool[e.taken_at] for e in self._league.standings[name].pool
             }
 
-    def rivals(self) -> Rivals:
+    def opponent_pool(self) -> OpponentPool:
         chances = {name: self._league.chances(name) for name in self._league.standings}
-        return Rivals(self._league.turn, chances, dict(self.pools))
+        return OpponentPool(self._league.turn, chances, dict(self.pools))
 
     def count(self, rollouts: Sequence[Rollout], is_frozen: Callable[[str], bool]) -> list[str]:
         """Gives what to tell the user."""
@@ -54,7 +54,9 @@ class SelfPlay:
         learners, opponents = (
             sum(played[name(policy)] for policy in league.standings) for name in (str, past_of)
         )
-        able = {p for p in league.standings if not (self._progress.is_spent(p) or is_frozen(p))}
+        able = {
+            p for p in league.standings if not (self._progress.budget_exhausted(p) or is_frozen(p))
+        }
         if league.count(learners or opponents, [team for team in teams if teams[team] & able]):
             return [f"Team {league.learning_team} learns now."]
         return []

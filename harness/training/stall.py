@@ -3,7 +3,7 @@
 from harness.data.job import Update
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.metrics.run_state import Progress
+from harness.metrics.run_state import RunState
 from harness.spec.partners import past_of
 
 _EMPTY_UPDATES = 3
@@ -13,14 +13,14 @@ _ENDLESS_ENV_STEPS = 100_000
 _UPDATES_WITHOUT_A_BUDGET = 50
 
 
-class StandstillWatch:
+class StallDetector:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._updates = self._empty_updates = self._updates_without_budget = 0
         self._empty_seconds = 0.0
         self._env_steps_without_episode = 0
 
-    def check(self, update: Update, progress: Progress, is_last: bool) -> None:
+    def check(self, update: Update, progress: RunState, is_last: bool) -> None:
         self._check_samples(update, is_last)
         stop = self._plan.spec.stop
         if list(stop.budgets()) == ["episodes"] and not stop.policy_agent_steps:
@@ -38,7 +38,7 @@ class StandstillWatch:
         if self._empty_updates >= most and has_waited:
             remedy = (
                 "Check that the game has agents of the behaviours that the spec names."
-                if self._plan.discovers_policies
+                if self._plan.has_late_spaces
                 else "Check that the environment returns observations, and that it sets "
                 "terminateds['__all__'] once every agent is done."
             )
@@ -59,9 +59,13 @@ class StandstillWatch:
                 "Make the environment end its episodes, or add another budget and resume."
             )
 
-    def _check_policy_budgets(self, update: Update, progress: Progress) -> None:
+    def _check_policy_budgets(self, update: Update, progress: RunState) -> None:
         spec = self._plan.spec
-        owed = [p for p in progress.policies if spec.stop.budget_of(p) and not progress.is_spent(p)]
+        owed = [
+            p
+            for p in progress.policies
+            if spec.stop.budget_of(p) and not progress.budget_exhausted(p)
+        ]
         # As an opponent, a policy is waiting for its team's turn.
         plays = any(name in update.player_steps for p in owed for name in (p, past_of(p)))
         waited = 0 if plays or not update.has_samples else self._updates_without_budget + 1

@@ -73,7 +73,7 @@ class TrainingSet:
         if afterlives:
             values[(fragment.row_counts.cumsum() - 1)[list(afterlives)]] = list(afterlives.values())
             terminated[list(afterlives)] = False
-        self.advantages, self.value_targets = returns.estimate(
+        self.advantages, self.value_targets = returns.gae(
             fragment.steps["reward"] * spec.reward_scale,
             values,
             fragment.sequences["length"],

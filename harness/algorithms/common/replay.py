@@ -10,7 +10,7 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import nn
 
-from harness.algorithms.base import Method
+from harness.algorithms.base import Algorithm
 from harness.algorithms.common.minibatches import on_device
 from harness.data.messages import Shard
 from harness.data.trajectories import Fragment
@@ -79,7 +79,7 @@ def target_of(module: nn.Module) -> nn.Module:
     return copy.deepcopy(module).requires_grad_(False)
 
 
-class ReplayMethod(Method):
+class OffPolicyAlgorithm(Algorithm):
     """Its helpers have a `target`, which follows the network that `followed` gives."""
 
     def __init__(self, *arguments: Any) -> None:

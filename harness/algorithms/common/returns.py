@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def estimate(
+def gae(
     rewards: np.ndarray,
     values: np.ndarray,
     lengths: np.ndarray,

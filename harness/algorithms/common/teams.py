@@ -9,7 +9,7 @@ from harness.data.trajectories import Fragment, concatenate
 NOBODY = -1
 
 
-class Groups:
+class TeamIndex:
     """Rows are numbered through the fragments, one after another, and so are sequences.
 
     A member's row is in force from its tick until that member's next. Its last row holds only at

@@ -24,7 +24,7 @@ _SECRETS = ("WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class JobBundle:
     command: str
     arguments: list[str]
     # For the job's id.
@@ -44,20 +44,20 @@ def spec_file(source: Source) -> bytes:
 
 
 def pack(
-    parcel: Parcel, scratch: Path, extras: Sequence[str], runtime_env: str | None, python: str
+    bundle: JobBundle, scratch: Path, extras: Sequence[str], runtime_env: str | None, python: str
 ) -> dict[str, Any]:
     """The arguments of `submit_job`."""
     own = _read_runtime_env(runtime_env) if runtime_env else {}
-    shipped = shipping.pack(scratch, parcel.phases, [Path(each).resolve() for each in extras])
-    for name, content in parcel.files.items():
+    shipped = shipping.pack(scratch, bundle.phases, [Path(each).resolve() for each in extras])
+    for name, content in bundle.files.items():
         Path(shipped["working_dir"], name).write_bytes(content)
     entry = Path(shipped["working_dir"], "marl_harness_job.py")
     shutil.copyfile(Path(__file__).parents[1] / "commands" / "job_entry.py", entry)
     variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    variables |= {STOP_WAIT: str(_STOP_SECONDS), **parcel.variables, **own.get("env_vars", {})}
-    plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in parcel.name)
+    variables |= {STOP_WAIT: str(_STOP_SECONDS), **bundle.variables, **own.get("env_vars", {})}
+    plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in bundle.name)
     # With `exec`, the job's exit status and its signals are our own, and not a shell's.
-    command = ["exec", python, entry.name, parcel.command, *parcel.arguments]
+    command = ["exec", python, entry.name, bundle.command, *bundle.arguments]
     return {
         "submission_id": f"{plain[:40]}-{uuid.uuid4().hex[:8]}",
         "entrypoint": shlex.join(command),

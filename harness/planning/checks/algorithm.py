@@ -50,7 +50,7 @@ def _algorithm_problems(phase: Phase, plan: Plan) -> Iterator[str]:
         if algorithm.replays and spec.network_for(name).lstm:
             text = f"{algorithm.name} learns from single steps, so it cannot train an LSTM."
             yield phase.problem("network", f"{text} Set lstm to 0, or use ppo.")
-        if problem := name in plan.policies and plan.policies[name].misfit_of_style():
+        if problem := name in plan.policies and plan.policies[name].action_mismatch():
             yield phase.problem("algorithm", f"policy {name}: {problem}")
 
 
@@ -83,10 +83,10 @@ def _partner_problems(phase: Phase, plan: Plan) -> Iterator[str]:
             yield phase.problem(f"{key}.metric", "only self-play gives a rating. Add `self_play`.")
     if (population := spec.population) and not population.mix.get(LEARNER) and not spec.inference:
         agents = list(map(str, plan.assignment)) or getattr(spec.env, "behaviours", [])
-        is_kept_out = plan.discovers_policies or not population.min_learners
+        is_kept_out = plan.has_late_spaces or not population.min_learners
         if is_kept_out and all(map(population.draws_for, agents)):
             yield phase.problem("population.mix", "leaves no slot to a learner. Give it a weight.")
-    if plan.discovers_policies:
+    if plan.has_late_spaces:
         return
     rivals = [agent for agent, policy in plan.assignment.items() if spec.plays_itself(policy)]
     if rivals and len({plan.teams.get(agent, agent) for agent in rivals}) < 2:

@@ -15,42 +15,42 @@ from harness.data.job import StopRequestedError
 from harness.data.messages import Fault
 from harness.data.plan import Plan
 from harness.errors import HarnessError
-from harness.metrics.env_settings import Conditions
+from harness.metrics.env_settings import EnvSettings
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.rollout.episode import Episode
-from harness.rollout.matchmaking import Matchup, Seating
+from harness.rollout.matchmaking import Matchmaker, Matchup
 from harness.training.rllib.user_callbacks import UserHooks
 
 
 @dataclass(frozen=True)
-class Bench:
+class RunnerContext:
     """What a runner's simulators share with it."""
 
     plan: Plan
     runner_index: int
     hooks: UserHooks
     stop_requested: Callable[[], bool]
-    seating: Seating
+    matchmaker: Matchmaker
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     # These go to the trial with the runner's next reply.
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    wanted: dict[str, PolicyDescription] = field(default_factory=dict)
+    missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
     game: GameStatistics = field(default_factory=GameStatistics)
 
 
-class Simulator(ABC):
+class EnvAdapter(ABC):
     """A step is `send`, then `receive`, so that games in other processes can run side by side.
 
     A game that breaks is closed and noted as a fault. It is made anew by the next `prepare`.
     """
 
-    def __init__(self, bench: Bench, index: int, seed: int) -> None:
+    def __init__(self, context: RunnerContext, index: int, seed: int) -> None:
         self.env: Any = None
         # Whether its episodes wait for their decisions. If not, it needs `prepare`.
         self.is_ready = False
-        self._bench = bench
+        self._context = context
         self._index = index
         self._seed = seed
         self._matchup: Matchup | None = None
@@ -62,11 +62,11 @@ class Simulator(ABC):
     def episodes(self) -> Collection[Episode]: ...
 
     @abstractmethod
-    def prepare(self, conditions: Conditions) -> list[Episode]:
+    def prepare(self, env_settings: EnvSettings) -> list[Episode]:
         """Like `receive`, it gives the episodes that have ended."""
 
     @abstractmethod
-    def receive(self, conditions: Conditions) -> list[Episode] | None:
+    def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
         """None if the game broke."""
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Simulator(ABC):
     def open(self) -> None:  # noqa: B027
         """Starts what is slow to start, without waiting for it."""
 
-    def send(self, conditions: Conditions) -> None:  # noqa: B027
+    def send(self, env_settings: EnvSettings) -> None:  # noqa: B027
         """Passes on the episodes' actions, without waiting."""
 
     def build_ahead(self) -> bool:
@@ -96,26 +96,26 @@ class Simulator(ABC):
     def _next_seed(self) -> int:
         return derive_seed(self._seed)
 
-    def _new_episode(self, conditions: Conditions, parameters: dict[str, Any]) -> Episode:
+    def _new_episode(self, env_settings: EnvSettings, parameters: dict[str, Any]) -> Episode:
         self._seed = self._next_seed()
-        plan, seating = self._bench.plan, self._bench.seating
+        plan, matchmaker = self._context.plan, self._context.matchmaker
         if plan.spec.self_play and not (
             # Episodes that begin together share a draw, as they may be the two sides of a match.
             self._matchup
             and self.steps_in_matchup < max(1, plan.spec.self_play.swap_every)
-            and seating.is_current(self._matchup)
+            and matchmaker.is_current(self._matchup)
         ):
-            self._matchup, self.steps_in_matchup = seating.draw_matchup(), 0
-        return Episode(plan, seating, self._matchup, self._seed, conditions.lesson, parameters)
+            self._matchup, self.steps_in_matchup = matchmaker.draw_matchup(), 0
+        return Episode(plan, matchmaker, self._matchup, self._seed, env_settings.lesson, parameters)
 
     def _announce_env(self, arguments: dict[str, Any]) -> None:
-        context = EnvContext(
-            arguments, worker_index=self._bench.runner_index, vector_index=self._index
+        env_context = EnvContext(
+            arguments, worker_index=self._context.runner_index, vector_index=self._index
         )
-        self._bench.hooks.fire("on_environment_created", env=self.env, env_context=context)
+        self._context.hooks.fire("on_environment_created", env=self.env, env_context=env_context)
 
     def _after_step(self, episode: Episode, step: Any) -> None:
-        hooks = self._bench.hooks
+        hooks = self._context.hooks
         if hooks.watch_episodes:
             hooks.stepped(self._index, self.env, episode, step)
             if episode.is_over:
@@ -127,9 +127,9 @@ class Simulator(ABC):
             raise error
         traceback.print_exception(error)
         for episode in self.episodes:
-            for recorder in {tally.seat.recorder for tally in episode.tallies.values()}:
-                recorder.discard(episode.seed)
+            for buffer in {stats.assignment.buffer for stats in episode.agent_stats.values()}:
+                buffer.discard(episode.seed)
         cause = cause or f"The environment crashed with {describe_exception(error)}"
-        self._bench.faults.append(Fault(cause, max(1, len(self.episodes))))
+        self._context.faults.append(Fault(cause, max(1, len(self.episodes))))
         self.abandon_episodes()
         self.close()

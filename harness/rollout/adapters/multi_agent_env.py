@@ -3,25 +3,27 @@
 import random
 from time import perf_counter
 
-from harness.metrics.env_settings import Conditions
-from harness.rollout.adapters.base import Simulator
+from harness.metrics.env_settings import EnvSettings
+from harness.rollout.adapters.base import EnvAdapter
 from harness.rollout.adapters.registry import KINDS
 from harness.rollout.episode import Episode
 
 
-class EnvSimulator(Simulator):
+class MultiAgentEnvAdapter(EnvAdapter):
     _episode: Episode | None = None
 
     @property
     def episodes(self) -> list[Episode]:
         return [self._episode] if self._episode else []
 
-    def prepare(self, conditions: Conditions) -> list[Episode]:
-        episode = self._new_episode(conditions, {})
+    def prepare(self, env_settings: EnvSettings) -> list[Episode]:
+        episode = self._new_episode(env_settings, {})
         rng = random.Random(episode.seed)
-        episode.parameters = {name: each.draw(rng) for name, each in conditions.parameters.items()}
+        episode.parameters = {
+            name: each.draw(rng) for name, each in env_settings.parameters.items()
+        }
         try:
-            with self._bench.stopwatch.timing("reset"):
+            with self._context.stopwatch.timing("reset"):
                 if self.env is None:
                     self._make_env()
                 if episode.parameters:
@@ -33,19 +35,19 @@ class EnvSimulator(Simulator):
             self._break(error)
             return []
         self._episode, self.is_ready = episode, True
-        if self._bench.hooks.watch_episodes:
-            self._bench.hooks.began(self._index, self.env, episode, observations, infos)
+        if self._context.hooks.watch_episodes:
+            self._context.hooks.began(self._index, self.env, episode, observations, infos)
         return []
 
-    def receive(self, conditions: Conditions) -> list[Episode] | None:
+    def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
         episode = self._episode
         assert episode is not None
         try:
             start = perf_counter()
             step = self.env.step(episode.actions)
-            self._bench.stopwatch.seconds["simulator"] += perf_counter() - start
+            self._context.stopwatch.seconds["simulator"] += perf_counter() - start
             self._take_decoding_time("simulator")
-            episode.advance(step, conditions)
+            episode.advance(step, env_settings)
         except (Exception, SystemExit) as error:
             self._break(error)
             return None
@@ -71,10 +73,10 @@ class EnvSimulator(Simulator):
         """A game that renders or decodes its observations can say how long that took."""
         if spent := getattr(self.env, "decoding_seconds", 0):
             self.env.decoding_seconds = 0.0
-            self._bench.stopwatch.seconds["decoding"] += spent
-            self._bench.stopwatch.seconds[out_of] -= spent
+            self._context.stopwatch.seconds["decoding"] += spent
+            self._context.stopwatch.seconds[out_of] -= spent
 
     def _make_env(self) -> None:
-        spec = self._bench.plan.spec.env
-        self.env = KINDS[spec.kind].make(spec, self._bench.runner_index, self._index)
+        spec = self._context.plan.spec.env
+        self.env = KINDS[spec.kind].make(spec, self._context.runner_index, self._index)
         self._announce_env(getattr(spec, "args", {}))

@@ -25,7 +25,7 @@ def request_of(config: Mapping[str, Any]) -> Any:
     return tune.PlacementGroupFactory(config["bundles"], bundle_label_selector=selectors)
 
 
-class Wait:
+class PendingPlacement:
     """One trial's wait for its resources."""
 
     def __init__(self, plan: Plan, say: Callable[[str], None]) -> None:

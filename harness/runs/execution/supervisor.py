@@ -14,17 +14,17 @@ from envs.errors import describe_exception
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
 from harness.console import redirect
 from harness.console.signals import Interrupted, interruption
-from harness.data.trial_result import Ending, Report
+from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
 from harness.runs.output.attempt import Attempt
-from harness.runs.output.context import Host
+from harness.runs.output.context import RunContext
 from harness.store.run_folder import LOGS, RunFolder
 
 # After a signal, a process that has not ended by itself in this time is stuck.
 _STUCK_SECONDS = 20.0
 
 
-class Agenda(Protocol):
+class AttemptQueue(Protocol):
     """One run's phases, or the runs of several seeds or of a sweep."""
 
     run: RunFolder
@@ -36,7 +36,7 @@ class Agenda(Protocol):
 
     def done(self, attempt: Attempt) -> None: ...
 
-    def conclude(self, cause: Ending) -> Ending:
+    def conclude(self, cause: RunOutcome) -> RunOutcome:
         """How it all ended. `cause` is why anything that is left was not done."""
 
 
@@ -45,26 +45,26 @@ class Supervisor:
 
     def __init__(
         self,
-        agenda: Agenda,
-        host: Host,
-        last_words: Callable[[Ending], int],
+        queue: AttemptQueue,
+        context: RunContext,
+        on_exit: Callable[[RunOutcome], int],
         leave: Callable[[], None],
     ) -> None:
         """`last_words` gives the exit status. `leave` disconnects from a cluster."""
-        self.display = host.display
-        self._agenda = agenda
-        self._host = host
-        self._interrupts = host.interrupts
-        self._last_words = last_words
+        self.display = context.display
+        self._queue = queue
+        self._context = context
+        self._interrupts = context.interrupts
+        self._on_exit = on_exit
         self._leave = leave
         self._active: list[Attempt] = []
         self._unstarted: list[Attempt] = []
-        self._cause: Ending | None = None
+        self._cause: RunOutcome | None = None
         self._ray: LocalRay | None = None
         self._lock = threading.RLock()
         self._over = threading.Event()
 
-    def run(self) -> Ending:
+    def run(self) -> RunOutcome:
         watcher = threading.Thread(target=self._watch, name="harness-watcher", daemon=True)
         with contextlib.ExitStack() as stack, self._recording_errors():
             if (first := self.next_attempt()) is not None:
@@ -74,9 +74,9 @@ class Supervisor:
                 stack.callback(self._over.set)
                 # A live view would draw over a debugger's prompt.
                 stack.enter_context(self.display.showing(live=not first.job.local))
-                log = self._agenda.run.path / LOGS / "driver.log"
+                log = self._queue.run.path / LOGS / "driver.log"
                 debugger_output = self.display.stream if first.job.local else None
-                stack.enter_context(redirect.diverted_to(log, debugger_output))
+                stack.enter_context(redirect.output_to(log, debugger_output))
                 stack.callback(self._leave)
                 self._drive(first, stack)
         return self._conclude()
@@ -87,17 +87,17 @@ class Supervisor:
                 return None
             if self._unstarted:
                 return self._unstarted.pop()
-            if (attempt := self._agenda.next_attempt()) is not None:
+            if (attempt := self._queue.next_attempt()) is not None:
                 self._active.append(attempt)
             return attempt
 
-    def receive(self, attempt: Attempt, report: Report) -> None:
+    def receive(self, attempt: Attempt, report: TrialResult) -> None:
         """What goes wrong with one run's files or callbacks ends that run alone."""
         with self._lock:
             try:
                 attempt.receive(report)
             except HarnessError as error:
-                attempt.end(Ending("failed", str(error)))
+                attempt.end(RunOutcome("failed", str(error)))
 
     def retire(
         self, attempt: Attempt, failure: str | None = None, may_restart: bool = False
@@ -107,10 +107,10 @@ class Supervisor:
             if failure and may_restart and attempt.restart(failure):
                 self._unstarted.append(attempt)
                 return
-            attempt.end(Ending("failed", failure or "The trial ended without a reason."))
+            attempt.end(RunOutcome("failed", failure or "The trial ended without a reason."))
             self._active.remove(attempt)
             attempt.close()
-            self._agenda.done(attempt)
+            self._queue.done(attempt)
 
     def stop_requested(self) -> bool:
         return self._interrupts.number is not None or self._cause is not None
@@ -136,12 +136,12 @@ class Supervisor:
             tune_executor.drive_with_tune(self, scratch)
 
     def _start_ray(self, log_level: str, stack: contextlib.ExitStack) -> None:
-        logs = self._agenda.run.storage.child(LOGS)
-        starts = len(self._agenda.run.summary().get("attempts", [])) or 1
+        logs = self._queue.run.storage.child(LOGS)
+        starts = len(self._queue.run.summary().get("attempts", [])) or 1
         self._ray = LocalRay()
         stack.callback(self._stop_ray, self._ray)
         with self._interrupts.around_ray():
-            self._ray.start(self._agenda.cpus, logs.root / f"ray-{starts}", log_level)
+            self._ray.start(self._queue.cpus, logs.root / f"ray-{starts}", log_level)
 
     def _stop_ray(self, ray: LocalRay) -> None:
         with self._interrupts.around_ray():
@@ -160,35 +160,35 @@ class Supervisor:
         except Exception as error:
             traceback.print_exc()
             reason = f"Running the trial raised {describe_exception(error)}."
-        self._end_all(Ending("failed", reason))
+        self._end_all(RunOutcome("failed", reason))
 
-    def _end_all(self, cause: Ending) -> None:
+    def _end_all(self, cause: RunOutcome) -> None:
         with self._lock:
             number = self._interrupts.number
             self._cause = self._cause or (interruption(number) if number else cause)
             for attempt in self._active:
                 attempt.end(self._cause)
 
-    def _conclude(self) -> Ending:
+    def _conclude(self) -> RunOutcome:
         assert self._cause is not None
         for attempt in list(self._active):
             self.retire(attempt)
-        return self._agenda.conclude(self._cause)
+        return self._queue.conclude(self._cause)
 
     def _watch(self) -> None:
-        interrupts, uploader, signalled_at = self._interrupts, self._host.uploader, None
+        interrupts, uploader, signalled_at = self._interrupts, self._context.uploader, None
         while not self._over.is_set():
             interrupts.poll(0.05)
             if lost := self._ray and self._ray.lost_service():
                 interrupts.poll(0.2)  # A signal for the whole group may have reached Ray first.
                 cause = f"Ray's {lost} process died, perhaps for lack of memory."
-                self._end_all(Ending("failed", cause))
+                self._end_all(RunOutcome("failed", cause))
             elif interrupts.number and signalled_at is None:
                 signalled_at = time.monotonic()
                 self._end_all(interruption(interrupts.number))
                 self.display.say("Stopping. Ctrl-C again exits at once.")
             elif uploader and uploader.lease.is_lost and self._cause is None:
-                self._end_all(Ending("failed", "Another process has taken over this run."))
+                self._end_all(RunOutcome("failed", "Another process has taken over this run."))
             is_stuck = signalled_at is not None and time.monotonic() - signalled_at > _STUCK_SECONDS
             if interrupts.owns_process and (lost or interrupts.insistent or is_stuck):
                 self._exit_now()
@@ -198,7 +198,7 @@ class Supervisor:
         status = 1
         try:
             self.display.stop_live_view()
-            status = self._last_words(self._conclude())
+            status = self._on_exit(self._conclude())
             if self._ray:
                 self._ray.kill()
         finally:

@@ -14,9 +14,9 @@ from ray.experimental import internal_kv
 
 from envs.errors import describe_exception
 from harness.data.job import Job, LearnerLostError, StopRequestedError, Update
-from harness.data.trial_result import Ending, Envelope, Report
+from harness.data.trial_result import ResultPayload, RunOutcome, TrialResult
 from harness.errors import HarnessError
-from harness.training.stall import StandstillWatch
+from harness.training.stall import StallDetector
 
 
 class Trial(tune.Trainable):
@@ -37,11 +37,11 @@ class Trial(tune.Trainable):
         self._evaluation: Any = None
         self._evaluated: Any = None
         self._algorithm: Any = None
-        self._must_connect = self._job.plan.discovers_policies
-        self._standstill = StandstillWatch(self._job.plan)
+        self._must_connect = self._job.plan.has_late_spaces
+        self._stall_detector = StallDetector(self._job.plan)
 
     def step(self) -> dict[str, Any]:
-        ending = None
+        outcome = None
         try:
             if self._algorithm is None:
                 self._build()
@@ -50,23 +50,23 @@ class Trial(tune.Trainable):
                 self._algorithm.connect()
             else:
                 self._algorithm.train()
-            ending = self._judge()
-            self._evaluate(is_last=ending is not None)
+            outcome = self._judge()
+            self._evaluate(is_last=outcome is not None)
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
-            ending = ending or Ending("interrupted", "interrupted")
+            outcome = outcome or RunOutcome("interrupted", "interrupted")
         except HarnessError as error:
             traceback.print_exc()
             if isinstance(error, LearnerLostError) and self._job.plan.on_cluster:
                 raise  # A trial that dies is started again.
-            ending = Ending("failed", str(error))
+            outcome = RunOutcome("failed", str(error))
         except Exception as error:
             traceback.print_exc()
-            ending = Ending("failed", f"Training raised {describe_exception(error)}.")
+            outcome = RunOutcome("failed", f"Training raised {describe_exception(error)}.")
         sys.stderr.flush()
-        report = self._report(ending)
+        report = self._report(outcome)
         numeric = {k: v for k, v in (report.statistics or {}).items() if isinstance(v, int | float)}
-        return {**numeric, "done": ending is not None, "report": Envelope(report)}
+        return {**numeric, "done": outcome is not None, "report": ResultPayload(report)}
 
     def cleanup(self) -> None:
         algorithm, self._algorithm = self._algorithm, None
@@ -94,34 +94,36 @@ class Trial(tune.Trainable):
         if not (self._evaluation and update and update.env_steps and algorithm.snapshot):
             return
         if self._evaluation.is_due(algorithm.snapshot.env_steps, is_last):
-            parameters = update.conditions.parameters
+            parameters = update.env_settings.parameters
             self._evaluated = self._evaluation.evaluate(algorithm.snapshot, parameters)
             algorithm.start_clock()
 
-    def _judge(self) -> Ending | None:
+    def _judge(self) -> RunOutcome | None:
         update: Update | None = self._algorithm.update
         stop = self._algorithm.progress.stop()
         if update is not None and update.env_steps:
-            self._standstill.check(update, self._algorithm.progress, is_last=stop is not None)
+            self._stall_detector.check(update, self._algorithm.progress, is_last=stop is not None)
         if stop is not None:
-            return Ending("finished", stop.reason, stop.criterion)
+            return RunOutcome("finished", stop.reason, stop.criterion)
         if self._stop_requested():
             raise StopRequestedError
         return None
 
-    def _report(self, ending: Ending | None) -> Report:
+    def _report(self, outcome: RunOutcome | None) -> TrialResult:
         algorithm = self._algorithm
         if algorithm is None:
-            return Report(ending=ending)
+            return TrialResult(outcome=outcome)
         update, algorithm.update = algorithm.update, None
         notes = algorithm.sampler.take_notes()
         statistics = algorithm.progress.statistics()
         if update is None or not update.env_steps:
-            return Report(algorithm.snapshot, statistics, notes=notes, ending=ending)
+            return TrialResult(algorithm.snapshot, statistics, notes=notes, outcome=outcome)
         metrics = _metrics_line(statistics, update)
         if algorithm.custom_metrics:
             metrics["custom"] = algorithm.custom_metrics
-        report = Report(algorithm.snapshot, statistics, metrics, update.episodes, notes, ending)
+        report = TrialResult(
+            algorithm.snapshot, statistics, metrics, update.episodes, notes, outcome
+        )
         evaluated, self._evaluated = self._evaluated, None
         if evaluated is None:
             return report
@@ -130,7 +132,7 @@ class Trial(tune.Trainable):
 
 
 def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
-    conditions = update.conditions
+    env_settings = update.env_settings
     return {
         **statistics,
         "policies": {
@@ -140,7 +142,7 @@ def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
         "env_steps_per_second": update.env_steps / update.seconds,
         "agent_steps_per_second": update.agent_steps / update.seconds,
         "update_seconds": {"total": update.seconds, **update.times},
-        "shaping": conditions.preferences.weights(),
+        "shaping": env_settings.shaping.weights(),
         **({"pipeline": update.pipeline} if update.pipeline else {}),
         **({"game": update.game} if update.game else {}),
     }

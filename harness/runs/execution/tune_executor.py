@@ -41,7 +41,7 @@ def drive_locally(supervisor: "Supervisor") -> None:
             while not done:
                 result = trial.train()
                 supervisor.receive(attempt, result["report"].open())
-                done = result["done"] or attempt.ending is not None
+                done = result["done"] or attempt.outcome is not None
         finally:
             trial.stop()
         supervisor.retire(attempt)
@@ -50,16 +50,16 @@ def drive_locally(supervisor: "Supervisor") -> None:
 @environment(_TUNE_VARIABLES)
 def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
     """Tune's own files go to `scratch`: the run's folder holds all that is worth keeping."""
-    relay = _Relay(supervisor)
+    bridge = TuneBridge(supervisor)
     tuner = tune.Tuner(
         tune.with_resources(Trial, placement.request_of),
         tune_config=tune.TuneConfig(
-            search_alg=_Queue(relay), scheduler=_Scheduler(relay), num_samples=-1
+            search_alg=QueueSearcher(bridge), scheduler=_Scheduler(bridge), num_samples=-1
         ),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(scratch),
-            callbacks=[relay],
+            callbacks=[bridge],
             verbose=0,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
@@ -67,11 +67,11 @@ def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
     try:
         tuner.fit()
     except Exception:
-        if not relay.is_abandoned:
+        if not bridge.is_abandoned:
             raise
 
 
-class _Relay(tune.Callback):
+class TuneBridge(tune.Callback):
     """Passes jobs and a stop request to the trials, and their reports to the supervisor.
 
     Jobs go through Ray's key-value store. Ray ends a process that holds anything in the object
@@ -86,7 +86,7 @@ class _Relay(tune.Callback):
         self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
         # By the trial's id.
         self._attempts: dict[str, Attempt] = {}
-        self._waiting: dict[str, placement.Wait] = {}
+        self._waiting: dict[str, placement.PendingPlacement] = {}
         self._silent: set[str] = set()
         self._asked_at: float | None = None
 
@@ -94,12 +94,12 @@ class _Relay(tune.Callback):
         """Tune stores its settings, for a kind of restoring that we do not use."""
         return tune.Callback, ()
 
-    def __deepcopy__(self, memo: Any) -> "_Relay":
+    def __deepcopy__(self, memo: Any) -> "TuneBridge":
         return self
 
     def next_config(self, trial_id: str) -> Any:
         while (attempt := self._supervisor.next_attempt()) is not None:
-            wait = placement.Wait(attempt.job.plan, self._supervisor.display.say)
+            wait = placement.PendingPlacement(attempt.job.plan, self._supervisor.display.say)
             if refusal := wait.refusal():
                 self._supervisor.retire(attempt, refusal)
                 continue
@@ -117,7 +117,7 @@ class _Relay(tune.Callback):
         self._silent.discard(trial_id)
         if report := result["report"].open():
             self._supervisor.receive(attempt, report)
-        return attempt.ending is None
+        return attempt.outcome is None
 
     def on_trial_start(self, trial: Any, **info: Any) -> None:
         self._waiting.pop(trial.trial_id, None)
@@ -158,30 +158,30 @@ class _Relay(tune.Callback):
         return f"{self._stop_key}-job-{trial_id}"
 
 
-class _Queue(Searcher):
+class QueueSearcher(Searcher):
     """Tune asks it for a trial whenever none is waiting for resources."""
 
-    def __init__(self, relay: _Relay) -> None:
+    def __init__(self, bridge: TuneBridge) -> None:
         super().__init__()
-        self._relay = relay
+        self._bridge = bridge
 
     def suggest(self, trial_id: str) -> Any:
-        return self._relay.next_config(trial_id)
+        return self._bridge.next_config(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
 
 
 class _Scheduler(FIFOScheduler):
-    def __init__(self, relay: _Relay) -> None:
+    def __init__(self, bridge: TuneBridge) -> None:
         super().__init__()
-        self._relay = relay
+        self._bridge = bridge
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._relay.controller = tune_controller._tune_controller
+        self._bridge.controller = tune_controller._tune_controller
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
         # Tune holds on to every result of a trial, which would keep each update's weights.
-        controller = self._relay.controller
+        controller = self._bridge.controller
         controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
-        return str(self.CONTINUE if self._relay.take(trial.trial_id, result) else self.STOP)
+        return str(self.CONTINUE if self._bridge.take(trial.trial_id, result) else self.STOP)

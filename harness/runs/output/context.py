@@ -9,7 +9,7 @@ from harness.tracking.tracker import Tracker
 
 
 @dataclass(frozen=True)
-class Host:
+class RunContext:
     display: Display
     interrupts: Interrupts
     tracker: Tracker

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from harness.data.plan import Plan
-from harness.data.trial_result import Ending, Report
+from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import InputError
-from harness.metrics.run_state import Progress, score_metric
+from harness.metrics.run_state import RunState, score_metric
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
 from harness.policy.description import PolicyDescription
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
-from harness.store.checkpoints import Snapshot
+from harness.store.checkpoints import TrainingState
 from harness.store.evaluations import VIDEOS
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
@@ -32,20 +32,24 @@ _OWN_TIMERS = ("checkpoints", "logs")
 
 class RunWriter:
     def __init__(
-        self, folder: RunFolder, plan: Plan, start: Snapshot | None, attempts: list[dict[str, Any]]
+        self,
+        folder: RunFolder,
+        plan: Plan,
+        start: TrainingState | None,
+        attempts: list[dict[str, Any]],
     ) -> None:
         self._folder = folder
         self._plan = plan
         self._attempts = attempts
         self.snapshot = start
-        self._saved: Snapshot | None = None
-        self._unexported: Snapshot | None = None
-        self._ending: Ending | None = None
+        self._saved: TrainingState | None = None
+        self._unexported: TrainingState | None = None
+        self._outcome: RunOutcome | None = None
         self._best: dict[str, ArrayFile] = {}
         self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
         self._described: set[str] = set()
         self._events: EventFile | None = None
-        progress = Progress(plan.spec, list(plan.policies), start.progress if start else None)
+        progress = RunState(plan.spec, list(plan.policies), start.progress if start else None)
         self.statistics = progress.statistics()
         self._stopwatch = Stopwatch()
         self._stopwatch.seconds |= {k: v for k, v in progress.timers.items() if k in _OWN_TIMERS}
@@ -68,7 +72,7 @@ class RunWriter:
         guests.keep_copies(self._plan, folder)
         self._events = EventFile(folder.storage, env_steps)
 
-    def add(self, report: Report) -> None:
+    def add(self, report: TrialResult) -> None:
         if report.metrics and self._events:
             with self._stopwatch.timing("logs"):
                 storage = self._folder.storage
@@ -115,7 +119,7 @@ class RunWriter:
             )
             for name in snapshot.policies:
                 folder.policy(name).write_weights("latest", self._weights(snapshot, name))
-            self._unexported = snapshot if self._plan.discovers_policies else None
+            self._unexported = snapshot if self._plan.has_late_spaces else None
             # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
             with contextlib.suppress(StorageError):
                 self._export()
@@ -125,8 +129,8 @@ class RunWriter:
         self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
         return path
 
-    def end(self, ending: Ending) -> None:
-        self._ending = ending
+    def end(self, outcome: RunOutcome) -> None:
+        self._outcome = outcome
         self._summarise()
         self._export()
 
@@ -156,13 +160,13 @@ class RunWriter:
             self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
         self._unexported = None
 
-    def _weights(self, snapshot: Snapshot, name: str) -> ArrayFile:
+    def _weights(self, snapshot: TrainingState, name: str) -> ArrayFile:
         score = {score_metric(self._plan.spec, name): snapshot.scores[name]}
         return ArrayFile(
             snapshot.policies[name].weights, {"env_steps": snapshot.env_steps, **score}
         )
 
-    def _note_best(self, snapshot: Snapshot) -> None:
+    def _note_best(self, snapshot: TrainingState) -> None:
         """Until a policy has a steady score, its best weights are its latest."""
         for name, score in snapshot.scores.items():
             record = self._best_scores.get(name)
@@ -183,20 +187,23 @@ class RunWriter:
 
     def _summarise(self) -> None:
         spec = self._plan.spec
-        summary = {**outline(self._ending, self._attempts, spec.name, spec.seed), **self.statistics}
+        summary = {
+            **outline(self._outcome, self._attempts, spec.name, spec.seed),
+            **self.statistics,
+        }
         self._folder.write_json(run_folder.SUMMARY, summary)
         self._folder.write_json(run_folder.TIMERS, as_tree(self._timers(), summary["seconds"]))
         self._summarised_at = time.monotonic()
 
 
 def outline(
-    ending: Ending | None, attempts: list[dict[str, Any]], experiment: str, seed: int
+    outcome: RunOutcome | None, attempts: list[dict[str, Any]], experiment: str, seed: int
 ) -> dict[str, Any]:
     """A summary without its statistics."""
     return {
-        "status": ending.status if ending else "running",
-        "stop_reason": ending.reason if ending else None,
-        "stop_criterion": ending.criterion if ending else None,
+        "status": outcome.status if outcome else "running",
+        "stop_reason": outcome.reason if outcome else None,
+        "stop_criterion": outcome.criterion if outcome else None,
         "experiment": experiment,
         "seed": seed,
         **{key: attempts[0].get(key) for key in ("command", "commit", "packages")},

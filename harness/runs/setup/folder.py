@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.runs.setup import mlagents_options
-from harness.runs.setup.preparing import Prepared
+from harness.runs.setup.preparing import PreparedRun
 from harness.spec import resolving
 from harness.store import formats, remote, run_folder
 from harness.store.run_folder import RunFolder
@@ -17,7 +17,7 @@ SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
 
 
 def open_run(
-    prepared: Prepared, held: contextlib.ExitStack, say: Callable[[str], None]
+    prepared: PreparedRun, held: contextlib.ExitStack, say: Callable[[str], None]
 ) -> RunFolder:
     files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
     if prepared.source is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.metrics.counters import Counters
-from harness.metrics.env_settings import conditions_at
+from harness.metrics.env_settings import env_settings_at
 from harness.planning import warm_start
 from harness.runs.setup import resuming
 from harness.runs.setup.request import Request
@@ -118,7 +118,7 @@ def lessons_reached(run: RunFolder) -> list[Setting]:
         return []
     spec = resolving.resolve(sources.find(run.path))[0].spec
     indices = reached if isinstance(reached, dict) else {"": reached}
-    parameters = conditions_at(spec, indices, Counters()).parameters
+    parameters = env_settings_at(spec, indices, Counters()).parameters
     return [
         Setting(("curriculum",), None, "--inference"),
         *(

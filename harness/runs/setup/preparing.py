@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.planning import guests, planner, sizing, warm_start
-from harness.planning.warm_start import Heritage
+from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.unity import checks as unity_checks
 from harness.runs.setup import mlagents_options, resuming
 from harness.runs.setup.request import Request
@@ -23,7 +23,7 @@ from harness.store.uploads import Lease
 
 
 @dataclass(frozen=True)
-class Stage:
+class PreparedPhase:
     """A run without phases, or one phase of a run."""
 
     index: int
@@ -31,17 +31,17 @@ class Stage:
     plan: Plan
     checkpoint: Checkpoint | None = None
     # The policies that it starts from, if they exist already.
-    heritage: Heritage | None = None
+    warm_start: WarmStart | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRun:
     source: Source | None
     phases: list[Phase]
     # The phases that are not over.
-    stages: list[Stage]
+    prepared_phases: list[PreparedPhase]
     # The run that is resumed.
     run: RunFolder | None
     # With what an ML-Agents file adds to it, and what there is to say about that file.
@@ -59,7 +59,7 @@ class Prepared:
 
 def prepare(
     request: Request, locks: contextlib.ExitStack | None, say: Callable[[str], None] = print
-) -> Prepared:
+) -> PreparedRun:
     """A run to resume is locked before it is read, if there is somewhere to hold the lock."""
     source = None
     if request.experiment is not None:
@@ -99,7 +99,7 @@ def prepare(
             "--as-test needs a target to test. Add one to the spec, or use "
             "--set 'stop.target={metric: return_per_capita, at_least: 10}'."
         )
-    stages: list[Stage] = []
+    prepared_phases: list[PreparedPhase] = []
     for index, phase in list(enumerate(phases))[current:]:
         plan = planner.make_plan(phase, request.local)
         warnings = list(planner.warnings_about(phase, plan, request.local, bool(request.address)))
@@ -108,15 +108,17 @@ def prepare(
             if locks is not None:
                 raise InputError(problem)
             warnings.append(problem)  # A dry run needs no build.
-        stage = Stage(index, phase, plan, warnings=warnings)
-        plan = guests.invite(phase, plan, run and stage_folder(run, stage))
-        stage = dataclasses.replace(stage, plan=plan)
+        prepared_phase = PreparedPhase(index, phase, plan, warnings=warnings)
+        plan = guests.load_guests(phase, plan, run and phase_folder(run, prepared_phase))
+        prepared_phase = dataclasses.replace(prepared_phase, plan=plan)
         if run is not None and index == current:
-            stage = _resumed(stage, stage_folder(run, stage))
-        if stage.checkpoint is None:
-            stage = _with_heritage(stage, phases, run, stages[-1] if stages else None)
-        stages.append(stage)
-    return Prepared(source, phases, stages, run, request, notes, displaced, lease)
+            prepared_phase = _resumed(prepared_phase, phase_folder(run, prepared_phase))
+        if prepared_phase.checkpoint is None:
+            prepared_phase = _with_warm_start(
+                prepared_phase, phases, run, prepared_phases[-1] if prepared_phases else None
+            )
+        prepared_phases.append(prepared_phase)
+    return PreparedRun(source, phases, prepared_phases, run, request, notes, displaced, lease)
 
 
 def _run_to_resume(request: Request, source: Source | None) -> RunFolder | None:
@@ -131,8 +133,12 @@ def _run_to_resume(request: Request, source: Source | None) -> RunFolder | None:
     return resuming.find_run(request, source)
 
 
-def stage_folder(run: RunFolder, stage: Stage) -> RunFolder:
-    return run if stage.phase.name is None else run.phase(stage.index, stage.phase.name)
+def phase_folder(run: RunFolder, prepared_phase: PreparedPhase) -> RunFolder:
+    return (
+        run
+        if prepared_phase.phase.name is None
+        else run.phase(prepared_phase.index, prepared_phase.phase.name)
+    )
 
 
 def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
@@ -185,37 +191,46 @@ def _claim_run_id(request: Request, phases: list[Phase]) -> RunFolder | None:
     return holder
 
 
-def _resumed(stage: Stage, folder: RunFolder) -> Stage:
+def _resumed(prepared_phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
     checkpoint, passed_over = resuming.starting_point(folder)
-    warnings = [*stage.warnings, *passed_over]
+    warnings = [*prepared_phase.warnings, *passed_over]
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
-        return dataclasses.replace(stage, notes=notes, warnings=warnings)
-    plan = stage.plan.with_shown_policies(checkpoint.snapshot.descriptions)
-    changes = resuming.changes(stage.phase, plan, folder, checkpoint)
+        return dataclasses.replace(prepared_phase, notes=notes, warnings=warnings)
+    plan = prepared_phase.plan.with_discovered_policies(checkpoint.snapshot.descriptions)
+    changes = resuming.changes(prepared_phase.phase, plan, folder, checkpoint)
     notes = [f"Resuming from {checkpoint.path}.", *changes]
-    return Stage(stage.index, stage.phase, plan, checkpoint, notes=notes, warnings=warnings)
+    return PreparedPhase(
+        prepared_phase.index, prepared_phase.phase, plan, checkpoint, notes=notes, warnings=warnings
+    )
 
 
-def _with_heritage(
-    stage: Stage, phases: list[Phase], run: RunFolder | None, previous: Stage | None
-) -> Stage:
+def _with_warm_start(
+    prepared_phase: PreparedPhase,
+    phases: list[Phase],
+    run: RunFolder | None,
+    previous: PreparedPhase | None,
+) -> PreparedPhase:
     """A later phase that could not start is refused now, not days from now."""
-    plan, init = stage.plan, stage.plan.spec.init_from
+    plan, init = prepared_phase.plan, prepared_phase.plan.spec.init_from
     if previous is not None and not (init and init.run):
-        if not (plan.discovers_policies or previous.plan.discovers_policies):
-            warm_start.match_policies(stage.phase, previous.plan.policies, plan.policies)
-        elif plan.discovers_policies and previous.plan.discovers_policies:
+        if not (plan.has_late_spaces or previous.plan.has_late_spaces):
+            warm_start.match_policies(prepared_phase.phase, previous.plan.policies, plan.policies)
+        elif plan.has_late_spaces and previous.plan.has_late_spaces:
             old, new = map(unity_checks.placeholders, [previous.plan, plan])
-            warm_start.fit(stage.phase, old, new, {name: name for name in new if name in old})
-    elif source := predecessor(run, phases, stage.index):
-        heritage = Heritage(stage.phase, source)
-        if plan.discovers_policies:
-            heritage.check_networks(unity_checks.expected_policies(plan) or heritage.names)
+            warm_start.fit(
+                prepared_phase.phase, old, new, {name: name for name in new if name in old}
+            )
+    elif source := predecessor(run, phases, prepared_phase.index):
+        start = WarmStart(prepared_phase.phase, source)
+        if plan.has_late_spaces:
+            start.check_networks(unity_checks.expected_policies(plan) or start.names)
         else:
-            heritage.share_out(plan.policies)
-        return dataclasses.replace(stage, heritage=heritage)
+            start.assign_weights(plan.policies)
+        return dataclasses.replace(prepared_phase, warm_start=start)
     elif patterns := ["*"] if plan.spec.inference else plan.spec.policies.frozen:
         frozen = ", ".join(sorted(filter(plan.is_frozen, plan.policies)) or patterns)
-        stage.warnings.append(f"Without init_from, {frozen} will be frozen at random weights.")
-    return stage
+        prepared_phase.warnings.append(
+            f"Without init_from, {frozen} will be frozen at random weights."
+        )
+    return prepared_phase

@@ -8,10 +8,10 @@ from typing import Any
 
 from envs.errors import suggest
 from harness.data.plan import Plan
-from harness.data.trial_result import Ending
+from harness.data.trial_result import RunOutcome
 from harness.errors import InputError, refuse
-from harness.metrics.lessons import stored_courses
-from harness.metrics.run_state import Progress
+from harness.metrics.lessons import stored_curricula
+from harness.metrics.run_state import RunState
 from harness.planning import warm_start
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources, yaml_text
@@ -23,7 +23,7 @@ from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.spec.yaml_text import KeyPath, dotted
 from harness.store import remote, run_folder
-from harness.store.checkpoints import Checkpoint, Snapshot
+from harness.store.checkpoints import Checkpoint, TrainingState
 from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
 
@@ -154,9 +154,9 @@ def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) ->
             if path != ("sequence_length",):
                 key = ("policies", "overrides", name, "network", *path)
                 problems.append(_cannot_change(phase, key, was, now))
-    for name, course in stored_courses(checkpoint.snapshot.progress).items():
-        if course["lesson"] not in [lesson.name for lesson in spec.curricula().get(name, [])]:
-            text = f"the run is in the lesson '{course['lesson']}'. Keep it."
+    for name, curriculum in stored_curricula(checkpoint.snapshot.progress).items():
+        if curriculum["lesson"] not in [lesson.name for lesson in spec.curricula().get(name, [])]:
+            text = f"the run is in the lesson '{curriculum['lesson']}'. Keep it."
             problems.append(phase.problem(f"curriculum.{name}".rstrip("."), text))
     refuse(problems)
     if set(checkpoint.snapshot.policies) != set(plan.policies) or not _spaces_agree(run, plan):
@@ -173,16 +173,16 @@ def _spec_of(checkpoint: Checkpoint) -> Spec:
     return resolving.resolve(sources.find(data))[0].spec
 
 
-def already_met(plan: Plan, run: RunFolder, start: Snapshot) -> Ending | None:
-    progress, summary = Progress(plan.spec, list(plan.policies), start.progress), run.summary()
+def already_met(plan: Plan, run: RunFolder, start: TrainingState) -> RunOutcome | None:
+    progress, summary = RunState(plan.spec, list(plan.policies), start.progress), run.summary()
     if summary.get("env_steps") == start.env_steps:
         # Time can run out between two updates, after the last checkpoint.
         progress.counters.seconds = max(progress.counters.seconds, summary.get("seconds", 0))
     stop = progress.stop()
-    return Ending("finished", stop.reason, stop.criterion) if stop else None
+    return RunOutcome("finished", stop.reason, stop.criterion) if stop else None
 
 
-def is_closed(plan: Plan, run: RunFolder, last: Snapshot) -> bool:
+def is_closed(plan: Plan, run: RunFolder, last: TrainingState) -> bool:
     """False after a kill between a finished run's last checkpoint and the files that follow it."""
     try:
         warm_start.stored_policies(run)
@@ -192,7 +192,7 @@ def is_closed(plan: Plan, run: RunFolder, last: Snapshot) -> bool:
                 return False
     except InputError:
         return False
-    is_exported = not plan.discovers_policies or run.exports().keys() >= plan.policies.keys()
+    is_exported = not plan.has_late_spaces or run.exports().keys() >= plan.policies.keys()
     return is_exported and run.summary().get("status") == "finished"
 
 

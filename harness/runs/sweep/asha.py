@@ -4,7 +4,7 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.data.trial_result import Ending
+from harness.data.trial_result import RunOutcome
 from harness.metrics.episodes import value_of
 from harness.spec.model import Spec
 from harness.spec.quantities import LARGEST_COUNT
@@ -38,7 +38,7 @@ class Asha:
             for metrics in run.records(METRICS):
                 self.judge(run.path.name, metrics)
 
-    def judge(self, name: str, metrics: Mapping[str, Any]) -> Ending | None:
+    def judge(self, name: str, metrics: Mapping[str, Any]) -> RunOutcome | None:
         """A trial without a score is neither ranked nor cut."""
         sweep, trial = self._sweep, types.SimpleNamespace(trial_id=name)
         if (score := value_of(metrics, sweep.metric, sweep.policy)) is None:
@@ -49,7 +49,7 @@ class Asha:
         result = {"env_steps": metrics["env_steps"], "score": score}
         if self._scheduler.on_trial_result(None, trial, result) != self._scheduler.STOP:
             return None
-        return Ending(
+        return RunOutcome(
             "finished",
             f"stopped by the scheduler: at {metrics['env_steps']:,} env steps, its "
             f"{sweep.metric} of {score:.4g} was not among the best",

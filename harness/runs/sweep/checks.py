@@ -6,7 +6,7 @@ from typing import Any
 
 from envs.errors import suggest
 from harness.errors import InputError, refuse
-from harness.runs.setup.preparing import Prepared
+from harness.runs.setup.preparing import PreparedRun
 from harness.spec import resolving
 from harness.spec.criteria import BEHAVIOUR, ELO
 from harness.spec.draft import Setting
@@ -17,7 +17,7 @@ from harness.spec.sources import Source
 from harness.spec.sweep import SweepSpec
 
 # By key: the values of one trial.
-Point = dict[str, Any]
+TrialParams = dict[str, Any]
 
 _MOST_CHECKED = 200
 # What a run can change as it goes on.
@@ -25,17 +25,17 @@ _MUTABLE = ("algorithm.*", "shaping.*", "env.parameters.*", "policies.overrides.
 _IMMUTABLE = ("*algorithm.name", "*.network*")
 
 
-def source_of(phases: Sequence[Phase], point: Mapping[str, Any], seed: int | None) -> Source:
+def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | None) -> Source:
     """The spec of one of the runs."""
-    settings = [Setting.of(key, value, "sweep.parameters") for key, value in point.items()]
-    settings += [] if seed is None or "seed" in point else [Setting(("seed",), seed, "seeds")]
+    settings = [Setting.of(key, value, "sweep.parameters") for key, value in params.items()]
+    settings += [] if seed is None or "seed" in params else [Setting(("seed",), seed, "seeds")]
     source = resolving.as_source(phases)
     for draft in source.drafts:
         draft.data = {key: own for key, own in draft.data.items() if key not in ("seeds", "sweep")}
     return Source(resolving.applied(source, settings))
 
 
-def possible_specs(prepared: Prepared) -> list[Spec]:
+def possible_specs(prepared: PreparedRun) -> list[Spec]:
     """Of every choice and of both ends of every range, all of which must be valid."""
     phases, sweep = prepared.phases, prepared.phases[0].spec.sweep
     if any((p.spec.seeds, p.spec.sweep) != (phases[0].spec.seeds, sweep) for p in phases):
@@ -47,19 +47,23 @@ def possible_specs(prepared: Prepared) -> list[Spec]:
     refuse([phases[0].problem(key, text) for key, text in _problems(prepared, sweep)])
     values = {key: axis.choices or list(axis.bounds) for key, axis in sweep.parameters.items()}
     first = {key: own[0] for key, own in values.items()}
-    points = [{**first, key: value} for key, own in values.items() for value in own[1:]]
+    trial_params = [{**first, key: value} for key, own in values.items() for value in own[1:]]
     specs, problems = [], []
-    for point in itertools.islice([first, *points], _MOST_CHECKED):
+    for params in itertools.islice([first, *trial_params], _MOST_CHECKED):
         try:
-            specs += [each.spec for each in resolving.resolve(source_of(phases, point, None))]
+            specs += [each.spec for each in resolving.resolve(source_of(phases, params, None))]
         except InputError as error:
             problems.append(str(error))
     refuse(problems)
     return specs
 
 
-def _problems(prepared: Prepared, sweep: SweepSpec) -> Iterator[tuple[str, str]]:
-    spec, plan, scheduler = prepared.phases[0].spec, prepared.stages[-1].plan, sweep.scheduler
+def _problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tuple[str, str]]:
+    spec, plan, scheduler = (
+        prepared.phases[0].spec,
+        prepared.prepared_phases[-1].plan,
+        sweep.scheduler,
+    )
     for setting in prepared.request.settings:
         for key in sweep.parameters:
             if Setting.of(key, None, "").path == setting.path:

@@ -9,13 +9,13 @@ import math
 import random
 from collections.abc import Mapping
 
-from harness.data.trial_result import Ending
-from harness.runs.sweep.checks import Point
+from harness.data.trial_result import RunOutcome
+from harness.runs.sweep.checks import TrialParams
 from harness.runs.sweep.search import within
 from harness.spec.sweep import Axis, SweepSpec
 from harness.store.run_folder import RunFolder
 
-PAUSED = Ending("interrupted", "waiting for the rest of its generation", "generation")
+PAUSED = RunOutcome("interrupted", "waiting for the rest of its generation", "generation")
 _FACTORS = (0.8, 1.25)
 
 
@@ -31,18 +31,18 @@ def pair_up(
     return {worse: better for worse, better in pairs.items() if known[better] > known[worse]}
 
 
-def mutate(sweep: SweepSpec, point: Point, rng: random.Random) -> Point:
-    return {key: _nearby(axis, point[key], rng) for key, axis in sweep.parameters.items()}
+def mutate(sweep: SweepSpec, params: TrialParams, rng: random.Random) -> TrialParams:
+    return {key: _nearby(axis, params[key], rng) for key, axis in sweep.parameters.items()}
 
 
-def copy_state(donor: RunFolder, heir: RunFolder) -> bool:
+def copy_state(source: RunFolder, target: RunFolder) -> bool:
     """The heir keeps its own counters and checkpoints, and resumes from the donor's networks."""
-    theirs, own = donor.checkpoints.latest()[0], heir.checkpoints.latest()[0]
+    theirs, own = source.checkpoints.latest()[0], target.checkpoints.latest()[0]
     if theirs is None or own is None:
         return False
     progress = {**own.snapshot.progress, "recent": theirs.snapshot.progress["recent"]}
-    heir.storage.remove("inherited")
-    heir.inherited.save(dataclasses.replace(theirs.snapshot, progress=progress), own.spec)
+    target.storage.remove("inherited")
+    target.inherited.save(dataclasses.replace(theirs.snapshot, progress=progress), own.spec)
     return True
 
 

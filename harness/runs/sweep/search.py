@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from envs.seeding import derive_seed
-from harness.runs.sweep.checks import Point
+from harness.runs.sweep.checks import TrialParams
 from harness.spec.sweep import Axis, SweepSpec
 
 # TPE draws at random until so many trials have a score. Its default is most of a small sweep.
 _RANDOM_TRIALS = 5
 
 
-def next_point(
-    sweep: SweepSpec, seed: int, earlier: Sequence[Point], scores: Sequence[float | None]
-) -> Point:
+def next_params(
+    sweep: SweepSpec, seed: int, earlier: Sequence[TrialParams], scores: Sequence[float | None]
+) -> TrialParams:
     """Depends only on its arguments, so a resumed sweep goes on as it would have."""
     axes = sweep.parameters
     if sweep.search == "grid":
@@ -29,9 +29,9 @@ def next_point(
     if sweep.search == "optuna":
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    for point, score in zip(earlier, scores, strict=True) if sweep.search == "optuna" else ():
+    for params, score in zip(earlier, scores, strict=True) if sweep.search == "optuna" else ():
         if score is not None:
-            drawn = {key: _as_drawn(axis, point[key]) for key, axis in axes.items()}
+            drawn = {key: _as_drawn(axis, params[key]) for key, axis in axes.items()}
             value = sweep.sign * score
             study.add_trial(
                 optuna.trial.create_trial(params=drawn, distributions=spaces, value=value)

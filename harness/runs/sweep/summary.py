@@ -9,7 +9,7 @@ from harness.console.progress_text import NO_EPISODE
 from harness.metrics import uncertainty
 from harness.runs.setup.folder import SUMMED
 from harness.runs.sweep.asha import SCHEDULER
-from harness.runs.sweep.state import Ledger
+from harness.runs.sweep.state import SweepState
 from harness.store.run_folder import WINNER, RunFolder
 from harness.text import columns, figure
 
@@ -18,16 +18,16 @@ _LISTED = ("status", "stop_reason", "stop_criterion", "env_steps", "return_per_c
 Row = dict[str, Any]
 
 
-def rows_of(ledger: Ledger) -> list[Row]:
+def rows_of(state: SweepState) -> list[Row]:
     rows = []
-    for member in ledger.members():
-        own = ledger.folder(member).summary() or {"status": "waiting"}
+    for member in state.members():
+        own = state.folder(member).summary() or {"status": "waiting"}
         rows.append(
             {
                 "folder": member.name,
                 "trial": member.trial,
-                "settings": ledger.points[member.trial],
-                "score": ledger.score(member),
+                "settings": state.trial_params[member.trial],
+                "score": state.score(member),
                 **{key: own.get(key) for key in _LISTED},
                 **{key: own.get(key, 0) for key in SUMMED},
             }
@@ -44,18 +44,18 @@ def trial_scores(rows: Sequence[Row], count: int, with_cut: bool = True) -> list
     return [None if None in own else statistics.fmean(own) for own in scores]
 
 
-def winner(ledger: Ledger, rows: Sequence[Row]) -> int | None:
+def winner(state: SweepState, rows: Sequence[Row]) -> int | None:
     """A trial that was cut has only an early score, so it cannot win."""
-    if (sweep := ledger.spec.sweep) is None:
+    if (sweep := state.spec.sweep) is None:
         return None
-    scores = enumerate(trial_scores(rows, len(ledger.points), with_cut=False))
+    scores = enumerate(trial_scores(rows, len(state.trial_params), with_cut=False))
     ranked = {trial: sweep.sign * score for trial, score in scores if score is not None}
     return max(ranked, key=ranked.__getitem__, default=None)
 
 
-def statistics_of(ledger: Ledger, rows: Sequence[Row]) -> dict[str, Any]:
+def statistics_of(state: SweepState, rows: Sequence[Row]) -> dict[str, Any]:
     """The scores are those of all finished seeds, or in a sweep, of the winner's."""
-    sweep, best = ledger.spec.sweep, winner(ledger, rows)
+    sweep, best = state.spec.sweep, winner(state, rows)
     chosen = [r for r in rows if r["status"] == "finished" and (not sweep or r["trial"] == best)]
     returns = [row["return_per_capita"] for row in chosen if row["return_per_capita"] is not None]
     scores = [row["score"] for row in chosen if row["score"] is not None]
@@ -69,19 +69,19 @@ def statistics_of(ledger: Ledger, rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def describe_group(run: RunFolder) -> list[str]:
+def describe_sweep(run: RunFolder) -> list[str]:
     summary = run.summary()
     rows, metric = summary.get("runs", []), summary.get("metric")
     table = [["run", "env steps", str(metric), "end", "settings"]]
     for row in rows:
         shown = NO_EPISODE if row["score"] is None else figure(row["score"])
-        steps, settings = f"{row['env_steps']:,}", describe_point(row["settings"])
+        steps, settings = f"{row['env_steps']:,}", describe_params(row["settings"])
         table.append([row["folder"], steps, shown, _end_of(row), settings])
     lines = columns(table if "winner" in summary else [cells[:-1] for cells in table])
     if score := summary.get("score"):
         best = [row for row in rows if row["trial"] == summary.get("winner")]
         if best:
-            lines.append(f"Best: {describe_point(best[0]['settings'])}. Spec: {run.path / WINNER}")
+            lines.append(f"Best: {describe_params(best[0]['settings'])}. Spec: {run.path / WINNER}")
         if score["runs"] > 1:
             lines.append(
                 f"Over {score['runs']} seeds, {metric} has an interquartile mean of "
@@ -93,8 +93,8 @@ def describe_group(run: RunFolder) -> list[str]:
     return lines
 
 
-def describe_point(point: Mapping[str, Any]) -> str:
-    shown = {k: v if isinstance(v, str) else json.dumps(v) for k, v in point.items()}
+def describe_params(params: Mapping[str, Any]) -> str:
+    shown = {k: v if isinstance(v, str) else json.dumps(v) for k, v in params.items()}
     return ", ".join(f"{key}={value}" for key, value in shown.items())
 
 

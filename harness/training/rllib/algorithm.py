@@ -13,16 +13,16 @@ from ray.rllib.algorithms.ppo import PPO
 from envs.references import extend_search_path
 from envs.unity.statistics import GameStatistics
 from harness.data.job import Job, Update
-from harness.data.messages import Briefing, Rollout
+from harness.data.messages import Rollout, SampleRequest
 from harness.errors import RunError
-from harness.metrics.env_settings import Conditions, conditions_at
-from harness.metrics.run_state import Progress
+from harness.metrics.env_settings import EnvSettings, env_settings_at
+from harness.metrics.run_state import RunState
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.spec.patterns import matching
-from harness.store.checkpoints import Snapshot
-from harness.training.accumulator import Backlog
-from harness.training.async_sampler import Pipeline
+from harness.store.checkpoints import TrainingState
+from harness.training.accumulator import BatchAccumulator
+from harness.training.async_sampler import AsyncSampler
 from harness.training.rllib.callbacks import CheckpointReporter, users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
 from harness.training.rllib.learner_group import Learners
@@ -41,14 +41,14 @@ class ArrayAlgorithm(PPO):
         self._job = job
         self._spec = job.plan.spec
         self._stop_requested = stop_requested
-        self.progress = Progress(self._spec, list(job.plan.policies), job.progress)
-        self._backlog = Backlog(job.plan, self.progress)
+        self.progress = RunState(self._spec, list(job.plan.policies), job.progress)
+        self._accumulator = BatchAccumulator(job.plan, self.progress)
         self._self_play = None
         if self._spec.self_play is not None:
             self._self_play = SelfPlay(self._spec, self.progress, job.policies)
-        self._pipeline: Pipeline | None = None
+        self._async_sampler: AsyncSampler | None = None
         self.update: Update | None = None
-        self.snapshot: Snapshot | None = None
+        self.snapshot: TrainingState | None = None
         self.custom_metrics: dict[str, Any] = {}
         super().__init__(build_config(job.plan, job.local))
 
@@ -79,7 +79,7 @@ class ArrayAlgorithm(PPO):
             if self._self_play:
                 self._self_play.take_snapshots(self._learners.states)
             if self._spec.algorithm.max_lag:
-                self._pipeline = Pipeline(self.sampler, self._spec, counters)
+                self._async_sampler = AsyncSampler(self.sampler, self._spec, counters)
             self.sampler.wait_until_started()
             self._set_up_metrics()
             for callback in self.callbacks:
@@ -91,7 +91,7 @@ class ArrayAlgorithm(PPO):
 
     def connect(self) -> None:
         """Waits for games that run elsewhere. Nobody's time to press Play counts as training."""
-        self.sampler.connect(self._brief)
+        self.sampler.connect(self._make_request)
         patterns = dict.fromkeys(pattern for _, pattern in self._spec.policy_patterns())
         if absent := [p for p in patterns if p != "*" and not matching(p, self.progress.players)]:
             self.sampler.notes.append(
@@ -102,27 +102,27 @@ class ArrayAlgorithm(PPO):
 
     def training_step(self) -> None:
         stop, counters = self._spec.stop, self.progress.counters
-        conditions, stopwatch = self._conditions(), Stopwatch()
+        env_settings, stopwatch = self._env_settings(), Stopwatch()
         remaining = (stop.env_steps or math.inf) - counters.env_steps
         size, deadline = (
-            self._backlog.env_steps_per_round(),
+            self._accumulator.env_steps_per_round(),
             self._clock_origin + (stop.time or math.inf),
         )
-        with stopwatch.timing("waiting" if self._pipeline else "sampling"):
-            if self._pipeline:
-                rollouts = self._pipeline.collect(self._brief, size, deadline)
+        with stopwatch.timing("waiting" if self._async_sampler else "sampling"):
+            if self._async_sampler:
+                rollouts = self._async_sampler.collect(self._make_request, size, deadline)
             else:
                 ahead = self._spec.env.kind == "meltingpot" and self._learners.leave_a_core
                 size = int(min(size, remaining))
-                rollouts = self.sampler.collect(self._brief, size, deadline, ahead)
+                rollouts = self.sampler.collect(self._make_request, size, deadline, ahead)
         env_steps = sum(rollout.env_steps for rollout in rollouts)
         with stopwatch.timing("learning"):
-            due = self._backlog.take_due(rollouts, is_last=env_steps >= remaining)
+            due = self._accumulator.take_ready(rollouts, is_last=env_steps >= remaining)
             learning = self._learners.learn(due, counters, stopwatch)
 
         took_turns = isinstance(self.env_runner_group, LocalRunners)
         stopwatch.add_workers("sampling", [rollout.seconds for rollout in rollouts], took_turns)
-        if self._pipeline:
+        if self._async_sampler:
             parts = stopwatch.seconds.items()
             stopwatch.seconds["sampling"] = sum(s for n, s in parts if n.startswith("sampling/"))
         agent_steps, game = Counter[str](), GameStatistics()
@@ -137,8 +137,8 @@ class ArrayAlgorithm(PPO):
             episodes=episodes_in_order(rollouts, counters.env_steps),
             learning=learning,
             game=game.values(),
-            pipeline=self._pipeline.statistics if self._pipeline else {},
-            conditions=conditions,
+            pipeline=self._async_sampler.statistics if self._async_sampler else {},
+            env_settings=env_settings,
             times=stopwatch.take(),
         )
         self._count(self.update, rollouts)
@@ -155,15 +155,17 @@ class ArrayAlgorithm(PPO):
             described = self._learners.descriptions.items()
             descriptions = {name: each.model_dump(mode="json") for name, each in described}
             progress = self.progress
-            self.snapshot = Snapshot(states, progress.to_data(), progress.scores(), descriptions)
+            self.snapshot = TrainingState(
+                states, progress.to_data(), progress.scores(), descriptions
+            )
 
     def start_clock(self) -> None:
         """The time since the last update does not count as training."""
         self._clock_origin = time.monotonic() - self.progress.counters.seconds
 
     def cleanup(self) -> None:
-        if self._pipeline:
-            self._pipeline.close()
+        if self._async_sampler:
+            self._async_sampler.close()
         super().cleanup()
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
@@ -177,22 +179,22 @@ class ArrayAlgorithm(PPO):
     def _setup_logdir(self) -> None:
         """Tune's would make a folder in `~/ray_results`."""
 
-    def _conditions(self) -> Conditions:
-        return conditions_at(self._spec, self.progress.lesson_indices, self.progress.counters)
+    def _env_settings(self) -> EnvSettings:
+        return env_settings_at(self._spec, self.progress.lesson_indices, self.progress.counters)
 
-    def _brief(self, wanted: Mapping[str, PolicyDescription]) -> Briefing:
+    def _make_request(self, missing_policies: Mapping[str, PolicyDescription]) -> SampleRequest:
         learners, runners = self._learners, self._spec.resources.runner_count
-        for name in [name for name in wanted if name not in learners.states]:
-            self._adopt(name, wanted[name])
+        for name in [name for name in missing_policies if name not in learners.states]:
+            self._adopt(name, missing_policies[name])
         known = self._job.plan.policies
-        return Briefing(
+        return SampleRequest(
             version=self.progress.counters.iterations,
             weights={name: state.weights for name, state in learners.states.items()},
-            conditions=self._conditions(),
+            env_settings=self._env_settings(),
             descriptions={n: each for n, each in learners.descriptions.items() if n not in known},
-            agent_quotas={n: -(-lack // runners) for n, lack in self._backlog.quotas().items()},
+            agent_quotas={n: -(-lack // runners) for n, lack in self._accumulator.quotas().items()},
             exploration={name: self._exploration(name) for name in learners.states},
-            rivals=self._self_play.rivals() if self._self_play else None,
+            opponent_pool=self._self_play.opponent_pool() if self._self_play else None,
         )
 
     def _exploration(self, policy: str) -> float:
@@ -217,7 +219,7 @@ class ArrayAlgorithm(PPO):
 
     def _count(self, update: Update, rollouts: Sequence[Rollout]) -> None:
         progress, counters = self.progress, self.progress.counters
-        learning = [name for name in progress.policies if not progress.is_spent(name)]
+        learning = [name for name in progress.policies if not progress.budget_exhausted(name)]
         counters.env_steps += update.env_steps
         counters.agent_steps += update.agent_steps
         for name in [name for name in progress.policies if name in update.player_steps]:
@@ -231,5 +233,5 @@ class ArrayAlgorithm(PPO):
         if self._self_play:
             self._self_play.take_snapshots(self._learners.states)
             self.sampler.notes.extend(self._self_play.count(rollouts, self._job.plan.is_frozen))
-        for name in filter(progress.is_spent, learning if progress.stop() is None else ()):
+        for name in filter(progress.budget_exhausted, learning if progress.stop() is None else ()):
             self.sampler.notes.append(f"{name} has had its budget, and plays on without learning.")

@@ -22,7 +22,7 @@ class EpisodeReporter(RLlibCallback):
     def on_episode_end(
         self, *, episode: Episode, env_runner: Any, metrics_logger: Any, **kwargs: Any
     ) -> None:
-        if episode.tallies:
+        if episode.agent_stats:
             env_runner.report_episode(episode_record(episode))
 
     def on_sample_end(self, *, samples: Any, metrics_logger: Any, **kwargs: Any) -> None:

@@ -18,19 +18,19 @@ from envs.errors import describe_exception
 from envs.references import extend_search_path
 from envs.seeding import derive_seed
 from harness.data.job import StopRequestedError
-from harness.data.messages import Briefing, Reply, Rollout
+from harness.data.messages import Reply, Rollout, SampleRequest
 from harness.data.plan import Plan
 from harness.errors import HarnessError
 from harness.metrics.episodes import EpisodeRecord
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
-from harness.rollout.adapters.base import Bench, Simulator
-from harness.rollout.adapters.multi_agent_env import EnvSimulator
-from harness.rollout.adapters.unity.adapter import UnitySimulator
-from harness.rollout.buffer import Recorder, Track
+from harness.rollout.adapters.base import EnvAdapter, RunnerContext
+from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+from harness.rollout.adapters.unity.adapter import UnityAdapter
+from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
-from harness.rollout.inference import Company, companies_of, decide
-from harness.rollout.matchmaking import Seating
+from harness.rollout.inference import PolicyGroup, compute_actions, policy_groups
+from harness.rollout.matchmaking import Matchmaker
 from harness.training.rllib.callbacks import EpisodeReporter
 from harness.training.rllib.rl_module import module_spec, policy_spec
 from harness.training.rllib.user_callbacks import UserHooks, load_callbacks
@@ -49,8 +49,8 @@ class ArrayEnvRunner(EnvRunner):
         self.stop_requested: Callable[[], bool] = lambda: False
         self._reporter = EpisodeReporter()
         self._actors: dict[str, Actor] = {}
-        self._companies: list[Company] = []
-        self._simulators: list[Simulator] = []
+        self._policy_groups: list[PolicyGroup] = []
+        self._adapters: list[EnvAdapter] = []
         self._episodes: list[EpisodeRecord] = []
         self._resets: int | None = None
         self._env_steps = 0
@@ -62,57 +62,62 @@ class ArrayEnvRunner(EnvRunner):
         self._seed = derive_seed(plan.spec.seed, plan.attempt, self.worker_index, moment)
         random.seed(self._seed)
         np.random.seed(self._seed)
-        self._seating = Seating(plan, self._seed)
+        self._matchmaker = Matchmaker(plan, self._seed)
         hooks = UserHooks(load_callbacks(plan), plan, self)
-        self._bench = Bench(plan, self.worker_index, hooks, self.stop_requested, self._seating)
+        self._context = RunnerContext(
+            plan, self.worker_index, hooks, self.stop_requested, self._matchmaker
+        )
         for name, description in plan.policies.items():
-            self._add_recorder(name, description)
-        kind = UnitySimulator if plan.discovers_policies else EnvSimulator
-        self._simulators = [
-            kind(self._bench, index, derive_seed(self._seed, index))
+            self._add_policy(name, description)
+        kind = UnityAdapter if plan.has_late_spaces else MultiAgentEnvAdapter
+        self._adapters = [
+            kind(self._context, index, derive_seed(self._seed, index))
             for index in range(plan.spec.resources.envs_per_runner)
         ]
 
         def work() -> Reply:
-            for simulator in self._simulators:
-                simulator.open()
+            for adapter in self._adapters:
+                adapter.open()
             return Reply(node=ray.get_runtime_context().get_node_id() if plan.on_cluster else None)
 
         return self._reply(work)
 
-    def connect(self, briefing: Briefing) -> Reply:
+    def connect(self, request: SampleRequest) -> Reply:
         """Works towards having every game at its first decisions."""
 
         def work() -> Reply:
-            self._follow(briefing)
-            is_done = self._prepare(briefing)
-            self._bench.stopwatch.take()  # This is start-up, not training time.
+            self._follow(request)
+            is_done = self._prepare(request)
+            self._context.stopwatch.take()  # This is start-up, not training time.
             return Reply(is_done)
 
         return self._reply(work)
 
-    def sample(self, briefing: Briefing, quota: int) -> Reply:
+    def sample(self, request: SampleRequest, quota: int) -> Reply:
         """Plays on for a moment, towards a rollout of `quota` env steps."""
 
         def is_full() -> bool:
-            quotas = briefing.agent_quotas.items()
+            quotas = request.agent_quotas.items()
             return self._env_steps >= quota or any(self._agent_steps[p] >= n for p, n in quotas)
 
         def work() -> Reply:
-            start, bench = perf_counter(), self._bench
+            start, context = perf_counter(), self._context
             torch.set_num_threads(1)
-            with bench.stopwatch.timing("transfer"):
-                self._follow(briefing)
+            with context.stopwatch.timing("transfer"):
+                self._follow(request)
             deadline = perf_counter() + REPLY_SECONDS
-            with bench.stopwatch.timing_the_rest("recording"):
-                while not (is_full() or bench.faults or bench.wanted) and perf_counter() < deadline:
-                    if self._prepare(briefing):
-                        self._step(self._simulators[: quota - self._env_steps], briefing)
+            with context.stopwatch.timing_the_rest("recording"):
+                while (
+                    not (is_full() or context.faults or context.missing_policies)
+                    and perf_counter() < deadline
+                ):
+                    if self._prepare(request):
+                        self._step(self._adapters[: quota - self._env_steps], request)
             if not is_full():
                 return Reply(seconds=perf_counter() - start)
-            with bench.stopwatch.timing("transfer"):
+            with context.stopwatch.timing("transfer"):
                 rollout = self._take_rollout()
-            rollout.seconds.update(bench.stopwatch.take())
+            rollout.seconds.update(context.stopwatch.take())
             return Reply(True, rollout, seconds=perf_counter() - start)
 
         return self._reply(work)
@@ -121,11 +126,11 @@ class ArrayEnvRunner(EnvRunner):
         """Prepares one reset while others finish and the learner learns. Gives its seconds."""
         start = perf_counter()
 
-        def age(simulator: Simulator) -> float:
-            return min((episode.length for episode in simulator.episodes), default=math.inf)
+        def age(adapter: EnvAdapter) -> float:
+            return min((episode.length for episode in adapter.episodes), default=math.inf)
 
-        for simulator in sorted(self._simulators, key=age, reverse=True):
-            if simulator.build_ahead():
+        for adapter in sorted(self._adapters, key=age, reverse=True):
+            if adapter.build_ahead():
                 break
         return perf_counter() - start
 
@@ -136,13 +141,13 @@ class ArrayEnvRunner(EnvRunner):
         return {}  # Each policy's description has them.
 
     def assert_healthy(self) -> None:
-        assert self._simulators, "The runner has not been started."
+        assert self._adapters, "The runner has not been started."
 
     def stop(self) -> None:
-        for simulator in self._simulators:
-            simulator.hang_up()
-        for simulator in self._simulators:
-            simulator.close()
+        for adapter in self._adapters:
+            adapter.hang_up()
+        for adapter in self._adapters:
+            adapter.close()
 
     def _reply(self, work: Callable[[], Reply]) -> Reply:
         try:
@@ -155,58 +160,63 @@ class ArrayEnvRunner(EnvRunner):
             reply = Reply(
                 failure=str(error) if known else f"Acting raised {describe_exception(error)}."
             )
-        bench = self._bench
+        context = self._context
         reply = dataclasses.replace(
-            reply, faults=tuple(bench.faults), notes=tuple(bench.notes), wanted=dict(bench.wanted)
+            reply,
+            faults=tuple(context.faults),
+            notes=tuple(context.notes),
+            missing_policies=dict(context.missing_policies),
         )
-        bench.faults.clear()
-        bench.notes.clear()
-        bench.wanted.clear()
+        context.faults.clear()
+        context.notes.clear()
+        context.missing_policies.clear()
         return reply
 
-    def _add_recorder(self, name: str, description: PolicyDescription) -> None:
+    def _add_policy(self, name: str, description: PolicyDescription) -> None:
         actor = Actor(description, self.module[name].network, derive_seed(self._seed, name))
         self._actors[name] = actor
-        self._seating.add_learner(name, actor)
-        self._companies = companies_of(self._seating.learners.values())
+        self._matchmaker.add_learner(name, actor)
+        self._policy_groups = policy_groups(self._matchmaker.learners.values())
 
-    def _follow(self, briefing: Briefing) -> None:
-        for name in briefing.descriptions.keys() - self._actors.keys():
-            self.module.add_module(name, policy_spec(briefing.descriptions[name]).build())
-            self._add_recorder(name, briefing.descriptions[name])
+    def _follow(self, request: SampleRequest) -> None:
+        for name in request.descriptions.keys() - self._actors.keys():
+            self.module.add_module(name, policy_spec(request.descriptions[name]).build())
+            self._add_policy(name, request.descriptions[name])
             self.weight_version = None
-        if briefing.version != self.weight_version:
-            for name, recorder in self._seating.learners.items():
-                self.module[name].load_weights(briefing.weights[name])
-                recorder.weight_version = briefing.version
-                self._actors[name].exploration = briefing.exploration.get(name, 0.0)
-            self.weight_version = briefing.version
-        self._seating.follow(briefing.rivals)
-        if self._resets not in (None, briefing.conditions.resets):
-            for simulator in self._simulators:
-                simulator.abandon_episodes()
-        self._resets = briefing.conditions.resets
+        if request.version != self.weight_version:
+            for name, buffer in self._matchmaker.learners.items():
+                self.module[name].load_weights(request.weights[name])
+                buffer.weight_version = request.version
+                self._actors[name].exploration = request.exploration.get(name, 0.0)
+            self.weight_version = request.version
+        self._matchmaker.follow(request.opponent_pool)
+        if self._resets not in (None, request.env_settings.resets):
+            for adapter in self._adapters:
+                adapter.abandon_episodes()
+        self._resets = request.env_settings.resets
 
-    def _prepare(self, briefing: Briefing) -> bool:
+    def _prepare(self, request: SampleRequest) -> bool:
         """True if all were ready. If not, it prepares only one, as a reply may then be due."""
-        for simulator in self._simulators:
-            if not simulator.is_ready:
-                self._report(simulator.prepare(briefing.conditions))
+        for adapter in self._adapters:
+            if not adapter.is_ready:
+                self._report(adapter.prepare(request.env_settings))
                 return False
         return True
 
-    def _step(self, simulators: list[Simulator], briefing: Briefing) -> None:
+    def _step(self, adapters: list[EnvAdapter], request: SampleRequest) -> None:
         start = perf_counter()
-        decisions = decide(simulators, self._bench.hooks.watch_episodes, self._companies)
-        self._bench.stopwatch.seconds["acting"] += perf_counter() - start
-        for simulator in simulators:
-            simulator.send(briefing.conditions)
-        for simulator, counts in zip(simulators, decisions, strict=True):
-            if (ended := simulator.receive(briefing.conditions)) is not None:
+        decisions = compute_actions(
+            adapters, self._context.hooks.watch_episodes, self._policy_groups
+        )
+        self._context.stopwatch.seconds["acting"] += perf_counter() - start
+        for adapter in adapters:
+            adapter.send(request.env_settings)
+        for adapter, counts in zip(adapters, decisions, strict=True):
+            if (ended := adapter.receive(request.env_settings)) is not None:
                 self._env_steps += 1
                 for player, count in counts.items():
                     self._agent_steps[player] += count
-                    simulator.steps_in_matchup += count * (player in self._actors)
+                    adapter.steps_in_matchup += count * (player in self._actors)
                 self._report(ended)
 
     def _report(self, ended: list[Episode]) -> None:
@@ -216,32 +226,34 @@ class ArrayEnvRunner(EnvRunner):
             )
 
     def _take_rollout(self) -> Rollout:
-        bench, seating = self._bench, self._seating
-        episodes = [each for simulator in self._simulators for each in simulator.episodes]
-        undecided: dict[Recorder, list[Track]] = defaultdict(list)
-        for track in (track for episode in episodes for track in episode.cut()):
-            undecided[track.recorder].append(track)
+        context, matchmaker = self._context, self._matchmaker
+        episodes = [each for adapter in self._adapters for each in adapter.episodes]
+        undecided: dict[RolloutBuffer, list[AgentTrajectory]] = defaultdict(list)
+        for trajectory in (trajectory for episode in episodes for trajectory in episode.cut()):
+            undecided[trajectory.buffer].append(trajectory)
         fragments, bystanders, others = {}, defaultdict(list), []
-        for policy, recorder in seating.learners.items():
-            if fragment := recorder.take(undecided[recorder]):
+        for policy, buffer in matchmaker.learners.items():
+            if fragment := buffer.take(undecided[buffer]):
                 fragments[policy] = fragment
-        for (policy, _), recorder in seating.guests.items():
-            if fragment := recorder.take(undecided[recorder]):
+        for (policy, _), buffer in matchmaker.guests.items():
+            if fragment := buffer.take(undecided[buffer]):
                 others.append(fragment)
                 if self._plan.spec.algorithm_for(policy).name == "mappo":
                     bystanders[policy].append(fragment)
-        seating.forget_old_snapshots(t.recorder for each in episodes for t in each.tracks.values())
+        matchmaker.forget_old_snapshots(
+            t.buffer for each in episodes for t in each.trajectories.values()
+        )
         rollout = Rollout(
             self._env_steps,
             dict(self._agent_steps),
             fragments,
             self._episodes,
             bystanders=dict(bystanders),
-            teams={team: tuple(policies) for team, policies in seating.teams.items()},
+            teams={team: tuple(policies) for team, policies in matchmaker.teams.items()},
             has_samples=any(each.agent_steps for each in [*fragments.values(), *others]),
         )
-        rollout.game.take_from(bench.game)
+        rollout.game.take_from(context.game)
         self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []
         self._reporter.on_sample_end(samples=rollout, metrics_logger=self.metrics)
-        bench.hooks.fire("on_sample_end", samples=rollout)
+        context.hooks.fire("on_sample_end", samples=rollout)
         return dataclasses.replace(rollout, metrics=self.metrics.reduce())

@@ -11,7 +11,7 @@ import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from envs.seeding import derive_seed
-from harness.algorithms.base import Method
+from harness.algorithms.base import Algorithm
 from harness.algorithms.registry import METHODS
 from harness.data.messages import Shard
 from harness.data.plan import Plan
@@ -36,7 +36,7 @@ class FragmentLearner(TorchLearner):
 
     def build(self) -> None:
         self._plan: Plan = self.config.plan
-        self._methods: dict[str, Method] = {}
+        self._methods: dict[str, Algorithm] = {}
         # By policy, during its gradient steps.
         self._schedules: dict[str, Mapping[str, float]] = {}
         self._measured: dict[str, list[torch.Tensor]] = {}

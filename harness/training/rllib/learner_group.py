@@ -19,7 +19,7 @@ from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.spec.machine import available_cores
 from harness.store.checkpoints import PolicyState
-from harness.training.accumulator import Due
+from harness.training.accumulator import TrainBatch
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.learner import Learned, not_finite
 from harness.training.rllib.rl_module import module_spec
@@ -56,7 +56,7 @@ class Learners:
         self.descriptions[name], self.states = description, {**self.states, **results[0]}
 
     def learn(
-        self, due: Due, counters: Counters, stopwatch: Stopwatch
+        self, due: TrainBatch, counters: Counters, stopwatch: Stopwatch
     ) -> dict[str, dict[str, Any]]:
         """Gives each policy's losses, and the values that its schedules had."""
         if not due.fragments:
@@ -87,7 +87,7 @@ class Learners:
         """Threads that share an operation all wait for one that has lost its core."""
         return self._threads() * self._spec.resources.learner_count < available_cores()
 
-    def _shards(self, due: Due, counters: Counters) -> list[Shard]:
+    def _shards(self, due: TrainBatch, counters: Counters) -> list[Shard]:
         spec, count = self._spec, self._spec.resources.learner_count
         parts, minibatches, schedules = {}, {}, {}
         for name, whole in due.fragments.items():

@@ -22,7 +22,7 @@ _FEW = 2
 
 
 @dataclass(frozen=True)
-class Loss:
+class WorkerFailure:
     """Why a runner will never reply."""
 
     cause: str
@@ -30,7 +30,7 @@ class Loss:
     node: str | None = None
 
 
-Answer = Reply | Loss
+Answer = Reply | WorkerFailure
 
 
 @dataclass
@@ -102,7 +102,9 @@ class RayRunners(EnvRunnerGroup):
             if reference in ready:
                 answers.append((call.runner, self._fetch(reference, call)))
             elif call.waited > call.timeout:
-                answers.append((call.runner, Loss("hung for longer than faults.hang_timeout")))
+                answers.append(
+                    (call.runner, WorkerFailure("hung for longer than faults.hang_timeout"))
+                )
             else:
                 continue
             del self._calls[reference]
@@ -142,14 +144,14 @@ class RayRunners(EnvRunnerGroup):
             reply: Reply = ray.get(reference)
             self._count_overrun(call)
         except ray.exceptions.OutOfMemoryError:
-            return Loss("was killed because the machine ran out of memory")
+            return WorkerFailure("was killed because the machine ran out of memory")
         except ray.exceptions.RayTaskError as error:
             return Reply(failure=f"A runner could not start: {error.cause!r}.")
         except ray.exceptions.RayError as error:
             print(error)
             node = self._nodes.get(call.runner) if self._on_cluster else None
             causes = "a lost node, " * self._on_cluster + "a crash in native code, a signal"
-            return Loss(f"died ({causes}, or too little memory)", node)
+            return WorkerFailure(f"died ({causes}, or too little memory)", node)
         if reply.node:
             self._nodes[call.runner] = reply.node
         if reply.seconds:

@@ -47,10 +47,14 @@ class UserHooks:
                 ) from error
 
     def began(self, index: int, env: Any, episode: Episode, observations: Any, infos: Any) -> None:
-        tallies = episode.tallies
+        agent_stats = episode.agent_stats
 
         def policy_for(agent: Any, _: object) -> str:
-            return tallies[agent].seat.player if agent in tallies else self._plan.policy_for(agent)
+            return (
+                agent_stats[agent].assignment.player
+                if agent in agent_stats
+                else self._plan.policy_for(agent)
+            )
 
         self._episodes[episode] = MultiAgentEpisode(
             observation_space=getattr(env, "observation_spaces", None),

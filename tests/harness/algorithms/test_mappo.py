@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.algorithms.common.teams import NOBODY, Groups
-from harness.data.messages import Briefing, Rivals
+from harness.algorithms.common.teams import NOBODY, TeamIndex
+from harness.data.messages import OpponentPool, SampleRequest
 from harness.data.trajectories import Fragment
-from harness.metrics.env_settings import Conditions
+from harness.metrics.env_settings import EnvSettings
 from tests.harness.rollout.test_trajectories import start_runner
 from tests.support import game, last_checkpoint, lines, method_game, same_arrays
 from tests.unity_support import player, unity_spec
@@ -16,14 +16,14 @@ from tests.unity_support import player, unity_spec
 
 def fragment_of(sequences):
     """Each is (episode, track, ticks, how it ends)."""
-    episodes, tracks, ticks, endings = zip(*sequences, strict=True)
+    episodes, trajectories, ticks, outcomes = zip(*sequences, strict=True)
     columns = {
         "length": [len(own) - 1 for own in ticks],
-        "terminated": [ending == "terminated" for ending in endings],
-        "is_open": [ending == "open" for ending in endings],
+        "terminated": [outcome == "terminated" for outcome in outcomes],
+        "is_open": [outcome == "open" for outcome in outcomes],
         "episode": episodes,
-        "track": tracks,
-        "group": [0] * len(tracks),
+        "track": trajectories,
+        "group": [0] * len(trajectories),
     }
     steps = {"tick": np.concatenate(ticks)}
     return Fragment({}, steps, {key: np.array(each) for key, each in columns.items()}, None, 1)
@@ -32,7 +32,7 @@ def fragment_of(sequences):
 def test_a_group_by_hand():
     first = fragment_of([(7, 0, [0, 2], "terminated"), (7, 1, [1, 3, 4], "terminated")])
     second = fragment_of([(7, 2, [2], "open"), (8, 0, [0, 2], "terminated")])
-    groups = Groups([first, second])
+    groups = TeamIndex([first, second])
     mates = [sorted(row[row != NOBODY].tolist()) for row in groups.mates]
     assert mates == [[0], [1, 2, 5], [0, 2], [3, 5], [4, 5], [1, 2, 5], [6], [7]]
     assert groups.leavers.tolist() == [0, 1]
@@ -42,25 +42,25 @@ def test_a_group_by_hand():
 @given(st.integers(0, 2**32))
 def test_each_row_sees_the_latest_row_of_every_member_in_play(seed):
     rng, sequences, lives = random.Random(seed), [], []
-    for episode, track in ((e, t) for e in range(2) for t in range(rng.randint(1, 4))):
+    for episode, trajectory in ((e, t) for e in range(2) for t in range(rng.randint(1, 4))):
         ticks = sorted(rng.sample(range(9), rng.randint(1, 5)))
-        ending, cut = rng.choice(["terminated", "truncated", "open"]), rng.randrange(len(ticks))
+        outcome, cut = rng.choice(["terminated", "truncated", "open"]), rng.randrange(len(ticks))
         start = sum(len(each[2]) for each in sequences)
         # A life that spans two rollouts repeats the row at which it was cut.
-        parts = [(ticks[: cut + 1], "open"), (ticks[cut:], ending)] if cut else [(ticks, ending)]
-        sequences += [(episode, track, *part) for part in parts]
+        parts = [(ticks[: cut + 1], "open"), (ticks[cut:], outcome)] if cut else [(ticks, outcome)]
+        sequences += [(episode, trajectory, *part) for part in parts]
         lives.append(
-            (episode, list(enumerate([t for own, _ in parts for t in own], start)), ending)
+            (episode, list(enumerate([t for own, _ in parts for t in own], start)), outcome)
         )
-    groups = Groups([fragment_of(sequences)])
+    groups = TeamIndex([fragment_of(sequences)])
     for episode, rows, _ in lives:
         for row, now in rows:
             expected = {
                 max(other for other, tick in theirs if tick <= now)
-                for their_episode, theirs, ending in lives
+                for their_episode, theirs, outcome in lives
                 if their_episode == episode
                 and theirs[0][1] <= now
-                and (ending == "open" or now <= theirs[-1][1])
+                and (outcome == "open" or now <= theirs[-1][1])
             }
             assert set(groups.mates[row].tolist()) - {NOBODY} == expected
 
@@ -98,11 +98,11 @@ def test_the_critic_knows_what_only_another_policys_agent_sees(train):
 def test_neither_a_rival_nor_the_last_mover_is_left_behind(overrides, leavers):
     runner, _ = start_runner(overrides | {"algorithm.name": "mappo"})
     weights = {"shared": runner.module["shared"].weights()}
-    rivals = Rivals(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
-    briefing = Briefing(0, weights, Conditions(), rivals=rivals)
-    rollout = next(filter(None, (runner.sample(briefing, 8).rollout for _ in range(100))))
+    opponent_pool = OpponentPool(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
+    request = SampleRequest(0, weights, EnvSettings(), opponent_pool=opponent_pool)
+    rollout = next(filter(None, (runner.sample(request, 8).rollout for _ in range(100))))
     fragments = [rollout.fragments["shared"], *rollout.bystanders.get("shared", ())]
-    assert len(Groups(fragments).leavers) == leavers
+    assert len(TeamIndex(fragments).leavers) == leavers
 
 
 def test_a_later_phase_keeps_the_critics_of_the_same_algorithm(train):

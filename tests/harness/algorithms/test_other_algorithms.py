@@ -31,7 +31,7 @@ EXPLORATION = {"exploration": {"start": 1, "end": 0.02, "over": 1000}}
 @given(st.integers(0, 2**32), st.integers(1, 9), st.booleans())
 def test_v_trace_equals_rllibs(seed, length, terminated):
     rewards, values, log_ratios = np.random.default_rng(seed).normal(size=(3, length + 1))
-    ours = returns.estimate(
+    ours = returns.gae(
         rewards,
         values,
         np.array([length]),

@@ -85,9 +85,9 @@ def test_a_unity_model_acts_like_its_policy_over_whole_episodes(game, network):
         sensors = [values.shape[1:] for name, values in fed.items() if name.startswith("obs")]
         agent = contract.Agent(sensors, kind.continuous, kind.branches)
         assert contract.breaches(onnx.load_from_string(model), agent) == []
-        memories, endings, size = {}, 0, 2 * description.network.lstm
+        memories, outcomes, size = {}, 0, 2 * description.network.lstm
         for _ in range(45):
-            endings += sum(entry.done for entry in entries)
+            outcomes += sum(entry.done for entry in entries)
             asking = {entry.agent: entry.observation for entry in entries if not entry.done}
             actions = policy.act(asking, greedy=True)
             if asking:
@@ -108,7 +108,7 @@ def test_a_unity_model_acts_like_its_policy_over_whole_episodes(game, network):
                     first = outputs["discrete_actions"][:, :1]
                     assert np.take_along_axis(inputs["action_masks"], first, axis=1).all()
             entries = scene.step(actions)
-    assert endings >= 12
+    assert outcomes >= 12
     # Later packages read the constants from a run on zeros, in which every action is forbidden.
     outputs = run(session, {name: np.zeros_like(values) for name, values in inputs.items()})
     assert all(np.isfinite(values).all() for values in outputs.values())
@@ -179,12 +179,12 @@ def test_a_plain_model_acts_like_any_policy(network, algorithm):
     )
     actor, model = random_actor(description)
     onnx.checker.check_model(onnx.load_from_string(model), full_check=True)
-    session, minds = onnxruntime.InferenceSession(model), list(map(actor.new_mind, "abc"))
+    session, states = onnxruntime.InferenceSession(model), list(map(actor.initial_state, "abc"))
     carried = {"memory": np.zeros((3, 8), np.float32)} if network["lstm"] else {}
     for _ in range(4):
-        inputs = actor.inputs([space.sample() for _ in minds], minds)
+        inputs = actor.inputs([space.sample() for _ in states], states)
         inputs["observation/rows"][0] = inputs["observation/rows"][1, 1:] = 0
-        expected = actor.codec.decode(actor.decide(inputs, minds, greedy=True).actions)
+        expected = actor.codec.decode(actor.compute_actions(inputs, states, greedy=True).actions)
         if "agent_index" in inputs:
             inputs["agent_index"] = inputs["agent_index"].astype(np.int64)
         outputs = run(session, inputs | carried)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from harness.metrics.counters import Counters
-from harness.metrics.env_settings import conditions_at
-from harness.metrics.run_state import Progress
+from harness.metrics.env_settings import env_settings_at
+from harness.metrics.run_state import RunState
 from harness.metrics.timers import as_tree
 from tests.support import spec_of
 
@@ -26,7 +26,7 @@ def episode(red=(0,), blue=(0,), lesson=None, zaps=0):
 
 
 def progress_of(overrides, saved=None):
-    return Progress(spec_of({"stop.env_steps": 1000, **overrides}), ["red", "blue"], saved)
+    return RunState(spec_of({"stop.env_steps": 1000, **overrides}), ["red", "blue"], saved)
 
 
 def test_there_is_no_return_before_the_first_episode():
@@ -112,9 +112,9 @@ def test_a_lesson_keeps_what_it_does_not_set():
         {"name": "b", "shaping": {"bonuses": {"zap": -1}}},
     ]
     spec = spec_of({"curriculum": lessons, "shaping": {"sharing": 0.5, "bonuses": {"eat": 2}}})
-    conditions = conditions_at(spec, {"": 1}, Counters())
-    assert conditions.preferences.weights() == {"sharing": 0, "bonuses": {"eat": 2, "zap": -1}}
-    assert (conditions.lesson, conditions.parameters["x"].value) == ("b", 1)
+    env_settings = env_settings_at(spec, {"": 1}, Counters())
+    assert env_settings.shaping.weights() == {"sharing": 0, "bonuses": {"eat": 2, "zap": -1}}
+    assert (env_settings.lesson, env_settings.parameters["x"].value) == ("b", 1)
 
 
 def test_the_timer_tree_accounts_for_all_the_time():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.metrics import scores, uncertainty
-from harness.metrics.social import Outcome, equality, social_measures
+from harness.metrics.social import PlayerOutcome, equality, social_measures
 from tests.support import lines, scored_game, summary
 
 RETURNS = st.lists(st.integers(-1000, 1000).map(float), min_size=2, max_size=16)
@@ -32,7 +32,7 @@ def test_equality_is_its_formula_and_stays_in_range_for_any_signs(returns):
 
 
 def test_a_measure_that_is_undefined_is_absent():
-    assert social_measures([Outcome(reward=-4)], 8) == {"efficiency": -0.5}
+    assert social_measures([PlayerOutcome(reward=-4)], 8) == {"efficiency": -0.5}
 
 
 def test_training_reports_the_social_measures_and_can_stop_on_one(train):

@@ -108,15 +108,15 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
     network = PolicyNetwork(description)
     actor = Actor(description, network, seed=0)
     assert isinstance(actor.forward, CompiledForward)
-    minds = list(map(actor.new_mind, "abc"))
+    states = list(map(actor.initial_state, "abc"))
     for _ in range(2):
         layers = {name: torch.randn(each.shape) / 2 for name, each in network.state_dict().items()}
         network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
-        inputs = actor.inputs([space.sample() for _ in minds], minds)
+        inputs = actor.inputs([space.sample() for _ in states], states)
         inputs["observation/action_mask"] *= 255  # Anything but zero allows a choice.
-        actor.decide(inputs, minds)
+        actor.compute_actions(inputs, states)
         if spec.lstm:
-            inputs["memory"] = np.array([mind.memory for mind in minds])
+            inputs["memory"] = np.array([state.memory for state in states])
         for ours, torchs in zip(actor.forward(inputs), TorchForward(network)(inputs), strict=True):
             assert (ours.dtype, ours.shape) == (torchs.dtype, torchs.shape)
             assert np.allclose(ours, torchs, rtol=1e-3, atol=1e-3)

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import harness
-from harness.metrics.env_settings import Preferences
+from harness.metrics.env_settings import ShapingWeights
 from harness.rollout.shaping import Shaper
 from tests.support import lines, method_game, summary
 from tests.unity_support import player, unity_spec
@@ -17,9 +17,9 @@ from tests.unity_support import player, unity_spec
 REWARDS = {"a": 6.0, "b": 0.0, "c": 3.0}
 
 
-def shape(rewards, events=None, teams=None, **preferences):
+def shape(rewards, events=None, teams=None, **shaping):
     return Shaper(teams or {}).shape(
-        rewards, events or {}, dict.fromkeys(rewards, Preferences(**preferences))
+        rewards, events or {}, dict.fromkeys(rewards, ShapingWeights(**shaping))
     )
 
 
@@ -42,12 +42,12 @@ def test_social_value_orientation_by_hand():
 
 
 def test_inequity_aversion_by_hand_and_by_policy():
-    fair = Preferences(envy=2, guilt=0.5, memory=0.5)
-    shaper, preferences = Shaper({}), {"a": fair, "b": Preferences(), "c": fair}
+    fair = ShapingWeights(envy=2, guilt=0.5, memory=0.5)
+    shaper, shaping = Shaper({}), {"a": fair, "b": ShapingWeights(), "c": fair}
     # a is ahead by 6 and 3. c is behind by 3 and ahead by 3.
-    assert shaper.shape(REWARDS, {}, preferences) == {"a": 6 - 2.25, "b": 0, "c": 3 - 3 - 0.75}
+    assert shaper.shape(REWARDS, {}, shaping) == {"a": 6 - 2.25, "b": 0, "c": 3 - 3 - 0.75}
     # The sums are now 3, 4 and 1.5.
-    later = shaper.shape({"a": 0, "b": 4, "c": 0}, {}, preferences)
+    later = shaper.shape({"a": 0, "b": 4, "c": 0}, {}, shaping)
     assert later == {"a": -1 - 0.375, "b": 4, "c": -1.5 - 2.5}
 
 

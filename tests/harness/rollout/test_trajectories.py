@@ -17,8 +17,8 @@ from harness.algorithms.common import returns
 from harness.algorithms.common.minibatches import TrainingSet, unit_count
 from harness.algorithms.common.ppo_loss import STATISTICS, ppo_loss
 from harness.data import trajectories
-from harness.data.messages import Briefing, Rollout
-from harness.metrics.env_settings import Conditions
+from harness.data.messages import Rollout, SampleRequest
+from harness.metrics.env_settings import EnvSettings
 from harness.policy.forward import CompiledForward
 from harness.training.rllib.config import build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
@@ -39,7 +39,7 @@ def start_runner(overrides):
 def roll_out(runner, quota, version=0):
     weights = {name: module.weights() for name, module in runner.module.items()}
     while True:
-        reply = runner.sample(Briefing(version, weights, Conditions()), quota)
+        reply = runner.sample(SampleRequest(version, weights, EnvSettings()), quota)
         assert not reply.faults and not reply.failure
         if reply.rollout:
             return reply.rollout
@@ -49,7 +49,7 @@ def test_advantages_by_hand():
     # γ = 0.5, λ = 0.5. Two decisions that end in termination, then two that are cut short.
     rewards = np.float32([1, 2, 0, 1, 2, 0])
     values = np.float32([4, 2, 8, 4, 2, 8])
-    gains, targets = returns.estimate(
+    gains, targets = returns.gae(
         rewards, values, np.array([2, 2]), np.array([True, False]), gamma=0.5, gae_lambda=0.5
     )
     # Errors: 1 + 1 − 4 = −2 and 2 + 0 − 2 = 0; then −2 and 2 + 4 − 2 = 4.
@@ -60,7 +60,7 @@ def test_advantages_by_hand():
 def test_a_horizon_cuts_each_sequence_from_its_own_start():
     lengths, ended = np.array([3, 5]), np.array([True, True])
     rewards = np.float32([1, 1, 1, 0, 1, 1, 1, 1, 1, 0])
-    gains, _ = returns.estimate(rewards, np.zeros(10), lengths, ended, 1, 1, horizon=2)
+    gains, _ = returns.gae(rewards, np.zeros(10), lengths, ended, 1, 1, horizon=2)
     assert gains.tolist() == [2, 1, 1, 0, 2, 1, 2, 1, 1, 0]
 
 
@@ -207,7 +207,7 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
     )
     stock_runner = MultiAgentEnvRunner(config)
     stock_learner = config.build_learner(spaces=stock_runner.get_spaces())
-    endings = set()
+    outcomes = set()
     for _ in range(10):
         ours = roll_out(runner, 5).fragments["shared"]
         data = TrainingSet(ours, module, plan.spec.algorithm, CPU)
@@ -230,8 +230,8 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
         gains = data.advantages[our_rows], np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
         assert np.allclose(*[(gain - gain.mean()) / gain.std() for gain in gains], atol=1e-3)
         at_the_end = ours.steps["tick"][~ours.is_decision()] == 7
-        endings |= set(ours.sequences["terminated"][at_the_end].tolist())
-    assert endings == {True, False}
+        outcomes |= set(ours.sequences["terminated"][at_the_end].tolist())
+    assert outcomes == {True, False}
 
 
 class StockGame(Unbuffered):
@@ -246,12 +246,12 @@ def _ordered(observations, mask):
 def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
     runner, _ = start_runner({"env": {"substrate": "coins"}, "resources.envs_per_runner": 2})
     roll_out(runner, 10)
-    envs = [simulator.env for simulator in runner._simulators]
+    envs = [adapter.env for adapter in runner._adapters]
     for count in (1, 2, 2):
         runner.build_ahead()
         built = [engine for env in envs for engine in env._built_ahead.values()]
         assert len(built) == count
-    for simulator in runner._simulators:
-        simulator.abandon_episodes()
+    for adapter in runner._adapters:
+        adapter.abandon_episodes()
     roll_out(runner, 10)
     assert [env._engine for env in envs] == built

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from harness.data.messages import Briefing
-from harness.metrics.env_settings import Conditions
+from harness.data.messages import SampleRequest
+from harness.metrics.env_settings import EnvSettings
 from harness.planning.planner import make_plan
 from harness.rollout.adapters.unity.episodes import MOST_MEMBERS
 from harness.training.rllib.config import build_config
@@ -26,11 +26,13 @@ def play(tmp_path, messages, quotas):
     descriptions, weights, rollouts = {}, {}, []
     try:
         while len(rollouts) < len(quotas):
-            briefing = Briefing(0, weights, Conditions(), descriptions)
-            reply = runner.sample(briefing, quotas[len(rollouts)])
+            request = SampleRequest(0, weights, EnvSettings(), descriptions)
+            reply = runner.sample(request, quotas[len(rollouts)])
             assert not reply.failure and not reply.faults
-            descriptions |= reply.wanted
-            weights |= {k: policy_spec(each).build().weights() for k, each in reply.wanted.items()}
+            descriptions |= reply.missing_policies
+            weights |= {
+                k: policy_spec(each).build().weights() for k, each in reply.missing_policies.items()
+            }
             rollouts += filter(None, [reply.rollout])
     finally:
         runner.stop()

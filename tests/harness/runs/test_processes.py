@@ -13,8 +13,8 @@ import sys
 import numpy as np
 import pytest
 
-from harness.data.trial_result import Envelope, Report
-from harness.store.checkpoints import PolicyState, Snapshot
+from harness.data.trial_result import ResultPayload, TrialResult
+from harness.store.checkpoints import PolicyState, TrainingState
 from tests.support import (
     QUICK,
     Command,
@@ -118,8 +118,8 @@ def test_sigterm_to_every_process_saves(tmp_path, train):
 
 def test_a_report_leaves_nothing_in_the_object_store():
     """Ray would keep out-of-band buffers there, and end their holder when the store dies."""
-    snapshot, buffers = Snapshot({"p": PolicyState({"w": np.ones(10**5)})}, {}, {}), []
-    content = pickle.dumps(Envelope(Report(snapshot)), 5, buffer_callback=buffers.append)
+    snapshot, buffers = TrainingState({"p": PolicyState({"w": np.ones(10**5)})}, {}, {}), []
+    content = pickle.dumps(ResultPayload(TrialResult(snapshot)), 5, buffer_callback=buffers.append)
     assert buffers == []
     assert pickle.loads(content).open().snapshot.policies["p"].weights["w"].sum() == 10**5
 

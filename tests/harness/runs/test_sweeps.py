@@ -110,11 +110,11 @@ def test_pbt_gives_the_worst_the_weights_and_settings_of_the_best(train):
     folder = train({"sweep": sweep, "stop.env_steps": 1700}).folder
     (copy,) = json.loads((folder / "trials.json").read_text())["copies"]
     assert (copy["trial"], copy["from"]) == ("trial-000", "trial-001")
-    heir = folder / "trial-000"
-    assert_curves_are_whole(heir, range(100, 1701, 100))
-    episodes = [episode["return_per_capita"] for episode in lines(heir, "episodes.jsonl")]
+    target = folder / "trial-000"
+    assert_curves_are_whole(target, range(100, 1701, 100))
+    episodes = [episode["return_per_capita"] for episode in lines(target, "episodes.jsonl")]
     assert sum(episodes[140:150]) / 10 < 4 < 7 < sum(episodes[150:160]) / 10
-    rate = lines(heir)[-1]["policies"]["shared"]["schedules"]["learning_rate"]
+    rate = lines(target)[-1]["policies"]["shared"]["schedules"]["learning_rate"]
     assert rate == copy["settings"][RATE]
 
 
@@ -126,9 +126,9 @@ def test_searches_stay_in_range_repeat_and_optuna_homes_in():
         sweep = SweepSpec(parameters=axes, search=kind, trials=40, goal="min")
         points, scores = [], []
         for _ in range(40):
-            points.append(search.next_point(sweep, 0, points, scores))
+            points.append(search.next_params(sweep, 0, points, scores))
             scores.append(abs(points[-1]["x"] - 0.8) if len(points) != 3 else None)
-        assert search.next_point(sweep, 0, points[:9], scores[:9]) == points[9]
+        assert search.next_params(sweep, 0, points[:9], scores[:9]) == points[9]
         assert {point["n"] for point in points} == {1, 2, 3}
         assert all(1e-5 <= point["r"] <= 1 and point["c"] in axes["c"] for point in points)
         errors[kind] = sum(scores[20:])

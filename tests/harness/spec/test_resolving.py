@@ -104,7 +104,10 @@ def test_samplers():
 def test_an_experiment_passes_preflight_and_its_resolved_spec_repeats_it(name, tmp_path):
     prepared = prepare(Request(name), locks=None)
     assert not [
-        warning for stage in prepared.stages for warning in stage.warnings if "core" not in warning
+        warning
+        for prepared_phase in prepared.prepared_phases
+        for warning in prepared_phase.warnings
+        if "core" not in warning
     ]
     (tmp_path / "spec.yaml").write_text(resolving.to_yaml(prepared.phases))
     again = phases_of(tmp_path / "spec.yaml")

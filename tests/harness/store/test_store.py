@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.errors import InputError
-from harness.store.checkpoints import Checkpoints, PolicyState, Snapshot
+from harness.store.checkpoints import Checkpoints, PolicyState, TrainingState
 from harness.store.formats import encode_lines
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
@@ -15,7 +15,7 @@ from tests.support import tensorboard_points
 def snapshot(env_steps, red=None, blue=None):
     state = PolicyState({"w": np.full(3, env_steps, np.float32)}, {"w/step": np.array(2.0)})
     progress = {"counters": {"env_steps": env_steps}}
-    return Snapshot({"red": state, "blue": state}, progress, {"red": red, "blue": blue})
+    return TrainingState({"red": state, "blue": state}, progress, {"red": red, "blue": blue})
 
 
 @pytest.fixture

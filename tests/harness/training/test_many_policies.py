@@ -52,8 +52,8 @@ def test_the_ensemble_gives_each_policys_own_logits_also_after_new_weights(netwo
         changed.network.load_state_dict(
             {k: v.abs() if "variance" in k else v for k, v in layers.items()}
         )
-        minds = [changed.new_mind("abcb"[row % 4]) for row in range(3 * rows)]
-        inputs = changed.inputs([space.sample() for _ in minds], minds)
+        states = [changed.initial_state("abcb"[row % 4]) for row in range(3 * rows)]
+        inputs = changed.inputs([space.sample() for _ in states], states)
         ours = ensemble.logits(inputs)
         assert ours.dtype == np.float32
         for index, actor in enumerate(actors):
@@ -93,7 +93,7 @@ def test_deciding_together_records_what_deciding_alone_does(regular, monkeypatch
         for module in runner.module.values():
             torch.nn.init.normal_(module.network.action_head.weight, std=0.1)
         if not is_together:
-            runner._companies.clear()
+            runner._policy_groups.clear()
         rollouts.append(roll_out(runner, 294).fragments)
     assert len(passes) == 147 if regular else 0 < len(passes) < 147
     together, alone = rollouts

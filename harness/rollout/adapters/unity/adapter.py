@@ -12,25 +12,25 @@ from envs.unity.scene import Entry, Scene
 from envs.unity.settings import Settings
 from harness.data.job import StopRequestedError
 from harness.errors import RunError
-from harness.metrics.env_settings import Conditions
-from harness.rollout.adapters.base import Bench, Simulator
-from harness.rollout.adapters.unity.behaviours import Casting
-from harness.rollout.adapters.unity.episodes import EpisodeBook, as_step
+from harness.metrics.env_settings import EnvSettings
+from harness.rollout.adapters.base import EnvAdapter, RunnerContext
+from harness.rollout.adapters.unity.behaviours import BehaviourMapper
+from harness.rollout.adapters.unity.episodes import EpisodeTracker, as_step
 from harness.rollout.episode import Episode
 from harness.spec.environment import UnitySpec
 
 _EXCHANGES_TO_SHOW_A_BEHAVIOUR = 2000
 
 
-class UnitySimulator(Simulator):
-    def __init__(self, bench: Bench, index: int, seed: int) -> None:
-        super().__init__(bench, index, seed)
-        assert isinstance(bench.plan.spec.env, UnitySpec)
-        self._spec = bench.plan.spec.env
-        self._book = EpisodeBook()
+class UnityAdapter(EnvAdapter):
+    def __init__(self, context: RunnerContext, index: int, seed: int) -> None:
+        super().__init__(context, index, seed)
+        assert isinstance(context.plan.spec.env, UnitySpec)
+        self._spec = context.plan.spec.env
+        self._tracker = EpisodeTracker()
         # The game stands still with these while the trial makes a policy for a new behaviour.
         self._held: list[Entry] | None = None
-        self._conditions: Conditions | None = None
+        self._env_settings: EnvSettings | None = None
         self._constants: dict[str, Any] = {}
         self._exchanges = 0
         self._began_at = 0.0
@@ -38,7 +38,7 @@ class UnitySimulator(Simulator):
 
     @property
     def episodes(self) -> Collection[Episode]:
-        return self._book.episodes
+        return self._tracker.episodes
 
     def open(self) -> None:
         try:
@@ -47,42 +47,42 @@ class UnitySimulator(Simulator):
         except UnityError as error:
             raise RunError(str(error)) from None
         self.env.connection.on_wait = self._check_for_stop
-        self._casting, self._conditions = Casting(self._bench), None
+        self._mapper, self._env_settings = BehaviourMapper(self._context), None
         if self._spec.path is None:
-            self._bench.notes.append(
+            self._context.notes.append(
                 f"Listening on port {self.env.connection.port}. Press Play in the Unity Editor."
             )
         self._announce_env({})
 
-    def prepare(self, conditions: Conditions) -> list[Episode]:
+    def prepare(self, env_settings: EnvSettings) -> list[Episode]:
         if self._held is not None:
-            return self._take_in(self._held, conditions)
+            return self._take_in(self._held, env_settings)
         if self.env is None:
             self.open()
         try:
-            with self._bench.stopwatch.timing("reset"):
-                self._follow(conditions)
+            with self._context.stopwatch.timing("reset"):
+                self._follow(env_settings)
                 entries = self.env.reset()
         except UnityError as error:
             self._lose(error)
             return []
         self.env.decoding_seconds, self._began_at = 0.0, perf_counter()
-        return self._take_in(entries, conditions)
+        return self._take_in(entries, env_settings)
 
-    def send(self, conditions: Conditions) -> None:
+    def send(self, env_settings: EnvSettings) -> None:
         start = perf_counter()
         actions: dict[Any, Any] = {}
-        for episode in self._book.episodes:
+        for episode in self._tracker.episodes:
             actions |= episode.actions
         try:
-            self._follow(conditions)
+            self._follow(env_settings)
             self.env.send(actions)
         except UnityError as error:
             raise RunError(str(error)) from None
-        self._bench.stopwatch.seconds["simulator"] += perf_counter() - start
+        self._context.stopwatch.seconds["simulator"] += perf_counter() - start
 
-    def receive(self, conditions: Conditions) -> list[Episode] | None:
-        start, seconds = perf_counter(), self._bench.stopwatch.seconds
+    def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
+        start, seconds = perf_counter(), self._context.stopwatch.seconds
         try:
             entries = self.env.receive()
         except UnityError as error:
@@ -93,62 +93,64 @@ class UnitySimulator(Simulator):
         seconds["decoding"] += decoding
         self._exchanges += 1
         if not self._has_trained_agents and self._exchanges > _EXCHANGES_TO_SHOW_A_BEHAVIOUR:
-            self._casting.check_for_trained(perf_counter() - self._began_at)
-        return self._take_in(entries, conditions)
+            self._mapper.check_for_trained(perf_counter() - self._began_at)
+        return self._take_in(entries, env_settings)
 
     def abandon_episodes(self) -> None:
-        self._book, self._held, self.is_ready = EpisodeBook(), None, False
+        self._tracker, self._held, self.is_ready = EpisodeTracker(), None, False
 
     def hang_up(self) -> None:
         if self.env is not None:
             self.env.connection.hang_up()
 
-    def _take_in(self, entries: list[Entry], conditions: Conditions) -> list[Episode]:
-        scene, casting = self.env, self._casting
-        self._bench.game.take_from(scene.channels.statistics)
+    def _take_in(self, entries: list[Entry], env_settings: EnvSettings) -> list[Episode]:
+        scene, mapper = self.env, self._mapper
+        self._context.game.take_from(scene.channels.statistics)
         while scene.notes:
-            self._bench.notes.append(scene.notes.pop(0))
-        is_cast = len(casting.seen) == len(scene.behaviours)
-        self.is_ready = is_cast or casting.cast(scene.behaviours.values())
+            self._context.notes.append(scene.notes.pop(0))
+        is_mapped = len(mapper.seen) == len(scene.behaviours)
+        self.is_ready = is_mapped or mapper.map_to_policies(scene.behaviours.values())
         self._held = None if self.is_ready else entries
         if not self.is_ready:
             return []
-        trained = [entry for entry in entries if entry.behaviour.full_name in casting.slots]
+        trained = [entry for entry in entries if entry.behaviour.full_name in mapper.slots]
         if trained and not self._has_trained_agents:
             self._has_trained_agents = True
-            casting.note_unused_settings(trained)
-        by_episode = self._book.sort(
-            trained, lambda: self._new_episode(conditions, self._constants)
+            mapper.note_unused_settings(trained)
+        by_episode = self._tracker.sort(
+            trained, lambda: self._new_episode(env_settings, self._constants)
         )
         for episode, own in by_episode.items():
-            self._advance(episode, own, conditions)
+            self._advance(episode, own, env_settings)
         return [episode for episode in by_episode if episode.is_over]
 
-    def _advance(self, episode: Episode, entries: list[Entry], conditions: Conditions) -> None:
-        is_new = not episode.tallies
-        slots = self._casting.slots
+    def _advance(self, episode: Episode, entries: list[Entry], env_settings: EnvSettings) -> None:
+        is_new = not episode.agent_stats
+        slots = self._mapper.slots
         if new := {
-            e.agent: slots[e.behaviour.full_name] for e in entries if e.agent not in episode.tallies
+            e.agent: slots[e.behaviour.full_name]
+            for e in entries
+            if e.agent not in episode.agent_stats
         }:
             # An agent on its own has nobody to be a guest beside, but shares the scene with others.
             is_new_group = is_new and entries[0].group
-            episode.enrol(new, self._bench.plan.min_learners if is_new_group else 0)
-        step = as_step(entries, is_over=episode not in self._book.episodes)
+            episode.assign_slots(new, self._context.plan.min_learners if is_new_group else 0)
+        step = as_step(entries, is_over=episode not in self._tracker.episodes)
         if not is_new:
-            episode.advance(step, conditions)
+            episode.advance(step, env_settings)
             self._after_step(episode, step)
             return
         observations, rewards, _, _, infos = step
         episode.begin(observations)
-        episode.pay(observations, rewards, infos, conditions)
-        if self._bench.hooks.watch_episodes:
-            self._bench.hooks.began(self._index, self.env, episode, observations, infos)
+        episode.add_rewards(observations, rewards, infos, env_settings)
+        if self._context.hooks.watch_episodes:
+            self._context.hooks.began(self._index, self.env, episode, observations, infos)
 
-    def _follow(self, conditions: Conditions) -> None:
-        if conditions is not self._conditions:
-            self._conditions = conditions
+    def _follow(self, env_settings: EnvSettings) -> None:
+        if env_settings is not self._env_settings:
+            self._env_settings = env_settings
             given = {
-                k: each.model_dump(exclude_none=True) for k, each in conditions.parameters.items()
+                k: each.model_dump(exclude_none=True) for k, each in env_settings.parameters.items()
             }
             self.env.channels.set_parameters(given)
             self._constants = {
@@ -163,12 +165,14 @@ class UnitySimulator(Simulator):
         self._break(error, str(error))
 
     def _check_for_stop(self) -> None:
-        if self._bench.stop_requested():
+        if self._context.stop_requested():
             raise StopRequestedError
 
     def _settings(self) -> Settings:
-        spec, plan = self._spec, self._bench.plan
-        number = (self._bench.runner_index - 1) * plan.spec.resources.envs_per_runner + self._index
+        spec, plan = self._spec, self._context.plan
+        number = (
+            self._context.runner_index - 1
+        ) * plan.spec.resources.envs_per_runner + self._index
         shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
         build_port = None if spec.base_port is None else spec.base_port + number
         return dataclasses.replace(

@@ -8,31 +8,33 @@ from envs.unity.behaviours import Behaviour
 from envs.unity.scene import Entry
 from harness.errors import RunError
 from harness.metrics.counters import Counters
-from harness.metrics.env_settings import conditions_at
+from harness.metrics.env_settings import env_settings_at
 from harness.policy.description import PolicyDescription
-from harness.rollout.adapters.base import Bench
+from harness.rollout.adapters.base import RunnerContext
 from harness.rollout.matchmaking import Slot
 from harness.spec.patterns import matching
 
 
-class Casting:
-    def __init__(self, bench: Bench) -> None:
+class BehaviourMapper:
+    def __init__(self, context: RunnerContext) -> None:
         # By full name. Only behaviours that are trained have a slot.
         self.seen: dict[str, Behaviour] = {}
         self.slots: dict[str, Slot] = {}
-        self._bench = bench
+        self._context = context
 
-    def cast(self, behaviours: Iterable[Behaviour]) -> bool:
+    def map_to_policies(self, behaviours: Iterable[Behaviour]) -> bool:
         """False if it has had to ask the trial for a policy, and must be called again."""
-        outcomes = [self._cast(each) for each in behaviours if each.full_name not in self.seen]
+        outcomes = [
+            self._map_to_policy(each) for each in behaviours if each.full_name not in self.seen
+        ]
         return all(outcomes)
 
     def check_for_trained(self, seconds: float) -> None:
         """Raises if the game has had its time to show a behaviour that the spec names."""
-        env, shown = self._bench.plan.spec.env, sorted({each.name for each in self.seen.values()})
+        env, shown = self._context.plan.spec.env, sorted({each.name for each in self.seen.values()})
         assert env.kind == "unity"
         hint = suggest(env.behaviours[0], shown)
-        if not self._bench.seating.learners and (
+        if not self._context.matchmaker.learners and (
             seconds > env.timeout or _is_a_typo(env.behaviours, shown)
         ):
             raise RunError(
@@ -43,33 +45,36 @@ class Casting:
 
     def note_unused_settings(self, entries: Iterable[Entry]) -> None:
         """For a game's first decisions."""
-        spec = self._bench.plan.spec
+        spec = self._context.plan.spec
         names = [slot.name for slot in self.slots.values()]
         for pattern in spec.population.slots if spec.population else ():
             if not matching(pattern, names):
                 note = f"population.slots has '{pattern}', which the game has not shown so far."
-                self._bench.notes.append(note)
-        conditions = conditions_at(spec, {}, Counters())
+                self._context.notes.append(note)
+        env_settings = env_settings_at(spec, {}, Counters())
         for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
-            own = conditions.preferences_of(slot.policy)
+            own = env_settings.shaping_for(slot.policy)
             needs_group = own.sharing or own.svo or own.envy or own.guilt
             if needs_group or spec.algorithm_for(slot.policy).name == "mappo":
-                self._bench.notes.append(
+                self._context.notes.append(
                     f"Agents of {slot.name} are in no group, so they have no teammates for a "
                     "central critic or social preferences. A SimpleMultiAgentGroup makes one."
                 )
 
-    def _cast(self, behaviour: Behaviour) -> bool:
-        bench, title = self._bench, f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
-        policy = bench.plan.policy_for_behaviour(behaviour.name, behaviour.team)
+    def _map_to_policy(self, behaviour: Behaviour) -> bool:
+        context, title = (
+            self._context,
+            f"The behaviour {behaviour.full_name} ({behaviour.describe()})",
+        )
+        policy = context.plan.policy_for_behaviour(behaviour.name, behaviour.team)
         if policy is None:
             reason = "the spec does not name it"
         elif (description := self._describe(behaviour, policy)) is None:
             policy, reason = None, "it observes nothing, or has no actions"
-        elif policy not in bench.seating.learners:
-            bench.wanted.setdefault(policy, description)
+        elif policy not in context.matchmaker.learners:
+            context.missing_policies.setdefault(policy, description)
             return False
-        elif not description.has_spaces_of(bench.seating.learners[policy].actor.description):
+        elif not description.has_spaces_of(context.matchmaker.learners[policy].actor.description):
             raise RunError(
                 f"{title} does not have the sensors and actions of its policy, {policy}. If the "
                 "game has changed, start a new run. If two behaviours share that policy, part "
@@ -78,8 +83,8 @@ class Casting:
         self.seen[behaviour.full_name] = behaviour
         if policy is not None:
             self.slots[behaviour.full_name] = Slot(behaviour.name, policy, str(behaviour.team))
-            bench.seating.register(self.slots[behaviour.full_name])
-        bench.notes.append(
+            context.matchmaker.register(self.slots[behaviour.full_name])
+        context.notes.append(
             f"{title} is played by the policy {policy}."
             if policy
             else f"{title} is not trained, as {reason}. Its actions are zeros."
@@ -87,7 +92,7 @@ class Casting:
         return True
 
     def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
-        spec = self._bench.plan.spec
+        spec = self._context.plan.spec
         try:
             description = PolicyDescription.for_spaces(
                 spec.network_for(policy),
@@ -98,7 +103,7 @@ class Casting:
             )
         except ValueError:
             return None
-        if problem := description.misfit_of_style():
+        if problem := description.action_mismatch():
             raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
         if image := description.too_small_image():
             raise RunError(

@@ -19,7 +19,7 @@ class _Group:
     unity_ids: set[int] = field(default_factory=set)
 
 
-class EpisodeBook:
+class EpisodeTracker:
     """A group's episode lasts until its last member has ended, and newcomers join it.
 
     Unity sends no signal for a group's end. So a member that ends and comes back while the others
@@ -46,7 +46,7 @@ class EpisodeBook:
                 del self._episode_of[entry.agent]
                 leaving[episode] += 1
         for episode, count in leaving.items():
-            if count == len(episode.tracks):
+            if count == len(episode.trajectories):
                 number = self.episodes.pop(episode)
                 if number in self._groups and self._groups[number].episode is episode:
                     del self._groups[number]

@@ -22,6 +22,10 @@ class RunError(HarnessError):
     result: Any = None
 
 
+class StopRequestedError(Exception):
+    """Sampling was abandoned, because the run is to stop."""
+
+
 def refuse(problems: list[str]) -> None:
     """Raises all the problems together, if there are any."""
     problems = list(dict.fromkeys(problems))

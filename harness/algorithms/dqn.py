@@ -1,49 +1,54 @@
 """Double, dueling DQN (van Hasselt et al., 2016; Wang et al., 2016), for several branches."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
-from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.common.replay import DISCOUNTS, OffPolicyAlgorithm, target_of
-from harness.policy.description import PolicyDescription
+from harness.algorithms.base import LearnerInfo, Loss, Schedules
+from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.algorithms import DqnSpec
 
 
-def action_values(values: Tensor, scores: list[Tensor], choices: Tensor) -> Tensor:
-    """Q = V + Σ over branches of (the choice's score − the best score). A mask never is best."""
-    for branch, own in enumerate(scores):
-        values = values + own.gather(1, choices[:, branch, None])[:, 0] - own.amax(1)
+class Dqn(OffPolicyAlgorithm[DqnSpec]):
+    """The network's value head gives V, and its action head gives each action's advantage."""
+
+    def __init__(
+        self, spec: DqnSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
+    ) -> None:
+        super().__init__(spec, networks, learner)
+        self.target = self.make_target(self.network)
+        self.aux_modules = nn.ModuleDict({"target": self.target})
+
+    def loss(self, minibatch: Transitions, schedules: Schedules) -> Loss:
+        """Return the Huber loss between Q(s, a) and `td_target`."""
+        network = self.network
+        advantages, features, _ = network(minibatch.observations)
+        branches = advantages.split(network.codec.branches, 1)
+        q = action_values(network.values(features), branches, minibatch.actions.long())
+        loss = functional.huber_loss(q, self.td_target(minibatch))
+        return loss, {"value_loss": loss, "q": q.mean()}
+
+    @torch.no_grad()
+    def td_target(self, minibatch: Transitions) -> Tensor:
+        """Return reward + discount × Q_target(s', argmax_a Q_online(s', a)), as [rows]."""
+        sizes = self.network.codec.branches
+        online, _, _ = self.network(minibatch.next_observations, critic=False)
+        best_actions = torch.stack([branch.argmax(1) for branch in online.split(sizes, 1)], dim=1)
+        advantages, features, _ = self.target(minibatch.next_observations)
+        values = self.target.values(features)
+        next_value = action_values(values, advantages.split(sizes, 1), best_actions)
+        return minibatch.rewards + minibatch.discounts * next_value
+
+
+def action_values(values: Tensor, advantages: Sequence[Tensor], actions: Tensor) -> Tensor:
+    """Return Q [rows] = V + Σ over branches of (A(action) − max A).
+
+    `values` is [rows], `advantages` has a [rows, size] for each branch, and `actions` is
+    [rows, branches]. A masked action has a very low advantage, so it is never the maximum.
+    """
+    for index, branch in enumerate(advantages):
+        values = values + branch.gather(1, actions[:, index, None])[:, 0] - branch.amax(1)
     return values
-
-
-class Dqn(OffPolicyAlgorithm):
-    statistics = ("value_loss", "q")
-
-    @staticmethod
-    def make_helpers(
-        spec: AlgorithmSpec, network: PolicyNetwork, description: PolicyDescription
-    ) -> nn.Module:
-        return nn.ModuleDict({"target": target_of(network)})
-
-    def loss(
-        self, batch: Any, outputs: Any, schedules: Mapping[str, float]
-    ) -> tuple[Tensor, Tensor]:
-        network, target = self.module.network, self.module.helpers.target
-        branches = self.module.codec.branches
-        with torch.no_grad():
-            later = network(batch[Columns.NEXT_OBS], critic=False)[0].split(branches, 1)
-            best = torch.stack([scores.argmax(1) for scores in later], dim=1)
-            scores, features, _ = target(batch[Columns.NEXT_OBS])
-            future = action_values(target.values(features), scores.split(branches, 1), best)
-        taken = action_values(
-            network.values(outputs[Columns.EMBEDDINGS]),
-            outputs[Columns.ACTION_DIST_INPUTS].split(branches, 1),
-            batch[Columns.ACTIONS].long(),
-        )
-        loss = functional.huber_loss(taken, batch[Columns.REWARDS] + batch[DISCOUNTS] * future)
-        return loss, torch.stack([loss, taken.mean()]).detach()

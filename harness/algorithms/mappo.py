@@ -1,161 +1,180 @@
-"""MAPPO (Yu et al., 2022): PPO whose critic also attends to the observations of the whole group."""
+"""MAPPO (Yu et al., 2022): PPO whose critic also attends to the observations of the whole team.
 
-from collections.abc import Iterator, Mapping
+Each policy has its own critic, loss and optimiser. A critic sees the agents of other policies
+through those policies' encoders, and passes no gradient to them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.common import returns
-from harness.algorithms.common.minibatches import ROWS, ROWS_PER_PASS, TrainingSet, on_device
+from harness.algorithms.base import LearnerInfo
+from harness.algorithms.common.minibatches import ROWS_PER_PASS, Minibatch, OnPolicyData
+from harness.algorithms.common.returns import gae
 from harness.algorithms.common.teams import NOBODY, TeamIndex
 from harness.algorithms.ppo import Ppo
-from harness.data.messages import Shard
-from harness.data.trajectories import Fragment
-from harness.policy.description import PolicyDescription
+from harness.data.trajectories import Fragment, TrainBatch
 from harness.policy.layers import ACTIVATIONS, SetAttention, initialised
 from harness.policy.network import PolicyNetwork, Trunk
-from harness.spec.algorithm import AlgorithmSpec
-from harness.store.formats import Arrays
+from harness.spec.algorithms import PolicyGradientSpec
 
-# Of a member's embedding. All policies have the same, so that their agents can share a group.
-WIDTH = 64
-# Through how many successive leavers a reward is passed back. Beyond that the critic carries it.
+# The size of a teammate's embedding. It is the same for all policies, so that they can mix.
+EMBEDDING_SIZE = 64
+# Through how many successive terminations a reward is passed back. Beyond that the critic does it.
 _CREDIT_ROUNDS = 3
 
 
 class CentralCritic(nn.Module):
-    """What the group adds to the value that an agent's own network gives."""
+    """The layers that compute what the team adds to the value from an agent's own network."""
 
-    def __init__(self, network: PolicyNetwork, description: PolicyDescription) -> None:
+    def __init__(self, network: PolicyNetwork) -> None:
         super().__init__()
-        activation = ACTIVATIONS[description.network.activation]
-        self.encoder = Trunk(
-            description.with_network(lstm=0, agent_id=False), network.vector_size, 0
+        activation = ACTIVATIONS[network.description.network.activation]
+        feed_forward = network.description.with_network(lstm=0, agent_id=False)
+        self.encoder = Trunk(feed_forward, network.vector_size, 0)
+        self.project = initialised(nn.Linear(self.encoder.size, EMBEDDING_SIZE), gain=1)
+        # Each teammate also has a flag for being present, and one for being the agent itself.
+        self.attention = SetAttention(
+            EMBEDDING_SIZE + 2, network.trunk.size, EMBEDDING_SIZE, activation()
         )
-        self.project = initialised(nn.Linear(self.encoder.size, WIDTH), gain=1)
-        # Each member also has a flag for being there, and one for being the agent itself.
-        self.attention = SetAttention(WIDTH + 2, network.trunk.size, WIDTH, activation())
-        self.head = nn.Sequential(activation(), initialised(nn.Linear(WIDTH, 1), gain=0.1))
+        self.head = nn.Sequential(activation(), initialised(nn.Linear(EMBEDDING_SIZE, 1), gain=0.1))
 
 
 @dataclass(frozen=True)
 class JointBatch:
-    """All the rows of an update, whichever policy they are of."""
+    """All the rows of an update, from every policy, numbered one fragment after another."""
 
-    groups: TeamIndex
-    mates: Tensor
-    # Each by its own policy's encoder, as the update began. The last row is nobody's.
+    teams: TeamIndex
+    # `teams.teammate_rows`, on the device.
+    teammate_rows: Tensor
+    # [rows + 1, EMBEDDING_SIZE], from the weights before the update. The last row is for `NOBODY`.
     embeddings: Tensor
 
 
-class Mappo(Ppo):
-    @staticmethod
-    def make_helpers(
-        spec: AlgorithmSpec, network: PolicyNetwork, description: PolicyDescription
-    ) -> nn.Module:
-        return CentralCritic(network, description)
+class TeamCritic:
+    """One policy's value function during one update."""
 
-    @staticmethod
-    def deal(whole: Fragment, learners: int) -> list[Fragment]:
-        """A group must stay together, so each learner gets all, and takes part of each batch."""
-        return [whole] * learners
+    def __init__(self, mappo: "Mappo", joint: JointBatch, start: int, fragment: Fragment) -> None:
+        """`start` is the number of the fragment's first row in `joint`."""
+        self._mappo = mappo
+        self._joint = joint
+        self._start = start
+        self._stop = start + int(fragment.row_counts.sum())
+        self._inputs = {key: mappo.learner.tensor(each) for key, each in fragment.inputs.items()}
 
-    @classmethod
-    def take_in(cls, methods: Mapping[str, Any], shard: Shard) -> None:
-        trained = [
-            (methods[name], shard.fragments[name]) for name in methods if name in shard.fragments
-        ]
-        watched = [
-            (methods[name], each) for name in methods for each in shard.bystanders.get(name, ())
-        ]
-        groups = TeamIndex([fragment for _, fragment in trained + watched])
-        with torch.no_grad():
-            parts = [part for own, each in trained + watched for part in own.embed_all(each.inputs)]
-        embeddings = torch.cat([*parts, parts[0].new_zeros(1, WIDTH)])
-        scene, start = JointBatch(groups, on_device(groups.mates, embeddings.device), embeddings), 0
-        for own, fragment in trained:
-            own.begin(scene, start, fragment)
-            start += int(fragment.row_counts.sum())
-        if len(groups.leavers):
-            _credit_leavers(groups, trained, [_returns(each, own.spec) for own, each in watched])
-
-    def begin(self, scene: JointBatch, start: int, fragment: Fragment) -> None:
-        """`start` is the fragment's first row in the scene."""
-        self._scene, self._start, self._size = scene, start, int(fragment.row_counts.sum())
-        self._inputs = {key: on_device(each, self.device) for key, each in fragment.inputs.items()}
-        self.data = TrainingSet(fragment, self.module, self.spec, self.device, self.values)
-
-    def embed_all(self, inputs: Arrays) -> Iterator[Tensor]:
-        seen = {key: each for key, each in inputs.items() if key.startswith("observation")}
-        for start in range(0, len(next(iter(seen.values()))), ROWS_PER_PASS):
-            rows = slice(start, start + ROWS_PER_PASS)
-            yield self._embed(
-                {key: on_device(each[rows], self.device) for key, each in seen.items()}
-            )
-
-    def values(self, batch: Any, features: Tensor) -> Tensor:
-        rows = batch[ROWS] + self._start
-        mates = self._scene.mates[rows]
-        needed, places = mates.unique(return_inverse=True)
-        embeddings = self._scene.embeddings[needed]
+    def __call__(self, rows: Tensor, features: Tensor) -> Tensor:
+        """Return values [rows], from the agent's own `features` and its teammates' embeddings."""
+        rows = rows + self._start
+        teammates = self._joint.teammate_rows[rows]
+        needed, places = teammates.unique(return_inverse=True)
+        embeddings = self._joint.embeddings[needed]
         if torch.is_grad_enabled():
-            # Rows of this policy are encoded anew, so that its encoder learns.
-            own = ((needed >= self._start) & (needed < self._start + self._size)).nonzero()[:, 0]
+            # This policy's rows are encoded again, so that its encoder learns.
+            own = ((needed >= self._start) & (needed < self._stop)).nonzero()[:, 0]
             inputs = {key: each[needed[own] - self._start] for key, each in self._inputs.items()}
-            embeddings = embeddings.index_put((own,), self._embed(inputs))
-        flags = torch.stack([mates != NOBODY, mates == rows[:, None]], dim=2)
+            embeddings = embeddings.index_put((own,), self._mappo.embed(inputs))
+        flags = torch.stack([teammates != NOBODY, teammates == rows[:, None]], dim=2)
         # Plain indexing would add up its gradients in an order that depends on threads' timing.
         members = torch.cat([nn.functional.embedding(places, embeddings), flags], dim=2)
-        critic = self.module.helpers
-        return (
-            super().values(batch, features) + critic.head(critic.attention(members, features))[:, 0]
-        )
+        layers = self._mappo.central_critic
+        own_value = self._mappo.network.values(features)
+        return own_value + layers.head(layers.attention(members, features))[:, 0]
 
-    def minibatches(self, count: int, seed: int) -> Iterator[dict[str, Any]]:
-        """Rows of one moment stay together, so that each observation is encoded about once."""
-        rng, moments = np.random.default_rng(seed), self._scene.groups.moments
-        own_moments = moments[self.data.first_rows + self._start]
+    def shuffle_by_timestep(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return a random order of `rows` in which those of one team and time step are adjacent."""
+        timestep_ids = self._joint.teams.timestep_ids
+        keys = rng.random(len(timestep_ids))
+        return keys[timestep_ids[rows + self._start]].argsort(kind="stable")
+
+
+class Mappo(Ppo):
+    """PPO with a `TeamCritic` in place of the network's own value."""
+
+    def __init__(
+        self, spec: PolicyGradientSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
+    ) -> None:
+        super().__init__(spec, networks, learner)
+        self.aux_modules = self.central_critic = CentralCritic(self.network)
+
+    @classmethod
+    def prepare_batches(cls, batches: Mapping[Self, TrainBatch]) -> dict[Self, OnPolicyData]:
+        """Embed every agent's rows, then compute each policy's advantages with its critic."""
+        trained = [(own, each) for own in batches for each in batches[own].fragments.values()]
+        critic_only = [
+            (own, each) for own in batches for each in batches[own].critic_only.get(own.policy, ())
+        ]
+        joint = _join(trained + critic_only)
+        prepared, start = {}, 0
+        for own, fragment in trained:
+            critic = TeamCritic(own, joint, start, fragment)
+            prepared[own] = OnPolicyData(fragment, own.network, own.spec, own.learner, critic)
+            start += int(fragment.row_counts.sum())
+        if len(joint.teams.early_terminated):
+            returns = [_truncated_returns(each, own.spec) for own, each in critic_only]
+            _assign_posthumous_credit(joint.teams, list(prepared.values()), returns)
+        return prepared
+
+    def prepare_batch(self, batch: TrainBatch) -> OnPolicyData:
+        return self.prepare_batches({self: batch})[self]
+
+    def minibatches(self, data: OnPolicyData, count: int, seed: int) -> Iterator[Minibatch]:
+        """Keep a team's rows together, so that each observation is encoded about once an epoch.
+
+        Every learner has the whole batch, and takes its own slice of each minibatch.
+        """
+        critic, learner, rng = data.critic, self.learner, np.random.default_rng(seed)
+        assert isinstance(critic, TeamCritic)
 
         def parts() -> Iterator[np.ndarray]:
             for _ in range(self.spec.epochs):
-                order = rng.random(len(moments))[own_moments].argsort(kind="stable")
-                for part in np.array_split(order, count):
-                    can_split = len(part) >= self.learners
-                    yield np.array_split(part, self.learners)[self.rank] if can_split else part
+                for part in np.array_split(critic.shuffle_by_timestep(data.first_rows, rng), count):
+                    can_split = len(part) >= learner.count
+                    yield np.array_split(part, learner.count)[learner.rank] if can_split else part
 
-        return self.data.batches(parts())
+        return data.minibatches(parts())
 
-    def finish(self) -> dict[str, float | None]:
-        del self._scene, self._inputs
-        return super().finish()
-
-    def _embed(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        prepared = self.module.network.prepare(inputs)._replace(previous_action=None)
-        critic = self.module.helpers
-        return critic.project(critic.encoder(prepared, None)[0])
+    def embed(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Return the embeddings [rows, EMBEDDING_SIZE] of this policy's observations."""
+        prepared = self.network.prepare(inputs)._replace(prev_action=None)
+        return self.central_critic.project(self.central_critic.encoder(prepared, None)[0])
 
 
-def _credit_leavers(
-    groups: TeamIndex, trained: list[tuple[Mappo, Fragment]], bystanders: list[np.ndarray]
+@torch.no_grad()
+def _join(fragments: Sequence[tuple[Mappo, Fragment]]) -> JointBatch:
+    """Find the teams among these fragments, and embed each with its own policy's encoder."""
+    teams = TeamIndex([fragment for _, fragment in fragments])
+    learner, parts = fragments[0][0].learner, []
+    for own, fragment in fragments:
+        seen = {key: each for key, each in fragment.inputs.items() if key.startswith("observation")}
+        for start in range(0, fragment.row_counts.sum(), ROWS_PER_PASS):
+            rows = slice(start, start + ROWS_PER_PASS)
+            parts.append(own.embed({key: learner.tensor(each[rows]) for key, each in seen.items()}))
+    embeddings = torch.cat([*parts, parts[0].new_zeros(1, EMBEDDING_SIZE)])
+    return JointBatch(teams, learner.tensor(teams.teammate_rows), embeddings)
+
+
+def _assign_posthumous_credit(
+    teams: TeamIndex, trained: Sequence[OnPolicyData], critic_only_returns: Sequence[np.ndarray]
 ) -> None:
-    """An agent that leaves is credited with what those who remain go on to earn, on average."""
+    """Credit an agent that terminates early with the mean of what its teammates go on to earn."""
     for _ in range(_CREDIT_ROUNDS):
-        targets = np.concatenate([*(own.data.value_targets for own, _ in trained), *bystanders])
-        afterlives, first = groups.afterlives(targets), 0
-        for own, fragment in trained:
-            count = len(fragment.sequences["length"])
-            mine = (groups.leavers >= first) & (groups.leavers < first + count)
-            own.data.estimate(
-                dict(zip(groups.leavers[mine] - first, afterlives[mine], strict=True))
-            )
+        targets = np.concatenate([*(data.value_targets for data in trained), *critic_only_returns])
+        values, first = teams.posthumous_values(targets), 0
+        for data in trained:
+            count = len(data.fragment.sequences["length"])
+            own = (teams.early_terminated >= first) & (teams.early_terminated < first + count)
+            sequences = teams.early_terminated[own] - first
+            data.compute_advantages(dict(zip(sequences, values[own], strict=True)))
             first += count
 
 
-def _returns(fragment: Fragment, spec: AlgorithmSpec) -> np.ndarray:
-    """A guest has no critic, so its rewards count only as far as the fragment goes."""
+def _truncated_returns(fragment: Fragment, spec: PolicyGradientSpec) -> np.ndarray:
+    """Return discounted returns [rows] up to the fragment's end, for agents that have no critic."""
     rewards, sequences = fragment.steps["reward"] * spec.reward_scale, fragment.sequences
-    lengths, terminated = sequences["length"], sequences["terminated"]
-    return returns.gae(rewards, np.zeros(len(rewards)), lengths, terminated, spec.gamma, 1)[1]
+    values = np.zeros(len(rewards))
+    _, returns = gae(rewards, values, sequences["length"], sequences["terminated"], spec.gamma, 1)
+    return returns

@@ -1,17 +1,33 @@
-"""The table of algorithms."""
+"""Finds the class behind an algorithm's settings, and the policies that each instance trains."""
 
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from envs.references import resolve
 from harness.algorithms.base import Algorithm
-from harness.algorithms.dqn import Dqn
-from harness.algorithms.mappo import Mappo
-from harness.algorithms.ppo import Ppo
-from harness.algorithms.sac import Sac
+from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.model import Spec
 
-# What sets the first three apart is in their settings: whether samples lag, and `clip`.
-METHODS: dict[str, type[Algorithm]] = {
-    "ppo": Ppo,
-    "appo": Ppo,
-    "impala": Ppo,
-    "mappo": Mappo,
-    "dqn": Dqn,
-    "sac": Sac,
-}
+AnyAlgorithm = Algorithm[Any, Any, Any]
+
+
+def algorithm_class(settings: AlgorithmSpec) -> type[AnyAlgorithm]:
+    """Import and return the `Algorithm` that these settings are for."""
+    return _load(settings.implementation)
+
+
+def policies_by_instance(spec: Spec, policies: Iterable[str]) -> list[tuple[str, ...]]:
+    """Group `policies` by the instance of an algorithm that trains them, keeping their order."""
+    groups: dict[tuple[str, str | None], list[str]] = {}
+    for policy in policies:
+        settings = spec.algorithm_for(policy)
+        key = settings.name, None if settings.needs.joint_loss else policy
+        groups.setdefault(key, []).append(policy)
+    return [tuple(group) for group in groups.values()]
+
+
+@functools.cache
+def _load(reference: str) -> type[AnyAlgorithm]:
+    found: type[AnyAlgorithm] = resolve(reference)
+    return found

@@ -1,117 +1,136 @@
-"""Soft actor-critic (Haarnoja et al., 2018) for continuous, discrete and hybrid actions."""
+"""Soft actor-critic (Haarnoja et al., 2018) for continuous, discrete and hybrid actions.
+
+The discrete and the continuous part each have their own entropy and temperature, in that order.
+Discrete actions are summed over exactly, and continuous ones are sampled.
+"""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
-from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.common.replay import DISCOUNTS, OffPolicyAlgorithm, target_of
-from harness.policy.description import MASK_PENALTY, PolicyDescription
+from harness.algorithms.base import LearnerInfo, Loss, Schedules
+from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
+from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.layers import initialised
 from harness.policy.network import PolicyNetwork, Trunk, TrunkInputs
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.algorithms import SacSpec
 
-# The entropy aimed at: this share of the most that the choices allow, and this for each number.
-_CHOICE_ENTROPY, _NUMBER_ENTROPY = 0.2, -1.0
+# The target entropy of a branch is this share of the most that its allowed actions could have.
+_DISCRETE_ENTROPY_SHARE = 0.2
+# The target entropy of each continuous action.
+_CONTINUOUS_ENTROPY = -1.0
 
 
 class TwinCritics(nn.Module):
-    """Each takes the numbers, and gives a base value and what each choice adds to it."""
+    """Two Q-networks. Each takes the continuous actions, and adds a term for each discrete one."""
 
-    def __init__(self, network: PolicyNetwork, description: PolicyDescription) -> None:
+    def __init__(self, network: PolicyNetwork) -> None:
         super().__init__()
-        codec = description.codec()
-        sizes = network.vector_size, network.recalled_size + codec.numbers
-        trunks = [Trunk(description, *sizes) for _ in range(2)]
+        action_inputs = network.prev_action_size + network.codec.continuous
+        trunks = [Trunk(network.description, network.vector_size, action_inputs) for _ in range(2)]
         self.trunks = nn.ModuleList(trunks)
         self.heads = nn.ModuleList(
-            initialised(nn.Linear(trunk.size, 1 + sum(codec.branches)), gain=0.1)
+            initialised(nn.Linear(trunk.size, 1 + sum(network.codec.branches)), gain=0.1)
             for trunk in trunks
         )
 
-    def forward(self, inputs: TrunkInputs, numbers: Tensor, choices: Tensor) -> Tensor:
-        """[2, batch]. `choices` are one-hot, or the probabilities, which gives the expectation."""
-        given = [numbers] if inputs.previous_action is None else [inputs.previous_action, numbers]
-        inputs = inputs._replace(previous_action=torch.cat(given, dim=1))
+    def forward(self, inputs: TrunkInputs, continuous: Tensor, discrete: Tensor) -> Tensor:
+        """Return Q [2, rows] for the actions `continuous` [rows, n] and `discrete`.
+
+        `discrete` is [rows, the branches' total size]. It holds one-hot actions, or their
+        probabilities, which gives the expected Q.
+        """
+        # The trunk appends its `prev_action` input to the observation, so the action goes there.
+        actions = [continuous] if inputs.prev_action is None else [inputs.prev_action, continuous]
+        inputs = inputs._replace(prev_action=torch.cat(actions, dim=1))
         pairs = zip(self.trunks, self.heads, strict=True)
         outputs = torch.stack([head(trunk(inputs, None)[0]) for trunk, head in pairs])
-        return outputs[:, :, 0] + (outputs[:, :, 1:] * choices).sum(2)
+        return outputs[:, :, 0] + (outputs[:, :, 1:] * discrete).sum(2)
 
 
-class _Helpers(nn.Module):
-    def __init__(self, critics: TwinCritics, temperature: float) -> None:
-        super().__init__()
-        self.critics, self.target = critics, target_of(critics)
-        # For the choices, and for the numbers.
-        self.log_temperatures = nn.Parameter(torch.full((2,), math.log(temperature)))
+class Sac(OffPolicyAlgorithm[SacSpec]):
+    """Trains the actor, the critics and the temperatures with one optimiser."""
 
+    def __init__(
+        self, spec: SacSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
+    ) -> None:
+        super().__init__(spec, networks, learner)
+        self.network.value_head.requires_grad_(False)
+        self.critics = TwinCritics(self.network)
+        self.target = self.make_target(self.critics)
+        self.log_temperatures = nn.Parameter(torch.full((2,), math.log(spec.temperature)))
+        self.aux_modules = nn.ModuleDict({"critics": self.critics, "target": self.target})
+        self.aux_modules.register_parameter("log_temperatures", self.log_temperatures)
 
-class Sac(OffPolicyAlgorithm):
-    statistics = ("policy_loss", "value_loss", "entropy", "q", "temperature")
+    def loss(self, minibatch: Transitions, schedules: Schedules) -> Loss:
+        """Return the sum of three losses, each a mean over rows. With α the temperatures:
 
-    @staticmethod
-    def make_helpers(
-        spec: AlgorithmSpec, network: PolicyNetwork, description: PolicyDescription
-    ) -> nn.Module:
-        network.value_head.requires_grad_(False)
-        return _Helpers(TwinCritics(network, description), spec.temperature)
+        critics       (Q(s, a) − td_target)², for both twins
+        actor         −(min Q(s, π) + α · H(π))
+        temperatures  log α · (H(π) − target entropy)
+        """
+        network, codec = self.network, self.network.codec
+        logits, _, _ = network(minibatch.observations)
+        temperatures = self.log_temperatures.detach().exp()
+        td_target = self.td_target(minibatch, temperatures)
 
-    def followed(self) -> nn.Module:
-        return self.module.helpers.critics
+        inputs, actions = network.prepare(minibatch.observations), minibatch.actions
+        one_hots = [
+            functional.one_hot(actions[:, branch].long(), size)
+            for branch, size in enumerate(codec.branches)
+        ]
+        continuous = actions[:, len(codec.branches) :]
+        q = self.critics(inputs, continuous, torch.cat([actions[:, :0], *one_hots], dim=1))
+        value_loss = (q - td_target).square().mean()
 
-    def loss(
-        self, batch: Any, outputs: Any, schedules: Mapping[str, float]
-    ) -> tuple[Tensor, Tensor]:
-        network, helpers = self.module.network, self.module.helpers
-        codec, temperatures = (
-            self.module.codec,
-            helpers.log_temperatures.detach().exp(),
-        )
-        with torch.no_grad():
-            logits = network(batch[Columns.NEXT_OBS])[0]
-            future, entropies, _ = self._play(
-                helpers.target, network.prepare(batch[Columns.NEXT_OBS]), logits
-            )
-            goal = batch[Columns.REWARDS] + batch[DISCOUNTS] * (future + entropies @ temperatures)
-        inputs, actions = network.prepare(batch[Columns.OBS]), batch[Columns.ACTIONS]
-        hots = [functional.one_hot(actions[:, i].long(), n) for i, n in enumerate(codec.branches)]
-        numbers = actions[:, len(codec.branches) :]
-        taken = helpers.critics(inputs, numbers, torch.cat([actions[:, :0], *hots], dim=1))
-        value_loss = (taken - goal).square().mean()
-
-        # The actor learns through the critics, which must not learn from that.
-        fixed = {name: weight.detach() for name, weight in helpers.critics.named_parameters()}
-        value, entropies, aims = self._play(
-            lambda *arguments: torch.func.functional_call(helpers.critics, fixed, arguments),
+        # The actor's gradient passes through the critics, but must not train them.
+        detached = {name: weight.detach() for name, weight in self.critics.named_parameters()}
+        distribution = HybridDistribution(logits, codec)
+        value, entropies = self._value_and_entropies(
+            lambda *arguments: torch.func.functional_call(self.critics, detached, arguments),
             inputs,
-            outputs[Columns.ACTION_DIST_INPUTS],
+            distribution,
         )
         policy_loss = -(value + entropies @ temperatures).mean()
-        tuning_loss = helpers.log_temperatures @ (entropies - aims).detach().mean(0)
-        in_use = temperatures[1] if codec.numbers else temperatures[0]
-        statistics = [policy_loss, value_loss, entropies.sum(1).mean(), taken.mean(), in_use]
-        return policy_loss + value_loss + tuning_loss, torch.stack(statistics).detach()
 
-    def _play(
-        self, critics: Callable[..., Tensor], inputs: TrunkInputs, logits: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The policy's value by the lower twin, its two entropies and their aims [batch, 2]."""
-        codec = self.module.codec
-        *branches, mean, log_std = logits.split([*codec.branches, codec.numbers, codec.numbers], 1)
-        log_probs = torch.cat([logits[:, :0], *(each.log_softmax(1) for each in branches)], dim=1)
-        noise = torch.randn(mean.shape, generator=self.noise, device=mean.device)
-        raw = mean + log_std.exp() * noise
-        # log(1 − tanh²), in a form that stays finite.
-        stretch = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-        surprise = 0.5 * noise**2 + log_std + 0.5 * math.log(2 * math.pi) + stretch
-        entropies = torch.stack([-(log_probs.exp() * log_probs).sum(1), surprise.sum(1)], dim=1)
-        aims = torch.zeros_like(entropies)
-        for each in branches:
-            allowed = each > each.amax(1, keepdim=True) - MASK_PENALTY / 2
-            aims[:, 0] += _CHOICE_ENTROPY * allowed.sum(1).log()
-        aims[:, 1] = _NUMBER_ENTROPY * codec.numbers
-        return critics(inputs, raw.tanh(), log_probs.exp()).amin(0), entropies, aims
+        excess_entropies = entropies - self._target_entropies(distribution)
+        temperature_loss = self.log_temperatures @ excess_entropies.detach().mean(0)
+        return policy_loss + value_loss + temperature_loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropies.sum(1).mean(),
+            "q": q.mean(),
+            "temperature": temperatures[1] if codec.continuous else temperatures[0],
+        }
+
+    @torch.no_grad()
+    def td_target(self, minibatch: Transitions, temperatures: Tensor) -> Tensor:
+        """Return reward + discount × (min Q_target(s', π) + α · H(π(s'))), as [rows]."""
+        logits, _, _ = self.network(minibatch.next_observations)
+        next_value, entropies = self._value_and_entropies(
+            self.target,
+            self.network.prepare(minibatch.next_observations),
+            HybridDistribution(logits, self.network.codec),
+        )
+        return minibatch.rewards + minibatch.discounts * (next_value + entropies @ temperatures)
+
+    def _value_and_entropies(
+        self, critics: Callable[..., Tensor], inputs: TrunkInputs, policy: HybridDistribution
+    ) -> tuple[Tensor, Tensor]:
+        """Return the policy's value by the lower twin [rows], and its two entropies [rows, 2]."""
+        no_columns = policy.mean[:, :0]
+        log_probs = torch.cat([no_columns, *policy.branch_log_probs], dim=1)
+        continuous, neg_log_prob = policy.rsample_squashed(self.generator)
+        entropies = torch.stack([-(log_probs.exp() * log_probs).sum(1), neg_log_prob], dim=1)
+        return critics(inputs, continuous, log_probs.exp()).amin(0), entropies
+
+    def _target_entropies(self, policy: HybridDistribution) -> Tensor:
+        """Return the entropies [rows, 2] that the temperatures are tuned to reach."""
+        targets = policy.mean.new_zeros(len(policy.mean), 2)
+        for allowed in policy.allowed_counts():
+            targets[:, 0] += _DISCRETE_ENTROPY_SHARE * allowed.log()
+        targets[:, 1] = _CONTINUOUS_ENTROPY * self.network.codec.continuous
+        return targets

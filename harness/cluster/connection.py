@@ -18,7 +18,6 @@ from harness.console import redirect
 from harness.console.display import Display
 from harness.console.signals import Interrupts
 from harness.errors import InputError, refuse
-from harness.runs.setup.preparing import PreparedRun
 from harness.spec.resolving import RAY_UNPACKED, Phase
 from harness.store import remote
 from harness.store.storage import Storage, StorageError
@@ -49,24 +48,25 @@ def check_lasts(home: Path) -> None:
 
 
 def join(
-    prepared: PreparedRun,
+    address: str | None,
+    phases: Sequence[Phase],
     home: Path,
     display: Display,
     interrupts: Interrupts,
     leave: contextlib.ExitStack,
 ) -> bool:
     """Says whether training is on a cluster. `home` is where its results go."""
-    address, ray = prepared.request.address, sys.modules.get("ray")
+    ray = sys.modules.get("ray")
     if not address and not (ray and ray.is_initialized() and len(_living_nodes()) > 1):
         return False
     if address:
-        leave.enter_context(connected(address, prepared.phases, interrupts))
+        leave.enter_context(connected(address, phases, interrupts))
     if in_job() and STOP_WAIT not in os.environ:
         display.warn(
             "Ray kills a stopped job after 3 seconds, which may be too few to save it. "
             f"Set {STOP_WAIT}=120 in the job's env_vars, as `harness submit` does."
         )
-    check_nodes(prepared.phases, home, display)
+    check_nodes(phases, home, display)
     return True
 
 

@@ -20,6 +20,7 @@ from unittest import mock
 import psutil
 
 from harness.cluster import reaper
+from harness.paths import IMPORT_ROOT
 from harness.store.storage import writing
 
 _ENVIRONMENT = {
@@ -180,7 +181,7 @@ def _quoted_python() -> dict[str, str]:
 
 def _own_import_path() -> list[str]:
     """Where workers find the harness, if it runs from a checkout that may not be installed."""
-    root = str(Path(__file__).parents[2])
+    root = str(IMPORT_ROOT)
     return [] if root in [*site.getsitepackages(), site.getusersitepackages()] else [root]
 
 

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from envs.errors import EnvSetupError
-from envs.meltingpot import imports
 from envs.references import extend_search_path
-from envs.unity.builds import find_program
 from harness.errors import InputError
+from harness.rollout.adapters.kind import kind_of
+from harness.spec.environment import EnvSpec
 from harness.spec.resolving import Phase
 from harness.store import remote
 
@@ -25,20 +24,18 @@ _PROBE_PAUSES = (0, 1, 2)
 class NodeCheck:
     # A URL or a file that it should see.
     probe: str | None
-    builds: frozenset[str]
+    envs: tuple[EnvSpec, ...]
     modules: frozenset[str]
     python_path: tuple[str, ...]
-    plays_melting_pot: bool
 
     @classmethod
     def about(cls, phases: Sequence[Phase], probe: str | None) -> "NodeCheck":
         specs = [phase.spec for phase in phases]
         return cls(
             probe,
-            frozenset(path for spec in specs if (path := getattr(spec.env, "path", None))),
+            tuple(spec.env for spec in specs),
             frozenset(name for spec in specs for name in spec.user_packages()),
             tuple(folder for spec in specs for folder in spec.python_path),
-            any(spec.env.kind == "meltingpot" for spec in specs),
         )
 
 
@@ -67,17 +64,8 @@ def _problems(questions: NodeCheck) -> Iterator[str]:
     for name in sorted({*_COMPARED, *questions.modules}):
         if importlib.util.find_spec(name) is None:
             yield f"it has no module {name}. Install it there, or ship it with `submit --include`."
-    for build in sorted(questions.builds):
-        try:
-            find_program(build)
-        except EnvSetupError as error:
-            yield f"{error} A Unity build is not shipped: put it in the image or on a shared disk."
-    try:
-        if questions.plays_melting_pot:
-            with imports.substrate_modules():
-                pass
-    except EnvSetupError as error:
-        yield str(error)
+    found = [problem for env in questions.envs for problem in kind_of(env).node_problems()]
+    yield from dict.fromkeys(found)
 
 
 def _blindness(probe: str | None) -> str | None:

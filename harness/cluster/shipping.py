@@ -11,9 +11,10 @@ from typing import Any
 
 import envs
 import harness
-from envs.meltingpot import install
 from harness.errors import InputError
+from harness.rollout.adapters.kind import kind_class
 from harness.spec import sources
+from harness.spec.environment import ENV_KINDS
 from harness.spec.resolving import Phase
 
 # Ray refuses a larger package.
@@ -29,8 +30,9 @@ def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) ->
     for package in (harness, envs):
         _copy(Path(str(package.__file__)).parent, code / package.__name__)
     _copy(sources.SHIPPED, code / "harness" / "experiments")
-    if not phases or any(phase.spec.env.kind == "meltingpot" for phase in phases):
-        _pack_melting_pot(code / "envs" / "meltingpot")
+    # Without a spec at hand, as when a job resumes a run, any kind of environment may be needed.
+    for settings in {type(phase.spec.env) for phase in phases} or ENV_KINDS.values():
+        kind_class(settings).ship(code)
     for path in [*_user_modules(phases), *extras]:
         if not path.exists():
             raise InputError(f"{path} does not exist, so it cannot be shipped. Check its name.")
@@ -39,15 +41,6 @@ def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) ->
         _copy(path, work / path.name)
     (work / "shipped-by-marl-harness").touch()  # Ray takes no empty folder.
     return {"working_dir": str(work), "py_modules": [str(code / name) for name in _OURS]}
-
-
-def _pack_melting_pot(package: Path) -> None:
-    """Without bots. A node of another platform installs its own engine from the package index."""
-    for name in ("meltingpot", "dmlab2d"):
-        if (found := install.find_package(name)) is not None:
-            target = install.shipped_folder(name, package) / name
-            ignore = shutil.ignore_patterns("__pycache__", "assets", "*_test.py")
-            shutil.copytree(found, target, ignore=ignore, dirs_exist_ok=True)
 
 
 def _user_modules(phases: Sequence[Phase]) -> list[Path]:

@@ -4,11 +4,12 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self, TextIO
 
 from harness.console import progress_text
 from harness.console.progress_text import Pace
+from harness.metrics.records import MetricsLine, RunStatistics
 from harness.spec.model import Spec
 from harness.store import remote
 from harness.text import printable
@@ -115,13 +116,13 @@ class RunLogger:
         if not self._label:
             self.say(text)
 
-    def update(self, metrics: Mapping[str, Any], is_last: bool) -> None:
+    def update(self, metrics: MetricsLine, is_last: bool) -> None:
         self._pace.add(metrics)
         is_due = is_last or time.monotonic() - self._printed_at >= _LINE_SECONDS
         if not self._display.show(self._label, self._pace) and is_due:
             self._printed_at = time.monotonic()
             self.say(progress_text.one_line(self._pace))
 
-    def checkpoint(self, statistics: Mapping[str, Any]) -> None:
+    def checkpoint(self, statistics: RunStatistics) -> None:
         returns = progress_text.returns(statistics)
         self.announce(f"Checkpoint at {statistics['env_steps']:,} env steps: {returns}")

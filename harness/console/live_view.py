@@ -50,9 +50,9 @@ class LiveView:
         table = Table("policy", "return", "behaviour, per capita", box=None, pad_edge=False)
         for name, recent in pace.latest["policies"].items():
             score = recent["return_per_capita"]
-            score = progress_text.NO_EPISODE if score is None else figure(score)
+            shown = progress_text.NO_EPISODE if score is None else figure(score)
             table.add_row(
-                *(Text(printable(cell)) for cell in [name, score, progress_text.behaviour(recent)])
+                *(Text(printable(cell)) for cell in [name, shown, progress_text.behaviour(recent)])
             )
         heading = Table.grid(padding=(0, 1))
         heading.add_row(

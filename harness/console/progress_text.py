@@ -1,10 +1,10 @@
 """A run's progress in words and figures, for the live view and the log alike."""
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
 from harness.metrics.counters import Counters, budget_shares, budget_used
+from harness.metrics.records import MetricsLine, RecentStatistics, RunStatistics
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
 from harness.text import figure
@@ -23,27 +23,27 @@ class Pace:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._updates: deque[Mapping[str, Any]] = deque(maxlen=20)
+        self._updates: deque[MetricsLine] = deque(maxlen=20)
 
-    def add(self, metrics: Mapping[str, Any]) -> None:
+    def add(self, metrics: MetricsLine) -> None:
         self._updates.append(metrics)
 
     @property
-    def latest(self) -> Mapping[str, Any]:
+    def latest(self) -> MetricsLine:
         return self._updates[-1]
 
     @property
     def done(self) -> float:
-        return budget_used(self._spec.stop, _counters(self.latest))
+        return budget_used(self._spec.stop, Counters.from_data(self.latest))
 
-    def rate(self, name: str) -> float:
-        """Of `env_steps` or `agent_steps`, a second."""
-        count = sum(u[f"{name}_per_second"] * u["update_seconds"]["total"] for u in self._updates)
-        return float(count / self._seconds("total"))
+    def rate(self, name: Literal["env_steps_per_second", "agent_steps_per_second"]) -> float:
+        """Return the mean of this rate, with each update weighted by its duration."""
+        steps = sum(update[name] * update["update_seconds"]["total"] for update in self._updates)
+        return steps / self._seconds("total")
 
     def seconds_left(self) -> float | None:
         """Until the nearest budget is used up. A target may end the run sooner."""
-        now, then = _counters(self.latest), _counters(self._updates[0])
+        now, then = Counters.from_data(self.latest), Counters.from_data(self._updates[0])
         if len(self._updates) == 1:
             then = Counters()
         before = budget_shares(self._spec.stop, then)
@@ -74,7 +74,7 @@ def position(pace: Pace) -> str:
     if lesson := latest.get("lesson"):
         named = lesson if isinstance(lesson, dict) else {"lesson": lesson}
         parts += [f"{curriculum} {name}" for curriculum, name in named.items()]
-    ratings = latest.get("self_play", {}).get("elo", {})
+    ratings = latest["self_play"]["elo"] if "self_play" in latest else {}
     return ", ".join([*parts, *(f"Elo of {name} {elo:,.0f}" for name, elo in ratings.items())])
 
 
@@ -83,27 +83,22 @@ def speed(pace: Pace) -> str:
     if flow := pace.latest.get("pipeline"):
         idle = f"learner idle {flow['learner_idle']:.0%}, runners idle {flow['runner_idle']:.0%}"
         split = f"{idle}, lag {flow['policy_lag']:.1f}, queue {flow['queue_depth']}"
-    rates = (
-        f"{pace.rate('env_steps'):,.0f} env steps/s, {pace.rate('agent_steps'):,.0f} agent steps/s"
-    )
-    return f"{rates} ({split})"
+    env_steps = pace.rate("env_steps_per_second")
+    agent_steps = pace.rate("agent_steps_per_second")
+    return f"{env_steps:,.0f} env steps/s, {agent_steps:,.0f} agent steps/s ({split})"
 
 
-def returns(statistics: Mapping[str, Any]) -> str:
+def returns(statistics: RunStatistics) -> str:
     if statistics["return_per_capita"] is None:
         return NO_EPISODE
     policies = statistics["policies"].items()
     return "return " + ", ".join(f"{name} {figure(p['return_per_capita'])}" for name, p in policies)
 
 
-def behaviour(recent: Mapping[str, Any]) -> str:
+def behaviour(recent: RecentStatistics) -> str:
     return ", ".join(f"{name} {figure(count)}" for name, count in recent["behaviour"].items())
 
 
 def one_line(pace: Pace) -> str:
     parts = [position(pace), returns(pace.latest), behaviour(pace.latest), speed(pace)]
     return " | ".join(filter(None, parts))
-
-
-def _counters(metrics: Mapping[str, Any]) -> Counters:
-    return Counters(**{name: metrics[name] for name in vars(Counters())})

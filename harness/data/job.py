@@ -2,18 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.env_settings import EnvSettings
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord, LearningStatistics, RunStateData
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-
-
-class StopRequestedError(Exception):
-    """Sampling was abandoned, because the run is to stop."""
 
 
 class LearnerLostError(RunError):
@@ -29,7 +24,7 @@ class Job:
     plan: Plan
     # What to start from. Policies and layers that are left out start afresh.
     policies: dict[str, PolicyState] = field(default_factory=dict)
-    progress: dict[str, Any] | None = None
+    progress: RunStateData | None = None
     inherit: WarmStarter | None = None
     # All in one process, without Ray.
     local: bool = False
@@ -45,7 +40,7 @@ class Update:
     has_samples: bool
     episodes: list[EpisodeRecord]
     # By policy, for those that learned: the losses, and the values of its `schedules`.
-    learning: dict[str, dict[str, Any]]
+    learning: dict[str, LearningStatistics]
     # The statistics that the game itself reported.
     game: dict[str, float | None]
     # `Pipeline.statistics`, if sampling runs ahead.

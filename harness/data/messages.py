@@ -6,9 +6,12 @@ from typing import Any
 from envs.unity.statistics import GameStatistics
 from harness.data.trajectories import Fragment
 from harness.metrics.env_settings import EnvSettings
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord
 from harness.policy.description import PolicyDescription
 from harness.store.formats import Arrays
+
+# A worker replies at least this often, so that a stop request or a hang is noticed.
+REPLY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,27 +52,16 @@ class Rollout:
     metrics: dict[str, Any] = field(default_factory=dict)
     game: GameStatistics = field(default_factory=GameStatistics)
     # Guests' experience, by the policy whose slots they filled, if it has a group's critic.
-    bystanders: dict[str, list[Fragment]] = field(default_factory=dict)
+    critic_only: dict[str, list[Fragment]] = field(default_factory=dict)
     # The sides in self-play, with their policies.
     teams: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Whether anyone, guests included, acted and then observed again or ended.
     has_samples: bool = True
 
-
-@dataclass(frozen=True)
-class Shard:
-    """One learner's part of an update."""
-
-    fragments: dict[str, Fragment]
-    # Not trained on, but seen by a group's critic.
-    bystanders: dict[str, list[Fragment]]
-    # For each epoch, by policy. The same on every learner, as they step together.
-    minibatches: dict[str, int]
-    # By policy: `AlgorithmSpec.schedules_at` this update.
-    schedules: dict[str, dict[str, float]]
-    # The same on every learner.
-    seed: int
-    threads: int
+    @property
+    def bystanders(self) -> dict[str, list[Fragment]]:
+        """`critic_only`, under the name that released callbacks may use."""
+        return self.critic_only
 
 
 @dataclass(frozen=True)

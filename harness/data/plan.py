@@ -11,11 +11,7 @@ from harness.errors import RunError
 from harness.policy.description import PolicyDescription
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
-from harness.spec.quantities import as_name
 from harness.store.formats import Arrays
-
-# The behaviour count that holds the part of an agent's return that its Unity group earned.
-GROUP_REWARD = "group_reward"
 
 
 @dataclass(frozen=True)
@@ -60,8 +56,8 @@ class Plan:
 
     @property
     def has_late_spaces(self) -> bool:
-        """A Unity game shows a behaviour's spaces only when one of its agents first decides."""
-        return self.spec.env.kind == "unity"
+        """Whether the game reports its agents and spaces only while it runs, as Unity does."""
+        return self.spec.env.has_late_spaces
 
     @property
     def min_learners(self) -> int:
@@ -99,14 +95,3 @@ class Plan:
                 "`possible_agents`. List it there, or match it by a pattern in policies.sharing."
             )
         return str(policy)
-
-    def policy_for_behaviour(self, name: str, team: int) -> str | None:
-        """None for a Unity behaviour that the spec does not name."""
-        env, sharing = self.spec.env, self.spec.policies.sharing
-        names = (name, f"{name}?team={team}")
-        if env.kind != "unity" or not first_match(dict.fromkeys(env.behaviours, True), *names):
-            return None
-        if isinstance(sharing, dict):
-            return first_match(sharing, *names)
-        labels = {"shared": "shared", "by_role": name, "by_team": f"{name}-team{team}"}
-        return as_name(labels[sharing])

@@ -83,6 +83,29 @@ class Fragment:
         return [self.select(np.flatnonzero(owners == part)) for part in range(count)]
 
 
+@dataclass(frozen=True)
+class TrainBatch:
+    """The experience of one update, by policy."""
+
+    # What each policy is trained on.
+    fragments: dict[str, Fragment]
+    # With `Needs.team_batches`: what was played in a policy's slots but must not train its actor.
+    # These are the trajectories of guests, and the policy's own if it is frozen.
+    critic_only: dict[str, list[Fragment]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def agent_steps(self) -> int:
+        """The number of decisions in `fragments`."""
+        return sum(fragment.agent_steps for fragment in self.fragments.values())
+
+    def select(self, policies: Sequence[str]) -> "TrainBatch":
+        """Return the part that belongs to these policies."""
+        return TrainBatch(
+            {name: self.fragments[name] for name in policies if name in self.fragments},
+            {name: self.critic_only[name] for name in policies if name in self.critic_only},
+        )
+
+
 def join(fragments: Sequence[Fragment]) -> Fragment:
     memories = [fragment.memories for fragment in fragments if fragment.memories is not None]
     return Fragment(

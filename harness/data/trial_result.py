@@ -4,7 +4,7 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics
 from harness.store.checkpoints import TrainingState
 
 Status = Literal["running", "finished", "interrupted", "failed"]
@@ -20,10 +20,9 @@ class RunOutcome:
 @dataclass(frozen=True)
 class TrialResult:
     snapshot: TrainingState | None = None
-    # `Progress.statistics()`
-    statistics: dict[str, Any] | None = None
+    statistics: RunStatistics | None = None
     # A line of metrics.jsonl, if there was an update.
-    metrics: dict[str, Any] | None = None
+    metrics: MetricsLine | None = None
     episodes: list[EpisodeRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: RunOutcome | None = None

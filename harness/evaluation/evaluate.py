@@ -11,13 +11,13 @@ from harness.console import redirect
 from harness.console.display import Display
 from harness.console.episode_progress import showing_progress
 from harness.console.signals import Interrupted, Interrupts
-from harness.data.job import StopRequestedError
-from harness.errors import HarnessError, InputError
+from harness.errors import HarnessError, InputError, StopRequestedError
 from harness.evaluation import scheduler
 from harness.evaluation.jobs import EvalJob, plan_jobs
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.results import ResultWriter
 from harness.evaluation.worker_pool import EvalWorkers, LocalEvalWorker, RayEvalWorkers
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.machine import available_cores
 from harness.spec.reporting import WandbSpec
 from harness.store import remote, uploads
@@ -109,7 +109,7 @@ def _play(
 def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
     plans = [job.targets[0].policy_set.plan for job in jobs]
     most = max(sum(task.episodes for task in job.tasks) for job in jobs)
-    if any(plan.has_late_spaces and not getattr(plan.spec.env, "path", "") for plan in plans):
+    if any(kind_of(plan.spec.env).is_single_instance for plan in plans):
         if request.workers or request.address:
             raise InputError("The Editor is a single player. For more, name a build with --env.")
         return 0

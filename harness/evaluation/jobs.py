@@ -14,7 +14,8 @@ from harness.evaluation.request import EvalRequest
 from harness.evaluation.targets import EvalTarget
 from harness.evaluation.tasks import EvalTask
 from harness.planning import scenarios as scenario_choice
-from harness.rollout.adapters.unity import checks as unity_checks
+from harness.planning.planner import missing_program
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.partners import RANDOM
 from harness.spec.reporting import OWN
 from harness.store import remote, run_folder
@@ -60,9 +61,9 @@ def plan_jobs(request: EvalRequest) -> list[EvalJob]:
         else:
             jobs = [_alone(request, target, request.scenarios or [OWN]) for target in loaded]
     for target in (target for job in jobs for target in job.targets):
-        if request.video and (problem := scenario_choice.why_no_video(target.policy_set.plan)):
+        if request.video and (problem := kind_of(target.phase.spec.env).why_no_video()):
             raise InputError(f"--video: {problem}")
-        if not request.address and (problem := unity_checks.missing_build(target.phase)):
+        if not request.address and (problem := missing_program(target.phase)):
             raise InputError(f"{problem} --env names another.")
     return jobs
 

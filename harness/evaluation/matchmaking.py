@@ -11,6 +11,7 @@ from harness.policy.actor import Actor, PolicyOutput
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.policy.scripted import ScriptedActor
+from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
 from harness.spec.partners import IDLE, RANDOM
@@ -45,7 +46,6 @@ class EvalMatchmaker(Matchmaker):
         self._policy_sets = policy_sets
         self._team_ids: set[str] = set()
         self._dealt = itertools.count(match.number)
-        self._agents = {str(agent): agent for agent in policy_sets[0].plan.assignment}
         self._names: dict[RolloutBuffer, str] = {}
         self._buffers: list[dict[str, RolloutBuffer]] = [{} for _ in policy_sets]
         super().__init__(policy_sets[0].plan, match.seed)
@@ -108,10 +108,8 @@ class EvalMatchmaker(Matchmaker):
 
     def _assignment(self, side: int, slot: Slot) -> SlotAssignment:
         plan, policy = self._policy_sets[side].plan, slot.policy
-        if side and plan.has_late_spaces:
-            policy = str(plan.policy_for_behaviour(slot.name, int(slot.team)))
-        elif side:
-            policy = plan.policy_for(self._agents.get(slot.name, slot.name))
+        if side:
+            policy = str(kind_of(plan.spec.env).policy_for_slot(plan, slot.name, slot.team))
         if (buffer := self._buffers[side].get(policy)) is None:
             raise RunError(f"One of the runs has no policy for {slot.name}. Leave that run out.")
         return SlotAssignment(self._names[buffer], buffer, is_guest=bool(side))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.evaluation.results import ResultWriter
 from harness.metrics.scores import FOCAL, ScenarioScores
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.criteria import SOCIAL_MEASURES
 from harness.text import columns, figure, with_error
 
@@ -25,7 +26,7 @@ def describe(records: Sequence[ResultWriter], cross_play: bool) -> Iterator[str]
     verdicts = []
     for record in (record for record in records if record.job.tasks and record.job.scenarios):
         target = record.job.targets[0]
-        substrate = getattr(target.policy_set.plan.spec.env, "substrate", "")
+        substrate = kind_of(target.phase.spec.env).substrate
         verdicts.append(
             f"Score of {target.label} on {substrate}: {figure(record.score)}"
             if isinstance(record.score, float)

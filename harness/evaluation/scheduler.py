@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from harness.data.job import StopRequestedError
-from harness.errors import RunError
+from harness.errors import RunError, StopRequestedError
 from harness.evaluation.tasks import EpisodeJob, EvalReply, EvalTask, PolicySet, episode_jobs
 from harness.evaluation.worker_pool import EvalWorkers
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord
+from harness.rollout.adapters.kind import kind_of
 
 # For a new process to import torch, RLlib and TensorFlow, and to load the bots.
 _START_SECONDS = 600.0
@@ -38,7 +38,7 @@ def play(
     """Gives each fixture as it is completed. A match that crashes is played again."""
     plan = policy_sets[0].plan
     faults = plan.spec.faults
-    call_seconds = max(faults.hang_timeout, 3 * getattr(plan.spec.env, "timeout", 0)) + 1
+    call_seconds = max(faults.hang_timeout, 3 * kind_of(plan.spec.env).timeout) + 1
     shared = [pool.share(policy_set) for policy_set in policy_sets]
     matches = {task.name: episode_jobs(task, plan, pool.count) for task in tasks}
     queue = deque(match for own in matches.values() for match in own)

@@ -10,12 +10,13 @@ from harness.data.plan import FrozenPolicy
 from harness.errors import InputError
 from harness.evaluation.tasks import PolicySet, for_playing
 from harness.planning import planner, warm_start
-from harness.runs.setup import mlagents_options
-from harness.runs.setup.request import Experiment
+from harness.planning.lessons import lessons_reached
+from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.partners import RANDOM
 from harness.spec.resolving import Phase
+from harness.spec.sources import Experiment
 from harness.store.run_folder import RunFolder
 
 # These bear only on training, and may name code or runs that are not at hand.
@@ -42,7 +43,7 @@ class EvalTarget:
 def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> EvalTarget:
     """A run with phases is its last one. The game is at the lesson that training had reached."""
     run = warm_start.find_source(str(run.path), key=None)
-    phase, policy_set = _policy_set(run.path, [*mlagents_options.lessons_reached(run)], settings)
+    phase, policy_set = _policy_set(run.path, [*lessons_reached(run)], settings)
     descriptions, plan = warm_start.stored_policies(run), policy_set.plan
     files = {name: run.policy(name).read_weights(weights) for name in descriptions}
     for name, wanted in plan.policies.items():
@@ -92,11 +93,8 @@ def check_can_meet(targets: Sequence[EvalTarget]) -> None:
         raise InputError("--cross-play needs a game with two agents or more. Leave it out.")
     for other in targets[1:]:
         plan = other.policy_set.plan
-        games = [
-            [getattr(p.spec.env, k, None) for k in ("kind", "substrate", "factory")]
-            for p in (first, plan)
-        ]
-        fits = games[0] == games[1] and plan.assignment.keys() == first.assignment.keys()
+        is_same_game = kind_of(first.spec.env).game == kind_of(plan.spec.env).game
+        fits = is_same_game and plan.assignment.keys() == first.assignment.keys()
         if not fits or not all(
             first.policies[name].has_spaces_of(plan.policies[plan.assignment[agent]])
             for agent, name in first.assignment.items()
@@ -124,4 +122,4 @@ def _policy_set(
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
     plan = for_playing(planner.make_plan(phase, local=False))
-    return phase, PolicySet(plan, None, plan.spec.env.parameters)
+    return phase, PolicySet(plan, None, plan.spec.env.game_parameters())

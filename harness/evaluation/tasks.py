@@ -2,14 +2,15 @@
 
 import dataclasses
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from envs.meltingpot.scenarios import Scenario
 from envs.seeding import derive_seed
 from harness.data.plan import FrozenPolicy, Plan
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.environment import Parameter
 from harness.spec.reporting import MAX_LENGTH
 
@@ -89,15 +90,6 @@ def episode_jobs(task: EvalTask, plan: Plan, workers: int) -> list[EpisodeJob]:
 
 def for_playing(plan: Plan) -> Plan:
     """Only the run's own policies play, and nothing watches them."""
-    env = plan.spec.env
-    if env.kind == "unity":  # Training's players may hold its ports.
-        env = env.model_copy(update={"base_port": None})
+    env = kind_of(plan.spec.env).for_evaluation()
     alone: dict[str, object] = {"env": env, "self_play": None, "population": None, "callbacks": []}
     return dataclasses.replace(plan, spec=plan.spec.model_copy(update=alone), guests={})
-
-
-def lacking_roles(scenario: Scenario, roles: Sequence[str]) -> list[str]:
-    focal = {
-        role for role, is_focal in zip(scenario.roles, scenario.is_focal, strict=True) if is_focal
-    }
-    return sorted(focal - set(roles))

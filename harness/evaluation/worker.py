@@ -12,23 +12,21 @@ import torch
 
 from envs.errors import EnvSetupError, describe_exception
 from envs.references import extend_search_path
-from harness.data.job import StopRequestedError
-from harness.errors import HarnessError, RunError
+from harness.data.messages import REPLY_SECONDS
+from harness.errors import HarnessError, RunError, StopRequestedError
 from harness.evaluation.matchmaking import EvalMatchmaker
 from harness.evaluation.tasks import EpisodeJob, EvalReply, PolicySet
 from harness.evaluation.video import Video
 from harness.metrics.env_settings import EnvSettings
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord
 from harness.policy.network import PolicyNetwork
 from harness.policy.saved import network_with
-from harness.rollout.adapters.base import EnvAdapter, RunnerContext
-from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
-from harness.rollout.adapters.unity.adapter import UnityAdapter
+from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+from harness.rollout.adapters.kind import kind_of
 from harness.rollout.episode import AgentStats, Episode
 from harness.rollout.episode_record import episode_record
 from harness.rollout.inference import compute_actions
 from harness.rollout.matchmaking import SlotAssignment
-from harness.training.rllib.env_runner import REPLY_SECONDS
 from harness.training.rllib.user_callbacks import UserHooks
 
 # Yields, after each env step, how many episodes are done.
@@ -92,7 +90,7 @@ class EvalWorker:
                 self._open_env(match, context)
                 self._env_is_for = policy_sets[0].key, match.task.scenario
             return (yield from self._episode(match, context, env_settings))
-        adapter = UnityAdapter(context, 0, match.seed)
+        adapter = kind_of(plan.spec.env).make_adapter(context, 0, match.seed)
         try:
             return (yield from self._scene(match, adapter, context, matchmaker, env_settings))
         finally:
@@ -101,7 +99,10 @@ class EvalWorker:
     def _episode(
         self, match: EpisodeJob, context: RunnerContext, env_settings: EnvSettings
     ) -> Play:
-        task, adapter = match.task, MultiAgentEnvAdapter(context, 0, match.seed)
+        task, adapter = (
+            match.task,
+            kind_of(context.plan.spec.env).make_adapter(context, 0, match.seed),
+        )
         adapter.env, video = self._env, Video() if task.video and match.number == 0 else None
         adapter.prepare(env_settings)
         episode = next(iter(adapter.episodes), None)
@@ -227,4 +228,5 @@ def _players(episode: Episode) -> set[tuple[str, bool]]:
 
 
 def _record(episode: Episode) -> EpisodeRecord:
-    return {**episode_record(episode), **({} if episode.is_over else {"cut_short": True})}
+    record = episode_record(episode)
+    return record if episode.is_over else {**record, "cut_short": True}

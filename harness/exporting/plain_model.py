@@ -3,7 +3,8 @@
 import onnx
 
 from harness.policy.description import PREVIOUS_ACTION, PolicyDescription
-from harness.policy.onnx.actor import MEMORY, ActorGraph, Choice, declare_inputs
+from harness.policy.distributions.onnx_form import ActionTensors, sample_and_mode
+from harness.policy.onnx.actor import MEMORY, ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
@@ -14,18 +15,22 @@ def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
     if spec.lstm:
         tensors[MEMORY] = graph.input(MEMORY, [2 * spec.lstm])
     actor = ActorGraph(graph, description, weights, tensors)
-    for prefix, choice in zip(["", "greedy_"], actor.choices(), strict=True):
+    for prefix, choice in zip(
+        ["", "greedy_"], sample_and_mode(graph, description, actor.logits()), strict=True
+    ):
         _add_actions(graph, description, prefix, choice)
     if actor.memory:
         graph.output(f"next_{MEMORY}", actor.memory, [2 * spec.lstm])
     return graph.model()
 
 
-def _add_actions(graph: Graph, description: PolicyDescription, prefix: str, choice: Choice) -> None:
+def _add_actions(
+    graph: Graph, description: PolicyDescription, prefix: str, choice: ActionTensors
+) -> None:
     """As `ActionCodec.decode` does."""
     codec = description.codec()
-    branches = [graph.cast(choice.branches, "float32")] if choice.branches else []
-    row = graph.join([*branches, *filter(None, [choice.numbers])])
+    branches = [graph.cast(choice.discrete, "float32")] if choice.discrete else []
+    row = graph.join([*branches, *filter(None, [choice.continuous])])
     starts = {"choices": 0, "numbers": len(codec.branches)}
     for part in filter(lambda part: part.size, description.actions):
         values = graph.columns(row, starts[part.kind], part.size)

@@ -5,6 +5,7 @@ import onnx
 from envs.unity.behaviours import sensor_key
 from harness.exporting import contract
 from harness.policy.description import PolicyDescription
+from harness.policy.distributions.onnx_form import sample_and_mode
 from harness.policy.onnx.actor import MEMORY, ActorGraph
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
@@ -28,18 +29,22 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
 
     graph.constant_output(contract.VERSION_OUTPUT, [contract.VERSION])
     graph.constant_output(contract.MEMORY_SIZE, [memory_size])
-    if codec.numbers:
-        graph.constant_output(contract.CONTINUOUS_SIZE, [codec.numbers])
+    if codec.continuous:
+        graph.constant_output(contract.CONTINUOUS_SIZE, [codec.continuous])
     if codec.branches:
         graph.constant_output(contract.BRANCH_SIZES, [codec.branches])
-    for prefix, choice in zip(["", contract.DETERMINISTIC], actor.choices(), strict=True):
-        if choice.numbers:
-            scaled = graph.op("Mul", choice.numbers, description.network.action_scale)
+    for prefix, choice in zip(
+        ["", contract.DETERMINISTIC],
+        sample_and_mode(graph, description, actor.logits()),
+        strict=True,
+    ):
+        if choice.continuous:
+            scaled = graph.op("Mul", choice.continuous, description.network.action_scale)
             clipped = graph.op("Clip", scaled, min=-1.0, max=1.0)
-            graph.output(prefix + contract.CONTINUOUS, clipped, [codec.numbers])
-        if choice.branches:
+            graph.output(prefix + contract.CONTINUOUS, clipped, [codec.continuous])
+        if choice.discrete:
             graph.output(
-                prefix + contract.DISCRETE, choice.branches, [len(codec.branches)], "int64"
+                prefix + contract.DISCRETE, choice.discrete, [len(codec.branches)], "int64"
             )
     if actor.memory:
         after = graph.reshape(actor.memory, [1, memory_size])

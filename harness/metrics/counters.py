@@ -1,7 +1,11 @@
 """How far a run has come, and how much of each budget that is."""
 
+import copy
+import dataclasses
 from dataclasses import dataclass, field
+from typing import Self, cast
 
+from harness.metrics.records import CountersData
 from harness.spec.criteria import POLICY_BUDGET, StopSpec
 from harness.spec.patterns import matches
 
@@ -18,6 +22,16 @@ class Counters:
     dropped_episodes: int = 0
     # For each policy that has played.
     policy_agent_steps: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_data(cls, data: CountersData) -> Self:
+        """Read the counters from a record that has them among its keys, such as a metrics line."""
+        own = {key: value for key, value in data.items() if key in CountersData.__annotations__}
+        return cls(**cast(CountersData, copy.deepcopy(own)))
+
+    def to_data(self) -> CountersData:
+        """Return a copy of the fields, as JSON stores them."""
+        return cast(CountersData, dataclasses.asdict(self))
 
     def position_of(self, policy: str) -> tuple[int, int]:
         """Where its schedules stand: the run's env steps, and its own agent steps."""

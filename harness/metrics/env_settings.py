@@ -63,7 +63,7 @@ def env_settings_at(
     }
     lessons = [lesson for own in begun.values() for lesson in own]
     layers = [spec.shaping, *(lesson.shaping for lesson in lessons)]
-    parameters = dict(spec.env.parameters)
+    parameters = dict(spec.env.game_parameters())
     for lesson in lessons:
         parameters |= lesson.parameters
     return EnvSettings(

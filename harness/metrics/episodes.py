@@ -6,17 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.spec.criteria import BEHAVIOUR, ELO, METRICS, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
-
-# One line of episodes.jsonl.
-EpisodeRecord = dict[str, Any]
-Measures = dict[str, float]
+from harness.metrics.records import AgentRecord, EpisodeRecord, Measures, RecentStatistics
+from harness.spec.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 # The run's own policies together, without guests. No policy can have this name.
 EVERYONE = ""
 
 
-def measure(agents: Iterable[Mapping[str, Any]], length: int) -> Measures:
+def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
     """Every metric of one episode for some of its agents. Behaviour is counted per capita."""
     agents = list(agents)
     total = math.fsum(agent["return"] for agent in agents)
@@ -27,7 +24,7 @@ def measure(agents: Iterable[Mapping[str, Any]], length: int) -> Measures:
         "shaped_return_per_capita": shaped / len(agents),
         "length": float(length),
     }
-    if ratings := [agent[ELO] for agent in agents if ELO in agent]:
+    if ratings := [agent["elo"] for agent in agents if "elo" in agent]:
         measures[ELO] = math.fsum(ratings) / len(ratings)
     for event in {event for agent in agents for event in agent["behaviour"]}:
         count = sum(agent["behaviour"].get(event, 0) for agent in agents)
@@ -43,7 +40,7 @@ class RecentEpisodes:
         self._measures = {group: deque(rows, size) for group, rows in (kept or {}).items()}
 
     def add(self, record: EpisodeRecord) -> None:
-        groups: dict[str, list[Any]] = {}
+        groups: dict[str, list[AgentRecord]] = {}
         for agent in record["agents"].values():
             for group in [agent["policy"]] if agent.get("guest") else [EVERYONE, agent["policy"]]:
                 groups.setdefault(group, []).append(agent)
@@ -57,12 +54,17 @@ class RecentEpisodes:
         rows = self._latest(episodes, group)
         return _mean(rows, metric) if len(rows) >= episodes else None
 
-    def report(self, group: str = EVERYONE) -> dict[str, Any]:
+    def report(self, group: str = EVERYONE) -> RecentStatistics:
         """Means over the latest few episodes, or as many as there are. None before the first."""
         rows = self._latest(RECENT_EPISODES, group)
         events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
-        report: dict[str, Any] = {metric: _mean(rows, metric) for metric in METRICS}
-        report["behaviour"] = {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events}
+        report: RecentStatistics = {
+            "return_per_capita": _mean(rows, "return_per_capita"),
+            "total_return": _mean(rows, "total_return"),
+            "shaped_return_per_capita": _mean(rows, "shaped_return_per_capita"),
+            "length": _mean(rows, "length"),
+            "behaviour": {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events},
+        }
         if group == EVERYONE:
             report["social"] = {name: _mean(rows, SOCIAL + name) for name in SOCIAL_MEASURES}
         return report

@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.metrics.episodes import EpisodeRecord
-from harness.spec.criteria import ELO
+from harness.metrics.records import EpisodeRecord, SelfPlayStatistics
 from harness.spec.partners import SelfPlaySpec
 
 # How much of a snapshot's running score one match replaces.
@@ -55,13 +54,13 @@ class League:
             for agent in record["agents"].values()
             if not agent.get("guest") and agent["policy"] in self.standings
         ]
-        match = record.get("match", {})
-        if learners and match.get("result") is not None:
+        match = record.get("match")
+        if learners and match and match["result"] is not None:
             ours = [self.standings[name] for name in {agent["policy"] for agent in learners}]
             theirs = [self._find(name, taken_at) for name, taken_at in match["opponents"].items()]
             self._play(ours, [each for each in theirs if each is not None], match["result"])
         for agent in learners:
-            agent[ELO] = self.standings[agent["policy"]].elo
+            agent["elo"] = self.standings[agent["policy"]].elo
 
     def enter(self, policy: str, agent_steps: int) -> bool:
         """Adds the policy as it is now to its pool, if a snapshot is due."""
@@ -94,11 +93,11 @@ class League:
     def learning_team(self) -> str | None:
         return self.teams[self.turn % len(self.teams)] if self.teams else None
 
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> SelfPlayStatistics:
         return {
             "learning_team": self.learning_team,
             "turn": self.turn,
-            ELO: {name: standing.elo for name, standing in self.standings.items()},
+            "elo": {name: standing.elo for name, standing in self.standings.items()},
             "snapshots": {name: len(standing.pool) for name, standing in self.standings.items()},
         }
 

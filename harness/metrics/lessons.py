@@ -5,7 +5,8 @@ from typing import Any
 
 from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
-from harness.metrics.episodes import EpisodeRecord, RecentEpisodes
+from harness.metrics.episodes import RecentEpisodes
+from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData
 from harness.spec.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
@@ -15,14 +16,14 @@ def by_curriculum(values: Mapping[str, Any]) -> Any:
     return values.get("", dict(values) or None)
 
 
-def stored_curricula(progress: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+def stored_curricula(progress: RunStateData) -> Mapping[str, CurriculumData]:
     """A single curriculum's state lies at the top of a checkpoint's progress."""
     return {"": progress} if progress.get("lesson") is not None else progress.get("curricula", {})
 
 
 class CurriculumState:
     def __init__(
-        self, name: str, lessons: Sequence[Lesson], window: int, saved: Mapping[str, Any]
+        self, name: str, lessons: Sequence[Lesson], window: int, saved: CurriculumData
     ) -> None:
         self._name = name
         self._lessons = lessons
@@ -37,7 +38,8 @@ class CurriculumState:
         return self._lessons[self.index]
 
     def add(self, record: EpisodeRecord) -> None:
-        began_in = record["lesson"][self._name] if self._name else record["lesson"]
+        lessons = record["lesson"]
+        began_in = lessons[self._name] if isinstance(lessons, dict) else lessons
         if began_in != self.lesson.name:
             return
         self._recent.add(record)
@@ -63,7 +65,7 @@ class CurriculumState:
         lesson = f"{self.lesson.name} of {self._name}" if self._name else self.lesson.name
         return f"Lesson {lesson} begins at {counters.env_steps:,} env steps, as {reason}."
 
-    def to_data(self) -> dict[str, Any]:
+    def to_data(self) -> CurriculumData:
         return {
             "lesson": self.lesson.name,
             "lesson_episodes": self._episodes,

@@ -1,6 +1,5 @@
 """Everything about a run's course that a checkpoint must hold, apart from the networks."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +7,10 @@ from typing import Any
 
 from harness.metrics import targets
 from harness.metrics.counters import Counters, policy_shares
-from harness.metrics.episodes import EpisodeRecord, RecentEpisodes
+from harness.metrics.episodes import RecentEpisodes
 from harness.metrics.league import League
 from harness.metrics.lessons import CurriculumState, by_curriculum, stored_curricula
+from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData, RunStatistics
 from harness.spec.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
@@ -54,7 +54,7 @@ def score_metric(spec: Spec, policy: str) -> str:
 
 class RunState:
     def __init__(
-        self, spec: Spec, policies: Sequence[str], saved: Mapping[str, Any] | None = None
+        self, spec: Spec, policies: Sequence[str], saved: RunStateData | None = None
     ) -> None:
         saved = saved or {}
         self._spec = spec
@@ -63,7 +63,7 @@ class RunState:
         self._window = max(
             [RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())]
         )
-        self.counters = Counters(**copy.deepcopy(saved.get("counters", {})))
+        self.counters = Counters.from_data(saved["counters"]) if "counters" in saved else Counters()
         self.recent = RecentEpisodes(self._window, saved.get("recent"))
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
         # What was best by another measure says nothing about this one.
@@ -142,18 +142,20 @@ class RunState:
             return Stop(POLICY_BUDGET, f"stop.{POLICY_BUDGET} was met: {', '.join(each)}")
         return None
 
-    def statistics(self) -> dict[str, Any]:
-        lessons = {
-            "lesson": by_curriculum({name: c.lesson.name for name, c in self._curricula.items()}),
-            "lesson_index": by_curriculum(self.lesson_indices),
-        }
-        return {
-            **dataclasses.asdict(self.counters),
+    def statistics(self) -> RunStatistics:
+        """Return the counters and the recent results, for the summary and for a metrics line."""
+        statistics: RunStatistics = {
+            **self.counters.to_data(),
             **self.recent.report(),
             "policies": {policy: self.recent.report(policy) for policy in self.players},
-            **({"self_play": self.league.statistics()} if self.league else {}),
-            **(lessons if self._curricula else {}),
         }
+        if self.league:
+            statistics["self_play"] = self.league.statistics()
+        if self._curricula:
+            names = {name: own.lesson.name for name, own in self._curricula.items()}
+            statistics["lesson"] = by_curriculum(names)
+            statistics["lesson_index"] = by_curriculum(self.lesson_indices)
+        return statistics
 
     def scores(self) -> dict[str, float | None]:
         """What makes a policy's weights its best. None until that mean is steady."""
@@ -162,18 +164,21 @@ class RunState:
             for policy in self.policies
         }
 
-    def to_data(self) -> dict[str, Any]:
+    def to_data(self) -> RunStateData:
+        """Return the state as a checkpoint stores it, and as the constructor takes it back."""
         curricula = {name: curriculum.to_data() for name, curriculum in self._curricula.items()}
-        return {
-            "counters": dataclasses.asdict(self.counters),
+        data: RunStateData = {
+            "counters": self.counters.to_data(),
             "recent": self.recent.to_data(),
             "timers": dict(self.timers),
             "plateau": dataclasses.asdict(self._plateau),
             "plateau_measure": self._plateau_measure(),
-            **curricula.pop("", {}),
+            **curricula.pop("", CurriculumData()),
             "curricula": curricula,
-            **({"league": self.league.to_data()} if self.league else {}),
         }
+        if self.league:
+            data["league"] = self.league.to_data()
+        return data
 
     def _plateau_measure(self) -> dict[str, Any] | None:
         rule = self._spec.stop.plateau

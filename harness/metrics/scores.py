@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness.metrics.episodes import EpisodeRecord, measure
+from harness.metrics.episodes import measure
+from harness.metrics.records import EpisodeRecord
 from harness.spec.criteria import BEHAVIOUR, SOCIAL_MEASURES
 
 # One scenario's results, as `evaluate --json` prints them.

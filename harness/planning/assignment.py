@@ -6,6 +6,7 @@ from envs.description import AgentId, EnvDescription
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.patterns import first_match, is_pattern, matching
 from harness.spec.quantities import as_name
 from harness.spec.resolving import Phase
@@ -55,7 +56,7 @@ def describe_policies(
                 env.observation_spaces[agent],
                 env.action_spaces[agent],
                 env.agents,
-                algorithm=phase.spec.algorithm_for(name).name,
+                style=phase.spec.algorithm_for(name).needs.policy_style,
             )
         except ValueError as error:
             raise InputError(phase.problem("env", f"the agent {agent!r}: {error}")) from None
@@ -91,16 +92,15 @@ def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> d
 
 def _mismatch(phase: Phase, policy: PolicyDescription) -> str | None:
     network = policy.network
-    if network.conv and not policy.images and network.kind != "unity":
+    if network.conv and not policy.images and not network.is_adaptive:
         return phase.problem(
             "network", "has conv layers, but no observation is an image. Use kind mlp or lstm."
         )
-    if network.attention and not policy.tables and network.kind != "unity":
+    if network.attention and not policy.tables and not network.is_adaptive:
         text = "no observation has the shape rows × features. Set it to 0."
         return phase.problem("network.attention", text)
     if image := policy.too_small_image():
-        downsampled = getattr(phase.spec.env, "downsample", False)
-        remedy = "Set env.downsample: false" if downsampled else "Put its channels last"
+        remedy = kind_of(phase.spec.env).small_image_remedy
         return phase.problem(
             "network",
             f"{image.name} is {image.shape[0]}×{image.shape[1]} pixels, too small for these "

@@ -11,15 +11,14 @@ from pathlib import Path
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.references import extend_search_path, resolve
-from harness.data.plan import GROUP_REWARD, Plan
+from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import algorithm as algorithm_checks
 from harness.planning.checks import evaluation as evaluation_checks
-from harness.rollout.adapters.registry import KINDS
-from harness.rollout.adapters.unity import checks as unity_checks
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.criteria import BEHAVIOUR
 from harness.spec.machine import available_cores
 from harness.spec.model import FaultsSpec
@@ -41,15 +40,18 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
     with contextlib.redirect_stdout(sys.stderr):
-        if spec.env.kind == "unity":
-            plan = Plan(spec, event_names=(GROUP_REWARD,))
-            refuse(list(unity_checks.problems(phase, spec.env)))
-        else:
-            env = _inspect(phase)
-            assignment = assign(phase, env)
-            policies = describe_policies(phase, env, assignment)
-            facts = env.teams, env.event_names, env.episode_length, env.roles
-            plan = Plan(spec, policies, assignment, *facts)
+        refuse(list(kind_of(spec.env).problems(phase)))
+        env = _inspect(phase)
+        assignment = {} if spec.env.has_late_spaces else assign(phase, env)
+        plan = Plan(
+            spec,
+            describe_policies(phase, env, assignment),
+            assignment,
+            env.teams,
+            env.event_names,
+            env.episode_length,
+            env.roles,
+        )
         problems = [*_callback_problems(phase), *algorithm_checks.problems(phase, plan)]
         problems += evaluation_checks.problems(phase, plan)
     refuse([*problems, *_unknown_events(phase, plan), *_unknown_policies(phase, plan)])
@@ -57,13 +59,25 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     return dataclasses.replace(plan, search_path=search_path)
 
 
+def with_default_resources(phase: Phase, has_the_machine: bool) -> Phase:
+    """Return a new run's phase with the `resources` that its kind of environment chooses."""
+    resources = kind_of(phase.spec.env).default_resources(phase.spec, has_the_machine)
+    return dataclasses.replace(phase, spec=phase.spec.model_copy(update={"resources": resources}))
+
+
+def missing_program(phase: Phase) -> str | None:
+    """Return the problem with `env.path`, if this machine cannot start the game's program."""
+    missing = kind_of(phase.spec.env).missing_program()
+    return phase.problem("env.path", missing) if missing else None
+
+
 def warnings_about(
     phase: Phase, plan: Plan, local: bool, on_cluster: bool = False
 ) -> Iterator[str]:
     spec = plan.spec
-    if spec.env.kind == "unity":
-        yield from unity_checks.warnings_about(plan, spec.env)
-    else:
+    kind = kind_of(spec.env)
+    yield from kind.warnings(plan)
+    if not plan.has_late_spaces:
         yield from _budget_warnings(plan)
     yield from _shadowed_flags(phase)
     yield from evaluation_checks.warnings_about(plan)
@@ -75,7 +89,7 @@ def warnings_about(
         )
     if not spec.network.lstm and spec.network.sequence_length != NetworkSpec().sequence_length:
         yield "network.sequence_length has no effect without network.lstm."
-    cannot_see_hangs = (local or not spec.resources.runners) and spec.env.kind != "unity"
+    cannot_see_hangs = (local or not spec.resources.runners) and not kind.runs_in_own_process
     if cannot_see_hangs and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
         yield "faults.hang_timeout has no effect unless runners have processes of their own."
     for folder in spec.python_path:
@@ -148,7 +162,7 @@ def _inspect(phase: Phase) -> EnvDescription:
         {name: source.draw(rng) for name, source in lesson.parameters.items()} for lesson in lessons
     ]
     try:
-        return KINDS[spec.env.kind].inspect(spec.env, parameter_sets)
+        return kind_of(spec.env).inspect(parameter_sets)
     except EnvSetupError as error:
         raise InputError(phase.problem("env", str(error))) from None
     except (Exception, SystemExit) as error:
@@ -178,7 +192,7 @@ def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
     for key, statistic in spec.statistics().items():
         if statistic.metric.startswith(BEHAVIOUR):
             events.append((f"{key}.metric", statistic.metric.removeprefix(BEHAVIOUR)))
-    declare = " List rare events in its `event_names`." if spec.env.kind == "custom" else ""
+    declare = kind_of(spec.env).unknown_event_remedy
     for key, name in events:
         if name not in plan.event_names:
             nearest = suggest(name, plan.event_names)
@@ -186,7 +200,7 @@ def _unknown_events(phase: Phase, plan: Plan) -> Iterator[str]:
 
 
 def _unknown_policies(phase: Phase, plan: Plan) -> Iterator[str]:
-    names = unity_checks.possible_policies(plan) if plan.has_late_spaces else plan.policies
+    names = kind_of(plan.spec.env).possible_policies(plan)
     if names is None:
         return  # The trial says which match nothing, once the game has connected.
     for key, pattern in plan.spec.policy_patterns():

@@ -8,7 +8,7 @@ from envs.meltingpot import SUBSTRATES, scenarios
 from envs.meltingpot.scenarios import Scenario
 from harness.data.plan import Plan
 from harness.errors import InputError
-from harness.evaluation.tasks import lacking_roles
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.patterns import matching
 from harness.spec.reporting import OWN
 
@@ -22,7 +22,7 @@ def choose(names: Sequence[str], plan: Plan | None) -> dict[str, Scenario | None
         if name == OWN:
             chosen[OWN] = None
             continue
-        substrate = plan and getattr(plan.spec.env, "substrate", None)
+        substrate = plan and kind_of(plan.spec.env).substrate
         if plan and not substrate:
             raise InputError(f"Only Melting Pot has scenarios, such as '{name}'. Leave it out.")
         every = scenarios.all_scenarios()
@@ -51,10 +51,8 @@ def find_models(named: str | None, chosen: dict[str, Scenario | None]) -> Path |
     return scenarios.models_folder(named).absolute() if any(chosen.values()) else None
 
 
-def why_no_video(plan: Plan) -> str | None:
-    if plan.has_late_spaces:
-        return (
-            "Unity sends no picture of the whole world, so there can be no video. "
-            "`train --resume RUN --inference` shows the game in its own window."
-        )
-    return None
+def lacking_roles(scenario: Scenario, roles: Sequence[str]) -> list[str]:
+    focal = {
+        role for role, is_focal in zip(scenario.roles, scenario.is_focal, strict=True) if is_focal
+    }
+    return sorted(focal - set(roles))

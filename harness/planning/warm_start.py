@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import gymnasium as gym
 from pydantic import ValidationError
 
 from envs.errors import suggest
+from harness.data.plan import Plan
 from harness.errors import InputError, RunError, refuse
-from harness.policy.description import PolicyDescription, style_of
+from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
@@ -55,6 +58,15 @@ def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
     return policies
 
 
+def placeholder_policies(plan: Plan) -> dict[str, PolicyDescription]:
+    """Return policies with made-up spaces, to check networks before a game reports its own."""
+    space: gym.Space = gym.spaces.Discrete(2)
+    return {
+        name: PolicyDescription.for_spaces(plan.spec.network_for(name), space, space)
+        for name in kind_of(plan.spec.env).expected_policies(plan) or ["any"]
+    }
+
+
 def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, WeightSource]:
     """What each new policy takes over. Refuses what does not fit, unless asked for part of it."""
     init = phase.spec.init_from or InitSpec()
@@ -93,7 +105,7 @@ class WarmStart:
         # Fresh critics would soon undo a trained actor. Only checkpoints have them.
         checkpoint = run.checkpoints.latest()[0]
         states = checkpoint.snapshot.policies if checkpoint else {}
-        self._helpers = {name: state.helpers for name, state in states.items()}
+        self._aux_modules = {name: state.aux_modules for name, state in states.items()}
 
     def assign_weights(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
         """The first weights, and a line that says where they come from."""
@@ -119,7 +131,7 @@ class WarmStart:
             name: self._old[source].model_copy(
                 update={
                     "network": spec.network_for(name),
-                    "style": style_of(spec.algorithm_for(name).name),
+                    "style": spec.algorithm_for(name).needs.policy_style,
                 }
             )
             for name, source in sources.items()
@@ -146,8 +158,8 @@ class WarmStart:
         for name, target in targets.items():
             arrays = self._weights[target.source].items()
             weights = {key: array for key, array in arrays if key not in target.skipped}
-            helpers = {} if target.skipped else self._helpers.get(target.source, {})
-            states[name] = PolicyState(weights, helpers=helpers)
+            aux_modules = {} if target.skipped else self._aux_modules.get(target.source, {})
+            states[name] = PolicyState(weights, aux_modules=aux_modules)
             skipped = f", except {', '.join(sorted(target.skipped))}" if target.skipped else ""
             origin = f"the {self._init.weights} weights of {target.source}"
             lines.append(f"{name} starts from {origin}{skipped}")

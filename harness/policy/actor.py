@@ -1,6 +1,5 @@
 """Chooses actions for many agents in one forward pass. Training and saved policies share it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.distributions.numpy_form import log_prob, sample
 from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.policy.onnx.actor import MEMORY
@@ -20,7 +20,7 @@ class AgentState:
     """What a policy carries from one of an agent's decisions to the next."""
 
     index: int
-    previous_action: np.ndarray
+    prev_action: np.ndarray
     memory: np.ndarray | None
 
 
@@ -59,7 +59,7 @@ class Actor:
         if self.description.network.agent_id:
             inputs[AGENT_INDEX] = np.array([state.index for state in states], np.int64)
         if self.description.network.previous_action:
-            inputs[PREVIOUS_ACTION] = np.array([state.previous_action for state in states])
+            inputs[PREVIOUS_ACTION] = np.array([state.prev_action for state in states])
         return inputs
 
     def compute_actions(
@@ -76,15 +76,16 @@ class Actor:
         if self.exploration and not greedy:
             at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
             explores = self._rng.random(decisions.actions.shape) < self.exploration
-            decisions.actions[explores] = at_random.actions[explores]
+            decisions.actions[explores] = at_random[explores]
         if self.description.network.previous_action:
             for state, row in zip(states, decisions.actions, strict=True):
-                state.previous_action = row
+                state.prev_action = row
         return decisions
 
     def choose(self, logits: np.ndarray, greedy: bool) -> PolicyOutput:
         style, branches = self.description.style, len(self.codec.branches)
-        decisions = sample(logits, self.codec, None if greedy or style == "greedy" else self._rng)
+        rng = None if greedy or style == "greedy" else self._rng
+        decisions = PolicyOutput(sample(logits, self.codec, rng), logits)
         if style == "squashed":
             decisions.drawn = decisions.actions.copy()
             decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
@@ -100,37 +101,6 @@ def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray
     return logits
 
 
-def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | None) -> PolicyOutput:
-    """Draws from each row: the branches' logits, then means, then log standard deviations.
-
-    Without `rng`, takes the likeliest action.
-    """
-    actions, start = np.empty((len(logits), codec.width), np.float32), 0
-    for branch, size in enumerate(codec.branches):
-        scores = logits[:, start : start + size]
-        if rng is not None:
-            scores = scores + rng.gumbel(size=scores.shape)
-        actions[:, branch] = scores.argmax(1)
-        start += size
-    if codec.numbers:
-        mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
-        noise = 0 if rng is None else rng.standard_normal(mean.shape, np.float32)
-        actions[:, len(codec.branches) :] = mean + np.exp(log_std) * noise
-    return PolicyOutput(actions, logits)
-
-
-def log_probs(decisions: PolicyOutput, codec: ActionCodec) -> np.ndarray:
-    """Of each row's action, as `sample` draws it."""
-    actions = decisions.actions if decisions.drawn is None else decisions.drawn
-    logits = decisions.logits
-    rows, total, start = np.arange(len(logits)), np.zeros(len(logits), np.float32), 0
-    for branch, size in enumerate(codec.branches):
-        scores = logits[:, start : start + size]
-        scores = scores - scores.max(1, keepdims=True)
-        total += scores[rows, actions[:, branch].astype(int)] - np.log(np.exp(scores).sum(1))
-        start += size
-    if codec.numbers:
-        mean, log_std = logits[:, start : -codec.numbers], logits[:, -codec.numbers :]
-        noise = (actions[:, len(codec.branches) :] - mean) / np.exp(log_std)
-        total -= (0.5 * noise**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(1)
-    return total
+def log_probs(output: PolicyOutput, codec: ActionCodec) -> np.ndarray:
+    """Return each action's log-probability [agents]. A squashed one's is that before tanh."""
+    return log_prob(output.logits, output.actions if output.drawn is None else output.drawn, codec)

@@ -1,13 +1,14 @@
 """All that is needed, besides weights, to rebuild a policy."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import gymnasium as gym
 from pydantic import BaseModel, ConfigDict
 
 from harness.policy import spaces
 from harness.policy.spaces import ActionCodec, Part
+from harness.spec.algorithm import PolicyStyle
 from harness.spec.network import NetworkSpec
 
 # The network's inputs besides the observation's parts.
@@ -23,13 +24,6 @@ MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
 
 
-Style = Literal["stochastic", "greedy", "squashed"]
-
-
-def style_of(algorithm: str) -> Style:
-    return "greedy" if algorithm == "dqn" else "squashed" if algorithm == "sac" else "stochastic"
-
-
 class PolicyDescription(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -41,9 +35,7 @@ class PolicyDescription(BaseModel):
     agents: tuple[str, ...]
     # It plays a Unity behaviour, and is exported as a model for Unity.
     is_for_unity: bool = False
-    # `greedy` always takes the best choice, as its outputs are values. `squashed` has deviations
-    # that depend on the observation, and passes its numbers through tanh.
-    style: Style = "stochastic"
+    style: PolicyStyle = "stochastic"
 
     @classmethod
     def for_spaces(
@@ -53,7 +45,7 @@ class PolicyDescription(BaseModel):
         action_space: gym.Space,
         agents: Sequence[object] = (),
         is_for_unity: bool = False,
-        algorithm: str = "ppo",
+        style: PolicyStyle = "stochastic",
     ) -> Self:
         """Raises `ValueError` for spaces that no network can take."""
         actions = spaces.action_parts(action_space)
@@ -64,7 +56,7 @@ class PolicyDescription(BaseModel):
             actions=actions,
             agents=tuple(map(str, agents)),
             is_for_unity=is_for_unity,
-            style=style_of(algorithm),
+            style=style,
         )
 
     @property
@@ -114,12 +106,14 @@ class PolicyDescription(BaseModel):
     def with_network(self, **changes: Any) -> Self:
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})
 
-    def action_mismatch(self) -> str | None:
-        """Why its algorithm cannot learn these actions."""
-        numbers = [part for part in self.actions if part.kind == "numbers" and part.size]
-        if self.style == "greedy" and numbers:
-            return "dqn cannot learn continuous actions. Use sac or ppo."
-        bounds = [bound for part in numbers for bound in (*part.low, *part.high)]
+    def action_mismatch(self, algorithm: str) -> str | None:
+        """Return why the named algorithm, which set `style`, cannot learn these actions."""
+        continuous = [part for part in self.actions if part.kind == "numbers" and part.size]
+        if self.style == "greedy" and continuous:
+            return f"{algorithm} cannot learn continuous actions. Use sac or ppo."
+        bounds = [bound for part in continuous for bound in (*part.low, *part.high)]
         if self.style == "squashed" and any(b is None or abs(b) > spaces.NO_BOUND for b in bounds):
-            return "sac needs bounds on every continuous action. Give them some, or use ppo."
+            return (
+                f"{algorithm} needs bounds on every continuous action. Give them some, or use ppo."
+            )
         return None

@@ -33,7 +33,9 @@ def is_plain(description: PolicyDescription) -> bool:
     return (
         description.flat == list(description.observations)
         and description.style == "stochastic"
-        and not (spec.encoder or spec.lstm or spec.previous_action or description.codec().numbers)
+        and not (
+            spec.encoder or spec.lstm or spec.previous_action or description.codec().continuous
+        )
     )
 
 

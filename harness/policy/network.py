@@ -18,6 +18,7 @@ from harness.policy.description import (
 from harness.policy.layers import ACTIVATIONS, Normalizer, SetAttention, convolutions, initialised
 from harness.policy.own_encoder import OwnEncoder
 from harness.policy.spaces import ActionCodec, Part
+from harness.store.formats import Arrays
 
 Inputs = Mapping[str, Tensor]
 
@@ -30,7 +31,7 @@ class TrunkInputs(NamedTuple):
     images: list[Tensor]
     tables: list[Tensor]
     agent_index: Tensor | None
-    previous_action: Tensor | None
+    prev_action: Tensor | None
 
 
 class PolicyNetwork(nn.Module):
@@ -41,7 +42,8 @@ class PolicyNetwork(nn.Module):
     def __init__(self, description: PolicyDescription) -> None:
         super().__init__()
         spec = description.network
-        codec = ActionCodec(description.actions)
+        self.description = description
+        codec = self.codec = ActionCodec(description.actions)
         self._images, self._tables = description.images, description.tables
         self._flat, self._choices = description.flat, description.choices
         self._mask = description.mask
@@ -49,17 +51,17 @@ class PolicyNetwork(nn.Module):
         flat_size = sum(part.size for part in self._flat)
         self.normalizer = Normalizer(flat_size) if spec.normalize and flat_size else None
         vector_size = self.vector_size = flat_size + sum(sum(part.sizes) for part in self._choices)
-        action_size = sum(codec.branches) + codec.numbers
-        recalled = self.recalled_size = action_size if spec.previous_action else 0
+        action_size = sum(codec.branches) + codec.continuous
+        recalled = self.prev_action_size = action_size if spec.previous_action else 0
         self.trunk = Trunk(description, vector_size, recalled)
         self.critic_trunk = None if spec.shared_trunk else Trunk(description, vector_size, recalled)
         # A small gain makes the first policy nearly uniform.
-        self._deviations = codec.numbers if description.style == "squashed" else 0
+        self._deviations = codec.continuous if description.style == "squashed" else 0
         outputs = action_size + self._deviations
         self.action_head = initialised(nn.Linear(self.trunk.size, outputs), gain=0.01)
         self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
-        has_fixed_deviations = codec.numbers and not self._deviations
-        self.log_std = nn.Parameter(torch.zeros(codec.numbers)) if has_fixed_deviations else None
+        has_fixed_deviations = codec.continuous and not self._deviations
+        self.log_std = nn.Parameter(torch.zeros(codec.continuous)) if has_fixed_deviations else None
         self.memory_size = 2 * spec.lstm * (1 if spec.shared_trunk else 2)
 
     def forward(
@@ -154,7 +156,7 @@ class Trunk(nn.Module):
             seen.append(_convolved(layers, image))
         for attention, table in zip(self.attention, inputs.tables, strict=True):
             seen.append(attention(table, inputs.vector))
-        recalled = [] if inputs.previous_action is None else [inputs.previous_action]
+        recalled = [] if inputs.prev_action is None else [inputs.prev_action]
         features = _join([*seen, *(recalled if self.lstm is None else [])])
         for depth, layer in enumerate(self.hidden):
             features = layer(features)
@@ -167,6 +169,17 @@ class Trunk(nn.Module):
         state = tuple(half.contiguous() for half in memory[None].chunk(2, dim=2))
         outputs, state = self.lstm(sequences, state)
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
+
+
+def arrays_of(module: nn.Module) -> Arrays:
+    """Return a copy of a module's parameters and buffers, by name."""
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    """Load `arrays` into a module. Layers that are not given stay as they are."""
+    given = {name: torch.tensor(array) for name, array in arrays.items()}
+    module.load_state_dict({**module.state_dict(), **given})
 
 
 def _convolved(layers: nn.Module, images: Tensor) -> Tensor:

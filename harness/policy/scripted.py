@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from harness.policy.actor import AgentState, PolicyOutput, sample, uniform_logits
+from harness.policy.actor import AgentState, PolicyOutput, uniform_logits
 from harness.policy.description import PolicyDescription
+from harness.policy.distributions.numpy_form import sample
 from harness.policy.spaces import stack_observations
 from harness.store.formats import Arrays
 
@@ -33,7 +34,10 @@ class ScriptedActor:
     def compute_actions(
         self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
     ) -> PolicyOutput:
-        decisions = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
-        numbers = decisions.actions[:, len(self.codec.branches) :]
-        numbers[:] = self._zeros if self._rng is None else self._rng.uniform(-1, 1, numbers.shape)
+        logits = uniform_logits(self.description, inputs)
+        decisions = PolicyOutput(sample(logits, self.codec, self._rng), logits)
+        continuous = decisions.actions[:, len(self.codec.branches) :]
+        continuous[:] = (
+            self._zeros if self._rng is None else self._rng.uniform(-1, 1, continuous.shape)
+        )
         return decisions

@@ -108,9 +108,9 @@ class ActionCodec:
     def __init__(self, parts: Sequence[Part], scale: float = 1.0) -> None:
         self._parts = parts
         self.branches = [size for part in parts for size in part.sizes]
-        self.numbers = sum(len(part.low) for part in parts)
-        self.width = len(self.branches) + self.numbers
-        self.logit_count = sum(self.branches) + 2 * self.numbers
+        self.continuous = sum(len(part.low) for part in parts)
+        self.width = len(self.branches) + self.continuous
+        self.logit_count = sum(self.branches) + 2 * self.continuous
         first = parts[0]
         self._is_discrete = first.kind == "choices" and not (first.path or first.shape)
         # By a part's path: the centre, the factor, and the lowest and highest values.

@@ -1,9 +1,8 @@
 """An episode that has ended, as its line of episodes.jsonl."""
 
 import statistics
-from typing import Any
 
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import AgentRecord, EpisodeRecord, MatchRecord
 from harness.metrics.social import social_measures
 from harness.rollout.episode import AgentStats, Episode
 
@@ -12,33 +11,39 @@ def episode_record(episode: Episode) -> EpisodeRecord:
     has_sides = episode.plan.has_late_spaces or episode.matchup is not None
     agent_stats = episode.agent_stats
     own = [stats.reward for stats in agent_stats.values() if not stats.assignment.is_guest]
-    match = _match(episode)
-    return {
+    record: EpisodeRecord = {
         "length": episode.length,
         "return_per_capita": statistics.fmean(own) if own else None,
         "truncated": episode.truncated,
         "seed": episode.seed,
-        **({"lesson": episode.lesson} if episode.lesson is not None else {}),
-        **({"parameters": episode.parameters} if episode.parameters else {}),
-        **({"match": match} if match else {}),
         "social": social_measures(list(agent_stats.values()), episode.length),
         "agents": {str(agent): _agent(stats, has_sides) for agent, stats in agent_stats.items()},
     }
+    if episode.lesson is not None:
+        record["lesson"] = episode.lesson
+    if episode.parameters:
+        record["parameters"] = episode.parameters
+    if match := _match(episode):
+        record["match"] = match
+    return record
 
 
-def _agent(stats: AgentStats, has_sides: bool) -> dict[str, Any]:
-    return {
+def _agent(stats: AgentStats, has_sides: bool) -> AgentRecord:
+    record: AgentRecord = {
         "policy": stats.assignment.player,
-        **({"guest": True} if stats.assignment.is_guest else {}),
-        **({"team": stats.slot.team} if has_sides else {}),
         "return": stats.reward,
         "shaped_return": float(stats.shaped_reward),
         "agent_steps": stats.agent_steps,
         "behaviour": {name: _plain(stats.behaviour[name]) for name in sorted(stats.behaviour)},
     }
+    if stats.assignment.is_guest:
+        record["guest"] = True
+    if has_sides:
+        record["team"] = stats.slot.team
+    return record
 
 
-def _match(episode: Episode) -> dict[str, Any] | None:
+def _match(episode: Episode) -> MatchRecord | None:
     """Its result is the share of the other teams that the learners beat in return per capita.
 
     In Unity the other side has episodes of its own. Then, as in ML-Agents, the sign of the last

@@ -9,7 +9,7 @@ from ray.rllib.core.columns import Columns
 from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.ensemble import Ensemble, is_plain
 from harness.policy.spaces import ActionCodec
-from harness.rollout.adapters.base import EnvAdapter
+from harness.rollout.adapters.adapter import EnvAdapter
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
 

@@ -154,5 +154,5 @@ class Matchmaker:
     def _buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec
         return RolloutBuffer(
-            actor, spec.inference == "greedy", spec.algorithm_for(policy).name == "mappo"
+            actor, spec.inference == "greedy", spec.algorithm_for(policy).needs.team_batches
         )

@@ -9,9 +9,9 @@ from harness.console.display import Display
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import RunError
 from harness.runs.launch import launch
-from harness.runs.setup.request import Experiment, Request, RunResult
+from harness.runs.setup.request import Request, RunResult
 from harness.spec.draft import Setting
-from harness.spec.sources import plain_data
+from harness.spec.sources import Experiment, plain_data
 from harness.store import remote
 
 

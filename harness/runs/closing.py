@@ -6,10 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-from envs.errors import describe_exception
 from harness.console import progress_text
 from harness.console.display import Display
 from harness.data.trial_result import RunOutcome
@@ -56,17 +54,6 @@ def close(
         display.alert("Failed --as-test: the run stopped before it met its target.")
         return 1
     return 0
-
-
-def write_report(run: RunFolder, warn: Callable[[str], None]) -> None:
-    """The run is complete without it."""
-    try:
-        from harness.reporting import build_report
-
-        run.storage.write(REPORT, build_report([run]).page.encode())
-    except Exception as error:
-        cause = error if isinstance(error, HarnessError) else f"{describe_exception(error)}."
-        warn(f"The report was not written: {cause} `harness report {run.path}` tries again.")
 
 
 def _resume_command(run: RunFolder, request: Request) -> str:

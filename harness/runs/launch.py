@@ -38,7 +38,7 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
         remote.check_writable(home)
         leave = held.enter_context(contextlib.ExitStack())
         on_cluster = not request.local and connection.join(
-            prepared, home, display, interrupts, leave
+            request.address, prepared.phases, home, display, interrupts, leave
         )
         held.enter_context(interrupts.deferred())
         run = open_run(prepared, held, display.say)

@@ -12,10 +12,10 @@ from harness.errors import HarnessError, InputError
 from harness.metrics.run_state import RunState
 from harness.planning.describe import describe_plan
 from harness.planning.warm_start import WarmStart
-from harness.runs import closing
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt, EarlyStopper
 from harness.runs.output.context import RunContext
+from harness.runs.output.report import write_report
 from harness.runs.output.writer import RunWriter, outline
 from harness.runs.setup import preparing, resuming
 from harness.runs.setup.folder import SUMMED, create_run
@@ -78,7 +78,7 @@ class PhaseSequence:
                 summary = outline(outcome, self._attempts, spec.name, spec.seed)
                 run.write_json(run_folder.SUMMARY, {**run.summary(), **summary})
         if outcome.status == "finished" and self._prepared.phases[-1].spec.report:
-            closing.write_report(run, self._logger.warn)
+            write_report(run, self._logger.warn)
         return outcome
 
     def _end_stage(self, outcome: RunOutcome) -> None:

@@ -1,13 +1,23 @@
 """The `env` block: which game, and with which parameters."""
 
 import random
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    WrapValidator,
+    model_serializer,
+    model_validator,
+)
 
 from envs.errors import suggest
 from envs.meltingpot import SUBSTRATES
 from envs.unity.settings import EDITOR_PORT, Settings
+from harness.spec.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveDuration, Reference, Section, one_of
 
@@ -57,8 +67,36 @@ class Parameter(Section):
         return self.value
 
 
-class MeltingPotSpec(Section):
-    kind: Literal["meltingpot"]
+class EnvSpec(Section):
+    """Base class of the `env` block. Each kind of environment has a subclass with its own keys."""
+
+    # The `harness.rollout.adapters.kind.EnvKind` that plays such games, as `module:Class`.
+    implementation: ClassVar[str]
+    # Whether the game reports its agents and spaces only while it runs, so that policies are
+    # created during training.
+    has_late_spaces: ClassVar[bool] = False
+
+    kind: str
+
+    @classmethod
+    def spec_defaults(cls, data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Return this kind's defaults for other blocks, by block. `data` is the unchecked spec."""
+        return {}
+
+    def game_parameters(self) -> dict[str, Parameter]:
+        """Return the parameters that the game is given, before any lesson changes them."""
+        return {}
+
+    def references(self) -> list[str]:
+        """Return the user's own code that this block names, each as `module:name`."""
+        return []
+
+
+class MeltingPotSpec(EnvSpec):
+    """A Melting Pot substrate."""
+
+    implementation = "harness.rollout.adapters.meltingpot:MeltingPotKind"
+
     substrate: Annotated[Text, one_of(*SUBSTRATES)]
     # One for each player. By default the substrate's standard ones.
     roles: Annotated[list[Text], Field(min_length=1, max_length=100)] | None = None
@@ -67,17 +105,22 @@ class MeltingPotSpec(Section):
     downsample: Flag = True
     deterministic: Flag = True
 
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        return {}
 
+class CustomEnvSpec(EnvSpec):
+    """A user's own environment."""
 
-class CustomEnvSpec(Section):
-    kind: Literal["custom"]
+    implementation = "harness.rollout.adapters.custom:CustomKind"
+
     factory: Reference
     args: dict[Text, Any] = Field(default_factory=dict)
     # Given to the environment's `set_parameters` before each episode.
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
+
+    def game_parameters(self) -> dict[str, Parameter]:
+        return self.parameters
+
+    def references(self) -> list[str]:
+        return [self.factory]
 
 
 def _as_argument(value: Any) -> Any:
@@ -88,8 +131,12 @@ _Port = Annotated[Count, Field(gt=0, le=65535)]
 _Pixels = Annotated[Count, Field(gt=0, le=32768)]
 
 
-class UnitySpec(Section):
-    kind: Literal["unity"]
+class UnitySpec(EnvSpec):
+    """A Unity ML-Agents game."""
+
+    implementation = "harness.rollout.adapters.unity.kind:UnityKind"
+    has_late_spaces = True
+
     # The build. Without one, the Editor is waited for.
     path: Annotated[Text, Field(min_length=1)] | None = None
     args: Annotated[list[Annotated[Text, BeforeValidator(_as_argument)]], OneOrMany] = Field(
@@ -116,39 +163,73 @@ class UnitySpec(Section):
     target_frame_rate: Annotated[Count, Field(ge=-1, le=10**6)] = Settings.target_frame_rate
     capture_frame_rate: Annotated[Count, Field(ge=0, le=10**6)] = Settings.capture_frame_rate
 
+    @classmethod
+    def spec_defaults(cls, data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        defaults: dict[str, dict[str, Any]] = {
+            # A player is a process of its own, so the learner's process can drive it.
+            "resources": {"runners": 0},
+            "policies": {"sharing": "by_role"},
+            "network": {"kind": "unity"},
+        }
+        algorithm = data.get("algorithm", {})
+        algorithm = {"name": algorithm} if isinstance(algorithm, str) else algorithm
+        if isinstance(algorithm, dict) and algorithm.get("env_steps_per_update") is None:
+            # A scene has an unknown number of agents, so an update is sized by their decisions.
+            usual = settings_class(algorithm.get("name")).default_env_steps_per_update
+            defaults["algorithm"] = {"agent_steps_per_update": 5 * usual}
+        if data.get("self_play") is not None:
+            # A match's two sides have separate episodes, which need not begin together.
+            defaults["self_play"] = {"swap_every": 2000}
+        return defaults
 
-ENV_KINDS = ("meltingpot", "custom", "unity")
+    def game_parameters(self) -> dict[str, Parameter]:
+        return self.parameters
+
+    def references(self) -> list[str]:
+        return self.side_channels
+
+
+ENV_KINDS: dict[str, type[EnvSpec]] = {
+    "meltingpot": MeltingPotSpec,
+    "custom": CustomEnvSpec,
+    "unity": UnitySpec,
+}
 
 
 def expand_env(text: str) -> dict[str, str]:
-    """What a bare value stands for."""
+    """Return the `env` block that a bare value stands for."""
     return {"kind" if text == "unity" else "factory" if ":" in text else "substrate": text}
 
 
-def kind_of(data: Any) -> Any:
-    """The kind that an unchecked `env` block states or implies."""
-    data = expand_env(data) if isinstance(data, str) else data
-    if not isinstance(data, dict):
-        return getattr(data, "kind", None)
-    is_build = "path" in data and "substrate" not in data
-    return data.get("kind") or (
-        "custom" if "factory" in data else "unity" if is_build else "meltingpot"
-    )
+def spec_defaults_for(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the defaults that an unchecked spec's kind of environment sets in other blocks."""
+    block = data.get("env")
+    block = expand_env(block) if isinstance(block, str) else block
+    settings = ENV_KINDS.get(str(_kind_name(block))) if isinstance(block, dict) else None
+    return settings.spec_defaults(data) if settings else {}
 
 
-def _with_kind(data: Any) -> Any:
-    if isinstance(data, Section):
-        return data
-    data = expand_env(data) if isinstance(data, str) else data
-    if not isinstance(data, dict):
+def _kind_name(block: dict[str, Any]) -> Any:
+    """Return the kind that an unchecked `env` block states, or that its keys imply."""
+    if block.get("kind"):
+        return block["kind"]
+    if "factory" in block:
+        return "custom"
+    return "unity" if "path" in block and "substrate" not in block else "meltingpot"
+
+
+def _validate_by_kind(block: Any, _: object, info: ValidationInfo) -> EnvSpec:
+    """Check an `env` block against the class that its kind chooses."""
+    if isinstance(block, EnvSpec):
+        return block
+    block = expand_env(block) if isinstance(block, str) else block
+    if not isinstance(block, dict):
         raise ValueError("must be a mapping, such as {kind: meltingpot, substrate: clean_up}.")
-    if (kind := kind_of(data)) not in ENV_KINDS:
+    kind = _kind_name(block)
+    if not isinstance(kind, str) or kind not in ENV_KINDS:
         raise ValueError(f"the kind {show(kind)} is not known. {suggest(kind, ENV_KINDS)}")
-    return {**data, "kind": kind}
+    return ENV_KINDS[kind].model_validate({**block, "kind": kind}, context=info.context)
 
 
-EnvSpec = Annotated[
-    MeltingPotSpec | CustomEnvSpec | UnitySpec,
-    Field(discriminator="kind"),
-    BeforeValidator(_with_kind),
-]
+# The type of an `env` block: whichever subclass its kind chooses.
+AnyEnvSpec = Annotated[SerializeAsAny[EnvSpec], WrapValidator(_validate_by_kind)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from envs.errors import suggest
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.algorithms import AnyAlgorithmSpec
 from harness.spec.network import NetworkSpec
 from harness.spec.quantities import Number, OneOrMany, Text, parse_name, parse_text, show
 from harness.spec.schedule import AngleSchedule, NonNegativeSchedule, Schedule, ShareSchedule
@@ -62,7 +62,7 @@ class PolicyOverrides(Section):
     """Written as what differs from the spec's own blocks, which fill in the rest."""
 
     network: NetworkSpec | None = None
-    algorithm: AlgorithmSpec | None = None
+    algorithm: AnyAlgorithmSpec | None = None
     shaping: ShapingSpec | None = None
 
 

@@ -7,9 +7,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from harness.spec import overrides
 from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.algorithms import AnyAlgorithmSpec
 from harness.spec.criteria import Curriculum, Lesson, Statistic, StopSpec
 from harness.spec.draft import expand_shorthand
-from harness.spec.environment import EnvSpec, kind_of
+from harness.spec.environment import AnyEnvSpec, spec_defaults_for
 from harness.spec.learning import PoliciesSpec, ShapingSpec, without_removed
 from harness.spec.network import NetworkSpec
 from harness.spec.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
@@ -22,23 +23,6 @@ from harness.spec.sweep import SweepSpec
 SPEC_FORMAT = 1
 
 
-def _unity_defaults(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    if kind_of(data.get("env")) != "unity":
-        return {}
-    # A player is a process of its own, so the learner's process can tend it.
-    defaults: dict[str, dict[str, Any]] = {"resources": {"runners": 0}}
-    defaults |= {"policies": {"sharing": "by_role"}, "network": {"kind": "unity"}}
-    algorithm = expand_shorthand("algorithm", data.get("algorithm")) or data.get("algorithm", {})
-    if isinstance(algorithm, dict) and algorithm.get("env_steps_per_update") is None:
-        # A scene has an unknown number of agents, so an update is sized by their decisions.
-        usual = AlgorithmSpec.with_defaults({"name": algorithm.get("name")})["env_steps_per_update"]
-        defaults["algorithm"] = {"agent_steps_per_update": 5 * usual}
-    if data.get("self_play") is not None:
-        # A match's two sides have separate episodes, which need not begin together.
-        defaults["self_play"] = {"swap_every": 2000}
-    return defaults
-
-
 class CheckpointsSpec(Section):
     # Whichever comes first, counted from the last checkpoint.
     every: PositiveDuration = 60.0
@@ -49,8 +33,8 @@ class CheckpointsSpec(Section):
 
 
 class ResourcesSpec(Section):
-    # Processes that play. With 0, the learner's process plays. For Melting Pot,
-    # `planning/sizing.py` may choose these two.
+    # Processes that play. With 0, the learner's process plays. The kind of
+    # environment may choose other defaults for these two.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
     envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
     # By default one for each GPU. A single learner lives in the trial's process.
@@ -131,10 +115,10 @@ class Spec(Section):
     # So many runs, with this seed and those after it.
     seeds: Annotated[Count, Field(gt=0, le=1000)] | None = None
     sweep: SweepSpec | None = None
-    env: EnvSpec
+    env: AnyEnvSpec
     policies: PoliciesSpec = Field(default_factory=PoliciesSpec)
     network: NetworkSpec = Field(default_factory=NetworkSpec)
-    algorithm: AlgorithmSpec = Field(default_factory=AlgorithmSpec)
+    algorithm: AnyAlgorithmSpec
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
     self_play: SelfPlaySpec | None = None
     population: PopulationSpec | None = None
@@ -156,11 +140,11 @@ class Spec(Section):
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
-        data = {"stop": {}, **data}
+        data = {"stop": {}, "algorithm": {}, **data}
         for switch in ("self_play", "wandb"):
             if isinstance(data.get(switch), bool):
                 data[switch] = {} if data[switch] else None
-        for key, defaults in _unity_defaults(data).items():
+        for key, defaults in spec_defaults_for(data).items():
             block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
@@ -174,10 +158,8 @@ class Spec(Section):
     def network_for(self, policy: str) -> NetworkSpec:
         own = first_match(self.policies.overrides, policy)
         network = (own and own.network) or self.network
-        if self.algorithm_for(policy).name != "sac":
-            return network
-        # Its critics are networks of their own, and tanh keeps its actions within their bounds.
-        return network.model_copy(update={"shared_trunk": True, "action_scale": 1.0})
+        fixed = self.algorithm_for(policy).needs.fixed_network
+        return network.model_copy(update=fixed) if fixed else network
 
     def algorithm_for(self, policy: str) -> AlgorithmSpec:
         own = first_match(self.policies.overrides, policy)
@@ -227,11 +209,9 @@ class Spec(Section):
 
     def references(self) -> list[str]:
         """The user's own code, as `module:name`."""
-        factory = [self.env.factory] if self.env.kind == "custom" else []
         parts = [each.encoder for each in self.blocks("network").values()]
         parts += [each.function for each in self.blocks("shaping").values()]
-        channels = getattr(self.env, "side_channels", ())
-        return [*self.callbacks, *factory, *channels, *filter(None, parts)]
+        return [*self.callbacks, *self.env.references(), *filter(None, parts)]
 
     def user_packages(self) -> set[str]:
         """The top-level modules that `references` name."""

@@ -32,6 +32,7 @@ class ConvLayer(Section):
         return self
 
 
+_ADAPTIVE_KIND = "unity"
 _NETWORK_KINDS: dict[str, dict[str, Any]] = {
     "mlp": {},
     "lstm": {"hidden": [128], "lstm": 128},
@@ -46,7 +47,7 @@ _NETWORK_KINDS: dict[str, dict[str, Any]] = {
         "previous_action": True,
     },
     # After ML-Agents' defaults. A game's sensors are not known in advance, so it suits any.
-    "unity": {
+    _ADAPTIVE_KIND: {
         "conv": [
             {"filters": 16, "kernel": 8, "stride": 4},
             {"filters": 32, "kernel": 4, "stride": 2},
@@ -95,15 +96,20 @@ class NetworkSpec(Section):
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         return {**_NETWORK_KINDS.get(str(data.get("kind")).lower(), {}), **data}
 
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether `conv` and `attention` may go unused, as the observations are not yet known."""
+        return self.kind == _ADAPTIVE_KIND
+
     @model_validator(mode="after")
     def _is_of_its_kind(self) -> Self:
         # A resolved spec states every key, so changing only its kind would change nothing.
         for key in ("conv", "lstm"):
-            if key in _NETWORK_KINDS[self.kind] and not getattr(self, key) and self.kind != "unity":
+            if key in _NETWORK_KINDS[self.kind] and not getattr(self, key) and not self.is_adaptive:
                 raise ValueError(f"kind {self.kind} needs {key}. Set it to null for the default.")
         if self.kind == "mlp" and self.conv:
             raise ValueError("kind mlp has no conv layers. Remove them, or set kind: conv.")
-        if self.encoder and self.kind != "unity" and (self.conv or self.attention):
+        if self.encoder and not self.is_adaptive and (self.conv or self.attention):
             raise ValueError("an encoder takes the place of conv and attention. Remove them.")
         if self.encoder_args and not self.encoder:
             raise ValueError("encoder_args need an encoder.")

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from harness.spec.algorithm import RUN_WIDE_KEYS, AlgorithmSpec
+from harness.spec.algorithm import RUN_WIDE_KEYS
+from harness.spec.algorithms import settings_class
 from harness.spec.draft import expand_shorthand
 from harness.spec.learning import without_removed
 
@@ -47,5 +48,9 @@ def _fill(key: str, block: Any, data: dict[str, Any]) -> Any:
         return {**shared, **block}
     if key == "network":
         return block
-    sampling = AlgorithmSpec.with_defaults(without_removed(shared))
-    return {"max_lag": 0, **{k: sampling[k] for k in _SAMPLING_KEYS if k in sampling}, **block}
+    settings = settings_class(shared.get("name"))
+    sampling = {
+        "max_lag": settings.model_fields["max_lag"].default,
+        **settings.with_defaults(without_removed(shared)),
+    }
+    return {**{k: sampling[k] for k in _SAMPLING_KEYS if k in sampling}, **block}

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from harness.spec.criteria import POLICY_BUDGET, SEVERAL, SINGLE
 from harness.spec.draft import Draft
-from harness.spec.environment import ENV_KINDS, UnitySpec
+from harness.spec.environment import UnitySpec
 from harness.spec.quantities import show
 from harness.spec.yaml_text import KeyPath, dotted
 
@@ -16,7 +16,6 @@ _BOUNDS = {
     "less_than": "less than {lt:,}",
     "less_than_equal": "at most {le:,}",
 }
-_NOT_UNITY = [("env", "meltingpot"), ("env", "custom")]
 _SHAPES = {
     "model_type": "a mapping of keys and values",
     "dict_type": "a mapping of keys and values",
@@ -45,8 +44,6 @@ def located(draft: Draft, path: KeyPath, text: str) -> str:
 def _path(draft: Draft, detail: Any) -> KeyPath:
     """As the user wrote it, without the steps that pydantic and our shorthands add."""
     path = tuple(key for key in detail["loc"] if key not in (SINGLE, SEVERAL))
-    if path[:1] == ("env",) and path[1:2] and path[1] in ENV_KINDS:
-        path = ("env", *path[2:])
     if path[:3] == ("stop", "target", 0) and not isinstance(draft.get("stop", "target"), list):
         path = ("stop", "target", *path[3:])
     if path[:2] == ("stop", POLICY_BUDGET) and not isinstance(draft.get(*path[:2]), dict):
@@ -56,7 +53,7 @@ def _path(draft: Draft, detail: Any) -> KeyPath:
 
 def _text(detail: Any) -> str:
     kind, value, place = detail["type"], detail["input"], detail["loc"]
-    if kind == "extra_forbidden" and place[:2] in _NOT_UNITY and place[2] in UnitySpec.model_fields:
+    if kind == "extra_forbidden" and place in [("env", key) for key in UnitySpec.model_fields]:
         text = "is for Unity games, and this experiment's is not one. Leave it out."
     elif kind == "extra_forbidden":
         text = f"unknown key. {_remedy_for_unknown(str(place[-1]), value)}"

@@ -9,6 +9,7 @@ from typing import Any
 from envs.errors import suggest
 from envs.meltingpot import SUBSTRATES
 from harness.errors import InputError
+from harness.paths import IMPORT_ROOT, PACKAGE_ROOT
 from harness.spec import mlagents, yaml_text
 from harness.spec.draft import Draft, Setting, expand_shorthand
 from harness.spec.model import SPEC_FORMAT
@@ -18,11 +19,10 @@ from harness.spec.yaml_text import Document, KeyPath
 SUBSTRATE_BUDGET = 1_000_000
 MAX_PHASES = 100
 
-_PACKAGE = Path(__file__).parents[1]
 # A wheel holds them inside the package, and a checkout beside it.
 SHIPPED = next(
-    (folder for folder in [_PACKAGE / "experiments"] if folder.is_dir()),
-    _PACKAGE.parent / "experiments",
+    (folder for folder in [PACKAGE_ROOT / "experiments"] if folder.is_dir()),
+    IMPORT_ROOT / "experiments",
 )
 
 
@@ -47,12 +47,16 @@ class Source:
         return join_phases([(draft.phase, version | draft.data) for draft in self.drafts])
 
 
+# What `--exp` or `harness.run` may be given.
+Experiment = str | os.PathLike[str] | Mapping[str, Any] | Source
+
+
 def shipped_experiments() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
 
 
 def find(
-    experiment: str | os.PathLike[str] | Mapping[str, Any] | Source,
+    experiment: Experiment,
     settings: Sequence[Setting] = (),
 ) -> Source:
     """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping.

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
+from harness.metrics.records import RunStateData
 from harness.store import formats
 from harness.store.formats import Arrays, DamagedError, NewerFormatError
 from harness.store.storage import Storage, StorageError
 
 MANIFEST = "manifest.json"
+# The stored name of an algorithm's `aux_modules`, for their arrays and their Adam state.
+AUX_PREFIX = "helpers"
 _STATE = "state.json"
 _SPEC = "spec.yaml"
 
@@ -22,12 +25,16 @@ class PolicyState:
     # Adam's state, as `<parameter>/<moment>`. Empty before the first update.
     optimizer: Arrays = field(default_factory=dict)
     # The networks that only training needs, such as a central critic.
-    helpers: Arrays = field(default_factory=dict)
+    aux_modules: Arrays = field(default_factory=dict)
     # Self-play's snapshots, by the policy's agent steps when each was taken.
     pool: dict[int, Arrays] = field(default_factory=dict)
 
     def to_arrays(self) -> Arrays:
-        tables = {"weights": self.weights, "optimizer": self.optimizer, "helpers": self.helpers}
+        tables = {
+            "weights": self.weights,
+            "optimizer": self.optimizer,
+            AUX_PREFIX: self.aux_modules,
+        }
         tables |= {f"pool/{taken_at}": weights for taken_at, weights in self.pool.items()}
         return {
             f"{at}/{key}": array for at, table in tables.items() for key, array in table.items()
@@ -39,7 +46,7 @@ class PolicyState:
         return cls(
             _under("weights/", arrays),
             _under("optimizer/", arrays),
-            _under("helpers/", arrays),
+            _under(f"{AUX_PREFIX}/", arrays),
             {taken_at: _under(f"pool/{taken_at}/", arrays) for taken_at in taken},
         )
 
@@ -49,8 +56,7 @@ class TrainingState:
     """A run's state between two updates."""
 
     policies: dict[str, PolicyState]
-    # `Progress.to_data()`
-    progress: dict[str, Any]
+    progress: RunStateData
     # Each policy's recent return, or under self-play its rating, once it is steady.
     scores: dict[str, float | None]
     # Each policy's network and spaces, as in its `policy.json`.

@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from harness.paths import IMPORT_ROOT
 from harness.spec.reporting import WandbSpec
 from harness.store import remote
 
@@ -96,7 +97,7 @@ class Tracker:
         return f"{start} -type d -path '*/wandb/{pattern}' -prune -exec wandb sync {flags}{{}} +"
 
     def _start(self) -> None:
-        root = str(Path(__file__).parents[2])
+        root = str(IMPORT_ROOT)
         start = (
             f"import sys; sys.path.append({root!r}); import harness.tracking.sender as s; s.main()"
         )

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from harness.data.job import StopRequestedError
 from harness.data.messages import Reply, Rollout, SampleRequest
-from harness.errors import RunError
+from harness.errors import RunError, StopRequestedError
 from harness.metrics.counters import Counters
-from harness.metrics.episodes import EpisodeRecord
+from harness.metrics.records import EpisodeRecord
 from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import Spec
 from harness.spec.quantities import format_duration
 from harness.training.rllib.runner_group import RunnerPool, WorkerFailure
@@ -35,7 +35,7 @@ class Sampler:
         self._size = spec.resources.runner_count
         self._envs_per_runner = spec.resources.envs_per_runner
         # A Unity player has a limit of its own for each wait, and a better account of a hang.
-        waits = 3 * spec.resources.envs_per_runner * getattr(spec.env, "timeout", 0)
+        waits = 3 * spec.resources.envs_per_runner * kind_of(spec.env).timeout
         self._call_seconds = max(spec.faults.hang_timeout, waits) + 1
         self._started: set[int] = set()
         self._heard: set[str] = set()
@@ -172,7 +172,7 @@ class Sampler:
 
 def episodes_in_order(rollouts: Sequence[Rollout], env_steps_before: int) -> list[EpisodeRecord]:
     """Gives each episode the run's env step at its end, as if the runners had stepped in turn."""
-    records = []
+    records: list[EpisodeRecord] = []
     for runner, rollout in enumerate(rollouts):
         for record in rollout.episodes:
             taken = sum(

@@ -4,6 +4,7 @@ from harness.data.job import Update
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.run_state import RunState
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.partners import past_of
 
 _EMPTY_UPDATES = 3
@@ -34,7 +35,7 @@ class StallDetector:
         self._empty_seconds = 0 if update.has_samples else self._empty_seconds + update.seconds
         most = min(self._updates, _EMPTY_UPDATES) if is_last else _EMPTY_UPDATES
         # A Unity scene may be without its trained agents for a while.
-        has_waited = is_last or self._empty_seconds >= getattr(self._plan.spec.env, "timeout", 0)
+        has_waited = is_last or self._empty_seconds >= kind_of(self._plan.spec.env).timeout
         if self._empty_updates >= most and has_waited:
             remedy = (
                 "Check that the game has agents of the behaviours that the spec names."

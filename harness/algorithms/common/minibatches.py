@@ -1,79 +1,114 @@
-"""A fragment on the learner's device, with its advantages, dealt out as minibatches."""
+"""An on-policy batch on the learner's device: its advantages, and minibatches of it."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from harness.algorithms.common import returns
+from harness.algorithms.base import LearnerInfo
+from harness.algorithms.common.returns import gae
 from harness.data.trajectories import Fragment
-from harness.spec.algorithm import AlgorithmSpec
-from harness.training.rllib.rl_module import PolicyModule
+from harness.policy.distributions.torch_form import HybridDistribution
+from harness.policy.network import PolicyNetwork
+from harness.spec.algorithms import PolicyGradientSpec
 
+# A whole batch is evaluated in passes of this size, which bounds the memory that it takes.
 ROWS_PER_PASS = 2048
-# A minibatch's key for its rows in the fragment.
-ROWS = "rows"
 
-# (a batch, the critic's features) -> values
-Critic = Callable[[Any, Tensor], Tensor]
+# Takes row numbers in the fragment [rows] and the network's critic features [rows, features].
+# Returns values [rows].
+Critic = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(slots=True)
+class Minibatch:
+    """The input of one gradient step. Tensors are [rows, ...] unless noted.
+
+    With an LSTM, the rows are chunks of `sequence_length` steps, one after another.
+    """
+
+    # Each row's number in the fragment.
+    rows: Tensor
+    observations: dict[str, Tensor]
+    # [chunks, state size]: the LSTM's state before each chunk. None without an LSTM.
+    rnn_state: Tensor | None
+    actions: Tensor
+    # Of the actions, under the policy that the probability ratio is measured from.
+    log_probs: Tensor
+    # Standardised over the whole batch.
+    advantages: Tensor
+    value_targets: Tensor
+    # False for padding and bootstrap rows. None if there are none.
+    mask: Tensor | None
+    # The value function that `value_targets` are for.
+    critic: Critic
 
 
 def unit_count(fragment: Fragment) -> int:
-    """What minibatches are made of: decisions, or with an LSTM, chunks that hold any."""
+    """Return the number of units that minibatches are made of: decisions, or an LSTM's chunks."""
     if fragment.memories is None:
         return fragment.agent_steps
     return int((-(-fragment.sequences["length"] // fragment.chunk_length)).sum())
 
 
-def on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    # Arrays from Ray's object store are read-only, which torch cannot express.
-    return torch.from_numpy(np.require(array, requirements="W")).to(device)
+class OnPolicyData:
+    """One policy's fragment, with the `advantages` and `value_targets` of its rows."""
 
-
-class TrainingSet:
     def __init__(
         self,
         fragment: Fragment,
-        module: PolicyModule,
-        spec: AlgorithmSpec,
-        device: torch.device,
+        network: PolicyNetwork,
+        spec: PolicyGradientSpec,
+        learner: LearnerInfo,
         critic: Critic | None = None,
     ) -> None:
-        self._fragment = fragment
+        """Evaluate the fragment with the present weights. The default critic is the network's."""
+        self.fragment = fragment
+        self.critic: Critic = critic or (lambda rows, features: network.values(features))
         self._spec = spec
-        self._device = device
+        self._tensor = learner.tensor
         self._inputs = {name: self._tensor(column) for name, column in fragment.inputs.items()}
-        self._memories = None if fragment.memories is None else self._tensor(fragment.memories)
-        self._is_decision = is_decision = fragment.is_decision()
-        if fragment.memories is None:
-            rows, real = np.arange(len(is_decision))[:, None], np.ones((len(is_decision), 1), bool)
-        else:
-            rows, real = fragment.chunk_rows()
-        # [units, rows in each]
-        self._rows = self._tensor(rows)
-        self._trained = self._tensor(real & is_decision[rows])
-        self._units = np.flatnonzero((real & is_decision[rows]).any(1))
-        self.first_rows = rows[self._units, 0]
-
         self._actions = self._tensor(fragment.steps["action"])
-        self._values, now = self._evaluate(module, critic or module.compute_values)[:, real.ravel()]
-        # Samples that lag are corrected towards the present policy, which then anchors the clip.
-        then = fragment.steps["log_prob"]
-        self._log_probs = now if spec.max_lag else then
-        self._ratios = np.exp((now - then).clip(max=0)) if spec.max_lag else None
-        self.estimate()
+        self._rnn_states = None if fragment.memories is None else self._tensor(fragment.memories)
 
-    def estimate(self, afterlives: dict[int, float] | None = None) -> None:
-        """`afterlives` are values for the ends of terminated sequences, by sequence."""
-        fragment, spec = self._fragment, self._spec
-        values, terminated = self._values.copy(), fragment.sequences["terminated"].copy()
-        if afterlives:
-            values[(fragment.row_counts.cumsum() - 1)[list(afterlives)]] = list(afterlives.values())
-            terminated[list(afterlives)] = False
-        self.advantages, self.value_targets = returns.gae(
+        # These tables are [units, rows in each]. Without an LSTM, a unit is one row.
+        self._is_decision = fragment.is_decision()
+        if fragment.memories is None:
+            rows = np.arange(len(self._is_decision))[:, None]
+            is_real = np.ones(rows.shape, bool)
+        else:
+            rows, is_real = fragment.chunk_rows()
+        is_trained = is_real & self._is_decision[rows]
+        self._rows = self._tensor(rows)
+        self._is_trained = self._tensor(is_trained)
+        self._trained_units = np.flatnonzero(is_trained.any(1))
+        # The first row of each unit that holds a decision.
+        self.first_rows = rows[self._trained_units, 0]
+
+        self._values, log_probs = self._evaluate(network)[:, is_real.ravel()]
+        self._log_probs = fragment.steps["log_prob"]
+        self._ratios = None
+        if spec.max_lag:
+            # V-trace corrects towards the present policy, which then also anchors the clip.
+            self._ratios = np.exp((log_probs - self._log_probs).clip(max=0))
+            self._log_probs = log_probs
+        self.compute_advantages()
+
+    def compute_advantages(self, final_values: dict[int, float] | None = None) -> None:
+        """Set `advantages` and `value_targets`, both [rows of the fragment].
+
+        `final_values` are by sequence. They replace the value 0 at the end of terminated ones.
+        """
+        fragment, spec = self.fragment, self._spec
+        values = self._values.copy()
+        terminated = fragment.sequences["terminated"].copy()
+        if final_values:
+            last_rows = fragment.row_counts.cumsum() - 1
+            values[last_rows[list(final_values)]] = list(final_values.values())
+            terminated[list(final_values)] = False
+        self.advantages, self.value_targets = gae(
             fragment.steps["reward"] * spec.reward_scale,
             values,
             fragment.sequences["length"],
@@ -86,56 +121,55 @@ class TrainingSet:
 
     @property
     def explained_variance(self) -> float | None:
-        spread = self.value_targets[self._is_decision].var()
-        return (
-            float(1 - self.advantages[self._is_decision].var() / spread) if spread > 1e-12 else None
-        )
+        """The share of the value targets' variance that the critic explained. None without any."""
+        variance = self.value_targets[self._is_decision].var()
+        if variance > 1e-12:
+            return float(1 - self.advantages[self._is_decision].var() / variance)
+        return None
 
-    def minibatches(self, count: int, epochs: int, rng: np.random.Generator) -> Iterator[dict]:
-        """In each epoch, every decision once."""
-        orders = (rng.permutation(len(self._units)) for _ in range(epochs))
-        return self.batches(part for order in orders for part in np.array_split(order, count))
+    def shuffled_minibatches(
+        self, count: int, epochs: int, rng: np.random.Generator
+    ) -> Iterator[Minibatch]:
+        """Yield `count` minibatches for each epoch. An epoch has every decision once."""
+        orders = (rng.permutation(len(self._trained_units)) for _ in range(epochs))
+        return self.minibatches(part for order in orders for part in np.array_split(order, count))
 
-    def batches(self, parts: Iterator[np.ndarray]) -> Iterator[dict]:
-        """Each part lists units, by their place in `first_rows`."""
-        gains = self.advantages[self._is_decision]
-        arrays = {
-            Columns.ACTION_LOGP: self._log_probs,
-            Columns.ADVANTAGES: (self.advantages - gains.mean()) / max(1e-4, gains.std()),
-            Columns.VALUE_TARGETS: self.value_targets,
-        }
-        columns = {name: self._tensor(column) for name, column in arrays.items()}
+    def minibatches(self, parts: Iterable[np.ndarray]) -> Iterator[Minibatch]:
+        """Yield a minibatch for each part. A part lists units, by their index in `first_rows`."""
+        trained = self.advantages[self._is_decision]
+        advantages = self._tensor((self.advantages - trained.mean()) / max(1e-4, trained.std()))
+        log_probs = self._tensor(self._log_probs)
+        value_targets = self._tensor(self.value_targets)
         for part in parts:
-            units = self._tensor(self._units[part])
-            batch = self._observed(units)
-            batch |= {name: column.index_select(0, batch[ROWS]) for name, column in columns.items()}
-            if self._memories is not None:
-                batch[Columns.LOSS_MASK] = self._trained[units].flatten()
-            yield batch
+            units = self._tensor(self._trained_units[part])
+            rows, observations, rnn_state = self._select(units)
+            yield Minibatch(
+                rows=rows,
+                observations=observations,
+                rnn_state=rnn_state,
+                actions=self._actions.index_select(0, rows),
+                log_probs=log_probs.index_select(0, rows),
+                advantages=advantages.index_select(0, rows),
+                value_targets=value_targets.index_select(0, rows),
+                mask=None if rnn_state is None else self._is_trained[units].flatten(),
+                critic=self.critic,
+            )
 
     @torch.no_grad()
-    def _evaluate(self, module: PolicyModule, critic: Critic) -> np.ndarray:
-        """[2, rows with their padding]: values, and the log-probabilities of the actions."""
-        passes, all_units = [], torch.arange(len(self._rows), device=self._device)
+    def _evaluate(self, network: PolicyNetwork) -> np.ndarray:
+        """Return [2, rows with their padding]: values, and the actions' log-probabilities."""
+        passes = []
+        all_units = torch.arange(len(self._rows), device=self._rows.device)
         for units in all_units.split(max(1, ROWS_PER_PASS // self._rows.shape[1])):
-            batch = self._observed(units)
-            outputs = module.forward_train(batch)
-            distribution = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
-            values = critic(batch, outputs[Columns.EMBEDDINGS])
-            passes.append(torch.stack([values, distribution.logp(batch[Columns.ACTIONS])]))
+            rows, observations, rnn_state = self._select(units)
+            logits, features, _ = network(observations, rnn_state)
+            actions = self._actions.index_select(0, rows)
+            log_probs = HybridDistribution(logits, network.codec).logp(actions)
+            passes.append(torch.stack([self.critic(rows, features), log_probs]))
         return torch.cat(passes, dim=1).cpu().numpy()
 
-    def _observed(self, units: Tensor) -> dict[str, Any]:
+    def _select(self, units: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
+        """Return these units' row numbers, observations and initial LSTM states."""
         rows = self._rows[units].flatten()
-        inputs = {name: column.index_select(0, rows) for name, column in self._inputs.items()}
-        batch = {
-            Columns.OBS: inputs,
-            Columns.ACTIONS: self._actions.index_select(0, rows),
-            ROWS: rows,
-        }
-        return (
-            batch if self._memories is None else {**batch, Columns.STATE_IN: self._memories[units]}
-        )
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return on_device(array, self._device)
+        observations = {name: column.index_select(0, rows) for name, column in self._inputs.items()}
+        return rows, observations, None if self._rnn_states is None else self._rnn_states[units]

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from harness.data.trajectories import Fragment
+from harness.store.formats import Arrays
+
 
 def gae(
     rewards: np.ndarray,
@@ -43,3 +46,21 @@ def gae(
         backwards.append(following)
     advantages = np.array(backwards[::-1])
     return advantages.astype(np.float32), (advantages + values).astype(np.float32)
+
+
+def n_step_returns(fragment: Fragment, gamma: float, n_step: int) -> Arrays:
+    """By row t, with k = min(n_step, the decisions left in its sequence):
+
+    `ahead` is k, `reward` is Σ γ^i r[t+i] for i < k, and `discount` is γ^k, or 0 at a termination.
+    """
+    counts, rewards = fragment.row_counts, fragment.steps["reward"]
+    left = np.repeat(counts.cumsum() - 1, counts) - np.arange(len(rewards))
+    ahead = np.minimum(left, n_step)
+    total = sum(gamma**i * np.roll(rewards, -i) * (i < ahead) for i in range(n_step))
+    ends = np.repeat(fragment.sequences["terminated"], counts) & (ahead == left)
+    discount = np.where(ends, 0, gamma**ahead)
+    return {
+        "ahead": ahead,
+        "reward": np.asarray(total, np.float32),
+        "discount": discount.astype(np.float32),
+    }

@@ -35,22 +35,24 @@ class TeamIndex:
             stay = [sequences["is_open"][each[-1]] for each in members.values()]
             tables.append(_rows_in_force(own, stay, ticks))
         # [rows, the largest group]: for each row, its whole group's, its own among them.
-        self.mates = np.full((len(ticks), max(table.shape[1] for _, table in tables)), NOBODY)
+        self.teammate_rows = np.full(
+            (len(ticks), max(table.shape[1] for _, table in tables)), NOBODY
+        )
         for rows, table in tables:
-            self.mates[rows, : table.shape[1]] = table
+            self.teammate_rows[rows, : table.shape[1]] = table
         # By row: a number that the rows of one group at one time share.
-        self.moments = self.mates[:, 0]
+        self.timestep_ids = self.teammate_rows[:, 0]
 
         # The sequences that terminated while others played on, and those others' rows.
         is_over = np.zeros(len(ticks) + 1, bool)
         is_over[ends[sequences["terminated"]] - 1] = is_over[NOBODY] = True
         ended = np.flatnonzero(sequences["terminated"])
-        others = self.mates[ends[ended] - 1]
+        others = self.teammate_rows[ends[ended] - 1]
         is_survived = ~is_over[others].all(1)
-        self.leavers = ended[is_survived]
+        self.early_terminated = ended[is_survived]
         self._survivors = np.where(is_over[others], NOBODY, others)[is_survived]
 
-    def afterlives(self, values: np.ndarray) -> np.ndarray:
+    def posthumous_values(self, values: np.ndarray) -> np.ndarray:
         """For each of `leavers`: the mean of these values over those that it leaves behind."""
         present = self._survivors != NOBODY
         return (values[self._survivors] * present).sum(1) / present.sum(1)

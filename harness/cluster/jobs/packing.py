@@ -12,6 +12,7 @@ from typing import Any
 from harness.cluster import shipping
 from harness.cluster.connection import STOP_WAIT
 from harness.errors import InputError
+from harness.paths import PACKAGE_ROOT
 from harness.spec import resolving, yaml_text
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
@@ -52,7 +53,7 @@ def pack(
     for name, content in bundle.files.items():
         Path(shipped["working_dir"], name).write_bytes(content)
     entry = Path(shipped["working_dir"], "marl_harness_job.py")
-    shutil.copyfile(Path(__file__).parents[1] / "commands" / "job_entry.py", entry)
+    shutil.copyfile(PACKAGE_ROOT / "commands" / "job_entry.py", entry)
     variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
     variables |= {STOP_WAIT: str(_STOP_SECONDS), **bundle.variables, **own.get("env_vars", {})}
     plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in bundle.name)

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from envs.errors import EnvSetupError
 from envs.references import resolve
 from harness.data.plan import Plan
-from harness.spec.algorithm import RUN_WIDE_KEYS, foreign_keys
+from harness.rollout.adapters.kind import kind_of
+from harness.spec.algorithm import RUN_WIDE_KEYS
+from harness.spec.algorithms import foreign_keys
 from harness.spec.criteria import ELO
 from harness.spec.network import NetworkSpec
 from harness.spec.partners import LEARNER
@@ -30,9 +32,9 @@ def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
             names = ", ".join(sorted(unused))
             yield f"{key}: {algorithm.name} has no {names}, so that has no effect."
         usual = NetworkSpec(kind=spec.network.kind)
-        for name in ("shared_trunk", "action_scale") if algorithm.name == "sac" else ():
+        for name in algorithm.needs.fixed_network:
             if getattr(spec.network, name) != getattr(usual, name):
-                yield f"network.{name} has no effect with sac."
+                yield f"network.{name} has no effect with {algorithm.name}."
     if spec.self_play and spec.self_play.latest == 1:
         yield "With self_play.latest: 1, no snapshot ever plays, so ratings say nothing."
 
@@ -47,11 +49,21 @@ def _algorithm_problems(phase: Phase, plan: Plan) -> Iterator[str]:
     # The empty name matches no override but "*".
     for name in list(plan.policies) or [*spec.policies.overrides, ""]:
         algorithm = spec.algorithm_for(name)
-        if algorithm.replays and spec.network_for(name).lstm:
+        if not algorithm.needs.supports_lstm and spec.network_for(name).lstm:
             text = f"{algorithm.name} learns from single steps, so it cannot train an LSTM."
             yield phase.problem("network", f"{text} Set lstm to 0, or use ppo.")
-        if problem := name in plan.policies and plan.policies[name].action_mismatch():
+        if problem := name in plan.policies and plan.policies[name].action_mismatch(algorithm.name):
             yield phase.problem("algorithm", f"policy {name}: {problem}")
+        if algorithm.needs.joint_loss and plan.has_late_spaces:
+            text = f"{algorithm.name} must know all its policies before training, but this game"
+            yield phase.problem("algorithm", f"{text} shows them only as it runs. Choose another.")
+    joint: dict[str, str] = {}
+    for name in plan.policies:
+        algorithm = spec.algorithm_for(name)
+        first = joint.setdefault(algorithm.name, name)
+        if algorithm.needs.joint_loss and algorithm != spec.algorithm_for(first):
+            text = f"{algorithm.name} trains {first} and {name} with one loss, so they need"
+            yield phase.problem("policies.overrides", f"{text} the same algorithm settings.")
 
 
 def _own_code_problems(phase: Phase, plan: Plan) -> Iterator[str]:
@@ -82,7 +94,7 @@ def _partner_problems(phase: Phase, plan: Plan) -> Iterator[str]:
         if statistic.metric == ELO and spec.self_play is None:
             yield phase.problem(f"{key}.metric", "only self-play gives a rating. Add `self_play`.")
     if (population := spec.population) and not population.mix.get(LEARNER) and not spec.inference:
-        agents = list(map(str, plan.assignment)) or getattr(spec.env, "behaviours", [])
+        agents = kind_of(spec.env).slot_names(plan)
         is_kept_out = plan.has_late_spaces or not population.min_learners
         if is_kept_out and all(map(population.draws_for, agents)):
             yield phase.problem("population.mix", "leaves no slot to a learner. Give it a weight.")

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.planning import scenarios as scenario_choice
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.resolving import Phase
 
 
 def problems(phase: Phase, plan: Plan) -> Iterator[str]:
     if (rule := plan.spec.evaluation) is None:
         return
-    if plan.spec.env.kind == "unity" and plan.spec.env.path is None:
+    if kind_of(plan.spec.env).is_single_instance:
         text = "needs a player of its own, and the Editor is a single one. Name a build with --env."
         yield phase.problem("evaluation", text)
-    if rule.video and (problem := scenario_choice.why_no_video(plan)):
+    if rule.video and (problem := kind_of(plan.spec.env).why_no_video()):
         yield phase.problem("evaluation.video", problem)
     try:
         if all(reasons := list(_skipped(plan).values())):

@@ -1,7 +1,6 @@
 """A policy's actor as operators. It follows `PolicyNetwork`, and tests hold the two equal."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,14 +19,6 @@ from harness.spec.network import POOL_SIDE
 from harness.store.formats import Arrays
 
 MEMORY = "memory"
-
-
-@dataclass(frozen=True)
-class Choice:
-    # int64 [batch, branches], if there are any.
-    branches: str | None
-    # [batch, numbers], if there are any, before they are scaled and clipped.
-    numbers: str | None
 
 
 def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, str]:
@@ -76,15 +67,15 @@ class ActorGraph:
         """What `PolicyNetwork` gives."""
         graph, codec, mask = self._graph, self._codec, self._description.mask
         outputs, choices = self._linear("action_head", self.features), sum(codec.branches)
-        if mask is None and not codec.numbers:
+        if mask is None and not codec.continuous:
             return outputs
         columns = [graph.columns(outputs, 0, choices)] if choices else []
         if mask is not None:
             columns = [graph.op("Sub", columns[0], self._penalty(self._tensors[mask.name]))]
-        if codec.numbers:
-            mean = graph.columns(outputs, choices, codec.numbers)
+        if codec.continuous:
+            mean = graph.columns(outputs, choices, codec.continuous)
             if self._description.style == "squashed":
-                log_std = graph.columns(outputs, choices + codec.numbers, codec.numbers)
+                log_std = graph.columns(outputs, choices + codec.continuous, codec.continuous)
             else:
                 log_std = graph.op("Add", graph.op("Mul", mean, 0), self._weights["log_std"])
             low, high = map(float, LOG_STD_RANGE)
@@ -104,8 +95,8 @@ class ActorGraph:
         for index, table in enumerate(description.tables):
             name = f"trunk.attention.{index}"
             seen.append(self._attend(name, tensors[table.name], table.shape[0], vector))
-        recalled = self._previous_action()
-        features = graph.join([*seen, *([] if self._spec.lstm else recalled)])
+        prev_action = self._previous_action()
+        features = graph.join([*seen, *([] if self._spec.lstm else prev_action)])
         for depth in range(len(self._spec.hidden)):
             features = self._linear(f"trunk.hidden.{depth}", features)
             if depth == 0 and self._spec.agent_id:
@@ -113,7 +104,7 @@ class ActorGraph:
                 own = graph.op("Gather", table_of_agents, tensors[AGENT_INDEX], axis=0)
                 features = graph.op("Add", features, own)
             features = self._activate(features)
-        return self._remember(graph.join([features, *recalled])) if self._spec.lstm else features
+        return self._remember(graph.join([features, *prev_action])) if self._spec.lstm else features
 
     def _vector(self) -> str | None:
         graph, columns = self._graph, []
@@ -136,10 +127,10 @@ class ActorGraph:
         if not self._spec.previous_action:
             return []
         row, codec = self._tensors[PREVIOUS_ACTION], self._codec
-        numbers = [self._graph.columns(row, len(codec.branches), codec.numbers)] * bool(
-            codec.numbers
+        continuous = [self._graph.columns(row, len(codec.branches), codec.continuous)] * bool(
+            codec.continuous
         )
-        return [*self._one_hots(row, codec.branches), *numbers]
+        return [*self._one_hots(row, codec.branches), *continuous]
 
     def _one_hots(self, indices: str, sizes: list[int] | tuple[int, ...]) -> list[str]:
         """The index -1, for no choice yet, gives all zeros."""
@@ -211,33 +202,6 @@ class ActorGraph:
         hidden = graph.op("Mul", show, graph.op("Tanh", cell))
         self.memory = graph.join([hidden, cell])
         return hidden
-
-    def choices(self) -> tuple[Choice, Choice]:
-        """An action that is drawn, and the likeliest one."""
-        graph, codec, style = self._graph, self._codec, self._description.style
-        logits, start, drawn, likeliest = self.logits(), 0, [], []
-        for size in codec.branches:
-            scores = graph.columns(logits, start, size)
-            likeliest.append(graph.op("ArgMax", scores, axis=1, keepdims=1))
-            if style == "greedy":
-                drawn.append(likeliest[-1])
-            else:
-                # Unity's own models give it log-probabilities in just this way.
-                log_probs = graph.op("Log", graph.op("Softmax", scores, axis=1))
-                drawn.append(graph.op("Multinomial", log_probs, dtype=7, sample_size=1))
-            start += size
-        mean = noisy = None
-        if codec.numbers:
-            mean = graph.columns(logits, start, codec.numbers)
-            noise = graph.op("RandomNormalLike", mean, dtype=1)
-            deviation = graph.op("Exp", graph.columns(logits, start + codec.numbers, codec.numbers))
-            noisy = graph.op("Add", mean, graph.op("Mul", noise, deviation))
-            if style == "squashed":
-                mean, noisy = graph.op("Tanh", mean), graph.op("Tanh", noisy)
-        return (
-            Choice(graph.join(drawn) if drawn else None, noisy),
-            Choice(graph.join(likeliest) if likeliest else None, mean),
-        )
 
     def _penalty(self, allowed: str) -> str:
         """Wherever it is zero."""

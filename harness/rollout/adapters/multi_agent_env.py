@@ -1,16 +1,31 @@
 """Plays a `MultiAgentEnv`, one episode after another."""
 
 import random
+from collections.abc import Callable
 from time import perf_counter
+from typing import Any
 
 from harness.metrics.env_settings import EnvSettings
-from harness.rollout.adapters.base import EnvAdapter
-from harness.rollout.adapters.registry import KINDS
+from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 from harness.rollout.episode import Episode
 
 
 class MultiAgentEnvAdapter(EnvAdapter):
-    _episode: Episode | None = None
+    """Plays one `MultiAgentEnv` in the runner's process, one episode after another."""
+
+    def __init__(
+        self,
+        context: RunnerContext,
+        index: int,
+        seed: int,
+        make_env: Callable[[], Any],
+        env_args: dict[str, Any],
+    ) -> None:
+        """`env_args` is what `on_environment_created` is told that the game was made with."""
+        super().__init__(context, index, seed)
+        self._make_env = make_env
+        self._env_args = env_args
+        self._episode: Episode | None = None
 
     @property
     def episodes(self) -> list[Episode]:
@@ -25,7 +40,8 @@ class MultiAgentEnvAdapter(EnvAdapter):
         try:
             with self._context.stopwatch.timing("reset"):
                 if self.env is None:
-                    self._make_env()
+                    self.env = self._make_env()
+                    self._announce_env(self._env_args)
                 if episode.parameters:
                     self.env.set_parameters(dict(episode.parameters))
                 observations, infos = self.env.reset(seed=episode.seed)
@@ -75,8 +91,3 @@ class MultiAgentEnvAdapter(EnvAdapter):
             self.env.decoding_seconds = 0.0
             self._context.stopwatch.seconds["decoding"] += spent
             self._context.stopwatch.seconds[out_of] -= spent
-
-    def _make_env(self) -> None:
-        spec = self._context.plan.spec.env
-        self.env = KINDS[spec.kind].make(spec, self._context.runner_index, self._index)
-        self._announce_env(getattr(spec, "args", {}))

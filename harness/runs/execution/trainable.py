@@ -7,15 +7,16 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ray import tune
 from ray.experimental import internal_kv
 
 from envs.errors import describe_exception
-from harness.data.job import Job, LearnerLostError, StopRequestedError, Update
+from harness.data.job import Job, LearnerLostError, Update
 from harness.data.trial_result import ResultPayload, RunOutcome, TrialResult
-from harness.errors import HarnessError
+from harness.errors import HarnessError, StopRequestedError
+from harness.metrics.records import MetricsLine, RecentStatistics, RunStatistics
 from harness.training.stall import StallDetector
 
 
@@ -131,18 +132,22 @@ class Trial(tune.Trainable):
         return dataclasses.replace(report, notes=notes + evaluated.notes, videos=evaluated.videos)
 
 
-def _metrics_line(statistics: dict[str, Any], update: Update) -> dict[str, Any]:
-    env_settings = update.env_settings
-    return {
+def _metrics_line(statistics: RunStatistics, update: Update) -> MetricsLine:
+    """Return the line of metrics.jsonl for an update. `statistics` are the run's after it."""
+    policies = {
+        name: cast(RecentStatistics, {**recent, **update.learning.get(name, {})})
+        for name, recent in statistics["policies"].items()
+    }
+    line: MetricsLine = {
         **statistics,
-        "policies": {
-            name: {**recent, **update.learning.get(name, {})}
-            for name, recent in statistics["policies"].items()
-        },
+        "policies": policies,
         "env_steps_per_second": update.env_steps / update.seconds,
         "agent_steps_per_second": update.agent_steps / update.seconds,
         "update_seconds": {"total": update.seconds, **update.times},
-        "shaping": env_settings.shaping.weights(),
-        **({"pipeline": update.pipeline} if update.pipeline else {}),
-        **({"game": update.game} if update.game else {}),
+        "shaping": update.env_settings.shaping.weights(),
     }
+    if update.pipeline:
+        line["pipeline"] = update.pipeline
+    if update.game:
+        line["game"] = update.game
+    return line

@@ -2,8 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from envs.errors import describe_exception
 from envs.references import resolve
@@ -12,12 +11,13 @@ from harness.console.signals import interruption
 from harness.data.job import Job
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
+from harness.metrics.records import MetricsLine
 from harness.runs.output.context import RunContext
 from harness.runs.output.writer import RunWriter
 from harness.store.run_folder import RunFolder
 
 # Sees each line of metrics, and may end the run before its own criteria do.
-EarlyStopper = Callable[[Mapping[str, Any]], RunOutcome | None]
+EarlyStopper = Callable[[MetricsLine], RunOutcome | None]
 
 
 class Attempt:
@@ -80,7 +80,7 @@ class Attempt:
         self._restarted_at.append(now)
         self._logger.say(f"{cause} It starts again from its last update.")
         if (last := self._writer.snapshot) is not None:
-            counters = dict(last.progress["counters"])
+            counters = last.progress["counters"].copy()
             counters["restarts"] += 1
             counters["dropped_episodes"] += plan.spec.resources.env_count
             self.job = dataclasses.replace(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.meltingpot import install
+from harness.paths import IMPORT_ROOT
 from harness.spec.machine import available_cores
 
 # Those that bear on results or on speed.
@@ -42,7 +43,7 @@ def _versions() -> dict[str, str]:
 
 
 def _own_commit() -> str | None:
-    checkout = Path(__file__).parents[2]
+    checkout = IMPORT_ROOT
     if (checkout / ".git").exists():
         return _commit_of(checkout)
     with contextlib.suppress(metadata.PackageNotFoundError):

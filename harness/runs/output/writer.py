@@ -13,10 +13,12 @@ from typing import Any
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import InputError
+from harness.metrics.records import RunStateData
 from harness.metrics.run_state import RunState, score_metric
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
 from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.kind import kind_of
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
 from harness.store.checkpoints import TrainingState
@@ -112,14 +114,16 @@ class RunWriter:
                     files.write_weights(
                         "best", self._best.get(name) or self._weights(snapshot, name)
                     )
-            progress = {**snapshot.progress, "timers": self._timers()}
+            progress: RunStateData = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(
                 dataclasses.replace(snapshot, progress=progress), spec, self._is_at_milestone()
             )
             for name in snapshot.policies:
                 folder.policy(name).write_weights("latest", self._weights(snapshot, name))
-            self._unexported = snapshot if self._plan.has_late_spaces else None
+            self._unexported = (
+                snapshot if kind_of(self._plan.spec.env).exports_with_checkpoints else None
+            )
             # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
             with contextlib.suppress(StorageError):
                 self._export()
@@ -137,10 +141,10 @@ class RunWriter:
     def _is_at_milestone(self) -> bool:
         rule = self._plan.spec.checkpoints
         return any(
-            every and self.statistics[name] // every > saved // every
-            for name, every, saved in [
-                ("env_steps", rule.every_env_steps, self._saved_env_steps),
-                ("agent_steps", rule.every_agent_steps, self._saved_agent_steps),
+            every and now // every > saved // every
+            for every, now, saved in [
+                (rule.every_env_steps, self.statistics["env_steps"], self._saved_env_steps),
+                (rule.every_agent_steps, self.statistics["agent_steps"], self._saved_agent_steps),
             ]
         )
 

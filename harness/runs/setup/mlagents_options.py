@@ -4,12 +4,11 @@ import dataclasses
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.metrics.counters import Counters
-from harness.metrics.env_settings import env_settings_at
 from harness.planning import warm_start
+from harness.planning.lessons import lessons_reached
 from harness.runs.setup import resuming
 from harness.runs.setup.request import Request
-from harness.spec import resolving, sources
+from harness.spec import sources
 from harness.spec.draft import Setting
 from harness.spec.sources import Source
 from harness.store import formats, remote
@@ -110,19 +109,3 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
         ),
         source,
     )
-
-
-def lessons_reached(run: RunFolder) -> list[Setting]:
-    """The policies play the game as they last knew it, not from its first lesson."""
-    if (reached := run.summary().get("lesson_index")) is None:
-        return []
-    spec = resolving.resolve(sources.find(run.path))[0].spec
-    indices = reached if isinstance(reached, dict) else {"": reached}
-    parameters = env_settings_at(spec, indices, Counters()).parameters
-    return [
-        Setting(("curriculum",), None, "--inference"),
-        *(
-            Setting(("env", "parameters", name), each.model_dump(exclude_none=True), "--inference")
-            for name, each in parameters.items()
-        ),
-    ]

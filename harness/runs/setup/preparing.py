@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
-from harness.planning import guests, planner, sizing, warm_start
+from harness.planning import guests, planner, warm_start
 from harness.planning.warm_start import WarmStart
-from harness.rollout.adapters.unity import checks as unity_checks
+from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import mlagents_options, resuming
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
@@ -90,7 +90,7 @@ def prepare(
     else:
         phases = resolving.resolve(source, request.settings)
         is_alone = not (request.folder or phases[0].spec.is_group or request.address)
-        phases = [sizing.sized(phase, is_alone) for phase in phases]
+        phases = [planner.with_default_resources(phase, is_alone) for phase in phases]
         displaced = _claim_run_id(request, phases)
     if request.local and request.address:
         raise InputError("--local is one process without Ray, so it takes no --address. Give one.")
@@ -104,7 +104,7 @@ def prepare(
         plan = planner.make_plan(phase, request.local)
         warnings = list(planner.warnings_about(phase, plan, request.local, bool(request.address)))
         # On a cluster, it is the nodes that play which need the build.
-        if not request.address and (problem := unity_checks.missing_build(phase)):
+        if not request.address and (problem := planner.missing_program(phase)):
             if locks is not None:
                 raise InputError(problem)
             warnings.append(problem)  # A dry run needs no build.
@@ -217,14 +217,14 @@ def _with_warm_start(
         if not (plan.has_late_spaces or previous.plan.has_late_spaces):
             warm_start.match_policies(prepared_phase.phase, previous.plan.policies, plan.policies)
         elif plan.has_late_spaces and previous.plan.has_late_spaces:
-            old, new = map(unity_checks.placeholders, [previous.plan, plan])
+            old, new = map(warm_start.placeholder_policies, [previous.plan, plan])
             warm_start.fit(
                 prepared_phase.phase, old, new, {name: name for name in new if name in old}
             )
     elif source := predecessor(run, phases, prepared_phase.index):
         start = WarmStart(prepared_phase.phase, source)
         if plan.has_late_spaces:
-            start.check_networks(unity_checks.expected_policies(plan) or start.names)
+            start.check_networks(kind_of(plan.spec.env).expected_policies(plan) or start.names)
         else:
             start.assign_weights(plan.policies)
         return dataclasses.replace(prepared_phase, warm_start=start)

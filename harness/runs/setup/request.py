@@ -1,18 +1,15 @@
 """What the command line or the Python API asks for, and what comes back."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness.data.trial_result import Status
 from harness.spec.draft import Setting
-from harness.spec.sources import Source
+from harness.spec.sources import Experiment
 from harness.store import remote
 from harness.store.run_folder import REPORT, RunFolder
-
-Experiment = str | os.PathLike[str] | Mapping[str, Any] | Source
 
 
 @dataclass(frozen=True)

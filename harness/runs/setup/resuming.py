@@ -13,10 +13,10 @@ from harness.errors import InputError, refuse
 from harness.metrics.lessons import stored_curricula
 from harness.metrics.run_state import RunState
 from harness.planning import warm_start
+from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import Setting, differences
-from harness.spec.environment import UnitySpec
 from harness.spec.model import Spec
 from harness.spec.quantities import show
 from harness.spec.resolving import Phase
@@ -29,9 +29,7 @@ from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within it.
 _FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name", "inference"]
-_FREE = ["env.parameters", "env.deterministic", "network.sequence_length"]
-# A game is rebuilt and moved as it is developed. Its spaces are checked when it connects.
-_FREE_IN_UNITY = [f"env.{key}" for key in UnitySpec.model_fields if key != "kind"]
+_FREE = ["network.sequence_length"]
 
 
 def find_run(request: Request, source: Source | None) -> RunFolder:
@@ -137,7 +135,7 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
 def changes(phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint) -> list[str]:
     """Describes what differs from the checkpoint's spec, and refuses what cannot be honoured."""
     old, spec = _spec_of(checkpoint), plan.spec
-    free = _FREE + (_FREE_IN_UNITY if old.env.kind == "unity" else [])
+    free = _FREE + [f"env.{key}" for key in kind_of(old.env).changeable_keys()]
     notes, problems = [], []
     for path, was, now in differences(old.to_data(), spec.to_data()):
         if _is_within(path, _FIXED) and not _is_within(path, free):
@@ -192,7 +190,8 @@ def is_closed(plan: Plan, run: RunFolder, last: TrainingState) -> bool:
                 return False
     except InputError:
         return False
-    is_exported = not plan.has_late_spaces or run.exports().keys() >= plan.policies.keys()
+    must_export = kind_of(plan.spec.env).exports_with_checkpoints
+    is_exported = not must_export or run.exports().keys() >= plan.policies.keys()
     return is_exported and run.summary().get("status") == "finished"
 
 

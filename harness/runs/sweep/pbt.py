@@ -10,6 +10,7 @@ import random
 from collections.abc import Mapping
 
 from harness.data.trial_result import RunOutcome
+from harness.metrics.records import RunStateData
 from harness.runs.sweep.checks import TrialParams
 from harness.runs.sweep.search import within
 from harness.spec.sweep import Axis, SweepSpec
@@ -40,7 +41,7 @@ def copy_state(source: RunFolder, target: RunFolder) -> bool:
     theirs, own = source.checkpoints.latest()[0], target.checkpoints.latest()[0]
     if theirs is None or own is None:
         return False
-    progress = {**own.snapshot.progress, "recent": theirs.snapshot.progress["recent"]}
+    progress: RunStateData = {**own.snapshot.progress, "recent": theirs.snapshot.progress["recent"]}
     target.storage.remove("inherited")
     target.inherited.save(dataclasses.replace(theirs.snapshot, progress=progress), own.spec)
     return True

@@ -11,10 +11,11 @@ from envs.seeding import derive_seed
 from harness.data.trial_result import RunOutcome
 from harness.errors import HarnessError
 from harness.planning.describe import describe_plan
-from harness.runs import closing
+from harness.rollout.adapters.kind import kind_of
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt
 from harness.runs.output.context import RunContext
+from harness.runs.output.report import write_report
 from harness.runs.output.writer import outline
 from harness.runs.phases import PhaseSequence
 from harness.runs.setup import preparing
@@ -106,7 +107,7 @@ class Sweep:
             outcome = RunOutcome("finished", reason, criteria.pop() if len(criteria) == 1 else None)
         self._summarise(outcome)
         if is_over and self._spec.report and len(failed) < runs:
-            closing.write_report(self.run, self._context.display.warn)
+            write_report(self.run, self._context.display.warn)
         return outcome
 
     def _find_more(self) -> bool:
@@ -235,13 +236,14 @@ class Sweep:
 def _room_for(specs: Sequence[Spec], local: bool, on_cluster: bool) -> int:
     """How many runs may train at once. On a cluster, Ray queues those that do not fit."""
     spec = specs[0]
-    has_fixed_ports = spec.env.kind == "unity" and (not spec.env.path or spec.env.base_port)
-    if local or has_fixed_ports:
+    if local or kind_of(spec.env).has_fixed_ports:
         return 1
     if spec.resources.concurrent_runs or on_cluster:
         return spec.resources.concurrent_runs or 10**6
     busy = [
-        s.resources.env_count + 1 if s.env.kind == "unity" else s.resources.runner_count
+        s.resources.env_count + 1
+        if kind_of(s.env).runs_in_own_process
+        else s.resources.runner_count
         for s in specs
     ]
     return max(1, available_cores() // max(busy))

@@ -112,7 +112,7 @@ class ArrayAlgorithm(PPO):
             if self._async_sampler:
                 rollouts = self._async_sampler.collect(self._make_request, size, deadline)
             else:
-                ahead = self._spec.env.kind == "meltingpot" and self._learners.leave_a_core
+                ahead = self._learners.thread_plan.build_ahead
                 size = int(min(size, remaining))
                 rollouts = self.sampler.collect(self._make_request, size, deadline, ahead)
         env_steps = sum(rollout.env_steps for rollout in rollouts)
@@ -212,7 +212,7 @@ class ArrayAlgorithm(PPO):
         if self._job.inherit is not None:
             state, origin = self._job.inherit(name, description)
             self.sampler.notes.append(origin)
-        self._learners.add(name, description, state)
+        self._learners.add({name: description}, {name: state} if state else {})
         self.progress.policies.append(name)
         if self._self_play:
             self._self_play.take_snapshots(self._learners.states)

@@ -17,16 +17,14 @@ from ray.rllib.env.env_runner import EnvRunner
 from envs.errors import describe_exception
 from envs.references import extend_search_path
 from envs.seeding import derive_seed
-from harness.data.job import StopRequestedError
-from harness.data.messages import Reply, Rollout, SampleRequest
+from harness.data.messages import REPLY_SECONDS, Reply, Rollout, SampleRequest
 from harness.data.plan import Plan
-from harness.errors import HarnessError
-from harness.metrics.episodes import EpisodeRecord
+from harness.errors import HarnessError, StopRequestedError
+from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
-from harness.rollout.adapters.base import EnvAdapter, RunnerContext
-from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
-from harness.rollout.adapters.unity.adapter import UnityAdapter
+from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
 from harness.rollout.inference import PolicyGroup, compute_actions, policy_groups
@@ -34,8 +32,6 @@ from harness.rollout.matchmaking import Matchmaker
 from harness.training.rllib.callbacks import EpisodeReporter
 from harness.training.rllib.rl_module import module_spec, policy_spec
 from harness.training.rllib.user_callbacks import UserHooks, load_callbacks
-
-REPLY_SECONDS = 0.25
 
 
 class ArrayEnvRunner(EnvRunner):
@@ -69,9 +65,9 @@ class ArrayEnvRunner(EnvRunner):
         )
         for name, description in plan.policies.items():
             self._add_policy(name, description)
-        kind = UnityAdapter if plan.has_late_spaces else MultiAgentEnvAdapter
+        kind = kind_of(plan.spec.env)
         self._adapters = [
-            kind(self._context, index, derive_seed(self._seed, index))
+            kind.make_adapter(self._context, index, derive_seed(self._seed, index))
             for index in range(plan.spec.resources.envs_per_runner)
         ]
 
@@ -231,15 +227,15 @@ class ArrayEnvRunner(EnvRunner):
         undecided: dict[RolloutBuffer, list[AgentTrajectory]] = defaultdict(list)
         for trajectory in (trajectory for episode in episodes for trajectory in episode.cut()):
             undecided[trajectory.buffer].append(trajectory)
-        fragments, bystanders, others = {}, defaultdict(list), []
+        fragments, critic_only, others = {}, defaultdict(list), []
         for policy, buffer in matchmaker.learners.items():
             if fragment := buffer.take(undecided[buffer]):
                 fragments[policy] = fragment
         for (policy, _), buffer in matchmaker.guests.items():
             if fragment := buffer.take(undecided[buffer]):
                 others.append(fragment)
-                if self._plan.spec.algorithm_for(policy).name == "mappo":
-                    bystanders[policy].append(fragment)
+                if self._plan.spec.algorithm_for(policy).needs.team_batches:
+                    critic_only[policy].append(fragment)
         matchmaker.forget_old_snapshots(
             t.buffer for each in episodes for t in each.trajectories.values()
         )
@@ -248,7 +244,7 @@ class ArrayEnvRunner(EnvRunner):
             dict(self._agent_steps),
             fragments,
             self._episodes,
-            bystanders=dict(bystanders),
+            critic_only=dict(critic_only),
             teams={team: tuple(policies) for team, policies in matchmaker.teams.items()},
             has_samples=any(each.agent_steps for each in [*fragments.values(), *others]),
         )

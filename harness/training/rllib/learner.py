@@ -1,192 +1,134 @@
-"""An RLlib learner that is fed with fragments, and runs each policy's own method."""
+"""The RLlib learner: holds every policy's network, and runs the algorithms that train them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
-import numpy as np
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from envs.seeding import derive_seed
-from harness.algorithms.base import Algorithm
-from harness.algorithms.registry import METHODS
-from harness.data.messages import Shard
+from harness.algorithms.base import LearnerInfo
+from harness.algorithms.registry import policies_by_instance
+from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
-from harness.data.trajectories import Fragment
-from harness.errors import RunError
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-from harness.training.rllib.rl_module import PolicyModule, arrays_of, load_arrays, policy_spec
-
-
-@dataclass(frozen=True)
-class Learned:
-    statistics: dict[str, dict[str, float | None]]
-    seconds: dict[str, float]
-    # Of the policies that learned, from the first learner only: all hold the same.
-    states: dict[str, PolicyState] | None
+from harness.training.optimization import Updater, update_normalizer
+from harness.training.rllib.rl_module import policy_spec
 
 
 class FragmentLearner(TorchLearner):
-    """It is built without policies, since a game may show them only later."""
+    """Trains on fragments. It is built without policies, since a game may report them later.
+
+    RLlib places the learners and joins them in a process group. Its own update step is not used:
+    it visits every policy's parameters, which costs more than a small network's loss.
+    """
 
     def build(self) -> None:
         self._plan: Plan = self.config.plan
-        self._methods: dict[str, Algorithm] = {}
-        # By policy, during its gradient steps.
-        self._schedules: dict[str, Mapping[str, float]] = {}
-        self._measured: dict[str, list[torch.Tensor]] = {}
+        # By the policies that each one trains.
+        self._updaters: dict[tuple[str, ...], Updater] = {}
         super().build()
+        count = self._plan.spec.resources.learner_count
+        rank = torch.distributed.get_rank() if count > 1 else 0
+        self._info = LearnerInfo(self.device, rank, count)
 
-    def add_policy(self, name: str, description: PolicyDescription, state: PolicyState) -> None:
-        spec, learners = (
-            self._plan.spec.algorithm_for(name),
-            self._plan.spec.resources.learner_count,
-        )
-        kind = METHODS[spec.name]
+    def add_policies(
+        self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    ) -> dict[str, PolicyState]:
+        """Create these policies and their algorithms, and return their whole first states.
 
-        def make_helpers(network: Any, _: PolicyDescription) -> torch.nn.Module:
-            load_arrays(network, state.weights)  # First, so that a target network is its copy.
-            helpers = kind.make_helpers(spec, network, description)
-            shapes = {key: tuple(value.shape) for key, value in helpers.state_dict().items()}
-            # Inherited ones may be another algorithm's.
-            if shapes == {key: array.shape for key, array in state.helpers.items()}:
-                load_arrays(helpers, state.helpers)
-            return helpers
-
-        torch.manual_seed(derive_seed(self._plan.spec.seed, "weights", name))
+        Whatever `states` lack is initialised from the run's seed.
+        """
+        spec = self._plan.spec
+        created: dict[str, PolicyState] = {}
         torch.set_num_threads(1)  # The first weights' last digits depend on it.
-        self.add_module(module_id=name, module_spec=policy_spec(description, make_helpers))
-        place = self._learner_index, learners
-        self._methods[name] = kind(self._policy(name), spec, self.device, place)
-        parameters, moments = self._parameters(name), self.get_optimizer(name).state
-        for key, array in state.optimizer.items():
-            layer, _, moment = key.rpartition("/")
-            moments[parameters[layer]][moment] = torch.tensor(array, device=self.device)
+        for policies in policies_by_instance(spec, descriptions):
+            networks = {}
+            for name in policies:
+                torch.manual_seed(derive_seed(spec.seed, "weights", name))
+                self.add_module(module_id=name, module_spec=policy_spec(descriptions[name]))
+                networks[name] = self.module[name].unwrapped().network
+            updater = Updater(spec.algorithm_for(policies[0]), networks, states, self._info)
+            self._updaters[policies] = updater
+            self.register_optimizer(
+                module_id=policies[0], optimizer=updater.optimizer, params=updater.parameters
+            )
+            created |= updater.states()
+        return created
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        """Do nothing, as `add_policies` registers each algorithm's own optimiser."""
+
+    def update(self, *, training_data: Any, **kwargs: Any) -> LearnerReply:
+        """Run one update. `training_data` is RLlib's wrapper around a `LearnerRequest`."""
+        request: LearnerRequest = training_data.batch or training_data.batches[0]
+        torch.set_num_threads(request.threads)
+        stopwatch = Stopwatch()
+        updaters = [self._updaters[policies] for policies in request.minibatches]
+        with stopwatch.timing("advantages"):
+            prepared = self._prepare(request, updaters)
+        with stopwatch.timing("gradients"):
+            statistics = self._train(request, prepared)
+        # This comes after the gradient steps, so that those see inputs scaled as the actor did.
+        for name, fragment in request.batch.fragments.items():
+            update_normalizer(self.module[name].unwrapped().network, fragment, self._info)
+        states = {}
+        if self._info.rank == 0:
+            states = {name: state for each in updaters for name, state in each.states().items()}
+        return LearnerReply(statistics, stopwatch.take(), states)
 
     def _make_module(self) -> Any:
         if self.config.gpu_without_ray:
             self._device = torch.device("cuda")
         return super()._make_module()
 
-    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        parameters = list(self._parameters(module_id).values())
-        optimizer = torch.optim.Adam(parameters, eps=1e-5, fused=True)
-        self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
-
-    def compute_loss_for_module(self, *, module_id: str, batch: Any, fwd_out: Any, **_: Any) -> Any:
-        loss, statistics = self._methods[module_id].loss(batch, fwd_out, self._schedules[module_id])
-        self._measured[module_id].append(statistics)
-        return loss
-
-    def update(self, *, training_data: Any, **kwargs: Any) -> Learned:
-        shard: Shard = training_data.batch or training_data.batches[0]
-        torch.set_num_threads(shard.threads)
-        stopwatch = Stopwatch()
-        with stopwatch.timing("advantages"):
-            for kind in dict.fromkeys(type(self._methods[name]) for name in shard.fragments):
-                kind.take_in({n: m for n, m in self._methods.items() if type(m) is kind}, shard)
-        with stopwatch.timing("gradients"):
-            statistics = self._descend_all(shard)
-        for name, fragment in shard.fragments.items():
-            statistics[name] |= self._methods[name].finish()
-            self._update_normalizer(name, fragment)
-        states = self.policy_states(shard.fragments) if self._learner_index == 0 else None
-        return Learned(statistics, stopwatch.take(), states)
-
-    def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
-        states = {}
-        for name in names:
-            module, moments = self._policy(name), self.get_optimizer(name).state
-            optimizer = {
-                f"{layer}/{moment}": value.cpu().numpy().copy()
-                for layer, parameter in self._parameters(name).items()
-                for moment, value in moments.get(parameter, {}).items()
+    def _prepare(
+        self, request: LearnerRequest, learning: Sequence[Updater]
+    ) -> dict[Updater, object]:
+        """Return the prepared data of each algorithm in `learning`."""
+        prepared: dict[object, object] = {}
+        for kind in dict.fromkeys(type(updater.algorithm) for updater in learning):
+            batches = {
+                updater.algorithm: request.batch.select(policies)
+                for policies, updater in self._updaters.items()
+                if type(updater.algorithm) is kind
             }
-            states[name] = PolicyState(module.weights(), optimizer, arrays_of(module.helpers))
-        return states
+            prepared.update(kind.prepare_batches(batches).items())
+        return {updater: prepared[updater.algorithm] for updater in learning}
 
-    def _policy(self, name: str) -> PolicyModule:
-        module: PolicyModule = self.module[name].unwrapped()
-        return module
+    def _train(
+        self, request: LearnerRequest, prepared: Mapping[Updater, object]
+    ) -> dict[str, dict[str, float | None]]:
+        """Take every algorithm's gradient steps, and return the statistics by policy."""
 
-    def _parameters(self, name: str) -> dict[str, torch.nn.Parameter]:
-        module = self._policy(name)
-        named = [*module.network.named_parameters(), *module.helpers.named_parameters("helpers")]
-        return {layer: parameter for layer, parameter in named if parameter.requires_grad}
-
-    def _descend_all(self, shard: Shard) -> dict[str, dict[str, float | None]]:
-        """Small networks gain more from a thread each than from sharing each operation."""
-        names = list(shard.minibatches)
-        # Learners must exchange gradients in one order, and a user's encoder may draw random
-        # numbers from torch's one generator.
-        in_turn = (
-            self.distributed
-            or self.device.type != "cpu"
-            or any(self._policy(name).network.trunk.encoder for name in names)
-        )
-        if in_turn or not 1 < shard.threads <= len(names):
-            return {name: self._descend(name, shard) for name in names}
-        torch.set_num_threads(1)
-        with ThreadPoolExecutor(shard.threads, "learner", torch.set_num_threads, (1,)) as pool:
-            return dict(zip(names, pool.map(self._descend, names, repeat(shard)), strict=True))
-
-    def _descend(self, name: str, shard: Shard) -> dict[str, float | None]:
-        """Takes the policy's gradient steps, and gives their mean statistics."""
-        method, schedules = self._methods[name], shard.schedules[name]
-        self.get_optimizer(name).param_groups[0]["lr"] = schedules["learning_rate"]
-        self._schedules[name] = schedules
-        rows = self._measured[name] = []
-        for batch in method.minibatches(shard.minibatches[name], derive_seed(shard.seed, name)):
-            self._step(name, batch)
-        means = torch.stack(rows).mean(0) if rows else torch.empty(0)
-        if not means.isfinite().all():
-            raise not_finite(f"The loss of policy {name}")
-        return dict(zip(method.statistics, means.tolist(), strict=bool(rows)))
-
-    def _step(self, name: str, batch: Any) -> None:
-        """RLlib's own step visits every policy's parameters, which costs more than a small loss.
-
-        With several learners the module is RLlib's wrapper, which averages the gradients.
-        """
-        method, optimizer = self._methods[name], self.get_optimizer(name)
-        optimizer.zero_grad()
-        outputs = self.module[name].forward_train(batch)
-        self.compute_loss_for_module(module_id=name, batch=batch, fwd_out=outputs).backward()
-        if limit := method.spec.max_gradient_norm:
-            torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], limit, foreach=True)
-        optimizer.step()
-        method.after_step()
-
-    @torch.no_grad()
-    def _update_normalizer(self, name: str, fragment: Fragment) -> None:
-        """After the gradient steps, so that they see inputs scaled as the actor saw them."""
-        network = self._policy(name).network
-        if network.normalizer is None:
-            return
-        sums = []
-        for rows in np.array_split(np.flatnonzero(fragment.is_decision()), 16):
-            inputs = {
-                key: torch.tensor(c[rows], device=self.device) for key, c in fragment.inputs.items()
-            }
-            flat = network.flat_inputs(inputs).double()
-            sums.append(
-                torch.stack([torch.ones_like(flat).sum(0), flat.sum(0), flat.square().sum(0)])
+        def train(updater: Updater) -> dict[str, dict[str, float | None]]:
+            trained = [name for name in updater.policies if name in request.batch.fragments]
+            statistics = updater.sgd_epochs(
+                prepared[updater],
+                trained,
+                request.minibatches[updater.policies],
+                request.schedules[trained[0]],
+                derive_seed(request.seed, updater.policies[0]),
             )
-        total = torch.stack(sums).sum(0)
-        if self.distributed:
-            torch.distributed.all_reduce(total)
-        mean, square = total[1:] / total[0]
-        variance = (square - mean**2).clamp(min=0)
-        network.normalizer.add(int(total[0, 0]), mean.float(), variance.float())
+            return dict.fromkeys(trained, statistics)
 
+        # Small networks gain more from a thread each than from sharing each operation.
+        if 1 < request.threads <= len(prepared) and self._can_train_in_parallel(prepared):
+            torch.set_num_threads(1)
+            with ThreadPoolExecutor(
+                request.threads, "learner", torch.set_num_threads, (1,)
+            ) as pool:
+                results = list(pool.map(train, prepared))
+        else:
+            results = [train(updater) for updater in prepared]
+        return {name: statistics for result in results for name, statistics in result.items()}
 
-def not_finite(what: str) -> RunError:
-    return RunError(
-        f"{what} is not finite. Lower algorithm.learning_rate, or look for huge rewards or "
-        "observations. The last checkpoint is from before it."
-    )
+    def _can_train_in_parallel(self, updaters: Iterable[Updater]) -> bool:
+        # Learners must exchange gradients in one order, and a user's encoder may draw from torch's
+        # one generator.
+        networks = [network for each in updaters for network in each.algorithm.networks.values()]
+        has_users_code = any(network.trunk.encoder for network in networks)
+        return self._info.count == 1 and self.device.type == "cpu" and not has_users_code

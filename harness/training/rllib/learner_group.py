@@ -1,138 +1,122 @@
-"""The trial's side of learning: RLlib's learner group, and the newest state of every policy."""
+"""The trainer's handle on RLlib's learner group, with the newest state of every policy."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import ray
 
 from envs.seeding import derive_seed
-from harness.algorithms.registry import METHODS
+from harness.algorithms.registry import algorithm_class, policies_by_instance
 from harness.data.job import LearnerLostError
-from harness.data.messages import Shard
+from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
+from harness.data.trajectories import TrainBatch
 from harness.errors import RunError
 from harness.metrics.counters import Counters
+from harness.metrics.records import LearningStatistics
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
-from harness.spec.machine import available_cores
 from harness.store.checkpoints import PolicyState
-from harness.training.accumulator import TrainBatch
+from harness.training.optimization import not_finite
 from harness.training.rllib.config import PlanConfig
-from harness.training.rllib.learner import Learned, not_finite
+from harness.training.rllib.learner import FragmentLearner
 from harness.training.rllib.rl_module import module_spec
-
-_MOST_THREADS = 8
-# Weights times rows in a minibatch.
-_WORK_PER_THREAD = 10**7
-# With less, the other cores are better spent on building Melting Pot's next episodes.
-_BRIEF_WORK = 1.5 * 10**8
+from harness.training.threads import ThreadPlan, plan_threads
 
 
 class Learners:
+    """Sends batches to the learners. `descriptions` and `states` hold their policies, by name."""
+
     def __init__(self, config: PlanConfig, plan: Plan, states: Mapping[str, PolicyState]) -> None:
         self.group = config.build_learner_group(rl_module_spec=module_spec({}))
         self.descriptions: dict[str, PolicyDescription] = {}
         self.states: dict[str, PolicyState] = {}
         self._spec = plan.spec
-        # The agent steps that each policy has been given since this start of the run.
-        self._given: Counter[str] = Counter()
-        for name, description in plan.policies.items():
-            self.add(name, description, states.get(name))
+        # The agent steps that each instance of an algorithm has been given in this attempt.
+        self._agent_steps: Counter[tuple[str, ...]] = Counter()
+        self.add(plan.policies, states)
 
-    def add(self, name: str, description: PolicyDescription, state: PolicyState | None) -> None:
-        start = dataclasses.replace(state or PolicyState({}), pool={})
+    def add(
+        self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    ) -> None:
+        """Create these policies on every learner. One that `states` lacks starts afresh."""
+        starts = {
+            name: dataclasses.replace(states.get(name) or PolicyState({}), pool={})
+            for name in descriptions
+        }
 
-        def add(learner: Any) -> Any:
-            learner.add_policy(name, description, start)
-            return learner.policy_states([name])
+        def add(learner: FragmentLearner) -> dict[str, PolicyState]:
+            return learner.add_policies(descriptions, starts)
 
         results = [result.get() for result in self.group.foreach_learner(add)]
         for result in results:
             if isinstance(result, Exception):
                 raise result
-        self.descriptions[name], self.states = description, {**self.states, **results[0]}
+        self.descriptions |= descriptions
+        self.states = {**self.states, **{name: results[0][name] for name in descriptions}}
+
+    @property
+    def thread_plan(self) -> ThreadPlan:
+        """How the cores are used during an update of the present policies."""
+        return plan_threads(self._spec, self.descriptions, self.states)
 
     def learn(
-        self, due: TrainBatch, counters: Counters, stopwatch: Stopwatch
-    ) -> dict[str, dict[str, Any]]:
-        """Gives each policy's losses, and the values that its schedules had."""
-        if not due.fragments:
+        self, batch: TrainBatch, counters: Counters, stopwatch: Stopwatch
+    ) -> dict[str, LearningStatistics]:
+        """Update the policies that have fragments in `batch`, and return their statistics."""
+        if not batch.fragments:
             return {}
-        shards = self._shards(due, counters)
+        requests = self._make_requests(batch, counters)
         try:
-            learned: list[Learned] = self.group.update(batches=shards)
+            replies: list[LearnerReply] = self.group.update(batches=requests)
         except ray.exceptions.RayError as error:
             if isinstance(getattr(error, "cause", None), RunError):
                 raise error.cause from None
             print(error)
             cause = str(error).strip().splitlines()[-1][:200]
             raise LearnerLostError(f"A learner died or lost its peers: {cause}") from None
-        states = learned[0].states
-        assert states is not None
-        for name, state in states.items():
+        for name, state in replies[0].states.items():
             if not all(np.isfinite(array).all() for array in state.weights.values()):
                 raise not_finite(f"A weight of policy {name}")
-        self.states = {**self.states, **states}
-        stopwatch.add_workers("learning", [part.seconds for part in learned])
+        self.states = {**self.states, **replies[0].states}
+        stopwatch.add_workers("learning", [reply.seconds for reply in replies])
         return {
-            name: {**_mean_statistics(learned, name), "schedules": shards[0].schedules[name]}
-            for name in due.fragments
+            name: {**_mean_statistics(replies, name), "schedules": requests[0].schedules[name]}
+            for name in batch.fragments
         }
 
-    @property
-    def leave_a_core(self) -> bool:
-        """Threads that share an operation all wait for one that has lost its core."""
-        return self._threads() * self._spec.resources.learner_count < available_cores()
-
-    def _shards(self, due: TrainBatch, counters: Counters) -> list[Shard]:
+    def _make_requests(self, batch: TrainBatch, counters: Counters) -> list[LearnerRequest]:
+        """Return each learner's part of the update, split as the algorithms ask."""
         spec, count = self._spec, self._spec.resources.learner_count
-        parts, minibatches, schedules = {}, {}, {}
-        for name, whole in due.fragments.items():
-            algorithm = spec.algorithm_for(name)
-            method = METHODS[algorithm.name]
-            parts[name] = method.deal(whole, count)
-            minibatches[name] = method.count_minibatches(
-                algorithm, whole, parts[name], self._given[name]
-            )
-            self._given[name] += whole.agent_steps
-            schedules[name] = algorithm.schedules_at(*counters.position_of(name))
-        return [
-            Shard(
-                fragments={name: parts[name][index] for name in parts},
-                bystanders=due.bystanders,
-                minibatches=minibatches,
-                schedules=schedules,
-                seed=derive_seed(spec.seed, "minibatches", counters.iterations),
-                threads=self._threads(),
-            )
-            for index in range(count)
-        ]
-
-    def _threads(self) -> int:
-        """The games' cores are idle meanwhile, but threads only get in a small network's way."""
-        spec, resources = self._spec, self._spec.resources
-        work = max(
-            sum(array.size for array in state.weights.values())
-            * spec.algorithm_for(name).minibatch_size
-            for name, state in self.states.items()
-        )
-        wanted = work // _WORK_PER_THREAD
-        has_images = any(each.images for each in self.descriptions.values())
-        if spec.env.kind == "meltingpot" and work < _BRIEF_WORK and not has_images:
-            wanted = min(wanted, len(self.states))
-        idle = resources.env_count + 1 if spec.env.kind == "unity" else resources.runners
-        if spec.algorithm.max_lag:  # Then the games keep theirs.
-            idle = available_cores() - resources.env_count
-        cores = min(available_cores(), idle, _MOST_THREADS) // resources.learner_count
-        return max(1, min(cores, wanted))
+        shards = [TrainBatch({}, batch.critic_only) for _ in range(count)]
+        minibatches = {}
+        for policies in policies_by_instance(spec, self.descriptions):
+            own = batch.select(policies)
+            if not own.fragments:
+                continue
+            settings = spec.algorithm_for(policies[0])
+            algorithm = algorithm_class(settings)
+            parts = algorithm.shard(settings, own, count)
+            before = self._agent_steps[policies]
+            minibatches[policies] = algorithm.count_minibatches(settings, own, parts, before)
+            self._agent_steps[policies] += own.agent_steps
+            for shard, part in zip(shards, parts, strict=True):
+                shard.fragments.update(part.fragments)
+        schedules = {
+            name: spec.algorithm_for(name).schedules_at(*counters.position_of(name))
+            for name in batch.fragments
+        }
+        seed = derive_seed(spec.seed, "minibatches", counters.iterations)
+        threads = self.thread_plan.threads
+        return [LearnerRequest(shard, minibatches, schedules, seed, threads) for shard in shards]
 
 
-def _mean_statistics(learned: Sequence[Learned], policy: str) -> dict[str, float | None]:
+def _mean_statistics(replies: Sequence[LearnerReply], policy: str) -> dict[str, float | None]:
+    """Return each of the policy's statistics, averaged over the learners that have a value."""
     means = {}
-    for key in learned[0].statistics[policy]:
-        known = [value for part in learned if (value := part.statistics[policy][key]) is not None]
+    for key in replies[0].statistics[policy]:
+        known = [value for each in replies if (value := each.statistics[policy][key]) is not None]
         means[key] = float(np.mean(known)) if known else None
     return means

@@ -33,10 +33,10 @@ def test_a_group_by_hand():
     first = fragment_of([(7, 0, [0, 2], "terminated"), (7, 1, [1, 3, 4], "terminated")])
     second = fragment_of([(7, 2, [2], "open"), (8, 0, [0, 2], "terminated")])
     groups = TeamIndex([first, second])
-    mates = [sorted(row[row != NOBODY].tolist()) for row in groups.mates]
+    mates = [sorted(row[row != NOBODY].tolist()) for row in groups.teammate_rows]
     assert mates == [[0], [1, 2, 5], [0, 2], [3, 5], [4, 5], [1, 2, 5], [6], [7]]
-    assert groups.leavers.tolist() == [0, 1]
-    assert groups.afterlives(np.array([9, 9, 2, 9, 9, 5, 9, 9])).tolist() == [3.5, 5]
+    assert groups.early_terminated.tolist() == [0, 1]
+    assert groups.posthumous_values(np.array([9, 9, 2, 9, 9, 5, 9, 9])).tolist() == [3.5, 5]
 
 
 @given(st.integers(0, 2**32))
@@ -62,7 +62,7 @@ def test_each_row_sees_the_latest_row_of_every_member_in_play(seed):
                 and theirs[0][1] <= now
                 and (outcome == "open" or now <= theirs[-1][1])
             }
-            assert set(groups.mates[row].tolist()) - {NOBODY} == expected
+            assert set(groups.teammate_rows[row].tolist()) - {NOBODY} == expected
 
 
 @pytest.mark.parametrize("sharing", ["shared", "independent"])
@@ -101,17 +101,17 @@ def test_neither_a_rival_nor_the_last_mover_is_left_behind(overrides, leavers):
     opponent_pool = OpponentPool(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
     request = SampleRequest(0, weights, EnvSettings(), opponent_pool=opponent_pool)
     rollout = next(filter(None, (runner.sample(request, 8).rollout for _ in range(100))))
-    fragments = [rollout.fragments["shared"], *rollout.bystanders.get("shared", ())]
-    assert len(TeamIndex(fragments).leavers) == leavers
+    fragments = [rollout.fragments["shared"], *rollout.critic_only.get("shared", ())]
+    assert len(TeamIndex(fragments).early_terminated) == leavers
 
 
 def test_a_later_phase_keeps_the_critics_of_the_same_algorithm(train):
     first = train({"algorithm.name": "mappo"})
-    helpers = last_checkpoint(first.folder).policies["shared"].helpers
+    aux_modules = last_checkpoint(first.folder).policies["shared"].aux_modules
     second = train(
         {"algorithm.name": "mappo", "algorithm.learning_rate": 0}, init_from=first.folder
     )
-    assert same_arrays(last_checkpoint(second.folder).policies["shared"].helpers, helpers)
+    assert same_arrays(last_checkpoint(second.folder).policies["shared"].aux_modules, aux_modules)
     assert train({"algorithm.name": "sac"}, init_from=first.folder).status == "finished"
 
 
@@ -123,7 +123,7 @@ def test_members_come_and_go_with_memory_guests_and_a_resume(train):
     before = last_checkpoint(result.folder).policies["a0"]
     train({"stop.env_steps": 400, "algorithm.learning_rate": 0}, None, resume=result.folder)
     after = last_checkpoint(result.folder).policies["a0"]
-    assert before.helpers and same_arrays(before.helpers, after.helpers)
+    assert before.aux_modules and same_arrays(before.aux_modules, after.aux_modules)
     key = "helpers.encoder.hidden.0.weight/step"
     assert after.optimizer[key] > before.optimizer[key] > 0
 

@@ -114,7 +114,9 @@ def test_it_meets_a_target_and_resumes_where_it_was(train, algorithm):
     still |= {"algorithm.tau": 1e-30} if "tau" in algorithm else {}
     assert train(still, None, resume=result.folder).return_per_capita > 8.5
     after = last_checkpoint(result.folder).policies["shared"]
-    assert same_arrays(before.weights, after.weights) and same_arrays(before.helpers, after.helpers)
+    assert same_arrays(before.weights, after.weights) and same_arrays(
+        before.aux_modules, after.aux_modules
+    )
     assert after.optimizer["action_head.bias/step"] > before.optimizer["action_head.bias/step"]
     size = algorithm["env_steps_per_update"]
     assert_curves_are_whole(result.folder, range(size, end + 1, size))

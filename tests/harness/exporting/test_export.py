@@ -21,6 +21,7 @@ from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
+from harness.spec.algorithms import ALGORITHMS
 from harness.spec.network import NetworkSpec
 from tests.games import Mixed
 from tests.support import fingerprint
@@ -127,7 +128,9 @@ def test_sampled_actions_have_the_policys_distribution(algorithm):
     )
     network = NetworkSpec(kind="unity", hidden=[8], action_scale=0.8)
     actor, model = random_actor(
-        PolicyDescription.for_spaces(network, observations, actions, (), True, algorithm)
+        PolicyDescription.for_spaces(
+            network, observations, actions, (), True, ALGORITHMS[algorithm].needs.policy_style
+        )
     )
     seen = {"obs_0": np.float32([1, -1, 0]), "obs_1": np.float32([])}
     seen["action_mask"] = np.float32([1, 0, 1, 1, 1])
@@ -175,7 +178,7 @@ def test_a_plain_model_acts_like_any_policy(network, algorithm):
         space,
         Mixed.action_space,
         "ab",
-        algorithm=algorithm,
+        style=ALGORITHMS[algorithm].needs.policy_style,
     )
     actor, model = random_actor(description)
     onnx.checker.check_model(onnx.load_from_string(model), full_check=True)

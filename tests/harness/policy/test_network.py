@@ -10,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.policy import spaces
-from harness.policy.actor import Actor, log_probs, sample
+from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.description import PolicyDescription
+from harness.policy.distributions.numpy_form import sample
+from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
+from harness.spec.algorithms import ALGORITHMS
 from harness.spec.network import NetworkSpec
-from harness.training.rllib.rl_module import HybridDistribution
 from tests.games import Mixed
 
 CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))
@@ -26,7 +28,7 @@ CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))
 def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
     rng = np.random.default_rng(seed)
     logits = rng.normal(size=(5, sum(CODEC.branches) + 2)).astype(np.float32)
-    decisions = sample(logits, CODEC, rng)
+    decisions = PolicyOutput(sample(logits, CODEC, rng), logits)
     assert all(map(Mixed.action_space.contains, CODEC.decode(decisions.actions)))
 
     *branches, mean, log_std = torch.tensor(logits).split([*CODEC.branches, 1, 1], 1)
@@ -34,7 +36,7 @@ def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
     parts.append(torch.distributions.Normal(mean[:, 0], log_std[:, 0].exp()))
     actions = torch.tensor(decisions.actions)
     expected = sum(part.log_prob(actions[:, column]) for column, part in enumerate(parts))
-    ours = type("D", (HybridDistribution,), {"codec": CODEC})(torch.tensor(logits))
+    ours = HybridDistribution(torch.tensor(logits), CODEC)
     assert np.allclose(log_probs(decisions, CODEC), expected, atol=1e-4)
     assert np.allclose(ours.logp(actions), expected, atol=1e-4)
     assert np.allclose(ours.entropy(), sum(part.entropy() for part in parts), atol=1e-4)
@@ -43,7 +45,7 @@ def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
 def test_actions_are_drawn_as_often_as_their_probability():
     codec = spaces.ActionCodec(spaces.action_parts(gym.spaces.Discrete(3)))
     logits = np.log(np.tile(np.float32([0.1, 0.2, 0.7]), (20_000, 1)))
-    chosen = codec.decode(sample(logits, codec, np.random.default_rng(0)).actions)
+    chosen = codec.decode(sample(logits, codec, np.random.default_rng(0)))
     assert np.bincount(chosen) / 20_000 == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
 
 
@@ -102,7 +104,7 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
     space = gym.spaces.Dict(parts, seed=0)
     spec = NetworkSpec(kind="unity", hidden=[8, 5], **settings)
     description = PolicyDescription.for_spaces(
-        spec, space, Mixed.action_space, "ab", algorithm=algorithm
+        spec, space, Mixed.action_space, "ab", style=ALGORITHMS[algorithm].needs.policy_style
     )
     torch.manual_seed(0)
     network = PolicyNetwork(description)

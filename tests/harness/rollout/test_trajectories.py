@@ -13,9 +13,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 
+from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common import returns
-from harness.algorithms.common.minibatches import TrainingSet, unit_count
-from harness.algorithms.common.ppo_loss import STATISTICS, ppo_loss
+from harness.algorithms.common.minibatches import OnPolicyData, unit_count
+from harness.algorithms.ppo import ppo_loss
 from harness.data import trajectories
 from harness.data.messages import Rollout, SampleRequest
 from harness.metrics.env_settings import EnvSettings
@@ -26,7 +27,7 @@ from harness.training.sampler import episodes_in_order
 from tests.games import Scripted, Unbuffered
 from tests.support import game, plan_of
 
-CPU = torch.device("cpu")
+CPU = LearnerInfo(torch.device("cpu"))
 
 
 def start_runner(overrides):
@@ -43,6 +44,19 @@ def roll_out(runner, quota, version=0):
         assert not reply.faults and not reply.failure
         if reply.rollout:
             return reply.rollout
+
+
+def as_rllib_batch(minibatch):
+    batch = {
+        Columns.OBS: minibatch.observations,
+        Columns.STATE_IN: minibatch.rnn_state,
+        Columns.ACTIONS: minibatch.actions,
+        Columns.ACTION_LOGP: minibatch.log_probs,
+        Columns.ADVANTAGES: minibatch.advantages,
+        Columns.VALUE_TARGETS: minibatch.value_targets,
+        Columns.LOSS_MASK: minibatch.mask,
+    }
+    return {key: column for key, column in batch.items() if column is not None}
 
 
 def test_advantages_by_hand():
@@ -68,14 +82,17 @@ def test_a_horizon_cuts_each_sequence_from_its_own_start():
 def test_the_loss_equals_rllibs(network):
     runner, plan = start_runner(game("Scripted") | {"network": network})
     module = runner.module["shared"]
-    data = TrainingSet(roll_out(runner, 21).fragments["shared"], module, plan.spec.algorithm, CPU)
-    (batch,) = data.minibatches(1, 1, np.random.default_rng(0))
+    data = OnPolicyData(
+        roll_out(runner, 21).fragments["shared"], module.network, plan.spec.algorithm, CPU
+    )
+    (minibatch,) = data.shuffled_minibatches(1, 1, np.random.default_rng(0))
+    batch = as_rllib_batch(minibatch)
     torch.nn.init.normal_(module.network.action_head.weight)
     outputs = module.forward_train(batch)
     distribution = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
     terms = distribution.logp(batch[Columns.ACTIONS]), distribution.entropy()
-    loss, statistics = ppo_loss(*terms, module.compute_values(batch), batch, 0.1, 0.7, 0.3)
-    assert 0 < statistics[STATISTICS.index("clipped")] < 1
+    loss, statistics = ppo_loss(*terms, module.compute_values(batch), minibatch, 0.1, 0.7, 0.3)
+    assert 0 < statistics["clipped"] < 1
 
     config = PPOConfig().training(
         clip_param=0.1, vf_loss_coeff=0.7, entropy_coeff=0.3, vf_clip_param=1e9, use_kl_loss=False
@@ -137,8 +154,9 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     )
     shards, replayed = whole.shard(3), 0
     for shard in shards:
-        data = TrainingSet(shard, module, plan.spec.algorithm, CPU)
-        for batch in data.minibatches(unit_count(shard), 1, np.random.default_rng(0)):
+        data = OnPolicyData(shard, module.network, plan.spec.algorithm, CPU)
+        for minibatch in data.shuffled_minibatches(unit_count(shard), 1, np.random.default_rng(0)):
+            batch = as_rllib_batch(minibatch)
             mask, logits = (
                 batch[Columns.LOSS_MASK],
                 module.forward_train(batch)[Columns.ACTION_DIST_INPUTS],
@@ -210,7 +228,7 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
     outcomes = set()
     for _ in range(10):
         ours = roll_out(runner, 5).fragments["shared"]
-        data = TrainingSet(ours, module, plan.spec.algorithm, CPU)
+        data = OnPolicyData(ours, module.network, plan.spec.algorithm, CPU)
         theirs = stock_learner._learner_connector(
             rl_module=stock_learner.module,
             batch={},

@@ -12,9 +12,11 @@ from harness.policy.description import PolicyDescription
 from harness.policy.ensemble import Ensemble, is_plain
 from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
+from harness.spec.algorithms import ALGORITHMS
 from harness.spec.network import NetworkSpec
 from harness.training.rllib import learner
 from harness.training.rllib.learner_group import Learners
+from harness.training.threads import ThreadPlan
 from tests.games import Mixed
 from tests.harness.rollout.test_trajectories import roll_out, start_runner
 from tests.support import game, same_arrays, weights
@@ -37,7 +39,9 @@ PLAIN = st.fixed_dictionaries(
 
 def describe(network, seen=SEEN, actions=BRANCHES, algorithm="ppo"):
     spec, space = NetworkSpec(**network), gym.spaces.Dict(seen)
-    return PolicyDescription.for_spaces(spec, space, actions, "ab", algorithm=algorithm)
+    return PolicyDescription.for_spaces(
+        spec, space, actions, "ab", style=ALGORITHMS[algorithm].needs.policy_style
+    )
 
 
 @given(PLAIN, st.integers(1, 3))
@@ -111,10 +115,10 @@ def test_learning_side_by_side_gives_the_same_weights(train, monkeypatch, algori
         overrides["algorithm.warmup"] = 50
     pools, pool = [], learner.ThreadPoolExecutor
     monkeypatch.setattr(learner, "ThreadPoolExecutor", lambda *a: pools.append(1) or pool(*a))
-    monkeypatch.setattr(Learners, "_threads", lambda _: 1)
+    monkeypatch.setattr(Learners, "thread_plan", ThreadPlan(1, build_ahead=False))
     in_turn = train(overrides).folder
     assert not pools
-    monkeypatch.setattr(Learners, "_threads", lambda _: 2)
+    monkeypatch.setattr(Learners, "thread_plan", ThreadPlan(2, build_ahead=False))
     side_by_side = train(overrides).folder
     assert pools
     for policy in ("a0", "a1", "a2"):

@@ -10,10 +10,9 @@ from envs.seeding import derive_seed
 from envs.unity.errors import PlayerError, UnityError
 from envs.unity.scene import Entry, Scene
 from envs.unity.settings import Settings
-from harness.data.job import StopRequestedError
-from harness.errors import RunError
+from harness.errors import RunError, StopRequestedError
 from harness.metrics.env_settings import EnvSettings
-from harness.rollout.adapters.base import EnvAdapter, RunnerContext
+from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 from harness.rollout.adapters.unity.behaviours import BehaviourMapper
 from harness.rollout.adapters.unity.episodes import EpisodeTracker, as_step
 from harness.rollout.episode import Episode
@@ -23,10 +22,9 @@ _EXCHANGES_TO_SHOW_A_BEHAVIOUR = 2000
 
 
 class UnityAdapter(EnvAdapter):
-    def __init__(self, context: RunnerContext, index: int, seed: int) -> None:
+    def __init__(self, context: RunnerContext, index: int, seed: int, spec: UnitySpec) -> None:
         super().__init__(context, index, seed)
-        assert isinstance(context.plan.spec.env, UnitySpec)
-        self._spec = context.plan.spec.env
+        self._spec = spec
         self._tracker = EpisodeTracker()
         # The game stands still with these while the trial makes a policy for a new behaviour.
         self._held: list[Entry] | None = None
@@ -47,7 +45,7 @@ class UnityAdapter(EnvAdapter):
         except UnityError as error:
             raise RunError(str(error)) from None
         self.env.connection.on_wait = self._check_for_stop
-        self._mapper, self._env_settings = BehaviourMapper(self._context), None
+        self._mapper, self._env_settings = BehaviourMapper(self._context, self._spec), None
         if self._spec.path is None:
             self._context.notes.append(
                 f"Listening on port {self.env.connection.port}. Press Play in the Unity Editor."

@@ -10,17 +10,20 @@ from harness.errors import RunError
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.policy.description import PolicyDescription
-from harness.rollout.adapters.base import RunnerContext
+from harness.rollout.adapters.adapter import RunnerContext
+from harness.rollout.adapters.unity.names import policy_for_behaviour
 from harness.rollout.matchmaking import Slot
+from harness.spec.environment import UnitySpec
 from harness.spec.patterns import matching
 
 
 class BehaviourMapper:
-    def __init__(self, context: RunnerContext) -> None:
+    def __init__(self, context: RunnerContext, env: UnitySpec) -> None:
         # By full name. Only behaviours that are trained have a slot.
         self.seen: dict[str, Behaviour] = {}
         self.slots: dict[str, Slot] = {}
         self._context = context
+        self._env = env
 
     def map_to_policies(self, behaviours: Iterable[Behaviour]) -> bool:
         """False if it has had to ask the trial for a policy, and must be called again."""
@@ -31,8 +34,7 @@ class BehaviourMapper:
 
     def check_for_trained(self, seconds: float) -> None:
         """Raises if the game has had its time to show a behaviour that the spec names."""
-        env, shown = self._context.plan.spec.env, sorted({each.name for each in self.seen.values()})
-        assert env.kind == "unity"
+        env, shown = self._env, sorted({each.name for each in self.seen.values()})
         hint = suggest(env.behaviours[0], shown)
         if not self._context.matchmaker.learners and (
             seconds > env.timeout or _is_a_typo(env.behaviours, shown)
@@ -55,7 +57,7 @@ class BehaviourMapper:
         for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
             own = env_settings.shaping_for(slot.policy)
             needs_group = own.sharing or own.svo or own.envy or own.guilt
-            if needs_group or spec.algorithm_for(slot.policy).name == "mappo":
+            if needs_group or spec.algorithm_for(slot.policy).needs.team_batches:
                 self._context.notes.append(
                     f"Agents of {slot.name} are in no group, so they have no teammates for a "
                     "central critic or social preferences. A SimpleMultiAgentGroup makes one."
@@ -66,7 +68,9 @@ class BehaviourMapper:
             self._context,
             f"The behaviour {behaviour.full_name} ({behaviour.describe()})",
         )
-        policy = context.plan.policy_for_behaviour(behaviour.name, behaviour.team)
+        policy = policy_for_behaviour(
+            self._env, context.plan.spec.policies, behaviour.name, behaviour.team
+        )
         if policy is None:
             reason = "the spec does not name it"
         elif (description := self._describe(behaviour, policy)) is None:
@@ -99,11 +103,11 @@ class BehaviourMapper:
                 behaviour.observation_space,
                 behaviour.action_space,
                 is_for_unity=True,
-                algorithm=spec.algorithm_for(policy).name,
+                style=spec.algorithm_for(policy).needs.policy_style,
             )
         except ValueError:
             return None
-        if problem := description.action_mismatch():
+        if problem := description.action_mismatch(spec.algorithm_for(policy).name):
             raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
         if image := description.too_small_image():
             raise RunError(

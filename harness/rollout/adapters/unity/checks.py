@@ -2,59 +2,15 @@
 
 from collections.abc import Iterator
 
-import gymnasium as gym
-
 from envs.errors import EnvSetupError, describe_exception
 from envs.references import resolve
-from envs.unity.builds import find_program
 from envs.unity.side_channels import channel_id_of, encode_parameter
 from harness.data.plan import Plan
-from harness.policy.description import PolicyDescription
 from harness.spec.environment import UnitySpec
 from harness.spec.model import FaultsSpec
-from harness.spec.patterns import is_pattern
 from harness.spec.resolving import Phase
 
 _HIGHEST_PORT = 65535
-
-
-def expected_policies(plan: Plan) -> list[str] | None:
-    """None if only the game can tell."""
-    env, sharing = plan.spec.env, plan.spec.policies.sharing
-    assert isinstance(env, UnitySpec)
-    if isinstance(sharing, dict):
-        return list(dict.fromkeys(sharing.values()))
-    if sharing == "shared":
-        return ["shared"]
-    if sharing == "by_team" or any(map(is_pattern, env.behaviours)):
-        return None
-    return [str(plan.policy_for_behaviour(name, 0)) for name in env.behaviours]
-
-
-def possible_policies(plan: Plan) -> list[str] | None:
-    """Like `expected_policies`, but with a policy for each of the usual Team Ids."""
-    names = getattr(plan.spec.env, "behaviours", [])
-    if plan.spec.policies.sharing != "by_team" or any(map(is_pattern, names)):
-        return expected_policies(plan)
-    return [str(plan.policy_for_behaviour(name, team)) for name in names for team in range(100)]
-
-
-def placeholders(plan: Plan) -> dict[str, PolicyDescription]:
-    """Policies of made-up spaces, which show whether two phases' networks fit each other."""
-    space: gym.Space = gym.spaces.Discrete(2)
-    return {
-        name: PolicyDescription.for_spaces(plan.spec.network_for(name), space, space)
-        for name in expected_policies(plan) or ["any"]
-    }
-
-
-def missing_build(phase: Phase) -> str | None:
-    try:
-        if path := getattr(phase.spec.env, "path", None):
-            find_program(path)
-    except EnvSetupError as error:
-        return phase.problem("env.path", str(error))
-    return None
 
 
 def problems(phase: Phase, env: UnitySpec) -> Iterator[str]:

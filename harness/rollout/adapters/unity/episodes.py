@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs.unity.scene import Entry
-from harness.data.plan import GROUP_REWARD
+from harness.rollout.adapters.unity.names import GROUP_REWARD
 from harness.rollout.episode import Episode
 
 # A group that never empties must still have episodes that end.

@@ -11,10 +11,9 @@ from ray.rllib.env.env_context import EnvContext
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
 from envs.unity.statistics import GameStatistics
-from harness.data.job import StopRequestedError
 from harness.data.messages import Fault
 from harness.data.plan import Plan
-from harness.errors import HarnessError
+from harness.errors import HarnessError, StopRequestedError
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
@@ -72,17 +71,17 @@ class EnvAdapter(ABC):
     @abstractmethod
     def abandon_episodes(self) -> None: ...
 
-    def open(self) -> None:  # noqa: B027
+    def open(self) -> None:
         """Starts what is slow to start, without waiting for it."""
 
-    def send(self, env_settings: EnvSettings) -> None:  # noqa: B027
+    def send(self, env_settings: EnvSettings) -> None:
         """Passes on the episodes' actions, without waiting."""
 
     def build_ahead(self) -> bool:
         """Does the slow part of its next reset, if it can and has not yet. True if it did."""
         return False
 
-    def hang_up(self) -> None:  # noqa: B027
+    def hang_up(self) -> None:
         """Asks the game to end, without waiting."""
 
     def close(self) -> None:

@@ -1,0 +1,136 @@
+"""The types of the records that a run logs and stores as JSON. Their keys are a stored format."""
+
+from typing import Any, NotRequired, TypedDict
+
+# Numbers by name, such as an episode's metrics.
+Measures = dict[str, float]
+# A lesson's name, or with several curricula, one name for each curriculum.
+LessonNames = str | dict[str, str]
+# One policy's losses in one update, by name, and under `schedules` the values of its schedules.
+LearningStatistics = dict[str, float | dict[str, float] | None]
+
+# One agent's part of an episode. `return` is the game's own reward, and `behaviour` counts events.
+AgentRecord = TypedDict(
+    "AgentRecord",
+    {
+        "policy": str,
+        "guest": NotRequired[bool],
+        "team": NotRequired[str],
+        "return": float,
+        "shaped_return": float,
+        "agent_steps": int,
+        "behaviour": Measures,
+        "elo": NotRequired[float],
+    },
+)
+
+
+class MatchRecord(TypedDict):
+    """An episode of self-play, from the side of the team that was learning."""
+
+    team: str
+    # By policy: the snapshot that played, or None for the current weights.
+    opponents: dict[str, int | None]
+    # From 0 for a loss to 1 for a win. None if the episode had no result.
+    result: float | None
+
+
+class EpisodeRecord(TypedDict):
+    """One line of episodes.jsonl."""
+
+    # The env step at which it ended. An evaluation's episodes have none.
+    env_steps: NotRequired[int]
+    length: int
+    return_per_capita: float | None
+    truncated: bool
+    seed: int
+    lesson: NotRequired[LessonNames]
+    parameters: NotRequired[dict[str, Any]]
+    match: NotRequired[MatchRecord]
+    social: Measures
+    agents: dict[str, AgentRecord]
+    # An evaluation stopped it at its `max_length`.
+    cut_short: NotRequired[bool]
+
+
+class CountersData(TypedDict):
+    """The fields of `Counters`."""
+
+    env_steps: int
+    agent_steps: int
+    episodes: int
+    iterations: int
+    seconds: float
+    restarts: int
+    dropped_episodes: int
+    policy_agent_steps: dict[str, int]
+
+
+class RecentStatistics(TypedDict):
+    """Means over the latest episodes. Each is None before the first episode has ended."""
+
+    return_per_capita: float | None
+    total_return: float | None
+    shaped_return_per_capita: float | None
+    length: float | None
+    behaviour: dict[str, float | None]
+    # Only for all players together.
+    social: NotRequired[dict[str, float | None]]
+
+
+class SelfPlayStatistics(TypedDict):
+    """Where self-play stands. `elo` and `snapshots` are by policy."""
+
+    learning_team: str | None
+    turn: int
+    elo: dict[str, float]
+    snapshots: dict[str, int]
+
+
+class RunStatistics(CountersData, RecentStatistics):
+    """A run's counters and recent results, as summary.json has them."""
+
+    # By policy or guest. In a `MetricsLine`, one that learned also has its `LearningStatistics`.
+    policies: dict[str, RecentStatistics]
+    self_play: NotRequired[SelfPlayStatistics]
+    lesson: NotRequired[LessonNames]
+    lesson_index: NotRequired[int | dict[str, int]]
+
+
+class MetricsLine(RunStatistics):
+    """One line of metrics.jsonl: the run's statistics after an update, and that update's own."""
+
+    env_steps_per_second: float
+    agent_steps_per_second: float
+    # By timer, and the `total`.
+    update_seconds: Measures
+    shaping: dict[str, float | Measures]
+    # With asynchronous sampling: the lag, the queue and the idle shares.
+    pipeline: NotRequired[Measures]
+    # What the game itself reported.
+    game: NotRequired[dict[str, float | None]]
+    # What users' callbacks logged, nested as they nested it.
+    custom: NotRequired[dict[str, Any]]
+    # By scenario, if there was an evaluation.
+    evaluation: NotRequired[dict[str, Any]]
+    evaluation_seconds: NotRequired[float]
+
+
+class CurriculumData(TypedDict, total=False):
+    """Where a run stands in one curriculum."""
+
+    lesson: str
+    lesson_episodes: int
+    lesson_recent: dict[str, list[Measures]]
+
+
+class RunStateData(CurriculumData, total=False):
+    """A `RunState` as checkpoints store it. A single, unnamed curriculum lies at its top level."""
+
+    counters: CountersData
+    recent: dict[str, list[Measures]]
+    timers: Measures
+    plateau: dict[str, Any]
+    plateau_measure: dict[str, Any] | None
+    curricula: dict[str, CurriculumData]
+    league: dict[str, Any]

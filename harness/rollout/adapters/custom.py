@@ -1,0 +1,56 @@
+"""A user's own RLlib, PettingZoo or Gymnasium environment, made by `env.factory`."""
+
+import functools
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from envs.description import EnvDescription
+from envs.errors import EnvSetupError, describe_exception
+from harness.rollout.adapters.kind import EnvKind, ParameterSets
+from harness.spec.environment import CustomEnvSpec
+
+if TYPE_CHECKING:
+    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+
+
+class CustomKind(EnvKind[CustomEnvSpec]):
+    """The kind `custom`. RLlib and torch are imported only when the game is made."""
+
+    unknown_event_remedy = " List rare events in its `event_names`."
+
+    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
+        """Make the game, give it each set of parameters, and play it against the contract."""
+        from envs.contract import check_env
+
+        env = self._make(runner_index=0, index=0)
+        try:
+            # The first set goes last, so that the check plays what training starts with.
+            for parameters in filter(None, reversed(parameter_sets)):
+                if not hasattr(env, "set_parameters"):
+                    raise EnvSetupError(
+                        f"'{self.env.factory}' takes no parameters. Give it a method "
+                        "`set_parameters(self, parameters)`, or pass fixed values as env.args."
+                    )
+                try:
+                    env.set_parameters(parameters)
+                except Exception as error:
+                    cause = describe_exception(error)
+                    raise EnvSetupError(f"set_parameters({parameters}) raised {cause}.") from error
+            return check_env(env)
+        finally:
+            env.close()
+
+    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+        from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+
+        make_env = functools.partial(self._make, context.runner_index, index)
+        return MultiAgentEnvAdapter(context, index, seed, make_env, self.env.args)
+
+    @property
+    def game(self) -> Hashable:
+        return self.env.kind, self.env.factory
+
+    def _make(self, runner_index: int, index: int) -> Any:
+        from envs.custom import make_env
+
+        return make_env(self.env.factory, self.env.args, runner_index, index)

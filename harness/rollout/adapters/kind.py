@@ -1,0 +1,164 @@
+"""The interface through which the harness asks about a kind of environment."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from envs.description import EnvDescription
+from envs.references import resolve
+from harness.data.plan import Plan
+from harness.spec.environment import EnvSpec
+from harness.spec.model import ResourcesSpec, Spec
+from harness.spec.resolving import Phase
+
+if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
+    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+
+SpecT = TypeVar("SpecT", bound=EnvSpec)
+# The values of `env.parameters` that the run may give the game: one mapping for each lesson.
+ParameterSets = Sequence[Mapping[str, Any]]
+
+
+class EnvKind(ABC, Generic[SpecT]):
+    """Everything that differs between kinds of environment, for one `env` block.
+
+    A new kind needs an `EnvSpec` subclass with its keys, a row in `ENV_KINDS`, and a subclass of
+    this. Only `inspect` and `make_adapter` are required. The other defaults suit a game that is
+    stepped in the runner's process and that declares its agents in advance.
+    """
+
+    # Whether each game is a process of its own, which takes a core and has its own timeout.
+    runs_in_own_process: ClassVar[bool] = False
+    # Whether its adapter can prepare the next reset while the learner works.
+    can_build_ahead: ClassVar[bool] = False
+    # Whether every checkpoint also writes ONNX models, because the game's engine loads those.
+    exports_with_checkpoints: ClassVar[bool] = False
+    # What to tell a user whose image is too small for the convolutions.
+    small_image_remedy: str = "Put its channels last"
+    # What to add when a spec names an event that the game does not have.
+    unknown_event_remedy: str = ""
+
+    def __init__(self, env: SpecT) -> None:
+        self.env = env
+
+    @abstractmethod
+    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
+        """Check the game, and return its agents, spaces and events. Raise `EnvSetupError`."""
+
+    @abstractmethod
+    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+        """Return the adapter that plays the runner's game number `index`."""
+
+    # Checks and planning
+
+    def problems(self, phase: Phase) -> Iterator[str]:
+        """Yield the settings that this kind cannot work with, as `Phase.problem` words them."""
+        return iter(())
+
+    def warnings(self, plan: Plan) -> Iterator[str]:
+        """Yield a sentence for each setting that has no effect on this kind."""
+        return iter(())
+
+    def missing_program(self) -> str | None:
+        """Return why this machine cannot start the program in `env.path`, if it cannot."""
+        return None
+
+    def default_resources(self, spec: Spec, has_the_machine: bool) -> ResourcesSpec:
+        """Return a new run's `resources`, with its own choice for keys that the spec leaves out.
+
+        `has_the_machine` is false for one of several seeds or trials, and on a cluster.
+        """
+        return spec.resources
+
+    def expected_policies(self, plan: Plan) -> list[str] | None:
+        """Return the names of the policies that the run will have, or None if that is unknown."""
+        return list(plan.policies)
+
+    def possible_policies(self, plan: Plan) -> list[str] | None:
+        """Return every policy name that the spec may refer to, or None if any name may occur."""
+        return self.expected_policies(plan)
+
+    def slot_names(self, plan: Plan) -> list[str]:
+        """Return the names that `population.slots` is matched against."""
+        return [str(agent) for agent in plan.assignment]
+
+    def policy_for_slot(self, plan: Plan, slot: str, team: str) -> str | None:
+        """Return the policy that `plan` gives to the slot of this name, on this team."""
+        agents = {str(agent): agent for agent in plan.assignment}
+        return plan.policy_for(agents.get(slot, slot))
+
+    def describe(self, plan: Plan) -> list[str]:
+        """Return the lines that tell the user who will play."""
+        agent_counts, policies = Counter(plan.assignment.values()), []
+        for name in plan.policies:
+            agents = "1 agent" if agent_counts[name] == 1 else f"{agent_counts[name]} agents"
+            policies.append(
+                f"{name} ({agents}, frozen)" if plan.is_frozen(name) else f"{name} ({agents})"
+            )
+        return [f"Policies: {', '.join(policies)}."]
+
+    def changeable_keys(self) -> list[str]:
+        """Return the keys of the `env` block that may change when a run is resumed."""
+        return ["parameters"]
+
+    # Running
+
+    @property
+    def timeout(self) -> float:
+        """Seconds that the game itself waits for an answer, or 0 if it has no limit of its own."""
+        return 0.0
+
+    @property
+    def is_single_instance(self) -> bool:
+        """Whether only one copy of the game can exist, as with the Unity Editor."""
+        return False
+
+    @property
+    def has_fixed_ports(self) -> bool:
+        """Whether two runs on one machine would compete for the same ports."""
+        return False
+
+    # Clusters
+
+    @classmethod
+    def ship(cls, code: Path) -> None:
+        """Copy what other nodes need for this kind into `code`, the folder of shipped packages."""
+
+    def node_problems(self) -> Iterator[str]:
+        """Yield what keeps the cluster node that this is called on from playing the game."""
+        return iter(())
+
+    # Evaluation
+
+    @property
+    def game(self) -> Hashable:
+        """A value that is equal for two runs if they can play each other in cross-play."""
+        return self.env.kind
+
+    @property
+    def substrate(self) -> str | None:
+        """The Melting Pot substrate whose scenarios the policies can be scored on."""
+        return None
+
+    def for_evaluation(self) -> SpecT:
+        """Return the `env` block for an evaluation, which may run beside training."""
+        return self.env
+
+    def why_no_video(self) -> str | None:
+        """Return why this kind cannot be recorded, if it cannot."""
+        return None
+
+
+@functools.cache
+def kind_class(settings: type[EnvSpec]) -> type[EnvKind[Any]]:
+    """Import and return the `EnvKind` that a row of `ENV_KINDS` names."""
+    found: type[EnvKind[Any]] = resolve(settings.implementation)
+    return found
+
+
+def kind_of(env: EnvSpec) -> EnvKind[Any]:
+    """Return the `EnvKind` for an `env` block."""
+    return kind_class(type(env))(env)

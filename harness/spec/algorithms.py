@@ -1,0 +1,153 @@
+"""Each built-in algorithm's settings, and the table that `algorithm.name` chooses from."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, field_validator
+
+from envs.errors import suggest
+from harness.spec.algorithm import AlgorithmSpec, GradientNorm, MaxLag, Needs
+from harness.spec.quantities import Count, Number, show
+from harness.spec.schedule import NonNegativeSchedule, PositiveSchedule, Schedule, ShareSchedule
+from harness.spec.section import PositiveCount, Share
+
+_NSteps = Annotated[Count, Field(gt=0, le=1000)]
+
+
+class PolicyGradientSpec(AlgorithmSpec):
+    """The keys of the actor-critic methods that learn from fresh trajectories."""
+
+    implementation = "harness.algorithms.ppo:Ppo"
+
+    epochs: PositiveCount = 2
+    # The weight of the entropy bonus.
+    entropy: NonNegativeSchedule = Schedule.constant(0.01)
+    gae_lambda: Share = 0.95
+    # Agent steps after which an advantage relies on the critic alone.
+    horizon: PositiveCount | None = None
+    value_weight: Annotated[Number, Field(ge=0)] = 0.5
+
+
+class PpoSpec(PolicyGradientSpec):
+    """PPO: the policy gradient with a clipped probability ratio."""
+
+    clip: PositiveSchedule = Schedule.constant(0.2)
+
+
+class MappoSpec(PpoSpec):
+    """MAPPO: PPO with a critic that sees the whole team."""
+
+    implementation = "harness.algorithms.mappo:Mappo"
+    needs = Needs(team_batches=True)
+
+
+class AppoSpec(PpoSpec):
+    """APPO: PPO on samples that lag behind the weights, corrected by V-trace."""
+
+    max_lag: MaxLag = 2
+
+
+class ImpalaSpec(PolicyGradientSpec):
+    """IMPALA: the unclipped policy gradient on samples that lag, corrected by V-trace."""
+
+    default_env_steps_per_update = 256
+
+    max_lag: MaxLag = 2
+    epochs: PositiveCount = 1
+    gae_lambda: Share = 1.0
+
+
+class OffPolicySpec(AlgorithmSpec):
+    """The keys of the methods that learn from a replay buffer, with a target network."""
+
+    default_env_steps_per_update = 256
+
+    minibatch_size: PositiveCount = 128
+    max_gradient_norm: GradientNorm = 10.0
+    # In agent steps of one policy, summed over all learners.
+    replay_size: Annotated[Count, Field(ge=100, le=10**9)] = 200_000
+    # Agent steps to gather before the first gradient step, also after resuming.
+    warmup: Annotated[Count, Field(ge=0)] = 1000
+    agent_steps_per_gradient: Annotated[Number, Field(ge=0.001)] = 16.0
+    # The number of rewards in a TD target, before it relies on the target network.
+    n_step: _NSteps = 1
+    # How far the target network moves towards the online one at each gradient step.
+    tau: Annotated[Number, Field(gt=0, le=1)] = 0.005
+
+
+class DqnSpec(OffPolicySpec):
+    """DQN: Q-learning for discrete actions."""
+
+    implementation = "harness.algorithms.dqn:Dqn"
+    needs = Needs(policy_style="greedy", supports_lstm=False)
+
+    n_step: _NSteps = 3
+    # Epsilon: the share of actions that are taken at random.
+    exploration: ShareSchedule = Schedule.model_construct(
+        start=1.0, end=0.05, over=50_000, unit="agent_steps"
+    )
+
+
+class SacSpec(OffPolicySpec):
+    """SAC: an off-policy actor-critic that also maximises entropy."""
+
+    implementation = "harness.algorithms.sac:Sac"
+    needs = Needs(
+        policy_style="squashed",
+        supports_lstm=False,
+        # Its critics are separate networks, and tanh keeps its actions within their bounds.
+        fixed_network={"shared_trunk": True, "action_scale": 1.0},
+    )
+
+    # The first weight of the entropy, which is then tuned.
+    temperature: Annotated[Number, Field(gt=0)] = 0.2
+
+
+ALGORITHMS: dict[str, type[AlgorithmSpec]] = {
+    "ppo": PpoSpec,
+    "mappo": MappoSpec,
+    "appo": AppoSpec,
+    "impala": ImpalaSpec,
+    "dqn": DqnSpec,
+    "sac": SacSpec,
+}
+DEFAULT_ALGORITHM = "ppo"
+
+
+class _UnknownAlgorithmSpec(PpoSpec):
+    """Stands in for a name that is not in the table, so that all mistakes are reported at once."""
+
+    @field_validator("name")
+    @classmethod
+    def _refuse(cls, name: str) -> str:
+        raise ValueError(f"{show(name)} is not known. {suggest(name, ALGORITHMS)}")
+
+
+def settings_class(name: object) -> type[AlgorithmSpec]:
+    """Return the class for an unchecked `algorithm.name`. None stands for the default."""
+    key = DEFAULT_ALGORITHM if name is None else str(name).lower()
+    return ALGORITHMS.get(key, _UnknownAlgorithmSpec)
+
+
+def foreign_keys(name: object) -> set[str]:
+    """Return the keys that other algorithms have, and that the named one lacks."""
+    every_key = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
+    return every_key - settings_class(name).model_fields.keys()
+
+
+def _validate_by_name(block: Any, as_base_class: Any, info: ValidationInfo) -> Any:
+    """Check an `algorithm` block against the class that its name chooses."""
+    block = {"name": block} if isinstance(block, str) else block
+    if not isinstance(block, dict):
+        return as_base_class(block)
+    # Another algorithm's keys only draw a warning, so that --algo works on any spec.
+    name = block.get("name")
+    dropped = foreign_keys(name)
+    own = {key: value for key, value in block.items() if key not in dropped}
+    spec = settings_class(name).model_validate(
+        {**own, "name": DEFAULT_ALGORITHM if name is None else name}, context=info.context
+    )
+    return spec.model_copy(update={"name": spec.name.lower()})
+
+
+# The type of an `algorithm` block: whichever subclass its name chooses.
+AnyAlgorithmSpec = Annotated[SerializeAsAny[AlgorithmSpec], WrapValidator(_validate_by_name)]

@@ -30,6 +30,8 @@ class Signals(MultiAgentEnv):
     every other step. Half of the episodes terminate, and the others are truncated.
     """
 
+    event_names = ("scored",)
+
     def __init__(self, players=2, actions="discrete", senses=(), teams=0, uneven=False):
         self.possible_agents = [f"agent_{index}" for index in range(players)]
         self.agents = list(self.possible_agents)

@@ -65,7 +65,8 @@ def case(name="ppo", game=None, network=None, algorithm=None, **blocks):
 
 
 CASES = {
-    "ppo": case(),
+    # The entropy has hardly any gradient until the policy has moved away from the uniform one.
+    "ppo": case(algorithm={"learning_rate": 0.03}),
     "ppo_continuous": case(
         game={"actions": "continuous"},
         network={"activation": "tanh", "shared_trunk": False, "action_scale": 0.5},

@@ -16,11 +16,30 @@ from tests.golden.cases import CASES, train
 from tests.golden.outcome import differences, read_outcome
 
 FOLDER = Path(__file__).parent / "expected"
+MOST_VALUES = 48
 
 
 def tolerance(where, expected):
-    """Return how far another CPU's rounding may move an array or a logged number."""
-    return 1e-4 * np.abs(expected).max() + 1e-5
+    """Return how far another CPU's rounding may move an array or a logged number.
+
+    Each is at least five times the most that forcing other kernels was seen to move its kind. A
+    weight may be off by a hundredth of a usual gradient step, however large the weight itself is.
+    """
+    size = np.abs(expected).max()
+    if where.endswith("/exp_avg"):
+        return 5e-4 * size + 1e-7
+    if where.endswith("/exp_avg_sq"):
+        return 5e-4 * size + 1e-12
+    return 1e-5 * size + 2e-5 if ".jsonl/" in where else 3e-5
+
+
+def read_thinned(folder):
+    """Return a run's outcome, with evenly spaced values in place of each large array."""
+    outcome = read_outcome(folder)
+    for key, value in outcome.items():
+        if isinstance(value, np.ndarray) and value.size > MOST_VALUES:
+            outcome[key] = value.ravel()[np.linspace(0, value.size - 1, MOST_VALUES, dtype=int)]
+    return outcome
 
 
 def read(name):
@@ -30,7 +49,7 @@ def read(name):
 
 def write(name):
     with tempfile.TemporaryDirectory() as results:
-        outcome = read_outcome(train(CASES[name], results))
+        outcome = read_thinned(train(CASES[name], results))
     arrays = {key: value for key, value in outcome.items() if isinstance(value, np.ndarray)}
     logs = {key: value for key, value in outcome.items() if key.endswith(".jsonl")}
     FOLDER.mkdir(exist_ok=True)
@@ -40,7 +59,7 @@ def write(name):
 
 def departures(name, folder):
     """Return what differs by more than rounding between a run and the case's expectations."""
-    return list(differences(read(name), read_outcome(folder), tolerance))
+    return list(differences(read(name), read_thinned(folder), tolerance))
 
 
 if __name__ == "__main__":

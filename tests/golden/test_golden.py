@@ -1,0 +1,52 @@
+"""Each golden run still gives the stored weights, optimiser state, losses and episodes.
+
+The comparison allows for another CPU's rounding. `scripts/same_weights.py` is the exact form.
+"""
+
+import numpy as np
+import pytest
+
+from tests.golden.cases import CASES, train
+from tests.golden.expectations import departures
+from tests.golden.outcome import differences
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_golden_run_gives_the_stored_numbers(name, tmp_path):
+    found = departures(name, train(CASES[name], tmp_path))
+    assert not found, "\n".join([f"{len(found)} differences:", *found[:20]])
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "shows_in"),
+    [
+        ("ppo", "gamma", 0.989, "shared/optimizer/"),
+        ("ppo", "entropy", 0.011, "shared/optimizer/"),
+        ("ppo", "learning_rate", 0.0301, "shared/weights/"),
+        ("appo", "gae_lambda", 0.949, "shared/optimizer/"),
+        ("dqn", "tau", 0.006, "shared/helpers/target"),
+        ("sac_continuous", "temperature", 0.201, "shared/helpers/log_temperatures"),
+    ],
+)
+def test_a_slightly_different_setting_is_noticed(name, key, value, shows_in, tmp_path):
+    found = departures(name, train(CASES[name], tmp_path, {f"algorithm.{key}": value}))
+    assert any(line.startswith(shows_in) for line in found), found
+
+
+@pytest.mark.parametrize(
+    ("actual", "difference"),
+    [
+        (
+            {"a": np.float32([1, 1 + 2**-23]), "b": [1]},
+            "a differs by 1.2e-07, in values of up to 1",
+        ),
+        ({"a": np.float32([1, np.nan]), "b": [1]}, "a differs by nan, in values of up to 1"),
+        ({"a": np.ones(2), "b": [1]}, "a is float64[2], not float32[2]"),
+        ({"a": np.ones(2, np.float32), "b": [2]}, "b/0 is 2, not 1"),
+        ({"a": np.ones(2, np.float32), "b": []}, "b has 0 items, not 1"),
+        ({"a": np.ones(2, np.float32), "b": [1], "c": 0}, "c is new"),
+        ({"b": [1]}, "a is missing"),
+    ],
+)
+def test_the_exact_comparison_names_each_difference(actual, difference):
+    assert list(differences({"a": np.ones(2, np.float32), "b": [1]}, actual)) == [difference]

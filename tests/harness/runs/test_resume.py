@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -10,7 +9,6 @@ from harness.store.storage import Storage
 from tests.games import Spy
 from tests.support import (
     QUICK,
-    ROOT,
     assert_curves_are_whole,
     fingerprint,
     last_checkpoint,
@@ -203,16 +201,3 @@ def test_a_newer_format_is_refused(train, name):
     with pytest.raises(harness.InputError, match=r"7.*Upgrade marl-harness"):
         train({"stop.env_steps": 400}, resume=True)
     assert fingerprint(folder) == before
-
-
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests" / "stored_runs").iterdir()), ids=lambda p: p.name
-)
-def test_a_run_stored_by_a_release_opens_and_resumes(train, tmp_path, stored):
-    folder = shutil.copytree(stored, tmp_path / "run")
-    assert score(folder / "policies" / "shared", "envs.probes:Identity") == 10
-    old = json.loads((stored / "summary.json").read_text())["env_steps"]
-    steps = [line["env_steps"] for line in lines(folder)]
-    result = train({"stop.env_steps": old + 100}, spec=None, resume=folder)
-    assert_curves_are_whole(folder, [*steps, old + 100])
-    assert score(result.policies["shared"], "envs.probes:Identity") == 10

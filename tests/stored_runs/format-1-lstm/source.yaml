@@ -1,0 +1,28 @@
+format_version: 1
+name: stored
+seed: 1
+env:
+  factory: tests.frozen_games:Signals
+  args:
+    actions: hybrid
+network:
+  hidden:
+  - 6
+  lstm: 4
+  sequence_length: 3
+  normalize: true
+  agent_id: true
+  previous_action: true
+  shared_trunk: false
+algorithm:
+  name: ppo
+  env_steps_per_update: 32
+  minibatch_size: 24
+  learning_rate: 0.003
+resources:
+  runners: 2
+  envs_per_runner: 1
+  learners: 1
+stop:
+  env_steps: 96
+report: false

@@ -1,0 +1,65 @@
+format_version: 1
+name: stored
+seed: 1
+env:
+  kind: custom
+  factory: tests.frozen_games:Signals
+  args:
+    actions: hybrid
+  parameters: {}
+policies:
+  sharing: shared
+  frozen: []
+  overrides: {}
+network:
+  kind: mlp
+  conv: []
+  hidden:
+  - 6
+  activation: relu
+  lstm: 4
+  sequence_length: 3
+  agent_id: true
+  previous_action: true
+  normalize: true
+  shared_trunk: false
+  attention: 0
+  action_masks: true
+  action_scale: 1.0
+algorithm:
+  name: ppo
+  env_steps_per_update: 32
+  max_lag: 0
+  minibatch_size: 24
+  learning_rate: 0.003
+  gamma: 0.99
+  reward_scale: 1.0
+  max_gradient_norm: 0.5
+  epochs: 2
+  entropy: 0.01
+  gae_lambda: 0.95
+  value_weight: 0.5
+  clip: 0.2
+shaping:
+  bonuses: {}
+curriculum: []
+stop:
+  env_steps: 96
+  policy_agent_steps: {}
+  target: []
+checkpoints:
+  every: 60.0
+  keep: 3
+resources:
+  runners: 2
+  envs_per_runner: 1
+  learners: 1
+  gpus: 0.0
+  wait: 900.0
+faults:
+  max_restarts: 3
+  within: 3600.0
+  hang_timeout: 120.0
+report: false
+callbacks: []
+python_path: []

@@ -1,0 +1,101 @@
+format_version: 1
+name: stored
+seed: 1
+env:
+  kind: custom
+  factory: tests.frozen_games:Signals
+  args:
+    actions: hybrid
+  parameters: {}
+policies:
+  sharing: independent
+  frozen: []
+  overrides: {}
+network:
+  kind: mlp
+  conv: []
+  hidden:
+  - 6
+  activation: relu
+  lstm: 0
+  sequence_length: 32
+  agent_id: false
+  previous_action: false
+  normalize: false
+  shared_trunk: true
+  attention: 0
+  action_masks: true
+  action_scale: 1.0
+algorithm:
+  name: ppo
+  env_steps_per_update: 32
+  max_lag: 0
+  minibatch_size: 24
+  learning_rate: 0.003
+  gamma: 0.99
+  reward_scale: 1.0
+  max_gradient_norm: 0.5
+  epochs: 2
+  entropy: 0.01
+  gae_lambda: 0.95
+  value_weight: 0.5
+  clip: 0.2
+shaping:
+  bonuses: {}
+curriculum:
+- name: short
+  parameters:
+    length: 4
+  shaping:
+    bonuses:
+      scored: 0.5
+  reset: false
+  until:
+    target:
+      metric: return_per_capita
+      over_episodes: 6
+      at_least: -99.0
+    min_episodes: 0
+- name: longer
+  parameters:
+    length:
+      uniform:
+      - 5.0
+      - 9.0
+  shaping:
+    bonuses: {}
+  reset: false
+  until:
+    target:
+      metric: return_per_capita
+      over_episodes: 6
+      at_least: 99.0
+    min_episodes: 0
+- name: long
+  parameters:
+    length: 12
+  shaping:
+    bonuses: {}
+  reset: false
+stop:
+  env_steps: 96
+  policy_agent_steps: {}
+  target: []
+checkpoints:
+  every: 60.0
+  keep: 3
+resources:
+  runners: 2
+  envs_per_runner: 1
+  learners: 1
+  gpus: 0.0
+  wait: 900.0
+faults:
+  max_restarts: 3
+  within: 3600.0
+  hang_timeout: 120.0
+report: false
+callbacks: []
+python_path: []
+init_from:
+  run: ../1-together

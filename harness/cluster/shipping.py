@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import envs
-import harness
 from harness.errors import InputError
+from harness.paths import IMPORT_ROOT
 from harness.rollout.adapters.kind import kind_class
 from harness.spec import sources
 from harness.spec.environment import ENV_KINDS
@@ -27,8 +26,8 @@ def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) ->
     """Copies it all into `scratch`, and gives the `runtime_env` that names it."""
     work, code = scratch / "work", scratch / "code"
     work.mkdir()
-    for package in (harness, envs):
-        _copy(Path(str(package.__file__)).parent, code / package.__name__)
+    for package in _OURS:
+        _copy(IMPORT_ROOT / package, code / package)
     _copy(sources.SHIPPED, code / "harness" / "experiments")
     # Without a spec at hand, as when a job resumes a run, any kind of environment may be needed.
     for settings in {type(phase.spec.env) for phase in phases} or ENV_KINDS.values():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
@@ -61,6 +61,10 @@ class FragmentLearner(TorchLearner):
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         """Do nothing, as `add_policies` registers each algorithm's own optimiser."""
+
+    def compute_loss_for_module(self, **kwargs: Any) -> NoReturn:
+        """Refuse RLlib's own update step, which is the only caller of this abstract method."""
+        raise TypeError("This learner trains through `update`, with each `Algorithm`'s own loss.")
 
     def update(self, *, training_data: Any, **kwargs: Any) -> LearnerReply:
         """Run one update. `training_data` is RLlib's wrapper around a `LearnerRequest`."""

@@ -123,7 +123,7 @@ def test_phases_runs_without_episodes_and_old_runs_have_reports(train, cli, tmp_
     assert ">600<" in phased.report.read_text()
     empty = train({"stop.env_steps": 2, "report": True})
     assert "No episode has ended" in empty.report.read_text()
-    old = next((ROOT / "tests" / "stored_runs").rglob("spec.yaml")).parent
+    old = ROOT / "tests" / "stored_runs" / "format-1"
     assert cli("report", old, phased.folder, empty.folder, "--out", tmp_path / "all.html")[0] == 0
     assert "must end in .html" in cli("report", old, "--out", tmp_path)[2]
     assert "is not a run's folder" in cli("report", "nowhere")[2]

@@ -1,0 +1,73 @@
+"""The manual's links lead somewhere, and its example specs are accepted."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r'(?:\]\(|src=")([^)"\s]+)')
+# A Python example that begins with this comment is a module that the page's specs can name.
+MODULE_NAME = re.compile(r"# (\w+)\.py\n")
+BUILD = ROOT / "tests" / "players" / "balance.x86_64"
+
+
+def prose(page):
+    return CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def examples(page, language):
+    blocks = CODE_BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [code for marked_as, code in blocks if marked_as == language]
+
+
+def anchors(page):
+    """Returns the anchors that GitHub gives to the page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def relative_links(page):
+    return [link for link in LINK.findall(prose(page)) if "://" not in link]
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def complete_specs():
+    """Yields each YAML example that has `env`. One without it shows only a part of a spec."""
+    for page in PAGES:
+        for number, text in enumerate(examples(page, "yaml"), 1):
+            if "env" in yaml.safe_load(text):
+                yield pytest.param(page, text, id=f"{page.name}-{number}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_anchors_resolve(page):
+    assert [link for link in relative_links(page) if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    linked = {ROOT / link.partition("#")[0] for link in relative_links(readme)}
+    assert [page.name for page in others if page not in linked] == []
+
+
+@pytest.mark.parametrize(("page", "text"), list(complete_specs()))
+def test_an_example_spec_passes_a_dry_run(cli, monkeypatch, page, text):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # A dry run adds the spec's folder to it.
+    for code in examples(page, "python"):
+        if named := MODULE_NAME.match(code):
+            Path(f"{named[1]}.py").write_text(code, encoding="utf-8")
+    Path("example.yaml").write_text(text.replace("builds/MyGame", str(BUILD)), encoding="utf-8")
+
+    status, _, errors = cli("train", "--exp", "example.yaml", "--dry-run")
+    assert status == 0, errors

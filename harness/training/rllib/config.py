@@ -39,6 +39,8 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
     )
     # The sampler replaces runners itself, within the spec's budget.
     config.fault_tolerance(restart_failed_env_runners=False)
+    # Its monitor is a thread that takes most of a second to stop.
+    config.debugging(log_sys_usage=False)
     config.experimental(_validate_config=False)
     config._dont_auto_sync_env_runner_states = True
     return config

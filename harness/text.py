@@ -16,6 +16,11 @@ def with_error(value: float | None, error: float | None) -> str:
     return figure(value) if error is None else f"{figure(value)} ± {figure(float(f'{error:.2g}'))}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 run" and "1,200 runs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def printable(text: str) -> str:
     """Names from specs and games cannot move the cursor or forge a line."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

@@ -1,4 +1,11 @@
+"""Settings and fixtures for every test.
+
+Nothing here imports torch or RLlib, because xdist loads this file before it starts its workers.
+"""
+
+import gc
 import os
+import sys
 
 import pytest
 import yaml
@@ -7,7 +14,8 @@ from hypothesis import settings
 import envs  # noqa: F401 - keeps RLlib from importing TensorFlow
 import harness
 from harness.commands import run_command
-from tests.support import QUICK
+from tests import tiers
+from tests.support import QUICK, signals_not_ignored
 
 # Whatever a test builds from stock Ray stays on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -17,11 +25,13 @@ os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HARNESS_NO_INSTALL"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-# Nor does it use the developer's own accounts.
+# No test uses the developer's accounts.
 for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_ADDRESS", "RAY_API_"))]:
     del os.environ[name]
 os.environ["NETRC"] = os.devnull
 os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
+# The stand-ins for Unity builds are shell scripts that start this Python.
+os.environ["PLAYER_PYTHON"] = sys.executable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -31,9 +41,24 @@ def pytest_addoption(parser):
     parser.addoption("--all-substrates", action="store_true", help="test parity on all 49")
 
 
+def pytest_configure(config):
+    config.pluginmanager.register(tiers)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the million lasting objects that torch and RLlib make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture
 def train(tmp_path):
-    """Trains in this process, on the identity probe unless told otherwise."""
+    """A function that trains in this process, on the identity probe unless told otherwise."""
 
     def train(overrides=None, spec=QUICK, **options):
         options = {"results_dir": tmp_path, "local": True, **options}
@@ -44,7 +69,10 @@ def train(tmp_path):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command in this process, beside quick.yaml. Gives its status, output and errors."""
+    """A function that runs a command in this process and returns its status, output and errors.
+
+    The working directory holds `QUICK` as quick.yaml.
+    """
     monkeypatch.chdir(tmp_path)
     (tmp_path / "quick.yaml").write_text(yaml.safe_dump(QUICK))
 
@@ -60,3 +88,10 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def no_cached_baselines(tmp_path, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def default_signals():
+    """Let this process and its children hear SIGINT and SIGHUP, also under nohup."""
+    with signals_not_ignored():
+        yield

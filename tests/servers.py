@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import threading
@@ -17,7 +18,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import ROOT, title_of, wait_until
+from tests.support import title_of, wait_until
 
 TOKEN = "a-token-for-tests"
 # The variable that keeps Ray on loopback also forbids a second node, but only in this command.
@@ -44,7 +45,7 @@ def free_port():
 
 def program(*names):
     """`.ci/run` installs these, and sets CI so that a missing one fails."""
-    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".venv" / "tools" / "bin")])
+    path = os.pathsep.join([os.environ["PATH"], str(Path(sys.prefix, "tools", "bin"))])
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     if found is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")

@@ -6,6 +6,7 @@ Run it with nothing else running. It trains in one process, so every time is one
 import json
 import pickle
 import tempfile
+import time
 import timeit
 import types
 from collections import Counter
@@ -17,7 +18,6 @@ import harness
 from harness.data.messages import SampleRequest
 from harness.metrics.timers import Stopwatch
 from harness.rollout.adapters import multi_agent_env
-from harness.training.rllib import env_runner
 from harness.training.rllib.env_runner import ArrayEnvRunner
 
 OUT = Path(__file__).resolve().parents[1] / "results/reference/costs.json"
@@ -66,7 +66,7 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
 
 def timer_microseconds() -> float:
     """The statements that time one env step of Melting Pot, on their own."""
-    stopwatch, clock = Stopwatch(), env_runner.perf_counter
+    stopwatch, clock = Stopwatch(), time.perf_counter
     simulator: Any = types.SimpleNamespace()
     simulator.env, simulator._bench = simulator, simulator
     simulator.stopwatch, simulator.decoding_seconds = stopwatch, 0.0

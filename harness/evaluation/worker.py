@@ -13,7 +13,7 @@ import torch
 from envs.errors import EnvSetupError, describe_exception
 from envs.references import extend_search_path
 from harness.data.messages import REPLY_SECONDS
-from harness.errors import HarnessError, RunError, StopRequestedError
+from harness.errors import RunError, StopRequestedError
 from harness.evaluation.matchmaking import EvalMatchmaker
 from harness.evaluation.tasks import EpisodeJob, EvalReply, PolicySet
 from harness.evaluation.video import Video
@@ -25,9 +25,10 @@ from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.episode import AgentStats, Episode
 from harness.rollout.episode_record import episode_record
+from harness.rollout.failures import report_failure
 from harness.rollout.inference import compute_actions
+from harness.rollout.listener import NullListener
 from harness.rollout.matchmaking import SlotAssignment
-from harness.training.rllib.user_callbacks import UserHooks
 
 # Yields, after each env step, how many episodes are done.
 Play = Generator[int, None, EvalReply]
@@ -62,10 +63,7 @@ class EvalWorker:
         except StopRequestedError:
             raise
         except Exception as error:
-            traceback.print_exc()
-            is_known = isinstance(error, HarnessError | EnvSetupError)
-            cause = str(error) if is_known else f"Playing raised {describe_exception(error)}."
-            return EvalReply(failure=cause)
+            return EvalReply(failure=report_failure(error, "Playing", (EnvSetupError,)))
         return EvalReply(episodes, notes=self._take_notes())
 
     def close(self) -> None:
@@ -82,7 +80,7 @@ class EvalWorker:
         np.random.seed(match.seed)
         matchmaker = EvalMatchmaker(match, policy_sets, self._network_of)
         context = RunnerContext(
-            plan, self._number, UserHooks([], plan, None), self._stop_requested, matchmaker
+            plan, self._number, NullListener(), self._stop_requested, matchmaker
         )
         env_settings = EnvSettings(parameters=dict(policy_sets[0].parameters))
         if not plan.has_late_spaces:
@@ -194,7 +192,7 @@ class EvalWorker:
 
 
 def _step(adapter: EnvAdapter, env_settings: EnvSettings) -> None:
-    compute_actions([adapter], keep_outputs=False)
+    compute_actions([adapter.episodes], keep_outputs=False)
     adapter.send(env_settings)
     adapter.receive(env_settings)
 

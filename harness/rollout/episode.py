@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
@@ -15,6 +17,9 @@ from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignmen
 from harness.rollout.shaping import Shaper
 
 AgentDict = Mapping[AgentId, Any]
+# What a game returns from a step: observations, rewards, terminated, truncated and infos. The two
+# dicts of flags also have the key "__all__", for the whole episode.
+Step = tuple[AgentDict, ...]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -52,9 +57,10 @@ class Episode:
         self.trajectories: dict[AgentId, AgentTrajectory] = {}
         # The observation of each agent that acts next.
         self.deciding: dict[AgentId, Any] = {}
-        # What was chosen since the last step, by agent, and what RLlib's episode keeps beside it.
+        # The actions for the next step, in the game's form.
         self.actions: dict[AgentId, Any] = {}
-        self.outputs: dict[AgentId, Any] = {}
+        # Each action's log-probability and logits, if a listener watches episodes.
+        self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
         self._matchmaker = matchmaker
         self._shaper = Shaper(plan.teams)
         self._sides: dict[str, int] = {}
@@ -74,7 +80,7 @@ class Episode:
             self._join(agent)
         self.deciding = dict(observations)
 
-    def advance(self, step: tuple[AgentDict, ...], env_settings: EnvSettings) -> None:
+    def advance(self, step: Step, env_settings: EnvSettings) -> None:
         observations, rewards, terminated, truncated, infos = step
         self.length += 1
         ended = bool(terminated["__all__"])

@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ray.rllib.core.columns import Columns
-
 from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.ensemble import Ensemble, is_plain
 from harness.policy.spaces import ActionCodec
-from harness.rollout.adapters.adapter import EnvAdapter
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
 
@@ -58,13 +55,13 @@ def policy_groups(buffers: Iterable[RolloutBuffer]) -> list[PolicyGroup]:
 
 
 def compute_actions(
-    adapters: Sequence[EnvAdapter], keep_outputs: bool, groups: Sequence[PolicyGroup] = ()
+    games: Sequence[Iterable[Episode]], keep_outputs: bool, groups: Sequence[PolicyGroup] = ()
 ) -> list[dict[str, int]]:
     """Counts each simulator's decisions, by player. Only users' hooks need the outputs."""
     waiting: dict[RolloutBuffer, list[WaitingAgent]] = defaultdict(list)
-    counts: list[dict[str, int]] = [defaultdict(int) for _ in adapters]
-    for adapter, count in zip(adapters, counts, strict=True):
-        for episode in adapter.episodes:
+    counts: list[dict[str, int]] = [defaultdict(int) for _ in games]
+    for game, count in zip(games, counts, strict=True):
+        for episode in game:
             agent_stats, trajectories, tick = (
                 episode.agent_stats,
                 episode.trajectories,
@@ -98,7 +95,4 @@ def _hand_out(
         episode.actions[agent] = action
     if keep_outputs:
         for row, log_prob in enumerate(log_probs(decisions, codec)):
-            episodes[row].outputs[agents[row]] = {
-                Columns.ACTION_LOGP: log_prob,
-                Columns.ACTION_DIST_INPUTS: decisions.logits[row],
-            }
+            episodes[row].outputs[agents[row]] = log_prob, decisions.logits[row]

@@ -56,7 +56,7 @@ class Matchmaker:
         self._plan = plan
         self._seed = seed
         self._rng = random.Random(derive_seed(seed, "seating"))
-        self._opponent_pool: OpponentPool | None = None
+        self.opponent_pool: OpponentPool | None = None
         for agent in plan.assignment:
             self.register(self.slot_of(agent))
 
@@ -72,27 +72,24 @@ class Matchmaker:
     def add_learner(self, policy: str, actor: Actor) -> None:
         self.learners[policy] = self._buffer(policy, actor)
 
-    def follow(self, opponent_pool: OpponentPool | None) -> None:
-        self._opponent_pool = opponent_pool
-
     def is_current(self, matchup: Matchup) -> bool:
-        assert self._opponent_pool is not None
-        chances, turn = self._opponent_pool.chances, self._opponent_pool.turn
+        assert self.opponent_pool is not None
+        chances, turn = self.opponent_pool.chances, self.opponent_pool.turn
         in_pool = all(pick in chances[policy] for policy, pick in matchup.opponents.items())
         return in_pool and matchup.turn == turn
 
     def draw_matchup(self) -> Matchup | None:
-        if self._opponent_pool is None or len(self.teams) < 2:
+        if self.opponent_pool is None or len(self.teams) < 2:
             return None
-        learning_team = sorted(self.teams)[self._opponent_pool.turn % len(self.teams)]
+        learning_team = sorted(self.teams)[self.opponent_pool.turn % len(self.teams)]
         others = {
             p for team, policies in self.teams.items() if team != learning_team for p in policies
         }
         opponents = {}
         for policy in sorted(others):
-            chances = self._opponent_pool.chances[policy]
+            chances = self.opponent_pool.chances[policy]
             (opponents[policy],) = self._rng.choices(list(chances), list(chances.values()))
-        return Matchup(self._opponent_pool.turn, learning_team, opponents)
+        return Matchup(self.opponent_pool.turn, learning_team, opponents)
 
     def assign(
         self, slots: Sequence[Slot], matchup: Matchup | None, min_learners: int = 0
@@ -119,7 +116,7 @@ class Matchmaker:
         ]
 
     def forget_old_snapshots(self, in_use: Iterable[RolloutBuffer]) -> None:
-        playing, chances = set(in_use), self._opponent_pool.chances if self._opponent_pool else {}
+        playing, chances = set(in_use), self.opponent_pool.chances if self.opponent_pool else {}
         self.guests = {
             (policy, player): buffer
             for (policy, player), buffer in self.guests.items()
@@ -128,9 +125,9 @@ class Matchmaker:
 
     def _guest(self, policy: str, player: Player) -> SlotAssignment:
         if isinstance(player, int) and (policy, player) not in self.guests:
-            assert self._opponent_pool is not None
+            assert self.opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
-            player = player if player in self._opponent_pool.weights[policy] else None
+            player = player if player in self.opponent_pool.weights[policy] else None
         if (policy, player) not in self.guests:
             self.guests[policy, player] = self._buffer(policy, self._actor(policy, player))
         name = player if isinstance(player, str) else past_of(policy)
@@ -142,8 +139,8 @@ class Matchmaker:
         if player is None:
             return Actor(own.description, own.network, seed)
         if isinstance(player, int):
-            assert self._opponent_pool is not None
-            return actor_with(own.description, self._opponent_pool.weights[policy][player], seed)
+            assert self.opponent_pool is not None
+            return actor_with(own.description, self.opponent_pool.weights[policy][player], seed)
         if player in (RANDOM, IDLE):
             return ScriptedActor(own.description, player == IDLE, seed)
         guest = self._plan.guests[player]

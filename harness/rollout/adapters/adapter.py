@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from ray.rllib.env.env_context import EnvContext
-
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
 from envs.unity.statistics import GameStatistics
@@ -17,9 +15,9 @@ from harness.errors import HarnessError, StopRequestedError
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
-from harness.rollout.episode import Episode
+from harness.rollout.episode import AgentDict, Episode, Step
+from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker, Matchup
-from harness.training.rllib.user_callbacks import UserHooks
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class RunnerContext:
 
     plan: Plan
     runner_index: int
-    hooks: UserHooks
+    listener: EpisodeListener
     stop_requested: Callable[[], bool]
     matchmaker: Matchmaker
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
@@ -107,19 +105,25 @@ class EnvAdapter(ABC):
             self._matchup, self.steps_in_matchup = matchmaker.draw_matchup(), 0
         return Episode(plan, matchmaker, self._matchup, self._seed, env_settings.lesson, parameters)
 
-    def _announce_env(self, arguments: dict[str, Any]) -> None:
-        env_context = EnvContext(
-            arguments, worker_index=self._context.runner_index, vector_index=self._index
-        )
-        self._context.hooks.fire("on_environment_created", env=self.env, env_context=env_context)
+    def _announce_env(self, env_args: dict[str, Any]) -> None:
+        """Tell the listener that `env` has been made from these arguments."""
+        self._context.listener.on_env_created(self._index, self.env, env_args)
 
-    def _after_step(self, episode: Episode, step: Any) -> None:
-        hooks = self._context.hooks
-        if hooks.watch_episodes:
-            hooks.stepped(self._index, self.env, episode, step)
+    def _after_begin(self, episode: Episode, observations: AgentDict, infos: AgentDict) -> None:
+        """Tell the listener about an episode. Call this after `Episode.begin`."""
+        listener = self._context.listener
+        if listener.watches_episodes:
+            listener.on_episode_start(self._index, self.env, episode, observations, infos)
+
+    def _after_step(self, episode: Episode, step: Step) -> None:
+        """Tell the listener about a step, and clear its actions. Call this after each `advance`."""
+        listener = self._context.listener
+        if listener.watches_episodes:
+            listener.on_episode_step(self._index, self.env, episode, step)
             if episode.is_over:
-                hooks.ended(self._index, self.env, episode)
-        episode.actions, episode.outputs = {}, {}
+                listener.on_episode_end(self._index, self.env, episode)
+        episode.actions = {}
+        episode.outputs = {}
 
     def _break(self, error: BaseException, cause: str | None = None) -> None:
         if isinstance(error, HarnessError | StopRequestedError):

@@ -51,8 +51,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
             self._break(error)
             return []
         self._episode, self.is_ready = episode, True
-        if self._context.hooks.watch_episodes:
-            self._context.hooks.began(self._index, self.env, episode, observations, infos)
+        self._after_begin(episode, observations, infos)
         return []
 
     def receive(self, env_settings: EnvSettings) -> list[Episode] | None:

@@ -1,60 +1,63 @@
-"""Fires users' own `RLlibCallback` hooks in the runner, with the arguments that RLlib gives."""
+"""Fires users' `RLlibCallback` hooks in the runner, with the arguments that RLlib gives."""
 
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from envs.description import AgentId
 from envs.errors import describe_exception
 from envs.references import resolve
+from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.rollout.episode import Episode
+from harness.rollout.episode import AgentDict, Episode, Step
+from harness.rollout.listener import EpisodeListener
 
 _EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 
 
 def load_callbacks(plan: Plan) -> list[RLlibCallback]:
+    """Return a new instance of each class in the spec's `callbacks`."""
     return [resolve(reference)() for reference in plan.spec.callbacks]
 
 
-class UserHooks:
-    """RLlib's episode objects cost more than the game, so they are kept only if a hook looks."""
+class UserHooks(EpisodeListener):
+    """Passes a runner's events on to users' callbacks.
 
-    def __init__(self, callbacks: Sequence[RLlibCallback], plan: Plan, runner: Any) -> None:
+    RLlib's episode objects cost more than the game, so they are built only if a hook takes them.
+    """
+
+    def __init__(self, callbacks: Sequence[RLlibCallback], plan: Plan, runner: EnvRunner) -> None:
         self._callbacks = callbacks
         self._plan = plan
         self._runner = runner
         self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
-        self.watch_episodes = any(
+        self.watches_episodes = any(
             getattr(type(callback), hook) is not getattr(RLlibCallback, hook)
             for callback in callbacks
             for hook in _EPISODE_HOOKS
         )
 
-    def fire(self, hook: str, **arguments: Any) -> None:
-        for callback in self._callbacks:
-            try:
-                getattr(callback, hook)(
-                    env_runner=self._runner, metrics_logger=self._runner.metrics, **arguments
-                )
-            except Exception as error:
-                name = f"{type(callback).__name__}.{hook}"
-                raise RunError(
-                    f"The callback {name} raised {describe_exception(error)}."
-                ) from error
+    def on_env_created(self, index: int, env: Any, env_args: dict[str, Any]) -> None:
+        context = EnvContext(env_args, worker_index=self._runner.worker_index, vector_index=index)
+        self._fire("on_environment_created", env=env, env_context=context)
 
-    def began(self, index: int, env: Any, episode: Episode, observations: Any, infos: Any) -> None:
+    def on_episode_start(
+        self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
+    ) -> None:
+        # `policy_for` must not hold the episode, which is the weak key.
         agent_stats = episode.agent_stats
 
-        def policy_for(agent: Any, _: object) -> str:
-            return (
-                agent_stats[agent].assignment.player
-                if agent in agent_stats
-                else self._plan.policy_for(agent)
-            )
+        def policy_for(agent: AgentId, _: object) -> str:
+            if agent in agent_stats:
+                return agent_stats[agent].assignment.player
+            return self._plan.policy_for(agent)
 
         self._episodes[episode] = MultiAgentEpisode(
             observation_space=getattr(env, "observation_spaces", None),
@@ -65,8 +68,12 @@ class UserHooks:
         self._episodes[episode].add_env_reset(observations=observations, infos=infos)
         self._fire_for_episode("on_episode_start", index, env, episode)
 
-    def stepped(self, index: int, env: Any, episode: Episode, step: Any) -> None:
+    def on_episode_step(self, index: int, env: Any, episode: Episode, step: Step) -> None:
         observations, rewards, terminated, truncated, infos = step
+        outputs = {
+            agent: {Columns.ACTION_LOGP: log_prob, Columns.ACTION_DIST_INPUTS: logits}
+            for agent, (log_prob, logits) in episode.outputs.items()
+        }
         try:
             self._episodes[episode].add_env_step(
                 observations,
@@ -75,7 +82,7 @@ class UserHooks:
                 infos,
                 terminateds=terminated,
                 truncateds=truncated,
-                extra_model_outputs=episode.outputs,
+                extra_model_outputs=outputs,
             )
         except Exception as error:
             raise RunError(
@@ -84,12 +91,41 @@ class UserHooks:
             ) from error
         self._fire_for_episode("on_episode_step", index, env, episode)
 
-    def ended(self, index: int, env: Any, episode: Episode) -> None:
-        # The episode is never cut, so it has no earlier chunks.
+    def on_episode_end(self, index: int, env: Any, episode: Episode) -> None:
+        # RLlib's episode is never cut, so it has no earlier chunks.
         self._fire_for_episode("on_episode_end", index, env, episode, prev_episode_chunks=[])
 
+    def on_sample_end(self, rollout: Rollout) -> dict[str, Any]:
+        """Log the episodes under RLlib's usual names, fire the hook, and return all metrics."""
+        metrics = self._runner.metrics
+        for record in rollout.episodes:
+            total = sum(agent["return"] for agent in record["agents"].values())
+            metrics.log_value("episode_return_mean", total, reduce="mean")
+            metrics.log_value("episode_len_mean", record["length"], reduce="mean")
+        self._fire("on_sample_end", samples=rollout)
+        reduced: dict[str, Any] = metrics.reduce()
+        return reduced
+
     def _fire_for_episode(
-        self, hook: str, index: int, env: Any, ours: Episode, **more: Any
+        self, hook: str, index: int, env: Any, episode: Episode, **arguments: Any
     ) -> None:
-        episode, module = self._episodes[ours], self._runner.module
-        self.fire(hook, episode=episode, env=env, env_index=index, rl_module=module, **more)
+        self._fire(
+            hook,
+            episode=self._episodes[episode],
+            env=env,
+            env_index=index,
+            rl_module=self._runner.module,
+            **arguments,
+        )
+
+    def _fire(self, hook: str, **arguments: Any) -> None:
+        for callback in self._callbacks:
+            try:
+                getattr(callback, hook)(
+                    env_runner=self._runner, metrics_logger=self._runner.metrics, **arguments
+                )
+            except Exception as error:
+                name = f"{type(callback).__name__}.{hook}"
+                raise RunError(
+                    f"The callback {name} raised {describe_exception(error)}."
+                ) from error

@@ -264,12 +264,12 @@ def _ordered(observations, mask):
 def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
     runner, _ = start_runner({"env": {"substrate": "coins"}, "resources.envs_per_runner": 2})
     roll_out(runner, 10)
-    envs = [adapter.env for adapter in runner._adapters]
+    envs = [adapter.env for adapter in runner._collector.adapters]
     for count in (1, 2, 2):
         runner.build_ahead()
         built = [engine for env in envs for engine in env._built_ahead.values()]
         assert len(built) == count
-    for adapter in runner._adapters:
+    for adapter in runner._collector.adapters:
         adapter.abandon_episodes()
     roll_out(runner, 10)
     assert [env._engine for env in envs] == built

@@ -97,7 +97,7 @@ def test_deciding_together_records_what_deciding_alone_does(regular, monkeypatch
         for module in runner.module.values():
             torch.nn.init.normal_(module.network.action_head.weight, std=0.1)
         if not is_together:
-            runner._policy_groups.clear()
+            runner._collector._policy_groups.clear()
         rollouts.append(roll_out(runner, 294).fragments)
     assert len(passes) == 147 if regular else 0 < len(passes) < 147
     together, alone = rollouts

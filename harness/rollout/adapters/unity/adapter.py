@@ -141,8 +141,7 @@ class UnityAdapter(EnvAdapter):
         observations, rewards, _, _, infos = step
         episode.begin(observations)
         episode.add_rewards(observations, rewards, infos, env_settings)
-        if self._context.hooks.watch_episodes:
-            self._context.hooks.began(self._index, self.env, episode, observations, infos)
+        self._after_begin(episode, observations, infos)
 
     def _follow(self, env_settings: EnvSettings) -> None:
         if env_settings is not self._env_settings:

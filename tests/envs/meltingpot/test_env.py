@@ -60,6 +60,7 @@ def play_idle(env):
     return None
 
 
+@pytest.mark.system
 def test_every_substrate_is_described():
     players = {name: len(Substrate(name).describe().agents) for name in SUBSTRATES}
     assert len(players) == 49
@@ -107,6 +108,7 @@ def test_wrong_settings_are_explained(settings, explanation):
         MeltingPotEnv(settings)
 
 
+@pytest.mark.system
 def test_a_seed_repeats_frame_for_frame_across_processes():
     first, second = python(FRAMES, PYTHONHASHSEED="1"), python(FRAMES, PYTHONHASHSEED="2")
     assert first == second
@@ -141,6 +143,7 @@ def test_events_count_for_the_doer_and_the_receiver():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.system
 def test_luajit_has_room_in_a_crowded_process():
     assert float(python(CROWDED)[0]) > 0.4
     unguarded = CROWDED.replace("imports.import_dmlab2d()", "import numpy; import dmlab2d")
@@ -153,6 +156,7 @@ def test_the_game_runs_without_the_compiler_where_there_is_no_room(monkeypatch, 
     assert "no room" in caplog.text
 
 
+@pytest.mark.system
 def test_training_imports_no_tensorflow_and_the_users_own_import_still_works(tmp_path):
     code = f"""
 import sys, harness

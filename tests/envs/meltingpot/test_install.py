@@ -46,6 +46,7 @@ class _WithoutInstalledPackages:
         return getattr(__import__("sys"), name)
 
 
+@pytest.mark.system
 def test_concurrent_first_uses_install_once(pinned, capsys):
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(install.require_package, ["meltingpot", "dmlab2d", "meltingpot"]))
@@ -54,6 +55,7 @@ def test_concurrent_first_uses_install_once(pinned, capsys):
     assert capsys.readouterr().err.count("Installing Melting Pot") == 1
 
 
+@pytest.mark.system
 def test_a_file_with_another_hash_is_not_installed(pinned):
     pinned.write_text(pinned.read_text()[:-9] + "00000000\n")
     with pytest.raises(EnvSetupError, match="HASHES"):

@@ -12,6 +12,8 @@ from envs.meltingpot import SUBSTRATES, MeltingPotEnv, engine, imports, pixels, 
 from envs.meltingpot.events import count_events
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
 
+pytestmark = pytest.mark.system
+
 SAMPLE = (
     "clean_up",
     "coins",

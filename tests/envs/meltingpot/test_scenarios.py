@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from envs.meltingpot import MeltingPotEnv, scenarios
 from envs.meltingpot.scenario_env import ScenarioEnv
@@ -51,6 +52,7 @@ def test_steps_out_of_play_follow_from_the_zaps():
     )
 
 
+@pytest.mark.system
 def test_saved_model_bots_see_what_they_see_in_the_official_scenario(tmp_path):
     command = [sys.executable, "-c", CHECK_BOTS, str(tmp_path)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -1,11 +1,14 @@
 import math
 
+import pytest
 import ray
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 
 from envs.meltingpot import MeltingPotEnv
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
+
+pytestmark = pytest.mark.system
 
 
 def test_the_environment_trains_under_stock_ppo(tmp_path, monkeypatch):

@@ -69,6 +69,7 @@ def test_a_wrong_option_is_refused():
         UnityEnv(nographics=True)
 
 
+@pytest.mark.system
 def test_it_trains_under_stock_ppo(tmp_path, monkeypatch):
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
     games = {"balance": None, "relay": lambda *_: FlattenObservations(multi_agent=True)}

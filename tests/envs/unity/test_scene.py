@@ -205,6 +205,7 @@ NAN = {"reports": {A: [report(0, [np.nan])]}}
         ([OPENING, {"side_channel": b"123"}], [], "side channel's message that is cut short"),
     ],
 )
+@pytest.mark.system
 def test_each_failure_names_its_cause_and_leaves_no_player(
     start, tmp_path, messages, args, problem
 ):
@@ -266,6 +267,7 @@ time.sleep(600)
 
 
 @pytest.mark.parametrize("victims", ["trainer", "guard and trainer", "nobody"])
+@pytest.mark.system
 def test_no_player_outlives_its_trainer(tmp_path, victims):
     args = [] if victims == "nobody" else ["--never-connect"]
     command = [sys.executable, "-c", TRAINER, PLAYERS / "duel", tmp_path, *args]
@@ -280,6 +282,7 @@ def test_no_player_outlives_its_trainer(tmp_path, victims):
     assert wait_until(lambda: is_gone(pid), seconds=20)
 
 
+@pytest.mark.system
 def test_what_a_wrapper_script_starts_is_ended_too(start, tmp_path):
     script = tmp_path / "wrapper"
     script.write_text(f'#!/bin/sh\n"{PLAYERS}/duel.x86_64" "$@" --never-connect &\nwait\n')

@@ -58,6 +58,7 @@ def run(folder, name, *flags):
         return command.finish(), command.output
 
 
+@pytest.mark.system
 def test_a_job_outlives_a_node_is_saved_when_stopped_and_resumes(
     cluster, own_spec, tmp_path, monkeypatch
 ):
@@ -104,6 +105,7 @@ def test_a_job_outlives_a_node_is_saved_when_stopped_and_resumes(
     ]
 
 
+@pytest.mark.system
 def test_melting_pot_is_shipped_and_what_cannot_work_is_refused(cluster, tmp_path, monkeypatch):
     submit = ["submit", "--address", cluster.url]
     coins = ["--exp", "coins", "--num-workers", 1, "--set", "stop.env_steps=200"]
@@ -133,6 +135,7 @@ def test_melting_pot_is_shipped_and_what_cannot_work_is_refused(cluster, tmp_pat
     assert "without its token" in run(tmp_path, *submit, "--list")[1]
 
 
+@pytest.mark.system
 def test_a_node_can_train_and_evaluate_and_a_lost_learner_starts_again(cluster, own_spec, tmp_path):
     flags = ["--exp", own_spec, "--run-id", "run", "--address", cluster.address, "--num-workers", 1]
     overrides = {"stop.env_steps": 1500, "evaluation": {"every_env_steps": 2000, "episodes": 2}}

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from importlib import metadata
 
+import pytest
 import yaml
 
 from harness.commands.train import request_of
@@ -43,6 +44,7 @@ def test_the_image_copies_all_that_the_wheel_is_built_from():
     assert names >= {"pyproject.toml", "README.md", "envs", "harness", "experiments"}
 
 
+@pytest.mark.system
 def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path):
     for name, body in STAND_INS.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")

@@ -47,6 +47,7 @@ def assert_resumes(command, train):
     assert_curves_are_whole(command.run, range(100, budget + 1, 100))
 
 
+@pytest.mark.system
 def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train, monkeypatch):
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "connect,bind,sendto"]
     can_trace = (
@@ -77,6 +78,7 @@ def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train, monk
     assert lines(command.run, "episodes.jsonl") == lines(local.folder, "episodes.jsonl")
 
 
+@pytest.mark.system
 def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
     overrides = ENDLESS | {"callbacks": "tests.games:Agreement", "network.normalize": True}
     with Command(tmp_path, "--num-learners", 2, overrides=overrides) as command:
@@ -105,6 +107,7 @@ def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
     assert lines(command.run)[env_steps // 100 + 1]["return_per_capita"] > 8
 
 
+@pytest.mark.system
 def test_sigterm_to_every_process_saves(tmp_path, train):
     with Command(tmp_path, overrides=ENDLESS) as command:
         command.until_updates(3)
@@ -124,6 +127,7 @@ def test_a_report_leaves_nothing_in_the_object_store():
     assert pickle.loads(content).open().snapshot.policies["p"].weights["w"].sum() == 10**5
 
 
+@pytest.mark.system
 def test_a_stop_is_heard_in_the_middle_of_sampling(tmp_path):
     overrides = ENDLESS | {"algorithm.env_steps_per_update": 10**7}
     overrides |= game("Faulty", at=20, once=str(tmp_path / "sampling"), delay=0.01)
@@ -135,6 +139,7 @@ def test_a_stop_is_heard_in_the_middle_of_sampling(tmp_path):
     assert any("Asked to stop" in log.read_text() for log in command.run.glob("logs/ray-1/*.err"))
 
 
+@pytest.mark.system
 def test_a_second_ctrl_c_exits_even_from_a_hang_and_damages_nothing(tmp_path, train):
     overrides = ENDLESS | game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
     with Command(tmp_path, "--local", overrides=overrides) as command:
@@ -147,6 +152,7 @@ def test_a_second_ctrl_c_exits_even_from_a_hang_and_damages_nothing(tmp_path, tr
     assert_resumes(command, train)
 
 
+@pytest.mark.system
 def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, train):
     (tmp_path / "other").mkdir()
     overrides = ENDLESS | {"checkpoints.every_env_steps": 300, "resources.runners": 1}
@@ -168,6 +174,7 @@ def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, t
     assert_nothing_is_lost(neighbour)
 
 
+@pytest.mark.system
 def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_ends(tmp_path):
     overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 5}}
     overrides |= game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
@@ -191,6 +198,7 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
 
 
 @pytest.mark.parametrize(("learners", "title"), [(1, TRIAL), (2, "ray::_WrappedExecutable")])
+@pytest.mark.system
 def test_a_killed_learner_fails_the_run_and_loses_nothing(tmp_path, train, learners, title):
     with Command(
         tmp_path, "--num-learners", learners, "--num-workers", 0, overrides=ENDLESS
@@ -203,6 +211,7 @@ def test_a_killed_learner_fails_the_run_and_loses_nothing(tmp_path, train, learn
     assert_resumes(command, train)
 
 
+@pytest.mark.system
 def test_resources_that_ray_can_never_grant_fail_the_run(tmp_path):
     with Command(tmp_path, "--num-gpus", 64, "--num-workers", 0) as command:
         assert command.finish() == 1
@@ -236,6 +245,7 @@ print(json.dumps(states))
 """
 
 
+@pytest.mark.system
 def test_the_api_can_be_called_again_and_again(tmp_path):
     command = [sys.executable, "-c", REPEATED, json.dumps(QUICK)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)

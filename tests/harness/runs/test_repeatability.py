@@ -1,6 +1,10 @@
 """With the defaults, a seed repeats a Melting Pot run: its episodes and its weights."""
 
+import pytest
+
 from tests.support import Command, lines, same_arrays, weights
+
+pytestmark = pytest.mark.system
 
 SHORT = {"stop.env_steps": 4096, "report": False}
 

@@ -17,6 +17,8 @@ from tests.unity_support import (
     unity_spec,
 )
 
+pytestmark = pytest.mark.system
+
 
 def unity_command(tmp_path, spec, *flags):
     (tmp_path / "game.yaml").write_text(yaml.safe_dump(spec))

@@ -9,6 +9,8 @@ from harness.store.run_folder import RunFolder
 from tests.servers import free_port, s3_store
 from tests.support import Command, assert_curves_are_whole, game, summary
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def store():

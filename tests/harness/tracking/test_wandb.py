@@ -14,6 +14,8 @@ from tests.harness.tracking.wandb_files import Recorded
 from tests.servers import answering
 from tests.support import QUICK, Command, game, last_checkpoint, lines, wait_until
 
+pytestmark = pytest.mark.system
+
 KEY = "0123456789abcdef" * 2 + "01234567"
 
 

@@ -59,6 +59,7 @@ def test_it_goes_with_a_central_critic_self_play_and_a_restart(train, tmp_path):
     assert (last["restarts"], last["self_play"]["turn"]) == (1, 5)
 
 
+@pytest.mark.system
 def test_on_ray_neither_a_kill_nor_ctrl_c_loses_a_counted_step(tmp_path):
     overrides = method_game("Uneven", seconds=0.002) | {"stop.env_steps": "1b"}
     with Command(tmp_path, "--algo", "impala", overrides=overrides) as command:
@@ -75,6 +76,7 @@ def test_on_ray_neither_a_kill_nor_ctrl_c_loses_a_counted_step(tmp_path):
     assert max(line["pipeline"]["max_policy_lag"] for line in updates) == 2
 
 
+@pytest.mark.system
 def test_several_learners_agree_under_every_kind_of_method(tmp_path):
     own = {
         f"a{i}": {"algorithm": {"name": name, "warmup": 0}} for i, name in enumerate(["dqn", "sac"])

@@ -13,6 +13,7 @@ MEMORY |= {"algorithm.env_steps_per_update": 200, "algorithm.minibatch_size": 10
 
 
 @pytest.mark.parametrize("sharing", ["shared", "independent"])
+@pytest.mark.learning
 def test_identity(train, sharing):
     result = train({"stop.env_steps": 2000, "policies.sharing": sharing})
     assert len(result.policies) == (1 if sharing == "shared" else 2)
@@ -20,18 +21,21 @@ def test_identity(train, sharing):
         assert score(folder, "envs.probes:Identity") == 10
 
 
+@pytest.mark.learning
 def test_memory_needs_the_lstm(train):
     with_lstm = train(MEMORY | {"network.lstm": 16})
     assert score(with_lstm.policies["shared"], "envs.probes:Memory") == 1
     assert score(train(MEMORY).policies["shared"], "envs.probes:Memory", episodes=100) < 0.65
 
 
+@pytest.mark.learning
 def test_truncation_is_not_termination(train):
     probe = {"env": "envs.probes:Truncation", "stop.env_steps": 4000, "algorithm.gamma": 0.9}
     result = train(probe | {"resources.envs_per_runner": 10, "algorithm.learning_rate": 0.02})
     assert score(result.policies["shared"], "envs.probes:Truncation", episodes=1) == 1
 
 
+@pytest.mark.learning
 def test_images_dictionaries_and_hybrid_actions(train):
     network = {"kind": "conv", "normalize": True, "hidden": [64], "shared_trunk": False}
     overrides = {"network": network, "stop.env_steps": 10_000, "resources.envs_per_runner": 10}
@@ -39,6 +43,7 @@ def test_images_dictionaries_and_hybrid_actions(train):
     assert score(result.policies["shared"], "tests.games:Mixed") > 2.7
 
 
+@pytest.mark.learning
 def test_agents_learn_from_shaped_reward_but_returns_stay_the_games(train):
     result = train({"stop.env_steps": 2000, "shaping.bonuses.scored": -2})
     assert score(result.policies["shared"], "envs.probes:Identity") == 0
@@ -59,6 +64,7 @@ def test_schedules_reach_the_learner_and_the_runners(train):
         assert agent["shaped_return"] == pytest.approx(agent["return"] * (1 + bonus))
 
 
+@pytest.mark.learning
 def test_a_large_entropy_bonus_keeps_the_policy_random_until_it_falls(train):
     result = train({"algorithm.entropy": [[1000, 20], [1100, 0]], "stop.env_steps": 3200})
     entropy = [line["policies"]["shared"]["entropy"] for line in lines(result.folder)]
@@ -87,6 +93,7 @@ def test_agents_that_come_and_go_train_with_an_lstm(train):
     assert all("policy_loss" in policy for policy in lines(result.folder)[-1]["policies"].values())
 
 
+@pytest.mark.system
 def test_melting_pot_with_deepminds_network_reports_behaviour(train):
     env = {"substrate": "coins", "downsample": False}
     result = train(
@@ -121,6 +128,7 @@ def test_users_hooks_get_rllibs_episodes_and_their_metrics_are_logged(train):
     assert (calls["checkpoint"][-1]["checkpoint"] / "manifest.json").exists()
 
 
+@pytest.mark.system
 def test_a_saved_policy_loads_without_ray(train):
     code = (
         "import sys, harness; policy = harness.load_policy(sys.argv[1], 'best');"

@@ -7,6 +7,8 @@ import pytest
 from tests.support import lines
 from tests.unity_support import player, unity_spec
 
+pytestmark = pytest.mark.learning
+
 PPO = {"minibatch_size": 256, "epochs": 4, "learning_rate": 0.003, "entropy": 0.003, "gamma": 0.9}
 
 

@@ -4,7 +4,6 @@ PyYAML's own loader lets a repeated key win silently, reads `1e6` as text and `n
 expands aliases without bound. So we use its parser and build the values ourselves.
 """
 
-import codecs
 import math
 import re
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from typing import Any
 import yaml
 
 from harness.errors import InputError
+from harness.text import decode, describe_decode_error
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -57,14 +57,10 @@ def read_file(path: Path) -> Document:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for a spec.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = decode(raw)
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise InputError(
-            f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8."
-        ) from None
+        raise InputError(describe_decode_error(path, error)) from None
     return parse(text, str(path))
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from envs.meltingpot import install
 from harness.errors import InputError
 from harness.store.storage import Storage
+from harness.text import decode, describe_decode_error
 
 URL = "https://storage.googleapis.com/dm-meltingpot/meltingpot-results-2.3.0.feather"
 DOWNLOAD = "download"
@@ -54,6 +55,8 @@ def parse(content: bytes, origin: object) -> Baselines:
             runs[scenario][str(method).strip()].append(score)
     except KeyError as missing:
         raise InputError(f"{origin} has no column {missing}. {remedy}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{describe_decode_error(origin, error)} {remedy}") from None
     except (ValueError, OSError, csv.Error) as error:
         raise InputError(f"{origin} is not a table of baselines: {error}. {remedy}") from None
     if not runs:
@@ -73,8 +76,7 @@ def _rows(content: bytes) -> Iterable[Mapping[str, Any]]:
         from pyarrow import feather
 
         return list(feather.read_table(io.BytesIO(content)).to_pylist())
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    lines = content.decode("utf-16" if is_wide else "utf-8-sig").strip().splitlines() or [""]
+    lines = decode(content).strip().splitlines() or [""]
     delimiter = max(",;\t", key=lines[0].count)
     if delimiter == ";":  # Spreadsheets use it where the decimal sign is a comma.
         lines = [line.replace(",", ".") for line in lines]

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "run"]
 
-_HOMES = {
+# The module that defines each public name.
+_MODULES = {
     "InputError": "errors",
     "RunError": "errors",
     "Policy": "policy.saved",
@@ -26,7 +27,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     importlib.import_module("harness.errors").check_envs_is_ours()
-    return getattr(importlib.import_module(f"harness.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"harness.{_MODULES[name]}"), name)

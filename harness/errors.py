@@ -6,6 +6,8 @@ from typing import Any
 
 
 class HarnessError(Exception):
+    """Base class of the errors that a command prints without a traceback."""
+
     exit_status = 1
 
 
@@ -18,7 +20,7 @@ class InputError(HarnessError):
 class RunError(HarnessError):
     """A run ended for a reason other than its stop criteria."""
 
-    # From `harness.run`, the failed run's `RunResult`.
+    # From `harness.run`, the failed run's `RunResult`. That class lies in a higher layer.
     result: Any = None
 
 
@@ -27,7 +29,7 @@ class StopRequestedError(Exception):
 
 
 def refuse(problems: list[str]) -> None:
-    """Raises all the problems together, if there are any."""
+    """Raise one `InputError` that lists all the problems, if there are any."""
     problems = list(dict.fromkeys(problems))
     if len(problems) == 1:
         raise InputError(problems[0])
@@ -38,12 +40,15 @@ def refuse(problems: list[str]) -> None:
 
 
 def check_envs_is_ours() -> None:
-    """Under `python -m`, a user's own `envs` in the working directory comes before ours."""
-    found = importlib.util.find_spec("envs")
-    place = Path(found.origin) if found and found.origin else None
-    if place is not None and not place.with_name("description.py").exists():
-        hider = place.parent if place.name == "__init__.py" else place
+    """Raise `InputError` if another package named `envs` hides ours.
+
+    Under `python -m`, a user's `envs` in the working directory comes first on the search path.
+    """
+    module_spec = importlib.util.find_spec("envs")
+    origin = Path(module_spec.origin) if module_spec and module_spec.origin else None
+    if origin is not None and not origin.with_name("description.py").exists():
+        other = origin.parent if origin.name == "__init__.py" else origin
         raise InputError(
-            f"{hider} hides the package `envs` that is part of marl-harness. Rename it (to "
+            f"{other} hides the package `envs` that is part of marl-harness. Rename it (to "
             "my_envs, say). If training does not need it, `python -P -m harness.train` works too."
         )

@@ -42,14 +42,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-
     """Return the text with its control characters escaped.
 
     A name from a spec or a game then cannot move the cursor or forge a line.
     """
-
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

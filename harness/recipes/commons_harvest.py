@@ -1,5 +1,6 @@
 """The shaping that commons_harvest.yaml names. It needs downsampled views."""
 
+from collections.abc import Mapping
 from typing import Any
 
 APPLE_COLOUR = (169, 159, 95)
@@ -11,9 +12,9 @@ FINE = -2.0
 
 
 def spare_the_last_apples(
-    rewards: dict[str, float], observations: Any, infos: Any
+    rewards: dict[str, float], observations: Mapping[str, Any], infos: Mapping[str, Any]
 ) -> dict[str, float]:
-    """An apple pays only if enough others are left beside it."""
+    """Return a fine in place of the reward of each player who ate an apple with few neighbours."""
     eaters = [player for player in rewards if "edible_consumed" in infos[player].get("events", {})]
     return {
         player: FINE

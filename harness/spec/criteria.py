@@ -6,10 +6,17 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 
 from envs.errors import suggest
 from harness.spec.environment import Parameter
-from harness.spec.learning import ShapingSpec, without_removed
+from harness.spec.learning import ShapingSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
-from harness.spec.section import PositiveCount, PositiveDuration, Section, Share, one_of
+from harness.spec.section import (
+    PositiveCount,
+    PositiveDuration,
+    Section,
+    Share,
+    one_of,
+    without_nulls,
+)
 
 METRICS = ("return_per_capita", "total_return", "shaped_return_per_capita", "length")
 BEHAVIOUR = "behaviour/"
@@ -47,6 +54,8 @@ class Statistic(Section):
 
 
 class Target(Statistic):
+    """A criterion that is met when a statistic lies within the given bounds."""
+
     at_least: Number | None = None
     at_most: Number | None = None
 
@@ -60,6 +69,8 @@ class Target(Statistic):
 
 
 class Plateau(Statistic):
+    """A criterion that is met when a statistic has not improved for `patience_env_steps`."""
+
     patience_env_steps: PositiveCount
     # A smaller gain over the best value so far does not count.
     min_change: Annotated[Number, Field(ge=0)] = 0.0
@@ -67,17 +78,19 @@ class Plateau(Statistic):
 
 
 def _by_policy(value: Any) -> Any:
-    return without_removed(value) if isinstance(value, dict) else {"*": value}
+    return without_nulls(value) if isinstance(value, dict) else {"*": value}
 
 
 class StopSpec(Section):
+    """The `stop` block. The first criterion that is met ends the run."""
+
     env_steps: PositiveCount | None = None
     agent_steps: PositiveCount | None = None
     episodes: PositiveCount | None = None
     iterations: PositiveCount | None = None
     time: PositiveDuration | None = None
-    # One count, or one for each name or pattern. A policy stops learning when it has had its own,
-    # and the run ends when every policy that has one and has played has had it.
+    # One budget for all policies, or one for each name or pattern. A policy stops learning when its
+    # budget is used up. The run ends when that holds for all policies with a budget that played.
     policy_agent_steps: Annotated[dict[Text, PositiveCount], BeforeValidator(_by_policy)] = Field(
         default_factory=dict
     )
@@ -94,15 +107,16 @@ class StopSpec(Section):
         return self
 
     def budget_of(self, policy: str) -> int | None:
+        """Return a policy's budget in agent steps, if it has one."""
         return first_match(self.policy_agent_steps, policy)
 
     def budgets(self) -> dict[str, float]:
-        """Those of the whole run."""
+        """Return the budgets of the whole run that are set, by key."""
         return {name: getattr(self, name) for name in BUDGETS if getattr(self, name) is not None}
 
 
 class LessonEnd(Section):
-    """The first of these to be met ends the lesson, once `min_episodes` of it have been played."""
+    """A lesson's `until` block. The first criterion that is met ends it, after `min_episodes`."""
 
     # The share of the run's budget that has been used.
     progress: Share | None = None
@@ -111,7 +125,7 @@ class LessonEnd(Section):
     # Only episodes that began in this lesson count.
     target: Target | None = None
     min_episodes: Annotated[Count, Field(ge=0)] = 0
-    # `progress` is then of this policy's own budget, and `min_episodes` counts its episodes.
+    # If given, `progress` refers to this policy's budget, and `min_episodes` to its episodes.
     policy: Text | None = None
 
     @model_validator(mode="after")
@@ -122,12 +136,12 @@ class LessonEnd(Section):
 
 
 class Lesson(Section):
-    """What a lesson does not set stays as it was in the one before."""
+    """One lesson of a curriculum. What it does not set stays as it was in the lesson before."""
 
     name: Text
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
-    # Abandon the episodes that are in progress as it begins.
+    # Abandon the episodes that are in progress when the lesson begins.
     reset: Flag = False
     until: LessonEnd | None = None
 
@@ -144,7 +158,7 @@ def _check_lessons(lessons: list[Lesson]) -> list[Lesson]:
     return lessons
 
 
-def _shape_of(curriculum: Any) -> str:
+def _curriculum_form(curriculum: Any) -> str:
     return SEVERAL if isinstance(curriculum, dict) else SINGLE
 
 
@@ -154,6 +168,6 @@ _Lessons = Annotated[list[Lesson], AfterValidator(_check_lessons)]
 _Named = dict[Annotated[Text, Field(min_length=1)], Annotated[_Lessons, Field(min_length=1)]]
 Curriculum = Annotated[
     Annotated[_Lessons, Tag(SINGLE)]
-    | Annotated[_Named, BeforeValidator(without_removed), Tag(SEVERAL)],
-    Discriminator(_shape_of),
+    | Annotated[_Named, BeforeValidator(without_nulls), Tag(SEVERAL)],
+    Discriminator(_curriculum_form),
 ]

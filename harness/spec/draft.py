@@ -17,14 +17,16 @@ _SHORTHANDS = {"policies": "sharing", "network": "kind", "algorithm": "name", "i
 
 @dataclass(frozen=True)
 class Setting:
-    """One value that replaces what the spec says. None restores the default."""
+    """One value that replaces what the spec says, such as a flag's. None restores the default."""
 
     path: KeyPath
     value: Any
+    # Where the value came from, for error messages.
     origin: str
 
     @classmethod
     def of(cls, key: str, value: Any, origin: str) -> "Setting":
+        """Return the setting for a dotted key, such as `stop.env_steps`."""
         parts = [part.strip() for part in key.split(".")]
         if not all(parts) or len(parts) > yaml_text.MAX_DEPTH:
             raise InputError(f"{origin}: {show(key)} is not a key, such as stop.env_steps.")
@@ -33,6 +35,7 @@ class Setting:
 
     @classmethod
     def parse(cls, text: str) -> "Setting":
+        """Return the setting for the `key=value` of a `--set` flag. The value is YAML."""
         key, equals, value = text.partition("=")
         if not equals:
             raise InputError(f"--set {show(text)} has no value. Write it as stop.env_steps=1e6.")
@@ -44,48 +47,55 @@ class Setting:
 
 @dataclass
 class Draft:
+    """One phase's unchecked data, with the origin of each value."""
+
     data: dict[Any, Any]
-    # A file and line, or a flag. A value without an entry has the origin of what holds it.
+    # A file and line, or a flag. A value without an entry has its parent's origin.
     origins: dict[KeyPath, str] = field(default_factory=dict)
     phase: str | None = None
 
     def origin(self, path: KeyPath) -> str:
-        known = (path[:length] for length in range(len(path), -1, -1))
-        return next((self.origins[start] for start in known if start in self.origins), "spec")
+        """Return the file and line, or the flag, that the value at `path` came from."""
+        prefixes = (path[:length] for length in range(len(path), -1, -1))
+        return next((self.origins[prefix] for prefix in prefixes if prefix in self.origins), "spec")
 
     def get(self, *path: str | int) -> Any:
+        """Return the value under these nested keys, or None if there is none."""
         value: Any = self.data
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
     def copy(self) -> "Draft":
+        """Return a deep copy."""
         return Draft(copy.deepcopy(self.data), dict(self.origins), self.phase)
 
     def apply(self, setting: Setting) -> None:
+        """Set one value in place, and create any blocks on the way to it."""
         path = setting.path
-        holder: Any = self.data
+        parent: Any = self.data
         for depth, key in enumerate(path):
-            if isinstance(holder, list) and isinstance(key, str) and len(holder) == 1:
-                holder = holder[0]  # A list of one may be written without its brackets.
-            if isinstance(holder, list) and key not in range(len(holder)):
+            if isinstance(parent, list) and isinstance(key, str) and len(parent) == 1:
+                parent = parent[0]  # A list of one may be written without its brackets.
+            if isinstance(parent, list) and key not in range(len(parent)):
                 raise InputError(
-                    f"{setting.origin}: {dotted(path[:depth])} is a list of {len(holder)}, "
+                    f"{setting.origin}: {dotted(path[:depth])} is a list of {len(parent)}, "
                     f"counted from 0, so it has no '{key}'. Set a member or the whole list."
                 )
             if depth == len(path) - 1:
-                holder[key] = copy.deepcopy(setting.value)
+                parent[key] = copy.deepcopy(setting.value)
                 break
-            member = holder[int(key)] if isinstance(holder, list) else holder.get(key)
-            if not isinstance(member, dict | list) or member == []:
-                holder[key] = expand_shorthand(key, member) if depth == 0 else {}
+            child = parent[int(key)] if isinstance(parent, list) else parent.get(key)
+            if not isinstance(child, dict | list) or child == []:
+                parent[key] = expand_shorthand(key, child) if depth == 0 else {}
                 self.origins.setdefault(path[: depth + 1], setting.origin)
-            holder = holder[key]
+            parent = parent[key]
         self.origins = {at: text for at, text in self.origins.items() if at[: len(path)] != path}
         self.origins[path] = setting.origin
 
 
 def expand_shorthand(block: str | int, value: Any) -> dict[str, Any]:
+    """Return the mapping that a top-level block's bare value stands for, or else an empty one."""
     if isinstance(value, str) and block == "env":
         return expand_env(value)
     if isinstance(value, str) and block in _SHORTHANDS:
@@ -94,7 +104,7 @@ def expand_shorthand(block: str | int, value: Any) -> dict[str, Any]:
 
 
 def differences(old: Any, new: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any, Any]]:
-    """Each key whose value differs, with both values. A missing key has the value None."""
+    """Yield (path, old value, new value) for each key that differs. A missing key gives None."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from differences(old.get(key), new.get(key), (*path, key))

@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     WrapValidator,
     model_serializer,
@@ -38,7 +39,7 @@ class Parameter(Section):
     uniform: _Range | None = None
     # [mean, standard deviation]
     gaussian: tuple[Number, Annotated[Number, Field(ge=0)]] | None = None
-    # Uniform over their union: a range is drawn in proportion to its width.
+    # Uniform over the union of these ranges: a range is drawn in proportion to its width.
     ranges: Annotated[list[_Range], Field(min_length=1)] | None = None
 
     @classmethod
@@ -52,11 +53,12 @@ class Parameter(Section):
         return self
 
     @model_serializer(mode="wrap")
-    def _write(self, as_mapping: Any) -> Any:
-        bare = self.value is not None and not isinstance(self.value, dict)
-        return self.value if bare else as_mapping(self)
+    def _write(self, as_mapping: SerializerFunctionWrapHandler) -> Any:
+        is_bare = self.value is not None and not isinstance(self.value, dict)
+        return self.value if is_bare else as_mapping(self)
 
     def draw(self, rng: random.Random) -> Any:
+        """Return the value for one episode."""
         if self.gaussian:
             return rng.gauss(*self.gaussian)
         if self.uniform:
@@ -98,7 +100,7 @@ class MeltingPotSpec(EnvSpec):
     implementation = "harness.rollout.adapters.meltingpot:MeltingPotKind"
 
     substrate: Annotated[Text, one_of(*SUBSTRATES)]
-    # One for each player. By default the substrate's standard ones.
+    # One role for each player. By default the substrate's standard roles.
     roles: Annotated[list[Text], Field(min_length=1, max_length=100)] | None = None
     # By default all that Melting Pot's scenarios permit.
     observations: Annotated[list[Text], OneOrMany] | None = None
@@ -142,9 +144,9 @@ class UnitySpec(EnvSpec):
     args: Annotated[list[Annotated[Text, BeforeValidator(_as_argument)]], OneOrMany] = Field(
         default_factory=list
     )
-    # Names or patterns of those that are trained. Any others get actions of zero.
+    # Names or patterns of the behaviours to train. Any others get actions of zero.
     behaviours: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
-    # The game draws from the samplers itself.
+    # A distribution is sent to the game, which draws from it.
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
     side_channels: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
     # Players get this port and those after it. By default the system picks free ones.
@@ -166,7 +168,7 @@ class UnitySpec(EnvSpec):
     @classmethod
     def spec_defaults(cls, data: dict[str, Any]) -> dict[str, dict[str, Any]]:
         defaults: dict[str, dict[str, Any]] = {
-            # A player is a process of its own, so the learner's process can drive it.
+            # A player is a process of its own, so the trainer can drive it without runners.
             "resources": {"runners": 0},
             "policies": {"sharing": "by_role"},
             "network": {"kind": "unity"},
@@ -175,8 +177,8 @@ class UnitySpec(EnvSpec):
         algorithm = {"name": algorithm} if isinstance(algorithm, str) else algorithm
         if isinstance(algorithm, dict) and algorithm.get("env_steps_per_update") is None:
             # A scene has an unknown number of agents, so an update is sized by their decisions.
-            usual = settings_class(algorithm.get("name")).default_env_steps_per_update
-            defaults["algorithm"] = {"agent_steps_per_update": 5 * usual}
+            env_steps = settings_class(algorithm.get("name")).default_env_steps_per_update
+            defaults["algorithm"] = {"agent_steps_per_update": 5 * env_steps}
         if data.get("self_play") is not None:
             # A match's two sides have separate episodes, which need not begin together.
             defaults["self_play"] = {"swap_every": 2000}

@@ -1,4 +1,4 @@
-"""The blocks that say who learns, and from which reward."""
+"""The `policies` and `shaping` blocks: which policies learn, and from which rewards."""
 
 from typing import Annotated, Any
 
@@ -9,12 +9,12 @@ from harness.spec.algorithms import AnyAlgorithmSpec
 from harness.spec.network import NetworkSpec
 from harness.spec.quantities import Number, OneOrMany, Text, parse_name, parse_text, show
 from harness.spec.schedule import AngleSchedule, NonNegativeSchedule, Schedule, ShareSchedule
-from harness.spec.section import Reference, Section
+from harness.spec.section import Reference, Section, without_nulls
 
 SHARING = ("shared", "independent", "by_role", "by_team")
 
 
-def _sharing(value: Any) -> str | dict[str, str]:
+def _parse_sharing(value: Any) -> str | dict[str, str]:
     if isinstance(value, dict) and value:
         return {parse_text(agent): parse_name(policy) for agent, policy in value.items()}
     if value not in SHARING:
@@ -25,25 +25,18 @@ def _sharing(value: Any) -> str | dict[str, str]:
     return str(value)
 
 
-def without_removed(data: Any) -> Any:
-    """In a table, an empty value takes its key out."""
-    if not isinstance(data, dict):
-        return data
-    return {key: value for key, value in data.items() if value is not None}
-
-
 class InequitySpec(Section):
-    """Inequity aversion (Hughes et al., 2018). The defaults of its weights turn it off."""
+    """Inequity aversion (Hughes et al., 2018). It is off with the default weights."""
 
-    # The weights of others' being ahead, and of their being behind.
+    # The penalty for each unit by which others are ahead (envy) or behind (guilt).
     envy: NonNegativeSchedule = Schedule.constant(0.0)
     guilt: NonNegativeSchedule = Schedule.constant(0.0)
-    # What remains of past rewards at each env step, in the sums that are compared.
+    # The decay, per env step, of the smoothed rewards that are compared.
     memory: Annotated[Number, Field(ge=0, lt=1)] = 0.95
 
 
 class ShapingSpec(Section):
-    """What a lesson or a policy's override leaves out stays as it is."""
+    """The `shaping` block. In a lesson or an override, keys that are left out keep their values."""
 
     # The part of each reward that is pooled and split evenly.
     sharing: ShareSchedule | None = None
@@ -51,15 +44,15 @@ class ShapingSpec(Section):
     svo: AngleSchedule | None = None
     inequity: InequitySpec | None = None
     # Extra reward for each event of that name, to the agent that it is counted for.
-    bonuses: Annotated[dict[Text, Schedule], BeforeValidator(without_removed)] = Field(
+    bonuses: Annotated[dict[Text, Schedule], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
-    # The user's own, which has the last word.
+    # The user's shaping function, which is applied last.
     function: Reference | None = None
 
 
 class PolicyOverrides(Section):
-    """Written as what differs from the spec's own blocks, which fill in the rest."""
+    """The blocks that differ for some policies. The spec's top-level blocks fill in the rest."""
 
     network: NetworkSpec | None = None
     algorithm: AnyAlgorithmSpec | None = None
@@ -67,12 +60,14 @@ class PolicyOverrides(Section):
 
 
 class PoliciesSpec(Section):
+    """The `policies` block: how agents share policies, and which are frozen or set apart."""
+
     # A mapping's keys are agents' ids or patterns such as `player_*`. The first match counts.
-    sharing: Annotated[Any, PlainValidator(_sharing)] = "shared"
+    sharing: Annotated[Any, PlainValidator(_parse_sharing)] = "shared"
     # Names or patterns of policies that act but do not learn.
     frozen: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
-    # By names or patterns of policies. The first match counts.
-    overrides: Annotated[dict[Text, PolicyOverrides], BeforeValidator(without_removed)] = Field(
+    # Keyed by policy name or pattern. The first match counts.
+    overrides: Annotated[dict[Text, PolicyOverrides], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
 

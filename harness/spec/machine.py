@@ -1,4 +1,4 @@
-"""What this machine offers."""
+"""The cores and memory that this process may use."""
 
 import math
 import os
@@ -11,17 +11,19 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def available_cores() -> int:
+    """Return the number of cores that this process may use, within a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _limit("cpu.max")
+    quota = _cgroup_limit("cpu.max")
     return min(count or 1, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else count or 1
 
 
 def memory_bytes() -> int:
-    return min([psutil.virtual_memory().total, *_limit("memory.max")])
+    """Return the machine's memory, or the container's limit if that is lower."""
+    return min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")])
 
 
-def _limit(name: str) -> list[int]:
+def _cgroup_limit(name: str) -> list[int]:
     try:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # Without a limit, it says "max".
+    except (OSError, ValueError):  # Without a limit, the file says "max".
         return []

@@ -1,4 +1,4 @@
-"""A whole spec. Every default stands once, beside its key."""
+"""`Spec`, and its smaller blocks. Every default stands once, beside its key."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
@@ -11,39 +11,50 @@ from harness.spec.algorithms import AnyAlgorithmSpec
 from harness.spec.criteria import Curriculum, Lesson, Statistic, StopSpec
 from harness.spec.draft import expand_shorthand
 from harness.spec.environment import AnyEnvSpec, spec_defaults_for
-from harness.spec.learning import PoliciesSpec, ShapingSpec, without_removed
+from harness.spec.learning import PoliciesSpec, ShapingSpec
 from harness.spec.network import NetworkSpec
 from harness.spec.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
 from harness.spec.reporting import EvaluationSpec, WandbSpec
-from harness.spec.section import PositiveCount, PositiveDuration, Reference, Section, one_of
+from harness.spec.section import (
+    PositiveCount,
+    PositiveDuration,
+    Reference,
+    Section,
+    one_of,
+    without_nulls,
+)
 from harness.spec.sweep import SweepSpec
 
 SPEC_FORMAT = 1
 
 
 class CheckpointsSpec(Section):
+    """The `checkpoints` block: how often to save, and how many checkpoints to keep."""
+
     # Whichever comes first, counted from the last checkpoint.
     every: PositiveDuration = 60.0
     every_env_steps: PositiveCount | None = None
     every_agent_steps: PositiveCount | None = None
-    # Besides each policy's best. The second is what a damaged first falls back on.
+    # Each policy's best is kept as well. If the newest is damaged, resuming uses the one before.
     keep: PositiveCount = 3
 
 
 class ResourcesSpec(Section):
-    # Processes that play. With 0, the learner's process plays. The kind of
-    # environment may choose other defaults for these two.
+    """The `resources` block: how many processes and GPUs a run uses."""
+
+    # With 0 runners, the trainer steps the environments. The kind of environment may choose other
+    # defaults for these two keys.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
     envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
-    # By default one for each GPU. A single learner lives in the trial's process.
+    # By default one for each GPU. A single learner lives in the trainer's process.
     learners: Annotated[Count, Field(ge=0, le=1000)] = 0
-    # In all, split evenly between the learners. Runners act on the CPU.
+    # The total, split evenly between the learners. Runners act on the CPU.
     gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
     # Seeds or trials that train at once. By default as many as there are cores for.
     concurrent_runs: PositiveCount | None = None
-    # How long a cluster that is too small gets to grow.
+    # Seconds to wait for a cluster that is too small to grow.
     wait: PositiveDuration = 900.0
 
     @model_validator(mode="after")
@@ -58,18 +69,21 @@ class ResourcesSpec(Section):
 
     @property
     def learner_count(self) -> int:
+        """The number of learners, with the default filled in."""
         return self.learners or max(1, int(self.gpus))
 
     @property
     def runner_count(self) -> int:
+        """The number of runners, counting the trainer as one if there are no others."""
         return max(1, self.runners)
 
     @property
     def env_count(self) -> int:
+        """The number of environments in all runners together."""
         return self.runner_count * self.envs_per_runner
 
     def bundles(self) -> list[dict[str, float]]:
-        """What each process needs: the trial, its runners in order, then any separate learners."""
+        """Return Ray's resource bundles: the trainer's, each runner's, then remote learners'."""
         learner = {"CPU": 1.0, "GPU": self.gpus / self.learner_count}
         runners = [{"CPU": 1.0}] * self.runners
         if self.learner_count == 1:
@@ -78,7 +92,9 @@ class ResourcesSpec(Section):
 
 
 class FaultsSpec(Section):
-    # Runners and simulators that may be replaced in any stretch of time as long as `within`.
+    """The `faults` block: when a simulator counts as hung, and how many restarts are allowed."""
+
+    # The most runners and simulators that may be replaced in any period of `within` seconds.
     max_restarts: Annotated[Count, Field(ge=0)] = 3
     within: PositiveDuration = 3600.0
     # How long one step or reset may take before the simulator counts as hung.
@@ -86,11 +102,13 @@ class FaultsSpec(Section):
 
 
 class InitSpec(Section):
+    """The `init_from` block: the run whose weights the policies start from."""
+
     # A run folder. In a phase, by default the phase before.
     run: Text | None = None
     weights: Annotated[Text, one_of("latest", "best")] = "latest"
-    # From names or patterns of the new policies to the old ones. Those left out start afresh.
-    # By default each takes its namesake, or the only one that there is.
+    # Maps names or patterns of new policies to old policies. A policy that is left out starts
+    # afresh. By default each takes the old policy of the same name, or the only old policy.
     policies: dict[Text, Text] | None = None
     # Load the layers that fit, and start the others afresh.
     partial: Flag = False
@@ -107,12 +125,14 @@ def _check_format(version: int) -> int:
 
 
 class Spec(Section):
+    """The checked settings of one run, or of one phase, with every default filled in."""
+
     format_version: Annotated[PositiveCount, AfterValidator(_check_format)] = SPEC_FORMAT
     # Names the folder of its runs. By default the file's name.
     name: Name
     description: Text | None = None
     seed: Annotated[Count, Field(ge=0)] = 0
-    # So many runs, with this seed and those after it.
+    # The number of runs to train, with consecutive seeds from `seed` on.
     seeds: Annotated[Count, Field(gt=0, le=1000)] | None = None
     sweep: SweepSpec | None = None
     env: AnyEnvSpec
@@ -145,49 +165,58 @@ class Spec(Section):
             if isinstance(data.get(switch), bool):
                 data[switch] = {} if data[switch] else None
         for key, defaults in spec_defaults_for(data).items():
-            block = without_removed(expand_shorthand(key, data.get(key)) or data.get(key, {}))
+            block = without_nulls(expand_shorthand(key, data.get(key)) or data.get(key, {}))
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
-        return overrides.completed(data)
+        return overrides.fill_in(data)
 
     @property
     def is_group(self) -> bool:
-        """Whether it stands for several runs."""
+        """Whether the spec stands for several runs: seeds, or a sweep."""
         return self.seeds is not None or self.sweep is not None
 
     def network_for(self, policy: str) -> NetworkSpec:
-        own = first_match(self.policies.overrides, policy)
-        network = (own and own.network) or self.network
+        """Return a policy's `network` block, with its override and its algorithm's fixed keys."""
+        override = first_match(self.policies.overrides, policy)
+        network = (override and override.network) or self.network
         fixed = self.algorithm_for(policy).needs.fixed_network
         return network.model_copy(update=fixed) if fixed else network
 
     def algorithm_for(self, policy: str) -> AlgorithmSpec:
-        own = first_match(self.policies.overrides, policy)
-        return (own and own.algorithm) or self.algorithm
+        """Return a policy's `algorithm` block, which is its override's if it has one."""
+        override = first_match(self.policies.overrides, policy)
+        return (override and override.algorithm) or self.algorithm
 
     def plays_itself(self, policy: str) -> bool:
+        """Return whether a policy takes part in self-play."""
         return self.self_play is not None and self.self_play.includes(policy)
 
     def guest_names(self, policies: Iterable[str]) -> list[str]:
-        """Those who play and have statistics, besides these policies."""
+        """Return the names under which guests appear in statistics, given the run's policies."""
         mixed = [name for name in self.population.mix if name != LEARNER] if self.population else []
         return [*mixed, *(past_of(name) for name in policies if self.plays_itself(name))]
 
     def blocks(self, name: str) -> dict[str, Any]:
-        """By key: the spec's own block of that name, and each policy's and lesson's."""
-        holders = {f"policies.overrides.{k}": own for k, own in self.policies.overrides.items()}
-        owners = {**holders, **self.lessons()}.items()
-        found = {f"{key}.{name}": getattr(owner, name, None) for key, owner in owners}
-        return {name: getattr(self, name), **{key: own for key, own in found.items() if own}}
+        """Return every block of this name, by dotted key: top-level, overrides' and lessons'."""
+        owners: dict[str, Section] = {
+            f"policies.overrides.{pattern}": override
+            for pattern, override in self.policies.overrides.items()
+        }
+        owners.update(self.lessons())
+        blocks = {name: getattr(self, name)}
+        for key, owner in owners.items():
+            if block := getattr(owner, name, None):
+                blocks[f"{key}.{name}"] = block
+        return blocks
 
     def curricula(self) -> dict[str, list[Lesson]]:
-        """A single one, written as a plain list, has the empty name."""
+        """Return each curriculum's lessons, by name. A plain list of lessons has the name ""."""
         if isinstance(self.curriculum, dict):
             return self.curriculum
         return {"": self.curriculum} if self.curriculum else {}
 
     def lessons(self) -> dict[str, Lesson]:
-        """Every lesson, by its key."""
+        """Return every lesson, by its dotted key."""
         return {
             ".".join(filter(None, ["curriculum", name, str(index)])): lesson
             for name, lessons in self.curricula().items()
@@ -195,31 +224,35 @@ class Spec(Section):
         }
 
     def policy_patterns(self) -> list[tuple[str, str]]:
-        """Each key that names policies, with its name or pattern."""
+        """Return (dotted key, name or pattern) for each place where the spec names policies."""
         found = [("policies.frozen", pattern) for pattern in self.policies.frozen]
         found += [("policies.overrides", pattern) for pattern in self.policies.overrides]
         found += [("stop.policy_agent_steps", pattern) for pattern in self.stop.policy_agent_steps]
-        found += (
-            [("self_play.policies", p) for p in self.self_play.policies] if self.self_play else []
-        )
-        found += [(f"{key}.policy", s.policy) for key, s in self.statistics().items() if s.policy]
-        found += [("sweep.policy", self.sweep.policy)] if self.sweep and self.sweep.policy else []
-        ends = {key: lesson.until for key, lesson in self.lessons().items() if lesson.until}
-        return found + [(f"{k}.until.policy", end.policy) for k, end in ends.items() if end.policy]
+        if self.self_play:
+            found += [("self_play.policies", pattern) for pattern in self.self_play.policies]
+        for key, statistic in self.statistics().items():
+            if statistic.policy:
+                found.append((f"{key}.policy", statistic.policy))
+        if self.sweep and self.sweep.policy:
+            found.append(("sweep.policy", self.sweep.policy))
+        for key, lesson in self.lessons().items():
+            if lesson.until and lesson.until.policy:
+                found.append((f"{key}.until.policy", lesson.until.policy))
+        return found
 
     def references(self) -> list[str]:
-        """The user's own code, as `module:name`."""
-        parts = [each.encoder for each in self.blocks("network").values()]
-        parts += [each.function for each in self.blocks("shaping").values()]
-        return [*self.callbacks, *self.env.references(), *filter(None, parts)]
+        """Return all the user's code that the spec names, each as `module:name`."""
+        names = [block.encoder for block in self.blocks("network").values()]
+        names += [block.function for block in self.blocks("shaping").values()]
+        return [*self.callbacks, *self.env.references(), *filter(None, names)]
 
     def user_packages(self) -> set[str]:
-        """The top-level modules that `references` name."""
-        named = {each.replace(":", ".").split(".")[0] for each in self.references()}
-        return named - {"envs", "harness"}
+        """Return the top-level modules of the user's code."""
+        packages = {reference.replace(":", ".").split(".")[0] for reference in self.references()}
+        return packages - {"envs", "harness"}
 
     def statistics(self) -> dict[str, Statistic]:
-        """Every statistic that a criterion watches, by its key."""
+        """Return every statistic that a criterion watches, by its dotted key."""
         found: dict[str, Statistic] = {
             f"stop.target.{index}": target for index, target in enumerate(self.stop.target)
         }
@@ -231,7 +264,7 @@ class Spec(Section):
         return found
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data that resolves to this spec again."""
+        """Return plain data that resolves to this spec again."""
         data: dict[str, Any] = _with_lists(self.model_dump(exclude_none=True))
         overrides.reduce_to_differences(data)
         return data

@@ -15,14 +15,16 @@ _WidthOrNone = Annotated[Count, Field(ge=0, le=16384)]
 
 
 class ConvLayer(Section):
+    """One convolution, or with `residual_blocks`, one of IMPALA's stacks."""
+
     filters: _Width
     kernel: _Width
     stride: _Width = 1
-    # With any, this is one of IMPALA's stacks: a padded convolution, a 3×3 max-pool that has the
-    # stride, and then these blocks.
+    # A stack is a padded convolution, a 3×3 max-pool that has the stride, and then these blocks.
     residual_blocks: Annotated[Count, Field(ge=0, le=16)] = 0
 
     def output_side(self, side: int) -> int:
+        """Return the height or width of the output, given that of the input."""
         return (side - (POOL_SIDE if self.residual_blocks else self.kernel)) // self.stride + 1
 
     @model_validator(mode="after")
@@ -46,7 +48,7 @@ _NETWORK_KINDS: dict[str, dict[str, Any]] = {
         "lstm": 128,
         "previous_action": True,
     },
-    # After ML-Agents' defaults. A game's sensors are not known in advance, so it suits any.
+    # This follows ML-Agents' defaults. It suits any sensors, as they are not known in advance.
     _ADAPTIVE_KIND: {
         "conv": [
             {"filters": 16, "kernel": 8, "stride": 4},
@@ -61,16 +63,18 @@ _NETWORK_KINDS: dict[str, dict[str, Any]] = {
 
 
 class NetworkSpec(Section):
+    """The `network` block: a policy's layers, and what it is given besides observations."""
+
     # A set of defaults for the keys below.
     kind: Annotated[Text, one_of(*_NETWORK_KINDS)] = "mlp"
     # Applied to each image. Without them, images are flattened.
     conv: list[ConvLayer] = Field(default_factory=list)
-    # The user's own torch module, in place of `conv`, `attention` and flattening, and its keywords.
+    # The user's torch module, in place of `conv`, `attention` and flattening, and its arguments.
     encoder: Reference | None = None
     encoder_args: dict[Text, Any] | None = None
     hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
-    # Units of memory after the hidden layers; 0 for none.
+    # The size of the LSTM that follows the hidden layers, or 0 for none.
     lstm: _WidthOrNone = 0
     # Agent steps through which gradients flow back in the LSTM.
     sequence_length: _Width = 32
@@ -79,7 +83,7 @@ class NetworkSpec(Section):
     previous_action: Flag = False
     # Scale flat inputs by their running mean and deviation.
     normalize: Flag = False
-    # Whether the critic shares the actor's layers, or has a copy of its own.
+    # Whether the critic shares the actor's layers, or has separate ones.
     shared_trunk: Flag = True
     # The width of the attention over each observation of rows × features. 0 flattens them.
     attention: _WidthOrNone = 0

@@ -1,30 +1,30 @@
-"""The blocks that put others than the learners into a game: `self_play` and `population`."""
+"""The `self_play` and `population` blocks, which fill some slots with guests."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from envs.errors import suggest
-from harness.spec.learning import without_removed
 from harness.spec.patterns import matches
 from harness.spec.quantities import Count, Name, Number, OneOrMany, Text
-from harness.spec.section import PositiveCount, Section, Share, one_of
+from harness.spec.section import PositiveCount, Section, Share, one_of, without_nulls
 
+# The names in `population.mix` that need no entry under `guests`.
 LEARNER, RANDOM, IDLE = "learner", "random", "idle"
 
 
 def past_of(policy: str) -> str:
-    """The name under which a policy's snapshots appear in statistics."""
+    """Return the name under which a policy's snapshots appear in statistics."""
     return f"{policy} (opponent)"
 
 
 class SelfPlaySpec(Section):
-    """Counts are agent steps of the learners."""
+    """The `self_play` block. Intervals are in agent steps of the policies that are learning."""
 
-    # Names or patterns of those that take part. Any other policy learns on whichever team it is.
+    # Names or patterns of the policies that take part. Any other learns, whichever team it is on.
     policies: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
     save_every: PositiveCount = 20_000
-    # The snapshots that are kept of each policy.
+    # The number of snapshots that are kept of each policy.
     window: Annotated[Count, Field(gt=0, le=1000)] = 10
     # The share of matches against the current weights.
     latest: Share = 0.5
@@ -32,18 +32,22 @@ class SelfPlaySpec(Section):
     sampling: Annotated[Text, one_of("uniform", "priority")] = "uniform"
     # How long a game keeps its opponents. With 0 they are drawn for every episode.
     swap_every: Annotated[Count, Field(ge=0)] = 0
+    # How long one team learns before the next takes its turn.
     team_change: PositiveCount = 100_000
     initial_elo: Number = 1200.0
     # The most that one match moves a rating.
     elo_k: Annotated[Number, Field(gt=0)] = 16.0
 
     def includes(self, policy: str) -> bool:
+        """Return whether a policy takes part in self-play."""
         return any(matches(pattern, policy) for pattern in self.policies)
 
 
 class GuestSpec(Section):
+    """A frozen policy from another run."""
+
     run: Text
-    # By default the run's only one.
+    # By default that run's only policy.
     policy: Text | None = None
     weights: Annotated[Text, one_of("latest", "best")] = "latest"
 
@@ -53,15 +57,17 @@ class GuestSpec(Section):
 
 
 class PopulationSpec(Section):
+    """The `population` block: who may fill the agents' slots, and how often."""
+
     # The weight of `learner`, `random`, `idle` and each guest, in the draw for a slot.
-    mix: Annotated[dict[Text, Annotated[Number, Field(ge=0)]], BeforeValidator(without_removed)]
+    mix: Annotated[dict[Text, Annotated[Number, Field(ge=0)]], BeforeValidator(without_nulls)]
     # Frozen policies from other runs.
-    guests: Annotated[dict[Name, GuestSpec], BeforeValidator(without_removed)] = Field(
+    guests: Annotated[dict[Name, GuestSpec], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
     # Names or patterns of the agents, or in Unity the behaviours, that are drawn. The rest learn.
     slots: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
-    # Among the agents with which an episode begins.
+    # The fewest learners among the agents with which an episode begins.
     min_learners: Annotated[Count, Field(ge=0)] = 1
 
     @model_validator(mode="after")
@@ -78,4 +84,5 @@ class PopulationSpec(Section):
         return self
 
     def draws_for(self, slot: str) -> bool:
+        """Return whether the slot of this name is filled by a draw from `mix`."""
         return any(matches(pattern, slot) for pattern in self.slots)

@@ -1,5 +1,6 @@
-"""Puts pydantic's errors into words, each with the file and line or the flag that it comes from."""
+"""Pydantic's errors as messages, each with the file and line or the flag that caused it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,6 +10,9 @@ from harness.spec.draft import Draft
 from harness.spec.environment import UnitySpec
 from harness.spec.quantities import show
 from harness.spec.yaml_text import KeyPath, dotted
+
+# One member of `ValidationError.errors()`.
+_ErrorDetails = Mapping[str, Any]
 
 _BOUNDS = {
     "greater_than": "more than {gt:,}",
@@ -25,24 +29,25 @@ _SHAPES = {
 
 
 def explain(draft: Draft, error: ValidationError, at: KeyPath = ()) -> list[str]:
-    """`at` is the part of the draft that was checked."""
-    found = [((*at, *_path(draft, detail)), _text(detail)) for detail in error.errors()]
+    """Return a message for each error. `at` is the path of the part that was checked."""
+    found = [((*at, *_written_path(draft, detail)), _message(detail)) for detail in error.errors()]
     return [
         located(draft, path, text)
         for path, text in found
-        # An override inherits the mistakes of the spec's own blocks.
+        # An override inherits the mistakes of the top-level blocks, which are listed already.
         if path[:2] != ("policies", "overrides") or (path[3:], text) not in found
     ]
 
 
 def located(draft: Draft, path: KeyPath, text: str) -> str:
+    """Return a message with its origin and key in front, as in "a.yaml:3: stop.time: ..."."""
     missing = draft.phase is not None and path[:1] not in draft.origins
     phase = f"phase {draft.phase}: " if missing else ""
     return f"{draft.origin(path)}: {phase}{dotted(path)}: {text}"
 
 
-def _path(draft: Draft, detail: Any) -> KeyPath:
-    """As the user wrote it, without the steps that pydantic and our shorthands add."""
+def _written_path(draft: Draft, detail: _ErrorDetails) -> KeyPath:
+    """Return an error's path as the user wrote it, without what pydantic and shorthands add."""
     path = tuple(key for key in detail["loc"] if key not in (SINGLE, SEVERAL))
     if path[:3] == ("stop", "target", 0) and not isinstance(draft.get("stop", "target"), list):
         path = ("stop", "target", *path[3:])
@@ -51,12 +56,12 @@ def _path(draft: Draft, detail: Any) -> KeyPath:
     return path
 
 
-def _text(detail: Any) -> str:
-    kind, value, place = detail["type"], detail["input"], detail["loc"]
-    if kind == "extra_forbidden" and place in [("env", key) for key in UnitySpec.model_fields]:
+def _message(detail: _ErrorDetails) -> str:
+    kind, value, path = detail["type"], detail["input"], detail["loc"]
+    if kind == "extra_forbidden" and path in [("env", key) for key in UnitySpec.model_fields]:
         text = "is for Unity games, and this experiment's is not one. Leave it out."
     elif kind == "extra_forbidden":
-        text = f"unknown key. {_remedy_for_unknown(str(place[-1]), value)}"
+        text = f"unknown key. {_remedy_for_unknown(str(path[-1]), value)}"
     elif kind == "value_error":
         text = str(detail["ctx"]["error"])
     elif kind == "missing":

@@ -25,12 +25,12 @@ _NAME = re.compile(r"\w[\w .+=@,()-]*(?<![ .])")
 
 
 def show(value: object) -> str:
-    """A user's value, short enough for an error message."""
+    """Return a user's value as text that is short enough for an error message."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _decimal(value: Any) -> Decimal | None:
+def _to_decimal(value: Any) -> Decimal | None:
     if isinstance(value, int | float) and not isinstance(value, bool):
         number = Decimal(str(value))
     elif isinstance(value, str) and _GROUPED.fullmatch(value.strip()):
@@ -43,13 +43,15 @@ def _decimal(value: Any) -> Decimal | None:
 
 
 def parse_number(value: Any) -> float:
-    if (number := _decimal(value)) is None:
+    """Return a finite float, from a number or from text such as `3e-4`, `1,000` or `2.5k`."""
+    if (number := _to_decimal(value)) is None:
         raise ValueError(f"must be a finite number, such as 0.5 or 3e-4, not {show(value)}.")
     return float(number)
 
 
 def parse_count(value: Any) -> int:
-    number = _decimal(value)
+    """Return an integer, from a number or from text such as `500k` or `1e6`. `m` is million."""
+    number = _to_decimal(value)
     if number is None or number != number.to_integral_value():
         raise ValueError(f"must be a whole number, such as 20, 500k or 1e6, not {show(value)}.")
     if abs(number) > LARGEST_COUNT:
@@ -58,7 +60,7 @@ def parse_count(value: Any) -> int:
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from a bare number or from parts such as `1h30m`. Here `m` is minutes."""
+    """Return seconds, from a bare number or from parts such as `1h30m`. Here `m` is minutes."""
     text = str(value).strip().lower()
     seconds = math.nan
     if re.fullmatch(_NUMBER, text):
@@ -76,7 +78,7 @@ def parse_duration(value: Any) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, in a form that `parse_duration` reads."""
+    """Return a duration in its two largest units, in a form that `parse_duration` reads."""
     if seconds < 59.5:
         return f"{seconds:.2g}s" if seconds < 10 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -86,19 +88,21 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_flag(value: Any) -> bool:
+    """Return a bool, from true, yes or on, or from false, no or off, in any case."""
     if (flag := _FLAGS.get(str(value).lower())) is None:
         raise ValueError(f"must be true or false, not {show(value)}.")
     return flag
 
 
 def parse_text(value: Any) -> str:
+    """Return text or an integer as text. Raise `ValueError` for anything else."""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError(f"must be text, not {show(value)}. Put it in quotes.")
     return str(value)
 
 
 def parse_name(value: Any) -> str:
-    """A name that is also a folder's, on any system."""
+    """Return text that can name a folder on any system. Raise `ValueError` for other text."""
     text = parse_text(value)
     if not _NAME.fullmatch(text) or len(text.encode(errors="replace")) > 120:
         raise ValueError(
@@ -109,7 +113,7 @@ def parse_name(value: Any) -> str:
 
 
 def as_name(text: str) -> str:
-    """The nearest text that `parse_name` accepts."""
+    """Return the nearest text that `parse_name` accepts."""
     name = re.sub(r"[^\w .+=@,()-]", "_", text).encode()[:100].decode(errors="ignore")
     return re.sub(r"^\W|[ .]$", "_", name) or "_"
 

@@ -1,4 +1,4 @@
-"""The blocks that say how a run is watched: `evaluation` and `wandb`."""
+"""The `evaluation` and `wandb` blocks, which say how a run is monitored."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from harness.spec.section import PositiveCount, Section
 
 # Stands for the run's own environment wherever scenarios are named.
 OWN = "own"
-# Melting Pot's protocol.
+# The number of episodes for each scenario in Melting Pot's evaluation protocol.
 PROTOCOL_EPISODES = 100
 MAX_LENGTH = 100_000
 
@@ -17,16 +17,16 @@ Episodes = Annotated[Count, Field(gt=0, le=10**6)]
 
 
 class EvaluationSpec(Section):
-    """Training waits for it, and its time is not training time."""
+    """The `evaluation` block. Training pauses for an evaluation, which is not training time."""
 
-    # It also runs as training finishes.
+    # An evaluation also runs when training finishes.
     every_env_steps: PositiveCount
     episodes: Episodes = 10
     scenarios: Annotated[list[Text], OneOrMany] = Field(default=[OWN], min_length=1)
     greedy: Flag = False
-    # Of each scenario's first episode.
+    # Whether to record each scenario's first episode.
     video: Flag = False
-    # The folder of Melting Pot's saved models. By default its own assets.
+    # The folder of Melting Pot's saved models. By default the installed package's.
     bots: Text | None = None
     # An episode is cut off after so many env steps.
     max_length: PositiveCount = MAX_LENGTH
@@ -42,9 +42,9 @@ _Label = Annotated[Text, Field(min_length=1, max_length=64)]
 
 
 class WandbSpec(Section):
-    """There is no key for the API key: it stays in the environment or in `wandb login`'s file."""
+    """The `wandb` block. The API key stays out of it, in the environment or W&B's login file."""
 
-    # On wherever the block is given. `--wandb` sets it.
+    # Giving the block is enough to turn tracking on. `--wandb` sets this key.
     enabled: Flag = True
     # By default WANDB_PROJECT, or else marl-harness.
     project: Annotated[Text, Field(min_length=1), AfterValidator(_check_project)] | None = None

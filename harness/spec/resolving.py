@@ -1,4 +1,4 @@
-"""Turns drafts and flags into checked specs, reporting every problem at once."""
+"""Resolution of drafts and flags into checked specs, with every problem reported at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,29 +15,33 @@ from harness.spec.problems import explain, located
 from harness.spec.quantities import parse_count
 from harness.spec.sources import Source
 
-# In the path of every folder into which Ray unpacks a job's files, and which it later deletes.
+# Part of the path of every folder into which Ray unpacks a job's files. Ray later deletes these.
 RAY_UNPACKED = "runtime_resources"
 
 
 @dataclass(frozen=True)
 class Phase:
-    """A spec without `phases` is a single phase that has no name."""
+    """One phase's checked spec and its draft. A spec without `phases` is one unnamed phase."""
 
     name: str | None
     spec: Spec
     draft: Draft
 
     def problem(self, key: str, text: str) -> str:
-        """A problem with a key, worded like those that the spec alone shows."""
+        """Return a message about a dotted key, with its origin, like those of validation."""
         return located(self.draft, Setting.of(key, None, "").path, text)
 
 
 def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 0) -> list[Phase]:
+    """Apply the settings and check each phase. Raise `InputError` with all the problems.
+
+    `first_open` is the index of the first unfinished phase, as in `applied`.
+    """
     problems = list(source.problems)
     phases = []
     for index, draft in enumerate(applied(source, settings, first_open)):
         try:
-            spec = Spec.model_validate(draft.data, context={"env_steps": _env_steps(draft)})
+            spec = Spec.model_validate(draft.data, context={"env_steps": _env_step_budget(draft)})
         except ValidationError as error:
             problems += explain(draft, error)
             continue
@@ -49,7 +53,10 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
 
 
 def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) -> list[Draft]:
-    """Settings reach every phase from `first_open` on, or the one that `phases.N.key` names."""
+    """Return a copy of each phase's draft with the settings applied.
+
+    A setting reaches every phase from index `first_open` on, or the one that `phases.N.key` names.
+    """
     drafts = [draft.copy() for draft in source.drafts]
     for setting in settings:
         if setting not in source.applied:
@@ -61,24 +68,29 @@ def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) ->
 
 
 def to_yaml(phases: Sequence[Phase]) -> str:
-    """Several runs keep their defaults open, as those can depend on what a sweep changes."""
+    """Return the resolved spec as YAML.
+
+    For seeds or a sweep the defaults are left out, because they can depend on the swept keys.
+    """
     if phases[0].spec.is_group:
         return as_source(phases).to_yaml()
     return sources.join_phases([(phase.name, phase.spec.to_data()) for phase in phases])
 
 
 def as_source(phases: Sequence[Phase]) -> Source:
-    """With the flags applied, and with the folders in which the user's modules were found."""
+    """Return the phases' drafts as a source, with the flags and the resolved `python_path`."""
     drafts = [phase.draft.copy() for phase in phases]
     for draft, phase in zip(drafts, phases, strict=True):
-        draft.data |= {"python_path": phase.spec.python_path} if phase.spec.python_path else {}
+        if phase.spec.python_path:
+            draft.data["python_path"] = phase.spec.python_path
     return Source(drafts)
 
 
 def _apply(setting: Setting, drafts: list[Draft], first_open: int) -> None:
     if setting.path[0] != "phases":
         # Later phases start from the one before, wherever the first one starts.
-        for draft in drafts[:1] if setting.path[0] == "init_from" else drafts[first_open:]:
+        reached = drafts[:1] if setting.path[0] == "init_from" else drafts[first_open:]
+        for draft in reached:
             draft.apply(setting)
         return
     names = [draft.phase for draft in drafts]
@@ -87,29 +99,30 @@ def _apply(setting: Setting, drafts: list[Draft], first_open: int) -> None:
             f"{setting.origin}: phases are listed and named in the spec's file. "
             "A flag can change one that exists, as in phases.0.stop.env_steps=1e6."
         )
-    which = setting.path[1]
-    if str(which) not in names and which not in range(len(drafts)):
-        raise InputError(f"{setting.origin}: there is no phase '{which}'. {suggest(which, names)}")
-    index = names.index(str(which)) if str(which) in names else int(which)
+    phase = setting.path[1]
+    if str(phase) not in names and phase not in range(len(drafts)):
+        raise InputError(f"{setting.origin}: there is no phase '{phase}'. {suggest(phase, names)}")
+    index = names.index(str(phase)) if str(phase) in names else int(phase)
     drafts[index].apply(Setting(setting.path[2:], setting.value, setting.origin))
 
 
-def _env_steps(draft: Draft) -> int | None:
+def _env_step_budget(draft: Draft) -> int | None:
+    """Return `stop.env_steps`, which is the default length of a schedule."""
     budget = draft.get("stop", "env_steps")
     try:
         return None if budget is None else max(1, parse_count(budget))
     except ValueError:
-        return 1  # The budget's own error is enough.
+        return 1  # Validation reports the budget, and schedules need not fail as well.
 
 
 def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
-    """Records where the user's code is looked for, so that the run resumes from anywhere."""
-    tops = spec.user_packages()
-    holders = [
-        str(place)
-        for place in [folder, Path.cwd()]
-        if place
-        and RAY_UNPACKED not in place.parts
-        and any((place / top).is_dir() or (place / f"{top}.py").exists() for top in tops)
+    """Add the folders of the user's code to `python_path`, so that a run resumes anywhere."""
+    packages = spec.user_packages()
+    folders = [
+        str(path)
+        for path in [folder, Path.cwd()]
+        if path
+        and RAY_UNPACKED not in path.parts
+        and any((path / name).is_dir() or (path / f"{name}.py").exists() for name in packages)
     ]
-    return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + holders))})
+    return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + folders))})

@@ -4,7 +4,13 @@ import itertools
 import math
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ValidationInfo, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from harness.spec.quantities import Count, Number, Text, parse_number
 from harness.spec.section import PositiveCount, Section, one_of
@@ -18,7 +24,7 @@ class Schedule(Section):
     # By default `stop.env_steps`, fixed when the run starts.
     over: PositiveCount | None = None
     points: list[tuple[Count, Number]] | None = None
-    # What positions count; by default env steps. In `algorithm`, agent steps are the policy's own.
+    # The unit of positions, by default env steps. In `algorithm`, agent steps are one policy's.
     unit: Annotated[Text, one_of("env_steps", "agent_steps")] | None = None
 
     @classmethod
@@ -29,6 +35,7 @@ class Schedule(Section):
 
     @classmethod
     def constant(cls, value: float) -> Self:
+        """Return a schedule that always has this value."""
         return cls.model_construct(points=[(0, value)])
 
     @model_validator(mode="after")
@@ -50,21 +57,23 @@ class Schedule(Section):
         return self.model_copy(update={"over": over})
 
     @model_serializer(mode="wrap")
-    def _write(self, as_mapping: Any) -> Any:
+    def _write(self, as_mapping: SerializerFunctionWrapHandler) -> Any:
         return self.at(0) if len(self.corners()) == 1 else as_mapping(self)
 
     def corners(self) -> list[tuple[int, float]]:
+        """Return the (position, value) pairs between which the schedule is linear."""
         if self.points is not None:
             return self.points
         assert self.start is not None and self.end is not None and self.over is not None
         return [(0, self.start), (self.over, self.end)]
 
     def at(self, env_steps: int, agent_steps: int = 0) -> float:
-        """Straight between the corners, and level before the first and after the last."""
-        corners, position = self.corners(), agent_steps if self.unit == "agent_steps" else env_steps
-        for (begin, low), (finish, high) in itertools.pairwise(corners):
+        """Return the value at this point of the run. It is constant outside the corners."""
+        corners = self.corners()
+        position = agent_steps if self.unit == "agent_steps" else env_steps
+        for (begin, first), (finish, last) in itertools.pairwise(corners):
             if position < finish:
-                return low + (high - low) * max(0, position - begin) / (finish - begin)
+                return first + (last - first) * max(0, position - begin) / (finish - begin)
         return corners[-1][1]
 
 

@@ -1,4 +1,4 @@
-"""What every block of a spec has in common."""
+"""The base class of a spec's blocks, and the field types that several blocks use."""
 
 from typing import Annotated, Any
 
@@ -13,6 +13,8 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
+    """Base class of every block: immutable, with shorthands and with no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -22,7 +24,8 @@ class Section(BaseModel):
             data = cls.from_shorthand(data)
         if not isinstance(data, dict):
             return data
-        # An empty value stands for the default. An unknown key stays, with its nearest name.
+        # An empty value stands for the default. An unknown key stays, so that pydantic reports it,
+        # and its value becomes the suggestion that `problems.py` prints.
         known = {key: data[key] for key in cls.model_fields if data.get(key) is not None}
         unknown = {
             str(key): suggest(key, cls.model_fields) for key in data if key not in cls.model_fields
@@ -31,16 +34,25 @@ class Section(BaseModel):
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
-        """The mapping that a bare value stands for, where the section allows one."""
+        """Return the mapping that a bare value stands for, if the block has a shorthand."""
         return value
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Adds the defaults that depend on other keys."""
+        """Return the unchecked block with the defaults that depend on its other keys."""
         return data
 
 
+def without_nulls(data: Any) -> Any:
+    """Return a mapping without its null values, so that `key: null` removes an entry."""
+    if not isinstance(data, dict):
+        return data
+    return {key: value for key, value in data.items() if value is not None}
+
+
 def one_of(*choices: str) -> AfterValidator:
+    """Return a validator that accepts these choices in any case, and gives them in lower case."""
+
     def check(value: str) -> str:
         if value.lower() not in choices:
             raise ValueError(f"{show(value)} is not known. {suggest(value, choices)}")
@@ -58,4 +70,5 @@ def _check_reference(value: str) -> str:
     return value
 
 
+# The name of a user's function or class, as `module:name`.
 Reference = Annotated[Text, AfterValidator(_check_reference)]

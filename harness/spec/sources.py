@@ -1,4 +1,4 @@
-"""Finds what `--exp` names, and reads it as one draft for each phase."""
+"""Finding what `--exp` names, and reading it as one draft for each phase."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from harness.spec.yaml_text import Document, KeyPath
 SUBSTRATE_BUDGET = 1_000_000
 MAX_PHASES = 100
 
-# A wheel holds them inside the package, and a checkout beside it.
+# The folder of the shipped experiments: inside the package in a wheel, and beside it in a checkout.
 SHIPPED = next(
     (folder for folder in [PACKAGE_ROOT / "experiments"] if folder.is_dir()),
     IMPORT_ROOT / "experiments",
@@ -28,21 +28,26 @@ SHIPPED = next(
 
 @dataclass
 class Source:
+    """An experiment as it was read, before flags and defaults: one draft for each phase."""
+
     drafts: list[Draft]
     # Where the user's modules may lie, besides the working directory.
     folder: Path | None = None
+    # Faults in the file that left the rest readable, such as a repeated key.
     problems: list[str] = field(default_factory=list)
-    # From an ML-Agents file: what to tell the user, the flags that it holds by their names in
-    # `checkpoint_settings`, and the settings that were made on its own keys.
+    # Only an ML-Agents file has the next three. They are notes for the user, the flags that the
+    # file holds (by their names in `checkpoint_settings`), and the settings already applied to it.
     notes: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     applied: list[Setting] = field(default_factory=list)
 
     @property
     def name(self) -> str:
+        """The experiment's name."""
         return str(self.drafts[0].data["name"])
 
     def to_yaml(self) -> str:
+        """Return the drafts as one spec file, without defaults."""
         version = {"format_version": SPEC_FORMAT}
         return join_phases([(draft.phase, version | draft.data) for draft in self.drafts])
 
@@ -52,6 +57,7 @@ Experiment = str | os.PathLike[str] | Mapping[str, Any] | Source
 
 
 def shipped_experiments() -> dict[str, Path]:
+    """Return the file of each experiment that comes with the package, by name."""
     return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
 
 
@@ -59,14 +65,16 @@ def find(
     experiment: Experiment,
     settings: Sequence[Setting] = (),
 ) -> Source:
-    """From a shipped experiment, a substrate, a file, a run folder, a factory or a mapping.
+    """Read a shipped experiment, a substrate, a file, a run folder, a factory or a mapping.
 
-    Only an ML-Agents file looks at the settings, for those that name its own keys.
+    `settings` matter only for an ML-Agents file, whose keys they may name.
     """
     if isinstance(experiment, Source):
         return experiment
     if isinstance(experiment, Mapping):
-        return _from_document(_as_document(experiment), "spec", "experiment", None, settings)
+        return _from_document(
+            Document(plain_data(experiment)), "spec", "experiment", None, settings
+        )
     text = os.fspath(experiment)
     shipped = shipped_experiments()
     if text in shipped:
@@ -91,12 +99,14 @@ def find(
 
 
 def read(path: Path, settings: Sequence[Setting] = ()) -> Source:
-    document, folder = yaml_text.read_file(path), path.absolute().parent
+    """Read a spec file or an ML-Agents file."""
+    document = yaml_text.read_file(path)
+    folder = path.absolute().parent
     return _from_document(document, str(path), as_name(path.stem), folder, settings)
 
 
 def join_phases(phases: list[tuple[str | None, dict[str, Any]]]) -> str:
-    """One file that reads back as these phases."""
+    """Return the YAML of one spec file that has these (name, data) pairs as its phases."""
     if phases[0][0] is None:
         return yaml_text.dump(phases[0][1])
     shared = {key: phases[0][1][key] for key in ("format_version", "name") if key in phases[0][1]}
@@ -108,7 +118,7 @@ def join_phases(phases: list[tuple[str | None, dict[str, Any]]]) -> str:
 
 
 def plain_data(value: Any, depth: int = 0) -> Any:
-    """A program's values as a file would give them, so that the stored spec repeats the run."""
+    """Return Python values as a file would give them, so that the stored spec repeats the run."""
     if depth > yaml_text.MAX_DEPTH:
         raise InputError(f"A spec may nest at most {yaml_text.MAX_DEPTH} levels.")
     if isinstance(value, Mapping):
@@ -128,7 +138,7 @@ def plain_data(value: Any, depth: int = 0) -> Any:
 
 
 def anchor_paths(draft: Draft, folder: Path) -> None:
-    """Makes the spec's relative paths absolute, starting from `folder`."""
+    """Make the draft's relative paths absolute, in place, starting from `folder`."""
 
     def absolute(path: Any) -> Any:
         if not isinstance(path, str) or "://" in path:
@@ -142,7 +152,9 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
     guests = draft.get("population", "guests")
-    for name, guest in guests.items() if isinstance(guests, dict) else ():
+    if not isinstance(guests, dict):
+        return
+    for name, guest in guests.items():
         if isinstance(guest, dict) and "run" in guest:
             guest["run"] = absolute(guest["run"])
         else:
@@ -150,12 +162,9 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
 
 
 def expand_shorthands(data: dict[Any, Any]) -> None:
+    """Replace each top-level block's bare value by its mapping, in place."""
     for block, value in data.items():
         data[block] = expand_shorthand(block, value) or value
-
-
-def _as_document(mapping: Mapping[str, Any]) -> Document:
-    return Document(plain_data(mapping))
 
 
 def _from_document(
@@ -167,10 +176,10 @@ def _from_document(
         raise InputError(f"{origin} {found}. A spec has `key: value` lines, at least env and stop.")
     origins = {path: f"{origin}:{line}" for path, line in document.lines.items()}
     if mlagents.is_config(data):
-        done = mlagents.translate(Draft(data, {**origins, (): origin}), name, settings)
-        anchor_paths(done.draft, Path.cwd())  # As `mlagents-learn` reads them.
+        result = mlagents.translate(Draft(data, {**origins, (): origin}), name, settings)
+        anchor_paths(result.draft, Path.cwd())  # As `mlagents-learn` reads them.
         return Source(
-            [done.draft], folder, document.problems, done.notes, done.options, done.applied
+            [result.draft], folder, document.problems, result.notes, result.options, result.applied
         )
     phases = data.pop("phases", None)
     expand_shorthands(data)
@@ -199,7 +208,7 @@ def _split_phases(base: Draft, phases: Any) -> list[Draft]:
             where = base.origin(("phases", index))
             raise InputError(f"{where}: two phases are named '{draft.phase}'. Rename one.")
         if index > 0:
-            draft.data.pop("init_from", None)  # That is where the first phase starts.
+            draft.data.pop("init_from", None)  # It applies to the first phase only.
         expand_shorthands(phase)
         _override(draft, phase, (), base, ("phases", index))
         drafts.append(draft)
@@ -209,7 +218,10 @@ def _split_phases(base: Draft, phases: Any) -> list[Draft]:
 def _override(
     draft: Draft, values: dict[Any, Any], at: KeyPath, base: Draft, phase: KeyPath
 ) -> None:
-    """Merges blocks key by key. Any other value, such as a schedule, is replaced whole."""
+    """Apply a phase's `values` to its draft. `at` is their path, and `phase` the phase's own.
+
+    Blocks are merged key by key. Any other value, such as a schedule, is replaced whole.
+    """
     for key, value in values.items():
         path = (*at, key)
         is_block = len(path) == 1 or path[1:] in (("args",), ("parameters",), ("bonuses",))

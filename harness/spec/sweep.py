@@ -6,11 +6,10 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.spec.criteria import Metric
-from harness.spec.learning import without_removed
 from harness.spec.quantities import Count, Number, Text
-from harness.spec.section import PositiveCount, Section, one_of
+from harness.spec.section import PositiveCount, Section, one_of, without_nulls
 
-MOST_TRIALS = 10_000
+MAX_TRIALS = 10_000
 _NOT_SWEPT = ("name", "seeds", "sweep", "wandb", "format_version")
 
 
@@ -39,16 +38,19 @@ class Axis(Section):
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """The range's (low, high), or (0, 0) for a list of choices."""
         return self.uniform or self.log_uniform or self.integers or (0, 0)
 
 
 class SchedulerSpec(Section):
+    """The `sweep.scheduler` block: ASHA stops weak trials, and PBT replaces them."""
+
     name: Annotated[Text, one_of("asha", "pbt")]
-    # asha: no trial is cut before this. pbt: how long a generation is.
+    # For asha, the first rung: no trial is stopped earlier. For pbt, the length of a generation.
     env_steps: PositiveCount
-    # asha: at each rung one in so many goes on, and the next rung is that many times as far.
+    # For asha: one trial in this many passes a rung, and the next rung is this many times as far.
     reduction: Annotated[Number, Field(gt=1, le=1000)] | None = None
-    # pbt: the share of the trials that is replaced, and the share that replaces it.
+    # For pbt: the share of worst trials that is replaced, and of best trials that is copied.
     share: Annotated[Number, Field(gt=0, le=0.5)] | None = None
 
     @classmethod
@@ -62,18 +64,21 @@ class SchedulerSpec(Section):
 
     @model_validator(mode="after")
     def _has_only_its_own_keys(self) -> Self:
-        if getattr(self, other := "share" if self.name == "asha" else "reduction") is not None:
+        other = "share" if self.name == "asha" else "reduction"
+        if getattr(self, other) is not None:
             raise ValueError(f"{self.name} has no use for `{other}`. Leave it out.")
         return self
 
 
 class SweepSpec(Section):
+    """The `sweep` block: the keys to vary, the search, and how trials are ranked."""
+
     # By key, as `--set` names it.
-    parameters: Annotated[dict[Text, Axis], BeforeValidator(without_removed), Field(min_length=1)]
+    parameters: Annotated[dict[Text, Axis], BeforeValidator(without_nulls), Field(min_length=1)]
     # By default `random` if `trials` is given, and else `grid`.
     search: Annotated[Text, one_of("grid", "random", "optuna")] = "grid"
-    trials: Annotated[Count, Field(gt=0, le=MOST_TRIALS)] | None = None
-    # Trials are ranked by its mean over their last episodes.
+    trials: Annotated[Count, Field(gt=0, le=MAX_TRIALS)] | None = None
+    # Trials are ranked by this metric's mean over their last episodes.
     metric: Metric = "return_per_capita"
     policy: Text | None = None
     goal: Annotated[Text, one_of("max", "min")] = "max"
@@ -95,7 +100,7 @@ class SweepSpec(Section):
             raise ValueError(f"a grid needs a list for {ranges[0]}. Give one, or set `trials`.")
         if self.search == "grid" and self.trials is not None:
             raise ValueError("a grid tries every combination. Leave `trials` out.")
-        if self.size > MOST_TRIALS:
+        if self.size > MAX_TRIALS:
             raise ValueError(
                 f"the grid has {self.size:,} trials. Set `trials` to try some of them."
             )
@@ -103,9 +108,10 @@ class SweepSpec(Section):
 
     @property
     def size(self) -> int:
+        """The number of trials."""
         return self.trials or math.prod(len(a.choices or ()) for a in self.parameters.values())
 
     @property
     def sign(self) -> int:
-        """A score times this is better when it is higher."""
+        """1 if higher scores are better, and -1 if lower ones are."""
         return 1 if self.goal == "max" else -1

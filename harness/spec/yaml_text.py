@@ -18,7 +18,7 @@ from harness.text import decode, describe_decode_error
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
-
+# The keys and list indices that lead to a value, such as ("stop", "target", 0).
 KeyPath = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,30}(?:_[0-9]{1,30}){0,9})")
@@ -29,7 +29,8 @@ _WORDS = {
     **dict.fromkeys(["false", "False", "FALSE"], False),
     **{".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan},
 }
-_PASTED = {
+# Remedies for what often comes along when a spec is pasted from a web page.
+_PASTE_REMEDIES = {
     "\t": "Use spaces, not tabs.",
     "\xa0": "Replace the non-breaking spaces there with plain ones.",
     "```": "Remove the ``` lines around it.",
@@ -39,6 +40,8 @@ _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass
 class Document:
+    """A YAML file's data, and the line of each value in it."""
+
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     # Faults that leave the rest readable, to be reported together with the spec's own.
@@ -46,10 +49,12 @@ class Document:
 
 
 def dotted(path: KeyPath) -> str:
+    """Return a path as a user writes it, such as `stop.target.0`."""
     return ".".join(map(str, path))
 
 
 def read_file(path: Path) -> Document:
+    """Read and parse a YAML file. Raise `InputError` with the cause if that fails."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -65,12 +70,13 @@ def read_file(path: Path) -> Document:
 
 
 def parse(text: str, origin: str) -> Document:
+    """Parse YAML text. `origin` names the file or flag in error messages."""
     try:
         return _Builder(text, origin).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         nearby = "".join(text.split("\n")[max(0, line - 1) : line + 1])
-        remedies = [remedy for sign, remedy in _PASTED.items() if sign in nearby]
+        remedies = [remedy for mark, remedy in _PASTE_REMEDIES.items() if mark in nearby]
         remedy = remedies[0] if remedies else "Check its indentation, brackets and quotes."
         raise InputError(
             f"{origin}:{line + 1}: not valid YAML: {error.problem}. {remedy}"
@@ -80,6 +86,7 @@ def parse(text: str, origin: str) -> Document:
 
 
 def dump(data: Any) -> str:
+    """Return YAML that `parse` reads as the same data."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
@@ -102,6 +109,8 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 class _Builder:
+    """A builder of plain data from the parser's events, which enforces the size limits."""
+
     def __init__(self, text: str, origin: str) -> None:
         self._events = yaml.parse(text, _Parser)
         self._origin = origin
@@ -160,7 +169,7 @@ class _Builder:
         return value
 
     def _mapping(self, path: KeyPath) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
+        stated: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             self._note_line(event)
@@ -168,20 +177,20 @@ class _Builder:
                 raise self._error("a key must be a plain name.")
             text = event.value
             key = int(text) if not event.style and _INTEGER.fullmatch(text) else text
-            if key in own:
+            if key in stated:
                 first = self._document.lines[(*path, key)]
                 problem = f"{dotted((*path, key))}: already set on line {first}. Keep one."
                 self._document.problems.append(str(self._error(problem)))
             self._document.lines.setdefault((*path, key), self._line)
             value = self._value(next(self._events), (*path, key))
             if key != "<<" or event.style:
-                own[key] = value
+                stated[key] = value
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise self._error("'<<' merges mappings only.")
                 merged = {**source, **merged}
-        return {**merged, **own}
+        return {**merged, **stated}
 
     def _copy(self, value: Any, depth: int) -> Any:
         self._count(depth)

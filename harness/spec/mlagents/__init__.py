@@ -1,4 +1,4 @@
-"""Reads an ML-Agents trainer configuration as a spec."""
+"""Translation of an ML-Agents trainer configuration into a spec."""
 
 from harness.spec.mlagents.reading import is_config
 from harness.spec.mlagents.translating import translate

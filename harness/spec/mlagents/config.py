@@ -11,9 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from harness.spec.learning import without_removed
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
-from harness.spec.section import PositiveCount, Section, Share, one_of
+from harness.spec.section import PositiveCount, Section, Share, one_of, without_nulls
 
 _Decay = Annotated[Text, one_of("constant", "linear")]
 _NonNegative = Annotated[Number, Field(ge=0)]
@@ -28,6 +27,8 @@ def _even(size: int) -> int:
 
 
 class Hyperparameters(Section):
+    """A behaviour's `hyperparameters` for the `ppo` and `poca` trainers."""
+
     batch_size: PositiveCount = 1024
     buffer_size: PositiveCount = 10240
     learning_rate: _NonNegative = 3e-4
@@ -46,12 +47,14 @@ class Hyperparameters(Section):
 
 
 def with_schedules(hyperparameters: dict[str, Any]) -> dict[str, Any]:
-    """The other two follow the learning rate's, unless they are given."""
+    """Return the block with the schedules of beta and epsilon, which default to the rate's."""
     decay = hyperparameters.get("learning_rate_schedule") or "linear"
-    return {"beta_schedule": decay, "epsilon_schedule": decay, **without_removed(hyperparameters)}
+    return {"beta_schedule": decay, "epsilon_schedule": decay, **without_nulls(hyperparameters)}
 
 
 class SacHyperparameters(Section):
+    """A behaviour's `hyperparameters` for the `sac` trainer."""
+
     batch_size: PositiveCount = 128
     buffer_size: Annotated[Count, Field(ge=100)] = 50_000
     learning_rate: _NonNegative = 3e-4
@@ -65,10 +68,13 @@ class SacHyperparameters(Section):
 
 
 def hyperparameters_of(trainer_type: object) -> type[Section]:
+    """Return the class of the `hyperparameters` block for an unchecked `trainer_type`."""
     return SacHyperparameters if trainer_type == "sac" else Hyperparameters
 
 
 class SelfPlay(Section):
+    """A behaviour's `self_play` block."""
+
     save_steps: PositiveCount = 20_000
     # By default five times `save_steps`.
     team_change: PositiveCount | None = None
@@ -79,11 +85,15 @@ class SelfPlay(Section):
 
 
 class Memory(Section):
+    """The `network_settings.memory` block, which adds an LSTM."""
+
     sequence_length: PositiveCount = 64
     memory_size: Annotated[PositiveCount, AfterValidator(_even)] = 128
 
 
 class Network(Section):
+    """A behaviour's `network_settings` block."""
+
     normalize: Flag = False
     hidden_units: Annotated[Count, Field(gt=0, le=16384)] = 128
     num_layers: Annotated[Count, Field(ge=0, le=100)] = 2
@@ -96,6 +106,8 @@ class Network(Section):
 
 
 class Extrinsic(Section):
+    """The `reward_signals.extrinsic` block, which is about the game's reward."""
+
     gamma: Share = 0.99
     strength: Number = 1.0
     # ML-Agents accepts these here, and uses them only for other signals.
@@ -104,10 +116,14 @@ class Extrinsic(Section):
 
 
 class RewardSignals(Section):
+    """A behaviour's `reward_signals` block. Only the extrinsic signal is offered."""
+
     extrinsic: Extrinsic = Field(default_factory=Extrinsic)
 
 
 class Trainer(Section):
+    """One behaviour's settings, or `default_settings`."""
+
     trainer_type: Annotated[Text, one_of("ppo", "poca", "sac")] = "ppo"
     hyperparameters: Any = Field(default_factory=dict, validate_default=True)
     self_play: SelfPlay | None = None
@@ -126,11 +142,13 @@ class Trainer(Section):
     @classmethod
     def _of_its_trainer(cls, data: Any, info: ValidationInfo) -> Any:
         if "trainer_type" not in info.data:
-            return data  # Its own error is enough.
+            return data  # The error about `trainer_type` is enough.
         return hyperparameters_of(info.data["trainer_type"]).model_validate(data)
 
 
 class SamplerParameters(Section):
+    """The `sampler_parameters` of every type of sampler."""
+
     seed: Count = -1
     value: Number = 0.0
     min_value: Number = 0.0
@@ -149,6 +167,8 @@ _SAMPLER_KEYS = {
 
 
 class Sampler(Section):
+    """An environment parameter's fixed value or distribution."""
+
     sampler_type: Annotated[Text, one_of(*_SAMPLER_KEYS)]
     sampler_parameters: SamplerParameters
 
@@ -158,10 +178,11 @@ class Sampler(Section):
 
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:
-        own, given = _SAMPLER_KEYS[self.sampler_type], self.sampler_parameters
-        if foreign := sorted(given.model_fields_set - own - {"seed"}):
+        allowed = _SAMPLER_KEYS[self.sampler_type]
+        given = self.sampler_parameters
+        if foreign := sorted(given.model_fields_set - allowed - {"seed"}):
             raise ValueError(
-                f"{self.sampler_type} takes {' and '.join(sorted(own))}, not {foreign[0]}."
+                f"{self.sampler_type} takes {' and '.join(sorted(allowed))}, not {foreign[0]}."
             )
         if any(low > high for low, high in [(given.min_value, given.max_value), *given.intervals]):
             raise ValueError("has a minimum that is above its maximum. Swap them.")
@@ -169,6 +190,8 @@ class Sampler(Section):
 
 
 class Criteria(Section):
+    """A lesson's `completion_criteria` block."""
+
     behavior: Text
     measure: Annotated[Text, one_of("progress", "reward")] = "reward"
     threshold: Number = 0.0
@@ -184,12 +207,16 @@ class Criteria(Section):
 
 
 class Lesson(Section):
+    """One lesson of an environment parameter's curriculum."""
+
     name: Text
     value: Sampler
     completion_criteria: Criteria | None = None
 
 
 class Curriculum(Section):
+    """An environment parameter that changes from lesson to lesson."""
+
     curriculum: list[Lesson] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -201,7 +228,7 @@ class Curriculum(Section):
 
 
 class EnvSettings(Section):
-    """Here and in the engine's, the spec checks the values and has the defaults."""
+    """The `env_settings` block. The spec checks the keys typed `Any`, and has their defaults."""
 
     env_path: Any = None
     env_args: Annotated[list[Any], OneOrMany] | None = None
@@ -216,6 +243,8 @@ class EnvSettings(Section):
 
 
 class EngineSettings(Section):
+    """The `engine_settings` block. The spec checks its values, and has their defaults."""
+
     width: Any = None
     height: Any = None
     quality_level: Any = None
@@ -227,6 +256,8 @@ class EngineSettings(Section):
 
 
 class CheckpointSettings(Section):
+    """The `checkpoint_settings` block, whose keys stand for command-line flags."""
+
     run_id: Text | None = None
     results_dir: Text | None = None
     initialize_from: Text | None = None
@@ -239,14 +270,18 @@ class CheckpointSettings(Section):
 
 
 class TorchSettings(Section):
+    """The `torch_settings` block."""
+
     device: Annotated[Text, one_of("cpu", "cuda", "cuda:0")] | None = None
 
 
 class Config(Section):
+    """A whole ML-Agents file."""
+
     default_settings: Trainer | None = None
     behaviors: dict[Text, Trainer] = Field(default_factory=dict)
     # Each is a `Curriculum` or a `Sampler`.
-    environment_parameters: Annotated[dict[Text, Any], BeforeValidator(without_removed)] = Field(
+    environment_parameters: Annotated[dict[Text, Any], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
     env_settings: EnvSettings = Field(default_factory=EnvSettings)

@@ -1,10 +1,10 @@
-"""What a user must be told about an ML-Agents file: the keys that mean less or other here."""
+"""Notes for the user on the keys of an ML-Agents file that have no effect, or another, here."""
 
 from collections.abc import Iterator
 
 from harness.spec.mlagents import reading
 from harness.spec.mlagents.config import Config, Curriculum, Sampler
-from harness.spec.mlagents.reading import Reading
+from harness.spec.mlagents.reading import CheckedFile
 from harness.spec.yaml_text import KeyPath
 
 _WITHOUT_EFFECT: dict[KeyPath, str] = {
@@ -18,15 +18,17 @@ _WITHOUT_EFFECT: dict[KeyPath, str] = {
 }
 
 
-def notes_on(read: Reading) -> Iterator[str]:
-    config, draft = read.config, read.draft
+def notes_on(file: CheckedFile) -> Iterator[str]:
+    """Yield a sentence for each key of the file that does not act as in ML-Agents."""
+    config = file.config
+    draft = file.draft
     for trainer in reading.trainer_paths(draft):
         for key, reason in _WITHOUT_EFFECT.items():
             if draft.get(*trainer, *key):
                 yield f"{'.'.join(map(str, key))} has no effect: {reason}."
         if draft.get(*trainer, "network_settings", "goal_conditioning_type") == "hyper":
             yield "goal_conditioning_type has no effect: a goal is an observation like any other."
-    for name, given in read.parameters.items():
+    for name, given in file.parameters.items():
         lessons = given.curriculum if isinstance(given, Curriculum) else []
         samplers = [given] if isinstance(given, Sampler) else [lesson.value for lesson in lessons]
         if any(sampler.sampler_parameters.seed != -1 for sampler in samplers):
@@ -36,11 +38,11 @@ def notes_on(read: Reading) -> Iterator[str]:
         for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
             if criteria.signal_smoothing and "signal_smoothing" in criteria.model_fields_set:
                 yield "signal_smoothing has no effect: a reward is a mean over min_lesson_length."
-    yield from _method_notes(config)
+    yield from _trainer_notes(config)
     yield from _run_notes(config)
 
 
-def _method_notes(config: Config) -> Iterator[str]:
+def _trainer_notes(config: Config) -> Iterator[str]:
     trainers = [*config.behaviors.values(), *filter(None, [config.default_settings])]
     for trainer in trainers:
         if trainer.trainer_type == "poca":
@@ -51,13 +53,13 @@ def _method_notes(config: Config) -> Iterator[str]:
             )
         if trainer.trainer_type == "sac" and "time_horizon" in trainer.model_fields_set:
             yield "time_horizon has no effect on sac, which learns from single steps."
-    rivals = [trainer.self_play for trainer in trainers if trainer.self_play]
-    if any(other != rivals[0] for other in rivals):
+    self_play_blocks = [trainer.self_play for trainer in trainers if trainer.self_play]
+    if any(other != self_play_blocks[0] for other in self_play_blocks):
         yield "The behaviours' self_play blocks differ. The first one holds for them all."
     if (
         config.default_settings
         and config.default_settings.self_play
-        and len(rivals) < len(trainers)
+        and len(self_play_blocks) < len(trainers)
     ):
         yield "self_play in default_settings holds for every behaviour, also one that clears it."
 

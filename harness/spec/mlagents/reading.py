@@ -1,4 +1,4 @@
-"""Checks an ML-Agents file, and refuses by name what we do not offer."""
+"""Checking of an ML-Agents file. A feature that we do not offer is refused by name."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,25 +36,29 @@ _SAC_LACKS: dict[KeyPath, str] = {("network_settings", "memory"): "our SAC has n
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckedFile:
+    """An ML-Agents file that has passed validation."""
+
     # The file in today's form, with the defaults merged into each behaviour.
     draft: Draft
     config: Config
     parameters: dict[str, Curriculum | Sampler]
-    # The settings that named the file's own keys.
+    # The settings that named ML-Agents' keys, and so were applied before translation.
     applied: list[Setting]
 
 
 def is_config(data: dict[Any, Any]) -> bool:
+    """Return whether a YAML file's data is an ML-Agents configuration, and not a spec."""
     if "env" in data or "phases" in data:
         return False
-    is_ours = bool(data.keys() & Spec.model_fields.keys())
-    has_their_keys = bool(data.keys() & {*Config.model_fields, "behaviours"} - {"debug"})
-    return has_their_keys or (not is_ours and legacy.flat_blocks(data) is not None)
+    has_spec_keys = bool(data.keys() & Spec.model_fields.keys())
+    has_mlagents_keys = bool(data.keys() & {*Config.model_fields, "behaviours"} - {"debug"})
+    return has_mlagents_keys or (not has_spec_keys and legacy.find_flat_blocks(data) is not None)
 
 
-def read(draft: Draft, settings: Sequence[Setting]) -> Reading:
-    if (place := legacy.flat_blocks(draft.data)) is not None:
+def read(draft: Draft, settings: Sequence[Setting]) -> CheckedFile:
+    """Apply the settings that name ML-Agents' keys, and check the file. Raise `InputError`."""
+    if (place := legacy.find_flat_blocks(draft.data)) is not None:
         draft = legacy.convert(draft, place)
     applied = [setting for setting in settings if setting.path[0] in Config.model_fields]
     problems = []
@@ -66,20 +70,20 @@ def read(draft: Draft, settings: Sequence[Setting]) -> Reading:
         draft.apply(setting)
     problems += _keep_chosen_behaviours(draft, settings)
     _merge_defaults(draft)
-    problems += _take_out_what_is_not_offered(draft)
-    config = _checked(Config, draft, (), problems)
-    parameters, listed = {}, draft.get("environment_parameters")
-    for name, data in listed.items() if isinstance(listed, dict) else ():
+    problems += _remove_unsupported(draft)
+    config = _validate(Config, draft, (), problems)
+    parameters = {}
+    for name, data in _mapping_at(draft, "environment_parameters").items():
         if data is not None:
             model = Curriculum if isinstance(data, dict) and "curriculum" in data else Sampler
-            parameters[str(name)] = _checked(
-                model, draft, ("environment_parameters", name), problems
-            )
+            path = ("environment_parameters", name)
+            parameters[str(name)] = _validate(model, draft, path, problems)
     refuse(problems)
-    return Reading(draft, config, parameters, applied)
+    return CheckedFile(draft, config, parameters, applied)
 
 
 def trainer_paths(draft: Draft) -> Iterator[KeyPath]:
+    """Yield the paths of `default_settings` and of each behaviour's settings."""
     behaviours = draft.get("behaviors")
     names = behaviours if isinstance(behaviours, dict) else ()
     for path in [("default_settings",), *(("behaviors", name) for name in names)]:
@@ -87,7 +91,14 @@ def trainer_paths(draft: Draft) -> Iterator[KeyPath]:
             yield path
 
 
-def _checked(model: type[BaseModel], draft: Draft, at: KeyPath, problems: list[str]) -> Any:
+def _mapping_at(draft: Draft, key: str) -> dict[Any, Any]:
+    """Return a top-level block, or an empty one if it is missing or not a mapping."""
+    block = draft.get(key)
+    return block if isinstance(block, dict) else {}
+
+
+def _validate(model: type[BaseModel], draft: Draft, at: KeyPath, problems: list[str]) -> Any:
+    """Return the part of the draft at `at` as a `model`, or add to `problems` and return None."""
     try:
         return model.model_validate(draft.get(*at))
     except ValidationError as error:
@@ -96,16 +107,22 @@ def _checked(model: type[BaseModel], draft: Draft, at: KeyPath, problems: list[s
 
 
 def last_setting(settings: Sequence[Setting], path: KeyPath) -> Setting | None:
-    return next((each for each in reversed(settings) if each.path == path), None)
+    """Return the last of the settings for this path, which is the one that counts."""
+    return next((item for item in reversed(settings) if item.path == path), None)
 
 
 def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> list[str]:
-    """One file often serves many games, and the others' settings must not stand in the way."""
-    chosen, blocks = last_setting(settings, ("env", "behaviours")), draft.get("behaviors")
+    """Drop the behaviours that `env.behaviours` leaves out, and return any problems.
+
+    One file often serves many games, and the other games' settings must not cause errors.
+    """
+    chosen = last_setting(settings, ("env", "behaviours"))
+    blocks = draft.get("behaviors")
     if not chosen or not chosen.value or not isinstance(blocks, dict):
         return []
     listed = chosen.value if isinstance(chosen.value, list) else [chosen.value]
-    patterns, names = [str(each).partition("?team=")[0] for each in listed], list(map(str, blocks))
+    patterns = [str(item).partition("?team=")[0] for item in listed]
+    names = list(map(str, blocks))
     kept = {name for pattern in patterns for name in matching(pattern, names)}
     draft.data["behaviors"] = {name: block for name, block in blocks.items() if str(name) in kept}
     return [
@@ -116,8 +133,10 @@ def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> list[s
 
 
 def _merge_defaults(draft: Draft) -> None:
-    defaults, behaviours = draft.get("default_settings"), draft.get("behaviors")
-    for name, block in behaviours.items() if isinstance(behaviours, dict) else ():
+    """Merge `default_settings` into each behaviour, in place."""
+    defaults = draft.get("default_settings")
+    behaviours = _mapping_at(draft, "behaviors")
+    for name, block in behaviours.items():
         block = {} if block is None else block
         behaviours[name] = _merged(_defaults_for(block, defaults), block)
         for path, origin in list(draft.origins.items()):
@@ -126,29 +145,32 @@ def _merge_defaults(draft: Draft) -> None:
 
 
 def _defaults_for(block: Any, defaults: Any) -> Any:
+    """Return `default_settings` with only the hyperparameters that a behaviour's trainer has."""
     if not isinstance(block, dict) or not isinstance(defaults, dict):
         return defaults
     if not isinstance(given := defaults.get("hyperparameters") or {}, dict):
         return defaults
-    theirs = hyperparameters_of(defaults.get("trainer_type"))
-    own = hyperparameters_of(block.get("trainer_type") or defaults.get("trainer_type"))
-    if own is not theirs:
-        given = {key: value for key, value in given.items() if key in own.model_fields}
-    elif own is Hyperparameters:
+    default_class = hyperparameters_of(defaults.get("trainer_type"))
+    block_class = hyperparameters_of(block.get("trainer_type") or defaults.get("trainer_type"))
+    if block_class is not default_class:
+        given = {key: value for key, value in given.items() if key in block_class.model_fields}
+    elif block_class is Hyperparameters:
         # As in ML-Agents, the defaults' schedules are settled before a behaviour changes any.
         given = with_schedules(given)
     return {**defaults, "hyperparameters": given}
 
 
-def _merged(defaults: Any, own: Any) -> Any:
-    if not isinstance(own, dict):
-        return own
+def _merged(defaults: Any, block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
     defaults = defaults if isinstance(defaults, dict) else {}
-    return {key: _merged(defaults.get(key), value) for key, value in {**defaults, **own}.items()}
+    return {key: _merged(defaults.get(key), value) for key, value in {**defaults, **block}.items()}
 
 
-def _take_out_what_is_not_offered(draft: Draft) -> list[str]:
-    problems, trainers = [], list(trainer_paths(draft))
+def _remove_unsupported(draft: Draft) -> list[str]:
+    """Remove the features that we do not offer, and return a problem for each."""
+    problems = []
+    trainers = list(trainer_paths(draft))
     for trainer in trainers:
         others = " If that behaviour is another game's, name yours with --set env.behaviours=NAME."
         hint = others if len(trainers) > 1 and trainer[0] == "behaviors" else ""

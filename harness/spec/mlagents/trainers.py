@@ -1,4 +1,4 @@
-"""One behaviour's settings as blocks of a spec."""
+"""Translation of one behaviour's settings into blocks of a spec."""
 
 from typing import Any
 
@@ -20,7 +20,9 @@ _SAC_AGENT_STEPS_PER_UPDATE = 1000
 
 
 def network_block(trainer: Trainer) -> dict[str, Any]:
-    network, memory = trainer.network_settings, trainer.network_settings.memory
+    """Return the `network` block for a behaviour."""
+    network = trainer.network_settings
+    memory = network.memory
     blocks = {"residual_blocks": 2} if network.vis_encode_type == "resnet" else {}
     return {
         "conv": [
@@ -29,7 +31,7 @@ def network_block(trainer: Trainer) -> dict[str, Any]:
         ],
         "hidden": [network.hidden_units] * max(1, network.num_layers),
         "attention": max(1, network.hidden_units // ATTENTION_HEADS) * ATTENTION_HEADS,
-        # Its size counts both halves of the LSTM's state.
+        # `memory_size` counts both halves of the LSTM's state.
         "lstm": memory.memory_size // 2 if memory else 0,
         **({"sequence_length": memory.sequence_length} if memory else {}),
         "normalize": network.normalize,
@@ -38,9 +40,11 @@ def network_block(trainer: Trainer) -> dict[str, Any]:
 
 
 def algorithm_block(trainer: Trainer) -> dict[str, Any]:
-    given, reward = trainer.hyperparameters, trainer.reward_signals.extrinsic
+    """Return the `algorithm` block for a behaviour."""
+    given = trainer.hyperparameters
+    reward = trainer.reward_signals.extrinsic
 
-    def schedule(decay: str, start: float, end: float) -> Any:
+    def schedule(decay: str, start: float, end: float) -> dict[str, Any] | float:
         line = {"start": start, "end": end, "over": trainer.max_steps, "unit": "agent_steps"}
         return line if decay == "linear" else start
 
@@ -75,11 +79,12 @@ def algorithm_block(trainer: Trainer) -> dict[str, Any]:
 
 
 def shaping_block(trainer: Trainer) -> dict[str, Any]:
-    """POCA learns from the rewards of all of a group's members."""
+    """Return the `shaping` block for a behaviour. POCA learns from a whole group's rewards."""
     return {"sharing": int(trainer.trainer_type == "poca")}
 
 
 def self_play_block(given: SelfPlay) -> dict[str, Any]:
+    """Return the spec's `self_play` block for a behaviour's."""
     return {
         "save_every": given.save_steps,
         "team_change": given.team_change or 5 * given.save_steps,

@@ -1,4 +1,4 @@
-"""Turns a checked ML-Agents file into a spec. Each key is translated, or named in a note."""
+"""Translation of a checked ML-Agents file. Each key is translated, or named in a note."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents import reading
 from harness.spec.mlagents.config import Criteria, Curriculum, Sampler, Trainer
 from harness.spec.mlagents.notes import notes_on
-from harness.spec.mlagents.reading import Reading
+from harness.spec.mlagents.reading import CheckedFile
 from harness.spec.mlagents.trainers import (
     algorithm_block,
     network_block,
@@ -26,7 +26,8 @@ _ENV_KEYS: dict[str, KeyPath] = {
     "timeout_wait": ("env", "timeout"),
     "num_envs": ("resources", "envs_per_runner"),
 }
-_STEERING: list[KeyPath] = [("env", "behaviours"), ("policies", "sharing")]
+# Keys of the spec whose values change how the file is translated.
+_GUIDING_KEYS: list[KeyPath] = [("env", "behaviours"), ("policies", "sharing")]
 _NO_LIMIT = 10**9
 _LONGEST_WINDOW = 10_000
 # ML-Agents' defaults for restarts: one in a minute.
@@ -35,43 +36,52 @@ _RESTARTS, _RESTART_SECONDS = 1, 60
 
 @dataclass(frozen=True)
 class Translation:
+    """An ML-Agents file as a draft of a spec, with what a spec has no place for."""
+
     draft: Draft
     notes: list[str]
-    # Its `checkpoint_settings`, which stand for flags.
+    # The file's `checkpoint_settings`, which stand for flags.
     options: dict[str, Any]
     applied: list[Setting]
 
 
 def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translation:
-    read = reading.read(file, settings)
-    config = read.config
-    # These change what the file becomes, so they count as its own, like those of its own keys.
-    steering = list(filter(None, (reading.last_setting(settings, path) for path in _STEERING)))
-    teams = "-team*" if any(setting.value == "by_team" for setting in steering) else ""
-    trainers = {as_name(behaviour) + teams: own for behaviour, own in config.behaviors.items()}
+    """Check an ML-Agents file, and return it as a draft of the experiment `name`."""
+    checked = reading.read(file, settings)
+    config = checked.config
+    # These change the translation, so they count as applied, like settings of ML-Agents' keys.
+    guiding = list(filter(None, (reading.last_setting(settings, path) for path in _GUIDING_KEYS)))
+    team_suffix = "-team*" if any(setting.value == "by_team" for setting in guiding) else ""
+    trainers = {
+        as_name(behaviour) + team_suffix: trainer for behaviour, trainer in config.behaviors.items()
+    }
     if config.default_settings or not trainers:
         trainers["*"] = config.default_settings or Trainer()
     data = {
         "name": name,
         "env": {"kind": "unity", "behaviours": ["*"] if "*" in trainers else [*config.behaviors]},
-        **_learning(trainers),
+        **_training_blocks(trainers),
     }
     draft = Draft(data, {(): file.origin(())})
-    for setting in [*_environment(read), *_parameters(read, teams), *steering]:
+    for setting in [*_env_settings(checked), *_parameter_settings(checked, team_suffix), *guiding]:
         draft.apply(setting)
     options = config.checkpoint_settings.model_dump(exclude_defaults=True)
     options.pop("train_model", None)
     options["resume"] = options.pop("load_model", False) or options.get("resume")
     options |= {"debug": config.debug}
     options["deterministic"] = any(t.network_settings.deterministic for t in trainers.values())
-    notes = list(dict.fromkeys(notes_on(read)))
+    notes = list(dict.fromkeys(notes_on(checked)))
     return Translation(
-        draft, notes, {k: v for k, v in options.items() if v}, [*read.applied, *steering]
+        draft, notes, {k: v for k, v in options.items() if v}, [*checked.applied, *guiding]
     )
 
 
-def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
-    """The defaults, or else the first behaviour, give the spec's own blocks."""
+def _training_blocks(trainers: dict[str, Trainer]) -> dict[str, Any]:
+    """Return the spec's blocks for policies, learning and checkpoints, from trainers by policy.
+
+    `default_settings`, or else the first behaviour, gives the top-level blocks. The other
+    behaviours become overrides.
+    """
     blocks = {
         name: {
             "network": network_block(trainer),
@@ -80,16 +90,22 @@ def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
         }
         for name, trainer in trainers.items()
     }
-    shared = blocks.get("*") or next(iter(blocks.values()))
+    top_level = blocks.get("*") or next(iter(blocks.values()))
     overrides: dict[str, Any] = {}
-    for name, own in blocks.items():
-        for key, block in own.items():
-            if changes := {k: value for k, value in block.items() if shared[key].get(k) != value}:
-                # Another algorithm inherits nothing.
+    for name, policy_blocks in blocks.items():
+        for key, block in policy_blocks.items():
+            if changes := {
+                k: value for k, value in block.items() if top_level[key].get(k) != value
+            }:
+                # An override with another algorithm inherits nothing, so it is given whole.
                 overrides.setdefault(name, {})[key] = block if "name" in changes else changes
-    rivals = {name: trainer.self_play for name, trainer in trainers.items() if trainer.self_play}
+    self_play_blocks = {
+        name: trainer.self_play for name, trainer in trainers.items() if trainer.self_play
+    }
     self_play = (
-        {**self_play_block(next(iter(rivals.values()))), "policies": [*rivals]} if rivals else None
+        {**self_play_block(next(iter(self_play_blocks.values()))), "policies": [*self_play_blocks]}
+        if self_play_blocks
+        else None
     )
     budgets = {name: trainer.max_steps for name, trainer in trainers.items()}
     intervals = [
@@ -98,7 +114,7 @@ def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
     ]
     return {
         "policies": {"sharing": "by_role", "overrides": overrides},
-        **shared,
+        **top_level,
         "self_play": self_play,
         "stop": {"policy_agent_steps": budgets},
         "checkpoints": {
@@ -108,8 +124,10 @@ def _learning(trainers: dict[str, Trainer]) -> dict[str, Any]:
     }
 
 
-def _environment(read: Reading) -> Iterator[Setting]:
-    config, origin = read.config, read.draft.origin
+def _env_settings(file: CheckedFile) -> Iterator[Setting]:
+    """Yield the settings for `env_settings`, `engine_settings` and `torch_settings`."""
+    config = file.config
+    origin = file.draft.origin
     given = config.env_settings
     for key, path in _ENV_KEYS.items():
         if (value := getattr(given, key)) is not None:
@@ -119,7 +137,8 @@ def _environment(read: Reading) -> Iterator[Setting]:
             yield Setting(("env", key), value, origin(("engine_settings", key)))
     if given.seed is not None and given.seed >= 0:
         yield Setting(("seed",), given.seed, origin(("env_settings", "seed")))
-    limit, period = given.restarts_rate_limit_n, given.restarts_rate_limit_period_s
+    limit = given.restarts_rate_limit_n
+    period = given.restarts_rate_limit_period_s
     if limit is not None or period or given.max_lifetime_restarts is not None:
         limit = 0 if given.max_lifetime_restarts == 0 else _RESTARTS if limit is None else limit
         # ML-Agents counts for each player, and we for the whole run.
@@ -131,14 +150,15 @@ def _environment(read: Reading) -> Iterator[Setting]:
         yield Setting(("resources", "gpus"), 1, origin(("torch_settings", "device")))
 
 
-def _parameters(read: Reading, teams: str) -> Iterator[Setting]:
-    for name, given in read.parameters.items():
-        origin = read.draft.origin(("environment_parameters", name))
+def _parameter_settings(file: CheckedFile, team_suffix: str) -> Iterator[Setting]:
+    """Yield a setting for each environment parameter: a value, a distribution or a curriculum."""
+    for name, given in file.parameters.items():
+        origin = file.draft.origin(("environment_parameters", name))
         if isinstance(given, Sampler) or len(given.curriculum) == 1:
             sampler = given if isinstance(given, Sampler) else given.curriculum[0].value
             yield Setting(("env", "parameters", name), _parameter(sampler), origin)
         else:
-            yield Setting(("curriculum", name), _lessons(name, given, teams), origin)
+            yield Setting(("curriculum", name), _lessons(name, given, team_suffix), origin)
 
 
 def _parameter(sampler: Sampler) -> Any:
@@ -151,7 +171,7 @@ def _parameter(sampler: Sampler) -> Any:
     }[sampler.sampler_type]
 
 
-def _lessons(parameter: str, given: Curriculum, teams: str) -> list[dict[str, Any]]:
+def _lessons(parameter: str, given: Curriculum, team_suffix: str) -> list[dict[str, Any]]:
     lessons: list[dict[str, Any]] = []
     before: Criteria | None = None
     for lesson in given.curriculum:
@@ -160,13 +180,15 @@ def _lessons(parameter: str, given: Curriculum, teams: str) -> list[dict[str, An
             name += "+"  # ML-Agents lets names repeat, but we resume by name.
         lessons.append({"name": name, "parameters": {parameter: _parameter(lesson.value)}})
         if before is not None:
-            lessons[-2]["until"], lessons[-1]["reset"] = _until(before, teams), before.require_reset
+            lessons[-2]["until"] = _until(before, team_suffix)
+            lessons[-1]["reset"] = before.require_reset
         before = lesson.completion_criteria
     return lessons
 
 
-def _until(criteria: Criteria, teams: str) -> dict[str, Any]:
-    policy, episodes = as_name(criteria.behavior) + teams, criteria.min_lesson_length
+def _until(criteria: Criteria, team_suffix: str) -> dict[str, Any]:
+    policy = as_name(criteria.behavior) + team_suffix
+    episodes = criteria.min_lesson_length
     until = {"policy": policy, "min_episodes": episodes}
     if criteria.measure == "progress":
         return {"progress": criteria.threshold, **until}

@@ -11,6 +11,7 @@ COMMANDS = ("train", "evaluate", "report", "export", "submit", "dashboard")
 
 
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
+    """Run a command and exit with its status. Our errors and Ctrl-C print no traceback."""
     try:
         check_envs_is_ours()
         command = importlib.import_module(f"harness.commands.{name}")

@@ -6,6 +6,7 @@ from harness.commands.flags import Parser
 
 
 def main(arguments: list[str]) -> int:
+    """Create the workspace, print its address, and return the exit status."""
     parser = Parser("dashboard", description="Create a ready-made workspace in a W&B project.")
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT") or "marl-harness")
     parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"), help="default: yours")

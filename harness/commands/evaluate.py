@@ -15,41 +15,40 @@ from harness.spec.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 
 
 def main(arguments: list[str]) -> int:
+    """Evaluate, print the scores, and return the exit status."""
     flags = parse_flags(arguments)
     with Interrupts(owns_process=True) as interrupts:
         # Imported late, so that --help and a mistyped flag are answered at once.
         from harness.console.display import Display
         from harness.evaluation.evaluate import evaluate
-        from harness.evaluation.result_text import describe
-        from harness.store import baselines
+        from harness.evaluation.result_text import describe, describe_files
 
         with (
             contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
             Display() as display,
         ):
             outcome = evaluate(_request(flags), display, interrupts)
-            records = outcome.records
-            for line in describe(records, flags.cross_play):
+            writers = outcome.records
+            for line in describe(writers, flags.cross_play):
                 display.say(line)
-            stored = [r for r in records if any(entry["episodes"] for entry in r.entries)]
-            if any(record.job.scenarios for record in stored) and not outcome.has_baselines:
-                display.say(baselines.HINT)
-            for record in stored:
-                display.say(f"Results: {record.files.storages[0].root}")
-                for video in filter(None, (entry.get("video") for entry in record.entries)):
-                    display.say(f"Video: {record.files.storages[0].root / video}")
+            stored = [writer for writer in writers if writer.has_played]
+            for line in describe_files(stored, outcome.has_baselines):
+                display.say(line)
             if interrupts.number:
                 display.alert("Interrupted. Only what is listed above was completed and stored.")
     if flags.json:
-        print(json.dumps([entry for record in records for entry in record.entries], indent=2))
-    if outcome.error and not interrupts.number:
+        print(json.dumps([entry for writer in writers for entry in writer.entries], indent=2))
+    if interrupts.number:
+        return 128 + interrupts.number
+    if outcome.error:
         raise outcome.error
-    if not stored and not interrupts.number:
+    if not stored:
         raise InputError("Nothing could be played. The reasons are above.")
-    return 128 + interrupts.number if interrupts.number else 0
+    return 0
 
 
 def parse_flags(arguments: list[str]) -> argparse.Namespace:
+    """Return the flags of `evaluate`."""
     parser = Parser(
         "evaluate", description="Score saved policies, and store the results with them."
     )
@@ -89,7 +88,8 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
 
 def _request(flags: argparse.Namespace) -> EvalRequest:
     settings = [Setting.parse(text) for text in flags.set]
-    settings += [] if flags.env is None else [Setting(("env", "path"), flags.env, "--env")]
+    if flags.env is not None:
+        settings.append(Setting(("env", "path"), flags.env, "--env"))
     renamed = {"scenarios": flags.scenario, "experiment": flags.exp, "workers": flags.num_workers}
     same = {
         name: value for name, value in vars(flags).items() if name in EvalRequest.__annotations__

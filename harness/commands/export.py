@@ -12,6 +12,7 @@ from harness.store.storage import Storage
 
 
 def main(arguments: list[str]) -> int:
+    """Write a run's policies as ONNX files, print their paths, and return the exit status."""
     parser = Parser("export", description="Write a run's policies as ONNX, one file for each.")
     parser.add_argument("run", help="a run's folder", metavar="RUN")
     parser.add_argument("--out", help="where the files go (default: RUN/exports)", metavar="DIR")

@@ -13,15 +13,17 @@ _MOST = 10**7
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes `-` or `_` in a flag, and answers a wrong one with the nearest."""
+    """A parser that takes `-` or `_` in a flag, and answers a wrong flag with the nearest."""
 
     def __init__(self, command: str, **options: Any) -> None:
         super().__init__(f"harness {command}", allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
+        """Raise `InputError`, where argparse would print the usage and exit."""
         raise InputError(f"{message}. --help lists the flags.")
 
     def parse(self, arguments: Sequence[str], stray_hint: str = "") -> argparse.Namespace:
+        """Return the flags. `stray_hint` is added to the error for an argument without a flag."""
         parsed, unknown = self.parse_known_args([with_dashes(argument) for argument in arguments])
         if unknown and unknown[0].startswith("--"):
             flag = unknown[0].partition("=")[0]
@@ -33,12 +35,13 @@ class Parser(argparse.ArgumentParser):
 
 
 def with_dashes(argument: str) -> str:
+    """Return an argument with `-` for `_` in its flag's name. A value stays as it is."""
     flag, equals, value = argument.partition("=")
     return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument
 
 
 def counting_from(least: int) -> Callable[[str], int]:
-    """A flag's type. It takes counts as a spec does."""
+    """Return an argparse `type` that reads a count as a spec does, from `least` up."""
 
     def parse(text: str) -> int:
         try:

@@ -1,13 +1,15 @@
 """What a submitted job runs first. It says in plain words if the nodes lack what we need.
 
-It must start on any Python, so it imports nothing of ours until it has checked.
+This file is copied into the job. It must start on any Python, so it imports nothing of ours until
+it has checked.
 """
 
 import importlib.util
 import sys
 
-# By the name of its module.
-_NEEDED = {
+# What to install for each module that training needs and that a bare Ray lacks. A test holds this
+# table to what the package imports.
+NEEDED = {
     "torch": "torch",
     "gymnasium": "ray[rllib]",
     "pydantic": "pydantic",
@@ -19,10 +21,10 @@ _NEEDED = {
 
 
 def problem(version: "tuple[int, int]") -> str:
-    """Empty if there is none."""
+    """Return what keeps this Python from running a job, or an empty string."""
     if version < (3, 11):
         return f"The cluster has Python {version[0]}.{version[1]}, and marl-harness needs 3.11."
-    missing = [package for name, package in _NEEDED.items() if not importlib.util.find_spec(name)]
+    missing = [package for name, package in NEEDED.items() if not importlib.util.find_spec(name)]
     return f"The cluster's Python lacks {', '.join(missing)}." if missing else ""
 
 

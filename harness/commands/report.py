@@ -5,6 +5,7 @@ from harness.errors import InputError
 
 
 def main(arguments: list[str]) -> int:
+    """Write the report's page and its files, print its findings, and return the exit status."""
     parser = Parser("report", description="Write one HTML page about one run or many.")
     parser.add_argument(
         "runs", nargs="+", help="a run, or a folder of seeds or trials", metavar="RUN"
@@ -27,7 +28,8 @@ def main(arguments: list[str]) -> int:
         raise InputError(
             f"--out names the page, so it must end in .html, as in {out / 'page.html'}."
         )
-    report, beside = build_report(runs), Storage(out.with_name(f"{out.stem}-files"))
+    report = build_report(runs)
+    beside = Storage(out.with_name(f"{out.stem}-files"))
     Storage(out.parent).write(out.name, report.page.encode())
     for name, content in report.files(flags.figures):
         beside.write(name, content)

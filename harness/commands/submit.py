@@ -18,18 +18,21 @@ if TYPE_CHECKING:
 
 
 def main(arguments: list[str]) -> int:
-    flags, passed_on = _parse(arguments)
+    """Submit a job or manage one, and return the exit status."""
+    flags, job_command = _parse(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.cluster.jobs import packing
     from harness.cluster.jobs.client import Jobs
     from harness.commands.submitted import bundle_of
 
-    if not passed_on:
+    if not job_command:
         return _manage(Jobs(flags.address), flags)
     options = [f"--include={each}" for each in flags.include]
-    options += [f"--runtime-env={flags.runtime_env}"] if flags.runtime_env else []
-    options += [f"--python={flags.python}"] if flags.python != "python" else []
-    bundle = bundle_of(passed_on, [*_ours(flags.address), *options, "--"])
+    if flags.runtime_env:
+        options.append(f"--runtime-env={flags.runtime_env}")
+    if flags.python != "python":
+        options.append(f"--python={flags.python}")
+    bundle = bundle_of(job_command, [*_submit_command(flags.address), *options, "--"])
     jobs = Jobs(flags.address)
     jobs.check_version()
     with tempfile.TemporaryDirectory() as scratch:
@@ -37,12 +40,13 @@ def main(arguments: list[str]) -> int:
         job = jobs.submit(**packed)
     print(f"Submitted the job {job}.", flush=True)
     if flags.detach:
-        print(_ways_back(jobs, job))
+        print(_how_to_return(jobs, job))
         return 0
     return _follow(jobs, job)
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Return the flags of `submit`, and the job's command, which follows `--`."""
     parser = Parser(
         "submit",
         usage="%(prog)s --address URL [flags] -- TRAIN_ARGS | -- evaluate ARGS",
@@ -61,23 +65,27 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--follow", help="stream a job's log until it ends", metavar="JOB")
     add("--stop", help="save a job's run, and end it", metavar="JOB")
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    flags, passed_on = parser.parse(arguments[:end]), arguments[end + 1 :]
+    flags = parser.parse(arguments[:end])
+    job_command = arguments[end + 1 :]
     manages = flags.list or flags.show or flags.follow or flags.stop
     if not flags.address:
         raise InputError("Name the cluster with --address, as in http://HEAD:8265.")
-    if bool(manages) == bool(passed_on):
+    if bool(manages) == bool(job_command):
         raise InputError("Give either `-- TRAIN_ARGS`, or one of --list, --show, --follow, --stop.")
     if manages and (flags.detach or flags.include or flags.runtime_env):
         raise InputError("--detach, --include and --runtime-env are for a new job. Drop them.")
-    return flags, passed_on
+    return flags, job_command
 
 
 def _manage(jobs: "Jobs", flags: argparse.Namespace) -> int:
+    """Carry out `--list`, `--show`, `--follow` or `--stop`."""
+    from harness.cluster.jobs.packing import ENTRY_FILE
+
     if flags.list:
         rows = [["job", "status", "started", "command"]]
         for job in jobs.all():
             started = datetime.datetime.fromtimestamp((job.start_time or 0) / 1000)
-            command = job.entrypoint.rpartition("marl_harness_job.py ")[2]
+            command = job.entrypoint.rpartition(f"{ENTRY_FILE} ")[2]
             rows.append([job.submission_id, job.status.value.lower(), f"{started:%F %R}", command])
         print("\n".join(columns(rows)))
         return 0
@@ -99,14 +107,16 @@ def _follow(jobs: "Jobs", job: str) -> int:
     try:
         return jobs.follow(job)
     except KeyboardInterrupt:
-        print(f"\nThe job goes on. {_ways_back(jobs, job)}", file=sys.stderr)
+        print(f"\nThe job goes on. {_how_to_return(jobs, job)}", file=sys.stderr)
         return 130
 
 
-def _ways_back(jobs: "Jobs", job: str) -> str:
-    follow, stop = (shlex.join([*_ours(jobs.address), f, job]) for f in ("--follow", "--stop"))
+def _how_to_return(jobs: "Jobs", job: str) -> str:
+    follow, stop = (
+        shlex.join([*_submit_command(jobs.address), f, job]) for f in ("--follow", "--stop")
+    )
     return f"To follow it, or to save and stop it:\n  {follow}\n  {stop}"
 
 
-def _ours(address: str) -> list[str]:
+def _submit_command(address: str) -> list[str]:
     return ["python", "-m", "harness.submit", "--address", address]

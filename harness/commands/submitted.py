@@ -12,27 +12,34 @@ from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
 from harness.errors import InputError
 from harness.runs.closing import SUBMITTED_AS
-from harness.runs.setup import resuming
+from harness.runs.setup.finding import find_run
 from harness.spec import resolving, sources
 from harness.spec.resolving import Phase
 from harness.store import remote, run_folder
 
 _SPEC = "submitted-spec.yaml"
-# Those that name a folder or a file, which the job must find at the same place.
-_PLACES = ("--env", "--init-from", "--bots")
+# The flags that name a folder or a file, which the job must find at the same place.
+_PATH_FLAGS = ("--env", "--init-from", "--bots")
 
 
 def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
-    """`submit` is the command so far, for the job to say how it is resumed."""
+    """Check the command that follows `--`, and return it as a job.
+
+    `submit` is the command up to `--`. The job needs it in order to say how it is resumed.
+    """
     if arguments[0] == "evaluate":
         runs = evaluate.parse_flags(arguments[1:]).runs
         phases = [phase for run in runs for phase in _stored_phases(run)]
-        return JobBundle("evaluate", _absolute(arguments[1:]), "evaluate", phases)
-    arguments = arguments[1:] if arguments[0] == "train" else arguments
+        return JobBundle("evaluate", _with_absolute_paths(arguments[1:]), "evaluate", phases)
+    return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
+
+
+def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
     flags = parse_flags(arguments)
-    request, source = train.request_of(flags, arguments), None
+    request = train.request_of(flags, arguments)
     if flags.local or flags.address or flags.list:
         raise InputError("A job trains on its own cluster. Drop --local, --address and --list.")
+    source = None
     if request.experiment is not None:
         source = sources.find(request.experiment, request.settings)
     elif not request.resume:
@@ -44,27 +51,41 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
             "A job's working directory is deleted, and its results would go with it. Add "
             "--results-dir s3://BUCKET/..., or the absolute path of a folder that all nodes mount."
         )
-    again = _without(_without(arguments, "--resume", "--run-id"), "--force", "--resume-or-start")
-    before, after = _split(again)
-    variables = {} if after else {SUBMITTED_AS: shlex.join([*submit, *before])}
-    arguments = _absolute(arguments)
+    variables = _resume_variables(arguments, submit)
+    arguments = _with_absolute_paths(arguments)
     if source is None:
         with contextlib.suppress(InputError):
-            named = remote.shown(resuming.find_run(request, None).path)
+            named = remote.shown(find_run(request, None).path)
         return JobBundle("train", arguments, "resume", _stored_phases(named), variables=variables)
     phases = resolving.resolve(source, request.settings)
     files = {}
     if flags.exp is not None and source.folder is not None:
-        # An ML-Agents file holds flags too, so it goes as it is.
-        is_foreign = bool(source.notes or source.options or source.applied)
-        name = f"{source.name}.yaml" if is_foreign else _SPEC
-        files[name] = Path(flags.exp).expanduser().read_bytes() if is_foreign else spec_file(source)
+        # An ML-Agents file holds flags too, so it is shipped as it is.
+        if source.notes or source.options or source.applied:
+            name = f"{source.name}.yaml"
+            files[name] = Path(flags.exp).expanduser().read_bytes()
+        else:
+            name = _SPEC
+            files[name] = spec_file(source)
         arguments = ["--exp", name, *_without(arguments, "--exp")]
     return JobBundle("train", arguments, phases[0].spec.name, phases, files, variables)
 
 
+def _resume_variables(arguments: Sequence[str], submit: Sequence[str]) -> dict[str, str]:
+    """Return the variable that tells a job the command to which it adds `--resume RUN`.
+
+    There is none with `--env-args`, as the player would get whatever is added.
+    """
+    again = _without(_without(arguments, "--resume", "--run-id"), "--force", "--resume-or-start")
+    ours, players = _split(again)
+    return {} if players else {SUBMITTED_AS: shlex.join([*submit, *ours])}
+
+
 def _stored_phases(place: str) -> list[Phase]:
-    """They say which modules to ship. A run that only the cluster can read gets --include's."""
+    """Return a stored run's phases, which say what modules to ship.
+
+    Return none for a run that only the cluster can read. `--include` then names its modules.
+    """
     with contextlib.suppress(InputError):
         folder = remote.locate(place)
         remote.fetch_outlines(folder, depth=0)
@@ -73,7 +94,7 @@ def _stored_phases(place: str) -> list[Phase]:
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """What follows --env-args is the player's."""
+    """Return our arguments, spelled with dashes, and the player's from `--env-args` on."""
     flags = [with_dashes(argument).partition("=")[0] for argument in arguments]
     end = flags.index("--env-args") if "--env-args" in flags else len(flags)
     ours = [with_dashes(argument) for argument in arguments[:end]]
@@ -81,9 +102,10 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _without(arguments: Sequence[str], *flags: str) -> list[str]:
-    """Each goes with its value, if it has one."""
+    """Return the arguments without these flags and their values."""
     ours, players = _split(arguments)
-    kept, is_value = [], False
+    kept = []
+    is_value = False
     for argument in ours:
         is_dropped = argument.partition("=")[0] in flags
         if not is_dropped and not (is_value and not argument.startswith("--")):
@@ -92,12 +114,13 @@ def _without(arguments: Sequence[str], *flags: str) -> list[str]:
     return kept + players
 
 
-def _absolute(arguments: Sequence[str]) -> list[str]:
+def _with_absolute_paths(arguments: Sequence[str]) -> list[str]:
+    """Return the arguments with the value of each of `_PATH_FLAGS` made absolute."""
     ours, players = _split(arguments)
     for index, argument in enumerate(ours):
         flag, equals, value = argument.partition("=")
-        if equals and flag in _PLACES:
+        if equals and flag in _PATH_FLAGS:
             ours[index] = f"{flag}={remote.shown(remote.locate(value))}"
-        elif index and ours[index - 1] in _PLACES:
+        elif index and ours[index - 1] in _PATH_FLAGS:
             ours[index] = remote.shown(remote.locate(argument))
     return ours + players

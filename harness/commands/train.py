@@ -18,6 +18,7 @@ from harness.spec.quantities import as_name, parse_flag
 
 
 def main(arguments: list[str]) -> int:
+    """Train, list or dry-run as the flags say, and return the exit status."""
     with Interrupts(owns_process=True) as interrupts:
         flags = parse_flags(arguments)
         if flags.list:
@@ -34,32 +35,14 @@ def main(arguments: list[str]) -> int:
 
 
 def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
+    """Return the request that the flags make. `arguments` are recorded as the run's command."""
     if flags.framework.lower() != "torch":
         raise InputError(
             f"--framework {flags.framework} is not supported: RLlib's current API has only torch. "
             "Use --framework torch, or leave it out."
         )
-    settings = [Setting.parse(text) for text in flags.set]
-    try:
-        if flags.wandb is not None:
-            settings.append(Setting.of("wandb.enabled", parse_flag(flags.wandb), "--wandb"))
-    except ValueError as error:
-        raise InputError(f"--wandb {error}") from None
-    for flag, key in SPEC_FLAGS.items():
-        if (value := getattr(flags, flag.replace("-", "_"))) == "":
-            raise InputError(f"--{flag} is empty. Give it a value, or leave it out.")
-        if value is not None:
-            settings.append(Setting.of(key, value, f"--{flag}"))
-    if flags.resume == "":
-        raise InputError("--resume names an empty run. Give a run's folder or id, or nothing.")
-    if flags.init_from and flags.initialize_from:
-        raise InputError("--init-from and --initialize-from do the same. Give one of them.")
-    if flags.resume_or_start and (flags.resume or not (flags.run_id and (flags.exp or flags.env))):
-        raise InputError("--resume-or-start needs --exp and --run-id, and replaces --resume.")
-    if "" in (flags.address, flags.results_dir):
-        raise InputError("--address or --results-dir is empty. Give it a value, or leave it out.")
-    if flags.force and (flags.resume or flags.resume_or_start):
-        raise InputError("--force starts a run anew, and --resume goes on with it. Give one.")
+    settings = _settings_of(flags)
+    _check_combinations(flags)
     experiment = flags.exp
     if experiment is None and flags.env and not flags.resume:
         experiment = "unity"
@@ -83,6 +66,35 @@ def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
     )
 
 
+def _settings_of(flags: argparse.Namespace) -> list[Setting]:
+    """Return the settings of `--set`, then those of the flags that are short for it."""
+    settings = [Setting.parse(text) for text in flags.set]
+    try:
+        if flags.wandb is not None:
+            settings.append(Setting.of("wandb.enabled", parse_flag(flags.wandb), "--wandb"))
+    except ValueError as error:
+        raise InputError(f"--wandb {error}") from None
+    for flag, key in SPEC_FLAGS.items():
+        if (value := getattr(flags, flag.replace("-", "_"))) == "":
+            raise InputError(f"--{flag} is empty. Give it a value, or leave it out.")
+        if value is not None:
+            settings.append(Setting.of(key, value, f"--{flag}"))
+    return settings
+
+
+def _check_combinations(flags: argparse.Namespace) -> None:
+    if flags.resume == "":
+        raise InputError("--resume names an empty run. Give a run's folder or id, or nothing.")
+    if flags.init_from and flags.initialize_from:
+        raise InputError("--init-from and --initialize-from do the same. Give one of them.")
+    if flags.resume_or_start and (flags.resume or not (flags.run_id and (flags.exp or flags.env))):
+        raise InputError("--resume-or-start needs --exp and --run-id, and replaces --resume.")
+    if "" in (flags.address, flags.results_dir):
+        raise InputError("--address or --results-dir is empty. Give it a value, or leave it out.")
+    if flags.force and (flags.resume or flags.resume_or_start):
+        raise InputError("--force starts a run anew, and --resume goes on with it. Give one.")
+
+
 def _list() -> int:
     print("Experiments:")
     for name, path in sources.shipped_experiments().items():
@@ -93,7 +105,7 @@ def _list() -> int:
 
 
 def _dry_run(request: Request) -> int:
-    """What it prints is a spec that repeats the request."""
+    """Check the request, and print a spec that repeats it, with the plan as comments."""
     from harness.planning.describe import describe_plan
     from harness.runs.setup.preparing import prepare
     from harness.runs.sweep.checks import possible_specs
@@ -107,13 +119,11 @@ def _dry_run(request: Request) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # A spec is UTF-8, whatever the locale.
     for note in prepared.notes:
         print(f"# {printable(note)}")
-    for prepared_phase in prepared.prepared_phases:
-        for line in [
-            *describe_plan(prepared_phase.plan),
-            *([] if prepared.is_group else prepared_phase.notes),
-        ]:
+    for phase in prepared.prepared_phases:
+        notes = [] if prepared.is_group else phase.notes
+        for line in [*describe_plan(phase.plan), *notes]:
             print(f"# {printable(remote.shown(line))}")
-        for warning in prepared_phase.warnings:
+        for warning in phase.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
     print(resolving.to_yaml(prepared.phases), end="")
     return 0

@@ -1,9 +1,12 @@
 """The flags of `train`, with those of the Melting Pot contest's baseline and `mlagents-learn`."""
 
 import argparse
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from harness.commands.flags import SWITCH, Parser, with_dashes
+from harness.spec.algorithms import ALGORITHMS
 
 # Flags that are short for `--set KEY=...`.
 SPEC_FLAGS = {
@@ -30,9 +33,11 @@ SPEC_FLAGS = {
     "target-frame-rate": "env.target_frame_rate",
     "capture-frame-rate": "env.capture_frame_rate",
 }
+_TRUE_OR_FALSE: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "True|False"}
 
 
 def parse_flags(arguments: list[str]) -> argparse.Namespace:
+    """Return the flags of `train`. All that follows `--env-args` is kept for the Unity player."""
     parser = Parser(
         "train",
         usage="%(prog)s --exp NAME|FILE [flags]",
@@ -40,14 +45,25 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
         epilog="Flags take - or _. Exit status: 0 criterion met, 1 failure, 2 bad input, "
         "130 or 143 after a signal.",
     )
-    group: Any = parser
+    _add_general_flags(functools.partial(_add_flag, parser.add_argument))
+    _add_unity_flags(functools.partial(_add_flag, parser.add_argument_group("Unity").add_argument))
+    # The player's arguments are not ours to parse or to respell.
+    parts = [with_dashes(argument).partition("=") for argument in arguments]
+    end = next((i for i, (flag, _, _) in enumerate(parts) if flag == "--env-args"), len(arguments))
+    flags = parser.parse(arguments[:end], stray_hint="An experiment is named with --exp.")
+    if end < len(arguments):
+        after_equals = parts[end][2]
+        flags.env_args = [*filter(None, [after_equals]), *arguments[end + 1 :]]
+    return flags
 
-    def add(name: str, help: str, **options: Any) -> None:
-        if name in SPEC_FLAGS:
-            help += f" (sets {SPEC_FLAGS[name]})"
-        group.add_argument(f"--{name}", help=help, **options)
 
-    true_or_false: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "True|False"}
+def _add_flag(add_argument: Callable[..., object], name: str, help: str, **options: Any) -> None:
+    if name in SPEC_FLAGS:
+        help += f" (sets {SPEC_FLAGS[name]})"
+    add_argument(f"--{name}", help=help, **options)
+
+
+def _add_general_flags(add: Callable[..., None]) -> None:
     add(
         "exp", "a shipped experiment, a substrate, a spec or an ML-Agents file", metavar="NAME|FILE"
     )
@@ -67,37 +83,31 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("num-workers", "processes that play", metavar="N")
     add("num-learners", "processes that learn", metavar="N")
     add("num-gpus", "GPUs for the learners", metavar="N")
-    add("algo", "ppo, mappo, appo, impala, dqn or sac", metavar="NAME")
-    add("downsample", "one pixel for each sprite in Melting Pot", **true_or_false)
+    *others, last = ALGORITHMS
+    add("algo", f"{', '.join(others)} or {last}", metavar="NAME")
+    add("downsample", "one pixel for each sprite in Melting Pot", **_TRUE_OR_FALSE)
     add("local", "one process and no Ray, for a debugger", **SWITCH)
     add("no-tune", "the same as --local", dest="local", **SWITCH)
     add("as-test", "exit with 1 unless the spec's target is met", **SWITCH)
     levels = ["DEBUG", "INFO", "WARN", "WARNING", "ERROR"]
     add("logging", "how much Ray writes to logs/", type=str.upper, choices=levels)
     add("framework", "only torch", default="torch", metavar="NAME")
-    add("wandb", "log to Weights & Biases", **true_or_false)
+    add("wandb", "log to Weights & Biases", **_TRUE_OR_FALSE)
     add("force", "move a run that has this --run-id aside, and start anew", **SWITCH)
     add("initialize-from", "like --init-from, and takes a run's id too", metavar="ID")
     add("inference", "play the policies of --resume or --init-from, without learning", **SWITCH)
     add("deterministic", "with --inference, take the likeliest actions", **SWITCH)
 
-    group = parser.add_argument_group("Unity")
+
+def _add_unity_flags(add: Callable[..., None]) -> None:
     add("env", "the build; without one, the Editor is waited for", metavar="PATH")
     add("env-args", "all that follows goes to the player", nargs=argparse.REMAINDER)
     add("num-envs", "players for each runner", metavar="N")
     add("num-areas", "copies of the training area in each player", metavar="N")
     add("base-port", "the first player's port (default: free ones)", metavar="PORT")
     add("timeout-wait", "how long to wait for a player", metavar="SECONDS")
-    add("no-graphics", "no window and no rendering", **true_or_false)
-    add("no-graphics-monitor", "the same for all players but the first", **true_or_false)
+    add("no-graphics", "no window and no rendering", **_TRUE_OR_FALSE)
+    add("no-graphics-monitor", "the same for all players but the first", **_TRUE_OR_FALSE)
     add("time-scale", "how much faster than real time the game runs", metavar="X")
     for name in ("width", "height", "quality-level", "target-frame-rate", "capture-frame-rate"):
         add(name, "the engine's setting", metavar="N")
-
-    # The player's arguments are not ours to parse or to respell.
-    ours = [with_dashes(argument).partition("=") for argument in arguments]
-    end = next((i for i, parts in enumerate(ours) if parts[0] == "--env-args"), len(arguments))
-    flags = parser.parse(arguments[:end], stray_hint="An experiment is named with --exp.")
-    if end < len(arguments):
-        flags.env_args = [*filter(None, [ours[end][2]]), *arguments[end + 1 :]]
-    return flags

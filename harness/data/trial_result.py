@@ -1,17 +1,18 @@
-"""What a trial tells the process that writes its run."""
+"""What the trainer tells the driver after each of its steps."""
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Self
 
-from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics
+from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics, Status
 from harness.store.checkpoints import TrainingState
-
-Status = Literal["running", "finished", "interrupted", "failed"]
 
 
 @dataclass(frozen=True)
 class RunOutcome:
+    """How a run ended. A finished run's `criterion` names the stop criterion that it met."""
+
     status: Status
     reason: str
     criterion: str | None = None
@@ -19,6 +20,8 @@ class RunOutcome:
 
 @dataclass(frozen=True)
 class TrialResult:
+    """All that the driver is to store and show after one step of the trainer."""
+
     snapshot: TrainingState | None = None
     statistics: RunStatistics | None = None
     # A line of metrics.jsonl, if there was an update.
@@ -31,21 +34,26 @@ class TrialResult:
 
 
 class ResultPayload:
-    """Carries a report inside a Tune result. Tune copies and stores results, so it is emptied."""
+    """Carries a `TrialResult` inside a Tune result, which Tune copies and stores."""
 
-    def __init__(self, report: TrialResult | None) -> None:
-        self._report = report
+    def __init__(self, result: TrialResult | None) -> None:
+        self._result = result
 
     def open(self) -> TrialResult | None:
-        report, self._report = self._report, None
-        return report
+        """Return the result and let go of it, so that Tune does not keep its weights alive."""
+        result = self._result
+        self._result = None
+        return result
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> Any:
-        """As plain bytes. Arrays would arrive as views of Ray's object store, and die with it."""
-        return _unpack, (pickle.dumps(self._report),)
+    def __reduce__(self) -> tuple[Callable[[bytes], "ResultPayload"], tuple[bytes]]:
+        """Pickle the result as plain bytes.
+
+        Arrays would arrive as views of Ray's object store, and die with it.
+        """
+        return _unpack, (pickle.dumps(self._result),)
 
 
 def _unpack(content: bytes) -> ResultPayload:

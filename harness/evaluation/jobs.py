@@ -1,4 +1,4 @@
-"""From an order to the fixtures that are to be played. Nothing is written here."""
+"""Plans what an `evaluate` command is to play. Nothing is written here."""
 
 import dataclasses
 import itertools
@@ -19,47 +19,31 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.partners import RANDOM
 from harness.spec.reporting import OWN
 from harness.store import remote, run_folder
+from harness.store.run_folder import RunFolder
 from harness.text import short_names
 
 
 @dataclass(frozen=True)
 class EvalJob:
-    """One stored evaluation: of one subject, or of several in cross-play."""
+    """One stored evaluation: of one run, or of several in cross-play."""
 
     targets: Sequence[EvalTarget]
     output_dirs: Sequence[Path]
     tasks: Sequence[EvalTask]
     # By scenario: why it cannot be played.
     skipped: dict[str, str] = field(default_factory=dict)
-    # All of the substrate's, if any was asked for.
+    # All the substrate's scenarios, if any was asked for. Its score needs every one.
     scenarios: Sequence[str] = ()
 
 
 def plan_jobs(request: EvalRequest) -> list[EvalJob]:
+    """Load what the request names, and return its jobs. Raise `InputError` for what is refused."""
     if RANDOM in request.runs:
         jobs = _random_jobs(request)
     elif request.experiment or request.results_dir:
         raise InputError("--exp and --results-dir are for `evaluate random`. A run has its own.")
     else:
-        given = [run_folder.open_run(place) for place in request.runs]
-        # A seed or trial that has saved nothing does not hold the others up.
-        inside = [
-            [m for m in run.members() if any(p.policy_names() for p in [m, *m.phases()])]
-            for run in given
-        ]
-        runs = {r.path: r for run, own in zip(given, inside, strict=True) for r in own or [run]}
-        loaded = [
-            targets.from_run(run, label, request.weights, request.settings)
-            for run, label in zip(runs.values(), short_names(list(runs)), strict=True)
-        ]
-        targets.check_share_code(loaded)
-        if request.cross_play:
-            output_dirs = (
-                [given[0].path] if len(given) == 1 else [each.output_dir for each in loaded]
-            )
-            jobs = [_cross_play(request, loaded, output_dirs)]
-        else:
-            jobs = [_alone(request, target, request.scenarios or [OWN]) for target in loaded]
+        jobs = _run_jobs(request)
     for target in (target for job in jobs for target in job.targets):
         if request.video and (problem := kind_of(target.phase.spec.env).why_no_video()):
             raise InputError(f"--video: {problem}")
@@ -68,25 +52,49 @@ def plan_jobs(request: EvalRequest) -> list[EvalJob]:
     return jobs
 
 
+def _run_jobs(request: EvalRequest) -> list[EvalJob]:
+    """Return the jobs for trained runs. A sweep's folder stands for the runs in it."""
+    given = [run_folder.open_run(place) for place in request.runs]
+    runs = {run.path: run for folder in given for run in _trained_runs_in(folder) or [folder]}
+    loaded = [
+        targets.from_run(run, label, request.weights, request.settings)
+        for run, label in zip(runs.values(), short_names(list(runs)), strict=True)
+    ]
+    targets.check_share_code(loaded)
+    if not request.cross_play:
+        return [_scenario_job(request, target, request.scenarios or [OWN]) for target in loaded]
+    output_dirs = [given[0].path] if len(given) == 1 else [each.output_dir for each in loaded]
+    return [_cross_play_job(request, loaded, output_dirs)]
+
+
+def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
+    """Return the seeds or trials that have saved a policy, so that the rest hold nothing up."""
+    return [
+        run for run in sweep.members() if any(part.policy_names() for part in [run, *run.phases()])
+    ]
+
+
 def _random_jobs(request: EvalRequest) -> list[EvalJob]:
+    """Return the jobs of `evaluate random`: one for `--exp`, or else one for each substrate."""
     if len(request.runs) > 1 or request.cross_play or request.greedy or request.weights != "latest":
         raise InputError("`random` goes alone, and has no weights and no greedy actions.")
     output_dir = remote.locate(request.results_dir or "results") / RANDOM
     if request.experiment:
         target = targets.uniform(request.experiment, output_dir, request.settings)
-        return [_alone(request, target, request.scenarios or [OWN])]
+        return [_scenario_job(request, target, request.scenarios or [OWN])]
     if not request.scenarios or OWN in request.scenarios:
         raise InputError("`random` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
     by_substrate: dict[str, list[str]] = {}
     for name, scenario in scenario_choice.choose(request.scenarios, None).items():
         by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
     return [
-        _alone(request, targets.uniform(substrate, output_dir, request.settings), names)
+        _scenario_job(request, targets.uniform(substrate, output_dir, request.settings), names)
         for substrate, names in by_substrate.items()
     ]
 
 
-def _alone(request: EvalRequest, target: EvalTarget, names: Sequence[str]) -> EvalJob:
+def _scenario_job(request: EvalRequest, target: EvalTarget, names: Sequence[str]) -> EvalJob:
+    """Return the job that plays one target in the scenarios that `names` choose."""
     plan = target.policy_set.plan
     chosen = scenario_choice.choose(names, plan)
     models = scenario_choice.find_models(request.bots, chosen)
@@ -94,24 +102,30 @@ def _alone(request: EvalRequest, target: EvalTarget, names: Sequence[str]) -> Ev
         name: scenario_choice.why_skipped(each, plan, models) for name, each in chosen.items()
     }
     substrate = next((each.substrate for each in chosen.values() if each), None)
+    tasks = [
+        _task(request, name, scenario=scenario, models=models)
+        for name, scenario in chosen.items()
+        if not reasons[name]
+    ]
     return EvalJob(
         [target],
         [target.output_dir],
-        [_task(request, n, scenario=s, models=models) for n, s in chosen.items() if not reasons[n]],
+        tasks,
         {name: reason for name, reason in reasons.items() if reason},
         [each.name for each in scenarios.scenarios_of(substrate)] if substrate else [],
     )
 
 
-def _cross_play(
+def _cross_play_job(
     request: EvalRequest, loaded: Sequence[EvalTarget], output_dirs: Sequence[Path]
 ) -> EvalJob:
+    """Return the job that plays every pair of targets, and each target with itself."""
     if request.scenarios or request.video or request.baselines or request.bots:
         raise InputError(
             "--cross-play is in the runs' own game. Drop the flags for scenarios and video."
         )
-    targets.check_can_meet(loaded)
-    # Each run's agents are seated in the first one's game.
+    targets.check_can_cross_play(loaded)
+    # All runs play in the first run's game.
     game = loaded[0].policy_set
     loaded = [
         dataclasses.replace(each, policy_set=each.policy_set.in_game_of(game)) for each in loaded

@@ -8,6 +8,8 @@ from harness.spec.draft import Setting
 
 @dataclass(frozen=True)
 class EvalRequest:
+    """The flags of `evaluate`, parsed."""
+
     # Folders or URLs, or `random` alone.
     runs: Sequence[str]
     scenarios: Sequence[str]

@@ -3,39 +3,63 @@
 from collections.abc import Iterator, Sequence
 
 from harness.evaluation.results import ResultWriter
-from harness.metrics.scores import FOCAL, ScenarioScores
+from harness.metrics.records import ScenarioRecord
+from harness.metrics.scores import FOCAL
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.criteria import SOCIAL_MEASURES
+from harness.store import baselines
 from harness.text import columns, figure, with_error
 
 _MOST_NAMED = 20
 
 
-def describe(records: Sequence[ResultWriter], cross_play: bool) -> Iterator[str]:
-    entries = [entry for record in records for entry in record.entries]
-    if played := [entry for entry in entries if entry["episodes"]]:
-        yield from _matrix(records[0]) if cross_play else _table(played)
+def describe(writers: Sequence[ResultWriter], cross_play: bool) -> Iterator[str]:
+    """Yield the lines that `evaluate` prints: a table, what was left out, and substrate scores."""
+    scenarios = [entry for writer in writers for entry in writer.scenarios]
+    played = [entry for writer in writers for entry in writer.entries if entry["episodes"]]
+    if played and cross_play:
+        yield from _matrix(writers[0])
+    elif played:
+        yield from _table([entry for entry in scenarios if entry["episodes"]])
     if cut := sum(entry["cut_short"] for entry in played):
         yield f"{cut:,} episodes were cut off at --max-length, and count with what they had earned."
-    skipped: dict[str, dict[str, None]] = {}
-    for entry in (entry for entry in entries if "skipped" in entry):
-        skipped.setdefault(entry["skipped"], {})[entry["scenario"]] = None
-    for reason, names in skipped.items():
+    yield from _skipped(scenarios)
+    scored = [writer for writer in writers if writer.job.tasks and writer.job.scenarios]
+    yield from dict.fromkeys(map(_substrate_score, scored))
+
+
+def describe_files(writers: Sequence[ResultWriter], has_baselines: bool) -> Iterator[str]:
+    """Yield where the results and videos are, after a hint if baselines would add to them."""
+    if any(writer.job.scenarios for writer in writers) and not has_baselines:
+        yield baselines.HINT
+    for writer in writers:
+        folder = writer.files.storages[0].root
+        yield f"Results: {folder}"
+        for entry in writer.scenarios:
+            if "video" in entry:
+                yield f"Video: {folder / entry['video']}"
+
+
+def _skipped(entries: Sequence[ScenarioRecord]) -> Iterator[str]:
+    by_reason: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        if "skipped" in entry:
+            by_reason.setdefault(entry["skipped"], {})[entry["scenario"]] = None
+    for reason, names in by_reason.items():
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Skipped: {', '.join(list(names)[:_MOST_NAMED])}{more}. {reason}"
-    verdicts = []
-    for record in (record for record in records if record.job.tasks and record.job.scenarios):
-        target = record.job.targets[0]
-        substrate = kind_of(target.phase.spec.env).substrate
-        verdicts.append(
-            f"Score of {target.label} on {substrate}: {figure(record.score)}"
-            if isinstance(record.score, float)
-            else f"There is no score for {substrate}, as {record.score}."
-        )
-    yield from dict.fromkeys(verdicts)
 
 
-def _table(entries: Sequence[ScenarioScores]) -> list[str]:
+def _substrate_score(writer: ResultWriter) -> str:
+    target = writer.job.targets[0]
+    substrate = kind_of(target.phase.spec.env).substrate
+    if isinstance(writer.score, float):
+        return f"Score of {target.label} on {substrate}: {figure(writer.score)}"
+    return f"There is no score for {substrate}, as {writer.score}."
+
+
+def _table(entries: Sequence[ScenarioRecord]) -> list[str]:
+    """Return a row for each scenario, and for each of several policies, without empty columns."""
     rows = [["run", "scenario", "episodes", "focal return", "background", "normalised"]]
     rows[0] += ["random", "best baseline", *SOCIAL_MEASURES]
     for entry in entries:
@@ -54,19 +78,20 @@ def _table(entries: Sequence[ScenarioScores]) -> list[str]:
                 *(with_error(entry["social"][name], None) for name in SOCIAL_MEASURES),
             ]
         )
-        for name, own in entry["policies"].items() if len(entry["policies"]) > 1 else ():
-            score = with_error(own["return_per_capita"], own["standard_error"])
-            cells = ["", f"  {name}", f"{own['episodes']:,}", score]
-            rows.append(cells + [""] * (len(rows[0]) - len(cells)))
+        if len(entry["policies"]) > 1:
+            for name, policy in entry["policies"].items():
+                score = with_error(policy["return_per_capita"], policy["standard_error"])
+                cells = ["", f"  {name}", f"{policy['episodes']:,}", score]
+                rows.append(cells + [""] * (len(rows[0]) - len(cells)))
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     lines = columns([[row[index] for index in filled] for row in rows])
     return [*lines, "Returns are per capita, ± one standard error."]
 
 
-def _matrix(record: ResultWriter) -> list[str]:
-    names = [target.label for target in record.job.targets]
+def _matrix(writer: ResultWriter) -> list[str]:
+    names = [target.label for target in writer.job.targets]
     cells = {
-        (e["run"], e["partner"]): with_error(e[FOCAL], e["standard_error"]) for e in record.entries
+        (e["run"], e["partner"]): with_error(e[FOCAL], e["standard_error"]) for e in writer.cells
     }
     rows = [[run, *(cells.get((run, partner), "") for partner in names)] for run in names]
     note = "The return per capita of the row's policies beside the column's, ± one standard error."

@@ -19,7 +19,7 @@ from harness.spec.resolving import Phase
 from harness.spec.sources import Experiment
 from harness.store.run_folder import RunFolder
 
-# These bear only on training, and may name code or runs that are not at hand.
+# These keys bear only on training, and may name code or runs that are not at hand.
 _TRAINING_ONLY = (
     *("callbacks", "curriculum", "evaluation", "init_from", "population", "resources"),
     *("seeds", "self_play", "shaping", "sweep", "policies.frozen"),
@@ -29,6 +29,8 @@ _SETTABLE = ("env", "faults", "python_path")
 
 @dataclass(frozen=True)
 class EvalTarget:
+    """What is evaluated: a set of policies, and the game that they were trained in."""
+
     label: str
     # Where its evaluations are stored.
     output_dir: Path
@@ -36,17 +38,20 @@ class EvalTarget:
     phase: Phase
     # By policy: how far its weights were trained.
     env_steps: dict[str, int]
-    # A rough guess, of one episode.
+    # A rough guess at how long one episode takes.
     seconds: float
 
 
 def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> EvalTarget:
-    """A run with phases is its last one. The game is at the lesson that training had reached."""
+    """Load a run's `latest` or `best` weights. A run with phases stands for its last phase.
+
+    The game is at the lesson that training had reached.
+    """
     run = warm_start.find_source(str(run.path), key=None)
     phase, policy_set = _policy_set(run.path, [*lessons_reached(run)], settings)
-    descriptions, plan = warm_start.stored_policies(run), policy_set.plan
+    descriptions = warm_start.stored_policies(run)
     files = {name: run.policy(name).read_weights(weights) for name in descriptions}
-    for name, wanted in plan.policies.items():
+    for name, wanted in policy_set.plan.policies.items():
         if name not in descriptions or not descriptions[name].has_spaces_of(wanted):
             raise InputError(
                 f"The game's agents or spaces are not those that {name} of {run.path} was trained "
@@ -61,6 +66,7 @@ def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Settin
 
 
 def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting]) -> EvalTarget:
+    """Return the target that takes uniformly random actions in an experiment's game."""
     phase, policy_set = _policy_set(experiment, [], settings)
     return EvalTarget(
         RANDOM, output_dir, policy_set, phase, {}, policy_set.plan.episode_length / 1000
@@ -68,7 +74,10 @@ def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting
 
 
 def check_share_code(targets: Sequence[EvalTarget]) -> None:
-    """One process has one module of a name, and would play every run with the first one's."""
+    """Refuse runs that have different modules under one name.
+
+    A process has one module of each name, so it would play every run with the first run's.
+    """
     places: dict[str, Path] = {}
     for spec in (target.phase.spec for target in targets):
         for name in spec.user_packages():
@@ -84,8 +93,8 @@ def _place_of(module: ModuleSpec) -> Path:
     return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
 
 
-def check_can_meet(targets: Sequence[EvalTarget]) -> None:
-    """For cross-play, in the first one's game."""
+def check_can_cross_play(targets: Sequence[EvalTarget]) -> None:
+    """Refuse runs that cannot play together in the first run's game."""
     first = targets[0].policy_set.plan
     if len(targets) < 2:
         raise InputError("--cross-play needs two runs or more. Name them, or a folder of seeds.")
@@ -108,6 +117,10 @@ def check_can_meet(targets: Sequence[EvalTarget]) -> None:
 def _policy_set(
     experiment: Experiment, reached: Sequence[Setting], settings: Sequence[Setting]
 ) -> tuple[Phase, PolicySet]:
+    """Resolve a spec for playing only, and return it with a `PolicySet` that has no weights.
+
+    `reached` sets the parameters of the lessons reached, and `settings` are the user's `--set`.
+    """
     for setting in settings:
         if setting.path[0] not in _SETTABLE:
             raise InputError(

@@ -1,1 +1,1 @@
-"""What a run has achieved so far, and what follows from that: stopping and lessons."""
+"""A run's counters and statistics, and what follows from them: stopping, lessons and ratings."""

@@ -12,11 +12,13 @@ from harness.spec.patterns import matches
 
 @dataclass
 class Counters:
+    """A run's totals, over all its attempts. The field names are stored keys."""
+
     env_steps: int = 0
     agent_steps: int = 0
     episodes: int = 0
     iterations: int = 0
-    # Of training, summed over all attempts. Start-up does not count.
+    # The time spent training. Start-up does not count.
     seconds: float = 0.0
     restarts: int = 0
     dropped_episodes: int = 0
@@ -26,23 +28,24 @@ class Counters:
     @classmethod
     def from_data(cls, data: CountersData) -> Self:
         """Read the counters from a record that has them among its keys, such as a metrics line."""
-        own = {key: value for key, value in data.items() if key in CountersData.__annotations__}
-        return cls(**cast(CountersData, copy.deepcopy(own)))
+        kept = {key: value for key, value in data.items() if key in CountersData.__annotations__}
+        return cls(**cast(CountersData, copy.deepcopy(kept)))
 
     def to_data(self) -> CountersData:
         """Return a copy of the fields, as JSON stores them."""
         return cast(CountersData, dataclasses.asdict(self))
 
     def position_of(self, policy: str) -> tuple[int, int]:
-        """Where its schedules stand: the run's env steps, and its own agent steps."""
+        """Return where a policy's schedules stand: the run's env steps, and its agent steps."""
         return self.env_steps, self.policy_agent_steps.get(policy, 0)
 
     def used(self, budget: str) -> float:
+        """Return how much has been used of the budget with this name."""
         return float(getattr(self, "seconds" if budget == "time" else budget))
 
 
 def policy_shares(stop: StopSpec, counters: Counters, pattern: str = "*") -> dict[str, float]:
-    """Of each policy's own budget, for those that have one and have played."""
+    """Return the used share of each policy's budget, if it has one and has played."""
     return {
         name: steps / budget
         for name, steps in counters.policy_agent_steps.items()
@@ -51,7 +54,7 @@ def policy_shares(stop: StopSpec, counters: Counters, pattern: str = "*") -> dic
 
 
 def budget_shares(stop: StopSpec, counters: Counters) -> dict[str, float]:
-    """The run ends when any of these reaches 1."""
+    """Return the used share of each of the run's budgets. The run ends when any reaches 1."""
     shares = {name: counters.used(name) / limit for name, limit in stop.budgets().items()}
     if stop.policy_agent_steps:
         shares[POLICY_BUDGET] = min(policy_shares(stop, counters).values(), default=0.0)
@@ -59,5 +62,5 @@ def budget_shares(stop: StopSpec, counters: Counters) -> dict[str, float]:
 
 
 def budget_used(stop: StopSpec, counters: Counters) -> float:
-    """The share of the budget that is nearest to its end."""
+    """Return the used share of the budget that is nearest to its end, at most 1."""
     return min(1.0, max(budget_shares(stop, counters).values()))

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
+from harness.metrics.records import LessonNames, Measures
 from harness.spec.environment import Parameter
 from harness.spec.learning import ShapingSpec
 from harness.spec.model import Spec
@@ -15,7 +16,7 @@ from harness.spec.patterns import first_match
 
 @dataclass(frozen=True)
 class ShapingWeights:
-    """`ShapingSpec`, with each schedule's present value."""
+    """A `ShapingSpec` with each schedule replaced by its present value."""
 
     sharing: float = 0.0
     bonuses: dict[str, float] = field(default_factory=dict)
@@ -25,7 +26,8 @@ class ShapingWeights:
     memory: float = 0.0
     function: str | None = None
 
-    def weights(self) -> dict[str, Any]:
+    def weights(self) -> dict[str, float | Measures]:
+        """Return the weights for a metrics line. Social preferences of 0 are left out."""
         social = {name: getattr(self, name) for name in ("svo", "envy", "guilt")}
         used = {name: value for name, value in social.items() if value}
         return {"sharing": self.sharing, "bonuses": self.bonuses, **used}
@@ -33,12 +35,13 @@ class ShapingWeights:
 
 @dataclass(frozen=True)
 class EnvSettings:
+    """What the runners must know about lessons and schedules in order to play one update."""
+
     shaping: ShapingWeights = ShapingWeights()
     # By the patterns of `policies.overrides`.
     policy_shaping: dict[str, ShapingWeights] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    # A name, or with several curricula, one for each.
-    lesson: str | dict[str, str] | None = None
+    lesson: LessonNames | None = None
     # How many lessons so far have asked for a reset.
     resets: int = 0
     # Whether shaping can pay an agent at a step that has no reward and no event.
@@ -47,21 +50,23 @@ class EnvSettings:
     @functools.cached_property
     def is_social(self) -> bool:
         """Whether one agent's shaped reward can depend on another's."""
-        everyones = [self.shaping, *self.policy_shaping.values()]
-        return self.shapes_every_step or any(own.sharing or own.svo for own in everyones)
+        shapings = [self.shaping, *self.policy_shaping.values()]
+        return self.shapes_every_step or any(each.sharing or each.svo for each in shapings)
 
     def shaping_for(self, policy: str) -> ShapingWeights:
+        """Return the weights that shape this policy's rewards."""
         return (self.policy_shaping and first_match(self.policy_shaping, policy)) or self.shaping
 
 
 def env_settings_at(
     spec: Spec, lesson_indices: Mapping[str, int], counters: Counters
 ) -> EnvSettings:
+    """Return the settings at these lessons and counters. A lesson keeps what it does not set."""
     begun = {
         name: lessons[: lesson_indices.get(name, 0) + 1]
         for name, lessons in spec.curricula().items()
     }
-    lessons = [lesson for own in begun.values() for lesson in own]
+    lessons = [lesson for so_far in begun.values() for lesson in so_far]
     layers = [spec.shaping, *(lesson.shaping for lesson in lessons)]
     parameters = dict(spec.env.game_parameters())
     for lesson in lessons:
@@ -69,18 +74,18 @@ def env_settings_at(
     return EnvSettings(
         shaping=_shaping_weights(layers, counters),
         policy_shaping={
-            pattern: _shaping_weights([*layers, *filter(None, [own.shaping])], counters)
-            for pattern, own in spec.policies.overrides.items()
+            pattern: _shaping_weights([*layers, *filter(None, [override.shaping])], counters)
+            for pattern, override in spec.policies.overrides.items()
         },
         parameters=parameters,
-        lesson=by_curriculum({name: own[-1].name for name, own in begun.items()}),
+        lesson=by_curriculum({name: so_far[-1].name for name, so_far in begun.items()}),
         resets=sum(lesson.reset for lesson in lessons),
         shapes_every_step=any(s.inequity or s.function for s in spec.blocks("shaping").values()),
     )
 
 
 def _shaping_weights(layers: Sequence[ShapingSpec], counters: Counters) -> ShapingWeights:
-    """Later layers go before earlier ones."""
+    """Return the present values of the layers' schedules. A later layer overrides an earlier."""
     now = counters.env_steps, counters.agent_steps
     values: dict[str, Any] = {"bonuses": {}}
     for layer in layers:

@@ -14,7 +14,7 @@ EVERYONE = ""
 
 
 def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
-    """Every metric of one episode for some of its agents. Behaviour is counted per capita."""
+    """Return every metric of one episode for some of its agents. Events are counted per capita."""
     agents = list(agents)
     total = math.fsum(agent["return"] for agent in agents)
     shaped = math.fsum(agent["shaped_return"] for agent in agents)
@@ -33,64 +33,73 @@ def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
 
 
 class RecentEpisodes:
-    """The measures of the latest episodes. A policy's are those in which it played."""
+    """The metrics of the latest `size` episodes, for `EVERYONE` and for each policy or guest.
 
-    def __init__(self, size: int, kept: Mapping[str, Iterable[Measures]] | None = None) -> None:
+    A policy's episodes are those in which it played.
+    """
+
+    def __init__(self, size: int, saved: Mapping[str, Iterable[Measures]] | None = None) -> None:
         self._size = size
-        self._measures = {group: deque(rows, size) for group, rows in (kept or {}).items()}
+        self._measures = {player: deque(rows, size) for player, rows in (saved or {}).items()}
 
     def add(self, record: EpisodeRecord) -> None:
-        groups: dict[str, list[AgentRecord]] = {}
+        """Add an episode for everyone who played in it."""
+        by_player: dict[str, list[AgentRecord]] = {}
         for agent in record["agents"].values():
-            for group in [agent["policy"]] if agent.get("guest") else [EVERYONE, agent["policy"]]:
-                groups.setdefault(group, []).append(agent)
+            if not agent.get("guest"):
+                by_player.setdefault(EVERYONE, []).append(agent)
+            by_player.setdefault(agent["policy"], []).append(agent)
         social = {SOCIAL + name: value for name, value in record.get("social", {}).items()}
-        for group, agents in groups.items():
-            rows = self._measures.setdefault(group, deque(maxlen=self._size))
+        for player, agents in by_player.items():
+            rows = self._measures.setdefault(player, deque(maxlen=self._size))
             rows.append(measure(agents, record["length"]) | social)
 
-    def mean(self, metric: str, episodes: int, group: str = EVERYONE) -> float | None:
-        """None until that many episodes have ended."""
-        rows = self._latest(episodes, group)
+    def mean(self, metric: str, episodes: int, player: str = EVERYONE) -> float | None:
+        """Return a metric's mean over the latest episodes, or None until so many have ended."""
+        rows = self._latest(episodes, player)
         return _mean(rows, metric) if len(rows) >= episodes else None
 
-    def report(self, group: str = EVERYONE) -> RecentStatistics:
-        """Means over the latest few episodes, or as many as there are. None before the first."""
-        rows = self._latest(RECENT_EPISODES, group)
+    def statistics(self, player: str = EVERYONE) -> RecentStatistics:
+        """Return the means over the latest `RECENT_EPISODES`, or over as many as there are."""
+        rows = self._latest(RECENT_EPISODES, player)
         events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
-        report: RecentStatistics = {
+        means: RecentStatistics = {
             "return_per_capita": _mean(rows, "return_per_capita"),
             "total_return": _mean(rows, "total_return"),
             "shaped_return_per_capita": _mean(rows, "shaped_return_per_capita"),
             "length": _mean(rows, "length"),
             "behaviour": {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events},
         }
-        if group == EVERYONE:
-            report["social"] = {name: _mean(rows, SOCIAL + name) for name in SOCIAL_MEASURES}
-        return report
+        if player == EVERYONE:
+            means["social"] = {name: _mean(rows, SOCIAL + name) for name in SOCIAL_MEASURES}
+        return means
 
     def to_data(self) -> dict[str, list[Measures]]:
-        return {group: list(rows) for group, rows in self._measures.items()}
+        """Return the metrics as a checkpoint stores them, and as the constructor takes them."""
+        return {player: list(rows) for player, rows in self._measures.items()}
 
-    def _latest(self, count: int, group: str) -> list[Measures]:
-        return list(itertools.islice(reversed(self._measures.get(group, deque())), count))
+    def _latest(self, count: int, player: str) -> list[Measures]:
+        return list(itertools.islice(reversed(self._measures.get(player, deque())), count))
 
 
 def value_of(statistics: Mapping[str, Any], metric: str, policy: str | None = None) -> float | None:
-    """Finds a metric in a summary, or in a line of metrics.jsonl."""
+    """Return a metric from a summary or a line of metrics.jsonl, or None if it has no value."""
     if metric == ELO:
         ratings = statistics.get("self_play", {}).get("elo", {})
         return ratings.get(policy) if policy else max(ratings.values(), default=None)
     if metric.startswith(SOCIAL):
         return statistics.get("social", {}).get(metric.removeprefix(SOCIAL))
-    own = statistics.get("policies", {}).get(policy, {}) if policy else statistics
-    if metric.startswith(BEHAVIOUR) and own.get("return_per_capita") is not None:
-        return own.get("behaviour", {}).get(metric.removeprefix(BEHAVIOUR), 0.0)
-    return own.get(metric)
+    means = statistics.get("policies", {}).get(policy, {}) if policy else statistics
+    if metric.startswith(BEHAVIOUR) and means.get("return_per_capita") is not None:
+        return means.get("behaviour", {}).get(metric.removeprefix(BEHAVIOUR), 0.0)
+    return means.get(metric)
 
 
 def _mean(rows: list[Measures], metric: str) -> float | None:
-    """An event that is missing did not happen. Any other metric that is missing is undefined."""
+    """Return a metric's mean over the rows.
+
+    An event that is missing from a row counts as 0. Any other missing metric is undefined there.
+    """
     if not metric.startswith(BEHAVIOUR):
         rows = [row for row in rows if metric in row]
     return math.fsum(row.get(metric, 0.0) for row in rows) / len(rows) if rows else None

@@ -1,7 +1,7 @@
 """Where a run stands in one curriculum."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
@@ -10,18 +10,26 @@ from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData
 from harness.spec.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
+_Value = TypeVar("_Value")
 
-def by_curriculum(values: Mapping[str, Any]) -> Any:
-    """As the logs have it: a bare value for a single curriculum, and a mapping for named ones."""
+
+def by_curriculum(values: Mapping[str, _Value]) -> _Value | dict[str, _Value] | None:
+    """Return values by curriculum in the form that the logs have.
+
+    That is the bare value for a single, unnamed curriculum, a mapping for named curricula, and None
+    without any.
+    """
     return values.get("", dict(values) or None)
 
 
 def stored_curricula(progress: RunStateData) -> Mapping[str, CurriculumData]:
-    """A single curriculum's state lies at the top of a checkpoint's progress."""
+    """Return each curriculum's state in a checkpoint. An unnamed one lies at the top level."""
     return {"": progress} if progress.get("lesson") is not None else progress.get("curricula", {})
 
 
 class CurriculumState:
+    """The current lesson of one curriculum, and the episodes that began in that lesson."""
+
     def __init__(
         self, name: str, lessons: Sequence[Lesson], window: int, saved: CurriculumData
     ) -> None:
@@ -35,23 +43,26 @@ class CurriculumState:
 
     @property
     def lesson(self) -> Lesson:
+        """The current lesson."""
         return self._lessons[self.index]
 
     def add(self, record: EpisodeRecord) -> None:
+        """Count an episode, unless it began in an earlier lesson."""
         lessons = record["lesson"]
         began_in = lessons[self._name] if isinstance(lessons, dict) else lessons
         if began_in != self.lesson.name:
             return
         self._recent.add(record)
         pattern = (self.lesson.until and self.lesson.until.policy) or "*"
-        self._episodes += any(matches(pattern, a["policy"]) for a in record["agents"].values())
+        if any(matches(pattern, agent["policy"]) for agent in record["agents"].values()):
+            self._episodes += 1
 
     def advance(self, stop: StopSpec, counters: Counters, policies: Sequence[str]) -> str | None:
-        """Moves on to the next lesson if this one is over, and then says so."""
+        """Move to the next lesson if this one is over, and return a line that says why."""
         until = self.lesson.until
         if until is None or self._episodes < until.min_episodes:
             return None
-        if until.target and (met := targets.met(until.target, self._recent, policies)):
+        if until.target and (met := targets.describe_if_met(until.target, self._recent, policies)):
             reason = met
         elif until.env_steps and counters.env_steps >= until.env_steps:
             reason = f"{until.env_steps:,} env steps have passed"
@@ -61,11 +72,13 @@ class CurriculumState:
         else:
             return None
         self.index += 1
-        self._episodes, self._recent = 0, RecentEpisodes(self._window)
+        self._episodes = 0
+        self._recent = RecentEpisodes(self._window)
         lesson = f"{self.lesson.name} of {self._name}" if self._name else self.lesson.name
         return f"Lesson {lesson} begins at {counters.env_steps:,} env steps, as {reason}."
 
     def to_data(self) -> CurriculumData:
+        """Return the state as a checkpoint stores it."""
         return {
             "lesson": self.lesson.name,
             "lesson_episodes": self._episodes,
@@ -74,6 +87,7 @@ class CurriculumState:
 
 
 def _progress(until: LessonEnd, stop: StopSpec, counters: Counters) -> float:
+    """Return the share of the budget that `until.progress` is compared with."""
     if until.policy is None or stop.budget_of(until.policy) is None:
         return budget_used(stop, counters)
     return min(policy_shares(stop, counters, until.policy).values(), default=0.0)

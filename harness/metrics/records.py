@@ -1,7 +1,9 @@
 """The types of the records that a run logs and stores as JSON. Their keys are a stored format."""
 
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypedDict
 
+Status = Literal["running", "finished", "interrupted", "failed"]
 # Numbers by name, such as an episode's metrics.
 Measures = dict[str, float]
 # A lesson's name, or with several curricula, one name for each curriculum.
@@ -97,6 +99,53 @@ class RunStatistics(CountersData, RecentStatistics):
     lesson_index: NotRequired[int | dict[str, int]]
 
 
+class SideScores(TypedDict):
+    """The means of an evaluation for some of the agents, over the episodes in which they played."""
+
+    episodes: int
+    return_per_capita: float | None
+    standard_error: float | None
+    behaviour: Measures
+
+
+class ScoreRecord(TypedDict):
+    """What every entry of an evaluation has, whether of a scenario or of cross-play."""
+
+    scenario: str
+    episodes: int
+    focal_per_capita_return: float | None
+    standard_error: float | None
+    social: dict[str, float | None]
+    # The number of episodes that were stopped at the evaluation's `max_length`.
+    cut_short: int
+    # The label of the evaluated run. An evaluation during training has none.
+    run: NotRequired[str]
+
+
+class CrossPlayRecord(ScoreRecord):
+    """One cell of the cross-play matrix: the score of `run` when it plays beside `partner`."""
+
+    partner: str
+
+
+class ScenarioRecord(ScoreRecord):
+    """One scenario's results, as `evaluate --json` prints them."""
+
+    background_per_capita_return: float | None
+    background_standard_error: float | None
+    length: float | None
+    behaviour: Measures
+    policies: dict[str, SideScores]
+    # Why the scenario was not played.
+    skipped: NotRequired[str]
+    # The file's name, in the evaluation's folder.
+    video: NotRequired[str]
+    # These three are added by `scores.with_baseline`.
+    normalised_score: NotRequired[float | None]
+    normalised_standard_error: NotRequired[float | None]
+    baselines: NotRequired[Mapping[str, Any] | None]
+
+
 class MetricsLine(RunStatistics):
     """One line of metrics.jsonl: the run's statistics after an update, and that update's own."""
 
@@ -112,7 +161,7 @@ class MetricsLine(RunStatistics):
     # What users' callbacks logged, nested as they nested it.
     custom: NotRequired[dict[str, Any]]
     # By scenario, if there was an evaluation.
-    evaluation: NotRequired[dict[str, Any]]
+    evaluation: NotRequired[dict[str, ScenarioRecord]]
     evaluation_seconds: NotRequired[float]
 
 
@@ -124,13 +173,80 @@ class CurriculumData(TypedDict, total=False):
     lesson_recent: dict[str, list[Measures]]
 
 
+class PlateauData(TypedDict, total=False):
+    """The fields of `PlateauWatch`."""
+
+    best: Measures
+    improved_at: int | None
+
+
+class PoolEntryData(TypedDict):
+    """The fields of `PoolEntry`."""
+
+    taken_at: int
+    elo: float
+    beaten: float
+
+
+class PolicyRatingData(TypedDict):
+    """The fields of `PolicyRating`."""
+
+    elo: float
+    pool: list[PoolEntryData]
+
+
+class LeagueData(TypedDict, total=False):
+    """A `League` as checkpoints store it."""
+
+    standings: dict[str, PolicyRatingData]
+    turn: int
+    teams: list[str]
+    steps_in_turn: int
+
+
 class RunStateData(CurriculumData, total=False):
     """A `RunState` as checkpoints store it. A single, unnamed curriculum lies at its top level."""
 
     counters: CountersData
     recent: dict[str, list[Measures]]
     timers: Measures
-    plateau: dict[str, Any]
-    plateau_measure: dict[str, Any] | None
+    plateau: PlateauData
+    # The keys of `stop.plateau` that say what is measured.
+    plateau_measure: dict[str, object] | None
     curricula: dict[str, CurriculumData]
-    league: dict[str, Any]
+    league: LeagueData
+
+
+class AttemptRecord(TypedDict):
+    """When, how and with what code an attempt was started. summary.json lists them."""
+
+    started: str
+    command: str
+    commit: str | None
+    # Of the repository that the command was run in, which may hold the user's own code.
+    working_commit: str | None
+    # Versions by name.
+    packages: dict[str, str]
+    machine: str
+
+
+class SummaryHeader(TypedDict):
+    """The keys that every summary.json begins with, whether of a run, of phases or of a sweep."""
+
+    status: Status
+    stop_reason: str | None
+    stop_criterion: str | None
+    experiment: str
+    seed: int
+    # These three are the first attempt's.
+    command: str | None
+    commit: str | None
+    packages: dict[str, str] | None
+    attempts: list[AttemptRecord]
+
+
+class TimerTree(TypedDict):
+    """A node of timers.json."""
+
+    seconds: float
+    children: NotRequired[dict[str, "TimerTree"]]

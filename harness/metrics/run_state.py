@@ -1,9 +1,7 @@
-"""Everything about a run's course that a checkpoint must hold, apart from the networks."""
+"""A run's state apart from its networks, and the stop criteria that are judged on that state."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from harness.metrics import targets
 from harness.metrics.counters import Counters, policy_shares
@@ -19,18 +17,22 @@ from harness.spec.quantities import format_duration
 
 @dataclass(frozen=True)
 class Stop:
+    """A stop criterion that has been met, and a sentence that tells the user so."""
+
     # A budget's name, `target` or `plateau`.
     criterion: str
     reason: str
 
 
 def describe_budget(name: str, amount: float) -> str:
+    """Return an amount of a budget in words, as in "1,000 env steps"."""
     if name == "time":
         return f"{format_duration(amount)} of training"
     return f"{amount:,.0f} {name.replace('_', ' ')}".removesuffix("s" if amount == 1 else "")
 
 
 def describe_criteria(spec: Spec) -> list[str]:
+    """Return a phrase for each of the spec's stop criteria."""
     lines = [describe_budget(name, limit) for name, limit in spec.stop.budgets().items()]
     if budgets := spec.stop.policy_agent_steps:
         owners = {"*": "each policy" if len(budgets) == 1 else "any other policy"}
@@ -48,17 +50,22 @@ def describe_criteria(spec: Spec) -> list[str]:
 
 
 def score_metric(spec: Spec, policy: str) -> str:
-    """Against opponents that improve, a return says little."""
+    """Return the metric that decides which of a policy's weights are its best.
+
+    Under self-play this is the rating: against opponents that improve, a return says little.
+    """
     return ELO if spec.plays_itself(policy) else "return_per_capita"
 
 
 class RunState:
+    """A run's counters, recent episodes, lessons and ratings. Checkpoints store all of them."""
+
     def __init__(
         self, spec: Spec, policies: Sequence[str], saved: RunStateData | None = None
     ) -> None:
         saved = saved or {}
         self._spec = spec
-        # A game can add to these as it shows its behaviours.
+        # A Unity game adds a policy whenever it shows a new behaviour.
         self.policies = list(policies)
         self._window = max(
             [RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())]
@@ -66,33 +73,36 @@ class RunState:
         self.counters = Counters.from_data(saved["counters"]) if "counters" in saved else Counters()
         self.recent = RecentEpisodes(self._window, saved.get("recent"))
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
-        # What was best by another measure says nothing about this one.
+        # If `stop.plateau` now measures something else, its best values no longer apply.
         same_measure = saved.get("plateau_measure") == self._plateau_measure()
-        self._plateau = targets.PlateauWatch(**(saved.get("plateau", {}) if same_measure else {}))
+        self._plateau = targets.PlateauWatch()
+        if same_measure and "plateau" in saved:
+            self._plateau = targets.PlateauWatch(**saved["plateau"])
         self.league = None
         if spec.self_play is not None:
             self.league = League(spec.self_play, saved.get("league", {}))
+        stored = stored_curricula(saved)
         self._curricula = {
-            name: CurriculumState(
-                name, lessons, self._window, stored_curricula(saved).get(name, {})
-            )
+            name: CurriculumState(name, lessons, self._window, stored.get(name, {}))
             for name, lessons in spec.curricula().items()
         }
 
     @property
     def lesson_indices(self) -> dict[str, int]:
+        """The index of the current lesson, by curriculum."""
         return {name: curriculum.index for name, curriculum in self._curricula.items()}
 
     @property
     def players(self) -> list[str]:
-        """All who have statistics."""
+        """The names of all who have statistics: the policies, then the guests."""
         return [*self.policies, *self._spec.guest_names(self.policies)]
 
     def budget_exhausted(self, policy: str) -> bool:
-        """Whether it has had its own budget."""
+        """Return whether the policy has used up its `stop.policy_agent_steps`."""
         return policy_shares(self._spec.stop, self.counters).get(policy, 0) >= 1
 
     def add_episodes(self, records: Sequence[EpisodeRecord]) -> None:
+        """Add finished episodes to the statistics, the ratings, the lessons and the plateau."""
         self.counters.episodes += len(records)
         for record in records:
             if self.league:
@@ -105,21 +115,26 @@ class RunState:
             self._plateau.observe(rule, values, self.counters.env_steps)
 
     def add_times(self, times: Mapping[str, float]) -> None:
+        """Add an update's seconds to the run's timers."""
         for name, seconds in times.items():
             self.timers[name] = self.timers.get(name, 0.0) + seconds
 
     def advance_lessons(self) -> list[str]:
-        """Says which lessons begin, and why."""
-        stop, curricula = self._spec.stop, self._curricula.values()
-        return list(
-            filter(None, [c.advance(stop, self.counters, self.policies) for c in curricula])
-        )
+        """Move each curriculum on if its lesson is over, and return a line for each new lesson."""
+        notes = [
+            curriculum.advance(self._spec.stop, self.counters, self.policies)
+            for curriculum in self._curricula.values()
+        ]
+        return [note for note in notes if note]
 
     def stop(self) -> Stop | None:
-        """The criterion that is met. A target goes before a budget that ends with it."""
+        """Return the stop criterion that is met, if any.
+
+        A target is named before a budget that ends in the same update.
+        """
         stop = self._spec.stop
         for target in stop.target:
-            if met := targets.met(target, self.recent, self.policies):
+            if met := targets.describe_if_met(target, self.recent, self.policies):
                 return Stop("target", f"stop.target was met: {met}")
         if stop.plateau and self._plateau.is_flat(stop.plateau, self.counters.env_steps):
             return Stop(
@@ -132,7 +147,8 @@ class RunState:
             if (used := self.counters.used(name)) >= limit:
                 budget = format_duration(limit) if name == "time" else f"{limit:,}"
                 return Stop(name, f"stop.{name} was met: {describe_budget(name, used)} of {budget}")
-        shares, steps = policy_shares(stop, self.counters), self.counters.policy_agent_steps
+        shares = policy_shares(stop, self.counters)
+        steps = self.counters.policy_agent_steps
         if shares and min(shares.values()) >= 1:
             each = [
                 f"{name} has had {steps[name]:,} of {stop.budget_of(name):,}" for name in shares
@@ -146,19 +162,20 @@ class RunState:
         """Return the counters and the recent results, for the summary and for a metrics line."""
         statistics: RunStatistics = {
             **self.counters.to_data(),
-            **self.recent.report(),
-            "policies": {policy: self.recent.report(policy) for policy in self.players},
+            **self.recent.statistics(),
+            "policies": {policy: self.recent.statistics(policy) for policy in self.players},
         }
         if self.league:
             statistics["self_play"] = self.league.statistics()
-        if self._curricula:
-            names = {name: own.lesson.name for name, own in self._curricula.items()}
-            statistics["lesson"] = by_curriculum(names)
-            statistics["lesson_index"] = by_curriculum(self.lesson_indices)
+        lesson = by_curriculum({name: state.lesson.name for name, state in self._curricula.items()})
+        index = by_curriculum(self.lesson_indices)
+        if lesson is not None and index is not None:
+            statistics["lesson"] = lesson
+            statistics["lesson_index"] = index
         return statistics
 
     def scores(self) -> dict[str, float | None]:
-        """What makes a policy's weights its best. None until that mean is steady."""
+        """Return each policy's recent `score_metric`, or None until it has enough episodes."""
         return {
             policy: self.recent.mean(score_metric(self._spec, policy), RECENT_EPISODES, policy)
             for policy in self.policies
@@ -171,7 +188,7 @@ class RunState:
             "counters": self.counters.to_data(),
             "recent": self.recent.to_data(),
             "timers": dict(self.timers),
-            "plateau": dataclasses.asdict(self._plateau),
+            "plateau": self._plateau.to_data(),
             "plateau_measure": self._plateau_measure(),
             **curricula.pop("", CurriculumData()),
             "curricula": curricula,
@@ -180,6 +197,6 @@ class RunState:
             data["league"] = self.league.to_data()
         return data
 
-    def _plateau_measure(self) -> dict[str, Any] | None:
+    def _plateau_measure(self) -> dict[str, object] | None:
         rule = self._spec.stop.plateau
         return rule.model_dump(exclude={"patience_env_steps", "min_change"}) if rule else None

@@ -1,29 +1,32 @@
-"""An evaluation's episodes as scores, and those as Melting Pot normalises them."""
+"""Turns an evaluation's episodes into scores, and normalises them as Melting Pot does."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from harness.metrics.episodes import measure
-from harness.metrics.records import EpisodeRecord
+from harness.metrics.records import EpisodeRecord, Measures, ScenarioRecord, SideScores
 from harness.spec.criteria import BEHAVIOUR, SOCIAL_MEASURES
 
-# One scenario's results, as `evaluate --json` prints them.
-ScenarioScores = dict[str, Any]
-FOCAL = "focal_per_capita_return"
+# A `ScenarioRecord` for code that reads it back from a file, or that picks its keys by name.
+ScenarioScores = Mapping[str, Any]
+FOCAL: Final = "focal_per_capita_return"
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
-    """A standard error needs two values."""
+    """Return the mean and its standard error. They are None without one and two values."""
     error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
     return statistics.fmean(values) if values else None, error
 
 
 def per_capita(
     records: Sequence[EpisodeRecord], guests: bool, policy: str | None = None
-) -> list[dict[str, float]]:
-    """The measures of those agents, for each episode in which there were any."""
+) -> list[Measures]:
+    """Return the metrics of the guests, or of the focal agents, for each episode that had any.
+
+    With `policy`, only that policy's agents count.
+    """
     rows = []
     for record in records:
         side = [a for a in record["agents"].values() if a.get("guest", False) == guests]
@@ -32,9 +35,10 @@ def per_capita(
     return rows
 
 
-def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioScores:
-    focal = _side(per_capita(records, guests=False))
-    background = _side(per_capita(records, guests=True))
+def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioRecord:
+    """Return a scenario's scores, as means over its episodes."""
+    focal = _side_scores(per_capita(records, guests=False))
+    background = _side_scores(per_capita(records, guests=True))
     agents = [agent for record in records for agent in record["agents"].values()]
     policies = sorted({agent["policy"] for agent in agents if not agent.get("guest")})
     social = {
@@ -52,22 +56,27 @@ def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioScores
         "cut_short": sum(record.get("cut_short", False) for record in records),
         "behaviour": focal["behaviour"],
         "social": social,
-        "policies": {name: _side(per_capita(records, False, name)) for name in policies},
+        "policies": {name: _side_scores(per_capita(records, False, name)) for name in policies},
     }
 
 
-def skipped(scenario: str, reason: str) -> ScenarioScores:
+def skipped(scenario: str, reason: str) -> ScenarioRecord:
+    """Return the record of a scenario that was not played."""
     return {**summarise(scenario, []), "skipped": reason}
 
 
 def normalise(value: float | None, baseline: Mapping[str, Any] | None) -> float | None:
-    """Unclipped. There is no score where all baselines did alike."""
+    """Return a value on the scale from the lowest baseline, 0, to the highest, 1, unclipped.
+
+    Return None without a value, without baselines, or where all baselines did alike.
+    """
     if value is None or not baseline or baseline["highest"] == baseline["lowest"]:
         return None
     return float((value - baseline["lowest"]) / (baseline["highest"] - baseline["lowest"]))
 
 
 def with_baseline(entry: ScenarioScores, baseline: Mapping[str, Any] | None) -> ScenarioScores:
+    """Return the scores with the scenario's baselines and the normalised score added."""
     error = entry["standard_error"]
     above_lowest = error + baseline["lowest"] if baseline and error is not None else None
     return {
@@ -79,7 +88,7 @@ def with_baseline(entry: ScenarioScores, baseline: Mapping[str, Any] | None) -> 
 
 
 def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | str:
-    """The mean normalised score over all of a substrate's scenarios, or why there is none."""
+    """Return the mean normalised score of all a substrate's scenarios, or why there is none."""
     played = {entry["scenario"]: entry for entry in entries if entry["episodes"]}
     if absent := [name for name in scenarios if name not in played]:
         return f"{len(absent)} of its {len(scenarios)} scenarios were not played"
@@ -92,7 +101,7 @@ def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str])
     return statistics.fmean(known) if known else "its baselines all did alike"
 
 
-def _side(rows: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+def _side_scores(rows: Sequence[Mapping[str, float]]) -> SideScores:
     mean, error = mean_and_error([row["return_per_capita"] for row in rows])
     events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
     return {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class PlayerOutcome:
-    """What one player had of an episode."""
+    """One player's rewards and time out of play in one episode."""
 
     reward: float = 0.0
     # How many of its rewards were positive, and the sum of the env steps at which they came.
@@ -19,14 +19,17 @@ class PlayerOutcome:
 
 
 def social_measures(players: Sequence[PlayerOutcome], length: int) -> dict[str, float]:
-    """Those that are defined. With N players, returns R and T env steps:
+    """Return the measures that are defined for the episode.
+
+    With N players, returns R and T env steps:
 
     efficiency      Σ R / T
     equality        1 − Σ Σ |Ri − Rj| / (2 N Σ |R|), for N > 1
     sustainability  the mean, over players who had any, of the mean time of positive rewards / T
     peace           1 − Σ steps out of play / (N T)
     """
-    returns, length = [player.reward for player in players], max(1, length)
+    returns = [player.reward for player in players]
+    length = max(1, length)
     measures = {"efficiency": math.fsum(returns) / length}
     if len(players) > 1:
         measures["equality"] = equality(returns)
@@ -38,7 +41,8 @@ def social_measures(players: Sequence[PlayerOutcome], length: int) -> dict[str, 
 
 
 def equality(returns: Sequence[float]) -> float:
-    """One minus Gini's coefficient. Dividing by Σ |R| keeps it in [1/N, 1] whatever the signs."""
-    count, scale = len(returns), math.fsum(map(abs, returns))
+    """Return one minus Gini's coefficient. Dividing by Σ |R| keeps it in [1/N, 1] for any signs."""
+    count = len(returns)
+    scale = math.fsum(map(abs, returns))
     gaps = math.fsum((2 * rank - count + 1) * each for rank, each in enumerate(sorted(returns)))
     return 1 - gaps / (count * scale) if scale else 1.0

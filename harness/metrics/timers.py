@@ -4,15 +4,19 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+
+from harness.metrics.records import TimerTree
 
 
 class Stopwatch:
+    """Adds up seconds by name."""
+
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
+        """Add the time that the block takes to `name`."""
         start = time.perf_counter()
         try:
             yield
@@ -21,7 +25,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def timing_the_rest(self, name: str) -> Iterator[None]:
-        """Counts only what no other part counts meanwhile."""
+        """Add the block's time to `name`, less what other timers count meanwhile."""
         before = sum(self.seconds.values())
         with self.timing(name):
             yield
@@ -30,18 +34,20 @@ class Stopwatch:
     def add_workers(
         self, parent: str, workers: Sequence[Mapping[str, float]], took_turns: bool = False
     ) -> None:
-        """As parts of `parent`: the mean of workers that ran side by side, or else their sum."""
+        """Add workers' times as parts of `parent`: their mean, or their sum if they took turns."""
         for times in workers:
             for name, seconds in times.items():
                 self.seconds[f"{parent}/{name}"] += seconds / (1 if took_turns else len(workers))
 
     def take(self) -> dict[str, float]:
-        seconds, self.seconds = dict(self.seconds), defaultdict(float)
+        """Return the seconds so far, and start again from zero."""
+        seconds = dict(self.seconds)
+        self.seconds = defaultdict(float)
         return seconds
 
 
-def as_tree(times: Mapping[str, float], total: float) -> dict[str, Any]:
-    """`{seconds, children}`. What a node's children leave unexplained is its child `other`."""
+def as_tree(times: Mapping[str, float], total: float) -> TimerTree:
+    """Return the times as a tree. What a node's children leave unexplained is its child `other`."""
     children = {}
     for name, seconds in times.items():
         if "/" not in name:

@@ -1,7 +1,7 @@
 """Statistics over a few runs, as Agarwal et al. (2021) recommend. Resampling is over runs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -10,38 +10,60 @@ _RESAMPLES = 2000
 ENOUGH_RUNS = 5
 
 
+class Estimate(TypedDict):
+    """A value and the ends of its 95% interval. A single run gives no interval."""
+
+    value: float
+    # Both are None without an interval.
+    low: float | Any
+    high: float | Any
+
+
+class MeanEstimate(Estimate):
+    """An interquartile mean, and the number of runs that it is over."""
+
+    runs: int
+
+
 def interquartile_mean(values: Any, axis: int = -1) -> Any:
-    """Drops the highest and the lowest quarter, rounded down. Up to three runs, it is the mean."""
+    """Return the mean along `axis` without the highest and the lowest quarter.
+
+    The quarter is rounded down, so up to three runs this is the plain mean.
+    """
     from scipy import stats
 
     return stats.trim_mean(values, 0.25, axis=axis)
 
 
-def estimate(values: Sequence[float]) -> dict[str, Any]:
-    """The interquartile mean as `value`, with a 95% interval if there are several `runs`."""
+def estimate(values: Sequence[float]) -> MeanEstimate:
+    """Return the runs' interquartile mean, with a 95% interval if there are several runs."""
     low, high = interval(np.array(values, float)) if len(values) > 1 else (None, None)
-    return _described(interquartile_mean(values), low, high) | {"runs": len(values)}
+    return {**_as_estimate(interquartile_mean(values), low, high), "runs": len(values)}
 
 
 def interval(values: np.ndarray) -> tuple[Any, Any]:
-    """Of the interquartile mean. `values` is [runs], or [points, runs] for a curve."""
+    """Return the low and high end of the interquartile mean's 95% interval.
+
+    `values` is [runs], which gives two numbers, or [points, runs], which gives two of [points].
+    """
     return _bootstrap([values], interquartile_mean)
 
 
-def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> dict[str, Any]:
-    """That a run of the first beats a run of the second. A tie counts half."""
+def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> Estimate:
+    """Return the probability that a run of `first` beats a run of `second`. A tie counts half."""
     samples = [np.array(first, float), np.array(second, float)]
     has_spread = min(len(first), len(second)) > 1
     low, high = _bootstrap(samples, _wins) if has_spread else (None, None)
-    return _described(_wins(samples[0], samples[1]), low, high)
+    return _as_estimate(_wins(samples[0], samples[1]), low, high)
 
 
 def _wins(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
+    """Return the share of pairs that `first` wins: [..., runs] and [..., runs] give [...]."""
     return (np.sign(first[..., :, None] - second[..., None, :]).mean((-2, -1)) + 1) / 2
 
 
 def _bootstrap(samples: Sequence[np.ndarray], statistic: Callable[..., Any]) -> tuple[Any, Any]:
-    """Seeded, so that a report repeats."""
+    """Return the ends of a 95% percentile interval. It is seeded, so that a report repeats."""
     from scipy import stats
 
     options = {"n_resamples": _RESAMPLES, "batch": 200, "method": "percentile", "axis": -1}
@@ -49,6 +71,6 @@ def _bootstrap(samples: Sequence[np.ndarray], statistic: Callable[..., Any]) -> 
     return found.confidence_interval.low, found.confidence_interval.high
 
 
-def _described(value: Any, low: Any, high: Any) -> dict[str, Any]:
-    numbers = {"value": value, "low": low, "high": high}
-    return {name: None if each is None else float(each) for name, each in numbers.items()}
+def _as_estimate(value: float, low: float | None, high: float | None) -> Estimate:
+    low, high = (None if end is None else float(end) for end in (low, high))
+    return {"value": float(value), "low": low, "high": high}

@@ -1,1 +1,1 @@
-"""Runs: checking them, driving them through Tune, saving them, and resuming them."""
+"""A run from request to result: setting it up, training its phases or trials, and saving it."""

@@ -27,7 +27,7 @@ def run(
     quiet: bool = False,
     address: str | None = None,
 ) -> RunResult:
-    """Trains until a stop criterion is met. Each argument is the `train` flag of its name.
+    """Train until a stop criterion is met. Each argument is the `train` flag of its name.
 
     `spec` is what `--exp` takes, or a mapping with a spec's keys. `overrides` is `--set`, as in
     `{"stop.env_steps": "1e6"}`. `quiet` prints nothing but warnings.
@@ -54,7 +54,7 @@ def run(
     except Interrupted:
         pass
     if interrupts.number is not None:
-        # The program's own handler, which is back in place, has the last word.
+        # The program's handler is back in place, and decides what the signal does.
         signal.raise_signal(interrupts.number)
         raise Interrupted(interrupts.number)
     if result.status != "finished":

@@ -1,4 +1,4 @@
-"""A run's last words, and the exit status that goes with them."""
+"""What a command prints when its run has ended, and the exit status that goes with that."""
 
 import contextlib
 import os
@@ -18,20 +18,22 @@ from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
 from harness.text import figure
 
-# In a job: the `submit` command that made it, without the flags that say how a run begins.
+# A job's variable: the `submit` command that made it, without the flags that start or resume.
 SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
 
 
 def close(
     run: RunFolder, outcome: RunOutcome, request: Request, display: Display, signal: int | None
 ) -> int:
+    """Print how the run ended and what to do next, and return the exit status."""
     last = [run, *run.phases()][-1]
     for file in last.exports().values():
         display.say(f"ONNX model: {file}")
-    is_group = run.storage.exists(TRIALS)
-    for line in describe_sweep(run) if is_group else ():
-        display.say(line)
-    saved = "Each run is saved as far as it came." if is_group else _what_is_saved(last)
+    is_sweep = run.storage.exists(TRIALS)
+    if is_sweep:
+        for line in describe_sweep(run):
+            display.say(line)
+    saved = "Each run is saved as far as it came." if is_sweep else _what_is_saved(last)
     if outcome.status == "interrupted":
         display.say(f"The run was {outcome.reason}. {saved} To resume:")
         display.say(f"  {_resume_command(run, request)}")
@@ -41,11 +43,11 @@ def close(
         cause, _, log = outcome.reason.partition("\n")
         if log:
             display.alert(log)
-        display.say(f"{saved} Details are in {run.path / LOGS}.{report * is_group}")
+        display.say(f"{saved} Details are in {run.path / LOGS}.{report if is_sweep else ''}")
         display.say(f"To resume once the cause is mended: {_resume_command(run, request)}")
         display.alert(f"Failed: {cause}")
         return 1
-    if not is_group:
+    if not is_sweep:
         score = last.summary().get("return_per_capita")
         shown = progress_text.NO_EPISODE if score is None else figure(score)
         display.say(f"Return per capita: {shown}. Policies: {last.path / 'policies'}")
@@ -63,9 +65,13 @@ def _resume_command(run: RunFolder, request: Request) -> str:
     python = "python" if shutil.which("python") == sys.executable else sys.executable
     # -P keeps a user's own `envs` in the working directory from hiding ours.
     safe = ["-P"] if Path("envs").exists() and not Path("envs/description.py").exists() else []
-    flags = ["--local"] * request.local + ["--as-test"] * request.as_test
-    flags += ["--address", request.address] if request.address else []
-    command = [python, *safe, "-m", "harness.train", "--resume", place, *flags]
+    command = [python, *safe, "-m", "harness.train", "--resume", place]
+    if request.local:
+        command.append("--local")
+    if request.as_test:
+        command.append("--as-test")
+    if request.address:
+        command += ["--address", request.address]
     return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
 
 

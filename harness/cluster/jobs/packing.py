@@ -17,7 +17,9 @@ from harness.spec import resolving, yaml_text
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 
-# For a last checkpoint, W&B and the upload. Ray's own grace is 3 seconds.
+# The name of `commands/job_entry.py` in the job's working directory.
+ENTRY_FILE = "marl_harness_job.py"
+# A stopped job has so long for a last checkpoint, W&B and the upload. Ray's default is 3 seconds.
 _STOP_SECONDS = 180
 # Anyone who can list the jobs can read their variables, so only these go along.
 _FORWARDED = ("WANDB_PROJECT", "WANDB_ENTITY", "WANDB_MODE")
@@ -26,18 +28,25 @@ _SECRETS = ("WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_
 
 @dataclasses.dataclass(frozen=True)
 class JobBundle:
+    """A command that is to run on a cluster, with all that must be shipped for it."""
+
     command: str
     arguments: list[str]
-    # For the job's id.
+    # What the job's id begins with.
     name: str
+    # The specs whose modules are shipped.
     phases: Sequence[Phase] = ()
-    # By name, into the job's working directory.
+    # More files, by their name in the job's working directory.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def spec_file(source: Source) -> bytes:
-    """Its paths are absolute, as on a shared disk. The modules of `python_path` are shipped."""
+    """Return the spec that a job trains.
+
+    Its paths are absolute, as on a shared disk. It has no `python_path`, as those modules are
+    shipped.
+    """
     drafts = resolving.applied(source, [])
     for draft in drafts:
         draft.data.pop("python_path", None)
@@ -47,34 +56,40 @@ def spec_file(source: Source) -> bytes:
 def pack(
     bundle: JobBundle, scratch: Path, extras: Sequence[str], runtime_env: str | None, python: str
 ) -> dict[str, Any]:
-    """The arguments of `submit_job`."""
-    own = _read_runtime_env(runtime_env) if runtime_env else {}
+    """Write the job's files under `scratch`, and return the arguments of Ray's `submit_job`.
+
+    `extras` are the paths of `--include`, and `runtime_env` is the file of `--runtime-env`.
+    """
+    users = _read_runtime_env(runtime_env) if runtime_env else {}
     shipped = shipping.pack(scratch, bundle.phases, [Path(each).resolve() for each in extras])
     for name, content in bundle.files.items():
         Path(shipped["working_dir"], name).write_bytes(content)
-    entry = Path(shipped["working_dir"], "marl_harness_job.py")
+    entry = Path(shipped["working_dir"], ENTRY_FILE)
     shutil.copyfile(PACKAGE_ROOT / "commands" / "job_entry.py", entry)
     variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    variables |= {STOP_WAIT: str(_STOP_SECONDS), **bundle.variables, **own.get("env_vars", {})}
+    variables |= {STOP_WAIT: str(_STOP_SECONDS), **bundle.variables, **users.get("env_vars", {})}
     plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in bundle.name)
-    # With `exec`, the job's exit status and its signals are our own, and not a shell's.
+    # With `exec`, the job's exit status and its signals are the command's, and not a shell's.
     command = ["exec", python, entry.name, bundle.command, *bundle.arguments]
     return {
         "submission_id": f"{plain[:40]}-{uuid.uuid4().hex[:8]}",
         "entrypoint": shlex.join(command),
-        "runtime_env": {**own, **shipped, "env_vars": variables},
+        "runtime_env": {**users, **shipped, "env_vars": variables},
     }
 
 
 def _read_runtime_env(file: str) -> dict[str, Any]:
+    """Return the user's runtime environment. Refuse secrets, and the keys that `pack` fills."""
     document = yaml_text.read_file(Path(file))
     if document.problems:
         raise InputError(document.problems[0])
     data = document.data
     if not isinstance(data, dict) or not isinstance(data.get("env_vars") or {}, dict):
         raise InputError(f"{file} must be a mapping of Ray's keys, such as pip and env_vars.")
-    if ours := sorted(data.keys() & {"working_dir", "py_modules"}):
-        raise InputError(f"{file} sets {ours[0]}, which submit fills. Ship files with --include.")
+    if reserved := sorted(data.keys() & {"working_dir", "py_modules"}):
+        raise InputError(
+            f"{file} sets {reserved[0]}, which submit fills. Ship files with --include."
+        )
     given = (data.get("env_vars") or {}).items()
     variables = {str(name): "" if value is None else str(value) for name, value in given}
     if secrets := [name for name in _SECRETS if name in variables]:

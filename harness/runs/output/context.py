@@ -10,9 +10,11 @@ from harness.tracking.tracker import Tracker
 
 @dataclass(frozen=True)
 class RunContext:
+    """The terminal, signals, tracker and uploader of the command that a run belongs to."""
+
     display: Display
     interrupts: Interrupts
     tracker: Tracker
-    # If the results are in object storage.
+    # None unless the results are in object storage.
     uploader: Uploader | None
     on_cluster: bool

@@ -1,4 +1,4 @@
-"""What a run was made with, for its summary."""
+"""Records what a run was made with, for its summary."""
 
 import contextlib
 import datetime
@@ -7,25 +7,25 @@ import platform
 import subprocess
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from envs.meltingpot import install
+from harness.metrics.records import AttemptRecord
 from harness.paths import IMPORT_ROOT
 from harness.spec.machine import available_cores
 
-# Those that bear on results or on speed.
+# The packages that bear on results or on speed.
 _PACKAGES = (
     *("marl-harness", "ray", "torch", "onnxruntime", "numpy", "gymnasium", "pettingzoo"),
     *("dm-meltingpot", "dmlab2d", "grpcio", "protobuf", "pillow"),
 )
 
 
-def describe_start(command: str) -> dict[str, Any]:
+def describe_attempt(command: str) -> AttemptRecord:
+    """Return the record of an attempt that starts now."""
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
         "command": command,
-        "commit": _own_commit(),
-        # Of the repository that the command was run in, which may hold the user's own code.
+        "commit": _harness_commit(),
         "working_commit": _commit_of(Path.cwd()),
         "packages": _versions(),
         "machine": f"{platform.system()} {platform.machine()}, {available_cores()} cores",
@@ -42,10 +42,10 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _own_commit() -> str | None:
-    checkout = IMPORT_ROOT
-    if (checkout / ".git").exists():
-        return _commit_of(checkout)
+def _harness_commit() -> str | None:
+    """Return the commit of marl-harness itself, if it is known."""
+    if (IMPORT_ROOT / ".git").exists():
+        return _commit_of(IMPORT_ROOT)
     with contextlib.suppress(metadata.PackageNotFoundError):
         # pip records the commit of what it installed from a git URL.
         origin = json.loads(
@@ -56,7 +56,7 @@ def _own_commit() -> str | None:
 
 
 def _commit_of(folder: Path) -> str | None:
-    """With `-dirty` if tracked files have changed."""
+    """Return the commit of a folder's repository, with `-dirty` if tracked files have changed."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=5)

@@ -8,7 +8,7 @@ from harness.store.run_folder import REPORT, RunFolder
 
 
 def write_report(run: RunFolder, warn: Callable[[str], None]) -> None:
-    """The run is complete without it."""
+    """Write report.html. A failure is only a warning, as the run is complete without it."""
     try:
         from harness.reporting import build_report
 

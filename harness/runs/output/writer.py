@@ -8,12 +8,11 @@ import contextlib
 import dataclasses
 import time
 from pathlib import Path
-from typing import Any
 
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import InputError
-from harness.metrics.records import RunStateData
+from harness.metrics.records import AttemptRecord, RunStateData, SummaryHeader
 from harness.metrics.run_state import RunState, score_metric
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
@@ -28,40 +27,48 @@ from harness.store.run_folder import RunFolder
 from harness.store.storage import StorageError
 from harness.store.tensorboard import EventFile
 
+# While training, summary.json is rewritten at most so often.
 _SUMMARY_SECONDS = 1.0
-_OWN_TIMERS = ("checkpoints", "logs")
+# The timers that are measured here, and not by the trainer.
+_WRITER_TIMERS = ("checkpoints", "logs")
 
 
 class RunWriter:
+    """Writes one attempt's logs, checkpoints, policies and summary."""
+
     def __init__(
         self,
         folder: RunFolder,
         plan: Plan,
         start: TrainingState | None,
-        attempts: list[dict[str, Any]],
+        attempts: list[AttemptRecord],
     ) -> None:
+        """Prepare to write from the state `start`, if any. `attempts` includes this one."""
         self._folder = folder
         self._plan = plan
         self._attempts = attempts
+        # The state after the last update.
         self.snapshot = start
         self._saved: TrainingState | None = None
         self._unexported: TrainingState | None = None
         self._outcome: RunOutcome | None = None
+        # The best weights that have not been written yet, by policy.
         self._best: dict[str, ArrayFile] = {}
         self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
         self._described: set[str] = set()
         self._events: EventFile | None = None
-        progress = RunState(plan.spec, list(plan.policies), start.progress if start else None)
-        self.statistics = progress.statistics()
+        state = RunState(plan.spec, list(plan.policies), start.progress if start else None)
+        self.statistics = state.statistics()
         self._stopwatch = Stopwatch()
-        self._stopwatch.seconds |= {k: v for k, v in progress.timers.items() if k in _OWN_TIMERS}
+        self._stopwatch.seconds |= {k: v for k, v in state.timers.items() if k in _WRITER_TIMERS}
         self._saved_at = self._summarised_at = time.monotonic()
-        self._saved_env_steps = progress.counters.env_steps
-        self._saved_agent_steps = progress.counters.agent_steps
+        self._saved_env_steps = state.counters.env_steps
+        self._saved_agent_steps = state.counters.agent_steps
 
     def begin(self) -> None:
-        """Drops whatever an earlier attempt wrote after the point that this one starts from."""
-        folder, env_steps = self._folder, self._saved_env_steps
+        """Drop whatever an earlier attempt wrote after the env step that this one starts from."""
+        folder = self._folder
+        env_steps = self._saved_env_steps
         self._summarise()
         folder.checkpoints.clear_after(env_steps if self.snapshot else -1)
         for name in (run_folder.METRICS, run_folder.EPISODES):
@@ -74,46 +81,45 @@ class RunWriter:
         guests.keep_copies(self._plan, folder)
         self._events = EventFile(folder.storage, env_steps)
 
-    def add(self, report: TrialResult) -> None:
-        if report.metrics and self._events:
+    def add(self, result: TrialResult) -> None:
+        """Append a result to the logs, and keep its state for the next checkpoint."""
+        if result.metrics and self._events:
             with self._stopwatch.timing("logs"):
                 storage = self._folder.storage
-                for scenario, video in report.videos.items():
-                    name = f"{report.metrics['env_steps']:012d}-{scenario}.mp4"
+                for scenario, video in result.videos.items():
+                    name = f"{result.metrics['env_steps']:012d}-{scenario}.mp4"
                     storage.child(VIDEOS).write(name, video)
-                storage.append(run_folder.EPISODES, formats.encode_lines(report.episodes))
-                storage.append(run_folder.METRICS, formats.encode_lines([report.metrics]))
-                self._events.add(report.metrics)
-        self.statistics = report.statistics or self.statistics
-        if report.snapshot and (report.metrics or self.snapshot is None):
-            self.snapshot = report.snapshot
-            self._note_best(report.snapshot)
+                storage.append(run_folder.EPISODES, formats.encode_lines(result.episodes))
+                storage.append(run_folder.METRICS, formats.encode_lines([result.metrics]))
+                self._events.add(result.metrics)
+        self.statistics = result.statistics or self.statistics
+        if result.snapshot and (result.metrics or self.snapshot is None):
+            self.snapshot = result.snapshot
+            self._note_best(result.snapshot)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()
 
     def checkpoint_is_due(self) -> bool:
+        """Return whether one of the spec's intervals for checkpoints has passed."""
         is_late = time.monotonic() - self._saved_at >= self._plan.spec.checkpoints.every
         return self._is_at_milestone() or (
             is_late and self.statistics["env_steps"] > self._saved_env_steps
         )
 
     def checkpoint(self) -> Path | None:
-        """Saves the latest state and every policy. None if there is nothing new to save."""
-        snapshot, folder = self.snapshot, self._folder
+        """Save the latest state and every policy, and return the checkpoint's folder.
+
+        Return None if there is nothing new to save.
+        """
+        snapshot = self.snapshot
+        folder = self._folder
         if snapshot is None or snapshot is self._saved:
             return None
         with self._stopwatch.timing("checkpoints"):
             for name in (run_folder.METRICS, run_folder.EPISODES):
                 folder.storage.sync(name)
             for name in snapshot.policies:
-                files = folder.policy(name)
-                if name not in self._described:
-                    files.write_description(self._description(name).model_dump(mode="json"))
-                    self._described.add(name)
-                if name in self._best or not files.has_weights("best"):
-                    files.write_weights(
-                        "best", self._best.get(name) or self._weights(snapshot, name)
-                    )
+                self._write_description_and_best(snapshot, name)
             progress: RunStateData = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(
@@ -128,17 +134,29 @@ class RunWriter:
             with contextlib.suppress(StorageError):
                 self._export()
             folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
-        self._best, self._saved = {}, snapshot
-        self._saved_at, self._saved_env_steps = time.monotonic(), snapshot.env_steps
+        self._best = {}
+        self._saved = snapshot
+        self._saved_at = time.monotonic()
+        self._saved_env_steps = snapshot.env_steps
         self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
         return path
 
     def end(self, outcome: RunOutcome) -> None:
+        """Write the final summary, and any export that could not be written before."""
         self._outcome = outcome
         self._summarise()
         self._export()
 
+    def _write_description_and_best(self, snapshot: TrainingState, name: str) -> None:
+        files = self._folder.policy(name)
+        if name not in self._described:
+            files.write_description(self._description(name).model_dump(mode="json"))
+            self._described.add(name)
+        if name in self._best or not files.has_weights("best"):
+            files.write_weights("best", self._best.get(name) or self._weights(snapshot, name))
+
     def _is_at_milestone(self) -> bool:
+        """Return whether a multiple of a step interval has passed since the last checkpoint."""
         rule = self._plan.spec.checkpoints
         return any(
             every and now // every > saved // every
@@ -154,7 +172,7 @@ class RunWriter:
         return known or PolicyDescription.model_validate(self.snapshot.descriptions[name])
 
     def _export(self) -> None:
-        """With every checkpoint, so that however a run ends, it leaves a model for Unity."""
+        """Write the last checkpoint's ONNX models, so that any end leaves a model for Unity."""
         if self._unexported is None:
             return
         from harness.exporting import to_onnx
@@ -171,13 +189,15 @@ class RunWriter:
         )
 
     def _note_best(self, snapshot: TrainingState) -> None:
-        """Until a policy has a steady score, its best weights are its latest."""
+        """Remember each policy's best weights. Until its score is steady, they are its latest."""
         for name, score in snapshot.scores.items():
-            record = self._best_scores.get(name)
-            if record is None or (score is not None and score >= record):
-                self._best[name], self._best_scores[name] = self._weights(snapshot, name), score
+            best = self._best_scores.get(name)
+            if best is None or (score is not None and score >= best):
+                self._best[name] = self._weights(snapshot, name)
+                self._best_scores[name] = score
 
     def _stored_best_score(self, name: str) -> float | None:
+        """Return the stored best weights' score. If they are damaged, `start` takes their place."""
         if self.snapshot is not None:
             with contextlib.suppress(InputError):
                 notes = self._folder.policy(name).read_weights("best").notes
@@ -186,30 +206,34 @@ class RunWriter:
         return None
 
     def _timers(self) -> dict[str, float]:
-        trials = self.snapshot.progress["timers"] if self.snapshot else {}
-        return {**trials, **self._stopwatch.seconds}
+        trainers = self.snapshot.progress["timers"] if self.snapshot else {}
+        return {**trainers, **self._stopwatch.seconds}
 
     def _summarise(self) -> None:
         spec = self._plan.spec
         summary = {
-            **outline(self._outcome, self._attempts, spec.name, spec.seed),
+            **summary_header(self._outcome, self._attempts, spec.name, spec.seed),
             **self.statistics,
         }
         self._folder.write_json(run_folder.SUMMARY, summary)
-        self._folder.write_json(run_folder.TIMERS, as_tree(self._timers(), summary["seconds"]))
+        self._folder.write_json(
+            run_folder.TIMERS, as_tree(self._timers(), self.statistics["seconds"])
+        )
         self._summarised_at = time.monotonic()
 
 
-def outline(
-    outcome: RunOutcome | None, attempts: list[dict[str, Any]], experiment: str, seed: int
-) -> dict[str, Any]:
-    """A summary without its statistics."""
+def summary_header(
+    outcome: RunOutcome | None, attempts: list[AttemptRecord], experiment: str, seed: int
+) -> SummaryHeader:
+    """Return a summary without its statistics. Without an `outcome`, the run is still running."""
     return {
         "status": outcome.status if outcome else "running",
         "stop_reason": outcome.reason if outcome else None,
         "stop_criterion": outcome.criterion if outcome else None,
         "experiment": experiment,
         "seed": seed,
-        **{key: attempts[0].get(key) for key in ("command", "commit", "packages")},
+        "command": attempts[0].get("command"),
+        "commit": attempts[0].get("commit"),
+        "packages": attempts[0].get("packages"),
         "attempts": attempts,
     }

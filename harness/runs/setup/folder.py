@@ -1,9 +1,8 @@
-"""Makes a run's folder, or brings a resumed one's spec up to date."""
+"""Makes a run's folder, or brings a resumed run's spec files up to date."""
 
 import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from harness.runs.setup import mlagents_options
 from harness.runs.setup.preparing import PreparedRun
@@ -13,12 +12,16 @@ from harness.store.run_folder import RunFolder
 from harness.store.uploads import Lease
 
 # The counters that add up over phases, seeds and trials.
-SUMMED = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
+ADDITIVE_COUNTERS = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
 
 
 def open_run(
     prepared: PreparedRun, held: contextlib.ExitStack, say: Callable[[str], None]
 ) -> RunFolder:
+    """Return the run's folder with its spec files written. `held` keeps a new folder locked.
+
+    A resumed run was locked by `prepare`. With `--force`, the run that has the id is moved aside.
+    """
     files = {run_folder.SPEC: resolving.to_yaml(prepared.phases).encode()}
     if prepared.source is not None:
         files[run_folder.SOURCE] = prepared.source.to_yaml().encode()
@@ -42,7 +45,8 @@ def open_run(
 
 
 def create_run(parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> RunFolder:
-    counts: dict[str, Any] = dict.fromkeys(SUMMED, 0)
+    """Create a run's folder with `files` and an empty summary. Without an id, the time names it."""
+    counts = dict.fromkeys(ADDITIVE_COUNTERS, 0)
     summary = {"status": "running", "stop_reason": None, **counts, "return_per_capita": None}
     return RunFolder.create(
         parent, run_id, {**files, run_folder.SUMMARY: formats.encode_json(summary)}

@@ -1,4 +1,4 @@
-"""The flags that come from `mlagents-learn`, and that its files can hold, as a plain request."""
+"""Turns the options of `mlagents-learn`, whether flags or in its files, into a plain request."""
 
 import dataclasses
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.planning import warm_start
 from harness.planning.lessons import lessons_reached
-from harness.runs.setup import resuming
+from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
 from harness.spec import sources
 from harness.spec.draft import Setting
@@ -15,7 +15,11 @@ from harness.store import formats, remote
 from harness.store.run_folder import SOURCE_FLAGS, RunFolder
 
 
-def settle(request: Request, source: Source | None) -> tuple[Request, Source | None]:
+def apply_options(request: Request, source: Source | None) -> tuple[Request, Source | None]:
+    """Return the request and source with the file's options and the two flags below worked in.
+
+    `--initialize-from` becomes the setting `init_from.run`, and `--inference` a run of its own.
+    """
     if source is not None:
         request = _with_file_options(request, source)
     if request.initialize_from is not None:
@@ -30,20 +34,25 @@ def settle(request: Request, source: Source | None) -> tuple[Request, Source | N
 
 
 def encode_flags(source: Source) -> bytes:
+    """Return source-flags.json: the settings that were applied to an ML-Agents file's own keys."""
     last = {setting.path: setting.value for setting in source.applied}
     return formats.encode_json({"settings": [[path, value] for path, value in last.items()]})
 
 
-def earlier_flags(run: RunFolder) -> list[Setting]:
-    """Without them, the same file would seem to have been edited back."""
-    if not run.storage.exists(SOURCE_FLAGS):
-        return []
+def source_with_earlier_flags(request: Request, run: RunFolder) -> Source | None:
+    """Return the request's source with the run's stored flags applied, or None if it has none.
+
+    Without those flags, an unchanged file would seem to have been edited back.
+    """
+    if request.experiment is None or not run.storage.exists(SOURCE_FLAGS):
+        return None
     stored = formats.decode_json(run.storage.read(SOURCE_FLAGS), run.path / SOURCE_FLAGS)
-    return [Setting(tuple(path), value, "an earlier --set") for path, value in stored["settings"]]
+    kept = [Setting(tuple(path), value, "an earlier --set") for path, value in stored["settings"]]
+    return sources.find(request.experiment, [*kept, *request.settings]) if kept else None
 
 
 def _with_file_options(request: Request, source: Source) -> Request:
-    """A flag goes before the file, also before what in the file contradicts it."""
+    """Fill the request from the file's options. A flag overrides any that contradict it."""
     options = source.options
     starts_from = any(setting.path[0] == "init_from" for setting in request.settings)
     starts_anew = request.force or starts_from or request.initialize_from is not None
@@ -63,14 +72,14 @@ def _with_file_options(request: Request, source: Source) -> Request:
 
 
 def _find_start(request: Request, source: Source | None) -> str:
-    """This experiment's run of that id, or else a folder, or else any experiment's run."""
+    """Return the place of `--initialize-from`: this experiment's run, a folder, or any run."""
     name = str(request.initialize_from)
     if remote.is_url(name):
         return name
     remote.fetch_outlines(request.results, depth=2)
-    own = [request.results / source.name / name] if source else []
+    in_experiment = [request.results / source.name / name] if source else []
     others = [parent / name for parent in sorted(request.results.glob("*/"))]
-    for places in (own, [Path(name).absolute()], others):
+    for places in (in_experiment, [Path(name).absolute()], others):
         found = [place for place in places if name and RunFolder(place).exists()]
         if len(found) > 1:
             raise InputError(f"Several experiments have a run '{name}'. Name its folder instead.")
@@ -83,19 +92,19 @@ def _find_start(request: Request, source: Source | None) -> str:
 
 
 def _as_inference(request: Request, source: Source | None) -> tuple[Request, Source | None]:
-    """It is a run of its own, so the one that it plays stays as it is."""
+    """Return the request for a new run that only plays, so the played run stays as it is."""
     mode = Setting(("inference",), "greedy" if request.deterministic else "sampled", "--inference")
     if not request.resume:
         has_start = source is not None and source.drafts[0].get("init_from", "run")
         if not has_start and not any(each.path[0] == "init_from" for each in request.settings):
             raise InputError("--inference needs policies. Add --resume or --initialize-from.")
         return dataclasses.replace(request, settings=[*request.settings, mode]), source
-    run = resuming.find_run(request, source)
+    run = find_run(request, source)
     played = warm_start.find_source(str(run.path), key="--inference")
     if source is None or source.drafts[0].phase is not None:
         source = sources.find(played.path)
-    elif request.experiment is not None and (kept := earlier_flags(run)):
-        source = sources.find(request.experiment, [*kept, *request.settings])
+    else:
+        source = source_with_earlier_flags(request, run) or source
     start = Setting(("init_from",), {"run": remote.shown(played.path)}, "--inference")
     run_id = f"{run.path.name}-inference"
     return (

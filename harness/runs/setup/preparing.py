@@ -1,4 +1,4 @@
-"""From a request to stages that are ready to train. Nothing is written here."""
+"""Turns a request into phases that are ready to train. Nothing is written here."""
 
 import contextlib
 import dataclasses
@@ -10,8 +10,10 @@ from harness.errors import InputError, refuse
 from harness.planning import guests, planner, warm_start
 from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.kind import kind_of
-from harness.runs.setup import mlagents_options, resuming
+from harness.runs.setup import mlagents_options, resuming, spec_changes
+from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
+from harness.runs.setup.resume_spec import resolve_phases
 from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
@@ -24,101 +26,109 @@ from harness.store.uploads import Lease
 
 @dataclass(frozen=True)
 class PreparedPhase:
-    """A run without phases, or one phase of a run."""
+    """One phase, checked and planned. A run without phases has a single one, with no name."""
 
     index: int
-    phase: Phase
+    resolved: Phase
     plan: Plan
     checkpoint: Checkpoint | None = None
-    # The policies that it starts from, if they exist already.
+    # The policies that the phase starts from, if they exist already.
     warm_start: WarmStart | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def name(self) -> str | None:
+        """The phase's name, or None in a run without phases."""
+        return self.resolved.name
+
+    def folder_in(self, run: RunFolder) -> RunFolder:
+        """Return the phase's folder, which without phases is the run's."""
+        return run if self.name is None else run.phase(self.index, self.name)
+
 
 @dataclass(frozen=True)
 class PreparedRun:
+    """A request that has passed every check, with all that is needed to open and train its run."""
+
+    # The experiment as it was read. None if a run is resumed from its stored spec alone.
     source: Source | None
     phases: list[Phase]
     # The phases that are not over.
     prepared_phases: list[PreparedPhase]
     # The run that is resumed.
     run: RunFolder | None
-    # With what an ML-Agents file adds to it, and what there is to say about that file.
+    # The request with the options of an ML-Agents file, and what there is to say about that file.
     request: Request
     notes: list[str]
     # The run that --force moves aside.
     displaced: RunFolder | None
-    # On a resumed run in object storage.
+    # The lease on a resumed run in object storage.
     lease: Lease | None
 
     @property
     def is_group(self) -> bool:
+        """Whether this is a sweep or several seeds, and so a folder of runs."""
         return self.phases[0].spec.is_group
 
 
 def prepare(
     request: Request, locks: contextlib.ExitStack | None, say: Callable[[str], None] = print
 ) -> PreparedRun:
-    """A run to resume is locked before it is read, if there is somewhere to hold the lock."""
+    """Resolve, check and plan a request. Raise `InputError` for whatever is refused.
+
+    A run to resume is locked before it is read, and `locks` holds the lock. A dry run passes None.
+    """
     source = None
     if request.experiment is not None:
         source = _renamed(sources.find(request.experiment, request.settings), request)
-    request, source = mlagents_options.settle(request, source)
+    request, source = mlagents_options.apply_options(request, source)
     notes = list(source.notes) if source else []
-    displaced, lease, current = None, None, 0
+    displaced = lease = None
+    current = 0
     if run := _run_to_resume(request, source):
-        if source and source.folder and source.folder.resolve().is_relative_to(run.path):
-            source = None  # It is the run's own spec, which is read anyway.
-        if (
-            source
-            and request.experiment is not None
-            and (kept := mlagents_options.earlier_flags(run))
-        ):
-            again = sources.find(request.experiment, [*kept, *request.settings])
-            source = _renamed(again, request)
-        if locks is not None:
-            locks.enter_context(run.locked())
-        if request.folder is None and remote.url_of(run.path):
-            if locks is not None:
-                locks.callback((lease := Lease(run.path, say)).release)
-            remote.fetch(run.path, without=("ray-*",))
-        run.summary()  # Refuses a newer format.
-        phases, current = resuming.resolve_phases(run, source, request.settings)
+        source = _source_for_resuming(request, source, run)
+        lease = _lock_and_fetch(request, run, locks, say)
+        phases, current = resolve_phases(run, source, request.settings)
     elif source is None:
         raise InputError("Say what to train with --exp, such as --exp clean_up. --list shows more.")
     else:
-        phases = resolving.resolve(source, request.settings)
-        is_alone = not (request.folder or phases[0].spec.is_group or request.address)
-        phases = [planner.with_default_resources(phase, is_alone) for phase in phases]
-        displaced = _claim_run_id(request, phases)
-    if request.local and request.address:
-        raise InputError("--local is one process without Ray, so it takes no --address. Give one.")
-    if request.as_test and not phases[-1].spec.stop.target:
-        raise InputError(
-            "--as-test needs a target to test. Add one to the spec, or use "
-            "--set 'stop.target={metric: return_per_capita, at_least: 10}'."
-        )
-    prepared_phases: list[PreparedPhase] = []
-    for index, phase in list(enumerate(phases))[current:]:
-        plan = planner.make_plan(phase, request.local)
-        warnings = list(planner.warnings_about(phase, plan, request.local, bool(request.address)))
-        # On a cluster, it is the nodes that play which need the build.
-        if not request.address and (problem := planner.missing_program(phase)):
-            if locks is not None:
-                raise InputError(problem)
-            warnings.append(problem)  # A dry run needs no build.
-        prepared_phase = PreparedPhase(index, phase, plan, warnings=warnings)
-        plan = guests.load_guests(phase, plan, run and phase_folder(run, prepared_phase))
-        prepared_phase = dataclasses.replace(prepared_phase, plan=plan)
+        phases = _resolve_new(request, source)
+        displaced = _run_to_displace(request, phases)
+    _check_flags(request, phases)
+    pending: list[PreparedPhase] = []
+    for index in range(current, len(phases)):
+        phase = _plan_phase(request, index, phases[index], run, is_dry_run=locks is None)
         if run is not None and index == current:
-            prepared_phase = _resumed(prepared_phase, phase_folder(run, prepared_phase))
-        if prepared_phase.checkpoint is None:
-            prepared_phase = _with_warm_start(
-                prepared_phase, phases, run, prepared_phases[-1] if prepared_phases else None
-            )
-        prepared_phases.append(prepared_phase)
-    return PreparedRun(source, phases, prepared_phases, run, request, notes, displaced, lease)
+            phase = _with_checkpoint(phase, phase.folder_in(run))
+        if phase.checkpoint is None:
+            phase = _with_warm_start(phase, phases, run, pending[-1] if pending else None)
+        pending.append(phase)
+    return PreparedRun(source, phases, pending, run, request, notes, displaced, lease)
+
+
+def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
+    """Return the run whose policies a phase starts from: its `init_from`, or the phase before."""
+    init = phases[index].spec.init_from
+    if init is not None and init.run:
+        return warm_start.find_source(init.run)
+    if index == 0 or run is None:
+        return None
+    return warm_start.find_source(str(phase_before(run, phases, index).path))
+
+
+def phase_before(run: RunFolder, phases: list[Phase], index: int) -> RunFolder:
+    """Return the folder of the phase that comes before the one at `index`."""
+    return run.phase(index - 1, str(phases[index - 1].name))
+
+
+def _renamed(source: Source, request: Request) -> Source:
+    """Apply `--set name=...` ahead of the other settings, as the name says where the runs are."""
+    drafts = [draft.copy() for draft in source.drafts]
+    for setting in request.settings:
+        if setting.path == ("name",):
+            drafts[0].apply(setting)
+    return dataclasses.replace(source, drafts=drafts)
 
 
 def _run_to_resume(request: Request, source: Source | None) -> RunFolder | None:
@@ -130,107 +140,131 @@ def _run_to_resume(request: Request, source: Source | None) -> RunFolder | None:
         run = RunFolder(request.results / source.name / request.run_id)
         remote.fetch_outlines(run.path, depth=0)
         return run if run.exists() else None
-    return resuming.find_run(request, source)
+    return find_run(request, source)
 
 
-def phase_folder(run: RunFolder, prepared_phase: PreparedPhase) -> RunFolder:
-    return (
-        run
-        if prepared_phase.phase.name is None
-        else run.phase(prepared_phase.index, prepared_phase.phase.name)
-    )
-
-
-def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
-    """The run whose policies a phase starts from."""
-    init = phases[index].spec.init_from
-    if init is not None and init.run:
-        return warm_start.find_source(init.run)
-    if index == 0 or run is None:
+def _source_for_resuming(request: Request, source: Source | None, run: RunFolder) -> Source | None:
+    """Return the source whose edits count. None if it is the run's own, which is read anyway."""
+    if source is None or (source.folder and source.folder.resolve().is_relative_to(run.path)):
         return None
-    return warm_start.find_source(str(phase_before(run, phases, index).path))
+    with_flags = mlagents_options.source_with_earlier_flags(request, run)
+    return source if with_flags is None else _renamed(with_flags, request)
 
 
-def phase_before(run: RunFolder, phases: list[Phase], index: int) -> RunFolder:
-    return run.phase(index - 1, str(phases[index - 1].name))
+def _lock_and_fetch(
+    request: Request, run: RunFolder, locks: contextlib.ExitStack | None, say: Callable[[str], None]
+) -> Lease | None:
+    """Lock a run that is to be resumed. From object storage, fetch it and return its lease."""
+    lease = None
+    if locks is not None:
+        locks.enter_context(run.locked())
+    # A sweep's runs are leased and fetched with the sweep.
+    if request.folder is None and remote.url_of(run.path):
+        if locks is not None:
+            lease = Lease(run.path, say)
+            locks.callback(lease.release)
+        remote.fetch(run.path, without=("ray-*",))
+    run.summary()  # Refuses a newer format.
+    return lease
 
 
-def _renamed(source: Source, request: Request) -> Source:
-    """`--set name=...` says where the experiment's runs are."""
-    drafts = [draft.copy() for draft in source.drafts]
-    for setting in request.settings:
-        if setting.path == ("name",):
-            drafts[0].apply(setting)
-    return dataclasses.replace(source, drafts=drafts)
+def _resolve_new(request: Request, source: Source) -> list[Phase]:
+    phases = resolving.resolve(source, request.settings)
+    is_alone = not (request.folder or phases[0].spec.is_group or request.address)
+    return [planner.with_default_resources(phase, is_alone) for phase in phases]
 
 
-def _claim_run_id(request: Request, phases: list[Phase]) -> RunFolder | None:
-    """Gives the run that has the id now, if it is to be moved aside."""
+def _run_to_displace(request: Request, phases: list[Phase]) -> RunFolder | None:
+    """Check `--run-id`, and return the run that has that id now, if `--force` is to move it."""
     if request.run_id is None:
         return None
     try:
         parse_name(request.run_id)
     except ValueError as error:
         refuse([f"--run-id: {error}"])
-    holder = RunFolder(request.results / phases[0].spec.name / request.run_id)
-    remote.fetch_outlines(holder.path, depth=0)
-    if not holder.storage.names():
+    existing = RunFolder(request.results / phases[0].spec.name / request.run_id)
+    remote.fetch_outlines(existing.path, depth=0)
+    if not existing.storage.names():
         return None
     if not request.force:
-        raise run_folder.already_exists(holder.path)
-    for init in (phase.spec.init_from for phase in phases):
-        if (
-            init
-            and init.run
-            and remote.locate(init.run).resolve().is_relative_to(holder.path.resolve())
-        ):
-            raise InputError(
-                f"--force would move {holder.path}, which this run starts from. "
-                "Choose another --run-id."
-            )
-    return holder
+        raise run_folder.already_exists(existing.path)
+    starts = [init.run for phase in phases if (init := phase.spec.init_from) and init.run]
+    if any(remote.locate(run).resolve().is_relative_to(existing.path.resolve()) for run in starts):
+        raise InputError(
+            f"--force would move {existing.path}, which this run starts from. "
+            "Choose another --run-id."
+        )
+    return existing
 
 
-def _resumed(prepared_phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
+def _check_flags(request: Request, phases: list[Phase]) -> None:
+    if request.local and request.address:
+        raise InputError("--local is one process without Ray, so it takes no --address. Give one.")
+    if request.as_test and not phases[-1].spec.stop.target:
+        raise InputError(
+            "--as-test needs a target to test. Add one to the spec, or use "
+            "--set 'stop.target={metric: return_per_capita, at_least: 10}'."
+        )
+
+
+def _plan_phase(
+    request: Request, index: int, resolved: Phase, run: RunFolder | None, is_dry_run: bool
+) -> PreparedPhase:
+    """Return a phase with its plan, its guests and its warnings."""
+    plan = planner.make_plan(resolved, request.local)
+    warnings = list(planner.warnings_about(resolved, plan, request.local, bool(request.address)))
+    # On a cluster, only the nodes that play need the game's build.
+    if not request.address and (problem := planner.missing_program(resolved)):
+        if not is_dry_run:
+            raise InputError(problem)
+        warnings.append(problem)
+    phase = PreparedPhase(index, resolved, plan, warnings=warnings)
+    plan = guests.load_guests(resolved, plan, run and phase.folder_in(run))
+    return dataclasses.replace(phase, plan=plan)
+
+
+def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
+    """Add the checkpoint that the phase resumes from, and notes on what has changed since."""
     checkpoint, passed_over = resuming.starting_point(folder)
-    warnings = [*prepared_phase.warnings, *passed_over]
+    phase = dataclasses.replace(phase, warnings=[*phase.warnings, *passed_over])
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
-        return dataclasses.replace(prepared_phase, notes=notes, warnings=warnings)
-    plan = prepared_phase.plan.with_discovered_policies(checkpoint.snapshot.descriptions)
-    changes = resuming.changes(prepared_phase.phase, plan, folder, checkpoint)
+        return dataclasses.replace(phase, notes=notes)
+    plan = phase.plan.with_discovered_policies(checkpoint.snapshot.descriptions)
+    changes = spec_changes.check_against_checkpoint(phase.resolved, plan, folder, checkpoint)
     notes = [f"Resuming from {checkpoint.path}.", *changes]
-    return PreparedPhase(
-        prepared_phase.index, prepared_phase.phase, plan, checkpoint, notes=notes, warnings=warnings
-    )
+    return dataclasses.replace(phase, plan=plan, checkpoint=checkpoint, notes=notes)
 
 
 def _with_warm_start(
-    prepared_phase: PreparedPhase,
-    phases: list[Phase],
-    run: RunFolder | None,
-    previous: PreparedPhase | None,
+    phase: PreparedPhase, phases: list[Phase], run: RunFolder | None, previous: PreparedPhase | None
 ) -> PreparedPhase:
-    """A later phase that could not start is refused now, not days from now."""
-    plan, init = prepared_phase.plan, prepared_phase.plan.spec.init_from
+    """Check that the phase fits the policies that it starts from, and add them if they exist.
+
+    `previous` is the phase before, if that has yet to be trained.
+    """
+    plan = phase.plan
+    init = plan.spec.init_from
     if previous is not None and not (init and init.run):
-        if not (plan.has_late_spaces or previous.plan.has_late_spaces):
-            warm_start.match_policies(prepared_phase.phase, previous.plan.policies, plan.policies)
-        elif plan.has_late_spaces and previous.plan.has_late_spaces:
-            old, new = map(warm_start.placeholder_policies, [previous.plan, plan])
-            warm_start.fit(
-                prepared_phase.phase, old, new, {name: name for name in new if name in old}
-            )
-    elif source := predecessor(run, phases, prepared_phase.index):
-        start = WarmStart(prepared_phase.phase, source)
+        _check_can_follow(phase, previous.plan)
+    elif source := predecessor(run, phases, phase.index):
+        start = WarmStart(phase.resolved, source)
         if plan.has_late_spaces:
             start.check_networks(kind_of(plan.spec.env).expected_policies(plan) or start.names)
         else:
             start.assign_weights(plan.policies)
-        return dataclasses.replace(prepared_phase, warm_start=start)
+        return dataclasses.replace(phase, warm_start=start)
     elif patterns := ["*"] if plan.spec.inference else plan.spec.policies.frozen:
         frozen = ", ".join(sorted(filter(plan.is_frozen, plan.policies)) or patterns)
-        prepared_phase.warnings.append(
-            f"Without init_from, {frozen} will be frozen at random weights."
-        )
-    return prepared_phase
+        phase.warnings.append(f"Without init_from, {frozen} will be frozen at random weights.")
+    return phase
+
+
+def _check_can_follow(phase: PreparedPhase, previous: Plan) -> None:
+    """Refuse a phase that could not start from the one before: now, and not days from now."""
+    plan = phase.plan
+    if not (plan.has_late_spaces or previous.has_late_spaces):
+        warm_start.match_policies(phase.resolved, previous.policies, plan.policies)
+    elif plan.has_late_spaces and previous.has_late_spaces:
+        old, new = map(warm_start.placeholder_policies, [previous, plan])
+        warm_start.fit(phase.resolved, old, new, {name: name for name in new if name in old})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.data.trial_result import Status
+from harness.metrics.records import Status
 from harness.spec.draft import Setting
 from harness.spec.sources import Experiment
 from harness.store import remote
@@ -14,6 +14,8 @@ from harness.store.run_folder import REPORT, RunFolder
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of one launch. Most are the `train` flags of the same name."""
+
     experiment: Experiment | None
     settings: Sequence[Setting] = ()
     # Here and below, what is left unset may be set by an ML-Agents file.
@@ -29,16 +31,18 @@ class Request:
     local: bool = False
     as_test: bool = False
     log_level: str | None = None
+    # As summary.json records it.
     command: str = "harness.run"
-    # Of a Ray cluster.
+    # The address of a Ray cluster.
     address: str | None = None
     # With `resume`: start the run if there is none.
     or_start: bool = False
-    # For one of several seeds or trials, whose place is given.
+    # The folder of a run that is one of a sweep's seeds or trials.
     folder: Path | None = None
 
     @property
     def results(self) -> Path:
+        """The folder that holds the experiments. For a URL, this is the local copy."""
         return remote.locate("results" if self.results_dir is None else self.results_dir)
 
 
@@ -61,7 +65,7 @@ class RunResult:
     # Each policy's ONNX file, if it has been exported. A Unity run's always are.
     exports: dict[str, Path]
     phases: tuple["RunResult", ...] = ()
-    # Its seeds or trials.
+    # The results of its seeds or trials.
     runs: tuple["RunResult", ...] = ()
     report: Path | None = None
     # In object storage. `folder` is then a copy that lasts as long as the program.
@@ -69,6 +73,7 @@ class RunResult:
 
 
 def read_result(run: RunFolder) -> RunResult:
+    """Return the result that a run's folder holds, with those of its phases, seeds or trials."""
     summary = run.summary()
     phases = tuple(map(read_result, run.phases()))
     policies = {name: run.policy(name).storage.root for name in run.policy_names()}

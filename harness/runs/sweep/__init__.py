@@ -1,1 +1,5 @@
-"""Several seeds, or a sweep: many run folders inside one, trained as trials of one Tuner."""
+"""Sweeps: many runs in one folder, trained side by side.
+
+A trial is one combination of settings, and has a run for each seed. `seeds` without `sweep` is a
+sweep of one trial that changes nothing.
+"""

@@ -1,4 +1,4 @@
-"""Cuts the trials that lag, by Tune's own ASHA (Li et al., 2020)."""
+"""Stops the trials that lag, by Tune's ASHA scheduler (Li et al., 2020)."""
 
 import types
 from collections.abc import Iterable, Mapping
@@ -10,17 +10,19 @@ from harness.spec.model import Spec
 from harness.spec.quantities import LARGEST_COUNT
 from harness.store.run_folder import METRICS, RunFolder
 
+# The stop criterion of a trial that ASHA has stopped.
 SCHEDULER = "scheduler"
 
 
 class Asha:
-    """It knows a trial by its folder's name, so that a resumed trial is the same one."""
+    """Tune's scheduler, which knows a trial by its folder's name, also after resuming."""
 
     def __init__(self, spec: Spec) -> None:
         from ray.tune.schedulers import ASHAScheduler
 
         assert spec.sweep and spec.sweep.scheduler
-        self._sweep, rule = spec.sweep, spec.sweep.scheduler
+        self._sweep = spec.sweep
+        rule = spec.sweep.scheduler
         self._known: set[str] = set()
         self._scheduler = ASHAScheduler(
             time_attr="env_steps",
@@ -33,14 +35,19 @@ class Asha:
             stop_last_trials=False,
         )
 
-    def recall(self, runs: Iterable[RunFolder]) -> None:
+    def replay(self, runs: Iterable[RunFolder]) -> None:
+        """Show the scheduler the lines of metrics that earlier attempts logged."""
         for run in runs:
             for metrics in run.records(METRICS):
-                self.judge(run.path.name, metrics)
+                self.early_stop(run.path.name, metrics)
 
-    def judge(self, name: str, metrics: Mapping[str, Any]) -> RunOutcome | None:
-        """A trial without a score is neither ranked nor cut."""
-        sweep, trial = self._sweep, types.SimpleNamespace(trial_id=name)
+    def early_stop(self, name: str, metrics: Mapping[str, Any]) -> RunOutcome | None:
+        """Rank a trial by a line of metrics, and return its outcome if it is to stop.
+
+        A trial without a score is neither ranked nor stopped.
+        """
+        sweep = self._sweep
+        trial = types.SimpleNamespace(trial_id=name)
         if (score := value_of(metrics, sweep.metric, sweep.policy)) is None:
             return None
         if name not in self._known:

@@ -1,42 +1,30 @@
-"""What can be refused about a sweep before its first trial."""
+"""Refuses what is wrong with a sweep before its first trial."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.runs.setup.preparing import PreparedRun
+from harness.runs.sweep.state import source_of
 from harness.spec import resolving
 from harness.spec.criteria import BEHAVIOUR, ELO
 from harness.spec.draft import Setting
 from harness.spec.model import Spec
 from harness.spec.patterns import is_pattern, matches
-from harness.spec.resolving import Phase
-from harness.spec.sources import Source
 from harness.spec.sweep import SweepSpec
 
-# By key: the values of one trial.
-TrialParams = dict[str, Any]
-
 _MOST_CHECKED = 200
-# What a run can change as it goes on.
+# The keys that PBT can change in the middle of a run, and the exceptions among them.
 _MUTABLE = ("algorithm.*", "shaping.*", "env.parameters.*", "policies.overrides.*")
 _IMMUTABLE = ("*algorithm.name", "*.network*")
 
 
-def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | None) -> Source:
-    """The spec of one of the runs."""
-    settings = [Setting.of(key, value, "sweep.parameters") for key, value in params.items()]
-    settings += [] if seed is None or "seed" in params else [Setting(("seed",), seed, "seeds")]
-    source = resolving.as_source(phases)
-    for draft in source.drafts:
-        draft.data = {key: own for key, own in draft.data.items() if key not in ("seeds", "sweep")}
-    return Source(resolving.applied(source, settings))
-
-
 def possible_specs(prepared: PreparedRun) -> list[Spec]:
-    """Of every choice and of both ends of every range, all of which must be valid."""
+    """Check a sweep, and return the specs of every choice and of both ends of every range.
+
+    One key is varied at a time, and all of those specs must be valid.
+    """
     phases, sweep = prepared.phases, prepared.phases[0].spec.sweep
     if any((p.spec.seeds, p.spec.sweep) != (phases[0].spec.seeds, sweep) for p in phases):
         raise InputError("seeds and sweep hold for all phases. Move them to the top of the spec.")
@@ -46,8 +34,8 @@ def possible_specs(prepared: PreparedRun) -> list[Spec]:
         return [phase.spec for phase in phases]
     refuse([phases[0].problem(key, text) for key, text in _problems(prepared, sweep)])
     values = {key: axis.choices or list(axis.bounds) for key, axis in sweep.parameters.items()}
-    first = {key: own[0] for key, own in values.items()}
-    trial_params = [{**first, key: value} for key, own in values.items() for value in own[1:]]
+    first = {key: choices[0] for key, choices in values.items()}
+    trial_params = [{**first, key: value} for key in values for value in values[key][1:]]
     specs, problems = [], []
     for params in itertools.islice([first, *trial_params], _MOST_CHECKED):
         try:
@@ -59,11 +47,9 @@ def possible_specs(prepared: PreparedRun) -> list[Spec]:
 
 
 def _problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tuple[str, str]]:
-    spec, plan, scheduler = (
-        prepared.phases[0].spec,
-        prepared.prepared_phases[-1].plan,
-        sweep.scheduler,
-    )
+    """Yield the key and the text of each problem with the sweep's parameters and metric."""
+    spec = prepared.phases[0].spec
+    plan = prepared.prepared_phases[-1].plan
     for setting in prepared.request.settings:
         for key in sweep.parameters:
             if Setting.of(key, None, "").path == setting.path:
@@ -77,7 +63,12 @@ def _problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tuple[str, st
         yield "sweep.metric", "there is no elo without self_play. Choose another."
     if sweep.policy and is_pattern(sweep.policy):
         yield "sweep.policy", "must name one policy, not a pattern."
-    if scheduler is None:
+    yield from _scheduler_problems(prepared, sweep)
+
+
+def _scheduler_problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tuple[str, str]]:
+    spec = prepared.phases[0].spec
+    if (scheduler := sweep.scheduler) is None:
         return
     if len(prepared.phases) > 1 or (spec.seeds or 1) > 1:
         yield "sweep.scheduler", "judges single runs, without phases or seeds. Drop one of them."

@@ -7,23 +7,76 @@ larger than the machine, and what is copied does not depend on which trial was q
 import dataclasses
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from envs.seeding import derive_seed
 from harness.data.trial_result import RunOutcome
 from harness.metrics.records import RunStateData
-from harness.runs.sweep.checks import TrialParams
-from harness.runs.sweep.search import within
+from harness.runs.sweep.search import round_and_clip
+from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams
 from harness.spec.sweep import Axis, SweepSpec
 from harness.store.run_folder import RunFolder
 
 PAUSED = RunOutcome("interrupted", "waiting for the rest of its generation", "generation")
+# What a mutation multiplies a log-uniform setting by.
 _FACTORS = (0.8, 1.25)
+
+
+class Population:
+    """Pauses each run at the end of a generation, and then copies the best over the worst."""
+
+    def __init__(self, state: SweepState) -> None:
+        sweep = state.spec.sweep
+        assert sweep and sweep.scheduler
+        self._state = state
+        self._sweep = sweep
+        self._generation_env_steps = sweep.scheduler.env_steps
+
+    def is_generation_over(self, env_steps: int) -> bool:
+        """Return whether a run at this env step has come to the current generation's end."""
+        return env_steps >= self._generation_env_steps * (self._state.generations + 1)
+
+    def is_waiting(self, run: RunFolder) -> bool:
+        """Return whether an earlier attempt has trained the run to the generation's end."""
+        last = run.checkpoints.latest()[0]
+        return last is not None and self.is_generation_over(last.snapshot.env_steps)
+
+    def end_generation(self, paused: Sequence[SweepRun]) -> list[CopyRecord]:
+        """Copy states and mutate settings among the paused runs, and return the copies made.
+
+        The copies are made before trials.json records them. The random numbers depend only on the
+        seed and the generation, so after a crash the same copies are made again.
+        """
+        state = self._state
+        runs = {run.name: run for run in paused}
+        rng = random.Random(derive_seed(state.spec.seed, "generation", state.generations))
+        scores = {name: state.score(run) for name, run in runs.items()}
+        state.generations += 1
+        copies: list[CopyRecord] = []
+        for target, source in pair_up(self._sweep, scores, rng).items():
+            if copy_state(state.folder(runs[source]), state.folder(runs[target])):
+                params = mutate(self._sweep, state.trial_params[runs[source].trial], rng)
+                state.trial_params[runs[target].trial] = params
+                copies.append(
+                    {
+                        "generation": state.generations,
+                        "trial": target,
+                        "from": source,
+                        "settings": params,
+                    }
+                )
+        state.copies += copies
+        state.save()
+        return copies
 
 
 def pair_up(
     sweep: SweepSpec, scores: Mapping[str, float | None], rng: random.Random
 ) -> dict[str, str]:
-    """Gives each of the worst one of the best to copy. Those without a score are neither."""
+    """Return, for each of the worst runs, one of the best that it is to copy.
+
+    A run without a score is neither, and no run copies one that is no better.
+    """
     assert sweep.scheduler and sweep.scheduler.share
     known = {name: sweep.sign * score for name, score in scores.items() if score is not None}
     ranked = sorted(known, key=known.__getitem__)
@@ -33,17 +86,25 @@ def pair_up(
 
 
 def mutate(sweep: SweepSpec, params: TrialParams, rng: random.Random) -> TrialParams:
+    """Return settings near `params`: each moves at most a step, or to a neighbouring choice."""
     return {key: _nearby(axis, params[key], rng) for key, axis in sweep.parameters.items()}
 
 
 def copy_state(source: RunFolder, target: RunFolder) -> bool:
-    """The heir keeps its own counters and checkpoints, and resumes from the donor's networks."""
-    theirs, own = source.checkpoints.latest()[0], target.checkpoints.latest()[0]
-    if theirs is None or own is None:
+    """Make `target` resume from the networks of `source`, and return whether both had any.
+
+    The target keeps its counters and checkpoints.
+    """
+    copied = source.checkpoints.latest()[0]
+    kept = target.checkpoints.latest()[0]
+    if copied is None or kept is None:
         return False
-    progress: RunStateData = {**own.snapshot.progress, "recent": theirs.snapshot.progress["recent"]}
+    progress: RunStateData = {
+        **kept.snapshot.progress,
+        "recent": copied.snapshot.progress["recent"],
+    }
     target.storage.remove("inherited")
-    target.inherited.save(dataclasses.replace(theirs.snapshot, progress=progress), own.spec)
+    target.inherited.save(dataclasses.replace(copied.snapshot, progress=progress), kept.spec)
     return True
 
 
@@ -52,6 +113,8 @@ def _nearby(axis: Axis, value: float, rng: random.Random) -> object:
         index = axis.choices.index(value) + rng.choice((-1, 0, 1))
         return axis.choices[min(max(index, 0), len(axis.choices) - 1)]
     if axis.log_uniform:
-        return within(axis, value * rng.choice(_FACTORS))
+        return round_and_clip(axis, value * rng.choice(_FACTORS))
     step = (axis.bounds[1] - axis.bounds[0]) / 10
-    return within(axis, value + rng.choice((-1, 1)) * (max(1, step) if axis.integers else step))
+    return round_and_clip(
+        axis, value + rng.choice((-1, 1)) * (max(1, step) if axis.integers else step)
+    )

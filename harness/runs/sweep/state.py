@@ -1,58 +1,88 @@
-"""`trials.json`: the settings that each trial was given. It is written before the trial starts."""
+"""A sweep's runs, and `trials.json`: each trial's settings, written before the trial starts."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from harness.metrics.episodes import value_of
-from harness.runs.sweep.checks import TrialParams
+from harness.spec import resolving
+from harness.spec.draft import Setting
 from harness.spec.model import Spec
+from harness.spec.resolving import Phase
+from harness.spec.sources import Source
 from harness.store import formats
 from harness.store.run_folder import TRIALS, RunFolder
+
+# The values of one trial, by the spec's dotted key.
+TrialParams = dict[str, Any]
+
+# PBT gave the run `trial` the state of the run `from` after a generation, and new settings.
+CopyRecord = TypedDict(
+    "CopyRecord", {"generation": int, "trial": str, "from": str, "settings": TrialParams}
+)
 
 
 @dataclass(frozen=True)
 class SweepRun:
-    # The index of its settings.
+    """One seed of one trial. `trial` is the trial's index, and `name` is the run's folder."""
+
     trial: int
     seed: int
     name: str
 
 
 class SweepState:
-    def __init__(self, run: RunFolder, spec: Spec) -> None:
-        self._run = run
+    """The trials that a sweep has drawn so far, and the folders of their runs."""
+
+    def __init__(self, folder: RunFolder, spec: Spec) -> None:
+        self._folder = folder
         self.spec = spec
-        stored: dict[str, Any] = {}
-        if run.storage.exists(TRIALS):
-            stored = formats.decode_json(run.storage.read(TRIALS), run.path / TRIALS)
+        stored = {}
+        if folder.storage.exists(TRIALS):
+            stored = formats.decode_json(folder.storage.read(TRIALS), folder.path / TRIALS)
         # Seeds alone are one trial that changes nothing.
         self.trial_params: list[TrialParams] = stored.get("trials", [] if spec.sweep else [{}])
-        # Of population-based training: how many have ended, and who copied whom.
+        # For PBT: the number of generations that have ended, and the copies made after them.
         self.generations: int = stored.get("generations", 0)
-        self.copies: list[dict[str, Any]] = stored.get("copies", [])
+        self.copies: list[CopyRecord] = stored.get("copies", [])
 
     def save(self) -> None:
+        """Write trials.json."""
         population = {"generations": self.generations, "copies": self.copies}
-        self._run.write_json(TRIALS, {"trials": self.trial_params, **population})
+        self._folder.write_json(TRIALS, {"trials": self.trial_params, **population})
 
-    def members_of(self, trial: int) -> list[SweepRun]:
-        spec, members = self.spec, []
-        for seed in range(spec.seed, spec.seed + (spec.seeds or 1)):
-            parts = [f"trial-{trial:03d}"] * bool(spec.sweep) + [f"seed-{seed}"] * bool(spec.seeds)
-            members.append(SweepRun(trial, seed, "-".join(parts)))
-        return members
-
-    def members(self) -> list[SweepRun]:
+    def runs_of(self, trial: int) -> list[SweepRun]:
+        """Return a trial's runs, one for each seed."""
+        spec = self.spec
+        prefix = [f"trial-{trial:03d}"] if spec.sweep else []
         return [
-            member for trial in range(len(self.trial_params)) for member in self.members_of(trial)
+            SweepRun(trial, seed, "-".join([*prefix, f"seed-{seed}"] if spec.seeds else prefix))
+            for seed in range(spec.seed, spec.seed + (spec.seeds or 1))
         ]
 
-    def folder(self, member: SweepRun) -> RunFolder:
-        return RunFolder(self._run.path / member.name)
+    def runs(self) -> list[SweepRun]:
+        """Return the runs of all trials so far, whether they have begun or not."""
+        return [run for trial in range(len(self.trial_params)) for run in self.runs_of(trial)]
 
-    def score(self, member: SweepRun) -> float | None:
-        run, sweep = self.folder(member), self.spec.sweep
-        summary = [run, *run.phases()][-1].summary()
-        return value_of(
-            summary, *((sweep.metric, sweep.policy) if sweep else ("return_per_capita",))
-        )
+    def folder(self, run: SweepRun) -> RunFolder:
+        """Return a run's folder, which need not exist yet."""
+        return RunFolder(self._folder.path / run.name)
+
+    def score(self, run: SweepRun) -> float | None:
+        """Return the sweep's metric in the summary of a run, or of its last phase."""
+        folder = self.folder(run)
+        summary = [folder, *folder.phases()][-1].summary()
+        if sweep := self.spec.sweep:
+            return value_of(summary, sweep.metric, sweep.policy)
+        return value_of(summary, "return_per_capita")
+
+
+def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | None) -> Source:
+    """Return the spec of a single run: the sweep's `phases`, with a trial's settings and a seed."""
+    settings = [Setting.of(key, value, "sweep.parameters") for key, value in params.items()]
+    if seed is not None and "seed" not in params:
+        settings.append(Setting(("seed",), seed, "seeds"))
+    source = resolving.as_source(phases)
+    for draft in source.drafts:
+        draft.data = {key: draft.data[key] for key in draft.data if key not in ("seeds", "sweep")}
+    return Source(resolving.applied(source, settings))

@@ -1,82 +1,131 @@
-"""How a group of runs stands: as its summary.json, its winner's spec, and in words."""
+"""How a sweep stands: its rows, scores and winner, for summary.json and for the terminal."""
 
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from harness.console.progress_text import NO_EPISODE
 from harness.metrics import uncertainty
-from harness.runs.setup.folder import SUMMED
+from harness.metrics.records import Status
+from harness.metrics.uncertainty import MeanEstimate
+from harness.runs.setup.folder import ADDITIVE_COUNTERS
 from harness.runs.sweep.asha import SCHEDULER
-from harness.runs.sweep.state import SweepState
+from harness.runs.sweep.state import SweepState, TrialParams
 from harness.store.run_folder import WINNER, RunFolder
 from harness.text import columns, figure
 
+# What a row takes from its run's summary, beside the counters.
 _LISTED = ("status", "stop_reason", "stop_criterion", "env_steps", "return_per_capita")
 
-Row = dict[str, Any]
+
+class Row(TypedDict):
+    """One run, as `runs` in a sweep's summary.json lists it."""
+
+    folder: str
+    trial: int
+    settings: TrialParams
+    score: float | None
+    # A run that has not begun is `waiting`.
+    status: Status | Literal["waiting"] | None
+    stop_reason: str | None
+    stop_criterion: str | None
+    env_steps: int
+    return_per_capita: float | None
+    agent_steps: int
+    episodes: int
+    iterations: int
+    seconds: float
+
+
+class SweepStatistics(TypedDict):
+    """A sweep's summary.json after its header. The counters are sums over all runs."""
+
+    env_steps: int
+    agent_steps: int
+    episodes: int
+    iterations: int
+    seconds: float
+    return_per_capita: float | None
+    metric: str
+    score: MeanEstimate | None
+    # Seeds alone have neither of these two. `winner` is the index of a trial.
+    goal: NotRequired[str]
+    winner: NotRequired[int | None]
+    runs: list[Row]
 
 
 def rows_of(state: SweepState) -> list[Row]:
+    """Return a row for each run, from the summary in its folder."""
     rows = []
-    for member in state.members():
-        own = state.folder(member).summary() or {"status": "waiting"}
-        rows.append(
-            {
-                "folder": member.name,
-                "trial": member.trial,
-                "settings": state.trial_params[member.trial],
-                "score": state.score(member),
-                **{key: own.get(key) for key in _LISTED},
-                **{key: own.get(key, 0) for key in SUMMED},
-            }
-        )
+    for run in state.runs():
+        summary = state.folder(run).summary() or {"status": "waiting"}
+        row = {
+            "folder": run.name,
+            "trial": run.trial,
+            "settings": state.trial_params[run.trial],
+            "score": state.score(run),
+            **{key: summary.get(key) for key in _LISTED},
+            **{key: summary.get(key, 0) for key in ADDITIVE_COUNTERS},
+        }
+        rows.append(cast(Row, row))
     return rows
 
 
-def trial_scores(rows: Sequence[Row], count: int, with_cut: bool = True) -> list[float | None]:
-    """Each trial's mean over its seeds. None unless all of them have finished with a score."""
-    scores: list[list[Any]] = [[] for _ in range(count)]
+def trial_scores(rows: Sequence[Row], trials: int, with_stopped: bool = True) -> list[float | None]:
+    """Return each trial's mean over its seeds, or None unless all have finished with a score.
+
+    Without `with_stopped`, a run that the scheduler has stopped does not count as finished.
+    """
+    scores: list[list[float]] = [[] for _ in range(trials)]
+    incomplete = set()
     for row in rows:
-        counts = row["status"] == "finished" and (with_cut or row["stop_criterion"] != SCHEDULER)
-        scores[row["trial"]].append(row["score"] if counts else None)
-    return [None if None in own else statistics.fmean(own) for own in scores]
+        is_left_out = row["stop_criterion"] == SCHEDULER and not with_stopped
+        if row["status"] != "finished" or is_left_out or row["score"] is None:
+            incomplete.add(row["trial"])
+        else:
+            scores[row["trial"]].append(row["score"])
+    return [None if i in incomplete else statistics.fmean(scores[i]) for i in range(trials)]
 
 
 def winner(state: SweepState, rows: Sequence[Row]) -> int | None:
-    """A trial that was cut has only an early score, so it cannot win."""
+    """Return the best trial's index. One that was stopped has only an early score, and loses."""
     if (sweep := state.spec.sweep) is None:
         return None
-    scores = enumerate(trial_scores(rows, len(state.trial_params), with_cut=False))
+    scores = enumerate(trial_scores(rows, len(state.trial_params), with_stopped=False))
     ranked = {trial: sweep.sign * score for trial, score in scores if score is not None}
     return max(ranked, key=ranked.__getitem__, default=None)
 
 
-def statistics_of(state: SweepState, rows: Sequence[Row]) -> dict[str, Any]:
-    """The scores are those of all finished seeds, or in a sweep, of the winner's."""
-    sweep, best = state.spec.sweep, winner(state, rows)
+def statistics_of(state: SweepState, rows: Sequence[Row]) -> SweepStatistics:
+    """Return the totals of all runs, and the scores of the winner's seeds or of all seeds."""
+    sweep = state.spec.sweep
+    best = winner(state, rows)
     chosen = [r for r in rows if r["status"] == "finished" and (not sweep or r["trial"] == best)]
     returns = [row["return_per_capita"] for row in chosen if row["return_per_capita"] is not None]
     scores = [row["score"] for row in chosen if row["score"] is not None]
-    return {
-        **{key: sum(row[key] for row in rows) for key in SUMMED},
+    by_key: Sequence[Mapping[str, Any]] = rows
+    found = {
+        **{key: sum(row[key] for row in by_key) for key in ADDITIVE_COUNTERS},
         "return_per_capita": statistics.fmean(returns) if returns else None,
         "metric": sweep.metric if sweep else "return_per_capita",
         "score": uncertainty.estimate(scores) if scores else None,
         **({"goal": sweep.goal, "winner": best} if sweep else {}),
         "runs": list(rows),
     }
+    return cast(SweepStatistics, found)
 
 
 def describe_sweep(run: RunFolder) -> list[str]:
+    """Return the lines that end a sweep: a table of its runs, and its winner."""
     summary = run.summary()
-    rows, metric = summary.get("runs", []), summary.get("metric")
+    rows: list[Row] = summary.get("runs", [])
+    metric = summary.get("metric")
     table = [["run", "env steps", str(metric), "end", "settings"]]
     for row in rows:
         shown = NO_EPISODE if row["score"] is None else figure(row["score"])
-        steps, settings = f"{row['env_steps']:,}", describe_params(row["settings"])
-        table.append([row["folder"], steps, shown, _end_of(row), settings])
+        settings = describe_params(row["settings"])
+        table.append([row["folder"], f"{row['env_steps']:,}", shown, _end_of(row), settings])
     lines = columns(table if "winner" in summary else [cells[:-1] for cells in table])
     if score := summary.get("score"):
         best = [row for row in rows if row["trial"] == summary.get("winner")]
@@ -94,6 +143,7 @@ def describe_sweep(run: RunFolder) -> list[str]:
 
 
 def describe_params(params: Mapping[str, Any]) -> str:
+    """Return a trial's settings as `key=value, ...`."""
     shown = {k: v if isinstance(v, str) else json.dumps(v) for k, v in params.items()}
     return ", ".join(f"{key}={value}" for key, value in shown.items())
 

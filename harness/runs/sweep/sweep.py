@@ -1,22 +1,20 @@
-"""Starts a group's runs as there is room for them, and keeps its summary."""
+"""Starts a sweep's runs as there is room for them, and keeps its summary."""
 
 import contextlib
 import functools
-import random
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from envs.seeding import derive_seed
 from harness.data.trial_result import RunOutcome
 from harness.errors import HarnessError
+from harness.metrics.records import MetricsLine
 from harness.planning.describe import describe_plan
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt
 from harness.runs.output.context import RunContext
 from harness.runs.output.report import write_report
-from harness.runs.output.writer import outline
+from harness.runs.output.writer import summary_header
 from harness.runs.phases import PhaseSequence
 from harness.runs.setup import preparing
 from harness.runs.setup.folder import create_run, open_run
@@ -24,8 +22,7 @@ from harness.runs.setup.preparing import PreparedRun
 from harness.runs.setup.request import Request
 from harness.runs.sweep import pbt, search, summary
 from harness.runs.sweep.asha import SCHEDULER, Asha
-from harness.runs.sweep.checks import source_of
-from harness.runs.sweep.state import SweepRun, SweepState
+from harness.runs.sweep.state import SweepRun, SweepState, source_of
 from harness.spec import resolving
 from harness.spec.machine import available_cores
 from harness.spec.model import Spec
@@ -34,216 +31,228 @@ from harness.store.run_folder import RunFolder
 
 
 class Sweep:
+    """The `AttemptQueue` of a sweep or of several seeds. Each run is a `PhaseSequence`."""
+
     def __init__(
         self, prepared: PreparedRun, specs: Sequence[Spec], run: RunFolder, context: RunContext
     ) -> None:
-        """`specs` are all that its runs may have."""
+        """Open the sweep in the folder `run`. `specs` are what `possible_specs` returned."""
         self.run = run
         self._prepared = prepared
         self._context = context
         self._spec = spec = prepared.phases[0].spec
-        self._room = _room_for(specs, prepared.request.local, context.on_cluster)
-        self._size = spec.sweep.size if spec.sweep else 1
-        runs = self._size * (spec.seeds or 1)
-        self.cpus = min(runs, self._room) * max(len(each.resources.bundles()) for each in specs)
-        start = provenance.describe_start(prepared.request.command)
-        self._attempts = [*run.summary().get("attempts", []), start]
+        self._max_concurrent = _max_concurrent(specs, prepared.request.local, context.on_cluster)
+        self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
+        largest = max(len(each.resources.bundles()) for each in specs)
+        self.cpus = min(self._run_count, self._max_concurrent) * largest
+        this_attempt = provenance.describe_attempt(prepared.request.command)
+        self._attempts = [*run.summary().get("attempts", []), this_attempt]
         self._state = SweepState(run, spec)
-        self._waiting = deque(self._state.members())
+        self._waiting = deque(self._state.runs())
+        # The runs that have begun and not ended, each with the lock on its folder.
         self._open: dict[SweepRun, tuple[PhaseSequence, contextlib.ExitStack]] = {}
         self._under_way: dict[Attempt, SweepRun] = {}
+        # The runs that wait for the rest of their PBT generation.
         self._paused: list[SweepRun] = []
         self._outcomes: dict[SweepRun, RunOutcome] = {}
-        scheduler = spec.sweep and spec.sweep.scheduler
-        self._generation = scheduler.env_steps if scheduler and scheduler.name == "pbt" else None
-        self._asha = Asha(spec) if scheduler and scheduler.name == "asha" else None
+        scheduler = spec.sweep.scheduler.name if spec.sweep and spec.sweep.scheduler else None
+        self._population = pbt.Population(self._state) if scheduler == "pbt" else None
+        self._asha = Asha(spec) if scheduler == "asha" else None
         if self._asha:
-            self._asha.recall(run.members())
+            self._asha.replay(run.members())
         self._state.save()
         self._summarise(None)
-        at_once = f", at most {self._room} at a time" if self._room < runs else ""
-        count = f"{runs} run{'s' * (runs != 1)}{at_once}. Folder: {run.path}"
-        for line in [*describe_plan(prepared.prepared_phases[0].plan), count]:
-            context.display.say(line)
+        self._announce()
 
     def next_attempt(self) -> Attempt | None:
-        while len(self._under_way) < self._room and (self._waiting or self._find_more()):
-            member = self._waiting.popleft()
-            if member not in self._open and not self._begin(member):
+        """Return the next attempt, or None if there is no room or no run can start now."""
+        while len(self._under_way) < self._max_concurrent and (self._waiting or self._refill()):
+            run = self._waiting.popleft()
+            if run not in self._open and not (self._is_to_train(run) and self._open_run(run)):
                 continue
-            training = self._open[member][0]
-            if attempt := training.next_attempt():
-                self._under_way[attempt] = member
+            phases, _ = self._open[run]
+            if attempt := phases.next_attempt():
+                self._under_way[attempt] = run
                 self._summarise(None)
                 return attempt
-            self._close(member, RunOutcome("failed", "It had nothing to train."))
+            self._close_run(run, RunOutcome("failed", "It had nothing to train."))
         return None
 
     def done(self, attempt: Attempt) -> None:
-        member = self._under_way.pop(attempt)
-        training = self._open[member][0]
-        training.done(attempt)
-        if training.is_over and attempt.outcome:
-            self._close(member, attempt.outcome)
+        """Take note that the attempt has ended. If its run has another phase, that is next."""
+        run = self._under_way.pop(attempt)
+        phases, _ = self._open[run]
+        phases.done(attempt)
+        if phases.is_over and attempt.outcome:
+            self._close_run(run, attempt.outcome)
         else:
-            self._waiting.appendleft(member)
+            self._waiting.appendleft(run)
 
     def conclude(self, cause: RunOutcome) -> RunOutcome:
-        for member in list(self._open):
-            self._close(member, cause)
-        outcomes, runs = self._outcomes, self._size * (self._spec.seeds or 1)
-        is_over = len(outcomes) == runs and all(
-            e.status != "interrupted" for e in outcomes.values()
-        )
-        failed = {m.name: e.reason for m, e in outcomes.items() if e.status == "failed"}
-        if not is_over:
-            outcome = cause
-        elif failed:
-            name, reason = next(iter(failed.items()))
-            outcome = RunOutcome("failed", f"{len(failed)} of {runs} runs failed. {name}: {reason}")
-        else:
-            criteria = {e.criterion for e in outcomes.values()} - {SCHEDULER}
-            reason = f"all {runs} runs have ended" if runs > 1 else "its one run has ended"
-            outcome = RunOutcome("finished", reason, criteria.pop() if len(criteria) == 1 else None)
+        """Write the summary and report, and return the outcome: `cause`, if runs are left."""
+        for run in list(self._open):
+            self._close_run(run, cause)
+        statuses = [outcome.status for outcome in self._outcomes.values()]
+        is_over = len(statuses) == self._run_count and "interrupted" not in statuses
+        outcome = self._joint_outcome() if is_over else cause
         self._summarise(outcome)
-        if is_over and self._spec.report and len(failed) < runs:
+        if is_over and self._spec.report and "finished" in statuses:
             write_report(self.run, self._context.display.warn)
         return outcome
 
-    def _find_more(self) -> bool:
-        state, sweep = self._state, self._spec.sweep
-        if sweep and len(state.trial_params) < sweep.size:
-            scores = summary.trial_scores(summary.rows_of(state), len(state.trial_params))
-            state.trial_params.append(
-                search.next_params(sweep, self._spec.seed, state.trial_params, scores)
-            )
+    def _announce(self) -> None:
+        runs = "1 run" if self._run_count == 1 else f"{self._run_count} runs"
+        if self._max_concurrent < self._run_count:
+            runs += f", at most {self._max_concurrent} at a time"
+        for line in describe_plan(self._prepared.prepared_phases[0].plan):
+            self._context.display.say(line)
+        self._context.display.say(f"{runs}. Folder: {self.run.path}")
+
+    def _joint_outcome(self) -> RunOutcome:
+        """Return the outcome of a sweep whose runs have all finished or failed."""
+        count = self._run_count
+        failures = [
+            f"{run.name}: {outcome.reason}"
+            for run, outcome in self._outcomes.items()
+            if outcome.status == "failed"
+        ]
+        if failures:
+            return RunOutcome("failed", f"{len(failures)} of {count} runs failed. {failures[0]}")
+        criteria = {outcome.criterion for outcome in self._outcomes.values()} - {SCHEDULER}
+        reason = f"all {count} runs have ended" if count > 1 else "its one run has ended"
+        return RunOutcome("finished", reason, criteria.pop() if len(criteria) == 1 else None)
+
+    def _refill(self) -> bool:
+        """Queue a new trial's runs, or else PBT's next generation. Return whether any run waits."""
+        state = self._state
+        sweep = self._spec.sweep
+        drawn = len(state.trial_params)
+        if sweep and drawn < sweep.size:
+            scores = summary.trial_scores(summary.rows_of(state), drawn)
+            params = search.next_params(sweep, self._spec.seed, state.trial_params, scores)
+            state.trial_params.append(params)
             state.save()
-            self._waiting += state.members_of(len(state.trial_params) - 1)
-        elif self._paused and not self._under_way:
-            self._end_generation()
+            self._waiting += state.runs_of(drawn)
+        elif self._population and self._paused and not self._under_way:
+            generation = sorted(self._paused, key=lambda run: run.trial)
+            for copy in self._population.end_generation(generation):
+                self._context.display.say(
+                    f"{copy['trial']} goes on from {copy['from']}'s policies, "
+                    f"with {summary.describe_params(copy['settings'])}."
+                )
+            self._waiting += generation
+            self._paused = []
         return bool(self._waiting)
 
-    def _begin(self, member: SweepRun) -> bool:
-        """False if it is not to train now."""
-        folder, params = self._state.folder(member), self._state.trial_params[member.trial]
+    def _is_to_train(self, run: SweepRun) -> bool:
+        """Return False for a run that a scheduler stopped or paused in an earlier attempt."""
+        folder = self._state.folder(run)
         stored = folder.summary()
         if stored.get("stop_criterion") == SCHEDULER:
-            self._outcomes[member] = RunOutcome("finished", stored["stop_reason"], SCHEDULER)
+            self._outcomes[run] = RunOutcome("finished", stored["stop_reason"], SCHEDULER)
             return False
-        if self._generation and stored.get("status") != "finished":
-            last = folder.checkpoints.latest()[0]
-            if last and self._judge(member, {"env_steps": last.snapshot.env_steps}):
-                self._paused.append(member)
-                return False
-        held, own = contextlib.ExitStack(), self._prepared.request
-        try:
-            request = Request(
-                source_of(self._prepared.phases, params, member.seed),
-                resume=folder.exists(),
-                folder=folder.path,
-                **{key: getattr(own, key) for key in ("local", "log_level", "command", "address")},
-            )
-            prepared = preparing.prepare(request, held)
-            run = open_run(prepared, held, self._context.display.say)
-            judge = functools.partial(self._judge, member)
-            self._open[member] = PhaseSequence(prepared, run, self._context, judge), held
-        except HarnessError as error:
-            held.close()
-            self._refuse(member, RunOutcome("failed", str(error)))
+        is_finished = stored.get("status") == "finished"
+        if self._population and not is_finished and self._population.is_waiting(folder):
+            self._paused.append(run)
             return False
-        if params and not request.resume:
-            self._context.display.say(f"{member.name}: {summary.describe_params(params)}")
         return True
 
-    def _refuse(self, member: SweepRun, outcome: RunOutcome) -> None:
-        """Even a trial that could not start has a folder with its reason."""
-        folder, spec = self._state.folder(member), self._spec
+    def _open_run(self, run: SweepRun) -> bool:
+        """Prepare a run and lock its folder. If it is refused, record that and return False."""
+        folder = self._state.folder(run)
+        params = self._state.trial_params[run.trial]
+        shared = self._prepared.request
+        held = contextlib.ExitStack()
+        try:
+            request = Request(
+                source_of(self._prepared.phases, params, run.seed),
+                resume=folder.exists(),
+                folder=folder.path,
+                local=shared.local,
+                log_level=shared.log_level,
+                command=shared.command,
+                address=shared.address,
+            )
+            prepared = preparing.prepare(request, held)
+            folder = open_run(prepared, held, self._context.display.say)
+            early_stopper = functools.partial(self._early_stop, run)
+            self._open[run] = PhaseSequence(prepared, folder, self._context, early_stopper), held
+        except HarnessError as error:
+            held.close()
+            self._record_refusal(run, RunOutcome("failed", str(error)))
+            return False
+        if params and not request.resume:
+            self._context.display.say(f"{run.name}: {summary.describe_params(params)}")
+        return True
+
+    def _record_refusal(self, run: SweepRun, outcome: RunOutcome) -> None:
+        """Give a run that could not start a folder that holds its spec and the reason."""
+        folder = self._state.folder(run)
         with contextlib.suppress(HarnessError):
             if not folder.exists():
-                params = self._state.trial_params[member.trial]
-                source = source_of(self._prepared.phases, params, member.seed)
-                files = dict.fromkeys(
-                    [run_folder.SPEC, run_folder.SOURCE], source.to_yaml().encode()
-                )
-                create_run(self.run.path, member.name, files)
+                params = self._state.trial_params[run.trial]
+                spec = source_of(self._prepared.phases, params, run.seed).to_yaml().encode()
+                files = {run_folder.SPEC: spec, run_folder.SOURCE: spec}
+                create_run(self.run.path, run.name, files)
             if not folder.summary().get("attempts"):
-                facts = outline(outcome, self._attempts[-1:], spec.name, member.seed)
-                folder.write_json(run_folder.SUMMARY, {**folder.summary(), **facts})
-        self._note_end(member, outcome)
+                header = summary_header(outcome, self._attempts[-1:], self._spec.name, run.seed)
+                folder.write_json(run_folder.SUMMARY, {**folder.summary(), **header})
+        self._record_outcome(run, outcome)
 
-    def _close(self, member: SweepRun, cause: RunOutcome) -> None:
-        training, held = self._open.pop(member)
+    def _close_run(self, run: SweepRun, cause: RunOutcome) -> None:
+        phases, held = self._open.pop(run)
         with held:
-            outcome = training.conclude(cause)
+            outcome = phases.conclude(cause)
         if outcome == pbt.PAUSED:
-            self._paused.append(member)
+            self._paused.append(run)
         else:
-            self._note_end(member, outcome)
+            self._record_outcome(run, outcome)
 
-    def _note_end(self, member: SweepRun, outcome: RunOutcome) -> None:
-        self._outcomes[member] = outcome
+    def _record_outcome(self, run: SweepRun, outcome: RunOutcome) -> None:
+        self._outcomes[run] = outcome
         if outcome.status == "failed":
-            self._context.display.alert(f"{member.name} failed: {outcome.reason}")
+            self._context.display.alert(f"{run.name} failed: {outcome.reason}")
         elif outcome.status == "finished":
-            self._context.display.say(f"{member.name}: {outcome.reason}.")
+            self._context.display.say(f"{run.name}: {outcome.reason}.")
         self._summarise(None)
 
-    def _judge(self, member: SweepRun, metrics: Mapping[str, Any]) -> RunOutcome | None:
+    def _early_stop(self, run: SweepRun, metrics: MetricsLine) -> RunOutcome | None:
+        """Return the outcome with which the scheduler stops or pauses a run after an update."""
         if self._asha:
-            return self._asha.judge(member.name, metrics)
-        boundary = self._generation and self._generation * (self._state.generations + 1)
-        return pbt.PAUSED if boundary and metrics["env_steps"] >= boundary else None
-
-    def _end_generation(self) -> None:
-        """The copies are made before the ledger says so. After a crash the same are made again."""
-        state, sweep = self._state, self._spec.sweep
-        assert sweep is not None
-        members = {member.name: member for member in sorted(self._paused, key=lambda m: m.trial)}
-        rng = random.Random(derive_seed(self._spec.seed, "generation", state.generations))
-        scores = {name: state.score(member) for name, member in members.items()}
-        state.generations += 1
-        for target, source in pbt.pair_up(sweep, scores, rng).items():
-            if pbt.copy_state(state.folder(members[source]), state.folder(members[target])):
-                params = pbt.mutate(sweep, state.trial_params[members[source].trial], rng)
-                state.trial_params[members[target].trial] = params
-                copy = {"generation": state.generations, "trial": target, "from": source}
-                state.copies.append({**copy, "settings": params})
-                words = summary.describe_params(params)
-                self._context.display.say(
-                    f"{target} goes on from {source}'s policies, with {words}."
-                )
-        state.save()
-        self._waiting += members.values()
-        self._paused = []
+            return self._asha.early_stop(run.name, metrics)
+        if self._population and self._population.is_generation_over(metrics["env_steps"]):
+            return pbt.PAUSED
+        return None
 
     def _summarise(self, outcome: RunOutcome | None) -> None:
-        """The runs are safe in their own folders, so a full disk is theirs to report."""
-        state, spec = self._state, self._spec
+        """Write summary.json and winner.yaml. A full disk is left for the runs to report."""
+        state = self._state
         rows = summary.rows_of(state)
-        for row, member in zip(rows, state.members(), strict=True):
-            if (own := self._outcomes.get(member)) and own.status == "failed":
-                row |= {"status": "failed", "stop_reason": own.reason, "stop_criterion": None}
-        facts = outline(outcome, self._attempts, spec.name, spec.seed)
-        facts |= summary.statistics_of(state, rows)
+        for row, run in zip(rows, state.runs(), strict=True):
+            # A run that failed may have been unable to say so in its folder.
+            if (ended := self._outcomes.get(run)) and ended.status == "failed":
+                row |= {"status": "failed", "stop_reason": ended.reason, "stop_criterion": None}
+        header = summary_header(outcome, self._attempts, self._spec.name, self._spec.seed)
+        statistics = summary.statistics_of(state, rows)
         with contextlib.suppress(HarnessError):
-            if (best := facts.get("winner")) is not None:
+            if (best := statistics.get("winner")) is not None:
                 source = source_of(self._prepared.phases, state.trial_params[best], None)
                 text = resolving.to_yaml(resolving.resolve(source))
                 self.run.storage.write_if_changed(run_folder.WINNER, text.encode())
-            self.run.write_json(run_folder.SUMMARY, facts)
+            self.run.write_json(run_folder.SUMMARY, {**header, **statistics})
 
 
-def _room_for(specs: Sequence[Spec], local: bool, on_cluster: bool) -> int:
-    """How many runs may train at once. On a cluster, Ray queues those that do not fit."""
+def _max_concurrent(specs: Sequence[Spec], local: bool, on_cluster: bool) -> int:
+    """Return how many runs may train at once. On a cluster, Ray queues any that do not fit."""
     spec = specs[0]
     if local or kind_of(spec.env).has_fixed_ports:
         return 1
     if spec.resources.concurrent_runs or on_cluster:
         return spec.resources.concurrent_runs or 10**6
-    busy = [
-        s.resources.env_count + 1
-        if kind_of(s.env).runs_in_own_process
-        else s.resources.runner_count
-        for s in specs
-    ]
-    return max(1, available_cores() // max(busy))
+    return max(1, available_cores() // max(map(_busy_cores, specs)))
+
+
+def _busy_cores(spec: Spec) -> int:
+    if kind_of(spec.env).runs_in_own_process:
+        return spec.resources.env_count + 1
+    return spec.resources.runner_count

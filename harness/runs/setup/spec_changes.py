@@ -1,0 +1,130 @@
+"""Which changes to its spec a resumed run can honour, and the messages about them."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.data.plan import Plan
+from harness.errors import InputError, refuse
+from harness.metrics.lessons import stored_curricula
+from harness.planning import warm_start
+from harness.rollout.adapters.kind import kind_of
+from harness.spec import resolving, sources, yaml_text
+from harness.spec.draft import differences
+from harness.spec.model import Spec
+from harness.spec.quantities import show
+from harness.spec.resolving import Phase
+from harness.spec.yaml_text import KeyPath, dotted
+from harness.store import run_folder
+from harness.store.checkpoints import Checkpoint
+from harness.store.formats import NewerFormatError
+from harness.store.run_folder import RunFolder
+
+# What the stored weights and curves depend on, and the exceptions within those keys.
+_FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name", "inference"]
+_FREE = ["network.sequence_length"]
+
+
+def check_begun_phases(before: Sequence[Phase], after: Sequence[Phase], current: int) -> None:
+    """Refuse changes to how a phase began, to what a sweep has tried, or to a phase that is over.
+
+    `before` are the phases that have begun, and those below the index `current` are over.
+    """
+    problems = []
+    for index, (old, new) in enumerate(zip(before, after, strict=False)):
+        for path, was, now in differences(old.spec.to_data(), new.spec.to_data()):
+            if path[0] == "init_from" or _alters_sweep(path, old.spec, new.spec):
+                problems.append(_cannot_change(new, path, was, now))
+            elif index < current and path[0] not in ("python_path", "wandb", "report"):
+                problems.append(new.problem(dotted(path), f"the phase {new.name} is over."))
+    refuse(problems)
+
+
+def check_against_checkpoint(
+    phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint
+) -> list[str]:
+    """Return a line for each change since the checkpoint, and refuse any that it cannot take."""
+    old = _spec_of(checkpoint)
+    free = _FREE + [f"env.{key}" for key in kind_of(old.env).changeable_keys()]
+    notes, problems = [], []
+    for path, was, now in differences(old.to_data(), plan.spec.to_data()):
+        if _is_within(path, _FIXED) and not _is_within(path, free):
+            problems.append(_cannot_change(phase, path, was, now))
+        elif path[0] not in ("python_path", "init_from", "description"):
+            notes.append(f"{dotted(path)} changes from {_value(was)} to {_value(now)}.")
+    if not problems:  # A change for all policies would be reported again for each.
+        for name in checkpoint.snapshot.policies:
+            problems += _override_problems(phase, old, plan.spec, name)
+    problems += _lesson_problems(phase, plan.spec, checkpoint)
+    refuse(problems)
+    if set(checkpoint.snapshot.policies) != set(plan.policies) or not _spaces_agree(run, plan):
+        raise InputError(
+            "The environment's agents or spaces are not those that this run was trained on. "
+            "Restore them, or start a new run with --init-from."
+        )
+    return notes
+
+
+def _alters_sweep(path: KeyPath, old: Spec, new: Spec) -> bool:
+    """Return whether a change alters what has been tried, or how it is judged.
+
+    Seeds can be added, but not to a sweep. Trials can be added, but not to PBT's population.
+    """
+    if path == ("seeds",):
+        return old.sweep is not None or not (old.seeds and new.seeds and new.seeds > old.seeds)
+    if path == ("sweep", "trials") and old.sweep and new.sweep:
+        is_pbt = old.sweep.scheduler is not None and old.sweep.scheduler.name == "pbt"
+        return is_pbt or new.sweep.size < old.sweep.size
+    return path[0] == "sweep" or (old.is_group and path == ("seed",))
+
+
+def _override_problems(phase: Phase, old: Spec, new: Spec, policy: str) -> Iterator[str]:
+    """Yield a problem if `policies.overrides` changes a policy's algorithm or its network."""
+    prefix = ("policies", "overrides", policy)
+    was, now = (spec.algorithm_for(policy).name for spec in (old, new))
+    if was != now:
+        yield _cannot_change(phase, (*prefix, "algorithm", "name"), was, now)
+    before, after = (spec.network_for(policy).model_dump() for spec in (old, new))
+    for path, was, now in differences(before, after):
+        if path != ("sequence_length",):
+            yield _cannot_change(phase, (*prefix, "network", *path), was, now)
+
+
+def _lesson_problems(phase: Phase, spec: Spec, checkpoint: Checkpoint) -> Iterator[str]:
+    """Yield a problem for each curriculum that has lost the lesson that the run is in."""
+    for name, curriculum in stored_curricula(checkpoint.snapshot.progress).items():
+        if curriculum["lesson"] not in [lesson.name for lesson in spec.curricula().get(name, [])]:
+            text = f"the run is in the lesson '{curriculum['lesson']}'. Keep it."
+            yield phase.problem(f"curriculum.{name}".rstrip("."), text)
+
+
+def _spec_of(checkpoint: Checkpoint) -> Spec:
+    """Return the checkpoint's spec, resolved anew so that newer keys have their defaults."""
+    data = yaml_text.parse(checkpoint.spec, str(checkpoint.path / run_folder.SPEC)).data
+    return resolving.resolve(sources.find(data))[0].spec
+
+
+def _spaces_agree(run: RunFolder, plan: Plan) -> bool:
+    try:
+        stored = warm_start.stored_policies(run)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return True  # Damaged descriptions are written anew.
+    return all(
+        stored[name].has_spaces_of(plan.policies[name]) for name in stored.keys() & plan.policies
+    )
+
+
+def _is_within(path: KeyPath, keys: list[str]) -> bool:
+    return any(f"{dotted(path)}.".startswith(f"{key}.") for key in keys)
+
+
+def _cannot_change(phase: Phase, path: KeyPath, was: object, now: object) -> str:
+    return phase.problem(
+        dotted(path),
+        f"cannot change from {_value(was)} to {_value(now)} in a resumed run. "
+        "Leave it as it was, or start a new run with --init-from.",
+    )
+
+
+def _value(value: object) -> str:
+    return "unset" if value is None else show(value)

@@ -21,11 +21,25 @@ class _Adapter(MultiAgentEnv):
                 setattr(self, name, getattr(inner.unwrapped, name))
         super().__init__()
 
+    @property
+    def state_space(self) -> gym.Space:
+        """The space of the global state. Raises `AttributeError` if the environment has none."""
+        space: gym.Space = self._state_source().state_space
+        return space
+
+    def state(self) -> Any:
+        """Return the environment's global state."""
+        return self._state_source().state()
+
     def render(self) -> Any:
         return self.inner.render()
 
     def close(self) -> None:
         self.inner.close()
+
+    def _state_source(self) -> Any:
+        # A PettingZoo wrapper may change the state, and a Gymnasium wrapper hides it.
+        return self.inner if hasattr(self.inner, "state_space") else self.inner.unwrapped
 
 
 class PettingZooAdapter(_Adapter):

@@ -1,5 +1,6 @@
 """Plays an environment at random for a moment, and explains how it breaks RLlib's contract."""
 
+import dataclasses
 import math
 import numbers
 import time
@@ -30,10 +31,17 @@ def describe(env: Any) -> EnvDescription:
     )
 
 
-def check_env(env: Any, max_steps: int = 200, max_seconds: float = 2.0) -> EnvDescription:
-    """Raises `EnvSetupError` at the first breach. The description includes what play showed."""
+def check_env(
+    env: Any, max_steps: int = 200, max_seconds: float = 2.0, with_global_state: bool = False
+) -> EnvDescription:
+    """Play `env` at random, and return its description with the events and lengths that occurred.
+
+    Raise `EnvSetupError` at the first breach of the contract. `state()` and `state_space` are
+    touched only if `with_global_state` is set, since a game may use these names for other things.
+    """
     declared = describe(env)
-    play = _CheckedPlay(env)
+    state_space = _state_space(env) if with_global_state else None
+    play = _CheckedPlay(env, state_space)
     lengths = [0]
     deadline = time.monotonic() + max_seconds
     play.reset()
@@ -42,13 +50,11 @@ def check_env(env: Any, max_steps: int = 200, max_seconds: float = 2.0) -> EnvDe
         if play.step(lengths[-1]):
             lengths.append(0)
             play.reset()
-    return EnvDescription(
-        declared.observation_spaces,
-        declared.action_spaces,
-        declared.roles,
-        declared.teams,
+    return dataclasses.replace(
+        declared,
         event_names=tuple(sorted({*declared.event_names, *play.event_names})),
         episode_length=max(declared.episode_length, min(lengths[:-1] or lengths)),
+        global_state_shape=None if state_space is None else state_space.shape,
     )
 
 
@@ -66,9 +72,18 @@ def _space(env: Any, kind: str, agent: AgentId) -> gym.Space:
     return space
 
 
+def _state_space(env: Any) -> gym.Space | None:
+    """Return the space of the environment's global state, or None if it declares none."""
+    space = getattr(env, "state_space", None)
+    if space is not None and not (isinstance(space, gym.Space) and space.shape is not None):
+        _broken(f"its `state_space` is {space}. It must be the space of one array, such as a Box.")
+    return space
+
+
 class _CheckedPlay:
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, state_space: gym.Space | None) -> None:
         self._env = env
+        self._state_space = state_space
         self._deciding: list[AgentId] = []
         self._seeded_spaces: set[int] = set()
         self.event_names: set[str] = set()
@@ -78,6 +93,7 @@ class _CheckedPlay:
         result = self._parts(call, lambda: self._env.reset(seed=0), ("observations", "infos"))
         self._check_observations(call, result[0])
         self._check_infos(call, result[1])
+        self._check_global_state(call)
         self._deciding = list(result[0])
 
     def step(self, number: int) -> bool:
@@ -89,6 +105,7 @@ class _CheckedPlay:
         )
         self._check_observations(call, observations)
         self._check_infos(call, infos)
+        self._check_global_state(call)
         for agent, reward in rewards.items():
             if not _is_number(reward):
                 _broken(f"{call} rewards {agent!r} with {reward!r}. It must be one finite number.")
@@ -127,6 +144,19 @@ class _CheckedPlay:
         for agent, observation in observations.items():
             if problem := _mismatch(observation, _space(self._env, "observation", agent)):
                 _broken(f"after {call}, the observation of {agent!r}{problem}.")
+
+    def _check_global_state(self, call: str) -> None:
+        if self._state_space is None:
+            return
+        try:
+            state = self._env.state()
+        except Exception as error:
+            raise EnvSetupError(
+                f"The environment is broken: after {call}, state() raised "
+                f"{describe_exception(error)}. It must return an array in `state_space`."
+            ) from error
+        if problem := _mismatch(state, self._state_space):
+            _broken(f"after {call}, the global state{problem}.")
 
     def _check_infos(self, call: str, infos: Mapping[AgentId, Any]) -> None:
         for agent, info in infos.items():

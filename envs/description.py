@@ -22,6 +22,9 @@ class EnvDescription:
     event_names: tuple[str, ...] = ()
     # Env steps that an episode usually lasts at the least. Only warnings rely on it.
     episode_length: int = 1
+    # The shape of what the environment's `state()` returns. None if it has no global state, or if
+    # none was asked for.
+    global_state_shape: tuple[int, ...] | None = None
 
     @property
     def agents(self) -> list[AgentId]:

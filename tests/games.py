@@ -85,6 +85,20 @@ class Unbuffered(Scripted):
         return {agent: seen.copy() for agent, seen in observations.items()}, *rest
 
 
+class ScriptedWithState(Scripted):
+    """Also has a global state, [[episode, tick]], in an array that it reuses."""
+
+    state_space = gym.spaces.Box(0, 1e4, (1, 2))
+
+    def __init__(self, **args):
+        super().__init__(**args)
+        self._state = np.zeros((1, 2))
+
+    def state(self):
+        self._state[0] = self.episode, self._tick
+        return self._state
+
+
 class Faulty(Identity):
     """Misbehaves on one step of a runner's first environment. `once` names a file that says so."""
 

@@ -42,6 +42,8 @@ class Plan:
     event_names: tuple[str, ...] = ()
     episode_length: int = 1
     roles: Mapping[AgentId, str] = field(default_factory=dict)
+    # The shape of each row's `steps["global_state"]`. None if no algorithm needs a global state.
+    global_state_shape: tuple[int, ...] | None = None
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0

@@ -21,6 +21,7 @@ class Fragment:
     inputs: Arrays
     # By row: `action`, `log_prob` (for policy gradients), `weight_version`, `tick` (the env step
     # within the episode) and `reward` (shaped; all that came between this decision and the next).
+    # With `Needs.global_state` also `global_state`: the environment's at that tick, as float32.
     steps: Arrays
     # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode` (its seed),
     # `track` (its life in that episode), `agent` (its index) and `group` (its team's index).

@@ -92,4 +92,5 @@ def for_playing(plan: Plan) -> Plan:
     """Only the run's own policies play, and nothing watches them."""
     env = kind_of(plan.spec.env).for_evaluation()
     alone: dict[str, object] = {"env": env, "self_play": None, "population": None, "callbacks": []}
-    return dataclasses.replace(plan, spec=plan.spec.model_copy(update=alone), guests={})
+    spec = plan.spec.model_copy(update=alone)
+    return dataclasses.replace(plan, spec=spec, guests={}, global_state_shape=None)

@@ -51,6 +51,7 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             env.event_names,
             env.episode_length,
             env.roles,
+            env.global_state_shape,
         )
         problems = [*_callback_problems(phase), *algorithm_checks.problems(phase, plan)]
         problems += evaluation_checks.problems(phase, plan)
@@ -161,13 +162,15 @@ def _inspect(phase: Phase) -> EnvDescription:
     parameter_sets = [
         {name: source.draw(rng) for name, source in lesson.parameters.items()} for lesson in lessons
     ]
+    with_global_state = any(each.needs.global_state for each in spec.blocks("algorithm").values())
     try:
-        return kind_of(spec.env).inspect(parameter_sets)
+        env = kind_of(spec.env).inspect(parameter_sets, with_global_state)
     except EnvSetupError as error:
         raise InputError(phase.problem("env", str(error))) from None
     except (Exception, SystemExit) as error:
         problem = f"checking the environment raised {describe_exception(error)}."
         raise InputError(phase.problem("env", problem)) from error
+    return env if with_global_state else dataclasses.replace(env, global_state_shape=None)
 
 
 def _callback_problems(phase: Phase) -> Iterator[str]:

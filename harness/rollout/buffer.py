@@ -12,6 +12,13 @@ from harness.policy.scripted import ScriptedActor
 from harness.store.formats import Arrays
 
 
+@dataclass(slots=True)
+class GlobalState:
+    """An episode's present global state, which all its agents' trajectories read."""
+
+    value: np.ndarray | None = None
+
+
 @dataclass(slots=True, eq=False)
 class AgentTrajectory:
     """One agent's decisions since the last fragment, as rows of its policy's table."""
@@ -22,9 +29,11 @@ class AgentTrajectory:
     group: int
     # Its place in the order in which agents joined the episode.
     number: int
+    global_state: GlobalState
     rows: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     memories: list[Any] = field(default_factory=list)
+    global_states: list[np.ndarray] = field(default_factory=list)
     # Before its latest decision, in case that has to wait for the next fragment.
     last_memory: Any = None
 
@@ -35,6 +44,7 @@ class _Sequence:
     rows: list[int]
     rewards: list[float]
     memories: list[Any]
+    global_states: list[np.ndarray]
     terminated: bool
     is_open: bool
     # When it was closed. Its last row may be an older one that stands in for an observation.
@@ -45,11 +55,16 @@ class RolloutBuffer:
     """Each forward pass adds one block of rows to a table. `take` sorts them into sequences."""
 
     def __init__(
-        self, actor: Actor | ScriptedActor, greedy: bool = False, keeps_all: bool = False
+        self,
+        actor: Actor | ScriptedActor,
+        greedy: bool = False,
+        keeps_all: bool = False,
+        keeps_global_state: bool = False,
     ) -> None:
         """With `keeps_all`, even an agent that was only seen has a sequence, for a critic."""
         self.actor = actor
         self._fewest_rows = 1 if keeps_all else 2
+        self._keeps_global_state = keeps_global_state
         self.is_greedy = greedy
         self.weight_version = 0
         self._chunk_length = actor.description.network.sequence_length
@@ -132,12 +147,14 @@ class RolloutBuffer:
         carried = [trajectory.rows[-1] for trajectory in undecided]
         for row, trajectory in enumerate(undecided):
             reward = trajectory.rewards[-1]
+            global_states = trajectory.global_states[-1:]
             self._store(trajectory, terminated=False, is_open=True)
             trajectory.rows, trajectory.rewards, trajectory.memories = (
                 [row],
                 [reward],
                 [trajectory.last_memory],
             )
+            trajectory.global_states = global_states
         self._inputs = [take(inputs, carried)]
         self._decisions = [PolicyOutput(decisions.actions[carried], decisions.logits[carried])]
         self._ticks = [self._ticks[row] for row in carried]
@@ -151,6 +168,10 @@ class RolloutBuffer:
                 trajectory.last_memory = trajectory.state.memory
                 if len(trajectory.rows) % self._chunk_length == 0:
                     trajectory.memories.append(trajectory.last_memory)
+        if self._keeps_global_state:
+            for trajectory in trajectories:
+                assert trajectory.global_state.value is not None, "The adapter set no global state."
+                trajectory.global_states.append(trajectory.global_state.value)
         for row, trajectory in enumerate(trajectories, first_row):
             trajectory.rows.append(row)
             trajectory.rewards.append(0.0)
@@ -172,12 +193,14 @@ class RolloutBuffer:
                     trajectory.rows,
                     rewards,
                     trajectory.memories,
+                    trajectory.global_states,
                     terminated,
                     is_open,
                     tick,
                 )
             )
         trajectory.rows, trajectory.rewards, trajectory.memories = [], [], []
+        trajectory.global_states = []
 
     def _fragment(self, sequences: list[_Sequence], inputs: Arrays, steps: Arrays) -> Fragment:
         rows = np.concatenate([sequence.rows for sequence in sequences])
@@ -188,6 +211,10 @@ class RolloutBuffer:
             end += len(sequence.rows)
             if sequence.end_tick is not None:
                 steps["tick"][end] = sequence.end_tick
+        if self._keeps_global_state:
+            steps["global_state"] = np.array(
+                [state for sequence in sequences for state in sequence.global_states]
+            )
         return Fragment(
             inputs=take(inputs, rows),
             steps={**steps, "reward": rewards},

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.social import PlayerOutcome
-from harness.rollout.buffer import AgentTrajectory
+from harness.rollout.buffer import AgentTrajectory, GlobalState
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
 from harness.rollout.shaping import Shaper
 
@@ -61,6 +62,7 @@ class Episode:
         self.actions: dict[AgentId, Any] = {}
         # Each action's log-probability and logits, if a listener watches episodes.
         self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
+        self._global_state = GlobalState()
         self._matchmaker = matchmaker
         self._shaper = Shaper(plan.teams)
         self._sides: dict[str, int] = {}
@@ -71,6 +73,18 @@ class Episode:
         assignments = self._matchmaker.assign(list(slots.values()), self.matchup, min_learners)
         for (agent, slot), assignment in zip(slots.items(), assignments, strict=True):
             self.agent_stats[agent] = AgentStats(slot=slot, assignment=assignment)
+
+    def set_global_state(self, state: ArrayLike) -> None:
+        """Keep a copy of the game's global state, for the rows of the next `begin` or `advance`.
+
+        An adapter calls this before each of them, unless `Plan.global_state_shape` is None.
+        """
+        array, shape = np.array(state, np.float32), self.plan.global_state_shape
+        if array.shape != shape:
+            raise ValueError(f"the global state has shape {array.shape}, but must have {shape}")
+        if not np.isfinite(array).all():
+            raise ValueError("the global state holds NaN or infinity")
+        self._global_state.value = array
 
     def begin(self, observations: AgentDict) -> None:
         if not self.agent_stats:
@@ -186,5 +200,5 @@ class Episode:
             group += self._sides.setdefault(stats.slot.team, len(self._sides))
         state = buffer.actor.initial_state(stats.assignment.plays_as or agent)
         self.trajectories[agent] = AgentTrajectory(
-            buffer, state, self.seed, group, next(self._joined)
+            buffer, state, self.seed, group, next(self._joined), self._global_state
         )

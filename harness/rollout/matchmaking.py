@@ -150,6 +150,6 @@ class Matchmaker:
 
     def _buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec
-        return RolloutBuffer(
-            actor, spec.inference == "greedy", spec.algorithm_for(policy).needs.team_batches
-        )
+        needs = spec.algorithm_for(policy).needs
+        greedy = spec.inference == "greedy"
+        return RolloutBuffer(actor, greedy, needs.team_batches, needs.global_state)

@@ -37,6 +37,9 @@ class Needs:
     # One instance, with one loss and one optimiser, trains all the policies that use it. This is
     # for a module that spans them, such as a mixer of Q-values. It needs `team_batches`.
     joint_loss: bool = False
+    # It learns from the environment's global state, as a mixer does. Each row of its fragments then
+    # has `steps["global_state"]`, in the shape `Plan.global_state_shape`. No actor is given it.
+    global_state: bool = False
     # Keys of the `network` block that it sets itself, with their values.
     fixed_network: Mapping[str, object] = field(default_factory=dict)
 

@@ -57,6 +57,12 @@ def _algorithm_problems(phase: Phase, plan: Plan) -> Iterator[str]:
         if algorithm.needs.joint_loss and plan.has_late_spaces:
             text = f"{algorithm.name} must know all its policies before training, but this game"
             yield phase.problem("algorithm", f"{text} shows them only as it runs. Choose another.")
+        if algorithm.needs.global_state and plan.global_state_shape is None:
+            yield phase.problem(
+                "algorithm",
+                f"{algorithm.name} needs a global state, but this environment has none. A custom "
+                "one gives it with `state()` and `state_space`, as in PettingZoo.",
+            )
     joint: dict[str, str] = {}
     for name in plan.policies:
         algorithm = spec.algorithm_for(name)

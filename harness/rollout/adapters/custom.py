@@ -18,7 +18,7 @@ class CustomKind(EnvKind[CustomEnvSpec]):
 
     unknown_event_remedy = " List rare events in its `event_names`."
 
-    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
+    def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
         """Make the game, give it each set of parameters, and play it against the contract."""
         from envs.contract import check_env
 
@@ -36,7 +36,7 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 except Exception as error:
                     cause = describe_exception(error)
                     raise EnvSetupError(f"set_parameters({parameters}) raised {cause}.") from error
-            return check_env(env)
+            return check_env(env, with_global_state=with_global_state)
         finally:
             env.close()
 

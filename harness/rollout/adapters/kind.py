@@ -45,8 +45,12 @@ class EnvKind(ABC, Generic[SpecT]):
         self.env = env
 
     @abstractmethod
-    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
-        """Check the game, and return its agents, spaces and events. Raise `EnvSetupError`."""
+    def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
+        """Check the game, and return its agents, spaces and events. Raise `EnvSetupError`.
+
+        With `with_global_state`, a game that has one also gives its shape. Its adapter must then
+        call `Episode.set_global_state`.
+        """
 
     @abstractmethod
     def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":

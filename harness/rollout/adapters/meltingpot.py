@@ -34,7 +34,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         if env.downsample:
             self.small_image_remedy = "Set env.downsample: false"
 
-    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
+    def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
         """Describe the substrate, and build it once if the spec chooses its roles."""
         from envs.meltingpot.engine import Engine
         from envs.meltingpot.substrate import Substrate

@@ -25,6 +25,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
         super().__init__(context, index, seed)
         self._make_env = make_env
         self._env_args = env_args
+        self._reads_global_state = context.plan.global_state_shape is not None
         self._episode: Episode | None = None
 
     @property
@@ -46,6 +47,8 @@ class MultiAgentEnvAdapter(EnvAdapter):
                     self.env.set_parameters(dict(episode.parameters))
                 observations, infos = self.env.reset(seed=episode.seed)
             self._take_decoding_time("reset")
+            if self._reads_global_state:
+                episode.set_global_state(self.env.state())
             episode.begin(observations)
         except (Exception, SystemExit) as error:
             self._break(error)
@@ -62,6 +65,8 @@ class MultiAgentEnvAdapter(EnvAdapter):
             step = self.env.step(episode.actions)
             self._context.stopwatch.seconds["simulator"] += perf_counter() - start
             self._take_decoding_time("simulator")
+            if self._reads_global_state:
+                episode.set_global_state(self.env.state())
             episode.advance(step, env_settings)
         except (Exception, SystemExit) as error:
             self._break(error)

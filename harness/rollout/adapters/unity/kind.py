@@ -26,7 +26,7 @@ class UnityKind(EnvKind[UnitySpec]):
     runs_in_own_process = True
     exports_with_checkpoints = True
 
-    def inspect(self, parameter_sets: ParameterSets) -> EnvDescription:
+    def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
         """Return a description without agents, as only a running game reports its behaviours."""
         return EnvDescription({}, {}, event_names=(GROUP_REWARD,))
 

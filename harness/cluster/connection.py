@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import socket
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import psutil
 
 from harness.cluster import node_check, shipping
+from harness.cluster.local_ray import is_connected
 from harness.console import redirect
 from harness.console.display import Display
 from harness.console.signals import Interrupts
@@ -34,15 +34,17 @@ _SHARED = "Use --results-dir s3://BUCKET/..., or a folder on a disk that all nod
 
 
 def in_job() -> bool:
+    """Return whether this process was started by Ray's Jobs API."""
     return _JOB_CONFIG in os.environ
 
 
 def job_address(named: str | None) -> str | None:
-    """A job works on the cluster that runs it."""
+    """Return the address that the user `named`, or in a job that of the cluster that runs it."""
     return named or (os.environ.get("RAY_ADDRESS", "auto") if in_job() else None)
 
 
 def check_lasts(home: Path) -> None:
+    """Raise `InputError` if results in the folder `home` would be deleted with the job."""
     if RAY_UNPACKED in home.parts:
         raise InputError(f"{home} is in the job's own folder, which Ray deletes. {_SHARED}")
 
@@ -55,9 +57,11 @@ def join(
     interrupts: Interrupts,
     leave: contextlib.ExitStack,
 ) -> bool:
-    """Says whether training is on a cluster. `home` is where its results go."""
-    ray = sys.modules.get("ray")
-    if not address and not (ray and ray.is_initialized() and len(_living_nodes()) > 1):
+    """Join the cluster, if there is one, check its nodes, and return whether there is one.
+
+    `home` is the folder for the results. Closing `leave` disconnects again.
+    """
+    if not address and not (is_connected() and len(_living_nodes()) > 1):
         return False
     if address:
         leave.enter_context(connected(address, phases, interrupts))
@@ -72,7 +76,7 @@ def join(
 
 @contextlib.contextmanager
 def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> Iterator[None]:
-    """Outside a job, our code and the user's go to the nodes now."""
+    """Connect to the cluster for the block. Outside a job, send it our code and the user's."""
     import ray
 
     if ray.is_initialized():
@@ -106,33 +110,42 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
 
 
 def free_cpus() -> int:
-    """At least one, which is then waited for."""
+    """Return the cluster's free cores, or 1 if there is none, which is then waited for."""
     import ray
 
     return max(1, int(ray.available_resources().get("CPU", 0)))
 
 
 def check_nodes(phases: Sequence[Phase], home: Path | None, display: Display) -> None:
+    """Raise `InputError` unless every node can run these phases, and warn of lesser faults.
+
+    A node should also see the results' folder `home`. In a job it must.
+    """
     nodes = _living_nodes()
     with _probe(home) as probe:
-        answers = _ask(nodes, node_check.NodeCheck.about(phases, probe))
-    problems, blind, own = [], [], node_check.versions()
-    for node, answer in zip(nodes, answers, strict=True):
+        reports = _inspect_nodes(nodes, node_check.NodeCheck.about(phases, probe))
+    problems = []
+    without_storage = []
+    versions_here = node_check.versions()
+    for node, report in zip(nodes, reports, strict=True):
         name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
-        if isinstance(answer, str):
-            problems.append(f"Node {name} cannot run marl-harness: {answer}")
+        if isinstance(report, str):
+            problems.append(f"Node {name} cannot run marl-harness: {report}")
             continue
         # No game is played on a node without cores, such as many a head.
-        found = answer.problems if node["Resources"].get("CPU") else []
+        found = report.problems if node["Resources"].get("CPU") else []
         problems += [f"Node {name}: {problem}" for problem in found]
-        blind += [f"Node {name} {answer.storage}"] if answer.storage else []
-        for package, version in answer.versions.items():
-            if version != own.get(package, version):
-                display.warn(f"Node {name} has {package} {version}, and this one {own[package]}.")
-    if blind and in_job():
-        problems += [f"{each} A resubmitted job may start there. {_SHARED}" for each in blind]
+        if report.storage:
+            without_storage.append(f"Node {name} {report.storage}")
+        for package, version in report.versions.items():
+            if version != (here := versions_here.get(package, version)):
+                display.warn(f"Node {name} has {package} {version}, and this one {here}.")
+    if without_storage and in_job():
+        problems += [
+            f"{each} A resubmitted job may start there. {_SHARED}" for each in without_storage
+        ]
     refuse(problems)
-    for each in blind:
+    for each in without_storage:
         display.warn(f"{each} Only this node writes there, so resume from this one.")
 
 
@@ -143,7 +156,7 @@ def _living_nodes() -> list[dict[str, Any]]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try for minutes, or abort."""
+    """Raise `InputError` unless this machine can join. Ray would try for minutes, or abort."""
     if "://" in address:
         raise InputError(
             f"--address {address} is for use from outside the cluster: `harness submit --address "
@@ -169,7 +182,7 @@ def _check_reachable(address: str) -> None:
 
 @contextlib.contextmanager
 def _probe(home: Path | None) -> Iterator[str | None]:
-    """What a node that shares the storage can see: the URL, or a file made for the purpose."""
+    """Yield what a node that shares the storage can see: its URL, or a temporary file in it."""
     if home is None or remote.url_of(home):
         yield remote.url_of(home) if home else None
         return
@@ -185,18 +198,20 @@ def _probe(home: Path | None) -> Iterator[str | None]:
         storage.remove(name)
 
 
-def _ask(nodes: Sequence[dict[str, Any]], questions: node_check.NodeCheck) -> list[Any]:
-    """Each node's `Findings`, or why it has none."""
+def _inspect_nodes(
+    nodes: Sequence[dict[str, Any]], check: node_check.NodeCheck
+) -> list[node_check.NodeReport | str]:
+    """Return each node's report, or why it gave none."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     task = ray.remote(num_cpus=0, max_retries=0)(node_check.inspect)
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
-    answers = []
-    for pending in [task.options(scheduling_strategy=each).remote(questions) for each in places]:
+    reports: list[node_check.NodeReport | str] = []
+    for pending in [task.options(scheduling_strategy=each).remote(check) for each in places]:
         try:
-            answers.append(ray.get(pending, timeout=_CHECK_SECONDS))
+            reports.append(ray.get(pending, timeout=_CHECK_SECONDS))
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1][:300].rstrip(".")
-            answers.append(f"{cause}. Install it there, or use `harness submit`.")
-    return answers
+            reports.append(f"{cause}. Install it there, or use `harness submit`.")
+    return reports

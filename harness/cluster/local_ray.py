@@ -1,8 +1,4 @@
-"""A private Ray for one run: on loopback, with no dashboard, and gone when the run ends.
-
-`ray.init()` always starts the dashboard's process, which asks cloud metadata addresses who hosts
-it, whatever the settings. So we start the node without that process, and connect to it.
-"""
+"""A private Ray for one command: on loopback, with no dashboard, and gone when the command ends."""
 
 import contextlib
 import ctypes
@@ -14,12 +10,11 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import psutil
 
-from harness.cluster import reaper
+from harness.cluster import ray_private, reaper
+from harness.console.signals import Interrupts
 from harness.paths import IMPORT_ROOT
 from harness.store.storage import writing
 
@@ -38,31 +33,30 @@ if sys.platform != "win32":  # There, an interface has no such short name.
     _ENVIRONMENT["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 # A Unix socket's path has at most 103 bytes, of which Ray adds about 50. It also wants ASCII.
 _LONGEST_TEMPORARY_FOLDER = 45
+_SESSION = "session"
 _SET_CHILD_SUBREAPER = 36
 
 
 @contextlib.contextmanager
 def confined_to_loopback() -> Iterator[None]:
-    """Also needed without a node: a Trainable finds its address by opening a socket outward."""
-    with environment(_ENVIRONMENT):
-        from ray._private import ray_constants
+    """Keep Ray and torch to loopback, in this process and in those that it starts.
 
-        # Ray reads the variable when it is imported, which a user's program may have done.
-        before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-        try:
-            yield
-        finally:
-            ray_constants.ENABLE_RAY_CLUSTER = before
+    A run without Ray needs this too: Tune's `Trainable` finds its address by opening a socket.
+    """
+    with ray_private.single_node_mode(), environment(_ENVIRONMENT):
+        yield
 
 
 class LocalRay:
+    """A Ray of one node. Its processes and its temporary `folder` go even if this one is killed."""
+
     def __init__(self) -> None:
         parent = tempfile.gettempdir()
         if os.name != "nt" and (len(parent) > _LONGEST_TEMPORARY_FOLDER or not parent.isascii()):
             parent = "/tmp"
         with writing(Path(parent)):
             self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=parent))
-        self._services: dict[str, Any] = {}
+        self._services: dict[str, subprocess.Popen[bytes]] = {}
         self._first_processes: set[psutil.Process] = set()
         self._logs: Path | None = None
         # In a session of its own, so that a signal to our whole group spares it.
@@ -75,32 +69,51 @@ class LocalRay:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
+    @contextlib.contextmanager
+    def running(
+        self, cpus: int, logs: Path, log_level: str, interrupts: Interrupts
+    ) -> Iterator[None]:
+        """Call `start` and at last `stop`, and keep the command's signal handlers through both."""
+        try:
+            with interrupts.around_ray():
+                self.start(cpus, logs, log_level)
+            yield
+        finally:
+            with interrupts.around_ray():
+                self.stop()
+
     def start(self, cpus: int, logs: Path, log_level: str) -> None:
-        """`cpus` is what the run asks for, so that it is placed even on fewer cores."""
+        """Start Ray with its logs in `logs`, and connect to it.
+
+        It offers `cpus` cores even on a machine with fewer, so that the run can be placed.
+        """
         import ray
 
+        with writing(logs):
+            logs.mkdir(parents=True, exist_ok=True)
+            (self.folder / _SESSION).mkdir()
+            _link(self.folder / _SESSION / "logs", logs.absolute())
         with environment({reaper.MARK: str(self.folder)}):
-            node = _start_node(self.folder, cpus, logs)
-        self._services = {name: infos[0].process for name, infos in node.all_processes.items()}
-        self._first_processes, self._logs = (
-            reaper.marked_processes(str(self.folder)),
-            logs.resolve(),
-        )
+            node = ray_private.start_head_node(self.folder, _SESSION, cpus)
+        self._services = node.services
+        self._first_processes = reaper.marked_processes(str(self.folder))
+        self._logs = logs.resolve()
         # Ray puts the working directory first on its workers' path, where it could hide a library.
         with contextlib.chdir(self.folder):
             ray.init(
                 address=node.address,
-                job_config=ray.job_config.JobConfig(_py_driver_sys_path=_own_import_path()),
+                job_config=ray_private.job_config(_own_import_path()),
                 runtime_env=_quoted_python(),
                 log_to_driver=False,
                 logging_level=log_level,
             )
 
     def lost_service(self) -> str | None:
-        """The name of one of Ray's own processes that has died."""
+        """Return the name of one of Ray's own processes that has died, or None."""
         return next((name for name, p in self._services.items() if p.poll() is not None), None)
 
     def stop(self) -> None:
+        """Disconnect from Ray, and end its processes."""
         import ray
 
         try:
@@ -114,9 +127,10 @@ class LocalRay:
                     os.dup2(nowhere.fileno(), file.fd, inheritable=False)
 
     def kill(self) -> None:
+        """End Ray's processes and remove `folder`, without any call into Ray that could block."""
         services, self._services = self._services, {}
         with _adopting_orphans():
-            ended = reaper.sweep(str(self.folder), self._first_processes)
+            ended = reaper.kill_all(str(self.folder), self._first_processes)
             for process in [*services.values(), self._reaper]:
                 process.kill()
                 process.wait()
@@ -125,43 +139,25 @@ class LocalRay:
             self._reaper.stdin.close()
 
 
-def _start_node(folder: Path, cpus: int, logs: Path) -> Any:
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-    from ray._private.resource_isolation_config import ResourceIsolationConfig
+def is_connected() -> bool:
+    """Return whether this process has joined a Ray, as on a cluster or in a user's program."""
+    ray = sys.modules.get("ray")
+    return ray is not None and ray.is_initialized()
 
-    class NodeWithoutDashboard(Node):
-        def start_api_server(self, **kwargs: Any) -> None:
-            pass
 
-    with writing(logs):
-        logs.mkdir(parents=True, exist_ok=True)
-        (folder / "session").mkdir()
-        _link(folder / "session" / "logs", logs.absolute())
-    ensure_token_if_auth_enabled(create_token_if_missing=True)
-    parameters = RayParams(
-        num_cpus=cpus,
-        temp_dir=str(folder),
-        session_name="session",
-        no_monitor=True,
-        include_dashboard=False,
-        include_log_monitor=False,
-        resource_isolation_config=ResourceIsolationConfig(),
-        _system_config={
-            "preload_python_modules": ["harness.cluster.worker_start"],
-            # Only a dashboard reads the history of calls, which would grow as the run goes on.
-            "task_events_report_interval_ms": 0,
-            # Tune's actors set variables of their own, so they cannot use workers started ahead.
-            "enable_worker_prestart": False,
-            "prestart_worker_first_driver": False,
-        },
-    )
-    # Or, with ray[default] installed, the node's agent would serve jobs and metrics over HTTP.
-    with mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
-        return NodeWithoutDashboard(
-            parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
-        )
+@contextlib.contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables, and put back what they were on leaving."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def _link(name: Path, folder: Path) -> None:
@@ -174,37 +170,23 @@ def _link(name: Path, folder: Path) -> None:
 
 
 def _quoted_python() -> dict[str, str]:
-    """Ray gives Python's path to a shell as it is, so no worker would start if it has a space."""
+    """Return the `runtime_env` that quotes Python's path, which Ray gives to a shell as it is."""
     quoted = shlex.quote(sys.executable)
     return {} if quoted == sys.executable or os.name == "nt" else {"py_executable": quoted}
 
 
 def _own_import_path() -> list[str]:
-    """Where workers find the harness, if it runs from a checkout that may not be installed."""
+    """Return the folder in which workers find the harness, unless it is in site-packages."""
     root = str(IMPORT_ROOT)
     return [] if root in [*site.getsitepackages(), site.getusersitepackages()] else [root]
 
 
 @contextlib.contextmanager
 def _adopting_orphans() -> Iterator[None]:
-    """Lets us reap Ray's workers. A container's first process often leaves them as zombies."""
+    """Become the parent of orphaned workers. A container's first process leaves them as zombies."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *arguments: 0
     prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         yield
     finally:
         prctl(_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-
-
-@contextlib.contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

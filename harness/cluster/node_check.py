@@ -1,4 +1,4 @@
-"""What each node of a cluster is asked before training."""
+"""Checks, on one node of a cluster, that the node can run a spec and see its results."""
 
 import contextlib
 import importlib.util
@@ -22,7 +22,9 @@ _PROBE_PAUSES = (0, 1, 2)
 
 @dataclass(frozen=True)
 class NodeCheck:
-    # A URL or a file that it should see.
+    """What a node needs to have."""
+
+    # A URL or a file that the node should see.
     probe: str | None
     envs: tuple[EnvSpec, ...]
     modules: frozenset[str]
@@ -30,6 +32,7 @@ class NodeCheck:
 
     @classmethod
     def about(cls, phases: Sequence[Phase], probe: str | None) -> "NodeCheck":
+        """Return the check for running these phases."""
         specs = [phase.spec for phase in phases]
         return cls(
             probe,
@@ -41,17 +44,21 @@ class NodeCheck:
 
 @dataclass(frozen=True)
 class NodeReport:
+    """What a node lacks, and its versions of the packages that should match the driver's."""
+
     problems: list[str]
-    # Why it does not see the results.
+    # Why the node does not see the results, as the rest of a sentence about it.
     storage: str | None
     versions: dict[str, str]
 
 
-def inspect(questions: NodeCheck) -> NodeReport:
-    return NodeReport(list(_problems(questions)), _blindness(questions.probe), versions())
+def inspect(check: NodeCheck) -> NodeReport:
+    """Return the report of the node that this runs on."""
+    return NodeReport(list(_problems(check)), _storage_problem(check.probe), versions())
 
 
 def versions() -> dict[str, str]:
+    """Return the installed versions of the packages that all nodes should agree on."""
     found = {}
     for name in _COMPARED:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -59,16 +66,16 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _problems(questions: NodeCheck) -> Iterator[str]:
-    extend_search_path(questions.python_path)
-    for name in sorted({*_COMPARED, *questions.modules}):
+def _problems(check: NodeCheck) -> Iterator[str]:
+    extend_search_path(check.python_path)
+    for name in sorted({*_COMPARED, *check.modules}):
         if importlib.util.find_spec(name) is None:
             yield f"it has no module {name}. Install it there, or ship it with `submit --include`."
-    found = [problem for env in questions.envs for problem in kind_of(env).node_problems()]
+    found = [problem for env in check.envs for problem in kind_of(env).node_problems()]
     yield from dict.fromkeys(found)
 
 
-def _blindness(probe: str | None) -> str | None:
+def _storage_problem(probe: str | None) -> str | None:
     if probe is None:
         return None
     if remote.is_url(probe):

@@ -17,7 +17,10 @@ MARK = "HARNESS_RAY_FOLDER"
 
 
 def marked_processes(folder: str) -> set[psutil.Process]:
-    """With their children, since Ray's agents overwrite their variables with a title."""
+    """Return the processes whose `MARK` is `folder`, and their children.
+
+    The children are needed since Ray's agents overwrite their variables with a title.
+    """
     found = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
@@ -26,8 +29,11 @@ def marked_processes(folder: str) -> set[psutil.Process]:
     return found
 
 
-def sweep(folder: str, known: Iterable[psutil.Process] = ()) -> set[psutil.Process]:
-    """Kills until none is left, as one may be starting another. Gives all that it killed."""
+def kill_all(folder: str, known: Iterable[psutil.Process] = ()) -> set[psutil.Process]:
+    """Kill the marked and the `known` processes, remove `folder`, and return those processes.
+
+    It looks again until none is left, since one may be starting another.
+    """
     killed: set[psutil.Process] = set()
     while found := (marked_processes(folder) | set(known)) - killed:
         for process in found:
@@ -38,7 +44,7 @@ def sweep(folder: str, known: Iterable[psutil.Process] = ()) -> set[psutil.Proce
     return killed
 
 
-def _sweep_when_orphaned(folder: str) -> None:
+def _kill_all_when_orphaned(folder: str) -> None:
     waiting = threading.Thread(target=sys.stdin.read)
     waiting.start()
     # The agents start with Ray, and can be recognised only while their parent lives.
@@ -48,8 +54,8 @@ def _sweep_when_orphaned(folder: str) -> None:
         if waiting.is_alive():
             known |= marked_processes(folder)
     waiting.join()
-    sweep(folder, known)
+    kill_all(folder, known)
 
 
 if __name__ == "__main__":
-    _sweep_when_orphaned(sys.argv[1])
+    _kill_all_when_orphaned(sys.argv[1])

@@ -23,8 +23,9 @@ _OURS = ("harness", "envs")
 
 
 def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) -> dict[str, Any]:
-    """Copies it all into `scratch`, and gives the `runtime_env` that names it."""
-    work, code = scratch / "work", scratch / "code"
+    """Copy the code and `extras` into `scratch`, and return the `runtime_env` that names them."""
+    work = scratch / "work"
+    code = scratch / "code"
     work.mkdir()
     for package in _OURS:
         _copy(IMPORT_ROOT / package, code / package)
@@ -43,7 +44,7 @@ def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) ->
 
 
 def _user_modules(phases: Sequence[Phase]) -> list[Path]:
-    """What the spec names, and the modules and packages beside it, which it may import."""
+    """Return the modules that the specs name, and those beside them, which they may import."""
     found: dict[str, Path] = {}
     for spec in (phase.spec for phase in phases):
         named = spec.user_packages()

@@ -4,8 +4,8 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any, Self, TextIO
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Self, TextIO
 
 from harness.console import progress_text
 from harness.console.progress_text import Pace
@@ -14,21 +14,29 @@ from harness.spec.model import Spec
 from harness.store import remote
 from harness.text import printable
 
-_LINE_SECONDS = 5.0
+if TYPE_CHECKING:  # Only a terminal needs the import of Rich.
+    from harness.console.live_view import LiveView
+
+# Without a live view, the time between two lines of progress.
+_RUN_LINE_SECONDS = 5.0
+_EVALUATION_LINE_SECONDS = 15.0
 
 
 class Display:
-    """Keeps its own handles on the terminal, since a run diverts the process's to its log."""
+    """Prints for the user, within `with`. With `quiet`, it prints only warnings.
+
+    It keeps its own handles on the terminal, since a run redirects the process's to its log.
+    """
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
-        self._live: Any = None
+        self.live_view: LiveView | None = None
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         self._handles = contextlib.ExitStack()
-        self.stream = self._own(sys.stdout, sys.__stdout__)
-        self._errors = self._own(sys.stderr, sys.__stderr__)
+        self.stream = self._duplicate(sys.stdout, sys.__stdout__)
+        self._errors = self._duplicate(sys.stderr, sys.__stderr__)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -37,56 +45,56 @@ class Display:
 
     @property
     def is_terminal(self) -> bool:
+        """Whether standard output can show a live view."""
         return self.stream.isatty() and os.environ.get("TERM") != "dumb"
 
     def say(self, text: str) -> None:
+        """Print a line on standard output."""
         if not self._quiet:
             self._print(text, self.stream)
 
     def warn(self, text: str) -> None:
-        """Several seeds would each say the same."""
+        """Print a warning on standard error, only once even if several seeds give it."""
         if text not in self._warned:
             self._warned.add(text)
             self._print(f"Warning: {text}", self._errors)
 
     def alert(self, text: str) -> None:
+        """Print a line on standard error."""
         if not self._quiet:
             self._print(text, self._errors)
 
     @contextlib.contextmanager
     def showing(self, live: bool) -> Iterator[None]:
+        """Keep a `live_view` for the time of the block, if `live` and there is a terminal."""
         if self.is_terminal and live and not self._quiet:
             from harness.console.live_view import LiveView
 
-            self._live = LiveView(self.stream)
+            self.live_view = LiveView(self.stream)
         try:
             yield
         finally:
             self.stop_live_view()
 
     def stop_live_view(self) -> None:
-        live, self._live = self._live, None
+        """End the live view, if there is one. Any thread may call this."""
+        live, self.live_view = self.live_view, None
         if live is not None:
             live.stop()
-
-    def show(self, label: str, pace: Pace | None) -> bool:
-        """False if there is no live view. Without a pace, that run leaves the view."""
-        if live := self._live:
-            live.show(label, pace)
-        return live is not None
 
     def _print(self, text: str, stream: TextIO) -> None:
         text = "\n".join(map(printable, remote.shown(text).split("\n")))
         # A closed terminal or pipe must not end the run, nor keep it from being saved.
         with contextlib.suppress(OSError, ValueError):
-            if live := self._live:
+            if live := self.live_view:
                 live.print(text)
             else:
                 print(text, file=stream, flush=True)
 
-    def _own(self, stream: TextIO, original: TextIO | None) -> TextIO:
+    def _duplicate(self, stream: TextIO, original: TextIO | None) -> TextIO:
+        """Return a handle on `stream` that redirecting the process's output leaves alone."""
         if stream is not original:
-            return stream  # A notebook's or a test's, which diverting does not touch.
+            return stream  # A notebook's or a test's, which redirecting does not touch.
         handle = os.fdopen(
             os.dup(stream.fileno()), "w", 1, encoding=stream.encoding, errors="backslashreplace"
         )
@@ -95,34 +103,65 @@ class Display:
 
 
 class RunLogger:
-    """One run's voice. One of several seeds or trials has a label, and says less."""
+    """Shows one run's messages and progress. One of several runs has a label, and says less."""
 
     def __init__(self, display: Display, label: str = "") -> None:
         self._display = display
         self._label = label
-        self._printed_at = -_LINE_SECONDS
         self.warn = display.warn
 
     def begin(self, spec: Spec) -> None:
-        self._pace, self._printed_at = Pace(spec), -_LINE_SECONDS
+        """Start measuring the progress of an attempt."""
+        self._pace = Pace(spec)
+        self._printed_at = -_RUN_LINE_SECONDS
 
     def end(self) -> None:
-        self._display.show(self._label, None)
+        """Take the run out of the live view."""
+        if live := self._display.live_view:
+            live.show_run(self._label, None)
 
     def say(self, text: str) -> None:
+        """Print a line, after the run's label."""
         self._display.say(f"{self._label}: {text}" if self._label else text)
 
     def announce(self, text: str) -> None:
+        """Print a line, unless the run is one of several."""
         if not self._label:
             self.say(text)
 
     def update(self, metrics: MetricsLine, is_last: bool) -> None:
+        """Show the progress after an update, in the live view or else now and then as a line."""
         self._pace.add(metrics)
-        is_due = is_last or time.monotonic() - self._printed_at >= _LINE_SECONDS
-        if not self._display.show(self._label, self._pace) and is_due:
+        if live := self._display.live_view:
+            live.show_run(self._label, self._pace)
+        elif is_last or time.monotonic() - self._printed_at >= _RUN_LINE_SECONDS:
             self._printed_at = time.monotonic()
             self.say(progress_text.one_line(self._pace))
 
     def checkpoint(self, statistics: RunStatistics) -> None:
+        """Announce a checkpoint."""
         returns = progress_text.returns(statistics)
         self.announce(f"Checkpoint at {statistics['env_steps']:,} env steps: {returns}")
+
+
+class EvaluationLogger:
+    """Shows how many of an evaluation's `total` episodes have been played."""
+
+    def __init__(self, display: Display, total: int) -> None:
+        self._display = display
+        self._total = total
+        self._printed_at = time.monotonic()
+        self._update(0)
+
+    def next_job(self) -> Callable[[int], None]:
+        """Return a function that takes the number of episodes so far in the next job."""
+        before = self._done
+        return lambda episodes: self._update(before + episodes)
+
+    def _update(self, done: int) -> None:
+        self._done = done
+        if live := self._display.live_view:
+            live.show_episodes(done, self._total)
+        elif time.monotonic() - self._printed_at >= _EVALUATION_LINE_SECONDS:
+            self._printed_at = time.monotonic()
+            self._display.say(f"{done:,} of {self._total:,} episodes")

@@ -11,7 +11,10 @@ from harness.store.storage import writing
 
 
 class _LogFile:
-    """Libraries' handlers may keep this stream, and print to it after the run or on a full disk."""
+    """A text stream that never raises.
+
+    Libraries' log handlers may keep it, and print to it after the run or on a full disk.
+    """
 
     encoding = "utf-8"
 
@@ -30,7 +33,7 @@ class _LogFile:
         pass
 
     def close(self) -> None:
-        """Some handlers close their stream as Python exits. The descriptor is not theirs."""
+        """Do nothing. Some handlers close their stream as Python exits."""
 
     def isatty(self) -> bool:
         return False
@@ -38,7 +41,7 @@ class _LogFile:
 
 @contextlib.contextmanager
 def output_to(path: Path, python_stdout: TextIO | None) -> Iterator[None]:
-    """Native code writes to the descriptors, so those are moved too.
+    """Append this process's standard output and error to the file `path`, native code's too.
 
     `print` goes to `python_stdout` if there is one, so that a debugger can be used.
     """

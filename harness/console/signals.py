@@ -16,17 +16,23 @@ _ECHO_SECONDS = 0.02
 
 
 class Interrupted(KeyboardInterrupt):
+    """The signal with this `number` has arrived."""
+
     def __init__(self, number: int) -> None:
         super().__init__(f"interrupted by {signal.Signals(number).name}")
         self.number = number
 
 
 def interruption(number: int) -> RunOutcome:
+    """Return the outcome of a run that this signal has ended."""
     return RunOutcome("interrupted", str(Interrupted(number)))
 
 
 class Interrupts:
-    """A signal raises `Interrupted`, except within `deferred()`, where it is only noted."""
+    """Handles the signals within `with`. `number` is the first one that has arrived.
+
+    A signal raises `Interrupted`, except within `deferred()`, where it is only noted.
+    """
 
     def __init__(self, owns_process: bool) -> None:
         # Whether we may end the process. Inside a user's program, we raise instead.
@@ -63,7 +69,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def around_ray(self) -> Iterator[None]:
-        """Ray replaces the handler of SIGTERM, when it connects and when it disconnects."""
+        """Restore our handlers after the block. Connecting or disconnecting Ray replaces one."""
         try:
             yield
         except SystemExit as error:  # What its handler raises.
@@ -73,6 +79,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
+        """Only note signals within the block. In a user's program, a second Ctrl-C still raises."""
         before, self._deferred = self._deferred, True
         try:
             yield
@@ -80,7 +87,7 @@ class Interrupts:
             self._deferred = before
 
     def poll(self, timeout: float) -> None:
-        """Lets another thread notice signals, even while the main one is stuck in native code."""
+        """Wait up to `timeout` seconds for a signal, even while the main thread is blocked."""
         if not select.select([self._reader], [], [], timeout)[0]:
             return
         for number in self._reader.recv(64):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness.data.plan import Plan
 from harness.errors import RunError
@@ -43,10 +44,12 @@ class Update:
     learning: dict[str, LearningStatistics]
     # The statistics that the game itself reported.
     game: dict[str, float | None]
-    # `Pipeline.statistics`, if sampling runs ahead.
+    # `AsyncSampler.statistics`, if sampling runs ahead.
     pipeline: dict[str, float]
     env_settings: EnvSettings
     times: dict[str, float]
+    # What users' callbacks logged, as one reduced `MetricsLogger` for each runner.
+    runner_metrics: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def agent_steps(self) -> int:

@@ -1,4 +1,4 @@
-"""What passes between the trial and its runners."""
+"""The messages that pass between the trainer and its runners."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,8 +18,9 @@ REPLY_SECONDS = 0.25
 class OpponentPool:
     """Self-play's opponents, by policy and then by each snapshot's `taken_at`."""
 
+    # How often the learning team has changed.
     turn: int
-    # None is the current weights.
+    # The chance of meeting each snapshot. The key None is the current weights.
     chances: dict[str, dict[int | None, float]]
     weights: dict[str, dict[int, Arrays]]
 
@@ -28,6 +29,7 @@ class OpponentPool:
 class SampleRequest:
     """All that a runner needs for one update. It comes with every call, so a new runner has it."""
 
+    # The number of updates that the weights have had.
     version: int
     weights: dict[str, Arrays]
     env_settings: EnvSettings
@@ -35,12 +37,15 @@ class SampleRequest:
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # A runner's rollout ends early when any of these policies has had so many agent steps.
     agent_quotas: dict[str, int] = field(default_factory=dict)
+    # By policy, the chance of taking a random action.
     exploration: dict[str, float] = field(default_factory=dict)
     opponent_pool: OpponentPool | None = None
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """One runner's experience for one update. Callbacks receive it as `samples`."""
+
     env_steps: int
     # By player, guests included.
     agent_steps: dict[str, int]
@@ -51,7 +56,7 @@ class Rollout:
     # The runner's `MetricsLogger`, reduced.
     metrics: dict[str, Any] = field(default_factory=dict)
     game: GameStatistics = field(default_factory=GameStatistics)
-    # Guests' experience, by the policy whose slots they filled, if it has a group's critic.
+    # Guests' experience, by the policy whose slots they filled, if that learns from whole teams.
     critic_only: dict[str, list[Fragment]] = field(default_factory=dict)
     # The sides in self-play, with their policies.
     teams: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -74,14 +79,14 @@ class Fault:
 
 @dataclass(frozen=True)
 class Reply:
-    """A runner answers several times a second, so that a stop or a hang is noticed."""
+    """A runner's answer to one call. It comes within moments, so that a stop or a hang is seen."""
 
     # The work that it was asked for is done. If that was sampling, there is a rollout.
     is_done: bool = False
     rollout: Rollout | None = None
     faults: tuple[Fault, ...] = ()
     notes: tuple[str, ...] = ()
-    # Policies that the game needs and the briefing lacks. The runner waits for them.
+    # Policies that the game needs and the request lacks. The runner waits for them.
     missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
     # Why the run cannot go on.
     failure: str | None = None

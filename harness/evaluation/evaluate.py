@@ -1,22 +1,20 @@
-"""Plays an order's events, on this machine's cores or on a cluster."""
+"""Carries out `harness evaluate`, on this machine's cores or on a cluster."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from harness.cluster import connection
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
 from harness.console import redirect
-from harness.console.display import Display
-from harness.console.episode_progress import showing_progress
+from harness.console.display import Display, EvaluationLogger
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import HarnessError, InputError, StopRequestedError
 from harness.evaluation import scheduler
+from harness.evaluation.actors import eval_pool
 from harness.evaluation.jobs import EvalJob, plan_jobs
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.results import ResultWriter
-from harness.evaluation.worker_pool import EvalWorkers, LocalEvalWorker, RayEvalWorkers
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.machine import available_cores
 from harness.spec.reporting import WandbSpec
@@ -31,6 +29,8 @@ _WORTH_RAY_SECONDS = 30.0
 
 @dataclasses.dataclass(frozen=True)
 class EvalOutcome:
+    """What an evaluation has played and stored, with one of `records` for each job."""
+
     records: list[ResultWriter]
     has_baselines: bool
     # What ended it early, other than a signal.
@@ -38,7 +38,7 @@ class EvalOutcome:
 
 
 def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> EvalOutcome:
-    """However it ends, each scenario that was completed is stored."""
+    """Play what the request asks for. However it ends, each completed scenario is stored."""
     if request.workers != 0:
         request = dataclasses.replace(request, address=connection.job_address(request.address))
     jobs = plan_jobs(request)
@@ -48,11 +48,10 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
     if request.wandb and (request.cross_play or not jobs[0].targets[0].policy_set.policies):
         raise InputError("--wandb adds scenario scores to a trained run. Leave it out here.")
     baselines = find_baselines(request.baselines) if has_scenarios else None
-    records, error = [ResultWriter(request, job, baselines or {}) for job in jobs], None
-    if playable := [record for record in records if record.job.tasks]:
-        for output_dir in {
-            output_dir for record in playable for output_dir in record.job.output_dirs
-        }:
+    writers = [ResultWriter(request, job, baselines or {}) for job in jobs]
+    error = None
+    if playable := [writer for writer in writers if writer.job.tasks]:
+        for output_dir in {folder for writer in playable for folder in writer.job.output_dirs}:
             connection.check_lasts(output_dir)
             remote.check_writable(output_dir)
         try:
@@ -66,17 +65,18 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
         except HarnessError as failure:
             error = failure
     if request.wandb and not interrupts.number:
-        _send(playable, display)
-    return EvalOutcome(records, baselines is not None, error)
+        _send_to_wandb(playable, display)
+    return EvalOutcome(writers, baselines is not None, error)
 
 
 def _play(
-    request: EvalRequest, records: Sequence[ResultWriter], display: Display, interrupts: Interrupts
+    request: EvalRequest, writers: Sequence[ResultWriter], display: Display, interrupts: Interrupts
 ) -> None:
     def stop_requested() -> bool:
         return interrupts.number is not None
 
-    jobs, logs = [record.job for record in records], records[0].files.storages[0].root / LOGS
+    jobs = [writer.job for writer in writers]
+    logs = writers[0].files.storages[0].root / LOGS
     with contextlib.ExitStack() as stack:
         workers = _count_workers(request, jobs)
         if not request.address:
@@ -89,24 +89,24 @@ def _play(
                 display.warn(f"The cluster has room for only {free} of the {workers} workers.")
             workers = min(workers, free)
         stack.enter_context(interrupts.deferred())
-        stack.callback(records[0].upload)
+        stack.callback(writers[0].upload)
         stack.enter_context(redirect.output_to(logs / "driver.log", None))
         total = sum(task.episodes for job in jobs for task in job.tasks)
-        progress = stack.enter_context(showing_progress(display, total))
+        stack.enter_context(display.showing(live=True))
+        logger = EvaluationLogger(display, total)
         if workers and not request.address:
-            stack.enter_context(_private_ray(workers, logs / "ray", interrupts))
-        pool: EvalWorkers = (
-            RayEvalWorkers(workers, cpus=1) if workers else LocalEvalWorker(stop_requested)
-        )
-        stack.callback(pool.close)
-        for record in records:
-            policy_sets = [target.policy_set for target in record.job.targets]
-            callbacks = scheduler.EvalCallbacks(stop_requested, progress.note, progress.next_job())
-            for result in scheduler.play(record.job.tasks, policy_sets, pool, callbacks):
-                record.add(result)
+            stack.enter_context(LocalRay().running(workers, logs / "ray", "INFO", interrupts))
+        pool = eval_pool(workers, 1, stop_requested)
+        stack.callback(pool.stop)
+        for writer in writers:
+            policy_sets = [target.policy_set for target in writer.job.targets]
+            callbacks = scheduler.EvalCallbacks(stop_requested, display.say, logger.next_job())
+            for result in scheduler.play(writer.job.tasks, policy_sets, pool, callbacks):
+                writer.add(result)
 
 
 def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
+    """Return the number of Ray actors to play in. 0 is one worker in this process."""
     plans = [job.targets[0].policy_set.plan for job in jobs]
     most = max(sum(task.episodes for task in job.tasks) for job in jobs)
     if any(kind_of(plan.spec.env).is_single_instance for plan in plans):
@@ -115,31 +115,20 @@ def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
         return 0
     if request.workers is not None or request.address:
         return min(most if request.workers is None else request.workers, most)
-    seconds = sum(e.targets[0].seconds * f.episodes for e in jobs for f in e.tasks)
+    seconds = sum(job.targets[0].seconds * task.episodes for job in jobs for task in job.tasks)
     count = min(most, available_cores())
     return count if seconds >= _WORTH_RAY_SECONDS and count > 1 else 0
 
 
-@contextlib.contextmanager
-def _private_ray(cpus: int, logs: Path, interrupts: Interrupts) -> Iterator[None]:
-    ray = LocalRay()
-    try:
-        with interrupts.around_ray():
-            ray.start(cpus, logs, "INFO")
-        yield
-    finally:
-        with interrupts.around_ray():
-            ray.stop()
-
-
-def _send(records: Sequence[ResultWriter], display: Display) -> None:
-    """A run that was never tracked is sent whole."""
-    for target in (record.job.targets[0] for record in records):
-        top, own = target.output_dir, target.phase.spec.wandb or WandbSpec()
+def _send_to_wandb(writers: Sequence[ResultWriter], display: Display) -> None:
+    """Add the new scores to each run in W&B. A run that was never tracked is sent whole."""
+    for target in (writer.job.targets[0] for writer in writers):
+        settings = target.phase.spec.wandb or WandbSpec()
+        top = target.output_dir
         while RunFolder(top.parent).exists():
             top = top.parent
         remote.fetch(target.output_dir / "wandb", without=("*run-*", "artifacts"))
         tracker = Tracker(top, display.say, display.warn)
-        tracker.follow(target.output_dir, own.model_copy(update={"enabled": True}))
+        tracker.follow(target.output_dir, settings.model_copy(update={"enabled": True}))
         tracker.close()
         uploads.upload(target.output_dir)

@@ -1,4 +1,4 @@
-"""Evaluation at intervals, inside a trial."""
+"""Evaluates a run's policies at intervals while it trains."""
 
 import dataclasses
 import time
@@ -9,8 +9,8 @@ from harness.data.job import Job
 from harness.data.plan import FrozenPolicy
 from harness.errors import RunError
 from harness.evaluation import scheduler
+from harness.evaluation.actors import eval_pool
 from harness.evaluation.tasks import EvalTask, PolicySet, for_playing
-from harness.evaluation.worker_pool import EvalWorkers, LocalEvalWorker, RayEvalWorkers
 from harness.metrics import scores
 from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
@@ -19,8 +19,9 @@ from harness.store.checkpoints import TrainingState
 
 
 @dataclasses.dataclass
-class Evaluated:
-    # By scenario.
+class PeriodicResult:
+    """The results of one evaluation. `entries` and `videos` are by scenario."""
+
     entries: dict[str, Any] = dataclasses.field(default_factory=dict)
     videos: dict[str, bytes] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -28,10 +29,11 @@ class Evaluated:
 
 
 class PeriodicEvaluation:
-    """Every time has the same seeds, so that a change in its scores is the policy's."""
+    """Plays the spec's `evaluation`, always with the same seeds, so that scores are comparable."""
 
     def __init__(self, job: Job, stop_requested: Callable[[], bool]) -> None:
-        plan, rule = job.plan, job.plan.spec.evaluation
+        plan = job.plan
+        rule = plan.spec.evaluation
         assert rule is not None
         logs = plan.log_folder and f"{plan.log_folder}/evaluation"
         self._plan = dataclasses.replace(for_playing(plan), log_folder=logs)
@@ -47,32 +49,34 @@ class PeriodicEvaluation:
             if not scenario_choice.why_skipped(scenario, plan, models)
         ]
         runners = 0 if job.local else plan.spec.resources.runners
-        self._pool: EvalWorkers = (
-            RayEvalWorkers(runners, cpus=0) if runners else LocalEvalWorker(stop_requested)
-        )
+        # The workers reserve no cores. They use those of the runners, which wait meanwhile.
+        self._pool = eval_pool(runners, 0, stop_requested)
 
     def is_due(self, env_steps: int, is_last: bool) -> bool:
+        """Return whether to evaluate after an update that has brought the run to `env_steps`."""
         return is_last or env_steps // self._every > self._last // self._every
 
-    def evaluate(self, snapshot: TrainingState, parameters: Mapping[str, Parameter]) -> Evaluated:
-        """An evaluation that fails is no reason to stop training."""
-        self._last, start, done = snapshot.env_steps, time.monotonic(), Evaluated()
+    def evaluate(self, saved: TrainingState, parameters: Mapping[str, Parameter]) -> PeriodicResult:
+        """Play the policies in `saved`. A failure only gives a note, and training goes on."""
+        self._last = saved.env_steps
+        start = time.monotonic()
+        done = PeriodicResult()
         policies = {
             name: FrozenPolicy(
-                PolicyDescription.model_validate(snapshot.descriptions[name]), state.weights
+                PolicyDescription.model_validate(saved.descriptions[name]), state.weights
             )
-            for name, state in snapshot.policies.items()
+            for name, state in saved.policies.items()
         }
         policy_set = PolicySet(self._plan, policies, parameters)
         callbacks = scheduler.EvalCallbacks(self._stop_requested, done.notes.append)
-        where = f"Evaluation at {snapshot.env_steps:,} env steps"
+        where = f"Evaluation at {saved.env_steps:,} env steps"
         try:
             for result in scheduler.play(self._tasks, [policy_set], self._pool, callbacks):
                 name = result.task.name
                 done.entries[name] = scores.summarise(name, result.records)
                 done.videos |= {name: result.video} if result.video else {}
         except RunError as error:
-            self._pool.close()
+            self._pool.stop()
             done.notes.append(f"{where} failed, and training goes on. {error}")
         if returns := [
             f"{name} {entry[scores.FOCAL]:.4g}"
@@ -84,4 +88,5 @@ class PeriodicEvaluation:
         return done
 
     def close(self) -> None:
-        self._pool.close()
+        """Stop the workers."""
+        self._pool.stop()

@@ -1,21 +1,21 @@
-"""Deals matches out to workers, and gathers each fixture's episodes."""
+"""Deals an evaluation's episodes out to a pool of workers, and gathers each task's results."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.cluster.restarts import RestartBudget
+from harness.cluster.worker_pool import START_SECONDS, WorkerFailure, WorkerPool, call_timeout
 from harness.errors import RunError, StopRequestedError
 from harness.evaluation.tasks import EpisodeJob, EvalReply, EvalTask, PolicySet, episode_jobs
-from harness.evaluation.worker_pool import EvalWorkers
 from harness.metrics.records import EpisodeRecord
 from harness.rollout.adapters.kind import kind_of
-
-# For a new process to import torch, RLlib and TensorFlow, and to load the bots.
-_START_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
 class TaskResult:
+    """A task's episodes in the order of their numbers, and the video of the first."""
+
     task: EvalTask
     records: list[EpisodeRecord]
     video: bytes | None
@@ -23,62 +23,75 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class EvalCallbacks:
+    """How `play` hears of a stop, and tells the user what is happening."""
+
     stop_requested: Callable[[], bool]
     note: Callable[[str], None]
-    # Episodes so far.
+    # Takes the number of episodes so far.
     progress: Callable[[int], None] = lambda episodes: None
 
 
 def play(
     tasks: Sequence[EvalTask],
     policy_sets: Sequence[PolicySet],
-    pool: EvalWorkers,
+    pool: WorkerPool[EvalReply],
     callbacks: EvalCallbacks,
 ) -> Iterator[TaskResult]:
-    """Gives each fixture as it is completed. A match that crashes is played again."""
+    """Play the tasks, and yield each one's result as it is completed.
+
+    A job whose game or worker crashes is played again, `faults.max_restarts` times in all.
+    """
     plan = policy_sets[0].plan
-    faults = plan.spec.faults
-    call_seconds = max(faults.hang_timeout, 3 * kind_of(plan.spec.env).timeout) + 1
+    timeout = call_timeout(plan.spec, kind_of(plan.spec.env).timeout)
+    # Restarts never expire here. A job has a fixed seed, so a slow crash would recur for ever.
+    restarts = RestartBudget(plan.spec.faults.max_restarts)
     shared = [pool.share(policy_set) for policy_set in policy_sets]
-    matches = {task.name: episode_jobs(task, plan, pool.count) for task in tasks}
-    queue = deque(match for own in matches.values() for match in own)
-    ended: dict[str, dict[int, EvalReply]] = {name: {} for name in matches}
+    jobs = {task.name: episode_jobs(task, plan, pool.count) for task in tasks}
+    queue = deque(job for of_task in jobs.values() for job in of_task)
+    # By task, and then by the job's number.
+    finished: dict[str, dict[int, EvalReply]] = {name: {} for name in jobs}
+    finished_episodes = 0
+    # By worker: its job, and how many of that job's episodes have ended.
     playing: dict[int, EpisodeJob] = {}
-    partial: dict[int, int] = {}
-    episodes, restarts, heard = 0, 0, set[str]()
+    partial_episodes: dict[int, int] = {}
+    notes_seen: set[str] = set()
     while queue or playing:
-        for worker in [n for n in range(pool.count) if n not in playing][: len(queue)]:
-            match = playing[worker] = queue.popleft()
-            sides = [shared[index] for index in match.task.sides]
-            pool.call(worker, _START_SECONDS, "begin", match, *sides)
-        answers = pool.answers()
+        idle = [worker for worker in range(pool.count) if worker not in playing]
+        for worker in idle[: len(queue)]:
+            job = playing[worker] = queue.popleft()
+            sides = [shared[index] for index in job.task.sides]
+            pool.call(worker, START_SECONDS, "begin", job, *sides)
+        results = pool.poll()
         if callbacks.stop_requested():
             raise StopRequestedError
-        for worker, reply in answers:
-            for note in [note for note in reply.notes if note not in heard]:
-                heard.add(note)
-                callbacks.note(note)
+        for worker, reply in results:
+            if isinstance(reply, WorkerFailure):
+                reply = EvalReply(fault=f"A worker {reply.cause}")
+            for note in reply.notes:
+                if note not in notes_seen:
+                    notes_seen.add(note)
+                    callbacks.note(note)
             if reply.failure:
                 raise RunError(reply.failure)
-            partial[worker] = 0
+            partial_episodes[worker] = 0
             if reply.fault:
-                restarts += 1
                 cause, _, log = reply.fault.partition("\n")
                 cause = cause.removesuffix(".")
-                if restarts > faults.max_restarts:
-                    last = "No restart is left (faults.max_restarts)."
-                    raise RunError(f"{cause}. {last}\n{log}".rstrip())
+                restarts.take_or_raise(cause, log)
                 callbacks.note(f"{cause}. What it was playing is played again.")
                 queue.appendleft(playing.pop(worker))
             elif reply.records is None:
-                partial[worker] = min(reply.episodes, playing[worker].episodes)
-                pool.call(worker, call_seconds, "play_on")
+                partial_episodes[worker] = min(reply.episodes, playing[worker].episodes)
+                pool.call(worker, timeout, "play_on")
             else:
-                match = playing.pop(worker)
-                episodes += match.episodes
-                (own := ended[match.task.name])[match.number] = reply
-                if len(own) == len(matches[match.task.name]):
-                    records = [r for number in sorted(own) for r in own[number].records or ()]
-                    yield TaskResult(match.task, records, own[0].video)
-                    own.clear()
-        callbacks.progress(episodes + sum(partial.values()))
+                job = playing.pop(worker)
+                finished_episodes += job.episodes
+                finished[job.task.name][job.number] = reply
+                if len(finished[job.task.name]) == len(jobs[job.task.name]):
+                    yield _task_result(job.task, finished.pop(job.task.name))
+        callbacks.progress(finished_episodes + sum(partial_episodes.values()))
+
+
+def _task_result(task: EvalTask, replies: dict[int, EvalReply]) -> TaskResult:
+    records = [record for number in sorted(replies) for record in replies[number].records or ()]
+    return TaskResult(task, records, replies[0].video)

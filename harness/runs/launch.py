@@ -1,7 +1,9 @@
-"""From a request to its result: checks, the run's folder, training, and the last words."""
+"""Carries out a request to train: checks it, opens the run's folder, trains, and closes the run."""
 
 import contextlib
 import dataclasses
+import functools
+from pathlib import Path
 
 from harness.cluster import connection
 from harness.console.display import Display
@@ -9,6 +11,7 @@ from harness.console.signals import Interrupts
 from harness.data.trial_result import RunOutcome
 from harness.errors import HarnessError
 from harness.runs import closing
+from harness.runs.execution.executor import AttemptSource
 from harness.runs.execution.supervisor import Supervisor
 from harness.runs.output.context import RunContext
 from harness.runs.phases import PhaseSequence
@@ -23,9 +26,9 @@ from harness.tracking.tracker import Tracker
 
 
 def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[RunResult, int]:
-    """Raises `InputError` before anything is written. Later, any end is in the result.
+    """Train as the request asks, and return the result with the command's exit status.
 
-    Also gives the exit status.
+    Bad input raises `InputError` before anything is written. Any later end is in the result.
     """
     with contextlib.ExitStack() as held:
         if not request.local:
@@ -69,7 +72,16 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
             remote.drop_copies()
             return status
 
-        outcome, status = finalize(Supervisor(queue, context, on_exit, leave.close).run())
+        executor = functools.partial(_run_trials, request.local)
+        outcome, status = finalize(Supervisor(queue, executor, context, on_exit, leave.close).run())
         result = read_result(run)
-    # On a full disk the summary may not have the last word.
+    # On a full disk the summary may lack the outcome.
     return dataclasses.replace(result, status=outcome.status, stop_reason=outcome.reason), status
+
+
+def _run_trials(local: bool, source: AttemptSource, scratch: Path | None) -> None:
+    # Imported late, so that Tune loads while Ray's processes are starting.
+    from harness.runs.execution import local_executor, tune_executor
+
+    executor = local_executor.run_locally if local else tune_executor.run_with_tune
+    executor(source, scratch)

@@ -1,11 +1,10 @@
-"""Sampling that runs ahead of learning, through a queue whose length bounds the lag."""
+"""Sampling that runs ahead of learning, through a queue whose length bounds the policy lag."""
 
 import math
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
 
 from harness.data.messages import Reply, Rollout
 from harness.metrics.counters import Counters
@@ -18,7 +17,7 @@ _CLOSE_SECONDS = 2.0
 
 @dataclass
 class PendingRollout:
-    """The right to play one rollout."""
+    """A place in the queue, for a rollout that a runner is playing or has played."""
 
     env_steps: int
     # Of the weights with which it began. A runner moves on to newer ones as they come.
@@ -27,42 +26,47 @@ class PendingRollout:
 
 
 class AsyncSampler:
-    """A thread keeps the runners busy while the trial learns.
+    """Keeps the runners busy, from a second thread, while the trainer learns.
 
-    An update takes the oldest tickets, one for each runner, and a ticket is issued only if at most
-    `max_lag` updates will come before the one that takes it. Any free runner gets the next ticket,
-    so none waits for a slower one, and all wait for a slow learner. Nothing is counted until an
-    update takes it, and nothing that an update takes is dropped or used twice.
+    An update takes the oldest rollouts in the queue, as many as there are runners. A rollout is
+    begun only if at most `max_lag` updates will come before the one that takes it. Any free runner
+    begins the next one, so none waits for a slower runner, and all wait for a slow learner. Nothing
+    is counted until an update takes it, and nothing that an update takes is dropped or used twice.
     """
 
     def __init__(self, sampler: Sampler, spec: Spec, counters: Counters) -> None:
         self._sampler = sampler
         self._runners = spec.resources.runner_count
         self._max_lag = spec.algorithm.max_lag
-        # What has been neither taken nor promised to a ticket.
+        # The part of the budget that is neither used nor reserved for a pending rollout.
         self._env_steps_left = (spec.stop.env_steps or math.inf) - counters.env_steps
         self._changed = threading.Condition()
         self._queue: deque[PendingRollout] = deque()
-        # 1 from when an update takes its tickets until its weights are out.
+        # 1 from when an update takes its rollouts until its weights are published.
         self._updates_under_way = 0
-        self._held: dict[int, PendingRollout] = {}
+        # By runner.
+        self._playing: dict[int, PendingRollout] = {}
         self._called: set[int] = set()
+        self._idle_since: dict[int, float] = {}
+        self._idle_seconds = 0.0
         self._missing_policies: dict[str, PolicyDescription] = {}
         self._error: BaseException | None = None
         self._is_closed = False
-        self._idle_since: dict[int, float] = {}
-        self._idle_seconds = 0.0
-        self._thread = threading.Thread(target=self._run, name="harness-pipeline", daemon=True)
-        # How the last update's samples came.
+        self._thread = threading.Thread(target=self._run, name="harness-sampler", daemon=True)
+        # The lag and the idle shares of the last update, as `pipeline` in metrics.jsonl.
         self.statistics: dict[str, float] = {}
 
     def collect(
         self, make_request: RequestFactory, env_steps: int, deadline: float
     ) -> list[Rollout]:
-        """As `Sampler.collect`. `env_steps` is a full update's, whatever is left of the budget."""
+        """Publish the newest weights, and return the oldest rollouts, one for each runner.
+
+        `env_steps` is the size of a full update. The run's budget is kept to here.
+        """
         start = time.monotonic()
         with self._changed:
-            self._size, self._deadline = -(-env_steps // self._runners), deadline
+            self._rollout_size = math.ceil(env_steps / self._runners)
+            self._deadline = deadline
             self._updates_under_way = 0
             self._publish(make_request)
             depth = sum(pending.rollout is not None for pending in self._queue)
@@ -81,6 +85,7 @@ class AsyncSampler:
         return [pending.rollout for pending in taken if pending.rollout]
 
     def close(self) -> None:
+        """End the second thread."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -88,10 +93,13 @@ class AsyncSampler:
             self._thread.join(_CLOSE_SECONDS)
 
     def _publish(self, make_request: RequestFactory) -> None:
+        """Make the request that the runners get from now on, with any policies that they lack."""
         if self._error is not None:
             raise self._error
-        request, self._missing_policies = make_request(self._missing_policies), {}
-        self._version, self._shared = request.version, self._sampler.share(request)
+        request = make_request(self._missing_policies)
+        self._missing_policies = {}
+        self._version = request.version
+        self._request = self._sampler.share(request)
         self._changed.notify_all()
 
     def _has_an_update(self) -> bool:
@@ -100,10 +108,13 @@ class AsyncSampler:
         return is_whole and all(pending.rollout is not None for pending in oldest)
 
     def _measure(self, taken: list[PendingRollout], depth: int, start: float) -> None:
+        """Set `statistics`. The learner has waited for `taken` since `start`."""
         now = time.monotonic()
         idle = self._idle_seconds + sum(now - since for since in self._idle_since.values())
-        self._idle_seconds, self._idle_since = 0.0, dict.fromkeys(self._idle_since, now)
-        period, self._taken_at = max(now - self._taken_at, 1e-9), now
+        period = max(now - self._taken_at, 1e-9)
+        self._idle_seconds = 0.0
+        self._idle_since = dict.fromkeys(self._idle_since, now)
+        self._taken_at = now
         lags = [self._version - pending.version for pending in taken] or [0]
         self.statistics = {
             "policy_lag": sum(lags) / len(lags),
@@ -117,48 +128,49 @@ class AsyncSampler:
         try:
             while True:
                 with self._changed:
-                    while not (self._is_closed or (calls := self._calls()) or self._called):
+                    while not (self._is_closed or (calls := self._plan_calls()) or self._called):
                         self._changed.wait()
                     if self._is_closed:
                         return
-                for runner, shared, quota in calls:
-                    self._sampler.ask(runner, "sample", shared, quota)
-                replies = self._sampler.replies()
+                    request = self._request
+                for runner, quota in calls:
+                    self._sampler.call(runner, "sample", request, quota)
+                replies = self._sampler.poll()
                 with self._changed:
                     for runner, reply in replies:
-                        self._take_in(runner, reply)
+                        self._receive(runner, reply)
         except BaseException as error:
             with self._changed:
                 self._error = error
                 self._changed.notify_all()
 
-    def _calls(self) -> list[tuple[int, Any, int]]:
-        """While a new policy is being made, the runners wait for it."""
-        calls, now = [], time.monotonic()
+    def _plan_calls(self) -> list[tuple[int, int]]:
+        """Return the runners to call now, with their quotas of env steps, and mark them called."""
+        if self._missing_policies:
+            return []  # The runners wait until the trainer has created those.
+        calls = []
+        now = time.monotonic()
         room = (self._max_lag + 1 - self._updates_under_way) * self._runners
-        for runner in (
-            [] if self._missing_policies else sorted(set(range(self._runners)) - self._called)
-        ):
-            is_new = runner not in self._held
-            if is_new and (len(self._queue) >= room or self._env_steps_left <= 0):
-                continue
-            if is_new:
-                self._held[runner] = PendingRollout(
-                    int(min(self._size, self._env_steps_left)), self._version
-                )
-                self._queue.append(self._held[runner])
-                self._env_steps_left -= self._held[runner].env_steps
+        for runner in sorted(set(range(self._runners)) - self._called):
+            if runner in self._playing:
+                quota = 0 if now >= self._deadline else self._playing[runner].env_steps
+            elif len(self._queue) < room and self._env_steps_left > 0:
+                quota = int(min(self._rollout_size, self._env_steps_left))
+                self._playing[runner] = PendingRollout(quota, self._version)
+                self._queue.append(self._playing[runner])
+                self._env_steps_left -= quota
                 self._idle_seconds += now - self._idle_since.pop(runner, now)
+            else:
+                continue
             self._called.add(runner)
-            is_late = not is_new and now >= self._deadline
-            calls.append((runner, self._shared, 0 if is_late else self._held[runner].env_steps))
+            calls.append((runner, quota))
         return calls
 
-    def _take_in(self, runner: int, reply: Reply) -> None:
+    def _receive(self, runner: int, reply: Reply) -> None:
         self._called.discard(runner)
         self._missing_policies |= reply.missing_policies
         if reply.rollout is not None:
-            pending = self._held.pop(runner)
+            pending = self._playing.pop(runner)
             pending.rollout = reply.rollout
             self._env_steps_left += pending.env_steps - reply.rollout.env_steps
             self._idle_since[runner] = time.monotonic()

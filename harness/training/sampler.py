@@ -1,10 +1,12 @@
-"""Collects one update's experience from all runners, and replaces those that break."""
+"""Collects one update's experience from all runners, and restarts the runners that fail."""
 
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
+from harness.cluster.restarts import RestartBudget
+from harness.cluster.worker_pool import START_SECONDS, WorkerFailure, WorkerPool, call_timeout
 from harness.data.messages import Reply, Rollout, SampleRequest
 from harness.errors import RunError, StopRequestedError
 from harness.metrics.counters import Counters
@@ -12,166 +14,190 @@ from harness.metrics.records import EpisodeRecord
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import Spec
-from harness.spec.quantities import format_duration
-from harness.training.rllib.runner_group import RunnerPool, WorkerFailure
+from harness.text import counted
 
-# For a new process to import torch and RLlib, on a slow shared disk.
-_START_SECONDS = 600.0
-# Runners that die on one node within this time have had one fault between them.
+# Runners that die on one node within this time count as one fault.
 _SAME_FAULT_SECONDS = 30.0
 
-# Makes the policies that a runner wants, and gives a briefing that has them.
+# Creates the given policies, which a runner has asked for, and returns a request that has them.
 RequestFactory = Callable[[Mapping[str, PolicyDescription]], SampleRequest]
 
 
+class RunnerPool(WorkerPool[Reply], Protocol):
+    """A pool of env runners, whose methods are `start`, `connect` and `sample`."""
+
+    # Whether only one runner works at a time, so that their times add up.
+    takes_turns: bool
+
+    def build_ahead(self, runner: int) -> None:
+        """Let an idle runner prepare its next reset. This call has no reply."""
+
+
 class Sampler:
+    """Starts the runners, and samples from all of them in step.
+
+    It counts restarts and dropped episodes in `counters`. It raises `RunError` when a runner cannot
+    go on, and `StopRequestedError` as soon as `stop_requested` is true.
+    """
+
     def __init__(
-        self, pool: RunnerPool, spec: Spec, counters: Counters, stop_requested: Callable[[], bool]
+        self,
+        pool: RunnerPool,
+        spec: Spec,
+        counters: Counters,
+        stop_requested: Callable[[], bool],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._pool = pool
-        self._faults = spec.faults
         self._counters = counters
         self._stop_requested = stop_requested
-        self._size = spec.resources.runner_count
+        self._clock = clock
         self._envs_per_runner = spec.resources.envs_per_runner
-        # A Unity player has a limit of its own for each wait, and a better account of a hang.
-        waits = 3 * spec.resources.envs_per_runner * kind_of(spec.env).timeout
-        self._call_seconds = max(spec.faults.hang_timeout, waits) + 1
+        self._call_timeout = call_timeout(spec, self._envs_per_runner * kind_of(spec.env).timeout)
+        self._restarts = RestartBudget(spec.faults.max_restarts, spec.faults.within, clock)
         self._started: set[int] = set()
-        self._heard: set[str] = set()
-        self._restart_times: list[float] = []
+        self._notes_seen: set[str] = set()
         self._node_lost_at: dict[str, float] = {}
         self._nodes: dict[int, str] = {}
-        # What the user should hear about.
+        # Lines for the user, which `take_notes` hands on.
         self.notes: list[str] = []
-        for runner in range(self._size):
+        for runner in range(pool.count):
             self._start(runner)
 
     def wait_until_started(self) -> None:
-        while len(self._started) < self._size:
-            self.replies()
+        """Return when every runner has created its games."""
+        while len(self._started) < self._pool.count:
+            self.poll()
 
     def connect(self, make_request: RequestFactory) -> None:
-        """Returns when every game has reached its first decisions."""
-        self._until_done(make_request, lambda runner: ("connect",))
+        """Return when every game has reached its first decisions."""
+        self._call_until_done(make_request, "connect")
 
     def collect(
         self, make_request: RequestFactory, env_steps: int, deadline: float, then_build_ahead: bool
     ) -> list[Rollout]:
-        """At most `env_steps` in all, or what has been played by `deadline` on the monotonic clock.
+        """Return a rollout from each runner, in the runners' order, with `env_steps` in all.
 
-        Each runner has a fixed quota, so that the same seed gives the same batch.
+        There are fewer steps if the request's agent quotas are met first, or the clock passes
+        `deadline`. Each runner has a fixed quota, so that the same seed gives the same batch.
         """
-        share, extra = divmod(env_steps, self._size)
+        share, extra = divmod(env_steps, self._pool.count)
         asked: set[int] = set()
 
-        def call_for(runner: int) -> tuple[str, int]:
-            is_late = runner in asked and time.monotonic() >= deadline
+        def quota(runner: int) -> tuple[int]:
+            is_late = runner in asked and self._clock() >= deadline
             asked.add(runner)
-            return "sample", 0 if is_late else share + (runner < extra)
+            return (0 if is_late else share + (runner < extra),)
 
-        replies = self._until_done(make_request, call_for, then_build_ahead)
+        replies = self._call_until_done(make_request, "sample", quota, then_build_ahead)
         return [reply.rollout for reply in replies if reply.rollout]
 
-    def share(self, request: SampleRequest) -> Any:
-        """Puts it in Ray's object store, once for all the calls that will take it."""
+    def share(self, request: SampleRequest) -> object:
+        """Return a stand-in for the request, which any number of calls can take."""
         return self._pool.share(request)
 
-    def ask(self, runner: int, method: str, *arguments: Any) -> None:
-        self._pool.call(runner, self._call_seconds, method, *arguments)
+    def call(self, runner: int, method: str, *arguments: object) -> None:
+        """Begin a call of one runner's method. `poll` gives its reply."""
+        self._pool.call(runner, self._call_timeout, method, *arguments)
 
-    def take_notes(self) -> list[str]:
-        """Another thread may be adding to them."""
-        return [self.notes.pop(0) for _ in range(len(self.notes))]
+    def poll(self) -> list[tuple[int, Reply]]:
+        """Return the runners that have replied, with their replies. It waits only a moment.
 
-    def _until_done(
-        self,
-        make_request: RequestFactory,
-        call_for: Callable[[int], tuple],
-        then_build_ahead: bool = False,
-    ) -> list[Reply]:
-        shared = self.share(make_request({}))
-        done: dict[int, Reply] = {}
-
-        def ask(runner: int) -> None:
-            method, *arguments = call_for(runner)
-            self.ask(runner, method, shared, *arguments)
-
-        for runner in range(self._size):
-            ask(runner)
-        while len(done) < self._size:
-            for runner, reply in self.replies():
-                if reply.missing_policies:
-                    shared = self.share(make_request(reply.missing_policies))
-                if reply.is_done:
-                    done[runner] = reply
-                    if then_build_ahead:
-                        self._pool.build_ahead(runner)
-                else:
-                    ask(runner)
-        return [done[runner] for runner in range(self._size)]
-
-    def _start(self, runner: int) -> None:
-        moment = (self._counters.iterations, self._counters.restarts)
-        self._pool.call(runner, _START_SECONDS, "start", moment)
-
-    def replies(self) -> list[tuple[int, Reply]]:
-        answers = self._pool.answers()
-        if self._stop_requested():  # Then a lost runner may only have had the same signal.
+        A runner that has failed is started again. Its next reply is then the one to `start`.
+        """
+        results = self._pool.poll()
+        if self._stop_requested():  # Then a dead runner may only have had the same signal.
             raise StopRequestedError
         replies = []
-        for runner, answer in answers:
-            if isinstance(answer, WorkerFailure):
-                self._replace(runner, answer)
-                continue
-            if answer.node:
-                self._note_node(runner, answer.node)
-            self.notes += [note for note in dict.fromkeys(answer.notes) if note not in self._heard]
-            self._heard.update(answer.notes)
-            if answer.failure:
-                raise RunError(answer.failure)
-            for fault in answer.faults:
-                cause, _, log = fault.cause.partition("\n")
-                where = "" if log else f" in runner {runner + 1}"  # A log says which game it was.
-                self._count_restart(cause.removesuffix(".") + where, fault.dropped_episodes, log)
-            self._started.add(runner)
-            replies.append((runner, answer))
+        for runner, result in results:
+            if isinstance(result, WorkerFailure):
+                self._restart(runner, result)
+            else:
+                self._check_reply(runner, result)
+                self._started.add(runner)
+                replies.append((runner, result))
         return replies
 
-    def _replace(self, runner: int, loss: WorkerFailure) -> None:
-        now, in_play = time.monotonic(), self._envs_per_runner * (runner in self._started)
-        if loss.node and now - self._node_lost_at.get(loss.node, -math.inf) < _SAME_FAULT_SECONDS:
-            self._counters.dropped_episodes += in_play
+    def take_notes(self) -> list[str]:
+        """Remove and return the notes so far. Another thread may be adding to them."""
+        return [self.notes.pop(0) for _ in range(len(self.notes))]
+
+    def _call_until_done(
+        self,
+        make_request: RequestFactory,
+        method: str,
+        arguments_for: Callable[[int], tuple[object, ...]] = lambda runner: (),
+        then_build_ahead: bool = False,
+    ) -> list[Reply]:
+        """Call `method` of each runner until its reply is done, and return those replies."""
+        runners = range(self._pool.count)
+        request = self.share(make_request({}))
+        done: dict[int, Reply] = {}
+        for runner in runners:
+            self.call(runner, method, request, *arguments_for(runner))
+        while len(done) < len(runners):
+            for runner, reply in self.poll():
+                if reply.missing_policies:
+                    request = self.share(make_request(reply.missing_policies))
+                if not reply.is_done:
+                    self.call(runner, method, request, *arguments_for(runner))
+                    continue
+                done[runner] = reply
+                if then_build_ahead:
+                    self._pool.build_ahead(runner)
+        return [done[runner] for runner in runners]
+
+    def _start(self, runner: int) -> None:
+        restart_key = (self._counters.iterations, self._counters.restarts)
+        self._pool.call(runner, START_SECONDS, "start", restart_key)
+
+    def _check_reply(self, runner: int, reply: Reply) -> None:
+        """Take a reply's notes, count the games that it has restarted, and raise its failure."""
+        if reply.node:
+            self._note_node(runner, reply.node)
+        self.notes += [note for note in dict.fromkeys(reply.notes) if note not in self._notes_seen]
+        self._notes_seen.update(reply.notes)
+        if reply.failure:
+            raise RunError(reply.failure)
+        for fault in reply.faults:
+            cause, _, log = fault.cause.partition("\n")
+            where = "" if log else f" in runner {runner + 1}"  # A log says which game it was.
+            self._count_restart(cause.removesuffix(".") + where, fault.dropped_episodes, log)
+
+    def _restart(self, runner: int, failure: WorkerFailure) -> None:
+        if failure.exception is not None:
+            raise RunError(f"A runner could not start: {failure.exception!r}.")
+        now = self._clock()
+        episodes_in_play = self._envs_per_runner if runner in self._started else 0
+        node_lost_at = self._node_lost_at.get(failure.node or "", -math.inf)
+        if now - node_lost_at < _SAME_FAULT_SECONDS:
+            self._counters.dropped_episodes += episodes_in_play
         else:
-            self._count_restart(f"Runner {runner + 1} {loss.cause}", in_play)
-            self._node_lost_at[loss.node or ""] = now
+            self._count_restart(f"Runner {runner + 1} {failure.cause}", episodes_in_play)
+            if failure.node:
+                self._node_lost_at[failure.node] = now
         self._started.discard(runner)
         self._nodes.pop(runner, None)
-        self._pool.replace(runner)
         self._start(runner)
 
     def _note_node(self, runner: int, node: str) -> None:
         self._nodes[runner] = node
-        if len(self._nodes) == self._size:
-            count = len(set(self._nodes.values()))
-            self.notes.append(f"The runners are on {count} node{'s' * (count != 1)}.")
+        if len(self._nodes) == self._pool.count:
+            nodes = counted(len(set(self._nodes.values())), "node")
+            self.notes.append(f"The runners are on {nodes}.")
 
     def _count_restart(self, cause: str, dropped_episodes: int, log: str = "") -> None:
-        now, budget = time.monotonic(), self._faults
-        self._restart_times = [then for then in self._restart_times if now - then < budget.within]
-        allowance = f"{budget.max_restarts} allowed in {format_duration(budget.within)}"
-        if len(self._restart_times) >= budget.max_restarts:
-            last = f"No restart is left of the {allowance} (faults.max_restarts)."
-            raise RunError(f"{cause}. {last}\n{log}".rstrip())
-        self._restart_times.append(now)
+        used = self._restarts.take_or_raise(cause, log)
         self._counters.restarts += 1
         self._counters.dropped_episodes += dropped_episodes
-        count = f"Restart {len(self._restart_times)} of the {allowance}."
-        self.notes.append(f"{cause}. {count}\n{log}".rstrip())
+        self.notes.append(f"{cause}. {used}\n{log}".rstrip())
 
 
 def episodes_in_order(rollouts: Sequence[Rollout], env_steps_before: int) -> list[EpisodeRecord]:
-    """Gives each episode the run's env step at its end, as if the runners had stepped in turn."""
+    """Return the rollouts' episodes in the order of their ends, with the run's `env_steps` then.
+
+    The steps are counted as if the runners had taken one step each in turn.
+    """
     records: list[EpisodeRecord] = []
     for runner, rollout in enumerate(rollouts):
         for record in rollout.episodes:

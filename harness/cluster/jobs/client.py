@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
+from harness.cluster import ray_private
 from harness.cluster.connection import TOKEN_REMEDY
 from harness.cluster.local_ray import environment
 from harness.errors import HarnessError, InputError, RunError
@@ -23,33 +24,28 @@ _BYTES_PER_SECOND = 100_000
 
 
 class Jobs:
+    """A client for the Jobs API at a dashboard's `address`. Jobs are named by their ids."""
+
     def __init__(self, address: str) -> None:
-        from ray.job_submission import JobSubmissionClient
-
-        class Patient(JobSubmissionClient):
-            """Ray's own would wait for ever."""
-
-            def _do_request(self, *arguments: Any, **options: Any) -> Any:
-                return super()._do_request(*arguments, timeout=_REQUEST_SECONDS, **options)
-
         if not address.startswith(("http://", "https://")) or "@" in address:
             raise InputError(
                 "--address must be the cluster's dashboard, as in http://HEAD:8265, with no "
                 "password in it."
             )
         self.address = address.rstrip("/")
-        for name in (
-            "ray",
-            "ray.dashboard.modules.dashboard_sdk",
-            "ray._common.runtime_env_package",
-        ):
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", ray_private.PACKAGE_LOGGER):
             logging.getLogger(name).setLevel(logging.ERROR)
         # Ray prefers its variables to the address that it is given.
-        with self._talking(InputError), environment({"RAY_API_SERVER_ADDRESS": self.address}):
-            self._client = Patient(self.address)
+        with (
+            self._explaining_errors(InputError),
+            environment({"RAY_API_SERVER_ADDRESS": self.address}),
+        ):
+            self._client = ray_private.jobs_client(self.address, _REQUEST_SECONDS)
 
     def check_version(self) -> None:
-        ours, theirs = metadata.version("ray"), str(self._client._server_ray_version)
+        """Raise `InputError` unless the cluster has our minor version of Ray."""
+        ours = metadata.version("ray")
+        theirs = ray_private.server_version(self._client)
         if ours.split(".")[:2] != theirs.split(".")[:2]:
             raise InputError(
                 f"The cluster runs Ray {theirs}, and marl-harness needs {ours}. "
@@ -57,35 +53,40 @@ class Jobs:
             )
 
     def submit(self, **job: Any) -> str:
-        with self._talking(InputError):
+        """Submit a job with the arguments of Ray's `submit_job`, and return its id."""
+        with self._explaining_errors(InputError):
             return str(self._client.submit_job(**job))
 
     def all(self) -> list[Any]:
-        with self._talking(RunError):
+        """Return Ray's `JobDetails` of every submitted job, the oldest first."""
+        with self._explaining_errors(RunError):
             jobs = [job for job in self._client.list_jobs() if job.submission_id]
         return sorted(jobs, key=lambda job: job.start_time or 0)
 
     def info(self, job: str) -> Any:
-        with self._talking(RunError):
+        """Return Ray's `JobDetails` of one job."""
+        with self._explaining_errors(RunError):
             known = {each.submission_id: each for each in self.all()}
         if job not in known:
             raise InputError(f"{self.address} has no job '{job}'. --list shows those that it has.")
         return known[job]
 
     def log(self, job: str) -> str:
-        with self._talking(RunError):
+        """Return all that the job has printed."""
+        with self._explaining_errors(RunError):
             return str(self._client.get_job_logs(job))
 
     def stop(self, job: str) -> None:
-        with self._talking(RunError):
+        """Ask the job to stop, without waiting for it."""
+        with self._explaining_errors(RunError):
             self._client.stop_job(job)
 
     def follow(self, job: str, start: int = 0) -> int:
-        """Prints the log from that place until the job ends, and gives its exit status."""
+        """Print the log from character `start` until the job ends, and return its exit status."""
         heard_at = pending_since = time.monotonic()
         while True:
             try:
-                with self._talking(RunError):
+                with self._explaining_errors(RunError):
                     info = self._client.get_job_info(job)
                     log = "" if info.status == "PENDING" else self.log(job)
                 heard_at = time.monotonic()
@@ -104,7 +105,8 @@ class Jobs:
             time.sleep(_POLL_SECONDS + len(log) / _BYTES_PER_SECOND)
 
     @contextlib.contextmanager
-    def _talking(self, kind: type[HarnessError]) -> Iterator[None]:
+    def _explaining_errors(self, kind: type[HarnessError]) -> Iterator[None]:
+        """Raise the API's errors as this `kind`, with a remedy."""
         from ray.exceptions import AuthenticationError
 
         try:
@@ -122,9 +124,12 @@ class Jobs:
 
 
 def _exit_status(info: Any) -> int:
+    """Return an ended job's exit status as a shell would give it."""
     code = info.driver_exit_code
     if info.status != "FAILED":
         return 0 if info.status == "SUCCEEDED" else _STOPPED
     if code is None or code < 0:  # Then its log does not say why.
         print(f"The job failed. Ray says: {str(info.message).splitlines()[0]}", file=sys.stderr)
-    return 1 if not code else 128 - code if code < 0 else int(code)
+    if not code:
+        return 1
+    return 128 - code if code < 0 else int(code)

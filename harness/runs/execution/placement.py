@@ -1,4 +1,4 @@
-"""Getting a trial its cores and GPUs. Left alone, Tune would wait for ever and say nothing."""
+"""Requests a trial's cores and GPUs, and reports on the wait. Tune would wait in silence."""
 
 import math
 import time
@@ -8,17 +8,19 @@ from typing import Any
 import ray
 from ray import tune
 
+from harness.cluster import ray_private
 from harness.data.plan import Plan
 from harness.spec.quantities import format_duration
 
 _FLAGS = {"GPU": "--num-gpus", "CPU": "--num-workers"}
-# On one machine, where nothing is to be waited for.
+# The limit on one machine, where there is no autoscaler to wait for.
 _PLACEMENT_SECONDS = 120.0
-_FIRST_WORD_SECONDS = 20.0
+_FIRST_NOTE_SECONDS = 20.0
 _REMINDER_SECONDS = 60.0
 
 
-def request_of(config: Mapping[str, Any]) -> Any:
+def request_of(config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
+    """Return the resources for a trial whose config has the keys of `PendingPlacement.config`."""
     if not config["node"]:
         return tune.PlacementGroupFactory(config["bundles"])
     selectors = [{"ray.io/node-id": config["node"]}, *({} for _ in config["bundles"][1:])]
@@ -33,55 +35,64 @@ class PendingPlacement:
         self._say = say
         self._bundles = plan.spec.resources.bundles()
         self._since = time.monotonic()
-        self._speak_at = self._since + (0 if self._lack() else _FIRST_WORD_SECONDS)
+        self._note_at = self._since + (0 if self._shortage() else _FIRST_NOTE_SECONDS)
 
     def config(self) -> dict[str, Any]:
-        """The learner goes on the driver's node if it can, as losing that ends the run anyway."""
+        """Return the trial's `bundles`, and the `node` for the first one if that matters.
+
+        The trainer goes on the driver's node if it can, as losing that node ends the run anyway.
+        """
         node = None
         if self._plan.on_cluster and self._plan.is_alone:
-            own = ray.get_runtime_context().get_node_id()
-            free = ray._private.state.available_resources_per_node().get(own, {})
-            node = own if _fits(self._bundles[0], free) else None
+            drivers_node = ray.get_runtime_context().get_node_id()
+            if _fits(self._bundles[0], ray_private.free_resources(drivers_node)):
+                node = drivers_node
         return {"bundles": self._bundles, "node": node}
 
     def refusal(self) -> str | None:
-        if self._plan.on_cluster or not (lack := self._lack()):
+        """Return why a Ray on one machine can never place the trial, or None if it can."""
+        if self._plan.on_cluster or not (shortage := self._shortage()):
             return None
-        return (
-            f"{lack[0]} and can never grant it. Lower {lack[1]}, or use a machine that has enough."
-        )
+        cause, flag = shortage
+        return f"{cause} and can never grant it. Lower {flag}, or use a machine that has enough."
 
     def check(self, is_queued: bool) -> str | None:
-        """Why it waits in vain. `is_queued` if it waits behind this command's other trials."""
-        now, limit = time.monotonic(), self._plan.spec.resources.wait
+        """Return why the trial has waited too long, or None. Tell the user of a long wait.
+
+        `is_queued` says that it waits behind this command's other trials, which does not count.
+        """
+        now = time.monotonic()
+        limit = self._plan.spec.resources.wait
         if is_queued:
-            self._since, self._speak_at = now, now + _FIRST_WORD_SECONDS
+            self._since = now
+            self._note_at = now + _FIRST_NOTE_SECONDS
         waited = now - self._since
         if not self._plan.on_cluster and waited > _PLACEMENT_SECONDS:
             return (
                 f"Ray has not started the trial in {_PLACEMENT_SECONDS:g}s. Other work may hold "
                 "its CPUs or GPUs; if not, see raylet.err in the logs."
             )
-        if not self._plan.on_cluster or now < self._speak_at:
+        if not self._plan.on_cluster or now < self._note_at:
             return None
-        self._speak_at = now + _REMINDER_SECONDS
-        if not (lack := self._lack()):
+        self._note_at = now + _REMINDER_SECONDS
+        if not (shortage := self._shortage()):
             self._say(
                 "Waiting for the trial to start. Other jobs may hold the cluster's resources."
             )
-        elif waited >= limit:
+            return None
+        cause, flag = shortage
+        if waited >= limit:
             return (
-                f"{lack[0]}, also after {format_duration(limit)}. Lower {lack[1]}, add nodes, or "
+                f"{cause}, also after {format_duration(limit)}. Lower {flag}, add nodes, or "
                 "raise resources.wait."
             )
-        else:
-            self._speak_at = min(self._speak_at, self._since + limit)
-            left = format_duration(limit - waited)
-            self._say(f"{lack[0]}. Waiting up to {left} for an autoscaler or more nodes.")
+        self._note_at = min(self._note_at, self._since + limit)
+        left = format_duration(limit - waited)
+        self._say(f"{cause}. Waiting up to {left} for an autoscaler or more nodes.")
         return None
 
-    def _lack(self) -> tuple[str, str] | None:
-        """What even an idle Ray could not grant, and the flag that asks for it."""
+    def _shortage(self) -> tuple[str, str] | None:
+        """Return what even an idle Ray could not grant, and the flag that asks for it."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         for kind, flag in _FLAGS.items():
             wanted = math.fsum(bundle.get(kind, 0) for bundle in self._bundles)

@@ -1,87 +1,102 @@
-"""Drives a command's attempts on one Ray, and ends them in good order whatever happens to it."""
+"""Runs a command's attempts on one Ray, and saves them whatever happens to that Ray."""
 
 import contextlib
 import os
-import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Protocol
 
 from envs.errors import describe_exception
-from harness.cluster.local_ray import LocalRay, confined_to_loopback
+from harness.cluster.local_ray import LocalRay, confined_to_loopback, is_connected
 from harness.console import redirect
 from harness.console.signals import Interrupted, interruption
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
+from harness.runs.execution.executor import Executor
 from harness.runs.output.attempt import Attempt
 from harness.runs.output.context import RunContext
 from harness.store.run_folder import LOGS, RunFolder
 
 # After a signal, a process that has not ended by itself in this time is stuck.
 _STUCK_SECONDS = 20.0
+_NO_REASON = "The trial ended without a reason."
 
 
 class AttemptQueue(Protocol):
-    """One run's phases, or the runs of several seeds or of a sweep."""
+    """The attempts that a command makes: one run's phases, or the runs of seeds or of a sweep."""
 
     run: RunFolder
-    # That a private Ray must offer.
+    # The cores that a private Ray must offer.
     cpus: int
 
     def next_attempt(self) -> Attempt | None:
-        """None if there is nothing to start now. With none under way either, it is over."""
+        """Return an attempt to start now, or None. If none is under way either, all is over."""
 
-    def done(self, attempt: Attempt) -> None: ...
+    def done(self, attempt: Attempt) -> None:
+        """Note that an attempt has ended and is saved."""
 
     def conclude(self, cause: RunOutcome) -> RunOutcome:
-        """How it all ended. `cause` is why anything that is left was not done."""
+        """Return the whole command's outcome. `cause` is why anything that is left was not done."""
 
 
 class Supervisor:
-    """A second thread watches for signals and for Ray's death, as either can block the first."""
+    """Hands a queue's attempts to an executor, and gives each of them an outcome.
+
+    A second thread watches for signals and for Ray's death, since either can block the first.
+    """
 
     def __init__(
         self,
         queue: AttemptQueue,
+        executor: Executor,
         context: RunContext,
         on_exit: Callable[[RunOutcome], int],
-        leave: Callable[[], None],
+        disconnect: Callable[[], None],
     ) -> None:
-        """`last_words` gives the exit status. `leave` disconnects from a cluster."""
-        self.display = context.display
+        """`disconnect` leaves a cluster.
+
+        If the process has to exit at once, `run` never returns. The second thread then calls
+        `on_exit` with the outcome, and exits with the status that it returns.
+        """
         self._queue = queue
+        self._executor = executor
         self._context = context
+        self._display = context.display
         self._interrupts = context.interrupts
         self._on_exit = on_exit
-        self._leave = leave
+        self._disconnect = disconnect
         self._active: list[Attempt] = []
         self._unstarted: list[Attempt] = []
+        # Why every attempt is ending, once that is so.
         self._cause: RunOutcome | None = None
         self._ray: LocalRay | None = None
         self._lock = threading.RLock()
-        self._over = threading.Event()
+        self._is_over = threading.Event()
 
     def run(self) -> RunOutcome:
+        """Run all the queue's attempts, and return the command's outcome."""
         watcher = threading.Thread(target=self._watch, name="harness-watcher", daemon=True)
-        with contextlib.ExitStack() as stack, self._recording_errors():
+        with contextlib.ExitStack() as stack, self._ending_all_attempts():
             if (first := self.next_attempt()) is not None:
                 self._unstarted.append(first)
                 watcher.start()
                 stack.callback(watcher.join)
-                stack.callback(self._over.set)
+                stack.callback(self._is_over.set)
                 # A live view would draw over a debugger's prompt.
-                stack.enter_context(self.display.showing(live=not first.job.local))
+                stack.enter_context(self._display.showing(live=not first.job.local))
                 log = self._queue.run.path / LOGS / "driver.log"
-                debugger_output = self.display.stream if first.job.local else None
+                debugger_output = self._display.stream if first.job.local else None
                 stack.enter_context(redirect.output_to(log, debugger_output))
-                stack.callback(self._leave)
-                self._drive(first, stack)
+                stack.callback(self._disconnect)
+                self._start_ray_if_needed(first, stack)
+                if not self.stop_requested():
+                    self._executor(self, self._ray.folder if self._ray else None)
         return self._conclude()
 
     def next_attempt(self) -> Attempt | None:
+        """Return an attempt to start, or None if there is none to start now."""
         with self._lock:
             if self.stop_requested():
                 return None
@@ -91,66 +106,57 @@ class Supervisor:
                 self._active.append(attempt)
             return attempt
 
-    def receive(self, attempt: Attempt, report: TrialResult) -> None:
-        """What goes wrong with one run's files or callbacks ends that run alone."""
+    def receive(self, attempt: Attempt, result: TrialResult) -> None:
+        """Pass a result to its attempt. A fault in one run's files or callbacks ends only it."""
         with self._lock:
             try:
-                attempt.receive(report)
+                attempt.receive(result)
             except HarnessError as error:
                 attempt.end(RunOutcome("failed", str(error)))
 
     def retire(
         self, attempt: Attempt, failure: str | None = None, may_restart: bool = False
     ) -> None:
-        """Its trial is gone."""
+        """End an attempt whose trial is gone, or queue it again if it can be restarted."""
         with self._lock:
             if failure and may_restart and attempt.restart(failure):
                 self._unstarted.append(attempt)
                 return
-            attempt.end(RunOutcome("failed", failure or "The trial ended without a reason."))
+            attempt.end(RunOutcome("failed", failure or _NO_REASON))
             self._active.remove(attempt)
             attempt.close()
             self._queue.done(attempt)
 
     def stop_requested(self) -> bool:
+        """Return whether all trials are to stop."""
         return self._interrupts.number is not None or self._cause is not None
 
-    def _drive(self, first: Attempt, stack: contextlib.ExitStack) -> None:
-        import ray
+    def say(self, text: str) -> None:
+        """Show the user a line."""
+        self._display.say(text)
 
-        # A cluster, or a program's own Ray, is used as it is.
-        is_private = not ray.is_initialized()
-        if is_private:
-            stack.enter_context(confined_to_loopback())
-        if is_private and not first.job.local and not self.stop_requested():
-            self._start_ray(first.job.log_level, stack)
-        from harness.runs.execution import tune_executor
-
-        if self.stop_requested():
+    def _start_ray_if_needed(self, first: Attempt, stack: contextlib.ExitStack) -> None:
+        """Start a private Ray. A cluster, or the Ray of a user's program, is used as it is."""
+        if is_connected():
             return
-        if first.job.local:
-            tune_executor.drive_locally(self)
-        else:
-            scratch = self._ray.folder if self._ray else None
-            scratch = scratch or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            tune_executor.drive_with_tune(self, scratch)
-
-    def _start_ray(self, log_level: str, stack: contextlib.ExitStack) -> None:
-        logs = self._queue.run.storage.child(LOGS)
-        starts = len(self._queue.run.summary().get("attempts", [])) or 1
+        stack.enter_context(confined_to_loopback())
+        if first.job.local or self.stop_requested():
+            return
+        run = self._queue.run
+        number = len(run.summary().get("attempts", [])) or 1
+        logs = run.storage.child(LOGS).root / f"ray-{number}"
         self._ray = LocalRay()
-        stack.callback(self._stop_ray, self._ray)
-        with self._interrupts.around_ray():
-            self._ray.start(self._queue.cpus, logs.root / f"ray-{starts}", log_level)
-
-    def _stop_ray(self, ray: LocalRay) -> None:
-        with self._interrupts.around_ray():
-            ray.stop()
+        stack.enter_context(
+            self._ray.running(self._queue.cpus, logs, first.job.log_level, self._interrupts)
+        )
 
     @contextlib.contextmanager
-    def _recording_errors(self) -> Iterator[None]:
-        """Saves before anything is shut down, which is slow and can fail."""
-        reason = "The trial ended without a reason."
+    def _ending_all_attempts(self) -> Iterator[None]:
+        """Save every attempt on leaving, with any exception as its reason, and swallow that.
+
+        This comes before anything is shut down, which is slow and can fail.
+        """
+        reason = _NO_REASON
         try:
             yield
         except Interrupted as interrupt:
@@ -176,8 +182,11 @@ class Supervisor:
         return self._queue.conclude(self._cause)
 
     def _watch(self) -> None:
-        interrupts, uploader, signalled_at = self._interrupts, self._context.uploader, None
-        while not self._over.is_set():
+        """Save all attempts on a signal, on Ray's death or on losing the run to another process."""
+        interrupts = self._interrupts
+        uploader = self._context.uploader
+        signalled_at = None
+        while not self._is_over.is_set():
             interrupts.poll(0.05)
             if lost := self._ray and self._ray.lost_service():
                 interrupts.poll(0.2)  # A signal for the whole group may have reached Ray first.
@@ -186,7 +195,7 @@ class Supervisor:
             elif interrupts.number and signalled_at is None:
                 signalled_at = time.monotonic()
                 self._end_all(interruption(interrupts.number))
-                self.display.say("Stopping. Ctrl-C again exits at once.")
+                self._display.say("Stopping. Ctrl-C again exits at once.")
             elif uploader and uploader.lease.is_lost and self._cause is None:
                 self._end_all(RunOutcome("failed", "Another process has taken over this run."))
             is_stuck = signalled_at is not None and time.monotonic() - signalled_at > _STUCK_SECONDS
@@ -197,7 +206,7 @@ class Supervisor:
         self._lock.acquire()  # Never released, so that no write begins.
         status = 1
         try:
-            self.display.stop_live_view()
+            self._display.stop_live_view()
             status = self._on_exit(self._conclude())
             if self._ray:
                 self._ray.kill()

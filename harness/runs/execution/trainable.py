@@ -1,58 +1,58 @@
-"""The Trainable that Tune runs, and that `--local` drives in-process. It writes no file."""
+"""The `tune.Trainable` that Tune runs in the trainer's process, and `--local` in the driver's."""
 
-import dataclasses
 import functools
 import logging
 import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ray import tune
-from ray.experimental import internal_kv
 
 from envs.errors import describe_exception
+from harness.cluster import ray_private
 from harness.data.job import Job, LearnerLostError, Update
 from harness.data.trial_result import ResultPayload, RunOutcome, TrialResult
 from harness.errors import HarnessError, StopRequestedError
 from harness.metrics.records import MetricsLine, RecentStatistics, RunStatistics
 from harness.training.stall import StallDetector
 
+if TYPE_CHECKING:  # The driver, which only starts Tune, is spared the import of torch and RLlib.
+    from harness.evaluation.periodic import PeriodicEvaluation, PeriodicResult
+    from harness.training.rllib.algorithm import ArrayAlgorithm
 
-class Trial(tune.Trainable):
-    """Its first step builds the algorithm. Each later one is an update, but for the second in a
-    Unity run, which waits for the game once the user has been told that it may connect.
 
-    A failure is a result like any other, so that its cause reaches the user in plain words.
+class Trial(ray_private.WithoutLogFolder, tune.Trainable):
+    """Trains one job, and returns a `TrialResult` from each step. It writes no file.
+
+    The first step builds the algorithm. In a Unity run the second waits for the game, once the user
+    has been told that it may connect. Each later step is an update. A failure is a result like any
+    other, so that its cause reaches the user in plain words.
     """
 
     def setup(self, config: dict[str, Any]) -> None:
+        """Take `job` and `stop_requested` from `config`, or by their keys from Ray's store."""
         if "job_key" in config:
-            job = pickle.loads(internal_kv._internal_kv_get(config["job_key"]))
-            internal_kv._internal_kv_del(config["job_key"])
-            polled = functools.partial(internal_kv._internal_kv_exists, config["stop_key"])
-            config = {"job": job, "stop_requested": polled}
+            config = {
+                "job": pickle.loads(ray_private.pop_value(config["job_key"])),
+                "stop_requested": functools.partial(ray_private.has_value, config["stop_key"]),
+            }
         self._job: Job = config["job"]
         self._stop_requested: Callable[[], bool] = config["stop_requested"]
-        self._evaluation: Any = None
-        self._evaluated: Any = None
-        self._algorithm: Any = None
+        self._algorithm: ArrayAlgorithm | None = None
+        self._evaluation: PeriodicEvaluation | None = None
         self._must_connect = self._job.plan.has_late_spaces
         self._stall_detector = StallDetector(self._job.plan)
 
     def step(self) -> dict[str, Any]:
+        """Return the run's numeric statistics for Tune, and the `TrialResult` as `report`."""
         outcome = None
+        evaluated = None
         try:
-            if self._algorithm is None:
-                self._build()
-            elif self._must_connect:
-                self._must_connect = False
-                self._algorithm.connect()
-            else:
-                self._algorithm.train()
-            outcome = self._judge()
-            self._evaluate(is_last=outcome is not None)
+            algorithm = self._advance()
+            outcome = self._check_for_end(algorithm)
+            evaluated = self._evaluate_if_due(algorithm, is_last=outcome is not None)
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
             outcome = outcome or RunOutcome("interrupted", "interrupted")
@@ -65,22 +65,30 @@ class Trial(tune.Trainable):
             traceback.print_exc()
             outcome = RunOutcome("failed", f"Training raised {describe_exception(error)}.")
         sys.stderr.flush()
-        report = self._report(outcome)
-        numeric = {k: v for k, v in (report.statistics or {}).items() if isinstance(v, int | float)}
-        return {**numeric, "done": outcome is not None, "report": ResultPayload(report)}
+        result = self._take_result(outcome, evaluated)
+        numeric = {k: v for k, v in (result.statistics or {}).items() if isinstance(v, int | float)}
+        return {**numeric, "done": outcome is not None, "report": ResultPayload(result)}
 
     def cleanup(self) -> None:
+        """Stop the evaluation's workers, the runners and the learners."""
         algorithm, self._algorithm = self._algorithm, None
         if self._evaluation is not None:
             self._evaluation.close()
         if algorithm is not None:
             algorithm.stop()
 
-    def _setup_logdir(self) -> None:
-        """Outside Tune, the base class would make a folder in `~/ray_results`."""
+    def _advance(self) -> "ArrayAlgorithm":
+        """Build the algorithm, connect to the game or run an update, whichever is next."""
+        if self._algorithm is None:
+            return self._build()
+        if self._must_connect:
+            self._must_connect = False
+            self._algorithm.trainer.connect()
+        else:
+            self._algorithm.train()
+        return self._algorithm
 
-    def _build(self) -> None:
-        # Imported here, as the process that only starts Tune needs neither torch nor RLlib.
+    def _build(self) -> "ArrayAlgorithm":
         from harness.training.rllib.algorithm import ArrayAlgorithm
 
         logging.getLogger("ray.rllib").setLevel(self._job.log_level)
@@ -89,47 +97,55 @@ class Trial(tune.Trainable):
             from harness.evaluation.periodic import PeriodicEvaluation
 
             self._evaluation = PeriodicEvaluation(self._job, self._stop_requested)
+        return self._algorithm
 
-    def _evaluate(self, is_last: bool) -> None:
-        algorithm, update = self._algorithm, self._algorithm.update
-        if not (self._evaluation and update and update.env_steps and algorithm.snapshot):
-            return
-        if self._evaluation.is_due(algorithm.snapshot.env_steps, is_last):
-            parameters = update.env_settings.parameters
-            self._evaluated = self._evaluation.evaluate(algorithm.snapshot, parameters)
-            algorithm.start_clock()
-
-    def _judge(self) -> RunOutcome | None:
-        update: Update | None = self._algorithm.update
-        stop = self._algorithm.progress.stop()
-        if update is not None and update.env_steps:
-            self._stall_detector.check(update, self._algorithm.progress, is_last=stop is not None)
+    def _check_for_end(self, algorithm: "ArrayAlgorithm") -> RunOutcome | None:
+        """Return the outcome if a stop criterion is met. Raise if the run stalls or must stop."""
+        run_state = algorithm.trainer.run_state
+        stop = run_state.stop()
+        if algorithm.update is not None and algorithm.update.env_steps:
+            self._stall_detector.check(algorithm.update, run_state, is_last=stop is not None)
         if stop is not None:
             return RunOutcome("finished", stop.reason, stop.criterion)
         if self._stop_requested():
             raise StopRequestedError
         return None
 
-    def _report(self, outcome: RunOutcome | None) -> TrialResult:
+    def _evaluate_if_due(
+        self, algorithm: "ArrayAlgorithm", is_last: bool
+    ) -> "PeriodicResult | None":
+        update = algorithm.update
+        state = algorithm.trainer.saved_state
+        if not (self._evaluation and update and update.env_steps and state):
+            return None
+        if not self._evaluation.is_due(state.env_steps, is_last):
+            return None
+        evaluated = self._evaluation.evaluate(state, update.env_settings.parameters)
+        algorithm.trainer.start_clock()
+        return evaluated
+
+    def _take_result(
+        self, outcome: RunOutcome | None, evaluated: "PeriodicResult | None"
+    ) -> TrialResult:
+        """Return all that has happened since the last result."""
         algorithm = self._algorithm
         if algorithm is None:
             return TrialResult(outcome=outcome)
         update, algorithm.update = algorithm.update, None
-        notes = algorithm.sampler.take_notes()
-        statistics = algorithm.progress.statistics()
+        state = algorithm.trainer.saved_state
+        notes = algorithm.trainer.take_notes()
+        statistics = algorithm.trainer.run_state.statistics()
         if update is None or not update.env_steps:
-            return TrialResult(algorithm.snapshot, statistics, notes=notes, outcome=outcome)
+            return TrialResult(state, statistics, notes=notes, outcome=outcome)
         metrics = _metrics_line(statistics, update)
         if algorithm.custom_metrics:
             metrics["custom"] = algorithm.custom_metrics
-        report = TrialResult(
-            algorithm.snapshot, statistics, metrics, update.episodes, notes, outcome
-        )
-        evaluated, self._evaluated = self._evaluated, None
-        if evaluated is None:
-            return report
-        metrics |= {"evaluation": evaluated.entries, "evaluation_seconds": evaluated.seconds}
-        return dataclasses.replace(report, notes=notes + evaluated.notes, videos=evaluated.videos)
+        videos = {}
+        if evaluated is not None:
+            metrics |= {"evaluation": evaluated.entries, "evaluation_seconds": evaluated.seconds}
+            notes += evaluated.notes
+            videos = evaluated.videos
+        return TrialResult(state, statistics, metrics, update.episodes, notes, outcome, videos)
 
 
 def _metrics_line(statistics: RunStatistics, update: Update) -> MetricsLine:

@@ -1,23 +1,23 @@
-"""The two ways to drive trials to their ends: through Tune, or in this process."""
+"""Runs trials through Ray Tune, as many at once as there are resources for."""
 
+import tempfile
 import time
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray import tune
-from ray.experimental import internal_kv
+from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from harness.cluster import ray_private
 from harness.cluster.local_ray import environment
 from harness.runs.execution import placement
+from harness.runs.execution.executor import AttemptSource
 from harness.runs.execution.trainable import Trial
 from harness.runs.output.attempt import Attempt
-
-if TYPE_CHECKING:
-    from harness.runs.execution.supervisor import Supervisor
 
 # How long a trial that is asked to stop may go on learning. Its last update is saved already.
 _GRACE_SECONDS = 10.0
@@ -33,28 +33,21 @@ class _AbandonedError(Exception):
     """Ends Tune's loop without waiting for the trials."""
 
 
-def drive_locally(supervisor: "Supervisor") -> None:
-    while (attempt := supervisor.next_attempt()) is not None:
-        trial = Trial({"job": attempt.job, "stop_requested": lambda: supervisor.stop_requested()})
-        try:
-            done = False
-            while not done:
-                result = trial.train()
-                supervisor.receive(attempt, result["report"].open())
-                done = result["done"] or attempt.outcome is not None
-        finally:
-            trial.stop()
-        supervisor.retire(attempt)
-
-
 @environment(_TUNE_VARIABLES)
-def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
-    """Tune's own files go to `scratch`: the run's folder holds all that is worth keeping."""
-    bridge = TuneBridge(supervisor)
+def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
+    """Run each attempt as a Tune trial. This is the default `Executor`.
+
+    Tune's own files go to `scratch`, since the run's folder holds all that is worth keeping.
+    """
+    if scratch is None:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            run_with_tune(source, Path(folder))
+        return
+    bridge = TuneBridge(source)
     tuner = tune.Tuner(
         tune.with_resources(Trial, placement.request_of),
         tune_config=tune.TuneConfig(
-            search_alg=QueueSearcher(bridge), scheduler=_Scheduler(bridge), num_samples=-1
+            search_alg=QueueSearcher(bridge), scheduler=BridgeScheduler(bridge), num_samples=-1
         ),
         run_config=tune.RunConfig(
             name="tune",
@@ -72,116 +65,126 @@ def drive_with_tune(supervisor: "Supervisor", scratch: Path) -> None:
 
 
 class TuneBridge(tune.Callback):
-    """Passes jobs and a stop request to the trials, and their reports to the supervisor.
+    """Passes jobs and a stop request to the trials, and their results to the supervisor.
 
     Jobs go through Ray's key-value store. Ray ends a process that holds anything in the object
     store when that store dies, and this process must live to save the run.
     """
 
-    def __init__(self, supervisor: "Supervisor") -> None:
-        self.is_abandoned = False
-        # Tune's, which only a scheduler is handed.
-        self.controller: Any = None
-        self._supervisor = supervisor
-        self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
-        # By the trial's id.
-        self._attempts: dict[str, Attempt] = {}
-        self._waiting: dict[str, placement.PendingPlacement] = {}
-        self._silent: set[str] = set()
-        self._asked_at: float | None = None
+    # Set by `BridgeScheduler`, since Tune hands it to nothing else.
+    controller: ray_private.TuneController
 
-    def __reduce__(self) -> Any:
-        """Tune stores its settings, for a kind of restoring that we do not use."""
+    def __init__(self, source: AttemptSource) -> None:
+        self.is_abandoned = False
+        self._source = source
+        self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
+        self._stop_sent_at: float | None = None
+        # These three are by the trial's id.
+        self._attempts: dict[str, Attempt] = {}
+        self._unplaced: dict[str, placement.PendingPlacement] = {}
+        self._without_result: set[str] = set()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickle as an empty callback. Tune stores its settings, which we never restore."""
         return tune.Callback, ()
 
-    def __deepcopy__(self, memo: Any) -> "TuneBridge":
+    def __deepcopy__(self, memo: object) -> "TuneBridge":
         return self
 
-    def next_config(self, trial_id: str) -> Any:
-        while (attempt := self._supervisor.next_attempt()) is not None:
-            wait = placement.PendingPlacement(attempt.job.plan, self._supervisor.display.say)
-            if refusal := wait.refusal():
-                self._supervisor.retire(attempt, refusal)
+    def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
+        """Return a new trial's config, None if there is none yet, or `Searcher.FINISHED`."""
+        while (attempt := self._source.next_attempt()) is not None:
+            pending = placement.PendingPlacement(attempt.job.plan, self._source.say)
+            if refusal := pending.refusal():
+                self._source.retire(attempt, refusal)
                 continue
-            self._attempts[trial_id], self._waiting[trial_id] = attempt, wait
-            self._silent.add(trial_id)
-            internal_kv._internal_kv_put(
-                self._job_key(trial_id), ray.cloudpickle.dumps(attempt.job)
-            )
-            return {"job_key": self._job_key(trial_id), "stop_key": self._stop_key, **wait.config()}
+            self._attempts[trial_id] = attempt
+            self._unplaced[trial_id] = pending
+            self._without_result.add(trial_id)
+            job_key = f"{self._stop_key}-job-{trial_id}"
+            ray_private.put_value(job_key, ray.cloudpickle.dumps(attempt.job))
+            return {"job_key": job_key, "stop_key": self._stop_key, **pending.config()}
         return None if self._attempts else Searcher.FINISHED
 
-    def take(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Says whether the trial is to go on."""
+    def receive(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Pass a result on, unless that has been done, and return whether the trial is to go on."""
         attempt = self._attempts[trial_id]
-        self._silent.discard(trial_id)
-        if report := result["report"].open():
-            self._supervisor.receive(attempt, report)
+        self._without_result.discard(trial_id)
+        if trial_result := result["report"].open():
+            self._source.receive(attempt, trial_result)
         return attempt.outcome is None
 
-    def on_trial_start(self, trial: Any, **info: Any) -> None:
-        self._waiting.pop(trial.trial_id, None)
+    def on_trial_start(self, trial: TuneTrial, **info: object) -> None:
+        self._unplaced.pop(trial.trial_id, None)
 
-    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        if not self.take(trial.trial_id, result) and result["done"]:
-            self._supervisor.retire(self._forget(trial.trial_id))
+    def on_trial_result(self, trial: TuneTrial, result: dict[str, Any], **info: object) -> None:
+        if not self.receive(trial.trial_id, result) and result["done"]:
+            self._source.retire(self._forget(trial.trial_id))
 
-    def on_trial_error(self, trial: Any, **info: Any) -> None:
+    def on_trial_error(self, trial: TuneTrial, **info: object) -> None:
         if trial.trial_id in self._attempts:
             attempt = self._forget(trial.trial_id)
             said = str(trial.get_pickled_error() or "nothing").strip().splitlines()[-1][:300]
             cause = f"The trial's process, which holds the learner, died. Ray says: {said}"
-            self._supervisor.retire(attempt, cause, may_restart=True)
+            self._source.retire(attempt, cause, may_restart=True)
 
-    def on_step_end(self, **info: Any) -> None:
-        now = time.monotonic()
-        if self._attempts and self._supervisor.stop_requested():
-            if self._asked_at is None:
-                self._asked_at = now
-                internal_kv._internal_kv_put(self._stop_key, b"1")
-            if self._silent >= self._attempts.keys() or now - self._asked_at > _GRACE_SECONDS:
-                self.is_abandoned = True
-                raise _AbandonedError
+    def on_step_end(self, **info: object) -> None:
+        if self._attempts and self._source.stop_requested():
+            self._stop_trials()
         else:
-            is_queued = len(self._attempts) > len(self._waiting)
-            for trial_id, wait in list(self._waiting.items()):
-                if failure := wait.check(is_queued):
-                    self.controller.stop_trial(self.controller.get_trial(trial_id))
-                    self._supervisor.retire(self._forget(trial_id), failure)
+            self._check_placements()
+
+    def _stop_trials(self) -> None:
+        """Ask the trials to stop, and leave them once none has anything to save or time is up."""
+        now = time.monotonic()
+        if self._stop_sent_at is None:
+            self._stop_sent_at = now
+            ray_private.put_value(self._stop_key, b"1")
+        has_no_results = self._without_result >= self._attempts.keys()
+        if has_no_results or now - self._stop_sent_at > _GRACE_SECONDS:
+            self.is_abandoned = True
+            raise _AbandonedError
+
+    def _check_placements(self) -> None:
+        """Fail the trials that wait for their resources in vain."""
+        is_queued = len(self._attempts) > len(self._unplaced)
+        for trial_id, pending in list(self._unplaced.items()):
+            if failure := pending.check(is_queued):
+                self.controller.stop_trial(trial_id)
+                self._source.retire(self._forget(trial_id), failure)
 
     def _forget(self, trial_id: str) -> Attempt:
-        self._waiting.pop(trial_id, None)
-        self._silent.discard(trial_id)
+        self._unplaced.pop(trial_id, None)
+        self._without_result.discard(trial_id)
         return self._attempts.pop(trial_id)
-
-    def _job_key(self, trial_id: str) -> str:
-        return f"{self._stop_key}-job-{trial_id}"
 
 
 class QueueSearcher(Searcher):
-    """Tune asks it for a trial whenever none is waiting for resources."""
+    """Gives Tune the next attempt. Tune asks whenever no trial is waiting for resources."""
 
     def __init__(self, bridge: TuneBridge) -> None:
         super().__init__()
         self._bridge = bridge
 
-    def suggest(self, trial_id: str) -> Any:
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         return self._bridge.next_config(trial_id)
 
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+    def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
         pass
 
 
-class _Scheduler(FIFOScheduler):
+class BridgeScheduler(FIFOScheduler):
+    """Stops a trial when its attempt has ended in the driver, as when a sweep cuts it."""
+
     def __init__(self, bridge: TuneBridge) -> None:
         super().__init__()
         self._bridge = bridge
 
-    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._bridge.controller = tune_controller._tune_controller
+    def on_trial_add(self, tune_controller: object, trial: TuneTrial) -> None:
+        self._bridge.controller = ray_private.TuneController(tune_controller)
 
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
-        # Tune holds on to every result of a trial, which would keep each update's weights.
-        controller = self._bridge.controller
-        controller._actor_manager.clear_actor_task_futures(controller._trial_to_actor[trial])
-        return str(self.CONTINUE if self._bridge.take(trial.trial_id, result) else self.STOP)
+    def on_trial_result(
+        self, tune_controller: object, trial: TuneTrial, result: dict[str, Any]
+    ) -> str:
+        self._bridge.controller.release_results(trial)  # Each holds an update's weights.
+        return str(self.CONTINUE if self._bridge.receive(trial.trial_id, result) else self.STOP)

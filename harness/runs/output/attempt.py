@@ -1,11 +1,11 @@
-"""One start of one run: takes its trial's reports, and sees that it is saved however it ends."""
+"""One launch or resume of a run, as the driver sees it."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 
 from envs.errors import describe_exception
 from envs.references import resolve
+from harness.cluster.restarts import RestartBudget
 from harness.console.display import RunLogger
 from harness.console.signals import interruption
 from harness.data.job import Job
@@ -21,6 +21,11 @@ EarlyStopper = Callable[[MetricsLine], RunOutcome | None]
 
 
 class Attempt:
+    """Writes a trial's results to the run's folder, and saves the run however it ends.
+
+    `outcome` is None until the attempt has ended.
+    """
+
     def __init__(
         self,
         job: Job,
@@ -37,28 +42,33 @@ class Attempt:
         self._context = context
         self._logger = logger
         self._early_stopper = early_stopper
-        self._restarted_at: list[float] = []
+        faults = job.plan.spec.faults
+        self._restarts = RestartBudget(faults.max_restarts, faults.within)
         self._callbacks = [resolve(reference)() for reference in job.plan.spec.callbacks]
         writer.begin()
         logger.begin(job.plan.spec)
 
-    def receive(self, report: TrialResult) -> None:
-        self._writer.add(report)
-        for note in report.notes:
+    def receive(self, result: TrialResult) -> None:
+        """Log a result, and write a checkpoint if one is due or the attempt has ended."""
+        self._writer.add(result)
+        for note in result.notes:
             self._logger.say(note)
-        early_stop = (
-            self._early_stopper(report.metrics) if self._early_stopper and report.metrics else None
-        )
-        outcome = report.outcome or early_stop
-        if report.metrics:
-            self._logger.update(report.metrics, is_last=outcome is not None)
+        early_stop = None
+        if self._early_stopper and result.metrics:
+            early_stop = self._early_stopper(result.metrics)
+        outcome = result.outcome or early_stop
+        if result.metrics:
+            self._logger.update(result.metrics, is_last=outcome is not None)
         if outcome:
             self.end(outcome, overrides=outcome.status == "finished")
         elif self._writer.checkpoint_is_due():
             self._checkpoint()
 
     def end(self, outcome: RunOutcome, overrides: bool = False) -> None:
-        """The first cause stands. Whatever fails after a signal has been caused by it."""
+        """Save the run with this outcome. An earlier outcome stands, unless this one `overrides`.
+
+        A failure after a signal counts as that signal's doing.
+        """
         if (number := self._context.interrupts.number) and outcome.status != "finished":
             outcome = interruption(number)
         if self.outcome is None or overrides:
@@ -71,13 +81,13 @@ class Attempt:
                     self.outcome = RunOutcome("failed", str(error))
 
     def restart(self, cause: str) -> bool:
-        """On a cluster, nodes come and go. The job then starts again from the last update."""
-        plan, now = self.job.plan, time.monotonic()
-        faults = plan.spec.faults
-        self._restarted_at = [then for then in self._restarted_at if now - then < faults.within]
-        if not plan.on_cluster or self.outcome or len(self._restarted_at) >= faults.max_restarts:
+        """Set `job` to go on from the last update, or return False if it may not be restarted.
+
+        A trainer that has died is restarted only on a cluster, where nodes come and go.
+        """
+        plan = self.job.plan
+        if not plan.on_cluster or self.outcome or not self._restarts.take():
             return False
-        self._restarted_at.append(now)
         self._logger.say(f"{cause} It starts again from its last update.")
         if (last := self._writer.snapshot) is not None:
             counters = last.progress["counters"].copy()
@@ -92,10 +102,12 @@ class Attempt:
         return True
 
     def close(self) -> None:
+        """Take the ended attempt out of the display and out of tracking."""
         self._logger.end()
         self._context.tracker.release(self._folder.path)
 
     def _checkpoint(self) -> None:
+        """Write a checkpoint if there is anything new, and call users' `on_checkpoint_saved`."""
         if (path := self._writer.checkpoint()) is None:
             return
         statistics = self._writer.statistics

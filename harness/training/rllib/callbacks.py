@@ -1,30 +1,11 @@
-"""The RLlib callback through which a run reports its state, and the metrics of users' callbacks."""
+"""Picks out what users' callbacks have logged from RLlib's metrics."""
 
 import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from ray.rllib.callbacks.callbacks import RLlibCallback
-
-_NOT_THE_USERS = {
-    *("timers", "num_training_step_calls_per_iteration"),
-    *("episode_return_mean", "episode_len_mean"),
-}
-
-
-class CheckpointReporter(RLlibCallback):
-    """Reports each policy's weights, optimiser and score after every update.
-
-    It runs before users' callbacks. The run's writer so holds a checkpoint that outlives any of
-    Ray's processes.
-    """
-
-    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
-        algorithm.take_snapshot()
-
-    def on_train_result(self, *, algorithm: Any, **kwargs: Any) -> None:
-        algorithm.take_snapshot()
+_NOT_THE_USERS = {"timers", "episode_return_mean", "episode_len_mean"}
 
 
 def users_metrics(logged: Mapping[Any, Any]) -> dict[str, Any]:

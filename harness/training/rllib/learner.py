@@ -59,6 +59,13 @@ class FragmentLearner(TorchLearner):
             created |= updater.states()
         return created
 
+    def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
+        """Return a copy of these policies' weights and optimiser states."""
+        states = {
+            n: state for each in self._updaters.values() for n, state in each.states().items()
+        }
+        return {name: states[name] for name in names}
+
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         """Do nothing, as `add_policies` registers each algorithm's own optimiser."""
 
@@ -85,6 +92,7 @@ class FragmentLearner(TorchLearner):
         return LearnerReply(statistics, stopwatch.take(), states)
 
     def _make_module(self) -> Any:
+        """Choose the device, which RLlib offers no public way to do, and build the module."""
         if self.config.gpu_without_ray:
             self._device = torch.device("cuda")
         return super()._make_module()

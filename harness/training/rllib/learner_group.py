@@ -1,122 +1,43 @@
-"""The trainer's handle on RLlib's learner group, with the newest state of every policy."""
+"""RLlib's learner group, as the trainer's `LearnerPool`."""
 
-import dataclasses
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import ray
 
-from envs.seeding import derive_seed
-from harness.algorithms.registry import algorithm_class, policies_by_instance
 from harness.data.job import LearnerLostError
 from harness.data.learning import LearnerReply, LearnerRequest
-from harness.data.plan import Plan
-from harness.data.trajectories import TrainBatch
 from harness.errors import RunError
-from harness.metrics.counters import Counters
-from harness.metrics.records import LearningStatistics
-from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-from harness.training.optimization import not_finite
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.learner import FragmentLearner
 from harness.training.rllib.rl_module import module_spec
-from harness.training.threads import ThreadPlan, plan_threads
 
 
-class Learners:
-    """Sends batches to the learners. `descriptions` and `states` hold their policies, by name."""
+class RllibLearnerPool:
+    """One learner in this process, or several as Ray actors. `group` is RLlib's `LearnerGroup`."""
 
-    def __init__(self, config: PlanConfig, plan: Plan, states: Mapping[str, PolicyState]) -> None:
+    def __init__(self, config: PlanConfig) -> None:
         self.group = config.build_learner_group(rl_module_spec=module_spec({}))
-        self.descriptions: dict[str, PolicyDescription] = {}
-        self.states: dict[str, PolicyState] = {}
-        self._spec = plan.spec
-        # The agent steps that each instance of an algorithm has been given in this attempt.
-        self._agent_steps: Counter[tuple[str, ...]] = Counter()
-        self.add(plan.policies, states)
 
-    def add(
+    def add_policies(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
-    ) -> None:
-        """Create these policies on every learner. One that `states` lacks starts afresh."""
-        starts = {
-            name: dataclasses.replace(states.get(name) or PolicyState({}), pool={})
-            for name in descriptions
-        }
-
+    ) -> dict[str, PolicyState]:
         def add(learner: FragmentLearner) -> dict[str, PolicyState]:
-            return learner.add_policies(descriptions, starts)
+            return learner.add_policies(descriptions, states)
 
         results = [result.get() for result in self.group.foreach_learner(add)]
         for result in results:
             if isinstance(result, Exception):
                 raise result
-        self.descriptions |= descriptions
-        self.states = {**self.states, **{name: results[0][name] for name in descriptions}}
+        return results[0]
 
-    @property
-    def thread_plan(self) -> ThreadPlan:
-        """How the cores are used during an update of the present policies."""
-        return plan_threads(self._spec, self.descriptions, self.states)
-
-    def learn(
-        self, batch: TrainBatch, counters: Counters, stopwatch: Stopwatch
-    ) -> dict[str, LearningStatistics]:
-        """Update the policies that have fragments in `batch`, and return their statistics."""
-        if not batch.fragments:
-            return {}
-        requests = self._make_requests(batch, counters)
+    def update(self, requests: Sequence[LearnerRequest]) -> list[LearnerReply]:
         try:
-            replies: list[LearnerReply] = self.group.update(batches=requests)
+            return self.group.update(batches=requests)
         except ray.exceptions.RayError as error:
             if isinstance(getattr(error, "cause", None), RunError):
                 raise error.cause from None
             print(error)
             cause = str(error).strip().splitlines()[-1][:200]
             raise LearnerLostError(f"A learner died or lost its peers: {cause}") from None
-        for name, state in replies[0].states.items():
-            if not all(np.isfinite(array).all() for array in state.weights.values()):
-                raise not_finite(f"A weight of policy {name}")
-        self.states = {**self.states, **replies[0].states}
-        stopwatch.add_workers("learning", [reply.seconds for reply in replies])
-        return {
-            name: {**_mean_statistics(replies, name), "schedules": requests[0].schedules[name]}
-            for name in batch.fragments
-        }
-
-    def _make_requests(self, batch: TrainBatch, counters: Counters) -> list[LearnerRequest]:
-        """Return each learner's part of the update, split as the algorithms ask."""
-        spec, count = self._spec, self._spec.resources.learner_count
-        shards = [TrainBatch({}, batch.critic_only) for _ in range(count)]
-        minibatches = {}
-        for policies in policies_by_instance(spec, self.descriptions):
-            own = batch.select(policies)
-            if not own.fragments:
-                continue
-            settings = spec.algorithm_for(policies[0])
-            algorithm = algorithm_class(settings)
-            parts = algorithm.shard(settings, own, count)
-            before = self._agent_steps[policies]
-            minibatches[policies] = algorithm.count_minibatches(settings, own, parts, before)
-            self._agent_steps[policies] += own.agent_steps
-            for shard, part in zip(shards, parts, strict=True):
-                shard.fragments.update(part.fragments)
-        schedules = {
-            name: spec.algorithm_for(name).schedules_at(*counters.position_of(name))
-            for name in batch.fragments
-        }
-        seed = derive_seed(spec.seed, "minibatches", counters.iterations)
-        threads = self.thread_plan.threads
-        return [LearnerRequest(shard, minibatches, schedules, seed, threads) for shard in shards]
-
-
-def _mean_statistics(replies: Sequence[LearnerReply], policy: str) -> dict[str, float | None]:
-    """Return each of the policy's statistics, averaged over the learners that have a value."""
-    means = {}
-    for key in replies[0].statistics[policy]:
-        known = [value for each in replies if (value := each.statistics[policy][key]) is not None]
-        means[key] = float(np.mean(known)) if known else None
-    return means

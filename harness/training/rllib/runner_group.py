@@ -1,208 +1,176 @@
-"""Where runners live: in Ray actors, or in this process. Both are called in the same way."""
+"""The worker pools of env runners. Users' callbacks receive one as `algorithm.env_runner_group`."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import ray
 import torch
-from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
 from harness.cluster.nodes import node_for
+from harness.cluster.worker_pool import LocalWorkerPool, RayWorkerPool, WorkerFailure
 from harness.data.messages import Reply
+from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.env_runner import ArrayEnvRunner
 
-_POLL_SECONDS = 0.1
-_CLOSE_SECONDS = 2.0
-# With more calls than this, taking one answer at a time would be quadratic work.
-_FEW = 2
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class WorkerFailure:
-    """Why a runner will never reply."""
+class RayRunners(RayWorkerPool[Reply]):
+    """Env runners as Ray actors. It adds the time that data spent in transit to each rollout."""
 
-    cause: str
-    # On a cluster, the node that it was on.
-    node: str | None = None
+    local_env_runner = None
+    takes_turns = False
 
-
-Answer = Reply | WorkerFailure
-
-
-@dataclass
-class _Call:
-    runner: int
-    timeout: float
-    made_at: float = field(default_factory=time.perf_counter)
-    waited: float = 0.0
-
-
-class RunnerPool(Protocol):
-    """Runners are numbered from 0. Each has at most one call in flight."""
-
-    def share(self, value: Any) -> Any:
-        """A stand-in for an argument that many calls will take."""
-
-    def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None: ...
-
-    def build_ahead(self, runner: int) -> None:
-        """Gives it something to do until its next call, which waits for that. It has no answer."""
-
-    def answers(self) -> list[tuple[int, Answer]]:
-        """Returns within a moment, maybe with none."""
-
-    def replace(self, runner: int) -> None: ...
-
-    def stop(self) -> None: ...
-
-
-class RayRunners(EnvRunnerGroup):
-    def __init__(self, config: Any) -> None:
-        self._calls: dict[Any, _Call] = {}
-        # For each runner, since its last rollout: how long weights and replies were in transit.
-        self._transit: dict[int, float] = defaultdict(float)
-        # By runner: when it was told to build ahead, and the call. And how long it then overran.
-        self._building: dict[int, tuple[float, Any]] = {}
-        self._overrun: dict[int, float] = defaultdict(float)
+    def __init__(self, config: PlanConfig) -> None:
+        super().__init__(ArrayEnvRunner, config.num_env_runners, cpus=1)
+        self._config = ray.put(config)
+        self._on_cluster = config.plan.on_cluster
+        # All of these are by runner.
+        self._has_started: set[int] = set()
         self._nodes: dict[int, str] = {}
-        self._on_cluster: bool = config.plan.on_cluster
-        super().__init__(config=config, local_env_runner=False)
-        self._actor_ids: list[int] = sorted(self._worker_manager.actor_ids())
+        self._called_at: dict[int, float] = {}
+        # When the runner was told to build ahead, and that call.
+        self._building: dict[int, tuple[float, ray.ObjectRef]] = {}
+        # Seconds since the runner's last rollout.
+        self._transit: dict[int, float] = defaultdict(float)
+        self._overrun: dict[int, float] = defaultdict(float)
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: object) -> object:
         start = time.perf_counter()
-        reference = ray.put(value)
-        spent = time.perf_counter() - start
-        for runner in range(len(self._actor_ids)):
-            self._transit[runner] += spent
+        reference = super().share(value)
+        seconds = time.perf_counter() - start
+        for runner in range(self.count):
+            self._transit[runner] += seconds
         return reference
 
-    def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None:
-        call = _Call(runner, timeout)
-        self._calls[getattr(self._actor(runner), method).remote(*arguments)] = call
+    def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
+        self._called_at[worker] = time.perf_counter()
+        super().call(worker, timeout, method, *arguments)
 
     def build_ahead(self, runner: int) -> None:
-        self._building[runner] = time.perf_counter(), self._actor(runner).build_ahead.remote()
+        """Let an idle runner prepare its next reset. Its next call waits until that is done."""
+        self._building[runner] = time.perf_counter(), self._actors[runner].build_ahead.remote()
 
-    def answers(self) -> list[tuple[int, Answer]]:
-        start = time.monotonic()
-        pending = list(self._calls)
-        ready = ray.wait(pending, timeout=_POLL_SECONDS)[0]
-        if ready and len(pending) > _FEW:
-            ready = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0])
-        # A longer pause is ours, as after Ctrl-Z or a closed lid, and no runner's fault.
-        pause = min(time.monotonic() - start, 10 * _POLL_SECONDS)
-        answers: list[tuple[int, Answer]] = []
-        for reference, call in list(self._calls.items()):
-            call.waited += pause
-            if reference in ready:
-                answers.append((call.runner, self._fetch(reference, call)))
-            elif call.waited > call.timeout:
-                answers.append(
-                    (call.runner, WorkerFailure("hung for longer than faults.hang_timeout"))
-                )
+    def foreach_env_runner(
+        self,
+        func: Callable[[ArrayEnvRunner], T] | str | Sequence[Callable[[ArrayEnvRunner], T] | str],
+        *,
+        kwargs: dict[str, Any] | list[dict[str, Any]] | None = None,
+        remote_worker_ids: Sequence[int] | None = None,
+        timeout_seconds: float | None = None,
+        return_obj_refs: bool = False,
+        **about_health: object,
+    ) -> list[T]:
+        """Return `func` of each runner, as RLlib's `EnvRunnerGroup.foreach_env_runner` does.
+
+        `func` is a function or a method's name, or a list with one for each runner. RLlib numbers
+        runners from 1. Its other options have nothing to choose here: every runner is remote, and
+        one that fails is replaced at once.
+        """
+        numbers = self.healthy_worker_ids() if remote_worker_ids is None else remote_worker_ids
+        functions = func if isinstance(func, list) else [func] * len(numbers)
+        keywords = kwargs if isinstance(kwargs, list) else [kwargs or {}] * len(numbers)
+        calls = []
+        for number, function, given in zip(numbers, functions, keywords, strict=True):
+            actor = self._actors[number - 1]
+            if isinstance(function, str):
+                calls.append(getattr(actor, function).remote(**given))
             else:
-                continue
-            del self._calls[reference]
-        return answers
+                calls.append(actor.apply.remote(function, **given))
+        ended = set(ray.wait(calls, num_returns=len(calls), timeout=timeout_seconds)[0])
+        calls = [call for call in calls if call in ended]
+        return calls if return_obj_refs else ray.get(calls)
 
-    def replace(self, runner: int) -> None:
-        self._building.pop(runner, None)
-        ray.kill(self._worker_manager.remove_actor(self._actor_ids[runner]))
-        arguments = {"worker_index": runner + 1, "config": self._remote_config_obj_ref}
-        if self._on_cluster:
+    def healthy_worker_ids(self) -> list[int]:
+        """Return the runners' numbers as RLlib counts them, from 1."""
+        return sorted(runner + 1 for runner in self._actors)
+
+    def num_remote_env_runners(self) -> int:
+        """Return the number of runners, as RLlib's `EnvRunnerGroup` does."""
+        return self.count
+
+    num_remote_workers = num_remote_env_runners
+    num_healthy_remote_env_runners = num_remote_env_runners
+    num_healthy_remote_workers = num_remote_env_runners
+
+    def _start_actor(self, worker: int) -> ray.actor.ActorHandle:
+        self._building.pop(worker, None)
+        options: dict[str, object] = {}
+        if self._on_cluster and worker in self._has_started:
             # Its bundle may have gone with its node. Asking for no core, it fits on any other.
-            node = self._nodes[runner] = node_for(runner, self._nodes)
-            strategy = NodeAffinitySchedulingStrategy(node, soft=True)
             # If it asked for nothing, Ray would route it through any node, even the dead one.
-            kind = ray.remote(num_cpus=0, memory=1, scheduling_strategy=strategy)(ArrayEnvRunner)
-            actor = kind.remote(**arguments)
-        else:
-            count = len(self._actor_ids)
-            actor = self._make_worker(
-                env_creator=None, validate_env=None, num_workers=count, **arguments
-            )
-        self._worker_manager.add_actors([actor])
-        self._actor_ids[runner] = max(self._worker_manager.actor_ids())
+            self._nodes[worker] = node_for(worker, self._nodes)
+            strategy = NodeAffinitySchedulingStrategy(self._nodes[worker], soft=True)
+            options = {"num_cpus": 0, "memory": 1, "scheduling_strategy": strategy}
+        elif group := ray.util.get_current_placement_group():
+            # Bundle 0 is the trainer's.
+            strategy = PlacementGroupSchedulingStrategy(group, worker + 1, True)
+            options = {"scheduling_strategy": strategy}
+        self._has_started.add(worker)
+        actor_class = self._actor_class.options(**options)
+        return actor_class.remote(config=self._config, worker_index=worker + 1)
 
-    def stop(self) -> None:
-        """Lets the environments close, but does not wait for one that hangs."""
-        closing = [actor.stop.remote() for actor in self._worker_manager.actors().values()]
-        if closing:
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
-        self._worker_manager.clear()
-
-    def _actor(self, runner: int) -> Any:
-        return self._worker_manager.actors()[self._actor_ids[runner]]
-
-    def _fetch(self, reference: Any, call: _Call) -> Answer:
-        try:
-            reply: Reply = ray.get(reference)
-            self._count_overrun(call)
-        except ray.exceptions.OutOfMemoryError:
-            return WorkerFailure("was killed because the machine ran out of memory")
-        except ray.exceptions.RayTaskError as error:
-            return Reply(failure=f"A runner could not start: {error.cause!r}.")
-        except ray.exceptions.RayError as error:
-            print(error)
-            node = self._nodes.get(call.runner) if self._on_cluster else None
-            causes = "a lost node, " * self._on_cluster + "a crash in native code, a signal"
-            return WorkerFailure(f"died ({causes}, or too little memory)", node)
+    def _fetch(self, worker: int, reference: ray.ObjectRef) -> Reply | WorkerFailure:
+        reply = super()._fetch(worker, reference)
+        if isinstance(reply, WorkerFailure):
+            return reply
+        self._count_overrun(worker)
         if reply.node:
-            self._nodes[call.runner] = reply.node
+            self._nodes[worker] = reply.node
         if reply.seconds:
-            self._transit[call.runner] += time.perf_counter() - call.made_at - reply.seconds
+            self._transit[worker] += time.perf_counter() - self._called_at[worker] - reply.seconds
         if reply.rollout:
             seconds = reply.rollout.seconds
-            seconds["transfer"] += max(0.0, self._transit.pop(call.runner))
-            seconds["reset"] = seconds.get("reset", 0.0) + self._overrun.pop(call.runner, 0.0)
+            seconds["transfer"] += max(0.0, self._transit.pop(worker))
+            seconds["reset"] = seconds.get("reset", 0.0) + self._overrun.pop(worker, 0.0)
         return reply
 
-    def _count_overrun(self, answered: _Call) -> None:
-        """A runner takes its calls in order, so what it was building before this one is built."""
-        if building := self._building.pop(answered.runner, None):
-            began, seconds = building[0], ray.get(building[1])
-            overrun = max(0.0, began + seconds - answered.made_at)
-            self._overrun[answered.runner] += overrun
-            self._transit[answered.runner] -= overrun
+    def _death_of(self, worker: int) -> WorkerFailure:
+        if not self._on_cluster:
+            return super()._death_of(worker)
+        cause = "died (a lost node, a crash in native code, a signal, or too little memory)"
+        return WorkerFailure(cause, self._nodes.get(worker))
+
+    def _count_overrun(self, runner: int) -> None:
+        """Count as reset time, not transit, how long the last call waited behind `build_ahead`."""
+        if runner not in self._building:
+            return
+        began, building = self._building.pop(runner)
+        # An actor takes its calls in order, so this one has ended.
+        seconds = super()._fetch(runner, building)
+        if isinstance(seconds, float):
+            overrun = max(0.0, began + seconds - self._called_at[runner])
+            self._overrun[runner] += overrun
+            self._transit[runner] -= overrun
 
 
-class LocalRunners:
-    """They take turns, and play just what they would play in processes of their own."""
+class LocalRunners(LocalWorkerPool[Reply]):
+    """Env runners in the trainer's process. They play what they would play as Ray actors."""
 
-    def __init__(self, config: Any, count: int, stop_requested: Callable[[], bool]) -> None:
-        self._runners = [ArrayEnvRunner(config=config, worker_index=i + 1) for i in range(count)]
-        for runner in self._runners:
+    takes_turns = True
+
+    def __init__(self, config: PlanConfig, stop_requested: Callable[[], bool]) -> None:
+        count = config.plan.spec.resources.runner_count
+        runners = [ArrayEnvRunner(config=config, worker_index=n + 1) for n in range(count)]
+        for runner in runners:
             runner.stop_requested = stop_requested
-        self._calls: list[tuple[int, str, tuple[Any, ...]]] = []
+        super().__init__(runners)
+        self.local_env_runner = runners[0]
         self._callers_threads = torch.get_num_threads()
-        self.local_env_runner = self._runners[0]
-
-    def share(self, value: Any) -> Any:
-        return value
-
-    def call(self, runner: int, timeout: float, method: str, *arguments: Any) -> None:
-        self._calls.append((runner, method, arguments))
 
     def build_ahead(self, runner: int) -> None:
-        """In one process, no time is idle."""
-
-    def answers(self) -> list[tuple[int, Answer]]:
-        runner, method, arguments = self._calls.pop(0)
-        return [(runner, getattr(self._runners[runner], method)(*arguments))]
-
-    def replace(self, runner: int) -> None:
-        raise AssertionError("A runner in this process cannot be lost.")
+        """Do nothing, since a single process has no idle time to fill."""
 
     def stop(self) -> None:
         torch.set_num_threads(self._callers_threads)
-        for runner in self._runners:
-            runner.stop()
+        super().stop()
 
-    def foreach_env_runner(self, func: Callable[[ArrayEnvRunner], Any], **kwargs: Any) -> list[Any]:
-        """As in RLlib's `EnvRunnerGroup`, for users' callbacks."""
-        return [func(runner) for runner in self._runners]
+    def foreach_env_runner(self, func: Callable[[ArrayEnvRunner], T], **options: object) -> list[T]:
+        """Return `func` of each runner, as RLlib's `EnvRunnerGroup.foreach_env_runner` does."""
+        return [func(runner) for runner in self._workers]

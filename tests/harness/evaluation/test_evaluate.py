@@ -227,7 +227,7 @@ def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
     spec.write_text(spec.read_text().replace("args: {}", "args: {delay: 0.2}"))
     with Command(tmp_path, quick, slow, "--num-workers", 2, name="evaluate") as command:
         command.until(lambda: evaluations_in(quick))
-        assert len(command.titled("ray::_Remote")) == 2
+        assert len(command.titled("ray::EvalActor")) == 2
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
     assert not evaluations_in(slow)

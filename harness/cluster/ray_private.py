@@ -1,0 +1,194 @@
+"""Every use of a private name of Ray, except for the learner's device in `training.rllib`.
+
+Check this file first when upgrading Ray. An override whose name Ray has changed is silently never
+called, so `test_ray_private.py` checks that each name still exists.
+
+Each function imports its part of Ray, so that a command loads only the parts that it uses.
+"""
+
+import contextlib
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# The package whose import tells Ray that its dashboard's dependencies are installed.
+DASHBOARD_DEPENDENCIES = "ray.dashboard.optional_deps"
+# Its logger reports each upload of a job's files.
+PACKAGE_LOGGER = "ray._common.runtime_env_package"
+SYSTEM_CONFIG = {
+    "preload_python_modules": ["harness.training.rllib.worker_start"],
+    # Only a dashboard reads the history of calls, which would grow as the run goes on.
+    "task_events_report_interval_ms": 0,
+    # Tune's actors set variables of their own, so they cannot use workers started ahead.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
+
+
+# Starting a node
+
+
+@dataclass(frozen=True)
+class HeadNode:
+    """A running Ray of one node."""
+
+    address: str
+    # Ray's own processes, by its names for them.
+    services: dict[str, subprocess.Popen[bytes]]
+
+
+def start_head_node(folder: Path, session_name: str, cpus: int) -> HeadNode:
+    """Start a Ray of one node, with its files in `folder` and with no dashboard or HTTP server.
+
+    `ray.init()` always starts the dashboard's process, which asks cloud metadata addresses who
+    hosts it, whatever the settings.
+    """
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray._private.resource_isolation_config import ResourceIsolationConfig
+
+    class NodeWithoutDashboard(Node):
+        def start_api_server(self, **kwargs: object) -> None:
+            pass
+
+        def start_raylet(self, *arguments: object, **options: object) -> None:
+            # Ray starts the node's agent without its servers for jobs and metrics only where it
+            # finds a minimal installation.
+            with _unimportable(DASHBOARD_DEPENDENCIES):
+                super().start_raylet(*arguments, **options)
+
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
+    parameters = RayParams(
+        num_cpus=cpus,
+        temp_dir=str(folder),
+        session_name=session_name,
+        no_monitor=True,
+        include_dashboard=False,
+        include_log_monitor=False,
+        resource_isolation_config=ResourceIsolationConfig(),
+        _system_config=dict(SYSTEM_CONFIG),
+    )
+    node = NodeWithoutDashboard(
+        parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
+    )
+    services = {name: infos[0].process for name, infos in node.all_processes.items()}
+    return HeadNode(node.address, services)
+
+
+@contextlib.contextmanager
+def _unimportable(module: str) -> Iterator[None]:
+    """Make importing `module` raise `ImportError`, as Python does for None in `sys.modules`."""
+    modules: dict[str, Any] = sys.modules
+    imported = modules.get(module)
+    modules[module] = None
+    try:
+        yield
+    finally:
+        del modules[module]
+        if imported is not None:
+            modules[module] = imported
+
+
+@contextlib.contextmanager
+def single_node_mode() -> Iterator[None]:
+    """Make Ray take loopback as this machine's address, even if Ray is imported already."""
+    from ray._private import ray_constants
+
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def job_config(import_path: Sequence[str]) -> Any:
+    """Return the `JobConfig` that puts these folders on the `sys.path` of Ray's workers."""
+    import ray
+
+    return ray.job_config.JobConfig(_py_driver_sys_path=list(import_path))
+
+
+def free_resources(node_id: str) -> dict[str, float]:
+    """Return the amounts of CPU, GPU and so on that nothing has reserved on one node."""
+    from ray._private import state
+
+    return state.available_resources_per_node().get(node_id, {})
+
+
+# The cluster's key-value store
+
+
+def put_value(key: str, value: bytes) -> None:
+    """Store a value that every process of the cluster can read."""
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_put(key, value)
+
+
+def has_value(key: str) -> bool:
+    """Return whether a value is stored under this key."""
+    from ray.experimental import internal_kv
+
+    return internal_kv._internal_kv_exists(key)
+
+
+def pop_value(key: str) -> bytes:
+    """Remove and return the value that is stored under this key."""
+    from ray.experimental import internal_kv
+
+    value = internal_kv._internal_kv_get(key)
+    internal_kv._internal_kv_del(key)
+    return value
+
+
+# Tune
+
+
+class WithoutLogFolder:
+    """A first base class for a `tune.Trainable`, which would make a folder in `~/ray_results`."""
+
+    def _setup_logdir(self) -> None:
+        pass
+
+
+class TuneController:
+    """Tune's event loop, reached through the restricted view of it that a scheduler is given."""
+
+    def __init__(self, schedulers_view: Any) -> None:
+        self._controller = schedulers_view._tune_controller
+
+    def stop_trial(self, trial_id: str) -> None:
+        """End a trial, which may still be waiting for its resources."""
+        self._controller.stop_trial(self._controller.get_trial(trial_id))
+
+    def release_results(self, trial: Any) -> None:
+        """Let go of a trial's results so far. Tune would hold each until the trial ends."""
+        actor = self._controller._trial_to_actor[trial]
+        self._controller._actor_manager.clear_actor_task_futures(actor)
+
+
+# The Jobs API
+
+
+def jobs_client(address: str, timeout: tuple[float, float]) -> Any:
+    """Return a `JobSubmissionClient` that waits `timeout` seconds to connect and for a response.
+
+    Ray's own waits for ever.
+    """
+    from ray.job_submission import JobSubmissionClient
+
+    class ClientWithTimeout(JobSubmissionClient):
+        def _do_request(self, *arguments: object, **options: object) -> Any:
+            return super()._do_request(*arguments, timeout=timeout, **options)
+
+    return ClientWithTimeout(address)
+
+
+def server_version(client: Any) -> str:
+    """Return the version of Ray on the cluster that a `JobSubmissionClient` has reached."""
+    return str(client._server_ray_version)

@@ -25,7 +25,7 @@ class GameStatistics:
 
     def take_from(self, other: "GameStatistics") -> None:
         """Empties the other one."""
-        series, other._series = other._series, {}
+        series, other._series = other._series, {}  # noqa: SLF001
         for name, part in series.items():
             self._add(name, part)
 

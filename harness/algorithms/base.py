@@ -26,12 +26,14 @@ Loss = tuple[Tensor, dict[str, Tensor]]
 
 @dataclass(frozen=True)
 class LearnerInfo:
-    """Where an instance of an algorithm runs."""
+    """Where an instance of an algorithm runs, and what it needs to know of the run."""
 
     device: torch.device
     # This learner's index, and the number of learners. Their gradients are averaged.
     rank: int = 0
     count: int = 1
+    # With `Needs.global_state`: the shape of one row of `fragment.steps["global_state"]`.
+    global_state_shape: tuple[int, ...] | None = None
 
     def rng(self, seed: int) -> np.random.Generator:
         """Return a generator that differs between learners, from a seed that they share."""

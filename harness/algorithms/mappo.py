@@ -108,7 +108,8 @@ class Mappo(Ppo):
             (own, each) for own in batches for each in batches[own].critic_only.get(own.policy, ())
         ]
         joint = _join(trained + critic_only)
-        prepared, start = {}, 0
+        prepared = {}
+        start = 0
         for own, fragment in trained:
             critic = TeamCritic(own, joint, start, fragment)
             prepared[own] = OnPolicyData(fragment, own.network, own.spec, own.learner, critic)
@@ -126,7 +127,9 @@ class Mappo(Ppo):
 
         Every learner has the whole batch, and takes its own slice of each minibatch.
         """
-        critic, learner, rng = data.critic, self.learner, np.random.default_rng(seed)
+        critic = data.critic
+        learner = self.learner
+        rng = np.random.default_rng(seed)
         assert isinstance(critic, TeamCritic)
 
         def parts() -> Iterator[np.ndarray]:
@@ -147,7 +150,8 @@ class Mappo(Ppo):
 def _join(fragments: Sequence[tuple[Mappo, Fragment]]) -> JointBatch:
     """Find the teams among these fragments, and embed each with its own policy's encoder."""
     teams = TeamIndex([fragment for _, fragment in fragments])
-    learner, parts = fragments[0][0].learner, []
+    learner = fragments[0][0].learner
+    parts = []
     for own, fragment in fragments:
         seen = {key: each for key, each in fragment.inputs.items() if key.startswith("observation")}
         for start in range(0, fragment.row_counts.sum(), ROWS_PER_PASS):
@@ -163,7 +167,8 @@ def _assign_posthumous_credit(
     """Credit an agent that terminates early with the mean of what its teammates go on to earn."""
     for _ in range(_CREDIT_ROUNDS):
         targets = np.concatenate([*(data.value_targets for data in trained), *critic_only_returns])
-        values, first = teams.posthumous_values(targets), 0
+        values = teams.posthumous_values(targets)
+        first = 0
         for data in trained:
             count = len(data.fragment.sequences["length"])
             own = (teams.early_terminated >= first) & (teams.early_terminated < first + count)
@@ -174,7 +179,8 @@ def _assign_posthumous_credit(
 
 def _truncated_returns(fragment: Fragment, spec: PolicyGradientSpec) -> np.ndarray:
     """Return discounted returns [rows] up to the fragment's end, for agents that have no critic."""
-    rewards, sequences = fragment.steps["reward"] * spec.reward_scale, fragment.sequences
+    rewards = fragment.steps["reward"] * spec.reward_scale
+    sequences = fragment.sequences
     values = np.zeros(len(rewards))
     _, returns = gae(rewards, values, sequences["length"], sequences["terminated"], spec.gamma, 1)
     return returns

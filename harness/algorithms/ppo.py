@@ -74,7 +74,8 @@ def ppo_loss(
     Without `clip`, the first term is −A log r.
     """
     log_ratio = log_probs - minibatch.log_probs
-    advantages, value_errors = minibatch.advantages, values - minibatch.value_targets
+    advantages = minibatch.advantages
+    value_errors = values - minibatch.value_targets
     if minibatch.mask is not None:
         log_ratio, advantages, value_errors, entropies = (
             column[minibatch.mask] for column in (log_ratio, advantages, value_errors, entropies)

@@ -72,12 +72,14 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
         actor         −(min Q(s, π) + α · H(π))
         temperatures  log α · (H(π) − target entropy)
         """
-        network, codec = self.network, self.network.codec
+        network = self.network
+        codec = network.codec
         logits, _, _ = network(minibatch.observations)
         temperatures = self.log_temperatures.detach().exp()
         td_target = self.td_target(minibatch, temperatures)
 
-        inputs, actions = network.prepare(minibatch.observations), minibatch.actions
+        inputs = network.prepare(minibatch.observations)
+        actions = minibatch.actions
         one_hots = [
             functional.one_hot(actions[:, branch].long(), size)
             for branch, size in enumerate(codec.branches)

@@ -38,7 +38,8 @@ class WeightWatch:
 
     def has_changed(self) -> bool:
         """Since it was last asked. torch counts the writes to each tensor."""
-        before, self._versions = self._versions, [each._version for each in self._tensors]
+        before = self._versions
+        self._versions = [each._version for each in self._tensors]  # noqa: SLF001
         return before != self._versions
 
 

@@ -49,7 +49,8 @@ class BatchAccumulator:
 
         The run's counters must not include the round yet. With `is_last`, every policy learns.
         """
-        shortfalls, played = self._shortfalls(self._agent_steps), Counter[str]()
+        shortfalls = self._shortfalls(self._agent_steps)
+        played = Counter[str]()
         for rollout in rollouts:
             played.update(rollout.agent_steps)
             for name, fragment in rollout.fragments.items():
@@ -90,7 +91,8 @@ class BatchAccumulator:
 
     def _shortfalls(self, waiting: Counter[str]) -> dict[str, int]:
         """Return the agent steps that each policy lacks for an update or for its budget's end."""
-        spec, shortfalls = self._plan.spec, {}
+        spec = self._plan.spec
+        shortfalls = {}
         for name in self._run_state.policies:
             limits = []
             if size := spec.algorithm_for(name).agent_steps_per_update:

@@ -82,7 +82,8 @@ class Learners:
 
     def _make_requests(self, batch: TrainBatch, counters: Counters) -> list[LearnerRequest]:
         """Return each learner's part of the update, split as the algorithms ask."""
-        spec, count = self._spec, self._spec.resources.learner_count
+        spec = self._spec
+        count = spec.resources.learner_count
         shards = [TrainBatch({}, batch.critic_only) for _ in range(count)]
         minibatches = {}
         for policies in policies_by_instance(spec, self.descriptions):

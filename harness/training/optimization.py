@@ -72,7 +72,9 @@ class Updater:
 
         Only the networks of the policies in `trained` change. A joint loss may involve frozen ones.
         """
-        algorithm, names, rows = self.algorithm, [], []
+        algorithm = self.algorithm
+        names: list[str] = []
+        rows = []
         networks = algorithm.networks.items()
         held = [each for name, own in networks if name not in trained for each in own.parameters()]
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]

@@ -31,7 +31,8 @@ def plan_threads(
     spec: Spec, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
 ) -> ThreadPlan:
     """Give the learners the cores that the games leave idle, if their networks can use them."""
-    resources, kind = spec.resources, kind_of(spec.env)
+    resources = spec.resources
+    kind = kind_of(spec.env)
     work = max(
         (
             sum(array.size for array in state.weights.values())

@@ -101,7 +101,8 @@ class OnPolicyData:
 
         `final_values` are by sequence. They replace the value 0 at the end of terminated ones.
         """
-        fragment, spec = self.fragment, self._spec
+        fragment = self.fragment
+        spec = self._spec
         values = self._values.copy()
         terminated = fragment.sequences["terminated"].copy()
         if final_values:

@@ -89,6 +89,7 @@ class OffPolicyAlgorithm(Algorithm[SpecT, ReplayBuffer, Transitions]):
 
     @torch.no_grad()
     def after_step(self) -> None:
+        """Move each target towards its online network, in one call for all the weights."""
         torch._foreach_lerp_(self._target_weights, self._online_weights, self.spec.tau)
 
     def batch_statistics(self, data: ReplayBuffer) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""What DQN and SAC share: a buffer of past transitions, and target networks."""
+"""The replay buffer of single agents' n-step transitions."""
 
 import numpy as np
 
@@ -8,7 +8,11 @@ from harness.store.formats import Arrays
 
 
 class ReplayBuffer:
-    """A ring of a fragment's rows. A row's successors are newer, so they outlast it."""
+    """A ring that holds the last `capacity` rows of fragments, bootstrap rows included.
+
+    Each observation is stored once. A transition's next observation is a later row, which is
+    newer and so is overwritten later.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -18,9 +22,11 @@ class ReplayBuffer:
         self._decisions = np.empty(0, int)
 
     def __len__(self) -> int:
+        """Return the number of transitions that can be sampled."""
         return len(self._decisions)
 
     def add(self, fragment: Fragment, gamma: float, n_step: int) -> None:
+        """Store a fragment's decisions, with their `n_step_returns`."""
         steps = {"action": fragment.steps["action"], **n_step_returns(fragment, gamma, n_step)}
         count = min(self._capacity, len(steps["action"]))
         places = (self._added + np.arange(count)) % self._capacity
@@ -33,11 +39,14 @@ class ReplayBuffer:
         self._decisions = np.flatnonzero(self._steps["ahead"])
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Arrays, Arrays, Arrays]:
-        """The inputs, the steps, and the inputs that came next."""
+        """Return the inputs, steps and next inputs of `size` transitions, drawn with replacement.
+
+        Each array is [size, ...]. The steps have `action` and the keys of `n_step_returns`.
+        """
         rows = self._decisions[rng.integers(len(self), size=size)]
         steps = {name: column[rows] for name, column in self._steps.items()}
-        now, later = (
+        inputs, next_inputs = (
             {name: column[places] for name, column in self._inputs.items()}
             for places in (rows, (rows + steps["ahead"]) % self._capacity)
         )
-        return now, steps, later
+        return inputs, steps, next_inputs

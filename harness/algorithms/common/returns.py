@@ -1,4 +1,4 @@
-"""Generalised advantage estimation (Schulman et al., 2016) and V-trace (Espeholt et al., 2018)."""
+"""GAE (Schulman et al., 2016), V-trace (Espeholt et al., 2018) and n-step returns."""
 
 import numpy as np
 
@@ -16,8 +16,9 @@ def gae(
     horizon: int | None = None,
     ratios: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Advantages and value targets by row, for sequences laid out as in a `Fragment`.
+    """Return advantages and value targets, both [rows], for sequences laid out as in a `Fragment`.
 
+    `rewards`, `values` and `ratios` are [rows]. `lengths` and `terminated` are [sequences].
     Sequence i has rows t = 0 .. T, with T = lengths[i]. With V[T] = 0 if it terminated:
 
         A[T] = 0
@@ -31,29 +32,36 @@ def gae(
     last_rows = (lengths + 1).cumsum() - 1
     values = values.astype(np.float64)
     values[last_rows[terminated]] = 0
-    errors = rewards + gamma * np.roll(values, -1) - values
-    errors[last_rows] = 0
+    td_errors = rewards + gamma * np.roll(values, -1) - values
+    td_errors[last_rows] = 0
     decays = np.full(len(values), gamma * gae_lambda)
     decays[last_rows] = 0
     if horizon:
         times = np.arange(len(values)) - np.repeat(last_rows - lengths, lengths + 1)
         decays[(times + 1) % horizon == 0] = 0
     if ratios is not None:
-        errors, decays = errors * ratios.clip(max=1), decays * ratios.clip(max=1)
-    backwards, following = [], 0.0
-    for error, decay in zip(errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
-        following = error + decay * following
-        backwards.append(following)
+        td_errors = td_errors * ratios.clip(max=1)
+        decays = decays * ratios.clip(max=1)
+    backwards = []
+    advantage = 0.0
+    for td_error, decay in zip(td_errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
+        advantage = td_error + decay * advantage
+        backwards.append(advantage)
     advantages = np.array(backwards[::-1])
     return advantages.astype(np.float32), (advantages + values).astype(np.float32)
 
 
 def n_step_returns(fragment: Fragment, gamma: float, n_step: int) -> Arrays:
-    """By row t, with k = min(n_step, the decisions left in its sequence):
+    """Return the parts of each row's n-step TD target, as three arrays [rows].
 
-    `ahead` is k, `reward` is Σ γ^i r[t+i] for i < k, and `discount` is γ^k, or 0 at a termination.
+    For row t, with k = min(n_step, the decisions left in its sequence):
+
+        ahead     k, the distance to the row whose value is bootstrapped from
+        reward    Σ γ^i r[t+i] for i < k
+        discount  γ^k, or 0 if the sequence terminates there
     """
-    counts, rewards = fragment.row_counts, fragment.steps["reward"]
+    counts = fragment.row_counts
+    rewards = fragment.steps["reward"]
     left = np.repeat(counts.cumsum() - 1, counts) - np.arange(len(rewards))
     ahead = np.minimum(left, n_step)
     total = sum(gamma**i * np.roll(rewards, -i) * (i < ahead) for i in range(n_step))

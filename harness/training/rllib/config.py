@@ -1,10 +1,12 @@
 """Turns a plan into RLlib's configuration."""
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from harness.data.plan import Plan
 from harness.training.rllib.env_runner import ArrayEnvRunner
 from harness.training.rllib.learner import FragmentLearner
+from harness.training.rllib.rl_module import PolicyModule
 
 
 class PlanConfig(AlgorithmConfig):
@@ -15,6 +17,9 @@ class PlanConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
         self.gpu_without_ray = False
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(PolicyModule)
 
     def validate(self) -> None:
         """Check nothing. The plan has been checked, and RLlib's own settings are not in use."""

@@ -33,7 +33,7 @@ class FragmentLearner(TorchLearner):
         super().build()
         count = self._plan.spec.resources.learner_count
         rank = torch.distributed.get_rank() if count > 1 else 0
-        self._info = LearnerInfo(self.device, rank, count)
+        self._info = LearnerInfo(self.device, rank, count, self._plan.global_state_shape)
 
     def add_policies(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]

@@ -1,4 +1,4 @@
-"""Builds a user's own environment from `module:function`."""
+"""Construction of a user's environment from `module:function`."""
 
 import inspect
 import sys
@@ -19,7 +19,10 @@ _CONFIG_PARAMETERS = ("config", "env_config", "cfg")
 def make_env(
     factory: str, args: Mapping[str, Any] | None = None, worker_index: int = 0, env_index: int = 0
 ) -> MultiAgentEnv:
-    """Calls the factory with `args` as keywords, or as one mapping if it takes RLlib's `config`."""
+    """Call the factory, and return its environment as a `MultiAgentEnv`.
+
+    `args` are passed as keywords, or as one mapping if the factory takes RLlib's `config`.
+    """
     function = resolve(factory)
     if not callable(function):
         raise EnvSetupError(f"'{factory}' must be a function or class that makes an environment.")
@@ -39,6 +42,7 @@ def make_env(
 
 
 def as_multi_agent_env(env: object) -> MultiAgentEnv:
+    """Return an RLlib, Gymnasium or PettingZoo environment as a `MultiAgentEnv`."""
     if isinstance(env, MultiAgentEnv):
         return env
     if isinstance(env, gym.Env):

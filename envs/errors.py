@@ -11,7 +11,7 @@ class EnvSetupError(ValueError):
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """A sentence with the known name nearest to `name`, or with all of them if none is near."""
+    """Return a sentence with the known name nearest to `name`, or with a list if none is near."""
     names = sorted(map(str, known))
     typed = str(name).lower()
     by_lower = {other.lower(): other for other in names}
@@ -26,7 +26,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """An exception in one line, with the place that raised it."""
+    """Return an exception as one line, with the file and line that raised it."""
     text = f"{type(error).__name__}: {error}".rstrip(": ")
     frames = traceback.extract_tb(error.__traceback__)
     frames = traceback.StackSummary.from_list([f for f in frames if f.filename[0] != "<"])

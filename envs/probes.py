@@ -11,7 +11,7 @@ from envs.adapters import AgentDict, Step
 
 
 class _Probe(MultiAgentEnv):
-    """Agents that all act on every step, see a one-hot vector and choose one of a few actions."""
+    """Base class of the probes. All agents act on every step, and each sees a one-hot vector."""
 
     def __init__(self, players: int, symbols: int, actions: int) -> None:
         self.possible_agents = [f"agent_{index}" for index in range(players)]
@@ -25,33 +25,38 @@ class _Probe(MultiAgentEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
+        """Start an episode."""
         super().reset(seed=seed)
         self._steps = 0
         return self._observe(self._begin()), {}
 
     def _begin(self) -> list[int]:
+        """Draw a new episode's state, and return the symbol that each agent sees first."""
         raise NotImplementedError
 
     def _draw(self, symbols: int) -> list[int]:
+        """Return a random symbol below `symbols` for each agent."""
         return self.np_random.integers(symbols, size=len(self.agents)).tolist()
 
     def _observe(self, symbols: list[int]) -> AgentDict:
         return dict(zip(self.agents, self._one_hot[symbols], strict=True))
 
     def _matches(self, actions: Mapping[Any, Any], symbols: list[int]) -> list[float]:
+        """Return 1 for each agent whose action is its symbol, and 0 for the others."""
         return [float(actions[a] == symbol) for a, symbol in zip(self.agents, symbols, strict=True)]
 
     def _result(
         self, symbols: list[int], rewards: list[float], terminated: bool, truncated: bool = False
     ) -> Step:
+        """Return what `step` does, from each agent's next symbol and its reward."""
         everyone = [*self.agents, "__all__"]
-        paid = dict(zip(self.agents, rewards, strict=True))
+        by_agent = dict(zip(self.agents, rewards, strict=True))
         return (
             self._observe(symbols),
-            paid,
+            by_agent,
             dict.fromkeys(everyone, terminated),
             dict.fromkeys(everyone, truncated),
-            {agent: {"events": {"scored": 1}} for agent, reward in paid.items() if reward > 0},
+            {agent: {"events": {"scored": 1}} for agent, reward in by_agent.items() if reward > 0},
         )
 
 
@@ -71,6 +76,7 @@ class Identity(_Probe):
         return self._symbols
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Reward each agent that named its symbol, and show new symbols."""
         self._steps += 1
         rewards = self._matches(action_dict, self._symbols)
         return self._result(self._begin(), rewards, self._steps == self.episode_length)
@@ -86,7 +92,7 @@ class Memory(_Probe):
         self.episode_length = length
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """A curriculum can make the wait longer."""
+        """Set the episodes' `length`, so that a curriculum can make the wait longer."""
         if unknown := parameters.keys() - {"length"}:
             raise ValueError(f"the only parameter is length, not {', '.join(unknown)}")
         self.episode_length = max(2, round(parameters["length"]))
@@ -96,6 +102,7 @@ class Memory(_Probe):
         return self._symbols
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Show a blank, or the cue to answer. Only the last step is rewarded."""
         self._steps += 1
         over = self._steps == self.episode_length
         rewards = self._matches(action_dict, self._symbols) if over else [0.0] * len(self.agents)
@@ -116,5 +123,6 @@ class Truncation(_Probe):
         return [0]
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """End the episode: by truncation after action 0, and by termination after action 1."""
         quits = bool(action_dict["agent_0"] == 1)
         return self._result([0], [2.0 if quits else 1.0], terminated=quits, truncated=not quits)

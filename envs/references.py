@@ -1,4 +1,4 @@
-"""Finds the user's own code, named as `module:name`."""
+"""Importing the user's code, which a spec names as `module:name`."""
 
 import functools
 import importlib
@@ -10,11 +10,12 @@ from envs.errors import EnvSetupError, describe_exception, suggest
 
 
 def extend_search_path(folders: Iterable[str]) -> None:
-    """Makes the user's modules importable. They come last, so that they cannot hide a library."""
+    """Make the user's modules importable. They come last, so that they cannot hide a library."""
     sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
 def resolve(reference: str) -> Any:
+    """Import and return the object that `module:name` refers to, or raise `EnvSetupError`."""
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise EnvSetupError(f"'{reference}' must have the form module:name, like my_game:make_env.")

@@ -4,7 +4,7 @@ import hashlib
 
 
 def derive_seed(*parts: object) -> int:
-    """A seed in [1, 2**31) that depends on every part.
+    """Return a seed in [1, 2**31) that depends on every part.
 
     Counting up from a base seed would make neighbouring workers replay each other's episodes.
     """

@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 class Engine:
-    """Like the official reset, each episode gets a new Lua state: some games keep state in it."""
+    """One episode of a substrate.
+
+    As in the official reset, each episode gets a new Lua state, since some games keep state there.
+    """
 
     def __init__(self, substrate: Substrate, seed: int, deterministic: bool) -> None:
         dmlab2d = imports.import_dmlab2d()
@@ -43,58 +46,66 @@ class Engine:
         self._readers = {name: self._reader(name) for name in substrate.observation_space}
 
     def advance(self, actions: Sequence[int]) -> bool:
-        """Plays one action for each player, and says whether the episode goes on."""
+        """Play one action for each player, and return whether the episode goes on."""
         slots = b"".join([codes[actions[player]] for player, codes in self._action_bytes])
         self._lab.act_discrete(np.frombuffer(slots, np.int32))
         status, _ = self._lab.advance()
         return bool(status == self._running)
 
     def rewards(self) -> list[float]:
+        """Return each player's reward for the last step."""
         return list(self._lab.observation("ALL.REWARD").tolist())
 
     def events(self) -> list[Event]:
+        """Return the last step's events."""
         return self._lab.events()
 
     def world_view(self) -> np.ndarray:
+        """Return the whole world at full resolution, as uint8 [height, width, 3]."""
         return np.array(self._lab.observation("WORLD.RGB"))
 
     def steps_out_of_play(self) -> list[int]:
+        """Return the number of steps that each player has spent off the map in this episode."""
         return list(self._lab.observation("ALL.STEPS_OUT_OF_PLAY").tolist())
 
     def official_observations(self, players: Sequence[int]) -> list[dict[str, np.ndarray]]:
-        """All that the official substrate shows these players, in its own shapes and types."""
-        read, (own, shared) = self._lab.observation, self._substrate.official_names
+        """Return all that the official substrate shows these players, in its shapes and types."""
+        read = self._lab.observation
+        individual, shared = self._substrate.official_names
         common = {name: np.array(read(name)) for name in shared}
         common["COLLECTIVE_REWARD"] = np.sum(self.rewards())
         return [
-            {**common, **{name: np.array(read(f"{player + 1}.{name}")) for name in own}}
+            {**common, **{name: np.array(read(f"{player + 1}.{name}")) for name in individual}}
             for player in players
         ]
 
     def observations(self, rewards: Sequence[float]) -> dict[str, np.ndarray]:
-        """Each observation for all players, as [players, ...]. Nothing else is rendered."""
+        """Return each chosen observation as [players, ...]. Nothing else is rendered."""
         return {name: read(rewards) for name, read in self._readers.items()}
 
     def _reader(self, name: str) -> Callable[[Sequence[float]], np.ndarray]:
+        """Return a function from the step's rewards to one observation, as [players, ...]."""
         # None of these refers to `self`, so the Lua state is freed as soon as the engine is.
-        read, count, offered = self._lab.observation, self._count, self._lab.observation_names()
+        read = self._lab.observation
+        count = self._count
+        offered = self._lab.observation_names()
         space = self._substrate.observation_space[name]
-        own_names = [f"{player + 1}.{name}" for player in range(count)]
+        player_keys = [f"{player + 1}.{name}" for player in range(count)]
         shape = (count, *(space.shape or ()))
         if name == "COLLECTIVE_REWARD":
             return lambda rewards: np.full(shape, sum(rewards), np.float32)
         if name == "RGB" and self._substrate.downsample:
             if "ALL.SMALL_RGB" in offered:
                 return lambda _: read("ALL.SMALL_RGB")
-            return lambda _: pixels.downsample(np.array([read(own) for own in own_names]))
+            return lambda _: pixels.downsample(np.array([read(key) for key in player_keys]))
         if (stacked := f"ALL.{name}") in offered:
             return lambda _: read(stacked).astype(space.dtype).reshape(shape)
-        return lambda _: np.array([read(own) for own in own_names], space.dtype).reshape(shape)
+        return lambda _: np.array([read(key) for key in player_keys], space.dtype).reshape(shape)
 
     def _engine_actions(self) -> list[tuple[int, list[bytes]]]:
-        """Each player, with its slots' values for each action.
+        """Return (player, the bytes of each of its actions), in the engine's order of players.
 
-        A player's slots lie together, but the players' order differs between Lua states.
+        A player's fields lie together, but the players' order differs between Lua states.
         """
         parts: dict[int, list[str]] = {}
         for slot in self._lab.action_discrete_names():

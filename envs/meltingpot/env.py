@@ -69,6 +69,7 @@ class MeltingPotEnv(MultiAgentEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
+        """Start an episode. Without a seed, one is derived from the previous episode's."""
         super().reset(seed=seed)
         # Hashed both ways, because RLlib gives its workers consecutive seeds.
         if seed is None:
@@ -78,11 +79,12 @@ class MeltingPotEnv(MultiAgentEnv):
         ahead = self._built_ahead.get(self.episode_seed)
         self.close()
         self._engine = ahead or Engine(self._substrate, self.episode_seed, self._deterministic)
-        self._steps, self._running = 0, True
+        self._steps = 0
+        self._running = True
         return self._observe(self._engine.rewards()), self._infos()
 
     def build_ahead(self, seed: int) -> bool:
-        """Does the slow part of the next `reset(seed=seed)` now. False if it was done already."""
+        """Do the slow part of the next `reset(seed=seed)` now. Return False if it was done."""
         if (episode_seed := derive_seed(seed)) in self._built_ahead:
             return False
         engine = Engine(self._substrate, episode_seed, self._deterministic)
@@ -92,6 +94,7 @@ class MeltingPotEnv(MultiAgentEnv):
     def step(
         self, action_dict: Mapping[str, Any]
     ) -> tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]:
+        """Play one step. Every player needs an action."""
         if not self._running:
             raise RuntimeError("The episode has ended or has not begun. Call reset() first.")
         engine = self._started_engine()
@@ -111,15 +114,18 @@ class MeltingPotEnv(MultiAgentEnv):
         )
 
     def render(self) -> np.ndarray:
-        """The whole world at full resolution, as uint8 [height, width, 3]."""
+        """Return the whole world at full resolution, as uint8 [height, width, 3]."""
         return self._started_engine().world_view()
 
     def events(self) -> list[Event]:
-        """The last step's events, as the official substrate gives them."""
+        """Return the last step's events, as the official substrate gives them."""
         return self._started_engine().events()
 
     def close(self) -> None:
-        self._engine, self._built_ahead, self._running = None, {}, False
+        """Free the engine. `reset` starts a new one."""
+        self._engine = None
+        self._built_ahead = {}
+        self._running = False
 
     def _started_engine(self) -> Engine:
         if self._engine is None:

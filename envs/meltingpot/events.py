@@ -1,4 +1,4 @@
-"""Turns the engine's events into behaviour counts per player."""
+"""Counting of the engine's events for each player, as measures of behaviour."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -24,7 +24,7 @@ _METHOD_OR_EVENT = re.compile(
 
 
 def count_events(events: Iterable[Event]) -> dict[int, dict[str, int]]:
-    """Counts by player, from 0. An event is `(name, [b'dict', key, value, ...])`."""
+    """Return event counts by player, from 0. An event is `(name, [b'dict', key, value, ...])`."""
     counts: dict[int, dict[str, int]] = {}
     for name, fields in events:
         # Keys are looked for at every position, since a few events have a key without a value.
@@ -43,7 +43,7 @@ def count_events(events: Iterable[Event]) -> dict[int, dict[str, int]]:
 
 
 def declared_events(lua_files: Iterable[Path], components: Collection[str]) -> tuple[str, ...]:
-    """The names that `count_events` can give, read from the Lua source of the given components."""
+    """Return the names that `count_events` can give, from these components' Lua source."""
     names = set()
     for path in lua_files:
         component = None

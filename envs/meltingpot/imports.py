@@ -1,4 +1,4 @@
-"""Imports Melting Pot's substrate modules without its `__init__`, which loads TensorFlow."""
+"""Importing Melting Pot's substrate modules without its `__init__`, which loads TensorFlow."""
 
 import contextlib
 import importlib
@@ -15,6 +15,7 @@ _lock = threading.RLock()
 
 
 def import_dmlab2d() -> types.ModuleType:
+    """Import and return the engine's module, installing it first if it is missing."""
     if "dmlab2d" in sys.modules:
         return sys.modules["dmlab2d"]
     search_path = str(install.require_package("dmlab2d").parent)
@@ -31,10 +32,10 @@ def import_dmlab2d() -> types.ModuleType:
 
 @contextlib.contextmanager
 def substrate_modules() -> Iterator[None]:
-    """Within this block, `import meltingpot.x` loads `x` and what it needs, and no more.
+    """Make `import meltingpot.x` load only `x` and what it needs, within the block.
 
-    The modules are taken out of `sys.modules` again afterwards, so that a user's own
-    `import meltingpot` gets the whole package. Once that has happened we share it.
+    The modules are taken out of `sys.modules` again afterwards, so that a user's
+    `import meltingpot` gets the whole package. After such an import, we share that package.
     """
     with _lock:
         if "meltingpot" in sys.modules:

@@ -1,4 +1,4 @@
-"""Finds Melting Pot, or installs its substrates and engine into the user's cache."""
+"""Finding Melting Pot, or installing its substrates and engine into the user's cache."""
 
 import importlib.machinery
 import os
@@ -23,18 +23,22 @@ _INSTALL_TIMEOUT_SECONDS = 900
 
 
 def cache_folder() -> Path:
+    """Return the folder of the cached installation for this Python and platform."""
     root = os.environ.get("HARNESS_CACHE_DIR") or platformdirs.user_cache_dir("marl-harness")
     tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
     return Path(root).expanduser().absolute() / f"meltingpot-{VERSION}-{tag}"
 
 
 def shipped_folder(name: str, package: Path = PINNED.parent) -> Path:
-    """Where a copy of this package carries it to a cluster. The engine fits one platform."""
+    """Return the folder, within a copy of this package, that carries `name` to a cluster.
+
+    The engine fits only one platform, so its folder is named after that.
+    """
     return package / "shipped" / (cache_folder().name if name == "dmlab2d" else "any")
 
 
 def find_package(name: str) -> Path | None:
-    """The folder of `meltingpot` or `dmlab2d`: the user's own, else a shipped or cached one."""
+    """Return the folder of `meltingpot` or `dmlab2d`: installed, shipped or cached, or None."""
     copies = [str(shipped_folder(name)), str(cache_folder() / name)]
     # The finder of paths alone misses editable installs, and `find_spec` trusts `sys.modules`.
     specs = [finder.find_spec(name, None) for finder in sys.meta_path]
@@ -46,7 +50,7 @@ def find_package(name: str) -> Path | None:
 
 
 def require_package(name: str) -> Path:
-    """Like `find_package`, but installs what is missing."""
+    """Return the folder that `find_package` does, installing the package if it is missing."""
     if (found := find_package(name)) is not None:
         return found
     _install_once(cache_folder())
@@ -59,7 +63,7 @@ def require_package(name: str) -> Path:
 
 
 def platform_problem() -> str | None:
-    """Why dmlab2d 1.0.2 has no build for this machine, if it has none."""
+    """Return why dmlab2d 1.0.2 has no build for this machine, or None if it has one."""
     system, machine = platform.system(), platform.machine()
     if system not in ("Linux", "Darwin"):
         return f"{system} is not supported. On Windows, use WSL 2 with Ubuntu 22.04 or newer."
@@ -82,7 +86,7 @@ def platform_problem() -> str | None:
 
 
 def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProcess[str]:
-    """Runs `pip install` so that Melting Pot's build does not download the scenario bots.
+    """Run `pip install` so that Melting Pot's build does not download the scenario bots.
 
     The build takes an asset archive that it finds in the temporary folder, so it gets an empty
     one. Nothing is cached, or a later install that wants the bots would get this build.

@@ -1,8 +1,8 @@
-"""Keeps LuaJIT from running 20 times slower in a crowded address space.
+"""A guard against LuaJIT's running 20 times slower in a crowded address space.
 
 LuaJIT must place compiled code within about 1 GB of the engine's library. Where other mappings
 have filled that range, as they do in a Ray worker, it retries `mmap` without end. So the engine is
-loaded beside a range that we keep clear. Failing that, the interpreter is much the lesser evil.
+loaded beside a range that we keep clear. Failing that, the interpreter is used, which costs less.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ _MAP_FAILED = ctypes.c_void_p(-1).value
 
 @contextlib.contextmanager
 def room_for_compiled_code() -> Iterator[None]:
-    """A library loaded in this block gets room beside it. That takes addresses, not memory."""
+    """Keep addresses free beside a library that is loaded in the block. This takes no memory."""
     if sys.platform != "linux":
         yield
         return
@@ -51,6 +51,7 @@ def room_for_compiled_code() -> Iterator[None]:
 
 
 def has_room_for_compiled_code() -> bool:
+    """Return whether enough addresses near the engine are free for LuaJIT to compile."""
     try:
         maps = Path("/proc/self/maps").read_text(errors="replace")
     except OSError:
@@ -59,7 +60,7 @@ def has_room_for_compiled_code() -> bool:
 
 
 def free_share(maps: str) -> float:
-    """The unmapped share of the range around the engine, from the text of `/proc/PID/maps`."""
+    """Return the unmapped share of the range around the engine, from `/proc/PID/maps`."""
     lines = maps.splitlines()
     spans = [[int(address, 16) for address in line.split()[0].split("-")] for line in lines]
     engine = [span[0] for span, line in zip(spans, lines, strict=True) if "dmlab2d_pybind" in line]

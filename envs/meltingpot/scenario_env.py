@@ -13,7 +13,10 @@ from envs.meltingpot.scenarios import NO_OP_BOT, Scenario, load_bot
 
 
 class ScenarioEnv(MeltingPotEnv):
-    """Only focal players get observations and give actions. Rewards and infos are everyone's."""
+    """A scenario, in which only the focal players get observations and give actions.
+
+    Rewards and infos are given for all players, bots included.
+    """
 
     def __init__(self, scenario: Scenario, models: Path, **settings: Any) -> None:
         super().__init__(substrate=scenario.substrate, roles=scenario.roles, **settings)
@@ -28,8 +31,10 @@ class ScenarioEnv(MeltingPotEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
+        """Start an episode, and draw a bot for each background slot."""
         observations, infos = super().reset(seed=seed)
-        scenario, callers_state = self._scenario, random.getstate()
+        scenario = self._scenario
+        callers_state = random.getstate()
         slots = zip(self.agents, scenario.roles, scenario.is_focal, strict=True)
         rng = random.Random(self.episode_seed)
         self.bots = {a: rng.choice(scenario.bots_by_role[r]) for a, r, focal in slots if not focal}
@@ -43,20 +48,21 @@ class ScenarioEnv(MeltingPotEnv):
     def step(
         self, action_dict: Mapping[str, Any]
     ) -> tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]:
+        """Play one step with the focal players' actions and the bots'."""
         observations, *rest = super().step({**action_dict, **self._bot_actions})
         rewards, terminated, truncated, infos = rest
         if self._running:
             self._ask_bots(dm_env.StepType.MID, discount=1.0)
         return self._focal(observations), rewards, terminated, truncated, infos
 
-    def _ask_bots(self, step_type: Any, discount: float) -> None:
-        """The no-op bot looks at nothing, so nothing is rendered for it."""
-        awake = [i for i, a in enumerate(self.agents) if self.bots.get(a, NO_OP_BOT) != NO_OP_BOT]
-        if not awake:
+    def _ask_bots(self, step_type: dm_env.StepType, discount: float) -> None:
+        """Compute the bots' next actions. Nothing is rendered for the no-op bot."""
+        active = [i for i, a in enumerate(self.agents) if self.bots.get(a, NO_OP_BOT) != NO_OP_BOT]
+        if not active:
             return
         engine = self._started_engine()
         rewards = engine.rewards()
-        for player, seen in zip(awake, engine.official_observations(awake), strict=True):
+        for player, seen in zip(active, engine.official_observations(active), strict=True):
             agent = self.agents[player]
             timestep = dm_env.TimeStep(step_type, np.array(rewards[player]), discount, seen)
             action, state = self._policies[self.bots[agent]].step(timestep, self._states[agent])

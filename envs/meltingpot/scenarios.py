@@ -19,6 +19,8 @@ _BOT_LIBRARIES = ("tensorflow", "chex", "reactivex")
 
 @dataclass(frozen=True)
 class Scenario:
+    """A substrate with a role for each slot, and the bots that may fill the background slots."""
+
     name: str
     substrate: str
     roles: tuple[str, ...]
@@ -27,13 +29,13 @@ class Scenario:
 
     @property
     def trained_bots(self) -> list[str]:
-        """Those that need a saved model."""
+        """The names of the bots that need a saved model."""
         return sorted({bot for bots in self.bots_by_role.values() for bot in bots} - {NO_OP_BOT})
 
 
 @functools.cache
 def all_scenarios() -> dict[str, Scenario]:
-    """By name, with each substrate's in the order of their numbers."""
+    """Return all scenarios by name, with each substrate's in the order of their numbers."""
     configs = _module("configs.scenarios").SCENARIO_CONFIGS
     return {
         name: Scenario(
@@ -48,11 +50,15 @@ def all_scenarios() -> dict[str, Scenario]:
 
 
 def scenarios_of(substrate: str) -> list[Scenario]:
+    """Return a substrate's scenarios, in the order of their numbers."""
     return [each for each in all_scenarios().values() if each.substrate == substrate]
 
 
 def models_folder(named: str | None) -> Path:
-    """Takes the folder `saved_models` itself, or any of those that the assets unpack into."""
+    """Return the folder of the bots' saved models, by default the installed package's.
+
+    `named` may be `saved_models` itself, or any of the folders that the assets unpack into.
+    """
     if named is None:
         return install.require_package("meltingpot") / "assets" / "saved_models"
     inner = [Path(named, "assets", "saved_models"), Path(named, "saved_models")]
@@ -60,7 +66,10 @@ def models_folder(named: str | None) -> Path:
 
 
 def why_unplayable(scenario: Scenario, models: Path) -> str | None:
-    """The cause and the remedy, in words that are the same for all scenarios that share them."""
+    """Return why a scenario's bots cannot be loaded, with the remedy, or None if they can.
+
+    The text does not name the scenario, so that scenarios with the same cause can be grouped.
+    """
     paths = [Path(_bot_config(bot, models).model_path) for bot in scenario.trained_bots]
     if not all((path / "saved_model.pb").exists() for path in paths):
         return f"Their bots are not in {models}. Unpack {ASSETS_URL} and name it with --bots."
@@ -70,7 +79,7 @@ def why_unplayable(scenario: Scenario, models: Path) -> str | None:
 
 
 def load_bot(name: str, models: Path) -> Any:
-    """A Melting Pot `Policy`, built by Melting Pot's own code."""
+    """Return a bot as a Melting Pot `Policy`, built by Melting Pot's code."""
     if name == NO_OP_BOT:
         return _module("utils.policies.fixed_action_policy").FixedActionPolicy(0)
     config = _bot_config(name, models)
@@ -84,7 +93,7 @@ def load_bot(name: str, models: Path) -> Any:
 
 
 def _bot_config(name: str, models: Path) -> Any:
-    """Melting Pot fixes each model's path as it is imported."""
+    """Return a bot's config with its model under `models`. Melting Pot fixes paths at import."""
     config = _module("configs.bots").BOT_CONFIGS[name]
     substrate_and_model = Path(config.model_path).parts[-2:]
     return dataclasses.replace(config, model_path=str(models.joinpath(*substrate_and_model)))

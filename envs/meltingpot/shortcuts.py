@@ -5,7 +5,7 @@ import hashlib
 import logging
 from pathlib import Path
 
-# Of the Lua source of dm-meltingpot 2.4.1, against which the parity script has checked them.
+# The fingerprint of dm-meltingpot 2.4.1, against which the parity script has checked the shortcuts.
 _CHECKED = "2031f67bdd67626260919656a84e0b761a81161a0febffcbf9d50aa341627a71"
 
 logger = logging.getLogger(__name__)
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 @functools.cache
 def are_safe(root: Path) -> bool:
-    """They would silently undo a user's changes to the functions that they replace."""
+    """Return whether the Lua source is unchanged. Shortcuts would silently undo a user's edits."""
     if fingerprint(root / "meltingpot" / "lua") == _CHECKED:
         return True
     logger.warning(
@@ -24,5 +24,6 @@ def are_safe(root: Path) -> bool:
 
 
 def fingerprint(folder: Path) -> str:
+    """Return a hash of all the Lua source under a folder, without its tests."""
     sources = sorted(path for path in folder.rglob("*.lua") if not path.stem.endswith("_test"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -18,6 +18,8 @@ from envs.meltingpot.names import PERMITTED_OBSERVATIONS, SUBSTRATES
 
 
 class Substrate:
+    """A substrate's configuration for the given roles and observations. It runs no engine."""
+
     def __init__(
         self,
         name: str,
@@ -36,7 +38,7 @@ class Substrate:
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
         self.observation_space = self._observation_space(observations)
         self.action_set: Sequence[Mapping[str, int]] = self._config.action_set
-        # Of each player's own observations, and of those that all share.
+        # The names of the individual observations, and of the global ones.
         self.official_names: tuple[Sequence[str], Sequence[str]] = (
             self._config.individual_observation_names,
             self._config.global_observation_names,
@@ -50,7 +52,7 @@ class Substrate:
         )
 
     def engine_settings(self, seed: int) -> dict[str, str]:
-        """What the official builder would give the engine, if it were built for this episode."""
+        """Return the settings that the official builder would give the engine for this episode."""
         if self._is_random:
             return self._flatten(self._draw_settings(seed)[0])
         if self._flat_settings is None:
@@ -58,6 +60,7 @@ class Substrate:
         return self._flat_settings
 
     def describe(self) -> EnvDescription:
+        """Return the players' spaces, roles and teams, the events and the shortest length."""
         components = list(_components(self._settings["simulation"]))
         earliest_ends = [
             component["kwargs"]["minimumFramesPerEpisode"]
@@ -77,10 +80,10 @@ class Substrate:
         )
 
     def _teams(self) -> dict[AgentId, str]:
-        """Only the paintball games have any, which each avatar's own components name."""
+        """Return each player's team, from its avatar. Only the paintball games have teams."""
         teams: dict[AgentId, str] = {}
-        for thing in self._settings["simulation"].get("gameObjects", ()):
-            parts = {each["component"]: each.get("kwargs", {}) for each in _components(thing)}
+        for game_object in self._settings["simulation"].get("gameObjects", ()):
+            parts = {each["component"]: each.get("kwargs", {}) for each in _components(game_object)}
             if "Avatar" in parts and "TeamMember" in parts:
                 teams[self.agents[parts["Avatar"]["index"] - 1]] = parts["TeamMember"]["team"]
         return teams
@@ -101,7 +104,8 @@ class Substrate:
         offered = {"COLLECTIVE_REWARD", *self._config.individual_observation_names}
         permitted = [name for name in PERMITTED_OBSERVATIONS if name in offered]
         spaces: dict[str, gym.Space] = {}
-        for name in permitted if wanted is None else wanted:
+        names = permitted if wanted is None else wanted
+        for name in names:
             if name not in permitted:
                 raise EnvSetupError(
                     f"{self.name} has no observation '{name}' that a policy may see. "
@@ -121,7 +125,7 @@ class Substrate:
         return gym.spaces.Dict(spaces)
 
     def _draw_settings(self, seed: int) -> tuple[Mapping[str, Any], bool]:
-        """The level's settings, and whether they depend on the seed, as the map of `coins` does."""
+        """Return the level's settings, and whether they depend on the seed, as in `coins`."""
         callers_state = random.getstate()
         random.seed(seed)
         seeded_state = random.getstate()
@@ -134,6 +138,7 @@ class Substrate:
             random.setstate(callers_state)
 
     def roles_error(self, cause: str) -> EnvSetupError:
+        """Return the error for roles with which the level cannot be built."""
         return EnvSetupError(
             f"{self.name} cannot be built with these {len(self.roles)} roles: {cause.rstrip('.')}. "
             f"Its standard roles are {list(self._config.default_player_roles)}."

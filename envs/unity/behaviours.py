@@ -13,19 +13,21 @@ from envs.unity.errors import MalformedError, UnityError
 from envs.unity.sensors import Sensor
 
 _FULL_NAME = re.compile(r"(.*)\?team=(-?\d{1,10})", re.DOTALL)
-_MOST_ACTIONS = 1_000_000
+_MAX_ACTIONS = 1_000_000
 
 
 def sensor_key(index: int) -> str:
-    """Also the name of that sensor's input in Unity's models."""
+    """Return a sensor's key in an observation, which is also its input's name in Unity's models."""
     return f"obs_{index}"
 
 
 class Behaviour:
-    """With one sensor and no branches, an observation is that sensor's array. Otherwise it is a
-    dict of `obs_0`, `obs_1`, ... and, with branches, `action_mask`, in which 1 means allowed.
+    """A behaviour's spaces, with the decoding of its observations and encoding of its actions.
 
-    An action is an array of numbers, an array of choices, or a dict of `continuous` and `discrete`.
+    With one sensor and no branches, an observation is that sensor's array. Otherwise it is a dict
+    of `obs_0`, `obs_1`, ... and, with branches, `action_mask`, in which 1 means allowed.
+
+    An action is a continuous array, a discrete array, or a dict of `continuous` and `discrete`.
     """
 
     def __init__(self, announcement: Any, first: Any, package: str) -> None:
@@ -40,7 +42,7 @@ class Behaviour:
                 self.sensors.append(Sensor(observation, index, package))
             except MalformedError as error:
                 raise self._in_sensor(error, observation.name or f"number {index}") from None
-        # Unity's own trainer ignores such masks too.
+        # Whether a mask of the wrong length has come. Unity's trainer ignores those too.
         self.has_misfit_masks = False
         self._keys = [sensor_key(index) for index in range(len(self.sensors))]
         self._is_bare = len(self.sensors) == 1 and not self.branches
@@ -48,13 +50,15 @@ class Behaviour:
         self.action_space = self._action_space()
 
     def describe(self) -> str:
+        """Return the observations' shapes and the actions' sizes, for messages."""
         shapes = ", ".join("×".join(map(str, sensor.shape)) for sensor in self.sensors)
         actions = [f"{self.continuous} continuous"] if self.continuous else []
-        actions += [f"branches of {', '.join(map(str, self.branches))}"] if self.branches else []
+        if self.branches:
+            actions.append(f"branches of {', '.join(map(str, self.branches))}")
         return f"observations {shapes or 'none'}; actions {' and '.join(actions) or 'none'}"
 
     def decode(self, reports: Sequence[Any]) -> list[np.ndarray]:
-        """For each sensor, [len(reports), *shape]."""
+        """Return each sensor's observations in these agents' reports, as [agents, *shape]."""
         observations = [report.observations for report in reports]
         for each in observations:
             if len(each) != len(self.sensors):
@@ -71,39 +75,49 @@ class Behaviour:
         return columns
 
     def observations(self, columns: list[np.ndarray], reports: Sequence[Any]) -> list[Any]:
+        """Return each agent's observation, from what `decode` gave for the same reports."""
         if self._is_bare:
             return list(columns[0])
         keys = self._keys
         if self.branches:
-            keys, columns = [*keys, ACTION_MASK], [*columns, self._masks(reports)]
+            keys = [*keys, ACTION_MASK]
+            columns = [*columns, self._masks(reports)]
         rows = zip(*columns, strict=True) if columns else [()] * len(reports)
         return [dict(zip(keys, row, strict=True)) for row in rows]
 
     def encode(self, actions: Sequence[Any], into: Any, legacy: bool) -> None:
-        """Adds each action to a list of the schema's. None is all zeros."""
-        numbers = self._column(actions, "continuous", self.continuous, "<f4")
-        choices = self._column(actions, "discrete", len(self.branches), "<i4")
-        if not np.isfinite(numbers).all() or (
-            self.branches and ((choices < 0) | (choices >= self.branches)).any()
+        """Append the actions to `into`, a message's list of `AgentAction`. None is all zeros.
+
+        With `legacy`, also fill the field that players before protocol 1.3 read.
+        """
+        continuous = self._column(actions, "continuous", self.continuous, "<f4")
+        discrete = self._column(actions, "discrete", len(self.branches), "<i4")
+        if not np.isfinite(continuous).all() or (
+            self.branches and ((discrete < 0) | (discrete >= self.branches)).any()
         ):
-            raise self._misfit()
-        for row, chosen in zip(numbers, choices.tolist(), strict=True):
+            raise self._invalid_action()
+        for row, chosen in zip(continuous, discrete.tolist(), strict=True):
             action = into.add(continuous=row.tobytes(), discrete=chosen)
             if legacy:
                 action.legacy = row.tobytes() + np.array(chosen, "<f4").tobytes()
 
     def _column(self, actions: Sequence[Any], key: str, size: int, dtype: str) -> np.ndarray:
+        """Return the continuous or the discrete part of the actions, as [agents, size]."""
         if not size:
             return np.empty((len(actions), 0), dtype)
-        is_hybrid, zeros = bool(self.continuous and self.branches), np.zeros(size, dtype)
+        is_hybrid = bool(self.continuous and self.branches)
+        zeros = np.zeros(size, dtype)
         try:
             rows = [zeros if a is None else a[key] if is_hybrid else a for a in actions]
             return np.array(rows, dtype).reshape(len(actions), size)
         except (LookupError, TypeError, ValueError):
-            raise self._misfit() from None
+            raise self._invalid_action() from None
 
     def _masks(self, reports: Sequence[Any]) -> np.ndarray:
-        """On the wire true means forbidden, empty allows all, and a terminal's mask is stale."""
+        """Return the masks as [agents, sum of branches], in which 1 means allowed.
+
+        On the wire true means forbidden, empty allows all, and a terminal step's mask is stale.
+        """
         nothing = bytes(sum(self.branches))
         rows = [nothing if report.done else report.forbidden or nothing for report in reports]
         if any(len(row) != len(nothing) for row in rows):
@@ -120,26 +134,28 @@ class Behaviour:
         return gym.spaces.Dict([*spaces, *(masks if self.branches else [])])
 
     def _action_space(self) -> gym.Space:
-        numbers = gym.spaces.Box(-1, 1, (self.continuous,))
+        box = gym.spaces.Box(-1, 1, (self.continuous,))
         if not self.branches:
-            return numbers
-        choices = gym.spaces.MultiDiscrete(self.branches)
-        return gym.spaces.Dict(continuous=numbers, discrete=choices) if self.continuous else choices
+            return box
+        discrete = gym.spaces.MultiDiscrete(self.branches)
+        return gym.spaces.Dict(continuous=box, discrete=discrete) if self.continuous else discrete
 
     def _in_sensor(self, error: MalformedError, sensor: str) -> MalformedError:
         return MalformedError(f"{error} in the sensor {sensor} of {self.name}")
 
-    def _misfit(self) -> UnityError:
+    def _invalid_action(self) -> UnityError:
         return UnityError(f"An action for {self.name} is not in its space, {self.action_space}.")
 
 
 def _action_sizes(announcement: Any) -> tuple[int, list[int]]:
-    sizes, legacy = announcement.actions, list(announcement.legacy_sizes)
+    """Return the number of continuous actions, and each discrete branch's size."""
+    sizes = announcement.actions
+    legacy = list(announcement.legacy_sizes)
     continuous, branches = sizes.continuous, list(sizes.branches)
     if not continuous and not sizes.branch_count and not branches:
         is_continuous = announcement.legacy_kind == schema.LEGACY_CONTINUOUS
         continuous, branches = (sum(legacy[:1]), []) if is_continuous else (0, legacy)
-    if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > _MOST_ACTIONS:
+    if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > _MAX_ACTIONS:
         raise MalformedError(
             f"{continuous} continuous actions and branches of {branches} for {announcement.name}"
         )

@@ -1,4 +1,4 @@
-"""Finds the program to start in a Unity build, by the rules of Unity's own trainer."""
+"""Finding the program to start in a Unity build, by the rules of Unity's trainer."""
 
 import os
 import sys
@@ -10,10 +10,12 @@ _SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windo
 
 
 def build_name(path: str) -> str:
+    """Return a build's name, without its folder and its platform's extension."""
     return _stem(Path(path)).name
 
 
 def find_program(path: str, platform: str = sys.platform) -> Path:
+    """Return the executable of the build at `path`. Raise `UnityError` with a remedy if none."""
     given = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises
     stem = _stem(given)
     candidates = _candidates(given, stem, platform)

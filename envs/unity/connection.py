@@ -1,4 +1,4 @@
-"""The conversation with one player: the handshake, exchanges, and why it broke off."""
+"""The connection to one player: the handshake, exchanges, and errors that say why it ended."""
 
 import time
 from collections.abc import Callable
@@ -27,7 +27,10 @@ _NO_DECISION = (
 
 
 class Connection:
-    """The trainer is the server. It listens first, since a player dials only once."""
+    """The trainer's end of a connection. It starts the player, unless the Editor is used.
+
+    The trainer is the server. It listens first, since a player tries to connect only once.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -47,6 +50,7 @@ class Connection:
             raise
 
     def open(self) -> None:
+        """Wait for the player, check its protocol's version, and complete the handshake."""
         greeting = self._receive(self._never_connected).output.greeting
         version = _parse_version(greeting.version)
         if version[:1] != _parse_version(schema.VERSION)[:1]:
@@ -70,11 +74,12 @@ class Connection:
         self.is_open = True
 
     def send(self, message: Any) -> None:
+        """Answer the player's waiting call with an `Envelope`."""
         message.header.status = schema.GO_ON
         self._server.answer(message.SerializeToString())
 
     def receive(self) -> Any:
-        """The player's next output."""
+        """Wait for the player's next `Output` message, and return it."""
         while True:
             message = self._receive(self.no_decision)
             if message.HasField("output") and not message.output.greeting.version:
@@ -83,6 +88,7 @@ class Connection:
             self._server.refuse()  # One of the two calls of a second player's handshake.
 
     def no_decision(self) -> UnityError:
+        """Return the error for a game in which no agent asked for a decision in time."""
         seconds = f"{self._settings.timeout:g}s"
         if self._has_stepped:
             return self.error(
@@ -94,15 +100,20 @@ class Connection:
         )
 
     def error(self, cause: str, can_recover: bool = True) -> UnityError:
+        """Return an error with the end of the player's log.
+
+        With `can_recover`, a build's error is a `PlayerError`: a new player may do better.
+        """
         if self.player is None:
             return UnityError(f"{cause} The Editor's Console may say more.")
         return (PlayerError if can_recover else UnityError)(f"{cause}\n{self.player.log_tail()}")
 
     def hang_up(self) -> None:
-        """Lets several players quit side by side, before each is closed."""
+        """Ask the player to quit without waiting, so that several can quit at the same time."""
         self._server.hang_up()
 
     def close(self) -> None:
+        """End the player and stop the server. A second call does nothing."""
         if self._is_closed:
             return
         self._is_closed = True
@@ -113,7 +124,8 @@ class Connection:
             self.player.close()
         self._server.close()
 
-    def _receive(self, silence: Callable[[], UnityError]) -> Any:
+    def _receive(self, timeout_error: Callable[[], UnityError]) -> Any:
+        """Return the next `Envelope`. `timeout_error` makes the error for a silent player."""
         waited = 0.0
         while True:
             start = time.monotonic()
@@ -126,7 +138,7 @@ class Connection:
                 when = "" if self.is_open else " before it connected"
                 raise self.error(f"The Unity player {ending}{when}. Its log may say why.")
             if waited >= self._settings.timeout:
-                raise silence()
+                raise timeout_error()
         try:
             message = schema.Envelope.FromString(request)
         except DecodeError:

@@ -18,13 +18,13 @@ from envs.unity.scene import Entry, Scene
 from envs.unity.settings import Settings
 from envs.unity.statistics import GameStatistics
 
-_OWN_OPTIONS = {"parameters": {}, "side_channels": (), "episode_steps": 1000, "max_agents": 256}
+_WRAPPER_OPTIONS = {"parameters": {}, "side_channels": (), "episode_steps": 1000, "max_agents": 256}
 
 logger = logging.getLogger(__name__)
 
 
 class UnityEnv(MultiAgentEnv):
-    """Connects at once, to learn the spaces. Takes its options as keywords or as `env_config`.
+    """A Unity game. It connects at once, to learn the spaces. Options are keywords or `env_config`.
 
     RLlib needs episodes that end and a fixed set of agents, and a scene has neither. So an episode
     is a stretch of play in which each life gets the next free name, such as `Striker?team=0/3`.
@@ -33,18 +33,19 @@ class UnityEnv(MultiAgentEnv):
     """
 
     def __init__(self, config: Mapping[str, Any] | None = None, **options: Any) -> None:
-        options = {**_OWN_OPTIONS, **(config or {}), **options}
-        known = [*_OWN_OPTIONS, *(field.name for field in dataclasses.fields(Settings))]
+        options = {**_WRAPPER_OPTIONS, **(config or {}), **options}
+        known = [*_WRAPPER_OPTIONS, *(field.name for field in dataclasses.fields(Settings))]
         for name in options.keys() - set(known):
             raise UnityError(f"UnityEnv has no option '{name}'. {suggest(name, known)}")
-        settings = Settings(**{k: v for k, v in options.items() if k not in _OWN_OPTIONS})
+        settings = Settings(**{k: v for k, v in options.items() if k not in _WRAPPER_OPTIONS})
         place = (getattr(config, "worker_index", 0), getattr(config, "vector_index", 0))
         if any(place):
             settings = dataclasses.replace(settings, seed=derive_seed(settings.seed, *place))
         self._timeout = settings.timeout
-        self._episode_steps, self._max_agents = options["episode_steps"], options["max_agents"]
-        named = [resolve(own) if isinstance(own, str) else own for own in options["side_channels"]]
-        self.side_channels = [own() if isinstance(own, type) else own for own in named]
+        self._episode_steps = options["episode_steps"]
+        self._max_agents = options["max_agents"]
+        channels = [resolve(c) if isinstance(c, str) else c for c in options["side_channels"]]
+        self.side_channels = [c() if isinstance(c, type) else c for c in channels]
         self._scene = Scene(settings, self.side_channels)
         try:
             self.set_parameters(options["parameters"])
@@ -72,10 +73,11 @@ class UnityEnv(MultiAgentEnv):
         super().__init__()
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Send environment parameters to the game with the next exchange."""
         self._scene.channels.set_parameters(parameters)
 
     def take_statistics(self) -> dict[str, float | None]:
-        """What the game has reported since the last call."""
+        """Return the statistics that the game has reported since the last call."""
         taken = GameStatistics()
         taken.take_from(self._scene.channels.statistics)
         return taken.values()
@@ -83,12 +85,18 @@ class UnityEnv(MultiAgentEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
-        """Within an episode it restarts every agent. Unity takes a seed only as it connects."""
-        entries, self._held = self._held or self._until_a_decision(self._scene.reset()), []
-        self._living, self._named, self._steps = {}, Counter(), 0
+        """Start an episode. In the middle of one, this restarts every agent.
+
+        `seed` is ignored, because Unity takes a seed only as it connects.
+        """
+        entries = self._held or self._until_a_decision(self._scene.reset())
+        self._held = []
+        self._living = {}
+        self._named = Counter()
+        self._steps = 0
         if not self._has_names_for(entries):
             raise UnityError(f"A behaviour has over {self._max_agents} agents. Raise max_agents.")
-        self._admit(entries)
+        self._assign_names(entries)
         self.agents = [name for name, _ in self._living.values()]
         return (
             {name: entry.observation for name, entry in self._living.values()},
@@ -96,6 +104,7 @@ class UnityEnv(MultiAgentEnv):
         )
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Send the actions, and play on until some agent asks for a decision."""
         actions = {life: action_dict.get(name) for life, (name, _) in self._living.items()}
         entries = self._until_a_decision(self._scene.step(actions))
         self._steps += 1
@@ -113,11 +122,12 @@ class UnityEnv(MultiAgentEnv):
             for name, entry in self._living.values():
                 reported[name] = dataclasses.replace(entry, reward=0.0, group_reward=0.0)
         else:
-            self._admit(newcomers)
+            self._assign_names(newcomers)
         for entry in entries:
             if entry.agent in self._living:
                 name = self._living[entry.agent][0]
-                reported[name], self._living[entry.agent] = entry, (name, entry)
+                reported[name] = entry
+                self._living[entry.agent] = name, entry
         self.agents = [name for name, _ in self._living.values()]
         for entry in endings:
             del self._living[entry.agent]
@@ -133,22 +143,23 @@ class UnityEnv(MultiAgentEnv):
         )
 
     def close(self) -> None:
+        """End the player."""
         self._scene.close()
 
     def _until_a_decision(self, entries: list[Entry]) -> list[Entry]:
-        """Plays on through messages that ask nothing of the behaviours that have spaces."""
+        """Step on until a behaviour that has spaces asks for a decision, and return all entries."""
         gathered: list[Entry] = []
         deadline = time.monotonic() + self._timeout
         while True:
             gathered += [e for e in entries if e.behaviour.full_name in self._behaviours]
-            self._pass_on_notes()
+            self._log_notes()
             if not all(entry.done for entry in gathered):
                 return gathered
             if time.monotonic() > deadline:
                 raise self._scene.connection.no_decision()
             entries = self._scene.step({})
 
-    def _pass_on_notes(self) -> None:
+    def _log_notes(self) -> None:
         for name in self._scene.behaviours.keys() - self._reported:
             self._reported.add(name)
             logger.warning("%s appeared too late to have spaces. Its actions are zeros.", name)
@@ -159,7 +170,7 @@ class UnityEnv(MultiAgentEnv):
         wanted = self._named + Counter(entry.behaviour.full_name for entry in newcomers)
         return all(count <= self._max_agents for count in wanted.values())
 
-    def _admit(self, newcomers: Iterable[Entry]) -> None:
+    def _assign_names(self, newcomers: Iterable[Entry]) -> None:
         for entry in newcomers:
             behaviour = entry.behaviour.full_name
             self._living[entry.agent] = f"{behaviour}/{self._named[behaviour]}", entry

@@ -4,12 +4,18 @@ from envs.errors import EnvSetupError
 
 
 class UnityError(EnvSetupError):
-    """The first line is the cause and the remedy. Any others are the end of the player's log."""
+    """A problem with a Unity game.
+
+    The first line gives the cause and the remedy. Any others are the end of the player's log.
+    """
 
 
 class PlayerError(UnityError):
-    """A build's player broke in a way that a new one may not."""
+    """A build's player failed, and a new player may not."""
 
 
 class MalformedError(ValueError):
-    """Completes the sentence "The game sent ...". The connection adds the log."""
+    """A game sent invalid data.
+
+    The message completes the sentence "The game sent ...", and the connection adds the log.
+    """

@@ -1,7 +1,7 @@
-"""Runs a player, and ends it when standard input closes, which is when the trainer ends.
+"""A script that runs a player, and kills it when standard input closes as the trainer ends.
 
 A player that never connected plays on alone, and a trainer that is killed outright can end nothing.
-This is a script. It prints the player's process id, and later its exit status.
+The script prints the player's process id, and later its exit status.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def end_family(pid: int) -> None:
-    """A build may be a script that starts the real program."""
+    """Kill a player and its descendants. A build may be a script that starts the real program."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
@@ -39,6 +39,7 @@ def _end_when_orphaned(pid: int) -> None:
 
 
 def main(command: list[str]) -> None:
+    """Run the command until it exits or the trainer ends."""
     try:
         player = subprocess.Popen(
             command,

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def pack(*values: bool | int | float | str | Sequence[float]) -> bytes:
-    """As a game's `IncomingMessage` reads them. A value's Python type chooses its form."""
+    """Return the values as a game's `IncomingMessage` reads them. Their types choose the form."""
     return b"".join(map(_pack, values))
 
 
@@ -24,30 +24,36 @@ def _pack(value: Any) -> bytes:
 
 
 class Reader:
-    """Reads a message from its start. Past its end every value is zero or empty, as in Unity."""
+    """A reader of a message's values. Past the end, every value is zero or empty, as in Unity."""
 
     def __init__(self, payload: bytes) -> None:
         self.payload = payload
         self._position = 0
 
     def read_bool(self) -> bool:
+        """Read one byte as a bool."""
         return bool(self._unpack("<?", 1))
 
     def read_int(self) -> int:
+        """Read a 32-bit integer."""
         return int(self._unpack("<i", 4))
 
     def read_float(self) -> float:
+        """Read a 32-bit float."""
         return float(self._unpack("<f", 4))
 
     def read_string(self) -> str:
+        """Read a length, and that many ASCII characters."""
         return self._take(self.read_int()).decode("ascii", errors="replace")
 
     def read_floats(self) -> list[float]:
+        """Read a length, and that many 32-bit floats."""
         data = self._take(4 * self.read_int())
         return list(struct.unpack_from(f"<{len(data) // 4}f", data))
 
     def _take(self, size: int) -> bytes:
-        start, self._position = self._position, self._position + max(0, size)
+        start = self._position
+        self._position += max(0, size)
         return self.payload[start : self._position]
 
     def _unpack(self, form: str, size: int) -> float:

@@ -21,25 +21,27 @@ _TAIL_BYTES = 8192
 _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
 # Ctrl-C must reach only the trainer, which has saving to do. Elsewhere a new session does that.
 # The guard must also outlive the trainer's console, whose closing ends all that share it.
-_OWN_GROUP = sum(
+_NEW_PROCESS_GROUP = sum(
     getattr(subprocess, f, 0) for f in ("CREATE_NEW_PROCESS_GROUP", "CREATE_NO_WINDOW")
 )
 
 
 class Player:
+    """A build's process. It runs under the script `guard`, so it cannot outlive the trainer."""
+
     def __init__(self, settings: Settings, port: int) -> None:
         assert settings.path is not None
         self.program = find_program(settings.path)
         self._temporary = None if settings.log_folder else tempfile.mkdtemp(prefix="unity-")
         folder = Path(settings.log_folder or str(self._temporary)).absolute()
         self._output = _new_file(folder, settings.log_name)
-        own_log = _log_named_in(list(settings.args))
-        self._log = Path(own_log).absolute() if own_log else self._output.with_suffix(".log")
+        user_log = _log_named_in(list(settings.args))
+        self._log = Path(user_log).absolute() if user_log else self._output.with_suffix(".log")
         command = [
             str(self.program),
             *["--mlagents-port", str(port)],
             *(["-nographics", "-batchmode"] if settings.no_graphics else []),
-            *(["-logFile", str(self._log)] if own_log is None else []),
+            *(["-logFile", str(self._log)] if user_log is None else []),
             *settings.args,
         ]
         with self._output.open("wb") as output:
@@ -50,7 +52,7 @@ class Player:
                 stderr=output,
                 env={k: v for k, v in os.environ.items() if k.lower() not in _PROXIES},
                 start_new_session=True,
-                creationflags=_OWN_GROUP,
+                creationflags=_NEW_PROCESS_GROUP,
             )
         self._ending: str | None = None
         if not (first := self._read_line()).isdecimal():
@@ -63,7 +65,7 @@ class Player:
         self.pid = int(first)
 
     def ending(self) -> str | None:
-        """How it ended, as in "exited with status 1". None while it runs."""
+        """Return how the player ended, as in "exited with status 1", or None while it runs."""
         if self._ending is None and self._guard.poll() is not None:
             if status := self._read_line():
                 self._ending = _describe_status(int(status))
@@ -73,7 +75,7 @@ class Player:
         return self._ending
 
     def log_tail(self) -> str:
-        """A block to follow an error's first line."""
+        """Return the last lines of the player's log and output, to follow an error's first line."""
         blocks = []
         for path in (self._log, self._output):
             if lines := _last_lines(path):
@@ -82,10 +84,12 @@ class Player:
         return "\n".join(blocks or ["The player wrote no log."])
 
     def wait(self, seconds: float) -> None:
+        """Wait at most this long for the player to end."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._guard.wait(seconds)
 
     def close(self) -> None:
+        """Kill the player if it still runs, and delete temporary and empty logs."""
         assert self._guard.stdin and self._guard.stdout
         self._guard.stdin.close()
         self.wait(5)
@@ -103,7 +107,10 @@ class Player:
 
 
 def _new_file(folder: Path, name: str) -> Path:
-    """Unity empties its log as it starts, so a restart must not reuse the crashed one's."""
+    """Create and return a file for the player's output, under a name that no launch has used.
+
+    Unity empties its log as it starts, so a restart must not reuse the crashed player's.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for launch in itertools.count(1):
@@ -118,6 +125,7 @@ def _new_file(folder: Path, name: str) -> Path:
 
 
 def _log_named_in(args: list[str]) -> str | None:
+    """Return the value of a `-logFile` among the user's arguments, or None."""
     lowered = [argument.lower() for argument in args]
     return [*args, ""][lowered.index("-logfile") + 1] if "-logfile" in lowered else None
 

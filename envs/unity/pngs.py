@@ -1,4 +1,4 @@
-"""Decodes a compressed observation: RGB PNG files back to back, three planes to a file."""
+"""Decoding of a compressed observation: RGB PNG files back to back, three planes to a file."""
 
 import io
 import struct
@@ -16,11 +16,15 @@ _SIZE = struct.Struct(">II")
 
 
 def split_files(data: bytes) -> list[bytes]:
-    """Walks the chunks, since the bytes of a signature can also occur inside a file."""
+    """Return the PNG files that are concatenated in `data`.
+
+    This walks the chunks, since the bytes of a signature can also occur inside a file.
+    """
     files: list[bytes] = []
     end = 0
     while end < len(data) or not files:
-        start, kind = end, b""
+        start = end
+        kind = b""
         if not data.startswith(_SIGNATURE, start):
             raise MalformedError("a picture that is not a PNG")
         end += len(_SIGNATURE)
@@ -34,14 +38,15 @@ def split_files(data: bytes) -> list[bytes]:
 
 
 def size_of(file: bytes) -> tuple[int, int]:
-    """Height and width, from the header."""
+    """Return a PNG's (height, width), from its header."""
     width, height = _SIZE.unpack_from(file.ljust(24), len(_SIGNATURE) + _CHUNK.size)
     return height, width
 
 
 def decode_planes(data: bytes, size: tuple[int, ...], count: int) -> np.ndarray:
-    """[height, width, count], as uint8."""
-    files, pictures = split_files(data), []
+    """Return the colour planes of all the files, as uint8 [height, width, count]."""
+    files = split_files(data)
+    pictures = []
     if 3 * len(files) != count:
         raise MalformedError(f"{len(files)} PNGs where it sent {count // 3} before")
     for file in files:
@@ -56,7 +61,7 @@ def decode_planes(data: bytes, size: tuple[int, ...], count: int) -> np.ndarray:
 
 
 def channel_sources(mapping: Sequence[int], planes: int, channels: int) -> list[list[int]]:
-    """For each channel, the planes whose mean it is."""
+    """Return, for each channel, the indices of the planes whose mean it is."""
     if not mapping:
         sources = [[0, 1, 2]] if channels == 1 else [[i] for i in range(min(planes, channels))]
     elif len(mapping) == planes and min(mapping) >= -1 and max(mapping) < min(planes, channels):

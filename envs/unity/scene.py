@@ -25,7 +25,7 @@ class Entry:
     unity_id: int
     behaviour: Behaviour
     observation: Any
-    # Both are what came since this agent's entry before.
+    # Both rewards are sums since this agent's previous entry.
     reward: float
     group_reward: float
     # 0 is no group.
@@ -35,10 +35,10 @@ class Entry:
 
 
 class Scene:
-    """Starts the player at once, and waits for it in the first `reset`."""
+    """A running game. The player starts at once, and the first `reset` waits for it."""
 
     def __init__(self, settings: Settings, side_channels: Iterable[SideChannel] = ()) -> None:
-        # What the user should hear about.
+        # Warnings for the user, which the caller takes out.
         self.notes: list[str] = []
         self.channels = Channels(settings, side_channels, self.notes)
         # By full name, in the order in which they appeared.
@@ -55,13 +55,14 @@ class Scene:
         self._asking: dict[str, list[str]] = {}
 
     def reset(self) -> list[Entry]:
-        """Abandons every agent's episode. What comes back has at least one decision."""
+        """Abandon every agent's episode, and return the first entries, at least one decision."""
         if not self.connection.is_open:
             self.connection.open()
         for living in self._living.values():
             living.clear()
         self._send(schema.Envelope(input={"step": {"command": schema.RESET}}))
-        entries, since = self.receive(), time.monotonic()
+        entries = self.receive()
+        since = time.monotonic()
         while not entries:
             if time.monotonic() - since > self._settings.timeout:
                 raise self.connection.no_decision()
@@ -70,11 +71,12 @@ class Scene:
         return entries
 
     def step(self, actions: Mapping[str, Any]) -> list[Entry]:
+        """Send the actions, keyed by `Entry.agent`, and return the next entries."""
         self.send(actions)
         return self.receive()
 
     def send(self, actions: Mapping[str, Any]) -> None:
-        """Lets the game run on. An agent that asked and has no action here gets zeros."""
+        """Send the actions, so that the game runs on. An agent that is left out gets zeros."""
         message = schema.Envelope(input={"step": {}})
         for name, agents in self._asking.items():
             into = message.input.step.behaviours.add(name=name).agents.each
@@ -83,7 +85,7 @@ class Scene:
         self._send(message)
 
     def receive(self) -> list[Entry]:
-        """At most one entry for each life. A life's first entry is a decision."""
+        """Wait for the next entries: at most one for each life, whose first is a decision."""
         output = self.connection.receive()
         start = time.perf_counter()
         entries: list[Entry] = []
@@ -103,6 +105,7 @@ class Scene:
         return entries
 
     def close(self) -> None:
+        """End the player and the connection."""
         self.connection.close()
 
     def _send(self, message: Any) -> None:
@@ -120,13 +123,15 @@ class Scene:
         return self.behaviours[name]
 
     def _read(self, behaviour: Behaviour, reports: list[Any]) -> Iterable[Entry]:
+        """Return the entries for one behaviour's reports, and note who awaits an action."""
         living = self._living[behaviour.full_name]
         # By life: its last entry here, and whether it also began here.
         entries: dict[str, tuple[Entry, bool]] = {}
         for report, observation in zip(reports, self._observe(behaviour, reports), strict=True):
-            unity_id, done = report.id, report.done
-            reward, shared = report.reward, report.group_reward
-            if not math.isfinite(reward + shared):
+            unity_id = report.id
+            done = report.done
+            reward, group_reward = report.reward, report.group_reward
+            if not math.isfinite(reward + group_reward):
                 raise MalformedError(f"NaN or infinity as a reward of {behaviour.name}")
             agent = living.pop(unity_id, None) if done else living.get(unity_id)
             is_new = agent is None
@@ -136,17 +141,17 @@ class Scene:
                 agent = living[unity_id] = f"{behaviour.name}_{next(self._lives)}"
             if not done:
                 self._asking.setdefault(behaviour.full_name, []).append(agent)
-            cut_short = done and report.cut_short
+            truncated = done and report.cut_short
             entry = Entry(
                 agent,
                 unity_id,
                 behaviour,
                 observation,
                 reward,
-                shared,
+                group_reward,
                 report.group,
                 done,
-                cut_short,
+                truncated,
             )
             # An agent can ask, and then be ended by another before the message is sent.
             earlier, began_here = entries.pop(agent, (None, is_new))
@@ -158,9 +163,11 @@ class Scene:
         return [entry for entry, _ in entries.values()]
 
     def _observe(self, behaviour: Behaviour, reports: list[Any]) -> list[Any]:
-        columns, had_misfits = behaviour.decode(reports), behaviour.has_misfit_masks
+        """Return each report's observation, and check for bad masks and blank cameras."""
+        had_bad_masks = behaviour.has_misfit_masks
+        columns = behaviour.decode(reports)
         observations = behaviour.observations(columns, reports)
-        if behaviour.has_misfit_masks and not had_misfits:
+        if behaviour.has_misfit_masks and not had_bad_masks:
             self.notes.append(
                 f"{behaviour.name} sends action masks whose length is not the sum of its "
                 "branches. They are ignored."

@@ -73,6 +73,7 @@ _POOL = _build()
 
 
 def message_class(name: str) -> Any:
+    """Return the protobuf class of one of the messages."""
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
 
 

@@ -16,13 +16,13 @@ _FIRST_PACKAGE_WITH_CHANNELS_FIRST = 3
 
 
 class Sensor:
-    """Pictures are [height, width, channels], whichever order the game sends.
+    """The decoder of one sensor. Images are [height, width, channels], whatever the game sends.
 
     A PNG is uint8, unless planes are averaged: then it is float32 from 0 to 1, which loses nothing.
     """
 
     def __init__(self, first: Any, index: int, package: str) -> None:
-        """`first` is an observation of this sensor, and `package` the game's ML-Agents version."""
+        """Take the layout from a first observation. `package` is the game's ML-Agents version."""
         self.name: str = first.name or f"number {index}"
         self._wire_shape = tuple(first.shape)
         self._compression = first.compression
@@ -54,10 +54,11 @@ class Sensor:
 
     @property
     def is_picture(self) -> bool:
+        """Whether the observations are images."""
         return len(self.shape) == 3
 
     def decode(self, observations: Sequence[Any]) -> np.ndarray:
-        """[len(observations), *shape]"""
+        """Return `Observation` messages as one array of [len(observations), *shape]."""
         if self._compression == schema.PNG:
             return self._decode_pngs(observations)
         size = 4 * math.prod(self.shape)
@@ -95,7 +96,10 @@ class Sensor:
 
 
 def _has_channels_first(first: Any, png_size: tuple[int, int] | None, package: str) -> bool:
-    """The order changed in package 3.0, with no change of the protocol's version."""
+    """Return whether the game sends an image as [channels, height, width].
+
+    The order changed in package 3.0, with no change of the protocol's version.
+    """
     if (properties := tuple(first.axis_properties)) in (_CHANNELS_FIRST, _CHANNELS_LAST):
         return properties == _CHANNELS_FIRST
     shape = tuple(first.shape)

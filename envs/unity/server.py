@@ -1,4 +1,4 @@
-"""The gRPC server that a player dials. Each call is held open until the trainer answers it."""
+"""The gRPC server that a player calls. Each call is held open until the trainer answers it."""
 
 import contextlib
 import queue
@@ -24,8 +24,10 @@ _LAST_ANSWER_SECONDS = 1.0
 
 
 class Server:
+    """A server on loopback for one player."""
+
     def __init__(self, port: int) -> None:
-        """With port 0 the system picks a free one."""
+        """Start listening. With port 0, the system picks a free one."""
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._is_hanging_up = False
@@ -44,23 +46,26 @@ class Server:
         self._server.start()
 
     def receive(self, seconds: float) -> bytes | None:
-        """The next request, which must be answered before another can come."""
+        """Return the next request, or None after `seconds`. It must be answered before the next."""
         with contextlib.suppress(queue.Empty):
             return self._requests.get(timeout=seconds)
         return None
 
     def answer(self, message: bytes) -> None:
+        """Answer the waiting call."""
         self._answers.put(message)
 
     def refuse(self) -> None:
+        """Answer the waiting call by telling its caller to quit."""
         self.answer(_HANG_UP)
 
     def hang_up(self) -> None:
-        """Tells the caller to quit, now or at its next call."""
+        """Tell the caller to quit, now or at its next call."""
         self._is_hanging_up = True
         self.refuse()
 
     def close(self) -> None:
+        """Hang up, and stop the server."""
         self.hang_up()
         self._server.stop(_LAST_ANSWER_SECONDS).wait(2 * _LAST_ANSWER_SECONDS)
         self._worker.jobs.put(None)
@@ -73,13 +78,14 @@ class Server:
 
 
 class _Worker(threading.Thread):
-    """Stands in for a thread pool, whose held call would keep Python from exiting."""
+    """A daemon thread in place of gRPC's pool, whose held call would keep Python from exiting."""
 
     def __init__(self) -> None:
         super().__init__(name="unity-server", daemon=True)
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """Queue a call, as `Executor.submit` does."""
         future: Future[Any] = Future()
         self.jobs.put((future, function, arguments))
         return future

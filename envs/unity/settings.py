@@ -8,6 +8,8 @@ EDITOR_PORT = 5004
 
 @dataclass(frozen=True)
 class Settings:
+    """The options for starting a player, or for waiting for the Editor."""
+
     # A build, with or without its extension. None waits for the Editor.
     path: str | None = None
     args: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Messages that travel beside the steps: engine settings, parameters, statistics and users' own."""
+"""Messages that travel beside the steps: engine settings, parameters, statistics and users'."""
 
 import struct
 import uuid
@@ -24,25 +24,27 @@ _SAMPLERS = ("uniform", "gaussian", "ranges")
 
 
 class SideChannel:
-    """The trainer's end of a game's own channel. Each player gets an instance of its own."""
+    """Base class for the trainer's end of a game's custom channel. Each player gets an instance."""
 
     # The id that the game's class has.
     channel_id: uuid.UUID | str
 
     def on_message(self, message: Reader) -> None:
-        """Called for each message from the game."""
+        """Handle one message from the game. By default it is ignored."""
 
     def send(self, payload: bytes) -> None:
-        """Goes with the next exchange. What `__init__` sends comes before the first episode."""
+        """Queue a message for the next exchange. One from `__init__` precedes the first episode."""
         vars(self).setdefault("_outbox", []).append(bytes(payload))
 
 
 def join_frames(frames: Iterable[Frame]) -> bytes:
+    """Return (channel id, payload) pairs as the side channel data of one exchange."""
     # .NET writes an id with its first three groups little-endian.
     return b"".join(_HEADER.pack(name.bytes_le, len(data)) + data for name, data in frames)
 
 
 def split_frames(data: bytes) -> Iterator[Frame]:
+    """Yield the (channel id, payload) pairs in the side channel data of one exchange."""
     end = 0
     while end < len(data):
         start = end + _HEADER.size
@@ -53,6 +55,7 @@ def split_frames(data: bytes) -> Iterator[Frame]:
 
 
 def channel_id_of(channel: object) -> uuid.UUID:
+    """Return a user's channel's id. Raise `UnityError` if the object is not a valid channel."""
     name = type(channel).__name__
     if not isinstance(channel, SideChannel):
         raise UnityError(f"The side channel {name} must be a subclass of envs.unity.SideChannel.")
@@ -65,13 +68,13 @@ def channel_id_of(channel: object) -> uuid.UUID:
 class Channels:
     """All the channels of one connection."""
 
-    def __init__(self, settings: Settings, own: Iterable[SideChannel], notes: list[str]) -> None:
+    def __init__(self, settings: Settings, custom: Iterable[SideChannel], notes: list[str]) -> None:
         self.statistics = GameStatistics()
         self._seed = settings.seed
         self._notes = notes
-        self._own: dict[uuid.UUID, SideChannel] = {}
-        for channel in own:
-            if self._own.setdefault(name := channel_id_of(channel), channel) is not channel:
+        self._custom: dict[uuid.UUID, SideChannel] = {}
+        for channel in custom:
+            if self._custom.setdefault(name := channel_id_of(channel), channel) is not channel:
                 raise UnityError(f"Two side channels have the id {name}. Keep one.")
         self._unknown: set[uuid.UUID] = set()
         self._parameters: dict[str, Any] = {}
@@ -85,7 +88,7 @@ class Channels:
         self._outbox = [(ENGINE, payload) for payload in engine]
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Only changes are sent, as sending a sampler again would restart its draws."""
+        """Queue the parameters that changed. Sending a sampler again would restart its draws."""
         for name, value in parameters.items():
             if name not in self._parameters or self._parameters[name] != value:
                 payload = encode_parameter(name, value, derive_seed(self._seed, name))
@@ -93,17 +96,19 @@ class Channels:
                 self._parameters[name] = value
 
     def outgoing(self) -> bytes:
+        """Return all the queued messages as side channel data, and empty the queues."""
         frames, self._outbox = self._outbox, []
-        for name, channel in self._own.items():
+        for name, channel in self._custom.items():
             frames += [(name, payload) for payload in vars(channel).pop("_outbox", ())]
         return join_frames(frames)
 
     def deliver(self, data: bytes) -> None:
+        """Pass each message in the game's side channel data to its channel."""
         for name, payload in split_frames(data):
             if name == STATISTICS:
                 message = Reader(payload)
                 self.statistics.add(message.read_string(), message.read_float(), message.read_int())
-            if channel := self._own.get(name):
+            if channel := self._custom.get(name):
                 try:
                     channel.on_message(Reader(payload))
                 except Exception as error:
@@ -118,7 +123,11 @@ class Channels:
 
 
 def encode_parameter(name: str, value: Any, seed: int) -> bytes:
-    """A number, `{uniform: [low, high]}`, `{gaussian: [mean, deviation]}` or `{ranges: [...]}`."""
+    """Return the message that sets an environment parameter.
+
+    `value` is a number, `{uniform: [low, high]}`, `{gaussian: [mean, deviation]}` or
+    `{ranges: [...]}`. The game seeds its sampler with `seed`.
+    """
     try:
         if not isinstance(value, Mapping):
             return pack(name, _CONSTANT, float(value))

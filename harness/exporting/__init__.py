@@ -9,6 +9,7 @@ from harness.store.formats import Arrays
 
 
 def to_onnx(description: PolicyDescription, weights: Arrays) -> bytes:
+    """Return a policy as an ONNX file: in Unity's form if it was trained there, or else plain."""
     if not description.is_for_unity:
         return plain_model(description, weights).SerializeToString()
     model = unity_model(description, weights)

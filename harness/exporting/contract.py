@@ -24,7 +24,7 @@ _TOLERATED_INPUTS = ("prev_action", "epsilon", "sequence_length")
 
 @dataclass(frozen=True)
 class Agent:
-    """What the model must fit. Pictures have their channels first."""
+    """The sensor shapes and action sizes that a model must fit. Images have channels first."""
 
     sensors: Sequence[Sequence[int]]
     continuous: int
@@ -32,6 +32,7 @@ class Agent:
 
 
 def breaches(model: onnx.ModelProto, agent: Agent | None = None) -> list[str]:
+    """Return each reason why Unity would refuse the model, for this agent if one is given."""
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -40,6 +41,8 @@ def breaches(model: onnx.ModelProto, agent: Agent | None = None) -> list[str]:
 
 
 class _Check:
+    """A model's inputs, outputs and constants, and the checks on them."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._opsets = {each.domain or "ai.onnx": each.version for each in model.opset_import}
         self._constants = {each.name: each for each in model.graph.initializer}
@@ -50,19 +53,23 @@ class _Check:
                 self._constants[node.output[0]] = self._constants[node.input[0]]
 
     def breaches(self, agent: Agent | None) -> Iterator[str]:
+        """Yield each reason why Unity would refuse the model."""
         if list(self._opsets) != ["ai.onnx"] or self._opsets["ai.onnx"] not in OPSETS:
             yield f"its opsets are {self._opsets}, not one from {OPSETS[0]} to {OPSETS[-1]}"
-        needed = {VERSION_OUTPUT: 1, MEMORY_SIZE: 1}
-        needed |= {CONTINUOUS_SIZE: 1} if {CONTINUOUS, CONTINUOUS_SIZE} & set(self._outputs) else {}
-        needed |= {BRANCH_SIZES: 2} if {DISCRETE, BRANCH_SIZES} & set(self._outputs) else {}
-        values = {name: self._constant(name, rank) for name, rank in needed.items()}
+        ranks = {VERSION_OUTPUT: 1, MEMORY_SIZE: 1}
+        if {CONTINUOUS, CONTINUOUS_SIZE} & set(self._outputs):
+            ranks[CONTINUOUS_SIZE] = 1
+        if {DISCRETE, BRANCH_SIZES} & set(self._outputs):
+            ranks[BRANCH_SIZES] = 2
+        values = {name: self._constant(name, rank) for name, rank in ranks.items()}
         if missing := [name for name, value in values.items() if value is None]:
             yield from (f"{name} is not a float constant among its outputs" for name in missing)
             return
         known = {name: value for name, value in values.items() if value is not None}
         if known[VERSION_OUTPUT] != [VERSION]:
             yield f"its version is {known[VERSION_OUTPUT]}, not {VERSION}"
-        continuous, branches = sum(known.get(CONTINUOUS_SIZE, [])), known.get(BRANCH_SIZES, [])
+        continuous = sum(known.get(CONTINUOUS_SIZE, []))
+        branches = known.get(BRANCH_SIZES, [])
         if not continuous and not branches:
             yield "it has no actions"
         if agent and (continuous, branches) != (agent.continuous, list(agent.branches)):
@@ -72,17 +79,20 @@ class _Check:
         yield from self._output_breaches(continuous, len(branches), memory)
 
     def _constant(self, name: str, rank: int) -> list[int] | None:
+        """Return a constant output's values, or None unless it is one float32 row of this rank."""
         if name not in self._outputs or name not in self._constants:
             return None
         array = numpy_helper.to_array(self._constants[name])
         is_right = array.dtype == np.float32 and array.ndim == rank and len(array) == 1
         return array.astype(int).ravel().tolist() if is_right else None
 
-    def _input_breaches(self, agent: Agent | None, choices: int, memory: int) -> Iterator[str]:
+    def _input_breaches(self, agent: Agent | None, mask_size: int, memory: int) -> Iterator[str]:
         count = len(agent.sensors) if agent else len(list(filter(_SENSOR.fullmatch, self._inputs)))
         shapes = {f"obs_{i}": agent.sensors[i] if agent else None for i in range(max(1, count))}
-        shapes |= {MASKS: [choices]} if choices else {}
-        shapes |= {MEMORY_IN: [1, memory]} if memory else {}
+        if mask_size:
+            shapes[MASKS] = [mask_size]
+        if memory:
+            shapes[MEMORY_IN] = [1, memory]
         for name in self._inputs.keys() - {*shapes, *_TOLERATED_INPUTS}:
             yield f"the input {name} is unexpected"
         for name, shape in shapes.items():
@@ -97,9 +107,11 @@ class _Check:
             (DISCRETE, TensorProto.INT64, [branches]),
             (MEMORY_OUT, TensorProto.FLOAT, [1, memory]),
         ]:
-            optional = [DETERMINISTIC + name] * (DETERMINISTIC + name in self._outputs)
-            for each in [name, *optional] if shape[-1] else ():
-                yield from _tensor_breaches("output", each, self._outputs, kind, shape)
+            if not shape[-1]:
+                continue
+            yield from _tensor_breaches("output", name, self._outputs, kind, shape)
+            if (optional := DETERMINISTIC + name) in self._outputs:
+                yield from _tensor_breaches("output", optional, self._outputs, kind, shape)
 
 
 def _tensor_breaches(

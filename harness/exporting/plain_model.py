@@ -1,4 +1,4 @@
-"""A policy as plain ONNX, which takes and gives the environment's own arrays."""
+"""A policy as plain ONNX, whose inputs and outputs have the environment's shapes and types."""
 
 import onnx
 
@@ -10,37 +10,41 @@ from harness.store.formats import Arrays
 
 
 def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelProto:
-    graph, spec = Graph(), description.network
+    """Return a model that gives sampled and greedy actions, and the next recurrent state."""
+    graph = Graph()
+    spec = description.network
     tensors = declare_inputs(graph, description)
     if spec.lstm:
         tensors[MEMORY] = graph.input(MEMORY, [2 * spec.lstm])
     actor = ActorGraph(graph, description, weights, tensors)
-    for prefix, choice in zip(
+    for prefix, actions in zip(
         ["", "greedy_"], sample_and_mode(graph, description, actor.logits()), strict=True
     ):
-        _add_actions(graph, description, prefix, choice)
+        _add_actions(graph, description, prefix, actions)
     if actor.memory:
         graph.output(f"next_{MEMORY}", actor.memory, [2 * spec.lstm])
     return graph.model()
 
 
 def _add_actions(
-    graph: Graph, description: PolicyDescription, prefix: str, choice: ActionTensors
+    graph: Graph, description: PolicyDescription, prefix: str, actions: ActionTensors
 ) -> None:
-    """As `ActionCodec.decode` does."""
+    """Add an output for each part of the action space, decoded as `ActionCodec.decode` does."""
     codec = description.codec()
-    branches = [graph.cast(choice.discrete, "float32")] if choice.discrete else []
-    row = graph.join([*branches, *filter(None, [choice.continuous])])
+    branches = [graph.cast(actions.discrete, "float32")] if actions.discrete else []
+    row = graph.join([*branches, *filter(None, [actions.continuous])])
     starts = {"choices": 0, "numbers": len(codec.branches)}
     for part in filter(lambda part: part.size, description.actions):
         values = graph.columns(row, starts[part.kind], part.size)
         starts[part.kind] += part.size
         if part.kind == "choices":
-            values, dtype = graph.cast(graph.op("Add", values, part.starts), "int64"), "int64"
+            dtype = "int64"
+            values = graph.cast(graph.op("Add", values, part.starts), dtype)
         else:
             centre, factor, low, high = codec.bounds[part.path]
             values = graph.op("Add", graph.op("Mul", values, factor), centre)
-            values, dtype = graph.op("Min", graph.op("Max", values, low), high), "float32"
+            values = graph.op("Min", graph.op("Max", values, low), high)
+            dtype = "float32"
         name = "/".join([f"{prefix}action", *map(str, part.path)])
         graph.output(name, graph.reshape(values, part.shape), part.shape, dtype)
     if description.network.previous_action:

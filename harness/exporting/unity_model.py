@@ -1,4 +1,4 @@
-"""A policy as the model that an agent's Behavior Parameters take. Unity adds no step of its own."""
+"""A policy as the model that a Unity agent's Behavior Parameters take."""
 
 import onnx
 
@@ -12,7 +12,12 @@ from harness.store.formats import Arrays
 
 
 def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelProto:
-    graph, codec = Graph(), description.codec()
+    """Return a model that meets `contract`.
+
+    Unity applies its outputs as they are, so masking, sampling and clipping are in the graph.
+    """
+    graph = Graph()
+    codec = description.codec()
     memory_size = 2 * description.network.lstm
     tensors = {}
     for part in description.observations:
@@ -33,18 +38,18 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
         graph.constant_output(contract.CONTINUOUS_SIZE, [codec.continuous])
     if codec.branches:
         graph.constant_output(contract.BRANCH_SIZES, [codec.branches])
-    for prefix, choice in zip(
+    for prefix, actions in zip(
         ["", contract.DETERMINISTIC],
         sample_and_mode(graph, description, actor.logits()),
         strict=True,
     ):
-        if choice.continuous:
-            scaled = graph.op("Mul", choice.continuous, description.network.action_scale)
+        if actions.continuous:
+            scaled = graph.op("Mul", actions.continuous, description.network.action_scale)
             clipped = graph.op("Clip", scaled, min=-1.0, max=1.0)
             graph.output(prefix + contract.CONTINUOUS, clipped, [codec.continuous])
-        if choice.discrete:
+        if actions.discrete:
             graph.output(
-                prefix + contract.DISCRETE, choice.discrete, [len(codec.branches)], "int64"
+                prefix + contract.DISCRETE, actions.discrete, [len(codec.branches)], "int64"
             )
     if actor.memory:
         after = graph.reshape(actor.memory, [1, memory_size])

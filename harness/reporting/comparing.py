@@ -19,17 +19,17 @@ _TRAINING = f"return per capita, last {RECENT_EPISODES} training episodes"
 
 
 def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
-    """Of all arms. Only those that are drawn are compared in pairs."""
-    section, runs = Section("Result"), [run for arm in arms for run in arm.runs]
+    """Return the section on how all the arms ended. Only the `drawn` ones are compared in pairs."""
+    section = Section("Result")
+    runs = [run for arm in arms for run in arm.runs]
     if unfinished := [run for run in runs if run.summary.get("status") != "finished"]:
         count = "The run has" if len(runs) == 1 else f"{len(unfinished)} of {len(runs)} runs have"
         section.notes.append(f"{count} not finished, so these figures are not final.")
     measures = _measures(arms)
     if len(runs) > 1 and measures:
         section.tables.append(_estimates(measures))
-        if any(
-            1 < len(v) < uncertainty.ENOUGH_RUNS for own in measures.values() for v in own.values()
-        ):
+        run_counts = [len(values) for by_arm in measures.values() for values in by_arm.values()]
+        if any(1 < count < uncertainty.ENOUGH_RUNS for count in run_counts):
             section.notes.append(
                 f"With fewer than {uncertainty.ENOUGH_RUNS} seeds, an interval is narrower than it "
                 "should be. Train more before you rely on it."
@@ -47,14 +47,16 @@ def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
 
 
 def settings(arms: Sequence[Arm]) -> Section:
+    """Return the section on the settings that differ between arms, with the first arms' specs."""
     section = Section("Settings")
     if rows := differences([arm.runs[0].settings for arm in arms]):
         # A sweep has few keys and many trials.
-        turned = list(zip(*rows, strict=True))
-        table = [[arm.label, *values] for arm, values in zip(arms, turned[1:], strict=True)]
-        header = ["setting", *map(str, turned[0])]
+        transposed = list(zip(*rows, strict=True))
+        table = [[arm.label, *values] for arm, values in zip(arms, transposed[1:], strict=True)]
+        header = ["setting", *map(str, transposed[0])]
         if len(rows) > len(arms):
-            header, table = ["key", *(arm.label for arm in arms)], rows
+            header = ["key", *(arm.label for arm in arms)]
+            table = rows
         section.tables.append(Table("settings", header, table, "The settings that differ"))
     elif len(arms) > 1:
         section.notes.append("All runs have the same settings.")
@@ -67,21 +69,24 @@ def settings(arms: Sequence[Arm]) -> Section:
 
 
 def differences(tables: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
-    """A row for each key whose value is not the same in all."""
+    """Return a row of a key and its values, for each key whose value differs between tables."""
     keys = dict.fromkeys(key for table in tables for key in table)
     rows: list[list[Cell]] = [[key, *(_cell(table.get(key)) for table in tables)] for key in keys]
     return [row for row in rows if len(set(row[1:])) > 1]
 
 
 def _measures(arms: Sequence[Arm]) -> dict[str, dict[str, list[float]]]:
-    """By measure and arm: a value for each run. An arm needs all its runs evaluated alike."""
+    """Return each run's value, by measure and arm.
+
+    An arm has an evaluated measure only if all its runs were evaluated alike.
+    """
     measures = {_TRAINING: {arm.label: arm.finals() for arm in arms if arm.finals()}}
     for arm in arms:
         results = [scenarios.latest_results(run) for run in arm.runs]
         if len({each.conditions for each in results}) > 1:
             continue
-        own = [each.entries.get(OWN, {}) for each in results]
-        returns = [None if entry.get("cut_short") else entry.get(FOCAL) for entry in own]
+        entries = [each.entries.get(OWN, {}) for each in results]
+        returns = [None if entry.get("cut_short") else entry.get(FOCAL) for entry in entries]
         found = {"evaluated return": returns, "substrate score": [each.score for each in results]}
         for name, values in found.items():
             if len(known := [v for v in values if isinstance(v, int | float)]) == len(values):
@@ -90,6 +95,7 @@ def _measures(arms: Sequence[Arm]) -> dict[str, dict[str, list[float]]]:
 
 
 def _estimates(measures: Mapping[str, Mapping[str, list[float]]]) -> Table:
+    """Return a table of each arm's interquartile mean and its interval."""
     rows: list[list[Cell]] = []
     for measure, by_arm in measures.items():
         for label, values in by_arm.items():
@@ -102,7 +108,10 @@ def _estimates(measures: Mapping[str, Mapping[str, list[float]]]) -> Table:
 def _pairs(
     measures: Mapping[str, Mapping[str, list[float]]], labels: list[str]
 ) -> list[list[Cell]]:
-    """One run against one run would always give 0 or 1."""
+    """Return rows with the probability of improvement for each pair of arms.
+
+    A pair of single runs is left out, because it would always give 0 or 1.
+    """
     rows: list[list[Cell]] = []
     for measure, values in measures.items():
         for first, second in itertools.combinations([n for n in labels if n in values], 2):
@@ -129,7 +138,7 @@ def _row(run: Run) -> list[Cell]:
 
 
 def _cell(value: Any) -> Cell:
-    """A setting keeps all its digits."""
+    """Return a setting as text, so that it keeps all its digits."""
     return "unset" if value is None else _text(value)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
 
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
@@ -17,16 +18,18 @@ from harness.spec.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIA
 
 _WIDE = (9.6, 3.6)
 _GRID_POINTS = 100
-_MOST_PLOTS = 12
-_MOST_SEEDS_DRAWN = 40
-_MOST_IN_SMALL_LEGEND = 4
+_MAX_PLOTS = 12
+_MAX_SEEDS_DRAWN = 40
+_MAX_IN_SMALL_LEGEND = 4
 
+# Reads one value from a line of metrics.jsonl.
 Reader = Callable[[Mapping[str, Any]], float | None]
-# By label: the runs, and what to read in their lines.
-Lines = Mapping[str, tuple[Sequence[Run], Reader]]
+# The curves of one plot, by label: the runs to average, and the value to read.
+Series = Mapping[str, tuple[Sequence[Run], Reader]]
 
 
 def returns(arms: Sequence[Arm]) -> Section:
+    """Return the section on returns in training, periodic evaluations and Elo ratings."""
     section = Section("Learning curves")
     main = _by_arm(arms, _metric("return_per_capita"))
     if not _has_points(main):
@@ -41,8 +44,8 @@ def returns(arms: Sequence[Arm]) -> Section:
     section.plots.append(_plot("return", "Return per capita", main, _WIDE))
     policies = _names(arms, lambda line: line.get("policies", {}))
     if len(policies) > 1 and len(arms) == 1:
-        each = {name: (arms[0].runs, _metric("return_per_capita", name)) for name in policies}
-        section.plots.append(_plot("return-by-policy", "Return by policy", each, _WIDE))
+        by_policy = {name: (arms[0].runs, _metric("return_per_capita", name)) for name in policies}
+        section.plots.append(_plot("return-by-policy", "Return by policy", by_policy, _WIDE))
     elif len(policies) > 1:
         readers = {f"Return of {name}": _metric("return_per_capita", name) for name in policies}
         _add_plots(section, "return", arms, readers)
@@ -57,6 +60,7 @@ def returns(arms: Sequence[Arm]) -> Section:
 
 
 def behaviour(arms: Sequence[Arm]) -> Section:
+    """Return the section with a curve for each kind of event."""
     section = Section("Behaviour", ["Events per player and episode."])
     events = _names(arms, lambda line: line.get("behaviour", {}))
     _add_plots(section, "behaviour", arms, {name: _metric(BEHAVIOUR + name) for name in events})
@@ -64,6 +68,7 @@ def behaviour(arms: Sequence[Arm]) -> Section:
 
 
 def social(arms: Sequence[Arm]) -> Section:
+    """Return the section with a curve for each social measure."""
     note = (
         "Efficiency is everyone's reward per env step. Equality is one minus the Gini coefficient "
         "of returns. Sustainability is how late in the episode rewards come, from 0 to 1. Peace is "
@@ -76,15 +81,19 @@ def social(arms: Sequence[Arm]) -> Section:
 
 
 def learning(arms: Sequence[Arm]) -> Section:
+    """Return the section on losses and speed."""
     section = Section("Learning", ["Losses are means over the policies that learned."])
     losses = ("entropy", "value_loss", "explained_variance", "kl", "q")
-    readers: dict[str, Reader] = {name: functools.partial(_over_policies, name) for name in losses}
+    readers: dict[str, Reader] = {
+        name: functools.partial(_mean_over_policies, name) for name in losses
+    }
     readers["env_steps_per_second"] = _metric("env_steps_per_second")
     _add_plots(section, "learning", arms, readers)
     return section
 
 
 def as_table(arms: Sequence[Arm]) -> Table:
+    """Return the points of the curves of returns, behaviour and social measures, for a CSV file."""
     columns = {"return_per_capita": _metric("return_per_capita")}
     for name in _names(arms, lambda line: line.get("policies", {})):
         columns[f"return_per_capita/{name}"] = _metric("return_per_capita", name)
@@ -102,23 +111,25 @@ def as_table(arms: Sequence[Arm]) -> Table:
 def _add_plots(
     section: Section, stem: str, arms: Sequence[Arm], readers: Mapping[str, Reader]
 ) -> None:
-    lines = {title: _by_arm(arms, read) for title, read in readers.items()}
-    titles = [title for title in lines if _has_points(lines[title])]
-    section.plots += [_plot(f"{stem}-{t}", t, lines[t]) for t in titles[:_MOST_PLOTS]]
-    if left_out := titles[_MOST_PLOTS:]:
+    """Add a small plot for each reader that has points, as far as there is room."""
+    series = {title: _by_arm(arms, read) for title, read in readers.items()}
+    titles = [title for title in series if _has_points(series[title])]
+    section.plots += [_plot(f"{stem}-{t}", t, series[t]) for t in titles[:_MAX_PLOTS]]
+    if left_out := titles[_MAX_PLOTS:]:
         section.notes.append(f"Not drawn, for lack of room: {', '.join(left_out)}.")
 
 
-def _plot(name: str, title: str, lines: Lines, size: tuple[float, float] = Plot.size) -> Plot:
-    """Only a wide one shows each seed."""
-    return Plot(name, title, functools.partial(_draw, lines, size == _WIDE), size)
+def _plot(name: str, title: str, series: Series, size: tuple[float, float] = Plot.size) -> Plot:
+    """Return a plot of the series. Only a wide plot shows each seed."""
+    return Plot(name, title, functools.partial(_draw, series, size == _WIDE), size)
 
 
-def _draw(lines: Lines, is_wide: bool, axes: Any) -> None:
-    handles, phase_starts = {}, set()
-    for index, (name, (runs, read)) in enumerate(lines.items()):
-        style = {"color": drawing.colour(index)}
-        dashes = ("-", "--", ":")[index // drawing.MOST_COLOURS % 3]
+def _draw(series: Series, is_wide: bool, axes: Axes) -> None:
+    handles = {}
+    phase_starts: set[int] = set()
+    for index, (name, (runs, read)) in enumerate(series.items()):
+        style: dict[str, Any] = {"color": drawing.colour(index)}
+        dashes = ("-", "--", ":")[index // drawing.COLOUR_COUNT % 3]
         if not (curves := [curve for run in runs if len(curve := _curve(run, read))]):
             continue
         phase_starts |= set(runs[0].phase_starts)
@@ -128,7 +139,7 @@ def _draw(lines: Lines, is_wide: bool, axes: Any) -> None:
             y = uncertainty.interquartile_mean(values)
             if len(x):
                 axes.fill_between(x, *uncertainty.interval(values), alpha=0.18, lw=0, **style)
-            if (is_wide and len(curves) * len(lines) <= _MOST_SEEDS_DRAWN) or not len(x):
+            if (is_wide and len(curves) * len(series) <= _MAX_SEEDS_DRAWN) or not len(x):
                 for curve in curves:
                     axes.plot(*curve.T, alpha=0.55, lw=0.6, **style)
         marker = "o" if len(x) < 12 else None
@@ -139,34 +150,40 @@ def _draw(lines: Lines, is_wide: bool, axes: Any) -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(8 if is_wide else 4))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    if is_wide and len(lines) > 1:
+    if is_wide and len(series) > 1:
         drawing.legend(axes, handles)
-    elif 1 < len(lines) <= _MOST_IN_SMALL_LEGEND:
+    elif 1 < len(series) <= _MAX_IN_SMALL_LEGEND:
         drawing.legend(axes, handles, inside=True)
 
 
 def _on_one_grid(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Only where every run has been, so that the mean is always of the same runs."""
-    start, end = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
+    """Return env steps as [points], and the curves' values there as [points, curves].
+
+    The grid covers only the range that all curves share, so a mean is always of the same runs.
+    """
+    start = max(curve[0, 0] for curve in curves)
+    end = min(curve[-1, 0] for curve in curves)
     count = min(_GRID_POINTS, *map(len, curves)) if start <= end else 0
     grid = np.linspace(start, end, count)
     return grid, np.stack([np.interp(grid, *curve.T) for curve in curves], axis=1)
 
 
 def _curve(run: Run, read: Reader) -> np.ndarray:
+    """Return (env steps, value) pairs as [points, 2]."""
     points = [(line["env_steps"], value) for line in run.lines if (value := read(line)) is not None]
     return np.array(points, float)
 
 
-def _by_arm(arms: Sequence[Arm], read: Reader) -> Lines:
+def _by_arm(arms: Sequence[Arm], read: Reader) -> Series:
     return {arm.label: (arm.runs, read) for arm in arms}
 
 
-def _has_points(lines: Lines) -> bool:
-    return any(len(_curve(run, read)) for runs, read in lines.values() for run in runs)
+def _has_points(series: Series) -> bool:
+    return any(len(_curve(run, read)) for runs, read in series.values() for run in runs)
 
 
 def _names(arms: Sequence[Arm], within: Callable[[Mapping[str, Any]], Iterable[str]]) -> list[str]:
+    """Return every name that `within` finds in a line of any run, in order of appearance."""
     lines = (line for arm in arms for run in arm.runs for line in run.lines)
     return list(dict.fromkeys(name for line in lines for name in within(line)))
 
@@ -180,6 +197,8 @@ def _evaluated(scenario: str, line: Mapping[str, Any]) -> float | None:
     return value
 
 
-def _over_policies(name: str, line: Mapping[str, Any]) -> float | None:
-    values = [own[name] for own in line.get("policies", {}).values() if own.get(name) is not None]
+def _mean_over_policies(name: str, line: Mapping[str, Any]) -> float | None:
+    values = [
+        policy[name] for policy in line.get("policies", {}).values() if policy.get(name) is not None
+    ]
     return sum(values) / len(values) if values else None

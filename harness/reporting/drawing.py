@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 
 from harness.reporting.blocks import Plot
 from harness.text import printable
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
-MOST_COLOURS = len(_COLOURS)
+COLOUR_COUNT = len(_COLOURS)
 _STYLE: Any = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -35,26 +38,33 @@ _STYLE: Any = {
 
 
 def colour(index: int) -> str:
-    return _COLOURS[index % MOST_COLOURS]
+    """Return the colour of the series with this index."""
+    return _COLOURS[index % COLOUR_COUNT]
 
 
-def label(text: str, most: int = 36) -> str:
+def label(text: str, max_length: int = 36) -> str:
+    """Return printable text of at most `max_length` characters. Longer text keeps its end."""
     text = printable(text)
-    return text if len(text) <= most else f"…{text[1 - most :]}"
+    return text if len(text) <= max_length else f"…{text[1 - max_length :]}"
 
 
-def legend(axes: Any, handles: Mapping[str, Any], inside: bool = False) -> None:
-    """Matplotlib would leave out a name that begins with an underscore."""
+def legend(axes: Axes, handles: Mapping[str, Artist | Container], inside: bool = False) -> None:
+    """Add a legend for the handles, which are keyed by name, beside the plot or inside it."""
+    # Without the space, Matplotlib would leave out a name that begins with an underscore.
     texts = [f" {label(name)}" for name in handles]
-    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
-    place = {"loc": "best", "fontsize": 7} if inside else place
+    place: dict[str, Any]
+    if inside:
+        place = {"loc": "best", "fontsize": 7}
+    else:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
     axes.legend(list(handles.values()), texts, handletextpad=0.3, **place)
 
 
 def render(plot: Plot, kind: str) -> bytes:
+    """Return a plot as a file. `kind` is "svg" or "pdf"."""
     file = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # Of glyphs that only the browser has.
+        warnings.simplefilter("ignore", UserWarning)  # About glyphs that only the browser has.
         canvas = Figure(plot.size, layout="constrained")
         axes = canvas.add_subplot()
         axes.set_title(label(plot.title, 90 if plot.is_wide else 38))

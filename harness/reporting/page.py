@@ -1,4 +1,4 @@
-"""Puts the sections together."""
+"""Assembly of the sections into a report."""
 
 import base64
 import datetime
@@ -18,18 +18,20 @@ from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import RunFolder
 from harness.text import columns, printable, short_names
 
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Report:
+    """A report's HTML page, and the sections that it was made from."""
+
     page: str
     sections: Sequence[Section]
-    # Those that a terminal shows too.
+    # The sections that the terminal shows too.
     headlines: Sequence[Section]
 
     def files(self, kind: str) -> Iterator[tuple[str, bytes]]:
-        """Every table as CSV, and every figure as that kind of file."""
+        """Yield (name, content) of each table as CSV, and of each plot as "svg" or "pdf"."""
         taken: set[str] = set()
         for section in self.sections:
             for table in section.tables:
@@ -42,6 +44,7 @@ class Report:
                 yield f"{name}.{kind}", drawing.render(plot, kind)
 
     def lines(self) -> Iterator[str]:
+        """Yield the lines for the terminal."""
         for section in self.headlines:
             yield from map(printable, section.notes)
             for table in (table for table in section.tables if table.name != "runs"):
@@ -52,6 +55,7 @@ class Report:
 
 
 def build_report(given: Sequence[RunFolder]) -> Report:
+    """Return the report on the given runs and sweeps, which need not have finished."""
     by_folder, arms = read_runs(given)
     drawn = _best(arms, given[0].summary() if len(given) == 1 else {})
     result = comparing.result(arms, drawn)
@@ -60,7 +64,7 @@ def build_report(given: Sequence[RunFolder]) -> Report:
     result.tables.append(curves.as_table(arms))
     runs = [run for arm in drawn for run in arm.runs]
     stored = [each for folder in given for each in evaluations_in(folder.path)]
-    stored += [each for own in by_folder for run in own for each in run.evaluations]
+    stored += [each for inner in by_folder for run in inner for each in run.evaluations]
     slowdown = Section("")
     if len(given) == 2:
         slowdown = timing.slowdown(
@@ -68,20 +72,22 @@ def build_report(given: Sequence[RunFolder]) -> Report:
         )
     elif len(given) == 1 and [len(arm.runs) for arm in arms] == [1, 1]:
         slowdown = timing.slowdown(arms[0].runs, arms[1].runs, [arm.label for arm in arms])
+    returns = curves.returns(drawn)
+    video = scenarios.video(runs)
     sections = [
         result,
-        curves.returns(drawn),
+        returns,
         scenarios.evaluation(drawn),
         scenarios.cross_play(stored),
         curves.behaviour(drawn),
         curves.social(drawn),
-        scenarios.video(runs),
+        video,
         curves.learning(drawn),
         slowdown,
         timing.where_time_went(drawn),
         comparing.settings(arms),
     ]
-    always = (sections[1], sections[6])  # Their notes say why they are empty.
+    always = (returns, video)  # Their notes say why they are empty.
     sections = [
         s
         for s in sections
@@ -94,18 +100,18 @@ def build_report(given: Sequence[RunFolder]) -> Report:
 
 
 def _best(arms: Sequence[Arm], summary: Mapping[str, Any]) -> list[Arm]:
-    """As many as there are colours. A sweep has its own metric and goal."""
-    if len(arms) <= drawing.MOST_COLOURS:
+    """Return the best arms, as many as there are colours. A sweep ranks by its metric and goal."""
+    if len(arms) <= drawing.COLOUR_COUNT:
         return list(arms)
     scores = {row["folder"]: row["score"] for row in summary.get("runs", [])}
     sign = -1 if summary.get("goal") == "min" else 1
 
-    def merit(arm: Arm) -> float:
-        own = [scores.get(run.folder.path.name) for run in arm.runs] if scores else arm.finals()
-        known = [score for score in own if score is not None]
+    def mean_score(arm: Arm) -> float:
+        values = [scores.get(run.folder.path.name) for run in arm.runs] if scores else arm.finals()
+        known = [score for score in values if score is not None]
         return sign * statistics.fmean(known) if known else -float("inf")
 
-    return sorted(arms, key=merit, reverse=True)[: drawing.MOST_COLOURS]
+    return sorted(arms, key=mean_score, reverse=True)[: drawing.COLOUR_COUNT]
 
 
 def _render(title: str, sections: Sequence[Section]) -> str:
@@ -113,17 +119,17 @@ def _render(title: str, sections: Sequence[Section]) -> str:
     templates.filters |= {"shown": shown, "base64": _base64, "svg": _svg, "filled": _filled}
     template = templates.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     made = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"
-    page = template.render(title=printable(title), sections=sections, made=made, most=_MOST_ROWS)
+    page = template.render(title=printable(title), sections=sections, made=made, most=_MAX_ROWS)
     return page.encode(errors="backslashreplace").decode()
 
 
 def _filled(table: Table) -> list[tuple[int, bool]]:
-    """Each column that is not empty, and whether it holds numbers."""
+    """Return (index, whether it holds numbers) for each column that is not empty."""
     cells = [[row[index] for row in table.rows] for index in range(len(table.header))]
     return [
-        (index, not any(isinstance(cell, str) for cell in own))
-        for index, own in enumerate(cells)
-        if any(cell not in (None, "") for cell in own)
+        (index, not any(isinstance(cell, str) for cell in column))
+        for index, column in enumerate(cells)
+        if any(cell not in (None, "") for cell in column)
     ]
 
 

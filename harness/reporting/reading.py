@@ -1,4 +1,4 @@
-"""Reads run folders, finished or not, and sorts them into sets of seeds."""
+"""Reading of run folders, finished or not, and their grouping into sets of seeds."""
 
 import contextlib
 from collections import Counter
@@ -15,18 +15,20 @@ from harness.store.formats import DamagedError
 from harness.store.run_folder import RunFolder
 from harness.text import short_names
 
-# Of a curve, however long the run.
+# About how many points a curve has, however long the run is.
 POINTS = 240
-# What does not change what is learned.
+# Keys of a spec that are ignored when runs' settings are compared.
 _INCIDENTAL = {"seed", "name", "description", "python_path", "wandb", "report", "format_version"}
 
 
 @dataclass(frozen=True)
 class Run:
+    """All that a report shows of one run."""
+
     label: str
     folder: RunFolder
     summary: dict[str, Any]
-    # Of its last phase, if it has phases.
+    # The latest statistics, of the last phase if there are phases.
     statistics: dict[str, Any]
     spec_text: str
     # By dotted key.
@@ -38,44 +40,46 @@ class Run:
     # Seconds, by the path of each part. The whole has the empty path.
     timers: dict[str, float]
     timed_env_steps: int
-    # Of its last phase, oldest first.
+    # The last phase's evaluations, oldest first.
     evaluations: list[StoredEvaluation]
 
 
 @dataclass
 class Arm:
-    """Runs that differ only in their seed."""
+    """One arm of an experiment: runs that differ only in their seed."""
 
     label: str
     runs: list[Run] = field(default_factory=list)
 
     def finals(self, metric: str = "return_per_capita", policy: str | None = None) -> list[float]:
+        """Return the final value of a metric for each run that has one."""
         values = (value_of(run.statistics, metric, policy) for run in self.runs)
         return [value for value in values if value is not None]
 
 
 def read_runs(given: Sequence[RunFolder]) -> tuple[list[list[Run]], list[Arm]]:
-    """The runs in each of the folders, and the same runs as arms."""
+    """Return the runs in each of the folders, and the same runs grouped into arms."""
     inside = [folder.members() or [folder] for folder in given]
-    paths = list(dict.fromkeys(run.path for own in inside for run in own))
+    paths = list(dict.fromkeys(run.path for runs in inside for run in runs))
     names = dict(zip(paths, short_names(paths), strict=True))
     read = {path: _read(RunFolder(path), name) for path, name in names.items()}
     arms: dict[tuple[Any, ...], Arm] = {}
     for path, run in read.items():
-        # Two groups stay apart even if their settings agree, as their code may not.
-        group = next((folder.path for folder in given if folder.path == path.parent), None)
-        key: tuple[Any, ...] = (group, repr(sorted(run.settings.items())))
+        # Two sweeps stay apart even if their settings agree, as their code may not.
+        sweep = next((folder.path for folder in given if folder.path == path.parent), None)
+        key: tuple[Any, ...] = (sweep, repr(sorted(run.settings.items())))
         while key in arms and run.summary.get("seed") in [
             r.summary.get("seed") for r in arms[key].runs
         ]:
             key = (*key, "repeated")
         arms.setdefault(key, Arm("")).runs.append(run)
     _label(list(arms.values()))
-    return [[read[run.path] for run in own] for own in inside], list(arms.values())
+    return [[read[run.path] for run in runs] for runs in inside], list(arms.values())
 
 
 def _label(arms: list[Arm]) -> None:
-    homes = []
+    """Give each arm a distinct label, made from its runs' folders."""
+    paths = []
     for arm in arms:
         first = arm.runs[0].folder.path
         trial, is_seed, _ = first.name.rpartition("seed-")
@@ -87,28 +91,32 @@ def _label(arms: list[Arm]) -> None:
             first = first.parent / trial.rstrip("-")
         elif len(arm.runs) > 1:
             first = first.with_name(f"{first.name} and {len(arm.runs) - 1} more")
-        homes.append(first)
+        paths.append(first)
     used = Counter[str]()
-    for arm, name in zip(arms, short_names(homes), strict=True):
+    for arm, name in zip(arms, short_names(paths), strict=True):
         used[name] += 1
         arm.label = name if used[name] == 1 else f"{name} ({used[name]})"
 
 
 def _read(folder: RunFolder, label: str) -> Run:
-    stages, lines, starts, timers = folder.phases() or [folder], [], [0], Counter[str]()
-    for stage in stages:
-        own = list(stage.records(run_folder.METRICS, most=max(20, POINTS // len(stages))))
-        lines += [{**line, "env_steps": line["env_steps"] + starts[-1]} for line in own]
+    phases = folder.phases() or [folder]
+    lines = []
+    starts = [0]
+    timers = Counter[str]()
+    for phase in phases:
+        records = list(phase.records(run_folder.METRICS, limit=max(20, POINTS // len(phases))))
+        lines += [{**line, "env_steps": line["env_steps"] + starts[-1]} for line in records]
         starts.append(lines[-1]["env_steps"] if lines else 0)
         with contextlib.suppress(DamagedError):
-            if stage.storage.exists(run_folder.TIMERS):
-                tree = formats.decode_json(stage.storage.read(run_folder.TIMERS), stage.path)
-                timers.update(dict(_parts(tree, "")))
-    text, settings = folder.storage.read(run_folder.SPEC).decode(errors="replace"), {}
+            if phase.storage.exists(run_folder.TIMERS):
+                tree = formats.decode_json(phase.storage.read(run_folder.TIMERS), phase.path)
+                timers.update(dict(_flat_timers(tree, "")))
+    text = folder.storage.read(run_folder.SPEC).decode(errors="replace")
+    settings = {}
     with contextlib.suppress(InputError):
-        settings = dict(_flat(yaml_text.parse(text, run_folder.SPEC).data, ()))
+        settings = dict(_flat_settings(yaml_text.parse(text, run_folder.SPEC).data, ()))
     # A summary can be missing, and a killed run's is older than its last line.
-    statistics = max([stages[-1].summary(), *own[-1:]], key=lambda s: s.get("env_steps", -1))
+    statistics = max([phases[-1].summary(), *records[-1:]], key=lambda s: s.get("env_steps", -1))
     return Run(
         label,
         folder,
@@ -119,18 +127,20 @@ def _read(folder: RunFolder, label: str) -> Run:
         lines,
         starts[1:-1],
         dict(timers),
-        sum(stage.summary().get("env_steps", 0) for stage in stages),
-        evaluations_in(stages[-1].path),
+        sum(phase.summary().get("env_steps", 0) for phase in phases),
+        evaluations_in(phases[-1].path),
     )
 
 
-def _parts(tree: Mapping[str, Any], path: str) -> Iterator[tuple[str, float]]:
+def _flat_timers(tree: Mapping[str, Any], path: str) -> Iterator[tuple[str, float]]:
+    """Yield (path, seconds) for each node of the tree in timers.json."""
     yield path, tree.get("seconds", 0.0)
     for name, child in tree.get("children", {}).items():
-        yield from _parts(child, f"{path}/{name}".lstrip("/"))
+        yield from _flat_timers(child, f"{path}/{name}".lstrip("/"))
 
 
-def _flat(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+def _flat_settings(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Yield (dotted key, value) for each setting of a spec that is not incidental."""
     if path == ("phases",) and isinstance(value, list):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
@@ -139,4 +149,4 @@ def _flat(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     is_top = not path or (len(path) == 2 and path[0] == "phases")
     for key, member in value.items():
         if not (is_top and key in _INCIDENTAL):
-            yield from _flat(member, (*path, key))
+            yield from _flat_settings(member, (*path, key))

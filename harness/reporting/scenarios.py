@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from harness.metrics import scores, uncertainty
 from harness.metrics.scores import FOCAL, ScenarioScores
@@ -18,30 +19,38 @@ from harness.spec.reporting import OWN
 from harness.store.evaluations import VIDEOS, StoredEvaluation
 from harness.text import figure
 
+# Evaluations that agree in these keys played the same policies in the same way.
 _SAME_PLAYERS = ("weights", "env_steps", "greedy", "settings")
-_LARGEST_VIDEO = 20 * 2**20
+_MAX_VIDEO_BYTES = 20 * 2**20
 _MARKERS = "x+12^v<>sd"
 
 
 @dataclass(frozen=True)
 class Results:
+    """One run's scores, by scenario, and the conditions under which they were measured."""
+
     entries: dict[str, ScenarioScores] = field(default_factory=dict)
-    # The substrate's, or why there is none.
+    # The substrate's score, or why there is none.
     score: float | str | None = None
+    # The conditions, and the weights' env steps if the run has trained on since.
     players: str = ""
     # Only runs that agree in this can be compared.
     conditions: str = ""
 
 
 def latest_results(run: Run) -> Results:
-    """Of the players that were evaluated last: each scenario's fullest result."""
+    """Return a run's scores under the weights and conditions of its latest evaluation.
+
+    If a scenario was evaluated several times that way, the result with the most complete episodes
+    counts.
+    """
     if not (stored := [each for each in run.evaluations if each.entries]):
         return Results()
     newest = stored[-1].data
     same = [e for e in stored if all(e.data.get(key) == newest.get(key) for key in _SAME_PLAYERS)]
     found = [entry for each in same for entry in each.entries]
     baselines = {entry["scenario"]: entry["baselines"] for entry in found if entry.get("baselines")}
-    # A short one made for its video must not take the place of the real thing.
+    # A short evaluation, made for its video, must not replace a full one.
     found.sort(key=lambda entry: (entry["episodes"] - entry["cut_short"], entry["episodes"]))
     entries = {e["scenario"]: scores.with_baseline(e, baselines.get(e["scenario"])) for e in found}
     conditions = [f"{newest['weights']} weights", "greedy" if newest["greedy"] else "sampled"]
@@ -55,6 +64,7 @@ def latest_results(run: Run) -> Results:
 
 
 def evaluation(arms: Sequence[Arm]) -> Section:
+    """Return the section on each run's scores in the scenarios, beside DeepMind's baselines."""
     section = Section("Evaluation")
     results = {run.label: latest_results(run) for arm in arms for run in arm.runs}
     played = [(n, r, e) for n, r in results.items() for e in r.entries.values() if e["episodes"]]
@@ -67,11 +77,11 @@ def evaluation(arms: Sequence[Arm]) -> Section:
     for why in dict.fromkeys(r.score for r in results.values() if isinstance(r.score, str)):
         section.notes.append(f"There is no score for the substrate, as {why}.")
     section.notes += [
-        f"{name} has a substrate score of {figure(own.score)}."
-        for name, own in results.items()
-        if isinstance(own.score, float)
+        f"{name} has a substrate score of {figure(result.score)}."
+        for name, result in results.items()
+        if isinstance(result.score, float)
     ]
-    if len({own.conditions for _, own, _ in played}) > 1:
+    if len({result.conditions for _, result, _ in played}) > 1:
         section.notes.append("The runs were not all evaluated alike. See the column `players`.")
     section.notes += [
         f"{entry['cut_short']:,} of {name}'s episodes in {entry['scenario']} were cut off."
@@ -87,9 +97,9 @@ def evaluation(arms: Sequence[Arm]) -> Section:
         "normalised": "normalised_score",
     }
     rows: list[list[Cell]] = [
-        [e["scenario"], name, own.players, *map(e.get, keys.values())]
+        [e["scenario"], name, result.players, *map(e.get, keys.values())]
         + [e["social"].get(measure) for measure in SOCIAL_MEASURES]
-        for name, own, e in sorted(
+        for name, result, e in sorted(
             played, key=lambda row: (len(row[2]["scenario"]), row[2]["scenario"])
         )
     ]
@@ -100,21 +110,23 @@ def evaluation(arms: Sequence[Arm]) -> Section:
         section.tables.append(_baseline_table(baselines))
     names = list(dict.fromkeys(str(row[0]) for row in rows if row[0] != OWN))
     scored = [name for name in names if scores.normalise(0, baselines.get(name)) is not None]
-    for title, own in {"Normalised score": scored, "Focal return per capita": names}.items():
-        if own:
+    for title, plotted in {"Normalised score": scored, "Focal return per capita": names}.items():
+        if plotted:
             by_arm = {arm.label: [results[run.label] for run in arm.runs] for arm in arms}
-            draw = functools.partial(_draw_scores, own, by_arm, baselines, own is scored)
-            height = max(2.6 if baselines else 1.8, 1 + len(own) * (0.25 + 0.08 * len(arms)))
+            draw = functools.partial(_draw_scores, plotted, by_arm, baselines, plotted is scored)
+            height = max(2.6 if baselines else 1.8, 1 + len(plotted) * (0.25 + 0.08 * len(arms)))
             section.plots.append(Plot(f"scenarios-{title}", title, draw, (9.6, height)))
     return section
 
 
 def cross_play(stored: Sequence[StoredEvaluation]) -> Section:
+    """Return the section on the newest cross-play matrix among these evaluations."""
     section = Section("Cross-play")
     if not (matrices := [each.data for each in stored if each.data.get("cross_play")]):
         return section
     newest = max(matrices, key=lambda data: data["made"])
-    cells, names = newest["cross_play"], newest["runs"]
+    cells = newest["cross_play"]
+    names = newest["runs"]
     section.notes.append(
         "The return per capita of the row's policies, when the column's fill the other half of "
         "the slots or the other team. On the diagonal, a run plays with itself."
@@ -130,7 +142,10 @@ def cross_play(stored: Sequence[StoredEvaluation]) -> Section:
 
 
 def video(runs: Sequence[Run]) -> Section:
-    """One, of the first run that has any, as it makes up most of the page's size."""
+    """Return a section with one video, of the first run that has any.
+
+    There is only one, because a video makes up most of the page's size.
+    """
     section = Section("Video")
     for run in runs:
         found = [
@@ -143,7 +158,7 @@ def video(runs: Sequence[Run]) -> Section:
         found = found or [
             (f"{run.label} in training, {n}", during.root / n) for n in during.names()
         ]
-        if found and found[-1][1].stat().st_size > _LARGEST_VIDEO:
+        if found and found[-1][1].stat().st_size > _MAX_VIDEO_BYTES:
             section.notes.append(f"The video of {run.label} is too large for this page.")
         elif found:
             section.videos[found[-1][0]] = found[-1][1].read_bytes()
@@ -156,10 +171,10 @@ def _game(scenario: str) -> str:
 
 
 def _baseline_table(baselines: Mapping[str, Mapping[str, Any]]) -> Table:
-    methods = sorted({method for own in baselines.values() for method in own["methods"]})
+    methods = sorted({method for baseline in baselines.values() for method in baseline["methods"]})
     rows = [
-        [name, own["lowest"], own["highest"], *map(own["methods"].get, methods)]
-        for name, own in baselines.items()
+        [name, baseline["lowest"], baseline["highest"], *map(baseline["methods"].get, methods)]
+        for name, baseline in baselines.items()
     ]
     caption = "DeepMind's baselines: the worst and best single run, and each method's mean"
     return Table("baselines", ["scenario", "lowest", "highest", *methods], rows, caption)
@@ -170,9 +185,12 @@ def _draw_scores(
     arms: Mapping[str, Sequence[Results]],
     baselines: Mapping[str, Mapping[str, Any]],
     normalised: bool,
-    axes: Any,
+    axes: Axes,
 ) -> None:
-    """A bar is the interval over seeds, or for one run, two standard errors each way."""
+    """Draw each arm's score in each scenario, and the baselines' means.
+
+    A bar is the interval over seeds, or for one run, two standard errors each way.
+    """
     keys = (
         ("normalised_score", "normalised_standard_error")
         if normalised
@@ -188,20 +206,19 @@ def _draw_scores(
             if not entries:
                 continue
             found = uncertainty.estimate([entry[keys[0]] for entry in entries])
-            reach = 2 * (entries[0].get(keys[1]) or 0)
-            ends = [found["value"] - reach, found["value"] + reach]
+            margin = 2 * (entries[0].get(keys[1]) or 0)
+            ends = [found["value"] - margin, found["value"] + margin]
             ends = ends if len(entries) == 1 else [found["low"], found["high"]]
-            style = {"color": drawing.colour(index), "zorder": 3}
+            style: dict[str, Any] = {"color": drawing.colour(index), "zorder": 3}
             axes.plot(ends, [row + shift] * 2, lw=2, **style)
             (handles[label],) = axes.plot(found["value"], row + shift, "o", ms=6, **style)
     methods = sorted({m for name in names for m in baselines.get(name, {}).get("methods", ())})
     for index, method in enumerate(methods):
-        for row, own in enumerate(baselines.get(name, {}) for name in names):
-            if (mean := own.get("methods", {}).get(method)) is not None:
-                x, marker = (
-                    scores.normalise(mean, own) if normalised else mean,
-                    _MARKERS[index % 10],
-                )
+        for row, baseline in enumerate(baselines.get(name, {}) for name in names):
+            if (mean := baseline.get("methods", {}).get(method)) is not None:
+                x = scores.normalise(mean, baseline) if normalised else mean
+                assert x is not None  # A normalised plot has only scenarios with a range.
+                marker = _MARKERS[index % len(_MARKERS)]
                 (handles[f"{method} (DeepMind)"],) = axes.plot(
                     x, row, marker, color="#777777", mfc="none", ms=6
                 )
@@ -210,7 +227,7 @@ def _draw_scores(
     drawing.legend(axes, handles)
 
 
-def _draw_matrix(names: Sequence[str], cells: Sequence[Mapping[str, Any]], axes: Any) -> None:
+def _draw_matrix(names: Sequence[str], cells: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     values = np.full((len(names), len(names)), np.nan)
     for cell in (cell for cell in cells if cell[FOCAL] is not None):
         values[names.index(cell["run"]), names.index(cell["partner"])] = cell[FOCAL]
@@ -221,7 +238,8 @@ def _draw_matrix(names: Sequence[str], cells: Sequence[Mapping[str, Any]], axes:
         if np.isfinite(value) and len(names) <= 12:
             ink = "white" if value > middle else "black"
             axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", color=ink)
-    ticks, labels = np.arange(len(names)) + 0.5, [drawing.label(name, 24) for name in names]
+    ticks = np.arange(len(names)) + 0.5
+    labels = [drawing.label(name, 24) for name in names]
     axes.set_xticks(ticks, labels, rotation=30, ha="right")
     axes.set_yticks(ticks, labels)
     axes.set_xlabel("partner")

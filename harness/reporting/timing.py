@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
+
 from harness.reporting import drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.comparing import differences
 from harness.reporting.reading import Arm, Run
 from harness.text import figure
 
-# Between two runs of the same thing on a shared machine.
+# The share by which the speeds of two equal runs may differ on a shared machine.
 _NOISE = 0.1
 _ORDER = (
     *("", "sampling", "reset", "simulator", "decoding", "acting", "recording", "transfer"),
@@ -20,38 +22,38 @@ _ORDER = (
 
 
 def per_env_step(runs: Sequence[Run]) -> dict[str, float]:
-    """Milliseconds, by part."""
+    """Return the runs' milliseconds per env step, by timer."""
     seconds = Counter[str]()
     for run in runs:
         seconds.update(run.timers)
     env_steps = sum(run.timed_env_steps for run in runs)
-    return {part: 1000 * own / env_steps for part, own in seconds.items()} if env_steps else {}
+    return {part: 1000 * total / env_steps for part, total in seconds.items()} if env_steps else {}
 
 
 def where_time_went(arms: Sequence[Arm]) -> Section:
+    """Return the section on each arm's milliseconds per env step, by timer."""
     section = Section("Where the time went")
-    times = {arm.label: own for arm in arms if (own := per_env_step(arm.runs))}
+    times = {arm.label: by_part for arm in arms if (by_part := per_env_step(arm.runs))}
     if not times:
         return section
-    parts = _in_tree_order([part for own in times.values() for part in own])
+    parts = _in_tree_order([part for by_part in times.values() for part in by_part])
     rows: list[list[Cell]] = [
-        [p or "total", *(own.get(p) for own in times.values())] for p in parts
+        [p or "total", *(by_part.get(p) for by_part in times.values())] for p in parts
     ]
     caption = "Milliseconds per env step. Runners' parts are means over the runners"
     section.tables.append(Table("time", ["part", *times], rows, caption))
     leaves = _leaves(parts)
-    draw, height = (
-        functools.partial(_draw, leaves, times),
-        1 + len(leaves) * (0.14 + 0.06 * len(times)),
-    )
+    draw = functools.partial(_draw, leaves, times)
+    height = 1 + len(leaves) * (0.14 + 0.06 * len(times))
     section.plots.append(Plot("time", "Milliseconds per env step", draw, (9.6, height)))
     return section
 
 
 def slowdown(before: Sequence[Run], after: Sequence[Run], names: Sequence[str]) -> Section:
+    """Return the section that compares two sets of runs' speed, and names what grew most."""
     section = Section("Why did it get slower?")
     times = [per_env_step(before), per_env_step(after)]
-    if not all(own.get("") for own in times):
+    if not all(by_part.get("") for by_part in times):
         return section
     parts = _in_tree_order([*times[0], *times[1]])
     change = {part: times[1].get(part, 0.0) - times[0].get(part, 0.0) for part in parts}
@@ -78,10 +80,10 @@ def slowdown(before: Sequence[Run], after: Sequence[Run], names: Sequence[str]) 
 
 
 def _versions(run: Run) -> dict[str, Any]:
-    """Of its last start."""
-    start = [run.summary, *run.summary.get("attempts", [])][-1]
-    facts = {key: start.get(key) for key in ("commit", "working_commit", "machine")}
-    return {**(start.get("packages") or {}), **facts}
+    """Return the packages' versions, the commit and the machine of a run's last attempt."""
+    attempt = [run.summary, *run.summary.get("attempts", [])][-1]
+    facts = {key: attempt.get(key) for key in ("commit", "working_commit", "machine")}
+    return {**(attempt.get("packages") or {}), **facts}
 
 
 def _in_tree_order(parts: Sequence[str]) -> list[str]:
@@ -97,11 +99,12 @@ def _leaves(parts: Sequence[str]) -> list[str]:
     return [part for part in parts if part and not any(p.startswith(f"{part}/") for p in parts)]
 
 
-def _draw(parts: Sequence[str], times: Mapping[str, Mapping[str, float]], axes: Any) -> None:
-    handles, height = {}, 0.8 / len(times)
-    for index, (label, own) in enumerate(times.items()):
+def _draw(parts: Sequence[str], times: Mapping[str, Mapping[str, float]], axes: Axes) -> None:
+    handles = {}
+    height = 0.8 / len(times)
+    for index, (label, by_part) in enumerate(times.items()):
         rows = [row - 0.4 + (index + 0.5) * height for row in range(len(parts))]
-        lengths = [own.get(part, 0.0) for part in parts]
+        lengths = [by_part.get(part, 0.0) for part in parts]
         handles[label] = axes.barh(rows, lengths, height, color=drawing.colour(index))
     axes.set_yticks(range(len(parts)), [drawing.label(part) for part in parts])
     axes.invert_yaxis()

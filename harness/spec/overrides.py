@@ -32,7 +32,8 @@ def reduce_to_differences(data: dict[str, Any]) -> None:
     """Undo `fill_in` in place, so that a change to a top-level block still reaches every policy."""
     for override in data["policies"]["overrides"].values():
         for key in _KIND_KEYS.keys() & override.keys():
-            block, top_level, kind_key = override[key], data[key], _KIND_KEYS[key]
+            block, top_level = override[key], data[key]
+            kind_key = _KIND_KEYS[key]
             inherited = block if block[kind_key] == top_level[kind_key] else _SAMPLING_KEYS
             same = {name for name in inherited if top_level.get(name) == block.get(name)}
             override[key] = {name: value for name, value in block.items() if name not in same}

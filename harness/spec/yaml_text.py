@@ -97,6 +97,8 @@ def _plain_scalar(text: str) -> Any:
 
 
 class _Dumper(yaml.SafeDumper):
+    """A dumper that writes no aliases, and quotes text that `parse` would read as another type."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -120,6 +122,7 @@ class _Builder:
         self._document = Document()
 
     def document(self) -> Document:
+        """Read all the events, and return the file's one document."""
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 data = self._value(next(self._events), ())
@@ -186,7 +189,8 @@ class _Builder:
             if key != "<<" or event.style:
                 stated[key] = value
                 continue
-            for source in value if isinstance(value, list) else [value]:
+            sources = value if isinstance(value, list) else [value]
+            for source in sources:
                 if not isinstance(source, dict):
                     raise self._error("'<<' merges mappings only.")
                 merged = {**source, **merged}

@@ -28,7 +28,10 @@ Baselines = dict[str, dict[str, Any]]
 
 
 def find_baselines(named: str | None) -> Baselines | None:
-    """From a file, from a download, or else from the last download if there was one."""
+    """Return the baselines that `--baselines` names: a file, or `download`.
+
+    Without the flag, return those of the last download, or None if there was none.
+    """
     cached = install.cache_folder().parent / URL.rpartition("/")[2]
     if named == DOWNLOAD and not cached.exists():
         url = os.environ.get("HARNESS_BASELINES_URL", URL)
@@ -42,7 +45,7 @@ def find_baselines(named: str | None) -> Baselines | None:
 
 
 def parse(content: bytes, origin: object) -> Baselines:
-    """Feather as published, or the same columns as CSV."""
+    """Return the baselines in a Feather file, as published, or in a CSV with the same columns."""
     runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     remedy = f"It needs the columns {', '.join(_COLUMNS)}, as in {URL}."
     try:

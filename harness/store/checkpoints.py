@@ -1,4 +1,7 @@
-"""`checkpoints/<env steps>/`: all that resuming needs. One counts once its manifest exists."""
+"""`checkpoints/<env steps>/`: the state that a run resumes from.
+
+A checkpoint's manifest is written last, and the checkpoint counts only once that exists.
+"""
 
 import contextlib
 import hashlib
@@ -21,6 +24,8 @@ _SPEC = "spec.yaml"
 
 @dataclass(frozen=True)
 class PolicyState:
+    """One policy's weights, and the other arrays that its training needs."""
+
     weights: Arrays
     # Adam's state, as `<parameter>/<moment>`. Empty before the first update.
     optimizer: Arrays = field(default_factory=dict)
@@ -30,6 +35,7 @@ class PolicyState:
     pool: dict[int, Arrays] = field(default_factory=dict)
 
     def to_arrays(self) -> Arrays:
+        """Return all the arrays in one mapping, under the keys of the stored file."""
         tables = {
             "weights": self.weights,
             "optimizer": self.optimizer,
@@ -37,17 +43,20 @@ class PolicyState:
         }
         tables |= {f"pool/{taken_at}": weights for taken_at, weights in self.pool.items()}
         return {
-            f"{at}/{key}": array for at, table in tables.items() for key, array in table.items()
+            f"{prefix}/{key}": array
+            for prefix, table in tables.items()
+            for key, array in table.items()
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PolicyState":
-        taken = sorted({int(key.partition("/")[0]) for key in _under("pool/", arrays)})
+        """Return the state that `to_arrays` gave these arrays for."""
+        pool_steps = sorted({int(key.partition("/")[0]) for key in _with_prefix("pool/", arrays)})
         return cls(
-            _under("weights/", arrays),
-            _under("optimizer/", arrays),
-            _under(f"{AUX_PREFIX}/", arrays),
-            {taken_at: _under(f"pool/{taken_at}/", arrays) for taken_at in taken},
+            _with_prefix("weights/", arrays),
+            _with_prefix("optimizer/", arrays),
+            _with_prefix(f"{AUX_PREFIX}/", arrays),
+            {taken_at: _with_prefix(f"pool/{taken_at}/", arrays) for taken_at in pool_steps},
         )
 
 
@@ -64,11 +73,14 @@ class TrainingState:
 
     @property
     def env_steps(self) -> int:
+        """The env steps that the run had taken."""
         return int(self.progress["counters"]["env_steps"])
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint that has been read and verified."""
+
     path: Path
     snapshot: TrainingState
     # The spec that was in force, as YAML.
@@ -76,26 +88,35 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """A folder of checkpoints, each named by its env steps."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
     def names(self) -> list[str]:
-        """Oldest first, whole or not."""
+        """Return the checkpoints' names, oldest first, including incomplete ones."""
         return sorted((name for name in self._storage.names() if name.isdecimal()), key=int)
 
-    def save(self, snapshot: TrainingState, spec: str, is_milestone: bool = False) -> Path:
-        name = f"{snapshot.env_steps:012d}"
+    def save(self, training_state: TrainingState, spec: str, is_milestone: bool = False) -> Path:
+        """Write a checkpoint, unless one exists at these env steps, and return its folder.
+
+        `prune` counts milestones apart, so that frequent checkpoints do not displace them.
+        """
+        name = f"{training_state.env_steps:012d}"
         folder = self._storage.child(name)
         if folder.exists(MANIFEST):
             return folder.root
-        facts = {"progress": snapshot.progress, "descriptions": snapshot.descriptions}
-        files = {_SPEC: spec.encode(), _STATE: formats.encode_json(facts, indent=None)}
-        for policy, state in snapshot.policies.items():
+        run_state = {
+            "progress": training_state.progress,
+            "descriptions": training_state.descriptions,
+        }
+        files = {_SPEC: spec.encode(), _STATE: formats.encode_json(run_state, indent=None)}
+        for policy, state in training_state.policies.items():
             content = formats.encode_arrays(state.to_arrays(), {"policy": policy})
             files[f"{policy}.safetensors"] = content
         manifest = {
-            "env_steps": snapshot.env_steps,
-            "scores": snapshot.scores,
+            "env_steps": training_state.env_steps,
+            "scores": training_state.scores,
             "is_milestone": is_milestone,
             "sha256": {
                 file: hashlib.sha256(content).hexdigest() for file, content in files.items()
@@ -112,6 +133,7 @@ class Checkpoints:
         return folder.root
 
     def load(self, name: str) -> Checkpoint:
+        """Read a checkpoint and verify its checksums. Raise `InputError` if it is unusable."""
         folder = self._storage.child(name)
         manifest = self._manifest(name)
         files = {}
@@ -127,11 +149,13 @@ class Checkpoints:
             policies[policy] = PolicyState.from_arrays(arrays)
         state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
         descriptions = state.get("descriptions", {})
-        snapshot = TrainingState(policies, state["progress"], manifest["scores"], descriptions)
-        return Checkpoint(folder.root, snapshot, (files.get(_SPEC) or b"").decode())
+        training_state = TrainingState(
+            policies, state["progress"], manifest["scores"], descriptions
+        )
+        return Checkpoint(folder.root, training_state, (files.get(_SPEC) or b"").decode())
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:
-        """The newest whole checkpoint, and what is wrong with each newer one."""
+        """Return the newest usable checkpoint, if any, and the problem with each newer one."""
         problems: list[str] = []
         for name in reversed(self.names()):
             try:
@@ -143,7 +167,10 @@ class Checkpoints:
         return None, problems
 
     def clear_after(self, env_steps: int) -> None:
-        """Makes way for a resumed run. A damaged checkpoint is kept under another name."""
+        """Remove the checkpoints beyond the point from which a run resumes.
+
+        One that has a manifest was found damaged, and is kept as `<name>.damaged`.
+        """
         for name in self.names():
             if int(name) <= env_steps:
                 continue
@@ -154,13 +181,15 @@ class Checkpoints:
                 self._storage.remove(name)
 
     def prune(self, keep: int) -> None:
-        """Keeps the last few, as many milestones, and each policy's highest scoring."""
-        scores, milestones = {}, []
+        """Delete all but the last `keep`, the last `keep` milestones and each policy's best."""
+        scores = {}
+        milestones = []
         for name in self.names():
             with contextlib.suppress(InputError):
                 manifest = self._manifest(name)
                 scores[name] = manifest["scores"]
-                milestones += [name] if manifest.get("is_milestone") else []
+                if manifest.get("is_milestone"):
+                    milestones.append(name)
         kept = {*list(scores)[-keep:], *milestones[-keep:]}
         for policy in {policy for scored in scores.values() for policy in scored}:
             ranked = [(s[policy], name) for name, s in scores.items() if s.get(policy) is not None]
@@ -179,5 +208,6 @@ class Checkpoints:
         return manifest
 
 
-def _under(prefix: str, arrays: Arrays) -> Arrays:
+def _with_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose keys have this prefix, with the prefix removed."""
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}

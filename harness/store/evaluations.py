@@ -14,52 +14,63 @@ from harness.store.storage import Storage
 
 EVALUATIONS = "evaluations"
 RESULTS = "results.json"
-# Of the evaluations during training.
+# The folder for the videos of the evaluations during training.
 VIDEOS = "videos"
 
 
 @dataclass(frozen=True)
 class StoredEvaluation:
+    """An evaluation's folder, and the contents of its results.json."""
+
     folder: Path
     data: dict[str, Any]
 
     @property
     def entries(self) -> list[dict[str, Any]]:
+        """Each scenario's scores."""
         return list(self.data.get("scenarios", []))
 
     def video(self, entry: Mapping[str, Any]) -> Path | None:
+        """Return the video file of one of `entries`, or None if there is none."""
         file = self.folder / Path(entry.get("video") or "none").name
         return file if file.is_file() else None
 
 
 class EvaluationFiles:
-    """Each has a folder of its own, so it needs no lock and can be made while the run trains."""
+    """The writer of one evaluation, with a copy under each of the given folders.
 
-    def __init__(self, homes: Iterable[Path]) -> None:
+    Each evaluation has a new folder, so it needs no lock and can be written while the run trains.
+    """
+
+    def __init__(self, output_dirs: Iterable[Path]) -> None:
         now = datetime.datetime.now(datetime.UTC)
         self._made = now.isoformat(timespec="microseconds")
         name = f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-        self.storages = [Storage(home / EVALUATIONS / name) for home in homes]
+        self.storages = [Storage(parent / EVALUATIONS / name) for parent in output_dirs]
 
     def write_results(self, data: Mapping[str, Any]) -> None:
+        """Write results.json, with the time at which the evaluation began."""
         self.write(RESULTS, formats.encode_json({"made": self._made, **data}))
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a file into each copy."""
         for storage in self.storages:
             storage.write(name, content)
 
     def add_episodes(self, records: Iterable[Mapping[str, Any]]) -> None:
+        """Append episodes' records to episodes.jsonl in each copy."""
         content = formats.encode_lines(records)
         for storage in self.storages:
             storage.append("episodes.jsonl", content)
 
 
-def evaluations_in(home: Path) -> list[StoredEvaluation]:
-    """Oldest first."""
-    found, parent = [], Storage(home / EVALUATIONS)
+def evaluations_in(run_path: Path) -> list[StoredEvaluation]:
+    """Return the readable evaluations of a run or a sweep, oldest first."""
+    found = []
+    parent = Storage(run_path / EVALUATIONS)
     for folder in [parent.child(name) for name in parent.names()]:
         if folder.exists(RESULTS):
             with contextlib.suppress(DamagedError):
                 data = formats.decode_json(folder.read(RESULTS), folder.root / RESULTS)
                 found.append(StoredEvaluation(folder.root, data))
-    return sorted(found, key=lambda each: str(each.data.get("made")))
+    return sorted(found, key=lambda evaluation: str(evaluation.data.get("made")))

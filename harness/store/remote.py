@@ -1,6 +1,7 @@
 """Object storage. A URL stands for a local copy, which is fetched from it and uploaded to it.
 
-All else works on local paths. Each process has copies of its own, so a reader never disturbs a run.
+All other code works on local paths. Each process has separate copies, so a reader never disturbs a
+run. In this module, a path names both a local copy and the stored object that it stands for.
 """
 
 import atexit
@@ -21,22 +22,25 @@ from harness.errors import InputError
 from harness.store.storage import Storage, StorageError
 
 SCHEMES = ("s3", "gs")
-# What a reader of a run has no use for.
+# Patterns for the files that a reader of a run does not need.
 BULK = ("checkpoints", "episodes.jsonl", "events.out.*", "guests", "inherited", "logs", "wandb")
+# The files that tell whether a folder is a run, and its status.
 _OUTLINE = ("spec.yaml", "source.yaml", "summary.json")
 
+# The temporary folder of this process's copies.
 _root: Path | None = None
 _is_kept = False
-# The size and time of each local file as it was when it equalled the stored one.
+# The `signature` that each local file had when it last equalled the stored object.
 known: dict[Path, tuple[int, int]] = {}
 
 
 def is_url(text: object) -> bool:
+    """Return whether a value is a URL of object storage, and not a local path."""
     return isinstance(text, str) and "://" in text and not text.startswith("file://")
 
 
 def locate(place: str | os.PathLike[str]) -> Path:
-    """The absolute local path of a folder or a URL. Nothing is fetched."""
+    """Return the absolute local path for a folder or a URL. Nothing is fetched."""
     text = os.fspath(place)
     if not is_url(text):
         return Path(os.path.expanduser(text.removeprefix("file://"))).absolute()  # noqa: PTH111
@@ -51,10 +55,11 @@ def locate(place: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"{text} is not a place for runs. Use s3://BUCKET/..., gs://... or a folder."
         )
-    return _copies().joinpath(scheme, *parts)
+    return _copies_root().joinpath(scheme, *parts)
 
 
 def url_of(path: Path) -> str | None:
+    """Return the URL that a local copy stands for, or None for any other path."""
     if _root is None or not path.is_relative_to(_root):
         return None
     scheme, *parts = path.relative_to(_root).parts or ("",)
@@ -62,27 +67,33 @@ def url_of(path: Path) -> str | None:
 
 
 def shown(text: object) -> str:
-    """With each local copy's path as the URL that it stands for."""
+    """Return the text with the path of each local copy replaced by its URL."""
     text = str(text)
-    for scheme in SCHEMES if _root is not None else ():
+    if _root is None:
+        return text
+    for scheme in SCHEMES:
         text = text.replace(f"{_root}{os.sep}{scheme}{os.sep}", f"{scheme}://")
     return text
 
 
 def keep_copies() -> str:
-    """For work that could not be uploaded. Gives where it is."""
+    """Keep the local copies at exit, as an upload has failed, and return their folder."""
     global _is_kept
     _is_kept = True
-    return str(_copies())
+    return str(_copies_root())
 
 
 def drop_copies() -> None:
+    """Delete the local copies, unless `keep_copies` was called."""
     if _root is not None and not _is_kept:
         shutil.rmtree(_root, ignore_errors=True)
 
 
 def fetch(folder: Path, without: Collection[str] = BULK) -> Path:
-    """Brings a copy up to date. A local folder is left alone."""
+    """Bring a folder's local copy up to date, and return the folder. A local folder is left alone.
+
+    Files and folders whose names match a pattern in `without` are not fetched.
+    """
     if url_of(folder):
         with reaching(folder, InputError):
             files = [path for path in listing(folder) if path not in known or path.name in _OUTLINE]
@@ -94,17 +105,18 @@ def fetch(folder: Path, without: Collection[str] = BULK) -> Path:
 
 
 def fetch_outlines(folder: Path, depth: int) -> None:
-    """Enough to tell which runs lie that many levels down, and how they stand."""
+    """Fetch the specs and summaries of the runs that lie `depth` levels below a folder."""
     if not url_of(folder):
         return
     with reaching(folder, InputError), ThreadPoolExecutor(8) as pool:
         folders = [folder]
         for _ in range(depth):
-            folders = [inner for own in pool.map(_subfolders, folders) for inner in own]
+            folders = [inner for children in pool.map(_subfolders, folders) for inner in children]
         list(pool.map(_download, [run / name for run in folders for name in _OUTLINE]))
 
 
 def check_writable(folder: Path) -> None:
+    """Raise `InputError` if a folder is in object storage and cannot be written to."""
     if url_of(folder):
         with reaching(folder, InputError):
             put(probe := folder / f".probe-{uuid.uuid4().hex}", b"")
@@ -112,10 +124,12 @@ def check_writable(folder: Path) -> None:
 
 
 def listing(folder: Path) -> list[Path]:
+    """Return the paths of all the objects under a folder."""
     return [path for path, is_file in _entries(folder, recursive=True) if is_file]
 
 
 def get(path: Path) -> bytes | None:
+    """Return an object's content, or None if it does not exist."""
     system, key = _address(path)
     try:
         with system.open_input_stream(key, compression=None) as file:
@@ -125,19 +139,21 @@ def get(path: Path) -> bytes | None:
 
 
 def put(path: Path, content: bytes) -> None:
+    """Create or replace an object."""
     system, key = _address(path)
     with system.open_output_stream(key, compression=None) as file:
         file.write(content)
 
 
 def delete(path: Path) -> None:
+    """Delete an object, if it exists."""
     system, key = _address(path)
     with contextlib.suppress(FileNotFoundError):
         system.delete_file(key)
 
 
 def move(folder: Path, target: Path) -> None:
-    """Everything is copied before anything is deleted."""
+    """Move all the objects under a folder. Everything is copied before anything is deleted."""
     files = listing(folder)
     for path in files:
         system, key = _address(path)
@@ -148,12 +164,14 @@ def move(folder: Path, target: Path) -> None:
 
 
 def signature(path: Path) -> tuple[int, int]:
+    """Return a local file's size and time of modification."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager
 def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]:
+    """Turn an `OSError` in the block into an error of class `kind`, with the URL and a remedy."""
     try:
         yield
     except OSError as error:
@@ -164,7 +182,7 @@ def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]
         ) from None
 
 
-def _copies() -> Path:
+def _copies_root() -> Path:
     global _root
     if _root is None:
         _root = Path(tempfile.mkdtemp(prefix="harness-copies-")).resolve()
@@ -173,7 +191,7 @@ def _copies() -> Path:
 
 
 def _download(path: Path) -> None:
-    """A file of a run in progress may have gone since it was listed."""
+    """Fetch one file, unless its copy was changed here or a running writer has since deleted it."""
     is_changed_here = path.exists() and known.get(path) != signature(path)
     if not is_changed_here and (content := get(path)) is not None:
         Storage(path.parent).write(path.name, content)
@@ -181,7 +199,7 @@ def _download(path: Path) -> None:
 
 
 def _named_parts(path: Path, folder: Path) -> list[str]:
-    """Those that we have named. A policy can have any name."""
+    """Return the parts of a path that the harness named. A policy can have any name."""
     parts = list(path.relative_to(folder).parts)
     return parts[: parts.index("policies")] if "policies" in parts else parts
 
@@ -191,6 +209,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _entries(folder: Path, recursive: bool) -> list[tuple[Path, bool]]:
+    """Return (path, whether it is a file) for everything in a stored folder."""
     from pyarrow import fs
 
     system, key = _address(folder)
@@ -201,6 +220,7 @@ def _entries(folder: Path, recursive: bool) -> list[tuple[Path, bool]]:
 
 
 def _address(path: Path) -> tuple[Any, str]:
+    """Return pyarrow's file system for a path, and the path's bucket and key in it."""
     scheme, _, key = str(url_of(path)).partition("://")
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     return _filesystem(scheme, key.partition("/")[0], endpoint), key

@@ -38,6 +38,8 @@ WINNER = "winner.yaml"
 
 
 class RunFolder:
+    """The folder of a run, of one of its phases, or of a sweep."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.storage = Storage(path)
@@ -45,7 +47,10 @@ class RunFolder:
 
     @classmethod
     def create(cls, parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> "RunFolder":
-        """The folder appears with its first files in it, and never takes another's place."""
+        """Create a run's folder with its first files, atomically, and never over another.
+
+        Without `run_id`, the folder is named by the time.
+        """
         stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
         if remote.url_of(parent):  # Other machines may start a run in the same second.
             stamp += f"-{uuid.uuid4().hex[:4]}"
@@ -56,7 +61,8 @@ class RunFolder:
                 staging.root.mkdir(parents=True)
             for file, content in files.items():
                 staging.write(file, content)
-            for name in [run_id] if run_id else itertools.chain([stamp], later):
+            names = [run_id] if run_id else itertools.chain([stamp], later)
+            for name in names:
                 with writing(parent / name):
                     if _move_unless_taken(staging.root, parent / name):
                         return cls(parent / name)
@@ -67,13 +73,17 @@ class RunFolder:
         raise already_exists(parent / str(run_id))
 
     def exists(self) -> bool:
+        """Return whether the folder holds a run."""
         return self.storage.exists(SPEC) and any(
             map(self.storage.exists, [SUMMARY, METRICS, SOURCE])
         )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees this lock when its holder dies, so it is never stale."""
+        """Hold the writer's lock, or raise `InputError` if another process has it.
+
+        The system frees the lock when its holder dies, so it is never stale.
+        """
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             lock.acquire()
@@ -91,7 +101,7 @@ class RunFolder:
             lock.release()
 
     def move_aside(self) -> Path:
-        """Frees the run's name, and deletes nothing."""
+        """Rename the run to `<name>.old-N`, which frees its name, and return the new path."""
         with self.locked():
             pass  # Windows moves no folder in which a file is open, so the lock cannot be held.
         for number in itertools.count(1):
@@ -107,47 +117,55 @@ class RunFolder:
 
     @property
     def inherited(self) -> Checkpoints:
-        """What population-based training has put in the place of this run's own state."""
+        """The checkpoints that population-based training has copied from another trial."""
         return Checkpoints(self.storage.child("inherited"))
 
     def policy(self, name: str) -> PolicyFiles:
+        """Return the files of one of the run's policies."""
         return PolicyFiles(self.storage.child("policies").child(name))
 
     def guest(self, name: str) -> PolicyFiles:
+        """Return the files of the run's copy of a guest."""
         return PolicyFiles(self.storage.child("guests").child(name))
 
     def policy_names(self) -> list[str]:
+        """Return the names of the policies that have saved weights."""
         names = self.storage.child("policies").names()
         return [name for name in names if self.policy(name).has_weights("latest")]
 
     def exports(self) -> dict[str, Path]:
+        """Return the ONNX file of each policy that has been exported, by name."""
         files = {name: self.path / EXPORTS / f"{name}.onnx" for name in self.policy_names()}
         return {name: file for name, file in files.items() if file.exists()}
 
     def phase(self, index: int, name: str) -> "RunFolder":
+        """Return the folder of a phase. `index` counts from 0."""
         return RunFolder(self.path / f"{index + 1}-{name}")
 
     def phases(self) -> list["RunFolder"]:
-        """Those that have begun, in order."""
+        """Return the folders of the phases that have begun, in order."""
         numbered = [name for name in self.storage.names() if name.partition("-")[0].isdecimal()]
         numbered.sort(key=lambda name: int(name.partition("-")[0]))
         return [run for name in numbered if (run := RunFolder(self.path / name)).exists()]
 
     def members(self) -> list["RunFolder"]:
-        """The seeds or trials that have begun, if this is the folder of several."""
+        """Return the folders of a sweep's seeds or trials that have begun, in order."""
         names = [name for name in self.storage.names() if name.startswith(("seed-", "trial-"))]
         names.sort(key=lambda name: [part.zfill(20) for part in name.split("-")])
         return [run for name in names if (run := RunFolder(self.path / name)).exists()]
 
     def summary(self) -> dict[str, Any]:
-        """Empty if it is missing or damaged: all that resuming needs is in the checkpoints."""
+        """Return the contents of summary.json, or an empty dict if it is missing or damaged.
+
+        That is no error, because all that resuming needs is in the checkpoints.
+        """
         if self.storage.exists(SUMMARY):
             with contextlib.suppress(DamagedError):
                 return formats.decode_json(self.storage.read(SUMMARY), self.path / SUMMARY)
         return {}
 
     def python_path(self) -> list[str]:
-        """Where the run found its user's modules. Empty if its spec cannot be read."""
+        """Return the folders in which the run found the user's modules, if its spec is readable."""
         with contextlib.suppress(InputError):
             spec = yaml_text.read_file(self.path / SPEC).data
             folders = spec.get("python_path") if isinstance(spec, dict) else None
@@ -155,12 +173,16 @@ class RunFolder:
         return []
 
     def write_json(self, name: str, data: Mapping[str, Any]) -> None:
+        """Replace a JSON file atomically."""
         self.storage.write(name, formats.encode_json(data))
 
-    def records(self, name: str, most: int | None = None) -> Iterator[dict[str, Any]]:
-        """A log's whole lines. With `most`, about so many: evenly spaced, and each evaluation."""
-        count = sum(line.endswith(b"\n") for line in self.storage.lines(name)) if most else 0
-        stride = -(-count // most) if most and count else 1
+    def records(self, name: str, limit: int | None = None) -> Iterator[dict[str, Any]]:
+        """Yield the records of a log, skipping damaged and unfinished lines.
+
+        With `limit`, yield about that many, evenly spaced, and every line that has an evaluation.
+        """
+        count = sum(line.endswith(b"\n") for line in self.storage.lines(name)) if limit else 0
+        stride = -(-count // limit) if limit and count else 1
         for number, line in enumerate(self.storage.lines(name)):
             is_due = number == 0 or (count - 1 - number) % stride == 0 or b'"evaluation"' in line
             if is_due and line.endswith(b"\n"):
@@ -168,7 +190,7 @@ class RunFolder:
                     yield formats.decode_json(line, self.path / name)
 
     def size_up_to(self, name: str, env_steps: int) -> int:
-        """The bytes of a log that hold its whole lines up to that point of the run."""
+        """Return the size in bytes of a log's whole lines up to these env steps."""
         size = end = 0
         for line in self.storage.lines(name):
             end += len(line)
@@ -181,6 +203,7 @@ class RunFolder:
 
 
 def already_exists(path: Path) -> InputError:
+    """Return the error for a run id that is taken."""
     return InputError(
         f"{path} already exists, and a run is never overwritten. "
         "Choose another --run-id, continue it with --resume, or move it aside with --force."
@@ -188,7 +211,7 @@ def already_exists(path: Path) -> InputError:
 
 
 def open_run(place: str) -> RunFolder:
-    """For reading, from a folder or a URL."""
+    """Open a run for reading, from a folder or a URL. Raise `InputError` if it is not one."""
     run = RunFolder(remote.fetch(remote.locate(place)).resolve())
     if not place or not run.exists():
         inner = runs_in(run.path)[-1:] if place else []
@@ -198,7 +221,7 @@ def open_run(place: str) -> RunFolder:
 
 
 def runs_in(parent: Path) -> list[RunFolder]:
-    """Oldest first, by when each was last started."""
+    """Return the runs in a folder, ordered by the start of their last attempt."""
     runs = [run for name in Storage(parent).names() if (run := RunFolder(parent / name)).exists()]
 
     def started(run: RunFolder) -> str:

@@ -1,4 +1,4 @@
-"""The one way into a run's files. A file is replaced atomically or appended to, never edited."""
+"""All access to a run's files. A file is replaced atomically or appended to, never edited."""
 
 import contextlib
 import errno
@@ -19,34 +19,39 @@ class StorageError(RunError):
 
 
 class Storage:
+    """A local folder. Failed reads raise `InputError`, and failed writes `StorageError`."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def child(self, name: str) -> "Storage":
+        """Return a subfolder, which need not exist."""
         return Storage(self.root / name)
 
     def exists(self, name: str = "") -> bool:
+        """Return whether a file or subfolder exists, or without a name, this folder."""
         return os.path.exists(self.root / name)  # noqa: PTH110 - Path's raises on bad names
 
     def names(self) -> list[str]:
-        """What lies directly in this folder, without unfinished files."""
+        """Return the sorted names in this folder, without unfinished files."""
         try:
             return sorted(p.name for p in self.root.iterdir() if not p.name.endswith(_PARTIAL))
         except OSError:
             return []
 
     def read(self, name: str) -> bytes:
+        """Return a file's content."""
         with _reading(self.root / name):
             return (self.root / name).read_bytes()
 
     def lines(self, name: str) -> Iterator[bytes]:
-        """None if the file is missing. A log can be far larger than is worth holding at once."""
+        """Yield a file's lines, or none if it is missing. A log can be too large to read whole."""
         if self.exists(name):
             with _reading(self.root / name), (self.root / name).open("rb") as file:
                 yield from file
 
     def write(self, name: str, content: bytes) -> None:
-        """After a crash or a power cut, the file is whole: either the old one or the new."""
+        """Replace a file atomically. After a crash or a power cut, it is the old or the new one."""
         path = self.root / name
         partial = path.with_name(f".{path.name}{_PARTIAL}")
         with writing(path):
@@ -61,11 +66,15 @@ class Storage:
                 partial.unlink(missing_ok=True)
 
     def write_if_changed(self, name: str, content: bytes) -> None:
+        """Write a file, unless it already has this content."""
         if not self.exists(name) or self.read(name) != content:
             self.write(name, content)
 
     def append(self, name: str, content: bytes) -> None:
-        """A crash can leave the end cut short, which readers allow for. A full disk cannot."""
+        """Append to a file. If the disk is full, nothing is added.
+
+        A crash can still leave the last line cut short, which readers allow for.
+        """
         path = self.root / name
         with writing(path), path.open("ab", buffering=0) as file:
             size = file.tell()
@@ -77,19 +86,22 @@ class Storage:
                 raise
 
     def truncate(self, name: str, size: int) -> None:
+        """Cut a file to this many bytes."""
         with writing(self.root / name):
             os.truncate(self.root / name, size)
 
     def sync(self, name: str) -> None:
-        """Makes what was appended survive a power cut."""
+        """Flush a file to the disk, so that what was appended survives a power cut."""
         with writing(self.root / name), (self.root / name).open("ab") as file:
             os.fsync(file.fileno())
 
     def rename(self, name: str, new_name: str) -> None:
+        """Rename a file or subfolder, replacing any file of the new name."""
         with writing(self.root / new_name):
             _replace(self.root / name, self.root / new_name)
 
     def remove(self, name: str) -> None:
+        """Delete a file or subfolder, if it exists."""
         path = self.root / name
         with writing(path):
             if path.is_dir():
@@ -99,12 +111,13 @@ class Storage:
 
 
 def _replace(source: Path, target: Path) -> None:
-    """Windows refuses while a reader or a virus scanner has either file open."""
-    for pause in _REPLACE_PAUSES if os.name == "nt" else ():
-        with contextlib.suppress(PermissionError):
-            source.replace(target)
-            return
-        time.sleep(pause)
+    """Rename over `target`. Windows refuses while a reader or a virus scanner has a file open."""
+    if os.name == "nt":
+        for pause in _REPLACE_PAUSES:
+            with contextlib.suppress(PermissionError):
+                source.replace(target)
+                return
+            time.sleep(pause)
     source.replace(target)
 
 
@@ -118,6 +131,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `StorageError` with the path and a remedy."""
     try:
         yield
     except OSError as error:

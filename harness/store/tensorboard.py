@@ -1,4 +1,7 @@
-"""TensorBoard's event file. Its own writer has a thread, hides a full disk and cannot trim."""
+"""A writer of TensorBoard's event file.
+
+TensorBoard's writer is not used, because it has a thread, hides a full disk and cannot trim.
+"""
 
 import io
 import struct
@@ -17,7 +20,7 @@ _PREFIX = "events.out.tfevents."
 
 
 class EventFile:
-    """Continues the run's events from `env_steps`, dropping any that are later."""
+    """A run's event file. It continues from `env_steps`, and any later events are dropped."""
 
     def __init__(self, storage: Storage, env_steps: int) -> None:
         self._storage = storage
@@ -32,10 +35,11 @@ class EventFile:
             self._append(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def add(self, metrics: Mapping[str, Any]) -> None:
+        """Append every number in a line of metrics.jsonl, at the line's env steps."""
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars(metrics)]
         self._append(Event(step=metrics["env_steps"], summary=Summary(value=values)))
 
-    def _append(self, event: Any) -> None:
+    def _append(self, event: Event) -> None:
         event.wall_time = time.time()
         record = io.BytesIO()
         RecordWriter(record).write(event.SerializeToString())
@@ -43,7 +47,7 @@ class EventFile:
 
 
 def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Every number in nested mappings, named by its path."""
+    """Yield (name, number) for every number in nested mappings. Names are paths, such as `a/b`."""
     for name, value in values.items():
         if isinstance(value, Mapping):
             yield from scalars(value, f"{prefix}{name}/")
@@ -52,7 +56,10 @@ def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _size_up_to(content: bytes, env_steps: int) -> int:
-    """A record is a length of 8 bytes and the event, each followed by a checksum of 4."""
+    """Return the size in bytes of the whole records up to these env steps.
+
+    A record is a length of 8 bytes and the event, each followed by a checksum of 4.
+    """
     size = 0
     while len(content) >= size + 16:
         end = size + 16 + struct.unpack_from("<Q", content, size)[0]

@@ -1,4 +1,4 @@
-"""Keeps a run in object storage up to date with its local copy, and keeps other writers away."""
+"""Uploading a run's local copy to object storage, and the lease that keeps other writers away."""
 
 import contextlib
 import os
@@ -21,40 +21,46 @@ _HURRIED_SECONDS = 5.0
 
 
 def upload(folder: Path, with_ray_logs: bool = True) -> None:
-    """In an order that leaves a run to resume, at whatever point it is cut off.
+    """Upload a folder's changes, in an order that leaves a resumable run wherever it is cut off.
 
     A manifest follows its files and the logs. The latest weights come next, and then summaries.
-    Old checkpoints go last, and only if all newer ones arrived whole.
+    Old checkpoints are deleted last, and only if all newer ones arrived whole.
     """
     if not remote.url_of(folder):
         return
     files = _files(folder, with_ray_logs)
     # A folder may have gained files, which its manifest needs, while it was being listed.
-    files += [path for path in _files(folder, with_ray_logs) if not _turn(path)[0]]
+    files += [path for path in _files(folder, with_ray_logs) if not _upload_order(path)[0]]
     changed = [path for path in dict.fromkeys(files) if _has_changed(path)]
     summaries = {path: _read(path) for path in changed if path.name == "summary.json"}
     incomplete: set[Path] = set()
     with remote.reaching(folder):
-        for path in sorted(changed, key=_turn):
+        for path in sorted(changed, key=_upload_order):
             read = summaries[path] if path in summaries else _read(path)
-            is_early = _turn(path)[0] > 1 and incomplete
+            is_early = _upload_order(path)[0] > 1 and incomplete
             if read is None or is_early or (path.name == MANIFEST and path.parent in incomplete):
                 incomplete.add(path.parent)
                 continue
             remote.put(path, read[1])
             remote.known[path] = read[0]
+        if incomplete:
+            return
         present = set(files)
         gone = [p for p in list(remote.known) if p.is_relative_to(folder) and p not in present]
-        for path in [] if incomplete else sorted(gone, key=lambda p: p.name != MANIFEST):
+        for path in sorted(gone, key=lambda p: p.name != MANIFEST):
             if not path.exists():
                 remote.delete(path)
                 del remote.known[path]
 
 
 class Lease:
-    """Object storage has no locks. A writer's mark changes every few seconds while it lives."""
+    """A writer's claim on a run in object storage, which has no locks.
+
+    The lease is an object whose content changes every few seconds while the writer lives.
+    """
 
     def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        """Take the lease, or raise `InputError` if a living writer holds it."""
         self._folder = folder
         self._name = uuid.uuid4().hex.encode()
         self._over = threading.Event()
@@ -68,11 +74,12 @@ class Lease:
                     raise InputError(
                         f"Another process is writing {folder}. Stop it or wait for it to end."
                     )
-            self._mark()
-        self._thread = threading.Thread(target=self._beat, name="harness-lease", daemon=True)
+            self._renew()
+        self._thread = threading.Thread(target=self._heartbeat, name="harness-lease", daemon=True)
         self._thread.start()
 
     def release(self) -> None:
+        """Stop the heartbeat and delete the lease, unless another writer has taken it."""
         if not self._over.is_set():
             self._over.set()
             self._thread.join(_BEAT_SECONDS)
@@ -80,20 +87,20 @@ class Lease:
                 if not self.is_lost:
                     remote.delete(self._folder / _LEASE)
 
-    def _mark(self) -> None:
+    def _renew(self) -> None:
         remote.put(self._folder / _LEASE, b"%s %d" % (self._name, time.monotonic_ns()))
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         while not self.is_lost and not self._over.wait(_BEAT_SECONDS):
             with contextlib.suppress(OSError):
                 mark = remote.get(self._folder / _LEASE)
                 self.is_lost = bool(mark and not mark.startswith(self._name))
                 if not self.is_lost:
-                    self._mark()
+                    self._renew()
 
 
 class Uploader:
-    """Uploads in a thread, so that slow or absent storage does not hold training up."""
+    """A thread that uploads a run, so that slow or absent storage does not hold up training."""
 
     def __init__(self, folder: Path, lease: Lease, warn: Callable[[str], None]) -> None:
         self._folder = folder
@@ -106,11 +113,17 @@ class Uploader:
         self._thread.start()
 
     def soon(self) -> None:
+        """Start the next upload without waiting for the interval to pass."""
         self._due.set()
 
     def finish(self, is_hurried: Callable[[], bool]) -> None:
-        """Raises if the stored run is not complete, and then keeps the local copy."""
-        self._is_over, start = True, time.monotonic()
+        """Wait for the last upload, and release the lease.
+
+        If the stored run is incomplete, keep the local copy and raise `StorageError`. The wait is
+        short once `is_hurried` returns True.
+        """
+        self._is_over = True
+        start = time.monotonic()
         self._due.set()
         while self._thread.is_alive():
             if is_hurried() and time.monotonic() - start > _HURRIED_SECONDS:
@@ -133,6 +146,7 @@ class Uploader:
         self._problem = self._upload(with_ray_logs=False) or self._upload(with_ray_logs=True)
 
     def _upload(self, with_ray_logs: bool) -> str | None:
+        """Upload once, and return the problem if that failed."""
         if self.lease.is_lost:
             return f"Another process has taken over {self._folder}."
         try:
@@ -143,6 +157,7 @@ class Uploader:
 
 
 def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
+    """Return the files to upload. Hidden files stay local."""
     found = []
     for parent, inner, names in os.walk(folder):
         is_logs = Path(parent).name == "logs"
@@ -156,11 +171,11 @@ def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
     return found
 
 
-def _turn(path: Path) -> tuple[int, bool]:
-    """A spec makes a run's folder, so it waits for its source."""
+def _upload_order(path: Path) -> tuple[int, bool]:
+    """Return a file's sort key. source.yaml goes first, as spec.yaml makes a folder a run."""
     is_policy = path.name == _LATEST and path.parents[1].name == "policies"
-    turn = 2 if is_policy else {MANIFEST: 1, "summary.json": 3}.get(path.name, 0)
-    return turn, path.name != "source.yaml"
+    rank = 2 if is_policy else {MANIFEST: 1, "summary.json": 3}.get(path.name, 0)
+    return rank, path.name != "source.yaml"
 
 
 def _has_changed(path: Path) -> bool:
@@ -171,6 +186,7 @@ def _has_changed(path: Path) -> bool:
 
 
 def _read(path: Path) -> tuple[tuple[int, int], bytes] | None:
+    """Return a file's signature and content, or None if it has gone."""
     try:
         return remote.signature(path), path.read_bytes()
     except OSError:

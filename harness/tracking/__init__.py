@@ -1,1 +1,1 @@
-"""Weights & Biases. Its client runs in a process of its own, which reads the run's folder."""
+"""Tracking in Weights & Biases. Its client runs in a separate process, which reads run folders."""

@@ -1,4 +1,4 @@
-"""Opens a W&B run: online if there is a key and a server, and otherwise offline."""
+"""Opening a W&B run: online if there is a key and a server, and otherwise offline."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 
 def open_run(**arguments: Any) -> tuple[Any, str | None]:
-    """Also gives why it is offline, if it is."""
+    """Call `wandb.init`, and return the run and the reason why it is offline, if it is."""
     arguments |= {
         "reinit": "create_new",
         "resume": "allow",
@@ -49,6 +49,7 @@ def open_run(**arguments: Any) -> tuple[Any, str | None]:
 
 @functools.cache
 def why_offline() -> str | None:
+    """Return the reason why W&B's server cannot be used, or None if it can."""
     settings = wandb.setup().settings
     if settings.mode != "online":
         return f"its mode is {settings.mode}"
@@ -57,7 +58,7 @@ def why_offline() -> str | None:
     try:
         urllib.request.urlopen(settings.base_url, timeout=_REACH_SECONDS).close()
     except urllib.error.HTTPError:
-        pass  # It is there.
+        pass  # Any answer shows that the server is up.
     except OSError:
         return f"{settings.base_url} does not answer"
     return None

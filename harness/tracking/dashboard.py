@@ -40,6 +40,7 @@ PANELS = {
 
 
 def build_workspace(entity: str, project: str, name: str) -> Any:
+    """Return an unsaved `wandb_workspaces` workspace that has `PANELS`."""
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as panels
 
@@ -48,15 +49,17 @@ def build_workspace(entity: str, project: str, name: str) -> Any:
         return panels.LinePlot(title=title, x=ENV_STEPS, **chosen)
 
     sections = [
-        workspaces.Section(name=section, panels=[plot(*each) for each in own.items()], is_open=True)
-        for section, own in PANELS.items()
+        workspaces.Section(
+            name=section, panels=[plot(*each) for each in metrics.items()], is_open=True
+        )
+        for section, metrics in PANELS.items()
     ]
     settings = workspaces.WorkspaceSettings(x_axis=ENV_STEPS)
     return workspaces.Workspace(entity, project, name=name, sections=sections, settings=settings)
 
 
 def create_dashboard(entity: str | None, project: str, name: str) -> str:
-    """Gives its URL."""
+    """Save the workspace on W&B's server, and return its URL."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb

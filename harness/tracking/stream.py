@@ -1,10 +1,10 @@
-"""Sends one run folder to one W&B run, as the folder grows."""
+"""Sending one run folder to one W&B run, as the folder grows."""
 
 import contextlib
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from harness.tracking import connecting, names
 
 _STATE = "state.json"
 _POLL_SECONDS = 1.0
-# For the sender of an attempt that was killed a moment ago.
+# How long to wait for the sender of an attempt that was killed a moment ago.
 _LOCK_SECONDS = 15.0
 _COLUMNS = (
     *("scenario", "episodes", "focal_per_capita_return", "standard_error"),
@@ -29,22 +29,26 @@ _COLUMNS = (
 
 
 class Stream:
-    """`wandb/state.json` names the W&B run and how far it has come. It is written before what it
-    counts is sent, so no point is sent twice, even if the run later goes back to a checkpoint.
+    """The sender of one run's metrics, evaluations and policies.
+
+    `wandb/state.json` names the W&B run and records how much has been sent. It is written before
+    sending, so no point is sent twice, even if the run later goes back to a checkpoint.
     """
 
-    def __init__(self, folder: Path, order: dict[str, Any], tell: Callable[..., None]) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any], reply: Callable[..., None]) -> None:
         self._folder = RunFolder(folder)
         self._files = self._folder.storage.child("wandb")
-        self._order = order
-        self._tell = tell
+        self._config = config
+        self._reply = reply
         self._released = threading.Event()
         self._bytes_read = 0
 
     def release(self) -> None:
+        """Signal that the run's files are complete, so that `run` sends the rest and returns."""
         self._released.set()
 
     def run(self) -> None:
+        """Send whatever the run writes until `release` is called. This blocks."""
         self._files.root.mkdir(exist_ok=True)
         lock = filelock.FileLock(self._files.root / ".lock", timeout=_LOCK_SECONDS)
         while not lock.is_locked:
@@ -53,7 +57,7 @@ class Stream:
                 lock.acquire()
             except filelock.Timeout:
                 if was_released:
-                    self._tell(say=f"Another process is sending {self._folder.path} to W&B.")
+                    self._reply(say=f"Another process is sending {self._folder.path} to W&B.")
                     return
         try:
             self._open()
@@ -62,11 +66,11 @@ class Stream:
             lock.release()
 
     def _open(self) -> None:
-        stored: dict[str, Any] = {"options": self._order["defaults"]}
+        stored: dict[str, Any] = {"options": self._config["defaults"]}
         if self._files.exists(_STATE):
             with contextlib.suppress(DamagedError):
                 stored = formats.decode_json(self._files.read(_STATE), _STATE)
-        options = {**stored["options"], **self._order["stated"]}
+        options = {**stored["options"], **self._config["stated"]}
         # In another project it is another W&B run, which gets everything.
         has_moved = any(options.get(k) != stored["options"].get(k) for k in ("project", "entity"))
         new = {"id": uuid.uuid4().hex[:12], "env_steps": -1, "evaluations": [], "policies": {}}
@@ -81,19 +85,20 @@ class Stream:
             **self._state["options"],
         )
         self._run.define_metric("*", step_metric=names.ENV_STEPS)
-        # W&B would look for them in this copy of the run, which is gone by the time of the sync.
-        self._takes_policies = not (offline and self._order["is_a_copy"])
-        if not self._takes_policies:
-            self._tell(say="Offline and in object storage, policies do not become W&B artifacts.")
+        # `wandb sync` would look for the policies in this copy of the run, which is gone by then.
+        self._sends_policies = not (offline and self._config["is_a_copy"])
+        if not self._sends_policies:
+            self._reply(say="Offline and in object storage, policies do not become W&B artifacts.")
         if offline:
-            self._tell(say=f"W&B records offline, as {offline}.", offline=self._run.dir)
+            self._reply(say=f"W&B records offline, as {offline}.", offline=self._run.dir)
         else:
             # The server may know of more than a copy of the state in object storage does.
             self._state["env_steps"] = max(self._state["env_steps"], self._run.step - 1)
-            self._tell(say=f"W&B: {self._run.url}")
+            self._reply(say=f"W&B: {self._run.url}")
 
     def _send_until_released(self) -> None:
-        status, is_last = None, False
+        status = None
+        is_last = False
         try:
             while not is_last:
                 is_last = self._released.wait(_POLL_SECONDS)
@@ -133,22 +138,25 @@ class Stream:
                     yield formats.decode_json(line, path)
 
     def _send_evaluations(self, is_last: bool) -> None:
-        """To the summary, as they belong to no new point of the curves."""
-        for each in evaluations_in(self._folder.path):
-            is_ready = each.entries and (is_last or each.data.get("is_complete"))
-            if is_ready and each.folder.name not in self._state["evaluations"]:
-                self._state["evaluations"].append(each.folder.name)
+        """Put new evaluations into W&B's summary, as they belong to no new point of the curves."""
+        for evaluation in evaluations_in(self._folder.path):
+            is_ready = evaluation.entries and (is_last or evaluation.data.get("is_complete"))
+            if is_ready and evaluation.folder.name not in self._state["evaluations"]:
+                self._state["evaluations"].append(evaluation.folder.name)
                 self._save()
-                self._run.summary.update(dict(_evaluation_values(each)))
+                self._run.summary.update(dict(_evaluation_values(evaluation)))
 
     def _send_policies(self) -> None:
-        for name in self._folder.policy_names() if self._takes_policies else ():
+        """Log each policy's files as an artifact, unless these weights were logged before."""
+        if not self._sends_policies:
+            return
+        for name in self._folder.policy_names():
             files = self._folder.policy(name)
             notes = files.read_weights("latest").notes
             if self._state["policies"].get(name) == notes["env_steps"]:
                 continue
-            # W&B takes few signs in a name, and two policies must not end up with one.
-            plain = re.sub(r"[^A-Za-z0-9_.-]", lambda sign: f"_{ord(sign[0]):x}", name)[:100]
+            # W&B allows few characters in a name, and two policies must not get the same name.
+            plain = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}", name)[:100]
             artifact = wandb.Artifact(f"{plain}-{self._state['id']}", "model", metadata=notes)
             export = self._folder.exports().get(name)
             for path in [files.storage.root / file for file in files.storage.names()]:
@@ -172,6 +180,6 @@ def _evaluation_values(evaluation: StoredEvaluation) -> Iterator[tuple[str, Any]
             yield f"video/{entry['scenario']}", wandb.Video(str(video), format="mp4")
 
 
-def _table(entries: Any) -> Any:
+def _table(entries: Iterable[Mapping[str, Any]]) -> wandb.Table:
     rows = [[entry.get(column) for column in _COLUMNS] for entry in entries]
     return wandb.Table(columns=list(_COLUMNS), data=rows)

@@ -1,4 +1,4 @@
-"""The run's side of tracking. Nothing here waits for W&B until training is over."""
+"""The driver's side of tracking. Nothing here waits for W&B until training is over."""
 
 import contextlib
 import json
@@ -20,18 +20,21 @@ from harness.spec.reporting import WandbSpec
 from harness.store import remote
 
 _FINISH_SECONDS = 60.0
-_PATIENCE_SECONDS = 10.0
-_MOST_LISTED = 4
+_NOTICE_SECONDS = 10.0
+_MAX_LISTED = 4
 
 
 class Tracker:
-    """Starts the sender when the first run wants it."""
+    """The driver's link to the sender process, which starts when the first run needs it.
+
+    `top` is the folder of the command's run or sweep.
+    """
 
     def __init__(self, top: Path, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
         self._top = top
         self._say = say
         self._warn = warn
-        self._orders: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._listener: threading.Thread | None = None
         self._sender: psutil.Process | None = None
         self._is_closing = False
@@ -39,57 +42,62 @@ class Tracker:
         self._offline: list[str] = []
 
     def follow(self, folder: Path, spec: WandbSpec | None) -> None:
+        """Start sending a run's folder to W&B, if its spec asks for that."""
         if spec is None or not spec.enabled:
             return
         if self._listener is None:
             self._start()
-        home = self._top.parent
+        parent = self._top.parent
         defaults = {
             "project": os.environ.get("WANDB_PROJECT") or "marl-harness",
-            "group": f"{home.name}-{self._top.name}"[-128:],
-            "name": "/".join(folder.relative_to(home).parts),
+            "group": f"{parent.name}-{self._top.name}"[-128:],
+            "name": "/".join(folder.relative_to(parent).parts),
         }
-        order = {
+        config = {
             "defaults": defaults,
             "stated": spec.model_dump(exclude={"enabled"}, exclude_none=True),
             "is_a_copy": remote.url_of(folder) is not None,
         }
         self._followed.add(folder)
-        self._orders.put({"follow": str(folder), "order": order})
+        self._requests.put({"follow": str(folder), "config": config})
 
     def release(self, folder: Path) -> None:
-        """The run's files are complete."""
+        """Tell the sender that a run's files are complete."""
         if folder in self._followed:
             self._followed.remove(folder)
-            self._orders.put({"release": str(folder)})
+            self._requests.put({"release": str(folder)})
 
     def close(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
+        """Wait for the sender to finish, and say how to upload whatever it has not sent."""
         if self._listener is None or self._is_closing:
             return
-        self._is_closing, start, has_spoken = True, time.monotonic(), False
-        self._orders.put(None)
+        self._is_closing = True
+        start = time.monotonic()
+        has_announced = False
+        self._requests.put(None)
         while self._listener.is_alive() and not is_hurried():
             self._listener.join(0.1)
             if (waited := time.monotonic() - start) > _FINISH_SECONDS:
                 break
-            if waited > _PATIENCE_SECONDS and not has_spoken:
-                has_spoken = True
+            if waited > _NOTICE_SECONDS and not has_announced:
+                has_announced = True
                 self._say(f"Waiting up to {_FINISH_SECONDS:g}s for W&B.")
         if self._listener.is_alive():
             self._kill()
-            command = self._find("*run-*", "--include-online ")
+            command = self._find_command("*run-*", "--include-online ")
             self._warn(f"W&B did not finish in time. To send what it recorded: {command}")
         elif self._offline:
             self._say(f"To upload to W&B: {self._sync_command()}")
 
     def _sync_command(self) -> str:
-        # Earlier attempts' too. W&B passes over those that it has.
+        # Earlier attempts' folders are included. W&B skips any that it already has.
         folders = sorted(map(str, self._top.glob("**/wandb/offline-run-*")))
-        if len(folders) > _MOST_LISTED or remote.url_of(self._top):
-            return self._find("offline-run-*")
+        if len(folders) > _MAX_LISTED or remote.url_of(self._top):
+            return self._find_command("offline-run-*")
         return shlex.join(["wandb", "sync", *folders])
 
-    def _find(self, pattern: str, flags: str = "") -> str:
+    def _find_command(self, pattern: str, flags: str = "") -> str:
+        """Return a shell command that syncs every W&B folder that matches the pattern."""
         url = remote.url_of(self._top)
         start = (
             f"copy {url} to RUN, then: find RUN" if url else shlex.join(["find", str(self._top)])
@@ -118,17 +126,21 @@ class Tracker:
         except OSError as error:
             self._warn(f"W&B is off, as its process did not start: {error}.")
         else:
-            threading.Thread(target=self._tell, args=[process], daemon=True).start()
+            threading.Thread(target=self._write_requests, args=[process], daemon=True).start()
             self._listener = threading.Thread(target=self._listen, args=[process], daemon=True)
         self._listener.start()
 
-    def _tell(self, process: Any) -> None:
+    def _write_requests(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdin is not None
         with contextlib.suppress(OSError), process.stdin as pipe:
-            while (order := self._orders.get()) is not None:
-                print(json.dumps(order), file=pipe, flush=True)
+            while (request := self._requests.get()) is not None:
+                print(json.dumps(request), file=pipe, flush=True)
 
-    def _listen(self, process: Any) -> None:
-        has_ended, heard = False, set[str]()
+    def _listen(self, process: subprocess.Popen[str]) -> None:
+        """Pass the sender's messages on to the user, each once, until the sender ends."""
+        assert process.stdout is not None
+        has_ended = False
+        heard = set[str]()
         with process.stdout as pipe:
             for message in map(json.loads, pipe):
                 if "pid" in message:
@@ -149,6 +161,8 @@ class Tracker:
             )
 
     def _kill(self) -> None:
+        if self._sender is None:
+            return
         with contextlib.suppress(psutil.Error):
-            for process in [*self._sender.children(True), self._sender] if self._sender else ():
+            for process in [*self._sender.children(True), self._sender]:
                 process.kill()

@@ -176,8 +176,9 @@ def _remove_unsupported(draft: Draft) -> list[str]:
         hint = others if len(trainers) > 1 and trainer[0] == "behaviors" else ""
         is_sac = draft.get(*trainer, "trainer_type") == "sac"
         for key, refusal in (_NOT_OFFERED | (_SAC_LACKS if is_sac else {})).items():
-            path, holder = (*trainer, *key), draft.get(*trainer, *key[:-1])
-            if isinstance(holder, dict) and holder.pop(key[-1], None) is not None:
+            path = (*trainer, *key)
+            parent = draft.get(*path[:-1])
+            if isinstance(parent, dict) and parent.pop(key[-1], None) is not None:
                 remedy = f"To go on without it, remove it or add --set {dotted(path)}=null."
                 problems.append(located(draft, path, f"{refusal}. {remedy}{hint}"))
     return problems

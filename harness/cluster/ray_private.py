@@ -16,8 +16,6 @@ from typing import Any
 
 # The package whose import tells Ray that its dashboard's dependencies are installed.
 DASHBOARD_DEPENDENCIES = "ray.dashboard.optional_deps"
-# Its logger reports each upload of a job's files.
-PACKAGE_LOGGER = "ray._common.runtime_env_package"
 SYSTEM_CONFIG = {
     "preload_python_modules": ["harness.training.rllib.worker_start"],
     # Only a dashboard reads the history of calls, which would grow as the run goes on.

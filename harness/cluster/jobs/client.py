@@ -33,7 +33,7 @@ class Jobs:
                 "password in it."
             )
         self.address = address.rstrip("/")
-        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", ray_private.PACKAGE_LOGGER):
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
             logging.getLogger(name).setLevel(logging.ERROR)
         # Ray prefers its variables to the address that it is given.
         with (

@@ -1,0 +1,94 @@
+"""Each private name of Ray and torch that the harness relies on still exists.
+
+An override whose name has changed would silently never be called, so these tests check that Ray
+still calls it. Run them first after upgrading Ray.
+"""
+
+import importlib
+import inspect
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+import torch
+
+from harness.cluster import ray_private
+
+# Each has the private names that its source must use. Attributes that are set in a constructor,
+# and calls of the methods that we override, can be seen only there.
+NAMES = {
+    "ray._private.authentication.authentication_token_setup:ensure_token_if_auth_enabled": [
+        "create_token_if_missing"
+    ],
+    "ray._private.node:Node": [
+        "self.start_api_server(",
+        "self.start_raylet(",
+        "self.all_processes[",
+        "shutdown_at_exit",
+        "ray_init_cluster",
+    ],
+    "ray._private.parameter:RayParams": [
+        *("num_cpus", "temp_dir", "session_name", "no_monitor", "include_dashboard"),
+        *("include_log_monitor", "resource_isolation_config", "_system_config"),
+    ],
+    "ray._private.resource_isolation_config:ResourceIsolationConfig": [],
+    "ray._private.services:start_raylet": ["get_dashboard_dependency_error()", '"--minimal"'],
+    "ray._private.services:get_node_ip_address": ["ray_constants.ENABLE_RAY_CLUSTER"],
+    "ray._private.state:available_resources_per_node": [],
+    "ray.job_config:JobConfig": ["_py_driver_sys_path"],
+    "ray.experimental.internal_kv:_internal_kv_put": [],
+    "ray.experimental.internal_kv:_internal_kv_get": [],
+    "ray.experimental.internal_kv:_internal_kv_del": [],
+    "ray.experimental.internal_kv:_internal_kv_exists": [],
+    "ray.tune:Trainable": ["self._setup_logdir()"],
+    "ray.tune.execution.tune_controller:TrialRunnerWrapper": ["self._tune_controller ="],
+    "ray.tune.execution.tune_controller:TuneController": [
+        *("self._trial_to_actor", "self._actor_manager =", "def stop_trial(", "def get_trial("),
+    ],
+    "ray.air.execution._internal:RayActorManager.clear_actor_task_futures": [],
+    "ray.dashboard.modules.dashboard_sdk:SubmissionClient": [
+        *("self._do_request(", "self._server_ray_version ="),
+    ],
+    "ray.rllib.core.learner.learner:Learner": ["self._make_module()"],
+    "ray.rllib.core.learner.torch.torch_learner:TorchLearner": ["self._device ="],
+}
+
+
+@pytest.mark.parametrize("reference", NAMES)
+def test_ray_still_has_the_name_and_uses_it(reference):
+    module, _, path = reference.partition(":")
+    found = importlib.import_module(module)
+    for name in path.split("."):
+        found = getattr(found, name)
+    source = inspect.getsource(found)
+    assert [name for name in NAMES[reference] if name not in source] == []
+
+
+def test_rays_native_code_knows_the_system_settings():
+    binary = (Path(ray.__file__).parent / "core/src/ray/raylet").glob("raylet*")
+    content = b"".join(path.read_bytes() for path in binary)
+    assert [key for key in ray_private.SYSTEM_CONFIG if key.encode() not in content] == []
+
+
+def test_the_module_that_workers_preload_exists():
+    (module,) = ray_private.SYSTEM_CONFIG["preload_python_modules"]
+    assert importlib.util.find_spec(module) is not None
+
+
+def test_ray_takes_itself_for_a_minimal_installation_only_while_a_node_starts():
+    from ray._private.utils import get_dashboard_dependency_error
+
+    assert get_dashboard_dependency_error() is None
+    imported = sys.modules[ray_private.DASHBOARD_DEPENDENCIES]
+    with ray_private._unimportable(ray_private.DASHBOARD_DEPENDENCIES):
+        assert isinstance(get_dashboard_dependency_error(), ImportError)
+    assert sys.modules[ray_private.DASHBOARD_DEPENDENCIES] is imported
+
+
+def test_torch_counts_writes_and_moves_lists_of_tensors():
+    target = torch.zeros(1)
+    before = target._version
+    torch._foreach_lerp_([target], [torch.ones(1)], 0.25)
+    assert target.item() == 0.25
+    assert target._version > before

@@ -26,7 +26,7 @@ SPEC = {
 
 
 def train(algorithm: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
-    """The rate leaves out the first update. The score is of the last 100 episodes."""
+    """Train once, and return the rate after the first update and the last 100 episodes' score."""
     player = ["--steps", 200, "--frame-seconds", options.frame_seconds]
     flags = ["--algo", algorithm, "--seed", seed, "--num-areas", options.areas, "--run-id", "run"]
     flags += ["--set", f"stop.policy_agent_steps={options.agent_steps}"]
@@ -59,7 +59,8 @@ def main() -> None:
     parser.add_argument("--areas", type=int, default=4, help="of 12 agents each")
     parser.add_argument("--frame-seconds", type=float, default=0.02, help="a player's wait")
     parser.add_argument("--agent-steps", type=int, default=60_000)
-    options, pairs = parser.parse_args(), []
+    options = parser.parse_args()
+    pairs = []
     for seed in range(options.seeds):
         ppo, appo = (train(algorithm, seed, options) for algorithm in ("ppo", "appo"))
         ratio = appo["agent_steps_per_second"] / ppo["agent_steps_per_second"]

@@ -1,4 +1,4 @@
-"""Speed as a ratio to stock RLlib, on each kind of work. Run it with nothing else running.
+"""Measures speed as a ratio to stock RLlib, on each kind of work. Run nothing else meanwhile.
 
 Both sides are timed from outside, by when a line for each update appears in their log.
 """
@@ -26,6 +26,8 @@ Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class Work:
+    """One row of the speed table."""
+
     # How it differs from the `benchmark` experiment. `stock_rllib.py` has the peer's side.
     settings: tuple[str, ...]
     # Each side's number of updates, so that it trains for half a minute at least.
@@ -45,6 +47,7 @@ DETERMINISM = "determinism"
 
 
 def measure(command: list[str], log: Path) -> Figures:
+    """Run a command that adds a line to `log` at each update, and return its timings."""
     # Loopback addresses and no usage report for the peer either.
     quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     quiet["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
@@ -69,6 +72,7 @@ def measure(command: list[str], log: Path) -> Figures:
 
 
 def ours(work: Work, *settings: str) -> Figures:
+    """Time marl-harness on this work, with further `--set` settings."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "harness.train", "--exp", "benchmark"]
         command += ["--results-dir", folder, "--run-id", "run"]
@@ -79,6 +83,7 @@ def ours(work: Work, *settings: str) -> Figures:
 
 
 def stock(name: str, envs: int) -> Figures:
+    """Time stock RLlib on the named work, with `envs` environments in each runner."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "updates.jsonl")
         arguments = [SCRIPTS / "stock_rllib.py", name, envs, WORKS[name].stock_updates, log]
@@ -86,7 +91,7 @@ def stock(name: str, envs: int) -> Figures:
 
 
 def compare(sides: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Any]:
-    """Runs the sides in turn. A ratio is the first side's to another's: the rounds' median."""
+    """Run the sides in turn, and return their figures and the first side's median ratios."""
     runs: dict[str, list[Figures]] = {side: [] for side in sides}
     for _ in range(rounds):
         for side, run in sides.items():
@@ -105,6 +110,7 @@ def compare(sides: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, A
 
 
 def sides_of(name: str, envs: int) -> dict[str, Callable[[], Figures]]:
+    """Return the measurements to compare for a work, ours first."""
     if name == DETERMINISM:
         work = WORKS["reference"]
         return {"on": lambda: ours(work), "off": lambda: ours(work, "env.deterministic=false")}
@@ -115,6 +121,7 @@ def sides_of(name: str, envs: int) -> dict[str, Callable[[], Figures]]:
 
 
 def cpu_name() -> str:
+    """Return the processor's model."""
     about = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", about.read_text()) if about.exists() else None
     return found[1] if found else platform.processor()

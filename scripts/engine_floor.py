@@ -1,4 +1,4 @@
-"""The most that two cores could train at: our engine's resets and steps, with nothing else."""
+"""Measures the game engine alone on two cores, which bounds the speed of training."""
 
 import multiprocessing
 import time
@@ -13,17 +13,19 @@ EPISODES = 16
 
 
 def floor(name: str) -> float:
-    """Env steps a second, over whole episodes of random play in which nothing is observed."""
+    """Return env steps a second, over whole episodes of random play without observations."""
     with multiprocessing.get_context("spawn").Pool(CORES) as pool:
         return round(sum(pool.starmap(_rate, [(name, core) for core in range(CORES)], 1)), 1)
 
 
 def _rate(name: str, core: int) -> float:
-    substrate, rng = Substrate(name), np.random.default_rng(core)
+    substrate = Substrate(name)
+    rng = np.random.default_rng(core)
     substrate.engine_settings(seed=0)  # They are worked out once, at start-up.
     size = substrate.max_steps, len(substrate.agents)
     actions = rng.integers(len(substrate.action_set), size=size).tolist()
-    start, env_steps = time.perf_counter(), 0
+    env_steps = 0
+    start = time.perf_counter()
     for episode in range(EPISODES):
         engine = Engine(substrate, seed=1 + core * EPISODES + episode, deterministic=True)
         for each in actions:

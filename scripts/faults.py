@@ -24,7 +24,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 import harness
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
-VICTIMS = ("driver", "runner", "learner")
+ROLES = ("driver", "runner", "learner")
 MOMENTS = ("start-up", "sampling", "learning", "saving")
 UPDATE = 400
 TRIAL_TITLES = ("ray::Trial", "ray::ResourceTrainable")
@@ -55,11 +55,12 @@ class Marks(RLlibCallback):
 """
 
 
-class Subject:
-    """One run, started as often as it takes."""
+class FaultyRun:
+    """One run, which is started as often as it takes to reach its budget."""
 
     def __init__(self, folder: Path, learners: int, budget: int) -> None:
-        self.folder, self.budget = folder, budget
+        self.folder = folder
+        self.budget = budget
         self.run = folder / "faults" / "run"
         self.flags = ["--exp", str(folder / "spec.yaml"), "--results-dir", str(folder)]
         self.flags += ["--run-id", "run", "--num-learners", str(learners)]
@@ -69,6 +70,7 @@ class Subject:
         self.processes: set[psutil.Process] = set()
 
     def start(self) -> None:
+        """Start or resume the run."""
         for name in ("sampled", "began"):
             (self.folder / name).write_text("")
         command = [sys.executable, "-m", "harness.train", *self.flags]
@@ -77,9 +79,11 @@ class Subject:
             self.driver = psutil.Popen([*command, *resume], stdout=output, stderr=output)
 
     def marks(self, name: str) -> int:
+        """Return how often the callback has marked this event since the last start."""
         return (self.folder / name).stat().st_size
 
     def is_saving(self) -> bool:
+        """Return whether the newest checkpoint is half written."""
         folders = (self.run / "checkpoints").glob("*[0-9]")
         newest = max(folders, default=None)
         return newest is not None and not (newest / "manifest.json").exists()
@@ -87,37 +91,41 @@ class Subject:
     def wait_for(
         self, condition: Callable[[], object], seconds: float = 300, pause: float = 0.002
     ) -> bool:
-        deadline, listed_at = time.monotonic() + seconds, 0.0
+        """Wait until `condition` holds, and return False if the run ends or time runs out first."""
+        deadline = time.monotonic() + seconds
+        listed_at = 0.0
         while self.driver.poll() is None and time.monotonic() < deadline:
             if condition():
                 return True
             if time.monotonic() - listed_at > 0.5:
                 listed_at = time.monotonic()
-                self.family()
+                self.descendants()
             time.sleep(pause)
         return False
 
-    def family(self) -> list[psutil.Process]:
+    def descendants(self) -> list[psutil.Process]:
+        """Return the living processes among all that the driver has had as descendants."""
         with contextlib.suppress(psutil.Error):
             self.processes |= set(self.driver.children(recursive=True))
         return [process for process in self.processes if title(process)]
 
-    def victim(self, role: str) -> psutil.Process | None:
+    def target(self, role: str) -> psutil.Process | None:
+        """Return a process that has this role, if there is one yet."""
         if role == "driver":
             return self.driver
         titles = ("ray::ArrayEnvRunner",) if role == "runner" else self.learner_titles
-        return next((p for p in self.family() if title(p).startswith(titles)), None)
+        return next((p for p in self.descendants() if title(p).startswith(titles)), None)
 
     def reach(self, moment: str, role: str, rng: random.Random) -> psutil.Process | None:
-        """Waits for the moment, and gives the process to strike."""
+        """Wait for the moment, and return the process to signal, or None if the run ended."""
         if moment == "start-up" and role == "driver":
             time.sleep(rng.uniform(0.2, 12))
             return self.driver
-        self.wait_for(lambda: self.victim(role), pause=0.2)
+        self.wait_for(lambda: self.target(role), pause=0.2)
         if moment == "start-up":
-            return self.victim(role)
+            return self.target(role)
         self.wait_for(lambda: self.marks("sampled") >= 2, pause=0.02)
-        victim = self.victim(role)
+        target = self.target(role)
         if moment == "sampling":
             before = self.marks("began")
             reached = self.wait_for(lambda: self.marks("began") > before + 4)
@@ -126,27 +134,28 @@ class Subject:
             time.sleep(rng.uniform(0.02, 0.1))
         else:
             reached = self.wait_for(self.is_saving)
-        return victim if reached else None
+        return target if reached else None
 
     def outlives(self, updates: int) -> bool:
-        """Whether the run goes on training, as it should after losing a runner."""
+        """Return whether the run goes on training, as it should after losing a runner."""
         before = self.marks("sampled")
         return self.wait_for(lambda: self.marks("sampled") >= before + 2 * updates, pause=0.05)
 
     def end(self) -> int:
-        """Waits for the driver, and counts the processes that outlive it by five seconds."""
+        """Wait for the driver, and return how many processes outlive it by five seconds."""
         self.wait_for(lambda: False, pause=0.1)
         if self.driver.poll() is None:
             self.driver.kill()
             raise SystemExit(f"The run in {self.folder} hangs.")
         deadline = time.monotonic() + 5
-        while (left := self.family()) and time.monotonic() < deadline:
+        while (left := self.descendants()) and time.monotonic() < deadline:
             time.sleep(0.1)
         for process in left:
             process.kill()
         return len(left)
 
     def steps(self) -> list[list[int]]:
+        """Return the env steps in the log of metrics, the log of episodes and TensorBoard."""
         logs = [
             (self.run / name).read_text().splitlines()
             for name in ("metrics.jsonl", "episodes.jsonl")
@@ -159,6 +168,7 @@ class Subject:
         return [*curves, [event.step for event in events if event.HasField("summary")]]
 
     def is_whole(self) -> bool:
+        """Return whether the run has finished with every update and episode exactly once."""
         summary = json.loads((self.run / "summary.json").read_text())
         metrics, episodes, events = self.steps()
         harness.load_policy(self.run / "policies" / "shared")
@@ -170,33 +180,37 @@ class Subject:
 
 
 def title(process: psutil.Process) -> str:
-    """Empty once the process has ended."""
+    """Return a process's command line, which is empty once it has ended."""
     with contextlib.suppress(psutil.Error):
         return " ".join(process.cmdline()) if process.is_running() else ""
     return ""
 
 
-def torment(
-    subject: Subject, faults: list[tuple[str, str, str]], rng: random.Random
+def inject_faults(
+    run: FaultyRun, faults: list[tuple[str, str, str]], rng: random.Random
 ) -> dict[str, Any]:
-    struck, left, running = [], 0, False
+    """Send each (signal, role, moment) to the run, finish it, and return what went wrong."""
+    sent = []
+    left = 0
+    running = False
     for name, role, moment in faults:
         if running and moment == "start-up":
-            subject.driver.terminate()
-            left, running = left + subject.end(), False
+            run.driver.terminate()
+            left += run.end()
+            running = False
         if not running:
-            subject.start()
-        if victim := subject.reach(moment, role, rng):
-            victim.send_signal(signal.Signals[name])
-            struck.append((name, role, moment))
-        running = role != "driver" and subject.outlives(updates=2)
-        left += 0 if running else subject.end()
-        print(name, role, moment, "went on" if running else subject.driver.returncode, flush=True)
+            run.start()
+        if target := run.reach(moment, role, rng):
+            target.send_signal(signal.Signals[name])
+            sent.append((name, role, moment))
+        running = role != "driver" and run.outlives(updates=2)
+        left += 0 if running else run.end()
+        print(name, role, moment, "went on" if running else run.driver.returncode, flush=True)
     if not running:
-        subject.start()
-    left += subject.end()
-    backward = sum(a >= b for curve in subject.steps() for a, b in itertools.pairwise(curve))
-    return {"struck": struck, "lost": not subject.is_whole(), "left": left, "backward": backward}
+        run.start()
+    left += run.end()
+    backward = sum(a >= b for curve in run.steps() for a, b in itertools.pairwise(curve))
+    return {"sent": sent, "lost": not run.is_whole(), "left": left, "backward": backward}
 
 
 def main() -> None:
@@ -209,7 +223,7 @@ def main() -> None:
     flags = parser.parse_args()
     rng = random.Random(flags.seed)
     # Every combination comes once, in random order, before any comes again.
-    kinds = list(itertools.product(SIGNALS, VICTIMS, MOMENTS))
+    kinds = list(itertools.product(SIGNALS, ROLES, MOMENTS))
     faults = [
         f for _ in range(flags.faults // len(kinds) + 1) for f in rng.sample(kinds, len(kinds))
     ]
@@ -217,20 +231,18 @@ def main() -> None:
     for number, first in enumerate(range(0, flags.faults, flags.faults_per_run)):
         own = faults[first : min(flags.faults, first + flags.faults_per_run)]
         with tempfile.TemporaryDirectory() as folder:
-            subject = Subject(
-                Path(folder), 2 if number % 3 == 1 else 1, UPDATE * (5 * len(own) + 2)
-            )
-            outcomes.append(torment(subject, own, rng))
+            run = FaultyRun(Path(folder), 2 if number % 3 == 1 else 1, UPDATE * (5 * len(own) + 2))
+            outcomes.append(inject_faults(run, own, rng))
             if outcomes[-1]["lost"]:
                 print(Path(folder, "output").read_text())
-    struck = [fault for outcome in outcomes for fault in outcome["struck"]]
+    sent = [fault for outcome in outcomes for fault in outcome["sent"]]
     record = {
-        "faults": len(struck),
+        "faults": len(sent),
         "runs": len(outcomes),
         "runs_lost": sum(outcome["lost"] for outcome in outcomes),
         "processes_left": sum(outcome["left"] for outcome in outcomes),
         "backward_steps": sum(outcome["backward"] for outcome in outcomes),
-        "spread": dict(collections.Counter(itertools.chain(*struck)).most_common()),
+        "spread": dict(collections.Counter(itertools.chain(*sent)).most_common()),
     }
     print(record)
     flags.out.write_text(json.dumps(record, indent=1) + "\n")

@@ -29,6 +29,7 @@ CURVE_POINTS = 20
 
 
 def commands_for(name: str, local: bool) -> dict[str, list[str]]:
+    """Return the commands that train an experiment, score it, and score random play."""
     where = ["--local"] if local else []
     game = ["--env", "tests/players/balance"] if name.startswith("unity") else []
     train = ["train", "--exp", name, "--run-id", RUN_ID, "--resume-or-start", *game, *where]
@@ -46,11 +47,12 @@ def commands_for(name: str, local: bool) -> dict[str, list[str]]:
 
 
 def run(command: list[str]) -> str:
+    """Run a `harness` command, and return its output."""
     return subprocess.check_output([sys.executable, "-m", "harness", *command], cwd=ROOT, text=True)
 
 
 def curve(metrics: Path) -> dict[int, float]:
-    """By env step, the mean return per capita of the last 20 training episodes."""
+    """Return, by env step, the mean return per capita of the last 20 training episodes."""
     lines = [json.loads(line) for line in metrics.read_text().splitlines()]
     known = [line for line in lines if line["return_per_capita"] is not None]
     chosen = known[:: -math.ceil(len(known) / CURVE_POINTS) or -1][::-1]
@@ -58,6 +60,7 @@ def curve(metrics: Path) -> dict[int, float]:
 
 
 def score(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of an evaluation's entry that is recorded."""
     return {
         **{key: entry[key] for key in ("run", "scenario", "episodes")},
         "return": round(entry["focal_per_capita_return"], 2),
@@ -66,7 +69,9 @@ def score(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def record(name: str, local: bool) -> dict[str, Any]:
-    commands, folder = commands_for(name, local), ROOT / "results" / name / RUN_ID
+    """Train an experiment unless it has finished, and return its commands, scores and curves."""
+    commands = commands_for(name, local)
+    folder = ROOT / "results" / name / RUN_ID
     summary = folder / "summary.json"
     if not summary.exists() or json.loads(summary.read_text())["status"] != "finished":
         run(commands["train"])

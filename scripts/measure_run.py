@@ -22,6 +22,7 @@ CURVE_POINTS = 25
 
 
 def memory_of(root: psutil.Process) -> dict[str, float]:
+    """Return the summed RSS and PSS of a process and its descendants, in GB."""
     total = {"rss": 0.0, "pss": 0.0}
     with contextlib.suppress(psutil.Error):
         for process in [root, *root.children(recursive=True)]:
@@ -32,6 +33,7 @@ def memory_of(root: psutil.Process) -> dict[str, float]:
 
 
 def growth(values: list[float]) -> float:
+    """Return how much the median of the last fifth exceeds that of the second, as a share."""
     fifth = len(values) // 5
     return round(
         statistics.median(values[-fifth:]) / statistics.median(values[fifth : 2 * fifth]) - 1, 3
@@ -39,8 +41,10 @@ def growth(values: list[float]) -> float:
 
 
 def measure(flags: list[str], results: Path) -> dict[str, Any]:
+    """Train with these flags, and return the run's figures."""
     command = [sys.executable, "-m", "harness.train", "--results-dir", str(results), *flags]
-    process, samples = psutil.Popen(command), []
+    process = psutil.Popen(command)
+    samples = []
     while process.poll() is None:
         samples.append(memory_of(process))
         time.sleep(3)

@@ -18,7 +18,7 @@ _make_server = grpc.server
 
 
 def loopback_server(*arguments: Any, **options: Any) -> Any:
-    """Unity's listens on every interface."""
+    """Return a gRPC server that listens on loopback, where Unity's would take every interface."""
     server: Any = _make_server(*arguments, **options)
     add_port = server.add_insecure_port
     server.add_insecure_port = lambda address: add_port(address.replace("[::]", "127.0.0.1"))
@@ -26,13 +26,14 @@ def loopback_server(*arguments: Any, **options: Any) -> Any:
 
 
 def scripted_action(step: int, unity_id: int, continuous: int, branches: Any) -> tuple[Any, Any]:
-    """The same in both Pythons, whatever the order in which agents are asked."""
+    """Return an agent's continuous and discrete actions, which are the same in both Pythons."""
     rng = np.random.RandomState([step, unity_id])
-    numbers = rng.uniform(-1, 1, continuous).astype(np.float32)
-    return numbers, np.array([rng.randint(size) for size in branches], np.int32)
+    values = rng.uniform(-1, 1, continuous).astype(np.float32)
+    return values, np.array([rng.randint(size) for size in branches], np.int32)
 
 
 def start(job: dict[str, Any]) -> tuple[Any, Any]:
+    """Start the job's player, and return the environment and its statistics channel."""
     from mlagents_envs.environment import UnityEnvironment
     from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
     from mlagents_envs.side_channel.environment_parameters_channel import (
@@ -59,6 +60,7 @@ def start(job: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def play(job: dict[str, Any], out: str) -> None:
+    """Play scripted actions, and save all that was observed as `out`.npz and `out`.json."""
     from mlagents_envs.base_env import ActionTuple
 
     env, statistics = start(job)
@@ -88,6 +90,7 @@ def play(job: dict[str, Any], out: str) -> None:
 
 
 def time_exchanges(job: dict[str, Any], out: str) -> None:
+    """Save the mean seconds of an exchange as `out`.json."""
     env, _ = start(job)
     ((name, spec),) = env.behavior_specs.items()
     actions = spec.action_spec.random_action(len(env.get_steps(name)[0]))

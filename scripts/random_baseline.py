@@ -1,4 +1,4 @@
-"""Uniform play on the scenarios that need no bots, beside DeepMind's published random baseline."""
+"""Compares random play on the scenarios that need no bots with DeepMind's random baseline."""
 
 import argparse
 import json

@@ -22,8 +22,9 @@ OUT = Path(__file__).resolve().parents[1] / "results/reference/slot_fairness.jso
 
 
 def play(name: str) -> dict[str, np.ndarray]:
-    """Each measure as [episodes, slots]."""
-    substrate, rng = Substrate(name), np.random.default_rng(0)
+    """Play a substrate at random, and return each measure's totals as [episodes, slots]."""
+    substrate = Substrate(name)
+    rng = np.random.default_rng(0)
     slots = len(substrate.agents)
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros((EPISODES, slots)))
     for episode in range(EPISODES):
@@ -38,6 +39,7 @@ def play(name: str) -> dict[str, np.ndarray]:
 
 
 def p_value(table: np.ndarray) -> float:
+    """Return the p-value of Friedman's test that the slots of `table` [episodes, slots] differ."""
     return round(float(stats.friedmanchisquare(*table.T).pvalue), 4)
 
 

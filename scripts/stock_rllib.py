@@ -32,6 +32,8 @@ NETWORKS: dict[str, dict[str, Any]] = {
 
 
 class OfficialSubstrate(MultiAgentEnv):
+    """Melting Pot's own wrapper as a `MultiAgentEnv`, with only the RGB observation."""
+
     def __init__(self, config: Any) -> None:
         # The peer gets our guard for LuaJIT, without which it could be 20 times slower.
         from envs.meltingpot import imports, jit

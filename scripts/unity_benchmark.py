@@ -27,6 +27,7 @@ EXCHANGES = 2000
 
 
 def timed(command: list[Any], folder: Path) -> tuple[str, float]:
+    """Run a command in `folder`, and return its output and its seconds."""
     start = time.monotonic()
     done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
     if done.returncode:
@@ -35,13 +36,14 @@ def timed(command: list[Any], folder: Path) -> tuple[str, float]:
 
 
 def figures(points: list[tuple[float, float]], seconds: float, model: Path) -> dict[str, float]:
-    """`points` are agent steps and seconds. The first update is left out of the rate."""
+    """Return a run's figures. `points` are (agent steps, seconds), one for each update."""
     (first_steps, began), (last_steps, ended) = points[0], points[-1]
     rate = (last_steps - first_steps) / (ended - began)
     return {"agent_steps_per_second": rate, "command_seconds": seconds, "score": score(model)}
 
 
 def train_ours(folder: Path, flags: list[Any]) -> dict[str, float]:
+    """Train with marl-harness, and return the `figures`."""
     command = [sys.executable, "-m", "harness.train", "--exp", "config.yaml", *flags]
     _, seconds = timed(command, folder)
     run = folder / "results" / "config" / "run"
@@ -51,6 +53,7 @@ def train_ours(folder: Path, flags: list[Any]) -> dict[str, float]:
 
 
 def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
+    """Train with `mlagents-learn`, and return the `figures`."""
     command = [python, PEER, "learn", "config.yaml", *flags, "--base-port", free_port()]
     output, seconds = timed(command, folder)
     found = re.findall(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s", output)
@@ -59,7 +62,7 @@ def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
 
 
 def score(model: Path) -> float:
-    """The mean return of each agent's first episode, with sampled actions as in Unity."""
+    """Return the mean return of each agent's first episode, with sampled actions as in Unity."""
     onnxruntime = import_onnxruntime()
     onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(model)
@@ -80,7 +83,7 @@ def score(model: Path) -> float:
 
 
 def protocol_cost(python: str, agents: int, folder: Path) -> dict[str, float]:
-    """Milliseconds for an exchange, against a player that repeats one ready-made message."""
+    """Return each side's milliseconds for an exchange with a player that repeats one message."""
     sys.path.insert(0, str(ROOT))
     from tests.players.script import announcement, report, write_messages
 

@@ -42,19 +42,22 @@ CASES: list[tuple[str, list[str], dict[str, str]]] = [
 
 
 def action_for(step: int, entry: Entry) -> Any:
+    """Return the scripted action of an agent, in the form that our adapter takes."""
     kind = entry.behaviour
-    numbers, choices = scripted_action(step, entry.unity_id, kind.continuous, kind.branches)
+    continuous, discrete = scripted_action(step, entry.unity_id, kind.continuous, kind.branches)
     if kind.continuous and kind.branches:
-        return {"continuous": numbers, "discrete": choices}
-    return choices if kind.branches else numbers
+        return {"continuous": continuous, "discrete": discrete}
+    return discrete if kind.branches else continuous
 
 
 def in_unitys_form(values: np.ndarray) -> np.ndarray:
+    """Return an observation as `mlagents-envs` gives it: floats, with channels first."""
     values = values / np.float32(255) if values.dtype == np.uint8 else values
     return values.transpose(2, 0, 1) if values.ndim == 3 else values
 
 
 def play(settings: Settings, kinds: dict[str, str]) -> tuple[list[Any], dict[str, Any], Any]:
+    """Play scripted actions, and return the rewards and endings, observations and statistics."""
     scene = Scene(settings)
     scene.channels.set_parameters({name: PARAMETERS[kind][0] for name, kind in kinds.items()})
     rows, arrays, entries = [], {}, scene.reset()
@@ -72,15 +75,14 @@ def play(settings: Settings, kinds: dict[str, str]) -> tuple[list[Any], dict[str
 
 
 def compare(python: str, game: str, args: list[str], kinds: dict[str, str], folder: Path) -> str:
+    """Play one case on both sides, and return a line that starts with `same` or `DIFFERENT`."""
     settings = Settings(str(PLAYERS / game), args, seed=SEED, log_folder=str(folder))
     rows, arrays, statistics = play(settings, kinds)
-    calls = {
-        name: (
-            PARAMETERS[kind][1],
-            PARAMETERS[kind][2] + [derive_seed(SEED, name)] * (kind != "constant"),
-        )
-        for name, kind in kinds.items()
-    }
+    calls = {}
+    for name, kind in kinds.items():
+        _, method, arguments = PARAMETERS[kind]
+        seeds = [] if kind == "constant" else [derive_seed(SEED, name)]
+        calls[name] = method, arguments + seeds
     if "2.3.0" in args:
         # Release 1.1.0 knows only the new order of axes, so it plays the same game in that form.
         settings = Settings(str(PLAYERS / game), seed=SEED)
@@ -108,7 +110,8 @@ def compare(python: str, game: str, args: list[str], kinds: dict[str, str], fold
 
 
 def main() -> int:
-    python, results = command_line(__doc__).parse_args().python, []
+    python = command_line(__doc__).parse_args().python
+    results = []
     for game, args, kinds in CASES:
         with tempfile.TemporaryDirectory() as folder:
             results.append(compare(python, game, args, kinds, Path(folder)))

@@ -15,19 +15,21 @@ PEER = Path(__file__).with_name("mlagents_peer.py")
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
+    """Return a parser whose first argument is the peer's Python."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("python", help="a Python 3.10.12 with mlagents 1.1.0; see docs/figures.md")
     return parser
 
 
 def free_port() -> int:
+    """Return a port on loopback that nothing listens on."""
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return int(listener.getsockname()[1])
 
 
 def run_peer(python: str, command: str, settings: Settings, folder: Path, **job: Any) -> Any:
-    """Gives what the peer saved as JSON. Its arrays are in `peer.npz`."""
+    """Run a command of `mlagents_peer.py`, and return its JSON. Its arrays are in `peer.npz`."""
     job = {
         "parameters": {},
         **vars(settings),

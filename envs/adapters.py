@@ -14,6 +14,8 @@ _DESCRIPTIVE = ("agent_roles", "agent_teams", "event_names", "episode_length", "
 
 
 class _Adapter(MultiAgentEnv):
+    """Passes on an environment's optional attributes, its global state, `render` and `close`."""
+
     def __init__(self, inner: Any) -> None:
         self.inner = inner
         for name in _DESCRIPTIVE:
@@ -32,9 +34,11 @@ class _Adapter(MultiAgentEnv):
         return self._state_source().state()
 
     def render(self) -> Any:
+        """Return the environment's picture of itself."""
         return self.inner.render()
 
     def close(self) -> None:
+        """Close the environment."""
         self.inner.close()
 
     def _state_source(self) -> Any:
@@ -43,7 +47,10 @@ class _Adapter(MultiAgentEnv):
 
 
 class PettingZooAdapter(_Adapter):
-    """RLlib's own wrapper knows only the first agents, and misses an end that is part truncated."""
+    """A PettingZoo parallel environment as a `MultiAgentEnv`.
+
+    RLlib's wrapper knows only the first agents, and misses an end that is partly a truncation.
+    """
 
     def __init__(self, inner: Any) -> None:
         self.possible_agents = list(inner.possible_agents)
@@ -55,11 +62,13 @@ class PettingZooAdapter(_Adapter):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
+        """Begin an episode, and return the observations and infos by agent."""
         observations, infos = self.inner.reset(seed=seed, options=options)
         self.agents = list(observations)
         return observations, infos
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Take a step. The episode ends with its last agent, and is truncated if any agent is."""
         observations, rewards, terminated, truncated, infos = self.inner.step(action_dict)
         self.agents = list(observations)
         over = not self.inner.agents
@@ -69,7 +78,7 @@ class PettingZooAdapter(_Adapter):
 
 
 class GymnasiumAdapter(_Adapter):
-    """One agent, named `agent`."""
+    """A Gymnasium environment as a `MultiAgentEnv` with one agent, named `agent`."""
 
     def __init__(self, inner: gym.Env) -> None:
         self.possible_agents = ["agent"]
@@ -81,10 +90,12 @@ class GymnasiumAdapter(_Adapter):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
+        """Begin an episode, and return the agent's observation and info."""
         observation, info = self.inner.reset(seed=seed, options=options)
         return {"agent": observation}, {"agent": info}
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Take a step. The episode ends when the agent does."""
         observation, reward, terminated, truncated, info = self.inner.step(action_dict["agent"])
         return (
             {"agent": observation},

@@ -17,7 +17,7 @@ _STEP_PARTS = ("observations", "rewards", "terminateds", "truncateds", "infos")
 
 
 def describe(env: Any) -> EnvDescription:
-    """Reads a `MultiAgentEnv`'s agents, spaces and optional attributes, without playing it."""
+    """Return what a `MultiAgentEnv` declares about itself, without playing it."""
     agents = list(env.possible_agents or env.agents or env.observation_spaces or ())
     if not agents:
         _broken("it names no agents. Set `possible_agents` in its constructor.")
@@ -63,6 +63,7 @@ def _broken(problem: str) -> NoReturn:
 
 
 def _space(env: Any, kind: str, agent: AgentId) -> gym.Space:
+    """Return an agent's space. `kind` is "observation" or "action"."""
     try:
         space = getattr(env, f"get_{kind}_space")(agent)
     except LookupError:
@@ -81,6 +82,8 @@ def _state_space(env: Any) -> gym.Space | None:
 
 
 class _CheckedPlay:
+    """Plays an environment at random, and checks all that it returns."""
+
     def __init__(self, env: Any, state_space: gym.Space | None) -> None:
         self._env = env
         self._state_space = state_space
@@ -89,18 +92,21 @@ class _CheckedPlay:
         self.event_names: set[str] = set()
 
     def reset(self) -> None:
+        """Begin an episode."""
         call = "reset(seed=0)"
-        result = self._parts(call, lambda: self._env.reset(seed=0), ("observations", "infos"))
-        self._check_observations(call, result[0])
-        self._check_infos(call, result[1])
+        observations, infos = self._call(
+            call, lambda: self._env.reset(seed=0), ("observations", "infos")
+        )
+        self._check_observations(call, observations)
+        self._check_infos(call, infos)
         self._check_global_state(call)
-        self._deciding = list(result[0])
+        self._deciding = list(observations)
 
     def step(self, number: int) -> bool:
-        """Takes a random step and says whether the episode is over."""
+        """Take a random step, and return whether the episode is over."""
         call = f"step {number}"
         actions = {agent: self._random_action(agent) for agent in self._deciding}
-        observations, rewards, terminated, truncated, infos = self._parts(
+        observations, rewards, terminated, truncated, infos = self._call(
             call, lambda: self._env.step(actions), _STEP_PARTS
         )
         self._check_observations(call, observations)
@@ -124,7 +130,8 @@ class _CheckedPlay:
             self._seeded_spaces.add(id(space))
         return space.sample()
 
-    def _parts(self, call: str, function: Callable[[], Any], names: tuple[str, ...]) -> Any:
+    def _call(self, call: str, function: Callable[[], Any], names: tuple[str, ...]) -> Any:
+        """Return the result of `function`, which must hold one dict for each of `names`."""
         try:
             result = function()
         except Exception as error:
@@ -180,15 +187,18 @@ def _is_number(value: Any) -> bool:
 
 
 def _mismatch(value: Any, space: gym.Space) -> str | None:
-    """How a value fails to fit a space. A float outside its bounds trains well, so it passes."""
+    """Return how a value fails to fit a space, as the end of a sentence, or None if it fits.
+
+    A float outside its bounds trains well, so it passes.
+    """
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
         for key, part in parts:
             try:
-                member = value[key]
+                inner = value[key]
             except (LookupError, TypeError):
                 return f" has no part {key!r}, but its space has"
-            if problem := _mismatch(member, part):
+            if problem := _mismatch(inner, part):
                 return f" at {key!r}{problem}"
         return None
     if space.shape is None:

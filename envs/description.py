@@ -15,6 +15,8 @@ STEPS_OUT_OF_PLAY = "steps_out_of_play"
 
 @dataclass(frozen=True)
 class EnvDescription:
+    """An environment's agents with their spaces, roles and teams, and the names of its events."""
+
     observation_spaces: Mapping[AgentId, gym.Space]
     action_spaces: Mapping[AgentId, gym.Space]
     roles: Mapping[AgentId, str] = field(default_factory=dict)
@@ -28,4 +30,5 @@ class EnvDescription:
 
     @property
     def agents(self) -> list[AgentId]:
+        """The ids of the agents that the environment declares, in its order."""
         return list(self.observation_spaces)

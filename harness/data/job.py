@@ -1,4 +1,4 @@
-"""What a trial is given, and what each update gives back. Neither needs torch or RLlib."""
+"""What the trainer is given, and what each update gives back. Neither needs torch or RLlib."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,16 +16,21 @@ class LearnerLostError(RunError):
     """One of several learners died, perhaps with its node."""
 
 
-# For a policy that the game has just shown: its first state, and a line that says where it is from.
+# Returns the first state of a policy that a running game has just reported, or None if it starts
+# afresh, and a line that says where the state is from.
 WarmStarter = Callable[[str, PolicyDescription], tuple[PolicyState | None, str]]
 
 
 @dataclass(frozen=True)
 class Job:
+    """One attempt at training a phase: its plan, and the state to start from."""
+
     plan: Plan
     # What to start from. Policies and layers that are left out start afresh.
     policies: dict[str, PolicyState] = field(default_factory=dict)
+    # The counters and statistics to resume with.
     progress: RunStateData | None = None
+    # For policies whose spaces are not known in advance.
     inherit: WarmStarter | None = None
     # All in one process, without Ray.
     local: bool = False
@@ -34,10 +39,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Update:
+    """What happened in one round of sampling and learning."""
+
     env_steps: int
     # By player, guests included.
     player_steps: dict[str, int]
     seconds: float
+    # Whether anyone acted and then observed again or ended.
     has_samples: bool
     episodes: list[EpisodeRecord]
     # By policy, for those that learned: the losses, and the values of its `schedules`.
@@ -47,10 +55,12 @@ class Update:
     # `AsyncSampler.statistics`, if sampling runs ahead.
     pipeline: dict[str, float]
     env_settings: EnvSettings
+    # Seconds, by timer.
     times: dict[str, float]
     # What users' callbacks logged, as one reduced `MetricsLogger` for each runner.
     runner_metrics: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def agent_steps(self) -> int:
+        """The decisions of all players, guests included."""
         return sum(self.player_steps.values())

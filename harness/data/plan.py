@@ -16,14 +16,15 @@ from harness.store.formats import Arrays
 
 @dataclass(frozen=True)
 class FrozenPolicy:
-    """A frozen policy from another run."""
+    """A policy that plays but does not learn: a guest, or a policy under evaluation."""
 
     description: PolicyDescription
     weights: Arrays
 
     def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
-        own = self.description
-        if (own.observations, own.actions) == (slot.observations, slot.actions):
+        """Return why the guest `name` cannot fill the slots of `policy`, or None if it can."""
+        guest = self.description
+        if (guest.observations, guest.actions) == (slot.observations, slot.actions):
             return None
         return (
             f"The guest {name} does not have the observations and actions of {policy}, whose "
@@ -33,13 +34,16 @@ class FrozenPolicy:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that the trainer, the runners and the learners know about a run before it starts."""
+
     spec: Spec
-    # Those whose spaces are known before the run starts.
+    # The policies whose spaces are known before the run starts.
     policies: Mapping[str, PolicyDescription] = field(default_factory=dict)
-    # For the agents that the environment declares.
+    # The policy of each agent that the environment declares.
     assignment: Mapping[AgentId, str] = field(default_factory=dict)
     teams: Mapping[AgentId, str] = field(default_factory=dict)
     event_names: tuple[str, ...] = ()
+    # The env steps that an episode usually lasts at the least.
     episode_length: int = 1
     roles: Mapping[AgentId, str] = field(default_factory=dict)
     # The shape of each row's `steps["global_state"]`. None if no algorithm needs a global state.
@@ -49,11 +53,11 @@ class Plan:
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
     search_path: tuple[str, ...] = ()
-    # For simulators that write logs of their own.
+    # Where games that run in separate processes write their logs.
     log_folder: str | None = None
-    # On a Ray that may have several nodes, any of which may be lost.
+    # Whether it runs on a Ray that may have several nodes, any of which may be lost.
     on_cluster: bool = False
-    # It is not one of several seeds or trials.
+    # False for one of several seeds or trials.
     is_alone: bool = True
 
     @property
@@ -63,28 +67,34 @@ class Plan:
 
     @property
     def min_learners(self) -> int:
+        """The fewest slots of an episode that a population must leave to learners."""
         return self.spec.population.min_learners if self.spec.population else 0
 
     @functools.cached_property
     def team_indices(self) -> dict[str | None, int]:
-        """Agents without a team form the last one."""
+        """The index of each team. Agents without a team form the last one, whose key is None."""
         return {team: i for i, team in enumerate(dict.fromkeys([*self.teams.values(), None]))}
 
     def with_discovered_policies(self, descriptions: Mapping[str, Mapping[str, Any]]) -> "Plan":
-        """Adds the policies that the game had shown, which it may be long in showing again."""
+        """Return the plan with the policies that a game with late spaces reported before a resume.
+
+        `descriptions` are a checkpoint's. The game may take long to report those policies again.
+        """
         if not self.has_late_spaces:
             return self
         policies = {
-            name: PolicyDescription.model_validate({**own, "network": self.spec.network_for(name)})
-            for name, own in descriptions.items()
+            name: PolicyDescription.model_validate({**data, "network": self.spec.network_for(name)})
+            for name, data in descriptions.items()
         }
         return dataclasses.replace(self, policies=policies)
 
     def is_frozen(self, policy: str) -> bool:
+        """Return whether the policy's weights must not change."""
         patterns = ["*"] if self.spec.inference else self.spec.policies.frozen
         return any(matches(pattern, policy) for pattern in patterns)
 
     def policy_for(self, agent: AgentId) -> str:
+        """Return the name of an agent's policy. Raise `RunError` for an agent that has none."""
         if agent in self.assignment:
             return self.assignment[agent]
         sharing = self.spec.policies.sharing

@@ -11,10 +11,10 @@ from harness.store.formats import Arrays
 
 @dataclass(frozen=True)
 class Fragment:
-    """Sequences, one after another. A sequence is one agent's decisions in time order.
+    """One policy's experience, as sequences that lie one after another.
 
-    A sequence of T decisions has T + 1 rows. Its last row holds the observation that came after
-    them, for bootstrapping, and is never trained on.
+    A sequence is one agent's decisions in time order. With T decisions it has T + 1 rows. The last
+    row holds the observation that came after them, for bootstrapping, and is never trained on.
     """
 
     # By row: the network's inputs.
@@ -24,33 +24,40 @@ class Fragment:
     # With `Needs.global_state` also `global_state`: the environment's at that tick, as float32.
     steps: Arrays
     # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode` (its seed),
-    # `track` (its life in that episode), `agent` (its index) and `group` (its team's index).
+    # `track` (its place in the order of joining), `agent` (its index) and `group` (its team's).
     # Rows with the same episode, group and tick were seen together.
     sequences: Arrays
-    # By chunk: the LSTM's state before each `sequence_length` rows of a sequence.
+    # [chunks, state size]: the LSTM's state before each `chunk_length` rows of a sequence. None
+    # without an LSTM.
     memories: np.ndarray | None
     chunk_length: int
 
     @property
     def agent_steps(self) -> int:
+        """The number of decisions."""
         return int(self.sequences["length"].sum())
 
     @property
     def row_counts(self) -> np.ndarray:
+        """The number of rows in each sequence [sequences], with its bootstrap row."""
         return self.sequences["length"] + 1
 
     @property
     def chunk_counts(self) -> np.ndarray:
+        """The number of chunks that each sequence is cut into for an LSTM [sequences]."""
         return -(-self.row_counts // self.chunk_length)
 
     def is_decision(self) -> np.ndarray:
-        """By row: false for the bootstrap rows."""
+        """Return a mask [rows] that is false for the bootstrap rows."""
         mask = np.ones(self.row_counts.sum(), bool)
         mask[self.row_counts.cumsum() - 1] = False
         return mask
 
     def chunk_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """[chunks, chunk_length]: each chunk's rows, and which of them are not padding."""
+        """Return each chunk's rows, and a mask that is false for padding.
+
+        Both are [chunks, chunk_length]. Padding repeats the sequence's last row.
+        """
         ends = self.row_counts.cumsum()
         starts = np.repeat(ends - self.row_counts, self.chunk_counts)
         starts += _positions(self.chunk_counts) * self.chunk_length
@@ -59,8 +66,9 @@ class Fragment:
         return np.minimum(rows, last), rows <= last
 
     def select(self, sequences: np.ndarray) -> "Fragment":
-        rows = _members(self.row_counts, sequences)
-        chunks = _members(self.chunk_counts, sequences)
+        """Return a fragment with the sequences that have these indices."""
+        rows = _item_indices(self.row_counts, sequences)
+        chunks = _item_indices(self.chunk_counts, sequences)
         return dataclasses.replace(
             self,
             inputs=take(self.inputs, rows),
@@ -70,14 +78,15 @@ class Fragment:
         )
 
     def shard(self, count: int) -> list["Fragment"]:
-        """Parts of about equal size, made of whole sequences.
+        """Return `count` parts of about equal size, made of whole sequences.
 
-        Learners must all step together, so with too few sequences, each of them gets all.
+        Learners must all step together, so with too few sequences, every part has all of them.
         """
         lengths = self.sequences["length"]
         if count == 1 or np.count_nonzero(lengths) < count:
             return [self] * count
-        loads, owners = np.zeros(count, int), np.empty(len(lengths), int)
+        loads = np.zeros(count, int)
+        owners = np.empty(len(lengths), int)
         for sequence in np.argsort(-lengths, kind="stable"):
             owners[sequence] = loads.argmin()
             loads[owners[sequence]] += lengths[sequence]
@@ -91,7 +100,7 @@ class TrainBatch:
     # What each policy is trained on.
     fragments: dict[str, Fragment]
     # With `Needs.team_batches`: what was played in a policy's slots but must not train its actor.
-    # These are the trajectories of guests, and the policy's own if it is frozen.
+    # These are the trajectories of guests, and those of the policy itself if it is frozen.
     critic_only: dict[str, list[Fragment]] = dataclasses.field(default_factory=dict)
 
     @property
@@ -108,6 +117,7 @@ class TrainBatch:
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
+    """Return one fragment with the sequences of all these, in order."""
     memories = [fragment.memories for fragment in fragments if fragment.memories is not None]
     return Fragment(
         inputs=concatenate([fragment.inputs for fragment in fragments]),
@@ -119,19 +129,21 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
 
 
 def concatenate(tables: Sequence[Arrays]) -> Arrays:
+    """Return one table with the rows of all these. They must have the same columns."""
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def take(table: Arrays, rows: np.ndarray | list[int]) -> Arrays:
+    """Return a copy of these rows of each column."""
     return {name: column[rows] for name, column in table.items()}
 
 
 def _positions(counts: np.ndarray) -> np.ndarray:
-    """[2, 3] -> [0, 1, 0, 1, 2]"""
+    """Return each item's index within its group: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
-def _members(counts: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The indices of the chosen groups' members, where groups of `counts` lie end to end."""
+def _item_indices(counts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the indices of the chosen groups' items, where groups of `counts` lie end to end."""
     starts = counts.cumsum() - counts
     return np.repeat(starts[groups], counts[groups]) + _positions(counts[groups])

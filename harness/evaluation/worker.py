@@ -1,4 +1,4 @@
-"""One worker of an evaluation. It plays matches with the machinery that training plays with."""
+"""One worker of an evaluation. It plays episodes with the same adapters as training does."""
 
 import random
 import traceback
@@ -30,26 +30,33 @@ from harness.rollout.inference import compute_actions
 from harness.rollout.listener import NullListener
 from harness.rollout.matchmaking import SlotAssignment
 
-# Yields, after each env step, how many episodes are done.
+# A job in progress. After each env step it yields how many of its episodes are done.
 Play = Generator[int, None, EvalReply]
+# A player's name, and whether it is a guest.
+_Player = tuple[str, bool]
 
 
 class EvalWorker:
+    """Plays one `EpisodeJob` at a time, in calls that each return within moments."""
+
     def __init__(self, number: int, stop_requested: Callable[[], bool] = lambda: False) -> None:
         self._number = number
         self._stop_requested = stop_requested
+        # By the policy set's key and the policy.
         self._networks: dict[tuple[str, str], PolicyNetwork] = {}
-        # Kept for the next match, as bots are slow to load.
+        # The game is kept for the next job with the same key, as bots are slow to load.
         self._env: Any = None
-        self._env_is_for: tuple[object, ...] = ()
+        self._env_key: tuple[object, ...] = ()
         self._play: Play | None = None
         self._notes: list[str] = []
 
-    def begin(self, match: EpisodeJob, *policy_sets: PolicySet) -> EvalReply:
-        self._play = self._played(match, policy_sets)
+    def begin(self, job: EpisodeJob, *policy_sets: PolicySet) -> EvalReply:
+        """Start a job with the policy sets of its `task.sides`, and return the first reply."""
+        self._play = self._play_job(job, policy_sets)
         return self.play_on()
 
     def play_on(self) -> EvalReply:
+        """Play for a moment. The job's last reply has `records`, a `fault` or a `failure`."""
         assert self._play is not None
         torch.set_num_threads(1)
         deadline = perf_counter() + REPLY_SECONDS
@@ -67,47 +74,49 @@ class EvalWorker:
         return EvalReply(episodes, notes=self._take_notes())
 
     def close(self) -> None:
+        """Abandon the job in progress, and close its game."""
         if self._play is not None:
             self._play.close()
         self._close_env()
 
-    def _played(self, match: EpisodeJob, policy_sets: Sequence[PolicySet]) -> Play:
-        plan, keys = policy_sets[0].plan, {policy_set.key for policy_set in policy_sets}
+    def _play_job(self, job: EpisodeJob, policy_sets: Sequence[PolicySet]) -> Play:
+        plan = policy_sets[0].plan
+        keys = {policy_set.key for policy_set in policy_sets}
         for policy_set in policy_sets:
             extend_search_path(policy_set.plan.search_path)
         self._networks = {key: kept for key, kept in self._networks.items() if key[0] in keys}
-        random.seed(match.seed)
-        np.random.seed(match.seed)
-        matchmaker = EvalMatchmaker(match, policy_sets, self._network_of)
+        random.seed(job.seed)
+        np.random.seed(job.seed)
+        matchmaker = EvalMatchmaker(job, policy_sets, self._network_of)
         context = RunnerContext(
             plan, self._number, NullListener(), self._stop_requested, matchmaker
         )
         env_settings = EnvSettings(parameters=dict(policy_sets[0].parameters))
         if not plan.has_late_spaces:
-            if self._env is None or self._env_is_for != (policy_sets[0].key, match.task.scenario):
-                self._open_env(match, context)
-                self._env_is_for = policy_sets[0].key, match.task.scenario
-            return (yield from self._episode(match, context, env_settings))
-        adapter = kind_of(plan.spec.env).make_adapter(context, 0, match.seed)
+            if self._env is None or self._env_key != (policy_sets[0].key, job.task.scenario):
+                self._open_env(job, context)
+                self._env_key = policy_sets[0].key, job.task.scenario
+            return (yield from self._play_episode(job, context, env_settings))
+        adapter = kind_of(plan.spec.env).make_adapter(context, 0, job.seed)
         try:
-            return (yield from self._scene(match, adapter, context, matchmaker, env_settings))
+            return (yield from self._play_scene(job, adapter, context, matchmaker, env_settings))
         finally:
             adapter.close()
 
-    def _episode(
-        self, match: EpisodeJob, context: RunnerContext, env_settings: EnvSettings
+    def _play_episode(
+        self, job: EpisodeJob, context: RunnerContext, env_settings: EnvSettings
     ) -> Play:
-        task, adapter = (
-            match.task,
-            kind_of(context.plan.spec.env).make_adapter(context, 0, match.seed),
-        )
-        adapter.env, video = self._env, Video() if task.video and match.number == 0 else None
+        """Play one episode of a game that is stepped in this process."""
+        task = job.task
+        adapter = kind_of(context.plan.spec.env).make_adapter(context, 0, job.seed)
+        adapter.env = self._env
+        video = Video() if task.video and job.number == 0 else None
         adapter.prepare(env_settings)
         episode = next(iter(adapter.episodes), None)
         if episode and task.scenario:
             _assign_bots(episode, self._env.bots, context)
         while episode and not context.faults:
-            if video and (problem := _film(adapter.env, video)):
+            if video and (problem := _add_frame(adapter.env, video)):
                 video = None
                 self._notes.append(f"There is no video. {problem}")
             if episode.is_over or episode.length >= task.max_length:
@@ -119,37 +128,45 @@ class EvalWorker:
         self._env = None
         return EvalReply(fault=context.faults[0].cause)
 
-    def _scene(
+    def _play_scene(
         self,
-        match: EpisodeJob,
+        job: EpisodeJob,
         adapter: EnvAdapter,
         context: RunnerContext,
         matchmaker: EvalMatchmaker,
-        now: EnvSettings,
+        env_settings: EnvSettings,
     ) -> Play:
-        """Counts each policy's first episodes to begin. The first to end would be the shortest."""
-        begun, done = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
+        """Play a game in which many episodes run at once, until each player has had its share.
+
+        The episodes that begin first are the ones that count. The first to end would be the
+        shortest.
+        """
+        begun = Counter[_Player]()
+        done = Counter[_Player]()
         seen: set[Episode] = set()
+        # The episodes in progress that count, with the step at which each began.
         counted: dict[Episode, int] = {}
-        records, steps, last_begun = [], 0, 0
-        limit = match.task.max_length
+        records = []
+        steps = last_begun = 0
+        limit = job.task.max_length
         adapter.open()
+        # The user may have to start the game by hand. Later notes are about training.
+        self._notes += context.notes
         while not context.faults:
-            self._notes += [note for note in context.notes if "Press Play" in note]
             context.notes.clear()
             yield min(done.values(), default=0)
             while context.missing_policies:
                 self._notes += filter(
-                    None, [matchmaker.stand_in(*context.missing_policies.popitem())]
+                    None, [matchmaker.add_scripted(*context.missing_policies.popitem())]
                 )
             if adapter.is_ready:
-                _step(adapter, now)
+                _step(adapter, env_settings)
                 steps += 1
             else:
-                adapter.prepare(now)
+                adapter.prepare(env_settings)
             for episode in [each for each in adapter.episodes if each not in seen]:
-                if any(begun[player] < match.episodes for player in _players(episode)):
-                    counted[episode], last_begun = steps, steps
+                if any(begun[player] < job.episodes for player in _players(episode)):
+                    counted[episode] = last_begun = steps
                     begun.update(_players(episode))
                     done.update(dict.fromkeys(_players(episode), 0))
             seen = set(adapter.episodes)
@@ -157,23 +174,21 @@ class EvalWorker:
                 del counted[episode]
                 records.append(_record(episode))
                 done.update(_players(episode))
-            is_full = bool(begun) and min(begun.values()) >= match.episodes
+            is_full = bool(begun) and min(begun.values()) >= job.episodes
             if not counted and (is_full or steps - last_begun >= limit):
-                return EvalReply(match.episodes, records, notes=self._take_notes())
+                return EvalReply(job.episodes, records, notes=self._take_notes())
         return EvalReply(fault=context.faults[0].cause)
 
-    def _open_env(self, match: EpisodeJob, context: RunnerContext) -> None:
-        """The simulator makes any but a scenario's by itself."""
+    def _open_env(self, job: EpisodeJob, context: RunnerContext) -> None:
+        """Replace the kept game with the job's scenario. Any other game is left to the adapter."""
         self._close_env()
-        scenario, models = match.task.scenario, match.task.models
-        if scenario and models:
-            from envs.meltingpot.scenario_env import ScenarioEnv
-
-            trained_with = context.plan.spec.env.model_dump(exclude={"kind", "substrate", "roles"})
-            self._env = ScenarioEnv(scenario, models, **trained_with)
+        task = job.task
+        if task.scenario and task.models:
+            self._env = kind_of(context.plan.spec.env).make_scenario_env(task.scenario, task.models)
 
     def _close_env(self) -> None:
-        env, self._env = self._env, None
+        env = self._env
+        self._env = None
         try:
             if env is not None:
                 env.close()
@@ -187,7 +202,8 @@ class EvalWorker:
         return self._networks[key]
 
     def _take_notes(self) -> tuple[str, ...]:
-        notes, self._notes = tuple(self._notes), []
+        notes = tuple(self._notes)
+        self._notes = []
         return notes
 
 
@@ -197,8 +213,11 @@ def _step(adapter: EnvAdapter, env_settings: EnvSettings) -> None:
     adapter.receive(env_settings)
 
 
-def _film(env: Any, video: Video) -> str | None:
-    """Gives what went wrong. The scores are worth having without a video."""
+def _add_frame(env: Any, video: Video) -> str | None:
+    """Add the game's picture to `video`, and return what went wrong, if anything.
+
+    It does not raise, because the scores are worth having without a video.
+    """
     try:
         video.add(env.render())
     except RunError as error:
@@ -209,7 +228,7 @@ def _film(env: Any, video: Video) -> str | None:
 
 
 def _assign_bots(episode: Episode, bots: dict[str, str], context: RunnerContext) -> None:
-    """They never ask for a decision, so any recorder will do."""
+    """Enter a scenario's bots as guests. They never ask for an action, so any buffer will do."""
     buffer = next(iter(context.matchmaker.learners.values()))
     for agent, bot in bots.items():
         assignment = SlotAssignment(bot, buffer, is_guest=True)
@@ -218,7 +237,7 @@ def _assign_bots(episode: Episode, bots: dict[str, str], context: RunnerContext)
         )
 
 
-def _players(episode: Episode) -> set[tuple[str, bool]]:
+def _players(episode: Episode) -> set[_Player]:
     return {
         (stats.assignment.player, stats.assignment.is_guest)
         for stats in episode.agent_stats.values()

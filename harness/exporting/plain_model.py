@@ -4,7 +4,7 @@ import onnx
 
 from harness.policy.description import PREVIOUS_ACTION, PolicyDescription
 from harness.policy.distributions.onnx_form import ActionTensors, sample_and_mode
-from harness.policy.onnx.actor import MEMORY, ActorGraph, declare_inputs
+from harness.policy.onnx.actor import RNN_STATE, ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
@@ -15,14 +15,14 @@ def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
     spec = description.network
     tensors = declare_inputs(graph, description)
     if spec.lstm:
-        tensors[MEMORY] = graph.input(MEMORY, [2 * spec.lstm])
+        tensors[RNN_STATE] = graph.input(RNN_STATE, [2 * spec.lstm])
     actor = ActorGraph(graph, description, weights, tensors)
     for prefix, actions in zip(
         ["", "greedy_"], sample_and_mode(graph, description, actor.logits()), strict=True
     ):
         _add_actions(graph, description, prefix, actions)
-    if actor.memory:
-        graph.output(f"next_{MEMORY}", actor.memory, [2 * spec.lstm])
+    if actor.rnn_state:
+        graph.output(f"next_{RNN_STATE}", actor.rnn_state, [2 * spec.lstm])
     return graph.model()
 
 

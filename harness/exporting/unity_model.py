@@ -6,7 +6,7 @@ from envs.unity.behaviours import sensor_key
 from harness.exporting import contract
 from harness.policy.description import PolicyDescription
 from harness.policy.distributions.onnx_form import sample_and_mode
-from harness.policy.onnx.actor import MEMORY, ActorGraph
+from harness.policy.onnx.actor import RNN_STATE, ActorGraph
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
@@ -29,7 +29,7 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
             tensors[part.name] = graph.input(name, shape)
     if memory_size:
         given = graph.input(contract.MEMORY_IN, [1, memory_size])
-        tensors[MEMORY] = graph.reshape(given, [memory_size])
+        tensors[RNN_STATE] = graph.reshape(given, [memory_size])
     actor = ActorGraph(graph, description, weights, tensors)
 
     graph.constant_output(contract.VERSION_OUTPUT, [contract.VERSION])
@@ -51,7 +51,7 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
             graph.output(
                 prefix + contract.DISCRETE, actions.discrete, [len(codec.branches)], "int64"
             )
-    if actor.memory:
-        after = graph.reshape(actor.memory, [1, memory_size])
+    if actor.rnn_state:
+        after = graph.reshape(actor.rnn_state, [1, memory_size])
         graph.output(contract.MEMORY_OUT, after, [1, memory_size])
     return graph.model()

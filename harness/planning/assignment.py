@@ -15,14 +15,15 @@ _KEY = "policies.sharing"
 
 
 def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
+    """Return the name of each declared agent's policy, as `policies.sharing` chooses it."""
     sharing = phase.spec.policies.sharing
     if isinstance(sharing, dict):
         return _by_mapping(phase, env, sharing)
-    if sharing == "by_team" and (loners := [a for a in env.agents if a not in env.teams]):
+    if sharing == "by_team" and (teamless := [a for a in env.agents if a not in env.teams]):
         raise InputError(
             phase.problem(
                 _KEY,
-                f"the agent {loners[0]!r} has no team. Give the environment `agent_teams`, "
+                f"the agent {teamless[0]!r} has no team. Give the environment `agent_teams`, "
                 "or use by_role or a mapping from agents to policies.",
             )
         )
@@ -39,6 +40,7 @@ def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
     names: dict[str, str] = {}
     for label in dict.fromkeys(labels.values()):
         name = as_name(label)
+        # A policy's name is also a folder's, and some file systems ignore case.
         while name.lower() in map(str.lower, names.values()):
             name += "_"
         names[label] = name
@@ -48,6 +50,7 @@ def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
 def describe_policies(
     phase: Phase, env: EnvDescription, assignment: dict[AgentId, str]
 ) -> dict[str, PolicyDescription]:
+    """Return each policy's description. Refuse spaces that its network cannot take or share."""
     policies: dict[str, PolicyDescription] = {}
     for agent, name in assignment.items():
         try:
@@ -69,11 +72,13 @@ def describe_policies(
                     f"policy '{name}'. Use by_role, independent or a mapping.",
                 )
             )
-    refuse([problem for policy in policies.values() if (problem := _mismatch(phase, policy))])
+    mismatches = [_network_mismatch(phase, policy) for policy in policies.values()]
+    refuse([problem for problem in mismatches if problem])
     return policies
 
 
 def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> dict[AgentId, str]:
+    """Give each agent the policy of the first key that matches it. Refuse keys that do nothing."""
     assignment = {a: policy for a in env.agents if (policy := first_match(mapping, str(a)))}
     names = list(map(str, env.agents))
     problems = []
@@ -90,13 +95,14 @@ def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> d
     return assignment
 
 
-def _mismatch(phase: Phase, policy: PolicyDescription) -> str | None:
+def _network_mismatch(phase: Phase, policy: PolicyDescription) -> str | None:
+    """Return a problem if the network has layers that the observations do not suit."""
     network = policy.network
     if network.conv and not policy.images and not network.is_adaptive:
         return phase.problem(
             "network", "has conv layers, but no observation is an image. Use kind mlp or lstm."
         )
-    if network.attention and not policy.tables and not network.is_adaptive:
+    if network.attention and not policy.entity_parts and not network.is_adaptive:
         text = "no observation has the shape rows × features. Set it to 0."
         return phase.problem("network.attention", text)
     if image := policy.too_small_image():

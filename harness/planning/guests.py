@@ -16,37 +16,47 @@ from harness.store.run_folder import RunFolder
 
 
 def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
-    """A resumed run goes on with its own copies, whatever has become of the runs they are from."""
+    """Return the plan with its guests' networks and weights. Refuse any that do not fit a slot.
+
+    A resumed run uses the copies in `folder`, whatever has become of the runs that they are from.
+    """
     if (population := plan.spec.population) is None:
         return plan
-    guests, problems = {}, []
+    replaceable = {
+        policy for agent, policy in plan.assignment.items() if population.draws_for(str(agent))
+    }
+    guests = {}
+    problems = []
     for name, spec in population.guests.items():
         key = f"population.guests.{name}"
         try:
-            guests[name] = (folder and _copy(folder, name, spec)) or _read(spec)
+            guests[name] = (folder and _read_copy(folder, name, spec)) or _read_from_run(spec)
         except InputError as error:
             problems.append(phase.problem(key, str(error)))
             continue
         if guests[name].description.network.encoder and (missing := _missing_encoder(guests[name])):
             problems.append(phase.problem(key, missing))
-        filled = {own for agent, own in plan.assignment.items() if population.draws_for(str(agent))}
-        mismatches = (
-            guests[name].mismatch(name, own, plan.policies[own]) for own in sorted(filled)
-        )
-        problems += [phase.problem(key, mismatch) for mismatch in mismatches if mismatch]
+        for policy in sorted(replaceable):
+            if mismatch := guests[name].mismatch(name, policy, plan.policies[policy]):
+                problems.append(phase.problem(key, mismatch))
     refuse(problems)
     return dataclasses.replace(plan, guests=guests)
 
 
 def keep_copies(plan: Plan, folder: RunFolder) -> None:
-    for name, spec in plan.spec.population.guests.items() if plan.spec.population else ():
-        if _copy(folder, name, spec) is None:
-            guest, files = plan.guests[name], folder.guest(name)
+    """Store each guest in the run's folder, unless a copy from the same source is there."""
+    if plan.spec.population is None:
+        return
+    for name, spec in plan.spec.population.guests.items():
+        if _read_copy(folder, name, spec) is None:
+            guest = plan.guests[name]
+            files = folder.guest(name)
             files.write_description(guest.description.model_dump(mode="json"))
             files.write_weights("latest", ArrayFile(guest.weights, {"from": spec.model_dump()}))
 
 
 def _missing_encoder(guest: FrozenPolicy) -> str | None:
+    """Return why the guest's encoder cannot be imported, if it cannot."""
     try:
         resolve(str(guest.description.network.encoder))
     except EnvSetupError as error:
@@ -54,7 +64,7 @@ def _missing_encoder(guest: FrozenPolicy) -> str | None:
     return None
 
 
-def _read(spec: GuestSpec) -> FrozenPolicy:
+def _read_from_run(spec: GuestSpec) -> FrozenPolicy:
     run = warm_start.find_source(spec.run, key=None)
     policies = warm_start.stored_policies(run)
     name = spec.policy or (next(iter(policies)) if len(policies) == 1 else "")
@@ -64,7 +74,8 @@ def _read(spec: GuestSpec) -> FrozenPolicy:
     return FrozenPolicy(policies[name], run.policy(name).read_weights(spec.weights).arrays)
 
 
-def _copy(folder: RunFolder, name: str, spec: GuestSpec) -> FrozenPolicy | None:
+def _read_copy(folder: RunFolder, name: str, spec: GuestSpec) -> FrozenPolicy | None:
+    """Return the run's copy of a guest, or None if it is absent, damaged or from another source."""
     files = folder.guest(name)
     with contextlib.suppress(InputError, ValueError):
         if (stored := files.read_weights("latest")).notes.get("from") == spec.model_dump():

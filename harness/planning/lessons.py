@@ -8,7 +8,10 @@ from harness.store.run_folder import RunFolder
 
 
 def lessons_reached(run: RunFolder) -> list[Setting]:
-    """The policies play the game as they last knew it, not from its first lesson."""
+    """Return the settings that replace a run's curriculum with the parameters that it reached.
+
+    Its policies then play the game as they last knew it, and not from the first lesson.
+    """
     if (reached := run.summary().get("lesson_index")) is None:
         return []
     spec = resolving.resolve(sources.find(run.path))[0].spec

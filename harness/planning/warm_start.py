@@ -1,7 +1,7 @@
 """Starts a run's policies from those of another run or phase."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,13 +26,20 @@ Policies = Mapping[str, PolicyDescription]
 
 @dataclass(frozen=True)
 class WeightSource:
+    """What a new policy loads from an earlier one."""
+
+    # The name of the earlier policy.
     source: str
     # Layers that do not fit, and so start afresh.
     skipped: frozenset[str]
 
 
 def find_source(path: str, key: str | None = "init_from") -> RunFolder:
-    """The run itself, or the last of its phases that has saved policies."""
+    """Return the run at `path`, or the last of its phases that has saved policies.
+
+    `key` is the setting that gave the path, for messages. Without one, a remote run's checkpoints
+    are not fetched.
+    """
     run = RunFolder(remote.locate(path) if "://" in path else Path(path))
     # Only a new run's start takes the critics that checkpoints hold.
     remote.fetch(run.path, [name for name in remote.BULK if not key or name != "checkpoints"])
@@ -47,6 +54,7 @@ def find_source(path: str, key: str | None = "init_from") -> RunFolder:
 
 
 def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
+    """Return the description of each policy that a run has saved."""
     policies = {}
     for name in run.policy_names():
         try:
@@ -67,66 +75,111 @@ def placeholder_policies(plan: Plan) -> dict[str, PolicyDescription]:
     }
 
 
+def pair_policies(init: InitSpec, old: Collection[str], new: Iterable[str]) -> dict[str, str]:
+    """Return the name of each new policy's source. New policies without one are left out.
+
+    The first matching pattern of `init_from.policies` decides. Without that table, a lone old
+    policy is the source of all, and several are paired with the new ones by name.
+    """
+    table = init.policies
+    if table is None:
+        table = {"*": next(iter(old))} if len(old) == 1 else {name: name for name in old}
+    return {name: source for name in new if (source := first_match(table, name))}
+
+
 def match_policies(phase: Phase, old: Policies, new: Policies) -> dict[str, WeightSource]:
-    """What each new policy takes over. Refuses what does not fit, unless asked for part of it."""
-    init = phase.spec.init_from or InitSpec()
-    return fit(phase, old, new, _sources(phase, init, old, new))
+    """Return where each new policy's weights come from, when all new policies are known.
+
+    Refuse a pairing that is incomplete or that names an unknown policy, and what `fit` refuses.
+    """
+    init = _init_of(phase)
+    sources = pair_policies(init, old, new)
+    problems = []
+    if init.policies is None and (unpaired := [name for name in new if name not in sources]):
+        problems.append(
+            f"nothing says where {', '.join(unpaired)} should start: the earlier policies are "
+            f"{', '.join(old)}. Map them, as in {{{unpaired[0]}: {next(iter(old))}}}."
+        )
+    for pattern, source in (init.policies or {}).items():
+        if not matching(pattern, new):
+            problems.append(f"this run has no policy '{pattern}'. {suggest(pattern, new)}")
+        if source not in old:
+            problems.append(_unknown_source(source, old))
+    refuse([phase.problem("init_from.policies", problem) for problem in problems])
+    return fit(phase, old, new, sources)
 
 
 def fit(
     phase: Phase, old: Policies, new: Policies, sources: Mapping[str, str]
 ) -> dict[str, WeightSource]:
-    init = phase.spec.init_from or InitSpec()
-    problems, inheritances = [], {}
+    """Compare the layers of each pair in `sources`, and return what the new policy can load.
+
+    Refuse layers whose shapes differ, unless `init_from.partial` is set.
+    """
+    problems = []
+    fitted = {}
     for name, source in sources.items():
         mismatches = _mismatches(old[source], new[name])
-        if mismatches and not init.partial:
+        if mismatches and not _init_of(phase).partial:
             problems.append(
                 f"policy '{source}' does not fit '{name}': "
                 f"{'; '.join([*mismatches.values()][:3])}. "
                 "Use the same network, or set init_from.partial: true to load the layers that fit."
             )
-        inheritances[name] = WeightSource(source, frozenset(mismatches))
+        fitted[name] = WeightSource(source, frozenset(mismatches))
     refuse([phase.problem("init_from", problem) for problem in problems])
-    return inheritances
+    return fitted
 
 
 class WarmStart:
-    """An earlier run's policies, read once. Optimisers start afresh."""
+    """An earlier run's weights and critics, read once. Optimisers start afresh."""
 
     def __init__(self, phase: Phase, run: RunFolder) -> None:
         self._phase = phase
-        self._init = phase.spec.init_from or InitSpec()
+        self._init = _init_of(phase)
         self._path = run.path
         self._old = stored_policies(run)
         self._weights = {
-            n: run.policy(n).read_weights(self._init.weights).arrays for n in self._old
+            name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
         }
-        # Fresh critics would soon undo a trained actor. Only checkpoints have them.
+        # Fresh critics would soon undo a trained actor. Only checkpoints have the old ones.
         checkpoint = run.checkpoints.latest()[0]
         states = checkpoint.snapshot.policies if checkpoint else {}
         self._aux_modules = {name: state.aux_modules for name, state in states.items()}
 
+    @property
+    def names(self) -> list[str]:
+        """The names of the earlier run's policies."""
+        return list(self._old)
+
     def assign_weights(self, new: Policies) -> tuple[dict[str, PolicyState], str]:
-        """The first weights, and a line that says where they come from."""
+        """Return the new policies' first states, and a line that says where they come from."""
         return self._states(match_policies(self._phase, self._old, new), new)
 
     def __call__(self, name: str, description: PolicyDescription) -> tuple[PolicyState | None, str]:
-        """For one policy that a game has just shown. With nothing to take, it starts afresh."""
+        """Return `assign_weights` for one policy whose spaces a running game has just reported.
+
+        The state is None if the policy has no source, and so starts afresh.
+        """
         new = {name: description}
         try:
-            states, line = self._states(fit(self._phase, self._old, new, self._pair([name])), new)
+            fitted = fit(self._phase, self._old, new, pair_policies(self._init, self._old, new))
         except InputError as error:
             raise RunError(str(error)) from None
+        states, line = self._states(fitted, new)
         return states.get(name), line
 
-    def check_networks(self, likely: Iterable[str]) -> None:
-        """Before a game has shown its spaces, supposes that they are as they were."""
+    def check_networks(self, expected: Iterable[str]) -> None:
+        """Refuse networks that would not fit, before a game has reported its spaces.
+
+        The `expected` policies are assumed to have the same spaces as their sources.
+        """
         for source in (self._init.policies or {}).values():
             if source not in self._old:
-                problem = f"the earlier run has no policy '{source}'. {suggest(source, self._old)}"
-                refuse([self._phase.problem("init_from.policies", problem)])
-        sources, spec = self._pair(likely), self._phase.spec
+                problem = _unknown_source(source, self._old)
+                raise InputError(self._phase.problem("init_from.policies", problem))
+        spec = self._phase.spec
+        sources = pair_policies(self._init, self._old, expected)
         new = {
             name: self._old[source].model_copy(
                 update={
@@ -136,59 +189,40 @@ class WarmStart:
             )
             for name, source in sources.items()
         }
-        possible = {
+        buildable = {
             name: source for name, source in sources.items() if not new[name].too_small_image()
         }
-        fit(self._phase, self._old, new, possible)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._old)
-
-    def _pair(self, names: Iterable[str]) -> dict[str, str]:
-        table = self._init.policies
-        if table is None:
-            table = {"*": self.names[0]} if len(self._old) == 1 else {n: n for n in self._old}
-        return {name: source for name in names if (source := first_match(table, name))}
+        fit(self._phase, self._old, new, buildable)
 
     def _states(
-        self, targets: Mapping[str, WeightSource], new: Policies
+        self, fitted: Mapping[str, WeightSource], new: Policies
     ) -> tuple[dict[str, PolicyState], str]:
-        states, lines = {}, []
-        for name, target in targets.items():
-            arrays = self._weights[target.source].items()
-            weights = {key: array for key, array in arrays if key not in target.skipped}
-            aux_modules = {} if target.skipped else self._aux_modules.get(target.source, {})
+        states = {}
+        clauses = []
+        for name, origin in fitted.items():
+            arrays = self._weights[origin.source].items()
+            weights = {key: array for key, array in arrays if key not in origin.skipped}
+            aux_modules = {} if origin.skipped else self._aux_modules.get(origin.source, {})
             states[name] = PolicyState(weights, aux_modules=aux_modules)
-            skipped = f", except {', '.join(sorted(target.skipped))}" if target.skipped else ""
-            origin = f"the {self._init.weights} weights of {target.source}"
-            lines.append(f"{name} starts from {origin}{skipped}")
-        lines += [f"{name} starts afresh" for name in new if name not in states]
-        return states, f"From {self._path}: {'; '.join(lines)}."
-
-
-def _sources(phase: Phase, init: InitSpec, old: Policies, new: Policies) -> dict[str, str]:
-    problems = []
-    if init.policies is None:
-        sources = {name: next(iter(old)) if len(old) == 1 else name for name in new}
-        if orphans := [name for name, source in sources.items() if source not in old]:
-            problems.append(
-                f"nothing says where {', '.join(orphans)} should start: the earlier policies are "
-                f"{', '.join(old)}. Map them, as in {{{orphans[0]}: {next(iter(old))}}}."
+            skipped = f", except {', '.join(sorted(origin.skipped))}" if origin.skipped else ""
+            clauses.append(
+                f"{name} starts from the {self._init.weights} weights of {origin.source}{skipped}"
             )
-    else:
-        sources = {}
-        for pattern, source in init.policies.items():
-            if not matching(pattern, new):
-                problems.append(f"this run has no policy '{pattern}'. {suggest(pattern, new)}")
-            if source not in old:
-                problems.append(f"the earlier run has no policy '{source}'. {suggest(source, old)}")
-            sources = {**dict.fromkeys(matching(pattern, new), source), **sources}
-    refuse([phase.problem("init_from.policies", problem) for problem in problems])
-    return {name: sources[name] for name in new if name in sources}
+        clauses += [f"{name} starts afresh" for name in new if name not in states]
+        return states, f"From {self._path}: {'; '.join(clauses)}."
+
+
+def _init_of(phase: Phase) -> InitSpec:
+    """Return `init_from`, or its defaults for a phase that simply follows another."""
+    return phase.spec.init_from or InitSpec()
+
+
+def _unknown_source(source: str, old: Policies) -> str:
+    return f"the earlier run has no policy '{source}'. {suggest(source, old)}"
 
 
 def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str]:
+    """Return a clause for each layer whose shape differs between two networks, by layer."""
     if old == new:
         return {}
     before, after = _layer_shapes(old.model_dump_json()), _layer_shapes(new.model_dump_json())
@@ -205,7 +239,8 @@ def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str
 
 @functools.lru_cache(maxsize=8)
 def _layer_shapes(description: str) -> dict[str, list[int]]:
-    from harness.policy.network import PolicyNetwork
+    """Return the shape of each array of the network that a description in JSON stands for."""
+    from harness.policy.network import PolicyNetwork  # It imports torch.
 
     layers = PolicyNetwork(PolicyDescription.model_validate_json(description)).state_dict()
     return {name: list(layer.shape) for name, layer in layers.items()}

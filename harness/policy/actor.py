@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTIO
 from harness.policy.distributions.numpy_form import log_prob, sample
 from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.policy.onnx.actor import MEMORY
-from harness.policy.spaces import ActionCodec, stack_observations
+from harness.policy.onnx.actor import RNN_STATE
+from harness.policy.spaces import ActionCodec, Observation, stack_observations
 from harness.store.formats import Arrays
 
 
@@ -19,13 +18,18 @@ from harness.store.formats import Arrays
 class AgentState:
     """What a policy carries from one of an agent's decisions to the next."""
 
+    # The agent's index in `PolicyDescription.agents`.
     index: int
+    # [ActionCodec.width]. Before the first decision, its discrete branches are -1.
     prev_action: np.ndarray
-    memory: np.ndarray | None
+    # [PolicyNetwork.rnn_state_size], or None without an LSTM.
+    rnn_state: np.ndarray | None
 
 
 @dataclass(slots=True)
 class PolicyOutput:
+    """The actions of one forward pass, and the logits that they were drawn from."""
+
     actions: np.ndarray  # [agents, ActionCodec.width]
     logits: np.ndarray  # [agents, ActionCodec.logit_count]
     # What was drawn from the logits, if the actions have been squashed since.
@@ -33,28 +37,32 @@ class PolicyOutput:
 
 
 class Actor:
+    """Computes actions with a network's present weights, and keeps its random generator."""
+
     def __init__(self, description: PolicyDescription, network: PolicyNetwork, seed: int | None):
         self.description = description
         self.network = network.eval()
-        self.memory_size = network.memory_size
-        # The share of a greedy policy's choices that are made at random, while it trains.
+        self.rnn_state_size = network.rnn_state_size
+        # Epsilon: the share of a greedy policy's actions that are random, while it trains.
         self.exploration = 0.0
         self.codec = description.codec()
-        has_own_code = description.network.encoder is not None
+        has_user_code = description.network.encoder is not None
         self.forward = (
-            TorchForward(network) if has_own_code else CompiledForward(description, network)
+            TorchForward(network) if has_user_code else CompiledForward(description, network)
         )
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
     def initial_state(self, agent: object) -> AgentState:
+        """Return the state with which the agent that has this id begins an episode."""
         no_action = np.zeros(self.codec.width, np.float32)
         no_action[: len(self.codec.branches)] = -1
-        size = self.memory_size
-        memory = np.zeros(size, np.float32) if size else None
-        return AgentState(self._indices.get(str(agent), len(self._indices)), no_action, memory)
+        size = self.rnn_state_size
+        rnn_state = np.zeros(size, np.float32) if size else None
+        return AgentState(self._indices.get(str(agent), len(self._indices)), no_action, rnn_state)
 
-    def inputs(self, observations: Sequence[Any], states: Sequence[AgentState]) -> Arrays:
+    def inputs(self, observations: Sequence[Observation], states: Sequence[AgentState]) -> Arrays:
+        """Return the network's inputs by name, each [agents, ...], without the LSTM's state."""
         inputs = stack_observations(self.description.observations, observations)
         if self.description.network.agent_id:
             inputs[AGENT_INDEX] = np.array([state.index for state in states], np.int64)
@@ -65,37 +73,40 @@ class Actor:
     def compute_actions(
         self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
     ) -> PolicyOutput:
-        """Also moves each mind on by one decision."""
-        if self.memory_size:
-            logits, memory = self.forward({**inputs, MEMORY: np.array([m.memory for m in states])})
-            for state, row in zip(states, memory, strict=True):
-                state.memory = row
+        """Return an action for each row of `inputs`, and advance `states` by one decision."""
+        if self.rnn_state_size:
+            before = np.array([state.rnn_state for state in states])
+            logits, after = self.forward({**inputs, RNN_STATE: before})
+            for state, row in zip(states, after, strict=True):
+                state.rnn_state = row
         else:
             (logits,) = self.forward(inputs)
-        decisions = self.choose(logits, greedy)
+        output = self.choose(logits, greedy)
         if self.exploration and not greedy:
             at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
-            explores = self._rng.random(decisions.actions.shape) < self.exploration
-            decisions.actions[explores] = at_random[explores]
+            explores = self._rng.random(output.actions.shape) < self.exploration
+            output.actions[explores] = at_random[explores]
         if self.description.network.previous_action:
-            for state, row in zip(states, decisions.actions, strict=True):
+            for state, row in zip(states, output.actions, strict=True):
                 state.prev_action = row
-        return decisions
+        return output
 
     def choose(self, logits: np.ndarray, greedy: bool) -> PolicyOutput:
-        style, branches = self.description.style, len(self.codec.branches)
+        """Return actions for `logits` [agents, logit_count], as the policy's style takes them."""
+        style = self.description.style
         rng = None if greedy or style == "greedy" else self._rng
-        decisions = PolicyOutput(sample(logits, self.codec, rng), logits)
+        output = PolicyOutput(sample(logits, self.codec, rng), logits)
         if style == "squashed":
-            decisions.drawn = decisions.actions.copy()
-            decisions.actions[:, branches:] = np.tanh(decisions.actions[:, branches:])
-        return decisions
+            branches = len(self.codec.branches)
+            output.drawn = output.actions.copy()
+            output.actions[:, branches:] = np.tanh(output.actions[:, branches:])
+        return output
 
 
 def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray:
-    """Those of a policy that has no preference among the allowed choices."""
-    codec, rows = description.codec(), len(next(iter(inputs.values())))
-    logits = np.zeros((rows, codec.logit_count), np.float32)
+    """Return logits [agents, logit_count] that prefer none of the actions that are allowed."""
+    rows = len(next(iter(inputs.values())))
+    logits = np.zeros((rows, description.codec().logit_count), np.float32)
     if mask := description.mask:
         logits[:, : mask.size] -= MASK_PENALTY * (inputs[mask.name] == 0)
     return logits

@@ -1,7 +1,7 @@
 """All that is needed, besides weights, to rebuild a policy."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import gymnasium as gym
 from pydantic import BaseModel, ConfigDict
@@ -15,16 +15,18 @@ from harness.spec.network import NetworkSpec
 AGENT_INDEX = "agent_index"
 PREVIOUS_ACTION = "previous_action"
 
-# Both forms of the network have these: torch's, and the ONNX graph.
+# The torch network and the ONNX graph share these constants.
 LOG_STD_RANGE = (-5, 2)
 NORMALIZED_RANGE = (-5, 5)
 VARIANCE_FLOOR = 1e-6
-# Taken off the logit of what is masked. It is finite, so that a mask of all zeros masks nothing.
+# Taken off a masked action's logit. It is finite, so that a mask of all zeros masks nothing.
 MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
 
 
 class PolicyDescription(BaseModel):
+    """A policy's network and spaces. Its fields are stored in policy.json."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     network: NetworkSpec
@@ -33,7 +35,7 @@ class PolicyDescription(BaseModel):
     # All of the environment's agents, whichever policy they have, so that an agent keeps its
     # index when weights pass from one policy to another. Any other agent has the index after them.
     agents: tuple[str, ...]
-    # It plays a Unity behaviour, and is exported as a model for Unity.
+    # Whether it plays a Unity behaviour, and is exported as a model for Unity.
     is_for_unity: bool = False
     style: PolicyStyle = "stochastic"
 
@@ -47,12 +49,12 @@ class PolicyDescription(BaseModel):
         is_for_unity: bool = False,
         style: PolicyStyle = "stochastic",
     ) -> Self:
-        """Raises `ValueError` for spaces that no network can take."""
+        """Return the description for these spaces. Raise `ValueError` if no network takes them."""
         actions = spaces.action_parts(action_space)
-        choices = sum(ActionCodec(actions).branches)
+        mask_size = sum(ActionCodec(actions).branches)
         return cls(
             network=network,
-            observations=spaces.observation_parts(observation_space, choices),
+            observations=spaces.observation_parts(observation_space, mask_size),
             actions=actions,
             agents=tuple(map(str, agents)),
             is_for_unity=is_for_unity,
@@ -62,48 +64,54 @@ class PolicyDescription(BaseModel):
     @property
     def images(self) -> list[Part]:
         """The parts that go through the convolutions."""
-        has_own = self.network.conv and not self.network.encoder
-        return [part for part in self.observations if part.is_image and has_own]
+        is_used = self.network.conv and not self.network.encoder
+        return [part for part in self.observations if part.is_image and is_used]
 
     @property
-    def tables(self) -> list[Part]:
+    def entity_parts(self) -> list[Part]:
         """The parts that go through attention."""
-        has_own = self.network.attention and not self.network.encoder
-        return [part for part in self.observations if part.is_table and has_own]
+        is_used = self.network.attention and not self.network.encoder
+        return [part for part in self.observations if part.is_entity_list and is_used]
 
     @property
     def flat(self) -> list[Part]:
         """The parts that are flattened, and that the normaliser scales."""
-        special = [*self.images, *self.tables]
+        special = [*self.images, *self.entity_parts]
         arrays = [part for part in self.observations if part.kind in ("numbers", "pixels")]
         return [part for part in arrays if part.size and part not in special]
 
     @property
-    def choices(self) -> list[Part]:
+    def discrete_parts(self) -> list[Part]:
+        """The parts that are encoded as one-hot vectors."""
         return [part for part in self.observations if part.kind == "choices"]
 
     @property
     def mask(self) -> Part | None:
-        """The mask that is obeyed."""
+        """The action mask, if there is one and the network obeys masks."""
         masks = (part for part in self.observations if part.kind == "mask")
         return next(masks, None) if self.network.action_masks else None
 
     def codec(self) -> ActionCodec:
+        """Return the codec of the policy's actions, with the network's `action_scale`."""
         return ActionCodec(self.actions, self.network.action_scale)
 
     def convolved_size(self, image: Part) -> tuple[int, int]:
+        """Return an image's height and width after the convolutions."""
         height, width, _ = image.shape
         for layer in self.network.conv:
             height, width = layer.output_side(height), layer.output_side(width)
         return height, width
 
     def too_small_image(self) -> Part | None:
+        """Return the first image of which the convolutions would leave nothing, if any."""
         return next((part for part in self.images if min(self.convolved_size(part)) < 1), None)
 
     def has_spaces_of(self, other: "PolicyDescription") -> bool:
+        """Return whether the two differ in nothing but their network and style."""
         return self.model_copy(update={"network": other.network, "style": other.style}) == other
 
-    def with_network(self, **changes: Any) -> Self:
+    def with_network(self, **changes: object) -> Self:
+        """Return a copy with these keys of `network` changed."""
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})
 
     def action_mismatch(self, algorithm: str) -> str | None:

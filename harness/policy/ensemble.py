@@ -19,7 +19,7 @@ from harness.policy.forward import WeightWatch
 from harness.store.formats import Arrays
 
 # Rows times weights of one layer. For more, NumPy wakes threads, which take other games' cores.
-_MOST_PRODUCTS = 2**18
+_MAX_PRODUCTS = 2**18
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda values: np.maximum(values, 0, out=values),
     "tanh": np.tanh,
@@ -28,7 +28,7 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def is_plain(description: PolicyDescription) -> bool:
-    """Hidden layers between flat inputs and drawn choices."""
+    """Return whether a policy is only hidden layers between flat inputs and sampled branches."""
     spec = description.network
     return (
         description.flat == list(description.observations)
@@ -40,7 +40,7 @@ def is_plain(description: PolicyDescription) -> bool:
 
 
 class Ensemble:
-    """The actors have one description, which `is_plain`."""
+    """The forward pass of several actors that have one description, which `is_plain`."""
 
     def __init__(self, actors: Sequence[Actor]) -> None:
         self._count = len(actors)
@@ -51,11 +51,11 @@ class Ensemble:
         hidden = [f"trunk.hidden.{depth}" for depth in range(len(self._spec.hidden))]
         self._layer_names = [*hidden, "action_head"]
         largest = max(self._states[0][f"{name}.weight"].numel() for name in self._layer_names)
-        # For each actor.
-        self.most_rows = _MOST_PRODUCTS // largest
+        # The most rows that each actor may have in one pass.
+        self.max_rows = _MAX_PRODUCTS // largest
 
     def logits(self, inputs: Arrays) -> np.ndarray:
-        """The rows are the first actor's, then as many of the second's, and so on."""
+        """Return logits [rows, logit_count]. Each actor has equally many rows, in turn."""
         if self._watch.has_changed():
             self._stack_weights()
         columns = []

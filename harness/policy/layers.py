@@ -18,6 +18,7 @@ ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "swish": nn.SiLU}
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+    """Return `layer` with orthogonal weights of this gain, and a bias of zeros."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
@@ -25,7 +26,7 @@ def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.
 
 
 def convolutions(spec: NetworkSpec, channels: int) -> nn.Sequential:
-    """Two members for each of the spec's layers: the layer, and the activation."""
+    """Return the spec's conv layers, each followed by a module for its activation."""
     activation, layers = ACTIVATIONS[spec.activation], nn.Sequential()
     for layer in spec.conv:
         if layer.residual_blocks:
@@ -45,6 +46,8 @@ def convolutions(spec: NetworkSpec, channels: int) -> nn.Sequential:
 
 
 class ResidualBlock(nn.Module):
+    """Two convolutions whose output is added to their input, as in IMPALA's network."""
+
     def __init__(self, channels: int, kernel: int, activation: nn.Module) -> None:
         super().__init__()
         self.activation = activation
@@ -53,14 +56,15 @@ class ResidualBlock(nn.Module):
         self.second = initialised(nn.Conv2d(channels, channels, kernel, padding="same"), gain=0.1)
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return an image of the same shape, [batch, channels, height, width]."""
         return image + self.second(self.activation(self.first(self.activation(image))))
 
 
 class SetAttention(nn.Module):
     """Sums up a set of entities, whatever their order. A row of zeros is padding.
 
-    In each round every entity is read in the light of a context, and each head takes a weighted
-    mean of them. The first context is the agent's own, and the next is the first round's summary,
+    In each round every entity is embedded together with a context, and each head takes a weighted
+    mean of them. The first context is the agent's features, and the next is that round's summary,
     which lets entities be compared at a cost that is linear in their number. A head can also
     attend to nothing, so the summary says how many there are, and an empty set gives no NaN.
     """
@@ -81,7 +85,7 @@ class SetAttention(nn.Module):
             features = context = width
 
     def forward(self, entities: Tensor, context: Tensor | None) -> Tensor:
-        """[batch, entities, features] and [batch, context] -> [batch, width]"""
+        """Return [batch, width] for `entities` [batch, n, features] and `context` [batch, m]."""
         penalty = MASK_PENALTY * (entities == 0).all(2)[:, None]
         summaries = []
         for layers in self.rounds:
@@ -98,6 +102,8 @@ class SetAttention(nn.Module):
 
 
 class Normalizer(nn.Module):
+    """Standardises each input by the running mean and variance of all that it has been given."""
+
     mean: Tensor
     variance: Tensor
     count: Tensor
@@ -109,12 +115,13 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros(1, dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
+        """Return `values` [batch, size], standardised and clipped."""
         return ((values - self.mean) * (self.variance + VARIANCE_FLOOR).rsqrt()).clamp(
             *NORMALIZED_RANGE
         )
 
     def add(self, count: int, mean: Tensor, variance: Tensor) -> None:
-        """Takes in a batch's moments, as if all values so far had come at once."""
+        """Merge in a batch's mean and variance [size], as if all values had come at once."""
         self.count += count
         share, shift = count / self.count.item(), mean - self.mean
         self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2

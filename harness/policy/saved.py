@@ -13,6 +13,7 @@ from harness.errors import InputError
 from harness.policy.actor import Actor, AgentState
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
+from harness.policy.spaces import Action, Observation
 from harness.store import remote
 from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
@@ -21,18 +22,20 @@ from harness.store.storage import Storage
 
 
 class Policy:
-    """Acts for any number of agents, and keeps each one's memory until `reset`."""
+    """Acts for any number of agents, and keeps each one's LSTM state until `reset`."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
         self._states: dict[Hashable, AgentState] = {}
 
     def reset(self) -> None:
-        """Call this when an episode begins."""
+        """Forget all agents' states. Call this when an episode begins."""
         self._states.clear()
 
-    def act(self, observations: Mapping[Any, Any], greedy: bool = False) -> dict[Any, Any]:
-        """An action for each agent that has an observation."""
+    def act(
+        self, observations: Mapping[Any, Observation], greedy: bool = False
+    ) -> dict[Any, Action]:
+        """Return an action for each agent in `observations`: the likeliest one if `greedy`."""
         if not observations:
             return {}
         for agent in observations.keys() - self._states.keys():
@@ -50,7 +53,7 @@ def load_policy(
     weights: Literal["latest", "best"] = "latest",
     seed: int | None = None,
 ) -> Policy:
-    """Loads `<run>/policies/<policy>`. The seed is for sampling its actions."""
+    """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions."""
     folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
     files = PolicyFiles(Storage(Path(folder)))
     try:
@@ -65,10 +68,12 @@ def load_policy(
 
 
 def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:
+    """Return an actor with a new network that holds `weights`."""
     return Actor(description, network_with(description, weights), seed)
 
 
 def network_with(description: PolicyDescription, weights: Arrays) -> PolicyNetwork:
+    """Return a new network that holds `weights`, which must have every layer."""
     network = PolicyNetwork(description)
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return network

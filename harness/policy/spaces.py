@@ -6,12 +6,17 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 from envs.description import ACTION_MASK
 
 # The largest float32 is a common way to write "no bound".
 NO_BOUND = 1e30
+
+# In the game's form, which its space decides: a number, an array, or a dict or tuple of these.
+Observation = Any
+Action = Any
 
 
 class Part(BaseModel):
@@ -22,56 +27,64 @@ class Part(BaseModel):
     # The keys that lead to it, and whether each is a dict's or a tuple's.
     path: tuple[str | int, ...] = ()
     containers: tuple[Literal["dict", "tuple"], ...] = ()
+    # These values are stored. "numbers" are continuous, and "choices" are discrete.
     kind: Literal["numbers", "pixels", "choices", "mask"]
     shape: tuple[int, ...]
     dtype: str
-    # Choices: how many each element has, and the lowest one.
+    # For a discrete part: how many values each element has, and the lowest one.
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
-    # Numbers in an action: each element's bounds. None is unbounded.
+    # For a continuous part of an action: each element's bounds. None is unbounded.
     low: tuple[float | None, ...] = ()
     high: tuple[float | None, ...] = ()
 
     @property
     def name(self) -> str:
+        """The name of an observation's part among a network's inputs."""
         return "/".join(["observation", *map(str, self.path)])
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def is_image(self) -> bool:
-        """[height, width, channels]"""
+        """Whether it has the shape [height, width, channels]."""
         return self.kind in ("numbers", "pixels") and len(self.shape) == 3
 
     @property
-    def is_table(self) -> bool:
-        """[rows, features]"""
+    def is_entity_list(self) -> bool:
+        """Whether it has the shape [entities, features]."""
         return self.kind == "numbers" and len(self.shape) == 2 and self.size > 0
 
 
-def observation_parts(space: gym.Space, choices: int = 0) -> tuple[Part, ...]:
-    """`choices` is the sum of the action's branch sizes, which is the length of a mask."""
+def observation_parts(space: gym.Space, mask_size: int = 0) -> tuple[Part, ...]:
+    """Return the parts of an observation space. Raise `ValueError` if no network can take it.
+
+    `mask_size` is the length that an action mask must have: the sum of the action's branch sizes.
+    """
     parts = []
     for place, leaf in _leaves(space, (), ()):
         is_array = isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary)
-        if is_array and choices and place["path"] == (ACTION_MASK,) and leaf.shape == (choices,):
-            parts.append(Part(**place, kind="mask", shape=leaf.shape, dtype="float32"))
+        is_mask = mask_size and place["path"] == (ACTION_MASK,) and leaf.shape == (mask_size,)
+        if is_array and is_mask:
+            parts.append(Part(**place, kind="mask", shape=(mask_size,), dtype="float32"))
         elif isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary):
             pixels = leaf.dtype == np.uint8 and bool(np.all(getattr(leaf, "high", 1) == 255))
             place["kind"], dtype = ("pixels", "uint8") if pixels else ("numbers", "float32")
             parts.append(Part(**place, shape=leaf.shape, dtype=dtype))
         else:
-            parts.append(_choices(place, leaf, "observations"))
+            parts.append(_discrete_part(place, leaf, "observations"))
     return _not_empty(parts, "observation")
 
 
 def action_parts(space: gym.Space) -> tuple[Part, ...]:
+    """Return the parts of an action space. Raise `ValueError` if no network can act in it."""
     parts = []
     for place, leaf in _leaves(space, (), ()):
         if not isinstance(leaf, gym.spaces.Box):
-            parts.append(_choices(place, leaf, "actions"))
+            parts.append(_discrete_part(place, leaf, "actions"))
             continue
         if np.dtype(leaf.dtype).kind != "f":
             raise ValueError(f"{leaf} holds whole numbers. Use MultiDiscrete for such actions.")
@@ -86,8 +99,10 @@ def action_parts(space: gym.Space) -> tuple[Part, ...]:
     return _not_empty(parts, "action")
 
 
-def stack_observations(parts: Sequence[Part], observations: Sequence[Any]) -> dict[str, np.ndarray]:
-    """Copies of each part, as [agents, ...]."""
+def stack_observations(
+    parts: Sequence[Part], observations: Sequence[Observation]
+) -> dict[str, np.ndarray]:
+    """Return a copy of each part of these observations as [agents, *part.shape], by its name."""
     arrays = {}
     for part in parts:
         values = observations
@@ -100,13 +115,15 @@ def stack_observations(parts: Sequence[Part], observations: Sequence[Any]) -> di
 
 
 class ActionCodec:
-    """An action as one row of float32: the index chosen in each branch, then the numbers.
+    """The layout of an action as one row of float32, and its conversion to the game's form.
 
-    A number is multiplied by `scale`, stretched from [-1, 1] if it has both bounds, and clipped.
+    A row holds the index chosen in each discrete branch, then the continuous actions. Each of those
+    is multiplied by `scale`, mapped from [-1, 1] to its bounds if it has both, and clipped.
     """
 
     def __init__(self, parts: Sequence[Part], scale: float = 1.0) -> None:
         self._parts = parts
+        # The number of actions in each discrete branch, and the number of continuous actions.
         self.branches = [size for part in parts for size in part.sizes]
         self.continuous = sum(len(part.low) for part in parts)
         self.width = len(self.branches) + self.continuous
@@ -116,21 +133,23 @@ class ActionCodec:
         # By a part's path: the centre, the factor, and the lowest and highest values.
         self.bounds = {p.path: _bounds(p, scale) for p in parts if p.kind == "numbers"}
 
-    def decode(self, rows: np.ndarray) -> list[Any]:
-        """The environment's own form of each row."""
+    def decode(self, rows: np.ndarray) -> list[Action]:
+        """Return each of `rows` [agents, width] as an element of the game's action space."""
         if self._is_discrete:
             lowest = self._parts[0].starts[0]
             return [int(index) + lowest for (index,) in rows.tolist()]
-        branch, number = 0, len(self.branches)
+        discrete_at = 0
+        continuous_at = len(self.branches)
         columns = []
         for part in self._parts:
             if part.kind == "choices":
-                values = rows[:, branch : branch + part.size] + part.starts
-                branch += part.size
+                values = rows[:, discrete_at : discrete_at + part.size] + part.starts
+                discrete_at += part.size
             else:
-                centre, reach, low, high = self.bounds[part.path]
-                values = np.clip(centre + reach * rows[:, number : number + part.size], low, high)
-                number += part.size
+                centre, factor, low, high = self.bounds[part.path]
+                unscaled = rows[:, continuous_at : continuous_at + part.size]
+                values = np.clip(centre + factor * unscaled, low, high)
+                continuous_at += part.size
             values = values.astype(part.dtype).reshape(len(rows), *part.shape)
             columns.append(values.tolist() if part.kind == "choices" and not part.shape else values)
         if not self._parts[0].path:
@@ -141,6 +160,7 @@ class ActionCodec:
 
 
 def _bounds(part: Part, scale: float) -> tuple[np.ndarray, ...]:
+    """Return a continuous part's centre, factor, lowest and highest values, each [part.size]."""
     low = np.array([-np.inf if bound is None else bound for bound in part.low])
     high = np.array([np.inf if bound is None else bound for bound in part.high])
     bounded = (low > -NO_BOUND) & (high < NO_BOUND)
@@ -148,33 +168,35 @@ def _bounds(part: Part, scale: float) -> tuple[np.ndarray, ...]:
     return (top + bottom) / 2, scale * (top - bottom) / 2, low, high
 
 
-def _nest(values: list[tuple[Part, Any]], depth: int = 0) -> Any:
+def _nest(values: list[tuple[Part, Any]], depth: int = 0) -> Action:
+    """Return the parts' values inside the dicts and tuples that their paths go through."""
     first, value = values[0]
     if len(first.path) == depth:
         return value
-    groups: dict[Any, list[tuple[Part, Any]]] = {}
-    for member in values:
-        groups.setdefault(member[0].path[depth], []).append(member)
-    nested = {key: _nest(members, depth + 1) for key, members in groups.items()}
+    groups: dict[str | int, list[tuple[Part, Any]]] = {}
+    for item in values:
+        groups.setdefault(item[0].path[depth], []).append(item)
+    nested = {key: _nest(inner, depth + 1) for key, inner in groups.items()}
     return nested if first.containers[depth] == "dict" else tuple(nested.values())
 
 
 def _leaves(
-    space: gym.Space, path: tuple[Any, ...], containers: tuple[str, ...]
+    space: gym.Space, path: tuple[str | int, ...], containers: tuple[str, ...]
 ) -> Iterator[tuple[dict[str, Any], gym.Space]]:
+    """Yield each space that is no container, with its `Part.path` and `Part.containers`."""
     if isinstance(space, gym.spaces.Dict):
-        for key, member in space.spaces.items():
-            yield from _leaves(member, (*path, key), (*containers, "dict"))
+        for key, item in space.spaces.items():
+            yield from _leaves(item, (*path, key), (*containers, "dict"))
     elif isinstance(space, gym.spaces.Tuple):
-        for index, member in enumerate(space.spaces):
-            yield from _leaves(member, (*path, index), (*containers, "tuple"))
+        for index, item in enumerate(space.spaces):
+            yield from _leaves(item, (*path, index), (*containers, "tuple"))
     else:
         yield {"path": path, "containers": containers}, space
 
 
-def _choices(place: dict[str, Any], space: gym.Space, use: str) -> Part:
-    sizes: Any
-    starts: Any
+def _discrete_part(place: dict[str, Any], space: gym.Space, use: str) -> Part:
+    sizes: ArrayLike
+    starts: ArrayLike
     if isinstance(space, gym.spaces.Discrete):
         sizes, starts = space.n, space.start
     elif isinstance(space, gym.spaces.MultiDiscrete):

@@ -179,6 +179,7 @@ class Collector:
         return reply
 
     def _add_policy(self, name: str, description: PolicyDescription) -> None:
+        """Make the actor and the buffer of a policy that learns."""
         network = self._network_for(name, description)
         self._actors[name] = Actor(description, network, derive_seed(self._seed, name))
         self._matchmaker.add_learner(name, self._actors[name])
@@ -210,6 +211,7 @@ class Collector:
         return True
 
     def _step(self, adapters: list[EnvAdapter], request: SampleRequest) -> None:
+        """Take one env step in each of these games."""
         start = perf_counter()
         decision_counts = compute_actions(
             [adapter.episodes for adapter in adapters],

@@ -13,6 +13,7 @@ from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.social import PlayerOutcome
+from harness.policy.spaces import Action, Observation
 from harness.rollout.buffer import AgentTrajectory, GlobalState
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
 from harness.rollout.shaping import Shaper
@@ -25,15 +26,21 @@ Step = tuple[AgentDict, ...]
 
 @dataclass(slots=True, kw_only=True)
 class AgentStats(PlayerOutcome):
+    """Who plays one agent of an episode, and what that agent has done so far."""
+
     slot: Slot
     assignment: SlotAssignment
     shaped_reward: float = 0.0
     agent_steps: int = 0
+    # How often each event has happened to it.
     behaviour: dict[str, float] = field(default_factory=dict)
 
 
 class Episode:
-    """Follows RLlib's contract: whoever gets an observation and is not done acts next."""
+    """Turns a game's steps into its agents' statistics and trajectories.
+
+    It follows RLlib's contract: an agent that gets an observation and is not done acts next.
+    """
 
     def __init__(
         self,
@@ -49,6 +56,7 @@ class Episode:
         self.seed = seed
         self.lesson = lesson
         self.parameters = parameters
+        # In env steps.
         self.length = 0
         self.is_over = False
         self.truncated = False
@@ -57,19 +65,20 @@ class Episode:
         self.agent_stats: dict[AgentId, AgentStats] = {}
         self.trajectories: dict[AgentId, AgentTrajectory] = {}
         # The observation of each agent that acts next.
-        self.deciding: dict[AgentId, Any] = {}
+        self.deciding: dict[AgentId, Observation] = {}
         # The actions for the next step, in the game's form.
-        self.actions: dict[AgentId, Any] = {}
+        self.actions: dict[AgentId, Action] = {}
         # Each action's log-probability and logits, if a listener watches episodes.
         self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
         self._global_state = GlobalState()
         self._matchmaker = matchmaker
         self._shaper = Shaper(plan.teams)
+        # In self-play: an index for each agent that has no team, by its `Slot.team`.
         self._sides: dict[str, int] = {}
         self._joined = itertools.count()
 
-    def assign_slots(self, slots: Mapping[Any, Slot], min_learners: int = 0) -> None:
-        """Draws who plays these agents."""
+    def assign_slots(self, slots: Mapping[AgentId, Slot], min_learners: int = 0) -> None:
+        """Draw who plays each of these agents, with at least `min_learners` learners among them."""
         assignments = self._matchmaker.assign(list(slots.values()), self.matchup, min_learners)
         for (agent, slot), assignment in zip(slots.items(), assignments, strict=True):
             self.agent_stats[agent] = AgentStats(slot=slot, assignment=assignment)
@@ -87,6 +96,7 @@ class Episode:
         self._global_state.value = array
 
     def begin(self, observations: AgentDict) -> None:
+        """Start a trajectory for each agent in the game's first observations."""
         if not self.agent_stats:
             slots = {agent: self._matchmaker.slot_of(agent) for agent in observations}
             self.assign_slots(slots, self.plan.min_learners)
@@ -95,6 +105,7 @@ class Episode:
         self.deciding = dict(observations)
 
     def advance(self, step: Step, env_settings: EnvSettings) -> None:
+        """Record one step: start newcomers' trajectories, add rewards, and close those that end."""
         observations, rewards, terminated, truncated, infos = step
         self.length += 1
         ended = bool(terminated["__all__"])
@@ -106,7 +117,8 @@ class Episode:
                 agent for flags in (terminated, truncated) for agent in flags if flags[agent]
             }
         if self.is_over:
-            self.final_reward, self.deciding = float(sum(rewards.values())), {}
+            self.final_reward = float(sum(rewards.values()))
+            self.deciding = {}
         elif leaving:
             self.deciding = {a: seen for a, seen in observations.items() if a not in leaving}
         else:
@@ -124,15 +136,20 @@ class Episode:
                 ):
                     self.agent_stats[agent].steps_out_of_play = float(info[STEPS_OUT_OF_PLAY])
             for agent in [agent for agent in self.trajectories if self.is_over or agent in leaving]:
-                # An agent's own flags go before the episode's.
-                is_final = bool(terminated.get(agent) or not truncated.get(agent)) and (
+                # The agent's flags take precedence over the episode's.
+                is_terminal = bool(terminated.get(agent) or not truncated.get(agent)) and (
                     agent in leaving or ended
                 )
                 trajectory = self.trajectories.pop(agent)
-                trajectory.buffer.close(trajectory, observations.get(agent), self.length, is_final)
+                trajectory.buffer.close(
+                    trajectory, observations.get(agent), self.length, is_terminal
+                )
 
     def cut(self) -> Collection[AgentTrajectory]:
-        """Closes the sequences that can be closed now, and gives the other tracks."""
+        """Close the sequences of agents that have a new observation, at the end of a rollout.
+
+        Return the other agents' trajectories, for `RolloutBuffer.take`.
+        """
         for agent, observation in self.deciding.items():
             trajectory = self.trajectories[agent]
             trajectory.buffer.close(
@@ -151,6 +168,7 @@ class Episode:
         infos: AgentDict,
         env_settings: EnvSettings,
     ) -> None:
+        """Add one step's rewards and events to the statistics, and its shaped rewards to rows."""
         earned = {agent: float(reward) for agent, reward in rewards.items() if reward}
         events = {
             agent: info["events"]
@@ -165,7 +183,8 @@ class Episode:
             stats = self._stats_of(agent)
             stats.reward += reward
             if reward > 0:
-                stats.gains, stats.gain_times = stats.gains + 1, stats.gain_times + self.length
+                stats.gains += 1
+                stats.gain_times += self.length
             if agent not in self.trajectories:  # It has left, or is yet to join.
                 stats.shaped_reward += reward
         for agent, counts in events.items():
@@ -183,20 +202,24 @@ class Episode:
             shaped = self._shaper.apply_functions(shaped, shaping, observations, infos)
         for agent, reward in shaped.items():
             self.agent_stats[agent].shaped_reward += reward
-            # It goes to the agent's latest decision. Before the first, nothing has earned it.
-            if decisions := self.trajectories[agent].rewards:
-                decisions[-1] += reward
+            # The latest decision earned the reward. One that precedes any is not learned from.
+            if by_decision := self.trajectories[agent].rewards:
+                by_decision[-1] += reward
 
     def _stats_of(self, agent: AgentId) -> AgentStats:
+        """Return an agent's statistics. A new agent is first assigned a player."""
         if agent not in self.agent_stats:
             self.assign_slots({agent: self._matchmaker.slot_of(agent)})
         return self.agent_stats[agent]
 
     def _join(self, agent: AgentId) -> None:
-        stats, team = self._stats_of(agent), self.plan.teams.get(agent)
-        group, buffer = self.plan.team_indices[team], stats.assignment.buffer
+        """Start an agent's trajectory."""
+        stats = self._stats_of(agent)
+        buffer = stats.assignment.buffer
+        team = self.plan.teams.get(agent)
+        group = self.plan.team_indices[team]
         if team is None and self.matchup is not None:
-            # In self-play, agents without a team are each other's rivals, and no group.
+            # In self-play, agents without a team are opponents, so each is a group of one.
             group += self._sides.setdefault(stats.slot.team, len(self._sides))
         state = buffer.actor.initial_state(stats.assignment.plays_as or agent)
         self.trajectories[agent] = AgentTrajectory(

@@ -1,4 +1,4 @@
-"""Words an exception as the `failure` of a worker's reply."""
+"""Turns an exception into the `failure` of a worker's reply."""
 
 import traceback
 

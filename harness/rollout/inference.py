@@ -1,23 +1,23 @@
-"""Gives every agent that waits its action, with as few forward passes as it can."""
+"""Gives every waiting agent its action, with as few forward passes as possible."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from envs.description import AgentId
 from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.ensemble import Ensemble, is_plain
-from harness.policy.spaces import ActionCodec
+from harness.policy.spaces import ActionCodec, Observation
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.episode import Episode
 
-# An agent that waits: its episode, id and track, what it sees, and the episode's step.
-WaitingAgent = tuple[Episode, Any, AgentTrajectory, Any, int]
+# An agent that is to act: its episode, id, trajectory and observation, and the episode's tick.
+WaitingAgent = tuple[Episode, AgentId, AgentTrajectory, Observation, int]
 
 _MIN_GROUP_SIZE = 3
 
 
 class PolicyGroup:
-    """Policies that decide together whenever each has as many agents waiting as the others."""
+    """Policies that act in one `Ensemble` pass whenever each has equally many agents waiting."""
 
     def __init__(self, actors: dict[RolloutBuffer, Actor]) -> None:
         self.buffers = list(actors)
@@ -27,26 +27,27 @@ class PolicyGroup:
     def compute_actions(
         self, waiting: dict[RolloutBuffer, list[WaitingAgent]], keep_outputs: bool
     ) -> None:
-        """Takes those that it has served out of `waiting`."""
+        """Act for the group's agents and remove them from `waiting`, if one pass can serve them."""
         count, *others = {len(waiting.get(buffer, ())) for buffer in self.buffers}
-        if others or not 0 < count <= self._ensemble.most_rows:
+        if others or not 0 < count <= self._ensemble.max_rows:
             return
         entries = [entry for buffer in self.buffers for entry in waiting.pop(buffer)]
         episodes, agents, trajectories, observations, ticks = zip(*entries, strict=True)
         inputs = self._first.inputs(observations, [trajectory.state for trajectory in trajectories])
-        decisions = self._first.choose(self._ensemble.logits(inputs), self.buffers[0].is_greedy)
+        output = self._first.choose(self._ensemble.logits(inputs), self.buffers[0].is_greedy)
         for index, buffer in enumerate(self.buffers):
             rows = slice(index * count, (index + 1) * count)
             buffer.record(
                 trajectories[rows],
                 {name: column[rows] for name, column in inputs.items()},
-                PolicyOutput(decisions.actions[rows], decisions.logits[rows]),
+                PolicyOutput(output.actions[rows], output.logits[rows]),
                 ticks[rows],
             )
-        _hand_out(decisions, self._first.codec, episodes, agents, keep_outputs)
+        _set_actions(output, self._first.codec, episodes, agents, keep_outputs)
 
 
 def policy_groups(buffers: Iterable[RolloutBuffer]) -> list[PolicyGroup]:
+    """Return a group for each set of policies that is large and alike enough for an `Ensemble`."""
     alike: dict[str, dict[RolloutBuffer, Actor]] = defaultdict(dict)
     for buffer in buffers:
         if isinstance(actor := buffer.actor, Actor) and is_plain(actor.description):
@@ -57,18 +58,18 @@ def policy_groups(buffers: Iterable[RolloutBuffer]) -> list[PolicyGroup]:
 def compute_actions(
     games: Sequence[Iterable[Episode]], keep_outputs: bool, groups: Sequence[PolicyGroup] = ()
 ) -> list[dict[str, int]]:
-    """Counts each simulator's decisions, by player. Only users' hooks need the outputs."""
+    """Fill each episode's `actions`, and return each game's number of decisions by player.
+
+    With `keep_outputs`, also fill `Episode.outputs`, which only users' hooks need.
+    """
     waiting: dict[RolloutBuffer, list[WaitingAgent]] = defaultdict(list)
     counts: list[dict[str, int]] = [defaultdict(int) for _ in games]
     for game, count in zip(games, counts, strict=True):
         for episode in game:
-            agent_stats, trajectories, tick = (
-                episode.agent_stats,
-                episode.trajectories,
-                episode.length,
-            )
+            tick = episode.length
             for agent, observation in episode.deciding.items():
-                stats, trajectory = agent_stats[agent], trajectories[agent]
+                stats = episode.agent_stats[agent]
+                trajectory = episode.trajectories[agent]
                 stats.agent_steps += 1
                 count[stats.assignment.player] += 1
                 waiting[trajectory.buffer].append((episode, agent, trajectory, observation, tick))
@@ -76,23 +77,22 @@ def compute_actions(
     for group in groups:
         group.compute_actions(waiting, keep_outputs)
     for buffer, entries in waiting.items():
-        episodes, agents, their_trajectories, observations, ticks = zip(*entries, strict=True)
-        decisions = buffer.compute_actions(their_trajectories, observations, ticks)
-        _hand_out(decisions, buffer.actor.codec, episodes, agents, keep_outputs)
+        episodes, agents, trajectories, observations, ticks = zip(*entries, strict=True)
+        output = buffer.compute_actions(trajectories, observations, ticks)
+        _set_actions(output, buffer.actor.codec, episodes, agents, keep_outputs)
     return counts
 
 
-def _hand_out(
-    decisions: PolicyOutput,
+def _set_actions(
+    output: PolicyOutput,
     codec: ActionCodec,
     episodes: Sequence[Episode],
-    agents: Sequence[Any],
+    agents: Sequence[AgentId],
     keep_outputs: bool,
 ) -> None:
-    for episode, agent, action in zip(
-        episodes, agents, codec.decode(decisions.actions), strict=True
-    ):
+    """Give each row's action, in the game's form, to that row's episode and agent."""
+    for episode, agent, action in zip(episodes, agents, codec.decode(output.actions), strict=True):
         episode.actions[agent] = action
     if keep_outputs:
-        for row, log_prob in enumerate(log_probs(decisions, codec)):
-            episodes[row].outputs[agents[row]] = log_prob, decisions.logits[row]
+        for row, log_prob in enumerate(log_probs(output, codec)):
+            episodes[row].outputs[agents[row]] = log_prob, output.logits[row]

@@ -1,9 +1,10 @@
-"""Who plays in each of an episode's slots: a learner, one of its snapshots, or a guest."""
+"""Draws who plays in each of an episode's slots: a learner, one of its snapshots, or a guest."""
 
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from envs.description import AgentId
 from envs.seeding import derive_seed
 from harness.data.messages import OpponentPool
 from harness.data.plan import Plan
@@ -20,16 +21,20 @@ Player = str | int | None
 
 @dataclass(frozen=True, slots=True)
 class Slot:
+    """An agent's place in a game, with the policy that the spec gives it."""
+
     # The agent's id, or in Unity its behaviour's name.
     name: str
     policy: str
-    # Its side in self-play.
+    # Its team in self-play.
     team: str
 
 
 @dataclass(frozen=True, slots=True)
 class SlotAssignment:
-    # Under which its statistics go.
+    """Who fills a slot in one episode, and the buffer that acts for it."""
+
+    # The name that its statistics go under: a policy's, a guest's, or a policy's past.
     player: str
     buffer: RolloutBuffer
     is_guest: bool
@@ -39,14 +44,20 @@ class SlotAssignment:
 
 @dataclass(frozen=True)
 class Matchup:
+    """One draw of self-play: the team that learns, and who plays against it."""
+
+    # The `OpponentPool.turn` that it was drawn in.
     turn: int
     learning_team: str
-    # For each policy on another team: which of its snapshots plays.
+    # For each policy on another team: the snapshot that plays, or None for the current weights.
     opponents: dict[str, int | None]
 
 
 class Matchmaker:
-    """One runner's recorders. A guest has one for each policy whose slots it has filled."""
+    """Fills the slots of one runner's episodes, and holds each player's `RolloutBuffer`.
+
+    A guest has one buffer for each policy whose slots it has filled.
+    """
 
     def __init__(self, plan: Plan, seed: int) -> None:
         self.learners: dict[str, RolloutBuffer] = {}
@@ -60,25 +71,29 @@ class Matchmaker:
         for agent in plan.assignment:
             self.register(self.slot_of(agent))
 
-    def slot_of(self, agent: object) -> Slot:
-        """Without teams, each agent is a side of its own."""
+    def slot_of(self, agent: AgentId) -> Slot:
+        """Return an agent's slot. An agent without a team is a team of one."""
         policy = self._plan.policy_for(agent)
         return Slot(str(agent), policy, str(self._plan.teams.get(agent, agent)))
 
     def register(self, slot: Slot) -> None:
+        """Note that the game has this slot, so that its team takes part in self-play."""
         if self._plan.spec.plays_itself(slot.policy):
             self.teams.setdefault(slot.team, set()).add(slot.policy)
 
     def add_learner(self, policy: str, actor: Actor) -> None:
-        self.learners[policy] = self._buffer(policy, actor)
+        """Add the actor that holds a policy's current weights."""
+        self.learners[policy] = self._make_buffer(policy, actor)
 
     def is_current(self, matchup: Matchup) -> bool:
+        """Return whether a matchup is of this turn, and its snapshots are still in the pool."""
         assert self.opponent_pool is not None
-        chances, turn = self.opponent_pool.chances, self.opponent_pool.turn
+        chances = self.opponent_pool.chances
         in_pool = all(pick in chances[policy] for policy, pick in matchup.opponents.items())
-        return in_pool and matchup.turn == turn
+        return in_pool and matchup.turn == self.opponent_pool.turn
 
     def draw_matchup(self) -> Matchup | None:
+        """Draw opponents for the team whose turn it is. Return None unless two teams are known."""
         if self.opponent_pool is None or len(self.teams) < 2:
             return None
         learning_team = sorted(self.teams)[self.opponent_pool.turn % len(self.teams)]
@@ -94,9 +109,15 @@ class Matchmaker:
     def assign(
         self, slots: Sequence[Slot], matchup: Matchup | None, min_learners: int = 0
     ) -> list[SlotAssignment]:
-        """For slots that are filled together."""
+        """Return who fills each of these slots, which are filled together.
+
+        The matchup decides for the teams that do not learn, and the population's mix for the other
+        slots that it covers. The mix's guests then give way until there are `min_learners`.
+        """
         players: dict[int, Player] = {}
-        population, drawn = self._plan.spec.population, []
+        population = self._plan.spec.population
+        # The slots that the population gave to a guest, which `min_learners` may take back.
+        drawn = []
         for index, slot in enumerate(slots):
             if matchup and slot.team != matchup.learning_team and slot.policy in matchup.opponents:
                 players[index] = matchup.opponents[slot.policy]
@@ -106,49 +127,54 @@ class Matchmaker:
                     players[index] = player
                     drawn.append(index)
         lacking = min(len(drawn), min_learners - (len(slots) - len(players)))
-        for index in self._rng.sample(drawn, lacking) if lacking > 0 else ():
+        for index in self._rng.sample(drawn, max(0, lacking)):
             del players[index]
         return [
-            self._guest(slot.policy, players[index])
+            self._assign_guest(slot.policy, players[index])
             if index in players
             else SlotAssignment(slot.policy, self.learners[slot.policy], is_guest=False)
             for index, slot in enumerate(slots)
         ]
 
     def forget_old_snapshots(self, in_use: Iterable[RolloutBuffer]) -> None:
-        playing, chances = set(in_use), self.opponent_pool.chances if self.opponent_pool else {}
+        """Drop the buffers of snapshots that have left the pool, except those `in_use`."""
+        playing = set(in_use)
+        chances = self.opponent_pool.chances if self.opponent_pool else {}
         self.guests = {
             (policy, player): buffer
             for (policy, player), buffer in self.guests.items()
             if not isinstance(player, int) or player in chances[policy] or buffer in playing
         }
 
-    def _guest(self, policy: str, player: Player) -> SlotAssignment:
+    def _assign_guest(self, policy: str, player: Player) -> SlotAssignment:
         if isinstance(player, int) and (policy, player) not in self.guests:
             assert self.opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
             player = player if player in self.opponent_pool.weights[policy] else None
         if (policy, player) not in self.guests:
-            self.guests[policy, player] = self._buffer(policy, self._actor(policy, player))
+            self.guests[policy, player] = self._make_buffer(
+                policy, self._make_actor(policy, player)
+            )
         name = player if isinstance(player, str) else past_of(policy)
         return SlotAssignment(name, self.guests[policy, player], is_guest=True)
 
-    def _actor(self, policy: str, player: Player) -> Actor | ScriptedActor:
-        own, seed = self.learners[policy].actor, derive_seed(self._seed, policy, player)
-        assert isinstance(own, Actor)
+    def _make_actor(self, policy: str, player: Player) -> Actor | ScriptedActor:
+        learner = self.learners[policy].actor
+        seed = derive_seed(self._seed, policy, player)
+        assert isinstance(learner, Actor)
         if player is None:
-            return Actor(own.description, own.network, seed)
+            return Actor(learner.description, learner.network, seed)
         if isinstance(player, int):
             assert self.opponent_pool is not None
-            return actor_with(own.description, self.opponent_pool.weights[policy][player], seed)
+            return actor_with(learner.description, self.opponent_pool.weights[policy][player], seed)
         if player in (RANDOM, IDLE):
-            return ScriptedActor(own.description, player == IDLE, seed)
+            return ScriptedActor(learner.description, player == IDLE, seed)
         guest = self._plan.guests[player]
-        if problem := guest.mismatch(player, policy, own.description):
+        if problem := guest.mismatch(player, policy, learner.description):
             raise RunError(problem)
         return actor_with(guest.description, guest.weights, seed)
 
-    def _buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
+    def _make_buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec
         needs = spec.algorithm_for(policy).needs
         greedy = spec.inference == "greedy"

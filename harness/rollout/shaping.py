@@ -1,8 +1,7 @@
-"""The reward that agents learn from. Returns are always reported in the game's own reward."""
+"""Computes the reward that agents learn from. Returns are reported in the unshaped reward."""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from envs.description import AgentId
 from envs.errors import describe_exception
@@ -20,7 +19,7 @@ class Shaper:
         self._teams = teams
         # For each `memory` in use: every agent's fading sum of rewards.
         self._traces: dict[float, Rewards] = {}
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[str, Callable[..., Mapping[AgentId, float]]] = {}
 
     def shape(
         self,
@@ -28,7 +27,9 @@ class Shaper:
         events: Mapping[AgentId, Mapping[str, float]],
         shaping: Mapping[AgentId, ShapingWeights],
     ) -> Rewards:
-        """For each agent in play, all of whom are in `rewards`. With r its reward:
+        """Return the shaped reward of each agent in `rewards`, which are those in play.
+
+        With r as the agent's reward, that is:
 
             cos(svo) r + sin(svo) × the others' mean reward
             + sharing × (the team's mean reward − r)
@@ -38,49 +39,72 @@ class Shaper:
         The others are its teammates, and agents without a team form one together. Each step makes
         an agent's e into memory × e + r. An agent with no teammate has only r and its bonuses.
         """
-        for memory in {own.memory for own in shaping.values() if own.envy or own.guilt}:
+        for memory in {
+            weights.memory for weights in shaping.values() if weights.envy or weights.guilt
+        }:
             before = self._traces.get(memory, {})
             self._traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
-        members: dict[str | None, list[AgentId]] = {}
-        if any(own.sharing or own.svo or own.envy or own.guilt for own in shaping.values()):
+        teams: dict[str | None, list[AgentId]] = {}
+        if any(
+            weights.sharing or weights.svo or weights.envy or weights.guilt
+            for weights in shaping.values()
+        ):
             for agent in rewards:
-                members.setdefault(self._teams.get(agent), []).append(agent)
+                teams.setdefault(self._teams.get(agent), []).append(agent)
         shaped = dict(rewards)
-        for team in (team for team in members.values() if len(team) > 1):
+        for team in (team for team in teams.values() if len(team) > 1):
             total = sum(rewards[agent] for agent in team)
             for agent in team:
-                shaped[agent] = self._social(agent, rewards[agent], total, team, shaping[agent])
+                shaped[agent] = self._social_reward(
+                    agent, rewards[agent], total, team, shaping[agent]
+                )
         for agent in events.keys() & shaped.keys():
             bonuses = shaping[agent].bonuses
             shaped[agent] += sum(bonuses.get(name, 0) * n for name, n in events[agent].items())
         return shaped
 
     def apply_functions(
-        self, shaped: Rewards, shaping: Mapping[AgentId, ShapingWeights], *step: Any
+        self, shaped: Rewards, shaping: Mapping[AgentId, ShapingWeights], *step: object
     ) -> Rewards:
-        """Each sees every agent's reward, and changes those of the agents whose function it is."""
+        """Return `shaped` after the users' shaping functions. `step` is (observations, infos).
+
+        Each function sees every agent's reward, but changes only those of the agents that use it.
+        """
         result = dict(shaped)
-        for reference in dict.fromkeys(own.function for own in shaping.values() if own.function):
+        for reference in dict.fromkeys(
+            weights.function for weights in shaping.values() if weights.function
+        ):
             for agent, reward in self._call(reference, dict(shaped), *step).items():
                 if agent in shaped and shaping[agent].function == reference:
                     result[agent] = reward
         return result
 
-    def _social(
-        self, agent: AgentId, reward: float, total: float, team: list[AgentId], own: ShapingWeights
+    def _social_reward(
+        self,
+        agent: AgentId,
+        reward: float,
+        total: float,
+        team: list[AgentId],
+        weights: ShapingWeights,
     ) -> float:
-        others, value = len(team) - 1, reward
-        if own.svo:
-            angle = math.radians(own.svo)
+        """Return the formula of `shape` without its bonuses. `total` is the team's reward."""
+        others = len(team) - 1
+        value = reward
+        if weights.svo:
+            angle = math.radians(weights.svo)
             value = math.cos(angle) * reward + math.sin(angle) * (total - reward) / others
-        value += own.sharing * (total / len(team) - reward)
-        if own.envy or own.guilt:
-            traces = self._traces[own.memory]
+        value += weights.sharing * (total / len(team) - reward)
+        if weights.envy or weights.guilt:
+            traces = self._traces[weights.memory]
             gaps = [traces[other] - traces[agent] for other in team]
-            value -= sum(own.envy * gap if gap > 0 else own.guilt * -gap for gap in gaps) / others
+            value -= (
+                sum(weights.envy * gap if gap > 0 else weights.guilt * -gap for gap in gaps)
+                / others
+            )
         return value
 
-    def _call(self, reference: str, *arguments: Any) -> Rewards:
+    def _call(self, reference: str, *arguments: object) -> Rewards:
+        """Return a shaping function's checked result. A class has an instance for each episode."""
         try:
             if reference not in self._functions:
                 found = resolve(reference)

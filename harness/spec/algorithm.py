@@ -49,9 +49,9 @@ class Needs:
 
 
 class AlgorithmSpec(Section):
-    """Base class of the `algorithm` block. Each algorithm has a subclass with its own keys.
+    """Base class of the `algorithm` block. Each algorithm has a subclass that adds its keys.
 
-    It does not import torch, so that a spec is checked at once.
+    This module does not import torch, so that a spec is checked at once.
     """
 
     # The `harness.algorithms.base.Algorithm` that these settings are for, as `module:Class`.

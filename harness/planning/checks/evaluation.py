@@ -1,4 +1,4 @@
-"""What can be refused or warned about in the `evaluation` block."""
+"""Checks that the `evaluation` block can be played with this game."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from harness.spec.resolving import Phase
 
 
 def problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem for each part of periodic evaluation that could not run."""
     if (rule := plan.spec.evaluation) is None:
         return
     if kind_of(plan.spec.env).is_single_instance:
@@ -18,20 +19,22 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
     if rule.video and (problem := kind_of(plan.spec.env).why_no_video()):
         yield phase.problem("evaluation.video", problem)
     try:
-        if all(reasons := list(_skipped(plan).values())):
+        if all(reasons := list(_skip_reasons(plan).values())):
             yield phase.problem("evaluation.scenarios", f"none can be played. {reasons[0]}")
     except InputError as error:
         yield phase.problem("evaluation", str(error))
 
 
 def warnings_about(plan: Plan) -> Iterator[str]:
-    skipped = _skipped(plan) if plan.spec.evaluation else {}
+    """Yield one warning for each reason to skip scenarios."""
+    skipped = _skip_reasons(plan) if plan.spec.evaluation else {}
     for reason in dict.fromkeys(filter(None, skipped.values())):
-        names = [name for name, own in skipped.items() if own == reason]
+        names = [name for name, each in skipped.items() if each == reason]
         yield f"Evaluation skips {', '.join(names)}. {reason}"
 
 
-def _skipped(plan: Plan) -> dict[str, str | None]:
+def _skip_reasons(plan: Plan) -> dict[str, str | None]:
+    """Return for each chosen scenario why it cannot be played, or None if it can."""
     assert plan.spec.evaluation is not None
     chosen = scenario_choice.choose(plan.spec.evaluation.scenarios, plan)
     models = scenario_choice.find_models(plan.spec.evaluation.bots, chosen)

@@ -12,7 +12,8 @@ def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | No
 
     Without `rng`, return the most likely actions.
     """
-    actions, start = np.empty((len(logits), codec.width), np.float32), 0
+    actions = np.empty((len(logits), codec.width), np.float32)
+    start = 0
     for branch, size in enumerate(codec.branches):
         scores = logits[:, start : start + size]
         if rng is not None:
@@ -28,7 +29,9 @@ def sample(logits: np.ndarray, codec: ActionCodec, rng: np.random.Generator | No
 
 def log_prob(logits: np.ndarray, actions: np.ndarray, codec: ActionCodec) -> np.ndarray:
     """Return the log-probability [rows] with which `sample` draws each row of `actions`."""
-    rows, total, start = np.arange(len(logits)), np.zeros(len(logits), np.float32), 0
+    rows = np.arange(len(logits))
+    total = np.zeros(len(logits), np.float32)
+    start = 0
     for branch, size in enumerate(codec.branches):
         scores = logits[:, start : start + size]
         scores = scores - scores.max(1, keepdims=True)

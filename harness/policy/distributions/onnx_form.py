@@ -20,7 +20,9 @@ def sample_and_mode(
     graph: Graph, description: PolicyDescription, logits: str
 ) -> tuple[ActionTensors, ActionTensors]:
     """Add operators for a sampled action and for the most likely one, and return both."""
-    codec, start, sampled, likeliest = description.codec(), 0, [], []
+    codec = description.codec()
+    start = 0
+    sampled, likeliest = [], []
     for size in codec.branches:
         scores = graph.columns(logits, start, size)
         likeliest.append(graph.op("ArgMax", scores, axis=1, keepdims=1))

@@ -18,12 +18,17 @@ from harness.policy.onnx.builder import OPSET, Graph
 from harness.spec.network import POOL_SIDE
 from harness.store.formats import Arrays
 
-MEMORY = "memory"
+# The name of the LSTM state's input. Exported models have it, so it must not change.
+RNN_STATE = "memory"
 
 
 def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, str]:
-    """`ActorGraph`'s tensors, but for the memory, from inputs in the environment's own form."""
-    spec, tensors = description.network, {}
+    """Add inputs in the environment's form, and return them as `ActorGraph`'s `tensors`.
+
+    The caller adds the LSTM's state.
+    """
+    spec = description.network
+    tensors = {}
     for part in description.observations:
         tensor = graph.input(part.name, part.shape, part.dtype)
         if part.dtype != "float32":
@@ -41,9 +46,10 @@ def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, st
 
 
 class ActorGraph:
-    """`tensors` are the network's inputs and its `memory`, all float but for the agent's index.
+    """Adds a trunk's operators to a graph. `features` and `rnn_state` name its results.
 
-    Pixels are already from 0 to 1, and every picture has its channels first.
+    `tensors` name the network's inputs and its `RNN_STATE`, all float except for the agent's index.
+    Pixels are already from 0 to 1, and every image has its channels first.
     """
 
     def __init__(
@@ -59,23 +65,26 @@ class ActorGraph:
         self._codec = description.codec()
         self._weights = weights
         self._tensors = tensors
-        # The LSTM's state afterwards.
-        self.memory: str | None = None
+        # The LSTM's next state, if there is one.
+        self.rnn_state: str | None = None
         self.features = self._trunk()
 
     def logits(self) -> str:
-        """What `PolicyNetwork` gives."""
-        graph, codec, mask = self._graph, self._codec, self._description.mask
-        outputs, choices = self._linear("action_head", self.features), sum(codec.branches)
+        """Add the action head, and return the logits [batch, logit_count] of `PolicyNetwork`."""
+        graph = self._graph
+        codec = self._codec
+        mask = self._description.mask
+        discrete = sum(codec.branches)
+        outputs = self._linear("action_head", self.features)
         if mask is None and not codec.continuous:
             return outputs
-        columns = [graph.columns(outputs, 0, choices)] if choices else []
+        columns = [graph.columns(outputs, 0, discrete)] if discrete else []
         if mask is not None:
             columns = [graph.op("Sub", columns[0], self._penalty(self._tensors[mask.name]))]
         if codec.continuous:
-            mean = graph.columns(outputs, choices, codec.continuous)
+            mean = graph.columns(outputs, discrete, codec.continuous)
             if self._description.style == "squashed":
-                log_std = graph.columns(outputs, choices + codec.continuous, codec.continuous)
+                log_std = graph.columns(outputs, discrete + codec.continuous, codec.continuous)
             else:
                 log_std = graph.op("Add", graph.op("Mul", mean, 0), self._weights["log_std"])
             low, high = map(float, LOG_STD_RANGE)
@@ -83,31 +92,38 @@ class ActorGraph:
         return graph.join(columns)
 
     def _trunk(self) -> str:
-        graph, description, tensors = self._graph, self._description, self._tensors
+        """Add the operators of `Trunk.forward`, and return its features."""
+        graph = self._graph
+        description = self._description
+        tensors = self._tensors
         vector = self._vector()
-        seen = [] if vector is None else [vector]
+        encoded = [] if vector is None else [vector]
         if self._spec.encoder:
-            from harness.policy.own_encoder import trace  # Only this needs torch.
+            from harness.policy.user_encoder import trace  # Only this needs torch.
 
-            seen = [graph.include(trace(description, self._weights, OPSET), seen[0])]
+            encoded = [graph.include(trace(description, self._weights, OPSET), encoded[0])]
         for index, image in enumerate(description.images):
-            seen.append(self._convolve(f"trunk.conv.{index}", tensors[image.name]))
-        for index, table in enumerate(description.tables):
+            encoded.append(self._convolve(f"trunk.conv.{index}", tensors[image.name]))
+        for index, part in enumerate(description.entity_parts):
             name = f"trunk.attention.{index}"
-            seen.append(self._attend(name, tensors[table.name], table.shape[0], vector))
+            encoded.append(self._attend(name, tensors[part.name], part.shape[0], vector))
         prev_action = self._previous_action()
-        features = graph.join([*seen, *([] if self._spec.lstm else prev_action)])
+        features = graph.join([*encoded, *([] if self._spec.lstm else prev_action)])
         for depth in range(len(self._spec.hidden)):
             features = self._linear(f"trunk.hidden.{depth}", features)
             if depth == 0 and self._spec.agent_id:
-                table_of_agents = self._weights["trunk.agent_embedding.weight"]
-                own = graph.op("Gather", table_of_agents, tensors[AGENT_INDEX], axis=0)
-                features = graph.op("Add", features, own)
+                embeddings = self._weights["trunk.agent_embedding.weight"]
+                embedding = graph.op("Gather", embeddings, tensors[AGENT_INDEX], axis=0)
+                features = graph.op("Add", features, embedding)
             features = self._activate(features)
-        return self._remember(graph.join([features, *prev_action])) if self._spec.lstm else features
+        return (
+            self._lstm_step(graph.join([features, *prev_action])) if self._spec.lstm else features
+        )
 
     def _vector(self) -> str | None:
-        graph, columns = self._graph, []
+        """Return `TrunkInputs.vector`."""
+        graph = self._graph
+        columns = []
         for part in self._description.flat:
             tensor = self._tensors[part.name]
             if part.is_image:
@@ -118,32 +134,36 @@ class ActorGraph:
             centred = graph.op("Sub", graph.join(columns), self._weights["normalizer.mean"])
             low, high = map(float, NORMALIZED_RANGE)
             columns = [graph.op("Clip", graph.op("Div", centred, deviation), min=low, max=high)]
-        for part in self._description.choices:
+        for part in self._description.discrete_parts:
             chosen = graph.reshape(self._tensors[part.name], [part.size])
             columns += self._one_hots(graph.op("Sub", chosen, part.starts), part.sizes)
         return graph.join(columns) if columns else None
 
     def _previous_action(self) -> list[str]:
+        """Return the columns of `TrunkInputs.prev_action`."""
         if not self._spec.previous_action:
             return []
-        row, codec = self._tensors[PREVIOUS_ACTION], self._codec
-        continuous = [self._graph.columns(row, len(codec.branches), codec.continuous)] * bool(
-            codec.continuous
-        )
-        return [*self._one_hots(row, codec.branches), *continuous]
+        row = self._tensors[PREVIOUS_ACTION]
+        codec = self._codec
+        continuous = self._graph.columns(row, len(codec.branches), codec.continuous)
+        one_hots = self._one_hots(row, codec.branches)
+        return [*one_hots, continuous] if codec.continuous else one_hots
 
     def _one_hots(self, indices: str, sizes: list[int] | tuple[int, ...]) -> list[str]:
-        """The index -1, for no choice yet, gives all zeros."""
-        graph, hots = self._graph, []
+        """Return a one-hot for each column. The index -1, for no action, gives zeros."""
+        graph = self._graph
+        one_hots = []
         for column, size in enumerate(sizes):
             distance = graph.op("Sub", graph.columns(indices, column, 1), np.arange(size))
-            hots.append(graph.op("Relu", graph.op("Sub", 1, graph.op("Abs", distance))))
-        return hots
+            one_hots.append(graph.op("Relu", graph.op("Sub", 1, graph.op("Abs", distance))))
+        return one_hots
 
     def _convolve(self, name: str, image: str) -> str:
+        """Return the flattened output of `convolutions`."""
         graph = self._graph
         for depth, layer in enumerate(self._spec.conv):
-            here, strides = f"{name}.{2 * depth}", [layer.stride] * 2
+            here = f"{name}.{2 * depth}"
+            strides = [layer.stride] * 2
             if not layer.residual_blocks:
                 image = self._activate(self._conv(here, image, strides, pad=0))
                 continue
@@ -167,7 +187,9 @@ class ActorGraph:
         )
 
     def _attend(self, name: str, entities: str, rows: int, context: str | None) -> str:
-        graph, summaries = self._graph, []
+        """Return the output of `SetAttention`."""
+        graph = self._graph
+        summaries = []
         size = graph.op("ReduceSum", graph.op("Abs", entities), axes=[2], keepdims=1)
         penalty = self._penalty(size)
         for layers in (f"{name}.rounds.{index}" for index in range(ATTENTION_ROUNDS)):
@@ -187,24 +209,30 @@ class ActorGraph:
             summaries.append(context)
         return graph.op("Sum", *summaries)
 
-    def _remember(self, features: str) -> str:
-        """One step of the LSTM, from plain operators, whose meaning no runtime varies."""
-        graph, width, weights = self._graph, self._spec.lstm, self._weights
-        hidden, cell = (graph.columns(self._tensors[MEMORY], at, width) for at in (0, width))
+    def _lstm_step(self, features: str) -> str:
+        """Add one step of the LSTM, set `rnn_state`, and return the hidden state.
+
+        It is made of plain operators, since runtimes agree on what those mean.
+        """
+        graph = self._graph
+        width = self._spec.lstm
+        weights = self._weights
+        hidden, cell = (graph.columns(self._tensors[RNN_STATE], at, width) for at in (0, width))
         matrix = np.hstack([weights[f"trunk.lstm.weight_{part}_l0"] for part in ("ih", "hh")])
         bias = weights["trunk.lstm.bias_ih_l0"] + weights["trunk.lstm.bias_hh_l0"]
         gates = self._gemm(graph.join([features, hidden]), matrix, bias)
-        admit, keep, new, show = (
+        # The input, forget, cell and output gates, in torch's order.
+        i, f, g, o = (
             graph.op(kind, graph.columns(gates, index * width, width))
             for index, kind in enumerate(["Sigmoid", "Sigmoid", "Tanh", "Sigmoid"])
         )
-        cell = graph.op("Add", graph.op("Mul", keep, cell), graph.op("Mul", admit, new))
-        hidden = graph.op("Mul", show, graph.op("Tanh", cell))
-        self.memory = graph.join([hidden, cell])
+        cell = graph.op("Add", graph.op("Mul", f, cell), graph.op("Mul", i, g))
+        hidden = graph.op("Mul", o, graph.op("Tanh", cell))
+        self.rnn_state = graph.join([hidden, cell])
         return hidden
 
     def _penalty(self, allowed: str) -> str:
-        """Wherever it is zero."""
+        """Return `MASK_PENALTY` where `allowed` is zero, and 0 elsewhere."""
         graph = self._graph
         is_allowed = graph.cast(graph.op("Greater", graph.op("Abs", allowed), 0), "float32")
         return graph.op("Mul", graph.op("Sub", 1, is_allowed), MASK_PENALTY)

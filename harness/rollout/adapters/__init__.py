@@ -1,1 +1,1 @@
-"""One adapter for each kind of environment. `base` has the interfaces that they implement."""
+"""All that is specific to a kind of environment. `kind` and `adapter` have the two interfaces."""

@@ -1,4 +1,4 @@
-"""What a runner asks of each of its games, whichever kind they are."""
+"""The interface through which a runner plays each of its games, whichever kind they are."""
 
 import traceback
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ from harness.rollout.matchmaking import Matchmaker, Matchup
 
 @dataclass(frozen=True)
 class RunnerContext:
-    """What a runner's simulators share with it."""
+    """What a runner shares with its adapters."""
 
     plan: Plan
     runner_index: int
@@ -30,7 +30,7 @@ class RunnerContext:
     stop_requested: Callable[[], bool]
     matchmaker: Matchmaker
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
-    # These go to the trial with the runner's next reply.
+    # These go to the trainer with the runner's next reply.
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
@@ -38,12 +38,19 @@ class RunnerContext:
 
 
 class EnvAdapter(ABC):
-    """A step is `send`, then `receive`, so that games in other processes can run side by side.
+    """Plays one game, and reports what happens in it to `Episode` objects.
 
-    A game that breaks is closed and noted as a fault. It is made anew by the next `prepare`.
+    The runner calls `prepare` until `is_ready`. It then fills each episode's `actions`, and calls
+    `send` and `receive`. A step has these two halves so that games in other processes can run side
+    by side. `MultiAgentEnvAdapter` is a short example.
+
+    A subclass makes each episode with `_new_episode`, and calls `_announce_env`, `_after_begin` and
+    `_after_step` for the users' callbacks. It passes a game's exceptions to `_drop_game`. The next
+    `prepare` then makes the game anew.
     """
 
     def __init__(self, context: RunnerContext, index: int, seed: int) -> None:
+        # The game, as users' callbacks receive it. It needs a `close` method.
         self.env: Any = None
         # Whether its episodes wait for their decisions. If not, it needs `prepare`.
         self.is_ready = False
@@ -51,39 +58,43 @@ class EnvAdapter(ABC):
         self._index = index
         self._seed = seed
         self._matchup: Matchup | None = None
-        # The learners' agent steps since it was drawn.
+        # The learners' agent steps since the matchup was drawn.
         self.steps_in_matchup = 0
 
     @property
     @abstractmethod
-    def episodes(self) -> Collection[Episode]: ...
+    def episodes(self) -> Collection[Episode]:
+        """The episodes in progress."""
 
     @abstractmethod
     def prepare(self, env_settings: EnvSettings) -> list[Episode]:
-        """Like `receive`, it gives the episodes that have ended."""
+        """Bring the game to its first decisions, and return any episodes that ended meanwhile."""
 
     @abstractmethod
     def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
-        """None if the game broke."""
+        """Finish a step, and return the episodes that it ended. Return None if the game broke."""
 
     @abstractmethod
-    def abandon_episodes(self) -> None: ...
+    def abandon_episodes(self) -> None:
+        """Forget the episodes in progress, and set `is_ready` to false."""
 
     def open(self) -> None:
-        """Starts what is slow to start, without waiting for it."""
+        """Start what is slow to start, without waiting for it."""
 
     def send(self, env_settings: EnvSettings) -> None:
-        """Passes on the episodes' actions, without waiting."""
+        """Pass on the episodes' actions, without waiting."""
 
     def build_ahead(self) -> bool:
-        """Does the slow part of its next reset, if it can and has not yet. True if it did."""
+        """Do the slow part of the next reset, and return whether there was any left to do."""
         return False
 
     def hang_up(self) -> None:
-        """Asks the game to end, without waiting."""
+        """Ask the game to end, without waiting."""
 
     def close(self) -> None:
-        env, self.env = self.env, None
+        """Close the game, if there is one. An exception from it is only printed."""
+        env = self.env
+        self.env = None
         if env is not None:
             try:
                 env.close()
@@ -91,19 +102,25 @@ class EnvAdapter(ABC):
                 traceback.print_exc()
 
     def _next_seed(self) -> int:
+        """Return the seed that the next episode will have."""
         return derive_seed(self._seed)
 
     def _new_episode(self, env_settings: EnvSettings, parameters: dict[str, Any]) -> Episode:
+        """Return an episode with the next seed and, in self-play, a current matchup."""
         self._seed = self._next_seed()
         plan, matchmaker = self._context.plan, self._context.matchmaker
-        if plan.spec.self_play and not (
-            # Episodes that begin together share a draw, as they may be the two sides of a match.
-            self._matchup
-            and self.steps_in_matchup < max(1, plan.spec.self_play.swap_every)
-            and matchmaker.is_current(self._matchup)
-        ):
-            self._matchup, self.steps_in_matchup = matchmaker.draw_matchup(), 0
+        if plan.spec.self_play and not self._keeps_matchup(plan.spec.self_play.swap_every):
+            self._matchup = matchmaker.draw_matchup()
+            self.steps_in_matchup = 0
         return Episode(plan, matchmaker, self._matchup, self._seed, env_settings.lesson, parameters)
+
+    def _keeps_matchup(self, swap_every: int) -> bool:
+        # Episodes that begin together share a draw, as they may be the two sides of a match.
+        return (
+            self._matchup is not None
+            and self.steps_in_matchup < max(1, swap_every)
+            and self._context.matchmaker.is_current(self._matchup)
+        )
 
     def _announce_env(self, env_args: dict[str, Any]) -> None:
         """Tell the listener that `env` has been made from these arguments."""
@@ -125,7 +142,11 @@ class EnvAdapter(ABC):
         episode.actions = {}
         episode.outputs = {}
 
-    def _break(self, error: BaseException, cause: str | None = None) -> None:
+    def _drop_game(self, error: BaseException, cause: str | None = None) -> None:
+        """Close a game that has raised `error`, discard its episodes' rows and note a fault.
+
+        The harness's errors and stop requests are no fault of the game, so they are raised again.
+        """
         if isinstance(error, HarnessError | StopRequestedError):
             raise error
         traceback.print_exception(error)

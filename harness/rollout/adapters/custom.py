@@ -1,8 +1,8 @@
-"""A user's own RLlib, PettingZoo or Gymnasium environment, made by `env.factory`."""
+"""A user's RLlib, PettingZoo or Gymnasium environment, made by `env.factory`."""
 
 import functools
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception
@@ -10,6 +10,7 @@ from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.spec.environment import CustomEnvSpec
 
 if TYPE_CHECKING:
+    from envs.custom import MultiAgentEnv
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
 
@@ -50,7 +51,7 @@ class CustomKind(EnvKind[CustomEnvSpec]):
     def game(self) -> Hashable:
         return self.env.kind, self.env.factory
 
-    def _make(self, runner_index: int, index: int) -> Any:
+    def _make(self, runner_index: int, index: int) -> "MultiAgentEnv":
         from envs.custom import make_env
 
         return make_env(self.env.factory, self.env.args, runner_index, index)

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from envs.description import EnvDescription
+from envs.meltingpot.scenarios import Scenario
 from envs.references import resolve
 from harness.data.plan import Plan
+from harness.errors import InputError
 from harness.spec.environment import EnvSpec
 from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.resolving import Phase
+from harness.text import counted
 
 if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
@@ -30,7 +33,7 @@ class EnvKind(ABC, Generic[SpecT]):
     stepped in the runner's process and that declares its agents in advance.
     """
 
-    # Whether each game is a process of its own, which takes a core and has its own timeout.
+    # Whether each game is a separate process, which takes a core and has its own timeout.
     runs_in_own_process: ClassVar[bool] = False
     # Whether its adapter can prepare the next reset while the learner works.
     can_build_ahead: ClassVar[bool] = False
@@ -71,7 +74,7 @@ class EnvKind(ABC, Generic[SpecT]):
         return None
 
     def default_resources(self, spec: Spec, has_the_machine: bool) -> ResourcesSpec:
-        """Return a new run's `resources`, with its own choice for keys that the spec leaves out.
+        """Return a new run's `resources`, with defaults for the keys that the spec leaves out.
 
         `has_the_machine` is false for one of several seeds or trials, and on a cluster.
         """
@@ -96,9 +99,10 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def describe(self, plan: Plan) -> list[str]:
         """Return the lines that tell the user who will play."""
-        agent_counts, policies = Counter(plan.assignment.values()), []
+        agent_counts = Counter(plan.assignment.values())
+        policies = []
         for name in plan.policies:
-            agents = "1 agent" if agent_counts[name] == 1 else f"{agent_counts[name]} agents"
+            agents = counted(agent_counts[name], "agent")
             policies.append(
                 f"{name} ({agents}, frozen)" if plan.is_frozen(name) else f"{name} ({agents})"
             )
@@ -112,7 +116,7 @@ class EnvKind(ABC, Generic[SpecT]):
 
     @property
     def timeout(self) -> float:
-        """Seconds that the game itself waits for an answer, or 0 if it has no limit of its own."""
+        """Seconds that the game itself waits for an answer, or 0 if it sets no limit."""
         return 0.0
 
     @property
@@ -142,11 +146,6 @@ class EnvKind(ABC, Generic[SpecT]):
         """A value that is equal for two runs if they can play each other in cross-play."""
         return self.env.kind
 
-    @property
-    def substrate(self) -> str | None:
-        """The Melting Pot substrate whose scenarios the policies can be scored on."""
-        return None
-
     def for_evaluation(self) -> SpecT:
         """Return the `env` block for an evaluation, which may run beside training."""
         return self.env
@@ -154,6 +153,29 @@ class EnvKind(ABC, Generic[SpecT]):
     def why_no_video(self) -> str | None:
         """Return why this kind cannot be recorded, if it cannot."""
         return None
+
+    # Scenarios: test games in which bots fill some slots. A kind overrides all of these or none.
+
+    @property
+    def substrate(self) -> str | None:
+        """The name of the game whose scenarios the policies can be scored on."""
+        return None
+
+    def find_scenarios(self, name: str) -> dict[str, Scenario]:
+        """Return the game's scenarios that a name or pattern stands for, or raise `InputError`."""
+        raise InputError(f"Only Melting Pot has scenarios, such as '{name}'. Leave it out.")
+
+    def why_unplayable(self, scenario: Scenario, plan: Plan, models: Path) -> str | None:
+        """Return why `plan` cannot play a scenario with the bots in `models`, or None if it can."""
+        raise NotImplementedError
+
+    def make_scenario_env(self, scenario: Scenario, models: Path) -> Any:
+        """Return a scenario as an `EnvAdapter.env`. After each reset, its `bots` are by agent."""
+        raise NotImplementedError
+
+    def role_in_scenario(self, scenario: Scenario, agent: str) -> str:
+        """Return the role of one of a scenario's agents."""
+        raise NotImplementedError
 
 
 @functools.cache

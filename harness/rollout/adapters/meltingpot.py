@@ -1,21 +1,29 @@
 """DeepMind's Melting Pot substrates."""
 
+import itertools
 import shutil
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from envs.description import EnvDescription
-from envs.errors import EnvSetupError
-from envs.meltingpot import imports, install
+from envs.errors import EnvSetupError, suggest
+from envs.meltingpot import SUBSTRATES, imports, install, scenarios
+from envs.meltingpot.scenarios import Scenario
+from harness.data.plan import Plan
+from harness.errors import InputError
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.spec import machine
 from harness.spec.environment import MeltingPotSpec
 from harness.spec.model import ResourcesSpec, Spec
+from harness.spec.patterns import matching
 
 if TYPE_CHECKING:
+    from envs.meltingpot.env import MeltingPotEnv
+    from envs.meltingpot.scenario_env import ScenarioEnv
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
+_ALL_SCENARIOS = "all"
 _BYTES_PER_RUNNER = 10**9
 _BYTES_BESIDE_RUNNERS = 2 * 10**9
 # With less of an update for each environment, most advantages would rest on the critic alone.
@@ -99,7 +107,50 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def substrate(self) -> str:
         return self.env.substrate
 
-    def _make(self) -> Any:
-        from envs.meltingpot import MeltingPotEnv
+    def find_scenarios(self, name: str) -> dict[str, Scenario]:
+        return find_scenarios(name, self.env.substrate)
+
+    def why_unplayable(self, scenario: Scenario, plan: Plan, models: Path) -> str | None:
+        """Return the focal roles that no policy was trained in, or else what the bots lack."""
+        focal_roles = set(itertools.compress(scenario.roles, scenario.is_focal))
+        if lacking := sorted(focal_roles - set(plan.roles.values())):
+            return f"No policy was trained as {', '.join(lacking)}. Train with that in env.roles."
+        return scenarios.why_unplayable(scenario, models)
+
+    def make_scenario_env(self, scenario: Scenario, models: Path) -> "ScenarioEnv":
+        """Return the scenario, with the observations that the policies were trained on."""
+        from envs.meltingpot.scenario_env import ScenarioEnv
+
+        settings = self.env.model_dump(exclude={"kind", "substrate", "roles"})
+        return ScenarioEnv(scenario, models, **settings)
+
+    def role_in_scenario(self, scenario: Scenario, agent: str) -> str:
+        """Return the role of the player whose index ends the agent's id."""
+        return scenario.roles[int(agent.rpartition("_")[2])]
+
+    def _make(self) -> "MeltingPotEnv":
+        from envs.meltingpot.env import MeltingPotEnv
 
         return MeltingPotEnv(self.env.model_dump(exclude={"kind"}))
+
+
+def find_scenarios(name: str, substrate: str | None = None) -> dict[str, Scenario]:
+    """Return the scenarios that `name` stands for: `all`, a substrate, or a name or pattern.
+
+    Only those of `substrate` count, if one is given. Raise `InputError` if there are none.
+    """
+    every = scenarios.all_scenarios()
+    fitting = [key for key, each in every.items() if substrate in (None, each.substrate)]
+    if name in SUBSTRATES:
+        found = [key for key in fitting if every[key].substrate == name]
+    else:
+        found = fitting if name == _ALL_SCENARIOS else matching(name, fitting)
+    if not found:
+        where = f" of {substrate}" if substrate else ""
+        raise InputError(f"'{name}' is not a scenario{where}. {suggest(name, fitting)}")
+    return {key: every[key] for key in found}
+
+
+def bots_folder(named: str | None) -> Path:
+    """Return the folder of the bots' models: within `named`, or else in Melting Pot's package."""
+    return scenarios.models_folder(named).absolute()

@@ -33,6 +33,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
         return [self._episode] if self._episode else []
 
     def prepare(self, env_settings: EnvSettings) -> list[Episode]:
+        """Make the game if there is none, draw its parameters, and reset it."""
         episode = self._new_episode(env_settings, {})
         rng = random.Random(episode.seed)
         episode.parameters = {
@@ -51,13 +52,15 @@ class MultiAgentEnvAdapter(EnvAdapter):
                 episode.set_global_state(self.env.state())
             episode.begin(observations)
         except (Exception, SystemExit) as error:
-            self._break(error)
+            self._drop_game(error)
             return []
-        self._episode, self.is_ready = episode, True
+        self._episode = episode
+        self.is_ready = True
         self._after_begin(episode, observations, infos)
         return []
 
     def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
+        """Step the game with the episode's actions."""
         episode = self._episode
         assert episode is not None
         try:
@@ -69,7 +72,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
                 episode.set_global_state(self.env.state())
             episode.advance(step, env_settings)
         except (Exception, SystemExit) as error:
-            self._break(error)
+            self._drop_game(error)
             return None
         self._after_step(episode, step)
         if not episode.is_over:
@@ -78,20 +81,21 @@ class MultiAgentEnvAdapter(EnvAdapter):
         return [episode]
 
     def build_ahead(self) -> bool:
-        """Only for Melting Pot."""
+        """Call the game's `build_ahead(seed)`, which it has if `EnvKind.can_build_ahead` is set."""
         if self.env is None:
             return False
         try:
             return bool(self.env.build_ahead(self._next_seed()))
-        except Exception:  # The reset will meet it again, and report it.
+        except Exception:  # The reset will raise the same, and report it.
             return False
 
     def abandon_episodes(self) -> None:
-        self._episode, self.is_ready = None, False
+        self._episode = None
+        self.is_ready = False
 
-    def _take_decoding_time(self, out_of: str) -> None:
-        """A game that renders or decodes its observations can say how long that took."""
+    def _take_decoding_time(self, timer: str) -> None:
+        """Move the time in the game's optional `decoding_seconds` from `timer` to "decoding"."""
         if spent := getattr(self.env, "decoding_seconds", 0):
             self.env.decoding_seconds = 0.0
             self._context.stopwatch.seconds["decoding"] += spent
-            self._context.stopwatch.seconds[out_of] -= spent
+            self._context.stopwatch.seconds[timer] -= spent

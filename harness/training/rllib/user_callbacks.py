@@ -51,7 +51,7 @@ class UserHooks(EpisodeListener):
     def on_episode_start(
         self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
     ) -> None:
-        # `policy_for` must not hold the episode, which is the weak key.
+        # `policy_for` must not hold the episode, which is the weak key of `_episodes`.
         agent_stats = episode.agent_stats
 
         def policy_for(agent: AgentId, _: object) -> str:

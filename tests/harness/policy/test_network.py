@@ -118,7 +118,7 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
         inputs["observation/action_mask"] *= 255  # Anything but zero allows a choice.
         actor.compute_actions(inputs, states)
         if spec.lstm:
-            inputs["memory"] = np.array([state.memory for state in states])
+            inputs["memory"] = np.array([state.rnn_state for state in states])
         for ours, torchs in zip(actor.forward(inputs), TorchForward(network)(inputs), strict=True):
             assert (ours.dtype, ours.shape) == (torchs.dtype, torchs.shape)
             assert np.allclose(ours, torchs, rtol=1e-3, atol=1e-3)

@@ -8,7 +8,7 @@ import pytest
 from harness.data.messages import SampleRequest
 from harness.metrics.env_settings import EnvSettings
 from harness.planning.planner import make_plan
-from harness.rollout.adapters.unity.episodes import MOST_MEMBERS
+from harness.rollout.adapters.unity.episodes import MAX_GROUP_AGENTS
 from harness.training.rllib.config import build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
 from harness.training.rllib.rl_module import policy_spec
@@ -119,5 +119,5 @@ def test_members_that_respawn_in_turn_still_end_episodes(tmp_path):
 
 
 def test_a_group_that_never_empties_still_ends_episodes(tmp_path):
-    steps = [[20, 21], *([-n, n + 2] for n in range(20, 30 + MOST_MEMBERS))]
-    assert [len(agents) for _, agents in episodes_of(tmp_path, *steps)] == [MOST_MEMBERS]
+    steps = [[20, 21], *([-n, n + 2] for n in range(20, 30 + MAX_GROUP_AGENTS))]
+    assert [len(agents) for _, agents in episodes_of(tmp_path, *steps)] == [MAX_GROUP_AGENTS]

@@ -1,4 +1,4 @@
-"""Gives each of a Unity game's behaviours its policy, as the game shows them."""
+"""Gives each of a Unity game's behaviours its policy, as the game reports them."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,6 +18,8 @@ from harness.spec.patterns import matching
 
 
 class BehaviourMapper:
+    """Keeps the behaviours that one player has reported, and the `Slot` of each trained one."""
+
     def __init__(self, context: RunnerContext, env: UnitySpec) -> None:
         # By full name. Only behaviours that are trained have a slot.
         self.seen: dict[str, Behaviour] = {}
@@ -26,15 +28,19 @@ class BehaviourMapper:
         self._env = env
 
     def map_to_policies(self, behaviours: Iterable[Behaviour]) -> bool:
-        """False if it has had to ask the trial for a policy, and must be called again."""
+        """Map each new behaviour to its policy, and return whether all are mapped.
+
+        A policy that does not exist yet is requested from the trainer. Call again once it does.
+        """
         outcomes = [
             self._map_to_policy(each) for each in behaviours if each.full_name not in self.seen
         ]
         return all(outcomes)
 
-    def check_for_trained(self, seconds: float) -> None:
-        """Raises if the game has had its time to show a behaviour that the spec names."""
-        env, shown = self._env, sorted({each.name for each in self.seen.values()})
+    def require_trained_behaviour(self, seconds: float) -> None:
+        """Raise if the game has reported no trained behaviour in `seconds`, and is unlikely to."""
+        env = self._env
+        shown = sorted({each.name for each in self.seen.values()})
         hint = suggest(env.behaviours[0], shown)
         if not self._context.matchmaker.learners and (
             seconds > env.timeout or _is_a_typo(env.behaviours, shown)
@@ -46,17 +52,18 @@ class BehaviourMapper:
             )
 
     def note_unused_settings(self, entries: Iterable[Entry]) -> None:
-        """For a game's first decisions."""
+        """Add a note for each setting that has no effect on the agents of the first decisions."""
         spec = self._context.plan.spec
         names = [slot.name for slot in self.slots.values()]
-        for pattern in spec.population.slots if spec.population else ():
+        patterns = spec.population.slots if spec.population else []
+        for pattern in patterns:
             if not matching(pattern, names):
                 note = f"population.slots has '{pattern}', which the game has not shown so far."
                 self._context.notes.append(note)
         env_settings = env_settings_at(spec, {}, Counters())
         for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
-            own = env_settings.shaping_for(slot.policy)
-            needs_group = own.sharing or own.svo or own.envy or own.guilt
+            shaping = env_settings.shaping_for(slot.policy)
+            needs_group = shaping.sharing or shaping.svo or shaping.envy or shaping.guilt
             if needs_group or spec.algorithm_for(slot.policy).needs.team_batches:
                 self._context.notes.append(
                     f"Agents of {slot.name} are in no group, so they have no teammates for a "
@@ -64,17 +71,16 @@ class BehaviourMapper:
                 )
 
     def _map_to_policy(self, behaviour: Behaviour) -> bool:
-        context, title = (
-            self._context,
-            f"The behaviour {behaviour.full_name} ({behaviour.describe()})",
-        )
+        context = self._context
+        title = f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
         policy = policy_for_behaviour(
             self._env, context.plan.spec.policies, behaviour.name, behaviour.team
         )
         if policy is None:
             reason = "the spec does not name it"
         elif (description := self._describe(behaviour, policy)) is None:
-            policy, reason = None, "it observes nothing, or has no actions"
+            policy = None
+            reason = "it observes nothing, or has no actions"
         elif policy not in context.matchmaker.learners:
             context.missing_policies.setdefault(policy, description)
             return False
@@ -96,6 +102,7 @@ class BehaviourMapper:
         return True
 
     def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
+        """Return the description of a policy for this behaviour, or None for an empty space."""
         spec = self._context.plan.spec
         try:
             description = PolicyDescription.for_spaces(
@@ -119,6 +126,9 @@ class BehaviourMapper:
 
 
 def _is_a_typo(named: list[str], shown: list[str]) -> bool:
-    """A name within a letter or so of one that the game has is not worth a long wait."""
+    """Return whether each name is within a letter or so of one that the game has reported.
+
+    Such a name is not worth a long wait.
+    """
     lowered = [name.lower() for name in shown]
     return all(difflib.get_close_matches(name.lower(), lowered, cutoff=0.75) for name in named)

@@ -1,4 +1,4 @@
-"""What can be known of a Unity run before its game connects. No player is started for it."""
+"""Checks a Unity run before its game connects, without starting a player."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,9 @@ _HIGHEST_PORT = 65535
 
 
 def problems(phase: Phase, env: UnitySpec) -> Iterator[str]:
-    spec, players = phase.spec, phase.spec.resources.env_count
+    """Yield a problem for each setting that Unity or its exported models cannot work with."""
+    spec = phase.spec
+    players = spec.resources.env_count
     if env.path is None and players > 1:
         key = "runners" if spec.resources.runners > 1 else "envs_per_runner"
         text = "the Editor is a single player. For more, name a build with --env."
@@ -49,6 +51,7 @@ def problems(phase: Phase, env: UnitySpec) -> Iterator[str]:
 
 
 def warnings_about(plan: Plan, env: UnitySpec) -> Iterator[str]:
+    """Yield a warning for each setting that has no effect on the Editor, or on a build."""
     if env.path is None:
         for key in ("args", "no_graphics", "no_graphics_monitor", "base_port"):
             if getattr(env, key):

@@ -3,61 +3,74 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from envs.description import AgentId
 from envs.unity.scene import Entry
 from harness.rollout.adapters.unity.names import GROUP_REWARD
-from harness.rollout.episode import Episode
+from harness.rollout.episode import Episode, Step
 
-# A group that never empties must still have episodes that end.
-MOST_MEMBERS = 256
+# A group that never empties must still have episodes that end, so each takes only so many agents.
+MAX_GROUP_AGENTS = 256
 
 
 @dataclass
 class _Group:
+    """The episode that a Unity group's newcomers join, and the agents that have joined it."""
+
     episode: Episode
     unity_ids: set[int] = field(default_factory=set)
 
 
 class EpisodeTracker:
-    """A group's episode lasts until its last member has ended, and newcomers join it.
+    """Knows which episode each of a scene's agents is in.
 
-    Unity sends no signal for a group's end. So a member that ends and comes back while the others
-    play on is taken to begin the group's next episode, which later newcomers then join.
+    A group's episode lasts until its last agent has ended, and newcomers join it. Unity sends no
+    signal for a group's end. So an agent that ends and comes back while the others play on is
+    taken to begin the group's next episode, which later newcomers then join.
     """
 
     def __init__(self) -> None:
-        # In the order in which they began.
+        # The episodes in progress, in the order in which they began, with their Unity group ids.
         self.episodes: dict[Episode, int] = {}
         self._episode_of: dict[str, Episode] = {}
         self._groups: dict[int, _Group] = {}
 
-    def sort(
+    def by_episode(
         self, entries: Sequence[Entry], new_episode: Callable[[], Episode]
     ) -> dict[Episode, list[Entry]]:
-        sorted_entries: dict[Episode, list[Entry]] = {}
-        newcomers, leaving = [], Counter[Episode]()
+        """Return one exchange's entries by episode, and forget the episodes that they end.
+
+        `new_episode` is called for each newcomer that has no episode to join.
+        """
+        grouped: dict[Episode, list[Entry]] = {}
+        newcomers = []
+        leaving = Counter[Episode]()
         for entry in entries:
             if (episode := self._episode_of.get(entry.agent)) is None:
                 newcomers.append(entry)
                 continue
-            sorted_entries.setdefault(episode, []).append(entry)
+            grouped.setdefault(episode, []).append(entry)
             if entry.done:
                 del self._episode_of[entry.agent]
                 leaving[episode] += 1
         for episode, count in leaving.items():
             if count == len(episode.trajectories):
-                number = self.episodes.pop(episode)
-                if number in self._groups and self._groups[number].episode is episode:
-                    del self._groups[number]
+                group_id = self.episodes.pop(episode)
+                if group_id in self._groups and self._groups[group_id].episode is episode:
+                    del self._groups[group_id]
         for entry in newcomers:
-            episode = self._episode_of[entry.agent] = self._place(entry, new_episode)
-            sorted_entries.setdefault(episode, []).append(entry)
-        return sorted_entries
+            episode = self._episode_of[entry.agent] = self._episode_for(entry, new_episode)
+            grouped.setdefault(episode, []).append(entry)
+        return grouped
 
-    def _place(self, entry: Entry, new_episode: Callable[[], Episode]) -> Episode:
+    def _episode_for(self, entry: Entry, new_episode: Callable[[], Episode]) -> Episode:
+        """Return the episode that a newcomer joins: its group's, or a new one."""
         group = self._groups.get(entry.group)
-        if not group or entry.unity_id in group.unity_ids or len(group.unity_ids) >= MOST_MEMBERS:
+        if (
+            not group
+            or entry.unity_id in group.unity_ids
+            or len(group.unity_ids) >= MAX_GROUP_AGENTS
+        ):
             group = _Group(new_episode())
             self.episodes[group.episode] = entry.group
             if entry.group:
@@ -66,11 +79,13 @@ class EpisodeTracker:
         return group.episode
 
 
-def as_step(entries: Sequence[Entry], is_over: bool) -> tuple[dict[Any, Any], ...]:
-    """One episode's entries, as a `MultiAgentEnv` would give them."""
-    observations, rewards, infos = {}, {}, {}
-    terminated: dict[str, bool] = {}
-    truncated: dict[str, bool] = {}
+def as_step(entries: Sequence[Entry], is_over: bool) -> Step:
+    """Return one episode's entries in the form of a `MultiAgentEnv`'s step."""
+    observations: dict[AgentId, object] = {}
+    rewards: dict[AgentId, float] = {}
+    terminated: dict[AgentId, bool] = {}
+    truncated: dict[AgentId, bool] = {}
+    infos: dict[AgentId, object] = {}
     for entry in entries:
         observations[entry.agent] = entry.observation
         rewards[entry.agent] = entry.reward + entry.group_reward
@@ -79,5 +94,6 @@ def as_step(entries: Sequence[Entry], is_over: bool) -> tuple[dict[Any, Any], ..
         if entry.done:
             (truncated if entry.truncated else terminated)[entry.agent] = True
     was_cut_short = is_over and bool(truncated)
-    terminated["__all__"], truncated["__all__"] = is_over and not was_cut_short, was_cut_short
+    terminated["__all__"] = is_over and not was_cut_short
+    truncated["__all__"] = was_cut_short
     return observations, rewards, terminated, truncated, infos

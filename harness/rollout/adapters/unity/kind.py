@@ -13,6 +13,7 @@ from harness.rollout.adapters.unity.names import GROUP_REWARD, policy_for_behavi
 from harness.spec.environment import UnitySpec
 from harness.spec.patterns import is_pattern
 from harness.spec.resolving import Phase
+from harness.text import counted
 
 if TYPE_CHECKING:
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
@@ -50,6 +51,7 @@ class UnityKind(EnvKind[UnitySpec]):
         return None
 
     def expected_policies(self, plan: Plan) -> list[str] | None:
+        """Return the policies of the behaviours that the spec names, unless it has patterns."""
         sharing = plan.spec.policies.sharing
         if isinstance(sharing, dict):
             return list(dict.fromkeys(sharing.values()))
@@ -77,8 +79,7 @@ class UnityKind(EnvKind[UnitySpec]):
         return policy_for_behaviour(self.env, plan.spec.policies, slot, int(team))
 
     def describe(self, plan: Plan) -> list[str]:
-        count = plan.spec.resources.env_count
-        game = f"{count} {'player' if count == 1 else 'players'} of {self.env.path}"
+        game = f"{counted(plan.spec.resources.env_count, 'player')} of {self.env.path}"
         unit = "behaviour and team" if plan.spec.policies.sharing == "by_team" else "behaviour"
         policies = self.expected_policies(plan) or [f"one for each {unit}"]
         return [

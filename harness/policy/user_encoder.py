@@ -1,4 +1,4 @@
-"""The user's own torch module, as the first part of a network."""
+"""The torch module in `network.encoder`, as the first part of a network."""
 
 import io
 import warnings
@@ -14,15 +14,16 @@ from harness.policy.description import PolicyDescription
 from harness.store.formats import Arrays
 
 
-class OwnEncoder(nn.Module):
-    """Takes the flat vector, which has been scaled and normalised, and gives it its shapes back."""
+class UserEncoder(nn.Module):
+    """Splits the scaled and normalised input vector into its parts, for the user's module."""
 
     def __init__(self, description: PolicyDescription) -> None:
+        """Build the user's module and try it once. Raise `InputError` if that fails."""
         super().__init__()
         spec = description.network
         self._reference = str(spec.encoder)
         shapes: dict[str, Sequence[int]] = {part.name: part.shape for part in description.flat}
-        shapes |= {part.name: (sum(part.sizes),) for part in description.choices}
+        shapes |= {part.name: (sum(part.sizes),) for part in description.discrete_parts}
         self._shapes = {name.removeprefix("observation/"): tuple(s) for name, s in shapes.items()}
         self._sizes = [torch.Size(shape).numel() for shape in self._shapes.values()]
         try:
@@ -30,8 +31,8 @@ class OwnEncoder(nn.Module):
             if not isinstance(self.module, nn.Module):
                 raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
             with torch.no_grad():
-                trial = self.eval()(self.example())
-            if not isinstance(trial, Tensor) or trial.ndim != 2 or len(trial) != 2:
+                features = self.eval()(self.example())
+            if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
                 raise EnvSetupError(f"'{self._reference}' must give a tensor [batch, features].")
         except EnvSetupError as error:
             raise InputError(f"network.encoder: {error}") from None
@@ -40,13 +41,15 @@ class OwnEncoder(nn.Module):
                 f"network.encoder: '{self._reference}' raised {describe_exception(error)}. It is "
                 f"made from the shapes {self._shapes}, and called with a dict of such tensors."
             ) from error
-        self.size = trial.shape[1]
+        self.size = features.shape[1]
         self.train()
 
     def example(self) -> Tensor:
+        """Return an input [2, vector size] of zeros."""
         return torch.zeros(2, sum(self._sizes))
 
     def forward(self, vector: Tensor) -> Tensor:
+        """Return the module's features [rows, size] for `vector` [rows, vector size]."""
         parts: Mapping[str, Tensor] = {
             name: columns.reshape(-1, *shape)
             for (name, shape), columns in zip(
@@ -57,12 +60,14 @@ class OwnEncoder(nn.Module):
 
 
 def trace(description: PolicyDescription, weights: Arrays, opset: int) -> bytes:
-    """The actor's encoder as an ONNX model of its own, from `vector` to `features`."""
-    encoder, prefix, file = OwnEncoder(description), "trunk.encoder.", io.BytesIO()
-    own = {
+    """Return the actor's encoder as a serialised ONNX model, from `vector` to `features`."""
+    encoder = UserEncoder(description)
+    prefix = "trunk.encoder."
+    layers = {
         k.removeprefix(prefix): torch.tensor(v) for k, v in weights.items() if k.startswith(prefix)
     }
-    encoder.load_state_dict(own)
+    encoder.load_state_dict(layers)
+    file = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):
             # Only this older exporter reaches down to Unity's opsets.

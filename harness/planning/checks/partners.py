@@ -1,0 +1,67 @@
+"""Checks `self_play` and `population` against the game's agents and teams."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from harness.data.plan import Plan
+from harness.rollout.adapters.kind import kind_of
+from harness.spec.criteria import ELO
+from harness.spec.partners import LEARNER, PopulationSpec
+from harness.spec.patterns import matching
+from harness.spec.resolving import Phase
+
+
+def problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem for each setting that leaves self-play or a population nobody to play."""
+    spec, population = plan.spec, plan.spec.population
+    for key, statistic in spec.statistics().items():
+        if statistic.metric == ELO and spec.self_play is None:
+            yield phase.problem(f"{key}.metric", "only self-play gives a rating. Add `self_play`.")
+    if population and not spec.inference and _has_no_learner(plan, population):
+        yield phase.problem("population.mix", "leaves no slot to a learner. Give it a weight.")
+    if plan.has_late_spaces:
+        return
+    if len(_self_play_team_sizes(plan)) == 1:
+        text = (
+            "needs two sides: teams in the environment's `agent_teams`, or two agents without any."
+        )
+        yield phase.problem("self_play", text)
+    if population:
+        yield from _slot_problems(phase, plan, population)
+    for name in set(spec.guest_names(plan.policies)) & plan.policies.keys():
+        yield phase.problem("population.mix", f"'{name}' is also a policy's name. Rename one.")
+
+
+def warnings_about(plan: Plan) -> Iterator[str]:
+    """Yield a warning if self-play never draws a snapshot."""
+    if plan.spec.self_play and plan.spec.self_play.latest == 1:
+        yield "With self_play.latest: 1, no snapshot ever plays, so ratings say nothing."
+
+
+def _has_no_learner(plan: Plan, population: PopulationSpec) -> bool:
+    if population.mix.get(LEARNER):
+        return False
+    # With late spaces, `min_learners` holds only for agents in groups, and the game may have none.
+    has_no_minimum = plan.has_late_spaces or not population.min_learners
+    slots = kind_of(plan.spec.env).slot_names(plan)
+    return has_no_minimum and all(map(population.draws_for, slots))
+
+
+def _self_play_team_sizes(plan: Plan) -> Counter[Hashable]:
+    """Count the agents in self-play by team. An agent without a team is a team of one."""
+    agents = [agent for agent, policy in plan.assignment.items() if plan.spec.plays_itself(policy)]
+    return Counter(plan.teams.get(agent, agent) for agent in agents)
+
+
+def _slot_problems(phase: Phase, plan: Plan, population: PopulationSpec) -> Iterator[str]:
+    agents = list(map(str, plan.assignment))
+    for pattern in population.slots:
+        if not matching(pattern, agents):
+            text = f"'{pattern}' matches none of {', '.join(agents)}."
+            yield phase.problem("population.slots", text)
+    # Snapshots play the other teams in self-play, so guests fill only the learning team.
+    team_sizes = _self_play_team_sizes(plan)
+    open_slots = len(agents) - team_sizes.total() + max(team_sizes.values(), default=0)
+    if population.min_learners >= open_slots:
+        text = f"leaves none of the {open_slots} slots that it could fill to anyone else. Lower it."
+        yield phase.problem("population.min_learners", text)

@@ -1,17 +1,21 @@
 """The shipped experiments' own code, against the games that it assumes things about."""
 
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 import torch
 
 from envs.meltingpot import MeltingPotEnv
 from harness.recipes import coins, commons_harvest, territory_rooms
+from tests.support import ROOT
 
 
 def test_only_a_players_first_claims_are_paid():
-    shape, claim = territory_rooms.FirstClaims(), {"events": {"claimed_resource": 1}}
+    shape = territory_rooms.FirstClaims()
+    claim = {"events": {"claimed_resource": 1}}
     paid = [shape({"a": 1.0, "b": 1.0}, {}, {"a": claim, "b": {}}) for _ in range(37)]
     assert [each["a"] for each in paid] == [1.6] * 35 + [0.8] * 2
     assert {each["b"] for each in paid} == {1.0}
@@ -19,7 +23,8 @@ def test_only_a_players_first_claims_are_paid():
 
 
 def test_in_the_real_game_some_apples_are_fined_and_some_are_not():
-    env, rng = MeltingPotEnv(substrate="commons_harvest__open"), np.random.default_rng(0)
+    env = MeltingPotEnv(substrate="commons_harvest__open")
+    rng = np.random.default_rng(0)
     env.reset(seed=0)
     eaten = fined = 0
     for _ in range(900):
@@ -27,13 +32,16 @@ def test_in_the_real_game_some_apples_are_fined_and_some_are_not():
         observations, rewards, *_, infos = env.step(actions)
         fines = commons_harvest.spare_the_last_apples(rewards, observations, infos)
         assert all(rewards[player] == 1 for player in fines)
-        eaten, fined = eaten + sum(rewards.values()), fined + len(fines)
+        eaten += sum(rewards.values())
+        fined += len(fines)
     assert 10 < fined < eaten - 10
 
 
 def test_a_coin_that_looks_like_ones_own_costs_the_other_player_nothing():
-    env, encoder = MeltingPotEnv(substrate="coins"), coins.OwnColour({})
-    rng, distances = np.random.default_rng(0), {0.0: [], -2.0: []}
+    env = MeltingPotEnv(substrate="coins")
+    encoder = coins.OwnColour({})
+    rng = np.random.default_rng(0)
+    distances = {0.0: [], -2.0: []}
     for seed in range(4):
         observations, _ = env.reset(seed=seed)
         for _ in range(299):
@@ -46,8 +54,9 @@ def test_a_coin_that_looks_like_ones_own_costs_the_other_player_nothing():
     assert max(distances[0.0]) < min(distances[-2.0])
 
 
-def test_a_policy_with_a_shipped_encoder_exports_from_any_folder(train, tmp_path):
-    result = train({"stop.env_steps": 64}, "coins")
-    command = [sys.executable, "-m", "harness.export", result.folder]
+@pytest.mark.system
+def test_a_policy_with_a_shipped_encoder_exports_from_any_folder(tmp_path):
+    run = shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1-coins", tmp_path / "run")
+    command = [sys.executable, "-m", "harness.export", run]
     subprocess.run(command, check=True, cwd=tmp_path)
-    assert (result.folder / "exports" / "shared.onnx").exists()
+    assert (run / "exports" / "shared.onnx").exists()

@@ -1,6 +1,7 @@
 """ML-Agents' trainer files, as the specs that they become."""
 
 import copy
+import re
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from tests.unity_support import unitys
 
 
 def read(experiment, *sets):
+    """Return an experiment's spec and source, and check that the spec's YAML resolves to it."""
     settings = [Setting.parse(text) for text in sets]
     source = sources.find(experiment, settings)
     (phase,) = resolving.resolve(source, settings)
@@ -22,20 +24,31 @@ def read(experiment, *sets):
 
 
 def from_text(tmp_path, text, *sets):
+    """Return what `read` does, for a file with this text."""
     (tmp_path / "config.yaml").write_text(text)
     return read(tmp_path / "config.yaml", *sets)
 
 
 def test_3dball():
     spec, source = read(unitys("configs/ppo_3DBall.yaml"))
-    ppo, network = spec.algorithm, spec.network
-    assert (spec.env.kind, spec.env.path, spec.env.behaviours) == ("unity", None, ["3DBall"])
-    assert (ppo.agent_steps_per_update, ppo.minibatch_size, ppo.epochs) == (12000, 64, 3)
-    assert (ppo.gamma, ppo.gae_lambda, ppo.horizon) == (0.99, 0.99, 1000)
+    ppo = spec.algorithm
+    network = spec.network
+    assert spec.env.kind == "unity"
+    assert spec.env.path is None
+    assert spec.env.behaviours == ["3DBall"]
+    assert ppo.agent_steps_per_update == 12000
+    assert ppo.minibatch_size == 64
+    assert ppo.epochs == 3
+    assert ppo.gamma == 0.99
+    assert ppo.gae_lambda == 0.99
+    assert ppo.horizon == 1000
     halfway = {"learning_rate": 1.5e-4, "entropy": 0.000505, "clip": 0.15}
     assert ppo.schedules_at(env_steps=10**9, agent_steps=250_000) == pytest.approx(halfway)
-    assert (network.hidden, network.normalize, network.lstm) == ([128, 128], True, 0)
-    assert (spec.stop.budget_of("3DBall"), spec.stop.budgets()) == (500_000, {})
+    assert network.hidden == [128, 128]
+    assert network.normalize is True
+    assert network.lstm == 0
+    assert spec.stop.budget_of("3DBall") == 500_000
+    assert spec.stop.budgets() == {}
     assert source.notes == ["summary_freq has no effect: every update is reported."]
 
 
@@ -51,16 +64,23 @@ def test_two_behaviours_with_a_curriculum_each():
         assert spec.stop.budget_of(name) == spec.algorithm_for(name).learning_rate.over == steps
     big, small = spec.curricula()["big_wall_height"], spec.curricula()["small_wall_height"]
     assert [lesson.until.progress for lesson in big[:-1]] == [0.1, 0.3, 0.5]
-    assert (big[1].parameters["big_wall_height"].uniform, big[-1].until) == ((4, 7), None)
-    assert (small[0].until.policy, small[0].until.min_episodes) == ("SmallWallJump", 100)
+    assert big[1].parameters["big_wall_height"].uniform == (4, 7)
+    assert big[-1].until is None
+    assert small[0].until.policy == "SmallWallJump"
+    assert small[0].until.min_episodes == 100
     assert [each.parameters["small_wall_height"].value for each in small] == [1.5, 2, 2.5, 4]
 
 
 def test_sac():
     spec, source = read(unitys("configs/sac_3DBall.yaml"))
     sac = spec.algorithm
-    assert (sac.name, sac.replay_size, sac.minibatch_size, sac.tau) == ("sac", 200_000, 64, 0.005)
-    assert (sac.agent_steps_per_gradient, sac.temperature, sac.warmup) == (10, 0.5, 64)
+    assert sac.name == "sac"
+    assert sac.replay_size == 200_000
+    assert sac.minibatch_size == 64
+    assert sac.tau == 0.005
+    assert sac.agent_steps_per_gradient == 10
+    assert sac.temperature == 0.5
+    assert sac.warmup == 64
     assert sac.schedules_at(0, 10**5) == {"learning_rate": 3e-4}
     assert len(source.notes) == 3
     with pytest.raises(InputError, match="our SAC has no memory"):
@@ -69,21 +89,24 @@ def test_sac():
 
 def test_poca_with_self_play():
     spec, source = read(unitys("configs/poca_SoccerTwos.yaml"))
-    assert (spec.algorithm.name, spec.shaping.sharing.at(0)) == ("mappo", 1)
+    assert spec.algorithm.name == "mappo"
+    assert spec.shaping.sharing.at(0) == 1
     assert "not POCA's counterfactual baseline" in " ".join(source.notes)
     rules = spec.self_play
-    assert (rules.save_every, rules.team_change, rules.swap_every) == (50_000, 200_000, 2000)
-    assert (rules.window, rules.latest, rules.policies) == (10, 0.5, ["SoccerTwos"])
+    assert rules.save_every == 50_000
+    assert rules.team_change == 200_000
+    assert rules.swap_every == 2000
+    assert rules.window == 10
+    assert rules.latest == 0.5
+    assert rules.policies == ["SoccerTwos"]
 
 
 def test_behaviours_with_different_trainers(tmp_path):
     text = "default_settings: {hyperparameters: {beta: 0.5, batch_size: 32}}\nbehaviors:\n"
     spec, _ = from_text(tmp_path, text + "  A: {trainer_type: sac}\n  B: {trainer_type: poca}")
     assert [spec.algorithm_for(name).name for name in "ABC"] == ["sac", "mappo", "ppo"]
-    assert (spec.algorithm_for("A").minibatch_size, spec.algorithm_for("B").entropy.at(0)) == (
-        32,
-        0.5,
-    )
+    assert spec.algorithm_for("A").minibatch_size == 32
+    assert spec.algorithm_for("B").entropy.at(0) == 0.5
     with pytest.raises(InputError, match=r":1: behaviors.A.hyperparameters.beta: unknown key"):
         from_text(tmp_path, "behaviors: {A: {trainer_type: sac, hyperparameters: {beta: 1}}}")
 
@@ -96,9 +119,11 @@ def test_what_is_not_offered_is_refused_with_a_remedy_that_works():
     for line, words in zip(
         lines, [":27: .*GAIL", ":22: .*curiosity", ":31: .*cloning"], strict=True
     ):
-        assert refusal.match(words) and "To go on without it" in line
+        assert re.search(words, line)
+        assert "To go on without it" in line
     spec, _ = read(path, *(line.rpartition("--set ")[2].rstrip(".") for line in lines))
-    assert (spec.stop.budget_of("Pyramids"), spec.network.hidden) == (10**7, [512, 512])
+    assert spec.stop.budget_of("Pyramids") == 10**7
+    assert spec.network.hidden == [512, 512]
 
 
 def test_default_settings_fill_in_behaviours_and_train_any_other(tmp_path):
@@ -118,11 +143,13 @@ behaviors:
 """,
         "algorithm.gamma=0.5",
     )
-    assert (spec.env.behaviours, list(spec.policies.overrides)) == (["*"], ["Other"])
+    assert spec.env.behaviours == ["*"]
+    assert list(spec.policies.overrides) == ["Other"]
     assert [spec.stop.budget_of(name) for name in ("Same", "Other", "Any")] == [10**5, 7, 10**5]
     assert [spec.network_for(name).lstm for name in ("Same", "Other", "Any")] == [32, 0, 32]
     other = spec.algorithm_for("Other")
-    assert (other.minibatch_size, other.gamma) == (32, 0.5)
+    assert other.minibatch_size == 32
+    assert other.gamma == 0.5
     assert other.schedules_at(0, 7) == {"learning_rate": 0, "entropy": 0.005, "clip": 0.2}
     assert spec.network_for("Other").conv[0].residual_blocks == 2
 
@@ -155,17 +182,31 @@ def test_an_old_flat_file_is_converted(tmp_path):
     with pytest.raises(InputError, match=r"config.yaml:21: .*curiosity.*env.behaviours=NAME"):
         from_text(tmp_path, OLD)
     spec, _ = from_text(tmp_path, OLD, "env.behaviours=Hallway")
-    network, ppo = spec.network_for("Hallway"), spec.algorithm_for("Hallway")
-    assert (network.lstm, network.sequence_length, spec.network.lstm) == (128, 16, 0)
-    assert (ppo.minibatch_size, ppo.gamma, spec.algorithm.gamma) == (128, 0.9, 0.99)
+    network = spec.network_for("Hallway")
+    ppo = spec.algorithm_for("Hallway")
+    assert network.lstm == 128
+    assert network.sequence_length == 16
+    assert spec.network.lstm == 0
+    assert ppo.minibatch_size == 128
+    assert ppo.gamma == 0.9
+    assert spec.algorithm.gamma == 0.99
     assert spec.stop.budget_of("Hallway") == 50_000
     with pytest.raises(InputError, match=r"config.yaml:18: .*batchsize: unknown key"):
         from_text(tmp_path, OLD.replace("batch_size: 128", "batchsize: 128"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_was_saved_on_windows(tmp_path, encoding):
+    text = "behaviors:\r\n  Läufer:\r\n    max_steps: 5.0e5\r\n"
+    (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+    spec, _ = read(tmp_path / "config.yaml")
+    assert spec.stop.budget_of("Läufer") == 500_000
+
+
 def test_flat_blocks_under_behaviors_are_converted(tmp_path):
     spec, _ = from_text(tmp_path, "behaviors:\n  Ball: {trainer: ppo, num_epoch: 7}")
-    assert (spec.env.behaviours, spec.algorithm.epochs) == (["Ball"], 7)
+    assert spec.env.behaviours == ["Ball"]
+    assert spec.algorithm.epochs == 7
 
 
 LESSONS = [
@@ -234,20 +275,25 @@ def test_no_key_is_dropped_silently(section):
         spec, source = read(copy.deepcopy(BASE), *sets)
         return spec, source.notes, source.options
 
+    unchanged = outcome()
     for key, field in SECTIONS[section].model_fields.items():
         if key not in BLOCKS.get(section, ()):
             value = CHANGES.get(key, True if field.annotation is bool else 4)
             value = "linear" if value == field.default == "constant" else value
-            assert outcome(f"{section}.{key}={value}") != outcome(), key
+            assert outcome(f"{section}.{key}={value}") != unchanged, key
 
 
 def test_a_lesson_that_ends_on_reward_and_resets():
     criteria = "environment_parameters.x.curriculum.0.completion_criteria"
     easy, hard = read(BASE, f"{criteria}.require_reset=true")[0].curricula()["x"]
     target = easy.until.target
-    assert (target.at_least, target.over_episodes, target.policy) == (0.5, 9, "A")
-    assert (easy.parameters["x"].gaussian, hard.parameters["x"].ranges) == ((2, 1), [(0, 1)])
-    assert (easy.reset, hard.reset) == (False, True)
+    assert target.at_least == 0.5
+    assert target.over_episodes == 9
+    assert target.policy == "A"
+    assert easy.parameters["x"].gaussian == (2, 1)
+    assert hard.parameters["x"].ranges == [(0, 1)]
+    assert easy.reset is False
+    assert hard.reset is True
 
 
 @pytest.mark.parametrize(

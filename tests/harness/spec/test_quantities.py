@@ -1,3 +1,5 @@
+"""Counts, durations and names, as users type them."""
+
 import contextlib
 import math
 

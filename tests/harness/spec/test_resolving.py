@@ -1,3 +1,5 @@
+"""From a spec and flags to checked phases, or to messages about their mistakes."""
+
 import random
 import statistics
 
@@ -54,6 +56,13 @@ def test_all_problems_come_at_once_with_file_line_and_key(tmp_path):
         ({"curriculum": [{"name": "a"}, {"name": "b"}]}, "needs `until`"),
         ({"env.parameters.x": {"uniform": [2, 1]}}, r"\[low, high\]"),
         ({"env.downsample": True}, "env.downsample: unknown key"),
+        ({"env.time_scale": 3}, "env.time_scale: is for Unity games"),
+        ({"env": {"kind": "unit"}}, "the kind 'unit' is not known. Did you mean 'unity'"),
+        ({"env": {"kind": ["unity"]}}, r"the kind \['unity'\] is not known"),
+        ({"env": 5}, "env: must be a mapping"),
+        ({"algorithm": "dq"}, "algorithm.name: 'dq' is not known. Did you mean 'dqn'"),
+        ({"algorithm.epoch": 3}, "algorithm.epoch: unknown key. Did you mean 'epochs'"),
+        ({"algorithm.agent_steps_per_update": 5}, "Set the other to null"),
         ({"network.hidden.3": 5}, "is a list of 1"),
         ({"init_from.partial": True}, "needs `run`"),
     ],
@@ -76,7 +85,8 @@ def test_schedules():
 
 def test_a_flag_keeps_the_rest_of_a_block_written_in_short():
     [phase] = phases_of({**QUICK, "network": "lstm"}, {"network.sequence_length": 8})
-    assert (phase.spec.network.lstm, phase.spec.network.sequence_length) == (128, 8)
+    assert phase.spec.network.lstm == 128
+    assert phase.spec.network.sequence_length == 8
 
 
 def test_set_reads_its_value_as_yaml():
@@ -90,7 +100,8 @@ def test_samplers():
     def draws(**kind):
         return [Parameter(**kind).draw(rng) for _ in range(2000)]
 
-    uniform, gaussian = draws(uniform=[2, 4]), draws(gaussian=[10, 2])
+    uniform = draws(uniform=[2, 4])
+    gaussian = draws(gaussian=[10, 2])
     assert (min(uniform), max(uniform)) == pytest.approx((2, 4), abs=0.01)
     assert (statistics.mean(gaussian), statistics.stdev(gaussian)) == pytest.approx(
         (10, 2), abs=0.15
@@ -123,8 +134,11 @@ def test_a_phase_overrides_keys_and_flags_reach_every_phase_or_the_one_named():
         ],
     }
     first, second = (p.spec for p in phases_of(data, {"seed": 4, "phases.a.algorithm.clip": 0.1}))
-    assert (first.algorithm.epochs, second.algorithm.epochs) == (2, 5)
-    assert (first.stop.env_steps, second.stop.env_steps) == (300, 7)
-    assert (first.algorithm.clip.at(0), second.algorithm.clip.at(0)) == (0.1, 0.2)
+    assert first.algorithm.epochs == 2
+    assert second.algorithm.epochs == 5
+    assert first.stop.env_steps == 300
+    assert second.stop.env_steps == 7
+    assert first.algorithm.clip.at(0) == 0.1
+    assert second.algorithm.clip.at(0) == 0.2
     assert second.algorithm.minibatch_size == 50
     assert first.seed == second.seed == 4

@@ -1,3 +1,5 @@
+"""Reading and writing YAML, including encodings and limits."""
+
 import contextlib
 
 import pytest
@@ -29,19 +31,35 @@ def test_any_text_is_data_or_a_plain_error(text):
         assert isinstance(yaml_text.parse(text, "x").problems, list)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_files_from_any_editor(tmp_path, encoding, newline):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("mark", ["", "\ufeff", "\ufeff\ufeff"], ids=["plain", "bom", "two-boms"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_files_from_any_editor(tmp_path, encoding, mark, newline):
     path = tmp_path / "my café.yaml"
-    path.write_bytes(f"a: é{newline}b: 3e-4{newline}".encode(encoding))
+    path.write_bytes(f"{mark}a: é{newline}b: 3e-4{newline}".encode(encoding))
     document = yaml_text.read_file(path)
     assert document.data == {"a": "é", "b": 0.0003}
     assert document.lines["b",] == 2
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a: 1\nb: é\n".encode("cp1252"),
+        "a: 1\rb: é\r".encode("mac-roman"),
+        "a: 1\r\nb: é".encode("utf-16")[:-1],
+    ],
+)
+def test_a_file_that_cannot_be_decoded_is_refused_with_its_line_and_a_remedy(tmp_path, content):
+    (tmp_path / "a.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.yaml:2: this is not UTF-8 text\. Save the file as"):
+        yaml_text.read_file(tmp_path / "a.yaml")
+
+
 def test_merge_keys_yield_to_a_mappings_own():
     document = yaml_text.parse("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", "x")
-    assert (document.data["b"], document.problems) == ({"x": 1, "y": 3}, [])
+    assert document.data["b"] == {"x": 1, "y": 3}
+    assert document.problems == []
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))

@@ -1,3 +1,5 @@
+"""Downloading and reading DeepMind's table of baselines."""
+
 import contextlib
 
 import pytest
@@ -23,7 +25,8 @@ def test_the_published_table():
 
 
 def test_it_is_downloaded_only_on_request_and_then_kept(no_cached_baselines, monkeypatch):
-    answers, asked = [(404, b""), (200, b"<html>a login page"), (200, TABLE)], []
+    answers = [(404, b""), (200, b"<html>a login page"), (200, TABLE)]
+    asked = []
     with answering(lambda path, _: asked.append(path) or answers.pop(0)) as url:
         monkeypatch.setenv("HARNESS_BASELINES_URL", url)
         for cause in ("Cannot download", "has no"):
@@ -40,8 +43,24 @@ def test_it_is_downloaded_only_on_request_and_then_kept(no_cached_baselines, mon
 def test_any_bytes_give_a_table_or_a_clear_error(start, rest):
     with contextlib.suppress(InputError):
         assert all(
-            own["lowest"] <= own["highest"] for own in baselines.parse(start + rest, "x").values()
+            entry["lowest"] <= entry["highest"]
+            for entry in baselines.parse(start + rest, "x").values()
         )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("delimiter", "score"), [(",", "1.5"), ("\t", "1.5"), (";", "1,5")])
+def test_a_table_from_any_spreadsheet(encoding, newline, delimiter, score):
+    rows = [["Scenario", "mapla", "focal_per_capita_return"], ["s", "opré", score], ["", "", ""]]
+    content = "".join(delimiter.join(row) + newline for row in rows).encode(encoding)
+    expected = {"s": {"lowest": 1.5, "highest": 1.5, "methods": {"opré": 1.5}}}
+    assert baselines.parse(content, "x") == expected
+
+
+def test_a_legacy_code_page_is_refused_with_its_line_and_a_remedy():
+    with pytest.raises(InputError, match=r"^x:5: this is not UTF-8 text\. Save the file as UTF-8"):
+        baselines.parse(TABLE + "s,opré,1".encode("cp1252"), "x")
 
 
 def test_a_number_or_name_that_is_unclear_is_refused():

@@ -1,3 +1,5 @@
+"""Checkpoints, logs and run folders, also after damage."""
+
 import json
 
 import numpy as np
@@ -12,7 +14,8 @@ from harness.store.tensorboard import EventFile
 from tests.support import tensorboard_points
 
 
-def snapshot(env_steps, red=None, blue=None):
+def state_at(env_steps, red=None, blue=None):
+    """Return a state of two policies with these scores, whose weights equal `env_steps`."""
     state = PolicyState({"w": np.full(3, env_steps, np.float32)}, {"w/step": np.array(2.0)})
     progress = {"counters": {"env_steps": env_steps}}
     return TrainingState({"red": state, "blue": state}, progress, {"red": red, "blue": blue})
@@ -20,13 +23,14 @@ def snapshot(env_steps, red=None, blue=None):
 
 @pytest.fixture
 def checkpoints(tmp_path):
+    """Return an empty folder of checkpoints."""
     return Checkpoints(Storage(tmp_path))
 
 
 def test_the_last_few_and_each_policys_best_are_kept(checkpoints):
     scores = [(None, None), (9, 1), (2, 2), (1, 8), (3, 3), (1, 1), (2, 2)]
     for env_steps, (red, blue) in enumerate(scores, start=1):
-        checkpoints.save(snapshot(env_steps, red, blue), "")
+        checkpoints.save(state_at(env_steps, red, blue), "")
         checkpoints.prune(keep=2)
     assert list(map(int, checkpoints.names())) == [2, 4, 6, 7]
 
@@ -41,8 +45,8 @@ def test_the_last_few_and_each_policys_best_are_kept(checkpoints):
     ],
 )
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(checkpoints, file, damage):
-    checkpoints.save(snapshot(100), "seed: 0")
-    damage(checkpoints.save(snapshot(200), "seed: 0") / file)
+    checkpoints.save(state_at(100), "seed: 0")
+    damage(checkpoints.save(state_at(200), "seed: 0") / file)
     found, [problem] = checkpoints.latest()
     assert "000000000200" in problem
     assert found.snapshot.policies["red"].weights["w"].tolist() == [100] * 3
@@ -50,8 +54,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(checkpoints, f
 
 
 def test_a_newer_checkpoint_is_refused_not_skipped(checkpoints):
-    checkpoints.save(snapshot(100), "")
-    manifest = checkpoints.save(snapshot(200), "") / "manifest.json"
+    checkpoints.save(state_at(100), "")
+    manifest = checkpoints.save(state_at(200), "") / "manifest.json"
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 2}))
     with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
         checkpoints.latest()

@@ -8,11 +8,16 @@ from envs.probes import Identity
 
 
 class Wage(Identity):
-    """Pays its parameter `wage` on each of its ten steps, whatever anyone does."""
+    """Pays its parameter `wage` on each of its `length` steps, whatever anyone does.
+
+    If the wage is `crash_at_wage`, it raises halfway through an episode.
+    """
 
     def __init__(self, wage=1.0, crash_at_wage=None, length=10):
         super().__init__()
-        self._wage, self._crash_at_wage, self._length = wage, crash_at_wage, length
+        self._wage = wage
+        self._crash_at_wage = crash_at_wage
+        self._length = length
 
     def set_parameters(self, parameters):
         self._wage = parameters["wage"]
@@ -25,17 +30,17 @@ class Wage(Identity):
 
 
 class Quarrel(Identity):
-    """Of ten steps: agent_0 gains 3 on the 2nd and 8th, agent_1 loses 2 and is out for 5."""
+    """In ten steps, agent_0 gains 3 on the 2nd and 8th, and agent_1 loses 2 and is out for 5."""
 
     def step(self, action_dict):
         self._steps += 1
-        rewards = [3.0 * (self._steps in (2, 8)), -2.0 * (self._steps == 5)]
+        rewards = [3.0 if self._steps in (2, 8) else 0.0, -2.0 if self._steps == 5 else 0.0]
         *step, _ = self._result([0, 0], rewards, self._steps == 10)
         return *step, {"agent_0": {"steps_out_of_play": 0}, "agent_1": {"steps_out_of_play": 5}}
 
 
 class Drawn(Identity):
-    """An odd size, and a red that grows with each step."""
+    """Renders frames of an odd size, whose red grows by 20 with each step."""
 
     def render(self):
         frame = np.zeros((33, 45, 3), np.uint8)
@@ -44,23 +49,29 @@ class Drawn(Identity):
 
 
 class Sluggish(Identity):
+    """Sleeps in the part that `slow` names: `reset`, `simulator` or `decoding`."""
+
     def __init__(self, slow="nothing"):
         super().__init__()
-        self._slow, self.decoding_seconds = slow, 0.0
+        self._slow = slow
+        self.decoding_seconds = 0.0
 
     def reset(self, *, seed=None, options=None):
-        time.sleep(0.05 * (self._slow == "reset"))
+        if self._slow == "reset":
+            time.sleep(0.05)
         return super().reset(seed=seed)
 
     def step(self, action_dict):
         start = time.perf_counter()
-        time.sleep(0.005 * (self._slow in ("simulator", "decoding")))
-        self.decoding_seconds += (time.perf_counter() - start) * (self._slow == "decoding")
+        if self._slow in ("simulator", "decoding"):
+            time.sleep(0.005)
+        if self._slow == "decoding":
+            self.decoding_seconds += time.perf_counter() - start
         return super().step(action_dict)
 
 
 class Rude(Identity):
-    """Its event's name is markup, a formula and mathematics at once."""
+    """Has an event whose name is markup, a formula and mathematics at once."""
 
     EVENT = "=1+1<script>document.title='x'</script>$\\frac{$"
 
@@ -73,7 +84,7 @@ class Rude(Identity):
 
 
 class Complete(Quarrel):
-    """It has every social measure, an event and a picture."""
+    """Has every social measure, an event and a picture."""
 
     render = Rude.render
 

@@ -22,7 +22,7 @@ CONFIG = {
 
 @pytest.fixture
 def learn(tmp_path, monkeypatch, capsys):
-    """The command, in this process, on an ML-Agents file."""
+    """A function that runs `train` on an ML-Agents file, and returns its status and all output."""
     monkeypatch.chdir(tmp_path)
 
     def learn(*flags, config=CONFIG, game="balance"):
@@ -36,6 +36,7 @@ def learn(tmp_path, monkeypatch, capsys):
     return learn
 
 
+@pytest.mark.system
 def test_curricula_go_side_by_side_and_survive_a_crash_and_a_resume(learn, tmp_path):
     def lessons(*thresholds, **more):
         ends = [
@@ -58,7 +59,9 @@ def test_curricula_go_side_by_side_and_survive_a_crash_and_a_resume(learn, tmp_p
         "--run-id", "a", "--set", "stop.iterations=4", "--env-args", *crash, config=config
     )
     assert status == 0
-    assert "exited with status 3" in out and "Restart 1 of" in out and "NullReference" in out
+    assert "exited with status 3" in out
+    assert "Restart 1 of" in out
+    assert "NullReference" in out
     assert learn("--resume", "--set", "stop.iterations=null", config=config)[0] == 0
     run = learn.runs / "a"
     updates = lines(run)
@@ -82,6 +85,7 @@ def test_curricula_go_side_by_side_and_survive_a_crash_and_a_resume(learn, tmp_p
     assert len({heard(log, "welcome")[0][0] for log in logs}) == 3
 
 
+@pytest.mark.system
 def test_a_player_that_keeps_hanging_fails_the_run_with_its_log(learn):
     flags = ["--timeout-wait", 4, "--set", "faults.max_restarts=1", "--run-id", "a"]
     status, out = learn(
@@ -89,11 +93,13 @@ def test_a_player_that_keeps_hanging_fails_the_run_with_its_log(learn):
     )
     *_, last = out.splitlines()
     assert status == 1
-    assert last.startswith("Failed: No agent has asked") and "No restart is left" in last
+    assert last.startswith("Failed: No agent has asked")
+    assert "No restart is left" in last
     assert "NullReferenceException" in out
     assert_exported(learn.runs / "a", "Balance")
 
 
+@pytest.mark.system
 def test_a_player_that_never_played_is_not_restarted(learn):
     status, out = learn("--run-id", "a", "--env-args", "--crash-after", 0)
     assert status == 1
@@ -102,6 +108,7 @@ def test_a_player_that_never_played_is_not_restarted(learn):
     assert learn("--resume", "--env-args")[0] == 0
 
 
+@pytest.mark.system
 def test_the_everyday_flags_reach_each_player(learn):
     port = free_port()
     status, _ = learn(
@@ -116,18 +123,21 @@ def test_the_everyday_flags_reach_each_player(learn):
         assert arguments[-2:] == ["--steps", "9"]
         assert ("-nographics" in arguments) == (number == 2)
         assert heard(log, "engine")[:3] == [[0, 320, 200], [1, 1], [2, 7]]
-        assert (heard(log, "welcome")[0][1], heard(log, "quit")) == (3, [[]])
+        assert heard(log, "welcome")[0][1] == 3
+        assert heard(log, "quit") == [[]]
     assert lines(learn.runs / "a")[0]["agent_steps"] == 4 * 2 * 36
     assert learn("--run-id", "b", "--base-port", port, "--no-graphics")[0] == 0
     ((arguments,),) = heard(learn.runs / "b" / "logs" / "player-1.log", "started")
     assert arguments[:4] == ["--mlagents-port", str(port), "-nographics", "-batchmode"]
 
 
+@pytest.mark.system
 def test_force_initialize_from_and_inference_lose_nothing(learn):
     assert learn("--run-id", "a")[0] == 0
     before = fingerprint(learn.runs / "a")
     status, out = learn("--run-id", "a")
-    assert status == 2 and "--force" in out
+    assert status == 2
+    assert "--force" in out
     assert learn("--run-id", "a", "--force", "--initialize-from", "a")[0] == 2
     assert learn("--run-id", "a", "--force", "--width", "wide")[0] == 2
     with RunFolder(learn.runs / "a").locked():
@@ -140,12 +150,14 @@ def test_force_initialize_from_and_inference_lose_nothing(learn):
     assert "already done" in learn("--resume")[1]
 
     status, out = learn("--run-id", "b", "--initialize-from", "a")
-    assert status == 0 and "Balance starts from the latest weights of Balance" in out
+    assert status == 0
+    assert "Balance starts from the latest weights of Balance" in out
     assert fingerprint(learn.runs / "a") == before
     assert learn("--run-id", "a", "--force", "--seed", 1)[0] == 0
     assert fingerprint(learn.runs / "a.old-1") == before != fingerprint(learn.runs / "a")
 
 
+@pytest.mark.system
 def test_checkpoint_settings_stand_for_flags_and_raising_max_steps_goes_on(learn, tmp_path):
     options = {"run_id": "mine", "results_dir": "elsewhere"}
     config = {**CONFIG, "checkpoint_settings": options, "env_settings": {"seed": 3}}
@@ -159,15 +171,18 @@ def test_checkpoint_settings_stand_for_flags_and_raising_max_steps_goes_on(learn
     assert summary(run)["seed"] == 3
 
 
+@pytest.mark.system
 def test_flags_on_the_files_own_keys_still_hold_after_a_resume(learn):
     assert learn("--set", "behaviors.Balance.max_steps=720", "--set", "stop.iterations=1")[0] == 0
     assert "has had 720 of 720" in learn("--resume", "--set", "stop.iterations=null")[1]
 
 
+@pytest.mark.system
 def test_a_file_works_with_a_policy_for_each_team(learn):
     config = {"behaviors": {"Duel": {**CONFIG["behaviors"]["Balance"], "self_play": {}}}}
     status, out = learn("--set", "policies.sharing=by_team", config=config, game="duel")
-    assert status == 0 and "Duel-team1 has had 480 of 480" in out
+    assert status == 0
+    assert "Duel-team1 has had 480 of 480" in out
 
 
 @pytest.mark.parametrize(
@@ -194,13 +209,25 @@ def test_a_file_works_with_a_policy_for_each_team(learn):
 )
 def test_bad_input_is_refused_before_anything_is_written(learn, flags, problem):
     status, out = learn(*flags, game=None)
-    assert (status, problem in out, learn.runs.exists()) == (2, True, False), out
+    assert problem in out
+    assert status == 2
+    assert not learn.runs.exists()
 
 
-def test_a_dry_run_needs_no_build_and_prints_a_spec_that_trains(learn, tmp_path):
+def test_a_dry_run_translates_a_file_of_unitys(learn):
     config = yaml.safe_load(unitys("configs/ppo_WallJump_curriculum.yaml").read_text())
     status, out = learn("--dry-run", config=config, game=None)
-    assert (status, out.count("BigWallJump: 20000000")) == (0, 1)
-    assert "Warning: --env: env.path: The Unity build" in learn("--dry-run", game="nowhere")[1]
+    assert status == 0
+    assert out.count("BigWallJump: 20000000") == 1
+
+
+def test_a_dry_run_needs_no_build(learn):
+    status, out = learn("--dry-run", game="nowhere")
+    assert status == 0
+    assert "Warning: --env: env.path: The Unity build" in out
+
+
+@pytest.mark.system
+def test_a_dry_run_prints_a_spec_that_trains(learn, tmp_path):
     (tmp_path / "printed.yaml").write_text(learn("--dry-run")[1])
     assert harness.run(tmp_path / "printed.yaml", local=True).agent_steps == 480

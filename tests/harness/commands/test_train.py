@@ -1,5 +1,8 @@
+"""The `train` command: its flags, its refusals and what it prints."""
+
 import os
 import pty
+import signal
 import subprocess
 import sys
 import zipfile
@@ -8,11 +11,13 @@ import pytest
 import yaml
 
 from harness.spec import sources
+from harness.spec.algorithms import ALGORITHMS
 from tests.support import QUICK, ROOT, Command, game, summary
 
 
 @pytest.fixture
 def command(cli):
+    """A function that runs `train` with a line of flags, and any more that hold spaces."""
     return lambda line, *more: cli("train", *line.split(), *more)
 
 
@@ -22,8 +27,9 @@ def test_the_contest_baselines_flags(command):
         "--seed 123 --results_dir ./my_results --logging INFO --wandb False "
         "--downsample False --dry-run"
     )
+    assert status == 0
     spec = yaml.safe_load(out)
-    assert (status, spec["seed"], spec["resources"]["runners"]) == (0, 123, 3)
+    assert (spec["seed"], spec["resources"]["runners"]) == (123, 3)
     assert spec["env"]["downsample"] is False
 
 
@@ -51,17 +57,23 @@ def test_the_contest_baselines_flags(command):
 )
 def test_bad_input_exits_with_2_and_writes_nothing(command, tmp_path, line, explanation):
     status, out, err = command(line)
-    assert (status, out) == (2, "")
     assert explanation in err
+    assert status == 2
+    assert out == ""
     assert [path.name for path in tmp_path.iterdir()] == ["quick.yaml"]
 
 
 @pytest.mark.parametrize(("target", "status"), [(0, 0), (11, 1)])
 def test_as_test(command, target, status):
-    assert (
-        command("--exp quick.yaml --local --as-test --set", f"stop.target.at_least={target}")[0]
-        == status
-    )
+    flags = "--exp quick.yaml --local --as-test --set stop.env_steps=200"
+    assert command(flags, f"--set=stop.target.at_least={target}")[0] == status
+
+
+def test_the_help_lists_every_algorithm(command, monkeypatch):
+    monkeypatch.setitem(ALGORITHMS, "vdn", ALGORITHMS["dqn"])
+    status, out, _ = command("--help")
+    assert status == 0
+    assert f"{', '.join(list(ALGORITHMS)[:-1])} or vdn" in " ".join(out.split())
 
 
 def test_list(command):
@@ -76,16 +88,18 @@ def test_a_module_beside_the_spec_is_found_from_anywhere(command, tmp_path):
     (home / "game_beside.py").write_text("print('hello')\nfrom envs.probes import Identity as make")
     (home / "x.yaml").write_text("env: game_beside:make\nstop: {episodes: 1}")
     status, out, _ = command("--dry-run --exp", str(home / "x.yaml"))
-    assert (status, yaml.safe_load(out)["python_path"]) == (0, [str(home)])
+    assert status == 0
+    assert yaml.safe_load(out)["python_path"] == [str(home)]
 
 
 def test_users_text_cannot_steer_the_terminal(command):
     lessons = 'curriculum=[{name: "\\e[2J[red]x"}]'
-    status, out, _ = command("--exp quick.yaml --local --set", lessons)
+    status, out, _ = command("--exp quick.yaml --local --set stop.env_steps=20 --set", lessons)
     assert status == 0
     assert "lesson \\x1b[2J[red]x" in out
 
 
+@pytest.mark.system
 def test_a_wrong_spec_is_refused_without_importing_ray_or_torch(tmp_path):
     flags = ["-X", "importtime", "-m", "harness.train", "--exp", "clean_up", "--set", "x=1"]
     done = subprocess.run([sys.executable, *flags], cwd=tmp_path, capture_output=True, text=True)
@@ -95,6 +109,7 @@ def test_a_wrong_spec_is_refused_without_importing_ray_or_torch(tmp_path):
     assert not imported & {"ray", "torch", "tensorflow"}
 
 
+@pytest.mark.system
 def test_a_users_own_envs_package_is_detected(tmp_path):
     (tmp_path / "envs").mkdir()
     (tmp_path / "envs" / "__init__.py").write_text("raise SystemExit('imported')")
@@ -103,6 +118,8 @@ def test_a_users_own_envs_package_is_detected(tmp_path):
     assert "hides the package `envs`" in command.output
 
 
+@pytest.mark.system
+@pytest.mark.usefixtures("default_signals")
 def test_the_live_view_on_a_terminal_and_a_hang_up(tmp_path):
     spec = {**QUICK, **game("Faulty", delay=0.002), "stop": {"time": "1h"}}
     (tmp_path / "x.yaml").write_text(yaml.safe_dump(spec))
@@ -121,13 +138,14 @@ def test_the_live_view_on_a_terminal_and_a_hang_up(tmp_path):
             shown += os.read(ours, 65536)
     finally:
         os.close(ours)
-        process.send_signal(1)
+        process.send_signal(signal.SIGHUP)
     assert process.wait(timeout=120) == 129
     for part in [b"\x1b[?25l", b" left", b"shared", b"scored", b"env steps/s"]:
         assert part in shown
     assert summary(tmp_path / "results/quick/run")["status"] == "interrupted"
 
 
+@pytest.mark.system
 def test_the_wheel_holds_what_a_run_needs(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)

@@ -1,3 +1,5 @@
+"""The `evaluate` command, and evaluation during training."""
+
 import json
 import os
 import signal
@@ -6,12 +8,13 @@ import av
 import pytest
 
 from harness.store.evaluations import evaluations_in
+from harness.store.run_folder import RunFolder
+from tests.stored_support import copy_stored
 from tests.support import (
     Command,
     fingerprint,
     game,
     lines,
-    method_game,
     same_arrays,
     scored_game,
     summary,
@@ -22,11 +25,16 @@ from tests.unity_support import player, unity_spec
 
 FOCAL = "focal_per_capita_return"
 COOKING = {"name": "cook", "env": "collaborative_cooking__cramped", "report": False}
+SHORT = {"stop.env_steps": 20}
+# The crash comes after the steps that the checks of a game play.
+LATE_CRASH = {"crash_at_wage": 1, "length": 1000}
 pytestmark = pytest.mark.usefixtures("no_cached_baselines")
 
 
 @pytest.fixture
 def evaluate(cli):
+    """A function that evaluates, expects success, and returns what `--json` prints."""
+
     def evaluate(*arguments):
         status, out, err = cli("evaluate", *arguments, "--json")
         assert status == 0, err
@@ -35,31 +43,51 @@ def evaluate(cli):
     return evaluate
 
 
+@pytest.fixture
+def trained(tmp_path):
+    """A run that has learned the identity probe."""
+    return copy_stored(tmp_path / "stored" / "good")
+
+
 def stored_episodes(run):
+    """Return the episodes of a run's latest evaluation."""
     return lines(evaluations_in(run)[-1].folder, "episodes.jsonl")
 
 
-def test_it_scores_the_saved_policy_and_changes_nothing_else(train, evaluate):
-    run = train({"stop.env_steps": 3000}).folder
-    before = fingerprint(run)
-    (greedy,), (sampled,) = evaluate(run, "--greedy"), evaluate(run)
+def test_it_scores_the_saved_policy_and_changes_nothing_else(trained, evaluate):
+    before = fingerprint(trained)
+    (greedy,) = evaluate(trained, "--greedy")
     assert (greedy["scenario"], greedy["episodes"]) == ("own", 100)
     assert (greedy[FOCAL], greedy["standard_error"]) == (10, 0)
+    assert evaluations_in(trained)[0].entries == [greedy]
+    assert before.items() <= fingerprint(trained).items()
+
+
+def test_sampled_actions_depend_on_the_seed_alone(trained, evaluate):
+    (sampled,) = evaluate(trained)
     assert 8 < sampled[FOCAL] < 10
-    assert evaluate(run) == [sampled] != evaluate(run, "--seed", 1)
-    assert evaluations_in(run)[0].entries == [greedy]
-    assert before.items() <= fingerprint(run).items()
+    assert evaluate(trained) == [sampled]
+    assert evaluate(trained, "--seed", 1) != [sampled]
+
+
+def test_random_play_scores_by_chance(evaluate):
     (uniform,) = evaluate("random", "--exp", "quick.yaml", "--episodes", 400)
     assert abs(uniform[FOCAL] - 2.5) < 3 * uniform["standard_error"] < 0.2
+
+
+@pytest.mark.parametrize("kind", ["mappo", "dqn", "sac", "lstm", "self-play", "population"])
+def test_the_best_weights_play_without_guests_or_opponents(evaluate, tmp_path, kind):
+    run = copy_stored(tmp_path / "run", kind)
+    (entry,) = evaluate(run, "--episodes", 4, "--weights", "best")
+    assert sorted(entry["policies"]) == sorted(RunFolder(run).policy_names())
+    assert (entry["episodes"], entry["background_per_capita_return"]) == (4, None)
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"algorithm": {"name": name, "env_steps_per_update": 100}}
-        for name in ("mappo", "appo", "impala", "dqn", "sac")
-    ]
-    + [
+        {"algorithm": {"name": "appo", "env_steps_per_update": 20}},
+        {"algorithm": {"name": "impala", "env_steps_per_update": 20}},
         {"network": {"kind": "lstm", "agent_id": True}, "policies": "independent"},
         {"self_play": {"save_every": 100}, "stop.target": {"metric": "elo", "at_least": 9000}},
         {"population": {"mix": {"learner": 1, "idle": 1}}, "callbacks": "tests.games:CountsSteps"},
@@ -67,42 +95,47 @@ def test_it_scores_the_saved_policy_and_changes_nothing_else(train, evaluate):
         game("Mixed"),
     ],
 )
-def test_every_kind_of_run_can_be_evaluated(train, evaluate, overrides):
-    result = train(overrides)
+def test_other_kinds_of_run_can_be_evaluated(train, evaluate, overrides):
+    result = train(overrides | SHORT)
     (entry,) = evaluate(result.folder, "--episodes", 20, "--weights", "best")
     assert entry["policies"].keys() == result.policies.keys()
     assert (entry["episodes"], entry["background_per_capita_return"]) == (20, None)
 
 
-def test_the_game_is_at_the_lesson_reached_and_unshaped(train, evaluate, cli):
+def test_the_game_is_at_the_lesson_reached_and_unshaped(train, evaluate):
     lessons = [
         {"name": "poor", "parameters": {"wage": 1}, "until": {"env_steps": 100}},
         {"name": "rich", "parameters": {"wage": 3}, "shaping": {"svo": 90}},
     ]
-    run = train(scored_game("Wage") | {"curriculum": lessons}).folder
-    assert evaluate(run)[0][FOCAL] == 30
-    assert evaluate(run, "--set", "env.parameters.wage=5")[0][FOCAL] == 50
+    run = train(scored_game("Wage") | {"curriculum": lessons, "stop.env_steps": 100}).folder
+    assert evaluate(run, "--episodes", 2)[0][FOCAL] == 30
+    assert evaluate(run, "--episodes", 2, "--set", "env.parameters.wage=5")[0][FOCAL] == 50
     endless = [run, "--set", "env.args.length=1000000", "--max-length", 7, "--episodes", 2]
     assert [(each[FOCAL], each["cut_short"]) for each in evaluate(*endless)] == [(21, 2)]
-    late = ["--set=env.args.crash_at_wage=3", "--set=env.args.length=100000"]
-    status, _, err = cli("evaluate", run, *late)
-    assert (status, "the bank failed" in err, "Traceback" in err) == (1, True, False)
 
 
-def test_cross_play_gives_each_run_its_own_score(train, evaluate):
-    good, bad = (train({"stop.env_steps": n}, run_id=i).folder for n, i in [(3000, "g"), (2, "b")])
-    cells = {
-        (e["run"], e["partner"]): e[FOCAL] for e in evaluate(good, bad, "--cross-play", "--greedy")
-    }
-    assert cells["g", "g"] == cells["g", "b"] == 10
-    assert max(cells["b", "g"], cells["b", "b"]) < 7
-    met = [e["agents"] for e in stored_episodes(good) if e["runs"] == ["g", "b"]]
-    assert [sum(own[agent].get("guest", 0) for own in met) for agent in met[0]] == [50, 50]
-    assert stored_episodes(good) == stored_episodes(bad)
+def test_a_game_that_keeps_crashing_fails_with_its_cause(train, cli):
+    run = train(scored_game("Wage") | SHORT).folder
+    crash = [f"--set=env.args.{key}={value}" for key, value in LATE_CRASH.items()]
+    status, _, err = cli("evaluate", run, *crash, "--episodes", 1)
+    assert status == 1
+    assert "the bank failed" in err
+    assert "Traceback" not in err
+
+
+def test_cross_play_gives_each_run_its_own_score(train, trained, evaluate):
+    untrained = train({"stop.env_steps": 2}, run_id="bad").folder
+    entries = evaluate(trained, untrained, "--cross-play", "--greedy", "--episodes", 20)
+    cells = {(entry["run"], entry["partner"]): entry[FOCAL] for entry in entries}
+    assert cells["good", "good"] == cells["good", "bad"] == 10
+    assert max(cells["bad", "good"], cells["bad", "bad"]) < 7
+    met = [e["agents"] for e in stored_episodes(trained) if e["runs"] == ["good", "bad"]]
+    assert [sum(agents[agent].get("guest", 0) for agents in met) for agent in met[0]] == [10, 10]
+    assert stored_episodes(trained) == stored_episodes(untrained)
 
 
 def test_a_video_has_every_frame(train, evaluate):
-    run = train(scored_game("Drawn")).folder
+    run = train(scored_game("Drawn") | SHORT).folder
     (entry,) = evaluate(run, "--video", "--episodes", 2)
     with av.open(evaluations_in(run)[0].video(entry)) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
@@ -111,16 +144,19 @@ def test_a_video_has_every_frame(train, evaluate):
     assert [frame[..., 0].mean() for frame in frames] == pytest.approx(range(0, 220, 20), abs=6)
 
 
+@pytest.mark.system
 def test_scenarios_follow_the_protocol_and_never_give_a_partial_score(
     train, cli, evaluate, tmp_path
 ):
     settings = {"policies": "independent", "env.downsample": False, "network.hidden": [8]}
     run = train(settings | {"stop.env_steps": 10}, COOKING).folder
-    table, name = tmp_path / "table.csv", "collaborative_cooking__cramped_2"
+    table = tmp_path / "table.csv"
+    name = "collaborative_cooking__cramped_2"
     table.write_text(f"scenario,mapla,focal_per_capita_return\n{name},random,-10\n{name},acb,90\n")
     flags = ["--scenario", "all", "--episodes", 6, "--max-length", 20, "--baselines", table]
     *skipped, played = evaluate(run, *flags)
-    assert [(each[FOCAL], "--bots" in each["skipped"]) for each in skipped] == [(None, True)] * 2
+    assert [each[FOCAL] for each in skipped] == [None, None]
+    assert all("--bots" in each["skipped"] for each in skipped)
     assert (played["scenario"], played[FOCAL], played["normalised_score"]) == (name, 0, 0.1)
     assert played["background_per_capita_return"] == 0
     drawn = [[agent["policy"] for agent in e["agents"].values()] for e in stored_episodes(run)]
@@ -132,6 +168,7 @@ def test_scenarios_follow_the_protocol_and_never_give_a_partial_score(
     assert "There is no score for the substrate" in (run / "report.html").read_text()
 
 
+@pytest.mark.system
 def test_unity_counts_the_first_episodes_to_begin(train, evaluate, cli):
     """Each life ends by a fall or after 30 steps, so the first to end are the falls."""
     run = train(spec=unity_spec(player("balance", "--steps", 30))).folder
@@ -144,6 +181,7 @@ def test_unity_counts_the_first_episodes_to_begin(train, evaluate, cli):
     assert "--env names another" in cli("evaluate", run, "--env", "gone")[2]
 
 
+@pytest.mark.system
 def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
     runs = [train({"seed": n}, unity_spec(player("duel")), run_id=f"r{n}").folder for n in (0, 1)]
     cells = {(e["run"], e["partner"]): e for e in evaluate(*runs, "--cross-play", "--episodes", 16)}
@@ -156,7 +194,7 @@ def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
     ("line", "explanation"),
     [
         ("nowhere", "is not a run's folder"),
-        ("quick", "Its latest run is"),
+        ("stored", "Its latest run is"),
         ("RUN --episodes 0", "must be from 1"),
         ("RUN --scenario all", "Only Melting Pot has scenarios"),
         ("RUN --baselines download", "are for scenarios"),
@@ -171,18 +209,16 @@ def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
         ("random --scenario territory__rooms_2 --baselines quick.yaml", "has no column"),
     ],
 )
-def test_bad_input_is_explained(train, cli, line, explanation):
-    run = train({"stop.env_steps": 2}).folder
-    status, _, err = cli("evaluate", *line.replace("RUN", str(run)).split())
-    assert (status, explanation in err) == (2, True), err
-    assert not (run / "evaluations").exists()
+def test_bad_input_is_explained(trained, cli, line, explanation):
+    status, _, err = cli("evaluate", *line.replace("RUN", str(trained)).split())
+    assert explanation in err
+    assert status == 2
+    assert not (trained / "evaluations").exists()
 
 
-def test_runs_of_different_games_cannot_meet(train, cli):
-    runs = [
-        train(each, run_id=f"r{n}").folder for n, each in enumerate([{}, method_game("Dilemma")])
-    ]
-    assert "cannot play together" in cli("evaluate", *runs, "--cross-play")[2]
+def test_runs_of_different_games_cannot_meet(trained, cli, tmp_path):
+    other = copy_stored(tmp_path / "other", "lstm")
+    assert "cannot play together" in cli("evaluate", trained, other, "--cross-play")[2]
 
 
 def test_evaluating_at_intervals_changes_nothing_that_is_learned(train):
@@ -198,7 +234,7 @@ def test_evaluating_at_intervals_changes_nothing_that_is_learned(train):
 
 
 def test_an_evaluation_that_fails_does_not_end_training(train, capsys):
-    crashing = scored_game("Wage", crash_at_wage=1, length=10_000)
+    crashing = scored_game("Wage", **LATE_CRASH)
     run = train(crashing | {"evaluation": {"every_env_steps": 200}}).folder
     assert summary(run)["status"] == "finished"
     assert "failed, and training goes on" in capsys.readouterr().out
@@ -207,22 +243,28 @@ def test_an_evaluation_that_fails_does_not_end_training(train, capsys):
     assert lines(run)[-1]["evaluation"]["own"]["episodes"] == 10
 
 
-def test_each_run_is_played_in_its_own_game(train, evaluate, cli, tmp_path):
-    sweep = train(scored_game("Wage") | {"sweep": {"parameters": {"env.args.wage": [1, 2]}}})
-    assert [entry[FOCAL] for entry in evaluate(sweep.folder)] == [10, 20]
+def test_each_run_of_a_sweep_is_played_in_its_own_game(train, evaluate):
+    sweep = {"parameters": {"env.args.wage": [1, 2]}}
+    folder = train(scored_game("Wage") | SHORT | {"sweep": sweep}).folder
+    assert [entry[FOCAL] for entry in evaluate(folder, "--episodes", 2)] == [10, 20]
+
+
+def test_runs_with_different_modules_of_one_name_are_refused(train, cli, tmp_path):
     runs = []
     for name in ("one", "two"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "namesake.py").write_text("from envs.probes import Identity")
-        own = {"env": "namesake:Identity", "python_path": str(tmp_path / name)}
-        runs.append(train(own, run_id=name).folder)
+        overrides = {"env": "namesake:Identity", "python_path": str(tmp_path / name)}
+        runs.append(train(overrides | SHORT, run_id=name).folder)
     assert "different modules named namesake" in cli("evaluate", *runs)[2]
 
 
+@pytest.mark.system
 def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
     train, evaluate, tmp_path
 ):
-    quick, slow = train(run_id="a").folder, train(game("Faulty"), run_id="b").folder
+    quick = train(SHORT, run_id="a").folder
+    slow = train(game("Faulty") | SHORT, run_id="b").folder
     spec = slow / "spec.yaml"
     spec.write_text(spec.read_text().replace("args: {}", "args: {delay: 0.2}"))
     with Command(tmp_path, quick, slow, "--num-workers", 2, name="evaluate") as command:

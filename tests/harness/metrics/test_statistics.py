@@ -71,7 +71,8 @@ def entry(name, focal, baseline):
 
 
 def test_a_substrate_has_a_score_only_from_all_its_scenarios():
-    spread, flat = {"lowest": 10, "highest": 30}, {"lowest": 0, "highest": 0}
+    spread = {"lowest": 10, "highest": 30}
+    flat = {"lowest": 0, "highest": 0}
     entries = [entry("a", 40, spread), entry("b", 0, spread), entry("c", 5, flat)]
     assert [each["normalised_score"] for each in entries] == [1.5, -0.5, None]
     assert entries[0]["normalised_standard_error"] == pytest.approx(0.1)

@@ -1,3 +1,5 @@
+"""Runs that start from other policies: `init_from`, phases, and a curriculum's lessons."""
+
 import shutil
 
 import pytest
@@ -31,7 +33,7 @@ def test_one_policy_into_several_of_which_one_is_frozen(train):
 
 def test_a_mapping_says_where_each_policy_starts(train):
     independent = {"policies.sharing": "independent"}
-    source = train(independent).folder
+    source = train(independent | {"stop.env_steps": 20}).folder
     mapping = {"init_from.policies": {"agent_0": "agent_1"}}
     result = train(independent | mapping | STILL, init_from=source)
     assert same_arrays(weights(result.folder, "agent_0"), weights(source, "agent_1"))
@@ -41,7 +43,7 @@ def test_a_mapping_says_where_each_policy_starts(train):
 
 
 def test_a_shape_mismatch_names_the_layer_and_loads_in_part_only_on_request(train, capsys):
-    source = train({"network.hidden": [32, 16]}).folder
+    source = train({"network.hidden": [32, 16], "stop.env_steps": 20}).folder
     wider = {"network.hidden": [32, 24]} | STILL
     with pytest.raises(
         harness.InputError, match=r"trunk.hidden.1.weight is \[16, 32\] there and \[24, 32\]"
@@ -114,12 +116,8 @@ def test_lessons_set_parameters_and_shaping_and_are_logged(train, capsys):
     ]
     env = {"factory": "envs.probes:Memory", "parameters": {"length": 2}}
     result = train({"env": env, "curriculum": lessons, "stop.env_steps": 800})
-    assert [line["lesson"] for line in lines(result.folder)] == [
-        "short",
-        "long",
-        "long",
-        *["paid"] * 5,
-    ]
+    logged = [line["lesson"] for line in lines(result.folder)]
+    assert logged == ["short", "long", "long", *["paid"] * 5]
     assert "Lesson long begins at 200 env steps" in capsys.readouterr().out
     lengths = {}
     for episode in lines(result.folder, "episodes.jsonl"):

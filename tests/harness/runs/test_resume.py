@@ -1,3 +1,5 @@
+"""A resumed run goes on from its last checkpoint, or is refused and left as it is."""
+
 import shutil
 
 import pytest
@@ -7,6 +9,7 @@ import harness
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
 from tests.games import Spy
+from tests.stored_support import copy_stored
 from tests.support import (
     QUICK,
     assert_curves_are_whole,
@@ -19,7 +22,11 @@ from tests.support import (
     weights,
 )
 
-EVERY_UPDATE = {"checkpoints.every_env_steps": 100}
+
+@pytest.fixture
+def finished(tmp_path):
+    """A run that has finished at 1,000 env steps."""
+    return copy_stored(tmp_path / "stored" / "run")
 
 
 def test_resuming_restores_everything_and_trains_on(train):
@@ -30,18 +37,16 @@ def test_resuming_restores_everything_and_trains_on(train):
         "callbacks": "tests.games:Spy",
     }
     first = train(overrides)
-    saved, trained = last_checkpoint(first.folder), weights(first.folder)
+    before = last_checkpoint(first.folder).policies["shared"]
     Spy.calls.clear()
     second = train({"stop.env_steps": 400}, resume=True)
 
     on_runners = [value for hook, value in Spy.calls if hook == "start"]
-    assert len(on_runners) == 10
-    assert all(version == 3 and same_arrays(held, trained) for version, held in on_runners)
-    before, after = saved.policies["shared"], last_checkpoint(second.folder).policies["shared"]
-    assert (before.optimizer["value_head.bias/step"], after.optimizer["value_head.bias/step"]) == (
-        24,
-        32,
-    )
+    assert [version for version, _ in on_runners] == [3] * 10
+    assert all(same_arrays(held, before.weights) for _, held in on_runners)
+    after = last_checkpoint(second.folder).policies["shared"]
+    assert before.optimizer["value_head.bias/step"] == 24
+    assert after.optimizer["value_head.bias/step"] == 32
     assert after.weights["normalizer.count"] == 800
     update = lines(second.folder)[-1]
     assert update["policies"]["shared"]["schedules"]["learning_rate"] == pytest.approx(0.0045)
@@ -50,8 +55,12 @@ def test_resuming_restores_everything_and_trains_on(train):
     assert_curves_are_whole(second.folder, [100, 200, 300, 400])
     assert len({episode["seed"] for episode in lines(second.folder, "episodes.jsonl")}) == 40
 
-    third = train({"stop.env_steps": 2000}, resume=True)
-    assert score(third.policies["shared"], "envs.probes:Identity") == 10
+
+@pytest.mark.learning
+def test_a_resumed_run_learns_the_game(train):
+    train({"network.normalize": True})
+    result = train({"stop.env_steps": 2000}, resume=True)
+    assert score(result.policies["shared"], "envs.probes:Identity") == 10
 
 
 def test_a_finished_run_says_that_it_is_done_and_is_left_alone(train, capsys):
@@ -69,17 +78,15 @@ def test_a_schedule_keeps_its_length_when_the_budget_grows(train, capsys):
     assert "learning_rate has reached 0" in capsys.readouterr().err
 
 
-def test_edits_to_the_spec_file_count_and_earlier_flags_stay(train, tmp_path, capsys):
+def test_edits_to_the_spec_file_count_and_earlier_flags_stay(simulate, tmp_path, capsys):
     path = tmp_path / "mine.yaml"
     path.write_text(yaml.safe_dump(QUICK))
-    train({"algorithm.entropy": 0.5}, spec=path)
+    simulate({"algorithm.entropy": 0.5}, spec=path)
     path.write_text(yaml.safe_dump({**QUICK, "stop": {"env_steps": "0.4k"}}))
-    result = train(spec=path, resume=True)
+    result = simulate(spec=path, resume=True)
     assert "stop.env_steps changes from 300 to 400" in capsys.readouterr().out
-    assert (
-        result.env_steps,
-        lines(result.folder)[-1]["policies"]["shared"]["schedules"]["entropy"],
-    ) == (400, 0.5)
+    assert result.env_steps == 400
+    assert yaml.safe_load((result.folder / "spec.yaml").read_text())["algorithm"]["entropy"] == 0.5
 
 
 @pytest.mark.parametrize(
@@ -92,45 +99,41 @@ def test_edits_to_the_spec_file_count_and_earlier_flags_stay(train, tmp_path, ca
         ("init_from.run", "x"),
     ],
 )
-def test_a_change_that_cannot_be_honoured_is_refused_by_name(train, key, value):
-    folder = train().folder
-    before = fingerprint(folder)
+def test_a_change_that_cannot_be_honoured_is_refused_by_name(train, finished, key, value):
+    before = fingerprint(finished)
     with pytest.raises(harness.InputError, match=f"{key}: cannot change"):
-        train({key: value, "stop.env_steps": 400}, resume=True)
-    assert fingerprint(folder) == before
+        train({key: value, "stop.env_steps": 1100}, spec=None, resume=finished)
+    assert fingerprint(finished) == before
 
 
-def test_resume_takes_the_named_run_or_else_the_latest(train, tmp_path):
-    older, newer = train(run_id="z"), train(run_id="a")
-    assert train(resume=True).folder == newer.folder
-    assert (
-        train(resume=True, run_id="z").folder == train(spec=None, resume="z").folder == older.folder
-    )
-    assert train(spec=older.folder / "spec.yaml", resume=True).folder == older.folder
+def test_resume_takes_the_named_run_or_else_the_latest(simulate):
+    older, newer = (simulate(run_id=name).folder for name in "za")
+    assert simulate(resume=True).folder == newer
+    assert simulate(resume=True, run_id="z").folder == older
+    assert simulate(spec=None, resume="z").folder == older
+    assert simulate(spec=older / "spec.yaml", resume=True).folder == older
     with pytest.raises(harness.InputError, match="no run 'y' to resume"):
-        train(resume="y")
+        simulate(resume="y")
     with pytest.raises(harness.InputError, match="never overwritten"):
-        train(run_id="z")
+        simulate(run_id="z")
 
 
-def test_a_copied_folder_resumes_by_itself(train, tmp_path):
-    original = train().folder
+def test_a_copied_folder_resumes_by_itself(simulate, tmp_path):
+    original = simulate().folder
     before = fingerprint(original)
     copy = shutil.copytree(original, tmp_path / "else where" / "café")
-    assert_curves_are_whole(
-        train({"stop.env_steps": 400}, spec=None, resume=copy).folder, [100, 200, 300, 400]
-    )
+    simulate({"stop.env_steps": 400}, spec=None, resume=copy)
+    assert_curves_are_whole(copy, [100, 200, 300, 400])
     assert fingerprint(original) == before
 
 
-def test_a_run_has_one_writer(train):
-    folder = train().folder
-    with RunFolder(folder).locked(), pytest.raises(harness.InputError, match="Another process"):
-        train(resume=True)
+def test_a_run_has_one_writer(train, finished):
+    with RunFolder(finished).locked(), pytest.raises(harness.InputError, match="Another process"):
+        train(spec=None, resume=finished)
 
 
 def test_logs_are_trimmed_to_the_last_whole_checkpoint(train, capsys):
-    folder = train(EVERY_UPDATE).folder
+    folder = train({"checkpoints.every_env_steps": 100}).folder
     dropped = {e["seed"] for e in lines(folder, "episodes.jsonl") if e["env_steps"] > 200}
     (folder / "checkpoints/000000000300/shared.safetensors").write_bytes(b"rot")
     with (folder / "metrics.jsonl").open("a") as log:
@@ -141,18 +144,20 @@ def test_logs_are_trimmed_to_the_last_whole_checkpoint(train, capsys):
     assert not dropped & {episode["seed"] for episode in lines(folder, "episodes.jsonl")}
 
 
-def test_with_no_whole_checkpoint_nothing_is_overwritten(train):
-    folder = train().folder
-    (folder / "checkpoints/000000000300/state.json").write_text("{}")
-    before = fingerprint(folder)
+def test_with_no_whole_checkpoint_nothing_is_overwritten(train, finished):
+    for state in finished.glob("checkpoints/*/state.json"):
+        state.write_text("{}")
+    before = fingerprint(finished)
     with pytest.raises(harness.InputError, match="--init-from"):
-        train(resume=True)
-    assert fingerprint(folder) == before
+        train(spec=None, resume=finished)
+    assert fingerprint(finished) == before
 
 
+@pytest.mark.system
 def test_a_kill_between_any_two_writes_costs_at_most_one_interval(train, tmp_path, monkeypatch):
     """Each state that the folder passes through is copied, and resumed."""
-    folder, copies = tmp_path / "quick" / "run", []
+    folder = tmp_path / "quick" / "run"
+    copies = []
 
     def copying(write):
         def then_copy(*arguments):
@@ -169,9 +174,8 @@ def test_a_kill_between_any_two_writes_costs_at_most_one_interval(train, tmp_pat
         train(small | {"checkpoints.every_env_steps": 20}, run_id="run")
     assert len(copies) > 25
     for copy in copies:
-        logged = (
-            lines(copy)[-1]["env_steps"] if (copy / "metrics.jsonl").exists() and lines(copy) else 0
-        )
+        updates = lines(copy) if (copy / "metrics.jsonl").exists() else []
+        logged = updates[-1]["env_steps"] if updates else 0
         checkpoint, _ = RunFolder(copy).checkpoints.latest()
         assert logged - (checkpoint.snapshot.env_steps if checkpoint else 0) <= 20
         assert train(spec=None, resume=copy).status == summary(copy)["status"] == "finished"
@@ -180,7 +184,7 @@ def test_a_kill_between_any_two_writes_costs_at_most_one_interval(train, tmp_pat
 
 
 def test_every_stored_file_has_a_format_version(train):
-    folder = train().folder
+    folder = train({"stop.env_steps": 20}).folder
     stored = [
         p for p in folder.rglob("*") if p.suffix in (".json", ".jsonl", ".yaml", ".safetensors")
     ]
@@ -191,13 +195,12 @@ def test_every_stored_file_has_a_format_version(train):
 @pytest.mark.parametrize(
     "name", ["summary.json", "metrics.jsonl", "spec.yaml", "policies/shared/policy.json"]
 )
-def test_a_newer_format_is_refused(train, name):
-    folder = train().folder
-    text = (folder / name).read_text()
-    (folder / name).write_text(
+def test_a_newer_format_is_refused(train, finished, name):
+    text = (finished / name).read_text()
+    (finished / name).write_text(
         text.replace('version": 1', 'version": 7').replace("version: 1", "version: 7")
     )
-    before = fingerprint(folder)
+    before = fingerprint(finished)
     with pytest.raises(harness.InputError, match=r"7.*Upgrade marl-harness"):
-        train({"stop.env_steps": 400}, resume=True)
-    assert fingerprint(folder) == before
+        train({"stop.env_steps": 1100}, spec=None, resume=finished)
+    assert fingerprint(finished) == before

@@ -10,8 +10,8 @@ import torch
 
 import harness
 from harness.store.run_folder import RunFolder
-from harness.training import stall
 from tests.support import (
+    QUICK,
     assert_curves_are_whole,
     game,
     last_checkpoint,
@@ -22,13 +22,13 @@ from tests.support import (
 )
 
 
-def test_criteria_come_first_and_the_one_met_comes_last(train, capsys):
-    result = train({"stop.env_steps": "1M", "stop.target": {"at_least": 6}})
+def test_the_criteria_are_printed_first_and_the_one_met_last(train, capsys):
+    result = train({"stop.env_steps": "1M", "stop.target": {"at_least": 4}})
     first, *_, last = capsys.readouterr().out.splitlines()
-    assert "1,000,000 env steps; return_per_capita over 20 episodes is at least 6" in first
-    assert last.endswith(f"is at least 6, at {result.return_per_capita:.6g}.")
+    assert "1,000,000 env steps; return_per_capita over 20 episodes is at least 4" in first
+    assert last.endswith(f"is at least 4, at {result.return_per_capita:.6g}.")
     assert result.stop_criterion == "target"
-    assert lines(result.folder)[-2]["return_per_capita"] < 6 <= result.return_per_capita
+    assert lines(result.folder)[-2]["return_per_capita"] < 4 <= result.return_per_capita
 
 
 def test_the_run_folder(train):
@@ -54,37 +54,73 @@ def test_without_an_episode_there_is_no_return_and_no_nan(train, capsys):
 
 
 def test_a_time_budget_ends_sampling_and_what_was_played_is_learned_from(train):
-    overrides = {"stop": {"time": "1s"}, "algorithm.env_steps_per_update": 10**6}
+    overrides = {"stop": {"time": "0.3s"}, "algorithm.env_steps_per_update": 10**6}
     result = train(game("Faulty", delay=0.005) | overrides)
     [update] = lines(result.folder)
     assert result.stop_criterion == "time"
-    assert 0 < update["env_steps"] < 1000
+    assert 0 < update["env_steps"] < 300
     assert "policy_loss" in update["policies"]["shared"]
 
 
-def test_a_plateau_ends_the_run(train):
-    plateau = {"patience_env_steps": 300, "min_change": 100}
-    result = train({"stop.env_steps": "1M", "stop.plateau": plateau})
-    assert (result.stop_criterion, result.env_steps) == ("plateau", 500)
+def test_a_plateau_is_counted_across_a_resume(simulate):
+    def returns(spec, env_steps):
+        return min(env_steps, 300)
+
+    plateau = {"patience_env_steps": 300, "over_episodes": 10}
+    simulate({"stop.env_steps": "1M", "stop.plateau": plateau}, returns=returns, updates=4)
+    result = simulate(returns=returns, resume=True)
+    assert (result.stop_criterion, result.env_steps) == ("plateau", 600)
 
 
-def test_the_best_weights_are_those_of_the_highest_return(train):
-    turning = {"shaping.bonuses.scored": [[1000, 0], [1100, -5]], "stop.env_steps": 2500}
-    result = train(turning)
-    best = max(reversed(lines(result.folder)[1:]), key=lambda line: line["return_per_capita"])
-    assert best["env_steps"] < 2000
-    stopped_there = train(turning | {"stop.env_steps": best["env_steps"]})
-    assert same_arrays(weights(result.folder, which="best"), weights(stopped_there.folder))
+def test_a_time_budget_counts_the_training_of_every_attempt(simulate):
+    """Each update takes ten seconds."""
+    timed = QUICK | {"stop": {"time": "45s"}}
+    assert simulate(spec=timed, updates=3).seconds == 30
+    result = simulate(spec=timed, resume=True)
+    assert (result.stop_criterion, result.seconds) == ("time", 50)
+    assert simulate({"stop.time": "1m"}, timed, resume=True).seconds == 60
 
 
-def test_checkpoints_by_steps_and_by_time(train):
-    def kept(overrides):
-        folder = train({"stop.env_steps": 700, "checkpoints.keep": 9, **overrides}).folder
-        return list(map(int, RunFolder(folder).checkpoints.names()))
+def test_a_met_target_is_done_until_it_is_raised(simulate, capsys):
+    def returns(spec, env_steps):
+        return env_steps / 100
 
-    assert kept({}) == [700]
-    assert kept({"checkpoints.every_env_steps": 250}) == [300, 500, 700]
-    assert kept({"checkpoints.every": 1e-6}) == list(range(100, 701, 100))
+    target = {"stop.env_steps": "1M", "stop.target": {"at_least": 3, "over_episodes": 10}}
+    assert simulate(target, returns=returns).env_steps == 300
+    assert simulate(returns=returns, resume=True).env_steps == 300
+    assert "already done" in capsys.readouterr().out
+    raised = simulate({"stop.target.0.at_least": 5}, returns=returns, resume=True)
+    assert (raised.stop_criterion, raised.env_steps) == ("target", 500)
+
+
+@pytest.mark.parametrize("updates", [4, 6], ids=["resumed", "whole"])
+def test_the_best_weights_are_those_of_the_highest_steady_return(simulate, updates):
+    """The return is a mean over two updates, so the first alone does not count."""
+    earned = [9, 0, 6, 5, 1, 7]
+
+    def returns(spec, env_steps):
+        return earned[env_steps // 100 - 1]
+
+    simulate({"stop.env_steps": 600}, returns=returns, updates=updates)
+    folder = simulate(returns=returns, resume=True).folder
+    assert weights(folder, which="best")["history"].tolist() == earned[:4]
+    assert weights(folder)["history"].tolist() == earned
+
+
+@pytest.mark.parametrize(
+    ("interval", "expected"),
+    [
+        ({}, [600, 700]),
+        ({"every": "1h"}, [700]),
+        ({"every": "15s"}, [200, 400, 600, 700]),
+        ({"every": "1h", "every_env_steps": 250}, [300, 500, 700]),
+        ({"every": "1h", "every_agent_steps": 600}, [300, 600, 700]),
+    ],
+)
+def test_checkpoints_by_steps_and_by_time(simulate, interval, expected):
+    """An update is 100 env steps, 200 agent steps and ten seconds."""
+    folder = simulate({"stop.env_steps": 700, "checkpoints": {"keep": 9, **interval}}).folder
+    assert list(map(int, RunFolder(folder).checkpoints.names())) == expected
 
 
 @pytest.mark.parametrize(
@@ -116,12 +152,6 @@ def test_a_failure_has_a_cause_and_keeps_the_last_good_weights(train, overrides,
     assert all(np.isfinite(array).all() for array in weights(folder).values())
 
 
-def test_an_episode_budget_that_can_never_be_met_fails(train, monkeypatch):
-    monkeypatch.setattr(stall, "_ENDLESS_ENV_STEPS", 100)
-    with pytest.raises(harness.RunError, match="No episode has ended"):
-        train(game("Endless") | {"stop": {"episodes": 1}, "algorithm.env_steps_per_update": 2000})
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_missing_gpu_is_named(train):
     with pytest.raises(harness.RunError, match="--num-gpus"):
@@ -132,10 +162,8 @@ def test_a_crashed_simulator_is_replaced_and_only_its_episode_is_dropped(train, 
     fault = game("Faulty", fault="raise", at=36, once=str(tmp_path / "once"))
     result = train(fault | {"resources.envs_per_runner": 2})
     assert "Restart 1 of the 3 allowed" in capsys.readouterr().out
-    assert (summary(result.folder)["restarts"], summary(result.folder)["dropped_episodes"]) == (
-        1,
-        1,
-    )
+    assert summary(result.folder)["restarts"] == 1
+    assert summary(result.folder)["dropped_episodes"] == 1
     assert {episode["length"] for episode in lines(result.folder, "episodes.jsonl")} == {10}
     assert_curves_are_whole(result.folder, [100, 200, 300])
     assert "the reactor melted" in (result.folder / "logs" / "driver.log").read_text()

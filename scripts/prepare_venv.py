@@ -1,6 +1,6 @@
-"""Makes or updates .venv with the locked versions, for `train` or for `test`.
+"""Make or update .venv with the locked versions, for `train` or for `test`.
 
-It runs on whichever Python the user has, so it needs the standard library alone.
+This script runs on whichever Python the user has, so it imports only the standard library.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ sys.exit(done.stderr if done.returncode else 0)
 
 
 def run(*command: str | Path) -> None:
+    """Run a command in the checkout, and exit with advice if the command fails."""
     environment = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     if subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr).returncode != 0:
         sys.exit(
@@ -36,10 +37,12 @@ def run(*command: str | Path) -> None:
 
 
 def install(extras: str) -> None:
+    """Install the harness in editable form, with extras such as `[dev]`."""
     run(PYTHON, "-m", "pip", "install", "--quiet", "-c", LOCK.name, "--editable", f".{extras}")
 
 
 def prepare(purpose: str) -> None:
+    """Install what `purpose` needs, unless the venv's stamp says that nothing has changed."""
     # The folder's path counts too: an editable install does not survive a move.
     inputs = [bytes(ROOT), LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes()]
     wanted = hashlib.sha256(b"".join(inputs)).hexdigest()
@@ -58,12 +61,13 @@ def prepare(purpose: str) -> None:
 
 
 def main() -> None:
+    """Prepare the venv for the purpose that the command line names."""
     if sys.version_info < (3, 11) and not PYTHON.exists():
         sys.exit(
             "This needs Python 3.11 or newer. Name one, as in: PYTHON=python3.12 scripts/train"
         )
-    with LOCK.open() as held:  # Two commands may start at once.
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with LOCK.open() as lock_file:  # Two commands may start at once.
+        fcntl.flock(lock_file, fcntl.LOCK_EX)
         try:
             prepare(sys.argv[1])
         except KeyboardInterrupt:

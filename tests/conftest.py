@@ -14,8 +14,7 @@ from hypothesis import settings
 import envs  # noqa: F401 - keeps RLlib from importing TensorFlow
 import harness
 from harness.commands import run_command
-from tests import tiers
-from tests.support import QUICK, signals_not_ignored
+from tests.support import QUICK, servers, signals_not_ignored, tiers
 
 # Whatever a test builds from stock Ray stays on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -28,6 +27,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # No test uses the developer's accounts.
 for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_ADDRESS", "RAY_API_"))]:
     del os.environ[name]
+# Ray asks for a token by default, and would otherwise read or write one in the home folder.
+os.environ["RAY_AUTH_TOKEN"] = "a-token-for-tests"
 os.environ["NETRC"] = os.devnull
 os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 # The stand-ins for Unity builds are shell scripts that start this Python.
@@ -38,10 +39,12 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    """Add the flag that `scripts/parity` passes."""
     parser.addoption("--all-substrates", action="store_true", help="test parity on all 49")
 
 
 def pytest_configure(config):
+    """Register the plugin for the tiers."""
     config.pluginmanager.register(tiers)
 
 
@@ -58,7 +61,7 @@ def pytest_collection():
 
 @pytest.fixture
 def train(tmp_path):
-    """A function that trains in this process, on the identity probe unless told otherwise."""
+    """Return a function that trains in this process, by default on the identity probe."""
 
     def train(overrides=None, spec=QUICK, **options):
         options = {"results_dir": tmp_path, "local": True, **options}
@@ -69,7 +72,7 @@ def train(tmp_path):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
-    """A function that runs a command in this process and returns its status, output and errors.
+    """Return a function that runs a command in this process and gives (status, output, errors).
 
     The working directory holds `QUICK` as quick.yaml.
     """
@@ -87,6 +90,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def no_cached_baselines(tmp_path, monkeypatch):
+    """Point the harness at an empty cache folder."""
     monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "cache"))
 
 
@@ -95,3 +99,18 @@ def default_signals():
     """Let this process and its children hear SIGINT and SIGHUP, also under nohup."""
     with signals_not_ignored():
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """Run the one S3 server that all tests share, and yield the variables that lead to it."""
+    with servers.s3_store() as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch, tmp_path):
+    """Let this process and its children use the S3 server, and return an unused URL on it."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://runs/{tmp_path.name}"

@@ -7,7 +7,6 @@ The paths under /srv in their specs do not exist: a run must work after it has b
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import onnxruntime
@@ -32,9 +31,8 @@ every_run = pytest.mark.parametrize("name", NAMES)
 
 
 @pytest.fixture
-def run(name, tmp_path, monkeypatch):
-    """A copy of the named stored run."""
-    monkeypatch.setenv("PLAYER_PYTHON", sys.executable)
+def run(name, tmp_path):
+    """Return a copy of the named stored run."""
     return shutil.copytree(STORED / name, tmp_path / name)
 
 
@@ -44,6 +42,7 @@ def open_runs(run):
 
 
 def spec_of(run):
+    """Return a run's stored spec as plain data."""
     return yaml.safe_load((run / "spec.yaml").read_text())
 
 
@@ -78,11 +77,15 @@ def fixed_observations(description):
 
 def greedy_actions(folder):
     """Return the saved policy's actions, as [step, agent, number], for the fixed observations."""
-    description, policy = read_json(folder / "policy.json"), harness.load_policy(folder)
-    agents, steps = [*description["agents"], "a", "b"][:2], []
+    description = read_json(folder / "policy.json")
+    policy = harness.load_policy(folder)
+    agents = [*description["agents"], "a", "b"][:2]
+    steps = []
     for batches in fixed_observations(description):
         seen = [{key: batch[row] for key, batch in batches.items()} for row in (0, 1)]
-        observations = {agent: own.get("", own) for agent, own in zip(agents, seen, strict=True)}
+        observations = {
+            agent: parts.get("", parts) for agent, parts in zip(agents, seen, strict=True)
+        }
         actions = policy.act(observations, greedy=True).values()
         steps.append([np.hstack([*a.values()] if isinstance(a, dict) else [a]) for a in actions])
     return np.array(steps, float)
@@ -115,6 +118,7 @@ def exported_actions(model, description):
 
 
 def assert_recorded(actions, policy_folder, run):
+    """Check `actions` against those that the release's policy took."""
     recorded = read_json(STORED / "actions.json")[run.name]
     expected = recorded[policy_folder.relative_to(run).as_posix()]
     np.testing.assert_allclose(actions, expected, atol=2e-5)
@@ -138,7 +142,8 @@ def test_its_exports_act_as_its_policies_did(run, cli):
     status, _, errors = cli("export", run if "phases" in summary(run) else folder)
     assert status == 0, errors
     for name in read_json(last_checkpoint(folder) / "manifest.json")["scores"]:
-        policy, model = folder / "policies" / name, folder / "exports" / f"{name}.onnx"
+        policy = folder / "policies" / name
+        model = folder / "exports" / f"{name}.onnx"
         assert_recorded(exported_actions(model, read_json(policy / "policy.json")), policy, run)
 
 
@@ -158,8 +163,9 @@ def test_it_is_evaluated(run, cli):
             assert entries[0][key] == pytest.approx(then[key], abs=1e-4)
 
 
+@pytest.mark.system  # Drawing a report takes seconds.
 @pytest.mark.parametrize("name", ["format-1-self-play", "format-1-phases", "format-1-pbt"])
-def test_it_has_a_report_of_its_own(run, cli):
+def test_it_has_a_report(run, cli):
     status, _, errors = cli("report", run)
     assert status == 0, errors
     page = (run / "report.html").read_text()
@@ -168,7 +174,7 @@ def test_it_has_a_report_of_its_own(run, cli):
 
 
 def test_one_report_shows_them_all(cli, tmp_path):
-    """Drawing a report takes seconds, so that the other kinds share one."""
+    """Drawing a report takes seconds, so all kinds share one in the quick tier."""
     runs = [shutil.copytree(STORED / name, tmp_path / name) for name in NAMES]
     status, _, errors = cli("report", *runs, "--out", "all.html")
     assert status == 0, errors
@@ -185,7 +191,8 @@ def assert_arrays_went_on(old, new):
     """Check that every stored array was taken up, given only steps under `standstill` since."""
     assert old.keys() == new.keys()
     steps = {key: (new[key] - old[key]).item() for key in old if key.endswith("/step")}
-    assert min(steps.values()) >= 0 and max(steps.values()) > 0
+    assert min(steps.values()) >= 0
+    assert max(steps.values()) > 0
     for key, was in old.items():
         parameter, _, last = key.rpartition("/")
         if last in DECAYS:
@@ -215,7 +222,8 @@ def test_it_resumes_with_all_of_its_state(run):
         old, new = (
             read_json(c / "state.json")["progress"] for c in (start, last_checkpoint(folder))
         )
-        was, now = old.pop("counters"), new["counters"]
+        was = old.pop("counters")
+        now = new["counters"]
         assert now["iterations"] == was["iterations"] + 1
         assert now["episodes"] == was["episodes"]
         assert now["agent_steps"] > was["agent_steps"]
@@ -239,7 +247,8 @@ def test_a_population_of_trials_goes_on_in_its_generation(run):
     stored = read_json(run / "trials.json")
     harness.run(resume=run, local=True, quiet=True)
     trials = read_json(run / "trials.json")
-    assert (stored["generations"], trials["generations"]) == (2, 3)
+    assert stored["generations"] == 2
+    assert trials["generations"] == 3
     assert [copy for copy in trials["copies"] if copy["generation"] < 3] == stored["copies"]
     for folder, settings in zip(runs_in(run), stored["trials"], strict=True):
         _, _, third, _ = lines(folder)
@@ -266,6 +275,7 @@ def test_a_new_run_takes_over_its_weights_and_critics(run, tmp_path):
         np.testing.assert_allclose(new[key], old[key], rtol=0, atol=1e-25, err_msg=key)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", ["format-1"])
 def test_a_trained_run_keeps_its_score_when_it_learns_on(run):
     assert score(run / "policies" / "shared", "envs.probes:Identity") == 10

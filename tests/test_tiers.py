@@ -1,4 +1,4 @@
-"""The order of the tiers and the guard against Ray, in a pytest of their own.
+"""The order of the tiers, the groups and the guard against Ray, tested in a separate pytest.
 
 A sleeping process with the name of Ray's control server stands in for Ray. That the real one is
 recognised is checked in `tests/envs/test_stock_rllib.py`.
@@ -40,18 +40,53 @@ def test_system(cluster):
 """
 
 
-@pytest.mark.system  # The guard of this session finds the stand-ins too.
-def test_slow_tests_come_first_and_only_system_tests_may_start_ray(tmp_path):
-    (tmp_path / "test_suite.py").write_text(SUITE)
-    (tmp_path / "gcs_server").symlink_to(shutil.which("sleep"))
+SHARING = """
+import pytest
+
+@pytest.fixture(scope="session")
+def server(): pass
+
+@pytest.fixture(scope="module")
+def run(): pass
+
+def groups(request):
+    return [mark.args[0] for mark in request.node.iter_markers("xdist_group")]
+
+def test_module(run, request):
+    assert groups(request) == ["test_suite"]
+
+def test_session(run, server, request):
+    assert groups(request) == ["server"]
+
+def test_alone(tmp_path, request):
+    assert groups(request) == []
+"""
+
+
+def run_suite(folder, source):
+    """Run `source` as a test module with the plugin, and return what pytest printed."""
+    (folder / "test_suite.py").write_text(source)
     variables = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-m", "pytest", "-p", "tests.tiers", "--verbose"]
-    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert re.findall(r"::(\w+) ([A-Z]+)", done.stdout) == [
+    command = [sys.executable, "-m", "pytest", "-p", "tests.support.tiers", "--verbose"]
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.system  # The guard of the outer pytest finds the stand-ins too.
+def test_slow_tests_come_first_and_only_system_tests_may_start_ray(tmp_path):
+    (tmp_path / "gcs_server").symlink_to(shutil.which("sleep"))
+    output = run_suite(tmp_path, SUITE)
+    assert re.findall(r"::(\w+) ([A-Z]+)", output) == [
         ("test_system", "PASSED"),
         ("test_learning_in_a_child", "FAILED"),
         ("test_beside_a_shared_cluster", "PASSED"),
         ("test_unmarked", "FAILED"),
-    ], done.stdout + done.stderr
-    assert "test_unmarked started Ray" in done.stdout
-    assert "Mark it with @pytest.mark.system" in done.stdout
+    ], output
+    assert "test_unmarked started Ray" in output
+    assert "Mark it with @pytest.mark.system" in output
+
+
+@pytest.mark.system
+def test_tests_that_share_a_fixture_form_one_group(tmp_path):
+    output = run_suite(tmp_path, SHARING)
+    assert " 3 passed" in output, output

@@ -1,3 +1,5 @@
+"""The checker of a user's environment, and the factories that make one."""
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from envs.probes import Identity
 
 
 def with_step(change):
+    """Return the identity probe, with `change` applied to the result of each step."""
+
     class Broken(Identity):
         def step(self, action_dict):
             return change(*super().step(action_dict))

@@ -43,11 +43,13 @@ def read_thinned(folder):
 
 
 def read(name):
+    """Return a case's stored outcome."""
     logs = json.loads((FOLDER / f"{name}.json").read_text())
     return load_file(FOLDER / f"{name}.safetensors") | logs
 
 
 def write(name):
+    """Train a case with the working tree, and store the outcome."""
     with tempfile.TemporaryDirectory() as results:
         outcome = read_thinned(train(CASES[name], results))
     arrays = {key: value for key, value in outcome.items() if isinstance(value, np.ndarray)}

@@ -1,6 +1,6 @@
 """Reads what a run folder holds, apart from times, and lists the differences between two runs.
 
-It reads the files itself, so that a fault in the harness's own readers cannot hide a difference.
+The files are parsed here, so that a fault in the harness's readers cannot hide a difference.
 """
 
 import json

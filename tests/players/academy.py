@@ -11,12 +11,12 @@ from envs.unity import schema, side_channels
 from envs.unity.payloads import Reader, pack
 from tests.players import wire
 
-# It sends back whatever it gets, reversed.
+# A side channel that sends each message back, reversed.
 ECHO = uuid.UUID("621f0a70-4f87-11ea-a6bf-784f4387d1f7")
 
 
 class Agent:
-    """Subclasses give `behaviour`, the action sizes, `observe` and `act`."""
+    """An agent in a game. Subclasses give `behaviour`, action sizes, `observe` and `act`."""
 
     team = 0
     continuous = 0
@@ -30,17 +30,20 @@ class Agent:
         self.reward = self.group_reward = 0.0
 
     def forbidden(self):
+        """Return a flag for each discrete choice, true if masked. Empty allows every choice."""
         return ()
 
     def request_decision(self):
+        """Ask the trainer for an action in the next message."""
         self.academy.report(self, forbidden=bytes(self.forbidden()))
 
     def end(self, cut_short=False):
+        """Report the end of this agent's episode in the next message."""
         self.academy.report(self, done=True, cut_short=cut_short)
 
 
 class Academy:
-    """A game is a list of areas, each with `reset` and `tick`."""
+    """The main loop of a player. A game is a list of areas, each with `reset` and `tick`."""
 
     def __init__(self, parser):
         parser.add_argument("--crash-after", type=int, metavar="EXCHANGES")
@@ -57,13 +60,14 @@ class Academy:
         self._asking = {}
 
     def run(self, make_area, areas=1):
+        """Connect, and play `areas` copies of `make_area(academy)` until the trainer hangs up."""
         welcome, orders = self.wire.connect()
         self.rng = random.Random(welcome.seed)
         scene = [make_area(self) for _ in range(areas * max(1, welcome.num_areas))]
         announced = set()
         for exchanges in itertools.count():
-            self._misbehave(exchanges)
-            self._follow(orders, scene)
+            self._fail_if_due(exchanges)
+            self._apply_orders(orders, scene)
             while not any(self._reports.values()):
                 for area in scene:
                     area.tick()
@@ -72,12 +76,15 @@ class Academy:
             orders = self.wire.exchange(self._message(announced).SerializeToString())
 
     def parameter(self, name, default):
+        """Return a draw of an environment parameter, or `default` if the trainer has not set it."""
         return self._parameters[name]() if name in self._parameters else default
 
     def statistic(self, name, value, aggregation=0):
+        """Send a value on the statistics channel."""
         self._outbox.append((side_channels.STATISTICS, pack(name, float(value), aggregation)))
 
     def report(self, agent, **fields):
+        """Queue an agent's observations and rewards for the next message."""
         fields |= {"id": agent.id, "reward": agent.reward, "observations": agent.observe()}
         if agent.group:
             fields |= {"group": agent.group, "group_reward": agent.group_reward}
@@ -87,7 +94,8 @@ class Academy:
 
     def _message(self, announced):
         message = wire.message({"step": {"side_channel": side_channels.join_frames(self._outbox)}})
-        self._outbox, self._asking = [], {}
+        self._outbox = []
+        self._asking = {}
         for name, reports in self._reports.items():
             each = [fields for _, fields in reports]
             message.output.step.behaviours.add(name=name, agents={"each": each})
@@ -101,9 +109,9 @@ class Academy:
             reports.clear()
         return message
 
-    def _follow(self, orders, scene):
+    def _apply_orders(self, orders, scene):
         for channel, payload in side_channels.split_frames(orders.side_channel):
-            self._hear(channel, payload)
+            self._read_side_channel(channel, payload)
         if orders.command == schema.RESET:
             self.wire.log("reset")
             for area in scene:
@@ -120,20 +128,21 @@ class Academy:
                 else:
                     agent.act([0.0] * agent.continuous, [0] * len(agent.branches))
 
-    def _hear(self, channel, payload):
+    def _read_side_channel(self, channel, payload):
         message = Reader(payload)
         if channel == ECHO:
             self._outbox.append((ECHO, payload[::-1]))
         elif channel == side_channels.ENGINE:
             selector = message.read_int()
             value = message.read_float() if selector == 2 else message.read_int()
-            self.wire.log("engine", selector, value, *[message.read_int()] * (selector == 0))
+            height = [message.read_int()] if selector == 0 else []  # 0 sets the screen's size.
+            self.wire.log("engine", selector, value, *height)
         elif channel == side_channels.PARAMETERS:
             name = message.read_string()
             self._parameters[name], *described = _parameter(message)
             self.wire.log("parameter", name, *described)
 
-    def _misbehave(self, exchanges):
+    def _fail_if_due(self, exchanges):
         options = self.options
         if exchanges not in (options.crash_after, options.hang_after):
             return
@@ -149,11 +158,12 @@ class Academy:
 
 
 def _parameter(message):
-    """A function that draws it, then its kind and numbers."""
+    """Read a parameter, and return (a function that draws it, its kind, its numbers)."""
     if message.read_int() == 0:
         value = message.read_float()
         return lambda: value, "constant", [value]
-    rng, kind = random.Random(message.read_int()), message.read_int()
+    rng = random.Random(message.read_int())
+    kind = message.read_int()
     if kind == 2:
         bounds = message.read_floats()
         ranges = list(zip(bounds[::2], bounds[1::2], strict=True))

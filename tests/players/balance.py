@@ -14,6 +14,8 @@ MOST_TILT = 0.5
 
 
 class Platform(Agent):
+    """One platform and its ball. The agent is also its training area."""
+
     behaviour = "Balance"
     continuous = 2
 
@@ -28,7 +30,8 @@ class Platform(Agent):
 
     def observe(self):
         (tilt_x, x, speed_x), (tilt_z, z, speed_z) = self._axes
-        height, sinking = 1 - tilt_x * x - tilt_z * z, -tilt_x * speed_x - tilt_z * speed_z
+        height = 1 - tilt_x * x - tilt_z * z
+        sinking = -tilt_x * speed_x - tilt_z * speed_z
         return [wire.floats([tilt_x, tilt_z, x, height, z, speed_x, sinking, speed_z])]
 
     def act(self, numbers, choices):

@@ -12,6 +12,8 @@ PASSES = 5
 
 
 class Fencer(Agent):
+    """One side of a duel."""
+
     behaviour = "Duel"
     branches = (LINES,)
 
@@ -30,6 +32,8 @@ class Fencer(Agent):
 
 
 class Piste:
+    """A training area with one fencer of each team."""
+
     def __init__(self, academy):
         self._rng = academy.rng
         self._fencers = [Fencer(academy, team) for team in (0, 1)]

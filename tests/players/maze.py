@@ -29,11 +29,13 @@ CAMERAS = {
 
 @functools.cache
 def camera(place, goal, kind, channels_first):
+    """Return the fields of a camera's observation. Without a `place`, the picture is blank."""
     cells = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     if place is None:
         cells[:] = 205  # What Unity's cameras give without graphics.
     else:
-        cells[goal][1], cells[place][0] = 160, 255
+        cells[goal][1] = 160
+        cells[place][0] = 255
     pixels = cells.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1)
     channels, mapping = CAMERAS[kind]
     size = pixels.shape[:2]
@@ -55,6 +57,8 @@ def camera(place, goal, kind, channels_first):
 
 
 class Walker(Agent):
+    """One walker and its grid. The agent is also its training area."""
+
     behaviour = "Maze"
     branches = (len(MOVES),)
 
@@ -82,7 +86,8 @@ class Walker(Agent):
         self.request_decision()
 
     def _walk(self):
-        (row, column), (down, right) = self._place, MOVES[self._move]
+        row, column = self._place
+        down, right = MOVES[self._move]
         self._place = min(max(row + down, 0), HEIGHT - 1), min(max(column + right, 0), WIDTH - 1)
         self._steps += 1
         has_fallen = self._move in self._weak

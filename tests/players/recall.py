@@ -12,21 +12,25 @@ DELAY = 3
 
 
 class Pupil(Agent):
+    """One agent and its cue. The agent is also its training area."""
+
     behaviour = "Recall"
     continuous = 1
     # The second branch does nothing.
     branches = (SYMBOLS, 2)
 
     def reset(self):
-        self._symbol, self._number = self.rng.randrange(SYMBOLS), self.rng.choice([-0.6, 0.6])
+        self._symbol = self.rng.randrange(SYMBOLS)
+        self._number = self.rng.choice([-0.6, 0.6])
         self._step = 0
         self._answer = None
 
     def observe(self):
         cue = [*(symbol == self._symbol for symbol in range(SYMBOLS)), self._number]
+        shown = cue if self._step == 0 else [0] * len(cue)
         return [
             wire.floats([self._step == DELAY], name="Asking"),
-            wire.floats([value * (self._step == 0) for value in cue], name="Cue"),
+            wire.floats(shown, name="Cue"),
         ]
 
     def act(self, numbers, choices):

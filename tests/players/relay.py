@@ -16,6 +16,8 @@ SPAWN_TICK = 3
 
 
 class Runner(Agent):
+    """One leg of the relay, who decides on every `period`-th tick."""
+
     behaviour = "Relay"
     branches = (LANES,)
 
@@ -23,9 +25,11 @@ class Runner(Agent):
         super().__init__(academy, group)
         self.period = period
         self.picks = self.right = 0
-        self._lane, self._rows = 0, []
+        self._lane = 0
+        self._rows = []
 
     def deal(self):
+        """Draw the rows of the next pick. Each is a baton flag and a one-hot lane."""
         lanes = [self.rng.randrange(LANES) for _ in range(self.rng.randint(ROWS // 2, ROWS))]
         baton = self.rng.randrange(len(lanes))
         self._lane = lanes[baton]
@@ -49,6 +53,8 @@ class Runner(Agent):
 
 
 class Track:
+    """A training area with one group of two runners."""
+
     def __init__(self, academy):
         self._academy = academy
         self._group = next(academy.group_ids)
@@ -56,7 +62,8 @@ class Track:
     def reset(self):
         # Tracks start at different times, so that a message has only some of the agents.
         self._tick = -(self._group % 3)
-        self._running, self._right = [], 0
+        self._running = []
+        self._right = 0
 
     def tick(self):
         if self._tick in (0, SPAWN_TICK):

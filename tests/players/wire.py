@@ -18,6 +18,7 @@ CAPABILITIES = dict.fromkeys(
 
 
 def command_line():
+    """Return a parser of the flags that every stand-in player takes."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int)
     parser.add_argument("-nographics", action="store_true")
@@ -30,17 +31,19 @@ def command_line():
 
 
 class Wire:
+    """A player's gRPC connection to the trainer, and the player's log."""
+
     def __init__(self, options):
         self._options = options
         self._log = Path(options.log).open("w") if options.log else sys.stdout  # noqa: SIM115
         self.log("started", sys.argv[1:])
 
     def log(self, event, *details):
-        """Tests read these lines to see what reached the game."""
+        """Log an event as a line of JSON. Tests read these to see what reached the game."""
         print(json.dumps([event, *details]), file=self._log, flush=True)
 
     def connect(self):
-        """Gives the trainer's welcome and its first orders."""
+        """Shake hands, and return the trainer's welcome and its first orders."""
         if self._options.never_connect or self._options.mlagents_port is None:
             self.play_alone()
         channel = grpc.insecure_channel(
@@ -60,7 +63,7 @@ class Wire:
         return first.input.welcome, second.input.step
 
     def exchange(self, request):
-        """After the handshake, a refusal or a failed call makes a player quit."""
+        """Send a message and return the next orders. Quit on a refusal or a failed call."""
         try:
             answer = self._call(request)
         except grpc.RpcError:
@@ -71,7 +74,7 @@ class Wire:
         return answer.input.step
 
     def play_alone(self):
-        """What a real player does when it finds no trainer. It never exits by itself."""
+        """Idle for ever, as a real player does when it finds no trainer."""
         self.log("playing alone")
         while True:
             time.sleep(60)
@@ -81,10 +84,12 @@ class Wire:
 
 
 def message(output=None, status=schema.GO_ON):
+    """Return the envelope around a player's output."""
     return schema.Envelope(header={"status": status}, output=output)
 
 
 def floats(values, shape=None, name="VectorSensor", properties=(1,)):
+    """Return the fields of an uncompressed observation."""
     return {
         "shape": shape or [len(values)],
         "floats": {"packed": struct.pack(f"<{len(values)}f", *values)},
@@ -94,6 +99,7 @@ def floats(values, shape=None, name="VectorSensor", properties=(1,)):
 
 
 def png(pixels):
+    """Return a PNG file of `pixels`, which are bytes of the shape [height, width, 3]."""
     from PIL import Image
 
     file = io.BytesIO()

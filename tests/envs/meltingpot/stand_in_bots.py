@@ -19,11 +19,12 @@ from harness.errors import RunError
 
 # Its bots are puppets, whose puppeteers read rewards and the other players' colours.
 SCENARIO = "coins_0"
-KEY, COUNT = tf.TensorSpec([2], tf.uint32), tf.TensorSpec([], tf.int32)
+KEY = tf.TensorSpec([2], tf.uint32)
+COUNT = tf.TensorSpec([], tf.int32)
 
 
 class Bot(tf.Module):
-    """Counts its steps, and acts on that count and on what it sees."""
+    """A bot that counts its steps, and acts on that count and on its view."""
 
     @tf.function(input_signature=[])
     def function_tables(self):
@@ -33,7 +34,7 @@ class Bot(tf.Module):
     def function_signatures(self):
         names = {"initial_state": ["random_key"], "step": ["key", "timestep", "prev_state"]}
         return {
-            call: [(tf.constant(n), tf.constant(1)) for n in own] for call, own in names.items()
+            call: [(tf.constant(n), tf.constant(1)) for n in args] for call, args in names.items()
         }
 
     @tf.function(input_signature=[KEY])
@@ -61,23 +62,25 @@ class Bot(tf.Module):
 
 
 def save_bots(folder):
+    """Save a `Bot` for each trained bot of the scenario, and return their configs by name."""
     bots = scenarios.all_scenarios()[SCENARIO].trained_bots
     configs = {name: meltingpot.bot.get_config(name) for name in bots}
     paths = {
-        name: folder / own.substrate / Path(own.model_path).name for name, own in configs.items()
+        name: folder / bot.substrate / Path(bot.model_path).name for name, bot in configs.items()
     }
     for path in set(paths.values()):
         tf.saved_model.save(Bot(), str(path))
     return {
-        name: dataclasses.replace(own, model_path=str(paths[name])) for name, own in configs.items()
+        name: dataclasses.replace(bot, model_path=str(paths[name])) for name, bot in configs.items()
     }
 
 
 def official_timesteps(configs):
+    """Return the first two timesteps that a bot sees in DeepMind's scenario."""
     config = meltingpot.scenario.get_config(SCENARIO)
     factory = meltingpot.utils.scenarios.scenario_factory.ScenarioFactory(
         substrate=meltingpot.substrate.get_factory(config.substrate),
-        bots={name: meltingpot.bot.get_factory_from_config(own) for name, own in configs.items()},
+        bots={name: meltingpot.bot.get_factory_from_config(bot) for name, bot in configs.items()},
         bots_by_role=config.bots_by_role,
         roles=config.roles,
         is_focal=config.is_focal,
@@ -92,7 +95,10 @@ def official_timesteps(configs):
 
 
 def our_timesteps(folder):
-    env, seen, actions = ScenarioEnv(scenarios.all_scenarios()[SCENARIO], folder), [], set()
+    """Return the first two timesteps that a bot sees in `ScenarioEnv`, and check that it acts."""
+    env = ScenarioEnv(scenarios.all_scenarios()[SCENARIO], folder)
+    seen = []
+    actions = set()
     for policy in env._policies.values():
         policy.step = lambda now, state, step=policy.step: seen.append(now) or step(now, state)
     observations, _ = env.reset(seed=0)
@@ -104,12 +110,14 @@ def our_timesteps(folder):
 
 
 def form(timestep):
+    """Return a timestep's type and discount, and the dtype and shape of each array."""
     arrays = {**timestep.observation, "reward": timestep.reward}
     forms = {name: (np.asarray(each).dtype, np.shape(each)) for name, each in arrays.items()}
     return timestep.step_type, timestep.discount, forms
 
 
 def main(name):
+    """Run the checks in the folder `name`, and write an evaluation and an error to found.json."""
     folder = Path(name, "assets", "saved_models")
     configs = save_bots(folder)
     assert list(map(form, our_timesteps(folder))) == list(map(form, official_timesteps(configs)))

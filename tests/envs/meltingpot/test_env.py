@@ -1,3 +1,5 @@
+"""`MeltingPotEnv` on the real engine: spaces, endings, seeds, events and memory layout."""
+
 import functools
 import os
 import subprocess
@@ -43,6 +45,7 @@ print(jit.free_share(open("/proc/self/maps").read()))
 
 
 def python(code, **variables):
+    """Run code in a new Python with these variables, and return the words that it printed."""
     command = [sys.executable, "-c", code]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
@@ -52,6 +55,7 @@ def python(code, **variables):
 
 
 def play_idle(env):
+    """Play an episode of no-ops, and return (steps, terminated, truncated)."""
     env.reset(seed=0)
     for steps in range(1, 6000):
         _, _, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0))
@@ -60,15 +64,12 @@ def play_idle(env):
     return None
 
 
-@pytest.mark.system
 def test_every_substrate_is_described():
     players = {name: len(Substrate(name).describe().agents) for name in SUBSTRATES}
     assert len(players) == 49
-    assert (players["clean_up"], players["allelopathic_harvest__open"], players["coins"]) == (
-        7,
-        16,
-        2,
-    )
+    assert players["clean_up"] == 7
+    assert players["allelopathic_harvest__open"] == 16
+    assert players["coins"] == 2
 
 
 def test_the_time_limit_truncates_and_a_random_end_terminates():
@@ -116,7 +117,8 @@ def test_a_seed_repeats_frame_for_frame_across_processes():
 
 
 def test_neighbouring_seeds_do_not_replay_each_other():
-    env, seeds = MeltingPotEnv(substrate=COOKING), []
+    env = MeltingPotEnv(substrate=COOKING)
+    seeds = []
     for seed in (0, None, 1, None):
         env.reset(seed=seed)
         seeds.append(env.episode_seed)
@@ -180,7 +182,8 @@ def test_a_single_player_plays():
     env.reset(seed=0)
     observations, rewards, *_ = env.step({"player_0": 1})
     assert env.observation_spaces["player_0"].contains(observations["player_0"])
-    assert (rewards, observations["player_0"]["READY_TO_SHOOT"]) == ({"player_0": 0}, 1)
+    assert rewards == {"player_0": 0}
+    assert observations["player_0"]["READY_TO_SHOOT"] == 1
 
 
 def test_an_episode_that_was_built_ahead_is_the_same_and_leaves_the_present_one_alone():

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from envs.meltingpot import install
 
 
 def make_wheel(folder, package):
+    """Write an empty wheel, and return the requirement that pins it by hash."""
     path = folder / f"{package}-1.0-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{package}/__init__.py", "")
@@ -28,6 +30,7 @@ def make_wheel(folder, package):
 
 @pytest.fixture
 def pinned(tmp_path, monkeypatch):
+    """Pin two stand-in wheels in place of Melting Pot's, and return the file of pins."""
     pinned = tmp_path / "pinned.txt"
     pinned.write_text(make_wheel(tmp_path, "meltingpot") + make_wheel(tmp_path, "dmlab2d"))
     monkeypatch.setattr(install, "PINNED", pinned)
@@ -40,10 +43,12 @@ def pinned(tmp_path, monkeypatch):
 
 
 class _WithoutInstalledPackages:
+    """The `sys` module of a Python that finds no installed package."""
+
     meta_path = ()
 
     def __getattr__(self, name):
-        return getattr(__import__("sys"), name)
+        return getattr(sys, name)
 
 
 @pytest.mark.system

@@ -25,6 +25,7 @@ end}
 
 
 def orders(folder):
+    """Return the order in which `pairs` visits four players, for each of 4800 seeds."""
     dmlab2d = imports.import_dmlab2d()
     (folder / "level.lua").write_text(LEVEL)
     source = engine.LEVEL.with_name("ordered_pairs.lua")
@@ -37,6 +38,7 @@ def orders(folder):
 def test_every_order_of_the_players_is_equally_likely(tmp_path):
     drawn = orders(tmp_path)
     counts = collections.Counter(drawn)
-    assert (len(drawn), len(counts)) == (4800, 24)
+    assert len(drawn) == 4800
+    assert len(counts) == 24
     assert stats.chisquare(list(counts.values())).pvalue > 0.01
     assert orders(tmp_path) == drawn

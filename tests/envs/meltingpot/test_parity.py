@@ -1,4 +1,4 @@
-"""Whole episodes, side by side with DeepMind's own `substrate.build`."""
+"""Whole episodes, side by side with DeepMind's `substrate.build`."""
 
 import functools
 import random
@@ -25,6 +25,7 @@ ORDERED_PAIRS = engine.LEVEL.with_name("ordered_pairs.lua")
 
 
 def pytest_generate_tests(metafunc):
+    """Test a sample of the substrates, or all of them under `--all-substrates`."""
     if "name" in metafunc.fixturenames:
         metafunc.parametrize(
             "name", SUBSTRATES if metafunc.config.option.all_substrates else SAMPLE
@@ -33,11 +34,13 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def official(monkeypatch):
+    """Return a function that builds DeepMind's substrate with a seed and our ordered `pairs`."""
     imports.import_dmlab2d()
     from meltingpot import substrate
     from meltingpot.utils.substrates import builder
 
-    locate, build = builder.locate_and_overwrite_level_directory, builder.builder
+    locate = builder.locate_and_overwrite_level_directory
+    build = builder.builder
 
     def locate_ordered_level(settings):
         locate(settings)
@@ -54,8 +57,8 @@ def official(monkeypatch):
     return official
 
 
-def plain(events):
-    """The engine gives an event's fields in an order of its own."""
+def comparable(events):
+    """Return events as plain values, with sorted fields, because the engine's order varies."""
     return [
         (
             name,
@@ -67,17 +70,17 @@ def plain(events):
 
 
 def compare(name, official):
+    """Play one random episode in both, check that each step is equal, and return the length."""
     ours = MeltingPotEnv(substrate=name, downsample=False, deterministic=True)
     small = MeltingPotEnv(substrate=name, observations=["RGB"], deterministic=True)
-    observations, small_views = ours.reset(seed=7)[0], small.reset(seed=7)[0]
-    rng, ended, cut, rewards = (
-        np.random.default_rng(0),
-        {"__all__": False},
-        {"__all__": False},
-        None,
-    )
+    observations, _ = ours.reset(seed=7)
+    small_views, _ = small.reset(seed=7)
+    rng = np.random.default_rng(0)
+    ended = cut = {"__all__": False}
+    rewards = None
     with official(name, ours.episode_seed) as theirs:
-        step, steps = theirs.reset(), 0
+        step = theirs.reset()
+        steps = 0
         while True:
             for agent, expected in zip(ours.agents, step.observation, strict=True):
                 assert observations[agent].keys() == expected.keys() & set(PERMITTED_OBSERVATIONS)
@@ -90,8 +93,10 @@ def compare(name, official):
                 assert np.array_equal(ours.render(), step.observation[0]["WORLD.RGB"])
             if rewards is not None:
                 assert list(rewards.values()) == list(map(float, step.reward)), "rewards differ"
-            assert plain(ours.events()) == plain(theirs.events()), f"events differ at step {steps}"
-            counted = {label for own in count_events(ours.events()).values() for label in own}
+            assert comparable(ours.events()) == comparable(theirs.events()), (
+                f"events differ at step {steps}"
+            )
+            counted = set().union(*count_events(ours.events()).values())
             assert counted <= set(ours.event_names)
             assert (ended["__all__"] or cut["__all__"]) == step.last(), "endings differ"
             if step.last():
@@ -100,7 +105,8 @@ def compare(name, official):
             chosen = dict(zip(ours.agents, actions, strict=True))
             observations, rewards, ended, cut, _ = ours.step(chosen)
             small_views = small.step(chosen)[0]
-            step, steps = theirs.step(actions), steps + 1
+            step = theirs.step(actions)
+            steps += 1
 
 
 def test_a_whole_episode_is_the_official_one(name, official):

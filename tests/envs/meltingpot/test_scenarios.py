@@ -1,4 +1,4 @@
-"""Scenarios, with bots that Melting Pot's own code loads from models that are built here."""
+"""Scenarios, with bots that Melting Pot's code loads from models that are built here."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from envs.meltingpot import MeltingPotEnv, scenarios
 from envs.meltingpot.scenario_env import ScenarioEnv
 from tests.support import ROOT
 
-# TensorFlow gets a process of its own.
+# TensorFlow gets a separate process.
 CHECK_BOTS = "import sys, tests.envs.meltingpot.stand_in_bots as bots; bots.main(sys.argv[1])"
 
 
@@ -33,23 +33,22 @@ def test_only_focal_players_act_and_everyone_is_paid(tmp_path):
 
 def test_steps_out_of_play_follow_from_the_zaps():
     """A hit takes a player out of clean_up for 50 steps."""
-    env, rng, hits = (
-        MeltingPotEnv(substrate="clean_up", deterministic=True),
-        np.random.default_rng(0),
-        [],
-    )
+    env = MeltingPotEnv(substrate="clean_up", deterministic=True)
+    rng = np.random.default_rng(0)
+    hits = []
     env.reset(seed=0)
-    over, step = False, 0
+    over = False
+    step = 0
     while not over:
         actions = dict(zip(env.agents, rng.integers(8, size=7), strict=True))
         _, _, ended, cut, infos = env.step(actions)
-        over, step = ended["__all__"] or cut["__all__"], step + 1
+        over = ended["__all__"] or cut["__all__"]
+        step += 1
         hits += [step for info in infos.values() if "zap_received" in info.get("events", {})]
     expected = sum(min(50, step - at) for at in hits)
     assert len(hits) > 5
-    assert abs(sum(info["steps_out_of_play"] for info in infos.values()) - expected) <= 3 * len(
-        hits
-    )
+    reported = sum(info["steps_out_of_play"] for info in infos.values())
+    assert abs(reported - expected) <= 3 * len(hits)
 
 
 @pytest.mark.system

@@ -26,17 +26,20 @@ floats = st.floats(width=32, allow_nan=False)
 
 
 def compressed(planes, shape, **fields):
+    """Return an observation that holds `planes`, [height, width, 3n], as n PNG files."""
     files = [wire.png(planes[..., at : at + 3].copy()) for at in range(0, planes.shape[2], 3)]
     return Observation(shape=shape, compression=schema.PNG, pngs=b"".join(files), **fields)
 
 
 def random_planes(seed, height, width, files):
+    """Return random bytes of the shape [height, width, 3 * files]."""
     return np.random.default_rng(seed).integers(
         256, size=(height, width, 3 * files), dtype=np.uint8
     )
 
 
 def from_0_to_1(sensor, observation):
+    """Decode one observation, check it against the sensor's space, and scale bytes to [0, 1]."""
     (values,) = sensor.decode([observation])
     assert sensor.space.contains(values)
     return values / 255 if values.dtype == np.uint8 else values
@@ -97,7 +100,8 @@ def test_axis_order_is_told_by_properties_then_png_then_package(
 
 
 def test_a_signature_inside_a_png_does_not_split_it():
-    extra, file = PngImagePlugin.PngInfo(), io.BytesIO()
+    extra = PngImagePlugin.PngInfo()
+    file = io.BytesIO()
     extra.add(b"prVt", b"IEND\xaeB`\x82\x89PNG\r\n\x1a\n")
     Image.new("RGB", (2, 2)).save(file, "PNG", pnginfo=extra)
     assert file.getvalue().count(b"\x89PNG") == 2

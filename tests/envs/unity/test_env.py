@@ -1,17 +1,13 @@
-"""`UnityEnv`, by RLlib's contract and under stock RLlib."""
+"""`UnityEnv` keeps the contract of an RLlib environment."""
 
 import contextlib
-import math
 
 import pytest
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations
 
 from envs.contract import check_env
 from envs.unity import UnityEnv, UnityError
-from harness.cluster.local_ray import LocalRay, confined_to_loopback
 from tests.players.script import announcement, report
-from tests.unity_support import player, replaying
+from tests.support.unity import player, replaying
 
 
 @pytest.mark.parametrize("game", ["balance", "maze", "recall", "relay", "duel"])
@@ -37,7 +33,8 @@ def test_an_episodes_end_leaves_the_game_as_it_is():
 def test_names_that_run_out_end_the_episode_and_no_name_returns():
     with contextlib.closing(UnityEnv(player("relay"), max_agents=40)) as env:
         env.reset()
-        done, steps = set(), 0
+        done = set()
+        steps = 0
         while "__all__" not in done:
             observations, _, terminated, truncated, _ = env.step({})
             assert not done & observations.keys()
@@ -67,28 +64,3 @@ def test_a_late_behaviour_is_reported(tmp_path, caplog):
 def test_a_wrong_option_is_refused():
     with pytest.raises(UnityError, match="Did you mean 'no_graphics'"):
         UnityEnv(nographics=True)
-
-
-@pytest.mark.system
-def test_it_trains_under_stock_ppo(tmp_path, monkeypatch):
-    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
-    games = {"balance": None, "relay": lambda *_: FlattenObservations(multi_agent=True)}
-    with confined_to_loopback(), contextlib.ExitStack() as stack:
-        private_ray = LocalRay()
-        stack.callback(private_ray.stop)
-        private_ray.start(1, tmp_path / "logs", "INFO")
-        for game, connector in games.items():
-            options = {**player(game), "episode_steps": 40, "max_agents": 64}
-            config = (
-                PPOConfig()
-                .environment(UnityEnv, env_config=options)
-                .env_runners(num_env_runners=0, env_to_module_connector=connector)
-                .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
-                .training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1)
-            )
-            algorithm = config.build_algo()
-            stack.callback(algorithm.stop)
-            result = [algorithm.train() for _ in range(2)][-1]
-            assert result["num_env_steps_sampled_lifetime"] == 128
-            assert result["env_runners"]["num_episodes_lifetime"] >= 3
-            assert math.isfinite(result["learners"]["shared"]["total_loss"])

@@ -1,57 +1,41 @@
-"""Unity's own recordings, sent by a player, as the adapter sees them."""
+"""Recordings, sent by a player, as `UnityEnv` sees them. Each test also has a stand-in."""
 
+import contextlib
+import dataclasses
 import io
-import itertools
 import struct
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from envs.unity import UnityEnv, schema
+from envs.unity import UnityEnv
+from envs.unity.behaviours import Behaviour
+from tests.envs.unity import recordings
 from tests.players.script import encode
-from tests.unity_support import orders_in, replaying, unitys
+from tests.support.unity import orders_in, replaying, unity_file
 
-Announcement, Report = map(schema.message_class, ["Announcement", "AgentReport"])
-Action = schema.message_class("AgentAction")
-BEHAVIOUR_AT = 33
-
-
-def varint(file):
-    value = 0
-    for shift in itertools.count(0, 7):
-        (byte,) = file.read(1)
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return value
+STAND_INS = {
+    "ball": recordings.stand_in_ball,
+    "grid": recordings.stand_in_grid,
+    "collector": recordings.stand_in_collector,
+}
 
 
-def delimited(file):
-    return file.read(varint(file))
+@dataclasses.dataclass
+class Replay:
+    """What `UnityEnv` made of a recording. There is one observation for each report."""
+
+    reports: list
+    behaviour: Behaviour
+    observations: list = dataclasses.field(default_factory=list)
+    actions: list = dataclasses.field(default_factory=list)
+    endings: list[str] = dataclasses.field(default_factory=list)
+    total_reward: float = 0.0
 
 
-def fields(data):
-    """A message's fields by number. The two that only recordings have need no schema."""
-    file, found = io.BytesIO(data), {}
-    readers = {0: varint, 2: delimited, 5: lambda file: file.read(4)}
-    while file.tell() < len(data):
-        key = varint(file)
-        found[key >> 3] = readers[key & 7](file)
-    return found
-
-
-def read_demo(name):
-    file = io.BytesIO(unitys(name).read_bytes())
-    count = fields(delimited(file))[3]
-    file.seek(BEHAVIOUR_AT)
-    behaviour = Announcement.FromString(delimited(file))
-    pairs = [fields(delimited(file)) for _ in range(count)]
-    reports = [Report.FromString(pair[1]) for pair in pairs]
-    return behaviour, reports, [Action.FromString(pair.get(2, b"")) for pair in pairs]
-
-
-def as_ours(action, behaviour):
+def env_action(action, behaviour):
+    """Return a recorded action in the form that `UnityEnv.step` takes."""
     legacy = np.frombuffer(action.legacy, "<f4")
     if behaviour.continuous and behaviour.branches:
         return {"continuous": np.frombuffer(action.continuous, "<f4"), "discrete": action.discrete}
@@ -60,78 +44,100 @@ def as_ours(action, behaviour):
     return legacy.astype(int) if behaviour.branches else legacy
 
 
+def messages_of(recording):
+    """Return the messages of a player that sends the recording, one report at a time."""
+    first, *rest = recording.reports
+    name = recording.announcement.name
+    # A recording can end in a terminal, and `UnityEnv` plays on until the next decision.
+    extra = recordings.Report.FromString(first.SerializeToString())
+    extra.id = rest[-1].id + 1
+    extra.reward = 0
+    opening = encode({name: [first]}, [recording.announcement])
+    return [opening, *(encode({name: [report]}) for report in [*rest, extra])]
+
+
 def replay(name, folder):
-    """Every observation that the adapter gives, the rewards, the endings and the actions taken."""
-    announced, reports, actions = read_demo(name)
-    messages = [encode({announced.name: [each]}) for each in reports]
-    messages[0] = encode({announced.name: reports[:1]}, [announced])
-    # A recording can end in a terminal, and the adapter plays on until the next decision.
-    last = Report.FromString(reports[0].SerializeToString())
-    last.id, last.reward = reports[-1].id + 1, 0
-    game = replaying(folder, [*messages, encode({announced.name: [last]})], "--package", "")
-    env = UnityEnv(game, log_folder=str(folder), episode_steps=10**6)
-    (behaviour,) = env._behaviours.values()
-    seen, rewards, endings, taken = [], [], [], []
-    try:
-        observations, _ = env.reset()
-        seen += observations.values()
+    """Play a stand-in, or one of Unity's `.demo` files, with its recorded actions."""
+    recording = STAND_INS[name]() if name in STAND_INS else recordings.read_demo(unity_file(name))
+    reports = recording.reports
+    game = replaying(folder, messages_of(recording), "--package", "")
+    with contextlib.closing(UnityEnv(game, log_folder=str(folder), episode_steps=10**6)) as env:
+        (behaviour,) = env._behaviours.values()
+        result = Replay(reports, behaviour)
+        seen = []
+        is_over = True
         while len(seen) < len(reports):
-            taken.append(as_ours(actions[len(seen)], behaviour))
-            observations, paid, ended, cut, _ = env.step(dict.fromkeys(observations, taken[-1]))
-            seen += observations.values()
-            rewards += paid.values()
-            if ended["__all__"] or cut["__all__"]:
-                endings.append("ended" if ended["__all__"] else "cut short")
+            if is_over:
                 # RLlib's first observations have no reward.
-                rewards += [each.reward for each in reports[len(seen) : len(seen) + 1]]
+                result.total_reward += reports[len(seen)].reward
                 observations, _ = env.reset()
-                seen += observations.values()
-    finally:
-        env.close()
+                is_over = False
+            else:
+                action = env_action(recording.actions[len(seen)], behaviour)
+                observations, rewards, ended, cut, _ = env.step(dict.fromkeys(observations, action))
+                result.actions.append(action)
+                result.total_reward += sum(rewards.values())
+                if is_over := ended["__all__"] or cut["__all__"]:
+                    result.endings.append("ended" if ended["__all__"] else "cut short")
+            seen += observations.values()
     assert all(map(behaviour.observation_space.contains, seen))
-    return (
-        behaviour,
-        reports,
-        seen[: len(reports)],
-        reports[0].reward + sum(rewards),
-        endings,
-        taken,
-    )
+    result.observations = seen
+    return result
 
 
-@pytest.mark.parametrize(
-    ("name", "full_name", "spaces", "records", "endings", "total"),
-    [
-        ("test", "3DBall?team=0", "8; actions 2 continuous", 2144, ["cut short"] * 21, 213.4),
-        ("ExpertBasic", "BasicLearning", "20; actions branches of 3", 73, ["ended"] * 10, 9.28),
-        (
-            "testdcvis",
-            "VisualFoodCollectorLearning",
-            "84×84×3, 0; actions branches of 3, 3, 3, 2",
-            *(38, [], None),
-        ),
-        (
-            "testhybridvis",
-            "VisualFoodCollector?team=0",
-            "84×84×3, 1; actions 3 continuous and branches of 2",
-            *(25, [], 4.0),
-        ),
-        (
-            "ExpertGridWorld",
-            "GridWorld?team=0",
-            "64×84×3; actions branches of 5",
-            *(53, ["ended"] * 13, 12.74),
-        ),
-    ],
-)
-def test_a_recording_replays_to_its_known_values(
-    tmp_path, name, full_name, spaces, records, endings, total
-):
-    behaviour, reports, seen, earned, ends, _ = replay(f"{name}.demo", tmp_path)
-    assert (behaviour.full_name, behaviour.describe()) == (full_name, f"observations {spaces}")
-    assert (len(seen), ends) == (records, endings)
-    assert total is None or earned == pytest.approx(total, abs=0.005)
-    for report, observation in zip(reports, seen, strict=True):
+def actions_sent(folder):
+    """Return each action that reached the player."""
+    answers = [orders for orders in orders_in(folder / "player.log") if orders.behaviours]
+    return [answer.behaviours[0].agents.each[0] for answer in answers]
+
+
+# The full name, the spaces, the number of reports, the endings and the total reward.
+KNOWN_VALUES = {
+    "ball": ("Ball?team=0", "2; actions 2 continuous", 6, ["cut short"] * 2, 1.5),
+    "grid": ("Grid", "4×5×3; actions branches of 3", 6, ["ended"] * 2, 2),
+    "collector": ("Collector?team=0", "4×5×3, 1; actions 3 continuous and branches of 2", 4, [], 6),
+    "test.demo": ("3DBall?team=0", "8; actions 2 continuous", 2144, ["cut short"] * 21, 213.4),
+    "ExpertBasic.demo": ("BasicLearning", "20; actions branches of 3", 73, ["ended"] * 10, 9.28),
+    "testdcvis.demo": (
+        "VisualFoodCollectorLearning",
+        "84×84×3, 0; actions branches of 3, 3, 3, 2",
+        38,
+        [],
+        None,
+    ),
+    "testhybridvis.demo": (
+        "VisualFoodCollector?team=0",
+        "84×84×3, 1; actions 3 continuous and branches of 2",
+        25,
+        [],
+        4.0,
+    ),
+    "ExpertGridWorld.demo": (
+        "GridWorld?team=0",
+        "64×84×3; actions branches of 5",
+        53,
+        ["ended"] * 13,
+        12.74,
+    ),
+}
+
+
+def from_unity(*values):
+    """Return a case that needs one of Unity's files. The stand-ins are in the quick tier."""
+    return pytest.param(*values, marks=pytest.mark.system)
+
+
+@pytest.mark.parametrize("name", [n if n in STAND_INS else from_unity(n) for n in KNOWN_VALUES])
+def test_a_recording_replays_to_its_known_values(tmp_path, name):
+    full_name, spaces, report_count, endings, total_reward = KNOWN_VALUES[name]
+    result = replay(name, tmp_path)
+    assert result.behaviour.full_name == full_name
+    assert result.behaviour.describe() == f"observations {spaces}"
+    assert len(result.observations) == report_count
+    assert result.endings == endings
+    if total_reward is not None:
+        assert result.total_reward == pytest.approx(total_reward, abs=0.005)
+    for report, observation in zip(result.reports, result.observations, strict=True):
         first = observation["obs_0"] if isinstance(observation, dict) else observation
         given = report.observations[0]
         if given.pngs:
@@ -140,21 +146,26 @@ def test_a_recording_replays_to_its_known_values(
             assert first.tobytes() == given.floats.packed
 
 
-def test_gridworlds_masks_forbid_nothing_that_its_player_did(tmp_path):
-    _, reports, seen, _, _, taken = replay("ExpertGridWorld.demo", tmp_path)
-    assert sum(bool(report.forbidden) for report in reports) == 35
-    assert sum(any(report.forbidden) for report in reports) == 14
-    masks = [each["action_mask"] for each, r in zip(seen, reports, strict=True) if not r.done]
-    assert sum(not mask.all() for mask in masks) == sum(any(r.forbidden) > r.done for r in reports)
-    assert all(mask[action] for mask, (action,) in zip(masks, taken, strict=False))
-    answers = [orders for orders in orders_in(tmp_path / "player.log") if orders.behaviours]
-    assert [list(each.behaviours[0].agents.each[0].discrete) for each in answers] == [
-        list(action) for action in taken
-    ]
+@pytest.mark.parametrize(
+    ("name", "with_a_mask", "forbidding"),
+    [("grid", 4, 3), from_unity("ExpertGridWorld.demo", 35, 14)],
+)
+def test_masks_forbid_nothing_that_the_recorded_player_did(tmp_path, name, with_a_mask, forbidding):
+    result = replay(name, tmp_path)
+    assert sum(bool(report.forbidden) for report in result.reports) == with_a_mask
+    assert sum(any(report.forbidden) for report in result.reports) == forbidding
+    pairs = zip(result.reports, result.observations, strict=True)
+    decisions = [(report, seen["action_mask"]) for report, seen in pairs if not report.done]
+    assert all(any(report.forbidden) != mask.all() for report, mask in decisions)
+    assert all(
+        mask[action] for (_, mask), (action,) in zip(decisions, result.actions, strict=False)
+    )
+    assert [list(each.discrete) for each in actions_sent(tmp_path)] == list(
+        map(list, result.actions)
+    )
 
 
-def test_recorded_numbers_go_back_as_they_were(tmp_path):
-    *_, taken = replay("testhybridvis.demo", tmp_path)
-    answers = [each.behaviours[0].agents.each[0] for each in orders_in(tmp_path / "player.log")]
-    numbers = [struct.unpack("<3f", answer.continuous) for answer in answers]
-    assert numbers == [tuple(action["continuous"]) for action in taken]
+@pytest.mark.parametrize("name", ["collector", from_unity("testhybridvis.demo")])
+def test_recorded_numbers_go_back_as_they_were(tmp_path, name):
+    taken = [tuple(action["continuous"]) for action in replay(name, tmp_path).actions]
+    assert [struct.unpack("<3f", each.continuous) for each in actions_sent(tmp_path)] == taken

@@ -17,7 +17,7 @@ from envs.unity.settings import Settings
 from tests.players import wire
 from tests.players.script import announcement, report
 from tests.support import ROOT, wait_until
-from tests.unity_support import PLAYERS, Echo, heard, orders_in, player, replaying
+from tests.support.unity import PLAYERS, Echo, log_entries, orders_in, player, replaying
 
 A, B = "A?team=0", "B?team=1"
 OPENING = {"announce": [announcement(A, continuous=1)], "reports": {A: [report(0, [0])]}}
@@ -25,6 +25,7 @@ OPENING = {"announce": [announcement(A, continuous=1)], "reports": {A: [report(0
 
 @pytest.fixture
 def start(tmp_path):
+    """Return a function that starts a `Scene`, which is closed after the test."""
     with contextlib.ExitStack() as stack:
 
         def start(game, channels=(), **settings):
@@ -35,12 +36,14 @@ def start(tmp_path):
         yield start
 
 
-def told(entries):
+def outcomes(entries):
+    """Return (agent, what happened, reward) for each entry."""
     endings = {(False, False): "asks", (True, False): "ends", (True, True): "is cut short"}
     return [(e.agent, endings[e.done, e.truncated], e.reward) for e in entries]
 
 
 def sent(orders):
+    """Return the one continuous action that was sent to each agent, by behaviour."""
     return {
         listed.name: [struct.unpack("<f", each.continuous)[0] for each in listed.agents.each]
         for listed in orders.behaviours
@@ -48,6 +51,7 @@ def sent(orders):
 
 
 def is_gone(pid):
+    """Return whether a process has ended."""
     with contextlib.suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     return True
@@ -78,7 +82,7 @@ def test_lives_and_actions_follow_the_rules_of_stepping(start, tmp_path):
     steps = [scene.reset()]
     for _ in range(4):
         steps.append(scene.step({e.agent: [e.unity_id + 0.5] for e in steps[-1] if not e.done}))
-    assert list(map(told, [*steps, scene.reset()])) == [
+    assert list(map(outcomes, [*steps, scene.reset()])) == [
         [("A_0", "asks", 0.5), ("A_1", "asks", 0), ("A_2", "asks", 0)],
         [("A_1", "ends", 1), ("A_3", "asks", 0), ("A_0", "asks", 2), ("A_2", "is cut short", 0)],
         [("A_0", "ends", 3)],
@@ -117,7 +121,7 @@ def test_a_message_above_4_mib_arrives(start, tmp_path):
     assert np.array_equal(entry.observation, values)
 
 
-def test_settings_parameters_and_own_channels_reach_the_game(start, tmp_path, monkeypatch):
+def test_settings_parameters_and_users_channels_reach_the_game(start, tmp_path, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
     Echo.received.clear()
     scene = start(
@@ -130,9 +134,9 @@ def test_settings_parameters_and_own_channels_reach_the_game(start, tmp_path, mo
     for _ in range(4):
         scene.step({})
     log = tmp_path / "player.log"
-    assert heard(log, "welcome") == [[5, 2]]
-    assert heard(log, "engine") == [[0, 320, 84], [1, 5], [2, 3], [3, -1], [4, 60]]
-    assert heard(log, "parameter") == [
+    assert log_entries(log, "welcome") == [[5, 2]]
+    assert log_entries(log, "engine") == [[0, 320, 84], [1, 5], [2, 3], [3, -1], [4, 60]]
+    assert log_entries(log, "parameter") == [
         ["mass", "uniform", [2, 3]],
         ["scale", "constant", [1]],
         ["a", "ranges", [0, 1, 4, 5]],
@@ -142,7 +146,7 @@ def test_settings_parameters_and_own_channels_reach_the_game(start, tmp_path, mo
     assert Echo.received == [b"olleh"]
     assert "HTTP_PROXY" not in psutil.Process(scene.connection.player.pid).environ()
     scene.close()
-    assert heard(log, "quit") == [[]]
+    assert log_entries(log, "quit") == [[]]
 
 
 def test_a_channel_that_nothing_reads_is_reported_once(start, tmp_path):
@@ -153,7 +157,7 @@ def test_a_channel_that_nothing_reads_is_reported_once(start, tmp_path):
     assert str(uuid.UUID(int=7)) in note
 
 
-def test_players_get_ports_of_their_own_on_loopback_only(start):
+def test_players_get_separate_ports_on_loopback_only(start):
     scenes = [start(player("duel")) for _ in range(2)]
     ports = {scene.connection.port for scene in scenes}
     sockets = psutil.Process().net_connections()
@@ -209,9 +213,9 @@ NAN = {"reports": {A: [report(0, [np.nan])]}}
 def test_each_failure_names_its_cause_and_leaves_no_player(
     start, tmp_path, messages, args, problem
 ):
-    waits = "onnected" in problem.split("exited")[0] or "No agent" in problem
+    waits = problem.startswith(("never connected", "connected, but", "No agent"))
     scene = start(replaying(tmp_path, messages, *args), timeout=2 if waits else 60)
-    # On a busy machine, the player's own start can take longer than the wait that is tested.
+    # On a busy machine, the player's start can take longer than the wait that is tested.
     wait_until(lambda: (tmp_path / "player.log").exists() or scene.connection.player.ending())
     with pytest.raises(UnityError, match=problem) as raised:
         scene.reset()
@@ -245,7 +249,7 @@ def test_blank_cameras_fail_under_no_graphics_and_are_otherwise_reported(start, 
     assert play(start(board, no_graphics=True)) == []
 
 
-def test_a_users_own_log_flag_is_kept(start, tmp_path):
+def test_a_users_log_flag_is_kept(start, tmp_path):
     scene = start(player("duel", "-logfile", tmp_path / "mine.txt", "--crash-after", 1))
     scene.reset()
     with pytest.raises(PlayerError, match=r"status 3(.|\n)*mine.txt(.|\n)*NullReference"):
@@ -277,7 +281,8 @@ def test_no_player_outlives_its_trainer(tmp_path, victims):
             assert trainer.wait(60) == 0
         else:
             wait_until((tmp_path / "player.log").exists)
-            for process in [*trainer.children() * ("guard" in victims), trainer]:
+            guards = trainer.children() if "guard" in victims else []
+            for process in [*guards, trainer]:
                 process.kill()
     assert wait_until(lambda: is_gone(pid), seconds=20)
 

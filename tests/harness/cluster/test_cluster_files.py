@@ -51,12 +51,14 @@ def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path
         (tmp_path / name).chmod(0o755)
     slurm = {"SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "4"}
     variables = os.environ | slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    calls, command = tmp_path / "calls", ["bash", SCRIPTS / "slurm.sbatch", "--exp", "coins"]
+    calls = tmp_path / "calls"
+    command = ["bash", SCRIPTS / "slurm.sbatch", "--exp", "coins"]
     with subprocess.Popen(command, cwd=tmp_path, env=variables) as script:
         wait_until(lambda: calls.exists() and calls.read_text().count("\n") == 3)
         script.send_signal(signal.SIGUSR1)
     *started, last = calls.read_text().splitlines()
-    assert (script.returncode, last) == (143, "scontrol requeue 7")
-    (trainer,) = [line.split()[3:] for line in started if line.startswith("python")]
-    assert request_of(parse_flags(trainer), trainer).address == "a:20007"
+    assert script.returncode == 143
+    assert last == "scontrol requeue 7"
+    (flags,) = [line.split()[3:] for line in started if line.startswith("python")]
+    assert request_of(parse_flags(flags), flags).address == "a:20007"
     assert any("--nodelist=b" in line and line.endswith("a:20007 token") for line in started)

@@ -5,7 +5,6 @@ import os
 import pickle
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -27,12 +26,13 @@ from tests.support import (
     summary,
     weights,
 )
+from tests.support.commands import LEARNER_TITLE, RUNNER_TITLE, TRAINER_TITLE
 
 ENDLESS = {"stop.env_steps": 10**9}
-RUNNER, TRIAL = "ray::ArrayEnvRunner", ("ray::Trial", "ray::ResourceTrainable")
 
 
 def assert_nothing_is_lost(command):
+    """Check that the checkpoint and the policy hold the last update, and return its env steps."""
     env_steps = lines(command.run)[-1]["env_steps"]
     assert last_checkpoint(command.run).env_steps == summary(command.run)["env_steps"] == env_steps
     assert same_arrays(
@@ -41,45 +41,16 @@ def assert_nothing_is_lost(command):
     return env_steps
 
 
-def assert_resumes(command, train):
+def assert_resumes(command, train, overrides=None):
+    """Check that the command's run goes on for two more updates in this process."""
     budget = lines(command.run)[-1]["env_steps"] + 200
-    train({"stop.env_steps": budget, "resources.learners": 1}, spec=None, resume=command.run)
+    overrides = {"stop.env_steps": budget, "resources.learners": 1, **(overrides or {})}
+    train(overrides, spec=None, resume=command.run)
     assert_curves_are_whole(command.run, range(100, budget + 1, 100))
 
 
 @pytest.mark.system
-def test_tune_gives_what_local_gives_and_stays_on_loopback(tmp_path, train, monkeypatch):
-    tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "connect,bind,sendto"]
-    can_trace = (
-        shutil.which("strace") and subprocess.run([*tracing, "true"], cwd=tmp_path).returncode == 0
-    )
-    # From a place that a shell would misread.
-    (tmp_path / "Zoë's venv").symlink_to(sys.prefix)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    python = tmp_path / "Zoë's venv" / "bin" / "python"
-    overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 1000}
-    with Command(
-        tmp_path, python=[*(tracing if can_trace else ()), python], overrides=overrides
-    ) as command:
-        command.until_updates(1)
-        sockets = [s for process in command.family() for s in process.net_connections()]
-        assert command.finish() == 0
-    addresses = {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
-    if can_trace:
-        calls = (tmp_path / "calls").read_text().splitlines()
-        # A socket that is bound and closed, to find a free port, takes no connection.
-        reaching = "\n".join(call for call in calls if " bind(" not in call)
-        addresses |= set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', reaching))
-    assert addresses
-    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert command.output.splitlines()[-1].startswith("Stopped because stop.env_steps")
-    assert "INFO" not in command.output
-    local = train(overrides)
-    assert lines(command.run, "episodes.jsonl") == lines(local.folder, "episodes.jsonl")
-
-
-@pytest.mark.system
-def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
+def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(tmp_path, train):
     overrides = ENDLESS | {"callbacks": "tests.games:Agreement", "network.normalize": True}
     with Command(tmp_path, "--num-learners", 2, overrides=overrides) as command:
         command.until_updates(25)
@@ -91,13 +62,13 @@ def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
     assert score(command.run / "policies/shared", "envs.probes:Identity") == 10
 
     printed = shlex.split(command.output.splitlines()[-1])
-    flags = [
-        *printed[printed.index("harness.train") + 1 :],
-        f"--set=stop.env_steps={env_steps + 300}",
-    ]
+    flags = printed[printed.index("harness.train") + 1 :]
     with Command(tmp_path, "--exp", "quick.yaml", *flags) as resumed:
-        assert resumed.finish() == 0
-    assert_curves_are_whole(command.run, range(100, env_steps + 301, 100))
+        resumed.until_updates(env_steps // 100 + 3)
+        resumed.titled(LEARNER_TITLE)[0].kill()
+        assert resumed.finish() == 1
+    assert re.search("Failed: .*learner.* died", resumed.output)
+    assert_nothing_is_lost(resumed)
     checks = [line["custom"] for line in lines(command.run) if "custom" in line]
     assert len(checks) >= env_steps // 100
     assert {
@@ -105,11 +76,12 @@ def test_ctrl_c_with_two_learners_saves_the_policy_that_they_agree_on(tmp_path):
     } == {(2, 0, 2, 0)}
     assert min(check["change"] for check in checks) > 0
     assert lines(command.run)[env_steps // 100 + 1]["return_per_capita"] > 8
+    assert_resumes(resumed, train, {"callbacks": []})
 
 
 @pytest.mark.system
 def test_sigterm_to_every_process_saves(tmp_path, train):
-    with Command(tmp_path, overrides=ENDLESS) as command:
+    with Command(tmp_path, "--num-workers", 1, overrides=ENDLESS) as command:
         command.until_updates(3)
         for process in [command.process, *command.family()]:
             process.terminate()
@@ -121,7 +93,8 @@ def test_sigterm_to_every_process_saves(tmp_path, train):
 
 def test_a_report_leaves_nothing_in_the_object_store():
     """Ray would keep out-of-band buffers there, and end their holder when the store dies."""
-    snapshot, buffers = TrainingState({"p": PolicyState({"w": np.ones(10**5)})}, {}, {}), []
+    snapshot = TrainingState({"p": PolicyState({"w": np.ones(10**5)})}, {}, {})
+    buffers = []
     content = pickle.dumps(ResultPayload(TrialResult(snapshot)), 5, buffer_callback=buffers.append)
     assert buffers == []
     assert pickle.loads(content).open().snapshot.policies["p"].weights["w"].sum() == 10**5
@@ -155,10 +128,11 @@ def test_a_second_ctrl_c_exits_even_from_a_hang_and_damages_nothing(tmp_path, tr
 @pytest.mark.system
 def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, train):
     (tmp_path / "other").mkdir()
-    overrides = ENDLESS | {"checkpoints.every_env_steps": 300, "resources.runners": 1}
+    # A slow game leaves the cores to the run that is still starting.
+    overrides = ENDLESS | game("Faulty", delay=0.003) | {"checkpoints.every_env_steps": 300}
     with (
-        Command(tmp_path, overrides=overrides) as command,
-        Command(tmp_path / "other", overrides=overrides) as neighbour,
+        Command(tmp_path, "--num-workers", 1, overrides=overrides) as command,
+        Command(tmp_path / "other", "--num-workers", 0, overrides=overrides) as neighbour,
     ):
         command.until_updates(5)
         neighbour.until_updates(1)
@@ -176,14 +150,14 @@ def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, t
 
 @pytest.mark.system
 def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_ends(tmp_path):
-    overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 5}}
+    overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 3}}
     overrides |= game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
     paid = {"name": "paid", "shaping": {"bonuses": {"scored": 1}}}
     overrides["curriculum"] = [{"name": "plain", "until": {"env_steps": 100}}, paid]
     with Command(tmp_path, overrides=overrides) as command:
         for restarts in (1, 2):
             command.until(lambda n=restarts: f"Restart {n} of the 2 allowed" in command.output)
-            command.titled(RUNNER)[0].kill()
+            command.titled(RUNNER_TITLE)[0].kill()
         assert command.finish() == 1
     assert "Runner 1 hung for" in command.output
     assert re.search(r"Failed: Runner \d died .* No restart is left", command.output)
@@ -197,14 +171,11 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
     assert len(set(seeds)) == len(seeds)
 
 
-@pytest.mark.parametrize(("learners", "title"), [(1, TRIAL), (2, "ray::_WrappedExecutable")])
 @pytest.mark.system
-def test_a_killed_learner_fails_the_run_and_loses_nothing(tmp_path, train, learners, title):
-    with Command(
-        tmp_path, "--num-learners", learners, "--num-workers", 0, overrides=ENDLESS
-    ) as command:
+def test_a_killed_trainer_fails_the_run_and_loses_nothing(tmp_path, train):
+    with Command(tmp_path, "--num-workers", 0, overrides=ENDLESS) as command:
         command.until_updates(3)
-        command.titled(title)[0].kill()
+        command.titled(TRAINER_TITLE)[0].kill()
         assert command.finish() == 1
     assert re.search("Failed: .*learner.* died", command.output)
     assert_nothing_is_lost(command)
@@ -238,8 +209,8 @@ def held():
     }
 
 states = []
-for name in ("first", "second"):
-    harness.run(json.loads(sys.argv[1]), run_id=name, overrides={"resources.runners": 1})
+for name, runners in [("first", 0), ("second", 1)]:
+    harness.run(json.loads(sys.argv[1]), run_id=name, overrides={"resources.runners": runners})
     states.append(held())
 print(json.dumps(states))
 """
@@ -249,16 +220,15 @@ print(json.dumps(states))
 def test_the_api_can_be_called_again_and_again(tmp_path):
     command = [sys.executable, "-c", REPEATED, json.dumps(QUICK)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stderr == ""
+    assert done.returncode == 0
     *printed, states = done.stdout.splitlines()
     first, second = json.loads(states)
     assert first == second
-    assert (first["children"], first["files"], first["listening"], first["variables"]) == (
-        0,
-        [],
-        0,
-        [],
-    )
+    assert first["children"] == 0
+    assert first["files"] == []
+    assert first["listening"] == 0
+    assert first["variables"] == []
     assert first["streams"]
     assert "default_int_handler" in first["signals"][0]
     assert len([line for line in printed if line.startswith("Stopped because")]) == 2

@@ -1,4 +1,4 @@
-"""Unity runs in processes of their own: the Editor, signals, and several learners."""
+"""Unity runs in subprocesses: the Editor, signals, and several learners."""
 
 import signal
 import subprocess
@@ -7,12 +7,15 @@ import psutil
 import pytest
 import yaml
 
+from tests.players.script import write_messages
 from tests.support import Command, lines, summary
-from tests.unity_support import (
+from tests.support.commands import title_of
+from tests.support.servers import free_port
+from tests.support.unity import (
     PLAYERS,
     assert_exported,
-    free_port,
     player,
+    two_behaviour_messages,
     two_behaviours,
     unity_spec,
 )
@@ -21,12 +24,14 @@ pytestmark = pytest.mark.system
 
 
 def unity_command(tmp_path, spec, *flags):
+    """Start `train` on a spec."""
     (tmp_path / "game.yaml").write_text(yaml.safe_dump(spec))
     return Command(tmp_path, "--exp", "game.yaml", "--run-id", "run", *flags)
 
 
 def players_of(command):
-    return [each for each in command.family() if "tests.players." in " ".join(each.cmdline())]
+    """Return the stand-in players that a command has running."""
+    return [each for each in command.family() if "tests.players." in title_of(each)]
 
 
 def test_the_editor_dials_once_and_leaving_play_mode_keeps_the_model(tmp_path):
@@ -35,9 +40,8 @@ def test_the_editor_dials_once_and_leaving_play_mode_keeps_the_model(tmp_path):
         tmp_path, unity_spec({"kind": "unity", "editor_port": port}, "1M")
     ) as command:
         command.until(lambda: f"Listening on port {port}. Press Play" in command.output)
-        messages = two_behaviours(tmp_path, late_at=150)["args"][0]
-        with open(messages, "a") as file:  # noqa: PTH123
-            file.write("0a03089003\n")  # Status 400.
+        leaving = {"status": 400}
+        messages = write_messages(tmp_path, [*two_behaviour_messages(late_at=150), leaving])
         editor = [PLAYERS / "replay.x86_64", messages, "--mlagents-port", str(port)]
         subprocess.run(editor, check=True, capture_output=True, timeout=120)
         assert command.finish() == 1

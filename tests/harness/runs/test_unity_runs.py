@@ -3,27 +3,31 @@
 import pytest
 
 import harness
+from harness.rollout.adapters.unity import adapter
 from harness.store.run_folder import RunFolder
+from harness.training import stall
 from tests.support import lines, same_arrays, weights
-from tests.unity_support import (
+from tests.support.unity import (
     Echo,
     assert_exported,
     player,
+    replaying,
+    two_behaviour_messages,
     two_behaviours,
     unity_spec,
 )
 
 
-def test_behaviours_have_settings_budgets_and_updates_of_their_own(train, tmp_path, capsys):
+def test_each_behaviour_has_separate_settings_budgets_and_updates(train, tmp_path, capsys):
     spec = unity_spec(two_behaviours(tmp_path), {"Early": 120, "Late": 60, "Never": 5}, 40)
-    own = {"network": {"hidden": [5]}, "algorithm": {"agent_steps_per_update": 25}}
-    own["algorithm"]["learning_rate"] = {
+    late = {"network": {"hidden": [5]}, "algorithm": {"agent_steps_per_update": 25}}
+    late["algorithm"]["learning_rate"] = {
         "start": 1e-3,
         "end": 0,
         "over": 100,
         "unit": "agent_steps",
     }
-    result = train({"policies.overrides.Late": own}, spec)
+    result = train({"policies.overrides.Late": late}, spec)
     learned = {
         name: [
             (line["policy_agent_steps"][name], line["policies"][name]["schedules"]["learning_rate"])
@@ -62,7 +66,13 @@ def test_a_late_behaviour_inherits_also_after_a_resume(train, tmp_path, capsys):
         train({"network.hidden": [7]}, spec, init_from=first.folder)
 
 
-def test_a_misspelt_behaviour_fails_with_the_games_own_names(train):
+@pytest.fixture
+def short_wait(monkeypatch):
+    """Look for the behaviours that the spec names after 20 exchanges, and not after thousands."""
+    monkeypatch.setattr(adapter, "_EXCHANGES_TO_SHOW_A_BEHAVIOUR", 20)
+
+
+def test_a_misspelt_behaviour_fails_with_the_names_in_the_game(train, short_wait):
     with pytest.raises(harness.RunError, match=r"shown only Duel.*Did you mean 'Duel'"):
         train({"env.behaviours": "Dual"}, unity_spec(player("duel"), per_update=5000))
 
@@ -87,23 +97,23 @@ def test_a_groups_return_has_its_reward_and_hooks_see_its_episode(train):
         first, second = episode["agents"].values()
         shared = second["behaviour"].get("group_reward", 0)
         assert shared == pytest.approx((first["return"] + second["return"] - shared) / 3)
-        assert (first["agent_steps"], second["agent_steps"], first["behaviour"]) == (3, 3, {})
+        assert first["agent_steps"] == second["agent_steps"] == 3
+        assert first["behaviour"] == {}
     assert lines(result.folder)[-1]["custom"]["agent_steps_in_an_episode"] == 6
 
 
-def test_a_budget_that_can_never_be_met_fails_the_run(train, tmp_path):
+def test_a_budget_that_can_never_be_met_fails_the_run(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(stall, "_UPDATES_WITHOUT_A_BUDGET", 5)
     with pytest.raises(harness.RunError, match="no policy that it names has played"):
         train(spec=unity_spec(player("duel"), {"Dual": 100}, 32))
-    game = two_behaviours(tmp_path)
-    game["args"][-1] = "33"
-    with open(game["args"][0], "r+") as file:  # noqa: PTH123
-        file.truncate(len("".join(file.readlines()[:34])))
+    # The last message has only Early's agents, and is repeated for ever.
+    game = replaying(tmp_path, two_behaviour_messages()[:34], "--loop-from", 33)
     with pytest.raises(harness.RunError, match="Late has not played"):
         train(spec=unity_spec(game, 100, 20))
 
 
-def test_a_named_behaviour_may_take_its_time(train, tmp_path):
-    spec = unity_spec(two_behaviours(tmp_path, late_at=2400), 20, 100)
+def test_a_named_behaviour_may_take_its_time(train, tmp_path, short_wait):
+    spec = unity_spec(two_behaviours(tmp_path, late_at=60), 20, 100)
     assert list(train({"env.behaviours": "Late"}, spec).policies) == ["Late"]
 
 
@@ -111,7 +121,8 @@ def test_settings_that_need_a_group_or_name_no_behaviour_are_reported(train, cap
     population = {"mix": {"learner": 1, "idle": 1}, "slots": "Dual"}
     train({"shaping.svo": 45, "population": population}, unity_spec(player("duel"), 100))
     out = capsys.readouterr().out
-    assert "Agents of Duel are in no group" in out and "population.slots has 'Dual'" in out
+    assert "Agents of Duel are in no group" in out
+    assert "population.slots has 'Dual'" in out
 
 
 def test_checkpoints_by_count_outlive_those_by_the_clock(train):
@@ -130,7 +141,7 @@ def test_a_changed_game_is_noticed_on_resuming(train, tmp_path):
 
 def test_phases_and_side_channels(train):
     Echo.received.clear()
-    spec = unity_spec({**player("recall"), "side_channels": "tests.unity_support:Echo"}, 200)
+    spec = unity_spec({**player("recall"), "side_channels": "tests.support.unity:Echo"}, 200)
     spec["phases"] = [{"name": "a"}, {"name": "b", "inference": "greedy"}]
     first, second = train(spec=spec).phases
     assert same_arrays(weights(first.folder, "Recall"), weights(second.folder, "Recall"))

@@ -6,29 +6,24 @@ import harness
 from harness.runs.setup import resuming
 from harness.store import remote, uploads
 from harness.store.run_folder import RunFolder
-from tests.servers import free_port, s3_store
 from tests.support import Command, assert_curves_are_whole, game, summary
+from tests.support.servers import free_port
 
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture(scope="module")
-def store():
-    with s3_store() as variables:
-        yield variables
-
-
 @pytest.fixture
-def url(store, monkeypatch, tmp_path):
-    for name, value in store.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(uploads, "_BEAT_SECONDS", 1.5)
-    return f"s3://runs/{tmp_path.name} é"
+def url(s3_url):
+    """Return a place on the S3 server, whose name needs quoting."""
+    return f"{s3_url} é"
 
 
 @pytest.fixture
 def elsewhere(monkeypatch):
-    """Forgets the local copies, as if on another machine."""
+    """Return a function that forgets the local copies, as if on another machine.
+
+    Given a run's URL, the function downloads that run and returns the new copy.
+    """
 
     def elsewhere(url=None):
         monkeypatch.setattr(remote, "_root", None)
@@ -53,7 +48,9 @@ def test_every_command_works_from_the_store_alone(url, cli, elsewhere, tmp_path)
     for step in steps:
         elsewhere()
         status, out, err = cli(*step)
-        assert (status, url in out, "harness-copies" in out) == (0, True, False), out + err
+        assert status == 0, out + err
+        assert url in out
+        assert "harness-copies" not in out
     copy = elsewhere(run)
     assert_curves_are_whole(copy, range(100, 501, 100))
     assert len(RunFolder(copy).checkpoints.names()) <= 2
@@ -70,14 +67,17 @@ def test_every_command_works_from_the_store_alone(url, cli, elsewhere, tmp_path)
 
 
 def test_a_run_has_one_writer_and_outlives_its_machine(url, cli, elsewhere, tmp_path, monkeypatch):
-    overrides = game("Faulty", delay=0.002) | {"stop.env_steps": 10**9, "checkpoints.every": 1}
+    overrides = game("Faulty", delay=0.01) | {"stop.env_steps": 10**9, "checkpoints.every": 1}
     run = f"{url}/quick/run"
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    # We now watch a lease for 5.5 s, in which the command renews it at least once.
+    monkeypatch.setattr(uploads, "_BEAT_SECONDS", 1.5)
     with Command(tmp_path, "--local", "--results-dir", url, overrides=overrides) as command:
         command.until(lambda: RunFolder(elsewhere(run)).checkpoints.latest()[0])
         assert cli("report", run, "--out", tmp_path / "live.html")[0] == 0
         elsewhere()
         assert "Another process is writing" in cli("train", "--local", "--resume", run)[2]
+    monkeypatch.setattr(uploads, "_BEAT_SECONDS", 0.2)  # The dead writer renews nothing.
     budget = RunFolder(elsewhere(run)).checkpoints.latest()[0].snapshot.env_steps + 200
     elsewhere()
     assert cli("train", "--local", "--resume", run, f"--set=stop.env_steps={budget}")[0] == 0
@@ -95,7 +95,8 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(
         offline.setattr(uploads, "upload", lambda *_, **__: None)
         options["stop.env_steps"] = 600
         folder = train(options, results_dir=url, run_id="a", resume=has_been_stored).folder
-    stored, states = {path: remote.get(path) for path in remote.listing(folder)}, []
+    stored = {path: remote.get(path) for path in remote.listing(folder)}
+    states = []
 
     def note(path, content=None):
         stored[path] = content
@@ -115,7 +116,8 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_to_resume(
         logged = [0, *(line["env_steps"] for line in copy.records("metrics.jsonl"))][-1]
         assert copy.summary().get("env_steps", 0) <= reached[-1] <= logged
     assert reached == sorted(reached)
-    assert (reached[0], reached[-1]) == (300 * has_been_stored, 600)
+    assert reached[0] == (300 if has_been_stored else 0)
+    assert reached[-1] == 600
 
 
 def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):
@@ -131,7 +133,9 @@ def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):
     monkeypatch.setattr(remote, "_is_kept", False)
     status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", url, "--run-id=a")
     remote.drop_copies()
-    assert (status, "quota exceeded" in err, str(remote._root) in err) == (1, True, True)
+    assert status == 1, err
+    assert "quota exceeded" in err
+    assert str(remote._root) in err
     assert summary(remote.locate(f"{url}/quick/a"))["env_steps"] == 300
 
 
@@ -147,4 +151,6 @@ def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):
 def test_storage_is_checked_before_training(url, cli, monkeypatch, place, explanation):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", place)
-    assert (status, explanation in err, "secret@" in err) == (2, True, False), err
+    assert status == 2, err
+    assert explanation in err
+    assert "secret@" not in err

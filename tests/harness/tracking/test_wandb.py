@@ -1,4 +1,4 @@
-"""With W&B's real client. Its servers are out of reach, or are stand-ins on loopback."""
+"""Tracking with W&B's real client. Its servers are out of reach, or are stand-ins on loopback."""
 
 import gzip
 import json
@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from harness.tracking import dashboard, tracker
-from tests.harness.tracking.wandb_files import Recorded
-from tests.servers import answering
 from tests.support import QUICK, Command, game, last_checkpoint, lines, wait_until
+from tests.support.servers import answering
+from tests.support.wandb_files import Recorded
 
 pytestmark = pytest.mark.system
 
@@ -20,7 +20,8 @@ KEY = "0123456789abcdef" * 2 + "01234567"
 
 
 @pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
+def private_wandb_home(tmp_path, monkeypatch):
+    """Keep W&B's cache and settings out of the developer's home folder."""
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
 
@@ -53,7 +54,9 @@ def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
 
     status, out, _ = cli("evaluate", run, "--wandb", "--episodes", 3)
     again = Recorded(run)
-    assert (status, len(again.history), len({each.run_id for each in again.runs})) == (0, 3, 1)
+    assert status == 0
+    assert len(again.history) == 3
+    assert len({each.run_id for each in again.runs}) == 1
     assert again.summary["final/own"] == 2
     assert all(each.resume for each in again.runs)
     command = shlex.split(re.search(r"wandb sync .*", out)[0])
@@ -84,18 +87,22 @@ def test_after_a_hard_kill_the_same_run_skips_ahead(tmp_path, train):
         command.until_updates(13)
         command.process.kill()
     wait_until(lambda: Recorded(command.run).exits)
-    sent, saved = lines(command.run)[-1]["env_steps"], last_checkpoint(command.run).env_steps
+    sent = lines(command.run)[-1]["env_steps"]
+    saved = last_checkpoint(command.run).env_steps
     train({"stop.env_steps": sent + 200}, spec=None, resume=command.run)
     recorded = Recorded(command.run)
     assert saved < sent
     assert [point["_step"] for point in recorded.history] == list(range(100, sent + 201, 100))
-    assert (recorded.exits, len({run.run_id for run in recorded.runs})) == ([1, 0], 1)
+    assert recorded.exits == [1, 0]
+    assert len({run.run_id for run in recorded.runs}) == 1
 
 
 def test_without_a_network_it_records_offline_and_stores_no_key(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     status, out, err = cli("train", "--exp=quick.yaml", "--local", "--wandb", "--run-id=r")
-    assert (status, "does not answer" in out, "wandb sync" in out) == (0, True, True)
+    assert status == 0, err
+    assert "does not answer" in out
+    assert "wandb sync" in out
     assert len(Recorded(tmp_path / "results" / "quick" / "r").history) == 3
     files = [path.read_bytes() for path in (tmp_path / "results").rglob("*") if path.is_file()]
     assert not any(KEY.encode() in content for content in [*files, (out + err).encode()])
@@ -111,13 +118,21 @@ def test_if_the_server_refuses_the_run_it_is_recorded_offline(train, monkeypatch
 
 
 def test_a_server_that_hangs_does_not_stall_training(train, monkeypatch, capsys):
+    is_hanging = threading.Event()
     released = threading.Event()
 
     def hang(path, body):
-        released.wait(0 if path == "/" else 120)
+        if path != "/":
+            is_hanging.set()
+            released.wait(120)
         return 200, b"{}"
 
-    monkeypatch.setattr(tracker, "_FINISH_SECONDS", 8.0)
+    def close_once_it_hangs(self, *arguments, close=tracker.Tracker.close):
+        assert is_hanging.wait(120)
+        close(self, *arguments)
+
+    monkeypatch.setattr(tracker.Tracker, "close", close_once_it_hangs)
+    monkeypatch.setattr(tracker, "_FINISH_SECONDS", 0.5)
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     with answering(hang) as url:
         monkeypatch.setenv("WANDB_BASE_URL", url)
@@ -163,7 +178,8 @@ def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
         return 200, json.dumps({"data": {"viewer": viewer}}).encode()
 
     with Command(tmp_path, name="dashboard") as command:
-        assert (command.finish(), "has no key" in command.output) == (2, True)
+        assert command.finish() == 2
+    assert "has no key" in command.output
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     with answering(answer) as url:
         monkeypatch.setenv("WANDB_BASE_URL", url)
@@ -175,7 +191,8 @@ def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
 
 def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatch, capsys):
     """The state in the run's folder lags, as when it had not been uploaded yet."""
-    steps, names = [], set()
+    steps = []
+    names = set()
 
     def answer(path, body):
         body = gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body
@@ -211,7 +228,8 @@ def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatc
         state = json.loads((run / "wandb" / "state.json").read_text())
         (run / "wandb" / "state.json").write_text(json.dumps(state | {"env_steps": 100}))
         train({"stop.env_steps": 500}, spec=None, resume=run)
-    assert (steps, names) == ([100, 200, 300, 400, 500], {state["id"]})
+    assert steps == [100, 200, 300, 400, 500]
+    assert names == {state["id"]}
     assert f"/team/p/runs/{state['id']}" in capsys.readouterr().out
     files = [path for path in run.rglob("*") if path.is_file()]
     assert not any(KEY.encode() in path.read_bytes() for path in files)

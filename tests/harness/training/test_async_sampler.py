@@ -15,7 +15,8 @@ from tests.support import (
     method_game,
     summary,
 )
-from tests.unity_support import player, two_behaviours, unity_spec
+from tests.support.commands import RUNNER_TITLE
+from tests.support.unity import player, two_behaviours, unity_spec
 
 
 @pytest.mark.parametrize("max_lag", [1, 3])
@@ -37,9 +38,16 @@ def test_every_counted_step_was_learned_from_once(train):
     assert result.episodes == 80
 
 
-def test_a_time_budget_and_a_failure_end_it(train):
+def test_a_time_budget_cuts_a_rollout_short(train):
     slow = method_game("Uneven", seconds=0.01) | {"algorithm.name": "appo"}
-    assert train(slow | {"stop": {"time": 1}, "algorithm.env_steps_per_update": "1M"}).seconds < 20
+    result = train(slow | {"stop": {"time": 0.5}, "algorithm.env_steps_per_update": "1M"})
+    assert result.stop_criterion == "time"
+    assert result.seconds >= 0.5
+    # Each step sleeps for 10 ms or more, so this allows a second of sampling, on any machine.
+    assert 0 < result.env_steps <= 100
+
+
+def test_a_failure_in_the_sampling_thread_ends_the_run(train):
     with pytest.raises(harness.RunError, match="on_episode_end raised KeyError"):
         train({"algorithm.name": "appo", "callbacks": "tests.games:Clumsy"})
 
@@ -56,7 +64,8 @@ def test_it_goes_with_a_central_critic_self_play_and_a_restart(train, tmp_path):
     overrides = {"algorithm.name": "mappo", "algorithm.max_lag": 2}
     overrides["self_play"] = {"save_every": 200, "window": 1, "team_change": 400}
     last = summary(train(overrides, unity_spec(crash, 2000)).folder)
-    assert (last["restarts"], last["self_play"]["turn"]) == (1, 5)
+    assert last["restarts"] == 1
+    assert last["self_play"]["turn"] == 5
 
 
 @pytest.mark.system
@@ -64,12 +73,13 @@ def test_on_ray_neither_a_kill_nor_ctrl_c_loses_a_counted_step(tmp_path):
     overrides = method_game("Uneven", seconds=0.002) | {"stop.env_steps": "1b"}
     with Command(tmp_path, "--algo", "impala", overrides=overrides) as command:
         command.until_updates(8)
-        command.titled("ray::ArrayEnvRunner")[0].kill()
+        command.titled(RUNNER_TITLE)[0].kill()
         command.until(lambda: "Restart 1 of" in command.output)
         command.until_updates(len(lines(command.run)) + 5)
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
-    updates, saved = lines(command.run), last_checkpoint(command.run)
+    updates = lines(command.run)
+    saved = last_checkpoint(command.run)
     assert saved.env_steps == updates[-1]["env_steps"]
     assert 50 * saved.policies["shared"].optimizer["action_head.bias/step"] == 2 * saved.env_steps
     assert_curves_are_whole(command.run, range(100, saved.env_steps + 1, 100))
@@ -77,15 +87,15 @@ def test_on_ray_neither_a_kill_nor_ctrl_c_loses_a_counted_step(tmp_path):
 
 
 @pytest.mark.system
-def test_several_learners_agree_under_every_kind_of_method(tmp_path):
-    own = {
+def test_several_learners_agree_under_every_kind_of_algorithm(tmp_path):
+    per_policy = {
         f"a{i}": {"algorithm": {"name": name, "warmup": 0}} for i, name in enumerate(["dqn", "sac"])
     }
     overrides = game("Scripted", agents=4) | {
-        "policies": {"sharing": "independent", "overrides": own}
+        "policies": {"sharing": "independent", "overrides": per_policy}
     }
     overrides |= {"callbacks": "tests.method_games:LearnersAgree", "resources.runners": 0}
     with Command(tmp_path, "--algo", "mappo", "--num-learners", 2, overrides=overrides) as command:
         assert command.finish() == 0
     assert [line["custom"] for line in lines(command.run)[1:]] == [{"gap": 0}] * 2
-    assert all("value_loss" in own for own in lines(command.run)[-1]["policies"].values())
+    assert all("value_loss" in policy for policy in lines(command.run)[-1]["policies"].values())

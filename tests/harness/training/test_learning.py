@@ -1,5 +1,6 @@
 """Learning is scored from the saved policy, on games whose best score is known."""
 
+import math
 import subprocess
 import sys
 
@@ -57,10 +58,12 @@ def test_schedules_reach_the_learner_and_the_runners(train):
         "algorithm.learning_rate": falling,
         "shaping.bonuses.scored": {"start": 3, "end": 0},
     }
-    short, long = train(overrides | {"stop.env_steps": 100}), train(overrides)
+    short = train(overrides | {"stop.env_steps": 100})
+    long = train(overrides)
     assert same_arrays(weights(short.folder), weights(long.folder))
     for episode in lines(long.folder, "episodes.jsonl"):
-        bonus, agent = 3 - (episode["env_steps"] - 1) // 100, episode["agents"]["agent_0"]
+        bonus = 3 - (episode["env_steps"] - 1) // 100
+        agent = episode["agents"]["agent_0"]
         assert agent["shaped_return"] == pytest.approx(agent["return"] * (1 + bonus))
 
 
@@ -81,16 +84,24 @@ def test_a_seed_repeats_a_run_and_another_does_not(train):
 def test_pettingzoo_by_role(train):
     env = {"factory": "mpe2.simple_adversary_v3:parallel_env", "args": {"continuous_actions": True}}
     result = train({"env": env, "policies.sharing": "by_role"})
-    assert (sorted(result.policies), result.episodes, result.agent_steps) == (
-        ["adversary", "agent"],
-        12,
-        900,
-    )
+    assert sorted(result.policies) == ["adversary", "agent"]
+    assert result.episodes == 12
+    assert result.agent_steps == 900
 
 
-def test_agents_that_come_and_go_train_with_an_lstm(train):
-    result = train(game("Scripted") | {"network.lstm": 8, "policies.sharing": "independent"})
-    assert all("policy_loss" in policy for policy in lines(result.folder)[-1]["policies"].values())
+def test_agents_that_come_and_go_train_an_lstm_on_the_memory_that_they_played_with(train):
+    overrides = game("Scripted") | {"network.lstm": 8, "policies.sharing": "independent"}
+    overrides["network.sequence_length"] = 2
+    # One gradient step for each update, so the logged KL is from before the weights have moved.
+    overrides |= {"algorithm.epochs": 1, "algorithm.minibatch_size": 1000}
+    first = train(overrides | {"stop.env_steps": 100}).folder
+    last = train(overrides).folder
+    for name in ("a0", "a1", "a2"):
+        for line in lines(last):
+            assert line["policies"][name]["kl"] == pytest.approx(0, abs=1e-9)
+        before = weights(first, name)
+        unchanged = [key for key, new in weights(last, name).items() if (new == before[key]).all()]
+        assert unchanged == []
 
 
 @pytest.mark.system
@@ -107,9 +118,18 @@ def test_melting_pot_with_deepminds_network_reports_behaviour(train):
             "algorithm.minibatch_size": 500,
         }
     )
-    [episode, *_] = lines(result.folder, "episodes.jsonl")
-    assert episode["length"] >= 299
-    assert "policy_loss" in lines(result.folder)[-1]["policies"]["shared"]
+    episodes = lines(result.folder, "episodes.jsonl")
+    assert episodes[0]["length"] >= 299
+    players = [agent for episode in episodes for agent in episode["agents"].values()]
+    coins = [player["behaviour"].get("coin_consumed", 0) for player in players]
+    assert sum(coins) > 0
+    # A coin pays its collector 1, and a coin of the other colour costs the other player 2.
+    for player, collected in zip(players, coins, strict=True):
+        assert player["return"] <= collected
+        assert (collected - player["return"]) % 2 == 0
+    reported = lines(result.folder)[-1]["policies"]["shared"]
+    assert reported["behaviour"] == {"coin_consumed": pytest.approx(sum(coins) / len(coins))}
+    assert math.isfinite(reported["policy_loss"])
 
 
 def test_users_hooks_get_rllibs_episodes_and_their_metrics_are_logged(train):

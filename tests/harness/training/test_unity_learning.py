@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from tests.support import lines
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 pytestmark = pytest.mark.learning
 
@@ -13,6 +13,7 @@ PPO = {"minibatch_size": 256, "epochs": 4, "learning_rate": 0.003, "entropy": 0.
 
 
 def final_score(train, game, steps, network):
+    """Train on a stand-in player, and return the mean return over the last 15% of the run."""
     spec = unity_spec(game, steps)
     spec |= {"network": {"hidden": [64], **network}}
     spec |= {"algorithm": {"agent_steps_per_update": 1024, **PPO}}

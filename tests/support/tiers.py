@@ -1,4 +1,4 @@
-"""A pytest plugin that runs the slow tiers first, and keeps Ray out of the other tiers.
+"""A pytest plugin that orders and groups the tests, and keeps Ray inside the system tier.
 
 Unmarked tests are the quick tier. `learning` tests train until a game is learned, and only `system`
 tests may start Ray.
@@ -27,8 +27,25 @@ def ray_heads():
 
 
 def pytest_collection_modifyitems(items):
-    """Put the long tests first, so that xdist's workers finish together on the short ones."""
+    """Put the long tests first, so that xdist's workers finish together on the short ones.
+
+    Tests that share a fixture go to one worker, because each worker would build the fixture anew.
+    """
     items.sort(key=lambda item: [item.get_closest_marker(tier) is None for tier in SLOW_TIERS])
+    for item in items:
+        if not item.get_closest_marker("xdist_group") and (group := _fixture_group(item)):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _fixture_group(item):
+    """Return the xdist group of a test that uses a shared fixture of ours, or else None."""
+    fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
+    # A plugin's fixture, such as `tmp_path_factory`, has no `baseid`.
+    shared = [fixture for fixture in fixtures if fixture.scope != "function" and fixture.baseid]
+    for fixture in shared:
+        if fixture.scope == "session":
+            return fixture.argname
+    return item.path.stem if shared else None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,13 +5,21 @@ import struct
 
 from wandb.proto.wandb_internal_pb2 import Record
 
-_BLOCK, _HEADER = 32768, 7
-_WHOLE, _LAST = 1, 4
+_BLOCK = 32768
+_HEADER = 7
+# The kinds of fragment that end a record.
+_WHOLE = 1
+_LAST = 4
 
 
 def records(file):
-    """LevelDB's log format, after a header of seven bytes. A record can span blocks."""
-    content, at, parts = file.read_bytes(), _HEADER, b""
+    """Yield the records of a `.wandb` file.
+
+    The format is LevelDB's log, after a header of seven bytes. A record can span blocks.
+    """
+    content = file.read_bytes()
+    at = _HEADER
+    parts = b""
     while at + _HEADER <= len(content):
         if (left := _BLOCK - at % _BLOCK) < _HEADER:
             at += left
@@ -29,14 +37,15 @@ def _values(items):
 
 
 class Recorded:
-    """All of one run folder's offline runs, in order."""
+    """The records of all of a run folder's offline W&B runs, in order and by kind."""
 
     def __init__(self, folder):
         files = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
         every = [record for file in files for record in records(file)]
         kinds = {record.WhichOneof("record_type") for record in every}
         by_kind = {k: [getattr(r, k) for r in every if r.HasField(k)] for k in kinds}
-        self.runs, self.artifacts = by_kind.get("run", []), by_kind.get("artifact", [])
+        self.runs = by_kind.get("run", [])
+        self.artifacts = by_kind.get("artifact", [])
         self.exits = [each.exit_code for each in by_kind.get("exit", [])]
         self.history = [_values(each.item) for each in by_kind.get("history", [])]
         self.summary = _values(item for each in by_kind.get("summary", []) for item in each.update)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harness.data.trajectories import TrainBatch
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.blocks.algorithm import AlgorithmSpec
 
 SpecT = TypeVar("SpecT", bound=AlgorithmSpec)
 # What `prepare_batch` makes of an update's trajectories, and what one gradient step takes.

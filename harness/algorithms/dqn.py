@@ -9,7 +9,7 @@ from torch.nn import functional
 from harness.algorithms.base import LearnerInfo, Loss, Schedules
 from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import DqnSpec
+from harness.spec.blocks.algorithms import DqnSpec
 
 
 class Dqn(OffPolicyAlgorithm[DqnSpec]):

@@ -20,7 +20,7 @@ from harness.algorithms.ppo import Ppo
 from harness.data.trajectories import Fragment, TrainBatch
 from harness.policy.layers import ACTIVATIONS, SetAttention, initialised
 from harness.policy.network import PolicyNetwork, Trunk
-from harness.spec.algorithms import PolicyGradientSpec
+from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 # The size of a teammate's embedding. It is the same for all policies, so that they can mix.
 EMBEDDING_SIZE = 64

@@ -14,7 +14,7 @@ from harness.algorithms.base import Algorithm, Loss, Schedules
 from harness.algorithms.common.minibatches import Minibatch, OnPolicyData, unit_count
 from harness.data.trajectories import TrainBatch
 from harness.policy.distributions.torch_form import HybridDistribution
-from harness.spec.algorithms import PolicyGradientSpec
+from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 
 class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):

@@ -6,7 +6,7 @@ from typing import Any
 
 from envs.references import resolve
 from harness.algorithms.base import Algorithm
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.model import Spec
 
 AnyAlgorithm = Algorithm[Any, Any, Any]

@@ -16,7 +16,7 @@ from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.layers import initialised
 from harness.policy.network import PolicyNetwork, Trunk, TrunkInputs
-from harness.spec.algorithms import SacSpec
+from harness.spec.blocks.algorithms import SacSpec
 
 # The target entropy of a branch is this share of the most that its allowed actions could have.
 _DISCRETE_ENTROPY_SHARE = 0.2

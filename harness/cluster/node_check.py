@@ -11,7 +11,7 @@ from pathlib import Path
 from envs.references import extend_search_path
 from harness.errors import InputError
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.environment import EnvSpec
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.resolving import Phase
 from harness.store import remote
 

@@ -13,7 +13,7 @@ from harness.errors import InputError
 from harness.paths import IMPORT_ROOT
 from harness.rollout.adapters.kind import kind_class
 from harness.spec import sources
-from harness.spec.environment import ENV_KINDS
+from harness.spec.blocks.environment import ENV_KINDS
 from harness.spec.resolving import Phase
 
 # Ray refuses a larger package.

@@ -10,8 +10,8 @@ from harness.commands.flags import SWITCH, Parser, counting_from
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.evaluation.request import EvalRequest
+from harness.spec.blocks.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 from harness.spec.draft import Setting
-from harness.spec.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 
 
 def main(arguments: list[str]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.commands.flags import SWITCH, Parser, with_dashes
-from harness.spec.algorithms import ALGORITHMS
+from harness.spec.blocks.algorithms import ALGORITHMS
 
 # Flags that are short for `--set KEY=...`.
 SPEC_FLAGS = {

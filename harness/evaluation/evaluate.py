@@ -16,8 +16,8 @@ from harness.evaluation.jobs import EvalJob, plan_jobs
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.results import ResultWriter
 from harness.rollout.adapters.kind import kind_of
+from harness.spec.blocks.reporting import WandbSpec
 from harness.spec.machine import available_cores
-from harness.spec.reporting import WandbSpec
 from harness.store import remote, uploads
 from harness.store.baselines import find_baselines
 from harness.store.run_folder import LOGS, RunFolder

@@ -16,8 +16,8 @@ from harness.evaluation.tasks import EvalTask
 from harness.planning import scenarios as scenario_choice
 from harness.planning.planner import missing_program
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.partners import RANDOM
-from harness.spec.reporting import OWN
+from harness.spec.blocks.partners import RANDOM
+from harness.spec.blocks.reporting import OWN
 from harness.store import remote, run_folder
 from harness.store.run_folder import RunFolder
 from harness.text import short_names

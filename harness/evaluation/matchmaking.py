@@ -16,7 +16,7 @@ from harness.policy.spaces import Observation
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
-from harness.spec.partners import IDLE, RANDOM
+from harness.spec.blocks.partners import IDLE, RANDOM
 
 
 class _NonRecordingBuffer(RolloutBuffer):

@@ -14,7 +14,7 @@ from harness.evaluation.tasks import EvalTask, PolicySet, for_playing
 from harness.metrics import scores
 from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
-from harness.spec.environment import Parameter
+from harness.spec.blocks.environment import Parameter
 from harness.store.checkpoints import TrainingState
 
 

@@ -6,7 +6,7 @@ from harness.evaluation.results import ResultWriter
 from harness.metrics.records import ScenarioRecord
 from harness.metrics.scores import FOCAL
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.criteria import SOCIAL_MEASURES
+from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.store import baselines
 from harness.text import columns, figure, with_error
 

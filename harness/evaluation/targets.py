@@ -13,8 +13,8 @@ from harness.planning import planner, warm_start
 from harness.planning.lessons import lessons_reached
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
+from harness.spec.blocks.partners import RANDOM
 from harness.spec.draft import Setting
-from harness.spec.partners import RANDOM
 from harness.spec.resolving import Phase
 from harness.spec.sources import Experiment
 from harness.store.run_folder import RunFolder

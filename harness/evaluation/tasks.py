@@ -11,8 +11,8 @@ from envs.seeding import derive_seed
 from harness.data.plan import FrozenPolicy, Plan
 from harness.metrics.records import EpisodeRecord
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.environment import Parameter
-from harness.spec.reporting import MAX_LENGTH
+from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.reporting import MAX_LENGTH
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self, cast
 
 from harness.metrics.records import CountersData
-from harness.spec.criteria import POLICY_BUDGET, StopSpec
+from harness.spec.blocks.criteria import POLICY_BUDGET, StopSpec
 from harness.spec.patterns import matches
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
 from harness.metrics.records import LessonNames, Measures
-from harness.spec.environment import Parameter
-from harness.spec.learning import ShapingSpec
+from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match
 

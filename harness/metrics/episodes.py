@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from harness.metrics.records import AgentRecord, EpisodeRecord, Measures, RecentStatistics
-from harness.spec.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 # The run's own policies together, without guests. No policy can have this name.
 EVERYONE = ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from harness.metrics.records import EpisodeRecord, LeagueData, PolicyRatingData, SelfPlayStatistics
-from harness.spec.partners import SelfPlaySpec
+from harness.spec.blocks.partners import SelfPlaySpec
 
 # How much of a snapshot's running score one match replaces.
 _SCORE_STEP = 0.05

@@ -7,7 +7,7 @@ from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
 from harness.metrics.episodes import RecentEpisodes
 from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData
-from harness.spec.criteria import Lesson, LessonEnd, StopSpec
+from harness.spec.blocks.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
 _Value = TypeVar("_Value")

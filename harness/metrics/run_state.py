@@ -9,7 +9,7 @@ from harness.metrics.episodes import RecentEpisodes
 from harness.metrics.league import League
 from harness.metrics.lessons import CurriculumState, by_curriculum, stored_curricula
 from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData, RunStatistics
-from harness.spec.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
+from harness.spec.blocks.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
 from harness.spec.quantities import format_duration

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from harness.metrics.episodes import measure
 from harness.metrics.records import EpisodeRecord, Measures, ScenarioRecord, SideScores
-from harness.spec.criteria import BEHAVIOUR, SOCIAL_MEASURES
+from harness.spec.blocks.criteria import BEHAVIOUR, SOCIAL_MEASURES
 
 # A `ScenarioRecord` for code that reads it back from a file, or that picks its keys by name.
 ScenarioScores = Mapping[str, Any]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from harness.metrics.episodes import EVERYONE, RecentEpisodes
 from harness.metrics.records import PlateauData
-from harness.spec.criteria import Plateau, Statistic, Target
+from harness.spec.blocks.criteria import Plateau, Statistic, Target
 from harness.spec.patterns import matching
 
 

@@ -9,7 +9,7 @@ from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
 from harness.policy.description import PolicyDescription
-from harness.spec.partners import GuestSpec
+from harness.spec.blocks.partners import GuestSpec
 from harness.spec.resolving import Phase
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder

@@ -8,7 +8,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.adapters import meltingpot
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.reporting import OWN
+from harness.spec.blocks.reporting import OWN
 
 
 def choose(names: Sequence[str], plan: Plan | None) -> dict[str, Scenario | None]:

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.policy import spaces
 from harness.policy.spaces import ActionCodec, Part
-from harness.spec.algorithm import PolicyStyle
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithm import PolicyStyle
+from harness.spec.blocks.network import NetworkSpec
 
 # The network's inputs besides the observation's parts.
 AGENT_INDEX = "agent_index"

@@ -12,7 +12,7 @@ from harness.policy.description import (
     NORMALIZED_RANGE,
     VARIANCE_FLOOR,
 )
-from harness.spec.network import ATTENTION_HEADS, POOL_SIDE, NetworkSpec
+from harness.spec.blocks.network import ATTENTION_HEADS, POOL_SIDE, NetworkSpec
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "swish": nn.SiLU}
 

@@ -11,9 +11,9 @@ from harness.metrics.scores import FOCAL
 from harness.reporting import scenarios
 from harness.reporting.blocks import Cell, Section, Table
 from harness.reporting.reading import Arm, Run
-from harness.spec.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.blocks.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.blocks.reporting import OWN
 from harness.spec.quantities import format_duration
-from harness.spec.reporting import OWN
 
 _TRAINING = f"return per capita, last {RECENT_EPISODES} training episodes"
 

@@ -14,7 +14,7 @@ from harness.metrics.scores import FOCAL
 from harness.reporting import drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.reading import Arm, Run
-from harness.spec.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 _WIDE = (9.6, 3.6)
 _GRID_POINTS = 100

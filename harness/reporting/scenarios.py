@@ -14,8 +14,8 @@ from harness.metrics.scores import FOCAL, ScenarioScores
 from harness.reporting import drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.reading import Arm, Run
-from harness.spec.criteria import SOCIAL_MEASURES
-from harness.spec.reporting import OWN
+from harness.spec.blocks.criteria import SOCIAL_MEASURES
+from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import VIDEOS, StoredEvaluation
 from harness.text import figure
 

@@ -13,7 +13,7 @@ from harness.policy.actor import Actor
 from harness.policy.saved import actor_with
 from harness.policy.scripted import ScriptedActor
 from harness.rollout.buffer import RolloutBuffer
-from harness.spec.partners import IDLE, LEARNER, RANDOM, past_of
+from harness.spec.blocks.partners import IDLE, LEARNER, RANDOM, past_of
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
 Player = str | int | None

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.spec import yaml_text
-from harness.spec.environment import expand_env
+from harness.spec.blocks.environment import expand_env
 from harness.spec.quantities import show
 from harness.spec.yaml_text import KeyPath, dotted
 

@@ -6,17 +6,18 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from harness.spec import overrides
-from harness.spec.algorithm import AlgorithmSpec
-from harness.spec.algorithms import AnyAlgorithmSpec
-from harness.spec.criteria import Curriculum, Lesson, Statistic, StopSpec
+from harness.spec.blocks.algorithm import AlgorithmSpec
+from harness.spec.blocks.algorithms import AnyAlgorithmSpec
+from harness.spec.blocks.criteria import Curriculum, Lesson, Statistic, StopSpec
+from harness.spec.blocks.environment import AnyEnvSpec, spec_defaults_for
+from harness.spec.blocks.learning import PoliciesSpec, ShapingSpec
+from harness.spec.blocks.network import NetworkSpec
+from harness.spec.blocks.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
+from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
+from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import expand_shorthand
-from harness.spec.environment import AnyEnvSpec, spec_defaults_for
-from harness.spec.learning import PoliciesSpec, ShapingSpec
-from harness.spec.network import NetworkSpec
-from harness.spec.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
-from harness.spec.reporting import EvaluationSpec, WandbSpec
 from harness.spec.section import (
     PositiveCount,
     PositiveDuration,
@@ -25,7 +26,6 @@ from harness.spec.section import (
     one_of,
     without_nulls,
 )
-from harness.spec.sweep import SweepSpec
 
 SPEC_FORMAT = 1
 

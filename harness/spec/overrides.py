@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from harness.spec.algorithm import RUN_WIDE_KEYS
-from harness.spec.algorithms import settings_class
+from harness.spec.blocks.algorithm import RUN_WIDE_KEYS
+from harness.spec.blocks.algorithms import settings_class
 from harness.spec.draft import expand_shorthand
 from harness.spec.section import without_nulls
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness.spec.criteria import POLICY_BUDGET, SEVERAL, SINGLE
+from harness.spec.blocks.criteria import POLICY_BUDGET, SEVERAL, SINGLE
+from harness.spec.blocks.environment import UnitySpec
 from harness.spec.draft import Draft
-from harness.spec.environment import UnitySpec
 from harness.spec.quantities import show
 from harness.spec.yaml_text import KeyPath, dotted
 

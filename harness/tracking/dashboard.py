@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from harness.errors import InputError, RunError
-from harness.spec.criteria import SOCIAL_MEASURES
+from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.tracking.names import ENV_STEPS
 
 # By section and title: a metric's name, or with a `^`, a pattern for several.

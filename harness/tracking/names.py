@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness.spec.criteria import METRICS
+from harness.spec.blocks.criteria import METRICS
 from harness.store.tensorboard import scalars
 
 ENV_STEPS = "env_steps"

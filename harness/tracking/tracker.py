@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from harness.paths import IMPORT_ROOT
-from harness.spec.reporting import WandbSpec
+from harness.spec.blocks.reporting import WandbSpec
 from harness.store import remote
 
 _FINISH_SECONDS = 60.0

@@ -11,7 +11,7 @@ from harness.algorithms.registry import algorithm_class
 from harness.data.trajectories import Fragment
 from harness.errors import RunError
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
-from harness.spec.algorithm import AlgorithmSpec
+from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import AUX_PREFIX, PolicyState
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from harness.data.messages import OpponentPool, Rollout
 from harness.metrics.league import League
 from harness.metrics.run_state import RunState
+from harness.spec.blocks.partners import past_of
 from harness.spec.model import Spec
-from harness.spec.partners import past_of
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import Arrays
 

@@ -5,7 +5,7 @@ from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.run_state import RunState
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.partners import past_of
+from harness.spec.blocks.partners import past_of
 
 # So many updates in a row may be without samples.
 _EMPTY_UPDATES = 3

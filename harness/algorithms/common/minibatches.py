@@ -12,7 +12,7 @@ from harness.algorithms.common.returns import gae
 from harness.data.trajectories import Fragment
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import PolicyGradientSpec
+from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 # A whole batch is evaluated in passes of this size, which bounds the memory that it takes.
 ROWS_PER_PASS = 2048

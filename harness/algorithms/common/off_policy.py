@@ -13,7 +13,7 @@ from harness.algorithms.base import Algorithm, LearnerInfo
 from harness.algorithms.common.replay import ReplayBuffer
 from harness.data.trajectories import TrainBatch
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import OffPolicySpec
+from harness.spec.blocks.algorithms import OffPolicySpec
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 SpecT = TypeVar("SpecT", bound=OffPolicySpec)

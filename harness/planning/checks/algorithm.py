@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from harness.data.plan import Plan
-from harness.spec.algorithm import RUN_WIDE_KEYS
-from harness.spec.algorithms import foreign_keys
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithm import RUN_WIDE_KEYS
+from harness.spec.blocks.algorithms import foreign_keys
+from harness.spec.blocks.network import NetworkSpec
 from harness.spec.resolving import Phase
 
 

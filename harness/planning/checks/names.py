@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envs.errors import suggest
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.criteria import BEHAVIOUR
+from harness.spec.blocks.criteria import BEHAVIOUR
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
 from harness.spec.yaml_text import dotted

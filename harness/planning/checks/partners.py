@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.criteria import ELO
-from harness.spec.partners import LEARNER, PopulationSpec
+from harness.spec.blocks.criteria import ELO
+from harness.spec.blocks.partners import LEARNER, PopulationSpec
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
 

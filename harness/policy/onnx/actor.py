@@ -15,7 +15,7 @@ from harness.policy.description import (
     PolicyDescription,
 )
 from harness.policy.onnx.builder import OPSET, Graph
-from harness.spec.network import POOL_SIDE
+from harness.spec.blocks.network import POOL_SIDE
 from harness.store.formats import Arrays
 
 # The name of the LSTM state's input. Exported models have it, so it must not change.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
-from harness.spec.environment import CustomEnvSpec
+from harness.spec.blocks.environment import CustomEnvSpec
 
 if TYPE_CHECKING:
     from envs.custom import MultiAgentEnv

@@ -12,7 +12,7 @@ from envs.meltingpot.scenarios import Scenario
 from envs.references import resolve
 from harness.data.plan import Plan
 from harness.errors import InputError
-from harness.spec.environment import EnvSpec
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.resolving import Phase
 from harness.text import counted

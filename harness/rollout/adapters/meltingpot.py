@@ -14,7 +14,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.spec import machine
-from harness.spec.environment import MeltingPotSpec
+from harness.spec.blocks.environment import MeltingPotSpec
 from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.patterns import matching
 

@@ -8,11 +8,11 @@ from harness.errors import InputError, refuse
 from harness.runs.setup.preparing import PreparedRun
 from harness.runs.sweep.state import source_of
 from harness.spec import resolving
-from harness.spec.criteria import BEHAVIOUR, ELO
+from harness.spec.blocks.criteria import BEHAVIOUR, ELO
+from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import Setting
 from harness.spec.model import Spec
 from harness.spec.patterns import is_pattern, matches
-from harness.spec.sweep import SweepSpec
 
 _MOST_CHECKED = 200
 # The keys that PBT can change in the middle of a run, and the exceptions among them.

@@ -14,7 +14,7 @@ from harness.data.trial_result import RunOutcome
 from harness.metrics.records import RunStateData
 from harness.runs.sweep.search import round_and_clip
 from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams
-from harness.spec.sweep import Axis, SweepSpec
+from harness.spec.blocks.sweep import Axis, SweepSpec
 from harness.store.run_folder import RunFolder
 
 PAUSED = RunOutcome("interrupted", "waiting for the rest of its generation", "generation")

@@ -6,7 +6,7 @@ from typing import Any
 
 from envs.seeding import derive_seed
 from harness.runs.sweep.state import TrialParams
-from harness.spec.sweep import Axis, SweepSpec
+from harness.spec.blocks.sweep import Axis, SweepSpec
 
 # TPE draws at random until so many trials have a score. Its default is most of a small sweep.
 _RANDOM_TRIALS = 5

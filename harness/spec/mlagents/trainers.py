@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from harness.spec.blocks.network import ATTENTION_HEADS
 from harness.spec.mlagents.config import SelfPlay, Trainer
-from harness.spec.network import ATTENTION_HEADS
 
 # Filters, kernel and stride of each layer.
 _ENCODERS = {

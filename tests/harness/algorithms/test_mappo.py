@@ -11,7 +11,7 @@ from harness.data.trajectories import Fragment
 from harness.metrics.env_settings import EnvSettings
 from tests.harness.rollout.test_trajectories import start_runner
 from tests.support import game, last_checkpoint, lines, method_game, same_arrays
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 
 def fragment_of(sequences):

@@ -15,8 +15,8 @@ import harness
 from harness.algorithms.base import Algorithm
 from harness.algorithms.dqn import action_values
 from harness.algorithms.ppo import Ppo
-from harness.spec.algorithm import AlgorithmSpec, Needs
-from harness.spec.algorithms import ALGORITHMS, PpoSpec
+from harness.spec.blocks.algorithm import AlgorithmSpec, Needs
+from harness.spec.blocks.algorithms import ALGORITHMS, PpoSpec
 from harness.spec.schedule import Schedule, ShareSchedule
 from tests.method_games import Pair
 from tests.support import last_checkpoint, lines, same_arrays, score

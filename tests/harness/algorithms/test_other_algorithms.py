@@ -12,7 +12,7 @@ from tests.support import (
     same_arrays,
     score,
 )
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 REPLAY = {"warmup": 200, "agent_steps_per_gradient": 4, "tau": 0.05, "learning_rate": 0.003}
 REPLAY |= {"env_steps_per_update": 100, "minibatch_size": 64, "gamma": 0.8}

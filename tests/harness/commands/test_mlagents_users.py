@@ -7,7 +7,8 @@ import harness
 from harness.commands import run_command
 from harness.store.run_folder import RunFolder
 from tests.support import fingerprint, lines, same_arrays, summary, weights
-from tests.unity_support import PLAYERS, assert_exported, free_port, heard, unitys
+from tests.support.servers import free_port
+from tests.support.unity import PLAYERS, assert_exported, log_entries, unity_file
 
 CONFIG = {
     "behaviors": {
@@ -73,16 +74,16 @@ def test_curricula_go_side_by_side_and_survive_a_crash_and_a_resume(learn, tmp_p
     assert [line["game"]["Balance/Mass"] for line in (updates[0], updates[3])] == [1, 2]
     assert (summary(run)["restarts"], summary(run)["dropped_episodes"]) == (1, 12)
     logs = [run / "logs" / f"player-1{launch}.log" for launch in ("", "-launch2", "-launch3")]
-    told = [[(name, value) for name, _, (value,) in heard(log, "parameter")] for log in logs]
+    told = [[(name, value) for name, _, (value,) in log_entries(log, "parameter")] for log in logs]
     assert told == [
         [("mass", 1), ("scale", 1), ("mass", 2), ("scale", 9)],
         *[[("mass", 2), ("scale", 9)]] * 2,
     ]
-    assert len(heard(logs[0], "reset")) == 2
+    assert len(log_entries(logs[0], "reset")) == 2
     assert learn("--resume", "--inference", config=config)[0] == 0
-    played = heard(learn.runs / "a-inference" / "logs" / "player-1.log", "parameter")
+    played = log_entries(learn.runs / "a-inference" / "logs" / "player-1.log", "parameter")
     assert played == [["mass", "constant", [9]], ["scale", "constant", [9]]]
-    assert len({heard(log, "welcome")[0][0] for log in logs}) == 3
+    assert len({log_entries(log, "welcome")[0][0] for log in logs}) == 3
 
 
 @pytest.mark.system
@@ -119,15 +120,15 @@ def test_the_everyday_flags_reach_each_player(learn):
     assert status == 0
     for number in (1, 2):
         log = learn.runs / "a" / "logs" / f"player-{number}.log"
-        ((arguments,),) = heard(log, "started")
+        ((arguments,),) = log_entries(log, "started")
         assert arguments[-2:] == ["--steps", "9"]
         assert ("-nographics" in arguments) == (number == 2)
-        assert heard(log, "engine")[:3] == [[0, 320, 200], [1, 1], [2, 7]]
-        assert heard(log, "welcome")[0][1] == 3
-        assert heard(log, "quit") == [[]]
+        assert log_entries(log, "engine")[:3] == [[0, 320, 200], [1, 1], [2, 7]]
+        assert log_entries(log, "welcome")[0][1] == 3
+        assert log_entries(log, "quit") == [[]]
     assert lines(learn.runs / "a")[0]["agent_steps"] == 4 * 2 * 36
     assert learn("--run-id", "b", "--base-port", port, "--no-graphics")[0] == 0
-    ((arguments,),) = heard(learn.runs / "b" / "logs" / "player-1.log", "started")
+    ((arguments,),) = log_entries(learn.runs / "b" / "logs" / "player-1.log", "started")
     assert arguments[:4] == ["--mlagents-port", str(port), "-nographics", "-batchmode"]
 
 
@@ -215,7 +216,7 @@ def test_bad_input_is_refused_before_anything_is_written(learn, flags, problem):
 
 
 def test_a_dry_run_translates_a_file_of_unitys(learn):
-    config = yaml.safe_load(unitys("configs/ppo_WallJump_curriculum.yaml").read_text())
+    config = yaml.safe_load(unity_file("configs/ppo_WallJump_curriculum.yaml").read_text())
     status, out = learn("--dry-run", config=config, game=None)
     assert status == 0
     assert out.count("BigWallJump: 20000000") == 1

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from harness.spec import sources
-from harness.spec.algorithms import ALGORITHMS
+from harness.spec.blocks.algorithms import ALGORITHMS
 from tests.support import QUICK, ROOT, Command, game, summary
 
 

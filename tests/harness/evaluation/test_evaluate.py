@@ -9,7 +9,6 @@ import pytest
 
 from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import RunFolder
-from tests.stored_support import copy_stored
 from tests.support import (
     Command,
     fingerprint,
@@ -21,7 +20,8 @@ from tests.support import (
     tensorboard_points,
     weights,
 )
-from tests.unity_support import player, unity_spec
+from tests.support.stored_runs import copy_stored
+from tests.support.unity import player, unity_spec
 
 FOCAL = "focal_per_capita_return"
 COOKING = {"name": "cook", "env": "collaborative_cooking__cramped", "report": False}

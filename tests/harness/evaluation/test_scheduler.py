@@ -8,8 +8,8 @@ from harness.cluster.worker_pool import WorkerFailure
 from harness.errors import RunError, StopRequestedError
 from harness.evaluation.scheduler import EvalCallbacks, play
 from harness.evaluation.tasks import EvalReply, EvalTask, PolicySet
-from tests.fake_pool import FakePool
 from tests.support import plan_of
+from tests.support.fake_pool import FakePool
 
 TASKS = [EvalTask("first", episodes=5, seed=0), EvalTask("second", episodes=2, seed=0)]
 

@@ -10,7 +10,7 @@ import pytest
 import harness
 from harness.exporting import contract
 from tests.support import ROOT, fingerprint
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 STORED = ROOT / "tests" / "stored_runs"
 

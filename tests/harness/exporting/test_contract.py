@@ -9,8 +9,8 @@ from onnx import numpy_helper
 from harness.exporting import contract, to_onnx
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
-from harness.spec.network import NetworkSpec
-from tests.unity_support import unitys
+from harness.spec.blocks.network import NetworkSpec
+from tests.support.unity import unity_file
 
 REAL_MODELS = {
     "3DBall.onnx": contract.Agent([[8]], 2, []),
@@ -21,7 +21,7 @@ REAL_MODELS = {
 
 @pytest.mark.parametrize("name", REAL_MODELS)
 def test_the_contract_accepts_unitys_own_models_for_their_own_agents(name):
-    model = onnx.load(unitys(name))
+    model = onnx.load(unity_file(name))
     assert contract.breaches(model) == []
     assert [
         other for other, agent in REAL_MODELS.items() if not contract.breaches(model, agent)
@@ -92,5 +92,5 @@ def test_the_contract_rejects_a_broken_model(damage, breach):
 
 
 def test_the_contract_rejects_an_opset_that_unity_does_not_load():
-    model = onnx.version_converter.convert_version(onnx.load(unitys("3DBall.onnx")), 17)
+    model = onnx.version_converter.convert_version(onnx.load(unity_file("3DBall.onnx")), 17)
     assert "opsets" in contract.breaches(model)[0]

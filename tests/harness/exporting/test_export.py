@@ -19,10 +19,10 @@ from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import ALGORITHMS
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.spec.blocks.network import NetworkSpec
 from tests.games import Mixed
-from tests.unity_support import player
+from tests.support.unity import player
 
 SMALL_CONV = [{"filters": 3, "kernel": 3, "stride": 2}]
 RESIDUAL = [{"filters": 3, "kernel": 3, "stride": 2, "residual_blocks": 2}]

@@ -17,8 +17,8 @@ from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.forward import CompiledForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import ALGORITHMS
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.spec.blocks.network import NetworkSpec
 from tests.games import Mixed
 
 CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.scored_games import Rude
-from tests.servers import program
+from tests.support.servers import program
 
 pytestmark = pytest.mark.system
 

@@ -10,11 +10,11 @@ from envs.probes import Identity
 from harness.algorithms.ppo import Ppo
 from harness.errors import InputError
 from harness.evaluation.tasks import for_playing
-from harness.spec.algorithm import Needs
-from harness.spec.algorithms import ALGORITHMS, PpoSpec
+from harness.spec.blocks.algorithm import Needs
+from harness.spec.blocks.algorithms import ALGORITHMS, PpoSpec
 from tests.method_games import Turns
-from tests.rollout_support import start_runner
 from tests.support import game, plan_of, same_arrays, weights
+from tests.support.rollouts import start_runner
 
 STATEFUL = {"algorithm.name": "stateful"}
 # The fragments that `StatefulPpo` has been given.

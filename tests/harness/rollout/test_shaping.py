@@ -12,7 +12,7 @@ import harness
 from harness.metrics.env_settings import ShapingWeights
 from harness.rollout.shaping import Shaper
 from tests.support import lines, method_game, summary
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 REWARDS = {"a": 6.0, "b": 0.0, "c": 3.0}
 

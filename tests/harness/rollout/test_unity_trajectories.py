@@ -14,7 +14,7 @@ from harness.training.rllib.env_runner import ArrayEnvRunner
 from harness.training.rllib.rl_module import policy_spec
 from tests.players.script import announcement, report
 from tests.support import phases_of
-from tests.unity_support import replaying, unity_spec
+from tests.support.unity import replaying, unity_spec
 
 
 def play(tmp_path, messages, quotas):

@@ -9,7 +9,6 @@ import harness
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
 from tests.games import Spy
-from tests.stored_support import copy_stored
 from tests.support import (
     QUICK,
     assert_curves_are_whole,
@@ -21,6 +20,7 @@ from tests.support import (
     summary,
     weights,
 )
+from tests.support.stored_runs import copy_stored
 
 
 @pytest.fixture

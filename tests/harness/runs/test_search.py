@@ -5,7 +5,7 @@ import random
 import pytest
 
 from harness.runs.sweep import pbt, search
-from harness.spec.sweep import SweepSpec
+from harness.spec.blocks.sweep import SweepSpec
 
 AXES = {
     "x": {"uniform": [0, 1]},

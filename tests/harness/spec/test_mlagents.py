@@ -10,7 +10,7 @@ from harness.errors import InputError
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.mlagents import config
-from tests.unity_support import unitys
+from tests.support.unity import unity_file
 
 
 def read(experiment, *sets):
@@ -30,7 +30,7 @@ def from_text(tmp_path, text, *sets):
 
 
 def test_3dball():
-    spec, source = read(unitys("configs/ppo_3DBall.yaml"))
+    spec, source = read(unity_file("configs/ppo_3DBall.yaml"))
     ppo = spec.algorithm
     network = spec.network
     assert spec.env.kind == "unity"
@@ -53,13 +53,13 @@ def test_3dball():
 
 
 def test_samplers():
-    spec, _ = read(unitys("configs/ppo_3DBall_randomize.yaml"))
+    spec, _ = read(unity_file("configs/ppo_3DBall_randomize.yaml"))
     ranges = {name: each.uniform for name, each in spec.env.parameters.items()}
     assert ranges == {"mass": (0.5, 10), "scale": (0.75, 3)}
 
 
 def test_two_behaviours_with_a_curriculum_each():
-    spec, _ = read(unitys("configs/ppo_WallJump_curriculum.yaml"))
+    spec, _ = read(unity_file("configs/ppo_WallJump_curriculum.yaml"))
     for name, steps in [("BigWallJump", 20_000_000), ("SmallWallJump", 5_000_000)]:
         assert spec.stop.budget_of(name) == spec.algorithm_for(name).learning_rate.over == steps
     big, small = spec.curricula()["big_wall_height"], spec.curricula()["small_wall_height"]
@@ -72,7 +72,7 @@ def test_two_behaviours_with_a_curriculum_each():
 
 
 def test_sac():
-    spec, source = read(unitys("configs/sac_3DBall.yaml"))
+    spec, source = read(unity_file("configs/sac_3DBall.yaml"))
     sac = spec.algorithm
     assert sac.name == "sac"
     assert sac.replay_size == 200_000
@@ -84,11 +84,11 @@ def test_sac():
     assert sac.schedules_at(0, 10**5) == {"learning_rate": 3e-4}
     assert len(source.notes) == 3
     with pytest.raises(InputError, match="our SAC has no memory"):
-        read(unitys("configs/sac_3DBall.yaml"), "behaviors.3DBall.network_settings.memory={}")
+        read(unity_file("configs/sac_3DBall.yaml"), "behaviors.3DBall.network_settings.memory={}")
 
 
 def test_poca_with_self_play():
-    spec, source = read(unitys("configs/poca_SoccerTwos.yaml"))
+    spec, source = read(unity_file("configs/poca_SoccerTwos.yaml"))
     assert spec.algorithm.name == "mappo"
     assert spec.shaping.sharing.at(0) == 1
     assert "not POCA's counterfactual baseline" in " ".join(source.notes)
@@ -112,7 +112,7 @@ def test_behaviours_with_different_trainers(tmp_path):
 
 
 def test_what_is_not_offered_is_refused_with_a_remedy_that_works():
-    path = unitys("configs/imitation_Pyramids.yaml")
+    path = unity_file("configs/imitation_Pyramids.yaml")
     with pytest.raises(InputError) as refusal:
         read(path)
     lines = str(refusal.value).splitlines()[1:]

@@ -9,8 +9,8 @@ from harness.errors import InputError
 from harness.runs.setup.preparing import prepare
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
+from harness.spec.blocks.environment import Parameter
 from harness.spec.draft import Setting
-from harness.spec.environment import Parameter
 from tests.support import QUICK, phases_of, spec_of
 
 

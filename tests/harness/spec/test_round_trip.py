@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from harness.errors import InputError
 from harness.spec import resolving, sources, yaml_text
-from harness.spec.algorithms import ALGORITHMS
+from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.draft import Setting
 
 SHARE = st.floats(0, 1)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from harness.errors import InputError
 from harness.store import baselines
-from tests.servers import answering
 from tests.support import ROOT
+from tests.support.servers import answering
 
 PUBLISHED = ROOT.parent / "shared" / "data" / "meltingpot" / "meltingpot-results-2.1.1.feather"
 TABLE = b"scenario,mapla,focal_per_capita_return\ns,random,1\ns,acb,5\ns,acb,9\n"

@@ -12,8 +12,8 @@ from harness.policy.description import PolicyDescription
 from harness.policy.ensemble import Ensemble, is_plain
 from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.spec.algorithms import ALGORITHMS
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.spec.blocks.network import NetworkSpec
 from harness.training.rllib import learner
 from harness.training.rllib.learner_group import Learners
 from harness.training.threads import ThreadPlan

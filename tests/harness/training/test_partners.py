@@ -14,7 +14,7 @@ from envs.unity.settings import Settings
 from harness.metrics.league import League, expected_score
 from harness.policy.description import PolicyDescription
 from harness.policy.saved import actor_with
-from harness.spec.partners import SelfPlaySpec
+from harness.spec.blocks.partners import SelfPlaySpec
 from tests.method_games import Stag
 from tests.support import (
     game,
@@ -26,7 +26,7 @@ from tests.support import (
     summary,
     weights,
 )
-from tests.unity_support import player, unity_spec
+from tests.support.unity import player, unity_spec
 
 
 def match(result, opponents, policy="p"):

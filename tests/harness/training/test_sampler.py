@@ -15,8 +15,8 @@ from harness.metrics.counters import Counters
 from harness.metrics.env_settings import EnvSettings
 from harness.training.async_sampler import AsyncSampler
 from harness.training.sampler import Sampler, episodes_in_order
-from tests.fake_pool import FakeClock, FakePool
 from tests.support import spec_of
+from tests.support.fake_pool import FakeClock, FakePool
 
 DEATH = WorkerFailure("died")
 

@@ -8,7 +8,7 @@ import pytest
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.run_state import RunState
-from harness.spec.partners import past_of
+from harness.spec.blocks.partners import past_of
 from harness.training.stall import StallDetector
 from tests.support import spec_of
 

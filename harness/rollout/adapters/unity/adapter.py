@@ -18,7 +18,7 @@ from harness.rollout.adapters.unity.behaviours import BehaviourMapper
 from harness.rollout.adapters.unity.episodes import EpisodeTracker, as_step
 from harness.rollout.episode import Episode
 from harness.rollout.matchmaking import Slot
-from harness.spec.environment import UnitySpec
+from harness.spec.blocks.environment import UnitySpec
 
 _EXCHANGES_BEFORE_NAME_CHECK = 2000
 

@@ -13,7 +13,7 @@ from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.adapters.unity.names import policy_for_behaviour
 from harness.rollout.matchmaking import Slot
-from harness.spec.environment import UnitySpec
+from harness.spec.blocks.environment import UnitySpec
 from harness.spec.patterns import matching
 
 

@@ -6,7 +6,7 @@ from envs.errors import EnvSetupError, describe_exception
 from envs.references import resolve
 from envs.unity.side_channels import channel_id_of, encode_parameter
 from harness.data.plan import Plan
-from harness.spec.environment import UnitySpec
+from harness.spec.blocks.environment import UnitySpec
 from harness.spec.model import FaultsSpec
 from harness.spec.resolving import Phase
 

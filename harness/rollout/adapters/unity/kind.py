@@ -10,7 +10,7 @@ from harness.data.plan import Plan
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.rollout.adapters.unity import checks
 from harness.rollout.adapters.unity.names import GROUP_REWARD, policy_for_behaviour
-from harness.spec.environment import UnitySpec
+from harness.spec.blocks.environment import UnitySpec
 from harness.spec.patterns import is_pattern
 from harness.spec.resolving import Phase
 from harness.text import counted

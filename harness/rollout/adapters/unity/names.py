@@ -1,7 +1,7 @@
 """The names that a Unity game's policies and events get."""
 
-from harness.spec.environment import UnitySpec
-from harness.spec.learning import PoliciesSpec
+from harness.spec.blocks.environment import UnitySpec
+from harness.spec.blocks.learning import PoliciesSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import as_name
 

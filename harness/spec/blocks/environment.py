@@ -18,7 +18,7 @@ from pydantic import (
 from envs.errors import suggest
 from envs.meltingpot import SUBSTRATES
 from envs.unity.settings import EDITOR_PORT, Settings
-from harness.spec.algorithms import settings_class
+from harness.spec.blocks.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveDuration, Reference, Section, one_of
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness.spec.criteria import Metric
+from harness.spec.blocks.criteria import Metric
 from harness.spec.quantities import Count, Number, Text
 from harness.spec.section import PositiveCount, Section, one_of, without_nulls
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, field_validator
 
 from envs.errors import suggest
-from harness.spec.algorithm import AlgorithmSpec, GradientNorm, MaxLag, Needs
+from harness.spec.blocks.algorithm import AlgorithmSpec, GradientNorm, MaxLag, Needs
 from harness.spec.quantities import Count, Number, show
 from harness.spec.schedule import NonNegativeSchedule, PositiveSchedule, Schedule, ShareSchedule
 from harness.spec.section import PositiveCount, Share

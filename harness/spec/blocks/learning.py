@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from envs.errors import suggest
-from harness.spec.algorithms import AnyAlgorithmSpec
-from harness.spec.network import NetworkSpec
+from harness.spec.blocks.algorithms import AnyAlgorithmSpec
+from harness.spec.blocks.network import NetworkSpec
 from harness.spec.quantities import Number, OneOrMany, Text, parse_name, parse_text, show
 from harness.spec.schedule import AngleSchedule, NonNegativeSchedule, Schedule, ShareSchedule
 from harness.spec.section import Reference, Section, without_nulls

@@ -1,1 +1,0 @@
-from tests.support.servers import answering, free_port, program  # noqa: F401

@@ -103,8 +103,8 @@ RULES = {
     "kind's name": (
         compares_with(ENV_KINDS),
         "env.kind == 'unity'",
-        # The table's own file, and one where "meltingpot" is the name of a Python package.
-        ("harness/spec/blocks/environment.py", "envs/meltingpot/imports.py"),
+        # The table's own file, and those where "meltingpot" is the name of a Python package.
+        ("harness/spec/blocks/environment.py", "envs/meltingpot/"),
     ),
     "multiplying by a bool": (multiplies_by_a_condition, "'s' * (count != 1)", ()),
     "conditional loop": (loops_over_a_conditional, "for x in a if b else (): pass", ()),

@@ -34,7 +34,10 @@ def reduce_to_differences(data: dict[str, Any]) -> None:
         for key in _KIND_KEYS.keys() & override.keys():
             block, top_level = override[key], data[key]
             kind_key = _KIND_KEYS[key]
-            inherited = block if block[kind_key] == top_level[kind_key] else _SAMPLING_KEYS
+            # A difference cannot say that a key is unset, so such a block is written whole.
+            sets_all = without_nulls(top_level).keys() <= without_nulls(block).keys()
+            is_difference = sets_all and block[kind_key] == top_level[kind_key]
+            inherited = block if is_difference else _SAMPLING_KEYS
             same = {name for name in inherited if top_level.get(name) == block.get(name)}
             override[key] = {name: value for name, value in block.items() if name not in same}
 

@@ -32,8 +32,8 @@ def test_with_out_each_policy_is_exported_and_the_run_is_left_alone(cli, tmp_pat
         session = onnxruntime.InferenceSession(tmp_path / "out" / f"{name}.onnx")
         seen = np.eye(session.get_inputs()[0].shape[1], dtype=np.float32)
         expected = harness.load_policy(run / "policies" / name).act(dict(enumerate(seen)), True)
-        (actions,) = session.run(["greedy_action"], {"observation": seen})
-        assert actions.tolist() == [*expected.values()]
+        (actions,) = session.run(["greedy_action/choice"], {"observation": seen})
+        assert actions.tolist() == [action["choice"] for action in expected.values()]
 
 
 @pytest.mark.parametrize(

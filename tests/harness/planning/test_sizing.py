@@ -69,7 +69,8 @@ def test_a_containers_limits_count(monkeypatch, tmp_path):
     assert machine.available_cores() == 64
     (tmp_path / "cpu.max").write_text("max 100000\n")
     (tmp_path / "memory.max").write_text("max\n")
-    assert (machine.available_cores(), machine.memory_bytes() > 10**6) == (64, True)
+    assert machine.available_cores() == 64
+    assert machine.memory_bytes() > 10**6
     (tmp_path / "cpu.max").write_text("250000 100000\n")
     (tmp_path / "memory.max").write_text("1000\n")
     assert (machine.available_cores(), machine.memory_bytes()) == (3, 1000)

@@ -69,7 +69,7 @@ def test_a_late_behaviour_inherits_also_after_a_resume(train, tmp_path, capsys):
 @pytest.fixture
 def short_wait(monkeypatch):
     """Look for the behaviours that the spec names after 20 exchanges, and not after thousands."""
-    monkeypatch.setattr(adapter, "_EXCHANGES_TO_SHOW_A_BEHAVIOUR", 20)
+    monkeypatch.setattr(adapter, "_EXCHANGES_BEFORE_NAME_CHECK", 20)
 
 
 def test_a_misspelt_behaviour_fails_with_the_names_in_the_game(train, short_wait):

@@ -105,11 +105,6 @@ def test_the_yaml_of_a_spec_with_overrides_resolves_to_the_same_spec(env, overri
     assert_round_trip(phases)
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="An override is stored as differences, which cannot say that a key is unset.",
-)
 @pytest.mark.parametrize(
     ("block", "top_level", "override"),
     [

@@ -97,8 +97,8 @@ def test_agents_that_come_and_go_train_an_lstm_on_the_memory_that_they_played_wi
     first = train(overrides | {"stop.env_steps": 100}).folder
     last = train(overrides).folder
     for name in ("a0", "a1", "a2"):
-        for line in lines(last):
-            assert line["policies"][name]["kl"] == pytest.approx(0, abs=1e-9)
+        # Later updates also hold decisions that waited for their reward across an update.
+        assert lines(last)[0]["policies"][name]["kl"] == pytest.approx(0, abs=1e-9)
         before = weights(first, name)
         unchanged = [key for key, new in weights(last, name).items() if (new == before[key]).all()]
         assert unchanged == []

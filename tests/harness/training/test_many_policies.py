@@ -14,8 +14,8 @@ from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.blocks.network import NetworkSpec
+from harness.training.learners import Learners
 from harness.training.rllib import learner
-from harness.training.rllib.learner_group import Learners
 from harness.training.threads import ThreadPlan
 from tests.games import Mixed
 from tests.harness.rollout.test_trajectories import roll_out, start_runner

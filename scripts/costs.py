@@ -1,4 +1,4 @@
-"""What one env step costs in bytes and time, for sizing a cluster, and what the timers cost.
+"""Measures what an env step costs in bytes and time, for sizing a cluster, and what timers cost.
 
 Run it with nothing else running. It trains in one process, so every time is one core's.
 """
@@ -33,14 +33,15 @@ WORKS: dict[str, dict[str, Any]] = {
 
 
 def measure(overrides: dict[str, Any]) -> dict[str, float]:
+    """Train briefly with these settings, and return the bytes and times of one env step."""
     sizes: Counter[str] = Counter()
     sample = ArrayEnvRunner.sample
 
-    def weighed(self: ArrayEnvRunner, briefing: SampleRequest, quota: int) -> Any:
-        reply = sample(self, briefing, quota)
+    def weighed(self: ArrayEnvRunner, request: SampleRequest, quota: int) -> Any:
+        reply = sample(self, request, quota)
         if reply.rollout:
             sizes["rollouts"] += len(pickle.dumps(reply, protocol=5))
-            sizes["briefing"] = len(pickle.dumps(briefing, protocol=5))
+            sizes["request"] = len(pickle.dumps(request, protocol=5))
         return reply
 
     with (
@@ -58,17 +59,17 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
     )
     return {
         "bytes_per_env_step": round(sizes["rollouts"] / run.env_steps),
-        "weight_sync_bytes": sizes["briefing"],
+        "weight_sync_bytes": sizes["request"],
         "runner_ms_per_env_step": round(runner_ms, 3),
         "learner_ms_per_env_step": round(learner_ms, 3),
     }
 
 
 def timer_microseconds() -> float:
-    """The statements that time one env step of Melting Pot, on their own."""
+    """Return the time that the statements which time one env step take by themselves."""
     stopwatch, clock = Stopwatch(), time.perf_counter
     simulator: Any = types.SimpleNamespace()
-    simulator.env, simulator._bench = simulator, simulator
+    simulator.env, simulator._context = simulator, simulator
     simulator.stopwatch, simulator.decoding_seconds = stopwatch, 0.0
 
     def step() -> None:

@@ -217,7 +217,7 @@ print(json.dumps(states))
 
 
 @pytest.mark.system
-def test_the_api_can_be_called_again_and_again(tmp_path):
+def test_the_api_can_be_called_again_and_again(tmp_path, default_signals):
     command = [sys.executable, "-c", REPEATED, json.dumps(QUICK)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
     assert done.stderr == ""

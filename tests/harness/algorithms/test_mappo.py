@@ -66,6 +66,7 @@ def test_each_row_sees_the_latest_row_of_every_member_in_play(seed):
 
 
 @pytest.mark.parametrize("sharing", ["shared", "independent"])
+@pytest.mark.learning
 def test_an_agent_gives_up_its_own_reward_for_what_the_group_earns_after_it_left(train, sharing):
     def total_return(name):
         overrides = {"algorithm.name": name, "policies.sharing": sharing, "shaping.sharing": 1}
@@ -77,6 +78,7 @@ def test_an_agent_gives_up_its_own_reward_for_what_the_group_earns_after_it_left
     assert total_return("ppo") < 0.35
 
 
+@pytest.mark.learning
 def test_the_critic_knows_what_only_another_policys_agent_sees(train):
     def explained(name):
         overrides = {"algorithm.name": name, "policies.sharing": "independent"}
@@ -128,6 +130,7 @@ def test_members_come_and_go_with_memory_guests_and_a_resume(train):
     assert after.optimizer[key] > before.optimizer[key] > 0
 
 
+@pytest.mark.learning
 def test_it_learns_the_relay_and_exports_an_actor_that_needs_no_group(train):
     spec = unity_spec(player("relay"), 16_000) | {"network": {"hidden": [64], "attention": 32}}
     spec["algorithm"] = {"name": "mappo", "agent_steps_per_update": 1024, "minibatch_size": 256}

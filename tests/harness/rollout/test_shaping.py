@@ -93,6 +93,7 @@ def test_a_reward_function_has_the_last_word_for_its_policy(train):
         train({"shaping.function": "tests.method_games:wordy"})
 
 
+@pytest.mark.learning
 def test_the_shipped_example_of_own_parts(train):
     result = train({"stop": {"episodes": 1}, "algorithm.env_steps_per_update": 512}, "own_parts")
     assert "best_return" in lines(result.folder)[-1]["custom"]

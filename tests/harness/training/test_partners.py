@@ -80,6 +80,7 @@ def duel_score(ours, theirs):
     return statistics.fmean(returns)
 
 
+@pytest.mark.learning
 def test_in_the_duel_the_final_policy_beats_its_early_snapshots(train):
     config = {"batch_size": 128, "buffer_size": 512, "learning_rate": 0.003}
     self_play = {"save_steps": 1000, "window": 30, "team_change": 5000, "swap_steps": 200}
@@ -177,6 +178,7 @@ def score_beside_an_idle_partner(result):
     return total
 
 
+@pytest.mark.learning
 def test_a_population_teaches_what_to_do_beside_a_stranger(train):
     overrides = method_game("Stag") | {"stop.env_steps": 6000, "algorithm.gamma": 0.5}
     assert score_beside_an_idle_partner(train(overrides)) == 0

@@ -27,6 +27,11 @@ class EnvDescription:
     # The shape of what the environment's `state()` returns. None if it has no global state, or if
     # none was asked for.
     global_state_shape: tuple[int, ...] | None = None
+    # Which of several engines plays it, and a sentence if that is not the one that was hoped for.
+    engine: str | None = None
+    engine_note: str | None = None
+    # The side of the tiles that its `Games` can give their image as, if they can.
+    tile_side: int | None = None
 
     @property
     def agents(self) -> list[AgentId]:

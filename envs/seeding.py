@@ -8,5 +8,22 @@ def derive_seed(*parts: object) -> int:
 
     Counting up from a base seed would make neighbouring workers replay each other's episodes.
     """
-    digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "big") % (2**31 - 1) + 1
+    return _hash(parts) % (2**31 - 1) + 1
+
+
+def episode_seed(seed: int, number: int) -> int:
+    """Return the seed of the episode that has this number, from 0, in the series of `seed`.
+
+    Deriving each seed from the one before would fall into a loop of some ten thousand seeds.
+    """
+    # The first has no number in its hash, so that evaluations keep their published seeds.
+    return derive_seed(seed, "episode", number) if number else derive_seed(seed)
+
+
+def episode_id(seed: int, number: int) -> int:
+    """Return an id for that episode. With 53 bits, it is unique in a run and exact in JSON."""
+    return _hash((seed, "id", number)) >> 11
+
+
+def _hash(parts: tuple[object, ...]) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "big")

@@ -21,7 +21,8 @@ LOCK = ROOT / "requirements.lock"
 INSTALL_MELTING_POT = """
 import sys
 from envs.meltingpot import install
-done = install.pip_install_without_bots(["--require-hashes", "-r", str(install.PINNED)])
+pins = [f"--requirement={path}" for path in install.PINNED.iterdir()]
+done = install.pip_install_without_bots(["--require-hashes", *pins])
 sys.exit(done.stderr if done.returncode else 0)
 """
 

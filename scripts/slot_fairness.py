@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from envs.meltingpot.engine import Engine
 from envs.meltingpot.events import count_events
+from envs.meltingpot.lua_engine import LuaEpisode
 from envs.meltingpot.substrate import Substrate
 
 GAMES = ("clean_up", "externality_mushrooms__dense")
@@ -28,7 +28,7 @@ def play(name: str) -> dict[str, np.ndarray]:
     slots = len(substrate.agents)
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros((EPISODES, slots)))
     for episode in range(EPISODES):
-        engine = Engine(substrate, seed=episode + 1, deterministic=True)
+        engine = LuaEpisode(substrate, seed=episode + 1, deterministic=True)
         for _ in range(ENV_STEPS):
             engine.advance(rng.integers(len(substrate.action_set), size=slots).tolist())
             counts["reward"][episode] += engine.rewards()

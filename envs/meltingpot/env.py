@@ -10,10 +10,12 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from envs.description import STEPS_OUT_OF_PLAY
 from envs.errors import EnvSetupError, suggest
-from envs.meltingpot.engine import Engine
-from envs.meltingpot.events import Event, count_events
+from envs.games import event_infos
+from envs.meltingpot.engines import make_games
+from envs.meltingpot.events import Event
+from envs.meltingpot.games import SubstrateGames, env_seed
 from envs.meltingpot.substrate import Substrate
-from envs.seeding import derive_seed
+from envs.seeding import episode_seed
 
 _DEFAULTS: dict[str, Any] = {
     "substrate": None,
@@ -21,6 +23,7 @@ _DEFAULTS: dict[str, Any] = {
     "observations": None,
     "downsample": True,
     "deterministic": True,
+    "engine": "auto",
 }
 
 AgentDict = dict[str, Any]
@@ -36,6 +39,7 @@ class MeltingPotEnv(MultiAgentEnv):
     observations: the names to observe. By default all that scenarios permit.
     downsample: one pixel for each 8×8 sprite. On by default.
     deterministic: the same seed and actions repeat an episode frame for frame. On by default.
+    engine: "compiled", "lua", or by default "auto", which is compiled where that is the same game.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
@@ -46,7 +50,13 @@ class MeltingPotEnv(MultiAgentEnv):
         for key in settings.keys() - _DEFAULTS.keys():
             raise EnvSetupError(f"MeltingPotEnv has no setting '{key}'. {suggest(key, _DEFAULTS)}")
         self._deterministic = bool(settings.pop("deterministic"))
+        engine = settings.pop("engine")
         self._substrate = Substrate(settings.pop("substrate"), **settings)
+        self._games: SubstrateGames | None = make_games(
+            self._substrate, 1, engine, self._deterministic
+        )
+        # "compiled" or "lua".
+        self.engine = self._games.engine
         description = self._substrate.describe()
         self.possible_agents = list(self._substrate.agents)
         self.agents = list(self.possible_agents)
@@ -57,80 +67,79 @@ class MeltingPotEnv(MultiAgentEnv):
         self.event_names = description.event_names
         self.episode_length = description.episode_length
         self.episode_seed = secrets.randbits(31)
+        # The last seed that `reset` was given, and the number of resets since.
+        self._series = self.episode_seed, 0
         # Spent on rendering and downsampling views. A trainer may take it and set it back.
         self.decoding_seconds = 0.0
         self._action_count = len(self._substrate.action_set)
-        self._engine: Engine | None = None
-        self._built_ahead: dict[int, Engine] = {}
-        self._steps = 0
-        self._running = False
+        self._has_begun = False
         super().__init__()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[AgentDict, AgentDict]:
-        """Start an episode. Without a seed, one is derived from the previous episode's."""
+        """Start an episode. Without a seed, one is derived from the last that was given."""
         super().reset(seed=seed)
-        # Hashed both ways, because RLlib gives its workers consecutive seeds.
         if seed is None:
-            self.episode_seed = derive_seed("after", self.episode_seed)
+            self._series = self._series[0], self._series[1] + 1
+            seed = episode_seed(*self._series)
         else:
-            self.episode_seed = derive_seed(int(seed))
-        ahead = self._built_ahead.get(self.episode_seed)
-        self.close()
-        self._engine = ahead or Engine(self._substrate, self.episode_seed, self._deterministic)
-        self._steps = 0
-        self._running = True
-        return self._observe(self._engine.rewards()), self._infos()
+            self._series = int(seed), 0
+        self.episode_seed = env_seed(seed)
+        self._open_games().start([0], [seed])
+        self._has_begun = True
+        return self._observe(), self._infos()
 
     def build_ahead(self, seed: int) -> bool:
-        """Do the slow part of the next `reset(seed=seed)` now. Return False if it was done."""
-        if (episode_seed := derive_seed(seed)) in self._built_ahead:
-            return False
-        engine = Engine(self._substrate, episode_seed, self._deterministic)
-        self._built_ahead = {episode_seed: engine}
-        return True
+        """Do the slow part of the next `reset(seed=seed)` now. Return whether there was any."""
+        return self._open_games().build_ahead(0, seed)
 
     def step(
         self, action_dict: Mapping[str, Any]
     ) -> tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]:
         """Play one step. Every player needs an action."""
-        if not self._running:
+        if not self._is_running:
             raise RuntimeError("The episode has ended or has not begun. Call reset() first.")
-        engine = self._started_engine()
-        self._running = engine.advance(self._checked_actions(action_dict))
-        self._steps += 1
-        rewards = engine.rewards()
+        games = self._started_games()
+        games.advance(np.array([self._checked_actions(action_dict)]))
         # The engine reports both endings alike; only the step count tells the time limit apart.
-        truncated = not self._running and self._steps >= self._substrate.max_steps
-        terminated = not self._running and not truncated
+        has_ended = not self._is_running
+        truncated = has_ended and bool(games.steps[0] >= games.max_steps)
         everyone = [*self.agents, "__all__"]
         return (
-            self._observe(rewards),
-            dict(zip(self.agents, rewards, strict=True)),
-            dict.fromkeys(everyone, terminated),
+            self._observe(),
+            dict(zip(self.agents, games.rewards[0].tolist(), strict=True)),
+            dict.fromkeys(everyone, has_ended and not truncated),
             dict.fromkeys(everyone, truncated),
             self._infos(),
         )
 
     def render(self) -> np.ndarray:
         """Return the whole world at full resolution, as uint8 [height, width, 3]."""
-        return self._started_engine().world_view()
+        return self._started_games().world_view(0)
 
     def events(self) -> list[Event]:
         """Return the last step's events, as the official substrate gives them."""
-        return self._started_engine().events()
+        return self._started_games().events(0)
 
     def close(self) -> None:
         """Free the engine. `reset` starts a new one."""
-        self._engine = None
-        self._built_ahead = {}
-        self._running = False
+        self._games = None
+        self._has_begun = False
 
-    def _started_engine(self) -> Engine:
-        if self._engine is None:
+    @property
+    def _is_running(self) -> bool:
+        return self._has_begun and bool(self._open_games().is_running[0])
+
+    def _open_games(self) -> SubstrateGames:
+        if self._games is None:
+            self._games = make_games(self._substrate, 1, self.engine, self._deterministic)
+        return self._games
+
+    def _started_games(self) -> SubstrateGames:
+        if not self._has_begun:
             raise RuntimeError("No episode has begun. Call reset() first.")
-        return self._engine
+        return self._open_games()
 
     def _checked_actions(self, action_dict: Mapping[str, Any]) -> list[int]:
         try:
@@ -141,24 +150,20 @@ class MeltingPotEnv(MultiAgentEnv):
             raise ValueError(f"Actions run from 0 to {self._action_count - 1}, not {actions}.")
         return actions
 
-    def _observe(self, rewards: list[float]) -> AgentDict:
+    def _observe(self) -> AgentDict:
         start = perf_counter()
-        arrays = self._started_engine().observations(rewards).items()
+        arrays = self._started_games().observations(slice(1)).items()
         observations = {
-            agent: {name: values[player] for name, values in arrays}
+            agent: {name: values[0, player] for name, values in arrays}
             for player, agent in enumerate(self.agents)
         }
         self.decoding_seconds += perf_counter() - start
         return observations
 
     def _infos(self) -> AgentDict:
-        infos: AgentDict = {agent: {} for agent in self.agents}
-        for player, counts in count_events(self.events()).items():
-            if 0 <= player < len(self.agents):
-                infos[self.agents[player]]["events"] = counts
-        # In games without a zapper, players leave the map for peaceful reasons.
-        if not self._running and "zap" in self.event_names:
-            absences = self._started_engine().steps_out_of_play()
-            for agent, steps in zip(self.agents, absences, strict=True):
+        games = self._started_games()
+        infos = event_infos(self.agents, self.event_names, games.event_counts[0])
+        if games.steps_out_of_play is not None and not self._is_running:
+            for agent, steps in zip(self.agents, games.steps_out_of_play[0].tolist(), strict=True):
                 infos[agent][STEPS_OUT_OF_PLAY] = steps
         return infos

@@ -31,15 +31,17 @@ def count_events(events: Iterable[Event]) -> dict[int, dict[str, int]]:
         for position, key in enumerate(fields[:-1]):
             if type(key) is not bytes or type(fields[position + 1]) is bytes:
                 continue
-            if key in _DOERS:
-                label = name
-            elif key in _RECEIVERS:
-                label = f"{name}_received"
-            else:
-                continue
-            player = counts.setdefault(int(fields[position + 1].item()) - 1, {})
-            player[label] = player.get(label, 0) + 1
+            if label := counted_as(name, key):
+                player = counts.setdefault(int(fields[position + 1].item()) - 1, {})
+                player[label] = player.get(label, 0) + 1
     return counts
+
+
+def counted_as(event: str, field: bytes) -> str | None:
+    """Return the name under which the player in an event's field is counted, if it holds one."""
+    if field in _RECEIVERS:
+        return f"{event}_received"
+    return event if field in _DOERS else None
 
 
 def declared_events(lua_files: Iterable[Path], components: Collection[str]) -> tuple[str, ...]:

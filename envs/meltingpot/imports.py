@@ -42,7 +42,6 @@ def substrate_modules() -> Iterator[None]:
             yield
             return
         if not _private_modules:
-            import_dmlab2d()
             package = types.ModuleType("meltingpot")
             package.__path__ = [str(install.require_package("meltingpot"))]
             _private_modules["meltingpot"] = package

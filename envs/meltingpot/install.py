@@ -12,24 +12,29 @@ import tempfile
 from pathlib import Path
 
 import filelock
-import platformdirs
 
+from envs.cache import cache_root
 from envs.errors import EnvSetupError
 
 VERSION = "2.4.1"
-PINNED = Path(__file__).with_name("pinned.txt")
+_PACKAGE = Path(__file__).parent
+# A file of requirements for each of the two packages.
+PINNED = _PACKAGE / "pinned"
+_TITLES = {
+    "meltingpot": f"Melting Pot {VERSION} (no TensorFlow, no bots)",
+    "dmlab2d": "Melting Pot's Lua engine",
+}
 _ASSET_ARCHIVE = "meltingpot-assets-2.3.0.tar.gz"
 _INSTALL_TIMEOUT_SECONDS = 900
 
 
 def cache_folder() -> Path:
     """Return the folder of the cached installation for this Python and platform."""
-    root = os.environ.get("HARNESS_CACHE_DIR") or platformdirs.user_cache_dir("marl-harness")
     tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
-    return Path(root).expanduser().absolute() / f"meltingpot-{VERSION}-{tag}"
+    return cache_root() / f"meltingpot-{VERSION}-{tag}"
 
 
-def shipped_folder(name: str, package: Path = PINNED.parent) -> Path:
+def shipped_folder(name: str, package: Path = _PACKAGE) -> Path:
     """Return the folder, within a copy of this package, that carries `name` to a cluster.
 
     The engine fits only one platform, so its folder is named after that.
@@ -53,7 +58,12 @@ def require_package(name: str) -> Path:
     """Return the folder that `find_package` does, installing the package if it is missing."""
     if (found := find_package(name)) is not None:
         return found
-    _install_once(cache_folder())
+    if name == "dmlab2d" and (problem := platform_problem()):
+        raise EnvSetupError(
+            f"Melting Pot's Lua engine cannot run on this platform: {problem} The substrates in "
+            "envs.meltingpot.COMPILED_SUBSTRATES run without it."
+        )
+    _install_once(name)
     importlib.invalidate_caches()
     if (found := find_package(name)) is None:
         raise EnvSetupError(
@@ -119,9 +129,9 @@ def _numbers(release: str) -> tuple[int, ...]:
     return tuple(int(part) for part in release.split(".") if part.isdigit())
 
 
-def _install_once(target: Path) -> None:
-    if problem := platform_problem():
-        raise EnvSetupError(f"Melting Pot's engine cannot run on this platform: {problem}")
+def _install_once(name: str) -> None:
+    """Install one of the two packages, into a search path of its own under `cache_folder`."""
+    target = cache_folder() / name
     if os.environ.get("HARNESS_NO_INSTALL", "").lower() not in ("", "0", "false", "no"):
         raise EnvSetupError(
             "Melting Pot is not installed, and HARNESS_NO_INSTALL forbids installing it. "
@@ -129,9 +139,9 @@ def _install_once(target: Path) -> None:
         )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{target}.lock"):
+        with filelock.FileLock(f"{target.parent}.lock"):
             if not target.exists():
-                _install(target)
+                _install(name, target)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EnvSetupError(
             f"Could not install Melting Pot into {target}: {error}. "
@@ -139,10 +149,9 @@ def _install_once(target: Path) -> None:
         ) from None
 
 
-def _install(target: Path) -> None:
+def _install(name: str, target: Path) -> None:
     print(
-        f"Installing Melting Pot {VERSION} (no TensorFlow, no bots) into {target}. "
-        "HARNESS_NO_INSTALL=1 turns this off.",
+        f"Installing {_TITLES[name]} into {target}. HARNESS_NO_INSTALL=1 turns this off.",
         file=sys.stderr,
         flush=True,
     )
@@ -151,8 +160,9 @@ def _install(target: Path) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     try:
         download = partial / "download"
+        pinned = PINNED / f"{name}.txt"
         done = pip_install_without_bots(
-            ["--require-hashes", "--no-user", "--target", str(download), "-r", str(PINNED)]
+            ["--require-hashes", "--no-user", "--target", str(download), "-r", str(pinned)]
         )
         if done.returncode != 0:
             tail = "\n".join(f"  {line}" for line in done.stderr.strip().splitlines()[-8:])
@@ -161,11 +171,9 @@ def _install(target: Path) -> None:
                 "Check that pip reaches a package index, or copy the folder "
                 f"{target} from a machine that does."
             )
-        # Each package gets a search path of its own, so one can be importable without the other.
-        for name in ("meltingpot", "dmlab2d"):
-            (partial / name).mkdir()
-            (download / name).rename(partial / name / name)
-        download.rename(partial / "metadata")
-        partial.rename(target)
+        (partial / name).mkdir()
+        (download / name).rename(partial / name / name)
+        shutil.copytree(download, target.parent / "metadata", dirs_exist_ok=True)
+        (partial / name).rename(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -52,6 +52,19 @@ SUBSTRATES = (
     "territory__rooms",
 )
 
+# Those that the compiled engine plays. `scripts/engine_parity.py` holds each equal to Lua's.
+COMPILED_SUBSTRATES = tuple(
+    name
+    for name in SUBSTRATES
+    if "_in_the_matrix__" in name
+    or name.startswith(
+        ("collaborative_cooking__", "commons_harvest__", "paintball__", "territory__")
+    )
+    or name
+    in ("allelopathic_harvest__open", "clean_up", "coins", "coop_mining", "gift_refinements")
+)
+ENGINES = ("auto", "compiled", "lua")
+
 # What Melting Pot's scenarios let a policy see. Training on more would not carry over to them.
 PERMITTED_OBSERVATIONS = (
     "COLLECTIVE_REWARD",

@@ -51,7 +51,7 @@ class ScenarioEnv(MeltingPotEnv):
         """Play one step with the focal players' actions and the bots'."""
         observations, *rest = super().step({**action_dict, **self._bot_actions})
         rewards, terminated, truncated, infos = rest
-        if self._running:
+        if self._is_running:
             self._ask_bots(dm_env.StepType.MID, discount=1.0)
         return self._focal(observations), rewards, terminated, truncated, infos
 
@@ -60,9 +60,9 @@ class ScenarioEnv(MeltingPotEnv):
         active = [i for i, a in enumerate(self.agents) if self.bots.get(a, NO_OP_BOT) != NO_OP_BOT]
         if not active:
             return
-        engine = self._started_engine()
-        rewards = engine.rewards()
-        for player, seen in zip(active, engine.official_observations(active), strict=True):
+        games = self._started_games()
+        rewards = games.rewards[0]
+        for player, seen in zip(active, games.official_observations(0, active), strict=True):
             agent = self.agents[player]
             timestep = dm_env.TimeStep(step_type, np.array(rewards[player]), discount, seen)
             action, state = self._policies[self.bots[agent]].step(timestep, self._states[agent])

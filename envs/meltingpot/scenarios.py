@@ -83,6 +83,7 @@ def load_bot(name: str, models: Path) -> Any:
     if name == NO_OP_BOT:
         return _module("utils.policies.fixed_action_policy").FixedActionPolicy(0)
     config = _bot_config(name, models)
+    imports.import_dmlab2d()  # Melting Pot's module of bots imports it.
     try:
         return _module("bot").build_from_config(config)
     except Exception as error:

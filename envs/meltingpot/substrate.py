@@ -1,6 +1,7 @@
 """One substrate with its players' roles: spaces, events and the engine's settings."""
 
 import copy
+import functools
 import importlib
 import random
 import re
@@ -30,8 +31,8 @@ class Substrate:
         if name not in SUBSTRATES:
             raise EnvSetupError(f"'{name}' is not a substrate. {suggest(name, SUBSTRATES)}")
         with imports.substrate_modules():
-            self._builder = importlib.import_module("meltingpot.utils.substrates.builder")
-            self._config = importlib.import_module("meltingpot.configs.substrates").get_config(name)
+            configs = importlib.import_module("meltingpot.configs.substrates")
+            self._config = configs.get_config(name)
         self.name = name
         self.downsample = downsample
         self.roles = self._checked_roles(roles)
@@ -43,18 +44,32 @@ class Substrate:
             self._config.individual_observation_names,
             self._config.global_observation_names,
         )
-        self._settings, self._is_random = self._draw_settings(seed=0)
+        # Whether the settings depend on the episode's seed, as those of `coins` do.
+        self._settings, self.is_random = self._draw_settings(seed=0)
         self._flat_settings: dict[str, str] | None = None
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
-        self.root = Path(str(self._builder.__file__)).parents[3]
-        self.level_folder = (
-            self.root / self._settings["levelDirectory"] / self._settings["levelName"]
-        )
+        self.root = Path(str(configs.__file__)).parents[3]
+        self.level_name: str = self._settings["levelName"]
+        self.level_folder = self.root / self._settings["levelDirectory"] / self.level_name
 
-    def engine_settings(self, seed: int) -> dict[str, str]:
-        """Return the settings that the official builder would give the engine for this episode."""
-        if self._is_random:
-            return self._flatten(self._draw_settings(seed)[0])
+    @functools.cached_property
+    def event_names(self) -> tuple[str, ...]:
+        """The names under which the players' events are counted."""
+        components = {each["component"] for each in _components(self._settings["simulation"])}
+        return events.declared_events(self._lua_files(), components)
+
+    def shape_of(self, observation: str) -> tuple[int, ...]:
+        """Return the shape that an observation has in the official substrate."""
+        return tuple(self._config.timestep_spec.observation[observation].shape)
+
+    def settings(self, seed: int) -> Mapping[str, Any]:
+        """Return the level's map, objects and limits for an episode, as Melting Pot builds them."""
+        return self._draw_settings(seed)[0] if self.is_random else self._settings
+
+    def lua_settings(self, seed: int) -> dict[str, str]:
+        """Return `settings` as the official builder would give them to dmlab2d."""
+        if self.is_random:
+            return self._flatten(self.settings(seed))
         if self._flat_settings is None:
             self._flat_settings = self._flatten(self._settings)
         return self._flat_settings
@@ -73,9 +88,7 @@ class Substrate:
             action_spaces=dict.fromkeys(agents, gym.spaces.Discrete(len(self.action_set))),
             roles=dict(zip(agents, self.roles, strict=True)),
             teams=self._teams(),
-            event_names=events.declared_events(
-                self._lua_files(), {component["component"] for component in components}
-            ),
+            event_names=self.event_names,
             episode_length=min([self.max_steps, *earliest_ends]),
         )
 
@@ -125,7 +138,7 @@ class Substrate:
         return gym.spaces.Dict(spaces)
 
     def _draw_settings(self, seed: int) -> tuple[Mapping[str, Any], bool]:
-        """Return the level's settings, and whether they depend on the seed, as in `coins`."""
+        """Return the level's settings, and whether they depend on the seed."""
         callers_state = random.getstate()
         random.seed(seed)
         seeded_state = random.getstate()
@@ -145,7 +158,9 @@ class Substrate:
         )
 
     def _flatten(self, settings: Mapping[str, Any]) -> dict[str, str]:
-        builder = self._builder
+        imports.import_dmlab2d()
+        with imports.substrate_modules():
+            builder = importlib.import_module("meltingpot.utils.substrates.builder")
         writable = builder.config_dict.ConfigDict(copy.deepcopy(settings)).unlock()
         builder.apply_prefab_overrides(writable)
         builder.maybe_build_and_add_avatar_objects(writable)

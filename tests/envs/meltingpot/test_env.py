@@ -21,11 +21,11 @@ COOKING = "collaborative_cooking__cramped"
 FRAMES = """
 import hashlib, sys
 import numpy as np
-from envs.meltingpot.engine import Engine
+from envs.meltingpot.lua_engine import LuaEpisode
 from envs.meltingpot.substrate import Substrate
 
 for seed in (1, 2):
-    engine = Engine(Substrate("clean_up"), seed, deterministic=True)
+    engine = LuaEpisode(Substrate("clean_up"), seed, deterministic=True)
     digest, rng = hashlib.sha256(), np.random.default_rng(0)
     for _ in range(200):
         engine.advance(rng.integers(9, size=7))
@@ -154,7 +154,7 @@ def test_luajit_has_room_in_a_crowded_process():
 
 def test_the_game_runs_without_the_compiler_where_there_is_no_room(monkeypatch, caplog):
     monkeypatch.setattr(jit, "has_room_for_compiled_code", lambda: False)
-    assert play_idle(MeltingPotEnv(substrate=COOKING))[0] == 1000
+    assert play_idle(MeltingPotEnv(substrate=COOKING, engine="lua"))[0] == 1000
     assert "no room" in caplog.text
 
 
@@ -194,11 +194,11 @@ def test_an_episode_that_was_built_ahead_is_the_same_and_leaves_the_present_one_
             env.step(dict.fromkeys(env.agents, step % 7))
         return env.render()
 
-    plain, eager = MeltingPotEnv(substrate="coins"), MeltingPotEnv(substrate="coins")
+    plain, eager = (MeltingPotEnv(substrate="coins", engine="lua") for _ in range(2))
     # The second is built ahead, and the third is not the one that was.
     for seed, ahead in [(1, 2), (2, 9), (3, 9)]:
-        built = list(eager._built_ahead.values())
+        built = [episode for _, episode in eager._games._built_ahead.values()]
         ours = frames(eager, seed, functools.partial(eager.build_ahead, ahead))
         assert np.array_equal(ours, frames(plain, seed, lambda: None))
-        assert (eager._engine in built) == (seed == 2)
+        assert (eager._games.episodes[0] in built) == (seed == 2)
         assert not eager.build_ahead(ahead)

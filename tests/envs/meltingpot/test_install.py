@@ -30,16 +30,16 @@ def make_wheel(folder, package):
 
 @pytest.fixture
 def pinned(tmp_path, monkeypatch):
-    """Pin two stand-in wheels in place of Melting Pot's, and return the file of pins."""
-    pinned = tmp_path / "pinned.txt"
-    pinned.write_text(make_wheel(tmp_path, "meltingpot") + make_wheel(tmp_path, "dmlab2d"))
-    monkeypatch.setattr(install, "PINNED", pinned)
+    """Pin two stand-in wheels in place of Melting Pot's, and return the first one's pin file."""
+    for package in ("meltingpot", "dmlab2d"):
+        (tmp_path / f"{package}.txt").write_text(make_wheel(tmp_path, package))
+    monkeypatch.setattr(install, "PINNED", tmp_path)
     monkeypatch.setattr(install, "sys", _WithoutInstalledPackages())
     monkeypatch.delenv("HARNESS_NO_INSTALL")
     monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "my café"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    return pinned
+    return tmp_path / "meltingpot.txt"
 
 
 class _WithoutInstalledPackages:
@@ -57,7 +57,15 @@ def test_concurrent_first_uses_install_once(pinned, capsys):
         found = list(pool.map(install.require_package, ["meltingpot", "dmlab2d", "meltingpot"]))
     assert [path.name for path in found] == ["meltingpot", "dmlab2d", "meltingpot"]
     assert all(path.is_relative_to(install.cache_folder()) for path in found)
-    assert capsys.readouterr().err.count("Installing Melting Pot") == 1
+    printed = capsys.readouterr().err
+    assert printed.count("Installing Melting Pot 2.4.1") == printed.count("Lua engine") == 1
+
+
+@pytest.mark.system
+def test_the_substrates_install_where_the_lua_engine_cannot(pinned, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    assert install.require_package("meltingpot").name == "meltingpot"
+    assert install.find_package("dmlab2d") is None
 
 
 @pytest.mark.system

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from envs.meltingpot import engine, imports
+from envs.meltingpot import imports, lua_engine
 
 # The engine's Lua has no other way in, so a level does the work and reports it as an error.
 LEVEL = """
@@ -28,7 +28,7 @@ def orders(folder):
     """Return the order in which `pairs` visits four players, for each of 4800 seeds."""
     dmlab2d = imports.import_dmlab2d()
     (folder / "level.lua").write_text(LEVEL)
-    source = engine.LEVEL.with_name("ordered_pairs.lua")
+    source = lua_engine.LEVEL.with_name("ordered_pairs.lua")
     settings = {"levelName": str(folder / "level.lua"), "source": str(source)}
     with pytest.raises(ValueError, match="<") as report:
         dmlab2d.Lab2d(str(Path(dmlab2d.__file__).parents[1]), settings)

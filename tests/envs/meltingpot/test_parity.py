@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from envs.meltingpot import SUBSTRATES, MeltingPotEnv, engine, imports, pixels, shortcuts
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, imports, lua_engine, pixels, shortcuts
 from envs.meltingpot.events import count_events
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
 
@@ -21,7 +21,7 @@ SAMPLE = (
     "chicken_in_the_matrix__repeated",
     "territory__inside_out",
 )
-ORDERED_PAIRS = engine.LEVEL.with_name("ordered_pairs.lua")
+ORDERED_PAIRS = lua_engine.LEVEL.with_name("ordered_pairs.lua")
 
 
 def pytest_generate_tests(metafunc):
@@ -69,10 +69,10 @@ def comparable(events):
     ]
 
 
-def compare(name, official):
+def compare(name, official, engine="lua"):
     """Play one random episode in both, check that each step is equal, and return the length."""
-    ours = MeltingPotEnv(substrate=name, downsample=False, deterministic=True)
-    small = MeltingPotEnv(substrate=name, observations=["RGB"], deterministic=True)
+    ours = MeltingPotEnv(substrate=name, downsample=False, engine=engine)
+    small = MeltingPotEnv(substrate=name, observations=["RGB"], engine=engine)
     observations, _ = ours.reset(seed=7)
     small_views, _ = small.reset(seed=7)
     rng = np.random.default_rng(0)
@@ -113,22 +113,28 @@ def test_a_whole_episode_is_the_official_one(name, official):
     assert compare(name, official) > 50
 
 
+def test_a_whole_episode_on_the_compiled_engine_is_the_official_one(official):
+    assert compare("commons_harvest__open", official, "compiled") > 50
+
+
 def test_a_changed_melting_pot_is_played_without_shortcuts(official, monkeypatch, caplog):
     monkeypatch.setattr(shortcuts, "fingerprint", lambda _: "another version's")
-    monkeypatch.setattr(shortcuts, "are_safe", shortcuts.are_safe.__wrapped__)
-    assert compare("coins", official) > 50
+    for name in ("is_unchanged", "are_safe"):
+        monkeypatch.setattr(shortcuts, name, getattr(shortcuts, name).__wrapped__)
+    assert compare("coins", official, "auto") > 50
+    assert "coins runs on the slower Lua engine" in caplog.text
     assert "not those of version 2.4.1" in caplog.text
 
 
 def test_the_pinned_melting_pot_gets_the_shortcuts():
-    env = MeltingPotEnv(substrate="coins")
+    env = MeltingPotEnv(substrate="coins", engine="lua")
     env.reset(seed=0)
-    assert "ALL.SMALL_RGB" in env._engine._lab.observation_names()
+    assert "ALL.SMALL_RGB" in env._games.episodes[0]._lab.observation_names()
 
 
 def test_a_planted_change_is_caught(official, monkeypatch, tmp_path):
-    shutil.copytree(engine.LEVEL.parent, tmp_path, dirs_exist_ok=True)
-    source = engine.LEVEL.read_text()
+    shutil.copytree(lua_engine.LEVEL.parent, tmp_path, dirs_exist_ok=True)
+    source = lua_engine.LEVEL.read_text()
     planted = """
   for key in next, settings do
     if key:find('dirtSpawnProbability') then settings[key] = '0.45' end
@@ -137,7 +143,7 @@ def test_a_planted_change_is_caught(official, monkeypatch, tmp_path):
     (tmp_path / "level.lua").write_text(
         source.replace("  local level =", planted + "  local level =")
     )
-    monkeypatch.setattr(engine, "LEVEL", tmp_path / "level.lua")
+    monkeypatch.setattr(lua_engine, "LEVEL", tmp_path / "level.lua")
     with pytest.raises(AssertionError, match=r"differs? at step [1-9]"):
         compare("clean_up", official)
 

@@ -1,4 +1,4 @@
-"""One episode on the dmlab2d engine, without Melting Pot's wrappers."""
+"""Games on DeepMind's dmlab2d engine, without Melting Pot's wrappers."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from envs.meltingpot import imports, jit, pixels, shortcuts
-from envs.meltingpot.events import Event
+from envs.meltingpot.events import Event, count_events
+from envs.meltingpot.games import SubstrateGames, env_seed
 from envs.meltingpot.substrate import Substrate
 
 LEVEL = Path(__file__).with_name("lua") / "level.lua"
@@ -15,7 +16,7 @@ LEVEL = Path(__file__).with_name("lua") / "level.lua"
 logger = logging.getLogger(__name__)
 
 
-class Engine:
+class LuaEpisode:
     """One episode of a substrate.
 
     As in the official reset, each episode gets a new Lua state, since some games keep state there.
@@ -27,7 +28,7 @@ class Engine:
         if not self.compiles:
             logger.warning("LuaJIT has no room for compiled code, so the game runs slower.")
         settings = {
-            **substrate.engine_settings(seed),
+            **substrate.lua_settings(seed),
             "levelName": str(LEVEL),
             "levelDirectory": str(substrate.root),
             "env_seed": str(seed),
@@ -43,7 +44,8 @@ class Engine:
         self._substrate = substrate
         self._count = len(substrate.agents)
         self._action_bytes = self._engine_actions()
-        self._readers = {name: self._reader(name) for name in substrate.observation_space}
+        # Each returns one observation as [players, ...]. Nothing else is rendered.
+        self.readers = {name: self._reader(name) for name in substrate.observation_space}
 
     def advance(self, actions: Sequence[int]) -> bool:
         """Play one action for each player, and return whether the episode goes on."""
@@ -79,12 +81,7 @@ class Engine:
             for player in players
         ]
 
-    def observations(self, rewards: Sequence[float]) -> dict[str, np.ndarray]:
-        """Return each chosen observation as [players, ...]. Nothing else is rendered."""
-        return {name: read(rewards) for name, read in self._readers.items()}
-
-    def _reader(self, name: str) -> Callable[[Sequence[float]], np.ndarray]:
-        """Return a function from the step's rewards to one observation, as [players, ...]."""
+    def _reader(self, name: str) -> Callable[[], np.ndarray]:
         # None of these refers to `self`, so the Lua state is freed as soon as the engine is.
         read = self._lab.observation
         count = self._count
@@ -92,15 +89,13 @@ class Engine:
         space = self._substrate.observation_space[name]
         player_keys = [f"{player + 1}.{name}" for player in range(count)]
         shape = (count, *(space.shape or ()))
-        if name == "COLLECTIVE_REWARD":
-            return lambda rewards: np.full(shape, sum(rewards), np.float32)
         if name == "RGB" and self._substrate.downsample:
             if "ALL.SMALL_RGB" in offered:
-                return lambda _: read("ALL.SMALL_RGB")
-            return lambda _: pixels.downsample(np.array([read(key) for key in player_keys]))
+                return lambda: read("ALL.SMALL_RGB")
+            return lambda: pixels.downsample(np.array([read(key) for key in player_keys]))
         if (stacked := f"ALL.{name}") in offered:
-            return lambda _: read(stacked).astype(space.dtype).reshape(shape)
-        return lambda _: np.array([read(key) for key in player_keys], space.dtype).reshape(shape)
+            return lambda: read(stacked).astype(space.dtype).reshape(shape)
+        return lambda: np.array([read(key) for key in player_keys], space.dtype).reshape(shape)
 
     def _engine_actions(self) -> list[tuple[int, list[bytes]]]:
         """Return (player, the bytes of each of its actions), in the engine's order of players.
@@ -117,3 +112,73 @@ class Engine:
 
         actions = self._substrate.action_set
         return [(player, [encode(a, names) for a in actions]) for player, names in parts.items()]
+
+
+class LuaGames(SubstrateGames):
+    """Steps its games one after another, each in a Lua state of its own."""
+
+    engine = "lua"
+
+    def __init__(self, substrate: Substrate, count: int, deterministic: bool) -> None:
+        super().__init__(substrate)
+        imports.import_dmlab2d()
+        self._deterministic = deterministic
+        self._columns = {name: column for column, name in enumerate(substrate.event_names)}
+        self.episodes: dict[int, LuaEpisode] = {}
+        # By game: the seed of its next episode, and that episode.
+        self._built_ahead: dict[int, tuple[int, LuaEpisode]] = {}
+        players = len(substrate.agents)
+        self.is_running = np.zeros(count, bool)
+        self.steps = np.zeros(count, np.int64)
+        self.rewards = np.zeros((count, players))
+        self.event_counts = np.zeros((count, players, len(self._columns)), np.int16)
+        if self._reports_absence:
+            self.steps_out_of_play = np.zeros((count, players), np.int64)
+
+    def build_ahead(self, game: int, seed: int) -> bool:
+        if game in self._built_ahead and self._built_ahead[game][0] == seed:
+            return False
+        episode = LuaEpisode(self.substrate, env_seed(seed), self._deterministic)
+        self._built_ahead[game] = seed, episode
+        return True
+
+    def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
+        for game, seed in zip(games, seeds, strict=True):
+            self.episodes.pop(game, None)  # This frees the old Lua state before a new one is built.
+            self.build_ahead(game, seed)
+            _, self.episodes[game] = self._built_ahead.pop(game)
+            self.is_running[game] = True
+            self.steps[game] = 0
+            self._read_frame(game)
+
+    def advance(self, actions: np.ndarray) -> None:
+        for game, row in enumerate(actions.tolist()):
+            self.is_running[game] = self.episodes[game].advance(row)
+            self.steps[game] += 1
+            self._read_frame(game)
+
+    def events(self, game: int) -> list[Event]:
+        return self.episodes[game].events()
+
+    def world_view(self, game: int) -> np.ndarray:
+        return self.episodes[game].world_view()
+
+    def official_observations(
+        self, game: int, players: Sequence[int]
+    ) -> list[dict[str, np.ndarray]]:
+        return self.episodes[game].official_observations(players)
+
+    def _observe(self, name: str, games: slice) -> np.ndarray:
+        return np.array([self.episodes[g].readers[name]() for g in range(len(self.steps))[games]])
+
+    def _read_frame(self, game: int) -> None:
+        episode = self.episodes[game]
+        self.rewards[game] = episode.rewards()
+        counts = self.event_counts[game]
+        counts[:] = 0
+        for player, by_name in count_events(episode.events()).items():
+            for name, count in by_name.items():
+                if 0 <= player < len(counts) and name in self._columns:
+                    counts[player, self._columns[name]] = count
+        if self.steps_out_of_play is not None and not self.is_running[game]:
+            self.steps_out_of_play[game] = episode.steps_out_of_play()

@@ -1,0 +1,168 @@
+"""Compiles functions with Numba, and keeps the machine code in the user's cache.
+
+Numba's own cache lies beside the source, and notices changes only in the file of the outermost
+function. Ours is named after all the source that can go into a function, wherever it is installed.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import filelock
+import numba
+from numba.core import event, types
+from numba.extending import register_jitable
+
+from envs.cache import cache_root
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Compiled code allocates nothing, so it needs no reference counts, which would double its time.
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+_loading = threading.Lock()
+
+
+def compiled(function: F, **options: object) -> F:
+    """Let compiled code call this function. Python itself should not."""
+    return cast(F, register_jitable(**OPTIONS | options, no_cfunc_wrapper=True)(function))
+
+
+# For a small function in a hot loop. Passing arrays to it would cost more than its work.
+inlined = functools.partial(compiled, forceinline=True)
+# For one that returns part of an array, which Numba allows only where it counts references.
+array_view = functools.partial(inlined, _nrt=True)
+
+
+class Kernel:
+    """A function that is compiled, or loaded from the cache, when Python first calls it.
+
+    It releases the GIL, and may call any `compiled` function under its own folder. Later calls must
+    have arguments of the same types. If it has to be compiled, a line with any `label` says so.
+    """
+
+    def __init__(self, function: Callable[..., Any], label: str | None = None) -> None:
+        self._function = function
+        self._label = label
+        self._loaded: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._loaded is None:
+            with _loading:
+                self._loaded = _load(self._function, tuple(map(_type_of, arguments)), self._label)
+        return self._loaded(*arguments)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the cache has some form of it, which is quicker to find out than to load it."""
+        return bool(_files_of(self._function))
+
+
+def _type_of(example: Any) -> types.Type:
+    found = numba.typeof(example)
+    # A field of an array of records counts as contiguous whenever there is only one record.
+    has_records = isinstance(found, types.Array) and isinstance(found.dtype, types.Record)
+    return found.copy(layout="A") if has_records else found
+
+
+@functools.cache
+def _load(
+    function: Callable[..., Any], signature: tuple[types.Type, ...], label: str | None
+) -> Callable[..., Any]:
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    folder = _folder_for(function)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Of several processes that start together, one compiles and the others load its work.
+            stack.enter_context(filelock.FileLock(folder / "lock"))
+        except OSError as error:
+            outcome = (
+                f"It cannot be kept for the next run ({error}). Set HARNESS_CACHE_DIR to a folder "
+                "that you can write to."
+            )
+        else:
+            outcome = f"This happens once, and is kept in {folder}."
+            with _our_locator():
+                dispatcher.enable_caching()
+        if label:
+            notice = _Notice(f"Compiling {label}. {outcome}")
+            stack.enter_context(event.install_listener("numba:compile", notice))
+        try:
+            dispatcher.compile(signature)
+        except (EOFError, pickle.UnpicklingError):  # A power cut can leave a file half written.
+            for path in _files_of(function):
+                path.unlink()
+            dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return cast(Callable[..., Any], dispatcher)
+
+
+def _folder_for(function: Callable[..., Any]) -> Path:
+    return cache_root() / "compiled" / _source_hash(Path(function.__code__.co_filename).parent)
+
+
+def _files_of(function: Callable[..., Any]) -> list[Path]:
+    return list(_folder_for(function).glob(f"*.{function.__qualname__}-*.nb[ic]"))
+
+
+@functools.cache
+def _source_hash(package: Path) -> str:
+    digest = hashlib.sha256(numba.__version__.encode())
+    for path in [Path(__file__), *sorted(package.rglob("*.py"))]:
+        digest.update(path.read_bytes())
+    return f"{package.name}-{digest.hexdigest()[:16]}"
+
+
+@contextlib.contextmanager
+def _our_locator() -> Iterator[None]:
+    """Use `CacheLocator` within the block only, so that a user's own functions are unaffected."""
+    before = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
+    try:
+        yield
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = before
+
+
+class CacheLocator:
+    """Tells Numba where a function's machine code is kept. Numba prescribes its methods."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], source_path: str) -> Self:
+        return cls(_folder_for(function))
+
+    def ensure_cache_path(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
+
+    def get_source_stamp(self) -> str:
+        return self._folder.name
+
+    def get_disambiguator(self) -> str:
+        return "kernel"
+
+
+class _Notice(event.Listener):
+    """Prints a line when Numba first starts to compile, which it does not for a cached function."""
+
+    def __init__(self, line: str) -> None:
+        self._lines = [line]
+
+    def on_start(self, _: object) -> None:
+        if self._lines:
+            print(self._lines.pop(), file=sys.stderr, flush=True)
+
+    def on_end(self, _: object) -> None:
+        pass

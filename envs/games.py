@@ -1,0 +1,66 @@
+"""The interface of a simulator that steps many games at once, into arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Games(ABC):
+    """Games in which the same players all act at every step, each with one discrete action.
+
+    A game has to be started, and started again after it has ended. The arrays here describe each
+    game's last step, and change in place.
+    """
+
+    # [games]: whether the episode goes on, and the steps that it has had.
+    is_running: np.ndarray
+    steps: np.ndarray
+    # An episode that ends after so many steps was cut short, and did not terminate.
+    max_steps: int
+    # float64 [games, players].
+    rewards: np.ndarray
+    # [games, players, events], in the order of the environment's `event_names`.
+    event_counts: np.ndarray
+    # [games, players], for episodes that have ended. None if players cannot put each other out.
+    steps_out_of_play: np.ndarray | None = None
+
+    @abstractmethod
+    def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
+        """Start an episode in each of these games, as the environment's `reset(seed=...)` would."""
+
+    @abstractmethod
+    def advance(self, actions: np.ndarray) -> None:
+        """Play a step with valid `actions` [games, players]. Games past its last row stay put."""
+
+    @abstractmethod
+    def observations(self, games: slice) -> dict[str, np.ndarray]:
+        """Return a new array [games, players, ...] for each key: uint8 pixels, or else float32."""
+
+    def use_tiles(self) -> str:
+        """Give one image from now on as a grid of numbers of `tiles`, and return its key.
+
+        Only games whose description has a `tile_side` can do this.
+        """
+        raise NotImplementedError
+
+    @property
+    def tiles(self) -> np.ndarray:
+        """The tiles so far, uint8 [tiles, side, side, channels]. A tile keeps its number."""
+        raise NotImplementedError
+
+    def build_ahead(self, game: int, seed: int) -> bool:
+        """Do the slow part of a game's next `start` now. Return whether there was any to do."""
+        return False
+
+
+def event_infos(
+    agents: Sequence[Any], event_names: Sequence[str], counts: np.ndarray
+) -> dict[Any, dict[str, Any]]:
+    """Return each agent's info for one step's `counts` [players, events], as `step` gives it."""
+    infos: dict[Any, dict[str, Any]] = {agent: {} for agent in agents}
+    for player, column in zip(*counts.nonzero(), strict=True):
+        events = infos[agents[player]].setdefault("events", {})
+        events[event_names[column]] = counts[player, column].item()
+    return infos

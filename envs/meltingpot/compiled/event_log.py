@@ -1,0 +1,41 @@
+"""Events as compiled code logs them, and their conversion to the form that dmlab2d gives."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from envs.meltingpot.events import Event
+
+# A "player" is logged counting from 0, a "name" as its number, and a "vector" after its length.
+FieldKind = Literal["player", "number", "name", "vector"]
+
+# Each event's name and fields, by its code.
+EVENT_TYPES: dict[int, tuple[str, Mapping[str, FieldKind]]] = {}
+
+
+def declare_event(name: str, /, **fields: FieldKind) -> int:
+    """Return the code with which rules `emit` an event. Players must be in its first 3 values."""
+    # The code is compiled into the rules, so it must not depend on which levels are imported.
+    code = zlib.crc32(repr((name, fields)).encode())
+    EVENT_TYPES[code] = name, fields
+    return code
+
+
+def official_event(code: int, values: np.ndarray, names: Sequence[str]) -> Event:
+    """Return a logged event as `(name, [b'dict', key, value, ...])`, with players from 1."""
+    name, fields = EVENT_TYPES[code]
+    parts: list[Any] = [b"dict"]
+    position = 0
+    for key, kind in fields.items():
+        value = values[position]
+        position += 1
+        if kind == "name":
+            parts += [key.encode(), names[int(value)].encode()]
+        elif kind == "vector":
+            parts += [key.encode(), values[position : position + int(value)].copy()]
+            position += int(value)
+        else:
+            parts += [key.encode(), np.array(value + 1 if kind == "player" else value)]
+    return name, parts

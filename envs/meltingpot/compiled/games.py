@@ -1,0 +1,169 @@
+"""A batch of games on the compiled engine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from envs.compiling import Kernel
+from envs.meltingpot.compiled import frame, levels
+from envs.meltingpot.compiled.blueprint import Blueprint
+from envs.meltingpot.compiled.config import NotCompilableError
+from envs.meltingpot.compiled.event_log import official_event
+from envs.meltingpot.compiled.views import Renderer
+from envs.meltingpot.compiled.world import NONE
+from envs.meltingpot.events import Event
+from envs.meltingpot.games import SubstrateGames, env_seed
+from envs.meltingpot.substrate import Substrate
+
+_WORLD_VIEW = "WORLD.RGB"
+
+
+class CompiledGames(SubstrateGames):
+    """Steps all its games in one call, which releases the GIL."""
+
+    engine = "compiled"
+
+    def __init__(self, substrate: Substrate, count: int) -> None:
+        """Read the substrate's config, or raise `NotCompilableError`. This compiles nothing yet."""
+        super().__init__(substrate)
+        self._level = levels.find(substrate.level_name)
+        self._players = players = len(substrate.agents)
+        self.renderer = Renderer(players + 1)
+        blueprint = self._read(substrate.settings(seed=0))
+        individual, shared = substrate.official_names
+        for name in {*individual, *shared} - {"RGB", _WORLD_VIEW, *blueprint.observations}:
+            raise NotCompilableError(f"it has the observation {name}, which is not compiled")
+        view = blueprint.view
+        self._view_shape = view["forward"] + view["backward"] + 1, view["left"] + view["right"] + 1
+        self._view_place = view["forward"], view["left"]
+        self._blueprints = [blueprint] * count
+        self._worlds = np.zeros(count, self._level.world)
+        self._worlds["level"] = blueprint.tables
+        self._screens = self._worlds["screen"]
+        self._actions = np.empty((count, players), np.int64)
+        self._seeds = np.zeros((count, 2), np.int64)
+        self._uses_tiles = False
+        self._seeder = np.random.RandomState()
+        self._play = Kernel(
+            frame.play, f"the engine for Melting Pot's level {substrate.level_name}"
+        )
+
+        variables = self._worlds["players"][:, :players]
+        self.rewards = variables["reward"]
+        self.event_counts = variables["event_counts"][:, :, : len(substrate.event_names)]
+        if self._reports_absence:
+            self.steps_out_of_play = variables["steps_out_of_play"]
+        self.is_running = self._worlds["is_running"]
+        self.steps = self._worlds["steps"]
+        # A field has room for the largest shape that its observation can have.
+        self._values = {
+            name: variables[field][:, :, *map(slice, substrate.shape_of(name))]
+            for name, field in blueprint.observations.items()
+            if name in individual
+        }
+
+    def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
+        self._actions[:] = frame.WAIT
+        for game, seed in zip(games, map(env_seed, seeds), strict=True):
+            world = self._worlds[game, ...]
+            if self.substrate.is_random:
+                self._blueprints[game] = self._read(self.substrate.settings(seed))
+                world["level"] = self._blueprints[game].tables
+            _clear(world, self._blueprints[game])
+            self._blueprints[game].write_orders(world, seed)
+            # The official environment starts its episode with this draw from the seed.
+            self._seeder.seed(seed)
+            self._seeds[game] = seed, self._seeder.randint(0, 2**31)
+            self._actions[game] = frame.START
+        self._play(self._worlds, self._actions, self._seeds)
+
+    def advance(self, actions: np.ndarray) -> None:
+        self._actions[: len(actions)] = actions
+        self._actions[len(actions) :] = frame.WAIT
+        self._play(self._worlds, self._actions, self._seeds)
+
+    def use_tiles(self) -> str:
+        self._uses_tiles = True
+        return "RGB"
+
+    @property
+    def tiles(self) -> np.ndarray:
+        return self.renderer.tiles
+
+    def stacks(self, games: slice) -> np.ndarray:
+        """Return views as numbers of `renderer.tiles`, int32 [games, players, rows, columns]."""
+        screens = self._screens[games]
+        out = np.empty((len(screens), self._players, *self._view_shape), np.int32)
+        self.renderer.stacks(screens, *self._view_place, out)
+        return out
+
+    def events(self, game: int) -> list[Event]:
+        log = self._worlds["events"][game]
+        names = self._blueprints[game].names
+        events = log["items"][: log["size"]]
+        logged = [official_event(each["code"], each["values"], names) for each in events]
+        # Lua logs these after the pieces' own starts, which log nothing.
+        started = [("AvatarStarted", [b"str", b"success"])] * self._players
+        return logged if self.steps[game] else [*started, *logged]
+
+    def world_view(self, game: int) -> np.ndarray:
+        blueprint = self._blueprints[game]
+        stacks = np.empty((1, 1, blueprint.height, blueprint.width), np.int32)
+        self.renderer.stacks(self._screens[game : game + 1], NONE, NONE, stacks)
+        return self.renderer.paint(stacks[0, 0], downsample=False)
+
+    def official_observations(
+        self, game: int, players: Sequence[int]
+    ) -> list[dict[str, np.ndarray]]:
+        views = self.renderer.paint(self.stacks(slice(game, game + 1))[0, players], False)
+        shared = {"COLLECTIVE_REWARD": np.sum(self.rewards[game].tolist())}
+        if _WORLD_VIEW in self.substrate.official_names[1]:
+            shared[_WORLD_VIEW] = self.world_view(game)
+        return [
+            {**shared, "RGB": view, **{n: np.array(v[game, p]) for n, v in self._values.items()}}
+            for p, view in zip(players, views, strict=True)
+        ]
+
+    def _observe(self, name: str, games: slice) -> np.ndarray:
+        if name == "RGB":
+            stacks = self.stacks(games)
+            return (
+                stacks
+                if self._uses_tiles
+                else self.renderer.paint(stacks, self.substrate.downsample)
+            )
+        values = self._values[name][games]
+        return values.astype(np.float32).reshape(*values.shape[:2], *(values.shape[2:] or (1,)))
+
+    def _read(self, settings: Mapping[str, Any]) -> Blueprint:
+        substrate = self.substrate
+        try:
+            return Blueprint(
+                settings, self._level, substrate.action_set, substrate.event_names, self.renderer
+            )
+        except (LookupError, OverflowError, TypeError, ValueError) as error:
+            # If the config is at fault, Lua will say so in its own words.
+            raise NotCompilableError(f"reading its config raised {error!r}") from error
+
+
+def _clear(world: np.ndarray, blueprint: Blueprint) -> None:
+    """Empty a world, a record array [], for a new episode. Only the parts in use are touched."""
+    cells = blueprint.width * blueprint.height
+    world["pieces"][: world["piece_count"]] = 0
+    for name in ("frame", "steps", "piece_count", "scene", "players"):
+        world[name] = 0
+    screen = world["screen"]
+    for entries in (
+        screen["changed"],
+        *(world[n] for n in ("requests", "beams", "groups", "updating")),
+    ):
+        entries["size"] = 0
+    world["is_running"] = True
+    world["occupants"][:cells] = NONE
+    screen["sprites"][:cells] = NONE
+    screen["stacks"][:cells] = 0
+    screen["has_changed"][:cells] = False
+    screen["width"] = blueprint.width
+    screen["height"] = blueprint.height
+    screen["is_torus"] = blueprint.is_torus

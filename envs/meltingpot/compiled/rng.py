@@ -1,0 +1,133 @@
+"""The 64-bit Mersenne Twister, with distributions that use its draws as libstdc++'s do.
+
+DeepMind's engine takes every chance from one such generator, so a single draw more or less would
+give another game.
+"""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy import uint64
+
+from envs.compiling import compiled
+
+_WORDS = 312
+_HALF = _WORDS // 2
+_LOW_31_BITS = uint64(2**31 - 1)
+_LOW_32_BITS = uint64(2**32 - 1)
+# `binomial` follows libstdc++ only while count × min(p, 1 − p) is below this.
+BINOMIAL_LIMIT = 8
+
+RNG = np.dtype([("used", np.int64), ("words", uint64, _WORDS)], align=True)
+# A record of that type.
+Rng: TypeAlias = Any
+
+
+@compiled
+def seed_rng(rng: Rng, seed: int) -> None:
+    """Start the generator's sequence for a seed."""
+    word = uint64(seed)
+    for index in range(_WORDS):
+        rng.words[index] = word
+        word = uint64(6364136223846793005) * (word ^ (word >> uint64(62))) + uint64(index + 1)
+    rng.used = _WORDS
+
+
+@compiled
+def _twisted(word: uint64, following: uint64) -> uint64:
+    joined = (word & ~_LOW_31_BITS) | (following & _LOW_31_BITS)
+    return (joined >> uint64(1)) ^ ((joined & uint64(1)) * uint64(0xB5026F5AA96619E9))
+
+
+@compiled
+def _refill(rng: Rng) -> None:
+    words = rng.words
+    for index in range(_HALF):
+        words[index] = words[index + _HALF] ^ _twisted(words[index], words[index + 1])
+    for index in range(_HALF, _WORDS - 1):
+        words[index] = words[index - _HALF] ^ _twisted(words[index], words[index + 1])
+    words[_WORDS - 1] = words[_HALF - 1] ^ _twisted(words[_WORDS - 1], words[0])
+    rng.used -= _WORDS
+
+
+@compiled
+def draw(rng: Rng) -> uint64:
+    """Return the next 64 random bits."""
+    while rng.used >= _WORDS:
+        _refill(rng)
+    bits = rng.words[rng.used]
+    rng.used += 1
+    bits ^= (bits >> uint64(29)) & uint64(0x5555555555555555)
+    bits ^= (bits << uint64(17)) & uint64(0x71D67FFFEDA60000)
+    bits ^= (bits << uint64(37)) & uint64(0xFFF7EEE000000000)
+    return bits ^ (bits >> uint64(43))
+
+
+@compiled
+def uniform(rng: Rng) -> float:
+    """Return a number in [0, 1)."""
+    return min(float(draw(rng)) * 2.0**-64, 1 - 2.0**-53)
+
+
+@compiled
+def below(rng: Rng, count: int) -> int:
+    """Return a whole number in [0, count), for a count below 2³², by Lemire's method."""
+    size = uint64(count)
+    bits = draw(rng)
+    while bits * size < size and bits * size < (uint64(0) - size) % size:
+        bits = draw(rng)
+    low_product = (bits & _LOW_32_BITS) * size
+    return int(np.int64(((bits >> uint64(32)) * size + (low_product >> uint64(32))) >> uint64(32)))
+
+
+@compiled
+def binomial(rng: Rng, count: int, probability: float) -> int:
+    """Return how many of `count` trials succeed, by summing exponential waiting times."""
+    rarer = min(probability, 1 - probability)
+    limit = -math.log(1 - rarer)
+    waited = 0.0
+    found = 0
+    while found < count:
+        waited -= math.log(1 - uniform(rng)) / (count - found)
+        if waited > limit:
+            break
+        found += 1
+    return found if rarer == probability else count - found
+
+
+@compiled
+def swap(items: np.ndarray, first: int, second: int) -> None:
+    """Exchange two of the items."""
+    items[first], items[second] = items[second], items[first]
+
+
+@compiled
+def shuffle(rng: Rng, items: np.ndarray) -> None:
+    """Shuffle the items in place. Each draw places two of them."""
+    is_even = len(items) % 2 == 0
+    if len(items) and is_even:
+        swap(items, 1, below(rng, 2))
+    for index in range(2 if is_even else 1, len(items), 2):
+        first, second = divmod(below(rng, (index + 1) * (index + 2)), index + 2)
+        swap(items, index, first)
+        swap(items, index + 1, second)
+
+
+@compiled
+def skip_shuffle(rng: Rng, count: int) -> None:
+    """Use up the draws of a `shuffle` of `count` items whose order makes no difference.
+
+    This leaves out `below`'s second tries, which one draw in 10¹³ needs at the most.
+    """
+    rng.used += count // 2
+
+
+@compiled
+def sample(rng: Rng, items: np.ndarray, count: int) -> None:
+    """Move `count` of the items, chosen at random, to the front."""
+    if count >= len(items):
+        shuffle(rng, items)
+        return
+    for index in range(count):
+        swap(items, index, index + below(rng, len(items) - index))

@@ -1,0 +1,58 @@
+"""A batch of games of one substrate, whichever engine plays them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from envs.games import Games
+from envs.meltingpot.events import Event
+from envs.meltingpot.substrate import Substrate
+from envs.seeding import derive_seed
+
+
+def env_seed(seed: int) -> int:
+    """Return Melting Pot's `env_seed` for an episode. RLlib's consecutive seeds need the hash."""
+    return derive_seed(int(seed))
+
+
+class SubstrateGames(Games):
+    """Adds what only Melting Pot has: its own form of events, and privileged observations."""
+
+    # The value of `env.engine` that stands for it.
+    engine: ClassVar[str]
+
+    def __init__(self, substrate: Substrate) -> None:
+        self.substrate = substrate
+        self.max_steps = substrate.max_steps
+        # In games without a zapper, players leave the map for peaceful reasons.
+        self._reports_absence = "zap" in substrate.event_names
+
+    def observations(self, games: slice) -> dict[str, np.ndarray]:
+        return {name: self._observation(name, games) for name in self.substrate.observation_space}
+
+    @abstractmethod
+    def events(self, game: int) -> list[Event]:
+        """Return the events of a game's last step, as the official substrate gives them."""
+
+    @abstractmethod
+    def world_view(self, game: int) -> np.ndarray:
+        """Return a game's whole world at full resolution, as uint8 [height, width, 3]."""
+
+    @abstractmethod
+    def official_observations(
+        self, game: int, players: Sequence[int]
+    ) -> list[dict[str, np.ndarray]]:
+        """Return all that the official substrate shows these players, in its shapes and types."""
+
+    @abstractmethod
+    def _observe(self, name: str, games: slice) -> np.ndarray:
+        """Return one of the engine's observations as a new array [games, players, ...]."""
+
+    def _observation(self, name: str, games: slice) -> np.ndarray:
+        if name != "COLLECTIVE_REWARD":
+            return self._observe(name, games)
+        rewards = self.rewards[games]
+        totals = rewards.sum(axis=1).astype(np.float32)
+        return totals.repeat(rewards.shape[1]).reshape(*rewards.shape, 1)

@@ -1,0 +1,120 @@
+"""The choice of an engine, and whole runs on each."""
+
+import subprocess
+import sys
+
+import pytest
+
+import harness
+from envs.errors import EnvSetupError
+from envs.meltingpot import MeltingPotEnv, shortcuts
+from envs.meltingpot.engines import choose_engine
+from envs.meltingpot.substrate import Substrate
+from harness.planning.describe import describe_plan
+from tests.support import ROOT, lines, plan_of, same_arrays, summary, weights
+from tests.support.engine_parity import ChangedSubstrate
+
+SPEC = {
+    "name": "engines",
+    "env": "coins",
+    "network": {"hidden": [8]},
+    "algorithm": {"env_steps_per_update": 1024, "minibatch_size": 512},
+    "resources": {"runners": 2, "envs_per_runner": 1},
+    "stop": {"env_steps": 3072},
+    "report": False,
+}
+
+
+class WithOwnComponent(Substrate):
+    def _draw_settings(self, seed):
+        settings, is_random = super()._draw_settings(seed)
+        scene = settings["simulation"]["scene"]
+        scene = {**scene, "components": [*scene["components"], {"component": "Weather"}]}
+        return {**settings, "simulation": {**settings["simulation"], "scene": scene}}, is_random
+
+
+@pytest.mark.parametrize(
+    ("make", "deterministic", "reason"),
+    [
+        (lambda: Substrate("daycare"), True, "its level, daycare, is not compiled"),
+        (lambda: Substrate("coins"), False, "deterministic is off"),
+        (lambda: WithOwnComponent("clean_up"), True, "Weather"),
+        (lambda: ChangedSubstrate("clean_up", changes={"Zapper": {"bend": 1}}), True, "bend"),
+    ],
+)
+def test_another_game_falls_back_to_lua_or_is_refused(make, deterministic, reason):
+    engine, note = choose_engine(make(), "auto", deterministic)
+    assert engine == "lua"
+    assert reason in note
+    with pytest.raises(EnvSetupError, match=f"{reason}.*Choose the engine auto or lua"):
+        choose_engine(make(), "compiled", deterministic)
+
+
+def test_changed_lua_files_are_played_by_lua(monkeypatch):
+    assert MeltingPotEnv(substrate="coins").engine == "compiled"
+    monkeypatch.setattr(shortcuts, "is_unchanged", lambda _: False)
+    assert MeltingPotEnv(substrate="coins").engine == "lua"
+
+
+def test_a_plan_says_why_it_falls_back_and_names_the_key_that_forbids_it():
+    assert "daycare runs on the slower Lua engine" in "".join(
+        describe_plan(plan_of({"env": "daycare"}))
+    )
+    with pytest.raises(harness.InputError, match="The compiled engine cannot play daycare"):
+        plan_of({"env": {"substrate": "daycare", "engine": "compiled"}})
+
+
+def run(folder, local=True, **overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    return harness.run(
+        SPEC, overrides=overrides, results_dir=folder, local=local, quiet=True
+    ).folder
+
+
+def outcome(folder):
+    return [(each["id"], each["agents"]) for each in lines(folder, "episodes.jsonl")]
+
+
+def test_both_engines_train_to_the_same_bits_and_the_run_records_its_own(tmp_path):
+    compiled, lua = run(tmp_path), run(tmp_path, env__engine="lua")
+    assert [summary(folder)["engine"] for folder in (compiled, lua)] == ["compiled", "lua"]
+    assert same_arrays(weights(compiled), weights(lua))
+    assert outcome(compiled) == outcome(lua) != []
+
+
+@pytest.mark.system
+def test_runners_give_the_same_bits_as_threads_as_processes_and_locally(tmp_path):
+    local = run(tmp_path)
+    for threads in (True, False):
+        folder = run(tmp_path, local=False, resources__runner_threads=threads)
+        assert same_arrays(weights(folder), weights(local))
+        assert outcome(folder) == outcome(local)
+
+
+@pytest.mark.system
+def test_a_compiled_substrate_trains_and_is_filmed_without_dmlab2d(tmp_path):
+    code = f"""
+import platform, sys
+from envs.meltingpot import install
+find = install.find_package
+install.find_package = lambda name: None if name == "dmlab2d" else find(name)
+platform.libc_ver = lambda: ("glibc", "2.17")
+class Absent:
+    def find_spec(name, path=None, target=None):
+        if name == "dmlab2d":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
+import harness
+from harness.commands.evaluate import main
+done = harness.run({SPEC!r}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
+assert not main([str(done.folder), "--episodes", "1", "--video", "--local"])
+try:
+    harness.run({SPEC | {"env": "daycare"}!r}, results_dir={str(tmp_path)!r}, local=True)
+except harness.InputError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert list(tmp_path.rglob("*.mp4"))
+    assert "glibc 2.17 is not supported" in done.stdout
+    assert "COMPILED_SUBSTRATES run without it" in done.stdout

@@ -1,0 +1,76 @@
+"""The batch environment, held equal to single games."""
+
+import numpy as np
+import pytest
+
+from envs.errors import EnvSetupError
+from envs.meltingpot import MeltingPotEnv, MeltingPotVectorEnv
+
+
+def test_each_game_plays_the_episodes_of_its_seeds_and_starts_anew_by_itself():
+    batch = MeltingPotVectorEnv("coins", 3)
+    observations = batch.reset(seed=5)
+    singles = [MeltingPotEnv(substrate="coins") for _ in range(3)]
+    seen = [env.reset(seed=seed)[0] for env, seed in zip(singles, batch.episode_seeds, strict=True)]
+    seeds = set(batch.episode_seeds)
+    for actions in np.random.default_rng(0).integers(7, size=(1500, 3, 2)):
+        for game, own in enumerate(seen):
+            assert np.array_equal(observations["RGB"][game, 1], own["player_1"]["RGB"])
+        step = batch.step(actions)
+        observations = step.observations
+        for game, env in enumerate(singles):
+            chosen = dict(zip(env.agents, actions[game], strict=True))
+            seen[game], rewards, ended, cut, infos = env.step(chosen)
+            assert step.rewards[game].tolist() == list(rewards.values())
+            assert step.events[game, 0].sum() == sum(infos["player_0"].get("events", {}).values())
+            assert (step.terminated[game], step.truncated[game]) == (
+                ended["__all__"],
+                cut["__all__"],
+            )
+            final = step.final_observations["RGB"][game, 1]
+            assert np.array_equal(final, seen[game]["player_1"]["RGB"])
+            if ended["__all__"] or cut["__all__"]:
+                seen[game], _ = env.reset(seed=batch.episode_seeds[game])
+                seeds.add(batch.episode_seeds[game])
+    assert len(seeds) > 3
+    assert np.array_equal(batch.render(2), singles[2].render())
+
+
+def test_the_time_limit_truncates():
+    batch = MeltingPotVectorEnv("collaborative_cooking__cramped", 2)
+    batch.reset(seed=0)
+    steps = [batch.step(np.zeros((2, 2), int)) for _ in range(1000)]
+    assert [step.truncated.tolist() for step in steps[-2:]] == [[False, False], [True, True]]
+    assert not any(step.terminated.any() for step in steps)
+
+
+def test_a_substrate_that_is_not_compiled_plays_on_lua():
+    batch = MeltingPotVectorEnv("daycare", 2)
+    assert batch.engine == "lua"
+    batch.reset(seed=0)
+    step = batch.step(np.ones((2, batch.players), int))
+    assert batch.observation_space.contains({k: v[1, 0] for k, v in step.observations.items()})
+
+
+@pytest.mark.parametrize(
+    ("actions", "explanation"),
+    [
+        ([0, 0], r"shape \(1, 2\)"),
+        ([[0.0, 1.0]], "whole numbers"),
+        ([[0, 7]], "from 0 to 6"),
+        ([[-1, 0]], "from 0 to 6"),
+    ],
+)
+def test_wrong_actions_are_explained(actions, explanation):
+    batch = MeltingPotVectorEnv("coins", 1)
+    with pytest.raises(RuntimeError, match="reset"):
+        batch.step([[0, 0]])
+    batch.reset()
+    with pytest.raises(ValueError, match=explanation):
+        batch.step(actions)
+
+
+@pytest.mark.parametrize("games", [0, 2.0, 10**6])
+def test_an_impossible_number_of_games_is_refused(games):
+    with pytest.raises(EnvSetupError, match="from 1 to 4096"):
+        MeltingPotVectorEnv("coins", games)

@@ -1,0 +1,73 @@
+"""The cache of compiled code, with a small package and real processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = pytest.mark.system
+
+RULE = "from envs.compiling import compiled\n@compiled\ndef rule(x):\n    return {factor} * x\n"
+MAIN = """
+from envs.compiling import Kernel
+from rules import rule
+def _play(x):
+    return rule(x)
+play = Kernel(_play, "the test game")
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/game.py").write_text(MAIN)
+    (tmp_path / "package/rules.py").write_text(RULE.format(factor=2))
+    return tmp_path / "package"
+
+
+def start(package, cache):
+    return subprocess.Popen(
+        [sys.executable, "-B", "-c", "import game; print(game.play(21))"],
+        env=os.environ | {"HARNESS_CACHE_DIR": str(cache), "PYTHONPATH": str(ROOT)},
+        cwd=package,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def output(package, cache):
+    return start(package, cache).communicate()[0]
+
+
+def test_concurrent_first_starts_compile_once_and_write_only_to_the_cache(package, tmp_path):
+    running = [start(package, tmp_path / "my caché") for _ in range(3)]
+    printed = sorted(process.communicate()[0] for process in running)
+    assert printed[:2] == ["42\n"] * 2
+    assert printed[2].startswith("Compiling the test game. This happens once")
+    assert printed[2].endswith("\n42\n")
+    assert sorted(path.name for path in package.iterdir()) == ["game.py", "rules.py"]
+
+
+def test_an_upgrade_of_a_function_that_it_calls_compiles_it_again(package, tmp_path):
+    output(package, tmp_path / "cache")
+    (package / "rules.py").write_text(RULE.format(factor=3))
+    assert output(package, tmp_path / "cache").endswith("\n63\n")
+
+
+def test_a_cache_that_cannot_be_written_is_named_and_the_game_still_plays(package):
+    printed = output(package, package / "game.py")
+    assert "Set HARNESS_CACHE_DIR" in printed
+    assert printed.endswith("\n42\n")
+
+
+def test_a_damaged_cache_is_compiled_again(package, tmp_path):
+    output(package, tmp_path / "cache")
+    for suffix in ("nbc", "nbi"):
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(path.read_bytes()[:40])
+        assert output(package, tmp_path / "cache").endswith("\n42\n")
+    assert output(package, tmp_path / "cache") == "42\n"

@@ -1,0 +1,302 @@
+"""Plays whole episodes on the compiled engine and on the Lua engine, and compares every frame."""
+
+import copy
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import harness
+from envs.meltingpot import scenarios
+from envs.meltingpot.compiled.games import CompiledGames
+from envs.meltingpot.lua_engine import LuaGames
+from envs.meltingpot.substrate import Substrate, _components
+
+ONE = slice(1)
+STYLES = ("random", "persistent", "trained")
+
+# Other arguments for components, or another map. They reach rules that DeepMind's configs do not.
+VARIANTS = {
+    "clean_up": [
+        {"Taste": {"role": "cleaner", "rewardAmount": 0.5}, "Zapper": {"cooldownTime": -1}},
+        {
+            "Taste": {"role": "consumer", "rewardAmount": 3},
+            "Animation": {"loop": False, "randomStartFrame": False},
+            "AppleGrow": {"thresholdDepletion": 0.9, "maxAppleGrowthRate": 0.2},
+            "Zapper": {"penaltyForBeingZapped": -2, "rewardForZapping": 0.25, "beamRadius": 2},
+            "Avatar": {"speed": 0.7, "randomizeInitialOrientation": False},
+        },
+    ],
+    "coins": [
+        {
+            "Coin": {"terminateEpisode": True, "coinsToTerminateEpisode": 12},
+            "Role": {"multiplyRewardOtherForMismatch": 0.5, "multiplyRewardSelfForMatch": 2},
+            "ChoiceCoinRegrow": {"regrowRate": 0.005},
+        }
+    ],
+    "commons_harvest__partnership": [
+        {
+            "Role": {"role": "putative_cooperator"},
+            "DensityRegrow": {
+                "canRegrowIfOccupied": False,
+                "regrowthProbabilities": [0.01, 0.05, 0.1],
+            },
+            "Zapper": {"framesTillRespawn": 3},
+        }
+    ],
+    "coop_mining": [
+        {
+            "FixedRateRegrow": {"liveRates": [0.002, 0.008]},
+            "MineBeam": {"agentRole": "golddigger", "beamRadius": 1, "cooldownTime": 2},
+        }
+    ],
+    "gift_refinements": [
+        {
+            "FixedRateRegrow": {"regrowRate": 0.02},
+            "Pickable": {"rewardForPicking": 0.5},
+            "Inventory": {"consumptionCooldown": 200, "capacityPerType": 6},
+            "GiftBeam": {"agentRole": "gifter", "beamRadius": 2},
+        }
+    ],
+    "paintball__capture_the_flag": [
+        {
+            "Taste": {
+                "rewardForZapping": 0.1,
+                "extraRewardForZappingFlagCarrier": 0.2,
+                "rewardForReturningFlag": 0.4,
+                "rewardForPickingUpOpposingFlag": 0.8,
+            },
+            "ZappedByColor": {"framesTillRespawn": 5, "penaltyForBeingZapped": -1.6},
+            "ColorZapper": {"cooldownTime": 30, "secondaryBeamCooldownTime": 30},
+            "Destroyable": {"initialHealth": 1},
+            "map": "\nWWWWWWWWW\nWPPP,,QQW\nWP,F,G,QW\nW,,,I,,QW\nWWWWWWWWW\n",
+        }
+    ],
+    "paintball__king_of_the_hill": [
+        {
+            "Taste": {"mode": mode, "rewardAmount": 0.25, "minFramesBetweenHillRewards": 3} | more,
+            "ZappedByColor": {"framesTillRespawn": 5},
+            "map": "\nWWWWWWWWW\nWPPGGGQQW\nWPPGGGQQW\nW,D,I,H,W\nWWWWWWWWW\n",
+        }
+        for mode, more in [
+            ("control_hill", {}),
+            ("paint_hill", {}),
+            ("zap_while_in_control", {"zeroMainReward": True}),
+        ]
+    ],
+    "territory__rooms": [
+        {"Taste": {"role": "rewarded_per_claim", "firstClaimRewardMultiplier": 3}},
+        {
+            "Taste": {"role": "rewarded_per_claim_only"},
+            "Zapper": {"framesTillRespawn": 20, "beamLength": 4},
+            "Resource": {"initialHealth": 3},
+            "ResourceClaimer": {"beamWait": 2, "beamRadius": 1},
+            "GraduatedSanctionsMarking": {
+                "hitLogic": [
+                    {"levelIncrement": 1, "sourceReward": 1, "targetReward": -1},
+                    {"levelIncrement": -1, "sourceReward": 2, "targetReward": -3, "remove": True},
+                ]
+            },
+        },
+    ],
+    "allelopathic_harvest__open": [
+        {
+            "Regrowth": {"linearGrowth": False, "baseRate": 1e-4},
+            "ColorZapper": {"stochasticallyCryptic": False, "crypticConsumptionThreshold": 2},
+            "Coloring": {"anyUnripeColoringColorsAvatar": True},
+        },
+        {
+            "Edible": {"eatingSetsColorToNewborn": False},
+            "GraduatedSanctionsMarking": {
+                "hitLogic": [
+                    {"levelIncrement": 1, "sourceReward": 0, "targetReward": 0, "freeze": 0},
+                    {"levelIncrement": -1, "sourceReward": 0, "targetReward": 0, "freeze": 2},
+                ]
+            },
+        },
+    ],
+    "collaborative_cooking__cramped": [
+        {
+            "Receiver": {"globalReward": False},
+            "CookingPot": {"reward": 0.5, "cookingTime": 4},
+            "LoadingBarVisualiser": {"totalTime": 5},
+        }
+    ],
+    "bach_or_stravinsky_in_the_matrix__arena": [
+        {
+            "TheMatrix": {
+                "zeroInitialInventory": True,
+                "disallowUnreadyInteractions": False,
+                "resultIndicatorColorIntervals": [(-1, 1), (1, 9)],
+            },
+            "Taste": {"mostTastyResourceClass": 2, "defaultTastinessReward": -0.1},
+            "GameInteractionZapper": {
+                "reset_winner_inventory": False,
+                "winningPlayerDies": False,
+                "rewardFloor": 0.5,
+                "rewardMultiplier": 1.5,
+                "rewardFromZappingUnreadyPlayer": -1,
+                "freezeOnInteraction": 2,
+            },
+        }
+    ],
+}
+
+
+class ChangedSubstrate(Substrate):
+    """A substrate in which every component of some names has other arguments."""
+
+    def __init__(self, name, roles=None, changes=None, max_steps=None):
+        self._changes = changes or {}
+        self._limit = max_steps
+        super().__init__(name, roles)
+
+    def _draw_settings(self, seed):
+        settings, is_random = super()._draw_settings(seed)
+        settings = copy.deepcopy(dict(settings))
+        if self._limit:
+            settings["maxEpisodeLengthFrames"] = self._limit
+        if "map" in self._changes:
+            settings["simulation"]["map"] = self._changes["map"]
+        for component in _components(settings["simulation"]):
+            if component["component"] in self._changes:
+                component.setdefault("kwargs", {}).update(self._changes[component["component"]])
+        return settings, is_random
+
+
+@dataclass(frozen=True)
+class Case:
+    """One episode to compare."""
+
+    name: str
+    seed: int
+    style: str
+    roles: tuple[str, ...] | None = None
+    changes: dict = field(default_factory=dict)
+    max_steps: int | None = None
+
+    def substrate(self):
+        return ChangedSubstrate(self.name, self.roles, self.changes, self.max_steps)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """An episode's actions [steps, players], and the `checksum` of each frame on the Lua engine."""
+
+    case: Case
+    actions: np.ndarray
+    checksums: list[int]
+
+
+def role_sets(name):
+    """Return the substrate's standard roles, and then each other list that a scenario uses."""
+    others = [tuple(each.roles) for each in scenarios.scenarios_of(name)]
+    return list(dict.fromkeys([Substrate(name).roles, *others]))
+
+
+def train_player(name, folder, env_steps):
+    """Train a policy that is paid for every event, so that it does all that the game allows."""
+    bonuses = dict.fromkeys(Substrate(name).event_names, 1)
+    spec = {
+        "name": name,
+        "env": name,
+        "network": {"normalize": True, "hidden": [64, 64]},
+        "algorithm": {"learning_rate": 1e-3, "env_steps_per_update": 1024},
+        "shaping": {"bonuses": bonuses},
+        "resources": {"runners": 1},
+        "stop": {"env_steps": env_steps},
+        "report": False,
+    }
+    return harness.run(spec, results_dir=folder, local=True, quiet=True).policies["shared"]
+
+
+def _player(case, substrate, policy_folder):
+    """Return a function from a frame's observations to its actions [players]."""
+    rng = np.random.default_rng(case.seed)
+    players, count = len(substrate.agents), len(substrate.action_set)
+    if case.style == "random":
+        return lambda _: rng.integers(count, size=players)
+    if case.style == "persistent":
+        # Each player has favourites and keeps to an action, so it gets far and meets others.
+        tastes = rng.dirichlet(np.full(count, 2.0), players)
+        actions = np.zeros(players, int)
+
+        def persist(_):
+            for player in np.flatnonzero(rng.random(players) < 0.35):
+                actions[player] = rng.choice(count, p=tastes[player])
+            return actions.copy()
+
+        return persist
+    policy = harness.load_policy(policy_folder, seed=case.seed)
+
+    def act(observations):
+        seen = {p: {k: v[0, p] for k, v in observations.items()} for p in range(players)}
+        return np.array(list(policy.act(seen).values()))
+
+    return act
+
+
+def _plain(events):
+    return [(name, [np.asarray(field).tolist() for field in fields]) for name, fields in events]
+
+
+def _summary(games):
+    """Return all that a frame holds, apart from its pictures at full size."""
+    summary = {name: values.tobytes() for name, values in games.observations(ONE).items()}
+    # Adding zero turns -0.0 into 0.0.
+    summary["rewards"] = (games.rewards + 0.0).tobytes()
+    summary["events"] = _plain(games.events(0))
+    summary["event counts"] = games.event_counts.tolist()
+    summary["ending"] = bool(games.is_running[0]), int(games.steps[0])
+    if games.steps_out_of_play is not None and not games.is_running[0]:
+        summary["steps out of play"] = games.steps_out_of_play.tolist()
+    return summary
+
+
+def checksum(summary, official):
+    """Return a checksum of a frame's `_summary`, and of one player's official observations."""
+    total = 0
+    for value in [*summary.values(), *(official[key].tobytes() for key in sorted(official))]:
+        total = zlib.crc32(value if isinstance(value, bytes) else repr(value).encode(), total)
+    return total
+
+
+def compare(case, policy_folder=None):
+    """Play a case on both engines, assert that every frame is equal, and return its `Recording`."""
+    substrate = case.substrate()
+    both = LuaGames(substrate, 1, deterministic=True), CompiledGames(substrate, 1)
+    choose = _player(case, substrate, policy_folder)
+    players = range(len(substrate.agents))
+    for games in both:
+        games.start([0], [case.seed])
+    played, checksums = [], []
+    while True:
+        where = f"at step {len(played)} of {case}"
+        expected, found = map(_summary, both)
+        for key, value in expected.items():
+            assert found[key] == value, f"{key} differs {where}"
+        theirs, ours = (games.official_observations(0, players) for games in both)
+        for player in players:
+            assert ours[player].keys() == theirs[player].keys()
+            for key, value in theirs[player].items():
+                if key != "WORLD.RGB" or player == 0:
+                    assert ours[player][key].dtype == value.dtype, f"the type of {key} differs"
+                    assert np.array_equal(ours[player][key], value), f"{key} differs {where}"
+        checksums.append(checksum(expected, theirs[0]))
+        if not both[0].is_running[0]:
+            return Recording(case, np.array(played, np.int8), checksums)
+        played.append(choose(both[1].observations(ONE) if case.style == "trained" else None))
+        for games in both:
+            games.advance(played[-1][None])
+
+
+def replays(recording):
+    """Return whether the compiled engine gives a recording's frames."""
+    games = CompiledGames(recording.case.substrate(), 1)
+    games.start([0], [recording.case.seed])
+    for step, expected in enumerate(recording.checksums):
+        if step:
+            games.advance(recording.actions[step - 1][None])
+        if checksum(_summary(games), games.official_observations(0, [0])[0]) != expected:
+            return False
+    return True

@@ -70,6 +70,18 @@ def released_run(
 ): ...
 
 
+def vector_env(
+    substrate,
+    games,
+    *,
+    roles=None,
+    observations=None,
+    downsample=True,
+    deterministic=True,
+    engine="auto",
+): ...
+
+
 # For each public callable, a function that has its released parameters.
 SIGNATURES = {
     "harness:run": released_run,
@@ -82,6 +94,10 @@ SIGNATURES = {
     "envs.meltingpot:MeltingPotEnv.render": lambda self: ...,
     "envs.meltingpot:MeltingPotEnv.events": lambda self: ...,
     "envs.meltingpot:MeltingPotEnv.close": lambda self: ...,
+    "envs.meltingpot:MeltingPotVectorEnv": vector_env,
+    "envs.meltingpot:MeltingPotVectorEnv.reset": lambda self, seed=None: ...,
+    "envs.meltingpot:MeltingPotVectorEnv.step": lambda self, actions: ...,
+    "envs.meltingpot:MeltingPotVectorEnv.render": lambda self, game=0: ...,
     "envs.unity:UnityEnv": lambda config=None, **options: ...,
     "envs.unity:UnityEnv.reset": lambda self, *, seed=None, options=None: ...,
     "envs.unity:UnityEnv.step": lambda self, action_dict: ...,
@@ -131,7 +147,10 @@ def test_a_call_that_worked_still_works(reference):
     ("module", "names"),
     [
         (harness, "InputError Policy RunError RunResult load_policy run"),
-        (envs.meltingpot, "MeltingPotEnv SUBSTRATES"),
+        (
+            envs.meltingpot,
+            "MeltingPotEnv MeltingPotVectorEnv VectorStep SUBSTRATES COMPILED_SUBSTRATES",
+        ),
         (envs.unity, "Reader SideChannel UnityEnv UnityError pack"),
     ],
     ids=["harness", "envs.meltingpot", "envs.unity"],

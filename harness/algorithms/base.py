@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.data.trajectories import TrainBatch
-from harness.policy.network import PolicyNetwork
+from harness.policy.network import PolicyNetwork, tensor_of
 from harness.spec.blocks.algorithm import AlgorithmSpec
 
 SpecT = TypeVar("SpecT", bound=AlgorithmSpec)
@@ -41,8 +41,7 @@ class LearnerInfo:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return `array` on this learner's device. On a CPU it may share the array's memory."""
-        # Arrays from Ray's object store are read-only, which torch cannot express.
-        return torch.from_numpy(np.require(array, requirements="W")).to(self.device)
+        return tensor_of(array, self.device)
 
 
 class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):

@@ -36,7 +36,9 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
         return OnPolicyData(batch.fragments[self.policy], self.network, self.spec, self.learner)
 
     def minibatches(self, data: OnPolicyData, count: int, seed: int) -> Iterator[Minibatch]:
-        return data.shuffled_minibatches(count, self.spec.epochs, self.learner.rng(seed))
+        return data.minibatches(
+            data.shuffled_parts(count, self.spec.epochs, self.learner.rng(seed))
+        )
 
     def loss(self, minibatch: Minibatch, schedules: Schedules) -> Loss:
         logits, features, _ = self.network(minibatch.observations, minibatch.rnn_state)

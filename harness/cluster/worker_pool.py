@@ -1,8 +1,9 @@
-"""Pools of workers, as Ray actors or in this process. Training and evaluation both use them."""
+"""Pools of workers: Ray actors, threads or plain objects. Training and evaluation both use them."""
 
 import time
 from collections import deque
 from collections.abc import Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -156,6 +157,37 @@ class LocalWorkerPool(Generic[ReplyT]):
         return [(worker, getattr(self._workers[worker], method)(*arguments))]
 
     def stop(self) -> None:
+        self._calls.clear()
+        for worker in self._workers:
+            worker.stop()
+
+
+class ThreadWorkerPool(Generic[ReplyT]):
+    """A `WorkerPool` of objects in this process, whose calls run side by side in threads.
+
+    A thread cannot be killed, so the calls' timeouts are not kept to.
+    """
+
+    def __init__(self, workers: Sequence[Any]) -> None:
+        self.count = len(workers)
+        self._workers = workers
+        self._threads = futures.ThreadPoolExecutor(self.count, "worker")
+        self._calls: dict[futures.Future[ReplyT], int] = {}
+
+    def share(self, value: object) -> object:
+        return value
+
+    def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
+        self._calls[self._threads.submit(getattr(self._workers[worker], method), *arguments)] = (
+            worker
+        )
+
+    def poll(self) -> list[tuple[int, ReplyT | WorkerFailure]]:
+        done, _ = futures.wait(self._calls, _POLL_SECONDS, futures.FIRST_COMPLETED)
+        return [(self._calls.pop(call), call.result()) for call in done]
+
+    def stop(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
         self._calls.clear()
         for worker in self._workers:
             worker.stop()

@@ -16,7 +16,7 @@ NEEDED = {
     "yaml": "pyyaml",
     **{name: name for name in ("filelock", "platformdirs", "psutil", "pyarrow", "rich")},
     **{name: name for name in ("onnx", "onnxruntime", "optuna", "safetensors", "scipy")},
-    "tensorboard": "tensorboard",
+    **{name: name for name in ("numba", "tensorboard", "threadpoolctl")},
 }
 
 

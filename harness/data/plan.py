@@ -48,6 +48,12 @@ class Plan:
     roles: Mapping[AgentId, str] = field(default_factory=dict)
     # The shape of each row's `steps["global_state"]`. None if no algorithm needs a global state.
     global_state_shape: tuple[int, ...] | None = None
+    # As in `EnvDescription`.
+    engine: str | None = None
+    engine_note: str | None = None
+    tile_side: int | None = None
+    # Whether runners use the dense collector.
+    is_dense: bool = False
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
@@ -64,6 +70,27 @@ class Plan:
     def has_late_spaces(self) -> bool:
         """Whether the game reports its agents and spaces only while it runs, as Unity does."""
         return self.spec.env.has_late_spaces
+
+    @property
+    def descriptions(self) -> list[PolicyDescription]:
+        """The descriptions of all the policies and guests that are known."""
+        return [*self.policies.values(), *(each.description for each in self.guests.values())]
+
+    @property
+    def uses_tiles(self) -> bool:
+        """Whether images travel as `TiledImages`, which all that see them must be able to take."""
+        spec, side = self.spec, self.tile_side
+        if not (self.is_dense and side) or spec.callbacks:
+            return False
+        are_taken = all(spec.algorithm_for(name).needs.takes_tiles for name in self.policies)
+        return are_taken and all(each.convolves_by_tile(side) for each in self.descriptions)
+
+    @property
+    def acts_on_gpu(self) -> bool:
+        """Whether the runners share the learner's GPU, which they can only in its process."""
+        resources = self.spec.resources
+        is_one_process = resources.learner_count == 1 and not resources.runner_processes
+        return self.is_dense and resources.gpus > 0 and is_one_process
 
     @property
     def min_learners(self) -> int:

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
 
@@ -17,15 +19,16 @@ class Fragment:
     row holds the observation that came after them, for bootstrapping, and is never trained on.
     """
 
-    # By row: the network's inputs.
+    # By row: the network's inputs. Images may be `TiledImages`, but only if no callback sees them.
     inputs: Arrays
     # By row: `action`, `log_prob` (for policy gradients), `weight_version`, `tick` (the env step
     # within the episode) and `reward` (shaped; all that came between this decision and the next).
+    # The dense collector may add the critic's `value`, which spares the learner a pass.
     # With `Needs.global_state` also `global_state`: the environment's at that tick, as float32.
     steps: Arrays
-    # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode` (its seed),
-    # `track` (its place in the order of joining), `agent` (its index) and `group` (its team's).
-    # Rows with the same episode, group and tick were seen together.
+    # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode_id`,
+    # `episode` (its seed), `track` (its place in the order of joining), `agent` (its index) and
+    # `group` (its team's). Rows with the same episode id, group and tick were seen together.
     sequences: Arrays
     # [chunks, state size]: the LSTM's state before each `chunk_length` rows of a sequence. None
     # without an LSTM.
@@ -60,7 +63,7 @@ class Fragment:
         """
         ends = self.row_counts.cumsum()
         starts = np.repeat(ends - self.row_counts, self.chunk_counts)
-        starts += _positions(self.chunk_counts) * self.chunk_length
+        starts += positions(self.chunk_counts) * self.chunk_length
         rows = starts[:, None] + np.arange(self.chunk_length)
         last = np.repeat(ends - 1, self.chunk_counts)[:, None]
         return np.minimum(rows, last), rows <= last
@@ -118,6 +121,8 @@ class TrainBatch:
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
     """Return one fragment with the sequences of all these, in order."""
+    if len(fragments) == 1:
+        return fragments[0]
     memories = [fragment.memories for fragment in fragments if fragment.memories is not None]
     return Fragment(
         inputs=concatenate([fragment.inputs for fragment in fragments]),
@@ -130,7 +135,12 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
 
 def concatenate(tables: Sequence[Arrays]) -> Arrays:
     """Return one table with the rows of all these. They must have the same columns."""
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return {name: _joined([table[name] for table in tables]) for name in tables[0]}
+
+
+def _joined(columns: list[Any]) -> Any:
+    is_tiled = isinstance(columns[0], TiledImages)
+    return TiledImages.concatenate(columns) if is_tiled else np.concatenate(columns)
 
 
 def take(table: Arrays, rows: np.ndarray | list[int]) -> Arrays:
@@ -138,7 +148,7 @@ def take(table: Arrays, rows: np.ndarray | list[int]) -> Arrays:
     return {name: column[rows] for name, column in table.items()}
 
 
-def _positions(counts: np.ndarray) -> np.ndarray:
+def positions(counts: np.ndarray) -> np.ndarray:
     """Return each item's index within its group: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
@@ -146,4 +156,4 @@ def _positions(counts: np.ndarray) -> np.ndarray:
 def _item_indices(counts: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return the indices of the chosen groups' items, where groups of `counts` lie end to end."""
     starts = counts.cumsum() - counts
-    return np.repeat(starts[groups], counts[groups]) + _positions(counts[groups])
+    return np.repeat(starts[groups], counts[groups]) + positions(counts[groups])

@@ -45,6 +45,8 @@ class EpisodeRecord(TypedDict):
     length: int
     return_per_capita: float | None
     truncated: bool
+    # Unique within a run. The first release wrote none.
+    id: NotRequired[int]
     seed: int
     lesson: NotRequired[LessonNames]
     parameters: NotRequired[dict[str, Any]]

@@ -11,4 +11,6 @@ def describe_plan(plan: Plan) -> list[str]:
     lines = [f"{spec.name} stops at the first of: {'; '.join(describe_criteria(spec))}."]
     if spec.inference:
         lines.append(f"Nothing is learned, and actions are {spec.inference}.")
+    if plan.engine_note:
+        lines.append(plan.engine_note)
     return [*lines, *kind_of(spec.env).describe(plan)]

@@ -35,6 +35,9 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     Problems are reported together, except where a later check needs an earlier one to pass.
     """
     spec = phase.spec
+    if resources.why_not_threads(spec):
+        in_processes = spec.resources.model_copy(update={"runner_threads": False})
+        spec = spec.model_copy(update={"resources": in_processes})
     refuse([*resources.problems(phase, local), *user_code.import_problems(phase, local)])
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
@@ -51,10 +54,18 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             episode_length=env.episode_length,
             roles=env.roles,
             global_state_shape=env.global_state_shape,
+            engine=env.engine,
+            engine_note=env.engine_note,
+            tile_side=env.tile_side,
         )
         refuse(list(_problems(phase, plan)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
-    return dataclasses.replace(plan, search_path=search_path)
+    is_dense = kind_of(spec.env).has_games and not user_code.watches_games(spec)
+    if is_dense and any(each.has_kernels for each in plan.policies.values()):
+        from harness.kernels import calls
+
+        calls.compile_missing()  # Here, the user sees why the first start takes longer.
+    return dataclasses.replace(plan, search_path=search_path, is_dense=is_dense)
 
 
 def warnings_about(
@@ -69,6 +80,8 @@ def warnings_about(
     yield from partners.warnings_about(plan)
     yield from resources.shared_cores(plan, local, on_cluster)
     yield from algorithm.unused_network_keys(plan)
+    yield from resources.unused_threads(phase)
+    yield from resources.slow_precision(plan, on_cluster)
     yield from resources.unused_hang_timeout(plan, local)
     yield from user_code.warnings_about(plan)
 

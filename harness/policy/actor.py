@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
 from harness.policy.distributions.numpy_form import log_prob, sample
-from harness.policy.forward import CompiledForward, TorchForward
+from harness.policy.forward import Forward, default_forward
 from harness.policy.network import PolicyNetwork
 from harness.policy.onnx.actor import RNN_STATE
 from harness.policy.spaces import ActionCodec, Observation, stack_observations
@@ -34,22 +34,30 @@ class PolicyOutput:
     logits: np.ndarray  # [agents, ActionCodec.logit_count]
     # What was drawn from the logits, if the actions have been squashed since.
     drawn: np.ndarray | None = None
+    # As in `NetworkOutput`.
+    rnn_state: np.ndarray | None = None
+    values: np.ndarray | None = None
 
 
 class Actor:
     """Computes actions with a network's present weights, and keeps its random generator."""
 
-    def __init__(self, description: PolicyDescription, network: PolicyNetwork, seed: int | None):
+    def __init__(
+        self,
+        description: PolicyDescription,
+        network: PolicyNetwork,
+        seed: int | None,
+        forward: Forward | None = None,
+    ) -> None:
         self.description = description
         self.network = network.eval()
         self.rnn_state_size = network.rnn_state_size
         # Epsilon: the share of a greedy policy's actions that are random, while it trains.
         self.exploration = 0.0
         self.codec = description.codec()
-        has_user_code = description.network.encoder is not None
-        self.forward = (
-            TorchForward(network) if has_user_code else CompiledForward(description, network)
-        )
+        self.input_names = description.input_names
+        self.forward = forward or default_forward(network)
+        self.gives_values = self.forward.with_values
         self._rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
@@ -75,20 +83,26 @@ class Actor:
     ) -> PolicyOutput:
         """Return an action for each row of `inputs`, and advance `states` by one decision."""
         if self.rnn_state_size:
-            before = np.array([state.rnn_state for state in states])
-            logits, after = self.forward({**inputs, RNN_STATE: before})
-            for state, row in zip(states, after, strict=True):
+            inputs = {**inputs, RNN_STATE: np.array([state.rnn_state for state in states])}
+        output = self.act(inputs, greedy)
+        if output.rnn_state is not None:
+            for state, row in zip(states, output.rnn_state, strict=True):
                 state.rnn_state = row
-        else:
-            (logits,) = self.forward(inputs)
+        if self.description.network.previous_action:
+            for state, row in zip(states, output.actions, strict=True):
+                state.prev_action = row
+        return output
+
+    def act(self, inputs: Arrays, greedy: bool) -> PolicyOutput:
+        """Return an action for each row of `inputs`, which include any LSTM's state."""
+        logits, rnn_state, values = self.forward(inputs)
         output = self.choose(logits, greedy)
+        output.rnn_state = rnn_state
+        output.values = values
         if self.exploration and not greedy:
             at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
             explores = self._rng.random(output.actions.shape) < self.exploration
             output.actions[explores] = at_random[explores]
-        if self.description.network.previous_action:
-            for state, row in zip(states, output.actions, strict=True):
-                state.prev_action = row
         return output
 
     def choose(self, logits: np.ndarray, greedy: bool) -> PolicyOutput:

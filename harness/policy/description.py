@@ -91,6 +91,40 @@ class PolicyDescription(BaseModel):
         masks = (part for part in self.observations if part.kind == "mask")
         return next(masks, None) if self.network.action_masks else None
 
+    @property
+    def input_names(self) -> list[str]:
+        """The names of the network's inputs, without the LSTM's state."""
+        further = {
+            AGENT_INDEX: self.network.agent_id,
+            PREVIOUS_ACTION: self.network.previous_action,
+        }
+        return [*(part.name for part in self.observations), *filter(further.get, further)]
+
+    @property
+    def rnn_state_size(self) -> int:
+        """The size of the LSTM's hidden and cell state, for the actor and any separate critic."""
+        return 2 * self.network.lstm * (1 if self.network.shared_trunk else 2)
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether `harness.kernels` runs it: ReLU layers from flat inputs to a discrete action."""
+        spec = self.network
+        codec = self.codec()
+        return (
+            self.flat == list(self.observations)
+            and sum(part.kind == "pixels" for part in self.flat) <= 1
+            and spec.activation == "relu"
+            and not (spec.encoder or spec.lstm or spec.previous_action)
+            and (len(codec.branches), codec.continuous) == (1, 0)
+        )
+
+    def convolves_by_tile(self, side: int) -> bool:
+        """Return whether its first convolution sees each square tile of its images by itself."""
+        if not self.images:
+            return False
+        first = self.network.conv[0]
+        return (first.kernel, first.stride, first.residual_blocks) == (side, side, 0)
+
     def codec(self) -> ActionCodec:
         """Return the codec of the policy's actions, with the network's `action_scale`."""
         return ActionCodec(self.actions, self.network.action_scale)

@@ -4,13 +4,12 @@ import importlib
 import os
 from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from harness.policy.description import PolicyDescription
-from harness.policy.network import PolicyNetwork
+from harness.policy.network import PolicyNetwork, tensor_of
 from harness.policy.onnx.actor import RNN_STATE, ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
@@ -18,18 +17,47 @@ from harness.store.formats import Arrays
 _CRITIC = "critic_trunk."
 
 
-class TorchForward:
-    """The forward pass in torch. It serves a user's encoder, which may not be traceable."""
+class NetworkOutput(NamedTuple):
+    """What a forward pass gives for some rows."""
 
-    def __init__(self, network: PolicyNetwork) -> None:
+    logits: np.ndarray  # [rows, logit_count]
+    rnn_state: np.ndarray | None  # [rows, rnn_state_size], with an LSTM
+    values: np.ndarray | None  # [rows], if they were asked for
+
+
+class Forward(Protocol):
+    """Runs a network, with its present weights, on one step of some agents."""
+
+    with_values: bool
+
+    def __call__(self, inputs: Arrays) -> NetworkOutput:
+        """Return the output for `inputs` by name, each [rows, ...], with any LSTM's state."""
+
+
+def default_forward(network: PolicyNetwork, with_values: bool = False) -> Forward:
+    """Return the forward pass in onnxruntime, or in torch for a user's encoder."""
+    has_user_code = network.description.network.encoder is not None
+    return (TorchForward if has_user_code else OnnxForward)(network, with_values)
+
+
+class TorchForward:
+    """The forward pass in torch, on the network's device."""
+
+    def __init__(self, network: PolicyNetwork, with_values: bool = False) -> None:
         self._network = network
+        self._device = next(network.parameters()).device
+        self.with_values = with_values
 
     @torch.inference_mode()
-    def __call__(self, inputs: Arrays) -> list[np.ndarray]:
-        """Return the logits [rows, logit_count], and with an LSTM also its next state."""
-        tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
-        logits, _, rnn_state = self._network.forward(tensors, tensors.get(RNN_STATE), critic=False)
-        return [logits.numpy()] if rnn_state is None else [logits.numpy(), rnn_state.numpy()]
+    def __call__(self, inputs: Arrays) -> NetworkOutput:
+        network = self._network
+        tensors = {name: tensor_of(values, self._device) for name, values in inputs.items()}
+        logits, features, state = network.forward(tensors, tensors.get(RNN_STATE), self.with_values)
+        return NetworkOutput(
+            logits.cpu().numpy(),
+            None if state is None else state.cpu().numpy(),
+            network.values(features).cpu().numpy() if self.with_values else None,
+        )
 
 
 class WeightWatch:
@@ -46,20 +74,22 @@ class WeightWatch:
         return before != self._versions
 
 
-class CompiledForward:
+class OnnxForward:
     """`TorchForward` in onnxruntime. It compiles again whenever the weights have changed."""
 
-    def __init__(self, description: PolicyDescription, network: PolicyNetwork) -> None:
-        self._description = description
+    def __init__(self, network: PolicyNetwork, with_values: bool = False) -> None:
+        self._description = network.description
+        self.with_values = with_values
         self._rnn_state_size = network.rnn_state_size
         self._tensors = network.state_dict()
         self._watch = WeightWatch([self._tensors])
 
-    def __call__(self, inputs: Arrays) -> list[np.ndarray]:
+    def __call__(self, inputs: Arrays) -> NetworkOutput:
         if self._watch.has_changed():
             self._session = _session(self._model())
-        outputs: list[np.ndarray] = self._session.run(None, inputs)
-        return outputs
+        logits, *others = self._session.run(None, inputs)
+        rnn_state = others[0] if self._rnn_state_size else None
+        return NetworkOutput(logits, rnn_state, others[-1][:, 0] if self.with_values else None)
 
     def _model(self) -> bytes:
         """Return the actor with its present weights as a serialised ONNX model."""
@@ -73,17 +103,22 @@ class CompiledForward:
             tensors[RNN_STATE] = graph.columns(graph.input(RNN_STATE, [size]), 0, actor_size)
         actor = ActorGraph(graph, description, weights, tensors)
         graph.output("logits", actor.logits(), [description.codec().logit_count])
-        rnn_states = [actor.rnn_state]
-        if size > actor_size:  # A critic with a separate LSTM needs its state too, for learning.
+        critic = actor
+        # A critic with a separate LSTM needs its state in any case, for learning.
+        if not description.network.shared_trunk and (size or self.with_values):
             weights = weights | {
                 name.replace(_CRITIC, "trunk."): array
                 for name, array in weights.items()
                 if name.startswith(_CRITIC)
             }
-            tensors = tensors | {RNN_STATE: graph.columns(RNN_STATE, actor_size, actor_size)}
-            rnn_states.append(ActorGraph(graph, description, weights, tensors).rnn_state)
+            if size:
+                tensors = tensors | {RNN_STATE: graph.columns(RNN_STATE, actor_size, actor_size)}
+            critic = ActorGraph(graph, description, weights, tensors)
         if size:
-            graph.output(f"next_{RNN_STATE}", graph.join(list(filter(None, rnn_states))), [size])
+            states = dict.fromkeys(filter(None, [actor.rnn_state, critic.rnn_state]))
+            graph.output(f"next_{RNN_STATE}", graph.join(list(states)), [size])
+        if self.with_values:
+            graph.output("values", critic.values(), [1])
         return graph.model().SerializeToString()
 
 

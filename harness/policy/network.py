@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,6 +18,7 @@ from harness.policy.description import (
 )
 from harness.policy.layers import ACTIVATIONS, Normalizer, SetAttention, convolutions, initialised
 from harness.policy.spaces import ActionCodec, Part
+from harness.policy.tiles import TiledImages
 from harness.policy.user_encoder import UserEncoder
 from harness.store.formats import Arrays
 
@@ -74,8 +76,9 @@ class PolicyNetwork(nn.Module):
         self.log_std = (
             nn.Parameter(torch.zeros(codec.continuous)) if has_log_std_parameter else None
         )
-        # The LSTM's hidden and cell state, for the actor and then for any separate critic.
-        self.rnn_state_size = 2 * spec.lstm * (1 if spec.shared_trunk else 2)
+        self.rnn_state_size = description.rnn_state_size
+        # Whether the trunks compute in bfloat16. The weights and the heads stay in float32.
+        self.uses_bfloat16 = False
 
     def forward(
         self, inputs: Inputs, rnn_state: Tensor | None = None, critic: bool = True
@@ -86,14 +89,14 @@ class PolicyNetwork(nn.Module):
         """
         prepared = self.prepare(inputs)
         if self.critic_trunk is None or (not critic and rnn_state is None):
-            features, rnn_state = self.trunk(prepared, rnn_state)
+            features, rnn_state = self._run(self.trunk, prepared, rnn_state)
             critic_features = features
         else:
             actor_state, critic_state = (
                 (None, None) if rnn_state is None else rnn_state.chunk(2, dim=1)
             )
-            features, actor_state = self.trunk(prepared, actor_state)
-            critic_features, critic_state = self.critic_trunk(prepared, critic_state)
+            features, actor_state = self._run(self.trunk, prepared, actor_state)
+            critic_features, critic_state = self._run(self.critic_trunk, prepared, critic_state)
             rnn_state = None if rnn_state is None else torch.cat([actor_state, critic_state], dim=1)
         logits = self.action_head(features)
         if self._mask is not None:
@@ -134,6 +137,15 @@ class PolicyNetwork(nn.Module):
         entities = [inputs[part.name] for part in self._entity_parts]
         vector = _join(vectors) if vectors else None
         return TrunkInputs(vector, images, entities, inputs.get(AGENT_INDEX), previous)
+
+    def _run(
+        self, trunk: "Trunk", inputs: TrunkInputs, rnn_state: Tensor | None
+    ) -> tuple[Tensor, Any]:
+        if not self.uses_bfloat16:
+            return trunk(inputs, rnn_state)
+        with torch.autocast(next(self.parameters()).device.type, torch.bfloat16):
+            features, rnn_state = trunk(inputs, rnn_state)
+        return features.float(), None if rnn_state is None else rnn_state.float()
 
 
 class Trunk(nn.Module):
@@ -201,6 +213,14 @@ class Trunk(nn.Module):
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
 
 
+def tensor_of(array: Any, device: torch.device) -> Any:
+    """Return an array or `TiledImages` on a device. On a CPU it may share the array's memory."""
+    if isinstance(array, TiledImages):
+        return TiledImages(tensor_of(array.indices, device), tensor_of(array.tiles, device))
+    # Arrays from Ray's object store are read-only, which torch cannot express.
+    return torch.from_numpy(np.require(array, requirements="W")).to(device)
+
+
 def arrays_of(module: nn.Module) -> Arrays:
     """Return a copy of a module's parameters and buffers, by name."""
     return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
@@ -212,11 +232,15 @@ def load_arrays(module: nn.Module, arrays: Arrays) -> None:
     module.load_state_dict({**module.state_dict(), **given})
 
 
-def _convolved(layers: nn.Module, images: Tensor) -> Tensor:
+def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:
     """Return the flattened output [rows, features] of `layers` for images with channels last.
 
     A CPU takes the batch in parts, as allocating for a whole one costs more than the arithmetic.
     """
+    if isinstance(images, TiledImages):
+        by_tile = layers[:2](_as_floats(images.tiles).permute(0, 3, 1, 2)).flatten(1)
+        first = functional.embedding(images.indices, by_tile).permute(0, 3, 1, 2)
+        return layers[2:](first).flatten(1)
     rows = max(1, _VALUES_PER_PASS // math.prod(images.shape[1:])) if images.is_cpu else len(images)
     parts = [layers(_as_floats(part).permute(0, 3, 1, 2)) for part in images.split(rows)]
     return _join([part.flatten(1) for part in parts], dim=0)

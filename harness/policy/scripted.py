@@ -19,10 +19,12 @@ class ScriptedActor:
     """
 
     rnn_state_size = 0
+    gives_values = False
 
     def __init__(self, description: PolicyDescription, is_idle: bool, seed: int | None) -> None:
         self.description = description.with_network(action_scale=1.0, action_masks=True)
         self.codec = self.description.codec()
+        self.input_names = [part.name for part in description.observations]
         self._rng = None if is_idle else np.random.default_rng(seed)
         # The values that the codec decodes as zeros.
         bounds = self.codec.bounds.values()
@@ -40,6 +42,10 @@ class ScriptedActor:
     def compute_actions(
         self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
     ) -> PolicyOutput:
+        """Return `act`, since it keeps no state."""
+        return self.act(inputs, greedy)
+
+    def act(self, inputs: Arrays, greedy: bool) -> PolicyOutput:
         """Return an action for each row of `inputs`. `greedy` has no effect."""
         logits = uniform_logits(self.description, inputs)
         output = PolicyOutput(sample(logits, self.codec, self._rng), logits)

@@ -25,8 +25,9 @@ class AgentTrajectory:
 
     buffer: "RolloutBuffer"
     state: AgentState
-    # The episode's seed, and the index of the agent's team.
-    episode: int
+    episode_id: int
+    episode_seed: int
+    # The index of the agent's team.
     group: int
     # The agent's place in the order in which agents joined the episode.
     number: int
@@ -136,9 +137,9 @@ class RolloutBuffer:
             self._add_block(inputs, no_output, [tick])
         self._end_sequence(trajectory, terminated, is_open, tick)
 
-    def discard(self, episode: int) -> None:
-        """Drop the closed sequences of the episode that has this seed."""
-        self._sequences = [kept for kept in self._sequences if kept.trajectory.episode != episode]
+    def discard(self, episode_id: int) -> None:
+        """Drop one episode's closed sequences."""
+        self._sequences = [s for s in self._sequences if s.trajectory.episode_id != episode_id]
 
     def take(self, undecided: Sequence[AgentTrajectory]) -> Fragment | None:
         """Return the closed sequences and those of `undecided`, or None if there are none.
@@ -248,7 +249,8 @@ class RolloutBuffer:
                 "terminated": np.array([sequence.terminated for sequence in sequences]),
                 "is_open": np.array([sequence.is_open for sequence in sequences]),
                 "track": np.array([sequence.trajectory.number for sequence in sequences]),
-                "episode": np.array([sequence.trajectory.episode for sequence in sequences]),
+                "episode": np.array([each.trajectory.episode_seed for each in sequences]),
+                "episode_id": np.array([each.trajectory.episode_id for each in sequences]),
                 "agent": np.array([sequence.trajectory.state.index for sequence in sequences]),
                 "group": np.array([sequence.trajectory.group for sequence in sequences]),
             },

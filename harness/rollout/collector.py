@@ -1,9 +1,9 @@
-"""The sampling loop of one runner: it plays any game, with one forward pass per policy per step."""
+"""The sampling loop of one runner: it takes the trainer's requests, and answers with rollouts."""
 
 import dataclasses
-import math
 import random
-from collections import Counter, defaultdict
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from time import perf_counter
 
@@ -19,13 +19,11 @@ from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork, load_arrays
-from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
-from harness.rollout.adapters.kind import kind_of
-from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
+from harness.rollout.adapters.adapter import RunnerContext
+from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.episode import Episode
 from harness.rollout.episode_record import episode_record
 from harness.rollout.failures import report_failure
-from harness.rollout.inference import PolicyGroup, compute_actions, policy_groups
 from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker
 
@@ -44,12 +42,12 @@ def seed_runner(plan: Plan, runner_index: int, restart_key: object) -> int:
     return seed
 
 
-class Collector:
+class Collector(ABC):
     """Plays one runner's games with the trainer's weights, and cuts the play into rollouts.
 
     Call `open`, then `connect` and `sample` until their replies are done, and at last `close`. Each
     call returns within moments, so that a stop or a hang is noticed. An exception becomes the
-    reply's `failure`, except for `StopRequestedError`.
+    reply's `failure`, except for `StopRequestedError`. A subclass does the playing.
     """
 
     def __init__(
@@ -66,31 +64,25 @@ class Collector:
         self._plan = plan
         self._seed = seed
         self._network_for = network_for
-        self._matchmaker = Matchmaker(plan, seed)
+        self._matchmaker = Matchmaker(plan, seed, self._make_actor)
         self._context = RunnerContext(
             plan, runner_index, listener, stop_requested, self._matchmaker
         )
         self._actors: dict[str, Actor] = {}
-        self._policy_groups: list[PolicyGroup] = []
         self._resets: int | None = None
         # Of the rollout in progress.
         self._episode_records: list[EpisodeRecord] = []
         self._env_steps = 0
         self._agent_steps: Counter[str] = Counter()
+        self._set_up()
         for name, description in plan.policies.items():
             self._add_policy(name, description)
-        kind = kind_of(plan.spec.env)
-        self.adapters = [
-            kind.make_adapter(self._context, index, derive_seed(seed, index))
-            for index in range(plan.spec.resources.envs_per_runner)
-        ]
 
     def open(self) -> Reply:
         """Start the games that are slow to start, without waiting for them."""
 
         def work() -> Reply:
-            for adapter in self.adapters:
-                adapter.open()
+            self._open()
             return Reply()
 
         return self._reply(work)
@@ -126,11 +118,11 @@ class Collector:
                     and perf_counter() < deadline
                 ):
                     if self._prepare(request):
-                        self._step(self.adapters[: quota - self._env_steps], request)
+                        self._step(quota - self._env_steps, request)
             if not is_full():
                 return Reply(seconds=perf_counter() - start)
             with context.stopwatch.timing("transfer"):
-                rollout = self._take_rollout()
+                rollout = self._take_rollout(request)
             rollout.seconds.update(context.stopwatch.take())
             return Reply(True, rollout, seconds=perf_counter() - start)
 
@@ -142,24 +134,50 @@ class Collector:
         This is for the time in which other runners finish and the learner learns.
         """
         start = perf_counter()
-
-        def age(adapter: EnvAdapter) -> float:
-            return min((episode.length for episode in adapter.episodes), default=math.inf)
-
-        for adapter in sorted(self.adapters, key=age, reverse=True):
-            if adapter.build_ahead():
-                break
+        self._build_ahead()
         return perf_counter() - start
 
+    @abstractmethod
     def close(self) -> None:
-        """End all games. All are asked first, so that they shut down side by side."""
-        for adapter in self.adapters:
-            adapter.hang_up()
-        for adapter in self.adapters:
-            adapter.close()
+        """End all games."""
+
+    @abstractmethod
+    def _set_up(self) -> None:
+        """Make what the subclass keeps, without starting any game."""
+
+    def _open(self) -> None:
+        """Do `open`."""
+
+    @abstractmethod
+    def _make_actor(
+        self, description: PolicyDescription, network: PolicyNetwork, seed: int, learner: str | None
+    ) -> Actor:
+        """Return an actor for a guest, or for the policy `learner`, which its play will train."""
+
+    @abstractmethod
+    def _build_ahead(self) -> None:
+        """Do `build_ahead`."""
+
+    @abstractmethod
+    def _abandon_episodes(self) -> None:
+        """Forget the episodes in progress, so that every game starts a new one."""
+
+    @abstractmethod
+    def _prepare(self, request: SampleRequest) -> bool:
+        """Return whether all games were ready. If not, prepare only one, as a reply may be due."""
+
+    @abstractmethod
+    def _step(self, games: int, request: SampleRequest) -> None:
+        """Take one env step in each game, or in only so many. Count it, and any episode's end."""
+
+    @abstractmethod
+    def _cut(
+        self, request: SampleRequest
+    ) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
+        """Return each actor's experience since the last cut, and the actors that are in play."""
 
     def _reply(self, work: Callable[[], Reply]) -> Reply:
-        """Return the reply of `work`, or its failure, with what the adapters have to report."""
+        """Return the reply of `work`, or its failure, with what the games have to report."""
         try:
             reply = work()
         except StopRequestedError:
@@ -181,9 +199,10 @@ class Collector:
     def _add_policy(self, name: str, description: PolicyDescription) -> None:
         """Make the actor and the buffer of a policy that learns."""
         network = self._network_for(name, description)
-        self._actors[name] = Actor(description, network, derive_seed(self._seed, name))
+        self._actors[name] = self._make_actor(
+            description, network, derive_seed(self._seed, name), name
+        )
         self._matchmaker.add_learner(name, self._actors[name])
-        self._policy_groups = policy_groups(self._matchmaker.learners.values())
 
     def _apply(self, request: SampleRequest) -> None:
         """Take over the request's new policies, weights, opponents and demand for a reset."""
@@ -198,69 +217,25 @@ class Collector:
             self.weight_version = request.version
         self._matchmaker.opponent_pool = request.opponent_pool
         if self._resets not in (None, request.env_settings.resets):
-            for adapter in self.adapters:
-                adapter.abandon_episodes()
+            self._abandon_episodes()
         self._resets = request.env_settings.resets
 
-    def _prepare(self, request: SampleRequest) -> bool:
-        """Return whether all games were ready. If not, prepare only one, as a reply may be due."""
-        for adapter in self.adapters:
-            if not adapter.is_ready:
-                self._record_episodes(adapter.prepare(request.env_settings))
-                return False
-        return True
+    def _record(self, episode: Episode, env_steps: int) -> None:
+        """Log an episode that ended when this rollout had so many env steps."""
+        self._episode_records.append({"env_steps": env_steps, **episode_record(episode)})
 
-    def _step(self, adapters: list[EnvAdapter], request: SampleRequest) -> None:
-        """Take one env step in each of these games."""
-        start = perf_counter()
-        decision_counts = compute_actions(
-            [adapter.episodes for adapter in adapters],
-            self._context.listener.watches_episodes,
-            self._policy_groups,
-        )
-        self._context.stopwatch.seconds["acting"] += perf_counter() - start
-        for adapter in adapters:
-            adapter.send(request.env_settings)
-        for adapter, counts in zip(adapters, decision_counts, strict=True):
-            if (ended := adapter.receive(request.env_settings)) is not None:
-                self._env_steps += 1
-                for player, count in counts.items():
-                    self._agent_steps[player] += count
-                    if player in self._actors:
-                        adapter.steps_in_matchup += count
-                self._record_episodes(ended)
-
-    def _record_episodes(self, ended: list[Episode]) -> None:
-        for episode in ended:
-            if episode.agent_stats:
-                self._episode_records.append(
-                    {"env_steps": self._env_steps, **episode_record(episode)}
-                )
-
-    def _take_rollout(self) -> Rollout:
+    def _take_rollout(self, request: SampleRequest) -> Rollout:
         """Cut every episode in progress, and return all that was played since the last rollout."""
         matchmaker = self._matchmaker
-        episodes = [episode for adapter in self.adapters for episode in adapter.episodes]
-        undecided: dict[RolloutBuffer, list[AgentTrajectory]] = defaultdict(list)
-        for episode in episodes:
-            for trajectory in episode.cut():
-                undecided[trajectory.buffer].append(trajectory)
-        fragments: dict[str, Fragment] = {}
-        for policy, buffer in matchmaker.learners.items():
-            if fragment := buffer.take(undecided[buffer]):
-                fragments[policy] = fragment
-        has_samples = any(fragment.agent_steps for fragment in fragments.values())
+        taken, in_play = self._cut(request)
+        fragments = {
+            name: taken[each] for name, each in matchmaker.learners.items() if each in taken
+        }
         critic_only: dict[str, list[Fragment]] = {}
         for (policy, _), buffer in matchmaker.guests.items():
-            if fragment := buffer.take(undecided[buffer]):
-                has_samples = has_samples or fragment.agent_steps > 0
-                if self._plan.spec.algorithm_for(policy).needs.team_batches:
-                    critic_only.setdefault(policy, []).append(fragment)
-        matchmaker.forget_old_snapshots(
-            trajectory.buffer
-            for episode in episodes
-            for trajectory in episode.trajectories.values()
-        )
+            if buffer in taken and self._plan.spec.algorithm_for(policy).needs.team_batches:
+                critic_only.setdefault(policy, []).append(taken[buffer])
+        matchmaker.forget_old_snapshots(in_play)
         rollout = Rollout(
             self._env_steps,
             dict(self._agent_steps),
@@ -268,7 +243,7 @@ class Collector:
             self._episode_records,
             critic_only=critic_only,
             teams={team: tuple(policies) for team, policies in matchmaker.teams.items()},
-            has_samples=has_samples,
+            has_samples=any(fragment.agent_steps for fragment in taken.values()),
         )
         rollout.game.take_from(self._context.game)
         self._env_steps = 0

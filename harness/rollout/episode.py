@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from envs.description import STEPS_OUT_OF_PLAY, AgentId
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.social import PlayerOutcome
+from harness.policy.actor import AgentState
 from harness.policy.spaces import Action, Observation
 from harness.rollout.buffer import AgentTrajectory, GlobalState
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
@@ -47,12 +48,14 @@ class Episode:
         plan: Plan,
         matchmaker: Matchmaker,
         matchup: Matchup | None,
+        episode_id: int,
         seed: int,
         lesson: str | dict[str, str] | None,
         parameters: dict[str, Any],
     ) -> None:
         self.plan = plan
         self.matchup = matchup
+        self.id = episode_id
         self.seed = seed
         self.lesson = lesson
         self.parameters = parameters
@@ -72,7 +75,7 @@ class Episode:
         self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
         self._global_state = GlobalState()
         self._matchmaker = matchmaker
-        self._shaper = Shaper(plan.teams)
+        self.shaper = Shaper(plan.teams)
         # In self-play: an index for each agent that has no team, by its `Slot.team`.
         self._sides: dict[str, int] = {}
         self._joined = itertools.count()
@@ -82,6 +85,25 @@ class Episode:
         assignments = self._matchmaker.assign(list(slots.values()), self.matchup, min_learners)
         for (agent, slot), assignment in zip(slots.items(), assignments, strict=True):
             self.agent_stats[agent] = AgentStats(slot=slot, assignment=assignment)
+
+    def assign_all_slots(self, agents: Iterable[AgentId]) -> None:
+        """Draw who plays each of the agents with which the episode begins."""
+        slots = {agent: self._matchmaker.slot_of(agent) for agent in agents}
+        self.assign_slots(slots, self.plan.min_learners)
+
+    def initial_state(self, agent: AgentId) -> AgentState:
+        """Return the state with which an agent's player begins."""
+        assignment = self.agent_stats[agent].assignment
+        return assignment.buffer.actor.initial_state(assignment.plays_as or agent)
+
+    def group_of(self, agent: AgentId) -> int:
+        """Return the index of the team that a central critic sees an agent in."""
+        team = self.plan.teams.get(agent)
+        group = self.plan.team_indices[team]
+        if team is None and self.matchup is not None:
+            # In self-play, agents without a team are opponents, so each is a group of one.
+            group += self._sides.setdefault(self.agent_stats[agent].slot.team, len(self._sides))
+        return group
 
     def set_global_state(self, state: ArrayLike) -> None:
         """Keep a copy of the game's global state, for the rows of the next `begin` or `advance`.
@@ -98,8 +120,7 @@ class Episode:
     def begin(self, observations: AgentDict) -> None:
         """Start a trajectory for each agent in the game's first observations."""
         if not self.agent_stats:
-            slots = {agent: self._matchmaker.slot_of(agent) for agent in observations}
-            self.assign_slots(slots, self.plan.min_learners)
+            self.assign_all_slots(observations)
         for agent in observations:
             self._join(agent)
         self.deciding = dict(observations)
@@ -197,9 +218,9 @@ class Episode:
             agent: earned.get(agent, 0.0) for agent in affected if agent in self.trajectories
         }
         shaping = {a: env_settings.shaping_for(self.agent_stats[a].slot.policy) for a in in_play}
-        shaped = self._shaper.shape(in_play, events, shaping)
+        shaped = self.shaper.shape(in_play, events, shaping)
         if env_settings.shapes_every_step:
-            shaped = self._shaper.apply_functions(shaped, shaping, observations, infos)
+            shaped = self.shaper.apply_functions(shaped, shaping, observations, infos)
         for agent, reward in shaped.items():
             self.agent_stats[agent].shaped_reward += reward
             # The latest decision earned the reward. One that precedes any is not learned from.
@@ -214,14 +235,12 @@ class Episode:
 
     def _join(self, agent: AgentId) -> None:
         """Start an agent's trajectory."""
-        stats = self._stats_of(agent)
-        buffer = stats.assignment.buffer
-        team = self.plan.teams.get(agent)
-        group = self.plan.team_indices[team]
-        if team is None and self.matchup is not None:
-            # In self-play, agents without a team are opponents, so each is a group of one.
-            group += self._sides.setdefault(stats.slot.team, len(self._sides))
-        state = buffer.actor.initial_state(stats.assignment.plays_as or agent)
         self.trajectories[agent] = AgentTrajectory(
-            buffer, state, self.seed, group, next(self._joined), self._global_state
+            self._stats_of(agent).assignment.buffer,
+            self.initial_state(agent),
+            self.id,
+            self.seed,
+            self.group_of(agent),
+            next(self._joined),
+            self._global_state,
         )

@@ -18,6 +18,7 @@ def episode_record(episode: Episode) -> EpisodeRecord:
         "length": episode.length,
         "return_per_capita": statistics.fmean(learner_returns) if learner_returns else None,
         "truncated": episode.truncated,
+        "id": episode.id,
         "seed": episode.seed,
         "social": social_measures(list(agent_stats.values()), episode.length),
         "agents": {

@@ -1,7 +1,7 @@
 """Draws who plays in each of an episode's slots: a learner, one of its snapshots, or a guest."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from envs.description import AgentId
@@ -10,13 +10,17 @@ from harness.data.messages import OpponentPool
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor
-from harness.policy.saved import actor_with
+from harness.policy.description import PolicyDescription
+from harness.policy.network import PolicyNetwork
+from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor
 from harness.rollout.buffer import RolloutBuffer
 from harness.spec.blocks.partners import IDLE, LEARNER, RANDOM, past_of
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
 Player = str | int | None
+# Takes a description, a network, a seed, and the name of the policy that the actor trains, if any.
+ActorFactory = Callable[[PolicyDescription, PolicyNetwork, int, str | None], Actor]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,13 +63,14 @@ class Matchmaker:
     A guest has one buffer for each policy whose slots it has filled.
     """
 
-    def __init__(self, plan: Plan, seed: int) -> None:
+    def __init__(self, plan: Plan, seed: int, make_actor: ActorFactory | None = None) -> None:
         self.learners: dict[str, RolloutBuffer] = {}
         self.guests: dict[tuple[str, Player], RolloutBuffer] = {}
         # The policies of each team, among those in self-play.
         self.teams: dict[str, set[str]] = {}
         self._plan = plan
         self._seed = seed
+        self._actor_for: ActorFactory = make_actor or (lambda *given: Actor(*given[:3]))
         self._rng = random.Random(derive_seed(seed, "seating"))
         self.opponent_pool: OpponentPool | None = None
         for agent in plan.assignment:
@@ -163,16 +168,18 @@ class Matchmaker:
         seed = derive_seed(self._seed, policy, player)
         assert isinstance(learner, Actor)
         if player is None:
-            return Actor(learner.description, learner.network, seed)
+            return self._actor_for(learner.description, learner.network, seed, None)
         if isinstance(player, int):
             assert self.opponent_pool is not None
-            return actor_with(learner.description, self.opponent_pool.weights[policy][player], seed)
+            network = network_with(learner.description, self.opponent_pool.weights[policy][player])
+            return self._actor_for(learner.description, network, seed, None)
         if player in (RANDOM, IDLE):
             return ScriptedActor(learner.description, player == IDLE, seed)
         guest = self._plan.guests[player]
         if problem := guest.mismatch(player, policy, learner.description):
             raise RunError(problem)
-        return actor_with(guest.description, guest.weights, seed)
+        network = network_with(guest.description, guest.weights)
+        return self._actor_for(guest.description, network, seed, None)
 
     def _make_buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec

@@ -1,5 +1,6 @@
-"""The cores and memory that this process may use."""
+"""The cores, memory and instructions that this process may use."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import psutil
 
 # Linux's limits on this container, if it is one.
+_CPU_INFO = Path("/proc/cpuinfo")
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -27,3 +29,10 @@ def _cgroup_limit(name: str) -> list[int]:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
     except (OSError, ValueError):  # Without a limit, the file says "max".
         return []
+
+
+def has_bfloat16() -> bool:
+    """Return whether Linux reports that the CPU has instructions for products in bfloat16."""
+    with contextlib.suppress(OSError):
+        return bool({"avx512_bf16", "amx_bf16"} & set(_CPU_INFO.read_text().split()))
+    return False

@@ -45,12 +45,14 @@ class ResourcesSpec(Section):
     """The `resources` block: how many processes and GPUs a run uses."""
 
     # With 0 runners, the trainer steps the environments. The kind of environment may choose other
-    # defaults for these two keys.
+    # defaults for these three keys.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
     envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
+    # Whether the runners are threads of the trainer's process, which suits the compiled engine.
+    runner_threads: Flag = False
     # By default one for each GPU. A single learner lives in the trainer's process.
     learners: Annotated[Count, Field(ge=0, le=1000)] = 0
-    # The total, split evenly between the learners. Runners act on the CPU.
+    # The total, split evenly between the learners.
     gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
     # Seeds or trials that train at once. By default as many as there are cores for.
     concurrent_runs: PositiveCount | None = None
@@ -78,6 +80,16 @@ class ResourcesSpec(Section):
         return max(1, self.runners)
 
     @property
+    def runner_processes(self) -> int:
+        """The number of runners that are processes of their own."""
+        return 0 if self.runner_threads else self.runners
+
+    @property
+    def cpus(self) -> int:
+        """The number of cores in `bundles`."""
+        return int(sum(bundle["CPU"] for bundle in self.bundles()))
+
+    @property
     def env_count(self) -> int:
         """The number of environments in all runners together."""
         return self.runner_count * self.envs_per_runner
@@ -85,10 +97,11 @@ class ResourcesSpec(Section):
     def bundles(self) -> list[dict[str, float]]:
         """Return Ray's resource bundles: the trainer's, each runner's, then remote learners'."""
         learner = {"CPU": 1.0, "GPU": self.gpus / self.learner_count}
-        runners = [{"CPU": 1.0}] * self.runners
+        runners = [{"CPU": 1.0}] * self.runner_processes
+        trainer = {"CPU": float(self.runner_count if self.runner_threads else 1)}
         if self.learner_count == 1:
-            return [learner, *runners]
-        return [{"CPU": 1.0}, *runners, *[learner] * self.learner_count]
+            return [learner | trainer, *runners]
+        return [trainer, *runners, *[learner] * self.learner_count]
 
 
 class FaultsSpec(Section):
@@ -245,6 +258,10 @@ class Spec(Section):
         names = [block.encoder for block in self.blocks("network").values()]
         names += [block.function for block in self.blocks("shaping").values()]
         return [*self.callbacks, *self.env.references(), *filter(None, names)]
+
+    def runner_code(self) -> list[str]:
+        """Return the `references` that run in the runners, without the shipped recipes."""
+        return [each for each in self.references() if not each.startswith("harness.recipes.")]
 
     def user_packages(self) -> set[str]:
         """Return the top-level modules of the user's code."""

@@ -189,17 +189,27 @@ class RunFolder:
                 with contextlib.suppress(DamagedError):
                     yield formats.decode_json(line, self.path / name)
 
+    def check_log_format(self, name: str) -> None:
+        """Raise `InputError` if a log was begun by a release with a newer format."""
+        with contextlib.suppress(DamagedError):
+            for line in itertools.islice(self.storage.lines(name), 1):
+                formats.decode_json(line, self.path / name)
+
     def size_up_to(self, name: str, env_steps: int) -> int:
         """Return the size in bytes of a log's whole lines up to these env steps."""
-        size = end = 0
-        for line in self.storage.lines(name):
-            end += len(line)
-            with contextlib.suppress(DamagedError):
-                record = formats.decode_json(line, self.path / name)
-                if record.get("env_steps", 0) > env_steps or not line.endswith(b"\n"):
-                    break
-                size = end
-        return size
+        if not self.storage.exists(name):
+            return 0
+        with self.storage.mapped(name) as content:
+            # From the end, because a long run's log has hundreds of megabytes.
+            end = content.rfind(b"\n") + 1
+            while end:
+                start = content.rfind(b"\n", 0, end - 1) + 1
+                with contextlib.suppress(DamagedError):
+                    record = formats.decode_json(content[start:end], self.path / name)
+                    if record.get("env_steps", 0) <= env_steps:
+                        break
+                end = start
+        return end
 
 
 def already_exists(path: Path) -> InputError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import shutil
 import time
@@ -49,6 +50,16 @@ class Storage:
         if self.exists(name):
             with _reading(self.root / name), (self.root / name).open("rb") as file:
                 yield from file
+
+    @contextlib.contextmanager
+    def mapped(self, name: str) -> Iterator[mmap.mmap | bytes]:
+        """Give a file's content, of which only the parts that are looked at are read."""
+        with _reading(self.root / name), (self.root / name).open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                yield b""
+                return
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                yield content
 
     def write(self, name: str, content: bytes) -> None:
         """Replace a file atomically. After a crash or a power cut, it is the old or the new one."""

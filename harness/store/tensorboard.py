@@ -3,7 +3,10 @@
 TensorBoard's writer is not used, because it has a thread, hides a full disk and cannot trim.
 """
 
+import contextlib
 import io
+import itertools
+import mmap
 import struct
 import time
 from collections.abc import Iterator, Mapping
@@ -29,7 +32,9 @@ class EventFile:
         earlier = [name for name in storage.names() if name.startswith(_PREFIX)]
         if earlier:
             storage.rename(earlier[-1], self._name)
-            storage.truncate(self._name, _size_up_to(storage.read(self._name), env_steps))
+            with storage.mapped(self._name) as content:
+                size = _size_up_to(content, env_steps)
+            storage.truncate(self._name, size)
         self._append(Event(file_version="brain.Event:2"))
         if earlier:
             self._append(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))
@@ -55,21 +60,21 @@ def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-def _size_up_to(content: bytes, env_steps: int) -> int:
+def _size_up_to(content: mmap.mmap | bytes, env_steps: int) -> int:
     """Return the size in bytes of the whole records up to these env steps.
 
     A record is a length of 8 bytes and the event, each followed by a checksum of 4.
     """
-    size = 0
-    while len(content) >= size + 16:
-        end = size + 16 + struct.unpack_from("<Q", content, size)[0]
-        try:
-            if (
-                end > len(content)
-                or Event.FromString(content[size + 12 : end - 4]).step > env_steps
-            ):
-                break
-        except DecodeError:
+    ends = [0]
+    while len(content) >= ends[-1] + 16:
+        end = ends[-1] + 16 + struct.unpack_from("<Q", content, ends[-1])[0]
+        if end > len(content):
             break
-        size = end
-    return size
+        ends.append(end)
+    # Only the last records are parsed, since a long run has a hundred thousand.
+    for end, start in itertools.pairwise(reversed(ends)):
+        with contextlib.suppress(DecodeError):
+            event = Event.FromString(content[start + 12 : end - 4])
+            if event.HasField("summary") and event.step <= env_steps:
+                return end
+    return 0

@@ -18,6 +18,8 @@ _LEASE = ".writer"
 _BEAT_SECONDS = 3.0
 _UPLOAD_SECONDS = 30.0
 _HURRIED_SECONDS = 5.0
+# Between checkpoints, the pause after an upload is at least so many times its length.
+_PAUSE_PER_UPLOAD = 10
 
 
 def upload(folder: Path, with_ray_logs: bool = True) -> None:
@@ -138,10 +140,12 @@ class Uploader:
     def _run(self) -> None:
         is_failing = False
         while not self._is_over:
+            start = time.monotonic()
             if (problem := self._upload(with_ray_logs=False)) and not is_failing:
                 self._warn(f"{problem} Uploading is tried again.")
             is_failing = problem is not None
-            self._due.wait(_UPLOAD_SECONDS)
+            # An object cannot be appended to, so a long run's logs take ever longer to upload.
+            self._due.wait(max(_UPLOAD_SECONDS, _PAUSE_PER_UPLOAD * (time.monotonic() - start)))
             self._due.clear()
         self._problem = self._upload(with_ray_logs=False) or self._upload(with_ray_logs=True)
 

@@ -40,6 +40,7 @@ class Learners:
         self._pool = pool
         self.descriptions: dict[str, PolicyDescription] = {}
         self.states: dict[str, PolicyState] = {}
+        self._plan = plan
         self._spec = plan.spec
         # The agent steps that each instance of an algorithm has been given in this attempt.
         self._agent_steps: Counter[tuple[str, ...]] = Counter()
@@ -60,7 +61,7 @@ class Learners:
     @property
     def thread_plan(self) -> ThreadPlan:
         """How the cores are used during an update of the present policies."""
-        return plan_threads(self._spec, self.descriptions, self.states)
+        return plan_threads(self._plan, self.descriptions, self.states)
 
     def learn(
         self, batch: TrainBatch, counters: Counters, stopwatch: Stopwatch

@@ -10,6 +10,7 @@ from harness.algorithms.base import LearnerInfo, Schedules
 from harness.algorithms.registry import algorithm_class
 from harness.data.trajectories import Fragment
 from harness.errors import RunError
+from harness.policy.layers import Normalizer
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import AUX_PREFIX, PolicyState
@@ -20,6 +21,9 @@ class Updater:
 
     If the instance trains several policies, its `aux_modules` are saved with the first of them.
     """
+
+    # Whether it shares each gradient step between threads by itself.
+    has_own_threads = False
 
     def __init__(
         self,
@@ -32,6 +36,7 @@ class Updater:
         self.policies = tuple(networks)
         for name, network in networks.items():
             load_arrays(network, states[name].weights)  # First, so that targets are their copies.
+            network.uses_bfloat16 = spec.precision == "bfloat16"
         self.algorithm = algorithm_class(spec)(spec, networks, learner)
 
         aux_modules = self.algorithm.aux_modules.to(learner.device)
@@ -90,6 +95,25 @@ class Updater:
             raise not_finite(f"The loss of policy {', '.join(trained)}")
         return dict(zip(names, means.tolist(), strict=False)) | algorithm.batch_statistics(data)
 
+    @torch.no_grad()
+    def update_normalizer(self, policy: str, fragment: Fragment) -> None:
+        """Add a fragment's observations, from all learners, to its policy's running statistics."""
+        network = self.algorithm.networks[policy]
+        learner = self.algorithm.learner
+        if network.normalizer is None:
+            return
+        sums = []
+        for rows in np.array_split(np.flatnonzero(fragment.is_decision()), 16):
+            inputs = {key: learner.tensor(column[rows]) for key, column in fragment.inputs.items()}
+            flat = network.flat_inputs(inputs).double()
+            sums.append(
+                torch.stack([torch.ones_like(flat).sum(0), flat.sum(0), flat.square().sum(0)])
+            )
+        total = torch.stack(sums).sum(0)
+        if learner.count > 1:
+            distributed.all_reduce(total)
+        add_moments(network.normalizer, int(total[0, 0]), total[1:])
+
     def _step(self, loss: Tensor, held: Sequence[nn.Parameter]) -> None:
         loss.backward()
         if self.algorithm.learner.count > 1:
@@ -101,22 +125,11 @@ class Updater:
         self.optimizer.step()
 
 
-@torch.no_grad()
-def update_normalizer(network: PolicyNetwork, fragment: Fragment, learner: LearnerInfo) -> None:
-    """Add the fragment's observations, from all learners, to the network's running statistics."""
-    if network.normalizer is None:
-        return
-    sums = []
-    for rows in np.array_split(np.flatnonzero(fragment.is_decision()), 16):
-        inputs = {key: learner.tensor(column[rows]) for key, column in fragment.inputs.items()}
-        flat = network.flat_inputs(inputs).double()
-        sums.append(torch.stack([torch.ones_like(flat).sum(0), flat.sum(0), flat.square().sum(0)]))
-    total = torch.stack(sums).sum(0)
-    if learner.count > 1:
-        distributed.all_reduce(total)
-    mean, square = total[1:] / total[0]
+def add_moments(normalizer: Normalizer, count: int, sums: Tensor) -> None:
+    """Add `count` rows to a normaliser. `sums` [2, size] are of their values and their squares."""
+    mean, square = sums / count
     variance = (square - mean**2).clamp(min=0)
-    network.normalizer.add(int(total[0, 0]), mean.float(), variance.float())
+    normalizer.add(count, mean.float(), variance.float())
 
 
 def not_finite(what: str) -> RunError:

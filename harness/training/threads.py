@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from harness.data.plan import Plan
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.machine import available_cores
-from harness.spec.model import Spec
 from harness.store.checkpoints import PolicyState
 
 _MAX_THREADS = 8
@@ -28,9 +28,10 @@ class ThreadPlan:
 
 
 def plan_threads(
-    spec: Spec, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    plan: Plan, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
 ) -> ThreadPlan:
     """Give the learners the cores that the games leave idle, if their networks can use them."""
+    spec = plan.spec
     resources = spec.resources
     kind = kind_of(spec.env)
     work = max(
@@ -46,7 +47,11 @@ def plan_threads(
     if kind.can_build_ahead and work < _SMALL_WORK and not has_images:
         useful = min(useful, len(states))
     if spec.algorithm.max_lag:  # The games go on during learning, and keep their cores.
-        idle = available_cores() - resources.env_count
+        idle = available_cores() - (
+            resources.runner_count if plan.is_dense else resources.env_count
+        )
+    elif kind.can_run_in_threads and plan.is_alone and not plan.on_cluster:
+        idle = available_cores()
     else:
         idle = resources.env_count + 1 if kind.runs_in_own_process else resources.runners
     cores = min(available_cores(), idle, _MAX_THREADS) // resources.learner_count

@@ -107,7 +107,7 @@ class Command:
 
         def check():
             self.family()
-            assert self.process.poll() is None, self.output
+            assert self.process.poll() is None, f"Status {self.process.returncode}: {self.output}"
             return condition()
 
         return wait_until(check)

@@ -5,20 +5,21 @@ import itertools
 from harness.data.messages import SampleRequest
 from harness.metrics.env_settings import EnvSettings
 from harness.policy.network import PolicyNetwork, arrays_of
-from harness.rollout.collector import Collector, seed_runner
+from harness.rollout.collector import seed_runner
 from harness.rollout.listener import NullListener
+from harness.rollout.ragged_collector import RaggedCollector
 from tests.support import plan_of
 
 
 class Runner:
     """A collector for a plan, with the `networks` that it acts with, by policy."""
 
-    def __init__(self, plan):
+    def __init__(self, plan, collector=RaggedCollector):
         self.plan = plan
         self.networks = {}
         self._late_policies = {}
         seed = seed_runner(plan, 1, 0)
-        self.collector = Collector(plan, 1, seed, self._network_for, NullListener())
+        self.collector = collector(plan, 1, seed, self._network_for, NullListener())
         assert self.collector.open().failure is None
 
     def replies(self, quota, version=0, opponent_pool=None):

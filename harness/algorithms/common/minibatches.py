@@ -64,7 +64,7 @@ class OnPolicyData:
         learner: LearnerInfo,
         critic: Critic | None = None,
     ) -> None:
-        """Evaluate the fragment with the present weights. The default critic is the network's."""
+        """Find the rows' values, unless the runner has. The default critic is the network's."""
         self.fragment = fragment
         self.critic: Critic = critic or (lambda rows, features: network.values(features))
         self._spec = spec
@@ -87,13 +87,17 @@ class OnPolicyData:
         # The first row of each unit that holds a decision.
         self.first_rows = rows[self._trained_units, 0]
 
-        self._values, log_probs = self._evaluate(network)[:, is_real.ravel()]
-        self._log_probs = fragment.steps["log_prob"]
+        # [rows]: under the policy that the probability ratio is measured from.
+        self.log_probs = fragment.steps["log_prob"]
         self._ratios = None
-        if spec.max_lag:
-            # V-trace corrects towards the present policy, which then also anchors the clip.
-            self._ratios = np.exp((log_probs - self._log_probs).clip(max=0))
-            self._log_probs = log_probs
+        if "value" in fragment.steps:
+            self._values = fragment.steps["value"]
+        else:
+            self._values, log_probs = self._evaluate(network)[:, is_real.ravel()]
+            if spec.max_lag:
+                # V-trace corrects towards the present policy, which then also anchors the clip.
+                self._ratios = np.exp((log_probs - self.log_probs).clip(max=0))
+                self.log_probs = log_probs
         self.compute_advantages()
 
     def compute_advantages(self, final_values: dict[int, float] | None = None) -> None:
@@ -128,18 +132,22 @@ class OnPolicyData:
             return float(1 - self.advantages[self._is_decision].var() / variance)
         return None
 
-    def shuffled_minibatches(
+    def standardised_advantages(self) -> np.ndarray:
+        """Return the advantages [rows], scaled to mean 0 and deviation 1 over the decisions."""
+        trained = self.advantages[self._is_decision]
+        return (self.advantages - trained.mean()) / max(1e-4, trained.std())
+
+    def shuffled_parts(
         self, count: int, epochs: int, rng: np.random.Generator
-    ) -> Iterator[Minibatch]:
-        """Yield `count` minibatches for each epoch. An epoch has every decision once."""
+    ) -> Iterator[np.ndarray]:
+        """Yield `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
         orders = (rng.permutation(len(self._trained_units)) for _ in range(epochs))
-        return self.minibatches(part for order in orders for part in np.array_split(order, count))
+        return (part for order in orders for part in np.array_split(order, count))
 
     def minibatches(self, parts: Iterable[np.ndarray]) -> Iterator[Minibatch]:
         """Yield a minibatch for each part. A part lists units, by their index in `first_rows`."""
-        trained = self.advantages[self._is_decision]
-        advantages = self._tensor((self.advantages - trained.mean()) / max(1e-4, trained.std()))
-        log_probs = self._tensor(self._log_probs)
+        advantages = self._tensor(self.standardised_advantages())
+        log_probs = self._tensor(self.log_probs)
         value_targets = self._tensor(self.value_targets)
         for part in parts:
             units = self._tensor(self._trained_units[part])

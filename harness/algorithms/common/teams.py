@@ -25,7 +25,8 @@ class TeamIndex:
         starts = ends - sequences["length"] - 1
         # By episode and team, then by agent: its sequences, which lie in time order.
         groups: dict[tuple[int, int], dict[int, list[int]]] = {}
-        keys = zip(*(sequences[key].tolist() for key in ("episode", "group", "track")), strict=True)
+        columns = (sequences[key].tolist() for key in ("episode_id", "group", "track"))
+        keys = zip(*columns, strict=True)
         for index, (episode, group, track) in enumerate(keys):
             groups.setdefault((episode, group), {}).setdefault(track, []).append(index)
         tables = []

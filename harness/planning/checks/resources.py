@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.machine import available_cores
-from harness.spec.model import FaultsSpec
+from harness.spec.machine import available_cores, has_bfloat16
+from harness.spec.model import FaultsSpec, Spec
 from harness.spec.resolving import Phase
 
 
@@ -22,6 +22,23 @@ def problems(phase: Phase, local: bool) -> Iterator[str]:
         )
 
 
+def why_not_threads(spec: Spec) -> str | None:
+    """Return why runners that are meant to be threads cannot be, or None."""
+    if not spec.resources.runner_threads:
+        return None
+    if not kind_of(spec.env).can_run_in_threads:
+        return "it needs Melting Pot's compiled engine"
+    if code := spec.runner_code():
+        return f"threads would share any random generator that {code[0]} uses"
+    return None
+
+
+def unused_threads(phase: Phase) -> Iterator[str]:
+    """Yield a warning, and no problem: a run that was sized for threads may go on in other ways."""
+    if reason := why_not_threads(phase.spec):
+        yield f"resources.runner_threads is not used, because {reason}. The runners are processes."
+
+
 def shared_cores(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
     """Yield a warning if this machine is to run more runner processes than it has cores."""
     runners = plan.spec.resources.runners
@@ -35,7 +52,27 @@ def shared_cores(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
 def unused_hang_timeout(plan: Plan, local: bool) -> Iterator[str]:
     """Yield a warning if `faults.hang_timeout` is set, but the games run in the trainer."""
     spec = plan.spec
-    samples_in_trainer = local or not spec.resources.runners
+    samples_in_trainer = local or not spec.resources.runner_processes
     cannot_see_hangs = samples_in_trainer and not kind_of(spec.env).runs_in_own_process
     if cannot_see_hangs and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
         yield "faults.hang_timeout has no effect unless runners have processes of their own."
+
+
+def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
+    """Yield a warning if bfloat16 is asked for where it makes learning slower."""
+    spec = plan.spec
+    if spec.resources.gpus or all(
+        b.precision == "float32" for b in spec.blocks("algorithm").values()
+    ):
+        return
+    if on_cluster or not has_bfloat16():
+        whose = "the cluster's CPUs have" if on_cluster else "this CPU has"
+        yield (
+            f"algorithm.precision: bfloat16 is many times slower than float32 unless {whose} "
+            "AVX-512 BF16 or AMX" + ("." if on_cluster else ", which it does not appear to.")
+        )
+    elif plan.is_dense and any(each.has_kernels for each in plan.policies.values()):
+        yield (
+            "algorithm.precision: bfloat16 does without the compiled learner, which is usually "
+            "faster for a network of only hidden layers."
+        )

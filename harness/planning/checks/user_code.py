@@ -7,12 +7,13 @@ from pathlib import Path
 from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.references import resolve
 from harness.data.plan import Plan
+from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
+from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 
 _FIRED_HOOKS = {
     *("on_algorithm_init", "on_train_result", "on_checkpoint_saved"),
-    *("on_environment_created", "on_sample_end"),
-    *("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end"),
+    *("on_environment_created", "on_sample_end", *EPISODE_HOOKS),
 }
 
 
@@ -41,6 +42,17 @@ def callback_problems(phase: Phase) -> Iterator[str]:
             yield phase.problem("callbacks", str(error))
         except Exception as error:
             yield phase.problem("callbacks", f"{reference}() raised {describe_exception(error)}.")
+
+
+def watches_games(spec: Spec) -> bool:
+    """Return whether a callback has a hook that takes a single game or its episode."""
+    for reference in spec.callbacks:
+        from ray.rllib.callbacks.callbacks import RLlibCallback
+
+        hooks = ("on_environment_created", *EPISODE_HOOKS)
+        if overrides_any(resolve(reference), RLlibCallback, hooks):
+            return True
+    return False
 
 
 def encoder_and_shaping_problems(phase: Phase, plan: Plan) -> Iterator[str]:

@@ -91,6 +91,10 @@ class ActorGraph:
             columns += [mean, graph.op("Clip", log_std, min=low, max=high)]
         return graph.join(columns)
 
+    def values(self) -> str:
+        """Add the value head on this trunk's features, and return its output [rows, 1]."""
+        return self._linear("value_head", self.features)
+
     def _trunk(self) -> str:
         """Add the operators of `Trunk.forward`, and return its features."""
         graph = self._graph

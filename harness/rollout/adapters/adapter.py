@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs.errors import describe_exception
-from envs.seeding import derive_seed
 from envs.unity.statistics import GameStatistics
 from harness.data.messages import Fault
 from harness.data.plan import Plan
@@ -17,7 +16,8 @@ from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.rollout.episode import AgentDict, Episode, Step
 from harness.rollout.listener import EpisodeListener
-from harness.rollout.matchmaking import Matchmaker, Matchup
+from harness.rollout.matchmaking import Matchmaker
+from harness.rollout.series import EpisodeSeries
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class EnvAdapter(ABC):
     `send` and `receive`. A step has these two halves so that games in other processes can run side
     by side. `MultiAgentEnvAdapter` is a short example.
 
-    A subclass makes each episode with `_new_episode`, and calls `_announce_env`, `_after_begin` and
+    A subclass makes each episode with its `series`, and calls `_announce_env`, `_after_begin` and
     `_after_step` for the users' callbacks. It passes a game's exceptions to `_drop_game`. The next
     `prepare` then makes the game anew.
     """
@@ -57,9 +57,7 @@ class EnvAdapter(ABC):
         self._context = context
         self._index = index
         self._seed = seed
-        self._matchup: Matchup | None = None
-        # The learners' agent steps since the matchup was drawn.
-        self.steps_in_matchup = 0
+        self.series = EpisodeSeries(context.plan, context.matchmaker, seed)
 
     @property
     @abstractmethod
@@ -101,27 +99,6 @@ class EnvAdapter(ABC):
             except Exception:
                 traceback.print_exc()
 
-    def _next_seed(self) -> int:
-        """Return the seed that the next episode will have."""
-        return derive_seed(self._seed)
-
-    def _new_episode(self, env_settings: EnvSettings, parameters: dict[str, Any]) -> Episode:
-        """Return an episode with the next seed and, in self-play, a current matchup."""
-        self._seed = self._next_seed()
-        plan, matchmaker = self._context.plan, self._context.matchmaker
-        if plan.spec.self_play and not self._keeps_matchup(plan.spec.self_play.swap_every):
-            self._matchup = matchmaker.draw_matchup()
-            self.steps_in_matchup = 0
-        return Episode(plan, matchmaker, self._matchup, self._seed, env_settings.lesson, parameters)
-
-    def _keeps_matchup(self, swap_every: int) -> bool:
-        # Episodes that begin together share a draw, as they may be the two sides of a match.
-        return (
-            self._matchup is not None
-            and self.steps_in_matchup < max(1, swap_every)
-            and self._context.matchmaker.is_current(self._matchup)
-        )
-
     def _announce_env(self, env_args: dict[str, Any]) -> None:
         """Tell the listener that `env` has been made from these arguments."""
         self._context.listener.on_env_created(self._index, self.env, env_args)
@@ -152,7 +129,7 @@ class EnvAdapter(ABC):
         traceback.print_exception(error)
         for episode in self.episodes:
             for buffer in {stats.assignment.buffer for stats in episode.agent_stats.values()}:
-                buffer.discard(episode.seed)
+                buffer.discard(episode.id)
         cause = cause or f"The environment crashed with {describe_exception(error)}"
         self._context.faults.append(Fault(cause, max(1, len(self.episodes))))
         self.abandon_episodes()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from envs.description import EnvDescription
+from envs.games import Games
 from envs.meltingpot.scenarios import Scenario
 from envs.references import resolve
 from harness.data.plan import Plan
@@ -35,8 +36,8 @@ class EnvKind(ABC, Generic[SpecT]):
 
     # Whether each game is a separate process, which takes a core and has its own timeout.
     runs_in_own_process: ClassVar[bool] = False
-    # Whether its adapter can prepare the next reset while the learner works.
-    can_build_ahead: ClassVar[bool] = False
+    # Whether it has `make_games`, with which the dense collector plays it.
+    has_games: ClassVar[bool] = False
     # Whether every checkpoint also writes ONNX models, because the game's engine loads those.
     exports_with_checkpoints: ClassVar[bool] = False
     # What to tell a user whose image is too small for the convolutions.
@@ -58,6 +59,20 @@ class EnvKind(ABC, Generic[SpecT]):
     @abstractmethod
     def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
         """Return the adapter that plays the runner's game number `index`."""
+
+    def make_games(self, plan: Plan, count: int) -> Games:
+        """Return so many games that step together."""
+        raise NotImplementedError
+
+    @property
+    def can_build_ahead(self) -> bool:
+        """Whether its games can prepare their next reset while the learner works."""
+        return False
+
+    @property
+    def can_run_in_threads(self) -> bool:
+        """Whether its games release the GIL, never hang, and keep no state in the process."""
+        return False
 
     # Checks and planning
 

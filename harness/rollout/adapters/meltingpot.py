@@ -1,19 +1,27 @@
 """DeepMind's Melting Pot substrates."""
 
+import dataclasses
+import functools
 import itertools
 import shutil
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, suggest
+from envs.games import Games
 from envs.meltingpot import SUBSTRATES, imports, install, scenarios
+from envs.meltingpot.engines import choose_engine, make_games
+from envs.meltingpot.pixels import SPRITE
 from envs.meltingpot.scenarios import Scenario
+from envs.meltingpot.substrate import Substrate
 from harness.data.plan import Plan
 from harness.errors import InputError
+from harness.rollout.adapters import meltingpot_sizing as sizing
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
-from harness.spec import machine
 from harness.spec.blocks.environment import MeltingPotSpec
 from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.patterns import matching
@@ -24,18 +32,12 @@ if TYPE_CHECKING:
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
 _ALL_SCENARIOS = "all"
-_BYTES_PER_RUNNER = 10**9
-_BYTES_BESIDE_RUNNERS = 2 * 10**9
-# With less of an update for each environment, most advantages would rest on the critic alone.
-_ENV_STEPS_PER_ENV = 128
-# Further engines in one process lose more in the CPU's cache than larger batches gain.
-_MAX_ENVS_PER_RUNNER = 4
 
 
 class MeltingPotKind(EnvKind[MeltingPotSpec]):
-    """The kind `meltingpot`. The engine is imported only when a substrate is built."""
+    """The kind `meltingpot`. An engine is loaded only when a substrate is built."""
 
-    can_build_ahead = True
+    has_games = True
 
     def __init__(self, env: MeltingPotSpec) -> None:
         super().__init__(env)
@@ -43,45 +45,52 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             self.small_image_remedy = "Set env.downsample: false"
 
     def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
-        """Describe the substrate, and build it once if the spec chooses its roles."""
-        from envs.meltingpot.engine import Engine
-        from envs.meltingpot.substrate import Substrate
-
+        """Describe the substrate. Play one step, which compiles its level or checks its roles."""
         env = self.env
         if any(parameter_sets):
             raise EnvSetupError("Melting Pot takes no parameters. Its lessons can change shaping.")
-        substrate = Substrate(env.substrate, env.roles, env.observations, env.downsample)
-        if env.roles is not None:
+        substrate = self._substrate()
+        engine, note = choose_engine(substrate, env.engine, env.deterministic)
+        if env.roles is not None or engine == "compiled":
+            games = make_games(substrate, 1, engine, deterministic=engine == "compiled")
             try:  # Only the engine knows whether the map has room for these players.
-                Engine(substrate, seed=1, deterministic=False).advance([0] * len(env.roles))
+                games.start([0], [1])
+                games.advance(np.zeros((1, len(substrate.agents)), np.int64))
             except (ValueError, RuntimeError) as error:
                 raise substrate.roles_error(str(error).split("\n")[0].rpartition(": ")[2]) from None
-        return substrate.describe()
+            games.observations(slice(1))
+        else:
+            imports.import_dmlab2d()
+        side = SPRITE if engine == "compiled" and not env.downsample else None
+        return dataclasses.replace(
+            substrate.describe(), engine=engine, engine_note=note, tile_side=side
+        )
 
     def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
         from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
 
-        return MultiAgentEnvAdapter(context, index, seed, self._make, {})
+        make = functools.partial(self._make, context.plan.engine or self.env.engine)
+        return MultiAgentEnvAdapter(context, index, seed, make, {})
+
+    def make_games(self, plan: Plan, count: int) -> Games:
+        engine = plan.engine or self.env.engine
+        return make_games(self._substrate(), count, engine, self.env.deterministic)
+
+    @property
+    def can_build_ahead(self) -> bool:
+        return self._compiled_episode_length is None
+
+    @property
+    def can_run_in_threads(self) -> bool:
+        return self._compiled_episode_length is not None
 
     def default_resources(self, spec: Spec, has_the_machine: bool) -> ResourcesSpec:
-        """Give a lone run a runner for each core, and independent policies several games."""
-        resources = spec.resources
-        if not spec.algorithm.env_steps_per_update:
-            return resources
-        given = resources.model_fields_set
-        max_envs = spec.algorithm.env_steps_per_update // _ENV_STEPS_PER_ENV
-        if has_the_machine and "runners" not in given:
-            room = (machine.memory_bytes() - _BYTES_BESIDE_RUNNERS) // _BYTES_PER_RUNNER
-            runners = min(machine.available_cores(), room, max_envs // resources.envs_per_runner)
-            resources = resources.model_copy(update={"runners": max(1, runners)})
-        # One game would give each policy's forward pass a single row.
-        if spec.policies.sharing == "independent" and "envs_per_runner" not in given:
-            envs = min(_MAX_ENVS_PER_RUNNER, max_envs // resources.runner_count)
-            resources = resources.model_copy(update={"envs_per_runner": max(1, envs)})
-        return resources
+        if (length := self._compiled_episode_length) is not None:
+            return sizing.for_compiled_engine(spec, has_the_machine, length)
+        return sizing.for_lua_engine(spec, has_the_machine)
 
     def changeable_keys(self) -> list[str]:
-        return ["deterministic"]
+        return ["deterministic", "engine"]
 
     @classmethod
     def ship(cls, code: Path) -> None:
@@ -94,8 +103,9 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
     def node_problems(self) -> Iterator[str]:
         try:
-            with imports.substrate_modules():
-                pass
+            if self._compiled_episode_length is None:
+                imports.import_dmlab2d()
+            self._substrate()
         except EnvSetupError as error:
             yield str(error)
 
@@ -128,10 +138,33 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         """Return the role of the player whose index ends the agent's id."""
         return scenario.roles[int(agent.rpartition("_")[2])]
 
-    def _make(self) -> "MeltingPotEnv":
+    @property
+    def _compiled_episode_length(self) -> int | None:
+        """The least length of an episode if the compiled engine plays it, and otherwise None."""
+        return _compiled_episode_length(self.env.model_dump_json())
+
+    def _substrate(self) -> Substrate:
+        return _substrate_of(self.env)
+
+    def _make(self, engine: str) -> "MeltingPotEnv":
         from envs.meltingpot.env import MeltingPotEnv
 
-        return MeltingPotEnv(self.env.model_dump(exclude={"kind"}))
+        return MeltingPotEnv(self.env.model_dump(exclude={"kind"}), engine=engine)
+
+
+def _substrate_of(env: MeltingPotSpec) -> Substrate:
+    return Substrate(env.substrate, env.roles, env.observations, env.downsample)
+
+
+@functools.cache
+def _compiled_episode_length(block: str) -> int | None:
+    env = MeltingPotSpec.model_validate_json(block)
+    try:
+        substrate = _substrate_of(env)
+        engine, _ = choose_engine(substrate, env.engine, env.deterministic)
+    except EnvSetupError:  # `inspect` reports it, with its place in the spec.
+        return None
+    return substrate.describe().episode_length if engine == "compiled" else None
 
 
 def find_scenarios(name: str, substrate: str | None = None) -> dict[str, Scenario]:

@@ -34,7 +34,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
 
     def prepare(self, env_settings: EnvSettings) -> list[Episode]:
         """Make the game if there is none, draw its parameters, and reset it."""
-        episode = self._new_episode(env_settings, {})
+        episode = self.series.new_episode(env_settings, {})
         rng = random.Random(episode.seed)
         episode.parameters = {
             name: each.draw(rng) for name, each in env_settings.parameters.items()
@@ -85,7 +85,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
         if self.env is None:
             return False
         try:
-            return bool(self.env.build_ahead(self._next_seed()))
+            return bool(self.env.build_ahead(self.series.next_seed))
         except Exception:  # The reset will raise the same, and report it.
             return False
 

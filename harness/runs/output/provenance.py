@@ -16,7 +16,7 @@ from harness.spec.machine import available_cores
 # The packages that bear on results or on speed.
 _PACKAGES = (
     *("marl-harness", "ray", "torch", "onnxruntime", "numpy", "gymnasium", "pettingzoo"),
-    *("dm-meltingpot", "dmlab2d", "grpcio", "protobuf", "pillow"),
+    *("dm-meltingpot", "dmlab2d", "numba", "grpcio", "protobuf", "pillow"),
 )
 
 

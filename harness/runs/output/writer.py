@@ -215,6 +215,8 @@ class RunWriter:
             **summary_header(self._outcome, self._attempts, spec.name, spec.seed),
             **self.statistics,
         }
+        if self._plan.engine:
+            summary["engine"] = self._plan.engine
         self._folder.write_json(run_folder.SUMMARY, summary)
         self._folder.write_json(
             run_folder.TIMERS, as_tree(self._timers(), self.statistics["seconds"])

@@ -170,7 +170,9 @@ def _lock_and_fetch(
 
 def _resolve_new(request: Request, source: Source) -> list[Phase]:
     phases = resolving.resolve(source, request.settings)
-    is_alone = not (request.folder or phases[0].spec.is_group or request.address)
+    if phases[0].spec.is_group:  # Each of its runs is sized for its own settings.
+        return phases
+    is_alone = not (request.folder or request.address)
     return [planner.with_default_resources(phase, is_alone) for phase in phases]
 
 

@@ -19,7 +19,7 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     # Each of these refuses a newer format, which must happen before anything is written.
     run.summary()
     for name in (run_folder.METRICS, run_folder.EPISODES):
-        run.size_up_to(name, 0)
+        run.check_log_format(name)
     checkpoint, problems = run.checkpoints.latest()
     if checkpoint is None and run.policy_names():
         raise InputError(

@@ -43,7 +43,7 @@ class Sweep:
         self._spec = spec = prepared.phases[0].spec
         self._max_concurrent = _max_concurrent(specs, prepared.request.local, context.on_cluster)
         self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
-        largest = max(len(each.resources.bundles()) for each in specs)
+        largest = max(each.resources.cpus for each in specs)
         self.cpus = min(self._run_count, self._max_concurrent) * largest
         this_attempt = provenance.describe_attempt(prepared.request.command)
         self._attempts = [*run.summary().get("attempts", []), this_attempt]

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from harness.spec.quantities import Count, Number, Text
 from harness.spec.schedule import NonNegativeSchedule, Schedule
-from harness.spec.section import PositiveCount, Section, Share
+from harness.spec.section import PositiveCount, Section, Share, one_of
 
 # How a policy turns its network's outputs into actions. The values are stored in policy.json.
 #   stochastic  It samples from logits, and from Gaussians whose deviations are parameters.
@@ -40,6 +40,11 @@ class Needs:
     # It learns from the environment's global state, as a mixer does. Each row of its fragments then
     # has `steps["global_state"]`, in the shape `Plan.global_state_shape`. No actor is given it.
     global_state: bool = False
+    # It learns from the values that the network's own critic gives each row. A runner may then
+    # send those along, as `steps["value"]`.
+    state_values: bool = False
+    # It only selects rows of a fragment's images, so those may be `TiledImages`.
+    takes_tiles: bool = False
     # Keys of the `network` block that it sets itself, with their values.
     fixed_network: Mapping[str, object] = field(default_factory=dict)
 
@@ -75,6 +80,8 @@ class AlgorithmSpec(Section):
     reward_scale: Number = 1.0
     # 0 turns gradient clipping off.
     max_gradient_norm: GradientNorm = 0.5
+    # Of the learner's matrix products. The weights, the losses and acting stay in float32.
+    precision: Annotated[Text, one_of("float32", "bfloat16")] = "float32"
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class PolicyGradientSpec(AlgorithmSpec):
     """The keys of the actor-critic methods that learn from fresh trajectories."""
 
     implementation = "harness.algorithms.ppo:Ppo"
+    needs = Needs(state_values=True, takes_tiles=True)
 
     epochs: PositiveCount = 2
     # The weight of the entropy bonus.

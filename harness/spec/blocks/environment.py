@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from envs.errors import suggest
-from envs.meltingpot import SUBSTRATES
+from envs.meltingpot.names import ENGINES, SUBSTRATES
 from envs.unity.settings import EDITOR_PORT, Settings
 from harness.spec.blocks.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
@@ -106,6 +106,8 @@ class MeltingPotSpec(EnvSpec):
     observations: Annotated[list[Text], OneOrMany] | None = None
     downsample: Flag = True
     deterministic: Flag = True
+    # "auto" is the compiled engine wherever that plays the same game as DeepMind's Lua engine.
+    engine: Annotated[Text, one_of(*ENGINES)] = "auto"
 
 
 class CustomEnvSpec(EnvSpec):

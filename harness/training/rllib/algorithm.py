@@ -11,6 +11,7 @@ from envs.references import extend_search_path
 from harness.cluster.ray_private import WithoutLogFolder
 from harness.data.job import Job, Update
 from harness.errors import RunError
+from harness.kernels import blas
 from harness.metrics.run_state import RunState
 from harness.store.checkpoints import TrainingState
 from harness.training.rllib.callbacks import users_metrics
@@ -103,3 +104,4 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         """Stop the trainer, the learners and the runners."""
         self.trainer.close()
         super().cleanup()
+        blas.restore_threads()

@@ -34,7 +34,8 @@ def build_config(plan: Plan, in_process: bool) -> PlanConfig:
     # RLlib finds its GPU by asking Ray, which would start one.
     config.gpu_without_ray = in_process and resources.gpus > 0
     config.env_runners(
-        env_runner_cls=ArrayEnvRunner, num_env_runners=0 if in_process else resources.runners
+        env_runner_cls=ArrayEnvRunner,
+        num_env_runners=0 if in_process else resources.runner_processes,
     )
     config.learners(
         learner_class=FragmentLearner,

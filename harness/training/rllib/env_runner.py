@@ -13,6 +13,7 @@ from harness.data.plan import Plan
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.rollout.collector import Collector, seed_runner
+from harness.rollout.ragged_collector import RaggedCollector
 from harness.training.rllib.rl_module import module_spec, policy_spec
 from harness.training.rllib.user_callbacks import UserHooks, load_callbacks
 
@@ -42,7 +43,12 @@ class ArrayEnvRunner(EnvRunner):
         plan = self._plan
         seed = seed_runner(plan, self.worker_index, restart_key)
         hooks = UserHooks(load_callbacks(plan), plan, self)
-        self._collector = Collector(
+        collector: type[Collector] = RaggedCollector
+        if plan.is_dense:  # It loads Numba, which other games do without.
+            from harness.rollout.dense.collector import DenseCollector
+
+            collector = DenseCollector
+        self._collector = collector(
             plan, self.worker_index, seed, self._network_for, hooks, self.stop_requested
         )
         reply = self._collector.open()

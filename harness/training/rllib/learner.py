@@ -1,6 +1,6 @@
 """The RLlib learner: holds every policy's network, and runs the algorithms that train them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -14,8 +14,10 @@ from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
+from harness.policy.network import PolicyNetwork
+from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import PolicyState
-from harness.training.optimization import Updater, update_normalizer
+from harness.training.optimization import Updater
 from harness.training.rllib.rl_module import policy_spec
 
 
@@ -51,7 +53,10 @@ class FragmentLearner(TorchLearner):
                 torch.manual_seed(derive_seed(spec.seed, "weights", name))
                 self.add_module(module_id=name, module_spec=policy_spec(descriptions[name]))
                 networks[name] = self.module[name].unwrapped().network
-            updater = Updater(spec.algorithm_for(policies[0]), networks, states, self._info)
+            settings = spec.algorithm_for(policies[0])
+            updater = self._updater_class(settings, networks)(
+                settings, networks, states, self._info
+            )
             self._updaters[policies] = updater
             self.register_optimizer(
                 module_id=policies[0], optimizer=updater.optimizer, params=updater.parameters
@@ -84,8 +89,9 @@ class FragmentLearner(TorchLearner):
         with stopwatch.timing("gradients"):
             statistics = self._train(request, prepared)
         # This comes after the gradient steps, so that those see inputs scaled as the actor did.
+        owners = {name: updater for updater in updaters for name in updater.policies}
         for name, fragment in request.batch.fragments.items():
-            update_normalizer(self.module[name].unwrapped().network, fragment, self._info)
+            owners[name].update_normalizer(name, fragment)
         states = {}
         if self._info.rank == 0:
             states = {name: state for each in updaters for name, state in each.states().items()}
@@ -96,6 +102,19 @@ class FragmentLearner(TorchLearner):
         if self.config.gpu_without_ray:
             self._device = torch.device("cuda")
         return super()._make_module()
+
+    def _updater_class(
+        self, spec: AlgorithmSpec, networks: Mapping[str, PolicyNetwork]
+    ) -> type[Updater]:
+        if not self._plan.is_dense:  # Other games are too slow to repay loading Numba.
+            return Updater
+        from harness.training.kernel_updater import KernelUpdater
+
+        return (
+            KernelUpdater
+            if KernelUpdater.can_train(spec, networks.values(), self._info)
+            else Updater
+        )
 
     def _prepare(
         self, request: LearnerRequest, learning: Sequence[Updater]
@@ -138,9 +157,12 @@ class FragmentLearner(TorchLearner):
             results = [train(updater) for updater in prepared]
         return {name: statistics for result in results for name, statistics in result.items()}
 
-    def _can_train_in_parallel(self, updaters: Iterable[Updater]) -> bool:
+    def _can_train_in_parallel(self, updaters: Collection[Updater]) -> bool:
         # Learners must exchange gradients in one order, and a user's encoder may draw from torch's
         # one generator.
         networks = [network for each in updaters for network in each.algorithm.networks.values()]
         has_users_code = any(network.trunk.encoder for network in networks)
-        return self._info.count == 1 and self.device.type == "cpu" and not has_users_code
+        is_alone = self._info.count == 1 and self.device.type == "cpu"
+        return (
+            is_alone and not has_users_code and not any(each.has_own_threads for each in updaters)
+        )

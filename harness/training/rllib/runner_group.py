@@ -13,7 +13,13 @@ from ray.util.scheduling_strategies import (
 )
 
 from harness.cluster.nodes import node_for
-from harness.cluster.worker_pool import LocalWorkerPool, RayWorkerPool, WorkerFailure
+from harness.cluster.worker_pool import (
+    LocalWorkerPool,
+    RayWorkerPool,
+    ThreadWorkerPool,
+    WorkerFailure,
+    WorkerPool,
+)
 from harness.data.messages import Reply
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.env_runner import ArrayEnvRunner
@@ -150,27 +156,39 @@ class RayRunners(RayWorkerPool[Reply]):
             self._transit[runner] -= overrun
 
 
-class LocalRunners(LocalWorkerPool[Reply]):
+class LocalRunners:
     """Env runners in the trainer's process. They play what they would play as Ray actors."""
 
-    takes_turns = True
-
     def __init__(self, config: PlanConfig, stop_requested: Callable[[], bool]) -> None:
-        count = config.plan.spec.resources.runner_count
-        runners = [ArrayEnvRunner(config=config, worker_index=n + 1) for n in range(count)]
-        for runner in runners:
+        resources = config.plan.spec.resources
+        self.count = resources.runner_count
+        self._runners = [
+            ArrayEnvRunner(config=config, worker_index=n + 1) for n in range(self.count)
+        ]
+        for runner in self._runners:
             runner.stop_requested = stop_requested
-        super().__init__(runners)
-        self.local_env_runner = runners[0]
+        self.local_env_runner = self._runners[0]
+        self.takes_turns = not resources.runner_threads
+        pool = LocalWorkerPool if self.takes_turns else ThreadWorkerPool
+        self._pool: WorkerPool[Reply] = pool(self._runners)
         self._callers_threads = torch.get_num_threads()
+
+    def share(self, value: object) -> object:
+        return value
+
+    def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
+        self._pool.call(worker, timeout, method, *arguments)
+
+    def poll(self) -> list[tuple[int, Reply | WorkerFailure]]:
+        return self._pool.poll()
 
     def build_ahead(self, runner: int) -> None:
         """Do nothing, since a single process has no idle time to fill."""
 
     def stop(self) -> None:
+        self._pool.stop()
         torch.set_num_threads(self._callers_threads)
-        super().stop()
 
     def foreach_env_runner(self, func: Callable[[ArrayEnvRunner], T], **options: object) -> list[T]:
         """Return `func` of each runner, as RLlib's `EnvRunnerGroup.foreach_env_runner` does."""
-        return [func(runner) for runner in self._workers]
+        return [func(runner) for runner in self._runners]

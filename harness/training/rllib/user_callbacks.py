@@ -17,9 +17,8 @@ from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.rollout.episode import AgentDict, Episode, Step
+from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
 from harness.rollout.listener import EpisodeListener
-
-_EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 
 
 def load_callbacks(plan: Plan) -> list[RLlibCallback]:
@@ -39,9 +38,7 @@ class UserHooks(EpisodeListener):
         self._runner = runner
         self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
         self.watches_episodes = any(
-            getattr(type(callback), hook) is not getattr(RLlibCallback, hook)
-            for callback in callbacks
-            for hook in _EPISODE_HOOKS
+            overrides_any(type(callback), RLlibCallback, EPISODE_HOOKS) for callback in callbacks
         )
 
     def on_env_created(self, index: int, env: Any, env_args: dict[str, Any]) -> None:

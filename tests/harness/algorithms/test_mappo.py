@@ -21,7 +21,7 @@ def fragment_of(sequences):
         "length": [len(own) - 1 for own in ticks],
         "terminated": [outcome == "terminated" for outcome in outcomes],
         "is_open": [outcome == "open" for outcome in outcomes],
-        "episode": episodes,
+        "episode_id": episodes,
         "track": trajectories,
         "group": [0] * len(trajectories),
     }

@@ -152,6 +152,12 @@ def test_the_wheel_holds_what_a_run_needs(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     needed = {f"harness/experiments/{name}.yaml" for name in sources.shipped_experiments()}
     needed |= {
-        f"envs/meltingpot/{n}" for n in ("pinned.txt", "lua/level.lua", "lua/ordered_pairs.lua")
+        f"envs/meltingpot/{n}"
+        for n in (
+            "pinned/meltingpot.txt",
+            "pinned/dmlab2d.txt",
+            "lua/level.lua",
+            "lua/ordered_pairs.lua",
+        )
     }
     assert needed <= set(zipfile.ZipFile(wheel).namelist())

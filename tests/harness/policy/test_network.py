@@ -14,7 +14,7 @@ from harness.policy.actor import Actor, PolicyOutput, log_probs
 from harness.policy.description import PolicyDescription
 from harness.policy.distributions.numpy_form import sample
 from harness.policy.distributions.torch_form import HybridDistribution
-from harness.policy.forward import CompiledForward, TorchForward
+from harness.policy.forward import OnnxForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import ALGORITHMS
@@ -109,7 +109,7 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
     torch.manual_seed(0)
     network = PolicyNetwork(description)
     actor = Actor(description, network, seed=0)
-    assert isinstance(actor.forward, CompiledForward)
+    assert isinstance(actor.forward, OnnxForward)
     states = list(map(actor.initial_state, "abc"))
     for _ in range(2):
         layers = {name: torch.randn(each.shape) / 2 for name, each in network.state_dict().items()}
@@ -119,7 +119,10 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
         actor.compute_actions(inputs, states)
         if spec.lstm:
             inputs["memory"] = np.array([state.rnn_state for state in states])
-        for ours, torchs in zip(actor.forward(inputs), TorchForward(network)(inputs), strict=True):
+        both = OnnxForward(network, True)(inputs), TorchForward(network, True)(inputs)
+        for ours, torchs in zip(*both, strict=True):
+            if ours is None and torchs is None:
+                continue
             assert (ours.dtype, ours.shape) == (torchs.dtype, torchs.shape)
             assert np.allclose(ours, torchs, rtol=1e-3, atol=1e-3)
 

@@ -20,7 +20,7 @@ from harness.algorithms.ppo import ppo_loss
 from harness.data import trajectories
 from harness.data.messages import Rollout, SampleRequest
 from harness.metrics.env_settings import EnvSettings
-from harness.policy.forward import CompiledForward
+from harness.policy.forward import OnnxForward
 from harness.training.rllib.config import build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
 from harness.training.sampler import episodes_in_order
@@ -85,7 +85,7 @@ def test_the_loss_equals_rllibs(network):
     data = OnPolicyData(
         roll_out(runner, 21).fragments["shared"], module.network, plan.spec.algorithm, CPU
     )
-    (minibatch,) = data.shuffled_minibatches(1, 1, np.random.default_rng(0))
+    (minibatch,) = data.minibatches(data.shuffled_parts(1, 1, np.random.default_rng(0)))
     batch = as_rllib_batch(minibatch)
     torch.nn.init.normal_(module.network.action_head.weight)
     outputs = module.forward_train(batch)
@@ -155,7 +155,8 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     shards, replayed = whole.shard(3), 0
     for shard in shards:
         data = OnPolicyData(shard, module.network, plan.spec.algorithm, CPU)
-        for minibatch in data.shuffled_minibatches(unit_count(shard), 1, np.random.default_rng(0)):
+        parts = data.shuffled_parts(unit_count(shard), 1, np.random.default_rng(0))
+        for minibatch in data.minibatches(parts):
             batch = as_rllib_batch(minibatch)
             mask, logits = (
                 batch[Columns.LOSS_MASK],
@@ -174,13 +175,13 @@ def test_one_forward_pass_per_policy_per_step(monkeypatch):
     mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
     runner, _ = start_runner(game("Scripted", regular=True) | mapping)
     batch_sizes = []
-    forward = CompiledForward.__call__
+    forward = OnnxForward.__call__
 
     def counting(self, inputs):
         batch_sizes.append(len(inputs["observation"]))
         return forward(self, inputs)
 
-    monkeypatch.setattr(CompiledForward, "__call__", counting)
+    monkeypatch.setattr(OnnxForward, "__call__", counting)
     roll_out(runner, 4 * 5)
     assert batch_sizes == [4, 8] * 5
 
@@ -262,14 +263,14 @@ def _ordered(observations, mask):
 
 
 def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
-    runner, _ = start_runner({"env": {"substrate": "coins"}, "resources.envs_per_runner": 2})
+    coins = {"substrate": "coins", "engine": "lua"}
+    runner, _ = start_runner({"env": coins, "resources.envs_per_runner": 2})
     roll_out(runner, 10)
-    envs = [adapter.env for adapter in runner._collector.adapters]
+    games = runner._collector._games
     for count in (1, 2, 2):
         runner.build_ahead()
-        built = [engine for env in envs for engine in env._built_ahead.values()]
+        built = {game: episode for game, (_, episode) in games._built_ahead.items()}
         assert len(built) == count
-    for adapter in runner._collector.adapters:
-        adapter.abandon_episodes()
+    runner._collector._abandon_episodes()
     roll_out(runner, 10)
-    assert [env._engine for env in envs] == built
+    assert games.episodes == built

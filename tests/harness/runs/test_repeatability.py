@@ -16,7 +16,7 @@ pytestmark = pytest.mark.system
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "connect,sendto"]
-SHORT = {"stop.env_steps": 4096, "report": False}
+SHORT = {"stop.env_steps": 8192, "report": False}
 
 
 @dataclasses.dataclass

@@ -133,7 +133,7 @@ class UnityAdapter(EnvAdapter):
             self._has_trained_agents = True
             mapper.note_unused_settings(trained)
         by_episode = self._tracker.by_episode(
-            trained, lambda: self._new_episode(env_settings, self._constants)
+            trained, lambda: self.series.new_episode(env_settings, self._constants)
         )
         for episode, its_entries in by_episode.items():
             self._advance(episode, its_entries, env_settings)
@@ -188,6 +188,15 @@ class UnityAdapter(EnvAdapter):
         if self._context.stop_requested():
             raise StopRequestedError
 
+    def _player_seed(self) -> int:
+        """Return the game's seed. A player that replaces a crashed one gets another."""
+        played = self.series.count
+        return (
+            derive_seed(self._seed, "player", played)
+            if played
+            else derive_seed(self._seed, "player")
+        )
+
     def _settings(self) -> Settings:
         """Return this player's settings. Its number among all players sets its port and log."""
         spec, plan = self._spec, self._context.plan
@@ -198,7 +207,7 @@ class UnityAdapter(EnvAdapter):
         return dataclasses.replace(
             Settings(**{name: getattr(spec, name) for name in shared}),
             port=spec.editor_port if spec.path is None else build_port,
-            seed=derive_seed(self._seed, "player"),
+            seed=self._player_seed(),
             no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
             log_folder=plan.log_folder,
             log_name=f"player-{number + 1}",

@@ -1,0 +1,32 @@
+"""The kernels that Python calls."""
+
+import numpy as np
+
+from envs.compiling import Kernel
+from harness.kernels import mlp, ppo
+
+gradients = Kernel(ppo.gradients, "the learner")
+adam_step = Kernel(ppo.adam_step)
+predict = Kernel(mlp.predict)
+sum_inputs = Kernel(mlp.sum_inputs)
+
+
+def compile_missing() -> None:
+    """Fill the cache by running a network of one weight, so that the trainer need not compile."""
+    if all(each.is_cached for each in (gradients, adam_step, predict, sum_inputs)):
+        return
+
+    def floats(*shape: int) -> np.ndarray:
+        return np.zeros(shape, np.float32)
+
+    layers = np.array([(1, 2, 0, 1, 0, mlp.NONE, True)], mlp.LAYER)
+    network = mlp.Mlp(layers, floats(4), 1, floats(0), floats(0))
+    rows = np.zeros(1, np.int64)
+    seen = mlp.Observations(np.zeros((1, 1), np.uint8), floats(1, 0), 0, rows)
+    targets = ppo.Targets(*floats(4, 1))
+    statistics = np.zeros((1, len(ppo.STATISTICS)))
+    loss = ppo.LossWeights(0.2, 0.0, 0.0)
+    gradients(network, seen, targets, loss, rows, rows, floats(2, 3), floats(1, 4), statistics)
+    adam_step(floats(4), floats(1, 4), floats(2, 4), 1, ppo.AdamSettings(0.0, 0.0, 0.0, 1.0, 0.0))
+    predict(network, seen, rows, floats(3), floats(1, 1), floats(1))
+    sum_inputs(seen, rows, floats(1), np.zeros((2, 1)))

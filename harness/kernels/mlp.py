@@ -1,0 +1,196 @@
+"""The forward and backward pass of ReLU layers with an action head and a value head."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from envs.compiling import array_view, compiled
+from harness.policy.description import NORMALIZED_RANGE
+
+# A layer reads the activations that begin at `source`, and writes those at `target`. Both are
+# counted in columns, and the network's input begins at 0. The others are places in `weights`: the
+# matrix [outputs, inputs], which its bias follows, and the agents' embeddings or else NONE.
+LAYER = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("inputs", "outputs", "source", "target", "matrix", "embeddings", "is_head")
+    ]
+)
+NONE = -1
+
+_LOW, _HIGH = map(np.float32, NORMALIZED_RANGE)
+# Lets sums be vectorised. NaN and infinity still spread as usual.
+vectorised = functools.partial(compiled, fastmath={"reassoc", "contract"})
+
+
+class Mlp(NamedTuple):
+    """A network's layers, with all their parameters in one float32 array."""
+
+    # The actor's, and then any that the critic has for itself. The value is the last one's last
+    # output, and the logits are the first head's first outputs.
+    layers: np.ndarray
+    weights: np.ndarray
+    action_count: int
+    # Each input becomes clip((x − mean) × scale). Without a normaliser, these are empty.
+    mean: np.ndarray
+    scale: np.ndarray
+
+
+class Observations(NamedTuple):
+    """The inputs of many rows. The pixels go between the numbers, from column `pixel_start` on."""
+
+    pixels: np.ndarray  # uint8 [rows, pixels]
+    numbers: np.ndarray  # float32 [rows, numbers]
+    pixel_start: int
+    agents: np.ndarray  # int64 [rows], or empty
+
+
+@array_view
+def block(scratch: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
+    """Return the activations [rows, columns] that begin at a column of a flat scratch array."""
+    return scratch[start * rows : (start + columns) * rows].reshape(rows, columns)
+
+
+@array_view
+def _matrix(layer: np.void, weights: np.ndarray) -> np.ndarray:
+    size = layer["outputs"] * layer["inputs"]
+    return weights[layer["matrix"] :][:size].reshape(layer["outputs"], layer["inputs"])
+
+
+@array_view
+def _bias(layer: np.void, weights: np.ndarray) -> np.ndarray:
+    return weights[layer["matrix"] + layer["outputs"] * layer["inputs"] :][: layer["outputs"]]
+
+
+@array_view
+def _embedding(layer: np.void, weights: np.ndarray, agent: int) -> np.ndarray:
+    return weights[layer["embeddings"] + agent * layer["outputs"] :][: layer["outputs"]]
+
+
+@array_view  # Numba's `dot` returns its last argument.
+def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    np.dot(left, right, out)
+
+
+@compiled
+def action_head(mlp: Mlp) -> np.void:
+    """Return the layer whose first outputs are the logits."""
+    index = 0
+    while not mlp.layers[index]["is_head"]:
+        index += 1
+    return mlp.layers[index]
+
+
+@functools.partial(vectorised, forceinline=True)
+def add(total: np.ndarray, more: np.ndarray) -> None:
+    """Add `more` to `total`, in place."""
+    for index in range(len(total)):
+        total[index] += more[index]
+
+
+@functools.partial(vectorised, forceinline=True)
+def read_inputs(seen: Observations, row: int, out: np.ndarray) -> None:
+    """Write one row's numbers, and its pixels scaled to [0, 1], into `out` [inputs]."""
+    pixels, numbers = seen.pixels[row], seen.numbers[row]
+    for index in range(len(numbers)):
+        out[index + (len(pixels) if index >= seen.pixel_start else 0)] = numbers[index]
+    scaled = out[seen.pixel_start :]
+    for index in range(len(pixels)):
+        scaled[index] = np.float32(pixels[index]) * np.float32(1 / 255)
+
+
+@vectorised
+def forward(mlp: Mlp, seen: Observations, rows: np.ndarray, scratch: np.ndarray) -> None:
+    """Compute every layer's activations for these rows of `seen`, into `scratch`."""
+    count = len(rows)
+    inputs = block(scratch, 0, count, mlp.layers[0]["inputs"])
+    mean, scale = mlp.mean, mlp.scale
+    for index in range(count):
+        values = inputs[index]
+        read_inputs(seen, rows[index], values)
+        for column in range(len(mean)):
+            standardised = (values[column] - mean[column]) * scale[column]
+            values[column] = min(max(standardised, _LOW), _HIGH)
+    for layer in mlp.layers:
+        outputs = block(scratch, layer["target"], count, layer["outputs"])
+        source = block(scratch, layer["source"], count, layer["inputs"])
+        _multiply(source, _matrix(layer, mlp.weights).T, outputs)
+        bias = _bias(layer, mlp.weights)
+        floor = np.float32(-np.inf if layer["is_head"] else 0)
+        for index in range(count):
+            values = outputs[index]
+            if layer["embeddings"] != NONE:
+                add(values, _embedding(layer, mlp.weights, seen.agents[rows[index]]))
+            for column in range(len(bias)):
+                value = values[column] + bias[column]
+                values[column] = floor if value < floor else value
+
+
+@vectorised
+def backward(
+    mlp: Mlp,
+    seen: Observations,
+    rows: np.ndarray,
+    scratch: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Write the loss's gradient for `mlp.weights`, after `forward` has filled `scratch`.
+
+    `deltas` is laid out like `scratch`. It must hold the gradient for the heads' outputs.
+    """
+    count = len(rows)
+    for position in range(len(mlp.layers) - 1, -1, -1):
+        layer = mlp.layers[position]
+        delta = block(deltas, layer["target"], count, layer["outputs"])
+        source = block(scratch, layer["source"], count, layer["inputs"])
+        _multiply(delta.T, source, _matrix(layer, gradient))
+        bias = _bias(layer, gradient)
+        bias[:] = 0
+        for index in range(count):
+            add(bias, delta[index])
+        if layer["embeddings"] != NONE:
+            gradient[layer["embeddings"] : layer["matrix"]] = 0
+            for index in range(count):
+                add(_embedding(layer, gradient, seen.agents[rows[index]]), delta[index])
+        if layer["source"]:
+            earlier = block(deltas, layer["source"], count, layer["inputs"])
+            _multiply(delta, _matrix(layer, mlp.weights), earlier)
+            _through_relu(earlier.reshape(-1), source.reshape(-1))
+
+
+@vectorised
+def _through_relu(deltas: np.ndarray, activations: np.ndarray) -> None:
+    for index in range(len(deltas)):
+        deltas[index] = deltas[index] if activations[index] > 0 else np.float32(0)
+
+
+def predict(
+    mlp: Mlp,
+    seen: Observations,
+    rows: np.ndarray,
+    scratch: np.ndarray,
+    logits: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Write the `logits` [rows, actions] and `values` [rows] of these rows of `seen`."""
+    forward(mlp, seen, rows, scratch)
+    head, last = action_head(mlp), mlp.layers[-1]
+    scores = block(scratch, head["target"], len(rows), head["outputs"])
+    estimates = block(scratch, last["target"], len(rows), last["outputs"])
+    for index in range(len(rows)):
+        values[index] = estimates[index, -1]
+        for action in range(mlp.action_count):
+            logits[index, action] = scores[index, action]
+
+
+def sum_inputs(seen: Observations, rows: np.ndarray, row: np.ndarray, sums: np.ndarray) -> None:
+    """Add these rows' inputs and their squares to `sums`, float64 [2, inputs]. `row` is scratch."""
+    totals, squares = sums[0], sums[1]
+    for index in rows:
+        read_inputs(seen, index, row)
+        for column in range(len(row)):
+            value = np.float64(row[column])
+            totals[column] += value
+            squares[column] += value * value

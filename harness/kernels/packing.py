@@ -1,0 +1,110 @@
+"""Lays a torch `PolicyNetwork` and its inputs out as the arrays that the kernels take."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from harness.kernels.mlp import LAYER, NONE, Mlp, Observations
+from harness.policy.description import AGENT_INDEX, VARIANCE_FLOOR
+from harness.policy.network import PolicyNetwork, Trunk
+
+_NO_NUMBERS = np.zeros(0, np.float32)
+_NO_AGENTS = np.zeros(0, np.int64)
+
+
+class PackedNetwork:
+    """The layout of a network that `has_kernels`. `parameters` are in the order of its weights."""
+
+    def __init__(self, network: PolicyNetwork) -> None:
+        self._network = network
+        self.parameters: list[Tensor] = []
+        self._layers: list[tuple[int, ...]] = []
+        # Of all activations of one row, the input included.
+        self.columns = network.vector_size
+        if network.critic_trunk is None:
+            self._add_trunk(network.trunk, [network.action_head, network.value_head])
+            self._actor_layers = len(self._layers)
+        else:
+            self._add_trunk(network.trunk, [network.action_head])
+            self._actor_layers = len(self._layers)
+            self._add_trunk(network.critic_trunk, [network.value_head])
+        parts = network.description.flat
+        self._pixels = next((part.name for part in parts if part.kind == "pixels"), None)
+        self._numbers = [part.name for part in parts if part.kind != "pixels"]
+        earlier = itertools.takewhile(lambda part: part.kind != "pixels", parts)
+        self._pixel_start = sum(part.size for part in earlier)
+
+    def mlp(self, with_critic: bool = True) -> Mlp:
+        """Return a copy of the network as it is now. Without the critic, its values are void."""
+        layers = np.array(
+            self._layers if with_critic else self._layers[: self._actor_layers], LAYER
+        )
+        mean = scale = _NO_NUMBERS
+        if (normalizer := self._network.normalizer) is not None:
+            mean = normalizer.mean.numpy().copy()
+            scale = (normalizer.variance + VARIANCE_FLOOR).rsqrt().numpy()
+        return Mlp(layers, flatten(self.parameters), self._network.codec.branches[0], mean, scale)
+
+    def observations(self, inputs: Mapping[str, np.ndarray]) -> Observations:
+        """Return a network's inputs, each [rows, ...], in the kernels' form."""
+        rows = len(next(iter(inputs.values())))
+        pixels = (
+            inputs[self._pixels].reshape(rows, -1)
+            if self._pixels
+            else np.zeros((rows, 0), np.uint8)
+        )
+        numbers = [inputs[name].reshape(rows, -1) for name in self._numbers]
+        joined = np.concatenate([np.zeros((rows, 0), np.float32), *numbers], axis=1)
+        agents = inputs.get(AGENT_INDEX, _NO_AGENTS)
+        # Arrays from Ray's object store are read-only, which is another type to Numba.
+        return Observations(
+            np.require(pixels, None, ["C", "W"]),
+            joined,
+            self._pixel_start,
+            np.require(agents, None, ["C", "W"]),
+        )
+
+    def _add_trunk(self, trunk: Trunk, heads: list[Any]) -> None:
+        source = 0
+        for depth, layer in enumerate(trunk.hidden):
+            embedding = None if depth or trunk.agent_embedding is None else trunk.agent_embedding
+            source = self._add_layer([layer], source, embedding, is_head=False)
+        self._add_layer(heads, source, None, is_head=True)
+
+    def _add_layer(
+        self, linears: list[Any], source: int, embedding: nn.Embedding | None, is_head: bool
+    ) -> int:
+        """Add linear layers that have the same input as one, and return where it writes."""
+        embeddings = NONE
+        if embedding is not None:
+            embeddings = self._size()
+            self.parameters.append(embedding.weight)
+        outputs = sum(each.out_features for each in linears)
+        target = self.columns
+        self._layers.append(
+            (linears[0].in_features, outputs, source, target, self._size(), embeddings, is_head)
+        )
+        self.parameters += [each.weight for each in linears] + [each.bias for each in linears]
+        self.columns += outputs
+        return target
+
+    def _size(self) -> int:
+        return sum(each.numel() for each in self.parameters)
+
+
+def flatten(tensors: Iterable[Tensor]) -> np.ndarray:
+    """Return a copy of these tensors' values, one after another."""
+    return np.concatenate([each.detach().numpy().ravel() for each in tensors])
+
+
+def unflatten(values: np.ndarray, tensors: Iterable[Tensor]) -> None:
+    """Undo `flatten`, by writing into the tensors."""
+    start = 0
+    with torch.no_grad():
+        for tensor in tensors:
+            tensor.copy_(torch.from_numpy(values[start : start + tensor.numel()]).view_as(tensor))
+            start += tensor.numel()

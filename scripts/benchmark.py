@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine_floor import floor
+from matrix_limit import blas_kernel, limit
 
 SCRIPTS = Path(__file__).resolve().parent
 Figures = dict[str, float]
@@ -30,20 +30,18 @@ class Work:
 
     # How it differs from the `benchmark` experiment. `stock_rllib.py` has the peer's side.
     settings: tuple[str, ...]
-    # Each side's number of updates, so that it trains for half a minute at least.
+    # Each side's number of updates, so that it trains for about twenty seconds or more.
     our_updates: int
     stock_updates: int
 
 
 WORKS = {
-    "reference": Work((), 21, 7),
-    "territory": Work(("env.substrate=territory__rooms",), 15, 5),
-    "independent": Work(("policies.sharing=independent",), 15, 5),
-    "lstm": Work(("network.lstm=128",), 13, 5),
-    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 4, 2),
+    "reference": Work((), 100, 3),
+    "territory": Work(("env.substrate=territory__rooms",), 60, 2),
+    "independent": Work(("policies.sharing=independent",), 60, 3),
+    "lstm": Work(("network.lstm=128",), 32, 3),
+    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 8, 2),
 }
-SUBSTRATES = {"reference": "clean_up", "territory": "territory__rooms"}
-DETERMINISM = "determinism"
 
 
 def measure(command: list[str], log: Path) -> Figures:
@@ -71,13 +69,13 @@ def measure(command: list[str], log: Path) -> Figures:
     }
 
 
-def ours(work: Work, *settings: str) -> Figures:
-    """Time marl-harness on this work, with further `--set` settings."""
+def ours(work: Work) -> Figures:
+    """Time marl-harness on this work."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "harness.train", "--exp", "benchmark"]
         command += ["--results-dir", folder, "--run-id", "run"]
         ending = [f"stop.iterations={work.our_updates}", "report=false"]
-        for setting in [*work.settings, *settings, *ending]:
+        for setting in [*work.settings, *ending]:
             command += ["--set", setting]
         return measure(command, Path(folder, "benchmark", "run", "metrics.jsonl"))
 
@@ -111,12 +109,9 @@ def compare(sides: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, A
 
 def sides_of(name: str, envs: int) -> dict[str, Callable[[], Figures]]:
     """Return the measurements to compare for a work, ours first."""
-    if name == DETERMINISM:
-        work = WORKS["reference"]
-        return {"on": lambda: ours(work), "off": lambda: ours(work, "env.deterministic=false")}
     sides = {"ours": lambda: ours(WORKS[name]), "stock": lambda: stock(name, envs)}
-    if name in SUBSTRATES:
-        sides["floor"] = lambda: {"env_steps_per_second": floor(SUBSTRATES[name])}
+    if name == "reference":
+        sides["matrix_limit"] = lambda: {"env_steps_per_second": limit()}
     return sides
 
 
@@ -128,7 +123,7 @@ def cpu_name() -> str:
 
 
 def main() -> None:
-    names = [*WORKS, DETERMINISM]
+    names = list(WORKS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--works", nargs="+", choices=names, default=names)
     parser.add_argument("--pairs", type=int, default=3)
@@ -138,7 +133,12 @@ def main() -> None:
     record = json.loads(flags.out.read_text()) if flags.out.exists() else {}
     for name in flags.works:
         print(name, flush=True)
-        setting = {"cpu": cpu_name(), "cores": os.cpu_count(), "peers_envs_per_runner": flags.envs}
+        setting = {
+            "cpu": cpu_name(),
+            "cores": os.cpu_count(),
+            "blas": blas_kernel(),
+            "peers_envs_per_runner": flags.envs,
+        }
         record[name] = setting | compare(sides_of(name, flags.envs), flags.pairs)
         flags.out.write_text(json.dumps(record, indent=1) + "\n")
 

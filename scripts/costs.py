@@ -1,35 +1,52 @@
-"""Measures what an env step costs in bytes and time, for sizing a cluster, and what timers cost.
+"""Measures what an env step costs in bytes and time, on each engine and with code of a user's.
 
-Run it with nothing else running. It trains in one process, so every time is one core's.
+Run it with nothing else running. It trains in one process, on one core.
 """
 
 import json
+import os
 import pickle
 import tempfile
-import time
-import timeit
-import types
 from collections import Counter
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
 import harness
 from harness.data.messages import SampleRequest
-from harness.metrics.timers import Stopwatch
-from harness.rollout.adapters import multi_agent_env
 from harness.training.rllib.env_runner import ArrayEnvRunner
 
 OUT = Path(__file__).resolve().parents[1] / "results/reference/costs.json"
 WORKS: dict[str, dict[str, Any]] = {
-    "MLP": {"stop.iterations": 4},
-    "LSTM of 128": {"stop.iterations": 3, "network": {"kind": "lstm", "hidden": [128, 128]}},
+    "MLP": {"stop.iterations": 16},
+    "LSTM of 128": {"stop.iterations": 4, "network.lstm": 128},
     "88×88 pixels, DeepMind's network": {
         "stop.iterations": 2,
         "env.downsample": False,
         "network": {"kind": "deepmind"},
     },
+    "MLP on the Lua engine": {"stop.iterations": 4, "env.engine": "lua"},
+    "Built-in shaping": {
+        "stop.iterations": 16,
+        "shaping": {"sharing": 0.5, "bonuses": {"zap": -1}},
+    },
+    "A shaping function": {"stop.iterations": 16, "shaping.function": "costs:change_nothing"},
+    "An episode hook": {"stop.iterations": 2, "callbacks": "costs:WatchSteps"},
 }
+
+
+def change_nothing(rewards: object, observations: object, infos: object) -> dict[str, float]:
+    """Return no change: a shaping function with no cost of its own."""
+    return {}
+
+
+class WatchSteps(RLlibCallback):
+    """A callback with no cost of its own."""
+
+    def on_episode_step(self, **_: Any) -> None:
+        """Do nothing."""
 
 
 def measure(overrides: dict[str, Any]) -> dict[str, float]:
@@ -49,6 +66,8 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
         mock.patch.object(ArrayEnvRunner, "sample", weighed),
     ):
         settings = {**overrides, "resources.runners": 1, "report": False}
+        if "env.engine" not in settings:
+            settings["resources.envs_per_runner"] = 16
         run = harness.run(
             "benchmark", overrides=settings, results_dir=folder, local=True, quiet=True
         )
@@ -65,29 +84,10 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def timer_microseconds() -> float:
-    """Return the time that the statements which time one env step take by themselves."""
-    stopwatch, clock = Stopwatch(), time.perf_counter
-    simulator: Any = types.SimpleNamespace()
-    simulator.env, simulator._context = simulator, simulator
-    simulator.stopwatch, simulator.decoding_seconds = stopwatch, 0.0
-
-    def step() -> None:
-        for part in ("acting", "simulator"):
-            start = clock()
-            stopwatch.seconds[part] += clock() - start
-        start = clock()
-        simulator.decoding_seconds += clock() - start
-        multi_agent_env.MultiAgentEnvAdapter._take_decoding_time(simulator, "simulator")
-
-    return 1e6 * timeit.timeit(step, number=100_000) / 100_000
-
-
 def main() -> None:
-    record: dict[str, Any] = {name: measure(overrides) for name, overrides in WORKS.items()}
-    timers = timer_microseconds()
-    share = timers / 1000 / record["MLP"]["runner_ms_per_env_step"]
-    record["timers"] = {"microseconds_per_env_step": round(timers, 2), "share": round(share, 4)}
+    os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+    measure({"stop.iterations": 1})  # This loads the compiled code.
+    record = {name: measure(overrides) for name, overrides in WORKS.items()}
     OUT.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
     print(OUT.read_text())
 

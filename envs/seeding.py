@@ -1,6 +1,12 @@
 """Seeds that do not overlap."""
 
+import contextlib
 import hashlib
+import random
+import threading
+from collections.abc import Iterator
+
+_global_random_lock = threading.RLock()
 
 
 def derive_seed(*parts: object) -> int:
@@ -23,6 +29,20 @@ def episode_seed(seed: int, number: int) -> int:
 def episode_id(seed: int, number: int) -> int:
     """Return an id for that episode. With 53 bits, it is unique in a run and exact in JSON."""
     return _hash((seed, "id", number)) >> 11
+
+
+@contextlib.contextmanager
+def borrowed_global_random() -> Iterator[None]:
+    """Let the block seed the `random` module, for code that draws from it. Restore it afterwards.
+
+    Runners can be threads of one process, so only one thread is in such a block at a time.
+    """
+    with _global_random_lock:
+        callers_state = random.getstate()
+        try:
+            yield
+        finally:
+            random.setstate(callers_state)
 
 
 def _hash(parts: tuple[object, ...]) -> int:

@@ -16,6 +16,7 @@ from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, suggest
 from envs.meltingpot import events, imports, pixels
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS, SUBSTRATES
+from envs.seeding import borrowed_global_random
 
 
 class Substrate:
@@ -139,16 +140,16 @@ class Substrate:
 
     def _draw_settings(self, seed: int) -> tuple[Mapping[str, Any], bool]:
         """Return the level's settings, and whether they depend on the seed."""
-        callers_state = random.getstate()
-        random.seed(seed)
-        seeded_state = random.getstate()
-        try:
-            settings = self._config.lab2d_settings_builder(roles=self.roles, config=self._config)
+        with borrowed_global_random():
+            random.seed(seed)
+            seeded_state = random.getstate()
+            try:
+                settings = self._config.lab2d_settings_builder(
+                    roles=self.roles, config=self._config
+                )
+            except (AssertionError, LookupError, ValueError) as error:
+                raise self.roles_error(str(error) or type(error).__name__) from None
             return settings, random.getstate() != seeded_state
-        except (AssertionError, LookupError, ValueError) as error:
-            raise self.roles_error(str(error) or type(error).__name__) from None
-        finally:
-            random.setstate(callers_state)
 
     def roles_error(self, cause: str) -> EnvSetupError:
         """Return the error for roles with which the level cannot be built."""

@@ -1,10 +1,14 @@
 """The batch environment, held equal to single games."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from envs.errors import EnvSetupError
 from envs.meltingpot import MeltingPotEnv, MeltingPotVectorEnv
+from envs.meltingpot.substrate import Substrate
 
 
 def test_each_game_plays_the_episodes_of_its_seeds_and_starts_anew_by_itself():
@@ -74,3 +78,18 @@ def test_wrong_actions_are_explained(actions, explanation):
 def test_an_impossible_number_of_games_is_refused(games):
     with pytest.raises(EnvSetupError, match="from 1 to 4096"):
         MeltingPotVectorEnv("coins", games)
+
+
+def test_threads_draw_the_maps_of_their_own_seeds():
+    """Melting Pot draws the map and the colours of `coins` from the global generator."""
+    substrate = Substrate("coins")
+    alone = [repr(substrate.settings(seed)) for seed in range(40)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            together = list(map(repr, threads.map(substrate.settings, range(40))))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(alone)) > 20
+    assert together == alone

@@ -37,7 +37,7 @@ class Work:
 
 WORKS = {
     "reference": Work((), 100, 3),
-    "territory": Work(("env.substrate=territory__rooms",), 60, 2),
+    "territory": Work(("env.substrate=territory__rooms",), 60, 5),
     "independent": Work(("policies.sharing=independent",), 60, 3),
     "lstm": Work(("network.lstm=128",), 32, 3),
     "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 8, 2),

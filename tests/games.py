@@ -230,6 +230,8 @@ class Agreement(RLlibCallback):
         learners = algorithm.learner_group.foreach_learner(
             lambda learner: learner.policy_states(["shared"])
         )
+        if not all(result.ok for result in learners):  # The next update reports the loss.
+            return
         learners = [result.get()["shared"].weights for result in learners]
         runners = algorithm.env_runner_group.foreach_env_runner(
             lambda runner: runner.module["shared"].weights(), local_env_runner=False

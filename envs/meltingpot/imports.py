@@ -49,5 +49,6 @@ def substrate_modules() -> Iterator[None]:
         try:
             yield
         finally:
-            for name in [name for name in sys.modules if name.split(".")[0] == "meltingpot"]:
+            # A copy, as another thread may be importing.
+            for name in [name for name in sys.modules.copy() if name.split(".")[0] == "meltingpot"]:
                 _private_modules[name] = sys.modules.pop(name)

@@ -194,8 +194,11 @@ def role_sets(name):
     return list(dict.fromkeys([Substrate(name).roles, *others]))
 
 
-def train_player(name, folder, env_steps):
-    """Train a policy that is paid for every event, so that it does all that the game allows."""
+def train_player(name, folder, env_steps, **changes):
+    """Train a policy that is paid for every event, so that it does all that the game allows.
+
+    `changes` replace blocks of its spec.
+    """
     bonuses = dict.fromkeys(Substrate(name).event_names, 1)
     spec = {
         "name": name,
@@ -207,6 +210,7 @@ def train_player(name, folder, env_steps):
         "stop": {"env_steps": env_steps},
         "report": False,
     }
+    spec |= changes
     return harness.run(spec, results_dir=folder, local=True, quiet=True).policies["shared"]
 
 

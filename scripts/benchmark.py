@@ -33,6 +33,7 @@ class Work:
     # Each side's number of updates, so that it trains for about twenty seconds or more.
     our_updates: int
     stock_updates: int
+    env_steps_per_update: int = 4096
 
 
 WORKS = {
@@ -40,7 +41,8 @@ WORKS = {
     "territory": Work(("env.substrate=territory__rooms",), 60, 5),
     "independent": Work(("policies.sharing=independent",), 60, 3),
     "lstm": Work(("network.lstm=128",), 32, 3),
-    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 8, 2),
+    # With whole updates, the peer needs more than 18 GB of memory for these views.
+    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 16, 3, 2048),
 }
 
 
@@ -75,7 +77,8 @@ def ours(work: Work) -> Figures:
         command = [sys.executable, "-m", "harness.train", "--exp", "benchmark"]
         command += ["--results-dir", folder, "--run-id", "run"]
         ending = [f"stop.iterations={work.our_updates}", "report=false"]
-        for setting in [*work.settings, *ending]:
+        size = f"algorithm.env_steps_per_update={work.env_steps_per_update}"
+        for setting in [*work.settings, size, *ending]:
             command += ["--set", setting]
         return measure(command, Path(folder, "benchmark", "run", "metrics.jsonl"))
 
@@ -84,7 +87,8 @@ def stock(name: str, envs: int) -> Figures:
     """Time stock RLlib on the named work, with `envs` environments in each runner."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "updates.jsonl")
-        arguments = [SCRIPTS / "stock_rllib.py", name, envs, WORKS[name].stock_updates, log]
+        sizes = WORKS[name].stock_updates, WORKS[name].env_steps_per_update
+        arguments = [SCRIPTS / "stock_rllib.py", name, envs, *sizes, log]
         return measure([sys.executable, *map(str, arguments)], log)
 
 

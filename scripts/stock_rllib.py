@@ -1,6 +1,8 @@
 """The benchmark's peer: stock RLlib PPO over Melting Pot's official `substrate.build`.
 
-Usage: stock_rllib.py WORK ENVS_PER_RUNNER UPDATES LOG. Appends a line to LOG after each update.
+Usage: stock_rllib.py WORK ENVS_PER_RUNNER UPDATES ENV_STEPS_PER_UPDATE LOG
+
+It appends a line to LOG after each update.
 Stock Ray asks cloud metadata addresses who hosts it when it starts.
 """
 
@@ -69,7 +71,7 @@ class OfficialSubstrate(MultiAgentEnv):
         return {a: v.astype(np.float32) / 255 for a, v in zip(self.agents, views, strict=True)}
 
 
-def main(work: str, envs_per_runner: int, updates: int, log: Path) -> None:
+def main(work: str, envs_per_runner: int, updates: int, env_steps_per_update: int, log: Path) -> None:
     ray.init(include_dashboard=False, num_cpus=3, log_to_driver=False)
     network = DefaultModelConfig(
         fcnet_hiddens=[128, 128],
@@ -94,7 +96,7 @@ def main(work: str, envs_per_runner: int, updates: int, log: Path) -> None:
         )
         .rl_module(model_config=network)
         .training(
-            train_batch_size_per_learner=4096,
+            train_batch_size_per_learner=env_steps_per_update,
             num_epochs=2,
             minibatch_size=1024,
             lr=5e-4,
@@ -118,4 +120,5 @@ def main(work: str, envs_per_runner: int, updates: int, log: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+    work, envs, updates, size, log = sys.argv[1:]
+    main(work, int(envs), int(updates), int(size), Path(log))

@@ -42,7 +42,7 @@ WORKS = {
     "independent": Work(("policies.sharing=independent",), 60, 3),
     "lstm": Work(("network.lstm=128",), 32, 3),
     # With whole updates, the peer needs more than 18 GB of memory for these views.
-    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 16, 3, 2048),
+    "pixels": Work(("env.downsample=false", "network={kind: deepmind}"), 32, 3, 2048),
 }
 
 

@@ -71,7 +71,9 @@ class OfficialSubstrate(MultiAgentEnv):
         return {a: v.astype(np.float32) / 255 for a, v in zip(self.agents, views, strict=True)}
 
 
-def main(work: str, envs_per_runner: int, updates: int, env_steps_per_update: int, log: Path) -> None:
+def main(
+    work: str, envs_per_runner: int, updates: int, env_steps_per_update: int, log: Path
+) -> None:
     ray.init(include_dashboard=False, num_cpus=3, log_to_driver=False)
     network = DefaultModelConfig(
         fcnet_hiddens=[128, 128],

@@ -12,6 +12,7 @@ import torch
 from harness.policy.network import PolicyNetwork, tensor_of
 from harness.policy.onnx.actor import RNN_STATE, ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
+from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
 _CRITIC = "critic_trunk."
@@ -51,7 +52,13 @@ class TorchForward:
     @torch.inference_mode()
     def __call__(self, inputs: Arrays) -> NetworkOutput:
         network = self._network
-        tensors = {name: tensor_of(values, self._device) for name, values in inputs.items()}
+        # One step shows a few hundred of the thousands of tiles that a game has had.
+        tensors = {
+            name: tensor_of(
+                each.compacted() if isinstance(each, TiledImages) else each, self._device
+            )
+            for name, each in inputs.items()
+        }
         logits, features, state = network.forward(tensors, tensors.get(RNN_STATE), self.with_values)
         return NetworkOutput(
             logits.cpu().numpy(),

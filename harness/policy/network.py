@@ -238,9 +238,15 @@ def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:
     A CPU takes the batch in parts, as allocating for a whole one costs more than the arithmetic.
     """
     if isinstance(images, TiledImages):
-        by_tile = layers[:2](_as_floats(images.tiles).permute(0, 3, 1, 2)).flatten(1)
+        # As a product, since torch would generate a convolution's code for each number of tiles.
+        kernel = layers[0].weight.permute(0, 2, 3, 1).flatten(1)
+        tiles = _as_floats(images.tiles).flatten(1)
+        by_tile = layers[1](functional.linear(tiles, kernel, layers[0].bias))
         first = functional.embedding(images.indices, by_tile).permute(0, 3, 1, 2)
-        return layers[2:](first).flatten(1)
+        if len(layers) == 2:
+            return first.flatten(1)
+        # Flattening reorders memory. After it, the activation's gradient has its input's order.
+        return layers[-1](layers[2:-1](first).flatten(1))
     rows = max(1, _VALUES_PER_PASS // math.prod(images.shape[1:])) if images.is_cpu else len(images)
     parts = [layers(_as_floats(part).permute(0, 3, 1, 2)) for part in images.split(rows)]
     return _join([part.flatten(1) for part in parts], dim=0)

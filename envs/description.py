@@ -32,6 +32,8 @@ class EnvDescription:
     engine_note: str | None = None
     # The side of the tiles that its `Games` can give their image as, if they can.
     tile_side: int | None = None
+    # For each agent that only bots play: the names of those from which each episode draws one.
+    bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def agents(self) -> list[AgentId]:

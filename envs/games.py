@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+# Given as a game's actions, it leaves the game as it is.
+WAIT = -1
+
 
 class Games(ABC):
     """Games in which the same players all act at every step, each with one discrete action.
@@ -32,11 +35,22 @@ class Games(ABC):
 
     @abstractmethod
     def advance(self, actions: np.ndarray) -> None:
-        """Play a step with valid `actions` [games, players]. Games past its last row stay put."""
+        """Play a step with valid `actions` [games, players].
+
+        A game stays put if its row is `WAIT`, or if it comes after the last row.
+        """
 
     @abstractmethod
     def observations(self, games: slice) -> dict[str, np.ndarray]:
         """Return a new array [games, players, ...] for each key: uint8 pixels, or else float32."""
+
+    def world_view(self, game: int) -> np.ndarray:
+        """Return a picture of a game's whole world, as uint8 [height, width, 3]."""
+        raise NotImplementedError
+
+    def player_boxes(self, game: int) -> dict[int, tuple[int, int, int]]:
+        """Return (left, top, side) in that picture's pixels, for each player that it shows."""
+        return {}
 
     def use_tiles(self) -> str:
         """Give one image from now on as a grid of numbers of `tiles`, and return its key.

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from harness.errors import InputError, RunError
+    from harness.evaluation.official import load_population
     from harness.policy.saved import Policy, load_policy
     from harness.runs.api import run
     from harness.runs.setup.request import RunResult
 
-__all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "run"]
+__all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "load_population", "run"]
 
 # The module that defines each public name.
 _MODULES = {
@@ -21,6 +22,7 @@ _MODULES = {
     "RunError": "errors",
     "Policy": "policy.saved",
     "load_policy": "policy.saved",
+    "load_population": "evaluation.official",
     "run": "runs.api",
     "RunResult": "runs.setup.request",
 }

@@ -1,4 +1,4 @@
-"""Compares random play on the scenarios that need no bots with DeepMind's random baseline."""
+"""Compares random play on every scenario that can be played with DeepMind's random baseline."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baselines", default="download")
     parser.add_argument("--episodes", default="100")
+    parser.add_argument("--bots", default="download")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as empty:
         command = [
@@ -26,7 +27,7 @@ def main() -> None:
             "--json",
         ]
         command += ["--episodes", flags.episodes, "--baselines", flags.baselines]
-        output = subprocess.check_output([*command, "--results-dir", empty, "--bots", empty])
+        output = subprocess.check_output([*command, "--results-dir", empty, "--bots", flags.bots])
     rows = []
     for entry in (entry for entry in json.loads(output) if entry["episodes"]):
         ours, error = entry["focal_per_capita_return"], entry["standard_error"]

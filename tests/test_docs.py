@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.support import ROOT
+from tests.support.bots import real_bots
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -67,6 +68,8 @@ def test_an_example_spec_passes_a_dry_run(cli, monkeypatch, page, text):
     for code in examples(page, "python"):
         if named := MODULE_NAME.match(code):
             Path(f"{named[1]}.py").write_text(code, encoding="utf-8")
+    if "bots: download" in text:
+        text = text.replace("bots: download", f"bots: {real_bots()}")
     Path("example.yaml").write_text(text.replace("builds/MyGame", str(BUILD)), encoding="utf-8")
 
     status, _, errors = cli("train", "--exp", "example.yaml", "--dry-run")

@@ -37,8 +37,15 @@ class SubstrateGames(Games):
         """Return the events of a game's last step, as the official substrate gives them."""
 
     @abstractmethod
-    def world_view(self, game: int) -> np.ndarray:
-        """Return a game's whole world at full resolution, as uint8 [height, width, 3]."""
+    def official_values(self, name: str, games: np.ndarray, players: np.ndarray) -> np.ndarray:
+        """Return an individual observation [pairs, ...] for these pairs of a game and a player.
+
+        It has the official substrate's shape and type, so a view has its full size.
+        """
+
+    def view_tiles(self, games: np.ndarray, players: np.ndarray) -> np.ndarray | None:
+        """Return those pairs' views as numbers of `tiles` [pairs, rows, columns], if it has any."""
+        return None
 
     @abstractmethod
     def official_observations(

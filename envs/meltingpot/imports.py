@@ -52,3 +52,9 @@ def substrate_modules() -> Iterator[None]:
             # A copy, as another thread may be importing.
             for name in [name for name in sys.modules.copy() if name.split(".")[0] == "meltingpot"]:
                 _private_modules[name] = sys.modules.pop(name)
+
+
+def module(name: str) -> types.ModuleType:
+    """Import and return `meltingpot.<name>`, as `substrate_modules` does."""
+    with substrate_modules():
+        return importlib.import_module(f"meltingpot.{name}")

@@ -24,7 +24,7 @@ _TITLES = {
     "meltingpot": f"Melting Pot {VERSION} (no TensorFlow, no bots)",
     "dmlab2d": "Melting Pot's Lua engine",
 }
-_ASSET_ARCHIVE = "meltingpot-assets-2.3.0.tar.gz"
+ASSET_ARCHIVE = "meltingpot-assets-2.3.0.tar.gz"
 _INSTALL_TIMEOUT_SECONDS = 900
 
 
@@ -104,7 +104,7 @@ def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProces
     with tempfile.TemporaryDirectory() as scratch:
         assets = Path(scratch, "assets")
         assets.mkdir()
-        with tarfile.open(Path(scratch, _ASSET_ARCHIVE), "w:gz") as archive:
+        with tarfile.open(Path(scratch, ASSET_ARCHIVE), "w:gz") as archive:
             archive.add(assets, "assets")
         return subprocess.run(
             [

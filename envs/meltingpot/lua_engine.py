@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from envs.games import WAIT
 from envs.meltingpot import imports, jit, pixels, shortcuts
 from envs.meltingpot.events import Event, count_events
 from envs.meltingpot.games import SubstrateGames, env_seed
@@ -62,9 +63,9 @@ class LuaEpisode:
         """Return the last step's events."""
         return self._lab.events()
 
-    def world_view(self) -> np.ndarray:
-        """Return the whole world at full resolution, as uint8 [height, width, 3]."""
-        return np.array(self._lab.observation("WORLD.RGB"))
+    def read(self, name: str) -> np.ndarray:
+        """Return a copy of the observation that has this name in the engine, such as `1.RGB`."""
+        return np.array(self._lab.observation(name))
 
     def steps_out_of_play(self) -> list[int]:
         """Return the number of steps that each player has spent off the map in this episode."""
@@ -153,6 +154,8 @@ class LuaGames(SubstrateGames):
 
     def advance(self, actions: np.ndarray) -> None:
         for game, row in enumerate(actions.tolist()):
+            if row[0] == WAIT:
+                continue
             self.is_running[game] = self.episodes[game].advance(row)
             self.steps[game] += 1
             self._read_frame(game)
@@ -161,12 +164,21 @@ class LuaGames(SubstrateGames):
         return self.episodes[game].events()
 
     def world_view(self, game: int) -> np.ndarray:
-        return self.episodes[game].world_view()
+        return self.episodes[game].read("WORLD.RGB")
 
     def official_observations(
         self, game: int, players: Sequence[int]
     ) -> list[dict[str, np.ndarray]]:
         return self.episodes[game].official_observations(players)
+
+    def player_boxes(self, game: int) -> dict[int, tuple[int, int, int]]:
+        cells = self.episodes[game].read("ALL.POSITION").tolist()
+        side = pixels.SPRITE
+        return {player: (x * side, y * side, side) for player, (x, y) in enumerate(cells) if x >= 0}
+
+    def official_values(self, name: str, games: np.ndarray, players: np.ndarray) -> np.ndarray:
+        pairs = zip(games.tolist(), players.tolist(), strict=True)
+        return np.array([self.episodes[game].read(f"{p + 1}.{name}") for game, p in pairs])
 
     def _observe(self, name: str, games: slice) -> np.ndarray:
         return np.array([self.episodes[g].readers[name]() for g in range(len(self.steps))[games]])

@@ -77,3 +77,6 @@ PERMITTED_OBSERVATIONS = (
     "STAMINA",
     "VOTING",
 )
+
+# In place of the bots' folder or the baselines' file, this fetches DeepMind's.
+DOWNLOAD = "download"

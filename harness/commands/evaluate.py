@@ -12,6 +12,7 @@ from harness.errors import InputError
 from harness.evaluation.request import EvalRequest
 from harness.spec.blocks.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 from harness.spec.draft import Setting
+from harness.spec.quantities import parse_count
 
 
 def main(arguments: list[str]) -> int:
@@ -29,7 +30,7 @@ def main(arguments: list[str]) -> int:
         ):
             outcome = evaluate(_request(flags), display, interrupts)
             writers = outcome.records
-            for line in describe(writers, flags.cross_play):
+            for line in describe(writers):
                 display.say(line)
             stored = [writer for writer in writers if writer.has_played]
             for line in describe_files(stored, outcome.has_baselines):
@@ -63,13 +64,19 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     )
     add("scenario", "a name, a pattern, `all`, or `own` (the default)", metavar="NAME", **several)
     add("episodes", "for each scenario (default: %(default)s)", default=PROTOCOL_EPISODES, **count)
-    add("weights", "which of each policy's", choices=["latest", "best"], default="latest")
+    weights: dict[str, Any] = {"type": _weights, "metavar": "latest|best|all|ENV_STEPS"}
+    add("weights", "which of each policy's, or which kept checkpoints", default="latest", **weights)
     add("greedy", "take the likeliest actions", **SWITCH)
     add("seed", "of the episodes", type=counting_from(0), default=0, metavar="N")
     add("video", "record each scenario's first episode", **SWITCH)
     add("cross-play", "play the runs with each other", **SWITCH)
+    add(
+        "with", "play line-ups with a run, `random`, `idle` or a bot", dest="partner", metavar="WHO"
+    )
+    players: dict[str, Any] = {"type": counting_from(0), "metavar": "K"}
+    add("players", "the run's slots in a line-up (default: each number)", **players, **several)
     add("baselines", "DeepMind's table, or `download`", metavar="FILE")
-    add("bots", "the folder of Melting Pot's assets", metavar="DIR")
+    add("bots", "the folder of Melting Pot's assets, or `download`", metavar="DIR")
     add("json", "print a list with an entry for each scenario", **SWITCH)
     add("max-length", "cut an episode off after so many env steps", default=MAX_LENGTH, **count)
     add("set", "change a key of env, faults or python_path", metavar="KEY=VALUE", **several)
@@ -84,6 +91,18 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     if flags.address and flags.num_workers == 0:
         raise InputError("--address needs workers. Leave out --local or --num-workers 0.")
     return flags
+
+
+def _weights(text: str) -> str:
+    """Return `latest`, `best`, `all`, or a checkpoint's env steps in plain digits."""
+    if (word := text.strip().lower()) in ("latest", "best", "all"):
+        return word
+    try:
+        return str(parse_count(word))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"must be latest, best, all or a checkpoint's env steps, not {text!r}"
+        ) from None
 
 
 def _request(flags: argparse.Namespace) -> EvalRequest:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from envs.meltingpot.names import DOWNLOAD
 from harness.cluster.jobs.packing import JobBundle, spec_file
 from harness.commands import evaluate, train
 from harness.commands.flags import with_dashes
@@ -28,7 +29,8 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
     `submit` is the command up to `--`. The job needs it in order to say how it is resumed.
     """
     if arguments[0] == "evaluate":
-        runs = evaluate.parse_flags(arguments[1:]).runs
+        flags = evaluate.parse_flags(arguments[1:])
+        runs = [*flags.runs, *([flags.partner] if flags.partner else [])]
         phases = [phase for run in runs for phase in _stored_phases(run)]
         return JobBundle("evaluate", _with_absolute_paths(arguments[1:]), "evaluate", phases)
     return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
@@ -119,6 +121,8 @@ def _with_absolute_paths(arguments: Sequence[str]) -> list[str]:
     ours, players = _split(arguments)
     for index, argument in enumerate(ours):
         flag, equals, value = argument.partition("=")
+        if (value if equals else argument) == DOWNLOAD:
+            continue
         if equals and flag in _PATH_FLAGS:
             ours[index] = f"{flag}={remote.shown(remote.locate(value))}"
         elif index and ours[index - 1] in _PATH_FLAGS:

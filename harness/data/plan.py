@@ -23,13 +23,21 @@ class FrozenPolicy:
 
     def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
         """Return why the guest `name` cannot fill the slots of `policy`, or None if it can."""
-        guest = self.description
-        if (guest.observations, guest.actions) == (slot.observations, slot.actions):
+        if self.description.plays_like(slot):
             return None
         return (
             f"The guest {name} does not have the observations and actions of {policy}, whose "
             "slots it would fill. Leave those out of population.slots, or choose another guest."
         )
+
+
+@dataclass(frozen=True)
+class TrainedAgent:
+    """An agent, and a policy that is trained to play it."""
+
+    agent: AgentId
+    policy: str
+    role: str | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Plan:
     policies: Mapping[str, PolicyDescription] = field(default_factory=dict)
     # The policy of each agent that the environment declares.
     assignment: Mapping[AgentId, str] = field(default_factory=dict)
+    # With `policies.pool`, `assignment` only names a member. This has all that share its pool.
+    pools: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     teams: Mapping[AgentId, str] = field(default_factory=dict)
     event_names: tuple[str, ...] = ()
     # The env steps that an episode usually lasts at the least.
@@ -52,6 +62,8 @@ class Plan:
     engine: str | None = None
     engine_note: str | None = None
     tile_side: int | None = None
+    # These agents' policies in `assignment` only say which spaces they have.
+    bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
     # Whether runners use the dense collector.
     is_dense: bool = False
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
@@ -75,6 +87,16 @@ class Plan:
     def descriptions(self) -> list[PolicyDescription]:
         """The descriptions of all the policies and guests that are known."""
         return [*self.policies.values(), *(each.description for each in self.guests.values())]
+
+    @property
+    def trained_agents(self) -> list[TrainedAgent]:
+        """Each agent that no bot plays, once with each policy that may play it."""
+        return [
+            TrainedAgent(agent, member, self.roles.get(agent))
+            for agent, policy in self.assignment.items()
+            if agent not in self.bot_slots
+            for member in self.pools.get(policy, [policy])
+        ]
 
     @property
     def uses_tiles(self) -> bool:

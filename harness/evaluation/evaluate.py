@@ -15,6 +15,7 @@ from harness.evaluation.actors import eval_pool
 from harness.evaluation.jobs import EvalJob, plan_jobs
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.results import ResultWriter
+from harness.evaluation.tasks import episode_jobs
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.reporting import WandbSpec
 from harness.spec.machine import available_cores
@@ -43,10 +44,12 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
         request = dataclasses.replace(request, address=connection.job_address(request.address))
     jobs = plan_jobs(request)
     has_scenarios = any(job.scenarios for job in jobs)
-    if not has_scenarios and (request.baselines or request.bots):
+    if not has_scenarios and (request.baselines or (request.bots and not _has_bots(jobs))):
         raise InputError("--baselines and --bots are for scenarios. Add --scenario, or drop them.")
-    if request.wandb and (request.cross_play or not jobs[0].targets[0].policy_set.policies):
-        raise InputError("--wandb adds scenario scores to a trained run. Leave it out here.")
+    first = jobs[0].targets[0]
+    is_final = jobs[0].kind == "scenarios" and first.checkpoint is None
+    if request.wandb and not (is_final and first.policy_set.policies):
+        raise InputError("--wandb adds a trained run's final scores to it. Leave it out here.")
     baselines = find_baselines(request.baselines) if has_scenarios else None
     writers = [ResultWriter(request, job, baselines or {}) for job in jobs]
     error = None
@@ -67,6 +70,12 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
     if request.wandb and not interrupts.number:
         _send_to_wandb(playable, display)
     return EvalOutcome(writers, baselines is not None, error)
+
+
+def _has_bots(jobs: Sequence[EvalJob]) -> bool:
+    """Return whether a bot is a side of any job, or part of its game."""
+    policy_sets = [target.policy_set for job in jobs for target in job.targets]
+    return any(each.bot or each.plan.bot_slots for each in policy_sets)
 
 
 def _play(
@@ -108,7 +117,10 @@ def _play(
 def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
     """Return the number of Ray actors to play in. 0 is one worker in this process."""
     plans = [job.targets[0].policy_set.plan for job in jobs]
-    most = max(sum(task.episodes for task in job.tasks) for job in jobs)
+    most = max(
+        sum(len(episode_jobs(task, plan, task.episodes)) for task in job.tasks)
+        for job, plan in zip(jobs, plans, strict=True)
+    )
     if any(kind_of(plan.spec.env).is_single_instance for plan in plans):
         if request.workers or request.address:
             raise InputError("The Editor is a single player. For more, name a build with --env.")

@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from envs.meltingpot import scenarios
+from envs.meltingpot.bots import catalogue
 from harness.errors import InputError
 from harness.evaluation import targets
 from harness.evaluation.request import EvalRequest
@@ -16,7 +17,7 @@ from harness.evaluation.tasks import EvalTask
 from harness.planning import scenarios as scenario_choice
 from harness.planning.planner import missing_program
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.blocks.partners import RANDOM
+from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import OWN
 from harness.store import remote, run_folder
 from harness.store.run_folder import RunFolder
@@ -25,20 +26,22 @@ from harness.text import short_names
 
 @dataclass(frozen=True)
 class EvalJob:
-    """One stored evaluation: of one run, or of several in cross-play."""
+    """One stored evaluation: of one run, of a run and its partner, or of several in cross-play."""
 
     targets: Sequence[EvalTarget]
     output_dirs: Sequence[Path]
     tasks: Sequence[EvalTask]
+    kind: Literal["scenarios", "cross_play", "line_ups"] = "scenarios"
     # By scenario: why it cannot be played.
     skipped: dict[str, str] = field(default_factory=dict)
-    # All the substrate's scenarios, if any was asked for. Its score needs every one.
+    # All the substrate's scenarios, if any was asked for.
     scenarios: Sequence[str] = ()
 
 
 def plan_jobs(request: EvalRequest) -> list[EvalJob]:
     """Load what the request names, and return its jobs. Raise `InputError` for what is refused."""
-    if RANDOM in request.runs:
+    _check_flags(request)
+    if list(request.runs) == [RANDOM] and not request.cross_play:
         jobs = _random_jobs(request)
     elif request.experiment or request.results_dir:
         raise InputError("--exp and --results-dir are for `evaluate random`. A run has its own.")
@@ -52,19 +55,94 @@ def plan_jobs(request: EvalRequest) -> list[EvalJob]:
     return jobs
 
 
+def _check_flags(request: EvalRequest) -> None:
+    """Refuse flags that do not go together."""
+    if request.players and not request.partner:
+        raise InputError("--players is for line-ups. Say who plays the other slots with --with.")
+    if request.cross_play and request.partner:
+        raise InputError("--cross-play and --with do not go together. Choose one.")
+    if (request.cross_play or request.partner) and (request.scenarios or request.baselines):
+        flag = "--with" if request.partner else "--cross-play"
+        raise InputError(f"{flag} is in the runs' own game. Drop the flags for scenarios.")
+    if request.cross_play and request.video:
+        raise InputError("--cross-play makes no video. For one, play two runs with --with.")
+    if (request.cross_play or request.partner) and request.weights == "all":
+        raise InputError("--weights all scores a run by itself. Name one checkpoint's env steps.")
+    if RANDOM in request.runs and len(request.runs) > 1 and not request.cross_play:
+        raise InputError(f"`{RANDOM}` goes alone. To play a run against it, add --cross-play.")
+
+
 def _run_jobs(request: EvalRequest) -> list[EvalJob]:
     """Return the jobs for trained runs. A sweep's folder stands for the runs in it."""
-    given = [run_folder.open_run(place) for place in request.runs]
+    scripts = [name for name in request.runs if request.cross_play and _is_script(name)]
+    given = [run_folder.open_run(place) for place in request.runs if place not in scripts]
     runs = {run.path: run for folder in given for run in _trained_runs_in(folder) or [folder]}
+    # Labels are chosen together, so that a partner's differs from the runs'.
+    partner = _partner_run(request)
+    paths = list(dict.fromkeys([*runs, *([partner.path] if partner else [])]))
+    labels = dict(zip(paths, short_names(paths), strict=True)) if paths else {}
     loaded = [
-        targets.from_run(run, label, request.weights, request.settings)
-        for run, label in zip(runs.values(), short_names(list(runs)), strict=True)
+        target
+        for path, run in runs.items()
+        for target in _load(request, run, labels[path], request.weights)
     ]
     targets.check_share_code(loaded)
     if not request.cross_play:
-        return [_scenario_job(request, target, request.scenarios or [OWN]) for target in loaded]
+        partner_label = labels[partner.path] if partner else None
+        return [_job_of(request, each, partner_label) for each in loaded]
+    if not loaded or len(loaded) + len(scripts) < 2:
+        raise InputError(
+            "--cross-play needs two runs or more. Name them, or a folder of seeds, or one run "
+            f"and `{RANDOM}`."
+        )
     output_dirs = [given[0].path] if len(given) == 1 else [each.output_dir for each in loaded]
+    loaded += [targets.scripted(name, loaded[0]) for name in dict.fromkeys(scripts)]
     return [_cross_play_job(request, loaded, output_dirs)]
+
+
+def _load(request: EvalRequest, run: RunFolder, label: str, weights: str) -> list[EvalTarget]:
+    found = targets.from_run(run, label, weights, request.settings)
+    return [_with_bots(request, target) for target in found]
+
+
+def _with_bots(request: EvalRequest, target: EvalTarget) -> EvalTarget:
+    """Return the target with the folder in `--bots`. Refuse a game that lacks its own bots."""
+    plan = scenario_choice.with_bots_in(request.bots, target.policy_set.plan)
+    bots = sorted({bot for bots in plan.bot_slots.values() for bot in bots})
+    if bots and (problem := kind_of(plan.spec.env).why_no_bots(bots, "--bots")):
+        raise InputError(f"The game of {target.label} has bots. {problem}")
+    phase = dataclasses.replace(
+        target.phase, spec=target.phase.spec.model_copy(update={"env": plan.spec.env})
+    )
+    policy_set = dataclasses.replace(target.policy_set, plan=plan)
+    return dataclasses.replace(target, policy_set=policy_set, phase=phase)
+
+
+def _is_script(name: str) -> bool:
+    """Return whether a name is `random`, or else is no folder and stands for `idle` or a bot."""
+    if name == RANDOM or remote.is_url(name) or remote.locate(name).exists():
+        return name == RANDOM
+    return name == IDLE or catalogue.may_be_bot(name)
+
+
+def _partner_run(request: EvalRequest) -> RunFolder | None:
+    """Return the run that `--with` names, if it names one."""
+    is_run = request.partner and not _is_script(request.partner)
+    return run_folder.open_run(str(request.partner)) if is_run else None
+
+
+def _job_of(request: EvalRequest, target: EvalTarget, partner_label: str | None) -> EvalJob:
+    """Return the job for one target: its line-ups with a partner, or else its scenarios."""
+    if request.partner is None:
+        return _scenario_job(request, target, request.scenarios or [OWN])
+    if run := _partner_run(request):
+        # A checkpoint's env steps are the run's, and would mean nothing for its partner.
+        weights = request.weights if request.weights in targets.SAVED_WEIGHTS else "latest"
+        (partner,) = _load(request, run, partner_label or run.path.name, weights)
+        targets.check_share_code([target, partner])
+    else:
+        partner = targets.scripted(request.partner, target)
+    return _line_up_job(request, target, partner)
 
 
 def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
@@ -76,34 +154,35 @@ def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
 
 def _random_jobs(request: EvalRequest) -> list[EvalJob]:
     """Return the jobs of `evaluate random`: one for `--exp`, or else one for each substrate."""
-    if len(request.runs) > 1 or request.cross_play or request.greedy or request.weights != "latest":
-        raise InputError("`random` goes alone, and has no weights and no greedy actions.")
+    if request.greedy or request.weights != "latest":
+        raise InputError("`random` has no weights and no greedy actions. Leave those flags out.")
     output_dir = remote.locate(request.results_dir or "results") / RANDOM
+
+    def uniform(experiment: str) -> EvalTarget:
+        return _with_bots(request, targets.uniform(experiment, output_dir, request.settings))
+
     if request.experiment:
-        target = targets.uniform(request.experiment, output_dir, request.settings)
-        return [_scenario_job(request, target, request.scenarios or [OWN])]
+        return [_job_of(request, uniform(request.experiment), None)]
     if not request.scenarios or OWN in request.scenarios:
         raise InputError("`random` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
     by_substrate: dict[str, list[str]] = {}
     for name, scenario in scenario_choice.choose(request.scenarios, None).items():
         by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
-    return [
-        _scenario_job(request, targets.uniform(substrate, output_dir, request.settings), names)
-        for substrate, names in by_substrate.items()
-    ]
+    return [_scenario_job(request, uniform(name), names) for name, names in by_substrate.items()]
 
 
 def _scenario_job(request: EvalRequest, target: EvalTarget, names: Sequence[str]) -> EvalJob:
     """Return the job that plays one target in the scenarios that `names` choose."""
     plan = target.policy_set.plan
     chosen = scenario_choice.choose(names, plan)
-    models = scenario_choice.find_models(request.bots, chosen)
+    cast = None if target.policy_set.policies is None else target.policy_set.cast
     reasons = {
-        name: scenario_choice.why_skipped(each, plan, models) for name, each in chosen.items()
+        name: scenario_choice.why_skipped(each, plan, cast, "--bots")
+        for name, each in chosen.items()
     }
     substrate = next((each.substrate for each in chosen.values() if each), None)
     tasks = [
-        _task(request, name, scenario=scenario, models=models)
+        _task(request, name, scenario=scenario)
         for name, scenario in chosen.items()
         if not reasons[name]
     ]
@@ -111,6 +190,7 @@ def _scenario_job(request: EvalRequest, target: EvalTarget, names: Sequence[str]
         [target],
         [target.output_dir],
         tasks,
+        "scenarios",
         {name: reason for name, reason in reasons.items() if reason},
         [each.name for each in scenarios.scenarios_of(substrate)] if substrate else [],
     )
@@ -120,11 +200,7 @@ def _cross_play_job(
     request: EvalRequest, loaded: Sequence[EvalTarget], output_dirs: Sequence[Path]
 ) -> EvalJob:
     """Return the job that plays every pair of targets, and each target with itself."""
-    if request.scenarios or request.video or request.baselines or request.bots:
-        raise InputError(
-            "--cross-play is in the runs' own game. Drop the flags for scenarios and video."
-        )
-    targets.check_can_cross_play(loaded)
+    targets.check_can_meet(loaded[0], loaded[1:], "--cross-play")
     # All runs play in the first run's game.
     game = loaded[0].policy_set
     loaded = [
@@ -132,7 +208,23 @@ def _cross_play_job(
     ]
     pairs = itertools.combinations_with_replacement(range(len(loaded)), 2)
     tasks = [_task(request, f"{a}-{b}", sides=(a,) if a == b else (a, b)) for a, b in pairs]
-    return EvalJob(loaded, output_dirs, tasks)
+    return EvalJob(loaded, output_dirs, tasks, "cross_play")
+
+
+def _line_up_job(request: EvalRequest, target: EvalTarget, partner: EvalTarget) -> EvalJob:
+    """Return the job in which the target fills some slots and the partner the rest."""
+    plan = target.policy_set.plan
+    if plan.has_late_spaces:
+        raise InputError("--with needs a game with a fixed set of agents. Use --cross-play here.")
+    targets.check_can_meet(target, [partner], "--with")
+    count = len(plan.assignment)
+    if max(request.players, default=0) > count:
+        raise InputError(f"The game has {count} players, so --players must be from 0 to {count}.")
+    tasks = [
+        _task(request, f"line-up-{players}", sides=(0, 1), players=players)
+        for players in sorted(set(request.players)) or range(count + 1)
+    ]
+    return EvalJob([target, partner], [target.output_dir], tasks, "line_ups")
 
 
 def _task(request: EvalRequest, name: str, **more: Any) -> EvalTask:

@@ -36,17 +36,18 @@ class PeriodicEvaluation:
         rule = plan.spec.evaluation
         assert rule is not None
         logs = plan.log_folder and f"{plan.log_folder}/evaluation"
-        self._plan = dataclasses.replace(for_playing(plan), log_folder=logs)
+        playing = scenario_choice.with_bots_in(rule.bots, for_playing(plan))
+        self._plan = dataclasses.replace(playing, log_folder=logs)
+        self._cast = plan.trained_agents
         self._every = rule.every_env_steps
         self._last = job.progress["counters"]["env_steps"] if job.progress else 0
         self._stop_requested = stop_requested
         chosen = scenario_choice.choose(rule.scenarios, plan)
-        models = scenario_choice.find_models(rule.bots, chosen)
         shared = rule.model_dump(include={"episodes", "greedy", "video", "max_length"})
         self._tasks = [
-            EvalTask(name, seed=plan.spec.seed, scenario=scenario, models=models, **shared)
+            EvalTask(name, seed=plan.spec.seed, scenario=scenario, **shared)
             for name, scenario in chosen.items()
-            if not scenario_choice.why_skipped(scenario, plan, models)
+            if not scenario_choice.why_skipped(scenario, playing, self._cast, "evaluation.bots")
         ]
         runners = 0 if job.local else plan.spec.resources.runners
         # The workers reserve no cores. They use those of the runners, which wait meanwhile.
@@ -67,7 +68,7 @@ class PeriodicEvaluation:
             )
             for name, state in saved.policies.items()
         }
-        policy_set = PolicySet(self._plan, policies, parameters)
+        policy_set = PolicySet(self._plan, policies, parameters, self._cast)
         callbacks = scheduler.EvalCallbacks(self._stop_requested, done.notes.append)
         where = f"Evaluation at {saved.env_steps:,} env steps"
         try:

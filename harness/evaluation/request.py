@@ -10,15 +10,19 @@ from harness.spec.draft import Setting
 class EvalRequest:
     """The flags of `evaluate`, parsed."""
 
-    # Folders or URLs, or `random` alone.
+    # Folders or URLs, or `random` alone. In cross-play, `random`, `idle` and bots can join them.
     runs: Sequence[str]
     scenarios: Sequence[str]
     episodes: int
+    # `latest`, `best`, a checkpoint's env steps, or `all` for each kept checkpoint.
     weights: str
     greedy: bool
     seed: int
     video: bool
     cross_play: bool
+    # For line-ups: who fills the other slots, and the numbers of slots that the run fills.
+    partner: str | None
+    players: Sequence[int]
     max_length: int
     settings: Sequence[Setting]
     bots: str | None

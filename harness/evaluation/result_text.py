@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from harness.evaluation.results import ResultWriter
+from harness.metrics import scores
 from harness.metrics.records import ScenarioRecord
 from harness.metrics.scores import FOCAL
 from harness.rollout.adapters.kind import kind_of
@@ -13,12 +14,14 @@ from harness.text import columns, figure, with_error
 _MOST_NAMED = 20
 
 
-def describe(writers: Sequence[ResultWriter], cross_play: bool) -> Iterator[str]:
+def describe(writers: Sequence[ResultWriter]) -> Iterator[str]:
     """Yield the lines that `evaluate` prints: a table, what was left out, and substrate scores."""
     scenarios = [entry for writer in writers for entry in writer.scenarios]
     played = [entry for writer in writers for entry in writer.entries if entry["episodes"]]
-    if played and cross_play:
+    if played and writers[0].job.kind == "cross_play":
         yield from _matrix(writers[0])
+    elif played and writers[0].job.kind == "line_ups":
+        yield from _line_ups(scenarios)
     elif played:
         yield from _table([entry for entry in scenarios if entry["episodes"]])
     if cut := sum(entry["cut_short"] for entry in played):
@@ -54,20 +57,25 @@ def _substrate_score(writer: ResultWriter) -> str:
     target = writer.job.targets[0]
     substrate = kind_of(target.phase.spec.env).substrate
     if isinstance(writer.score, float):
-        return f"Score of {target.label} on {substrate}: {figure(writer.score)}"
+        at = "" if target.checkpoint is None else f" at {target.checkpoint:,} env steps"
+        text = scores.describe_score(writer.scenarios, writer.scored)
+        return f"Score of {target.label}{at} on {substrate}: {text}"
     return f"There is no score for {substrate}, as {writer.score}."
 
 
 def _table(entries: Sequence[ScenarioRecord]) -> list[str]:
     """Return a row for each scenario, and for each of several policies, without empty columns."""
-    rows = [["run", "scenario", "episodes", "focal return", "background", "normalised"]]
-    rows[0] += ["random", "best baseline", *SOCIAL_MEASURES]
+    rows = [["run", "checkpoint", "scenario", "episodes", "focal return", "background"]]
+    rows[0] += ["normalised", "random", "best baseline", *SOCIAL_MEASURES]
     for entry in entries:
         methods = (entry["baselines"] or {}).get("methods", {})
         best = max(methods, key=methods.get, default=None)
         rows.append(
             [
-                *(entry["run"], entry["scenario"], f"{entry['episodes']:,}"),
+                entry["run"],
+                f"{entry['checkpoint']:,}" if "checkpoint" in entry else "",
+                entry["scenario"] + (" (exploiter)" if entry.get("is_exploiter") else ""),
+                f"{entry['episodes']:,}",
                 with_error(entry[FOCAL], entry["standard_error"]),
                 with_error(
                     entry["background_per_capita_return"], entry["background_standard_error"]
@@ -81,18 +89,45 @@ def _table(entries: Sequence[ScenarioRecord]) -> list[str]:
         if len(entry["policies"]) > 1:
             for name, policy in entry["policies"].items():
                 score = with_error(policy["return_per_capita"], policy["standard_error"])
-                cells = ["", f"  {name}", f"{policy['episodes']:,}", score]
+                cells = ["", "", f"  {name}", f"{policy['episodes']:,}", score]
                 rows.append(cells + [""] * (len(rows[0]) - len(cells)))
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     lines = columns([[row[index] for index in filled] for row in rows])
     return [*lines, "Returns are per capita, ± one standard error."]
 
 
+def _line_ups(entries: Sequence[ScenarioRecord]) -> list[str]:
+    rows = [["run", "players", "return", "partner", "players", "return", "episodes"]]
+    rows += [
+        [
+            *(e["run"], str(e["players"]), with_error(e[FOCAL], e["standard_error"])),
+            *(e["partner"], str(e["partner_players"])),
+            with_error(e["background_per_capita_return"], e["background_standard_error"]),
+            f"{e['episodes']:,}",
+        ]
+        for e in entries
+    ]
+    return [*columns(rows), "Returns are per capita, ± one standard error."]
+
+
 def _matrix(writer: ResultWriter) -> list[str]:
+    """Return the matrix of returns, and below it that of the win rates."""
     names = [target.label for target in writer.job.targets]
-    cells = {
-        (e["run"], e["partner"]): with_error(e[FOCAL], e["standard_error"]) for e in writer.cells
-    }
-    rows = [[run, *(cells.get((run, partner), "") for partner in names)] for run in names]
-    note = "The return per capita of the row's policies beside the column's, ± one standard error."
-    return [*columns([["", *names], *rows]), note]
+
+    def matrix(texts: Sequence[str]) -> list[str]:
+        cells = {
+            (e["run"], e["partner"]): text for e, text in zip(writer.cells, texts, strict=True)
+        }
+        rows = [[run, *(cells.get((run, partner), "") for partner in names)] for run in names]
+        return columns([["", *names], *rows])
+
+    lines = matrix([with_error(e[FOCAL], e["standard_error"]) for e in writer.cells])
+    lines.append(
+        "The return per capita of the row's policies beside the column's, ± one standard error."
+    )
+    if any(e["win_rate"] is not None for e in writer.cells):
+        lines += matrix(
+            [with_error(e["win_rate"], e["win_rate_standard_error"]) for e in writer.cells]
+        )
+        lines.append("The row's win rate against the column. A draw counts half.")
+    return lines

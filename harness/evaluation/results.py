@@ -19,13 +19,16 @@ class ResultWriter:
 
     def __init__(self, request: EvalRequest, job: EvalJob, baselines: Baselines) -> None:
         self.job = job
-        # A job has either scenarios or the cells of a cross-play matrix.
+        # A job has either scenarios or line-ups, or else the cells of a cross-play matrix.
         self.scenarios: list[ScenarioRecord] = []
         self.cells: list[CrossPlayRecord] = []
         self.files = EvaluationFiles(job.output_dirs)
         self._request = request
         self._baselines = baselines
+        self._settings = [f"{dotted(each.path)}={each.value}" for each in request.settings]
         self._tasks_left = len(job.tasks)
+        # The scenarios that make the substrate's score. Tables are older than some scenarios.
+        self.scored = [name for name in job.scenarios if name in baselines] or list(job.scenarios)
         for name, reason in job.skipped.items():
             self._add_scenario(scores.skipped(name, reason))
 
@@ -42,24 +45,29 @@ class ResultWriter:
     @property
     def score(self) -> float | str | None:
         """The substrate's score, or why there is none. None if no scenario was asked for."""
-        names = self.job.scenarios
-        return scores.substrate_score(self.scenarios, names) if names else None
+        return scores.substrate_score(self.scenarios, self.scored) if self.scored else None
 
     def add(self, result: TaskResult) -> None:
         """Score a completed task, and store the scores, its episodes and its video."""
-        name = result.task.name
-        entry = scores.summarise(name, result.records)
-        labels = [self.job.targets[side].label for side in result.task.sides]
-        if self._request.cross_play:
+        task, target = result.task, self.job.targets[0]
+        entry = scores.summarise(scores.row_name(task.name, self._settings), result.records)
+        labels = [self.job.targets[side].label for side in task.sides]
+        where: dict[str, object] = {"scenario": entry["scenario"]}
+        if result.video:
+            entry["video"] = f"{task.name}.mp4"
+            self.files.write(entry["video"], result.video)
+        if task.scenario and target.is_exploiter_of(task.scenario):
+            entry["is_exploiter"] = True
+        if task.players is not None:
+            entry["partner"], entry["players"] = labels[1], task.players
+            entry["partner_players"] = len(target.policy_set.plan.assignment) - task.players
+        if self.job.kind == "cross_play":
+            where = {"runs": labels}
             self._add_cells(entry, result, labels)
         else:
-            if result.video:
-                entry["video"] = f"{name}.mp4"
-                self.files.write(entry["video"], result.video)
             self._add_scenario(entry)
         self._tasks_left -= 1
         self._save()
-        where = {"runs": labels} if self._request.cross_play else {"scenario": name}
         self.files.add_episodes({**where, **record} for record in result.records)
         self.upload()
 
@@ -71,7 +79,10 @@ class ResultWriter:
     def _add_scenario(self, entry: ScenarioRecord) -> None:
         baseline = self._baselines.get(entry["scenario"])
         entry = cast(ScenarioRecord, scores.with_baseline(entry, baseline))
-        self.scenarios.append({**entry, "run": self.job.targets[0].label})
+        target = self.job.targets[0]
+        if target.checkpoint is not None:
+            entry["checkpoint"] = target.checkpoint
+        self.scenarios.append({**entry, "run": target.label})
         self.scenarios.sort(key=lambda each: (len(each["scenario"]), each["scenario"]))
 
     def _add_cells(self, entry: ScenarioRecord, result: TaskResult, labels: list[str]) -> None:
@@ -79,6 +90,8 @@ class ResultWriter:
         for side, label in enumerate(labels):
             rows = scores.per_capita(result.records, guests=side == 1)
             mean, error = scores.mean_and_error([row["return_per_capita"] for row in rows])
+            wins = scores.wins(result.records, guests=side == 1) if len(labels) == 2 else []
+            win_rate, win_error = scores.mean_and_error(wins)
             self.cells.append(
                 {
                     "scenario": "cross-play",
@@ -87,27 +100,32 @@ class ResultWriter:
                     "episodes": len(rows),
                     FOCAL: mean,
                     "standard_error": error,
+                    "win_rate": win_rate,
+                    "win_rate_standard_error": win_error,
                     "social": entry["social"],
                     "cut_short": entry["cut_short"] if side == 0 else 0,
                 }
             )
 
     def _save(self) -> None:
-        request = self._request
+        request, target = self._request, self.job.targets[0]
         data: dict[str, object] = {
             "is_complete": not self._tasks_left,
-            "weights": request.weights,
+            "weights": request.weights if target.checkpoint is None else str(target.checkpoint),
             "greedy": request.greedy,
             "seed": request.seed,
-            "settings": [f"{dotted(each.path)}={each.value}" for each in request.settings],
+            "settings": self._settings,
         }
-        if request.cross_play:
-            data |= {"runs": [each.label for each in self.job.targets], "cross_play": self.cells}
+        runs = [each.label for each in self.job.targets]
+        if self.job.kind == "cross_play":
+            data |= {"runs": runs, "cross_play": self.cells}
+        elif self.job.kind == "line_ups":
+            data |= {"runs": runs, "env_steps": target.env_steps, "line_ups": self.scenarios}
         else:
             score = self.score
             data |= {
-                "env_steps": self.job.targets[0].env_steps,
-                "substrate_scenarios": list(self.job.scenarios),
+                "env_steps": target.env_steps,
+                "substrate_scenarios": self.scored,
                 "substrate_score": score if isinstance(score, float) else None,
                 "scenarios": self.scenarios,
             }

@@ -1,22 +1,29 @@
-"""Loads what is to be evaluated: a run's saved policies, or uniform play."""
+"""Loads what is to be evaluated: a run's saved policies, or a scripted player."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from harness.data.plan import FrozenPolicy
+from envs.meltingpot.bots.catalogue import NO_OP_BOT
+from envs.meltingpot.scenarios import Scenario, all_scenarios
+from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError
 from harness.evaluation.tasks import PolicySet, for_playing
+from harness.metrics.scores import changes_game
 from harness.planning import planner, warm_start
 from harness.planning.lessons import lessons_reached
+from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
-from harness.spec.blocks.partners import RANDOM
+from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.draft import Setting
 from harness.spec.resolving import Phase
 from harness.spec.sources import Experiment
+from harness.spec.yaml_text import dotted
+from harness.store import remote
 from harness.store.run_folder import RunFolder
 
 # These keys bear only on training, and may name code or runs that are not at hand.
@@ -25,6 +32,8 @@ _TRAINING_ONLY = (
     *("seeds", "self_play", "shaping", "sweep", "policies.frozen"),
 )
 _SETTABLE = ("env", "faults", "python_path")
+# The values of `--weights` that name no checkpoint.
+SAVED_WEIGHTS = ("latest", "best")
 
 
 @dataclass(frozen=True)
@@ -40,37 +49,66 @@ class EvalTarget:
     env_steps: dict[str, int]
     # A rough guess at how long one episode takes.
     seconds: float
+    # The env steps of the checkpoint that its weights are from, if they are from one.
+    checkpoint: int | None = None
+    # The scenarios and the bots that it was trained with.
+    met: frozenset[str] = frozenset()
+
+    def is_exploiter_of(self, scenario: Scenario) -> bool:
+        """Return whether it was trained in this scenario, or beside one of its trained bots."""
+        return not self.met.isdisjoint({scenario.name, *scenario.bots} - {NO_OP_BOT})
 
 
-def from_run(run: RunFolder, label: str, weights: str, settings: Sequence[Setting]) -> EvalTarget:
-    """Load a run's `latest` or `best` weights. A run with phases stands for its last phase.
+def from_run(
+    run: RunFolder, label: str, weights: str, settings: Sequence[Setting]
+) -> list[EvalTarget]:
+    """Load a run's weights: one target, or for `all` one for each checkpoint that it has kept.
 
-    The game is at the lesson that training had reached.
+    A run with phases stands for its last phase. The game is at the lesson last reached.
     """
     run = warm_start.find_source(str(run.path), key=None)
-    phase, policy_set = _policy_set(run.path, [*lessons_reached(run)], settings)
+    reached = lessons_reached(run)
+    phase, policy_set = _policy_set(run.path, reached, settings)
+    trained = policy_set.plan
+    if len(kept := [s for s in settings if not changes_game(dotted(s.path))]) < len(settings):
+        # The changes may be what makes the game load at all.
+        with contextlib.suppress(InputError):
+            trained = _policy_set(run.path, reached, kept)[1].plan
     descriptions = warm_start.stored_policies(run)
-    files = {name: run.policy(name).read_weights(weights) for name in descriptions}
-    for name, wanted in policy_set.plan.policies.items():
-        if name not in descriptions or not descriptions[name].has_spaces_of(wanted):
-            raise InputError(
-                f"The game's agents or spaces are not those that {name} of {run.path} was trained "
-                "on. Restore them, or leave out the --set that changes them."
-            )
-    policies = {name: FrozenPolicy(descriptions[name], file.arrays) for name, file in files.items()}
-    env_steps = {name: file.notes.get("env_steps", 0) for name, file in files.items()}
     summary = run.summary()
     seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
-    policy_set = dataclasses.replace(policy_set, policies=policies)
-    return EvalTarget(label, run.path, policy_set, phase, env_steps, seconds)
+    met = _met_in_training(run)
+    targets = []
+    checkpoints = [None] if weights in SAVED_WEIGHTS else _checkpoints(run, weights)
+    for checkpoint in checkpoints:
+        policies, env_steps = _load(run, descriptions, checkpoint or weights)
+        cast = [each for each in trained.trained_agents if each.policy in policies]
+        loaded = PolicySet(policy_set.plan, policies, policy_set.parameters, cast)
+        _check_fits(run, loaded)
+        at = int(checkpoint) if checkpoint else None
+        targets.append(EvalTarget(label, run.path, loaded, phase, env_steps, seconds, at, met))
+    return targets
 
 
 def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting]) -> EvalTarget:
     """Return the target that takes uniformly random actions in an experiment's game."""
     phase, policy_set = _policy_set(experiment, [], settings)
-    return EvalTarget(
-        RANDOM, output_dir, policy_set, phase, {}, policy_set.plan.episode_length / 1000
-    )
+    steps_per_second = 10_000 if policy_set.plan.engine == "compiled" else 1000
+    seconds = policy_set.plan.episode_length / steps_per_second
+    return EvalTarget(RANDOM, output_dir, policy_set, phase, {}, seconds)
+
+
+def scripted(script: str, beside: EvalTarget) -> EvalTarget:
+    """Return the target that is `random`, `idle` or a bot, in another target's game."""
+    plan = beside.policy_set.plan
+    kind = kind_of(plan.spec.env)
+    if script not in (RANDOM, IDLE):
+        if problem := kind.bot_mismatch(script, set(plan.roles.values())):
+            raise InputError(f"{problem} Name a run's folder, {RANDOM}, {IDLE} or a bot.")
+        if problem := kind.why_no_bots([script], "--bots"):
+            raise InputError(f"{script} cannot play. {problem}")
+    policy_set = beside.policy_set.scripted(script)
+    return EvalTarget(script, beside.output_dir, policy_set, beside.phase, {}, beside.seconds)
 
 
 def check_share_code(targets: Sequence[EvalTarget]) -> None:
@@ -93,25 +131,79 @@ def _place_of(module: ModuleSpec) -> Path:
     return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
 
 
-def check_can_cross_play(targets: Sequence[EvalTarget]) -> None:
-    """Refuse runs that cannot play together in the first run's game."""
-    first = targets[0].policy_set.plan
-    if len(targets) < 2:
-        raise InputError("--cross-play needs two runs or more. Name them, or a folder of seeds.")
-    if len(first.assignment) == 1:
-        raise InputError("--cross-play needs a game with two agents or more. Leave it out.")
-    for other in targets[1:]:
-        plan = other.policy_set.plan
-        is_same_game = kind_of(first.spec.env).game == kind_of(plan.spec.env).game
-        fits = is_same_game and plan.assignment.keys() == first.assignment.keys()
-        if not fits or not all(
-            first.policies[name].has_spaces_of(plan.policies[plan.assignment[agent]])
-            for agent, name in first.assignment.items()
-        ):
+def check_can_meet(host: EvalTarget, others: Sequence[EvalTarget], flag: str) -> None:
+    """Refuse targets that cannot play together in the host's game."""
+    game = host.policy_set.plan
+    if len(game.assignment) == 1:
+        raise InputError(f"{flag} needs a game with two agents or more. Leave it out.")
+    if game.bot_slots:
+        raise InputError(f"{flag} needs a game without bots. Add --set env.scenario=null.")
+    for other in (each for each in others if each.policy_set.policies is not None):
+        is_same_game = kind_of(game.spec.env).game == kind_of(other.policy_set.plan.spec.env).game
+        if not is_same_game or _unplayable(other.policy_set, game):
             raise InputError(
-                f"{targets[0].label} and {other.label} were not trained on the same game with the "
+                f"{host.label} and {other.label} were not trained on the same game with the "
                 "same agents and observations, so they cannot play together. Leave one out."
             )
+
+
+def _unplayable(policy_set: PolicySet, game: Plan) -> list[str]:
+    """Return the agents of `game` that none of the set's policies can play."""
+    agents = [agent for agent in game.assignment if agent not in game.bot_slots]
+    return [str(agent) for agent in agents if not policy_set.candidates(agent, game)]
+
+
+def _check_fits(run: RunFolder, policy_set: PolicySet) -> None:
+    if agents := _unplayable(policy_set, policy_set.plan):
+        names = list(policy_set.policies or {})
+        whose = names[0] if len(names) == 1 else "any policy"
+        raise InputError(
+            f"The role or spaces of {agents[0]} are not those that {whose} of {run.path} was "
+            "trained on. Restore them, or leave out the --set that changes them."
+        )
+
+
+def _checkpoints(run: RunFolder, wanted: str) -> list[str]:
+    """Return the names of the checkpoints that `wanted` stands for: `all`, or env steps."""
+    remote.fetch(run.path / "checkpoints", without=())
+    kept = run.checkpoints.completed()
+    if found := [name for name in kept if wanted == "all" or int(name) == int(wanted)]:
+        return found
+    if not kept:
+        raise InputError(f"{run.path} has kept no checkpoint. Leave out --weights.")
+    raise InputError(
+        f"{run.path} has no checkpoint at {wanted} env steps. Give --weights all, or one of "
+        f"{', '.join(str(int(name)) for name in kept)}."
+    )
+
+
+def _load(
+    run: RunFolder, descriptions: dict[str, PolicyDescription], weights: str
+) -> tuple[dict[str, FrozenPolicy], dict[str, int]]:
+    """Return the policies with `latest`, `best` or a checkpoint's weights, and their env steps."""
+    if weights in SAVED_WEIGHTS:
+        files = {name: run.policy(name).read_weights(weights) for name in descriptions}
+        policies = {name: FrozenPolicy(descriptions[name], f.arrays) for name, f in files.items()}
+        return policies, {name: file.notes.get("env_steps", 0) for name, file in files.items()}
+    saved = run.checkpoints.load(weights).snapshot
+    policies = {n: FrozenPolicy(descriptions[n], s.weights) for n, s in saved.policies.items()}
+    return policies, dict.fromkeys(policies, saved.env_steps)
+
+
+def _met_in_training(run: RunFolder) -> frozenset[str]:
+    """Return the names of the scenarios and bots in a run's spec, and in its earlier phases'."""
+    phases = [each.path for each in RunFolder(run.path.parent).phases()]
+    met: set[str] = set()
+    earlier = phases[: phases.index(run.path)] if run.path in phases else []
+    for path in [*earlier, run.path]:
+        draft = sources.find(path).drafts[0]
+        if scenario := draft.get("env", "scenario"):
+            met |= {scenario, *all_scenarios()[scenario].bots}
+        guests = draft.get("population", "guests") or {}
+        met |= {
+            each["bot"] for each in guests.values() if isinstance(each, dict) and each.get("bot")
+        }
+    return frozenset(met)
 
 
 def _policy_set(
@@ -132,6 +224,9 @@ def _policy_set(
     source = sources.find(experiment)
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]
+    if any(setting.path[:2] == ("env", "roles") for setting in settings):
+        # That block may name players that the game no longer has.
+        dropped.append(Setting(("policies",), None, "evaluate"))
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
     plan = for_playing(planner.make_plan(phase, local=False))

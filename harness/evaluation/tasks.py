@@ -2,29 +2,66 @@
 
 import dataclasses
 import uuid
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from envs.description import AgentId
 from envs.meltingpot.scenarios import Scenario
 from envs.seeding import derive_seed
-from harness.data.plan import FrozenPolicy, Plan
+from harness.data.plan import FrozenPolicy, Plan, TrainedAgent
 from harness.metrics.records import EpisodeRecord
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import MAX_LENGTH
+from harness.spec.model import ResourcesSpec
+
+# The episodes that one job plays together. They do not depend on the number of workers, so that
+# the scores do not either.
+_BATCH_SIZES = {"compiled": 50, "lua": 5}
 
 
 @dataclass(frozen=True)
 class PolicySet:
-    """One run's policies, and the game as they last knew it."""
+    """One run's policies or a scripted player, and the game that they are to play."""
 
     plan: Plan
-    # None is uniform play.
+    # None if `script` plays.
     policies: Mapping[str, FrozenPolicy] | None
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    # The agents that the policies were trained as.
+    cast: Sequence[TrainedAgent] = ()
+    # `random`, `idle` or a bot's name.
+    script: str = RANDOM
     # Lets a worker keep the networks between jobs.
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def bot(self) -> str | None:
+        """The name of the bot that plays, if one does."""
+        return None if self.script in (RANDOM, IDLE) else self.script
+
+    def scripted(self, script: str) -> "PolicySet":
+        """Return the set in which `random`, `idle` or a bot plays this game."""
+        return PolicySet(self.plan, None, self.parameters, script=script)
+
+    def candidates(self, agent: AgentId, game: Plan) -> list[TrainedAgent]:
+        """Return the trained agents of which one is drawn to play an agent of `game`.
+
+        They are those of the first of these groups that has any with the right spaces: the same
+        agent in the same role, the policy that the spec gives it, its role, and the same agent.
+        """
+        assert self.policies is not None
+        spaces = game.policies[game.assignment[agent]]
+        policies = {n for n, each in self.policies.items() if each.description.plays_like(spaces)}
+        fitting = [each for each in self.cast if each.policy in policies]
+        same_role = [each for each in fitting if each.role == game.roles.get(agent)]
+        return (
+            [each for each in same_role if each.agent == agent]
+            or [each for each in fitting if each.policy == self.plan.assignment.get(agent)]
+            or same_role
+            or [each for each in fitting if each.agent == agent]
+        )
 
     def in_game_of(self, other: "PolicySet") -> "PolicySet":
         """Return these policies with the other set's environment and parameters, for cross-play."""
@@ -40,11 +77,11 @@ class EvalTask:
     name: str
     episodes: int
     seed: int
-    # Indices of policy sets. A second one fills half of the slots, as the background.
+    # Indices of policy sets. A second one plays as the background.
     sides: tuple[int, ...] = (0,)
+    # How many slots the first of two sides fills. By default it is half, or every other team.
+    players: int | None = None
     scenario: Scenario | None = None
-    # The folder of the scenario's bots.
-    models: Path | None = None
     greedy: bool = False
     # Whether to record its first episode.
     video: bool = False
@@ -54,17 +91,22 @@ class EvalTask:
 
 @dataclass(frozen=True)
 class EpisodeJob:
-    """One episode of a task. With late spaces, the `episodes` that one start of the game gives."""
+    """The episodes of a task that one worker plays in one go."""
 
     task: EvalTask
+    # The number of its first episode. With late spaces, it counts the starts of the game.
     number: int
     episodes: int = 1
 
     @property
     def seed(self) -> int:
         """The job's seed, which depends on neither the worker nor the policies."""
+        return self.seed_of(self.number)
+
+    def seed_of(self, number: int) -> int:
+        """Return the seed of the task's episode with this number."""
         scenario = self.task.scenario
-        return derive_seed(self.task.seed, "match", scenario and scenario.name, self.number)
+        return derive_seed(self.task.seed, "match", scenario and scenario.name, number)
 
 
 @dataclass(frozen=True)
@@ -83,10 +125,16 @@ class EvalReply:
     failure: str | None = None
 
 
+# A job in progress. After each env step it yields how many of its episodes are done.
+Play = Generator[int, None, EvalReply]
+
+
 def episode_jobs(task: EvalTask, plan: Plan, workers: int) -> list[EpisodeJob]:
-    """Split a task into jobs: one for each episode, or with late spaces one for each worker."""
+    """Split a task into jobs: batches of episodes, or with late spaces one for each worker."""
     if not plan.has_late_spaces:
-        return [EpisodeJob(task, number) for number in range(task.episodes)]
+        size = _BATCH_SIZES.get(str(plan.engine), 1)
+        firsts = range(0, task.episodes, size)
+        return [EpisodeJob(task, first, min(size, task.episodes - first)) for first in firsts]
     # A player is slow to start. Two policy sets swap teams between its starts.
     sides = len(task.sides)
     count = min(task.episodes, -(-workers // sides) * sides)
@@ -95,8 +143,8 @@ def episode_jobs(task: EvalTask, plan: Plan, workers: int) -> list[EpisodeJob]:
 
 
 def for_playing(plan: Plan) -> Plan:
-    """Return a plan for evaluation: without opponents, guests, callbacks or a global state."""
+    """Return a plan for evaluation: without opponents, guests, callbacks, a GPU or a state."""
     env = kind_of(plan.spec.env).for_evaluation()
     alone: dict[str, object] = {"env": env, "self_play": None, "population": None, "callbacks": []}
-    spec = plan.spec.model_copy(update=alone)
+    spec = plan.spec.model_copy(update={**alone, "resources": ResourcesSpec()})
     return dataclasses.replace(plan, spec=spec, guests={}, global_state_shape=None)

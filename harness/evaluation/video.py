@@ -1,15 +1,22 @@
-"""Encodes frames as H.264 in MP4, which every browser plays."""
+"""Enlarges and captions an episode's frames, and encodes them as H.264 in MP4."""
 
 import io
+from collections.abc import Mapping, Sequence
 
 import av
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from harness.errors import RunError
 
 _FRAMES_PER_SECOND = 15
-# The codec keeps one colour for four pixels, which would smear sprites unless they are doubled.
-_DOUBLED_UP_TO = 640
+# A picture is enlarged by a whole factor, until its longer side has at least so many pixels.
+_MIN_SIDE = 640
+# The caption's layout, in pixels.
+_MARGIN, _LINE_HEIGHT, _SCORE_WIDTH = 6, 22, 104
+# The caption has the scores of so many players at most.
+_MAX_SCORES = 18
+_FOCAL_COLOUR, _OTHER_COLOUR = "#ffe14d", "#b8b8b8"
 
 
 class Video:
@@ -19,9 +26,22 @@ class Video:
         self._file = io.BytesIO()
         self._container = av.open(self._file, "w", format="mp4")
         self._stream: av.VideoStream | None = None
+        self._font = ImageFont.load_default(16)
+        # The lines of scores. The first frame fixes them, as all frames must have one size.
+        self._score_lines = 0
 
-    def add(self, frame: object) -> None:
-        """Encode what `render()` returned, which must be an array [height, width, 3 or 4]."""
+    def add(
+        self,
+        frame: object,
+        step: int,
+        returns: Sequence[tuple[float, bool]],
+        boxes: Mapping[int, tuple[int, int, int]],
+    ) -> None:
+        """Encode what `render()` returned, which must be an array [height, width, 3 or 4].
+
+        `returns` has each player's return so far and whether it is focal. `boxes` has the
+        (left, top, side) in `frame` of the players that are to be marked, by their index.
+        """
         if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4)):
             raise RunError(
                 "A video needs the environment's render() to return an array of height × width "
@@ -29,11 +49,8 @@ class Video:
             )
         if frame.dtype.kind == "f" and frame.max() <= 1:
             frame = frame * 255
-        pixels = frame[..., :3].astype(np.uint8)
-        if max(pixels.shape[:2]) <= _DOUBLED_UP_TO:
-            pixels = pixels.repeat(2, axis=0).repeat(2, axis=1)
-        # The codec needs an even height and width.
-        pixels = np.pad(pixels, [(0, side % 2) for side in pixels.shape[:2]] + [(0, 0)], "edge")
+        picture = Image.fromarray(frame[..., :3].astype(np.uint8))
+        pixels = np.asarray(self._annotated(picture, step, returns[:_MAX_SCORES], boxes))
         if self._stream is None:
             options = {"crf": "24", "preset": "veryfast", "tune": "animation", "threads": "1"}
             self._stream = self._container.add_stream("libx264", _FRAMES_PER_SECOND, options)
@@ -47,3 +64,37 @@ class Video:
         self._container.mux(self._stream.encode())
         self._container.close()
         return self._file.getvalue()
+
+    def _annotated(
+        self,
+        picture: Image.Image,
+        step: int,
+        returns: Sequence[tuple[float, bool]],
+        boxes: Mapping[int, tuple[int, int, int]],
+    ) -> Image.Image:
+        """Return the picture enlarged, with the marks on it and the caption below it."""
+        scale = -(-_MIN_SIDE // max(picture.size))
+        width, height = picture.width * scale, picture.height * scale
+        columns = max(3, width // _SCORE_WIDTH)
+        self._score_lines = self._score_lines or -(-len(returns) // columns) or 1
+        caption = 2 * _MARGIN + (1 + self._score_lines) * _LINE_HEIGHT
+        size = max(width, columns * _SCORE_WIDTH), height + caption
+        # The codec needs an even height and width.
+        canvas = Image.new("RGB", (size[0] + size[0] % 2, size[1] + size[1] % 2))
+        canvas.paste(picture.resize((width, height), Image.Resampling.NEAREST))
+        draw = ImageDraw.Draw(canvas)
+        for player, (left, top, side) in boxes.items():
+            x, y, length = left * scale, top * scale, side * scale
+            draw.rectangle((x - 1, y - 1, x + length, y + length), outline=_FOCAL_COLOUR, width=2)
+            place = x + length / 2, max(y - 3, _LINE_HEIGHT / 1.5)
+            label = str(player)
+            draw.text(place, label, _FOCAL_COLOUR, self._font, "ms", stroke_width=2, stroke_fill=0)
+        top = height + _MARGIN
+        draw.text((_MARGIN, top), f"Step {step:,}", "white", self._font)
+        draw.text((_MARGIN + _SCORE_WIDTH, top), "Focal players", _FOCAL_COLOUR, self._font)
+        for player, (earned, is_focal) in enumerate(returns):
+            line, column = divmod(player, columns)
+            place = _MARGIN + column * _SCORE_WIDTH, top + (1 + line) * _LINE_HEIGHT
+            colour = _FOCAL_COLOUR if is_focal else _OTHER_COLOUR
+            draw.text(place, f"{player}: {earned:.5g}", colour, self._font)
+        return canvas

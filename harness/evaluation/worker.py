@@ -3,7 +3,7 @@
 import random
 import traceback
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -14,8 +14,9 @@ from envs.errors import EnvSetupError, describe_exception
 from envs.references import extend_search_path
 from harness.data.messages import REPLY_SECONDS
 from harness.errors import RunError, StopRequestedError
+from harness.evaluation.batch import Batch
 from harness.evaluation.matchmaking import EvalMatchmaker
-from harness.evaluation.tasks import EpisodeJob, EvalReply, PolicySet
+from harness.evaluation.tasks import EpisodeJob, EvalReply, Play, PolicySet
 from harness.evaluation.video import Video
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import EpisodeRecord
@@ -23,15 +24,12 @@ from harness.policy.network import PolicyNetwork
 from harness.policy.saved import network_with
 from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 from harness.rollout.adapters.kind import kind_of
-from harness.rollout.episode import AgentStats, Episode
+from harness.rollout.episode import Episode
 from harness.rollout.episode_record import episode_record
 from harness.rollout.failures import report_failure
 from harness.rollout.inference import compute_actions
 from harness.rollout.listener import NullListener
-from harness.rollout.matchmaking import SlotAssignment
 
-# A job in progress. After each env step it yields how many of its episodes are done.
-Play = Generator[int, None, EvalReply]
 # A player's name, and whether it is a guest.
 _Player = tuple[str, bool]
 
@@ -44,9 +42,9 @@ class EvalWorker:
         self._stop_requested = stop_requested
         # By the policy set's key and the policy.
         self._networks: dict[tuple[str, str], PolicyNetwork] = {}
-        # The game is kept for the next job with the same key, as bots are slow to load.
+        # The game is kept for the next job whose first policy set has this key.
         self._env: Any = None
-        self._env_key: tuple[object, ...] = ()
+        self._env_key = ""
         self._play: Play | None = None
         self._notes: list[str] = []
 
@@ -87,15 +85,17 @@ class EvalWorker:
         self._networks = {key: kept for key, kept in self._networks.items() if key[0] in keys}
         random.seed(job.seed)
         np.random.seed(job.seed)
-        matchmaker = EvalMatchmaker(job, policy_sets, self._network_of)
+        if kind_of(plan.spec.env).has_games:
+            return (yield from Batch(job, policy_sets, self._network_of).play())
+        matchmaker = EvalMatchmaker(job, plan, policy_sets, self._network_of)
         context = RunnerContext(
             plan, self._number, NullListener(), self._stop_requested, matchmaker
         )
         env_settings = EnvSettings(parameters=dict(policy_sets[0].parameters))
         if not plan.has_late_spaces:
-            if self._env is None or self._env_key != (policy_sets[0].key, job.task.scenario):
-                self._open_env(job, context)
-                self._env_key = policy_sets[0].key, job.task.scenario
+            if self._env_key != policy_sets[0].key:
+                self._close_env()
+                self._env_key = policy_sets[0].key
             return (yield from self._play_episode(job, context, env_settings))
         adapter = kind_of(plan.spec.env).make_adapter(context, 0, job.seed)
         try:
@@ -113,10 +113,8 @@ class EvalWorker:
         video = Video() if task.video and job.number == 0 else None
         adapter.prepare(env_settings)
         episode = next(iter(adapter.episodes), None)
-        if episode and task.scenario:
-            _assign_bots(episode, self._env.bots, context)
         while episode and not context.faults:
-            if video and (problem := _add_frame(adapter.env, video)):
+            if video and (problem := _add_frame(adapter.env, episode, video)):
                 video = None
                 self._notes.append(f"There is no video. {problem}")
             if episode.is_over or episode.length >= task.max_length:
@@ -179,13 +177,6 @@ class EvalWorker:
                 return EvalReply(job.episodes, records, notes=self._take_notes())
         return EvalReply(fault=context.faults[0].cause)
 
-    def _open_env(self, job: EpisodeJob, context: RunnerContext) -> None:
-        """Replace the kept game with the job's scenario. Any other game is left to the adapter."""
-        self._close_env()
-        task = job.task
-        if task.scenario and task.models:
-            self._env = kind_of(context.plan.spec.env).make_scenario_env(task.scenario, task.models)
-
     def _close_env(self) -> None:
         env = self._env
         self._env = None
@@ -213,28 +204,19 @@ def _step(adapter: EnvAdapter, env_settings: EnvSettings) -> None:
     adapter.receive(env_settings)
 
 
-def _add_frame(env: Any, video: Video) -> str | None:
+def _add_frame(env: Any, episode: Episode, video: Video) -> str | None:
     """Add the game's picture to `video`, and return what went wrong, if anything.
 
     It does not raise, because the scores are worth having without a video.
     """
+    returns = [(each.reward, not each.assignment.is_guest) for each in episode.agent_stats.values()]
     try:
-        video.add(env.render())
+        video.add(env.render(), episode.length, returns, {})
     except RunError as error:
         return str(error)
     except Exception as error:
         return f"Rendering raised {describe_exception(error)}."
     return None
-
-
-def _assign_bots(episode: Episode, bots: dict[str, str], context: RunnerContext) -> None:
-    """Enter a scenario's bots as guests. They never ask for an action, so any buffer will do."""
-    buffer = next(iter(context.matchmaker.learners.values()))
-    for agent, bot in bots.items():
-        assignment = SlotAssignment(bot, buffer, is_guest=True)
-        episode.agent_stats[agent] = AgentStats(
-            slot=context.matchmaker.slot_of(agent), assignment=assignment
-        )
 
 
 def _players(episode: Episode) -> set[_Player]:
@@ -246,4 +228,6 @@ def _players(episode: Episode) -> set[_Player]:
 
 def _record(episode: Episode) -> EpisodeRecord:
     record = episode_record(episode)
+    if episode.plan.has_late_spaces and episode.is_over and not episode.truncated:
+        record["result"] = (1 + float(np.sign(episode.final_reward))) / 2
     return record if episode.is_over else {**record, "cut_short": True}

@@ -55,6 +55,8 @@ class EpisodeRecord(TypedDict):
     agents: dict[str, AgentRecord]
     # An evaluation stopped it at its `max_length`.
     cut_short: NotRequired[bool]
+    # In an evaluation of Unity: 1, 0.5 or 0, by the sign of the reward with which it terminated.
+    result: NotRequired[float]
 
 
 class CountersData(TypedDict):
@@ -128,6 +130,9 @@ class CrossPlayRecord(ScoreRecord):
     """One cell of the cross-play matrix: the score of `run` when it plays beside `partner`."""
 
     partner: str
+    # The share of the episodes in which `run` earned more than `partner`. A draw counts half.
+    win_rate: float | None
+    win_rate_standard_error: float | None
 
 
 class ScenarioRecord(ScoreRecord):
@@ -146,6 +151,14 @@ class ScenarioRecord(ScoreRecord):
     normalised_score: NotRequired[float | None]
     normalised_standard_error: NotRequired[float | None]
     baselines: NotRequired[Mapping[str, Any] | None]
+    # The run was trained in this scenario, or beside one of its bots.
+    is_exploiter: NotRequired[bool]
+    # The env steps of the checkpoint that played.
+    checkpoint: NotRequired[int]
+    # In a line-up: the background, and how many slots each side filled.
+    partner: NotRequired[str]
+    players: NotRequired[int]
+    partner_players: NotRequired[int]
 
 
 class MetricsLine(RunStatistics):

@@ -8,10 +8,26 @@ from typing import Any, Final
 from harness.metrics.episodes import measure
 from harness.metrics.records import EpisodeRecord, Measures, ScenarioRecord, SideScores
 from harness.spec.blocks.criteria import BEHAVIOUR, SOCIAL_MEASURES
+from harness.spec.blocks.reporting import OWN
+from harness.text import counted, with_error
 
 # A `ScenarioRecord` for code that reads it back from a file, or that picks its keys by name.
 ScenarioScores = Mapping[str, Any]
 FOCAL: Final = "focal_per_capita_return"
+# These say only where the game is and how it is run.
+_SAME_GAME_KEYS = ("env.path", "env.bots", "env.engine")
+
+
+def changes_game(setting: str) -> bool:
+    """Return whether a `--set`, given as `key` or `key=value`, makes the game another one."""
+    key = setting.partition("=")[0]
+    return key.partition(".")[0] == "env" and key not in _SAME_GAME_KEYS
+
+
+def row_name(scenario: str, settings: Sequence[str]) -> str:
+    """Return the name that a scenario's scores go under. A changed game is no longer `own`."""
+    changes = [setting for setting in settings if changes_game(setting)]
+    return f"{OWN} with {', '.join(changes)}" if scenario == OWN and changes else scenario
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -33,6 +49,26 @@ def per_capita(
         if agents := [agent for agent in side if policy in (None, agent["policy"])]:
             rows.append(measure(agents, record["length"]))
     return rows
+
+
+def wins(records: Sequence[EpisodeRecord], guests: bool) -> list[float]:
+    """Return 1, 0.5 or 0 for each episode that the guests or the focal agents won, drew or lost.
+
+    The side with the higher return per capita wins. An episode of one side alone counts only if it
+    has a `result`.
+    """
+    results = []
+    for record in records:
+        ours, theirs = (
+            [a["return"] for a in record["agents"].values() if a.get("guest", False) == side]
+            for side in (guests, not guests)
+        )
+        if ours and theirs:
+            own, other = statistics.fmean(ours), statistics.fmean(theirs)
+            results.append(0.5 if math.isclose(own, other) else float(own > other))
+        elif ours and "result" in record:
+            results.append(record["result"])
+    return results
 
 
 def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioRecord:
@@ -88,7 +124,7 @@ def with_baseline(entry: ScenarioScores, baseline: Mapping[str, Any] | None) -> 
 
 
 def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | str:
-    """Return the mean normalised score of all a substrate's scenarios, or why there is none."""
+    """Return the mean normalised score of these scenarios of a substrate, or why there is none."""
     played = {entry["scenario"]: entry for entry in entries if entry["episodes"]}
     if absent := [name for name in scenarios if name not in played]:
         return f"{len(absent)} of its {len(scenarios)} scenarios were not played"
@@ -99,6 +135,47 @@ def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str])
     scores = [played[name]["normalised_score"] for name in scenarios]
     known = [score for score in scores if score is not None]
     return statistics.fmean(known) if known else "its baselines all did alike"
+
+
+def substrate_error(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | None:
+    """Return the standard error of a `substrate_score` that is a number, over its episodes."""
+    errors = [entry["normalised_standard_error"] for entry in _scored(entries, scenarios)]
+    return None if None in errors else math.hypot(*errors) / len(errors)
+
+
+def method_scores(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> dict[str, float]:
+    """Return the same score for each of the table's methods that has all these scenarios."""
+    baselines = [entry["baselines"] for entry in _scored(entries, scenarios)]
+    return {
+        method: statistics.fmean(
+            normalise(each["methods"][method], each) or 0 for each in baselines
+        )
+        for method in baselines[0]["methods"]
+        if all(method in each["methods"] for each in baselines)
+    }
+
+
+def describe_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> str:
+    """Return a `substrate_score` that is a number as text, with DeepMind's best beside it."""
+    score = substrate_score(entries, scenarios)
+    assert isinstance(score, float)
+    text = with_error(score, substrate_error(entries, scenarios))
+    text += f", over the {counted(len(scenarios), 'scenario')} in the table."
+    if exploited := sum(bool(entry.get("is_exploiter")) for entry in _scored(entries, scenarios)):
+        text += f" It is an exploiter in {exploited} of them."
+    methods = method_scores(entries, scenarios)
+    groups = {
+        "best method that saw no bot": [m for m in methods if not m.startswith("exploiter")],
+        "best exploiter": [m for m in methods if m.startswith("exploiter")],
+    }
+    for title, names in groups.items():
+        if best := max(names, key=methods.__getitem__, default=None):
+            text += f" DeepMind's {title} has {methods[best]:.2f} ({best})."
+    return text
+
+
+def _scored(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> list[ScenarioScores]:
+    return [e for e in entries if e["scenario"] in scenarios and e["normalised_score"] is not None]
 
 
 def _side_scores(rows: Sequence[Mapping[str, float]]) -> SideScores:

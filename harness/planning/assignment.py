@@ -1,5 +1,6 @@
 """Gives each agent a policy, and each policy a description."""
 
+import dataclasses
 import re
 
 from envs.description import AgentId, EnvDescription
@@ -13,9 +14,25 @@ from harness.spec.resolving import Phase
 
 _KEY = "policies.sharing"
 
+Pools = dict[str, tuple[str, ...]]
 
-def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
-    """Return the name of each declared agent's policy, as `policies.sharing` chooses it."""
+
+def assign(phase: Phase, env: EnvDescription) -> tuple[dict[AgentId, str], Pools]:
+    """Return `Plan.assignment` and `Plan.pools`. An agent that only bots play adds no policy."""
+    learning = {a: space for a, space in env.observation_spaces.items() if a not in env.bot_slots}
+    shared = _share(phase, dataclasses.replace(env, observation_spaces=learning))
+    assignment = {agent: shared.get(agent, next(iter(shared.values()))) for agent in env.agents}
+    if (size := phase.spec.policies.pool) is None:
+        return assignment, {}
+    pools = {name: tuple(f"{name}_{n}" for n in range(size)) for name in shared.values()}
+    return (
+        {agent: pools[name][0] for agent, name in assignment.items()},
+        {member: pool for pool in pools.values() for member in pool},
+    )
+
+
+def _share(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
+    """Return the name of each agent's policy, as `policies.sharing` chooses it."""
     sharing = phase.spec.policies.sharing
     if isinstance(sharing, dict):
         return _by_mapping(phase, env, sharing)
@@ -48,11 +65,12 @@ def assign(phase: Phase, env: EnvDescription) -> dict[AgentId, str]:
 
 
 def describe_policies(
-    phase: Phase, env: EnvDescription, assignment: dict[AgentId, str]
+    phase: Phase, env: EnvDescription, assignment: dict[AgentId, str], pools: Pools
 ) -> dict[str, PolicyDescription]:
     """Return each policy's description. Refuse spaces that its network cannot take or share."""
     policies: dict[str, PolicyDescription] = {}
-    for agent, name in assignment.items():
+    played = [(a, name) for a, own in assignment.items() for name in pools.get(own, [own])]
+    for agent, name in played:
         try:
             description = PolicyDescription.for_spaces(
                 phase.spec.network_for(name),
@@ -64,7 +82,7 @@ def describe_policies(
         except ValueError as error:
             raise InputError(phase.problem("env", f"the agent {agent!r}: {error}")) from None
         if policies.setdefault(name, description) != description:
-            first = next(other for other in assignment if assignment[other] == name)
+            first = next(other for other, its in played if its == name)
             raise InputError(
                 phase.problem(
                     _KEY,

@@ -9,7 +9,7 @@ from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
 from harness.policy.description import PolicyDescription
-from harness.spec.blocks.partners import GuestSpec
+from harness.spec.blocks.partners import GuestSpec, PopulationSpec
 from harness.spec.resolving import Phase
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
@@ -23,11 +23,11 @@ def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
     if (population := plan.spec.population) is None:
         return plan
     replaceable = {
-        policy for agent, policy in plan.assignment.items() if population.draws_for(str(agent))
+        each.policy for each in plan.trained_agents if population.draws_for(str(each.agent))
     }
     guests = {}
     problems = []
-    for name, spec in population.guests.items():
+    for name, spec in _from_runs(population):
         key = f"population.guests.{name}"
         try:
             guests[name] = (folder and _read_copy(folder, name, spec)) or _read_from_run(spec)
@@ -47,12 +47,21 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
     """Store each guest in the run's folder, unless a copy from the same source is there."""
     if plan.spec.population is None:
         return
-    for name, spec in plan.spec.population.guests.items():
+    for name, spec in _from_runs(plan.spec.population):
         if _read_copy(folder, name, spec) is None:
             guest = plan.guests[name]
             files = folder.guest(name)
             files.write_description(guest.description.model_dump(mode="json"))
-            files.write_weights("latest", ArrayFile(guest.weights, {"from": spec.model_dump()}))
+            files.write_weights("latest", ArrayFile(guest.weights, {"from": _source(spec)}))
+
+
+def _from_runs(population: PopulationSpec) -> list[tuple[str, GuestSpec]]:
+    return [(name, spec) for name, spec in population.guests.items() if spec.run]
+
+
+def _source(spec: GuestSpec) -> dict[str, object]:
+    """Return what a copy's file says about where it came from."""
+    return spec.model_dump(include={"run", "policy", "weights"})
 
 
 def _missing_encoder(guest: FrozenPolicy) -> str | None:
@@ -65,7 +74,7 @@ def _missing_encoder(guest: FrozenPolicy) -> str | None:
 
 
 def _read_from_run(spec: GuestSpec) -> FrozenPolicy:
-    run = warm_start.find_source(spec.run, key=None)
+    run = warm_start.find_source(str(spec.run), key=None)
     policies = warm_start.stored_policies(run)
     name = spec.policy or (next(iter(policies)) if len(policies) == 1 else "")
     if name not in policies:
@@ -78,7 +87,7 @@ def _read_copy(folder: RunFolder, name: str, spec: GuestSpec) -> FrozenPolicy | 
     """Return the run's copy of a guest, or None if it is absent, damaged or from another source."""
     files = folder.guest(name)
     with contextlib.suppress(InputError, ValueError):
-        if (stored := files.read_weights("latest")).notes.get("from") == spec.model_dump():
+        if (stored := files.read_weights("latest")).notes.get("from") == _source(spec):
             return FrozenPolicy(
                 PolicyDescription.model_validate(files.read_description()), stored.arrays
             )

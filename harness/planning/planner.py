@@ -44,11 +44,12 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     with contextlib.redirect_stdout(sys.stderr):
         refuse(list(kind_of(spec.env).problems(phase)))
         env = _inspect(phase)
-        assignment = {} if spec.env.has_late_spaces else assign(phase, env)
+        assignment, pools = ({}, {}) if spec.env.has_late_spaces else assign(phase, env)
         plan = Plan(
             spec,
-            describe_policies(phase, env, assignment),
+            describe_policies(phase, env, assignment, pools),
             assignment,
+            pools,
             teams=env.teams,
             event_names=env.event_names,
             episode_length=env.episode_length,
@@ -57,6 +58,7 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             engine=env.engine,
             engine_note=env.engine_note,
             tile_side=env.tile_side,
+            bot_slots=env.bot_slots,
         )
         refuse(list(_problems(phase, plan)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)

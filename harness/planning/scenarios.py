@@ -1,11 +1,11 @@
 """Turns the scenario names that a user gives into the scenarios that can be played."""
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from envs.meltingpot.scenarios import Scenario
-from harness.data.plan import Plan
-from harness.errors import InputError
+from harness.data.plan import Plan, TrainedAgent
 from harness.rollout.adapters import meltingpot
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.reporting import OWN
@@ -24,15 +24,25 @@ def choose(names: Sequence[str], plan: Plan | None) -> dict[str, Scenario | None
     return chosen
 
 
-def why_skipped(scenario: Scenario | None, plan: Plan, models: Path | None) -> str | None:
-    """Return why the run's policies cannot play this scenario, or None if they can."""
-    if scenario is None or models is None:
+def why_skipped(
+    scenario: Scenario | None, plan: Plan, cast: Sequence[TrainedAgent] | None, setting: str
+) -> str | None:
+    """Return why this scenario cannot be played, or None if it can.
+
+    `cast` are the agents that may fill its focal slots, or None if anyone can. `setting` is where
+    the user names the bots' folder. Scenarios with the same cause get the same text.
+    """
+    if scenario is None:
         return None
-    return kind_of(plan.spec.env).why_unplayable(scenario, plan, models)
+    focal_roles = set(itertools.compress(scenario.roles, scenario.is_focal))
+    if cast is not None and (lacking := sorted(focal_roles - {str(each.role) for each in cast})):
+        return f"No policy was trained as {', '.join(lacking)}. Train with that in env.roles."
+    return kind_of(plan.spec.env).why_no_bots(scenario.bots, setting)
 
 
-def find_models(named: str | None, chosen: dict[str, Scenario | None]) -> Path | None:
-    """Return the folder of the bots' saved models, or None if no scenario was chosen."""
-    if named is not None and not Path(named).is_dir():
-        raise InputError(f"The bots' folder {named} does not exist. Name Melting Pot's assets.")
-    return meltingpot.bots_folder(named) if any(chosen.values()) else None
+def with_bots_in(named: str | None, plan: Plan) -> Plan:
+    """Return the plan with this folder of bots, if one is named, in place of its `env.bots`."""
+    if named is None:
+        return plan
+    env = kind_of(plan.spec.env).with_bots_in(named)
+    return dataclasses.replace(plan, spec=plan.spec.model_copy(update={"env": env}))

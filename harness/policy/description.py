@@ -144,6 +144,10 @@ class PolicyDescription(BaseModel):
         """Return whether the two differ in nothing but their network and style."""
         return self.model_copy(update={"network": other.network, "style": other.style}) == other
 
+    def plays_like(self, other: "PolicyDescription") -> bool:
+        """Return whether the two have the same observations and actions."""
+        return (self.observations, self.actions) == (other.observations, other.actions)
+
     def with_network(self, **changes: object) -> Self:
         """Return a copy with these keys of `network` changed."""
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})

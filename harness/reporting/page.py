@@ -11,7 +11,15 @@ from typing import Any
 
 import jinja2
 
-from harness.reporting import comparing, curves, drawing, scenarios, timing
+from harness.reporting import (
+    checkpoint_scores,
+    comparing,
+    curves,
+    drawing,
+    line_ups,
+    scenarios,
+    timing,
+)
 from harness.reporting.blocks import Plot, Section, Table, shown
 from harness.reporting.reading import Arm, read_runs
 from harness.store.evaluations import evaluations_in
@@ -78,7 +86,9 @@ def build_report(given: Sequence[RunFolder]) -> Report:
         result,
         returns,
         scenarios.evaluation(drawn),
-        scenarios.cross_play(stored),
+        checkpoint_scores.against_steps(drawn),
+        line_ups.cross_play(stored),
+        line_ups.line_ups(runs),
         curves.behaviour(drawn),
         curves.social(drawn),
         video,

@@ -1,12 +1,10 @@
-"""Sections on what `evaluate` found: scenario scores, cross-play and a video."""
+"""Sections on what `evaluate` found: scenario scores and a video."""
 
 import functools
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 
 from harness.metrics import scores, uncertainty
@@ -17,10 +15,7 @@ from harness.reporting.reading import Arm, Run
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import VIDEOS, StoredEvaluation
-from harness.text import figure
 
-# Evaluations that agree in these keys played the same policies in the same way.
-_SAME_PLAYERS = ("weights", "env_steps", "greedy", "settings")
 _MAX_VIDEO_BYTES = 20 * 2**20
 _MARKERS = "x+12^v<>sd"
 
@@ -32,6 +27,8 @@ class Results:
     entries: dict[str, ScenarioScores] = field(default_factory=dict)
     # The substrate's score, or why there is none.
     score: float | str | None = None
+    # The scenarios that the score is over.
+    scored: Sequence[str] = ()
     # The conditions, and the weights' env steps if the run has trained on since.
     players: str = ""
     # Only runs that agree in this can be compared.
@@ -42,25 +39,42 @@ def latest_results(run: Run) -> Results:
     """Return a run's scores under the weights and conditions of its latest evaluation.
 
     If a scenario was evaluated several times that way, the result with the most complete episodes
-    counts.
+    counts. A checkpoint's scores count only if the run has no others.
     """
     if not (stored := [each for each in run.evaluations if each.entries]):
         return Results()
-    newest = stored[-1].data
-    same = [e for e in stored if all(e.data.get(key) == newest.get(key) for key in _SAME_PLAYERS)]
+    latest = ([each for each in stored if not each.is_of_checkpoint] or stored)[-1]
+    newest = latest.data
+    same = [each for each in stored if each.has_players_of(latest)]
     found = [entry for each in same for entry in each.entries]
     baselines = {entry["scenario"]: entry["baselines"] for entry in found if entry.get("baselines")}
     # A short evaluation, made for its video, must not replace a full one.
     found.sort(key=lambda entry: (entry["episodes"] - entry["cut_short"], entry["episodes"]))
     entries = {e["scenario"]: scores.with_baseline(e, baselines.get(e["scenario"])) for e in found}
-    conditions = [f"{newest['weights']} weights", "greedy" if newest["greedy"] else "sampled"]
-    players = conditions = [*conditions, *newest["settings"]]
+    weights = "a checkpoint's" if latest.is_of_checkpoint else newest["weights"]
+    players = conditions = [f"{weights} weights", "greedy" if newest["greedy"] else "sampled"]
     trained = max(newest["env_steps"].values(), default=0)
     if trained < run.statistics.get("env_steps", 0):
         players = [*conditions, f"at {trained:,} env steps"]
-    names = max((each.data["substrate_scenarios"] for each in same), key=len)
+    names = _scored_scenarios(same)
     score = scores.substrate_score(list(entries.values()), names) if names else None
-    return Results(entries, score, ", ".join(players), ", ".join(conditions))
+    return Results(entries, score, names, ", ".join(players), ", ".join(conditions))
+
+
+def _scored_scenarios(stored: Sequence[StoredEvaluation]) -> list[str]:
+    """Return the scenarios of the substrate's score, by the latest evaluation that fits best.
+
+    One of the unchanged game comes first, and then one that had a table of baselines.
+    """
+
+    def rank(each: StoredEvaluation) -> tuple[bool, ...]:
+        return (
+            bool(each.data["substrate_scenarios"]),
+            not any(map(scores.changes_game, each.data["settings"])),
+            any(entry.get("baselines") for entry in each.entries),
+        )
+
+    return list(max(reversed(stored), key=rank).data["substrate_scenarios"])
 
 
 def evaluation(arms: Sequence[Arm]) -> Section:
@@ -77,7 +91,8 @@ def evaluation(arms: Sequence[Arm]) -> Section:
     for why in dict.fromkeys(r.score for r in results.values() if isinstance(r.score, str)):
         section.notes.append(f"There is no score for the substrate, as {why}.")
     section.notes += [
-        f"{name} has a substrate score of {figure(result.score)}."
+        f"{name} has a substrate score of "
+        + scores.describe_score(list(result.entries.values()), result.scored)
         for name, result in results.items()
         if isinstance(result.score, float)
     ]
@@ -88,6 +103,12 @@ def evaluation(arms: Sequence[Arm]) -> Section:
         for name, _, entry in played
         if entry["cut_short"]
     ]
+    for name, result in results.items():
+        if exploited := [key for key, entry in result.entries.items() if entry.get("is_exploiter")]:
+            section.notes.append(
+                f"{name} is an exploiter in {', '.join(exploited)}, as it trained beside the bots "
+                "there. Compare it with DeepMind's exploiters."
+            )
     keys = {
         "episodes": "episodes",
         "focal return": FOCAL,
@@ -97,7 +118,8 @@ def evaluation(arms: Sequence[Arm]) -> Section:
         "normalised": "normalised_score",
     }
     rows: list[list[Cell]] = [
-        [e["scenario"], name, result.players, *map(e.get, keys.values())]
+        [e["scenario"], name, result.players + (", exploiter" if e.get("is_exploiter") else "")]
+        + list(map(e.get, keys.values()))
         + [e["social"].get(measure) for measure in SOCIAL_MEASURES]
         for name, result, e in sorted(
             played, key=lambda row: (len(row[2]["scenario"]), row[2]["scenario"])
@@ -119,28 +141,6 @@ def evaluation(arms: Sequence[Arm]) -> Section:
     return section
 
 
-def cross_play(stored: Sequence[StoredEvaluation]) -> Section:
-    """Return the section on the newest cross-play matrix among these evaluations."""
-    section = Section("Cross-play")
-    if not (matrices := [each.data for each in stored if each.data.get("cross_play")]):
-        return section
-    newest = max(matrices, key=lambda data: data["made"])
-    cells = newest["cross_play"]
-    names = newest["runs"]
-    section.notes.append(
-        "The return per capita of the row's policies, when the column's fill the other half of "
-        "the slots or the other team. On the diagonal, a run plays with itself."
-    )
-    side = min(9.6, 3.2 + 0.7 * len(names))
-    draw = functools.partial(_draw_matrix, names, cells)
-    section.plots.append(Plot("cross-play", "Cross-play", draw, (max(side, 4.6), side * 0.72)))
-    keys = ["run", "partner", "episodes", FOCAL, "standard_error"]
-    rows = [[cell[key] for key in keys] for cell in cells]
-    header = ["run", "partner", "episodes", "return per capita", "standard error"]
-    section.tables.append(Table("cross-play", header, rows))
-    return section
-
-
 def video(runs: Sequence[Run]) -> Section:
     """Return a section with one video, of the first run that has any.
 
@@ -151,7 +151,7 @@ def video(runs: Sequence[Run]) -> Section:
         found = [
             (f"{run.label} in {_game(entry['scenario'])}", file)
             for each in run.evaluations
-            for entry in reversed(each.entries)
+            for entry in reversed([*each.entries, *each.data.get("line_ups", [])])
             if (file := each.video(entry))
         ]
         during = [run.folder, *run.folder.phases()][-1].storage.child(VIDEOS)
@@ -225,23 +225,3 @@ def _draw_scores(
     axes.set_yticks(range(len(names)), [drawing.label(name, 56) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     drawing.legend(axes, handles)
-
-
-def _draw_matrix(names: Sequence[str], cells: Sequence[Mapping[str, Any]], axes: Axes) -> None:
-    values = np.full((len(names), len(names)), np.nan)
-    for cell in (cell for cell in cells if cell[FOCAL] is not None):
-        values[names.index(cell["run"]), names.index(cell["partner"])] = cell[FOCAL]
-    known = values[np.isfinite(values)].tolist() or [0.0]
-    axes.pcolormesh(values, cmap="Blues", edgecolors="white")
-    middle = statistics.fmean([min(known), max(known)])
-    for (row, column), value in np.ndenumerate(values):
-        if np.isfinite(value) and len(names) <= 12:
-            ink = "white" if value > middle else "black"
-            axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", color=ink)
-    ticks = np.arange(len(names)) + 0.5
-    labels = [drawing.label(name, 24) for name in names]
-    axes.set_xticks(ticks, labels, rotation=30, ha="right")
-    axes.set_yticks(ticks, labels)
-    axes.set_xlabel("partner")
-    axes.invert_yaxis()
-    axes.grid(False)

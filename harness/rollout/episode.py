@@ -88,8 +88,13 @@ class Episode:
 
     def assign_all_slots(self, agents: Iterable[AgentId]) -> None:
         """Draw who plays each of the agents with which the episode begins."""
-        slots = {agent: self._matchmaker.slot_of(agent) for agent in agents}
-        self.assign_slots(slots, self.plan.min_learners)
+        self.assign_slots(self._matchmaker.draw_slots(agents), self.plan.min_learners)
+
+    @property
+    def bots(self) -> dict[int, str]:
+        """The bot of each slot that one fills, by the slot's index."""
+        assignments = (stats.assignment for stats in self.agent_stats.values())
+        return {slot: each.bot for slot, each in enumerate(assignments) if each.bot}
 
     def initial_state(self, agent: AgentId) -> AgentState:
         """Return the state with which an agent's player begins."""
@@ -230,7 +235,7 @@ class Episode:
     def _stats_of(self, agent: AgentId) -> AgentStats:
         """Return an agent's statistics. A new agent is first assigned a player."""
         if agent not in self.agent_stats:
-            self.assign_slots({agent: self._matchmaker.slot_of(agent)})
+            self.assign_slots(self._matchmaker.draw_slots([agent]))
         return self.agent_stats[agent]
 
     def _join(self, agent: AgentId) -> None:

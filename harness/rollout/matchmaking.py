@@ -1,5 +1,6 @@
 """Draws who plays in each of an episode's slots: a learner, one of its snapshots, or a guest."""
 
+import dataclasses
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from harness.policy.network import PolicyNetwork
 from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor
 from harness.rollout.buffer import RolloutBuffer
-from harness.spec.blocks.partners import IDLE, LEARNER, RANDOM, past_of
+from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
 Player = str | int | None
@@ -44,6 +45,8 @@ class SlotAssignment:
     is_guest: bool
     # The agent whose id the network is shown, if it is not this slot's.
     plays_as: str | None = None
+    # The bot that plays. The game computes its actions, which replace the buffer's idle ones.
+    bot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,28 @@ class Matchmaker:
         self._actor_for: ActorFactory = make_actor or (lambda *given: Actor(*given[:3]))
         self._rng = random.Random(derive_seed(seed, "seating"))
         self.opponent_pool: OpponentPool | None = None
+        self._bot_slots = {str(agent): bots for agent, bots in plan.bot_slots.items()}
         for agent in plan.assignment:
-            self.register(self.slot_of(agent))
+            if agent not in plan.bot_slots:
+                self.register(self.slot_of(agent))
 
     def slot_of(self, agent: AgentId) -> Slot:
         """Return an agent's slot. An agent without a team is a team of one."""
         policy = self._plan.policy_for(agent)
         return Slot(str(agent), policy, str(self._plan.teams.get(agent, agent)))
+
+    def draw_slots(self, agents: Iterable[AgentId]) -> dict[AgentId, Slot]:
+        """Return these agents' slots for one episode, with a member of any pool as their policy.
+
+        A member is drawn a second time only after all the others have been.
+        """
+        slots = {agent: self.slot_of(agent) for agent in agents}
+        undrawn: dict[tuple[str, ...], list[str]] = {}
+        for agent, slot in slots.items():
+            if (pool := self._plan.pools.get(slot.policy)) and slot.name not in self._bot_slots:
+                undrawn[pool] = undrawn.get(pool) or self._rng.sample(pool, len(pool))
+                slots[agent] = dataclasses.replace(slot, policy=undrawn[pool].pop())
+        return slots
 
     def register(self, slot: Slot) -> None:
         """Note that the game has this slot, so that its team takes part in self-play."""
@@ -116,15 +134,20 @@ class Matchmaker:
     ) -> list[SlotAssignment]:
         """Return who fills each of these slots, which are filled together.
 
-        The matchup decides for the teams that do not learn, and the population's mix for the other
-        slots that it covers. The mix's guests then give way until there are `min_learners`.
+        Bots keep their slots. The matchup decides for the teams that do not learn, and the
+        population's mix for the other slots that it covers. The mix's guests then give way until
+        there are `min_learners`.
         """
         players: dict[int, Player] = {}
         population = self._plan.spec.population
         # The slots that the population gave to a guest, which `min_learners` may take back.
         drawn = []
         for index, slot in enumerate(slots):
-            if matchup and slot.team != matchup.learning_team and slot.policy in matchup.opponents:
+            if slot.name in self._bot_slots:
+                players[index] = BACKGROUND
+            elif (
+                matchup and slot.team != matchup.learning_team and slot.policy in matchup.opponents
+            ):
                 players[index] = matchup.opponents[slot.policy]
             elif population and population.draws_for(slot.name):
                 (player,) = self._rng.choices(list(population.mix), list(population.mix.values()))
@@ -135,7 +158,7 @@ class Matchmaker:
         for index in self._rng.sample(drawn, max(0, lacking)):
             del players[index]
         return [
-            self._assign_guest(slot.policy, players[index])
+            self._assign_guest(slot, players[index])
             if index in players
             else SlotAssignment(slot.policy, self.learners[slot.policy], is_guest=False)
             for index, slot in enumerate(slots)
@@ -151,17 +174,22 @@ class Matchmaker:
             if not isinstance(player, int) or player in chances[policy] or buffer in playing
         }
 
-    def _assign_guest(self, policy: str, player: Player) -> SlotAssignment:
+    def _assign_guest(self, slot: Slot, player: Player) -> SlotAssignment:
+        policy = slot.policy
+        population = self._plan.spec.population
+        bot = population.bots.get(str(player)) if population else None
+        if slot.name in self._bot_slots:
+            bot = self._rng.choice(self._bot_slots[slot.name])
         if isinstance(player, int) and (policy, player) not in self.guests:
             assert self.opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
             player = player if player in self.opponent_pool.weights[policy] else None
         if (policy, player) not in self.guests:
             self.guests[policy, player] = self._make_buffer(
-                policy, self._make_actor(policy, player)
+                policy, self._make_actor(policy, IDLE if bot else player)
             )
         name = player if isinstance(player, str) else past_of(policy)
-        return SlotAssignment(name, self.guests[policy, player], is_guest=True)
+        return SlotAssignment(name, self.guests[policy, player], is_guest=True, bot=bot)
 
     def _make_actor(self, policy: str, player: Player) -> Actor | ScriptedActor:
         learner = self.learners[policy].actor

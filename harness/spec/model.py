@@ -12,7 +12,7 @@ from harness.spec.blocks.criteria import Curriculum, Lesson, Statistic, StopSpec
 from harness.spec.blocks.environment import AnyEnvSpec, spec_defaults_for
 from harness.spec.blocks.learning import PoliciesSpec, ShapingSpec
 from harness.spec.blocks.network import NetworkSpec
-from harness.spec.blocks.partners import LEARNER, PopulationSpec, SelfPlaySpec, past_of
+from harness.spec.blocks.partners import BACKGROUND, LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
 from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import expand_shorthand
@@ -204,9 +204,15 @@ class Spec(Section):
         """Return whether a policy takes part in self-play."""
         return self.self_play is not None and self.self_play.includes(policy)
 
+    @property
+    def has_bots(self) -> bool:
+        """Whether any bot plays in training."""
+        return self.env.has_bot_slots or bool(self.population and self.population.bots)
+
     def guest_names(self, policies: Iterable[str]) -> list[str]:
         """Return the names under which guests appear in statistics, given the run's policies."""
         mixed = [name for name in self.population.mix if name != LEARNER] if self.population else []
+        mixed += [BACKGROUND] if self.env.has_bot_slots else []
         return [*mixed, *(past_of(name) for name in policies if self.plays_itself(name))]
 
     def blocks(self, name: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.errors import suggest
-from envs.meltingpot import SUBSTRATES
+from envs.meltingpot.names import DOWNLOAD, SUBSTRATES
 from harness.errors import InputError
 from harness.paths import IMPORT_ROOT, PACKAGE_ROOT
 from harness.spec import mlagents, yaml_text
@@ -148,9 +148,12 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     if paths := draft.get("python_path"):
         members = paths if isinstance(paths, list) else [paths]
         draft.data["python_path"] = [absolute(path) for path in members]
-    for block, key in [("init_from", "run"), ("env", "path"), ("evaluation", "bots")]:
+    for block, key in [("init_from", "run"), ("env", "path")]:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
+    for block in ("env", "evaluation"):
+        if draft.get(block, "bots") not in (None, DOWNLOAD):
+            draft.data[block]["bots"] = absolute(draft.get(block, "bots"))
     guests = draft.get("population", "guests")
     if not isinstance(guests, dict):
         return

@@ -13,13 +13,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from envs.meltingpot import install
+from envs.cache import cache_root
+from envs.meltingpot.names import DOWNLOAD
 from harness.errors import InputError
 from harness.store.storage import Storage
 from harness.text import decode, describe_decode_error
 
 URL = "https://storage.googleapis.com/dm-meltingpot/meltingpot-results-2.3.0.feather"
-DOWNLOAD = "download"
 HINT = f"--baselines {DOWNLOAD} adds normalised scores beside DeepMind's."
 _COLUMNS = ("scenario", "mapla", "focal_per_capita_return")
 
@@ -32,7 +32,7 @@ def find_baselines(named: str | None) -> Baselines | None:
 
     Without the flag, return those of the last download, or None if there was none.
     """
-    cached = install.cache_folder().parent / URL.rpartition("/")[2]
+    cached = cache_root() / URL.rpartition("/")[2]
     if named == DOWNLOAD and not cached.exists():
         url = os.environ.get("HARNESS_BASELINES_URL", URL)
         content = _download(url)

@@ -97,6 +97,10 @@ class Checkpoints:
         """Return the checkpoints' names, oldest first, including incomplete ones."""
         return sorted((name for name in self._storage.names() if name.isdecimal()), key=int)
 
+    def completed(self) -> list[str]:
+        """Return the names of the checkpoints that have a manifest, oldest first."""
+        return [name for name in self.names() if self._storage.child(name).exists(MANIFEST)]
+
     def save(self, training_state: TrainingState, spec: str, is_milestone: bool = False) -> Path:
         """Write a checkpoint, unless one exists at these env steps, and return its folder.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.metrics.scores import row_name
 from harness.store import formats
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
@@ -27,8 +28,20 @@ class StoredEvaluation:
 
     @property
     def entries(self) -> list[dict[str, Any]]:
-        """Each scenario's scores."""
-        return list(self.data.get("scenarios", []))
+        """Each scenario's scores. A changed game is renamed if it was stored as `own`."""
+        settings = self.data.get("settings", [])
+        entries = self.data.get("scenarios", [])
+        return [{**each, "scenario": row_name(each["scenario"], settings)} for each in entries]
+
+    @property
+    def is_of_checkpoint(self) -> bool:
+        """Whether a checkpoint played, and not the run's latest or best weights."""
+        return str(self.data.get("weights")).isdecimal()
+
+    def has_players_of(self, other: "StoredEvaluation") -> bool:
+        """Return whether the two played the same weights in the same way."""
+        keys = ("weights", "env_steps", "greedy")
+        return all(self.data.get(key) == other.data.get(key) for key in keys)
 
     def video(self, entry: Mapping[str, Any]) -> Path | None:
         """Return the video file of one of `entries`, or None if there is none."""

@@ -141,7 +141,8 @@ class Stream:
         """Put new evaluations into W&B's summary, as they belong to no new point of the curves."""
         for evaluation in evaluations_in(self._folder.path):
             is_ready = evaluation.entries and (is_last or evaluation.data.get("is_complete"))
-            if is_ready and evaluation.folder.name not in self._state["evaluations"]:
+            is_new = evaluation.folder.name not in self._state["evaluations"]
+            if is_ready and is_new and not evaluation.is_of_checkpoint:
                 self._state["evaluations"].append(evaluation.folder.name)
                 self._save()
                 self._run.summary.update(dict(_evaluation_values(evaluation)))

@@ -8,6 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
 import harness
+from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import RunFolder
 
 
@@ -88,3 +89,8 @@ def score(policy_folder, factory, episodes=30, greedy=True, **args):
             total += sum(rewards.values()) / len(rewards)
             over = ended["__all__"] or cut["__all__"]
     return total / episodes
+
+
+def stored_episodes(run):
+    """Return the episodes of a run's latest evaluation."""
+    return lines(evaluations_in(run)[-1].folder, "episodes.jsonl")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from envs.compiling import compiled
+from envs.games import WAIT
 from envs.meltingpot.compiled import grid, hooks
 from envs.meltingpot.compiled.rng import below, binomial, sample, seed_rng, skip_shuffle
 from envs.meltingpot.compiled.rules import append, avatar_of, is_alive, items, piece_at, state_of
@@ -10,8 +11,6 @@ from envs.meltingpot.compiled.world import MAX_CONTROLS, MAX_EVENT_TYPES, NONE, 
 
 # In place of a game's first action, this starts an episode.
 START = -2
-# And this leaves the game as it is.
-WAIT = -1
 
 
 def play(worlds: np.ndarray, actions: np.ndarray, seeds: np.ndarray) -> None:

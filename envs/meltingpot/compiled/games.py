@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from envs.compiling import Kernel
+from envs.games import WAIT
 from envs.meltingpot.compiled import frame, levels
 from envs.meltingpot.compiled.blueprint import Blueprint
 from envs.meltingpot.compiled.config import NotCompilableError
@@ -14,6 +15,7 @@ from envs.meltingpot.compiled.views import Renderer
 from envs.meltingpot.compiled.world import NONE
 from envs.meltingpot.events import Event
 from envs.meltingpot.games import SubstrateGames, env_seed
+from envs.meltingpot.pixels import SPRITE
 from envs.meltingpot.substrate import Substrate
 
 _WORLD_VIEW = "WORLD.RGB"
@@ -64,7 +66,7 @@ class CompiledGames(SubstrateGames):
         }
 
     def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
-        self._actions[:] = frame.WAIT
+        self._actions[:] = WAIT
         for game, seed in zip(games, map(env_seed, seeds), strict=True):
             world = self._worlds[game, ...]
             if self.substrate.is_random:
@@ -80,7 +82,7 @@ class CompiledGames(SubstrateGames):
 
     def advance(self, actions: np.ndarray) -> None:
         self._actions[: len(actions)] = actions
-        self._actions[len(actions) :] = frame.WAIT
+        self._actions[len(actions) :] = WAIT
         self._play(self._worlds, self._actions, self._seeds)
 
     def use_tiles(self) -> str:
@@ -124,6 +126,23 @@ class CompiledGames(SubstrateGames):
             {**shared, "RGB": view, **{n: np.array(v[game, p]) for n, v in self._values.items()}}
             for p, view in zip(players, views, strict=True)
         ]
+
+    def player_boxes(self, game: int) -> dict[int, tuple[int, int, int]]:
+        cameras = self._screens[game]["cameras"][: self._players].tolist()
+        return {
+            player: (x * SPRITE, y * SPRITE, SPRITE)
+            for player, (x, y, orientation) in enumerate(cameras)
+            if orientation != NONE
+        }
+
+    def official_values(self, name: str, games: np.ndarray, players: np.ndarray) -> np.ndarray:
+        if name == "RGB":
+            return self.renderer.paint(self.view_tiles(games, players), downsample=False)
+        return self._values[name][games, players]
+
+    def view_tiles(self, games: np.ndarray, players: np.ndarray) -> np.ndarray:
+        first = games.min()
+        return self.stacks(slice(first, games.max() + 1))[games - first, players]
 
     def _observe(self, name: str, games: slice) -> np.ndarray:
         if name == "RGB":

@@ -23,6 +23,22 @@ local function countStepsOutOfPlay(api)
   }
 end
 
+-- Each avatar's column and row, or -1 while it is off the map.
+local function positions(api, count)
+  return {
+    type = 'tensor.Int32Tensor',
+    shape = {count, 2},
+    func = function()
+      local cells = {}
+      for _, object in next, api.simulation:getAvatarGameObjects() do
+        local avatar = object:getComponent('Avatar')
+        cells[avatar:getIndex()] = object:getLayer() and object:getPosition() or {-1, -1}
+      end
+      return tensor.Int32Tensor(cells)
+    end,
+  }
+end
+
 local function numbers(observations)
   local values, stacked = {}, tensor.DoubleTensor(#observations)
   return {
@@ -47,6 +63,7 @@ return function(api, smallViews)
     end
   end
   local added = {
+    POSITION = positions(api, #byName.REWARD),
     REWARD = numbers(byName.REWARD),
     READY_TO_SHOOT = byName.READY_TO_SHOOT and numbers(byName.READY_TO_SHOOT),
     SMALL_RGB = smallViews and smallViews(byName.RGB),

@@ -35,7 +35,10 @@ def warnings_about(plan: Plan) -> Iterator[str]:
 
 def _skip_reasons(plan: Plan) -> dict[str, str | None]:
     """Return for each chosen scenario why it cannot be played, or None if it can."""
-    assert plan.spec.evaluation is not None
-    chosen = scenario_choice.choose(plan.spec.evaluation.scenarios, plan)
-    models = scenario_choice.find_models(plan.spec.evaluation.bots, chosen)
-    return {name: scenario_choice.why_skipped(each, plan, models) for name, each in chosen.items()}
+    rule = plan.spec.evaluation
+    assert rule is not None
+    plan = scenario_choice.with_bots_in(rule.bots, plan)
+    return {
+        name: scenario_choice.why_skipped(each, plan, plan.trained_agents, "evaluation.bots")
+        for name, each in scenario_choice.choose(rule.scenarios, plan).items()
+    }

@@ -19,6 +19,10 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
             yield phase.problem(f"{key}.metric", "only self-play gives a rating. Add `self_play`.")
     if population and not spec.inference and _has_no_learner(plan, population):
         yield phase.problem("population.mix", "leaves no slot to a learner. Give it a weight.")
+    if spec.policies.pool and (spec.self_play or plan.has_late_spaces):
+        what = "self_play" if spec.self_play else "a game that names its agents only as it runs"
+        yield phase.problem("policies.pool", f"does not work with {what}. Leave it out.")
+    yield from _bot_problems(phase, plan)
     if plan.has_late_spaces:
         return
     if len(_self_play_team_sizes(plan)) == 1:
@@ -29,13 +33,31 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
     if population:
         yield from _slot_problems(phase, plan, population)
     for name in set(spec.guest_names(plan.policies)) & plan.policies.keys():
-        yield phase.problem("population.mix", f"'{name}' is also a policy's name. Rename one.")
+        key = "population.mix" if population else "policies.sharing"
+        yield phase.problem(key, f"'{name}' is the name of a guest and of a policy. Rename one.")
 
 
 def warnings_about(plan: Plan) -> Iterator[str]:
     """Yield a warning if self-play never draws a snapshot."""
     if plan.spec.self_play and plan.spec.self_play.latest == 1:
         yield "With self_play.latest: 1, no snapshot ever plays, so ratings say nothing."
+
+
+def _bot_problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem if a scenario's bots, or the bots among the guests, cannot play."""
+    kind, population = kind_of(plan.spec.env), plan.spec.population
+    wanted = {"env.scenario": sorted({bot for own in plan.bot_slots.values() for bot in own})}
+    if population:
+        slots = [each for each in plan.trained_agents if population.draws_for(str(each.agent))]
+        for name, bot in population.bots.items():
+            key = f"population.guests.{name}.bot"
+            if problem := kind.bot_mismatch(bot, {str(each.role) for each in slots}):
+                yield phase.problem(key, problem)
+            else:
+                wanted[key] = [bot]
+    for key, bots in wanted.items():
+        if bots and (problem := kind.why_no_bots(bots, "env.bots")):
+            yield phase.problem(key, problem)
 
 
 def _has_no_learner(plan: Plan, population: PopulationSpec) -> bool:
@@ -49,12 +71,12 @@ def _has_no_learner(plan: Plan, population: PopulationSpec) -> bool:
 
 def _self_play_team_sizes(plan: Plan) -> Counter[Hashable]:
     """Count the agents in self-play by team. An agent without a team is a team of one."""
-    agents = [agent for agent, policy in plan.assignment.items() if plan.spec.plays_itself(policy)]
+    agents = [each.agent for each in plan.trained_agents if plan.spec.plays_itself(each.policy)]
     return Counter(plan.teams.get(agent, agent) for agent in agents)
 
 
 def _slot_problems(phase: Phase, plan: Plan, population: PopulationSpec) -> Iterator[str]:
-    agents = list(map(str, plan.assignment))
+    agents = kind_of(plan.spec.env).slot_names(plan)
     for pattern in population.slots:
         if not matching(pattern, agents):
             text = f"'{pattern}' matches none of {', '.join(agents)}."

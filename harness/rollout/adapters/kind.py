@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -19,6 +19,7 @@ from harness.spec.resolving import Phase
 from harness.text import counted
 
 if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
+    from envs.meltingpot.bots.players import BotPlayers
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
 SpecT = TypeVar("SpecT", bound=EnvSpec)
@@ -105,7 +106,7 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def slot_names(self, plan: Plan) -> list[str]:
         """Return the names that `population.slots` is matched against."""
-        return [str(agent) for agent in plan.assignment]
+        return [str(agent) for agent in plan.assignment if agent not in plan.bot_slots]
 
     def policy_for_slot(self, plan: Plan, slot: str, team: str) -> str | None:
         """Return the policy that `plan` gives to the slot of this name, on this team."""
@@ -114,14 +115,18 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def describe(self, plan: Plan) -> list[str]:
         """Return the lines that tell the user who will play."""
-        agent_counts = Counter(plan.assignment.values())
+        agent_counts = Counter(each.policy for each in plan.trained_agents)
         policies = []
-        for name in plan.policies:
-            agents = counted(agent_counts[name], "agent")
-            policies.append(
-                f"{name} ({agents}, frozen)" if plan.is_frozen(name) else f"{name} ({agents})"
-            )
-        return [f"Policies: {', '.join(policies)}."]
+        for first, *others in dict.fromkeys(plan.pools.get(n, (n,)) for n in plan.policies):
+            agents = counted(agent_counts[first], "agent")
+            if others:
+                policies.append(f"{first} to {others[-1]} (a pool for {agents})")
+            else:
+                policies.append(f"{first} ({agents}{', frozen' if plan.is_frozen(first) else ''})")
+        lines = [f"Policies: {', '.join(policies)}."]
+        if plan.bot_slots:
+            lines.append(f"Bots play {counted(len(plan.bot_slots), 'agent')}.")
+        return lines
 
     def changeable_keys(self) -> list[str]:
         """Return the keys of the `env` block that may change when a run is resumed."""
@@ -180,16 +185,24 @@ class EnvKind(ABC, Generic[SpecT]):
         """Return the game's scenarios that a name or pattern stands for, or raise `InputError`."""
         raise InputError(f"Only Melting Pot has scenarios, such as '{name}'. Leave it out.")
 
-    def why_unplayable(self, scenario: Scenario, plan: Plan, models: Path) -> str | None:
-        """Return why `plan` cannot play a scenario with the bots in `models`, or None if it can."""
+    def in_scenario(self, plan: Plan, scenario: Scenario) -> Plan:
+        """Return the plan with the scenario's agents, roles, teams and bots as its game."""
         raise NotImplementedError
 
-    def make_scenario_env(self, scenario: Scenario, models: Path) -> Any:
-        """Return a scenario as an `EnvAdapter.env`. After each reset, its `bots` are by agent."""
+    def with_bots_in(self, named: str) -> SpecT:
+        """Return the `env` block with another folder of bots, or raise `InputError`."""
+        raise InputError("Only Melting Pot has bots. Leave out their folder.")
+
+    def bot_mismatch(self, bot: str, roles: Collection[str]) -> str | None:
+        """Return why the bot of this name cannot play these roles here, or None if it can."""
+        return f"Only Melting Pot has bots, such as '{bot}'."
+
+    def why_no_bots(self, bots: Sequence[str], setting: str) -> str | None:
+        """Return why these bots do not load, if they do not. `setting` names their folder."""
         raise NotImplementedError
 
-    def role_in_scenario(self, scenario: Scenario, agent: str) -> str:
-        """Return the role of one of a scenario's agents."""
+    def make_bots(self, games: Games) -> "BotPlayers":
+        """Return what plays the bots in games from `make_games`."""
         raise NotImplementedError
 
 

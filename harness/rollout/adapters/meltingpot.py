@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 import shutil
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,10 @@ from envs.description import EnvDescription
 from envs.errors import EnvSetupError, suggest
 from envs.games import Games
 from envs.meltingpot import SUBSTRATES, imports, install, scenarios
+from envs.meltingpot.bots import catalogue
 from envs.meltingpot.engines import choose_engine, make_games
+from envs.meltingpot.games import SubstrateGames
+from envs.meltingpot.names import DOWNLOAD
 from envs.meltingpot.pixels import SPRITE
 from envs.meltingpot.scenarios import Scenario
 from envs.meltingpot.substrate import Substrate
@@ -27,8 +29,8 @@ from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.patterns import matching
 
 if TYPE_CHECKING:
+    from envs.meltingpot.bots.players import BotPlayers
     from envs.meltingpot.env import MeltingPotEnv
-    from envs.meltingpot.scenario_env import ScenarioEnv
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
 _ALL_SCENARIOS = "all"
@@ -63,14 +65,20 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             imports.import_dmlab2d()
         side = SPRITE if engine == "compiled" and not env.downsample else None
         return dataclasses.replace(
-            substrate.describe(), engine=engine, engine_note=note, tile_side=side
+            _describe(env, substrate), engine=engine, engine_note=note, tile_side=side
         )
 
-    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
-        from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+    def warnings(self, plan: Plan) -> Iterator[str]:
+        if self.env.bots and not (plan.spec.has_bots or plan.spec.evaluation):
+            yield "No bot plays in this run, so env.bots only serves later evaluations."
 
-        make = functools.partial(self._make, context.plan.engine or self.env.engine)
-        return MultiAgentEnvAdapter(context, index, seed, make, {})
+    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+        from harness.rollout.adapters.multi_agent_env import AdapterWithBots, MultiAgentEnvAdapter
+
+        plan = context.plan
+        make = functools.partial(self._make, plan.engine or self.env.engine, plan.spec.has_bots)
+        adapter = AdapterWithBots if plan.spec.has_bots else MultiAgentEnvAdapter
+        return adapter(context, index, seed, make, {})
 
     def make_games(self, plan: Plan, count: int) -> Games:
         engine = plan.engine or self.env.engine
@@ -90,7 +98,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         return sizing.for_lua_engine(spec, has_the_machine)
 
     def changeable_keys(self) -> list[str]:
-        return ["deterministic", "engine"]
+        return ["deterministic", "engine", "bots"]
 
     @classmethod
     def ship(cls, code: Path) -> None:
@@ -106,7 +114,9 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             if self._compiled_episode_length is None:
                 imports.import_dmlab2d()
             self._substrate()
-        except EnvSetupError as error:
+            if self.env.bots:
+                _models(self.env.bots)
+        except (EnvSetupError, InputError) as error:
             yield str(error)
 
     @property
@@ -120,23 +130,51 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def find_scenarios(self, name: str) -> dict[str, Scenario]:
         return find_scenarios(name, self.env.substrate)
 
-    def why_unplayable(self, scenario: Scenario, plan: Plan, models: Path) -> str | None:
-        """Return the focal roles that no policy was trained in, or else what the bots lack."""
-        focal_roles = set(itertools.compress(scenario.roles, scenario.is_focal))
-        if lacking := sorted(focal_roles - set(plan.roles.values())):
-            return f"No policy was trained as {', '.join(lacking)}. Train with that in env.roles."
-        return scenarios.why_unplayable(scenario, models)
+    def in_scenario(self, plan: Plan, scenario: Scenario) -> Plan:
+        env = self.env.model_copy(update={"scenario": scenario.name, "roles": None})
+        game = _describe(env, _substrate_of(env))
+        return dataclasses.replace(
+            plan,
+            spec=plan.spec.model_copy(update={"env": env}),
+            assignment=dict.fromkeys(game.agents, next(iter(plan.policies))),
+            teams=game.teams,
+            roles=game.roles,
+            bot_slots=game.bot_slots,
+        )
 
-    def make_scenario_env(self, scenario: Scenario, models: Path) -> "ScenarioEnv":
-        """Return the scenario, with the observations that the policies were trained on."""
-        from envs.meltingpot.scenario_env import ScenarioEnv
+    def with_bots_in(self, named: str) -> MeltingPotSpec:
+        folder = _models(named)
+        # Each node of a cluster makes its own download.
+        return self.env.model_copy(update={"bots": named if named == DOWNLOAD else str(folder)})
 
-        settings = self.env.model_dump(exclude={"kind", "substrate", "roles"})
-        return ScenarioEnv(scenario, models, **settings)
+    def bot_mismatch(self, bot: str, roles: Collection[str]) -> str | None:
+        if bot == catalogue.NO_OP_BOT:
+            return None
+        substrate = self.env.substrate
+        own = {n: each for n, each in catalogue.all_bots().items() if each.substrate == substrate}
+        if bot not in own:
+            return f"'{bot}' is not a bot of {substrate}. {suggest(bot, own)}"
+        if lacking := sorted(set(roles) - own[bot].roles):
+            return f"{bot} plays only as {', '.join(sorted(own[bot].roles))}, not as {lacking[0]}."
+        return None
 
-    def role_in_scenario(self, scenario: Scenario, agent: str) -> str:
-        """Return the role of the player whose index ends the agent's id."""
-        return scenario.roles[int(agent.rpartition("_")[2])]
+    def why_no_bots(self, bots: Sequence[str], setting: str) -> str | None:
+        models = _models(self.env.bots)
+        if not catalogue.are_present(bots, models):
+            return (
+                f"The bots are not in {models}. Fetch DeepMind's by setting {setting} to "
+                f"{DOWNLOAD}, or set it to their folder."
+            )
+        try:
+            return catalogue.why_unplayable(bots, models)
+        except EnvSetupError as error:
+            return str(error)
+
+    def make_bots(self, games: Games) -> "BotPlayers":
+        from envs.meltingpot.bots.players import BotPlayers
+
+        assert isinstance(games, SubstrateGames)
+        return BotPlayers(games, _models(self.env.bots))
 
     @property
     def _compiled_episode_length(self) -> int | None:
@@ -146,14 +184,53 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def _substrate(self) -> Substrate:
         return _substrate_of(self.env)
 
-    def _make(self, engine: str) -> "MeltingPotEnv":
+    def _make(self, engine: str, with_bots: bool) -> "MeltingPotEnv":
+        from envs.meltingpot.bots.env import EnvWithBots
         from envs.meltingpot.env import MeltingPotEnv
 
-        return MeltingPotEnv(self.env.model_dump(exclude={"kind"}), engine=engine)
+        settings = self.env.model_dump(exclude={"kind", "scenario", "bots"})
+        settings |= {"engine": engine, "roles": _roles_of(self.env)}
+        if with_bots:
+            return EnvWithBots(_models(self.env.bots), **settings)
+        return MeltingPotEnv(settings)
 
 
 def _substrate_of(env: MeltingPotSpec) -> Substrate:
-    return Substrate(env.substrate, env.roles, env.observations, env.downsample)
+    return Substrate(env.substrate, _roles_of(env), env.observations, env.downsample)
+
+
+def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
+    return _scenario_of(env).roles if env.scenario else env.roles
+
+
+def _scenario_of(env: MeltingPotSpec) -> Scenario:
+    own = {each.name: each for each in scenarios.scenarios_of(env.substrate)}
+    if env.scenario not in own:
+        other = scenarios.all_scenarios().get(str(env.scenario))
+        remedy = f"Set env.substrate to {other.substrate}." if other else suggest(env.scenario, own)
+        raise EnvSetupError(f"'{env.scenario}' is not a scenario of {env.substrate}. {remedy}")
+    return own[env.scenario]
+
+
+def _describe(env: MeltingPotSpec, substrate: Substrate) -> EnvDescription:
+    """Return the substrate's description, with the background slots of any scenario."""
+    game = substrate.describe()
+    if env.scenario is None:
+        return game
+    scenario = _scenario_of(env)
+    slots = zip(game.agents, scenario.roles, scenario.is_focal, strict=True)
+    bots = {agent: scenario.bots_by_role[role] for agent, role, is_focal in slots if not is_focal}
+    return dataclasses.replace(game, bot_slots=bots)
+
+
+def _models(named: str | None) -> Path:
+    """Return the folder of the bots' models. `download` fetches them if it has not before."""
+    from envs.meltingpot.bots.assets import models_folder
+
+    try:
+        return models_folder(named)
+    except EnvSetupError as error:
+        raise InputError(str(error)) from None
 
 
 @functools.cache
@@ -182,8 +259,3 @@ def find_scenarios(name: str, substrate: str | None = None) -> dict[str, Scenari
         where = f" of {substrate}" if substrate else ""
         raise InputError(f"'{name}' is not a scenario{where}. {suggest(name, fitting)}")
     return {key: every[key] for key in found}
-
-
-def bots_folder(named: str | None) -> Path:
-    """Return the folder of the bots' models: within `named`, or else in Melting Pot's package."""
-    return scenarios.models_folder(named).absolute()

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.metrics.env_settings import EnvSettings
 from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
-from harness.rollout.episode import Episode
+from harness.rollout.episode import AgentDict, Episode
 
 
 class MultiAgentEnvAdapter(EnvAdapter):
@@ -99,3 +99,16 @@ class MultiAgentEnvAdapter(EnvAdapter):
             self.env.decoding_seconds = 0.0
             self._context.stopwatch.seconds["decoding"] += spent
             self._context.stopwatch.seconds[timer] -= spent
+
+
+class AdapterWithBots(MultiAgentEnvAdapter):
+    """Plays a game that computes its bots' actions, as `EnvWithBots` does."""
+
+    def send(self, env_settings: EnvSettings) -> None:
+        assert self._episode is not None
+        with self._context.stopwatch.timing("acting"):
+            self._episode.actions.update(self.env.bot_actions())
+
+    def _after_begin(self, episode: Episode, observations: AgentDict, infos: AgentDict) -> None:
+        self.env.seat_bots(episode.bots, episode.seed)
+        super()._after_begin(episode, observations, infos)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,13 @@ from harness.policy.forward import Forward, TorchForward, default_forward
 from harness.policy.network import PolicyNetwork
 from harness.policy.onnx.actor import RNN_STATE
 from harness.policy.tiles import TiledImages
+from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.dense.episode import DenseEpisode
 from harness.store.formats import Arrays
+
+if TYPE_CHECKING:
+    from envs.meltingpot.bots.players import BotPlayers
 
 
 def fastest_forward(plan: Plan, network: PolicyNetwork, with_values: bool) -> Forward:
@@ -56,11 +60,16 @@ class Players:
             self._inputs[RNN_STATE] = np.zeros((self._size, width), np.float32)
         self._episodes: list[DenseEpisode | None] = [None] * len(games.steps)
         self._rows: dict[RolloutBuffer, np.ndarray] | None = None
+        self._kind = kind_of(plan.spec.env)
+        self._bots: BotPlayers | None = None
 
     def begin(self, game: int, episode: DenseEpisode, observations: Arrays) -> None:
         """Take in a game's new episode, with its first `observations` [1, players, ...]."""
         self._episodes[game] = episode
         self._rows = None
+        if (bots := episode.episode.bots) or self._bots:
+            self._bots = self._bots or self._kind.make_bots(self._games)
+            self._bots.seat(game, bots, episode.episode.seed)
         starts = {AGENT_INDEX: episode.agent_indices, PREVIOUS_ACTION: -1, RNN_STATE: 0}
         for key, (values,) in observations.items():
             name = self.input_names[key]
@@ -70,6 +79,11 @@ class Players:
         self._inputs = {name: column.copy() for name, column in self._inputs.items()}
         for name, column in self._inputs.items():
             column[game * self.count : (game + 1) * self.count] = starts[name]
+
+    def end(self, game: int) -> None:
+        """Stop acting for a game, whose rows then have the action 0."""
+        self._episodes[game] = None
+        self._rows = None
 
     def observe(self, observations: Arrays) -> None:
         """Take in all games' `observations` [games, players, ...] after a step."""
@@ -89,6 +103,8 @@ class Players:
                 block["value"][rows] = output.values
             if states is not None and output.rnn_state is not None:
                 states[:end][rows, : buffer.actor.rnn_state_size] = output.rnn_state
+        if self._bots:
+            self._bots.act(block["action"].reshape(games, self.count))
         if states is not None:
             self._inputs[RNN_STATE] = states
         if PREVIOUS_ACTION in block:
@@ -135,7 +151,8 @@ class Players:
                 return rows
             self._rows = rows
         # A slice spares the copy of the observations.
-        return dict.fromkeys(self._rows, slice(None)) if len(self._rows) == 1 else self._rows
+        is_alone = [len(rows) for rows in self._rows.values()] == [self._size]
+        return dict.fromkeys(self._rows, slice(None)) if is_alone else self._rows
 
 
 def _rows_by_buffer(

@@ -19,7 +19,8 @@ from harness.store.formats import NewerFormatError
 from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within those keys.
-_FIXED = ["name", "seed", "env", "policies.sharing", "network", "algorithm.name", "inference"]
+_FIXED = ["name", "seed", "env", "network", "algorithm.name", "inference"]
+_FIXED += ["policies.sharing", "policies.pool"]
 _FREE = ["network.sequence_length"]
 
 

@@ -89,6 +89,11 @@ class EnvSpec(Section):
         """Return the parameters that the game is given, before any lesson changes them."""
         return {}
 
+    @property
+    def has_bot_slots(self) -> bool:
+        """Whether bots play some of its agents."""
+        return False
+
     def references(self) -> list[str]:
         """Return the user's own code that this block names, each as `module:name`."""
         return []
@@ -108,6 +113,25 @@ class MeltingPotSpec(EnvSpec):
     deterministic: Flag = True
     # "auto" is the compiled engine wherever that plays the same game as DeepMind's Lua engine.
     engine: Annotated[Text, one_of(*ENGINES)] = "auto"
+    # Train in this scenario's focal slots, beside its bots.
+    scenario: Annotated[Text, AfterValidator(str.lower)] | None = None
+    # The folder of the bots' models, or `download`.
+    bots: Text | None = None
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        substrate = str(data.get("scenario")).lower().rpartition("_")[0]
+        return {"substrate": substrate, **data} if substrate in SUBSTRATES else data
+
+    @model_validator(mode="after")
+    def _scenario_has_its_own_roles(self) -> Self:
+        if self.scenario and self.roles:
+            raise ValueError("a scenario has its own roles. Leave out `roles` or `scenario`.")
+        return self
+
+    @property
+    def has_bot_slots(self) -> bool:
+        return self.scenario is not None
 
 
 class CustomEnvSpec(EnvSpec):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from envs.errors import suggest
 from harness.spec.blocks.algorithms import AnyAlgorithmSpec
 from harness.spec.blocks.network import NetworkSpec
-from harness.spec.quantities import Number, OneOrMany, Text, parse_name, parse_text, show
+from harness.spec.quantities import Count, Number, OneOrMany, Text, parse_name, parse_text, show
 from harness.spec.schedule import AngleSchedule, NonNegativeSchedule, Schedule, ShareSchedule
 from harness.spec.section import Reference, Section, without_nulls
 
@@ -64,6 +64,8 @@ class PoliciesSpec(Section):
 
     # A mapping's keys are agents' ids or patterns such as `player_*`. The first match counts.
     sharing: Annotated[Any, PlainValidator(_parse_sharing)] = "shared"
+    # Train so many independent members in place of each policy. Each episode draws who plays.
+    pool: Annotated[Count, Field(ge=2, le=256)] | None = None
     # Names or patterns of policies that act but do not learn.
     frozen: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
     # Keyed by policy name or pattern. The first match counts.

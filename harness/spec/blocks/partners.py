@@ -11,6 +11,8 @@ from harness.spec.section import PositiveCount, Section, Share, one_of, without_
 
 # The names in `population.mix` that need no entry under `guests`.
 LEARNER, RANDOM, IDLE = "learner", "random", "idle"
+# The name under which the bots of `env.scenario` appear in a run's statistics.
+BACKGROUND = "background"
 
 
 def past_of(policy: str) -> str:
@@ -44,9 +46,10 @@ class SelfPlaySpec(Section):
 
 
 class GuestSpec(Section):
-    """A frozen policy from another run."""
+    """A frozen policy from another run, or one of Melting Pot's bots."""
 
-    run: Text
+    run: Text | None = None
+    bot: Text | None = None
     # By default that run's only policy.
     policy: Text | None = None
     weights: Annotated[Text, one_of("latest", "best")] = "latest"
@@ -55,13 +58,21 @@ class GuestSpec(Section):
     def from_shorthand(cls, value: Any) -> Any:
         return {"run": value} if isinstance(value, str) else value
 
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.run is None) == (self.bot is None):
+            raise ValueError("needs either `run`, a run's folder, or `bot`, a bot's name.")
+        if self.bot and (self.policy or self.weights != "latest"):
+            raise ValueError("a bot has no `policy` and no `weights`. Leave them out.")
+        return self
+
 
 class PopulationSpec(Section):
     """The `population` block: who may fill the agents' slots, and how often."""
 
     # The weight of `learner`, `random`, `idle` and each guest, in the draw for a slot.
     mix: Annotated[dict[Text, Annotated[Number, Field(ge=0)]], BeforeValidator(without_nulls)]
-    # Frozen policies from other runs.
+    # Frozen policies from other runs, and bots.
     guests: Annotated[dict[Name, GuestSpec], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
@@ -82,6 +93,11 @@ class PopulationSpec(Section):
         if not 0 < sum(self.mix.values()) < float("inf"):
             raise ValueError("mix needs a weight above 0.")
         return self
+
+    @property
+    def bots(self) -> dict[str, str]:
+        """The bot that each of the guests is, for those that are one."""
+        return {name: guest.bot for name, guest in self.guests.items() if guest.bot}
 
     def draws_for(self, slot: str) -> bool:
         """Return whether the slot of this name is filled by a draw from `mix`."""

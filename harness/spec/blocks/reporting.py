@@ -26,7 +26,7 @@ class EvaluationSpec(Section):
     greedy: Flag = False
     # Whether to record each scenario's first episode.
     video: Flag = False
-    # The folder of Melting Pot's saved models. By default the installed package's.
+    # Like `env.bots`, and by default that.
     bots: Text | None = None
     # An episode is cut off after so many env steps.
     max_length: PositiveCount = MAX_LENGTH

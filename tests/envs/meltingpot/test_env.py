@@ -29,7 +29,7 @@ for seed in (1, 2):
     digest, rng = hashlib.sha256(), np.random.default_rng(0)
     for _ in range(200):
         engine.advance(rng.integers(9, size=7))
-        digest.update(engine.world_view().tobytes())
+        digest.update(engine.read("WORLD.RGB").tobytes())
     print(digest.hexdigest())
 """
 

@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import harness
 from envs.meltingpot import SUBSTRATES, MeltingPotEnv, imports, lua_engine, pixels, shortcuts
 from envs.meltingpot.events import count_events
+from envs.meltingpot.games import env_seed
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
+from tests.support import stored_episodes
 
 pytestmark = pytest.mark.system
 
@@ -153,3 +156,20 @@ def test_our_lists_of_names_are_deepminds(official):
 
     assert set(SUBSTRATES) == set(substrate.SUBSTRATES)
     assert set(PERMITTED_OBSERVATIONS) == set(scenario.PERMITTED_OBSERVATIONS)
+
+
+def test_the_official_evaluation_gives_a_saved_policy_the_returns_that_ours_does(
+    official, train, cli
+):
+    from meltingpot.utils.evaluation.evaluation import evaluate_population
+
+    game = "commons_harvest__open"
+    spec = {"name": "a", "env": game, "stop": {"env_steps": 8000}, "report": False}
+    run = train({"network": {"kind": "lstm", "previous_action": True}}, spec).folder
+    assert cli("evaluate", run, "--greedy", "--episodes", 1)[0] == 0
+    (ours,) = stored_episodes(run)
+    official(game, env_seed(ours["seed"])).close()  # Later builds have that seed too.
+    theirs = evaluate_population(*harness.load_population(run, greedy=True), game, num_episodes=1)
+    returns = [agent["return"] for agent in ours["agents"].values()]
+    assert theirs["focal_player_returns"][0].tolist() == returns
+    assert sum(returns) > 0

@@ -1,6 +1,5 @@
 """The `evaluate` command, and evaluation during training."""
 
-import json
 import os
 import signal
 
@@ -16,6 +15,7 @@ from tests.support import (
     lines,
     same_arrays,
     scored_game,
+    stored_episodes,
     summary,
     tensorboard_points,
     weights,
@@ -29,29 +29,6 @@ SHORT = {"stop.env_steps": 20}
 # The crash comes after the steps that the checks of a game play.
 LATE_CRASH = {"crash_at_wage": 1, "length": 1000}
 pytestmark = pytest.mark.usefixtures("no_cached_baselines")
-
-
-@pytest.fixture
-def evaluate(cli):
-    """A function that evaluates, expects success, and returns what `--json` prints."""
-
-    def evaluate(*arguments):
-        status, out, err = cli("evaluate", *arguments, "--json")
-        assert status == 0, err
-        return json.loads(out)
-
-    return evaluate
-
-
-@pytest.fixture
-def trained(tmp_path):
-    """A run that has learned the identity probe."""
-    return copy_stored(tmp_path / "stored" / "good")
-
-
-def stored_episodes(run):
-    """Return the episodes of a run's latest evaluation."""
-    return lines(evaluations_in(run)[-1].folder, "episodes.jsonl")
 
 
 def test_it_scores_the_saved_policy_and_changes_nothing_else(trained, evaluate):
@@ -140,8 +117,10 @@ def test_a_video_has_every_frame(train, evaluate):
     with av.open(evaluations_in(run)[0].video(entry)) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
         assert video.streams.video[0].codec_context.name == "h264"
-    assert frames[0].shape == (66, 90, 3)
-    assert [frame[..., 0].mean() for frame in frames] == pytest.approx(range(0, 220, 20), abs=6)
+    assert frames[0].shape[1] == 676  # The picture of 45 × 33, fifteen times as large.
+    reds = [frame[:490, :670, 0].mean() for frame in frames]
+    assert reds == pytest.approx(range(0, 220, 20), abs=6)
+    assert min(frame[500:].max() for frame in frames) > 200  # The caption.
 
 
 @pytest.mark.system
@@ -152,7 +131,8 @@ def test_scenarios_follow_the_protocol_and_never_give_a_partial_score(
     run = train(settings | {"stop.env_steps": 10}, COOKING).folder
     table = tmp_path / "table.csv"
     name = "collaborative_cooking__cramped_2"
-    table.write_text(f"scenario,mapla,focal_per_capita_return\n{name},random,-10\n{name},acb,90\n")
+    rows = [f"{name},random,-10", f"{name},acb,90", f"{name[:-1]}0,random,0"]
+    table.write_text("\n".join(["scenario,mapla,focal_per_capita_return", *rows]))
     flags = ["--scenario", "all", "--episodes", 6, "--max-length", 20, "--baselines", table]
     *skipped, played = evaluate(run, *flags)
     assert [each[FOCAL] for each in skipped] == [None, None]
@@ -162,7 +142,7 @@ def test_scenarios_follow_the_protocol_and_never_give_a_partial_score(
     drawn = [[agent["policy"] for agent in e["agents"].values()] for e in stored_episodes(run)]
     assert {tuple(each) for each in drawn} == {("player_0", "noop_bot"), ("player_1", "noop_bot")}
     out = cli("evaluate", run, *flags)[1]
-    assert "no score for collaborative_cooking__cramped, as 2 of its 3 scenarios" in out
+    assert "no score for collaborative_cooking__cramped, as 1 of its 2 scenarios" in out
     assert evaluations_in(run)[-1].data["substrate_score"] is None
     assert cli("report", run)[0] == 0
     assert "There is no score for the substrate" in (run / "report.html").read_text()
@@ -201,6 +181,19 @@ def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
         ("RUN --set algorithm.gamma=0.5", "has no effect"),
         ("RUN --set env.factory=envs.probes:Memory", "not those that shared"),
         ("RUN --cross-play", "two runs or more"),
+        ("RUN random", "add --cross-play"),
+        ("random idle --cross-play", "two runs or more"),
+        ("RUN --players 1", "with --with"),
+        ("RUN --with idle --players 3", "from 0 to 2"),
+        ("RUN --with idle --cross-play", "do not go together"),
+        ("RUN --with idle --scenario all", "own game"),
+        ("RUN --with idle --weights all", "by itself"),
+        ("RUN --with nobody", "is not a run's folder"),
+        ("RUN --with coins__puppet_defector_0", "Only Melting Pot has bots"),
+        ("RUN --weights 7", "has no checkpoint at 7"),
+        ("RUN --weights newest", "must be latest, best, all"),
+        ("random --exp coins --with coins__puppet_defecter_0", "Did you mean"),
+        ("random --exp coins --with coins__puppet_defector_0", "--bots"),
         ("RUN --exp coins", "are for `evaluate random`"),
         ("random", "needs a game"),
         ("random --scenario territory__room_2", "Did you mean 'territory__rooms_2'"),

@@ -47,7 +47,7 @@ def test_three_commands_give_a_page_that_a_browser_shows_without_a_network(cli, 
         assert all(width > 100 for _, width in images)
         assert Rude.EVENT in [alt for alt, _ in images]
         played = "async v => { await v.play(); return [v.videoWidth, v.duration > 0.5] }"
-        assert page.eval_on_selector("video", played) == [64, True]
+        assert page.eval_on_selector("video", played) == [640, True]
         assert page.title() == "quick/a"
         assert page.locator("script").count() == 0
         assert "</pre><img src=//x>" in page.locator("pre").text_content()

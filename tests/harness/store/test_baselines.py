@@ -8,17 +8,14 @@ from hypothesis import strategies as st
 
 from harness.errors import InputError
 from harness.store import baselines
-from tests.support import ROOT
+from tests.support.bots import real_table
 from tests.support.servers import answering
 
-PUBLISHED = ROOT.parent / "shared" / "data" / "meltingpot" / "meltingpot-results-2.1.1.feather"
 TABLE = b"scenario,mapla,focal_per_capita_return\ns,random,1\ns,acb,5\ns,acb,9\n"
 
 
 def test_the_published_table():
-    if not PUBLISHED.exists():
-        pytest.skip(f"DeepMind's table is not at {PUBLISHED}")
-    table = baselines.find_baselines(str(PUBLISHED))
+    table = baselines.find_baselines(str(real_table()))
     rooms = table["territory__rooms_2"]
     assert len(table) == 262
     assert [rooms["lowest"], rooms["highest"]] == pytest.approx([91.3, 299.5], abs=0.05)

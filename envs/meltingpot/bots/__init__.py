@@ -1,0 +1,1 @@
+"""DeepMind's scenario bots: reading their SavedModels, and playing them without TensorFlow."""

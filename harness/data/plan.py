@@ -89,6 +89,11 @@ class Plan:
         return [*self.policies.values(), *(each.description for each in self.guests.values())]
 
     @property
+    def bots(self) -> list[str]:
+        """The names of the bots that may fill `bot_slots`."""
+        return sorted({bot for own in self.bot_slots.values() for bot in own})
+
+    @property
     def trained_agents(self) -> list[TrainedAgent]:
         """Each agent that no bot plays, once with each policy that may play it."""
         return [

@@ -88,8 +88,8 @@ def _run_jobs(request: EvalRequest) -> list[EvalJob]:
     ]
     targets.check_share_code(loaded)
     if not request.cross_play:
-        partner_label = labels[partner.path] if partner else None
-        return [_job_of(request, each, partner_label) for each in loaded]
+        beside = _load_partner(request, partner, labels[partner.path]) if partner else None
+        return [_job_of(request, each, beside) for each in loaded]
     if not loaded or len(loaded) + len(scripts) < 2:
         raise InputError(
             "--cross-play needs two runs or more. Name them, or a folder of seeds, or one run "
@@ -108,8 +108,7 @@ def _load(request: EvalRequest, run: RunFolder, label: str, weights: str) -> lis
 def _with_bots(request: EvalRequest, target: EvalTarget) -> EvalTarget:
     """Return the target with the folder in `--bots`. Refuse a game that lacks its own bots."""
     plan = scenario_choice.with_bots_in(request.bots, target.policy_set.plan)
-    bots = sorted({bot for bots in plan.bot_slots.values() for bot in bots})
-    if bots and (problem := kind_of(plan.spec.env).why_no_bots(bots, "--bots")):
+    if plan.bots and (problem := kind_of(plan.spec.env).why_no_bots(plan.bots, "--bots")):
         raise InputError(f"The game of {target.label} has bots. {problem}")
     phase = dataclasses.replace(
         target.phase, spec=target.phase.spec.model_copy(update={"env": plan.spec.env})
@@ -131,17 +130,19 @@ def _partner_run(request: EvalRequest) -> RunFolder | None:
     return run_folder.open_run(str(request.partner)) if is_run else None
 
 
-def _job_of(request: EvalRequest, target: EvalTarget, partner_label: str | None) -> EvalJob:
-    """Return the job for one target: its line-ups with a partner, or else its scenarios."""
+def _load_partner(request: EvalRequest, run: RunFolder, label: str) -> EvalTarget:
+    # A checkpoint's env steps are the evaluated run's, and would mean nothing for its partner.
+    weights = request.weights if request.weights in targets.SAVED_WEIGHTS else "latest"
+    (partner,) = _load(request, run, label, weights)
+    return partner
+
+
+def _job_of(request: EvalRequest, target: EvalTarget, partner: EvalTarget | None) -> EvalJob:
+    """Return one target's line-ups, or else its scenarios. `partner` is `--with`'s run, if any."""
     if request.partner is None:
         return _scenario_job(request, target, request.scenarios or [OWN])
-    if run := _partner_run(request):
-        # A checkpoint's env steps are the run's, and would mean nothing for its partner.
-        weights = request.weights if request.weights in targets.SAVED_WEIGHTS else "latest"
-        (partner,) = _load(request, run, partner_label or run.path.name, weights)
-        targets.check_share_code([target, partner])
-    else:
-        partner = targets.scripted(request.partner, target)
+    partner = partner or targets.scripted(request.partner, target)
+    targets.check_share_code([target, partner])
     return _line_up_job(request, target, partner)
 
 
@@ -162,7 +163,9 @@ def _random_jobs(request: EvalRequest) -> list[EvalJob]:
         return _with_bots(request, targets.uniform(experiment, output_dir, request.settings))
 
     if request.experiment:
-        return [_job_of(request, uniform(request.experiment), None)]
+        target, run = uniform(request.experiment), _partner_run(request)
+        partner = _load_partner(request, run, run.path.name) if run else None
+        return [_job_of(request, target, partner)]
     if not request.scenarios or OWN in request.scenarios:
         raise InputError("`random` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
     by_substrate: dict[str, list[str]] = {}

@@ -225,7 +225,7 @@ def _policy_set(
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]
     if any(setting.path[:2] == ("env", "roles") for setting in settings):
-        # That block may name players that the game no longer has.
+        # That block may name players that the changed game lacks.
         dropped.append(Setting(("policies",), None, "evaluate"))
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])

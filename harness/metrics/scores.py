@@ -25,7 +25,7 @@ def changes_game(setting: str) -> bool:
 
 
 def row_name(scenario: str, settings: Sequence[str]) -> str:
-    """Return the name that a scenario's scores go under. A changed game is no longer `own`."""
+    """Return the name that a scenario's scores go under. A changed game has its own name."""
     changes = [setting for setting in settings if changes_game(setting)]
     return f"{OWN} with {', '.join(changes)}" if scenario == OWN and changes else scenario
 

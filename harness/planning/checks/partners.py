@@ -46,7 +46,7 @@ def warnings_about(plan: Plan) -> Iterator[str]:
 def _bot_problems(phase: Phase, plan: Plan) -> Iterator[str]:
     """Yield a problem if a scenario's bots, or the bots among the guests, cannot play."""
     kind, population = kind_of(plan.spec.env), plan.spec.population
-    wanted = {"env.scenario": sorted({bot for own in plan.bot_slots.values() for bot in own})}
+    wanted = {"env.scenario": plan.bots}
     if population:
         slots = [each for each in plan.trained_agents if population.draws_for(str(each.agent))]
         for name, bot in population.bots.items():

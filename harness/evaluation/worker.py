@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from envs.errors import EnvSetupError, describe_exception
 from envs.references import extend_search_path
@@ -47,6 +48,7 @@ class EvalWorker:
         self._env_key = ""
         self._play: Play | None = None
         self._notes: list[str] = []
+        self._libraries = ThreadpoolController()
 
     def begin(self, job: EpisodeJob, *policy_sets: PolicySet) -> EvalReply:
         """Start a job with the policy sets of its `task.sides`, and return the first reply."""
@@ -59,9 +61,11 @@ class EvalWorker:
         torch.set_num_threads(1)
         deadline = perf_counter() + REPLY_SECONDS
         try:
-            episodes = next(self._play)
-            while perf_counter() < deadline and not self._notes:
+            # Each worker has one core. The bots' matrix products would take them all.
+            with self._libraries.limit(limits=1, user_api="blas"):
                 episodes = next(self._play)
+                while perf_counter() < deadline and not self._notes:
+                    episodes = next(self._play)
         except StopIteration as end:
             reply: EvalReply = end.value
             return reply

@@ -77,6 +77,48 @@ class PettingZooAdapter(_Adapter):
         return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos
 
 
+class TurnBasedAdapter(_Adapter):
+    """A PettingZoo AEC environment as a `MultiAgentEnv`, in which an env step is one turn."""
+
+    def __init__(self, inner: Any) -> None:
+        self.possible_agents = list(inner.possible_agents)
+        self.agents = list(self.possible_agents)
+        self.action_spaces = {agent: inner.action_space(agent) for agent in self.agents}
+        self.observation_spaces = {agent: inner.observation_space(agent) for agent in self.agents}
+        super().__init__(inner)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[AgentDict, AgentDict]:
+        """Begin an episode, and return the first mover's observation and info."""
+        inner = self.inner
+        inner.reset(seed=seed, options=options)
+        self.agents = list(inner.agents)
+        mover = inner.agent_selection
+        return {mover: inner.observe(mover)}, {mover: inner.infos[mover]}
+
+    def step(self, action_dict: Mapping[Any, Any]) -> Step:
+        """Play one turn. Return the next mover's observation, and the last of any who are done."""
+        inner = self.inner
+        inner.step(action_dict[inner.agent_selection])
+        rewards, infos = dict(inner.rewards), {}
+        observations, terminated, truncated = {}, {}, {}
+        while inner.agents:
+            agent = inner.agent_selection
+            observations[agent], infos[agent] = inner.observe(agent), inner.infos[agent]
+            terminated[agent], truncated[agent] = (
+                inner.terminations[agent],
+                inner.truncations[agent],
+            )
+            if not (terminated[agent] or truncated[agent]):
+                break
+            inner.step(None)  # This is how an agent that is done leaves the game.
+        self.agents = list(inner.agents)
+        cut_short = not self.agents and any(truncated.values())
+        terminated["__all__"] = not self.agents and not cut_short
+        return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos
+
+
 class GymnasiumAdapter(_Adapter):
     """A Gymnasium environment as a `MultiAgentEnv` with one agent, named `agent`."""
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception
+from envs.masks import allowed_sample
 
 _STEP_PARTS = ("observations", "rewards", "terminateds", "truncateds", "infos")
 
@@ -87,7 +88,8 @@ class _CheckedPlay:
     def __init__(self, env: Any, state_space: gym.Space | None) -> None:
         self._env = env
         self._state_space = state_space
-        self._deciding: list[AgentId] = []
+        # The observation of each agent that acts next.
+        self._deciding: dict[AgentId, Any] = {}
         self._seeded_spaces: set[int] = set()
         self.event_names: set[str] = set()
 
@@ -100,7 +102,7 @@ class _CheckedPlay:
         self._check_observations(call, observations)
         self._check_infos(call, infos)
         self._check_global_state(call)
-        self._deciding = list(observations)
+        self._deciding = dict(observations)
 
     def step(self, number: int) -> bool:
         """Take a random step, and return whether the episode is over."""
@@ -120,7 +122,8 @@ class _CheckedPlay:
         for agent, flag in [*terminated.items(), *truncated.items()]:
             if not isinstance(flag, bool | int | np.bool_ | np.integer):
                 _broken(f"{call} has {flag!r} as the ending of {agent!r}. Use True or False.")
-        self._deciding = [a for a in observations if not (terminated.get(a) or truncated.get(a))]
+        playing = [a for a in observations if not (terminated.get(a) or truncated.get(a))]
+        self._deciding = {agent: observations[agent] for agent in playing}
         return bool(terminated["__all__"] or truncated.get("__all__"))
 
     def _random_action(self, agent: AgentId) -> Any:
@@ -128,7 +131,7 @@ class _CheckedPlay:
         if id(space) not in self._seeded_spaces:
             space.seed(len(self._seeded_spaces))
             self._seeded_spaces.add(id(space))
-        return space.sample()
+        return allowed_sample(space, self._deciding[agent])
 
     def _call(self, call: str, function: Callable[[], Any], names: tuple[str, ...]) -> Any:
         """Return the result of `function`, which must hold one dict for each of `names`."""

@@ -9,8 +9,9 @@ import gymnasium as gym
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from envs.adapters import GymnasiumAdapter, PettingZooAdapter
+from envs.adapters import GymnasiumAdapter, PettingZooAdapter, TurnBasedAdapter
 from envs.errors import EnvSetupError, describe_exception
+from envs.masks import with_flat_masks
 from envs.references import resolve
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg")
@@ -47,17 +48,15 @@ def as_multi_agent_env(env: object) -> MultiAgentEnv:
         return env
     if isinstance(env, gym.Env):
         return GymnasiumAdapter(env)
-    # PettingZoo is the user's dependency, not ours: whoever made one of its games has imported it.
+    # Whoever made one of PettingZoo's games has imported it.
     if pettingzoo := sys.modules.get("pettingzoo"):
         if isinstance(env, pettingzoo.ParallelEnv):
             return PettingZooAdapter(env)
         if isinstance(env, pettingzoo.AECEnv):
-            raise EnvSetupError(
-                "this is a turn-based PettingZoo environment. Name the game's parallel_env instead."
-            )
+            return with_flat_masks(TurnBasedAdapter(env))
     raise EnvSetupError(
         f"it returned {type(env).__name__}, but must return an RLlib MultiAgentEnv, "
-        "a PettingZoo parallel environment or a Gymnasium environment."
+        "a PettingZoo environment or a Gymnasium environment."
     )
 
 

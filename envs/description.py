@@ -24,6 +24,8 @@ class EnvDescription:
     event_names: tuple[str, ...] = ()
     # Env steps that an episode usually lasts at the least. Only warnings rely on it.
     episode_length: int = 1
+    # And on average, if it is known to be more than that.
+    mean_episode_length: int | None = None
     # The shape of what the environment's `state()` returns. None if it has no global state, or if
     # none was asked for.
     global_state_shape: tuple[int, ...] | None = None
@@ -39,3 +41,8 @@ class EnvDescription:
     def agents(self) -> list[AgentId]:
         """The ids of the agents that the environment declares, in its order."""
         return list(self.observation_spaces)
+
+
+def team_indices(teams: Mapping[AgentId, str]) -> dict[str | None, int]:
+    """Return the index of each team. Agents without a team form the last one, whose key is None."""
+    return {team: index for index, team in enumerate(dict.fromkeys([*teams.values(), None]))}

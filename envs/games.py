@@ -44,6 +44,10 @@ class Games(ABC):
     def observations(self, games: slice) -> dict[str, np.ndarray]:
         """Return a new array [games, players, ...] for each key: uint8 pixels, or else float32."""
 
+    def global_states(self, games: slice) -> np.ndarray:
+        """Return a new array [games, ...] of what the environment's `state()` gives."""
+        raise NotImplementedError
+
     def world_view(self, game: int) -> np.ndarray:
         """Return a picture of a game's whole world, as uint8 [height, width, 3]."""
         raise NotImplementedError

@@ -20,7 +20,8 @@ def resolve(reference: str) -> Any:
     if not module_name or not name:
         raise EnvSetupError(f"'{reference}' must have the form module:name, like my_game:make_env.")
     try:
-        importlib.invalidate_caches()
+        if module_name not in sys.modules:
+            importlib.invalidate_caches()
         module = importlib.import_module(module_name)
     except Exception as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None

@@ -6,6 +6,8 @@ import random
 import threading
 from collections.abc import Iterator
 
+import numpy as np
+
 _global_random_lock = threading.RLock()
 
 
@@ -43,6 +45,19 @@ def borrowed_global_random() -> Iterator[None]:
             yield
         finally:
             random.setstate(callers_state)
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed Python's and NumPy's global generators for the block, and restore them afterwards."""
+    callers_states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(callers_states[0])
+        np.random.set_state(callers_states[1])
 
 
 def _hash(parts: tuple[object, ...]) -> int:

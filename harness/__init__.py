@@ -11,10 +11,21 @@ if TYPE_CHECKING:
     from harness.errors import InputError, RunError
     from harness.evaluation.official import load_population
     from harness.policy.saved import Policy, load_policy
+    from harness.reporting.results import Results, load_results
     from harness.runs.api import run
     from harness.runs.setup.request import RunResult
 
-__all__ = ["InputError", "Policy", "RunError", "RunResult", "load_policy", "load_population", "run"]
+__all__ = [
+    "InputError",
+    "Policy",
+    "Results",
+    "RunError",
+    "RunResult",
+    "load_policy",
+    "load_population",
+    "load_results",
+    "run",
+]
 
 # The module that defines each public name.
 _MODULES = {
@@ -23,6 +34,8 @@ _MODULES = {
     "Policy": "policy.saved",
     "load_policy": "policy.saved",
     "load_population": "evaluation.official",
+    "load_results": "reporting.results",
+    "Results": "reporting.results",
     "run": "runs.api",
     "RunResult": "runs.setup.request",
 }

@@ -19,7 +19,7 @@ from unity_tools import PEER, PLAYERS, ROOT, command_line, free_port, run_peer
 
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
-from harness.policy.forward import import_onnxruntime
+from harness.policy.onnx.runtime import import_onnxruntime
 
 BALANCE = str(PLAYERS / "balance")
 SCORED_AREAS = 20

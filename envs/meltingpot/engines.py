@@ -47,7 +47,8 @@ def choose_engine(substrate: Substrate, engine: str, deterministic: bool) -> tup
 
 
 def _why_not_compiled(substrate: Substrate, deterministic: bool) -> str | None:
-    if substrate.name not in COMPILED_SUBSTRATES:
+    is_users = substrate.variant.config is not None
+    if not (substrate.is_stock_level if is_users else substrate.name in COMPILED_SUBSTRATES):
         return f"its level, {substrate.level_name}, is not compiled"
     if not deterministic:
         return "deterministic is off, and the compiled engine has no other mode"

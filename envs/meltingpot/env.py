@@ -1,10 +1,12 @@
 """A Melting Pot substrate as an RLlib `MultiAgentEnv`."""
 
+import dataclasses
 import secrets
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Any, ClassVar
 
+import gymnasium as gym
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
@@ -15,8 +17,10 @@ from envs.meltingpot.engines import make_games
 from envs.meltingpot.events import Event
 from envs.meltingpot.games import SubstrateGames, env_seed
 from envs.meltingpot.substrate import Substrate
+from envs.meltingpot.variant import Variant
 from envs.seeding import episode_seed
 
+_VARIANT_KEYS = [each.name for each in dataclasses.fields(Variant)]
 _DEFAULTS: dict[str, Any] = {
     "substrate": None,
     "roles": None,
@@ -24,6 +28,7 @@ _DEFAULTS: dict[str, Any] = {
     "downsample": True,
     "deterministic": True,
     "engine": "auto",
+    **dict.fromkeys(_VARIANT_KEYS),
 }
 
 AgentDict = dict[str, Any]
@@ -40,18 +45,22 @@ class MeltingPotEnv(MultiAgentEnv):
     downsample: one pixel for each 8×8 sprite. On by default.
     deterministic: the same seed and actions repeat an episode frame for frame. On by default.
     engine: "compiled", "lua", or by default "auto", which is compiled where that is the same game.
+    players, map, max_length, components, disabled_actions, config: changes to the game.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
     render_mode = "rgb_array"
 
-    def __init__(self, config: Mapping[str, Any] | None = None, **settings: Any) -> None:
+    def __init__(self, config: Mapping[str, Any] | str | None = None, **settings: Any) -> None:
+        if isinstance(config, str):  # RLlib's argument has the same name as this setting.
+            config = {"config": config}
         settings = {**_DEFAULTS, **(config or {}), **settings}
         for key in settings.keys() - _DEFAULTS.keys():
             raise EnvSetupError(f"MeltingPotEnv has no setting '{key}'. {suggest(key, _DEFAULTS)}")
         self._deterministic = bool(settings.pop("deterministic"))
         engine = settings.pop("engine")
-        self._substrate = Substrate(settings.pop("substrate"), **settings)
+        variant = Variant(**{key: settings.pop(key) for key in _VARIANT_KEYS})
+        self._substrate = Substrate(settings.pop("substrate"), **settings, variant=variant)
         self._games: SubstrateGames | None = make_games(
             self._substrate, 1, engine, self._deterministic
         )
@@ -62,6 +71,7 @@ class MeltingPotEnv(MultiAgentEnv):
         self.agents = list(self.possible_agents)
         self.observation_spaces = description.observation_spaces
         self.action_spaces = description.action_spaces
+        self.state_space = gym.spaces.Box(0, 255, self._substrate.state_shape, np.uint8)
         self.agent_roles = description.roles
         self.agent_teams = description.teams
         self.event_names = description.event_names
@@ -117,6 +127,11 @@ class MeltingPotEnv(MultiAgentEnv):
     def render(self) -> np.ndarray:
         """Return the whole world at full resolution, as uint8 [height, width, 3]."""
         return self._started_games().world_view(0)
+
+    def state(self) -> np.ndarray:
+        """Return the global state: the whole world, with one pixel for each cell."""
+        state: np.ndarray = self._started_games().global_states(slice(1))[0]
+        return state
 
     def events(self) -> list[Event]:
         """Return the last step's events, as the official substrate gives them."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from envs.games import Games
 from envs.meltingpot.events import Event
+from envs.meltingpot.pixels import downsample
 from envs.meltingpot.substrate import Substrate
 from envs.seeding import derive_seed
 
@@ -31,6 +32,17 @@ class SubstrateGames(Games):
 
     def observations(self, games: slice) -> dict[str, np.ndarray]:
         return {name: self._observation(name, games) for name in self.substrate.observation_space}
+
+    def global_states(self, games: slice) -> np.ndarray:
+        """Return the whole worlds with one pixel for each cell, as uint8 [games, ...].
+
+        They have the substrate's `state_shape`. A map that is smaller is padded with black.
+        """
+        worlds = [self._small_world(game) for game in range(len(self.steps))[games]]
+        states = np.zeros((len(worlds), *self.substrate.state_shape), np.uint8)
+        for state, world in zip(states, worlds, strict=True):
+            state[: world.shape[0], : world.shape[1]] = world
+        return states
 
     @abstractmethod
     def events(self, game: int) -> list[Event]:
@@ -56,6 +68,9 @@ class SubstrateGames(Games):
     @abstractmethod
     def _observe(self, name: str, games: slice) -> np.ndarray:
         """Return one of the engine's observations as a new array [games, players, ...]."""
+
+    def _small_world(self, game: int) -> np.ndarray:
+        return downsample(self.world_view(game)[None])[0]
 
     def _observation(self, name: str, games: slice) -> np.ndarray:
         if name != "COLLECTIVE_REWARD":

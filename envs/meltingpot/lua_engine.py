@@ -28,6 +28,7 @@ class LuaEpisode:
         self.compiles = jit.has_room_for_compiled_code()
         if not self.compiles:
             logger.warning("LuaJIT has no room for compiled code, so the game runs slower.")
+        has_shortcuts = substrate.is_stock_level and shortcuts.are_safe(substrate.root)
         settings = {
             **substrate.lua_settings(seed),
             "levelName": str(LEVEL),
@@ -35,7 +36,7 @@ class LuaEpisode:
             "env_seed": str(seed),
             "harness.levelFolder": str(substrate.level_folder),
             "harness.deterministic": "on" if deterministic else "off",
-            "harness.shortcuts": "on" if shortcuts.are_safe(substrate.root) else "off",
+            "harness.shortcuts": "on" if has_shortcuts else "off",
             "harness.jit": "on" if self.compiles else "off",
         }
         self._lab = dmlab2d.Lab2d(str(Path(str(dmlab2d.__file__)).parents[1]), settings)

@@ -5,7 +5,7 @@ import functools
 import importlib
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,24 @@ import gymnasium as gym
 import numpy as np
 
 from envs.description import AgentId, EnvDescription
-from envs.errors import EnvSetupError, suggest
+from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.meltingpot import events, imports, pixels
+from envs.meltingpot.components import (
+    change_components,
+    components_in,
+    declared_arguments,
+    plain_copy,
+)
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS, SUBSTRATES
+from envs.meltingpot.variant import Variant, checked_map
+from envs.references import resolve
 from envs.seeding import borrowed_global_random
+
+MAX_PLAYERS = 100
+_CONFIG_KEYS = (
+    *("action_set", "individual_observation_names", "global_observation_names"),
+    *("timestep_spec", "valid_roles", "default_player_roles"),
+)
 
 
 class Substrate:
@@ -24,22 +38,25 @@ class Substrate:
 
     def __init__(
         self,
-        name: str,
+        name: str | None,
         roles: Sequence[str] | None = None,
         observations: Sequence[str] | None = None,
         downsample: bool = True,
+        variant: Variant | None = None,
     ) -> None:
-        if name not in SUBSTRATES:
+        """With a variant that has a `config`, `name` may be None."""
+        variant = self.variant = variant or Variant()
+        if name not in SUBSTRATES and not (name is None and variant.config):
             raise EnvSetupError(f"'{name}' is not a substrate. {suggest(name, SUBSTRATES)}")
-        with imports.substrate_modules():
-            configs = importlib.import_module("meltingpot.configs.substrates")
-            self._config = configs.get_config(name)
-        self.name = name
+        configs = imports.module("configs.substrates")
+        self.root = Path(str(configs.__file__)).parents[3]
+        self.name = variant.config or str(name)
+        self._config, self._build = _load_config(name, variant.config)
         self.downsample = downsample
         self.roles = self._checked_roles(roles)
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
         self.observation_space = self._observation_space(observations)
-        self.action_set: Sequence[Mapping[str, int]] = self._config.action_set
+        self.action_set = variant.action_set(self._config.action_set)
         # The names of the individual observations, and of the global ones.
         self.official_names: tuple[Sequence[str], Sequence[str]] = (
             self._config.individual_observation_names,
@@ -47,17 +64,38 @@ class Substrate:
         )
         # Whether the settings depend on the episode's seed, as those of `coins` do.
         self._settings, self.is_random = self._draw_settings(seed=0)
-        self._flat_settings: dict[str, str] | None = None
-        self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
-        self.root = Path(str(configs.__file__)).parents[3]
         self.level_name: str = self._settings["levelName"]
         self.level_folder = self.root / self._settings["levelDirectory"] / self.level_name
+        if not (self.level_folder / "init.lua").is_file():
+            raise EnvSetupError(f"{self.name} names a level that is not in {self.level_folder}.")
+        self._map = self._use_map(variant.map) if variant.map is not None else None
+        self._settings = self._changed(self._settings)
+        self._flat_settings: dict[str, str] | None = None
+        self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
 
     @functools.cached_property
     def event_names(self) -> tuple[str, ...]:
         """The names under which the players' events are counted."""
-        components = {each["component"] for each in _components(self._settings["simulation"])}
+        components = {each["component"] for each in components_in(self._settings["simulation"])}
         return events.declared_events(self._lua_files(), components)
+
+    @property
+    def is_stock_level(self) -> bool:
+        """Whether its Lua code is Melting Pot's own."""
+        return self.level_folder.resolve().is_relative_to((self.root / "meltingpot").resolve())
+
+    @functools.cached_property
+    def state_shape(self) -> tuple[int, int, int]:
+        """The shape of the global state: the whole world, with one pixel for each cell."""
+        rows = self._settings["simulation"]["map"].strip("\n").split("\n")
+        return len(rows), max(map(len, rows)), 3
+
+    @functools.cached_property
+    def legend(self) -> dict[str, Any]:
+        """What each character of a map stands for: a prefab's name, or a rule with several."""
+        # Some configs place objects themselves, and leave those out of the settings' legend.
+        placed = getattr(self._build, "__globals__", {}).get("CHAR_PREFAB_MAP", {})
+        return {**placed, **self._settings["simulation"].get("charPrefabMap", {})}
 
     def shape_of(self, observation: str) -> tuple[int, ...]:
         """Return the shape that an observation has in the official substrate."""
@@ -65,7 +103,7 @@ class Substrate:
 
     def settings(self, seed: int) -> Mapping[str, Any]:
         """Return the level's map, objects and limits for an episode, as Melting Pot builds them."""
-        return self._draw_settings(seed)[0] if self.is_random else self._settings
+        return self._changed(self._draw_settings(seed)[0]) if self.is_random else self._settings
 
     def lua_settings(self, seed: int) -> dict[str, str]:
         """Return `settings` as the official builder would give them to dmlab2d."""
@@ -77,12 +115,13 @@ class Substrate:
 
     def describe(self) -> EnvDescription:
         """Return the players' spaces, roles and teams, the events and the shortest length."""
-        components = list(_components(self._settings["simulation"]))
-        earliest_ends = [
-            component["kwargs"]["minimumFramesPerEpisode"]
+        components = list(components_in(self._settings["simulation"]))
+        endings = [
+            component["kwargs"]
             for component in components
             if "minimumFramesPerEpisode" in component.get("kwargs", {})
         ]
+        earliest_ends = [each["minimumFramesPerEpisode"] for each in endings]
         agents: list[AgentId] = list(self.agents)
         return EnvDescription(
             observation_spaces=dict.fromkeys(agents, self.observation_space),
@@ -91,23 +130,30 @@ class Substrate:
             teams=self._teams(),
             event_names=self.event_names,
             episode_length=min([self.max_steps, *earliest_ends]),
+            mean_episode_length=min([self.max_steps, *map(_mean_length, endings)]),
         )
 
     def _teams(self) -> dict[AgentId, str]:
         """Return each player's team, from its avatar. Only the paintball games have teams."""
         teams: dict[AgentId, str] = {}
         for game_object in self._settings["simulation"].get("gameObjects", ()):
-            parts = {each["component"]: each.get("kwargs", {}) for each in _components(game_object)}
+            parts = {
+                each["component"]: each.get("kwargs", {}) for each in components_in(game_object)
+            }
             if "Avatar" in parts and "TeamMember" in parts:
                 teams[self.agents[parts["Avatar"]["index"] - 1]] = parts["TeamMember"]["team"]
         return teams
 
     def _checked_roles(self, roles: Sequence[str] | None) -> tuple[str, ...]:
-        valid = self._config.valid_roles
+        valid, players = self._config.valid_roles, self.variant.players
+        if players is not None and not (isinstance(players, int) and 1 <= players <= MAX_PLAYERS):
+            raise EnvSetupError(f"players must be from 1 to {MAX_PLAYERS}, not {players!r}.")
         if roles is None:
-            return tuple(self._config.default_player_roles)
+            return self.variant.roles(self._config.default_player_roles)
         if isinstance(roles, str) or not roles:
             raise EnvSetupError("roles must be a list with one role for each player.")
+        if players not in (None, len(roles)):
+            raise EnvSetupError(f"there are {len(roles)} roles for {players} players. Give one.")
         for role in roles:
             if role not in valid:
                 raise EnvSetupError(f"{self.name} has no role '{role}'. {suggest(role, valid)}")
@@ -144,15 +190,43 @@ class Substrate:
             random.seed(seed)
             seeded_state = random.getstate()
             try:
-                settings = self._config.lab2d_settings_builder(
-                    roles=self.roles, config=self._config
-                )
+                settings = self._build(roles=self.roles, config=self._config)
             except (AssertionError, LookupError, ValueError) as error:
-                raise self.roles_error(str(error) or type(error).__name__) from None
+                raise self.build_error(str(error) or type(error).__name__) from None
             return settings, random.getstate() != seeded_state
 
-    def roles_error(self, cause: str) -> EnvSetupError:
-        """Return the error for roles with which the level cannot be built."""
+    def _use_map(self, text: str | Sequence[str]) -> str:
+        """Check a map, and build the settings anew if the config derives more from its map."""
+        checked = checked_map(text, {*self.legend, *self._settings["simulation"]["map"]} - {"\n"})
+        if "ascii_map" in self._config.get("layout", ()):
+            self._config.layout.ascii_map = checked
+            self._settings, self.is_random = self._draw_settings(seed=0)
+        return checked
+
+    def _changed(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the settings with the variant's map, length and components."""
+        variant = self.variant
+        if not variant.changes_settings:
+            return settings
+        changed = plain_copy(settings)
+        simulation = changed["simulation"]
+        simulation["map"] = self._map or simulation["map"]
+        changed["maxEpisodeLengthFrames"] = variant.max_length or changed["maxEpisodeLengthFrames"]
+        if variant.components:
+            change_components(simulation, variant.components, self._declared_arguments)
+        return dict(changed)
+
+    @functools.cached_property
+    def _declared_arguments(self) -> dict[str, dict[str, Any]]:
+        return declared_arguments(self._lua_files())
+
+    def build_error(self, cause: str) -> EnvSetupError:
+        """Return the error for roles or changes with which the level cannot be built."""
+        if self.variant.changes_settings or self.variant.config:
+            return EnvSetupError(
+                f"{self.name} cannot be played like this, with {len(self.roles)} players: "
+                f"{cause.rstrip('.')}. Check its changes, and that the map has enough spawn points."
+            )
         return EnvSetupError(
             f"{self.name} cannot be built with these {len(self.roles)} roles: {cause.rstrip('.')}. "
             f"Its standard roles are {list(self._config.default_player_roles)}."
@@ -168,20 +242,34 @@ class Substrate:
         return builder.parse_python_settings_for_dmlab2d(writable)
 
     def _lua_files(self) -> list[Path]:
-        levels = self.level_folder.parent
+        levels = self.root / "meltingpot/lua/levels"
         entry = (self.level_folder / "init.lua").read_text(encoding="utf-8")
         borrowed = [levels / name for name in re.findall(r"\blevels\.(\w+)\.", entry)]
-        folders = [self.level_folder, *borrowed, levels.parent / "modules"]
+        folders = [self.level_folder, *borrowed, self.root / "meltingpot/lua/modules"]
         files = [path for folder in folders for path in folder.glob("*.lua")]
         return [path for path in files if not path.stem.endswith("_test")]
 
 
-def _components(settings: Any) -> Iterator[Mapping[str, Any]]:
-    if hasattr(settings, "items"):
-        if "component" in settings:
-            yield settings
-            return
-        settings = list(settings.values())
-    if isinstance(settings, list | tuple):
-        for member in settings:
-            yield from _components(member)
+def _mean_length(ending: Mapping[str, Any]) -> int:
+    """Return the mean length of an episode that may end at random after each further interval."""
+    chance = max(ending.get("probabilityTerminationPerInterval", 1), 1e-6)
+    return int(
+        ending["minimumFramesPerEpisode"] + ending.get("intervalLength", 0) * (1 / chance - 1)
+    )
+
+
+def _load_config(name: str | None, module: str | None) -> tuple[Any, Callable[..., Any]]:
+    """Return a config and the function that builds its settings: a substrate's, or the user's."""
+    # A user's module imports parts of Melting Pot too, and is spared TensorFlow in the same way.
+    with imports.substrate_modules():
+        module = module or f"meltingpot.configs.substrates.{name}"
+        get_config, build = resolve(f"{module}:get_config"), resolve(f"{module}:build")
+        try:
+            config = get_config()
+        except Exception as error:
+            raise EnvSetupError(
+                f"{module}.get_config raised {describe_exception(error)}."
+            ) from error
+    if lacking := [key for key in _CONFIG_KEYS if not hasattr(config, key)]:
+        raise EnvSetupError(f"The config of {module} lacks {lacking[0]}, which Melting Pot's have.")
+    return config, build

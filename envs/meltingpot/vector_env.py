@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,7 @@ from envs.errors import EnvSetupError
 from envs.meltingpot.engines import make_games
 from envs.meltingpot.games import SubstrateGames
 from envs.meltingpot.substrate import Substrate
+from envs.meltingpot.variant import Variant
 from envs.seeding import episode_seed
 
 MAX_GAMES = 4096
@@ -44,7 +45,7 @@ class MeltingPotVectorEnv:
 
     def __init__(
         self,
-        substrate: str,
+        substrate: str | None,
         games: int,
         *,
         roles: Sequence[str] | None = None,
@@ -52,12 +53,13 @@ class MeltingPotVectorEnv:
         downsample: bool = True,
         deterministic: bool = True,
         engine: str = "auto",
+        **changes: Any,
     ) -> None:
         if not isinstance(games, int | np.integer) or not 1 <= games <= MAX_GAMES:
             raise EnvSetupError(
                 f"games must be a whole number from 1 to {MAX_GAMES}, not {games!r}."
             )
-        described = Substrate(substrate, roles, observations, downsample)
+        described = Substrate(substrate, roles, observations, downsample, Variant(**changes))
         self._games = make_games(described, games, engine, deterministic)
         self.engine = self._games.engine
         self.games = int(games)

@@ -1,16 +1,18 @@
 """The interface between a learning rule and the learner that runs it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.steps import Steps, StepSource
 from harness.data.trajectories import TrainBatch
-from harness.policy.network import PolicyNetwork, tensor_of
+from harness.policy.inputs import Spaces
+from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithm import AlgorithmSpec
 
 SpecT = TypeVar("SpecT", bound=AlgorithmSpec)
@@ -20,28 +22,8 @@ MinibatchT = TypeVar("MinibatchT")
 
 # The present value of each setting that is a `Schedule`, by its key.
 Schedules = Mapping[str, float]
-# A scalar loss, and scalars to log by name. Every step of an update must give the same names.
+# A scalar loss, and scalars to log by name.
 Loss = tuple[Tensor, dict[str, Tensor]]
-
-
-@dataclass(frozen=True)
-class LearnerInfo:
-    """Where an instance of an algorithm runs, and what it needs to know of the run."""
-
-    device: torch.device
-    # This learner's index, and the number of learners. Their gradients are averaged.
-    rank: int = 0
-    count: int = 1
-    # With `Needs.global_state`: the shape of one row of `fragment.steps["global_state"]`.
-    global_state_shape: tuple[int, ...] | None = None
-
-    def rng(self, seed: int) -> np.random.Generator:
-        """Return a generator that differs between learners, from a seed that they share."""
-        return np.random.default_rng([seed, self.rank])
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        """Return `array` on this learner's device. On a CPU it may share the array's memory."""
-        return tensor_of(array, self.device)
 
 
 class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
@@ -56,8 +38,12 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
             after_step()
         log batch_statistics(data)
 
-    The settings and the `Needs` of an algorithm are declared by its `AlgorithmSpec` subclass.
+    Every module, parameter and optimiser that the constructor puts into an attribute is moved to
+    the device and saved. Parameters are trained by `loss`, unless such an optimiser has them.
     """
+
+    # The class of its `algorithm` block, which also declares its `Needs`.
+    Settings: ClassVar[type[AlgorithmSpec]] = AlgorithmSpec
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
@@ -66,11 +52,13 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
         self.spec = spec
         self.networks = networks
         self.learner = learner
-        # Modules that only training needs, such as critics, target networks or a mixer. A subclass
-        # sets this in its constructor. The learner then moves it to the device, optimises the
-        # parameters that require gradients, and saves and restores it. Its attribute names are
-        # stored in checkpoints, so they must not change.
+        # Holds the modules that only training needs, under the names that checkpoints store. The
+        # learner adds those of any other attribute.
         self.aux_modules = nn.Module()
+        # Any other values to keep through a resume. They are restored after the constructor.
+        self.state: dict[Any, Any] = {}
+        # What `log` has been given in this update.
+        self.logged: dict[str, list[float]] = {}
 
     @property
     def policy(self) -> str:
@@ -82,6 +70,25 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     def network(self) -> PolicyNetwork:
         """The policy's network, for an algorithm that has an instance for each policy."""
         return self.networks[self.policy]
+
+    def spaces(self, policy: str | None = None) -> Spaces:
+        """Return the sizes of a policy's observations and actions, by default of the first."""
+        network = self.networks[policy or next(iter(self.networks))]
+        return Spaces.of(network.description, self.learner.global_state_shape)
+
+    def steps(self, batch: TrainBatch) -> dict[str, Steps]:
+        """Return the decisions of each policy that has any in the batch."""
+        return {name: self.source(batch, name).decisions() for name in batch.fragments}
+
+    def source(self, batch: TrainBatch, policy: str) -> StepSource:
+        """Return a policy's rows of the batch, from which `Steps` are cut."""
+        description = self.networks[policy].description
+        return StepSource(batch.fragments[policy], description, self.learner, batch.everyone)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Report a number, or a tensor's mean. The update's mean of these goes into the metrics."""
+        number = value.detach().float().mean() if isinstance(value, Tensor) else value
+        self.logged.setdefault(name, []).append(float(number))
 
     def build_optimizer(self, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
         """Return the optimiser. The learner sets its first group's rate to `learning_rate`."""
@@ -103,7 +110,6 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
         ]
 
     @classmethod
-    @abstractmethod
     def count_minibatches(
         cls, spec: SpecT, batch: TrainBatch, shards: Sequence[TrainBatch], agent_steps_before: int
     ) -> int:
@@ -111,12 +117,13 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
 
         `agent_steps_before` is how many the instance has been given since this attempt began.
         """
+        return math.ceil(batch.agent_steps / spec.minibatch_size)
 
     @abstractmethod
     def prepare_batch(self, batch: TrainBatch) -> DataT:
         """Take in this instance's policies' trajectories, and return what minibatches are cut from.
 
-        This is the place to compute advantages or intrinsic rewards, or to fill a replay buffer.
+        This is the place to compute advantages, or to fill a replay buffer.
         """
 
     @classmethod
@@ -135,8 +142,8 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
         """
 
     @abstractmethod
-    def loss(self, minibatch: MinibatchT, schedules: Schedules) -> Loss:
-        """Return the loss to minimise, and the statistics whose means are logged."""
+    def loss(self, minibatch: MinibatchT, schedules: Schedules) -> Loss | Tensor:
+        """Return the loss to minimise, alone or with statistics whose means are logged."""
 
     def after_step(self) -> None:
         """Do what follows each gradient step, such as moving a target network."""

@@ -6,14 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.base import LearnerInfo, Loss, Schedules
+from harness.algorithms.base import Loss, Schedules
 from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
+from harness.algorithms.learner_info import LearnerInfo
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import DqnSpec
 
 
 class Dqn(OffPolicyAlgorithm[DqnSpec]):
     """The network's value head gives V, and its action head gives each action's advantage."""
+
+    Settings = DqnSpec
 
     def __init__(
         self, spec: DqnSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo

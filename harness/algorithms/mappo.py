@@ -4,6 +4,7 @@ Each policy has its own critic, loss and optimiser. A critic sees the agents of 
 through those policies' encoders, and passes no gradient to them.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,15 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common.minibatches import ROWS_PER_PASS, Minibatch, OnPolicyData
 from harness.algorithms.common.returns import gae
-from harness.algorithms.common.teams import NOBODY, TeamIndex
+from harness.algorithms.common.teams import TeamIndex
+from harness.algorithms.frames import NOBODY
+from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.ppo import Ppo
 from harness.data.trajectories import Fragment, TrainBatch
+from harness.policy.description import GLOBAL_STATE
+from harness.policy.inputs import as_floats
 from harness.policy.layers import ACTIVATIONS, SetAttention, initialised
 from harness.policy.network import PolicyNetwork, Trunk
-from harness.spec.blocks.algorithms import PolicyGradientSpec
+from harness.spec.blocks.algorithms import MappoSpec, PolicyGradientSpec
 
 # The size of a teammate's embedding. It is the same for all policies, so that they can mix.
 EMBEDDING_SIZE = 64
@@ -31,7 +35,7 @@ _CREDIT_ROUNDS = 3
 class CentralCritic(nn.Module):
     """The layers that compute what the team adds to the value from an agent's own network."""
 
-    def __init__(self, network: PolicyNetwork) -> None:
+    def __init__(self, network: PolicyNetwork, global_state_shape: Sequence[int] | None) -> None:
         super().__init__()
         activation = ACTIVATIONS[network.description.network.activation]
         feed_forward = network.description.with_network(lstm=0, agent_id=False)
@@ -42,6 +46,13 @@ class CentralCritic(nn.Module):
             EMBEDDING_SIZE + 2, network.trunk.size, EMBEDDING_SIZE, activation()
         )
         self.head = nn.Sequential(activation(), initialised(nn.Linear(EMBEDDING_SIZE, 1), gain=0.1))
+        self.state_encoder = None
+        if global_state_shape is not None:
+            self.state_encoder = nn.Sequential(
+                initialised(nn.Linear(math.prod(global_state_shape), EMBEDDING_SIZE)),
+                activation(),
+                initialised(nn.Linear(EMBEDDING_SIZE, EMBEDDING_SIZE), gain=1),
+            )
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,8 @@ class TeamCritic:
         self._start = start
         self._stop = start + int(fragment.row_counts.sum())
         self._inputs = {key: mappo.learner.tensor(each) for key, each in fragment.inputs.items()}
+        if mappo.central_critic.state_encoder is not None:
+            self._states = mappo.learner.tensor(fragment.steps[GLOBAL_STATE])
 
     def __call__(self, rows: Tensor, features: Tensor) -> Tensor:
         """Return values [rows], from the agent's own `features` and its teammates' embeddings."""
@@ -82,7 +95,11 @@ class TeamCritic:
         members = torch.cat([nn.functional.embedding(places, embeddings), flags], dim=2)
         layers = self._mappo.central_critic
         own_value = self._mappo.network.values(features)
-        return own_value + layers.head(layers.attention(members, features))[:, 0]
+        summary = layers.attention(members, features)
+        if layers.state_encoder is not None:
+            states = as_floats(self._states[rows - self._start]).reshape(len(rows), -1)
+            summary = summary + layers.state_encoder(states)
+        return own_value + layers.head(summary)[:, 0]
 
     def shuffle_by_timestep(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return a random order of `rows` in which those of one team and time step are adjacent."""
@@ -94,11 +111,14 @@ class TeamCritic:
 class Mappo(Ppo):
     """PPO with a `TeamCritic` in place of the network's own value."""
 
+    Settings = MappoSpec
+
     def __init__(
-        self, spec: PolicyGradientSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
+        self, spec: MappoSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
     ) -> None:
         super().__init__(spec, networks, learner)
-        self.aux_modules = self.central_critic = CentralCritic(self.network)
+        state_shape = learner.global_state_shape if spec.global_state else None
+        self.aux_modules = self.central_critic = CentralCritic(self.network, state_shape)
 
     @classmethod
     def prepare_batches(cls, batches: Mapping[Self, TrainBatch]) -> dict[Self, OnPolicyData]:
@@ -112,7 +132,9 @@ class Mappo(Ppo):
         start = 0
         for own, fragment in trained:
             critic = TeamCritic(own, joint, start, fragment)
-            prepared[own] = OnPolicyData(fragment, own.network, own.spec, own.learner, critic)
+            prepared[own] = OnPolicyData(
+                own.source(batches[own], own.policy), own.network, own.spec, critic
+            )
             start += int(fragment.row_counts.sum())
         if len(joint.teams.early_terminated):
             returns = [_truncated_returns(each, own.spec) for own, each in critic_only]

@@ -6,6 +6,7 @@ With `max_lag`, samples are older than the weights, and V-trace takes the place 
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,12 +14,30 @@ from torch import Tensor
 from harness.algorithms.base import Algorithm, Loss, Schedules
 from harness.algorithms.common.minibatches import Minibatch, OnPolicyData, unit_count
 from harness.data.trajectories import TrainBatch
+from harness.errors import RunError
 from harness.policy.distributions.torch_form import HybridDistribution
-from harness.spec.blocks.algorithms import PolicyGradientSpec
+from harness.spec.blocks.algorithms import PolicyGradientSpec, PpoSpec
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the present weights give for a minibatch. Tensors are [rows, ...]."""
+
+    logits: Tensor
+    # Of the actions that were taken.
+    log_probs: Tensor
+    entropies: Tensor
+    values: Tensor
+    # What the value head is given. For a network of the user's, that is only the value.
+    features: Tensor
+    # The further outputs of a user's network, by name.
+    extras: dict[str, Tensor]
 
 
 class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
     """Several epochs of minibatch steps on each batch, which is then discarded."""
+
+    Settings = PpoSpec
 
     @classmethod
     def count_minibatches(
@@ -33,7 +52,7 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
         return min(math.ceil(batch.agent_steps / spec.minibatch_size), *units)
 
     def prepare_batch(self, batch: TrainBatch) -> OnPolicyData:
-        return OnPolicyData(batch.fragments[self.policy], self.network, self.spec, self.learner)
+        return OnPolicyData(self.source(batch, self.policy), self.network, self.spec)
 
     def minibatches(self, data: OnPolicyData, count: int, seed: int) -> Iterator[Minibatch]:
         return data.minibatches(
@@ -41,62 +60,75 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
         )
 
     def loss(self, minibatch: Minibatch, schedules: Schedules) -> Loss:
-        logits, features, _ = self.network(minibatch.observations, minibatch.rnn_state)
-        distribution = HybridDistribution(logits, self.network.codec)
-        return ppo_loss(
+        """Return the sum of the means of `loss_terms`, which are also its statistics.
+
+        `value_loss` is weighted by `value_weight`, and `entropy` by minus its weight.
+        """
+        outputs = self.outputs(minibatch)
+        mask = minibatch.mask
+        terms = self.loss_terms(minibatch, outputs, schedules)
+        means = {name: _mean(name, term, minibatch) for name, term in terms.items()}
+        weights = {"value_loss": self.spec.value_weight, "entropy": -schedules["entropy"]}
+        first, *others = (m * weights[n] if n in weights else m for n, m in means.items())
+        with torch.no_grad():
+            log_ratio = outputs.log_probs - minibatch.log_probs
+            log_ratio = log_ratio if mask is None else log_ratio[mask]
+            change = log_ratio.exp() - 1
+            statistics = {
+                "kl": (change - log_ratio).mean(),
+                "clipped": (change.abs() > schedules.get("clip", math.inf)).float().mean(),
+            }
+        return sum(others, first), statistics | means
+
+    def outputs(self, minibatch: Minibatch) -> Outputs:
+        """Run the network on a minibatch."""
+        outputs = self.network.outputs(minibatch.observations, minibatch.rnn_state)
+        distribution = HybridDistribution(outputs.logits, self.network.codec)
+        return Outputs(
+            outputs.logits,
             distribution.logp(minibatch.actions),
             distribution.entropy(),
-            minibatch.critic(minibatch.rows, features),
-            minibatch,
-            schedules.get("clip"),
-            self.spec.value_weight,
-            schedules["entropy"],
+            minibatch.critic(minibatch.rows, outputs.critic_features),
+            outputs.critic_features,
+            outputs.extras,
         )
+
+    def loss_terms(
+        self, minibatch: Minibatch, outputs: Outputs, schedules: Schedules
+    ) -> dict[str, Tensor]:
+        """Return the terms of the loss by name, each [rows]. A test holds them equal to RLlib's.
+
+        With A the advantage and r the ratio of the action's probability to its earlier one:
+
+            policy_loss  −min(r A, clamp(r, 1 − clip, 1 + clip) A), or without `clip`, −A log r
+            value_loss   (V − target)²
+            entropy      H
+        """
+        log_ratio = outputs.log_probs - minibatch.log_probs
+        if minibatch.mask is not None:  # An overflow in a row that is left out would give NaN.
+            log_ratio = log_ratio * minibatch.mask
+        advantages = minibatch.advantages
+        if (clip := schedules.get("clip")) is None:
+            objective = advantages * log_ratio
+        else:
+            ratio = log_ratio.exp()
+            objective = torch.min(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip))
+        return {
+            "policy_loss": -objective,
+            "value_loss": (outputs.values - minibatch.value_targets).square(),
+            "entropy": outputs.entropies,
+        }
 
     def batch_statistics(self, data: OnPolicyData) -> dict[str, float | None]:
         return {"explained_variance": data.explained_variance}
 
 
-def ppo_loss(
-    log_probs: Tensor,
-    entropies: Tensor,
-    values: Tensor,
-    minibatch: Minibatch,
-    clip: float | None,
-    value_weight: float,
-    entropy_weight: float,
-) -> Loss:
-    """Return PPO's loss and its statistics. A test holds the loss equal to RLlib's.
-
-    `log_probs`, `entropies` and `values` are [rows], from the present weights. With A the
-    advantages and r = exp(log_probs − minibatch.log_probs), the loss is the mean over rows of
-
-        −min(r A, clamp(r, 1 − clip, 1 + clip) A) + value_weight (V − target)² − entropy_weight H
-
-    Without `clip`, the first term is −A log r.
-    """
-    log_ratio = log_probs - minibatch.log_probs
-    advantages = minibatch.advantages
-    value_errors = values - minibatch.value_targets
-    if minibatch.mask is not None:
-        log_ratio, advantages, value_errors, entropies = (
-            column[minibatch.mask] for column in (log_ratio, advantages, value_errors, entropies)
+def _mean(name: str, term: Tensor, minibatch: Minibatch) -> Tensor:
+    """Return a term's mean over the rows that are trained on."""
+    if not isinstance(term, Tensor) or term.shape not in ((), minibatch.rows.shape):
+        given = list(term.shape) if isinstance(term, Tensor) else type(term).__name__
+        raise RunError(
+            f"The loss term `{name}` must be a tensor with a value for each of the minibatch's "
+            f"{len(minibatch.rows)} rows, or a single value, not {given}."
         )
-    ratio = log_ratio.exp()
-    if clip is None:
-        policy_loss = -(advantages * log_ratio).mean()
-    else:
-        unclipped = advantages * ratio
-        policy_loss = -torch.min(unclipped, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
-    value_loss = value_errors.square().mean()
-    entropy = entropies.mean()
-    with torch.no_grad():
-        change = ratio - 1
-        statistics = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "kl": (change - log_ratio).mean(),
-            "clipped": (change.abs() > (math.inf if clip is None else clip)).float().mean(),
-        }
-    return policy_loss + value_weight * value_loss - entropy_weight * entropy, statistics
+    return (term if minibatch.mask is None or not term.shape else term[minibatch.mask]).mean()

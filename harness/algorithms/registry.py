@@ -1,10 +1,8 @@
 """Finds the class behind an algorithm's settings, and the policies that each instance trains."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
-from envs.references import resolve
 from harness.algorithms.base import Algorithm
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.model import Spec
@@ -14,7 +12,8 @@ AnyAlgorithm = Algorithm[Any, Any, Any]
 
 def algorithm_class(settings: AlgorithmSpec) -> type[AnyAlgorithm]:
     """Import and return the `Algorithm` that these settings are for."""
-    return _load(settings.implementation)
+    found: type[AnyAlgorithm] = settings.load_class()
+    return found
 
 
 def policies_by_instance(spec: Spec, policies: Iterable[str]) -> list[tuple[str, ...]]:
@@ -25,9 +24,3 @@ def policies_by_instance(spec: Spec, policies: Iterable[str]) -> list[tuple[str,
         key = settings.name, None if settings.needs.joint_loss else policy
         groups.setdefault(key, []).append(policy)
     return [tuple(group) for group in groups.values()]
-
-
-@functools.cache
-def _load(reference: str) -> type[AnyAlgorithm]:
-    found: type[AnyAlgorithm] = resolve(reference)
-    return found

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.algorithms.base import LearnerInfo, Loss, Schedules
+from harness.algorithms.base import Loss, Schedules
 from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
+from harness.algorithms.learner_info import LearnerInfo
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.layers import initialised
 from harness.policy.network import PolicyNetwork, Trunk, TrunkInputs
@@ -53,6 +54,8 @@ class TwinCritics(nn.Module):
 
 class Sac(OffPolicyAlgorithm[SacSpec]):
     """Trains the actor, the critics and the temperatures with one optimiser."""
+
+    Settings = SacSpec
 
     def __init__(
         self, spec: SacSpec, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo

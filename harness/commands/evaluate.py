@@ -69,10 +69,11 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("greedy", "take the likeliest actions", **SWITCH)
     add("seed", "of the episodes", type=counting_from(0), default=0, metavar="N")
     add("video", "record each scenario's first episode", **SWITCH)
+    add("trajectories", "store every decision, with its reward and position", **SWITCH)
+    add("observations", "the same, and what each agent saw", **SWITCH)
     add("cross-play", "play the runs with each other", **SWITCH)
-    add(
-        "with", "play line-ups with a run, `random`, `idle` or a bot", dest="partner", metavar="WHO"
-    )
+    partners = "a run, `random`, `idle`, a bot or a module:Class"
+    add("with", f"play line-ups with {partners}", dest="partner", metavar="WHO")
     players: dict[str, Any] = {"type": counting_from(0), "metavar": "K"}
     add("players", "the run's slots in a line-up (default: each number)", **players, **several)
     add("baselines", "DeepMind's table, or `download`", metavar="FILE")

@@ -1,12 +1,12 @@
 """The `export` command."""
 
 import os
+import sys
 
 from envs.errors import suggest
-from envs.references import extend_search_path
 from harness.commands.flags import Parser
 from harness.errors import InputError
-from harness.store import remote, run_folder, uploads
+from harness.store import remote, run_folder, stored_code, uploads
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
 
@@ -25,7 +25,9 @@ def main(arguments: list[str]) -> int:
     from harness.text import printable
 
     run = warm_start.find_source(os.path.expanduser(flags.run), key=None)  # noqa: PTH111
-    extend_search_path(run.python_path())
+    stored_code.make_importable(run)
+    for change in stored_code.describe_changes(run, run.python_path()):
+        print(f"Warning: {printable(change)}", file=sys.stderr)
     policies = warm_start.stored_policies(run)
     for name in flags.policy or ():
         if name not in policies:

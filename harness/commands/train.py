@@ -107,6 +107,7 @@ def _list() -> int:
 def _dry_run(request: Request) -> int:
     """Check the request, and print a spec that repeats it, with the plan as comments."""
     from harness.planning.describe import describe_plan
+    from harness.rollout.adapters.kind import kind_of
     from harness.runs.setup.preparing import prepare
     from harness.runs.sweep.checks import possible_specs
     from harness.store import remote
@@ -126,4 +127,6 @@ def _dry_run(request: Request) -> int:
         for warning in phase.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
     print(resolving.to_yaml(prepared.phases), end="")
+    for line in kind_of(prepared.phases[0].spec.env).describe_changeable():
+        print(f"# {printable(line)}")
     return 0

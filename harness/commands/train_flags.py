@@ -83,8 +83,7 @@ def _add_general_flags(add: Callable[..., None]) -> None:
     add("num-workers", "processes that play", metavar="N")
     add("num-learners", "processes that learn", metavar="N")
     add("num-gpus", "GPUs for the learners", metavar="N")
-    *others, last = ALGORITHMS
-    add("algo", f"{', '.join(others)} or {last}", metavar="NAME")
+    add("algo", f"{', '.join(ALGORITHMS)} or your own module:Class", metavar="NAME")
     add("downsample", "one pixel for each sprite in Melting Pot", **_TRUE_OR_FALSE)
     add("local", "one process and no Ray, for a debugger", **SWITCH)
     add("no-tune", "the same as --local", dest="local", **SWITCH)

@@ -15,6 +15,8 @@ class LearnerRequest:
     minibatches: dict[tuple[str, ...], int]
     # By policy: `AlgorithmSpec.schedules_at` this update.
     schedules: dict[str, dict[str, float]]
+    # By policy: its decisions in all learners' batches together.
+    agent_steps: dict[str, int]
     seed: int
     threads: int
 

@@ -40,6 +40,8 @@ class SampleRequest:
     # By policy, the chance of taking a random action.
     exploration: dict[str, float] = field(default_factory=dict)
     opponent_pool: OpponentPool | None = None
+    # The run's so far.
+    env_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Rollout:
     teams: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Whether anyone, guests included, acted and then observed again or ended.
     has_samples: bool = True
+    # `Contexts.states`, under the runner's number.
+    user_state: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def bystanders(self) -> dict[str, list[Fragment]]:

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from envs.description import AgentId
+from envs.description import AgentId, team_indices
 from harness.errors import RunError
 from harness.policy.description import PolicyDescription
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
 from harness.store.formats import Arrays
+
+# With so many games or more, the dense collector staggers their first episodes.
+STAGGERED_GAMES = 8
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,11 @@ class Plan:
     pools: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     teams: Mapping[AgentId, str] = field(default_factory=dict)
     event_names: tuple[str, ...] = ()
-    # The env steps that an episode usually lasts at the least.
+    # The env steps that an episode usually lasts at the least, and on average if that is known.
     episode_length: int = 1
+    mean_episode_length: int | None = None
     roles: Mapping[AgentId, str] = field(default_factory=dict)
-    # The shape of each row's `steps["global_state"]`. None if no algorithm needs a global state.
+    # The shape of each row's `steps["global_state"]`. None if nothing learns from it.
     global_state_shape: tuple[int, ...] | None = None
     # As in `EnvDescription`.
     engine: str | None = None
@@ -67,6 +72,8 @@ class Plan:
     # Whether runners use the dense collector.
     is_dense: bool = False
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
+    # Whether anything but networks reads the images, such as a scripted policy.
+    needs_pixels: bool = False
     # How often the run has been started before. Seeds depend on it.
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
@@ -107,7 +114,10 @@ class Plan:
     def uses_tiles(self) -> bool:
         """Whether images travel as `TiledImages`, which all that see them must be able to take."""
         spec, side = self.spec, self.tile_side
-        if not (self.is_dense and side) or spec.callbacks:
+        has_rewards = any(each.intrinsic_rewards for each in spec.blocks("algorithm").values())
+        if not (self.is_dense and side) or spec.callbacks or spec.learner_code() or has_rewards:
+            return False
+        if self.needs_pixels:
             return False
         are_taken = all(spec.algorithm_for(name).needs.takes_tiles for name in self.policies)
         return are_taken and all(each.convolves_by_tile(side) for each in self.descriptions)
@@ -126,8 +136,13 @@ class Plan:
 
     @functools.cached_property
     def team_indices(self) -> dict[str | None, int]:
-        """The index of each team. Agents without a team form the last one, whose key is None."""
-        return {team: i for i, team in enumerate(dict.fromkeys([*self.teams.values(), None]))}
+        """The index of each team, as `envs.description.team_indices` gives it."""
+        return team_indices(self.teams)
+
+    @property
+    def agent_teams(self) -> tuple[int, ...]:
+        """The index of each declared agent's team."""
+        return tuple(self.team_indices[self.teams.get(agent)] for agent in self.assignment)
 
     def with_discovered_policies(self, descriptions: Mapping[str, Mapping[str, Any]]) -> "Plan":
         """Return the plan with the policies that a game with late spaces reported before a resume.
@@ -141,6 +156,11 @@ class Plan:
             for name, data in descriptions.items()
         }
         return dataclasses.replace(self, policies=policies)
+
+    def in_game(self, env: EnvSpec | None) -> "Plan":
+        """Return the plan with another `env` block, which has the same agents and spaces."""
+        spec = self.spec.model_copy(update={"env": env}) if env else self.spec
+        return dataclasses.replace(self, spec=spec)
 
     def is_frozen(self, policy: str) -> bool:
         """Return whether the policy's weights must not change."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.policy.description import TEAM
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
@@ -21,10 +22,10 @@ class Fragment:
 
     # By row: the network's inputs. Images may be `TiledImages`, but only if no callback sees them.
     inputs: Arrays
-    # By row: `action`, `log_prob` (for policy gradients), `weight_version`, `tick` (the env step
-    # within the episode) and `reward` (shaped; all that came between this decision and the next).
+    # By row: `action`, `logits`, `log_prob` (for policy gradients), `weight_version`, `tick` (the
+    # env step in the episode) and `reward` (shaped; all that came before the next decision).
     # The dense collector may add the critic's `value`, which spares the learner a pass.
-    # With `Needs.global_state` also `global_state`: the environment's at that tick, as float32.
+    # With a `Plan.global_state_shape` also `global_state`: uint8 pixels, or else float32.
     steps: Arrays
     # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode_id`,
     # `episode` (its seed), `track` (its place in the order of joining), `agent` (its index) and
@@ -56,6 +57,18 @@ class Fragment:
         mask[self.row_counts.cumsum() - 1] = False
         return mask
 
+    def by_row(self, key: str) -> np.ndarray:
+        """Return a column of `sequences` with each value repeated for its sequence's rows."""
+        return np.repeat(self.sequences[key], self.row_counts)
+
+    def team_steps(self) -> np.ndarray:
+        """Return a number [rows] that is shared by the decisions that teammates made together.
+
+        The bootstrap rows of one team and tick share another.
+        """
+        keys = self.by_row("episode_id"), self.by_row("group"), self.steps["tick"]
+        return labels(*keys, self.is_decision())
+
     def chunk_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each chunk's rows, and a mask that is false for padding.
 
@@ -83,17 +96,21 @@ class Fragment:
     def shard(self, count: int) -> list["Fragment"]:
         """Return `count` parts of about equal size, made of whole sequences.
 
-        Learners must all step together, so with too few sequences, every part has all of them.
+        Teammates who exchange messages stay together. Learners must all step together, so with too
+        few sequences or teams, every part has all of them.
         """
-        lengths = self.sequences["length"]
+        units = np.arange(len(self.sequences["length"]))
+        if TEAM in self.inputs:
+            units = labels(self.sequences["episode_id"], self.sequences["group"])
+        lengths = np.bincount(units, self.sequences["length"]).astype(int)
         if count == 1 or np.count_nonzero(lengths) < count:
             return [self] * count
         loads = np.zeros(count, int)
         owners = np.empty(len(lengths), int)
-        for sequence in np.argsort(-lengths, kind="stable"):
-            owners[sequence] = loads.argmin()
-            loads[owners[sequence]] += lengths[sequence]
-        return [self.select(np.flatnonzero(owners == part)) for part in range(count)]
+        for unit in np.argsort(-lengths, kind="stable"):
+            owners[unit] = loads.argmin()
+            loads[owners[unit]] += lengths[unit]
+        return [self.select(np.flatnonzero(owners[units] == part)) for part in range(count)]
 
 
 @dataclass(frozen=True)
@@ -102,9 +119,12 @@ class TrainBatch:
 
     # What each policy is trained on.
     fragments: dict[str, Fragment]
-    # With `Needs.team_batches`: what was played in a policy's slots but must not train its actor.
+    # With `Spec.shares_rows`: what was played in a policy's slots but must not train its actor.
     # These are the trajectories of guests, and those of the policy itself if it is frozen.
     critic_only: dict[str, list[Fragment]] = dataclasses.field(default_factory=dict)
+    # With `Spec.aligns_all_agents`: all that was played in each policy's slots, whichever part of
+    # the update this batch is.
+    everyone: dict[str, list[Fragment]] | None = None
 
     @property
     def agent_steps(self) -> int:
@@ -116,7 +136,15 @@ class TrainBatch:
         return TrainBatch(
             {name: self.fragments[name] for name in policies if name in self.fragments},
             {name: self.critic_only[name] for name in policies if name in self.critic_only},
+            self.everyone,
         )
+
+    def by_policy(self) -> dict[str, list[Fragment]]:
+        """Return `fragments` and `critic_only` together."""
+        found = {name: [fragment] for name, fragment in self.fragments.items()}
+        for name, fragments in self.critic_only.items():
+            found[name] = [*found.get(name, ()), *fragments]
+        return found
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
@@ -146,6 +174,17 @@ def _joined(columns: list[Any]) -> Any:
 def take(table: Arrays, rows: np.ndarray | list[int]) -> Arrays:
     """Return a copy of these rows of each column."""
     return {name: column[rows] for name, column in table.items()}
+
+
+def labels(*columns: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of these columns [rows] from 0, in their sorted order."""
+    order = np.lexsort(columns[::-1])
+    is_new = np.zeros(len(order), bool)
+    for column in columns:
+        is_new[1:] |= column[order[1:]] != column[order[:-1]]
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = is_new.cumsum()
+    return numbers
 
 
 def positions(counts: np.ndarray) -> np.ndarray:

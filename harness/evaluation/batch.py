@@ -5,10 +5,12 @@ import traceback
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from envs.errors import EnvSetupError, describe_exception
 from envs.games import WAIT, Games
 from harness.data.plan import Plan
+from harness.evaluation.decisions import BatchRecorder
 from harness.evaluation.matchmaking import EvalMatchmaker
 from harness.evaluation.tasks import EpisodeJob, EvalReply, Play, PolicySet
 from harness.evaluation.video import Video
@@ -22,6 +24,7 @@ from harness.rollout.dense.acting import Players, fastest_forward
 from harness.rollout.dense.episode import DenseEpisode
 from harness.rollout.episode_record import episode_record
 from harness.rollout.series import EpisodeSeries
+from harness.spec.section import is_reference
 
 # Rewards and events are added to the episodes' totals after so many steps.
 _COUNT_EVERY = 100
@@ -41,6 +44,8 @@ class Batch:
         network_of: Callable[[PolicySet, str], PolicyNetwork],
     ) -> None:
         self._job = job
+        # Is shown the games before each step, and may change the actions [games, players].
+        self.steer: Callable[[Games, np.ndarray], None] | None = None
         self._plan = plan = _plan_for(job, policy_sets)
 
         def make_actor(
@@ -60,6 +65,10 @@ class Batch:
         self._events = np.zeros((_COUNT_EVERY, *counts.shape), counts.dtype)
         self._uncounted = 0
         self._video = Video() if job.task.video and job.number == 0 else None
+        self._recorder = None
+        if job.task.trajectories:
+            self._recorder = BatchRecorder(self._games, plan.event_names, job.task.observations)
+        self._decisions: dict[int, pa.Table] = {}
         self._filmed_returns = np.zeros(len(plan.assignment))
 
     def play(self) -> Play:
@@ -78,7 +87,11 @@ class Batch:
             cause = describe_exception(crash.__cause__)
             return EvalReply(fault=f"The environment crashed with {cause}")
         records = [self._records[game] for game in sorted(self._records)]
-        return EvalReply(len(records), records, self._video.finish() if self._video else None)
+        video = self._video.finish() if self._video else None
+        tables = [self._decisions[game] for game in sorted(self._decisions)]
+        return EvalReply(
+            len(records), records, video, decisions=pa.concat_tables(tables) if tables else None
+        )
 
     def _start(self, game: int) -> None:
         number = self._job.number + game
@@ -94,7 +107,13 @@ class Batch:
         games, count = self._games, self._job.episodes
         actions = self._players.act(count)["action"].reshape(count, -1).astype(np.int64)
         actions[list(self._records)] = WAIT
+        if self.steer:
+            self.steer(games, actions)
+        if self._recorder:
+            self._recorder.before(actions)
         _simulate(lambda: games.advance(actions))
+        if self._recorder:
+            self._recorder.after()
         self._players.observe(games.observations(slice(None)))
         self._rewards[self._uncounted] = games.rewards
         self._events[self._uncounted] = games.event_counts
@@ -120,6 +139,8 @@ class Batch:
         truncated = is_over and bool(games.steps[game] >= games.max_steps)
         record = episode_record(episode.finish(truncated))
         self._records[game] = record if is_over else {**record, "cut_short": True}
+        if self._recorder:
+            self._decisions[game] = self._recorder.table(game, episode.episode)
         self._players.end(game)
 
     def _film(self) -> None:
@@ -153,4 +174,5 @@ def _plan_for(job: EpisodeJob, policy_sets: Sequence[PolicySet]) -> Plan:
         for side, policy_set in enumerate(policy_sets)
         for name, policy in (policy_set.policies or {}).items()
     }
-    return dataclasses.replace(plan, guests=guests, is_dense=True)
+    needs_pixels = job.task.observations or any(is_reference(each.script) for each in policy_sets)
+    return dataclasses.replace(plan, guests=guests, is_dense=True, needs_pixels=needs_pixels)

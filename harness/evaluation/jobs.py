@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from envs.meltingpot import scenarios
 from envs.meltingpot.bots import catalogue
+from envs.meltingpot.variant import Variant
 from harness.errors import InputError
 from harness.evaluation import targets
 from harness.evaluation.request import EvalRequest
@@ -19,6 +20,8 @@ from harness.planning.planner import missing_program
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import OWN
+from harness.spec.quantities import as_name
+from harness.spec.section import is_reference
 from harness.store import remote, run_folder
 from harness.store.run_folder import RunFolder
 from harness.text import short_names
@@ -41,7 +44,9 @@ class EvalJob:
 def plan_jobs(request: EvalRequest) -> list[EvalJob]:
     """Load what the request names, and return its jobs. Raise `InputError` for what is refused."""
     _check_flags(request)
-    if list(request.runs) == [RANDOM] and not request.cross_play:
+    first, *others = request.runs
+    is_scripted = first == RANDOM or (is_reference(first) and _is_script(first))
+    if is_scripted and not (others or request.cross_play):
         jobs = _random_jobs(request)
     elif request.experiment or request.results_dir:
         raise InputError("--exp and --results-dir are for `evaluate random`. A run has its own.")
@@ -118,10 +123,10 @@ def _with_bots(request: EvalRequest, target: EvalTarget) -> EvalTarget:
 
 
 def _is_script(name: str) -> bool:
-    """Return whether a name is `random`, or else is no folder and stands for `idle` or a bot."""
+    """Return whether a name is `random`, or else is no folder and is `idle`, a bot or a script."""
     if name == RANDOM or remote.is_url(name) or remote.locate(name).exists():
         return name == RANDOM
-    return name == IDLE or catalogue.may_be_bot(name)
+    return name == IDLE or is_reference(name) or catalogue.may_be_bot(name)
 
 
 def _partner_run(request: EvalRequest) -> RunFolder | None:
@@ -154,20 +159,22 @@ def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
 
 
 def _random_jobs(request: EvalRequest) -> list[EvalJob]:
-    """Return the jobs of `evaluate random`: one for `--exp`, or else one for each substrate."""
+    """Return the jobs of `random` or a script: one for `--exp`, or one for each substrate."""
+    (script,) = request.runs
     if request.greedy or request.weights != "latest":
-        raise InputError("`random` has no weights and no greedy actions. Leave those flags out.")
-    output_dir = remote.locate(request.results_dir or "results") / RANDOM
+        raise InputError(f"`{script}` has no weights and no greedy actions. Leave those flags out.")
+    output_dir = remote.locate(request.results_dir or "results") / as_name(script)
 
     def uniform(experiment: str) -> EvalTarget:
-        return _with_bots(request, targets.uniform(experiment, output_dir, request.settings))
+        target = _with_bots(request, targets.uniform(experiment, output_dir, request.settings))
+        return targets.scripted(script, target)
 
     if request.experiment:
         target, run = uniform(request.experiment), _partner_run(request)
         partner = _load_partner(request, run, run.path.name) if run else None
         return [_job_of(request, target, partner)]
     if not request.scenarios or OWN in request.scenarios:
-        raise InputError("`random` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
+        raise InputError(f"`{script}` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
     by_substrate: dict[str, list[str]] = {}
     for name, scenario in scenario_choice.choose(request.scenarios, None).items():
         by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
@@ -183,6 +190,11 @@ def _scenario_job(request: EvalRequest, target: EvalTarget, names: Sequence[str]
         name: scenario_choice.why_skipped(each, plan, cast, "--bots")
         for name, each in chosen.items()
     }
+    if all(chosen.values()) and (keys := _variant_keys(request)):
+        raise InputError(
+            f"A scenario is always played as DeepMind defined it, so --set {keys[0]} would have "
+            "no effect. Leave it out, or add --scenario own."
+        )
     substrate = next((each.substrate for each in chosen.values() if each), None)
     tasks = [
         _task(request, name, scenario=scenario)
@@ -197,6 +209,13 @@ def _scenario_job(request: EvalRequest, target: EvalTarget, names: Sequence[str]
         {name: reason for name, reason in reasons.items() if reason},
         [each.name for each in scenarios.scenarios_of(substrate)] if substrate else [],
     )
+
+
+def _variant_keys(request: EvalRequest) -> list[str]:
+    """Return the keys in `--set` that make a variant of a substrate."""
+    names = {"roles", *(each.name for each in dataclasses.fields(Variant))}
+    paths = [each.path[:2] for each in request.settings if each.value is not None]
+    return [f"env.{path[1]}" for path in paths if path[0] == "env" and path[-1] in names]
 
 
 def _cross_play_job(
@@ -237,6 +256,8 @@ def _task(request: EvalRequest, name: str, **more: Any) -> EvalTask:
         request.seed,
         greedy=request.greedy,
         video=request.video,
+        trajectories=request.trajectories or request.observations,
+        observations=request.observations,
         max_length=request.max_length,
         **more,
     )

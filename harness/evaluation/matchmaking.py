@@ -11,12 +11,13 @@ from harness.evaluation.tasks import EpisodeJob, PolicySet
 from harness.policy.actor import Actor, PolicyOutput
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
-from harness.policy.scripted import ScriptedActor
+from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.policy.spaces import Observation
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.matchmaking import ActorFactory, Matchmaker, Matchup, Slot, SlotAssignment
 from harness.spec.blocks.partners import IDLE, RANDOM
+from harness.spec.section import is_reference
 
 
 class _NonRecordingBuffer(RolloutBuffer):
@@ -92,7 +93,10 @@ class EvalMatchmaker(Matchmaker):
         policy_set = self._policy_sets[side]
         is_missing = policy_set.policies is not None
         script = IDLE if is_missing else policy_set.script
-        actor = ScriptedActor(description, script != RANDOM, self._seed_of(side, policy))
+        seed = self._seed_of(side, policy)
+        actor = ScriptedActor(description, script != RANDOM, seed)
+        if is_reference(script):
+            actor = UserScriptActor(description, script, {}, seed)
         self._add(side, policy, script, actor)
         return f"The run has no policy {policy}, so its agents stay idle." if is_missing else None
 

@@ -10,8 +10,8 @@ from envs.meltingpot import imports, pixels
 from harness.errors import InputError
 from harness.evaluation import targets
 from harness.policy.actor import Actor, AgentState
+from harness.policy.description import RNN_STATE
 from harness.policy.distributions.numpy_form import sample
-from harness.policy.onnx.actor import RNN_STATE
 from harness.policy.saved import network_with
 from harness.rollout.adapters.kind import kind_of
 from harness.store import run_folder

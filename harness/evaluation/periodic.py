@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from harness.data.job import Job
@@ -12,9 +12,9 @@ from harness.evaluation import scheduler
 from harness.evaluation.actors import eval_pool
 from harness.evaluation.tasks import EvalTask, PolicySet, for_playing
 from harness.metrics import scores
+from harness.metrics.env_settings import EnvSettings
 from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
-from harness.spec.blocks.environment import Parameter
 from harness.store.checkpoints import TrainingState
 
 
@@ -38,6 +38,7 @@ class PeriodicEvaluation:
         logs = plan.log_folder and f"{plan.log_folder}/evaluation"
         playing = scenario_choice.with_bots_in(rule.bots, for_playing(plan))
         self._plan = dataclasses.replace(playing, log_folder=logs)
+        self._bots = rule.bots
         self._cast = plan.trained_agents
         self._every = rule.every_env_steps
         self._last = job.progress["counters"]["env_steps"] if job.progress else 0
@@ -57,7 +58,7 @@ class PeriodicEvaluation:
         """Return whether to evaluate after an update that has brought the run to `env_steps`."""
         return is_last or env_steps // self._every > self._last // self._every
 
-    def evaluate(self, saved: TrainingState, parameters: Mapping[str, Parameter]) -> PeriodicResult:
+    def evaluate(self, saved: TrainingState, settings: EnvSettings) -> PeriodicResult:
         """Play the policies in `saved`. A failure only gives a note, and training goes on."""
         self._last = saved.env_steps
         start = time.monotonic()
@@ -68,7 +69,10 @@ class PeriodicEvaluation:
             )
             for name, state in saved.policies.items()
         }
-        policy_set = PolicySet(self._plan, policies, parameters, self._cast)
+        plan = self._plan
+        if settings.env:
+            plan = scenario_choice.with_bots_in(self._bots, plan.in_game(settings.env))
+        policy_set = PolicySet(plan, policies, settings.parameters, self._cast)
         callbacks = scheduler.EvalCallbacks(self._stop_requested, done.notes.append)
         where = f"Evaluation at {saved.env_steps:,} env steps"
         try:

@@ -19,6 +19,8 @@ class EvalRequest:
     greedy: bool
     seed: int
     video: bool
+    trajectories: bool
+    observations: bool
     cross_play: bool
     # For line-ups: who fills the other slots, and the numbers of slots that the run fills.
     partner: str | None

@@ -56,6 +56,11 @@ class ResultWriter:
         if result.video:
             entry["video"] = f"{task.name}.mp4"
             self.files.write(entry["video"], result.video)
+        if result.decisions:
+            from harness.evaluation.decisions import as_parquet  # It imports torch.
+
+            entry["trajectories"] = f"{task.name}.parquet"
+            self.files.write(entry["trajectories"], as_parquet(result.decisions))
         if task.scenario and target.is_exploiter_of(task.scenario):
             entry["is_exploiter"] = True
         if task.players is not None:
@@ -106,6 +111,8 @@ class ResultWriter:
                     "cut_short": entry["cut_short"] if side == 0 else 0,
                 }
             )
+            if side == 0 and "trajectories" in entry:
+                self.cells[-1]["trajectories"] = entry["trajectories"]
 
     def _save(self) -> None:
         request, target = self._request, self.job.targets[0]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from harness.cluster.restarts import RestartBudget
 from harness.cluster.worker_pool import START_SECONDS, WorkerFailure, WorkerPool, call_timeout
@@ -19,6 +20,8 @@ class TaskResult:
     task: EvalTask
     records: list[EpisodeRecord]
     video: bytes | None
+    # With `EvalTask.trajectories`: each job's decisions, and the number of its first episode.
+    decisions: list[tuple[int, Any]]
 
 
 @dataclass(frozen=True)
@@ -93,5 +96,10 @@ def play(
 
 
 def _task_result(task: EvalTask, replies: dict[int, EvalReply]) -> TaskResult:
-    records = [record for number in sorted(replies) for record in replies[number].records or ()]
-    return TaskResult(task, records, replies[0].video)
+    records: list[EpisodeRecord] = []
+    decisions = []
+    for _, reply in sorted(replies.items()):
+        if reply.decisions is not None:
+            decisions.append((len(records), reply.decisions))
+        records += reply.records or ()
+    return TaskResult(task, records, replies[0].video, decisions)

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from envs.meltingpot.bots.catalogue import NO_OP_BOT
 from envs.meltingpot.scenarios import Scenario, all_scenarios
+from envs.references import extend_search_path
 from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError
 from harness.evaluation.tasks import PolicySet, for_playing
 from harness.metrics.scores import changes_game
 from harness.planning import planner, warm_start
+from harness.planning.checks.partners import script_problem
 from harness.planning.lessons import lessons_reached
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
@@ -21,15 +23,16 @@ from harness.spec import resolving, sources
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.draft import Setting
 from harness.spec.resolving import Phase
+from harness.spec.section import is_reference
 from harness.spec.sources import Experiment
 from harness.spec.yaml_text import dotted
-from harness.store import remote
+from harness.store import remote, stored_code
 from harness.store.run_folder import RunFolder
 
 # These keys bear only on training, and may name code or runs that are not at hand.
 _TRAINING_ONLY = (
     *("callbacks", "curriculum", "evaluation", "init_from", "population", "resources"),
-    *("seeds", "self_play", "shaping", "sweep", "policies.frozen"),
+    *("seeds", "self_play", "shaping", "sweep", "policies.frozen", "algorithm.intrinsic_rewards"),
 )
 _SETTABLE = ("env", "faults", "python_path")
 # The values of `--weights` that name no checkpoint.
@@ -53,6 +56,8 @@ class EvalTarget:
     checkpoint: int | None = None
     # The scenarios and the bots that it was trained with.
     met: frozenset[str] = frozenset()
+    # What to tell the user about it.
+    warnings: Sequence[str] = ()
 
     def is_exploiter_of(self, scenario: Scenario) -> bool:
         """Return whether it was trained in this scenario, or beside one of its trained bots."""
@@ -67,13 +72,17 @@ def from_run(
     A run with phases stands for its last phase. The game is at the lesson last reached.
     """
     run = warm_start.find_source(str(run.path), key=None)
-    reached = lessons_reached(run)
-    phase, policy_set = _policy_set(run.path, reached, settings)
+    source = sources.find(run.path)
+    source.fallback = stored_code.fallback_path(run)
+    moved = [each for each in settings if each.path == ("python_path",)]
+    reached = lessons_reached(run, source, moved)
+    phase, policy_set = _policy_set(source, reached, settings)
+    edits = stored_code.describe_changes(run, [*phase.spec.python_path, str(Path.cwd())])
     trained = policy_set.plan
     if len(kept := [s for s in settings if not changes_game(dotted(s.path))]) < len(settings):
         # The changes may be what makes the game load at all.
         with contextlib.suppress(InputError):
-            trained = _policy_set(run.path, reached, kept)[1].plan
+            trained = _policy_set(source, reached, kept)[1].plan
     descriptions = warm_start.stored_policies(run)
     summary = run.summary()
     seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
@@ -86,7 +95,8 @@ def from_run(
         loaded = PolicySet(policy_set.plan, policies, policy_set.parameters, cast)
         _check_fits(run, loaded)
         at = int(checkpoint) if checkpoint else None
-        targets.append(EvalTarget(label, run.path, loaded, phase, env_steps, seconds, at, met))
+        target = EvalTarget(label, run.path, loaded, phase, env_steps, seconds, at, met, edits)
+        targets.append(target)
     return targets
 
 
@@ -99,15 +109,22 @@ def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting
 
 
 def scripted(script: str, beside: EvalTarget) -> EvalTarget:
-    """Return the target that is `random`, `idle` or a bot, in another target's game."""
+    """Return the target that is `random`, `idle`, a bot or a script, in another target's game."""
     plan = beside.policy_set.plan
     kind = kind_of(plan.spec.env)
-    if script not in (RANDOM, IDLE):
+    policy_set = beside.policy_set.scripted(script)
+    if is_reference(script):
+        here = str(Path.cwd())
+        extend_search_path([here])
+        if problem := script_problem(script, {}, plan):
+            raise InputError(problem)
+        found_here = dataclasses.replace(plan, search_path=(*plan.search_path, here))
+        policy_set = dataclasses.replace(policy_set, plan=found_here)
+    elif script not in (RANDOM, IDLE):
         if problem := kind.bot_mismatch(script, set(plan.roles.values())):
-            raise InputError(f"{problem} Name a run's folder, {RANDOM}, {IDLE} or a bot.")
+            raise InputError(f"{problem} Name a run's folder, {RANDOM}, {IDLE}, a bot or a script.")
         if problem := kind.why_no_bots([script], "--bots"):
             raise InputError(f"{script} cannot play. {problem}")
-    policy_set = beside.policy_set.scripted(script)
     return EvalTarget(script, beside.output_dir, policy_set, beside.phase, {}, beside.seconds)
 
 
@@ -154,6 +171,11 @@ def _unplayable(policy_set: PolicySet, game: Plan) -> list[str]:
 
 
 def _check_fits(run: RunFolder, policy_set: PolicySet) -> None:
+    for policy in (policy_set.policies or {}).values():
+        if problem := warm_start.changed_layers(policy.description, policy.weights):
+            copy = stored_code.fallback_path(run)
+            remedy = f"Add --set python_path={copy[0]}." if copy else "Restore its code."
+            raise InputError(f"{problem} {remedy}")
     if agents := _unplayable(policy_set, policy_set.plan):
         names = list(policy_set.policies or {})
         whose = names[0] if len(names) == 1 else "any policy"
@@ -224,9 +246,10 @@ def _policy_set(
     source = sources.find(experiment)
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]
-    if any(setting.path[:2] == ("env", "roles") for setting in settings):
+    if any(setting.path[:2] in [("env", "roles"), ("env", "players")] for setting in settings):
         # That block may name players that the changed game lacks.
-        dropped.append(Setting(("policies",), None, "evaluate"))
+        dropped += [Setting.of(key, None, "evaluate") for key in ("policies", "env.players")]
+        dropped.append(Setting(("env", "roles"), None, "evaluate"))
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
     plan = for_playing(planner.make_plan(phase, local=False))

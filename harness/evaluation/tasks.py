@@ -4,6 +4,7 @@ import dataclasses
 import uuid
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from envs.description import AgentId
 from envs.meltingpot.scenarios import Scenario
@@ -15,6 +16,10 @@ from harness.spec.blocks.environment import Parameter
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import MAX_LENGTH
 from harness.spec.model import ResourcesSpec
+from harness.spec.section import is_reference
+
+if TYPE_CHECKING:
+    import pyarrow
 
 # The episodes that one job plays together. They do not depend on the number of workers, so that
 # the scores do not either.
@@ -31,7 +36,7 @@ class PolicySet:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     # The agents that the policies were trained as.
     cast: Sequence[TrainedAgent] = ()
-    # `random`, `idle` or a bot's name.
+    # `random`, `idle`, a bot's name or a user's `module:Class`.
     script: str = RANDOM
     # Lets a worker keep the networks between jobs.
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -39,10 +44,10 @@ class PolicySet:
     @property
     def bot(self) -> str | None:
         """The name of the bot that plays, if one does."""
-        return None if self.script in (RANDOM, IDLE) else self.script
+        return None if self.script in (RANDOM, IDLE) or is_reference(self.script) else self.script
 
     def scripted(self, script: str) -> "PolicySet":
-        """Return the set in which `random`, `idle` or a bot plays this game."""
+        """Return the set in which `random`, `idle`, a bot or a script plays this game."""
         return PolicySet(self.plan, None, self.parameters, script=script)
 
     def candidates(self, agent: AgentId, game: Plan) -> list[TrainedAgent]:
@@ -85,6 +90,9 @@ class EvalTask:
     greedy: bool = False
     # Whether to record its first episode.
     video: bool = False
+    # Whether to record every decision, and with those the observations.
+    trajectories: bool = False
+    observations: bool = False
     # The env steps after which an episode is cut short.
     max_length: int = MAX_LENGTH
 
@@ -119,6 +127,8 @@ class EvalReply:
     records: list[EpisodeRecord] | None = None
     video: bytes | None = None
     notes: tuple[str, ...] = ()
+    # With `EvalTask.trajectories`: a row for each decision. Its episodes count from 0.
+    decisions: "pyarrow.Table | None" = None
     # A crash, after which the job can be played again.
     fault: str | None = None
     # An error that would only recur.

@@ -3,11 +3,12 @@
 import random
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -16,6 +17,7 @@ from envs.references import extend_search_path
 from harness.data.messages import REPLY_SECONDS
 from harness.errors import RunError, StopRequestedError
 from harness.evaluation.batch import Batch
+from harness.evaluation.decisions import EpisodeRecorder
 from harness.evaluation.matchmaking import EvalMatchmaker
 from harness.evaluation.tasks import EpisodeJob, EvalReply, Play, PolicySet
 from harness.evaluation.video import Video
@@ -115,6 +117,7 @@ class EvalWorker:
         adapter = kind_of(context.plan.spec.env).make_adapter(context, 0, job.seed)
         adapter.env = self._env
         video = Video() if task.video and job.number == 0 else None
+        recorder = EpisodeRecorder(task.observations) if task.trajectories else None
         adapter.prepare(env_settings)
         episode = next(iter(adapter.episodes), None)
         while episode and not context.faults:
@@ -124,8 +127,9 @@ class EvalWorker:
             if episode.is_over or episode.length >= task.max_length:
                 self._env = adapter.env
                 content = video.finish() if video else None
-                return EvalReply(1, [_record(episode)], content, self._take_notes())
-            _step(adapter, env_settings)
+                decisions = recorder and recorder.table(episode, 0)
+                return EvalReply(1, [_record(episode)], content, self._take_notes(), decisions)
+            _step(adapter, env_settings, recorder)
             yield 0
         self._env = None
         return EvalReply(fault=context.faults[0].cause)
@@ -148,7 +152,9 @@ class EvalWorker:
         seen: set[Episode] = set()
         # The episodes in progress that count, with the step at which each began.
         counted: dict[Episode, int] = {}
-        records = []
+        records: list[EpisodeRecord] = []
+        recorder = EpisodeRecorder(job.task.observations) if job.task.trajectories else None
+        tables = []
         steps = last_begun = 0
         limit = job.task.max_length
         adapter.open()
@@ -162,7 +168,7 @@ class EvalWorker:
                     None, [matchmaker.add_scripted(*context.missing_policies.popitem())]
                 )
             if adapter.is_ready:
-                _step(adapter, env_settings)
+                _step(adapter, env_settings, recorder, counted)
                 steps += 1
             else:
                 adapter.prepare(env_settings)
@@ -174,11 +180,16 @@ class EvalWorker:
             seen = set(adapter.episodes)
             for episode in [e for e, at in counted.items() if e.is_over or steps - at >= limit]:
                 del counted[episode]
+                if recorder:
+                    tables.append(recorder.table(episode, len(records)))
                 records.append(_record(episode))
                 done.update(_players(episode))
             is_full = bool(begun) and min(begun.values()) >= job.episodes
             if not counted and (is_full or steps - last_begun >= limit):
-                return EvalReply(job.episodes, records, notes=self._take_notes())
+                decisions = (
+                    pa.concat_tables(tables, promote_options="permissive") if tables else None
+                )
+                return EvalReply(job.episodes, records, None, self._take_notes(), decisions)
         return EvalReply(fault=context.faults[0].cause)
 
     def _close_env(self) -> None:
@@ -202,8 +213,18 @@ class EvalWorker:
         return notes
 
 
-def _step(adapter: EnvAdapter, env_settings: EnvSettings) -> None:
+def _step(
+    adapter: EnvAdapter,
+    env_settings: EnvSettings,
+    recorder: EpisodeRecorder | None,
+    recorded: Collection[Episode] | None = None,
+) -> None:
+    """Play one env step. A recorder is shown the `recorded` episodes, by default all."""
+    if recorder:
+        recorder.before(adapter.episodes if recorded is None else recorded)
     compute_actions([adapter.episodes], keep_outputs=False)
+    if recorder:
+        recorder.after()
     adapter.send(env_settings)
     adapter.receive(env_settings)
 

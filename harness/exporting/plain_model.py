@@ -2,27 +2,27 @@
 
 import onnx
 
-from harness.policy.description import PREVIOUS_ACTION, PolicyDescription
+from harness.policy.description import PREVIOUS_ACTION, RNN_STATE, PolicyDescription
 from harness.policy.distributions.onnx_form import ActionTensors, sample_and_mode
-from harness.policy.onnx.actor import RNN_STATE, ActorGraph, declare_inputs
-from harness.policy.onnx.builder import Graph
+from harness.policy.onnx.actor import ActorGraph, declare_inputs
+from harness.policy.onnx.builder import CURRENT_OPSET, OPSET, Graph
 from harness.store.formats import Arrays
 
 
 def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelProto:
     """Return a model that gives sampled and greedy actions, and the next recurrent state."""
-    graph = Graph()
-    spec = description.network
+    graph = Graph(CURRENT_OPSET if description.network.users_class else OPSET)
+    size = description.actor_state_size
     tensors = declare_inputs(graph, description)
-    if spec.lstm:
-        tensors[RNN_STATE] = graph.input(RNN_STATE, [2 * spec.lstm])
+    if size:
+        tensors[RNN_STATE] = graph.input(RNN_STATE, [size])
     actor = ActorGraph(graph, description, weights, tensors)
     for prefix, actions in zip(
         ["", "greedy_"], sample_and_mode(graph, description, actor.logits()), strict=True
     ):
         _add_actions(graph, description, prefix, actions)
     if actor.rnn_state:
-        graph.output(f"next_{RNN_STATE}", actor.rnn_state, [2 * spec.lstm])
+        graph.output(f"next_{RNN_STATE}", actor.rnn_state, [size])
     return graph.model()
 
 

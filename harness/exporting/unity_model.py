@@ -4,9 +4,9 @@ import onnx
 
 from envs.unity.behaviours import sensor_key
 from harness.exporting import contract
-from harness.policy.description import PolicyDescription
+from harness.policy.description import RNN_STATE, PolicyDescription
 from harness.policy.distributions.onnx_form import sample_and_mode
-from harness.policy.onnx.actor import RNN_STATE, ActorGraph
+from harness.policy.onnx.actor import ActorGraph
 from harness.policy.onnx.builder import Graph
 from harness.store.formats import Arrays
 
@@ -18,7 +18,7 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
     """
     graph = Graph()
     codec = description.codec()
-    memory_size = 2 * description.network.lstm
+    memory_size = description.actor_state_size
     tensors = {}
     for part in description.observations:
         if part.kind == "mask":
@@ -45,7 +45,7 @@ def unity_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
     ):
         if actions.continuous:
             scaled = graph.op("Mul", actions.continuous, description.network.action_scale)
-            clipped = graph.op("Clip", scaled, min=-1.0, max=1.0)
+            clipped = graph.clip(scaled, -1, 1)
             graph.output(prefix + contract.CONTINUOUS, clipped, [codec.continuous])
         if actions.discrete:
             graph.output(

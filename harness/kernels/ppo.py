@@ -31,7 +31,7 @@ class Targets(NamedTuple):
 
 
 class LossWeights(NamedTuple):
-    """The settings of `harness.algorithms.ppo.ppo_loss`. An infinite `clip` stands for none."""
+    """The settings of `harness.algorithms.ppo.Ppo.loss`. An infinite `clip` stands for none."""
 
     clip: float
     value: float

@@ -8,7 +8,7 @@ from typing import Any
 from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
 from harness.metrics.records import LessonNames, Measures
-from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.environment import EnvSpec, Parameter
 from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match
@@ -25,6 +25,7 @@ class ShapingWeights:
     guilt: float = 0.0
     memory: float = 0.0
     function: str | None = None
+    function_args: dict[str, Any] = field(default_factory=dict)
 
     def weights(self) -> dict[str, float | Measures]:
         """Return the weights for a metrics line. Social preferences of 0 are left out."""
@@ -41,6 +42,8 @@ class EnvSettings:
     # By the patterns of `policies.overrides`.
     policy_shaping: dict[str, ShapingWeights] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    # The `env` block, if lessons have changed it.
+    env: EnvSpec | None = None
     lesson: LessonNames | None = None
     # How many lessons so far have asked for a reset.
     resets: int = 0
@@ -69,8 +72,11 @@ def env_settings_at(
     lessons = [lesson for so_far in begun.values() for lesson in so_far]
     layers = [spec.shaping, *(lesson.shaping for lesson in lessons)]
     parameters = dict(spec.env.game_parameters())
+    env = None
     for lesson in lessons:
         parameters |= lesson.parameters
+        if lesson.env:
+            env = (env or spec.env).changed_by(lesson.env)
     return EnvSettings(
         shaping=_shaping_weights(layers, counters),
         policy_shaping={
@@ -78,6 +84,7 @@ def env_settings_at(
             for pattern, override in spec.policies.overrides.items()
         },
         parameters=parameters,
+        env=env,
         lesson=by_curriculum({name: so_far[-1].name for name, so_far in begun.items()}),
         resets=sum(lesson.reset for lesson in lessons),
         shapes_every_step=any(s.inequity or s.function for s in spec.blocks("shaping").values()),
@@ -95,5 +102,7 @@ def _shaping_weights(layers: Sequence[ShapingSpec], counters: Counters) -> Shapi
             values["memory"] = inequity.memory
         values |= {name: each.at(*now) for name, each in schedules.items() if each is not None}
         values["bonuses"] |= {event: bonus.at(*now) for event, bonus in layer.bonuses.items()}
-        values["function"] = layer.function or values.get("function")
+        if layer.function not in (None, values.get("function")):
+            values |= {"function": layer.function, "function_args": {}}
+        values["function_args"] = values.get("function_args", {}) | (layer.function_args or {})
     return ShapingWeights(**values)

@@ -124,6 +124,8 @@ class ScoreRecord(TypedDict):
     cut_short: int
     # The label of the evaluated run. An evaluation during training has none.
     run: NotRequired[str]
+    # The name of the file with its decisions, in the evaluation's folder.
+    trajectories: NotRequired[str]
 
 
 class CrossPlayRecord(ScoreRecord):
@@ -230,6 +232,8 @@ class RunStateData(CurriculumData, total=False):
     plateau_measure: dict[str, object] | None
     curricula: dict[str, CurriculumData]
     league: LeagueData
+    # The states of users' shaping functions and callbacks: by process, and then by their owner.
+    user_state: dict[str, dict[str, str]]
 
 
 class AttemptRecord(TypedDict):

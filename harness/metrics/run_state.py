@@ -73,6 +73,7 @@ class RunState:
         self.counters = Counters.from_data(saved["counters"]) if "counters" in saved else Counters()
         self.recent = RecentEpisodes(self._window, saved.get("recent"))
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
+        self.user_state = dict(saved.get("user_state", {}))
         # If `stop.plateau` now measures something else, its best values no longer apply.
         same_measure = saved.get("plateau_measure") == self._plateau_measure()
         self._plateau = targets.PlateauWatch()
@@ -195,6 +196,8 @@ class RunState:
         }
         if self.league:
             data["league"] = self.league.to_data()
+        if self.user_state:
+            data["user_state"] = dict(self.user_state)
         return data
 
     def _plateau_measure(self) -> dict[str, object] | None:

@@ -49,6 +49,15 @@ def interval(values: np.ndarray) -> tuple[Any, Any]:
     return _bootstrap([values], interquartile_mean)
 
 
+def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
+    """Return the mean, and half the width of its 95% interval by Student's t. One run has none."""
+    from scipy import stats
+
+    if len(values) == 1:
+        return float(values[0]), None
+    return float(np.mean(values)), float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
+
+
 def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> Estimate:
     """Return the probability that a run of `first` beats a run of `second`. A tie counts half."""
     samples = [np.array(first, float), np.array(second, float)]

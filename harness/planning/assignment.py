@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from envs.description import AgentId, EnvDescription
+from envs.description import AgentId, EnvDescription, team_indices
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.policy.description import PolicyDescription
@@ -92,7 +92,21 @@ def describe_policies(
             )
     mismatches = [_network_mismatch(phase, policy) for policy in policies.values()]
     refuse([problem for problem in mismatches if problem])
-    return policies
+    return {name: _with_traits(phase, env, policy) for name, policy in policies.items()}
+
+
+def _with_traits(phase: Phase, env: EnvDescription, policy: PolicyDescription) -> PolicyDescription:
+    """Return the description with what a user's whole network says about itself."""
+    if not policy.network.module:
+        return policy
+    from harness.policy.user_network import with_traits  # It imports torch.
+
+    indices = team_indices(env.teams)
+    teams = [indices[env.teams.get(agent)] for agent in env.agents]
+    try:
+        return with_traits(policy, env.global_state_shape, teams)
+    except InputError as error:
+        raise InputError(phase.problem("network.module", str(error))) from None
 
 
 def _by_mapping(phase: Phase, env: EnvDescription, mapping: dict[str, str]) -> dict[AgentId, str]:

@@ -34,7 +34,9 @@ def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
         except InputError as error:
             problems.append(phase.problem(key, str(error)))
             continue
-        if guests[name].description.network.encoder and (missing := _missing_encoder(guests[name])):
+        if guests[name].description.network.users_class and (
+            missing := _missing_code(guests[name])
+        ):
             problems.append(phase.problem(key, missing))
         for policy in sorted(replaceable):
             if mismatch := guests[name].mismatch(name, policy, plan.policies[policy]):
@@ -64,10 +66,10 @@ def _source(spec: GuestSpec) -> dict[str, object]:
     return spec.model_dump(include={"run", "policy", "weights"})
 
 
-def _missing_encoder(guest: FrozenPolicy) -> str | None:
-    """Return why the guest's encoder cannot be imported, if it cannot."""
+def _missing_code(guest: FrozenPolicy) -> str | None:
+    """Return why the guest's encoder or network cannot be imported, if it cannot."""
     try:
-        resolve(str(guest.description.network.encoder))
+        resolve(str(guest.description.network.users_class))
     except EnvSetupError as error:
         return str(error)
     return None

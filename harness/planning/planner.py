@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception
-from envs.references import extend_search_path
+from envs.references import extend_search_path, resolve
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
@@ -19,12 +19,14 @@ from harness.planning.checks import (
     algorithm,
     budget,
     evaluation,
+    methods,
     names,
     partners,
     resources,
     user_code,
 )
 from harness.rollout.adapters.kind import ParameterSets, kind_of
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 
@@ -53,12 +55,14 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             teams=env.teams,
             event_names=env.event_names,
             episode_length=env.episode_length,
+            mean_episode_length=env.mean_episode_length,
             roles=env.roles,
             global_state_shape=env.global_state_shape,
             engine=env.engine,
             engine_note=env.engine_note,
             tile_side=env.tile_side,
             bot_slots=env.bot_slots,
+            needs_pixels=bool(spec.population and spec.population.scripts),
         )
         refuse(list(_problems(phase, plan)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
@@ -103,7 +107,11 @@ def missing_program(phase: Phase) -> str | None:
 def _problems(phase: Phase, plan: Plan) -> Iterator[str]:
     yield from user_code.callback_problems(phase)
     yield from algorithm.problems(phase, plan)
-    yield from user_code.encoder_and_shaping_problems(phase, plan)
+    yield from user_code.shaping_problems(phase)
+    yield from (unloadable := list(user_code.encoder_problems(phase, plan)))
+    if not unloadable:
+        yield from methods.problems(phase, plan)
+        yield from methods.export_problems(phase, plan)
     yield from partners.problems(phase, plan)
     yield from evaluation.problems(phase, plan)
     yield from names.unknown_events(phase, plan)
@@ -111,18 +119,52 @@ def _problems(phase: Phase, plan: Plan) -> Iterator[str]:
 
 
 def _inspect(phase: Phase) -> EnvDescription:
-    """Return the environment's description, with a global state only if an algorithm needs one."""
+    """Return the environment's description, with a global state only if anything takes one."""
     spec = phase.spec
     parameter_sets = _parameter_sets(spec)
-    with_global_state = any(each.needs.global_state for each in spec.blocks("algorithm").values())
+    key = "env"
     try:
+        with_global_state = _takes_global_state(spec)
         env = kind_of(spec.env).inspect(parameter_sets, with_global_state)
+        for lesson, changed in _changed_games(spec).items():
+            key = lesson
+            _check_same_kind(env, kind_of(changed).inspect([], with_global_state))
     except EnvSetupError as error:
-        raise InputError(phase.problem("env", str(error))) from None
+        raise InputError(phase.problem(key, str(error))) from None
     except (Exception, SystemExit) as error:
         problem = f"checking the environment raised {describe_exception(error)}."
         raise InputError(phase.problem("env", problem)) from error
     return env if with_global_state else dataclasses.replace(env, global_state_shape=None)
+
+
+def _changed_games(spec: Spec) -> dict[str, EnvSpec]:
+    """Return the game of each lesson that changes it, by the key of those changes."""
+    games = {}
+    for name, lessons in spec.curricula().items():
+        for index, lesson in enumerate(lessons):
+            if lesson.env and (env := env_settings_at(spec, {name: index}, Counters()).env):
+                games[".".join(filter(None, ["curriculum", name, str(index), "env"]))] = env
+    return games
+
+
+def _check_same_kind(first: EnvDescription, later: EnvDescription) -> None:
+    """Raise `EnvSetupError` unless a run can go from one variant of a game to the other."""
+    if later.engine != first.engine:
+        raise EnvSetupError(f"{later.engine_note or first.engine_note} Set env.engine: lua.")
+    if later.global_state_shape != first.global_state_shape:
+        raise EnvSetupError("the global state is the whole map, so all maps must have one size.")
+    if later.event_names != first.event_names:
+        raise EnvSetupError("this map brings other events into the game. Use a phase for it.")
+
+
+def _takes_global_state(spec: Spec) -> bool:
+    if any(each.takes_global_state for each in spec.blocks("algorithm").values()):
+        return True
+    for reference in filter(None, (each.module for each in spec.blocks("network").values())):
+        with contextlib.suppress(EnvSetupError):  # Building the network reports it.
+            if getattr(resolve(reference), "sees_global_state", False):
+                return True
+    return False
 
 
 def _parameter_sets(spec: Spec) -> ParameterSets:

@@ -16,9 +16,9 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
-from harness.store import remote
+from harness.store import remote, stored_code
 from harness.store.checkpoints import PolicyState
-from harness.store.formats import DamagedError
+from harness.store.formats import Arrays, DamagedError
 from harness.store.run_folder import RunFolder
 
 Policies = Mapping[str, PolicyDescription]
@@ -51,6 +51,19 @@ def find_source(path: str, key: str | None = "init_from") -> RunFolder:
         raise InputError(f"{where}{path} holds several runs. Name one, such as {members[0].path}.")
     problem = "has saved no policy yet" if run.exists() else "is not a run's folder"
     raise InputError(f"{where}{path} {problem}. Name a folder that holds `policies`.")
+
+
+def parent_of_seed(path: str, seed: int) -> str:
+    """Return the run with this seed if `path` is a folder of seeds, and otherwise `path`."""
+    folder = RunFolder(remote.locate(path))
+    remote.fetch_outlines(folder.path, depth=1)
+    seeds = [each.path.name for each in folder.members() if each.path.name.startswith("seed-")]
+    if seeds and f"seed-{seed}" not in seeds:
+        raise InputError(
+            f"init_from: {path} has no seed-{seed} for seed {seed} to start from, only "
+            f"{', '.join(seeds)}. Train those seeds, or name one run for all."
+        )
+    return f"{path.rstrip('/')}/seed-{seed}" if seeds else path
 
 
 def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
@@ -132,7 +145,7 @@ def fit(
 
 
 class WarmStart:
-    """An earlier run's weights and critics, read once. Optimisers start afresh."""
+    """An earlier run's weights, critics and reward models, read once. Optimisers start afresh."""
 
     def __init__(self, phase: Phase, run: RunFolder) -> None:
         self._phase = phase
@@ -142,10 +155,19 @@ class WarmStart:
         self._weights = {
             name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
         }
+        if any(each.network.users_class for each in self._old.values()):
+            stored_code.make_importable(run)
+        for name, description in self._old.items():
+            if problem := changed_layers(description, self._weights[name]):
+                raise InputError(phase.problem("init_from", f"{problem} Restore its code."))
         # Fresh critics would soon undo a trained actor. Only checkpoints have the old ones.
         checkpoint = run.checkpoints.latest()[0]
         states = checkpoint.snapshot.policies if checkpoint else {}
         self._aux_modules = {name: state.aux_modules for name, state in states.items()}
+        self._rewards = {
+            name: {key: each for key, each in state.rewards.items() if "/optimizer/" not in key}
+            for name, state in states.items()
+        }
 
     @property
     def names(self) -> list[str]:
@@ -203,13 +225,25 @@ class WarmStart:
             arrays = self._weights[origin.source].items()
             weights = {key: array for key, array in arrays if key not in origin.skipped}
             aux_modules = {} if origin.skipped else self._aux_modules.get(origin.source, {})
-            states[name] = PolicyState(weights, aux_modules=aux_modules)
+            rewards = self._rewards.get(origin.source, {})
+            states[name] = PolicyState(weights, aux_modules=aux_modules, rewards=rewards)
             skipped = f", except {', '.join(sorted(origin.skipped))}" if origin.skipped else ""
             clauses.append(
                 f"{name} starts from the {self._init.weights} weights of {origin.source}{skipped}"
             )
         clauses += [f"{name} starts afresh" for name in new if name not in states]
         return states, f"From {self._path}: {'; '.join(clauses)}."
+
+
+def changed_layers(description: PolicyDescription, weights: Arrays) -> str | None:
+    """Return a sentence if a user's class no longer builds the layers of these weights."""
+    if not (reference := description.network.users_class):
+        return None
+    before = {name: list(array.shape) for name, array in weights.items()}
+    if differences := _differences(before, _layer_shapes(description.model_dump_json())):
+        first = next(iter(differences.values()))
+        return f"{reference} has other layers than the saved weights: {first}."
+    return None
 
 
 def _init_of(phase: Phase) -> InitSpec:
@@ -226,15 +260,19 @@ def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str
     if old == new:
         return {}
     before, after = _layer_shapes(old.model_dump_json()), _layer_shapes(new.model_dump_json())
-    mismatches = {
+    mismatches = _differences(before, after)
+    if "normalizer.mean" in mismatches:  # An old count would keep fresh statistics from moving.
+        mismatches.setdefault("normalizer.count", "normalizer.count goes with its mean")
+    return mismatches
+
+
+def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:
+    return {
         layer: f"layer {layer} is {before.get(layer, 'absent')} there and "
         f"{after.get(layer, 'absent')} here"
         for layer in {**before, **after}
         if before.get(layer) != after.get(layer)
     }
-    if "normalizer.mean" in mismatches:  # An old count would keep fresh statistics from moving.
-        mismatches.setdefault("normalizer.count", "normalizer.count goes with its mean")
-    return mismatches
 
 
 @functools.lru_cache(maxsize=8)

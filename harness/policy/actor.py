@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from harness.policy.description import AGENT_INDEX, MASK_PENALTY, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.description import (
+    AGENT_INDEX,
+    MASK_PENALTY,
+    PREVIOUS_ACTION,
+    RNN_STATE,
+    TEAM,
+    PolicyDescription,
+)
 from harness.policy.distributions.numpy_form import log_prob, sample
 from harness.policy.forward import Forward, default_forward
 from harness.policy.network import PolicyNetwork
-from harness.policy.onnx.actor import RNN_STATE
 from harness.policy.spaces import ActionCodec, Observation, stack_observations
 from harness.store.formats import Arrays
 
@@ -24,6 +31,10 @@ class AgentState:
     prev_action: np.ndarray
     # [PolicyNetwork.rnn_state_size], or None without an LSTM.
     rnn_state: np.ndarray | None
+    # A number that it shares with its teammates in this episode.
+    team: int = 0
+    # The instance of a user's scripted policy that plays it.
+    script: Any = None
 
 
 @dataclass(slots=True)
@@ -76,6 +87,8 @@ class Actor:
             inputs[AGENT_INDEX] = np.array([state.index for state in states], np.int64)
         if self.description.network.previous_action:
             inputs[PREVIOUS_ACTION] = np.array([state.prev_action for state in states])
+        if self.description.traits.has_messages:
+            inputs[TEAM] = np.array([state.team for state in states], np.int64)
         return inputs
 
     def compute_actions(

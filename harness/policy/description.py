@@ -8,12 +8,18 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.policy import spaces
 from harness.policy.spaces import ActionCodec, Part
-from harness.spec.blocks.algorithm import PolicyStyle
+from harness.spec.blocks.algorithm import AlgorithmSpec, PolicyStyle
 from harness.spec.blocks.network import NetworkSpec
 
 # The network's inputs besides the observation's parts.
 AGENT_INDEX = "agent_index"
 PREVIOUS_ACTION = "previous_action"
+# Exported models have an input of this name, so it must not change.
+RNN_STATE = "memory"
+# int64: a number that teammates share who decide together. Only a user's network can take it.
+TEAM = "team"
+# Only a learner has it, and only a critic is given it.
+GLOBAL_STATE = "global_state"
 
 # The torch network and the ONNX graph share these constants.
 LOG_STD_RANGE = (-5, 2)
@@ -22,6 +28,19 @@ VARIANCE_FLOOR = 1e-6
 # Taken off a masked action's logit. It is finite, so that a mask of all zeros masks nothing.
 MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
+
+
+class ModuleTraits(BaseModel):
+    """What a user's whole network has said about itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    state_size: int = 0
+    has_messages: bool = False
+    # The shape of the global state, if its critic sees that.
+    global_state_shape: tuple[int, ...] | None = None
+    # With messages: the index of each agent's team, in the order of `PolicyDescription.agents`.
+    teams: tuple[int, ...] = ()
 
 
 class PolicyDescription(BaseModel):
@@ -38,6 +57,7 @@ class PolicyDescription(BaseModel):
     # Whether it plays a Unity behaviour, and is exported as a model for Unity.
     is_for_unity: bool = False
     style: PolicyStyle = "stochastic"
+    traits: ModuleTraits = ModuleTraits()
 
     @classmethod
     def for_spaces(
@@ -64,13 +84,18 @@ class PolicyDescription(BaseModel):
     @property
     def images(self) -> list[Part]:
         """The parts that go through the convolutions."""
-        is_used = self.network.conv and not self.network.encoder
+        is_used = self.network.conv and not self.network.users_class
         return [part for part in self.observations if part.is_image and is_used]
+
+    @property
+    def pixel_images(self) -> list[Part]:
+        """The images of uint8 pixels, whatever the network does with them."""
+        return [part for part in self.observations if part.is_image and part.kind == "pixels"]
 
     @property
     def entity_parts(self) -> list[Part]:
         """The parts that go through attention."""
-        is_used = self.network.attention and not self.network.encoder
+        is_used = self.network.attention and not self.network.users_class
         return [part for part in self.observations if part.is_entity_list and is_used]
 
     @property
@@ -97,13 +122,20 @@ class PolicyDescription(BaseModel):
         further = {
             AGENT_INDEX: self.network.agent_id,
             PREVIOUS_ACTION: self.network.previous_action,
+            TEAM: self.traits.has_messages,
         }
         return [*(part.name for part in self.observations), *filter(further.get, further)]
 
     @property
     def rnn_state_size(self) -> int:
-        """The size of the LSTM's hidden and cell state, for the actor and any separate critic."""
-        return 2 * self.network.lstm * (1 if self.network.shared_trunk else 2)
+        """The size of the memory, for the actor and any critic that has a separate LSTM."""
+        is_double = self.network.lstm and not self.network.shared_trunk
+        return self.actor_state_size * (2 if is_double else 1)
+
+    @property
+    def actor_state_size(self) -> int:
+        """The size of the actor's memory: a user's, or the LSTM's hidden and cell state."""
+        return self.traits.state_size or 2 * self.network.lstm
 
     @property
     def has_kernels(self) -> bool:
@@ -114,7 +146,7 @@ class PolicyDescription(BaseModel):
             self.flat == list(self.observations)
             and sum(part.kind == "pixels" for part in self.flat) <= 1
             and spec.activation == "relu"
-            and not (spec.encoder or spec.lstm or spec.previous_action)
+            and not (spec.users_class or spec.lstm or spec.previous_action)
             and (len(codec.branches), codec.continuous) == (1, 0)
         )
 
@@ -142,7 +174,8 @@ class PolicyDescription(BaseModel):
 
     def has_spaces_of(self, other: "PolicyDescription") -> bool:
         """Return whether the two differ in nothing but their network and style."""
-        return self.model_copy(update={"network": other.network, "style": other.style}) == other
+        same = {"network": other.network, "style": other.style, "traits": other.traits}
+        return self.model_copy(update=same) == other
 
     def plays_like(self, other: "PolicyDescription") -> bool:
         """Return whether the two have the same observations and actions."""
@@ -152,8 +185,16 @@ class PolicyDescription(BaseModel):
         """Return a copy with these keys of `network` changed."""
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})
 
-    def action_mismatch(self, algorithm: str) -> str | None:
-        """Return why the named algorithm, which set `style`, cannot learn these actions."""
+    def mismatch(self, settings: AlgorithmSpec) -> str | None:
+        """Return why the algorithm that set `style` cannot train this policy, if it cannot."""
+        algorithm, needs = settings.name, settings.needs
+        if self.traits.state_size and not needs.supports_memory:
+            return f"{algorithm} learns from single steps, so it cannot train a memory. Use ppo."
+        if self.traits.has_messages and not needs.supports_messages:
+            return f"{algorithm} cannot train messages between teammates. Use ppo, vdn or qmix."
+        for reward in settings.intrinsic_rewards:
+            if reward.needs_pixels and not self.pixel_images:
+                return f"{reward.name} needs an image of uint8 pixels to look at. Use rnd."
         continuous = [part for part in self.actions if part.kind == "numbers" and part.size]
         if self.style == "greedy" and continuous:
             return f"{algorithm} cannot learn continuous actions. Use sac or ppo."

@@ -33,9 +33,8 @@ def is_plain(description: PolicyDescription) -> bool:
     return (
         description.flat == list(description.observations)
         and description.style == "stochastic"
-        and not (
-            spec.encoder or spec.lstm or spec.previous_action or description.codec().continuous
-        )
+        and not (spec.users_class or spec.lstm or spec.previous_action)
+        and not description.codec().continuous
     )
 
 

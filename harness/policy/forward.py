@@ -1,17 +1,16 @@
 """The forward pass for acting. On a handful of rows, onnxruntime is several times torch's speed."""
 
-import importlib
-import os
 from collections.abc import Iterable, Mapping
-from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
+from harness.policy.description import RNN_STATE
 from harness.policy.network import PolicyNetwork, tensor_of
-from harness.policy.onnx.actor import RNN_STATE, ActorGraph, declare_inputs
+from harness.policy.onnx.actor import ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
+from harness.policy.onnx.runtime import session_for
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
@@ -36,8 +35,8 @@ class Forward(Protocol):
 
 
 def default_forward(network: PolicyNetwork, with_values: bool = False) -> Forward:
-    """Return the forward pass in onnxruntime, or in torch for a user's encoder."""
-    has_user_code = network.description.network.encoder is not None
+    """Return the forward pass in onnxruntime, or in torch for a user's layers."""
+    has_user_code = network.description.network.users_class is not None
     return (TorchForward if has_user_code else OnnxForward)(network, with_values)
 
 
@@ -93,7 +92,7 @@ class OnnxForward:
 
     def __call__(self, inputs: Arrays) -> NetworkOutput:
         if self._watch.has_changed():
-            self._session = _session(self._model())
+            self._session = session_for(self._model())
         logits, *others = self._session.run(None, inputs)
         rnn_state = others[0] if self._rnn_state_size else None
         return NetworkOutput(logits, rnn_state, others[-1][:, 0] if self.with_values else None)
@@ -127,19 +126,3 @@ class OnnxForward:
         if self.with_values:
             graph.output("values", critic.values(), [1])
         return graph.model().SerializeToString()
-
-
-def import_onnxruntime() -> ModuleType:
-    """Import and return onnxruntime, with its reports to Microsoft turned off."""
-    # It reads this variable when it is first imported.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return importlib.import_module("onnxruntime")
-
-
-def _session(model: bytes) -> Any:
-    """Return an onnxruntime session for `model` that uses one thread."""
-    onnxruntime = import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

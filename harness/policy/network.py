@@ -1,7 +1,6 @@
 """The actor and critic. A saved policy's weights are this module's `state_dict`."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,69 +8,53 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.policy.description import (
-    AGENT_INDEX,
-    LOG_STD_RANGE,
-    MASK_PENALTY,
-    PREVIOUS_ACTION,
-    PolicyDescription,
-)
-from harness.policy.layers import ACTIVATIONS, Normalizer, SetAttention, convolutions, initialised
-from harness.policy.spaces import ActionCodec, Part
+from harness.policy.description import LOG_STD_RANGE, MASK_PENALTY, PolicyDescription
+from harness.policy.inputs import InputLayer, Inputs, TrunkInputs, as_floats, join
+from harness.policy.layers import ACTIVATIONS, SetAttention, convolutions, initialised
 from harness.policy.tiles import TiledImages
 from harness.policy.user_encoder import UserEncoder
+from harness.policy.user_network import UserNetwork
 from harness.store.formats import Arrays
-
-Inputs = Mapping[str, Tensor]
 
 _VALUES_PER_PASS = 2_000_000
 
 
-class TrunkInputs(NamedTuple):
-    """A network's inputs in the form that a `Trunk` takes. A part that it lacks is None or []."""
+class NetworkOutputs(NamedTuple):
+    """What a network computes for some rows."""
 
-    # [rows, vector_size]: the flat parts, normalised, and then the discrete ones as one-hots.
-    vector: Tensor | None
-    # As they were observed: [rows, height, width, channels] and [rows, entities, features].
-    images: list[Tensor]
-    entities: list[Tensor]
-    agent_index: Tensor | None
-    # [rows, prev_action_size]: its branches as one-hots, and then its continuous actions.
-    prev_action: Tensor | None
+    # [rows, logit_count]
+    logits: Tensor
+    # [rows, features]: what `PolicyNetwork.values` takes.
+    critic_features: Tensor
+    # [sequences, rnn_state_size]: the memory after each sequence's last row.
+    rnn_state: Tensor | None
+    # The further outputs of a user's network, each [rows, ...].
+    extras: dict[str, Tensor]
 
 
-class PolicyNetwork(nn.Module):
+class PolicyNetwork(InputLayer):
     """A trunk with a head for actions and one for values, and optionally the critic's trunk.
 
-    Inputs are [rows, ...]. With an LSTM, the rows are sequences of equal length, one after another,
-    and `rnn_state` [sequences, rnn_state_size] is the state before each one's first row. The names
-    of the modules' attributes are stored in checkpoints, so they must not change.
+    With `network.module`, the user's network takes the place of all these. Inputs are [rows, ...].
+    With a memory, the rows are sequences of equal length, one after another, and `rnn_state`
+    [sequences, rnn_state_size] is the state before each one's first row. The names of the modules'
+    attributes are stored in checkpoints, so they must not change.
     """
 
     def __init__(self, description: PolicyDescription) -> None:
-        super().__init__()
-        spec = description.network
-        self.description = description
-        codec = self.codec = ActionCodec(description.actions)
-        self._images = description.images
-        self._entity_parts = description.entity_parts
-        self._flat = description.flat
-        self._discrete_parts = description.discrete_parts
+        super().__init__(description)
+        spec, codec = description.network, self.codec
         self._mask = description.mask
-        self._branches = codec.branches if spec.previous_action else None
-        flat_size = sum(part.size for part in self._flat)
-        self.normalizer = Normalizer(flat_size) if spec.normalize and flat_size else None
-        self.vector_size = flat_size + sum(sum(part.sizes) for part in self._discrete_parts)
-        action_size = sum(codec.branches) + codec.continuous
-        self.prev_action_size = action_size if spec.previous_action else 0
-        sizes = self.vector_size, self.prev_action_size
-        self.trunk = Trunk(description, *sizes)
-        self.critic_trunk = None if spec.shared_trunk else Trunk(description, *sizes)
         self._log_std_outputs = codec.continuous if description.style == "squashed" else 0
-        outputs = action_size + self._log_std_outputs
-        # A small gain makes the first policy nearly uniform.
-        self.action_head = initialised(nn.Linear(self.trunk.size, outputs), gain=0.01)
-        self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
+        self.own = UserNetwork(description) if spec.module else None
+        if self.own is None:
+            sizes = self.vector_size, self.prev_action_size
+            self.trunk = Trunk(description, *sizes)
+            self.critic_trunk = None if spec.shared_trunk else Trunk(description, *sizes)
+            outputs = self.action_size + self._log_std_outputs
+            # A small gain makes the first policy nearly uniform.
+            self.action_head = initialised(nn.Linear(self.trunk.size, outputs), gain=0.01)
+            self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
         has_log_std_parameter = codec.continuous and not self._log_std_outputs
         self.log_std = (
             nn.Parameter(torch.zeros(codec.continuous)) if has_log_std_parameter else None
@@ -83,22 +66,21 @@ class PolicyNetwork(nn.Module):
     def forward(
         self, inputs: Inputs, rnn_state: Tensor | None = None, critic: bool = True
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return logits [rows, logit_count], critic features [rows, trunk.size] and `rnn_state`.
+        """Return the first three of `outputs`."""
+        return self.outputs(inputs, rnn_state, critic)[:3]
 
-        Without `critic`, the features are not to be used.
-        """
+    def outputs(
+        self, inputs: Inputs, rnn_state: Tensor | None = None, critic: bool = True
+    ) -> NetworkOutputs:
+        """Return all that it computes. Without `critic`, the features are not to be used."""
         prepared = self.prepare(inputs)
-        if self.critic_trunk is None or (not critic and rnn_state is None):
-            features, rnn_state = self._run(self.trunk, prepared, rnn_state)
-            critic_features = features
+        if self.own is None:
+            features, critic_features, rnn_state = self._trunks(prepared, rnn_state, critic)
+            logits, extras = self.action_head(features), {}
         else:
-            actor_state, critic_state = (
-                (None, None) if rnn_state is None else rnn_state.chunk(2, dim=1)
-            )
-            features, actor_state = self._run(self.trunk, prepared, actor_state)
-            critic_features, critic_state = self._run(self.critic_trunk, prepared, critic_state)
-            rnn_state = None if rnn_state is None else torch.cat([actor_state, critic_state], dim=1)
-        logits = self.action_head(features)
+            with torch.autocast(self._device_type, torch.bfloat16, self.uses_bfloat16):
+                logits, values, rnn_state, extras = self.own(prepared, inputs, rnn_state, critic)
+            critic_features = values[:, None]
         if self._mask is not None:
             penalty = MASK_PENALTY * (inputs[self._mask.name] == 0)
             logits = logits - functional.pad(penalty, (0, logits.shape[1] - self._mask.size))
@@ -109,41 +91,36 @@ class PolicyNetwork(nn.Module):
             logits = torch.cat(
                 [logits, self.log_std.clamp(*LOG_STD_RANGE).expand(len(logits), -1)], dim=1
             )
-        return logits, critic_features, rnn_state
+        return NetworkOutputs(logits, critic_features, rnn_state, extras)
 
     def values(self, critic_features: Tensor) -> Tensor:
         """Return the values [rows] for the critic features that `forward` returned."""
-        return self.value_head(critic_features)[:, 0]
+        values = critic_features if self.own else self.value_head(critic_features)
+        return values[:, 0]
 
-    def flat_inputs(self, inputs: Inputs) -> Tensor:
-        """Return what the normaliser scales: the flat parts side by side, as [rows, size]."""
-        return _join([_scaled(part, inputs).flatten(1) for part in self._flat])
+    @property
+    def _device_type(self) -> str:
+        return next(self.parameters()).device.type
 
-    def prepare(self, inputs: Inputs) -> TrunkInputs:
-        """Return the inputs for the trunks: normalised, one-hot encoded and sorted by kind."""
-        vectors = []
-        if self._flat:
-            flat = self.flat_inputs(inputs)
-            vectors.append(flat if self.normalizer is None else self.normalizer(flat))
-        for part in self._discrete_parts:
-            chosen = inputs[part.name].reshape(-1, part.size).long()
-            vectors += _one_hots(chosen - chosen.new_tensor(part.starts), part.sizes)
-        previous = None
-        if self._branches is not None and PREVIOUS_ACTION in inputs:
-            action = inputs[PREVIOUS_ACTION]
-            count = len(self._branches)
-            previous = _join([*_one_hots(action[:, :count], self._branches), action[:, count:]])
-        images = [inputs[part.name] for part in self._images]
-        entities = [inputs[part.name] for part in self._entity_parts]
-        vector = _join(vectors) if vectors else None
-        return TrunkInputs(vector, images, entities, inputs.get(AGENT_INDEX), previous)
+    def _trunks(
+        self, inputs: TrunkInputs, rnn_state: Tensor | None, critic: bool
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the actor's features, the critic's, and the next state."""
+        if self.critic_trunk is None or (not critic and rnn_state is None):
+            features, rnn_state = self._run(self.trunk, inputs, rnn_state)
+            return features, features, rnn_state
+        actor_state, critic_state = (None, None) if rnn_state is None else rnn_state.chunk(2, dim=1)
+        features, actor_state = self._run(self.trunk, inputs, actor_state)
+        critic_features, critic_state = self._run(self.critic_trunk, inputs, critic_state)
+        rnn_state = None if rnn_state is None else torch.cat([actor_state, critic_state], dim=1)
+        return features, critic_features, rnn_state
 
     def _run(
         self, trunk: "Trunk", inputs: TrunkInputs, rnn_state: Tensor | None
     ) -> tuple[Tensor, Any]:
         if not self.uses_bfloat16:
             return trunk(inputs, rnn_state)
-        with torch.autocast(next(self.parameters()).device.type, torch.bfloat16):
+        with torch.autocast(self._device_type, torch.bfloat16):
             features, rnn_state = trunk(inputs, rnn_state)
         return features.float(), None if rnn_state is None else rnn_state.float()
 
@@ -199,7 +176,7 @@ class Trunk(nn.Module):
         for attention, entities in zip(self.attention, inputs.entities, strict=True):
             encoded.append(attention(entities, inputs.vector))
         prev_action = [] if inputs.prev_action is None else [inputs.prev_action]
-        features = _join([*encoded, *(prev_action if self.lstm is None else [])])
+        features = join([*encoded, *(prev_action if self.lstm is None else [])])
         for depth, layer in enumerate(self.hidden):
             features = layer(features)
             if depth == 0 and self.agent_embedding is not None:
@@ -207,7 +184,7 @@ class Trunk(nn.Module):
             features = self.activation(features)
         if self.lstm is None or rnn_state is None:
             return features, None
-        sequences = _join([features, *prev_action]).unflatten(0, (len(rnn_state), -1))
+        sequences = join([features, *prev_action]).unflatten(0, (len(rnn_state), -1))
         state = tuple(half.contiguous() for half in rnn_state[None].chunk(2, dim=2))
         outputs, state = self.lstm(sequences, state)
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
@@ -240,7 +217,7 @@ def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:
     if isinstance(images, TiledImages):
         # As a product, since torch would generate a convolution's code for each number of tiles.
         kernel = layers[0].weight.permute(0, 2, 3, 1).flatten(1)
-        tiles = _as_floats(images.tiles).flatten(1)
+        tiles = as_floats(images.tiles).flatten(1)
         by_tile = layers[1](functional.linear(tiles, kernel, layers[0].bias))
         first = functional.embedding(images.indices, by_tile).permute(0, 3, 1, 2)
         if len(layers) == 2:
@@ -248,28 +225,5 @@ def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:
         # Flattening reorders memory. After it, the activation's gradient has its input's order.
         return layers[-1](layers[2:-1](first).flatten(1))
     rows = max(1, _VALUES_PER_PASS // math.prod(images.shape[1:])) if images.is_cpu else len(images)
-    parts = [layers(_as_floats(part).permute(0, 3, 1, 2)) for part in images.split(rows)]
-    return _join([part.flatten(1) for part in parts], dim=0)
-
-
-def _as_floats(values: Tensor) -> Tensor:
-    """Return pixels scaled to [0, 1], and other values as they are."""
-    return values.float().mul_(1 / 255) if values.dtype == torch.uint8 else values
-
-
-def _scaled(part: Part, inputs: Inputs) -> Tensor:
-    """Return a flat part as floats, with at least two axes."""
-    values = _as_floats(inputs[part.name])
-    return values if part.shape else values[:, None]
-
-
-def _one_hots(indices: Tensor, sizes: list[int] | tuple[int, ...]) -> list[Tensor]:
-    """Return a one-hot [rows, size] for each column. The index -1, for no action, gives zeros."""
-    return [
-        functional.one_hot(indices[:, column].long() + 1, size + 1)[:, 1:].float()
-        for column, size in enumerate(sizes)
-    ]
-
-
-def _join(parts: list[Tensor], dim: int = 1) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+    parts = [layers(as_floats(part).permute(0, 3, 1, 2)) for part in images.split(rows)]
+    return join([part.flatten(1) for part in parts], dim=0)

@@ -5,16 +5,22 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from pydantic import ValidationError
+from torch import nn
+from torch.nn import functional
 
-from envs.references import extend_search_path
 from harness.errors import InputError
 from harness.policy.actor import Actor, AgentState
-from harness.policy.description import PolicyDescription
+from harness.policy.description import RNN_STATE, PolicyDescription
+from harness.policy.forward import NetworkOutput, TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.policy.spaces import Action, Observation
-from harness.store import remote
+from harness.policy.spaces import Action, Observation, part_of
+from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.spec.draft import Draft
+from harness.spec.patterns import first_match
+from harness.store import remote, stored_code
 from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
 from harness.store.run_folder import RunFolder
@@ -22,11 +28,27 @@ from harness.store.storage import Storage
 
 
 class Policy:
-    """Acts for any number of agents, and keeps each one's LSTM state until `reset`."""
+    """Acts for any number of agents, and keeps each one's memory until `reset`.
 
-    def __init__(self, actor: Actor) -> None:
+    Only `act` moves the memories on. Observations are dicts by agent, as a game gives them.
+    """
+
+    def __init__(self, actor: Actor, has_own_critic: bool = True) -> None:
         self._actor = actor
+        self._has_own_critic = has_own_critic
         self._states: dict[Hashable, AgentState] = {}
+
+    @property
+    def module(self) -> nn.Module:
+        """The torch module that holds its weights. A change to those changes how it acts."""
+        return self._actor.network
+
+    @property
+    def memory(self) -> dict[Any, np.ndarray]:
+        """A copy of the memory of each agent that has acted, if the network has a memory."""
+        size = self._actor.description.actor_state_size
+        states = self._states.items()
+        return {a: each.rnn_state[:size].copy() for a, each in states if each.rnn_state is not None}
 
     def reset(self) -> None:
         """Forget all agents' states. Call this when an episode begins."""
@@ -38,14 +60,65 @@ class Policy:
         """Return an action for each agent in `observations`: the likeliest one if `greedy`."""
         if not observations:
             return {}
-        for agent in observations.keys() - self._states.keys():
-            self._states[agent] = self._actor.initial_state(agent)
-        states = [self._states[agent] for agent in observations]
-        inputs = self._actor.inputs(list(observations.values()), states)
+        inputs, states = self._inputs(observations)
+        self._states.update(zip(observations, states, strict=True))
         actions = self._actor.codec.decode(
             self._actor.compute_actions(inputs, states, greedy).actions
         )
         return dict(zip(observations, actions, strict=True))
+
+    def logits(self, observations: Mapping[Any, Observation]) -> dict[Any, np.ndarray]:
+        """Return each branch's logits, then the continuous actions' means and log deviations."""
+        if not observations:
+            return {}
+        return dict(zip(observations, self._run(observations, False).logits, strict=True))
+
+    def probabilities(self, observations: Mapping[Any, Observation]) -> dict[Any, np.ndarray]:
+        """Return the chance of each discrete action, with the branches one after another."""
+        if not (sizes := self._actor.codec.branches):
+            raise InputError("This policy has only continuous actions. Its `logits` describe them.")
+        probabilities = {}
+        for agent, logits in self.logits(observations).items():
+            branches = torch.from_numpy(logits[: sum(sizes)]).split(sizes)
+            if self._actor.description.style == "greedy":
+                parts = [functional.one_hot(each.argmax(), len(each)).float() for each in branches]
+            else:
+                parts = [each.softmax(0) for each in branches]
+            probabilities[agent] = torch.cat(parts).numpy()
+        return probabilities
+
+    def values(self, observations: Mapping[Any, Observation]) -> dict[Any, float]:
+        """Return the critic's estimate of each agent's discounted, scaled and shaped return."""
+        description = self._actor.description
+        is_partial = description.style == "squashed" or description.traits.global_state_shape
+        if is_partial or not self._has_own_critic:
+            raise InputError(
+                "This policy's critic sees more than an agent's observation, or its actions too, "
+                "so the policy alone has no values."
+            )
+        values = self._run(observations, True).values if observations else None
+        return dict(zip(observations, () if values is None else values.tolist(), strict=True))
+
+    def _run(self, observations: Mapping[Any, Observation], with_values: bool) -> NetworkOutput:
+        inputs, states = self._inputs(observations)
+        if self._actor.rnn_state_size:
+            inputs[RNN_STATE] = np.array([state.rnn_state for state in states])
+        return TorchForward(self._actor.network, with_values)(inputs)
+
+    def _inputs(self, observations: Mapping[Any, Observation]) -> tuple[Arrays, list[AgentState]]:
+        """Return the network's inputs and the agents' states. Refuse what does not fit."""
+        description = self._actor.description
+        for agent, observation in observations.items():
+            try:
+                for part in description.observations:
+                    part_of(observation, part)
+            except ValueError as error:
+                raise InputError(f"observations[{agent!r}]{error}.") from None
+        states = [self._states.get(a) or self._actor.initial_state(a) for a in observations]
+        teams = dict(enumerate(description.traits.teams))
+        for state in states:
+            state.team = teams.get(state.index, -1)
+        return self._actor.inputs(list(observations.values()), states), states
 
 
 def load_policy(
@@ -56,15 +129,24 @@ def load_policy(
     """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions."""
     folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
     files = PolicyFiles(Storage(Path(folder)))
+    run = RunFolder(Path(folder).resolve().parent.parent)
     try:
         description = PolicyDescription.model_validate(files.read_description())
-        if description.network.encoder:
-            extend_search_path(RunFolder(Path(folder).resolve().parent.parent).python_path())
+        if description.network.users_class:
+            stored_code.make_importable(run)
         actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder} is damaged: {cause}. Resuming its run rewrites it.") from None
-    return Policy(actor)
+    return Policy(actor, _has_own_critic(run, Path(folder).resolve().name))
+
+
+def _has_own_critic(run: RunFolder, policy: str) -> bool:
+    """Return false if the run's spec says that a central critic adds to the policy's values."""
+    draft = Draft(run.spec_data())
+    override = first_match(draft.get("policies", "overrides") or {}, policy) or {}
+    name = override.get("algorithm", {}).get("name") or draft.get("algorithm", "name")
+    return not (name in ALGORITHMS and ALGORITHMS[name].needs.central_critic)
 
 
 def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:

@@ -1,6 +1,8 @@
 """Gymnasium spaces as flat lists of parts, which turn into arrays and are stored as JSON."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -114,6 +116,49 @@ def stack_observations(
     return arrays
 
 
+def unstack_observations(parts: Sequence[Part], arrays: dict[str, np.ndarray]) -> list[Observation]:
+    """Undo `stack_observations`."""
+    rows = zip(*(arrays[part.name] for part in parts), strict=True)
+    return [_nest(list(zip(parts, row, strict=True))) for row in rows]
+
+
+def part_of(value: Any, part: Part) -> np.ndarray:
+    """Return a part of an observation or an action, or raise `ValueError` if it does not fit.
+
+    The message is the end of a sentence about the value.
+    """
+    at = "".join(f"[{key!r}]" for key in part.path)
+    try:
+        array = np.asarray(functools.reduce(operator.getitem, part.path, value))
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f" has no array at {at}" if at else " is no array") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{at} must hold numbers, not {repr(array.tolist())[:60]}")
+    if array.squeeze().shape != tuple(size for size in part.shape if size != 1):
+        hint = ", with its channels last" if part.is_image else ""
+        raise ValueError(f"{at} must have the shape {part.shape}{hint}, not {array.shape}")
+    array = array.reshape(part.shape)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{at} holds NaN or infinity")
+    is_whole = (array % 1 == 0).all() if array.dtype.kind == "f" else True
+    if part.kind == "pixels":
+        is_scaled = array.dtype.kind == "f" and array.max() == 1
+        if is_scaled or not is_whole or array.min() < 0 or array.max() > 255:
+            raise ValueError(
+                f"{at} must hold whole numbers from 0 to 255, such as uint8 pixels, but it is "
+                f"{array.dtype} from {array.min():.3g} to {array.max():.3g}"
+            )
+    if part.kind == "choices":
+        indices = array.ravel() - np.array(part.starts)
+        if not is_whole or (indices < 0).any() or (indices >= part.sizes).any():
+            highest = (np.add(part.starts, part.sizes) - 1).squeeze().tolist()
+            lowest = np.squeeze(part.starts).tolist()
+            raise ValueError(
+                f"{at} must be whole, from {lowest} to {highest}, not {array.tolist()}"
+            )
+    return array
+
+
 class ActionCodec:
     """The layout of an action as one row of float32, and its conversion to the game's form.
 
@@ -132,6 +177,18 @@ class ActionCodec:
         self._is_discrete = first.kind == "choices" and not (first.path or first.shape)
         # By a part's path: the centre, the factor, and the lowest and highest values.
         self.bounds = {p.path: _bounds(p, scale) for p in parts if p.kind == "numbers"}
+
+    def encode(self, action: Action) -> np.ndarray:
+        """Return the row [width] that `decode` gives this action for. Raise as `part_of` does."""
+        discrete, continuous = [], []
+        for part in self._parts:
+            values = part_of(action, part).ravel()
+            if part.kind == "choices":
+                discrete.append(values - np.array(part.starts))
+            else:
+                centre, factor, _, _ = self.bounds[part.path]
+                continuous.append((values - centre) / np.where(factor, factor, 1))
+        return np.concatenate([*discrete, *continuous]).astype(np.float32)
 
     def decode(self, rows: np.ndarray) -> list[Action]:
         """Return each of `rows` [agents, width] as an element of the game's action space."""

@@ -1,8 +1,6 @@
 """The torch module in `network.encoder`, as the first part of a network."""
 
-import io
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +9,7 @@ from envs.errors import EnvSetupError, describe_exception
 from envs.references import resolve
 from harness.errors import InputError
 from harness.policy.description import PolicyDescription
-from harness.store.formats import Arrays
+from harness.policy.inputs import Spaces
 
 
 class UserEncoder(nn.Module):
@@ -22,9 +20,7 @@ class UserEncoder(nn.Module):
         super().__init__()
         spec = description.network
         self._reference = str(spec.encoder)
-        shapes: dict[str, Sequence[int]] = {part.name: part.shape for part in description.flat}
-        shapes |= {part.name: (sum(part.sizes),) for part in description.discrete_parts}
-        self._shapes = {name.removeprefix("observation/"): tuple(s) for name, s in shapes.items()}
+        self._shapes = Spaces.of(description, None).observations
         self._sizes = [torch.Size(shape).numel() for shape in self._shapes.values()]
         try:
             self.module = resolve(self._reference)(dict(self._shapes), **(spec.encoder_args or {}))
@@ -57,34 +53,3 @@ class UserEncoder(nn.Module):
             )
         }
         return self.module(parts)
-
-
-def trace(description: PolicyDescription, weights: Arrays, opset: int) -> bytes:
-    """Return the actor's encoder as a serialised ONNX model, from `vector` to `features`."""
-    encoder = UserEncoder(description)
-    prefix = "trunk.encoder."
-    layers = {
-        k.removeprefix(prefix): torch.tensor(v) for k, v in weights.items() if k.startswith(prefix)
-    }
-    encoder.load_state_dict(layers)
-    file = io.BytesIO()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # Only this older exporter reaches down to Unity's opsets.
-            torch.onnx.export(
-                encoder.eval(),
-                (encoder.example(),),
-                file,  # type: ignore[arg-type]
-                input_names=["vector"],
-                output_names=["features"],
-                dynamic_axes={"vector": {0: "batch"}},
-                opset_version=opset,
-                dynamo=False,
-            )
-    except Exception as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"'{description.network.encoder}' cannot be exported to ONNX opset {opset}: {cause} "
-            "Write that part with simpler operators."
-        ) from error
-    return file.getvalue()

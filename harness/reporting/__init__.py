@@ -1,5 +1,1 @@
-"""One HTML page about one run or many, with its tables and figures as files too."""
-
-from harness.reporting.page import Report, build_report
-
-__all__ = ["Report", "build_report"]
+"""Reading runs for people: one HTML page with its tables and figures, or DataFrames."""

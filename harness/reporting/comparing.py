@@ -14,6 +14,7 @@ from harness.reporting.reading import Arm, Run
 from harness.spec.blocks.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
 from harness.spec.quantities import format_duration
+from harness.text import counted
 
 _TRAINING = f"return per capita, last {RECENT_EPISODES} training episodes"
 
@@ -25,6 +26,15 @@ def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
     if unfinished := [run for run in runs if run.summary.get("status") != "finished"]:
         count = "The run has" if len(runs) == 1 else f"{len(unfinished)} of {len(runs)} runs have"
         section.notes.append(f"{count} not finished, so these figures are not final.")
+    counts = [run.statistics.get("episodes", 0) for run in runs]
+    if max(counts) > 0 and min(counts) < RECENT_EPISODES:
+        whose = "The run has" if len(runs) == 1 else "One run has"
+        section.notes.append(
+            f"{whose} ended only {counted(min(counts), 'episode')} in training, so its final "
+            "figures are over no more than that."
+        )
+    elif not max(counts):
+        section.notes.append("No episode has ended in training, so there is no final return.")
     measures = _measures(arms)
     if len(runs) > 1 and measures:
         section.tables.append(_estimates(measures))

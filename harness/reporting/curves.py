@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
-from harness.metrics.scores import FOCAL
 from harness.reporting import drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
-from harness.reporting.reading import Arm, Run
+from harness.reporting.measures import EVALUATION, learning_metrics, read_metric, title_of
+from harness.reporting.reading import POINTS, Arm, Run
 from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 _WIDE = (9.6, 3.6)
-_GRID_POINTS = 100
+_SELDOM_WANTED = ("policy_loss", "clipped", "replay_size", "temperature", "reward_factor")
 _MAX_PLOTS = 12
 _MAX_SEEDS_DRAWN = 40
 _MAX_IN_SMALL_LEGEND = 4
@@ -28,6 +28,15 @@ Reader = Callable[[Mapping[str, Any]], float | None]
 Series = Mapping[str, tuple[Sequence[Run], Reader]]
 
 
+def chosen(arms: Sequence[Arm], metrics: Sequence[str]) -> Section:
+    """Return the section with a wide plot of each of these metrics."""
+    section = Section("Learning curves", [_method(arms)])
+    for name in metrics:
+        series = _by_arm(arms, functools.partial(read_metric, name))
+        section.plots.append(_plot(name, title_of(name), series, _WIDE))
+    return section
+
+
 def returns(arms: Sequence[Arm]) -> Section:
     """Return the section on returns in training, periodic evaluations and Elo ratings."""
     section = Section("Learning curves")
@@ -35,12 +44,7 @@ def returns(arms: Sequence[Arm]) -> Section:
     if not _has_points(main):
         section.notes.append("No episode has ended yet, so there is no return.")
         return section
-    note = f"Each point is a mean over the last {RECENT_EPISODES} episodes of training."
-    if any(len(arm.runs) > 1 for arm in arms):
-        note += (
-            " Thin lines are seeds. A thick one is their interquartile mean, in its 95% interval."
-        )
-    section.notes.append(note)
+    section.notes.append(_method(arms))
     section.plots.append(_plot("return", "Return per capita", main, _WIDE))
     policies = _names(arms, lambda line: line.get("policies", {}))
     if len(policies) > 1 and len(arms) == 1:
@@ -50,7 +54,7 @@ def returns(arms: Sequence[Arm]) -> Section:
         readers = {f"Return of {name}": _metric("return_per_capita", name) for name in policies}
         _add_plots(section, "return", arms, readers)
     readers = {
-        f"Evaluation: {name}": functools.partial(_evaluated, name)
+        f"Evaluation: {name}": functools.partial(read_metric, EVALUATION + name)
         for name in _names(arms, lambda line: line.get("evaluation", {}))
     }
     rated = _names(arms, lambda line: line.get("self_play", {}).get("elo", {}))
@@ -83,22 +87,22 @@ def social(arms: Sequence[Arm]) -> Section:
 def learning(arms: Sequence[Arm]) -> Section:
     """Return the section on losses and speed."""
     section = Section("Learning", ["Losses are means over the policies that learned."])
-    losses = ("entropy", "value_loss", "explained_variance", "kl", "q")
+    names = [name for name in learning_metrics(arms) if name not in _SELDOM_WANTED]
     readers: dict[str, Reader] = {
-        name: functools.partial(_mean_over_policies, name) for name in losses
+        name: functools.partial(read_metric, name) for name in [*names, "env_steps_per_second"]
     }
-    readers["env_steps_per_second"] = _metric("env_steps_per_second")
     _add_plots(section, "learning", arms, readers)
     return section
 
 
-def as_table(arms: Sequence[Arm]) -> Table:
+def as_table(arms: Sequence[Arm], metrics: Sequence[str] = ()) -> Table:
     """Return the points of the curves of returns, behaviour and social measures, for a CSV file."""
     columns = {"return_per_capita": _metric("return_per_capita")}
     for name in _names(arms, lambda line: line.get("policies", {})):
         columns[f"return_per_capita/{name}"] = _metric("return_per_capita", name)
     others = [BEHAVIOUR + name for name in _names(arms, lambda line: line.get("behaviour", {}))]
     columns |= {name: _metric(name) for name in [*others, *(SOCIAL + s for s in SOCIAL_MEASURES)]}
+    columns |= {name: functools.partial(read_metric, name) for name in metrics}
     rows: list[list[Cell]] = [
         [arm.label, run.label, line["env_steps"], *(read(line) for read in columns.values())]
         for arm in arms
@@ -106,6 +110,20 @@ def as_table(arms: Sequence[Arm]) -> Table:
         for line in run.lines
     ]
     return Table("curves", ["setting", "run", "env_steps", *columns], rows, is_shown=False)
+
+
+def _method(arms: Sequence[Arm]) -> str:
+    """Return the sentences that say what the curves' points and lines are."""
+    note = (
+        f"Each point is a mean over the last {RECENT_EPISODES} episodes, or as many as had ended."
+    )
+    if width := arms[0].runs[0].smoothing:
+        note += f" The curves are then averaged over {width:,} env steps around each point."
+    if any(len(arm.runs) > 1 for arm in arms):
+        note += (
+            " Thin lines are seeds. A thick one is their interquartile mean, in its 95% interval."
+        )
+    return note
 
 
 def _add_plots(
@@ -140,15 +158,16 @@ def _draw(series: Series, is_wide: bool, axes: Axes) -> None:
             if len(x):
                 axes.fill_between(x, *uncertainty.interval(values), alpha=0.18, lw=0, **style)
             if (is_wide and len(curves) * len(series) <= _MAX_SEEDS_DRAWN) or not len(x):
-                for curve in curves:
-                    axes.plot(*curve.T, alpha=0.55, lw=0.6, **style)
+                lines = [(x, each) for each in values.T] if len(x) else [c.T for c in curves]
+                for line in lines:
+                    axes.plot(*line, alpha=0.55, lw=0.6, **style)
         marker = "o" if len(x) < 12 else None
         (handles[name],) = axes.plot(x, y, lw=1.7, ls=dashes, marker=marker, ms=3, **style)
     for start in sorted(phase_starts)[:20]:
         axes.axvline(start, color="#999999", lw=0.8, ls=":")
     axes.set_xlabel("env steps")
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(8 if is_wide else 4))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(4 if drawing.is_narrow(axes) else 8))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     if is_wide and len(series) > 1:
         drawing.legend(axes, handles)
@@ -163,7 +182,7 @@ def _on_one_grid(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """
     start = max(curve[0, 0] for curve in curves)
     end = min(curve[-1, 0] for curve in curves)
-    count = min(_GRID_POINTS, *map(len, curves)) if start <= end else 0
+    count = min(POINTS, *map(len, curves)) if start <= end else 0
     grid = np.linspace(start, end, count)
     return grid, np.stack([np.interp(grid, *curve.T) for curve in curves], axis=1)
 
@@ -171,7 +190,12 @@ def _on_one_grid(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _curve(run: Run, read: Reader) -> np.ndarray:
     """Return (env steps, value) pairs as [points, 2]."""
     points = [(line["env_steps"], value) for line in run.lines if (value := read(line)) is not None]
-    return np.array(points, float)
+    curve = np.array(points, float)
+    if run.smoothing and len(curve):
+        x, y = curve.T
+        is_near = np.abs(x - x[:, None]) <= run.smoothing / 2
+        curve[:, 1] = is_near @ y / is_near.sum(1)
+    return curve
 
 
 def _by_arm(arms: Sequence[Arm], read: Reader) -> Series:
@@ -190,15 +214,3 @@ def _names(arms: Sequence[Arm], within: Callable[[Mapping[str, Any]], Iterable[s
 
 def _metric(name: str, policy: str | None = None) -> Reader:
     return lambda line: value_of(line, name, policy)
-
-
-def _evaluated(scenario: str, line: Mapping[str, Any]) -> float | None:
-    value: float | None = line.get("evaluation", {}).get(scenario, {}).get(FOCAL)
-    return value
-
-
-def _mean_over_policies(name: str, line: Mapping[str, Any]) -> float | None:
-    values = [
-        policy[name] for policy in line.get("policies", {}).values() if policy.get(name) is not None
-    ]
-    return sum(values) / len(values) if values else None

@@ -17,6 +17,7 @@ from harness.text import printable
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
 COLOUR_COUNT = len(_COLOURS)
+_NARROW_CHARACTERS = 56
 _STYLE: Any = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -53,22 +54,40 @@ def legend(axes: Axes, handles: Mapping[str, Artist | Container], inside: bool =
     # Without the space, Matplotlib would leave out a name that begins with an underscore.
     texts = [f" {label(name)}" for name in handles]
     place: dict[str, Any]
+    owner: Any = axes
     if inside:
         place = {"loc": "best", "fontsize": 7}
+    elif is_narrow(axes):  # There is no room beside it.
+        owner = axes.figure
+        fitting = max(1, _NARROW_CHARACTERS // (6 + max(map(len, texts), default=0)))
+        place = {"loc": "outside lower center", "fontsize": 7, "ncols": fitting}
+        place |= {"columnspacing": 1.0, "handlelength": 1.4}
     else:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
-    axes.legend(list(handles.values()), texts, handletextpad=0.3, **place)
+    owner.legend(list(handles.values()), texts, handletextpad=0.3, **place)
 
 
-def render(plot: Plot, kind: str) -> bytes:
-    """Return a plot as a file. `kind` is "svg" or "pdf"."""
+def is_narrow(axes: Axes) -> bool:
+    """Return whether a plot is about as wide as one column of a page."""
+    return bool(axes.figure.bbox.width / axes.figure.dpi < 4.5)
+
+
+def render(plot: Plot, kind: str, size: tuple[float, float] | None = None) -> bytes:
+    """Return a plot as a file. `kind` is "svg" or "pdf".
+
+    With a `size` in inches it is for a paper, where the caption takes the place of a title.
+    """
     file = io.BytesIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    style = _STYLE | ({"font.size": 8} if size else {})
+    with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # About glyphs that only the browser has.
-        canvas = Figure(plot.size, layout="constrained")
+        canvas = Figure(size or plot.size, layout="constrained")
         axes = canvas.add_subplot()
-        axes.set_title(label(plot.title, 90 if plot.is_wide else 38))
         plot.draw(axes)
+        if size is None or (axes.get_xlabel() and axes.get_ylabel()):
+            axes.set_title(label(plot.title, 90 if plot.is_wide and not size else 38))
+        else:
+            (axes.set_ylabel if axes.get_xlabel() else axes.set_xlabel)(label(plot.title, 38))
         canvas.savefig(
             file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
         )

@@ -16,11 +16,14 @@ from harness.reporting import (
     comparing,
     curves,
     drawing,
+    latex,
     line_ups,
     scenarios,
     timing,
 )
 from harness.reporting.blocks import Plot, Section, Table, shown
+from harness.reporting.measures import checked_metrics
+from harness.reporting.options import ReportOptions
 from harness.reporting.reading import Arm, read_runs
 from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import RunFolder
@@ -37,9 +40,17 @@ class Report:
     sections: Sequence[Section]
     # The sections that the terminal shows too.
     headlines: Sequence[Section]
+    # The tables for a paper, by the name of their file.
+    latex: Mapping[str, str]
 
-    def files(self, kind: str) -> Iterator[tuple[str, bytes]]:
-        """Yield (name, content) of each table as CSV, and of each plot as "svg" or "pdf"."""
+    def files(
+        self, kind: str, size: tuple[float, float] | None = None
+    ) -> Iterator[tuple[str, bytes]]:
+        """Yield (name, content) of each table as CSV or LaTeX, and of each plot as "svg" or "pdf".
+
+        `size` is that of every plot, in inches.
+        """
+        yield from ((name, text.encode()) for name, text in self.latex.items())
         taken: set[str] = set()
         for section in self.sections:
             for table in section.tables:
@@ -49,7 +60,7 @@ class Report:
                 while name in taken:
                     name += "_"
                 taken.add(name)
-                yield f"{name}.{kind}", drawing.render(plot, kind)
+                yield f"{name}.{kind}", drawing.render(plot, kind, size)
 
     def lines(self) -> Iterator[str]:
         """Yield the lines for the terminal."""
@@ -62,14 +73,16 @@ class Report:
                 ]
 
 
-def build_report(given: Sequence[RunFolder]) -> Report:
+def build_report(given: Sequence[RunFolder], options: ReportOptions | None = None) -> Report:
     """Return the report on the given runs and sweeps, which need not have finished."""
-    by_folder, arms = read_runs(given)
+    options = options or ReportOptions()
+    by_folder, arms = read_runs(given, options.labels, options.smoothing)
+    metrics = checked_metrics(options.metrics, arms)
     drawn = _best(arms, given[0].summary() if len(given) == 1 else {})
     result = comparing.result(arms, drawn)
     if len(drawn) < len(arms):
         result.notes.append(f"Figures show the best {len(drawn)} of the {len(arms)} settings.")
-    result.tables.append(curves.as_table(arms))
+    result.tables.append(curves.as_table(arms, metrics))
     runs = [run for arm in drawn for run in arm.runs]
     stored = [each for folder in given for each in evaluations_in(folder.path)]
     stored += [each for inner in by_folder for run in inner for each in run.evaluations]
@@ -80,7 +93,8 @@ def build_report(given: Sequence[RunFolder]) -> Report:
         )
     elif len(given) == 1 and [len(arm.runs) for arm in arms] == [1, 1]:
         slowdown = timing.slowdown(arms[0].runs, arms[1].runs, [arm.label for arm in arms])
-    returns = curves.returns(drawn)
+    returns = curves.chosen(drawn, metrics) if metrics else curves.returns(drawn)
+    others = [] if metrics else [curves.behaviour, curves.social, curves.learning]
     video = scenarios.video(runs)
     sections = [
         result,
@@ -89,10 +103,8 @@ def build_report(given: Sequence[RunFolder]) -> Report:
         checkpoint_scores.against_steps(drawn),
         line_ups.cross_play(stored),
         line_ups.line_ups(runs),
-        curves.behaviour(drawn),
-        curves.social(drawn),
+        *(section_of(drawn) for section_of in others),
         video,
-        curves.learning(drawn),
         slowdown,
         timing.where_time_went(drawn),
         comparing.settings(arms),
@@ -106,7 +118,8 @@ def build_report(given: Sequence[RunFolder]) -> Report:
     names = [f"{folder.path.parent.name}/{folder.path.name}" for folder in given]
     title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     headline = Section("", result.notes, tables=[t for t in result.tables if t.is_shown])
-    return Report(_render(title, sections), sections, [headline, slowdown])
+    for_paper = dict(latex.tables(arms, metrics))
+    return Report(_render(title, sections), sections, [slowdown, headline], for_paper)
 
 
 def _best(arms: Sequence[Arm], summary: Mapping[str, Any]) -> list[Arm]:

@@ -17,7 +17,7 @@ from harness.text import figure
 _NOISE = 0.1
 _ORDER = (
     *("", "sampling", "reset", "simulator", "decoding", "acting", "recording", "transfer"),
-    *("waiting", "learning", "advantages", "gradients", "checkpoints", "logs", "other"),
+    *("waiting", "learning", "rewards", "advantages", "gradients", "checkpoints", "logs", "other"),
 )
 
 

@@ -157,6 +157,7 @@ class RolloutBuffer:
         inputs = concatenate(self._inputs)
         steps = {
             "action": output.actions,
+            "logits": output.logits,
             "log_prob": log_probs(output, self.actor.codec),
             "tick": np.array(self._ticks, np.int32),
             "weight_version": np.array(self._versions, np.int32),

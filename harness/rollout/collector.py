@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from envs.seeding import derive_seed
+from harness.data.context import Contexts
 from harness.data.messages import REPLY_SECONDS, Reply, Rollout, SampleRequest
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment
@@ -58,6 +59,7 @@ class Collector(ABC):
         network_for: NetworkSource,
         listener: EpisodeListener,
         stop_requested: Callable[[], bool] = lambda: False,
+        contexts: Contexts | None = None,
     ) -> None:
         # The `SampleRequest.version` of the weights that act.
         self.weight_version: int | None = None
@@ -66,10 +68,12 @@ class Collector(ABC):
         self._network_for = network_for
         self._matchmaker = Matchmaker(plan, seed, self._make_actor)
         self._context = RunnerContext(
-            plan, runner_index, listener, stop_requested, self._matchmaker
+            plan, runner_index, listener, stop_requested, self._matchmaker, contexts or Contexts()
         )
         self._actors: dict[str, Actor] = {}
         self._resets: int | None = None
+        # The `env` block that is played, which lessons can change.
+        self._game = plan.spec.env
         # Of the rollout in progress.
         self._episode_records: list[EpisodeRecord] = []
         self._env_steps = 0
@@ -163,6 +167,10 @@ class Collector(ABC):
         """Forget the episodes in progress, so that every game starts a new one."""
 
     @abstractmethod
+    def _change_game(self) -> None:
+        """Replace the games by ones of `_game`. No episode is in progress."""
+
+    @abstractmethod
     def _prepare(self, request: SampleRequest) -> bool:
         """Return whether all games were ready. If not, prepare only one, as a reply may be due."""
 
@@ -215,10 +223,15 @@ class Collector(ABC):
                 buffer.weight_version = request.version
                 self._actors[name].exploration = request.exploration.get(name, 0.0)
             self.weight_version = request.version
+        self._context.contexts.env_steps = request.env_steps
         self._matchmaker.opponent_pool = request.opponent_pool
         if self._resets not in (None, request.env_settings.resets):
             self._abandon_episodes()
         self._resets = request.env_settings.resets
+        if (env := request.env_settings.env) and env != self._game:
+            self._abandon_episodes()
+            self._game = env
+            self._change_game()
 
     def _record(self, episode: Episode, env_steps: int) -> None:
         """Log an episode that ended when this rollout had so many env steps."""
@@ -233,7 +246,7 @@ class Collector(ABC):
         }
         critic_only: dict[str, list[Fragment]] = {}
         for (policy, _), buffer in matchmaker.guests.items():
-            if buffer in taken and self._plan.spec.algorithm_for(policy).needs.team_batches:
+            if buffer in taken and self._plan.spec.shares_rows(policy):
                 critic_only.setdefault(policy, []).append(taken[buffer])
         matchmaker.forget_old_snapshots(in_play)
         rollout = Rollout(
@@ -249,4 +262,6 @@ class Collector(ABC):
         self._env_steps = 0
         self._agent_steps = Counter()
         self._episode_records = []
-        return dataclasses.replace(rollout, metrics=self._context.listener.on_sample_end(rollout))
+        metrics = self._context.listener.on_sample_end(rollout)
+        user_state = {str(self._context.runner_index): self._context.contexts.states()}
+        return dataclasses.replace(rollout, metrics=metrics, user_state=user_state)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from envs.description import STEPS_OUT_OF_PLAY, AgentId
+from harness.data.context import Contexts
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.social import PlayerOutcome
@@ -52,6 +53,7 @@ class Episode:
         seed: int,
         lesson: str | dict[str, str] | None,
         parameters: dict[str, Any],
+        contexts: Contexts | None = None,
     ) -> None:
         self.plan = plan
         self.matchup = matchup
@@ -75,7 +77,7 @@ class Episode:
         self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
         self._global_state = GlobalState()
         self._matchmaker = matchmaker
-        self.shaper = Shaper(plan.teams)
+        self.shaper = Shaper(plan.teams, contexts)
         # In self-play: an index for each agent that has no team, by its `Slot.team`.
         self._sides: dict[str, int] = {}
         self._joined = itertools.count()
@@ -99,7 +101,9 @@ class Episode:
     def initial_state(self, agent: AgentId) -> AgentState:
         """Return the state with which an agent's player begins."""
         assignment = self.agent_stats[agent].assignment
-        return assignment.buffer.actor.initial_state(assignment.plays_as or agent)
+        state = assignment.buffer.actor.initial_state(assignment.plays_as or agent)
+        state.team = self.id + self.group_of(agent)  # Ids are hashes, so these do not collide.
+        return state
 
     def group_of(self, agent: AgentId) -> int:
         """Return the index of the team that a central critic sees an agent in."""
@@ -115,7 +119,9 @@ class Episode:
 
         An adapter calls this before each of them, unless `Plan.global_state_shape` is None.
         """
-        array, shape = np.array(state, np.float32), self.plan.global_state_shape
+        is_pixels = getattr(state, "dtype", None) == np.uint8 and np.ndim(state) == 3
+        array = np.array(state, np.uint8 if is_pixels else np.float32)
+        shape = self.plan.global_state_shape
         if array.shape != shape:
             raise ValueError(f"the global state has shape {array.shape}, but must have {shape}")
         if not np.isfinite(array).all():

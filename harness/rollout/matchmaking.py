@@ -14,7 +14,7 @@ from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.policy.saved import network_with
-from harness.policy.scripted import ScriptedActor
+from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.rollout.buffer import RolloutBuffer
 from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
 
@@ -203,6 +203,11 @@ class Matchmaker:
             return self._actor_for(learner.description, network, seed, None)
         if player in (RANDOM, IDLE):
             return ScriptedActor(learner.description, player == IDLE, seed)
+        population = self._plan.spec.population
+        if population and (scripted := population.scripts.get(player)):
+            return UserScriptActor(
+                learner.description, str(scripted.script), scripted.args or {}, seed
+            )
         guest = self._plan.guests[player]
         if problem := guest.mismatch(player, policy, learner.description):
             raise RunError(problem)
@@ -211,6 +216,6 @@ class Matchmaker:
 
     def _make_buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
         spec = self._plan.spec
-        needs = spec.algorithm_for(policy).needs
+        has_state = self._plan.global_state_shape is not None
         greedy = spec.inference == "greedy"
-        return RolloutBuffer(actor, greedy, needs.team_batches, needs.global_state)
+        return RolloutBuffer(actor, greedy, spec.shares_rows(policy), has_state)

@@ -40,6 +40,13 @@ class RaggedCollector(Collector):
         for adapter in self.adapters:
             adapter.open()
 
+    def _change_game(self) -> None:
+        self.close()
+        for index, old in enumerate(self.adapters):
+            seed = derive_seed(self._seed, index)
+            self.adapters[index] = kind_of(self._game).make_adapter(self._context, index, seed)
+            self.adapters[index].series = old.series
+
     def _make_actor(
         self, description: PolicyDescription, network: PolicyNetwork, seed: int, learner: str | None
     ) -> Actor:

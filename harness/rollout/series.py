@@ -3,6 +3,7 @@
 from typing import Any
 
 from envs.seeding import episode_id, episode_seed
+from harness.data.context import Contexts
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.rollout.episode import Episode
@@ -12,7 +13,10 @@ from harness.rollout.matchmaking import Matchmaker, Matchup
 class EpisodeSeries:
     """One game's episodes. Each seed depends only on the game's seed and the episode's number."""
 
-    def __init__(self, plan: Plan, matchmaker: Matchmaker, seed: int) -> None:
+    def __init__(
+        self, plan: Plan, matchmaker: Matchmaker, seed: int, contexts: Contexts | None = None
+    ) -> None:
+        self._contexts = contexts
         self._plan = plan
         self._matchmaker = matchmaker
         self._seed = seed
@@ -41,6 +45,7 @@ class EpisodeSeries:
             self.next_seed,
             env_settings.lesson,
             parameters,
+            self._contexts,
         )
         self.count += 1
         return episode

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from envs.description import AgentId
 from envs.errors import describe_exception
 from envs.references import resolve
+from harness.data.context import Contexts
 from harness.errors import RunError
 from harness.metrics.env_settings import ShapingWeights
 
@@ -15,10 +16,12 @@ Rewards = dict[AgentId, float]
 class Shaper:
     """Shapes one episode's rewards, step by step."""
 
-    def __init__(self, teams: Mapping[AgentId, str]) -> None:
+    def __init__(self, teams: Mapping[AgentId, str], contexts: Contexts | None = None) -> None:
         self._teams = teams
+        self._contexts = contexts or Contexts()
         # For each `memory` in use: every agent's fading sum of rewards.
         self._traces: dict[float, Rewards] = {}
+        # By `_use_of`.
         self._functions: dict[str, Callable[..., Mapping[AgentId, float]]] = {}
 
     def shape(
@@ -71,11 +74,11 @@ class Shaper:
         Each function sees every agent's reward, but changes only those of the agents that use it.
         """
         result = dict(shaped)
-        for reference in dict.fromkeys(
-            weights.function for weights in shaping.values() if weights.function
-        ):
-            for agent, reward in self._call(reference, dict(shaped), *step).items():
-                if agent in shaped and shaping[agent].function == reference:
+        distinct = {id(weights): weights for weights in shaping.values() if weights.function}
+        uses = {key: _use_of(weights) for key, weights in distinct.items()}
+        for use, weights in dict(zip(uses.values(), distinct.values(), strict=True)).items():
+            for agent, reward in self._call(use, weights, dict(shaped), *step).items():
+                if agent in shaped and uses.get(id(shaping[agent])) == use:
                     result[agent] = reward
         return result
 
@@ -103,13 +106,14 @@ class Shaper:
             )
         return value
 
-    def _call(self, reference: str, *arguments: object) -> Rewards:
+    def _call(self, use: str, weights: ShapingWeights, *arguments: object) -> Rewards:
         """Return a shaping function's checked result. A class has an instance for each episode."""
+        reference = str(weights.function)
         try:
-            if reference not in self._functions:
-                found = resolve(reference)
-                self._functions[reference] = found() if isinstance(found, type) else found
-            given = self._functions[reference](*arguments)
+            if use not in self._functions:
+                bound = self._contexts.bind(reference, weights.function_args)
+                self._functions[use] = bound() if isinstance(resolve(reference), type) else bound
+            given = self._functions[use](*arguments)
         except Exception as error:
             raise RunError(f"'{reference}' raised {describe_exception(error)}.") from error
         try:
@@ -119,3 +123,8 @@ class Shaper:
         except (AttributeError, TypeError, ValueError):
             pass
         raise RunError(f"'{reference}' must return a dict from agents to finite numbers.")
+
+
+def _use_of(weights: ShapingWeights) -> str:
+    """Return text that is the same wherever one function is used with the same arguments."""
+    return f"{weights.function} {weights.function_args or ''}"

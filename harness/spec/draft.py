@@ -63,7 +63,10 @@ class Draft:
         """Return the value under these nested keys, or None if there is none."""
         value: Any = self.data
         for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
+            if isinstance(value, list) and isinstance(key, int) and key < len(value):
+                value = value[key]
+            else:
+                value = value.get(key) if isinstance(value, dict) else None
         return value
 
     def copy(self) -> "Draft":

@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
 from harness.spec import overrides
 from harness.spec.blocks.algorithm import AlgorithmSpec
@@ -131,6 +138,21 @@ class InitSpec(Section):
         return {"run": value} if isinstance(value, str) else value
 
 
+class CallbackSpec(Section):
+    """One member of `callbacks`: a class, and keyword arguments for its constructor."""
+
+    name: Reference
+    args: dict[Text, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_serializer(mode="wrap")
+    def _write(self, as_mapping: SerializerFunctionWrapHandler) -> Any:
+        return as_mapping(self) if self.args else self.name
+
+
 def _check_format(version: int) -> int:
     if version > SPEC_FORMAT:
         raise ValueError(f"{version} is newer than this release reads. Upgrade marl-harness.")
@@ -167,7 +189,7 @@ class Spec(Section):
     init_from: InitSpec | None = None
     # Play without learning, with actions chosen in this way.
     inference: Annotated[Text, one_of("sampled", "greedy")] | None = None
-    callbacks: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
+    callbacks: Annotated[list[CallbackSpec], OneOrMany] = Field(default_factory=list)
     # Folders that hold the user's modules.
     python_path: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
 
@@ -182,6 +204,13 @@ class Spec(Section):
             if isinstance(block, dict):
                 data[key] = {**defaults, **block}
         return overrides.fill_in(data)
+
+    @model_validator(mode="after")
+    def _lessons_fit_the_game(self) -> Self:
+        for lesson in self.lessons().values():
+            if lesson.env:
+                self.env.changed_by(lesson.env)
+        return self
 
     @property
     def is_group(self) -> bool:
@@ -199,6 +228,19 @@ class Spec(Section):
         """Return a policy's `algorithm` block, which is its override's if it has one."""
         override = first_match(self.policies.overrides, policy)
         return (override and override.algorithm) or self.algorithm
+
+    def shares_rows(self, policy: str) -> bool:
+        """Return whether all that is played in a policy's slots must reach the learners together.
+
+        That includes what guests play, and what the policy plays while it is frozen.
+        """
+        return self.algorithm_for(policy).needs.team_batches or self.aligns_all_agents
+
+    @property
+    def aligns_all_agents(self) -> bool:
+        """Whether any algorithm or reward model sees all agents' steps."""
+        blocks = self.blocks("algorithm").values()
+        return any(part.sees_all_agents for block in blocks for part in block.parts)
 
     def plays_itself(self, policy: str) -> bool:
         """Return whether a policy takes part in self-play."""
@@ -261,13 +303,25 @@ class Spec(Section):
 
     def references(self) -> list[str]:
         """Return all the user's code that the spec names, each as `module:name`."""
-        names = [block.encoder for block in self.blocks("network").values()]
-        names += [block.function for block in self.blocks("shaping").values()]
-        return [*self.callbacks, *self.env.references(), *filter(None, names)]
+        return [*self._runner_references(), *self.learner_code()]
+
+    def learner_code(self) -> list[str]:
+        """Return the user's algorithms and reward models, which only learners run."""
+        blocks = self.blocks("algorithm").values()
+        return [part.name for block in blocks for part in block.parts if part.is_users]
 
     def runner_code(self) -> list[str]:
         """Return the `references` that run in the runners, without the shipped recipes."""
-        return [each for each in self.references() if not each.startswith("harness.recipes.")]
+        references = self._runner_references()
+        return [each for each in references if not each.startswith("harness.recipes.")]
+
+    def _runner_references(self) -> list[str]:
+        names = [block.users_class for block in self.blocks("network").values()]
+        names += [block.function for block in self.blocks("shaping").values()]
+        if self.population:
+            names += [guest.script for guest in self.population.guests.values()]
+        callbacks = [callback.name for callback in self.callbacks]
+        return [*callbacks, *self.env.references(), *filter(None, names)]
 
     def user_packages(self) -> set[str]:
         """Return the top-level modules of the user's code."""
@@ -296,4 +350,7 @@ class Spec(Section):
 def _with_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _with_lists(member) for key, member in value.items()}
-    return [_with_lists(member) for member in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_with_lists(member) for member in value]
+    # A user's settings may have paths or enums.
+    return value if type(value) in (str, int, float, bool) else to_jsonable_python(value)

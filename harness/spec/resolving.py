@@ -1,5 +1,6 @@
 """Resolution of drafts and flags into checked specs, with every problem reported at once."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from envs.errors import suggest
+from envs.references import extend_search_path
 from harness.errors import InputError, refuse
 from harness.spec import sources
 from harness.spec.draft import Draft, Setting
@@ -17,6 +19,8 @@ from harness.spec.sources import Source
 
 # Part of the path of every folder into which Ray unpacks a job's files. Ray later deletes these.
 RAY_UNPACKED = "runtime_resources"
+# The origin of a trial's settings.
+SWEPT = "sweep.parameters"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
     problems = list(source.problems)
     phases = []
     for index, draft in enumerate(applied(source, settings, first_open)):
+        _find_users_settings(draft, source)
         try:
             spec = Spec.model_validate(draft.data, context={"env_steps": _env_step_budget(draft)})
         except ValidationError as error:
@@ -91,7 +96,7 @@ def _apply(setting: Setting, drafts: list[Draft], first_open: int) -> None:
         # Later phases start from the one before, wherever the first one starts.
         reached = drafts[:1] if setting.path[0] == "init_from" else drafts[first_open:]
         for draft in reached:
-            draft.apply(setting)
+            _apply_to(draft, setting)
         return
     names = [draft.phase for draft in drafts]
     if names == [None] or len(setting.path) < 3 or setting.path[2] == "name":
@@ -103,7 +108,22 @@ def _apply(setting: Setting, drafts: list[Draft], first_open: int) -> None:
     if str(phase) not in names and phase not in range(len(drafts)):
         raise InputError(f"{setting.origin}: there is no phase '{phase}'. {suggest(phase, names)}")
     index = names.index(str(phase)) if str(phase) in names else int(phase)
-    drafts[index].apply(Setting(setting.path[2:], setting.value, setting.origin))
+    _apply_to(drafts[index], Setting(setting.path[2:], setting.value, setting.origin))
+
+
+def _apply_to(draft: Draft, setting: Setting) -> None:
+    """Apply a setting. For an argument of a user's code, null removes it and `None` is a null.
+
+    A sweep's null is a value like its other choices.
+    """
+    *block, key = setting.path
+    is_argument = bool(block) and str(block[-1]).endswith("args") and isinstance(key, str)
+    if not is_argument or setting.origin == SWEPT or setting.value not in (None, "None"):
+        draft.apply(setting)
+    elif setting.value == "None":
+        draft.apply(Setting(setting.path, None, setting.origin))
+    elif isinstance(arguments := draft.get(*block), dict):
+        arguments.pop(key, None)
 
 
 def _env_step_budget(draft: Draft) -> int | None:
@@ -113,6 +133,17 @@ def _env_step_budget(draft: Draft) -> int | None:
         return None if budget is None else max(1, parse_count(budget))
     except ValueError:
         return 1  # Validation reports the budget, and schedules need not fail as well.
+
+
+def _find_users_settings(draft: Draft, source: Source) -> None:
+    """Make the user's modules importable, if an `algorithm` block may take its keys from one.
+
+    A run's copies come last, so the folders before them are added in any case.
+    """
+    blocks = [draft.get("algorithm"), draft.get("policies", "overrides")]
+    if source.fallback or re.search(r"'[\w.]+:[\w.]+'", repr(blocks)):
+        folders = [*(draft.get("python_path") or []), source.folder, Path.cwd(), *source.fallback]
+        extend_search_path(str(each) for each in folders if each)
 
 
 def _with_search_path(spec: Spec, folder: Path | None) -> Spec:

@@ -61,9 +61,15 @@ def one_of(*choices: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _check_reference(value: str) -> str:
-    module, _, name = value.partition(":")
-    if not all(part.isidentifier() for part in [*module.split("."), *name.split(".")]):
+def is_reference(value: object) -> bool:
+    """Return whether a value is text of the form `module:name`."""
+    module, _, name = value.partition(":") if isinstance(value, str) else ("", "", "")
+    return all(part.isidentifier() for part in [*module.split("."), *name.split(".")])
+
+
+def check_reference(value: str) -> str:
+    """Return `value` if it has the form `module:name`, or raise `ValueError`."""
+    if not is_reference(value):
         raise ValueError(
             f"must have the form module:name, like my_game:make_env, not {show(value)}."
         )
@@ -71,4 +77,4 @@ def _check_reference(value: str) -> str:
 
 
 # The name of a user's function or class, as `module:name`.
-Reference = Annotated[Text, AfterValidator(_check_reference)]
+Reference = Annotated[Text, AfterValidator(check_reference)]

@@ -1,5 +1,6 @@
 """Finding what `--exp` names, and reading it as one draft for each phase."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,18 @@ from envs.meltingpot.names import DOWNLOAD, SUBSTRATES
 from harness.errors import InputError
 from harness.paths import IMPORT_ROOT, PACKAGE_ROOT
 from harness.spec import mlagents, yaml_text
+from harness.spec.blocks.environment import VariantSpec
 from harness.spec.draft import Draft, Setting, expand_shorthand
 from harness.spec.model import SPEC_FORMAT
 from harness.spec.quantities import as_name, parse_name, show
+from harness.spec.section import is_reference
 from harness.spec.yaml_text import Document, KeyPath
 
 SUBSTRATE_BUDGET = 1_000_000
 MAX_PHASES = 100
+_MERGED_MAPPINGS = [
+    (key,) for key in ("args", "parameters", "bonuses", "components", "function_args")
+]
 
 # The folder of the shipped experiments: inside the package in a wheel, and beside it in a checkout.
 SHIPPED = next(
@@ -40,6 +46,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     applied: list[Setting] = field(default_factory=list)
+    # Where the user's modules are looked for last: a stored run's copies of them.
+    fallback: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -154,14 +162,35 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     for block in ("env", "evaluation"):
         if draft.get(block, "bots") not in (None, DOWNLOAD):
             draft.data[block]["bots"] = absolute(draft.get(block, "bots"))
+    for env in _blocks_with_maps(draft):
+        if _is_path(env.get("map")):
+            env["map"] = absolute(env["map"])
+            # With its text in the spec, the run does not depend on the file. Checking reports it.
+            with contextlib.suppress(ValueError):
+                env["map"] = VariantSpec(map=env["map"]).map
+    if isinstance(maps := draft.get("sweep", "parameters", "env.map"), list):
+        maps[:] = [absolute(each) if _is_path(each) else each for each in maps]
     guests = draft.get("population", "guests")
     if not isinstance(guests, dict):
         return
     for name, guest in guests.items():
         if isinstance(guest, dict) and "run" in guest:
             guest["run"] = absolute(guest["run"])
-        else:
+        elif not is_reference(guest):
             guests[name] = absolute(guest)
+
+
+def _blocks_with_maps(draft: Draft) -> list[dict[str, Any]]:
+    """Return the `env` blocks of the spec and of its lessons."""
+    curriculum = draft.get("curriculum")
+    lists = curriculum.values() if isinstance(curriculum, dict) else [curriculum]
+    owners = [draft.data, *(each for own in lists if isinstance(own, list) for each in own)]
+    blocks = [owner.get("env") for owner in owners if isinstance(owner, dict)]
+    return [block for block in blocks if isinstance(block, dict)]
+
+
+def _is_path(map_or_path: Any) -> bool:
+    return isinstance(map_or_path, str) and "\n" not in map_or_path
 
 
 def expand_shorthands(data: dict[Any, Any]) -> None:
@@ -227,7 +256,7 @@ def _override(
     """
     for key, value in values.items():
         path = (*at, key)
-        is_block = len(path) == 1 or path[1:] in (("args",), ("parameters",), ("bonuses",))
+        is_block = len(path) == 1 or path[1:] in _MERGED_MAPPINGS
         if is_block and isinstance(value, dict) and isinstance(draft.get(*path), dict):
             _override(draft, value, path, base, phase)
             continue

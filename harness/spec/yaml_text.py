@@ -55,18 +55,22 @@ def dotted(path: KeyPath) -> str:
 
 def read_file(path: Path) -> Document:
     """Read and parse a YAML file. Raise `InputError` with the cause if that fails."""
+    return parse(read_text(path), str(path))
+
+
+def read_text(path: Path, what: str = "a spec") -> str:
+    """Return a small file's text. Raise `InputError` with the cause if it cannot be read."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for a spec.")
+        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for {what}.")
     try:
-        text = decode(raw)
+        return decode(raw)
     except UnicodeDecodeError as error:
         raise InputError(describe_decode_error(path, error)) from None
-    return parse(text, str(path))
 
 
 def parse(text: str, origin: str) -> Document:
@@ -104,7 +108,9 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         plain = isinstance(_plain_scalar(data), str) and data.isprintable()
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style=None if plain else '"')
+        is_map = data.endswith("\n") and data.replace("\n", "").isprintable() and data.strip()
+        style = None if plain else "|" if is_map else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)

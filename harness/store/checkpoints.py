@@ -33,6 +33,10 @@ class PolicyState:
     aux_modules: Arrays = field(default_factory=dict)
     # Self-play's snapshots, by the policy's agent steps when each was taken.
     pool: dict[int, Arrays] = field(default_factory=dict)
+    # Its reward models and its reward normaliser, with their optimisers, as `<label>/<key>`.
+    rewards: Arrays = field(default_factory=dict)
+    # The `state` of a user's algorithm, if it keeps any.
+    user_state: Arrays = field(default_factory=dict)
 
     def to_arrays(self) -> Arrays:
         """Return all the arrays in one mapping, under the keys of the stored file."""
@@ -40,6 +44,8 @@ class PolicyState:
             "weights": self.weights,
             "optimizer": self.optimizer,
             AUX_PREFIX: self.aux_modules,
+            "rewards": self.rewards,
+            "user_state": self.user_state,
         }
         tables |= {f"pool/{taken_at}": weights for taken_at, weights in self.pool.items()}
         return {
@@ -51,12 +57,14 @@ class PolicyState:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PolicyState":
         """Return the state that `to_arrays` gave these arrays for."""
-        pool_steps = sorted({int(key.partition("/")[0]) for key in _with_prefix("pool/", arrays)})
+        pool_steps = sorted({int(key.partition("/")[0]) for key in with_prefix("pool/", arrays)})
         return cls(
-            _with_prefix("weights/", arrays),
-            _with_prefix("optimizer/", arrays),
-            _with_prefix(f"{AUX_PREFIX}/", arrays),
-            {taken_at: _with_prefix(f"pool/{taken_at}/", arrays) for taken_at in pool_steps},
+            with_prefix("weights/", arrays),
+            with_prefix("optimizer/", arrays),
+            with_prefix(f"{AUX_PREFIX}/", arrays),
+            {taken_at: with_prefix(f"pool/{taken_at}/", arrays) for taken_at in pool_steps},
+            with_prefix("rewards/", arrays),
+            with_prefix("user_state/", arrays),
         )
 
 
@@ -212,6 +220,6 @@ class Checkpoints:
         return manifest
 
 
-def _with_prefix(prefix: str, arrays: Arrays) -> Arrays:
+def with_prefix(prefix: str, arrays: Arrays) -> Arrays:
     """Return the arrays whose keys have this prefix, with the prefix removed."""
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}

@@ -164,13 +164,17 @@ class RunFolder:
                 return formats.decode_json(self.storage.read(SUMMARY), self.path / SUMMARY)
         return {}
 
+    def spec_data(self) -> dict[str, Any]:
+        """Return its spec as it is stored, unchecked. One that cannot be read is empty."""
+        with contextlib.suppress(InputError):
+            if isinstance(data := yaml_text.read_file(self.path / SPEC).data, dict):
+                return data
+        return {}
+
     def python_path(self) -> list[str]:
         """Return the folders in which the run found the user's modules, if its spec is readable."""
-        with contextlib.suppress(InputError):
-            spec = yaml_text.read_file(self.path / SPEC).data
-            folders = spec.get("python_path") if isinstance(spec, dict) else None
-            return list(map(str, folders)) if isinstance(folders, list) else []
-        return []
+        folders = self.spec_data().get("python_path")
+        return list(map(str, folders)) if isinstance(folders, list) else []
 
     def write_json(self, name: str, data: Mapping[str, Any]) -> None:
         """Replace a JSON file atomically."""

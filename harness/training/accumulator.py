@@ -87,7 +87,7 @@ class BatchAccumulator:
         return [name for name in policies if name in ready]
 
     def _needs_teams(self, policy: str) -> bool:
-        return self._plan.spec.algorithm_for(policy).needs.team_batches
+        return self._plan.spec.shares_rows(policy)
 
     def _shortfalls(self, waiting: Counter[str]) -> dict[str, int]:
         """Return the agent steps that each policy lacks for an update or for its budget's end."""

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from harness.algorithms.base import LearnerInfo, Schedules
+from harness.algorithms.base import Schedules
 from harness.algorithms.common.minibatches import OnPolicyData
+from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import algorithm_class
 from harness.data.trajectories import Fragment
@@ -17,7 +18,8 @@ from harness.kernels.packing import PackedNetwork, flatten, unflatten
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import PolicyState
-from harness.training.optimization import Updater, add_moments, not_finite
+from harness.training.gradients import not_finite
+from harness.training.optimization import Updater, add_moments
 
 # A minibatch is cut into parts of about this many rows, whatever the number of threads, so that
 # the threads do not change the result.

@@ -17,7 +17,7 @@ from harness.metrics.records import LearningStatistics
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
-from harness.training.optimization import not_finite
+from harness.training.gradients import not_finite
 from harness.training.threads import ThreadPlan, plan_threads
 
 
@@ -85,7 +85,8 @@ class Learners:
         """Return each learner's part of the update, split as the algorithms ask."""
         spec = self._spec
         count = spec.resources.learner_count
-        shards = [TrainBatch({}, batch.critic_only) for _ in range(count)]
+        everyone = batch.by_policy() if spec.aligns_all_agents else None
+        shards = [TrainBatch({}, batch.critic_only, everyone) for _ in range(count)]
         minibatches = {}
         for policies in policies_by_instance(spec, self.descriptions):
             own = batch.select(policies)
@@ -105,13 +106,17 @@ class Learners:
         }
         seed = derive_seed(spec.seed, "minibatches", counters.iterations)
         threads = self.thread_plan.threads
-        return [LearnerRequest(shard, minibatches, schedules, seed, threads) for shard in shards]
+        sizes = {name: fragment.agent_steps for name, fragment in batch.fragments.items()}
+        return [
+            LearnerRequest(shard, minibatches, schedules, sizes, seed, threads) for shard in shards
+        ]
 
 
 def _mean_statistics(replies: Sequence[LearnerReply], policy: str) -> dict[str, float | None]:
     """Return each of the policy's statistics, averaged over the learners that have a value."""
     means = {}
-    for key in replies[0].statistics[policy]:
-        known = [value for each in replies if (value := each.statistics[policy][key]) is not None]
+    reported = [reply.statistics[policy] for reply in replies]
+    for key in dict.fromkeys(key for each in reported for key in each):
+        known = [value for each in reported if (value := each.get(key)) is not None]
         means[key] = float(np.mean(known)) if known else None
     return means

@@ -1,19 +1,22 @@
 """Runs one instance of an algorithm: its gradient steps, and saving and restoring its state."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from harness.algorithms.base import LearnerInfo, Schedules
-from harness.algorithms.registry import algorithm_class
+from harness.algorithms.base import Schedules
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.registry import AnyAlgorithm, algorithm_class
 from harness.data.trajectories import Fragment
-from harness.errors import RunError
 from harness.policy.layers import Normalizer
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import AUX_PREFIX, PolicyState
+from harness.store.formats import Arrays
+from harness.training import gradients
 
 
 class Updater:
@@ -38,36 +41,49 @@ class Updater:
             load_arrays(network, states[name].weights)  # First, so that targets are their copies.
             network.uses_bfloat16 = spec.precision == "bfloat16"
         self.algorithm = algorithm_class(spec)(spec, networks, learner)
+        _adopt_modules(self.algorithm)
 
         aux_modules = self.algorithm.aux_modules.to(learner.device)
-        saved = states[self.policies[0]].aux_modules
-        shapes = {key: tuple(value.shape) for key, value in aux_modules.state_dict().items()}
-        # With `init_from`, the saved modules may be another algorithm's.
-        if shapes == {key: array.shape for key, array in saved.items()}:
-            load_arrays(aux_modules, saved)
+        first = states[self.policies[0]]
+        if gradients.fits(aux_modules, first.aux_modules):
+            load_arrays(aux_modules, first.aux_modules)
+        elif first.optimizer:  # With `init_from` there is none, and the modules may be another's.
+            raise gradients.other_layers(f"The algorithm {spec.name}")
+        gradients.load_state(self.algorithm.state, first.user_state)
 
-        # By policy, then by the name that the optimiser's state is stored under.
-        self._named = {name: _trainable(network) for name, network in networks.items()}
-        self._named[self.policies[0]] |= _trainable(aux_modules, AUX_PREFIX)
-        self.parameters = [each for named in self._named.values() for each in named.values()]
-        self.optimizer = self.algorithm.build_optimizer(self.parameters)
-        for name, named in self._named.items():
-            for key, array in states[name].optimizer.items():
-                layer, _, moment = key.rpartition("/")
-                value = torch.tensor(array, device=learner.device)
-                self.optimizer.state[named[layer]][moment] = value
+        # By policy, then by the name that the optimisers' state is stored under.
+        self._named = {name: gradients.trainable(network) for name, network in networks.items()}
+        in_networks = {id(each) for named in self._named.values() for each in named.values()}
+        aux = gradients.trainable(aux_modules, AUX_PREFIX).items()
+        self._named[self.policies[0]] |= {n: each for n, each in aux if id(each) not in in_networks}
+        # By the prefix of their stored state. The algorithm steps all but the main one itself.
+        self._optimizers = self._own_optimizers()
+        taken = {id(p) for own in self._optimizers.values() for p in gradients.all_parameters(own)}
+        self.parameters = [
+            each
+            for named in self._named.values()
+            for each in named.values()
+            if id(each) in in_networks or id(each) not in taken
+        ]
+        self.optimizer = self._optimizers[""] = self.algorithm.build_optimizer(self.parameters)
+        for prefix, optimizer in self._optimizers.items():
+            for name, named in self._named.items():
+                gradients.load_optimizer(optimizer, named, states[name].optimizer, prefix)
 
     def states(self) -> dict[str, PolicyState]:
         """Return a copy of each policy's weights and optimiser state, and of the `aux_modules`."""
+        algorithm = self.algorithm
         states = {}
         for name, named in self._named.items():
-            moments = {
-                f"{layer}/{moment}": value.cpu().numpy().copy()
-                for layer, parameter in named.items()
-                for moment, value in self.optimizer.state.get(parameter, {}).items()
-            }
-            aux = arrays_of(self.algorithm.aux_modules) if name == self.policies[0] else {}
-            states[name] = PolicyState(arrays_of(self.algorithm.networks[name]), moments, aux)
+            moments: Arrays = {}
+            for prefix, optimizer in self._optimizers.items():
+                moments |= gradients.optimizer_arrays(optimizer, named, prefix)
+            aux, kept = {}, {}
+            if name == self.policies[0]:
+                aux = arrays_of(algorithm.aux_modules)
+                kept = gradients.state_arrays(algorithm.state, algorithm.spec.name)
+            weights = arrays_of(algorithm.networks[name])
+            states[name] = PolicyState(weights, moments, aux, user_state=kept)
         return states
 
     def sgd_epochs(
@@ -78,22 +94,26 @@ class Updater:
         Only the networks of the policies in `trained` change. A joint loss may involve frozen ones.
         """
         algorithm = self.algorithm
-        names: list[str] = []
-        rows = []
+        losses = []
+        logged: dict[str, list[Tensor]] = {}
         networks = algorithm.networks.items()
         held = [each for name, own in networks if name not in trained for each in own.parameters()]
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]
         for minibatch in algorithm.minibatches(data, count, seed):
-            self.optimizer.zero_grad()
-            loss, statistics = algorithm.loss(minibatch, schedules)
+            result = algorithm.loss(minibatch, schedules)
+            loss, statistics = (result, {"loss": result}) if isinstance(result, Tensor) else result
             self._step(loss, held)
             algorithm.after_step()
-            names = list(statistics)
-            rows.append(torch.stack(list(statistics.values()) or [loss]).detach())
-        means = torch.stack(rows).mean(0) if rows else torch.empty(0)
-        if not means.isfinite().all():
-            raise not_finite(f"The loss of policy {', '.join(trained)}")
-        return dict(zip(names, means.tolist(), strict=False)) | algorithm.batch_statistics(data)
+            losses.append(loss.detach())
+            for name, value in statistics.items():
+                logged.setdefault(name, []).append(torch.as_tensor(value).detach())
+        if losses and not torch.stack(losses).isfinite().all():
+            raise gradients.not_finite(f"The loss of policy {', '.join(trained)}")
+        for name, values in logged.items():
+            algorithm.log(name, torch.stack(values))
+        if algorithm.spec.is_users:
+            gradients.average_buffers(algorithm.aux_modules, algorithm.learner.count)
+        return algorithm.batch_statistics(data) | gradients.means_of(algorithm.logged)
 
     @torch.no_grad()
     def update_normalizer(self, policy: str, fragment: Fragment) -> None:
@@ -115,14 +135,47 @@ class Updater:
         add_moments(network.normalizer, int(total[0, 0]), total[1:])
 
     def _step(self, loss: Tensor, held: Sequence[nn.Parameter]) -> None:
+        self.optimizer.zero_grad()
         loss.backward()
-        if self.algorithm.learner.count > 1:
-            _average_gradients(self.parameters, self.algorithm.learner.count)
+        gradients.average_gradients(self.parameters, self.algorithm.learner.count)
         for parameter in held:
             parameter.grad = None
         if limit := self.algorithm.spec.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
         self.optimizer.step()
+
+    def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        """Return the optimisers in the algorithm's attributes, set to average their gradients."""
+        learners = self.algorithm.learner.count
+
+        def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            gradients.average_gradients(list(gradients.all_parameters(optimizer)), learners)
+
+        members = _members(self.algorithm)
+        found = {f"{n}:": each for n, each in members if isinstance(each, torch.optim.Optimizer)}
+        for optimizer in found.values():
+            optimizer.register_step_pre_hook(average)
+        return found
+
+
+def _members(algorithm: AnyAlgorithm) -> Iterator[tuple[str, Any]]:
+    """Yield the algorithm's attributes, and the members of those that are lists or dicts."""
+    for name, value in vars(algorithm).items():
+        yield name, value
+        if isinstance(value, dict | list | tuple):
+            members = value.values() if isinstance(value, dict) else value
+            yield from ((f"{name}_{index}", each) for index, each in enumerate(members))
+
+
+def _adopt_modules(algorithm: AnyAlgorithm) -> None:
+    """Add to `aux_modules` each module and parameter of the algorithm that nothing else holds."""
+    aux = algorithm.aux_modules
+    for name, value in list(_members(algorithm)):
+        if not isinstance(value, nn.Module | nn.Parameter):
+            continue
+        owners = [aux, *algorithm.networks.values()]
+        if not any(value is each for own in owners for each in (*own.modules(), *own.parameters())):
+            setattr(aux, f"own_{name}", value)
 
 
 def add_moments(normalizer: Normalizer, count: int, sums: Tensor) -> None:
@@ -130,29 +183,3 @@ def add_moments(normalizer: Normalizer, count: int, sums: Tensor) -> None:
     mean, square = sums / count
     variance = (square - mean**2).clamp(min=0)
     normalizer.add(count, mean.float(), variance.float())
-
-
-def not_finite(what: str) -> RunError:
-    """Return the error for a loss or a weight that has become NaN or infinite."""
-    return RunError(
-        f"{what} is not finite. Lower algorithm.learning_rate, or look for huge rewards or "
-        "observations. The last checkpoint is from before it."
-    )
-
-
-def _trainable(module: nn.Module, prefix: str = "") -> dict[str, nn.Parameter]:
-    return {name: each for name, each in module.named_parameters(prefix) if each.requires_grad}
-
-
-def _average_gradients(parameters: Sequence[nn.Parameter], learners: int) -> None:
-    """Replace each gradient by its mean over the learners. A missing gradient counts as zero.
-
-    torch's DDP allows one forward pass of one module for each backward pass, which would rule out
-    a loss over several policies.
-    """
-    gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
-    flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(learners)
-    distributed.all_reduce(flat)
-    means = flat.split([each.numel() for each in parameters])
-    for parameter, gradient, mean in zip(parameters, gradients, means, strict=True):
-        parameter.grad = gradient.copy_(mean.view_as(gradient))

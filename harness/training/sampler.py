@@ -47,7 +47,10 @@ class Sampler:
         counters: Counters,
         stop_requested: Callable[[], bool],
         clock: Callable[[], float] = time.monotonic,
+        user_state: Mapping[str, dict[str, str]] | None = None,
     ) -> None:
+        """`user_state` is the run's, by process. A runner is given its part whenever it starts."""
+        self._user_state = {} if user_state is None else user_state
         self._pool = pool
         self._counters = counters
         self._stop_requested = stop_requested
@@ -149,7 +152,8 @@ class Sampler:
 
     def _start(self, runner: int) -> None:
         restart_key = (self._counters.iterations, self._counters.restarts)
-        self._pool.call(runner, START_SECONDS, "start", restart_key)
+        kept = filter(None, [self._user_state.get(str(runner + 1))])
+        self._pool.call(runner, START_SECONDS, "start", restart_key, *kept)
 
     def _check_reply(self, runner: int, reply: Reply) -> None:
         """Take a reply's notes, count the games that it has restarted, and raise its failure."""

@@ -7,15 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from envs.unity.statistics import GameStatistics
+from harness.data.context import TRAINER
 from harness.data.job import Job, Update
 from harness.data.messages import Rollout, SampleRequest
-from harness.errors import RunError
+from harness.errors import InputError, RunError
 from harness.metrics.env_settings import EnvSettings, env_settings_at
 from harness.metrics.run_state import RunState
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.spec.patterns import matching
 from harness.store.checkpoints import TrainingState
+from harness.store.formats import Arrays
 from harness.training.accumulator import BatchAccumulator
 from harness.training.async_sampler import AsyncSampler
 from harness.training.learners import LearnerPool, Learners
@@ -45,7 +47,9 @@ class Trainer:
         self.saved_state: TrainingState | None = None
         counters = self.run_state.counters
         self._accumulator = BatchAccumulator(job.plan, self.run_state)
-        self._sampler = Sampler(runners, self._spec, counters, stop_requested)
+        self._sampler = Sampler(
+            runners, self._spec, counters, stop_requested, user_state=self.run_state.user_state
+        )
         self._learners = Learners(start_learners(), job.plan, job.policies)
         self._self_play = None
         if self._spec.self_play is not None:
@@ -107,6 +111,12 @@ class Trainer:
         self._save_state()
         return update
 
+    def keep_user_state(self, states: dict[str, str]) -> None:
+        """Add the states of the callbacks in this process to `saved_state`."""
+        if states:
+            self.run_state.user_state[TRAINER] = states
+            self._save_state()
+
     def start_clock(self) -> None:
         """Count training time from now, leaving out the time since the last update."""
         self._clock_origin = time.monotonic() - self.run_state.counters.seconds
@@ -158,6 +168,7 @@ class Trainer:
             agent_quotas={name: math.ceil(quota / runners) for name, quota in quotas.items()},
             exploration={name: self._exploration(name) for name in learners.states},
             opponent_pool=self._self_play.opponent_pool() if self._self_play else None,
+            env_steps=self.run_state.counters.env_steps,
         )
 
     def _exploration(self, policy: str) -> float:
@@ -179,6 +190,8 @@ class Trainer:
             state, origin = self._job.inherit(name, description)
             self._note(origin)
         self._learners.add({name: description}, {name: state} if state else {})
+        if description.network.users_class:
+            _check_export(description, self._learners.states[name].weights)
         self.run_state.policies.append(name)
         if self._self_play:
             self._self_play.take_snapshots(self._learners.states)
@@ -197,6 +210,8 @@ class Trainer:
         if update.env_steps:
             counters.iterations += 1
         counters.seconds += update.seconds
+        for rollout in rollouts:
+            run_state.user_state.update({k: v for k, v in rollout.user_state.items() if v})
         run_state.add_times(update.times)
         run_state.add_episodes(update.episodes)
         self._note(*run_state.advance_lessons())
@@ -224,3 +239,13 @@ class Trainer:
 
     def _note(self, *lines: str) -> None:
         self._sampler.notes.extend(lines)
+
+
+def _check_export(description: PolicyDescription, weights: Arrays) -> None:
+    """Fail before training, and not at the first checkpoint, if the game's model cannot be made."""
+    from harness.exporting import to_onnx
+
+    try:
+        to_onnx(description, weights)
+    except InputError as error:
+        raise RunError(str(error)) from None

@@ -52,7 +52,6 @@ def test_play_shows_events_and_episode_length():
         ("envs.probes:Identiti", "Did you mean 'Identity'"),
         ("builtins:dict", "returned dict"),
         ("math:pi", "must be a function or class"),
-        ("mpe2.simple_adversary_v3:env", "parallel_env"),
     ],
 )
 def test_a_wrong_factory_is_explained(factory, explanation):

@@ -9,8 +9,9 @@ import numpy as np
 import harness
 from envs.meltingpot import scenarios
 from envs.meltingpot.compiled.games import CompiledGames
+from envs.meltingpot.components import components_in
 from envs.meltingpot.lua_engine import LuaGames
-from envs.meltingpot.substrate import Substrate, _components
+from envs.meltingpot.substrate import Substrate
 
 ONE = slice(1)
 STYLES = ("random", "persistent", "trained")
@@ -158,7 +159,7 @@ class ChangedSubstrate(Substrate):
             settings["maxEpisodeLengthFrames"] = self._limit
         if "map" in self._changes:
             settings["simulation"]["map"] = self._changes["map"]
-        for component in _components(settings["simulation"]):
+        for component in components_in(settings["simulation"]):
             if component["component"] in self._changes:
                 component.setdefault("kwargs", {}).update(self._changes[component["component"]])
         return settings, is_random

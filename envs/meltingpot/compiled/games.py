@@ -110,10 +110,7 @@ class CompiledGames(SubstrateGames):
         return logged if self.steps[game] else [*started, *logged]
 
     def world_view(self, game: int) -> np.ndarray:
-        blueprint = self._blueprints[game]
-        stacks = np.empty((1, 1, blueprint.height, blueprint.width), np.int32)
-        self.renderer.stacks(self._screens[game : game + 1], NONE, NONE, stacks)
-        return self.renderer.paint(stacks[0, 0], downsample=False)
+        return self.renderer.paint(self._world_stacks(game), downsample=False)
 
     def official_observations(
         self, game: int, players: Sequence[int]
@@ -143,6 +140,15 @@ class CompiledGames(SubstrateGames):
     def view_tiles(self, games: np.ndarray, players: np.ndarray) -> np.ndarray:
         first = games.min()
         return self.stacks(slice(first, games.max() + 1))[games - first, players]
+
+    def _world_stacks(self, game: int) -> np.ndarray:
+        blueprint = self._blueprints[game]
+        stacks = np.empty((1, 1, blueprint.height, blueprint.width), np.int32)
+        self.renderer.stacks(self._screens[game : game + 1], NONE, NONE, stacks)
+        return stacks[0, 0]
+
+    def _small_world(self, game: int) -> np.ndarray:
+        return self.renderer.paint(self._world_stacks(game), downsample=True)
 
     def _observe(self, name: str, games: slice) -> np.ndarray:
         if name == "RGB":

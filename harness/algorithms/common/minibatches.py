@@ -1,5 +1,7 @@
 """An on-policy batch on the learner's device: its advantages, and minibatches of it."""
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -7,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common.returns import gae
-from harness.data.trajectories import Fragment
+from harness.algorithms.steps import Steps, StepSource
+from harness.data.trajectories import Fragment, labels
+from harness.policy.description import TEAM
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import PolicyGradientSpec
@@ -22,7 +25,7 @@ ROWS_PER_PASS = 2048
 Critic = Callable[[Tensor, Tensor], Tensor]
 
 
-@dataclass(slots=True)
+@dataclass
 class Minibatch:
     """The input of one gradient step. Tensors are [rows, ...] unless noted.
 
@@ -44,6 +47,12 @@ class Minibatch:
     mask: Tensor | None
     # The value function that `value_targets` are for.
     critic: Critic
+    source: StepSource
+
+    @functools.cached_property
+    def steps(self) -> Steps:
+        """Everything else that is known of its rows."""
+        return Steps(self.source, self.rows.cpu().numpy())
 
 
 def unit_count(fragment: Fragment) -> int:
@@ -58,18 +67,18 @@ class OnPolicyData:
 
     def __init__(
         self,
-        fragment: Fragment,
+        source: StepSource,
         network: PolicyNetwork,
         spec: PolicyGradientSpec,
-        learner: LearnerInfo,
         critic: Critic | None = None,
     ) -> None:
         """Find the rows' values, unless the runner has. The default critic is the network's."""
-        self.fragment = fragment
+        fragment = self.fragment = source.fragment
+        self._source = source
         self.critic: Critic = critic or (lambda rows, features: network.values(features))
         self._spec = spec
-        self._tensor = learner.tensor
-        self._inputs = {name: self._tensor(column) for name, column in fragment.inputs.items()}
+        self._tensor = source.learner.tensor
+        self._inputs = {name: self._tensor(column) for name, column in source.inputs.items()}
         self._actions = self._tensor(fragment.steps["action"])
         self._rnn_states = None if fragment.memories is None else self._tensor(fragment.memories)
 
@@ -82,6 +91,9 @@ class OnPolicyData:
             rows, is_real = fragment.chunk_rows()
         is_trained = is_real & self._is_decision[rows]
         self._rows = self._tensor(rows)
+        self._is_real = self._tensor(is_real)
+        # [units]: a number for those that must be computed together, as they exchange messages.
+        self._parties = _parties(source.inputs[TEAM][rows]) if TEAM in source.inputs else None
         self._is_trained = self._tensor(is_trained)
         self._trained_units = np.flatnonzero(is_trained.any(1))
         # The first row of each unit that holds a decision.
@@ -93,7 +105,7 @@ class OnPolicyData:
         if "value" in fragment.steps:
             self._values = fragment.steps["value"]
         else:
-            self._values, log_probs = self._evaluate(network)[:, is_real.ravel()]
+            self._values, log_probs = self._evaluate(network)[:, is_real]
             if spec.max_lag:
                 # V-trace corrects towards the present policy, which then also anchors the clip.
                 self._ratios = np.exp((log_probs - self.log_probs).clip(max=0))
@@ -141,8 +153,12 @@ class OnPolicyData:
         self, count: int, epochs: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         """Yield `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
-        orders = (rng.permutation(len(self._trained_units)) for _ in range(epochs))
-        return (part for order in orders for part in np.array_split(order, count))
+        for _ in range(epochs):
+            if self._parties is None:
+                yield from np.array_split(rng.permutation(len(self._trained_units)), count)
+            else:
+                parties = labels(self._parties[self._trained_units])
+                yield from _whole_parties(rng.permutation(parties.max() + 1)[parties], count)
 
     def minibatches(self, parts: Iterable[np.ndarray]) -> Iterator[Minibatch]:
         """Yield a minibatch for each part. A part lists units, by their index in `first_rows`."""
@@ -162,23 +178,57 @@ class OnPolicyData:
                 value_targets=value_targets.index_select(0, rows),
                 mask=None if rnn_state is None else self._is_trained[units].flatten(),
                 critic=self.critic,
+                source=self._source,
             )
 
     @torch.no_grad()
     def _evaluate(self, network: PolicyNetwork) -> np.ndarray:
-        """Return [2, rows with their padding]: values, and the actions' log-probabilities."""
-        passes = []
-        all_units = torch.arange(len(self._rows), device=self._rows.device)
-        for units in all_units.split(max(1, ROWS_PER_PASS // self._rows.shape[1])):
-            rows, observations, rnn_state = self._select(units)
+        """Return [2, units, rows in each]: values, and the actions' log-probabilities."""
+        count, length = self._rows.shape
+        units_per_pass = max(1, ROWS_PER_PASS // length)
+        if self._parties is None:
+            passes = np.split(np.arange(count), range(units_per_pass, count, units_per_pass))
+        else:
+            passes = _whole_parties(self._parties, math.ceil(count / units_per_pass))
+        results = np.empty((2, count, length), np.float32)
+        for units in passes:
+            rows, observations, rnn_state = self._select(self._tensor(units))
             logits, features, _ = network(observations, rnn_state)
             actions = self._actions.index_select(0, rows)
             log_probs = HybridDistribution(logits, network.codec).logp(actions)
-            passes.append(torch.stack([self.critic(rows, features), log_probs]))
-        return torch.cat(passes, dim=1).cpu().numpy()
+            both = torch.stack([self.critic(rows, features), log_probs])
+            results[:, units] = both.view(2, -1, length).cpu().numpy()
+        return results
 
     def _select(self, units: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
         """Return these units' row numbers, observations and initial LSTM states."""
         rows = self._rows[units].flatten()
         observations = {name: column.index_select(0, rows) for name, column in self._inputs.items()}
+        if self._parties is not None:  # Padding is nobody's teammate.
+            alone = -1 - torch.arange(len(rows), device=rows.device)
+            observations[TEAM] = observations[TEAM].where(self._is_real[units].flatten(), alone)
         return rows, observations, None if self._rnn_states is None else self._rnn_states[units]
+
+
+def _parties(team_steps: np.ndarray) -> np.ndarray:
+    """Number the sets of units that are linked by any of their `team_steps` [units, rows]."""
+    from scipy.sparse import coo_array, csgraph  # They are slow to import, and few runs need them.
+
+    count, length = team_steps.shape
+    size = count + team_steps.max() + 1
+    ends = np.arange(count).repeat(length), count + team_steps.ravel()
+    links = coo_array((np.ones(team_steps.size, bool), ends), (size, size))
+    return labels(csgraph.connected_components(links, directed=False)[1][:count])
+
+
+def _whole_parties(parties: np.ndarray, count: int) -> list[np.ndarray]:
+    """Cut the units into `count` parts, in the order of their `parties` and without parting any.
+
+    With too few parties, some are in several parts.
+    """
+    order = parties.argsort(kind="stable")
+    total = parties.max() + 1
+    firsts = np.arange(count) * total // count
+    lasts = np.maximum(firsts + 1, np.append(firsts[1:], total))
+    bounds = np.searchsorted(parties[order], [firsts, lasts])
+    return [order[start:end] for start, end in bounds.T]

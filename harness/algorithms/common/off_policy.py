@@ -1,6 +1,7 @@
 """What DQN and SAC share: learning from a replay buffer, with a target network."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.base import Algorithm, LearnerInfo
+from harness.algorithms.base import Algorithm, DataT, MinibatchT
 from harness.algorithms.common.replay import ReplayBuffer
+from harness.algorithms.learner_info import LearnerInfo
 from harness.data.trajectories import TrainBatch
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import OffPolicySpec
@@ -32,16 +34,13 @@ class Transitions:
     next_observations: dict[str, Tensor]
 
 
-class OffPolicyAlgorithm(Algorithm[SpecT, ReplayBuffer, Transitions]):
-    """Adds each batch to a replay buffer, and takes gradient steps on samples of the buffer."""
+class TargetAlgorithm(Algorithm[SpecT, DataT, MinibatchT]):
+    """Takes a gradient step for every few agent steps, and lets target networks follow."""
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
     ) -> None:
         super().__init__(spec, networks, learner)
-        self.buffer = ReplayBuffer(max(2, spec.replay_size // learner.count))
-        # For a loss that samples. It is seeded again at each update.
-        self.generator = torch.Generator(learner.device)
         self._online_and_target: list[tuple[nn.Module, nn.Module]] = []
         self._online_weights: list[Tensor] = []
         self._target_weights: list[Tensor] = []
@@ -65,12 +64,34 @@ class OffPolicyAlgorithm(Algorithm[SpecT, ReplayBuffer, Transitions]):
 
         return steps_by(agent_steps_before + batch.agent_steps) - steps_by(agent_steps_before)
 
-    def prepare_batch(self, batch: TrainBatch) -> ReplayBuffer:
-        """Store the batch, and give the targets their online networks' normaliser statistics."""
-        self.buffer.add(batch.fragments[self.policy], self.spec.gamma, self.spec.n_step)
+    @torch.no_grad()
+    def after_step(self) -> None:
+        """Move each target towards its online network, in one call for all the weights."""
+        torch._foreach_lerp_(self._target_weights, self._online_weights, self.spec.tau)
+
+    def copy_normalizers(self) -> None:
+        """Give the targets their online networks' running statistics."""
         for online, target in self._online_and_target:
             for source, copied in zip(online.buffers(), target.buffers(), strict=True):
                 copied.copy_(source)
+
+
+class OffPolicyAlgorithm(TargetAlgorithm[SpecT, ReplayBuffer, Transitions]):
+    """Adds each batch to a replay buffer, and takes gradient steps on samples of the buffer."""
+
+    def __init__(
+        self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
+    ) -> None:
+        super().__init__(spec, networks, learner)
+        self.buffer = ReplayBuffer(max(2, spec.replay_size // learner.count))
+        # For a loss that samples. It is seeded again at each update.
+        self.generator = torch.Generator(learner.device)
+
+    def prepare_batch(self, batch: TrainBatch) -> ReplayBuffer:
+        source = self.source(batch, self.policy)
+        fragment = dataclasses.replace(source.fragment, inputs=source.inputs)
+        self.buffer.add(fragment, self.spec.gamma, self.spec.n_step)
+        self.copy_normalizers()
         return self.buffer
 
     def minibatches(self, data: ReplayBuffer, count: int, seed: int) -> Iterator[Transitions]:
@@ -86,11 +107,6 @@ class OffPolicyAlgorithm(Algorithm[SpecT, ReplayBuffer, Transitions]):
             yield Transitions(
                 observations, steps["action"], rewards, steps["discount"], next_observations
             )
-
-    @torch.no_grad()
-    def after_step(self) -> None:
-        """Move each target towards its online network, in one call for all the weights."""
-        torch._foreach_lerp_(self._target_weights, self._online_weights, self.spec.tau)
 
     def batch_statistics(self, data: ReplayBuffer) -> dict[str, float | None]:
         return {"replay_size": len(data) * self.learner.count}

@@ -60,13 +60,21 @@ def n_step_returns(fragment: Fragment, gamma: float, n_step: int) -> Arrays:
         reward    Σ γ^i r[t+i] for i < k
         discount  γ^k, or 0 if the sequence terminates there
     """
-    counts = fragment.row_counts
-    rewards = fragment.steps["reward"]
-    left = np.repeat(counts.cumsum() - 1, counts) - np.arange(len(rewards))
-    ahead = np.minimum(left, n_step)
+    is_terminal = fragment.by_row("terminated") & ~fragment.is_decision()
+    return n_step_sums(fragment.steps["reward"], fragment.row_counts, is_terminal, gamma, n_step)
+
+
+def n_step_sums(
+    rewards: np.ndarray, counts: np.ndarray, is_terminal: np.ndarray, gamma: float, n_step: int
+) -> Arrays:
+    """Return `n_step_returns` for `rewards` [rows], in sequences of `counts` rows.
+
+    `is_terminal` [rows] is true where there is no value to bootstrap from.
+    """
+    rows = np.arange(len(rewards))
+    ahead = np.minimum(np.repeat(counts.cumsum() - 1, counts) - rows, n_step)
     total = sum(gamma**i * np.roll(rewards, -i) * (i < ahead) for i in range(n_step))
-    ends = np.repeat(fragment.sequences["terminated"], counts) & (ahead == left)
-    discount = np.where(ends, 0, gamma**ahead)
+    discount = np.where(is_terminal[rows + ahead], 0, gamma**ahead)
     return {
         "ahead": ahead,
         "reward": np.asarray(total, np.float32),

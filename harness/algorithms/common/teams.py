@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from harness.algorithms.frames import NOBODY
 from harness.data.trajectories import Fragment, concatenate
-
-# Stands in a table of rows where a team has fewer members.
-NOBODY = -1
 
 
 class TeamIndex:

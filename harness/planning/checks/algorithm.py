@@ -36,7 +36,10 @@ def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
 def unused_network_keys(plan: Plan) -> Iterator[str]:
     """Yield a warning if `network.sequence_length` is set without an LSTM."""
     network = plan.spec.network
-    if not network.lstm and network.sequence_length != NetworkSpec().sequence_length:
+    if (
+        not (network.lstm or network.module)
+        and network.sequence_length != NetworkSpec().sequence_length
+    ):
         yield "network.sequence_length has no effect without network.lstm."
 
 
@@ -54,20 +57,35 @@ def _run_wide_overrides(phase: Phase, plan: Plan) -> Iterator[str]:
 def _unmet_needs(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
     algorithm = plan.spec.algorithm_for(policy)
     name, needs = algorithm.name, algorithm.needs
-    if not needs.supports_lstm and plan.spec.network_for(policy).lstm:
+    network = plan.spec.network_for(policy)
+    if not needs.supports_memory and network.lstm:
         text = f"{name} learns from single steps, so it cannot train an LSTM."
         yield phase.problem("network", f"{text} Set lstm to 0, or use ppo.")
-    if policy in plan.policies and (problem := plan.policies[policy].action_mismatch(name)):
+    if not needs.supports_own_network and network.module:
+        text = f"{name} builds its critics from the built-in layers. Use network.encoder, or ppo"
+        yield phase.problem("network.module", f"{text} with a `critic` method in your network.")
+    elif policy in plan.policies and (problem := plan.policies[policy].mismatch(algorithm)):
         yield phase.problem("algorithm", f"policy {policy}: {problem}")
+    if policy in plan.policies and plan.policies[policy].traits.has_messages:
+        yield from _parted_teams(phase, plan, policy)
     if needs.joint_loss and plan.has_late_spaces:
         text = f"{name} must know all its policies before training, but this game"
         yield phase.problem("algorithm", f"{text} shows them only as it runs. Choose another.")
-    if needs.global_state and plan.global_state_shape is None:
+    if algorithm.requires_global_state and plan.global_state_shape is None:
         yield phase.problem(
             "algorithm",
-            f"{name} needs a global state, but this environment has none. A custom one gives it "
-            "with `state()` and `state_space`, as in PettingZoo.",
+            f"{name} needs a global state here, but this environment has none. A custom one gives "
+            "it with `state()` and `state_space`, as in PettingZoo.",
         )
+
+
+def _parted_teams(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
+    """Yield a problem if the agents of a policy that has messages have teammates with another."""
+    agents = plan.trained_agents
+    teams = {plan.teams.get(each.agent) for each in agents if each.policy == policy}
+    if any(each.policy != policy and plan.teams.get(each.agent) in teams for each in agents):
+        text = "messages pass only between teammates who share a policy. Use shared or by_team."
+        yield phase.problem("policies.sharing", text)
 
 
 def _joint_loss_conflicts(phase: Phase, plan: Plan) -> Iterator[str]:

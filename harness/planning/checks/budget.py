@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from harness.data.plan import Plan
+from harness.data.plan import STAGGERED_GAMES, Plan
+from harness.spec.blocks.criteria import RECENT_EPISODES
+from harness.text import counted
 
 
 def warnings_about(plan: Plan) -> Iterator[str]:
-    """Yield a warning if no episode can end, or else for each statistic that can never be full."""
+    """Yield a warning if few episodes can end, and for each statistic that can never be full."""
     if plan.has_late_spaces:  # Neither the agents nor the length of an episode are known yet.
         return
     spec, stop = plan.spec, plan.spec.stop
@@ -23,6 +25,17 @@ def warnings_about(plan: Plan) -> Iterator[str]:
             f"{plan.episode_length:,} or more."
         )
         return
+    length = plan.mean_episode_length or plan.episode_length
+    # On average, each game is left in the middle of an episode, and a staggered one loses another.
+    games = spec.resources.env_count
+    lost = games if plan.is_dense and games >= STAGGERED_GAMES else games / 2
+    if (expected := max(0.0, env_steps / length - lost)) < RECENT_EPISODES / 2:
+        yield (
+            f"Only about {counted(round(expected), 'episode')} will end, so the final return is "
+            f"over fewer than the usual {RECENT_EPISODES}. Each game gets "
+            f"{per_env:,.0f} env steps, and an episode lasts about {length:,}. Raise the "
+            "budget, or play fewer games."
+        )
     episodes = min(env_steps / plan.episode_length, stop.episodes or math.inf)
     for key, statistic in spec.statistics().items():
         if statistic.over_episodes > episodes:

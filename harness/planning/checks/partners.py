@@ -1,8 +1,12 @@
 """Checks `self_play` and `population` against the game's agents and teams."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
+import numpy as np
+
+from envs.errors import EnvSetupError
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import ELO
@@ -23,6 +27,9 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
         what = "self_play" if spec.self_play else "a game that names its agents only as it runs"
         yield phase.problem("policies.pool", f"does not work with {what}. Leave it out.")
     yield from _bot_problems(phase, plan)
+    for name, guest in (population.scripts if population else {}).items():
+        if problem := script_problem(str(guest.script), guest.args or {}, plan):
+            yield phase.problem(f"population.guests.{name}", problem)
     if plan.has_late_spaces:
         return
     if len(_self_play_team_sizes(plan)) == 1:
@@ -41,6 +48,17 @@ def warnings_about(plan: Plan) -> Iterator[str]:
     """Yield a warning if self-play never draws a snapshot."""
     if plan.spec.self_play and plan.spec.self_play.latest == 1:
         yield "With self_play.latest: 1, no snapshot ever plays, so ratings say nothing."
+
+
+def script_problem(reference: str, args: Mapping[str, Any], plan: Plan) -> str | None:
+    """Return why a scripted policy cannot be made, if it cannot."""
+    from harness.policy.scripted import make_script  # It imports torch.
+
+    try:
+        make_script(reference, args, next(iter(plan.assignment), ""), np.random.default_rng(0))
+    except EnvSetupError as error:
+        return str(error)
+    return None
 
 
 def _bot_problems(phase: Phase, plan: Plan) -> Iterator[str]:

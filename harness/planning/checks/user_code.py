@@ -1,12 +1,16 @@
 """Checks the user's code that a spec names: callbacks, encoders and shaping functions."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.references import resolve
+from harness.data.context import CONTEXT, Contexts, takes_context
 from harness.data.plan import Plan
+from harness.metrics.counters import Counters
+from harness.metrics.env_settings import ShapingWeights, env_settings_at
 from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
 from harness.spec.model import Spec
 from harness.spec.resolving import Phase
@@ -29,7 +33,8 @@ def import_problems(phase: Phase, local: bool) -> Iterator[str]:
 
 def callback_problems(phase: Phase) -> Iterator[str]:
     """Yield a problem for each callback that is no `RLlibCallback`, or that cannot be created."""
-    for reference in phase.spec.callbacks:
+    for callback in phase.spec.callbacks:
+        reference = callback.name
         # RLlib takes seconds to import, so only a spec with callbacks waits for it.
         from ray.rllib.callbacks.callbacks import RLlibCallback
 
@@ -37,7 +42,8 @@ def callback_problems(phase: Phase) -> Iterator[str]:
             found = resolve(reference)
             if not (isinstance(found, type) and issubclass(found, RLlibCallback)):
                 raise EnvSetupError(f"'{reference}' must be a subclass of RLlibCallback.")
-            found()
+            _check_arguments(reference, found, callback.args, "args")
+            Contexts().bind(reference, callback.args)()
         except EnvSetupError as error:
             yield phase.problem("callbacks", str(error))
         except Exception as error:
@@ -46,36 +52,27 @@ def callback_problems(phase: Phase) -> Iterator[str]:
 
 def watches_games(spec: Spec) -> bool:
     """Return whether a callback has a hook that takes a single game or its episode."""
-    for reference in spec.callbacks:
+    for callback in spec.callbacks:
         from ray.rllib.callbacks.callbacks import RLlibCallback
 
         hooks = ("on_environment_created", *EPISODE_HOOKS)
-        if overrides_any(resolve(reference), RLlibCallback, hooks):
+        if overrides_any(resolve(callback.name), RLlibCallback, hooks):
             return True
     return False
 
 
-def encoder_and_shaping_problems(phase: Phase, plan: Plan) -> Iterator[str]:
-    """Yield a problem for each encoder or shaping function that cannot be found or called.
+def encoder_problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem for each encoder or network that cannot be found.
 
     Each encoder is then built once. One that fails raises an `InputError` with the cause.
     """
-    spec = plan.spec
-    named = {f"{key}.encoder": each.encoder for key, each in spec.blocks("network").items()}
-    named |= {f"{key}.function": each.function for key, each in spec.blocks("shaping").items()}
-    for key, reference in named.items():
-        if not reference:
-            continue
+    for key, network in plan.spec.blocks("network").items():
         try:
-            if not callable(found := resolve(reference)):
-                raise EnvSetupError(f"'{reference}' must be a function or a class.")
-            if key.endswith("function") and inspect.isfunction(found):
-                inspect.signature(found).bind({}, {}, {})
+            if network.users_class and not callable(resolve(network.users_class)):
+                raise EnvSetupError(f"'{network.users_class}' must be a function or a class.")
         except EnvSetupError as error:
-            yield phase.problem(key, str(error))
+            yield phase.problem(f"{key}.{'module' if network.module else 'encoder'}", str(error))
             return
-        except TypeError:
-            yield phase.problem(key, f"'{reference}' must take (rewards, observations, infos).")
     for description in plan.policies.values():
         if description.network.encoder:
             from harness.policy.user_encoder import UserEncoder  # It imports torch.
@@ -83,12 +80,65 @@ def encoder_and_shaping_problems(phase: Phase, plan: Plan) -> Iterator[str]:
             UserEncoder(description)
 
 
+def shaping_problems(phase: Phase) -> Iterator[str]:
+    """Yield a problem for each shaping function that cannot be called with its arguments."""
+    blocks = phase.spec.blocks("shaping")
+    for weights in _shapings(phase.spec):
+        named = [key for key, each in blocks.items() if each.function == weights.function]
+        key = f"{(named or ['shaping'])[0]}.function"
+        if (reference := weights.function) is None:
+            if weights.function_args:
+                yield phase.problem(f"{key}_args", "need a `function`. Name one.")
+            continue
+        try:
+            if not callable(found := resolve(reference)):
+                raise EnvSetupError(f"'{reference}' must be a function or a class.")
+            given = () if isinstance(found, type) else ("rewards", "observations", "infos")
+            _check_arguments(reference, found, weights.function_args, "function_args", *given)
+        except EnvSetupError as error:
+            yield phase.problem(key, str(error))
+
+
+def _shapings(spec: Spec) -> Iterator[ShapingWeights]:
+    """Yield the shaping of every policy in every lesson."""
+    curricula = spec.curricula().items()
+    stages = [{name: index} for name, lessons in curricula for index in range(len(lessons))]
+    for indices in stages or [{}]:
+        settings = env_settings_at(spec, indices, Counters())
+        yield from (settings.shaping, *settings.policy_shaping.values())
+
+
+def _check_arguments(
+    reference: str, code: Callable[..., Any], args: Mapping[str, Any], key: str, *given: str
+) -> None:
+    """Raise `EnvSetupError` unless `code` takes the `given` arguments and the spec's `args`."""
+    try:
+        signature = inspect.signature(code)
+    except ValueError:  # It is built in, and says nothing about its parameters.
+        return
+    if CONTEXT in args:
+        raise EnvSetupError(f"{key} cannot have `{CONTEXT}`, which the run gives. Rename it.")
+    try:
+        signature.bind_partial(*given)
+    except TypeError:
+        raise EnvSetupError(f"'{reference}' must take ({', '.join(given)}).") from None
+    own = [name for name in list(signature.parameters)[len(given) :] if name != CONTEXT]
+    try:
+        signature.bind(*given, **args, **({CONTEXT: None} if takes_context(code) else {}))
+    except TypeError as error:
+        if unknown := [name for name in args if name not in own]:
+            problem = f"takes no `{unknown[0]}`. {suggest(unknown[0], own)}"
+        else:
+            problem = f"is {error}. Give it under {key}."
+        raise EnvSetupError(f"'{reference}' {problem}") from None
+
+
 def warnings_about(plan: Plan) -> Iterator[str]:
     """Yield a warning for each missing `python_path` folder, and each hook that is never called."""
     for folder in plan.spec.python_path:
         if not Path(folder).exists():
             yield f"python_path lists {folder}, which does not exist."
-    for reference in plan.spec.callbacks:
+    for reference in (callback.name for callback in plan.spec.callbacks):
         for hook in _defined_hooks(resolve(reference)):
             if hook not in _FIRED_HOOKS:
                 nearest = suggest(hook, _FIRED_HOOKS)

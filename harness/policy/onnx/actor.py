@@ -11,15 +11,14 @@ from harness.policy.description import (
     MASK_PENALTY,
     NORMALIZED_RANGE,
     PREVIOUS_ACTION,
+    RNN_STATE,
+    TEAM,
     VARIANCE_FLOOR,
     PolicyDescription,
 )
-from harness.policy.onnx.builder import OPSET, Graph
+from harness.policy.onnx.builder import Graph
 from harness.spec.blocks.network import POOL_SIDE
 from harness.store.formats import Arrays
-
-# The name of the LSTM state's input. Exported models have it, so it must not change.
-RNN_STATE = "memory"
 
 
 def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, str]:
@@ -42,6 +41,8 @@ def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, st
         tensors[AGENT_INDEX] = graph.input(AGENT_INDEX, [], "int64")
     if spec.previous_action:
         tensors[PREVIOUS_ACTION] = graph.input(PREVIOUS_ACTION, [description.codec().width])
+    if description.traits.has_messages:
+        tensors[TEAM] = graph.input(TEAM, [], "int64")
     return tensors
 
 
@@ -67,7 +68,8 @@ class ActorGraph:
         self._tensors = tensors
         # The LSTM's next state, if there is one.
         self.rnn_state: str | None = None
-        self.features = self._trunk()
+        # A user's whole network has no heads of ours, so its features are its logits.
+        self.features = self._users_network() if self._spec.module else self._trunk()
 
     def logits(self) -> str:
         """Add the action head, and return the logits [batch, logit_count] of `PolicyNetwork`."""
@@ -75,7 +77,7 @@ class ActorGraph:
         codec = self._codec
         mask = self._description.mask
         discrete = sum(codec.branches)
-        outputs = self._linear("action_head", self.features)
+        outputs = self.features if self._spec.module else self._linear("action_head", self.features)
         if mask is None and not codec.continuous:
             return outputs
         columns = [graph.columns(outputs, 0, discrete)] if discrete else []
@@ -87,13 +89,24 @@ class ActorGraph:
                 log_std = graph.columns(outputs, discrete + codec.continuous, codec.continuous)
             else:
                 log_std = graph.op("Add", graph.op("Mul", mean, 0), self._weights["log_std"])
-            low, high = map(float, LOG_STD_RANGE)
-            columns += [mean, graph.op("Clip", log_std, min=low, max=high)]
+            columns += [mean, graph.clip(log_std, *LOG_STD_RANGE)]
         return graph.join(columns)
 
     def values(self) -> str:
         """Add the value head on this trunk's features, and return its output [rows, 1]."""
         return self._linear("value_head", self.features)
+
+    def _users_network(self) -> str:
+        """Add the operators of the user's whole network, set `rnn_state`, and return its logits."""
+        from harness.policy.onnx.tracing import trace_network  # Only this needs torch.
+
+        tensors = {**self._tensors, "vector": str(self._vector())}
+        if previous := self._previous_action():
+            tensors[PREVIOUS_ACTION] = self._graph.join(previous)
+        traced = trace_network(self._description, self._weights, self._graph.opset)
+        logits, *state = self._graph.include(traced, tensors)
+        self.rnn_state = state[0] if state else None
+        return logits
 
     def _trunk(self) -> str:
         """Add the operators of `Trunk.forward`, and return its features."""
@@ -103,9 +116,10 @@ class ActorGraph:
         vector = self._vector()
         encoded = [] if vector is None else [vector]
         if self._spec.encoder:
-            from harness.policy.user_encoder import trace  # Only this needs torch.
+            from harness.policy.onnx.tracing import trace_encoder  # Only this needs torch.
 
-            encoded = [graph.include(trace(description, self._weights, OPSET), encoded[0])]
+            traced = trace_encoder(description, self._weights, graph.opset)
+            encoded = graph.include(traced, {"vector": encoded[0]})
         for index, image in enumerate(description.images):
             encoded.append(self._convolve(f"trunk.conv.{index}", tensors[image.name]))
         for index, part in enumerate(description.entity_parts):
@@ -136,8 +150,7 @@ class ActorGraph:
         if columns and self._spec.normalize:
             deviation = np.sqrt(self._weights["normalizer.variance"] + VARIANCE_FLOOR)
             centred = graph.op("Sub", graph.join(columns), self._weights["normalizer.mean"])
-            low, high = map(float, NORMALIZED_RANGE)
-            columns = [graph.op("Clip", graph.op("Div", centred, deviation), min=low, max=high)]
+            columns = [graph.clip(graph.op("Div", centred, deviation), *NORMALIZED_RANGE)]
         for part in self._description.discrete_parts:
             chosen = graph.reshape(self._tensors[part.name], [part.size])
             columns += self._one_hots(graph.op("Sub", chosen, part.starts), part.sizes)

@@ -3,7 +3,7 @@
 torch's default exporter writes only opsets that are too high for Unity.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,18 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-# What Unity's own trainer writes.
-OPSET, IR_VERSION = 9, 4
+# What Unity's own trainer writes, and what a user's layers may need elsewhere.
+OPSET, CURRENT_OPSET = 9, 18
+_IR_VERSIONS = {OPSET: 4, CURRENT_OPSET: 8}
 BATCH = "batch"
+_INCLUDED = "encoder/"
 
 
 class Graph:
     """A graph under construction. A method that adds an operator returns its output's name."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int = OPSET) -> None:
+        self.opset = opset
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -41,10 +44,10 @@ class Graph:
         self._constants.append(numpy_helper.from_array(array, name))
         self._outputs.append(_declared(name, array.shape, "float32"))
 
-    def constant(self, values: ArrayLike, dtype: str = "float32") -> str:
+    def constant(self, values: ArrayLike, dtype: str = "float32", least_axes: int = 1) -> str:
         """Add an initializer."""
         name = f"constant_{len(self._constants)}"
-        array = np.ascontiguousarray(values, dtype)
+        array = np.array(values, dtype, order="C", ndmin=least_axes)
         self._constants.append(numpy_helper.from_array(array, name))
         return name
 
@@ -65,31 +68,47 @@ class Graph:
 
     def columns(self, tensor: str, start: int, count: int, axis: int = 1) -> str:
         """Slice `count` entries along `axis`, from `start` on."""
-        return self.op("Slice", tensor, axes=[axis], starts=[start], ends=[start + count])
+        settings = {"starts": [start], "ends": [start + count], "axes": [axis]}
+        return self._with_settings("Slice", tensor, settings, "int64")
+
+    def clip(self, tensor: str, low: float, high: float) -> str:
+        """Limit a tensor's values."""
+        return self._with_settings("Clip", tensor, {"min": float(low), "max": float(high)})
 
     def join(self, tensors: Sequence[str], axis: int = 1) -> str:
         """Concatenate one or more tensors."""
         return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)
 
-    def include(self, model: bytes, tensor: str) -> str:
-        """Apply a serialised model that has one input and one output."""
-        inner = onnx.compose.add_prefix(onnx.load_from_string(model), "encoder/").graph
+    def include(self, model: bytes, tensors: Mapping[str, str]) -> list[str]:
+        """Apply a serialised model to the `tensors` that its inputs name. Return its outputs."""
+        inner = onnx.compose.add_prefix(onnx.load_from_string(model), _INCLUDED).graph
         self._constants += inner.initializer
-        self._nodes.append(helper.make_node("Identity", [tensor], [inner.input[0].name]))
+        for each in inner.input:
+            given = tensors[each.name.removeprefix(_INCLUDED)]
+            self._nodes.append(helper.make_node("Identity", [given], [each.name]))
         self._nodes += inner.node
-        return str(inner.output[0].name)
+        return [str(each.name) for each in inner.output]
 
     def model(self) -> onnx.ModelProto:
-        """Return the finished graph as a model of opset `OPSET`."""
+        """Return the finished graph as a model."""
         graph = helper.make_graph(
             self._nodes, "policy", self._inputs, self._outputs, self._constants
         )
         return helper.make_model(
             graph,
             producer_name="marl-harness",
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=_IR_VERSIONS[self.opset],
+            opset_imports=[helper.make_opsetid("", self.opset)],
         )
+
+    def _with_settings(
+        self, kind: str, tensor: str, settings: Mapping[str, Any], dtype: str = "float32"
+    ) -> str:
+        """Add an operator whose settings are attributes in the old opset, and else inputs."""
+        if self.opset == OPSET:
+            return self.op(kind, tensor, **settings)
+        inputs = [self.constant(each, dtype, np.ndim(each)) for each in settings.values()]
+        return self.op(kind, tensor, *inputs)
 
 
 def _declared(name: str, shape: Sequence[int | str], dtype: str) -> onnx.ValueInfoProto:

@@ -8,6 +8,7 @@ from typing import Any
 
 from envs.errors import describe_exception
 from envs.unity.statistics import GameStatistics
+from harness.data.context import Contexts
 from harness.data.messages import Fault
 from harness.data.plan import Plan
 from harness.errors import HarnessError, StopRequestedError
@@ -29,6 +30,7 @@ class RunnerContext:
     listener: EpisodeListener
     stop_requested: Callable[[], bool]
     matchmaker: Matchmaker
+    contexts: Contexts = field(default_factory=Contexts)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     # These go to the trainer with the runner's next reply.
     faults: list[Fault] = field(default_factory=list)
@@ -57,7 +59,7 @@ class EnvAdapter(ABC):
         self._context = context
         self._index = index
         self._seed = seed
-        self.series = EpisodeSeries(context.plan, context.matchmaker, seed)
+        self.series = EpisodeSeries(context.plan, context.matchmaker, seed, context.contexts)
 
     @property
     @abstractmethod

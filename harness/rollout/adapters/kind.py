@@ -128,6 +128,10 @@ class EnvKind(ABC, Generic[SpecT]):
             lines.append(f"Bots play {counted(len(plan.bot_slots), 'agent')}.")
         return lines
 
+    def describe_changeable(self) -> list[str]:
+        """Return the lines with which a dry run shows what the `env` block can change."""
+        return []
+
     def changeable_keys(self) -> list[str]:
         """Return the keys of the `env` block that may change when a run is resumed."""
         return ["parameters"]

@@ -14,12 +14,14 @@ from envs.errors import EnvSetupError, suggest
 from envs.games import Games
 from envs.meltingpot import SUBSTRATES, imports, install, scenarios
 from envs.meltingpot.bots import catalogue
+from envs.meltingpot.changeable import describe_changeable
 from envs.meltingpot.engines import choose_engine, make_games
 from envs.meltingpot.games import SubstrateGames
 from envs.meltingpot.names import DOWNLOAD
 from envs.meltingpot.pixels import SPRITE
 from envs.meltingpot.scenarios import Scenario
 from envs.meltingpot.substrate import Substrate
+from envs.meltingpot.variant import Variant
 from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.adapters import meltingpot_sizing as sizing
@@ -50,23 +52,32 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         """Describe the substrate. Play one step, which compiles its level or checks its roles."""
         env = self.env
         if any(parameter_sets):
-            raise EnvSetupError("Melting Pot takes no parameters. Its lessons can change shaping.")
+            raise EnvSetupError(
+                "Melting Pot takes no parameters. Give its lessons `env` or `shaping`."
+            )
         substrate = self._substrate()
         engine, note = choose_engine(substrate, env.engine, env.deterministic)
-        if env.roles is not None or engine == "compiled":
+        if env.roles is not None or substrate.variant != Variant() or engine == "compiled":
             games = make_games(substrate, 1, engine, deterministic=engine == "compiled")
             try:  # Only the engine knows whether the map has room for these players.
                 games.start([0], [1])
                 games.advance(np.zeros((1, len(substrate.agents)), np.int64))
             except (ValueError, RuntimeError) as error:
-                raise substrate.roles_error(str(error).split("\n")[0].rpartition(": ")[2]) from None
+                raise substrate.build_error(str(error).split("\n")[0].rpartition(": ")[2]) from None
             games.observations(slice(1))
         else:
             imports.import_dmlab2d()
         side = SPRITE if engine == "compiled" and not env.downsample else None
         return dataclasses.replace(
-            _describe(env, substrate), engine=engine, engine_note=note, tile_side=side
+            _describe(env, substrate),
+            global_state_shape=substrate.state_shape if with_global_state else None,
+            engine=engine,
+            engine_note=note,
+            tile_side=side,
         )
+
+    def describe_changeable(self) -> list[str]:
+        return describe_changeable(self._substrate())
 
     def warnings(self, plan: Plan) -> Iterator[str]:
         if self.env.bots and not (plan.spec.has_bots or plan.spec.evaluation):
@@ -121,23 +132,31 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
     @property
     def game(self) -> Hashable:
-        return self.env.kind, self.env.substrate
+        return self.env.kind, self.env.substrate or self.env.config
 
     @property
-    def substrate(self) -> str:
+    def substrate(self) -> str | None:
         return self.env.substrate
 
     def find_scenarios(self, name: str) -> dict[str, Scenario]:
+        if self.env.substrate is None:
+            raise InputError(
+                f"{self.env.config} has no scenarios. Say whose to play with env.substrate."
+            )
         return find_scenarios(name, self.env.substrate)
 
     def in_scenario(self, plan: Plan, scenario: Scenario) -> Plan:
-        env = self.env.model_copy(update={"scenario": scenario.name, "roles": None})
+        official = dict.fromkeys(["roles", *(each.name for each in dataclasses.fields(Variant))])
+        env = self.env.model_copy(update={**official, "scenario": scenario.name})
         game = _describe(env, _substrate_of(env))
+        if self.env.config:
+            _check_same_spaces(self._substrate().describe(), game, scenario)
         return dataclasses.replace(
             plan,
             spec=plan.spec.model_copy(update={"env": env}),
             assignment=dict.fromkeys(game.agents, next(iter(plan.policies))),
             teams=game.teams,
+            event_names=game.event_names,
             roles=game.roles,
             bot_slots=game.bot_slots,
         )
@@ -196,7 +215,21 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
 
 def _substrate_of(env: MeltingPotSpec) -> Substrate:
-    return Substrate(env.substrate, _roles_of(env), env.observations, env.downsample)
+    changes = {each.name: getattr(env, each.name) for each in dataclasses.fields(Variant)}
+    variant = Variant(**{key: value for key, value in changes.items() if value})
+    return Substrate(env.substrate, _roles_of(env), env.observations, env.downsample, variant)
+
+
+def _check_same_spaces(own: EnvDescription, official: EnvDescription, scenario: Scenario) -> None:
+    first = own.agents[0]
+    spaces = [
+        (each.observation_spaces[first], each.action_spaces[first]) for each in (own, official)
+    ]
+    if spaces[0] != spaces[1]:
+        raise InputError(
+            f"env.config gives other observations or actions than {scenario.name} has, so its "
+            "policies cannot play that scenario."
+        )
 
 
 def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
@@ -204,7 +237,7 @@ def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
 
 
 def _scenario_of(env: MeltingPotSpec) -> Scenario:
-    own = {each.name: each for each in scenarios.scenarios_of(env.substrate)}
+    own = {each.name: each for each in scenarios.scenarios_of(str(env.substrate))}
     if env.scenario not in own:
         other = scenarios.all_scenarios().get(str(env.scenario))
         remedy = f"Set env.substrate to {other.substrate}." if other else suggest(env.scenario, own)

@@ -10,10 +10,10 @@ from envs.games import Games
 from harness.data.plan import Plan
 from harness.kernels.forward import KernelForward
 from harness.policy.actor import Actor
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION
+from harness.policy.description import AGENT_INDEX, GLOBAL_STATE, PREVIOUS_ACTION, RNN_STATE, TEAM
 from harness.policy.forward import Forward, TorchForward, default_forward
 from harness.policy.network import PolicyNetwork
-from harness.policy.onnx.actor import RNN_STATE
+from harness.policy.scripted import UserScriptActor
 from harness.policy.tiles import TiledImages
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import RolloutBuffer
@@ -56,10 +56,14 @@ class Players:
             self._inputs[AGENT_INDEX] = np.zeros(self._size, np.int64)
         if any(each.network.previous_action for each in descriptions):
             self._inputs[PREVIOUS_ACTION] = np.zeros((self._size, 1), np.float32)
+        if any(each.traits.has_messages for each in descriptions):
+            self._inputs[TEAM] = np.zeros(self._size, np.int64)
+        self._has_global_state = plan.global_state_shape is not None
         if width := max(each.rnn_state_size for each in descriptions):
             self._inputs[RNN_STATE] = np.zeros((self._size, width), np.float32)
         self._episodes: list[DenseEpisode | None] = [None] * len(games.steps)
         self._rows: dict[RolloutBuffer, np.ndarray] | None = None
+        self._states = np.empty(self._size, object)
         self._kind = kind_of(plan.spec.env)
         self._bots: BotPlayers | None = None
 
@@ -67,10 +71,12 @@ class Players:
         """Take in a game's new episode, with its first `observations` [1, players, ...]."""
         self._episodes[game] = episode
         self._rows = None
+        self._states[game * self.count : (game + 1) * self.count] = episode.states
         if (bots := episode.episode.bots) or self._bots:
             self._bots = self._bots or self._kind.make_bots(self._games)
             self._bots.seat(game, bots, episode.episode.seed)
         starts = {AGENT_INDEX: episode.agent_indices, PREVIOUS_ACTION: -1, RNN_STATE: 0}
+        starts[TEAM] = episode.groups * len(self._episodes) + game
         for key, (values,) in observations.items():
             name = self.input_names[key]
             starts[name] = values
@@ -96,7 +102,11 @@ class Players:
         end = len(block["action"])
         states = self._inputs[RNN_STATE].copy() if RNN_STATE in block else None
         for buffer, rows in self._seats(0, games).items():
-            output = buffer.actor.act(self._inputs_of(buffer, block, rows), buffer.is_greedy)
+            inputs = self._inputs_of(buffer, block, rows)
+            if isinstance(buffer.actor, UserScriptActor):
+                output = buffer.actor.compute_actions(inputs, list(self._states[:end][rows]))
+            else:
+                output = buffer.actor.act(inputs, buffer.is_greedy)
             block["action"][rows] = output.actions
             block["logits"][rows] = output.logits
             if output.values is not None:
@@ -135,12 +145,15 @@ class Players:
     def _block(self, first: int, end: int) -> Arrays:
         rows = slice(first * self.count, end * self.count)
         size = (end - first) * self.count
-        return {
+        block = {
             **{name: column[rows] for name, column in self._inputs.items()},
             "action": np.zeros((size, 1), np.float32),
             "logits": np.zeros((size, self._logit_count), np.float32),
             "value": np.zeros(size, np.float32),
         }
+        if self._has_global_state:
+            block[GLOBAL_STATE] = self._games.global_states(slice(first, end))
+        return block
 
     def _seats(self, first: int, end: int) -> Mapping[RolloutBuffer, np.ndarray | slice]:
         """Return the rows that each actor fills in these games, counted from the first game."""

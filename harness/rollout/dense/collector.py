@@ -10,6 +10,7 @@ from envs.errors import describe_exception
 from envs.games import Games
 from envs.seeding import derive_seed
 from harness.data.messages import Fault, SampleRequest
+from harness.data.plan import STAGGERED_GAMES
 from harness.data.trajectories import Fragment
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
@@ -24,8 +25,6 @@ from harness.rollout.dense.table import Segment, Table, fragment_of
 from harness.rollout.series import EpisodeSeries
 from harness.store.formats import Arrays
 
-# With so many games or more, their first episodes are staggered.
-STAGGERED_GAMES = 8
 _ALL = slice(None)
 _NEVER = np.iinfo(np.int64).max
 
@@ -41,7 +40,9 @@ class DenseCollector(Collector):
         plan = self._plan
         count = plan.spec.resources.envs_per_runner
         self._series = [
-            EpisodeSeries(plan, self._matchmaker, derive_seed(self._seed, game))
+            EpisodeSeries(
+                plan, self._matchmaker, derive_seed(self._seed, game), self._context.contexts
+            )
             for game in range(count)
         ]
         self._table = Table(len(plan.assignment))
@@ -62,8 +63,11 @@ class DenseCollector(Collector):
         """Do nothing, as the games are freed with the collector."""
 
     def _open(self) -> None:
-        self._games = kind_of(self._plan.spec.env).make_games(self._plan, len(self._series))
+        self._games = kind_of(self._game).make_games(self._plan, len(self._series))
         self._players = Players(self._plan, self._games)
+
+    def _change_game(self) -> None:
+        self._open()
 
     def _make_actor(
         self, description: PolicyDescription, network: PolicyNetwork, seed: int, learner: str | None
@@ -73,6 +77,7 @@ class DenseCollector(Collector):
         with_values = (
             learner is not None
             and spec.algorithm_for(learner).needs.state_values
+            and description.traits.global_state_shape is None
             and not (spec.algorithm.max_lag or spec.callbacks or self._plan.is_frozen(learner))
         )
         return Actor(description, network, seed, fastest_forward(self._plan, network, with_values))

@@ -32,7 +32,8 @@ class DenseEpisode:
         self.decisions = Counter(stats.assignment.player for stats in self._stats)
         self.learner_count = sum(not stats.assignment.is_guest for stats in self._stats)
         # By slot, as in a `Fragment`'s sequences.
-        self.agent_indices = np.array([episode.initial_state(a).index for a in self._agents])
+        self.states = [episode.initial_state(agent) for agent in self._agents]
+        self.agent_indices = np.array([state.index for state in self.states])
         self.groups = np.array([episode.group_of(agent) for agent in self._agents])
         self.steps_out_of_play: list[int] | None = None
         self._shaper = StepsShaper([plan.teams.get(a) for a in self._agents], plan.event_names)

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.data.trajectories import Fragment, concatenate, positions
 from harness.policy.actor import PolicyOutput, log_probs
-from harness.policy.onnx.actor import RNN_STATE
+from harness.policy.description import GLOBAL_STATE, RNN_STATE
 from harness.policy.tiles import TiledImages
 from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.dense.acting import Players
@@ -32,7 +32,10 @@ class Segment:
 
 
 class Table:
-    """Columns with a row for each player of each frame. A frame is one game at one time."""
+    """Columns with a row for each player of each frame. A frame is one game at one time.
+
+    Only the global state has a single row for each frame.
+    """
 
     def __init__(self, players: int) -> None:
         self.players = players
@@ -81,8 +84,10 @@ def fragment_of(
     first_ticks = by_sequence([each.first_tick for each in segments])
     actor = buffer.actor
     steps = {name: columns[name][rows] for name in ("action", "reward", "weight_version")}
-    output = PolicyOutput(steps["action"], columns["logits"].take(rows, axis=0))
-    steps["log_prob"] = log_probs(output, actor.codec)
+    steps["logits"] = columns["logits"].take(rows, axis=0)
+    steps["log_prob"] = log_probs(PolicyOutput(steps["action"], steps["logits"]), actor.codec)
+    if GLOBAL_STATE in columns:
+        steps[GLOBAL_STATE] = columns[GLOBAL_STATE][rows // players.count]
     steps["tick"] = (times + first_ticks.repeat(row_counts)).astype(np.int32)
     if actor.gives_values:
         steps["value"] = columns["value"][rows]

@@ -120,7 +120,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             return None
         if not self._evaluation.is_due(state.env_steps, is_last):
             return None
-        evaluated = self._evaluation.evaluate(state, update.env_settings.parameters)
+        evaluated = self._evaluation.evaluate(state, update.env_settings)
         algorithm.trainer.start_clock()
         return evaluated
 

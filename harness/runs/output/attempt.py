@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable
 
 from envs.errors import describe_exception
-from envs.references import resolve
 from harness.cluster.restarts import RestartBudget
 from harness.console.display import RunLogger
 from harness.console.signals import interruption
+from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
@@ -44,7 +44,8 @@ class Attempt:
         self._early_stopper = early_stopper
         faults = job.plan.spec.faults
         self._restarts = RestartBudget(faults.max_restarts, faults.within)
-        self._callbacks = [resolve(reference)() for reference in job.plan.spec.callbacks]
+        self._contexts = Contexts()
+        self._callbacks = self._contexts.make_callbacks(job.plan.spec)
         writer.begin()
         logger.begin(job.plan.spec)
 
@@ -114,6 +115,9 @@ class Attempt:
         self._logger.checkpoint(statistics)
         if self._context.uploader:
             self._context.uploader.soon()
+        if snapshot := self._writer.snapshot:
+            self._contexts.env_steps = snapshot.env_steps
+            self._contexts.load(snapshot.progress.get("user_state", {}).get(TRAINER, {}))
         for callback in self._callbacks:
             for policy in self._folder.policy_names():
                 try:

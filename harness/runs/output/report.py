@@ -10,7 +10,7 @@ from harness.store.run_folder import REPORT, RunFolder
 def write_report(run: RunFolder, warn: Callable[[str], None]) -> None:
     """Write report.html. A failure is only a warning, as the run is complete without it."""
     try:
-        from harness.reporting import build_report
+        from harness.reporting.page import build_report
 
         run.storage.write(REPORT, build_report([run]).page.encode())
     except Exception as error:

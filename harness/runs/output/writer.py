@@ -19,7 +19,7 @@ from harness.planning import guests
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import yaml_text
-from harness.store import formats, run_folder
+from harness.store import formats, run_folder, stored_code
 from harness.store.checkpoints import TrainingState
 from harness.store.evaluations import VIDEOS
 from harness.store.formats import ArrayFile
@@ -79,6 +79,8 @@ class RunWriter:
             if int(name[:12]) > env_steps:
                 videos.remove(name)
         guests.keep_copies(self._plan, folder)
+        modules = {each.partition(":")[0] for each in self._plan.spec.references()}
+        stored_code.keep_copy(folder, modules, self._plan.spec.python_path)
         self._events = EventFile(folder.storage, env_steps)
 
     def add(self, result: TrialResult) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
@@ -18,7 +19,7 @@ from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
-from harness.store import remote, run_folder
+from harness.store import remote, run_folder, stored_code
 from harness.store.checkpoints import Checkpoint
 from harness.store.run_folder import RunFolder
 from harness.store.uploads import Lease
@@ -111,7 +112,11 @@ def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFo
     """Return the run whose policies a phase starts from: its `init_from`, or the phase before."""
     init = phases[index].spec.init_from
     if init is not None and init.run:
-        return warm_start.find_source(init.run)
+        spec = phases[index].spec
+        seeds = range(spec.seed, spec.seed + (spec.seeds or 0))
+        parents = [warm_start.parent_of_seed(init.run, seed) for seed in seeds] or [init.run]
+        first, *_ = map(warm_start.find_source, dict.fromkeys(parents))  # Each must be there.
+        return first
     if index == 0 or run is None:
         return None
     return warm_start.find_source(str(phase_before(run, phases, index).path))
@@ -228,7 +233,8 @@ def _plan_phase(
 def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
     """Add the checkpoint that the phase resumes from, and notes on what has changed since."""
     checkpoint, passed_over = resuming.starting_point(folder)
-    phase = dataclasses.replace(phase, warnings=[*phase.warnings, *passed_over])
+    edits = stored_code.describe_changes(folder, [*phase.plan.spec.python_path, str(Path.cwd())])
+    phase = dataclasses.replace(phase, warnings=[*phase.warnings, *passed_over, *edits])
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
         return dataclasses.replace(phase, notes=notes)

@@ -61,6 +61,9 @@ def check_against_checkpoint(
             "The environment's agents or spaces are not those that this run was trained on. "
             "Restore them, or start a new run with --init-from."
         )
+    for name, state in checkpoint.snapshot.policies.items():
+        if problem := warm_start.changed_layers(plan.policies[name], state.weights):
+            raise InputError(f"{problem} Restore its code, or start a new run.")
     return notes
 
 

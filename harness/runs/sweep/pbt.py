@@ -102,6 +102,7 @@ def copy_state(source: RunFolder, target: RunFolder) -> bool:
     progress: RunStateData = {
         **kept.snapshot.progress,
         "recent": copied.snapshot.progress["recent"],
+        "user_state": copied.snapshot.progress.get("user_state", {}),
     }
     target.storage.remove("inherited")
     target.inherited.save(dataclasses.replace(copied.snapshot, progress=progress), kept.spec)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from harness.metrics.episodes import value_of
+from harness.planning.warm_start import parent_of_seed
 from harness.spec import resolving
 from harness.spec.draft import Setting
 from harness.spec.model import Spec
@@ -79,10 +80,14 @@ class SweepState:
 
 def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | None) -> Source:
     """Return the spec of a single run: the sweep's `phases`, with a trial's settings and a seed."""
-    settings = [Setting.of(key, value, "sweep.parameters") for key, value in params.items()]
+    settings = [Setting.of(key, value, resolving.SWEPT) for key, value in params.items()]
     if seed is not None and "seed" not in params:
         settings.append(Setting(("seed",), seed, "seeds"))
     source = resolving.as_source(phases)
     for draft in source.drafts:
         draft.data = {key: draft.data[key] for key in draft.data if key not in ("seeds", "sweep")}
-    return Source(resolving.applied(source, settings))
+    drafts = resolving.applied(source, settings)
+    for draft in drafts:
+        if seed is not None and phases[0].spec.seeds and (parent := draft.get("init_from", "run")):
+            draft.data["init_from"]["run"] = parent_of_seed(parent, seed)
+    return Source(drafts)

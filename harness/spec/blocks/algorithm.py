@@ -6,9 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from harness.spec.quantities import Count, Number, Text
+from harness.spec.blocks.named import NamedSettings
+from harness.spec.blocks.rewards import AnyRewardSpec, by_label
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
 from harness.spec.schedule import NonNegativeSchedule, Schedule
-from harness.spec.section import PositiveCount, Section, Share, one_of
+from harness.spec.section import PositiveCount, Share, one_of
 
 # How a policy turns its network's outputs into actions. The values are stored in policy.json.
 #   stochastic  It samples from logits, and from Gaussians whose deviations are parameters.
@@ -29,17 +31,19 @@ class Needs:
     """What an algorithm requires. Runners, batching and checks read this, and never its name."""
 
     policy_style: PolicyStyle = "stochastic"
-    # Whether it can train a network that has an LSTM.
-    supports_lstm: bool = True
+    # Whether it can train a network that has a memory, a user's whole network, and one of those
+    # whose agents exchange messages.
+    supports_memory: bool = True
+    supports_own_network: bool = True
+    supports_messages: bool = False
     # It learns from whole teams. Its policies are then updated together, and each batch also has
     # the trajectories of teammates that are not trained, such as guests.
     team_batches: bool = False
     # One instance, with one loss and one optimiser, trains all the policies that use it. This is
     # for a module that spans them, such as a mixer of Q-values. It needs `team_batches`.
     joint_loss: bool = False
-    # It learns from the environment's global state, as a mixer does. Each row of its fragments then
-    # has `steps["global_state"]`, in the shape `Plan.global_state_shape`. No actor is given it.
-    global_state: bool = False
+    # The network's own value is only a part of its critic's.
+    central_critic: bool = False
     # It learns from the values that the network's own critic gives each row. A runner may then
     # send those along, as `steps["value"]`.
     state_values: bool = False
@@ -53,19 +57,16 @@ class Needs:
             raise ValueError("An algorithm with joint_loss must also ask for team_batches.")
 
 
-class AlgorithmSpec(Section):
+class AlgorithmSpec(NamedSettings):
     """Base class of the `algorithm` block. Each algorithm has a subclass that adds its keys.
 
     This module does not import torch, so that a spec is checked at once.
     """
 
-    # The `harness.algorithms.base.Algorithm` that these settings are for, as `module:Class`.
-    implementation: ClassVar[str]
     needs: ClassVar[Needs] = Needs()
     # The value of `env_steps_per_update` where the spec gives no size for an update.
     default_env_steps_per_update: ClassVar[int] = 2048
 
-    name: Text
     # The size of an update, summed over all runners. Give one of the two. With agent steps, each
     # policy is updated whenever it has gathered that many.
     env_steps_per_update: _UpdateSize | None = None
@@ -78,6 +79,9 @@ class AlgorithmSpec(Section):
     gamma: Share = 0.99
     # Multiplies the rewards that the algorithm learns from.
     reward_scale: Number = 1.0
+    # Divide them by the running deviation of the discounted return, before any intrinsic reward.
+    normalize_rewards: Flag = False
+    intrinsic_rewards: Annotated[list[AnyRewardSpec], OneOrMany] = Field(default_factory=list)
     # 0 turns gradient clipping off.
     max_gradient_norm: GradientNorm = 0.5
     # Of the learner's matrix products. The weights, the losses and acting stay in float32.
@@ -99,9 +103,24 @@ class AlgorithmSpec(Section):
         return self
 
     def schedules_at(self, env_steps: int, agent_steps: int) -> dict[str, float]:
-        """Return the value of each key that is a `Schedule`, at this point of the run."""
-        return {
-            key: value.at(env_steps, agent_steps)
-            for key, value in self
-            if isinstance(value, Schedule)
-        }
+        """Return the value of each `Schedule`. A reward model's keys begin with its label."""
+        values = super().schedules_at(env_steps, agent_steps)
+        for label, reward in by_label(self.intrinsic_rewards).items():
+            own = reward.schedules_at(env_steps, agent_steps)
+            values |= {f"{label}_{key}": value for key, value in own.items()}
+        return values
+
+    @property
+    def parts(self) -> list[NamedSettings]:
+        """These settings, and those of its reward models."""
+        return [self, *self.intrinsic_rewards]
+
+    @property
+    def requires_global_state(self) -> bool:
+        """Whether it cannot train on a game that has no global state."""
+        return any(each.sees_global_state for each in self.parts)
+
+    @property
+    def takes_global_state(self) -> bool:
+        """Whether it learns from the game's global state, if there is one."""
+        return self.requires_global_state

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, field_validator
 
-from envs.errors import suggest
 from harness.spec.blocks.algorithm import AlgorithmSpec, GradientNorm, MaxLag, Needs
-from harness.spec.quantities import Count, Number, show
+from harness.spec.blocks.named import find_settings, stored_name
+from harness.spec.quantities import Count, Flag, Number
 from harness.spec.schedule import NonNegativeSchedule, PositiveSchedule, Schedule, ShareSchedule
 from harness.spec.section import PositiveCount, Share
 
@@ -17,7 +17,7 @@ class PolicyGradientSpec(AlgorithmSpec):
     """The keys of the actor-critic methods that learn from fresh trajectories."""
 
     implementation = "harness.algorithms.ppo:Ppo"
-    needs = Needs(state_values=True, takes_tiles=True)
+    needs = Needs(supports_messages=True, state_values=True, takes_tiles=True)
 
     epochs: PositiveCount = 2
     # The weight of the entropy bonus.
@@ -38,7 +38,14 @@ class MappoSpec(PpoSpec):
     """MAPPO: PPO with a critic that sees the whole team."""
 
     implementation = "harness.algorithms.mappo:Mappo"
-    needs = Needs(team_batches=True)
+    needs = Needs(supports_own_network=False, team_batches=True, central_critic=True)
+
+    # Whether the critic also sees the game's global state.
+    global_state: Flag = False
+
+    @property
+    def requires_global_state(self) -> bool:
+        return self.global_state or super().requires_global_state
 
 
 class AppoSpec(PpoSpec):
@@ -79,7 +86,7 @@ class DqnSpec(OffPolicySpec):
     """DQN: Q-learning for discrete actions."""
 
     implementation = "harness.algorithms.dqn:Dqn"
-    needs = Needs(policy_style="greedy", supports_lstm=False)
+    needs = Needs(policy_style="greedy", supports_memory=False)
 
     n_step: _NSteps = 3
     # Epsilon: the share of actions that are taken at random.
@@ -88,13 +95,40 @@ class DqnSpec(OffPolicySpec):
     )
 
 
+class VdnSpec(DqnSpec):
+    """VDN: Q-learning for a team, whose value is the sum of its members'."""
+
+    implementation = "harness.algorithms.vdn:Vdn"
+    needs = Needs("greedy", supports_messages=True, team_batches=True, joint_loss=True)
+
+
+class QmixSpec(VdnSpec):
+    """QMIX: Q-learning for a team, whose value is a monotonic mix of its members'."""
+
+    implementation = "harness.algorithms.qmix:Qmix"
+
+    mixer_width: Annotated[Count, Field(gt=0, le=4096)] = 32
+    # Whether the mixer sees the game's global state, or else all the members' observations. By
+    # default it sees the state if there is one.
+    global_state: Flag | None = None
+
+    @property
+    def requires_global_state(self) -> bool:
+        return bool(self.global_state) or super().requires_global_state
+
+    @property
+    def takes_global_state(self) -> bool:
+        return self.global_state is None or self.requires_global_state
+
+
 class SacSpec(OffPolicySpec):
     """SAC: an off-policy actor-critic that also maximises entropy."""
 
     implementation = "harness.algorithms.sac:Sac"
     needs = Needs(
         policy_style="squashed",
-        supports_lstm=False,
+        supports_memory=False,
+        supports_own_network=False,
         # Its critics are separate networks, and tanh keeps its actions within their bounds.
         fixed_network={"shared_trunk": True, "action_scale": 1.0},
     )
@@ -110,23 +144,32 @@ ALGORITHMS: dict[str, type[AlgorithmSpec]] = {
     "impala": ImpalaSpec,
     "dqn": DqnSpec,
     "sac": SacSpec,
+    "vdn": VdnSpec,
+    "qmix": QmixSpec,
 }
 DEFAULT_ALGORITHM = "ppo"
 
 
 class _UnknownAlgorithmSpec(PpoSpec):
-    """Stands in for a name that is not in the table, so that all mistakes are reported at once."""
+    """Stands in for a name that leads to no class, so that all mistakes are reported at once."""
 
     @field_validator("name")
     @classmethod
     def _refuse(cls, name: str) -> str:
-        raise ValueError(f"{show(name)} is not known. {suggest(name, ALGORITHMS)}")
+        _find(name)
+        return name
+
+
+def _find(name: str) -> type[AlgorithmSpec]:
+    return find_settings(name, ALGORITHMS, AlgorithmSpec, "Algorithm")
 
 
 def settings_class(name: object) -> type[AlgorithmSpec]:
     """Return the class for an unchecked `algorithm.name`. None stands for the default."""
-    key = DEFAULT_ALGORITHM if name is None else str(name).lower()
-    return ALGORITHMS.get(key, _UnknownAlgorithmSpec)
+    try:
+        return _find(DEFAULT_ALGORITHM if name is None else str(name))
+    except ValueError:
+        return _UnknownAlgorithmSpec
 
 
 def foreign_keys(name: object) -> set[str]:
@@ -144,10 +187,13 @@ def _validate_by_name(block: Any, as_base_class: Any, info: ValidationInfo) -> A
     name = block.get("name")
     dropped = foreign_keys(name)
     own = {key: value for key, value in block.items() if key not in dropped}
-    spec = settings_class(name).model_validate(
-        {**own, "name": DEFAULT_ALGORITHM if name is None else name}, context=info.context
-    )
-    return spec.model_copy(update={"name": spec.name.lower()})
+    own["name"] = DEFAULT_ALGORITHM if name is None else name
+    settings = settings_class(name)
+    if settings is _UnknownAlgorithmSpec and ":" in str(name):
+        # Any other key may be one of the class that could not be loaded.
+        own = {key: value for key, value in own.items() if key in settings.model_fields}
+    spec = settings.model_validate(own, context=info.context)
+    return spec.model_copy(update={"name": stored_name(spec.name)})
 
 
 # The type of an `algorithm` block: whichever subclass its name chooses.

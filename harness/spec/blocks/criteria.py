@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from envs.errors import suggest
-from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.environment import Parameter, VariantSpec
 from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
@@ -140,6 +140,8 @@ class Lesson(Section):
 
     name: Text
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
+    # Changes to a Melting Pot substrate. The episodes in progress are then abandoned.
+    env: VariantSpec | None = None
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
     # Abandon the episodes that are in progress when the lesson begins.
     reset: Flag = False

@@ -1,6 +1,7 @@
 """The `env` block: which game, and with which parameters."""
 
 import random
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -17,10 +18,13 @@ from pydantic import (
 
 from envs.errors import suggest
 from envs.meltingpot.names import ENGINES, SUBSTRATES
+from envs.meltingpot.variant import map_rows
 from envs.unity.settings import EDITOR_PORT, Settings
+from harness.errors import InputError
 from harness.spec.blocks.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
-from harness.spec.section import PositiveDuration, Reference, Section, one_of
+from harness.spec.section import PositiveDuration, Reference, Section, one_of, without_nulls
+from harness.spec.yaml_text import read_text
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -98,13 +102,65 @@ class EnvSpec(Section):
         """Return the user's own code that this block names, each as `module:name`."""
         return []
 
+    def changed_by(self, variant: "VariantSpec") -> Self:
+        """Return the block with a lesson's changes. Raise `ValueError` if it can take none."""
+        raise ValueError("only a Melting Pot lesson has `env`. Use `parameters` for this game.")
 
-class MeltingPotSpec(EnvSpec):
-    """A Melting Pot substrate."""
+
+def _read_map(value: Any) -> str:
+    """Return a map's text: from text of several lines, a list of rows, or a file's path."""
+    if isinstance(value, list) and all(isinstance(row, str) for row in value):
+        value = "\n".join([*value, ""])
+    if not isinstance(value, str):
+        raise ValueError("must be the rows of a map, each in quotes, or the path of a text file.")
+    if "\n" not in value:
+        try:
+            value = read_text(Path(value), "a map")
+        except InputError as error:
+            raise ValueError(
+                f"{error} Name a text file, or write the map after `map: |`."
+            ) from None
+    if not (rows := map_rows(value)):
+        raise ValueError("is empty. Draw a map, or leave it out.")
+    return "".join(f"{row.rstrip()}\n" for row in rows)
+
+
+def _without_null_members(value: Any) -> Any:
+    value = without_nulls(value)
+    return {k: without_nulls(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
+class VariantSpec(Section):
+    """The changes to a substrate that leave its players as they are, so a lesson can make them."""
+
+    map: Annotated[str, BeforeValidator(_read_map)] | None = None
+    # In env steps. Some substrates also end at random before that.
+    max_length: Annotated[Count, Field(gt=0, le=10**6)] | None = None
+    # Arguments by `Component`, or by `object/Component`.
+    components: (
+        Annotated[dict[Text, dict[Text, Any]], BeforeValidator(_without_null_members)] | None
+    ) = None
+    # These parts of an action do nothing. The action space keeps its size.
+    disabled_actions: Annotated[list[Text], OneOrMany] | None = None
+
+
+def _check_module(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise ValueError(f"must be a module's name, such as my_game, not {show(name)}.")
+    return name
+
+
+class MeltingPotSpec(VariantSpec, EnvSpec):
+    """A Melting Pot substrate, or a variant of one."""
 
     implementation = "harness.rollout.adapters.meltingpot:MeltingPotKind"
 
-    substrate: Annotated[Text, one_of(*SUBSTRATES)]
+    # With `config` it is optional, and only says whose scenarios the run can be scored on.
+    substrate: Annotated[Text, one_of(*SUBSTRATES)] | None = None
+    # The user's module with `get_config` and `build`, like those of Melting Pot.
+    config: Annotated[Text, AfterValidator(_check_module)] | None = None
+    # So many players, in the proportions of the substrate's standard roles.
+    players: Annotated[Count, Field(gt=0, le=100)] | None = None
     # One role for each player. By default the substrate's standard roles.
     roles: Annotated[list[Text], Field(min_length=1, max_length=100)] | None = None
     # By default all that Melting Pot's scenarios permit.
@@ -125,9 +181,27 @@ class MeltingPotSpec(EnvSpec):
 
     @model_validator(mode="after")
     def _scenario_has_its_own_roles(self) -> Self:
-        if self.scenario and self.roles:
-            raise ValueError("a scenario has its own roles. Leave out `roles` or `scenario`.")
+        if self.scenario and (self.roles or self.players):
+            key = "roles" if self.roles else "players"
+            raise ValueError(f"a scenario has its own roles. Leave out `{key}` or `scenario`.")
         return self
+
+    @model_validator(mode="after")
+    def _names_a_game(self) -> Self:
+        if not (self.substrate or self.config):
+            raise ValueError("`substrate` is missing. Add it, as in {substrate: clean_up}.")
+        return self
+
+    def references(self) -> list[str]:
+        return [f"{self.config}:get_config"] if self.config else []
+
+    def changed_by(self, variant: "VariantSpec") -> Self:
+        given = variant.model_dump(exclude_none=True)
+        if variant.components:
+            before = self.components or {}
+            merged = {key: before.get(key, {}) | own for key, own in variant.components.items()}
+            given["components"] = before | merged
+        return self.model_copy(update=given)
 
     @property
     def has_bot_slots(self) -> bool:

@@ -49,6 +49,8 @@ class ShapingSpec(Section):
     )
     # The user's shaping function, which is applied last.
     function: Reference | None = None
+    # Keyword arguments for it, or for its constructor if it is a class.
+    function_args: dict[Text, Any] | None = None
 
 
 class PolicyOverrides(Section):

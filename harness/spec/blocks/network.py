@@ -34,6 +34,7 @@ class ConvLayer(Section):
         return self
 
 
+_LAYER_KEYS = ("conv", "encoder", "hidden", "activation", "lstm", "shared_trunk", "attention")
 _ADAPTIVE_KIND = "unity"
 _NETWORK_KINDS: dict[str, dict[str, Any]] = {
     "mlp": {},
@@ -72,6 +73,9 @@ class NetworkSpec(Section):
     # The user's torch module, in place of `conv`, `attention` and flattening, and its arguments.
     encoder: Reference | None = None
     encoder_args: dict[Text, Any] | None = None
+    # The user's whole network, in place of all layers, and its arguments.
+    module: Reference | None = None
+    module_args: dict[Text, Any] | None = None
     hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
     # The size of the LSTM that follows the hidden layers, or 0 for none.
@@ -104,6 +108,25 @@ class NetworkSpec(Section):
     def is_adaptive(self) -> bool:
         """Whether `conv` and `attention` may go unused, as the observations are not yet known."""
         return self.kind == _ADAPTIVE_KIND
+
+    @property
+    def users_class(self) -> str | None:
+        """The user's encoder or whole network, as `module:Class`, if it has one."""
+        return self.module or self.encoder
+
+    @model_validator(mode="after")
+    def _module_stands_alone(self) -> Self:
+        if self.module_args and not self.module:
+            raise ValueError("module_args need a module.")
+        if not self.module:
+            return self
+        usual = NetworkSpec(kind=_ADAPTIVE_KIND if self.is_adaptive else "mlp")
+        if given := [key for key in _LAYER_KEYS if getattr(self, key) != getattr(usual, key)]:
+            raise ValueError(
+                f"a module takes the place of all layers. Remove {' and '.join(given)}, and give "
+                "it what it needs as module_args."
+            )
+        return self
 
     @model_validator(mode="after")
     def _is_of_its_kind(self) -> Self:

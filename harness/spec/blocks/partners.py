@@ -7,7 +7,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from envs.errors import suggest
 from harness.spec.patterns import matches
 from harness.spec.quantities import Count, Name, Number, OneOrMany, Text
-from harness.spec.section import PositiveCount, Section, Share, one_of, without_nulls
+from harness.spec.section import (
+    PositiveCount,
+    Reference,
+    Section,
+    Share,
+    is_reference,
+    one_of,
+    without_nulls,
+)
 
 # The names in `population.mix` that need no entry under `guests`.
 LEARNER, RANDOM, IDLE = "learner", "random", "idle"
@@ -46,24 +54,35 @@ class SelfPlaySpec(Section):
 
 
 class GuestSpec(Section):
-    """A frozen policy from another run, or one of Melting Pot's bots."""
+    """A frozen policy from another run, one of Melting Pot's bots, or a user's scripted policy."""
 
     run: Text | None = None
     bot: Text | None = None
+    script: Reference | None = None
+    # Keyword arguments for the script's constructor.
+    args: dict[Text, Any] | None = None
     # By default that run's only policy.
     policy: Text | None = None
     weights: Annotated[Text, one_of("latest", "best")] = "latest"
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
+        if is_reference(value):
+            return {"script": value}
         return {"run": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.run is None) == (self.bot is None):
-            raise ValueError("needs either `run`, a run's folder, or `bot`, a bot's name.")
-        if self.bot and (self.policy or self.weights != "latest"):
-            raise ValueError("a bot has no `policy` and no `weights`. Leave them out.")
+        if sum(source is not None for source in (self.run, self.bot, self.script)) != 1:
+            raise ValueError(
+                "needs either `run`, a run's folder, or `bot`, a bot's name, or `script`, a "
+                "module:Class."
+            )
+        if not self.run and (self.policy or self.weights != "latest"):
+            what = "a bot" if self.bot else "a script"
+            raise ValueError(f"{what} has no `policy` and no `weights`. Leave them out.")
+        if self.args and not self.script:
+            raise ValueError("only a script takes `args`. Leave them out.")
         return self
 
 
@@ -98,6 +117,11 @@ class PopulationSpec(Section):
     def bots(self) -> dict[str, str]:
         """The bot that each of the guests is, for those that are one."""
         return {name: guest.bot for name, guest in self.guests.items() if guest.bot}
+
+    @property
+    def scripts(self) -> dict[str, GuestSpec]:
+        """The guests that are scripted policies."""
+        return {name: guest for name, guest in self.guests.items() if guest.script}
 
     def draws_for(self, slot: str) -> bool:
         """Return whether the slot of this name is filled by a draw from `mix`."""

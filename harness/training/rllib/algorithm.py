@@ -8,7 +8,9 @@ import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from envs.references import extend_search_path
+from envs.seeding import derive_seed
 from harness.cluster.ray_private import WithoutLogFolder
+from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job, Update
 from harness.errors import RunError
 from harness.kernels import blas
@@ -18,7 +20,6 @@ from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
 from harness.training.rllib.learner_group import RllibLearnerPool
 from harness.training.rllib.runner_group import LocalRunners, RayRunners
-from harness.training.rllib.user_callbacks import load_callbacks
 from harness.training.trainer import Trainer
 
 
@@ -59,7 +60,9 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         extend_search_path(plan.search_path)
         if plan.spec.resources.gpus and self._job.local and not torch.cuda.is_available():
             raise RunError("torch finds no GPU on this machine. Set --num-gpus 0.")
-        self.callbacks = load_callbacks(plan)
+        saved = (self._job.progress or {}).get("user_state", {}).get(TRAINER)
+        self._contexts = Contexts(saved, derive_seed(plan.spec.seed, plan.attempt, TRAINER))
+        self.callbacks = self._contexts.make_callbacks(plan.spec)
         if config.num_env_runners:
             self.env_runner_group = RayRunners(config)
         else:
@@ -74,6 +77,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
             self.trainer = Trainer(
                 self._job, self.env_runner_group, start_learners, self._stop_requested
             )
+            self._contexts.env_steps = self.trainer.run_state.counters.env_steps
             for callback in self.callbacks:
                 callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
         except BaseException:
@@ -97,8 +101,11 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
 
     def log_result(self, result: dict[str, Any]) -> None:
         """Call the users' `on_train_result`."""
+        self._contexts.env_steps = self.trainer.run_state.counters.env_steps
         for callback in self.callbacks:
             callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
+        self.custom_metrics |= users_metrics(self._contexts.take_means())
+        self.trainer.keep_user_state(self._contexts.states())
 
     def cleanup(self) -> None:
         """Stop the trainer, the learners and the runners."""

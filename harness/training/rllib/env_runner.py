@@ -8,6 +8,7 @@ import ray
 from ray.rllib.env.env_runner import EnvRunner
 
 from envs.references import extend_search_path
+from harness.data.context import Contexts
 from harness.data.messages import Reply, SampleRequest
 from harness.data.plan import Plan
 from harness.policy.description import PolicyDescription
@@ -15,7 +16,7 @@ from harness.policy.network import PolicyNetwork
 from harness.rollout.collector import Collector, seed_runner
 from harness.rollout.ragged_collector import RaggedCollector
 from harness.training.rllib.rl_module import module_spec, policy_spec
-from harness.training.rllib.user_callbacks import UserHooks, load_callbacks
+from harness.training.rllib.user_callbacks import UserHooks
 
 
 class ArrayEnvRunner(EnvRunner):
@@ -38,18 +39,22 @@ class ArrayEnvRunner(EnvRunner):
         """The number of updates that the weights in `module` have had, once they have arrived."""
         return self._collector.weight_version if self._collector else None
 
-    def start(self, restart_key: object) -> Reply:
-        """Seed the runner and start its games. `seed_runner` explains `restart_key`."""
+    def start(self, restart_key: object, user_state: dict[str, str] | None = None) -> Reply:
+        """Seed the runner and start its games.
+
+        `seed_runner` explains `restart_key`. `user_state` is this runner's last `Contexts.states`.
+        """
         plan = self._plan
         seed = seed_runner(plan, self.worker_index, restart_key)
-        hooks = UserHooks(load_callbacks(plan), plan, self)
+        contexts = Contexts(user_state, seed)
+        hooks = UserHooks(contexts, plan, self)
         collector: type[Collector] = RaggedCollector
         if plan.is_dense:  # It loads Numba, which other games do without.
             from harness.rollout.dense.collector import DenseCollector
 
             collector = DenseCollector
         self._collector = collector(
-            plan, self.worker_index, seed, self._network_for, hooks, self.stop_requested
+            plan, self.worker_index, seed, self._network_for, hooks, self.stop_requested, contexts
         )
         reply = self._collector.open()
         if plan.on_cluster and reply.failure is None:

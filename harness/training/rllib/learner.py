@@ -1,23 +1,32 @@
 """The RLlib learner: holds every policy's network, and runs the algorithms that train them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import contextlib
+import dataclasses
+import functools
+import traceback
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from envs.seeding import derive_seed
-from harness.algorithms.base import LearnerInfo
+from envs.errors import describe_exception
+from envs.references import extend_search_path
+from envs.seeding import derive_seed, seeded_globals
+from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import policies_by_instance
 from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
+from harness.errors import HarnessError, RunError
 from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
+from harness.policy.inputs import Spaces
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import PolicyState
 from harness.training.optimization import Updater
+from harness.training.rewards import PolicyRewards
 from harness.training.rllib.rl_module import policy_spec
 
 
@@ -30,12 +39,18 @@ class FragmentLearner(TorchLearner):
 
     def build(self) -> None:
         self._plan: Plan = self.config.plan
+        extend_search_path(self._plan.search_path)
         # By the policies that each one trains.
         self._updaters: dict[tuple[str, ...], Updater] = {}
+        # By policy, for those whose rewards are normalised or added to.
+        self._rewards: dict[str, PolicyRewards] = {}
         super().build()
         count = self._plan.spec.resources.learner_count
         rank = torch.distributed.get_rank() if count > 1 else 0
-        self._info = LearnerInfo(self.device, rank, count, self._plan.global_state_shape)
+        plan = self._plan
+        self._info = LearnerInfo(
+            self.device, rank, count, plan.global_state_shape, plan.agent_teams
+        )
 
     def add_policies(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
@@ -44,8 +59,15 @@ class FragmentLearner(TorchLearner):
 
         Whatever `states` lack is initialised from the run's seed.
         """
+        self._info.descriptions.update(descriptions)
+        with self._running_users_code(derive_seed(self._plan.spec.seed, *descriptions)):
+            self._build_policies(descriptions, states)
+        return self.policy_states(descriptions)
+
+    def _build_policies(
+        self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    ) -> None:
         spec = self._plan.spec
-        created: dict[str, PolicyState] = {}
         torch.set_num_threads(1)  # The first weights' last digits depend on it.
         for policies in policies_by_instance(spec, descriptions):
             networks = {}
@@ -61,15 +83,25 @@ class FragmentLearner(TorchLearner):
             self.register_optimizer(
                 module_id=policies[0], optimizer=updater.optimizer, params=updater.parameters
             )
-            created |= updater.states()
-        return created
+        for name, description in descriptions.items():
+            settings = spec.algorithm_for(name)
+            if settings.intrinsic_rewards or settings.normalize_rewards:
+                spaces = Spaces.of(description, self._info.global_state_shape)
+                seed = derive_seed(spec.seed, "rewards", name)
+                self._rewards[name] = PolicyRewards(
+                    settings, spaces, self._info, states[name].rewards, seed
+                )
 
     def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
         """Return a copy of these policies' weights and optimiser states."""
-        states = {
-            n: state for each in self._updaters.values() for n, state in each.states().items()
-        }
-        return {name: states[name] for name in names}
+        wanted = list(names)
+        owners = [each for own, each in self._updaters.items() if set(own).intersection(wanted)]
+        states = {name: state for each in owners for name, state in each.states().items()}
+        for name in self._rewards.keys() & wanted:
+            states[name] = dataclasses.replace(
+                states[name], rewards=self._rewards[name].to_arrays()
+            )
+        return {name: states[name] for name in wanted}
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         """Do nothing, as `add_policies` registers each algorithm's own optimiser."""
@@ -82,20 +114,69 @@ class FragmentLearner(TorchLearner):
         """Run one update. `training_data` is RLlib's wrapper around a `LearnerRequest`."""
         request: LearnerRequest = training_data.batch or training_data.batches[0]
         torch.set_num_threads(request.threads)
+        with self._running_users_code(derive_seed(request.seed, self._info.rank)):
+            return self._update(request)
+
+    def _update(self, request: LearnerRequest) -> LearnerReply:
         stopwatch = Stopwatch()
         updaters = [self._updaters[policies] for policies in request.minibatches]
+        of_rewards = {}
+        for name in [name for name in request.batch.fragments if name in self._rewards]:
+            with stopwatch.timing("rewards"):
+                request, of_rewards[name] = self._with_rewards(request, name)
         with stopwatch.timing("advantages"):
             prepared = self._prepare(request, updaters)
         with stopwatch.timing("gradients"):
             statistics = self._train(request, prepared)
+        statistics = {name: own | of_rewards.get(name, {}) for name, own in statistics.items()}
         # This comes after the gradient steps, so that those see inputs scaled as the actor did.
         owners = {name: updater for updater in updaters for name in updater.policies}
         for name, fragment in request.batch.fragments.items():
             owners[name].update_normalizer(name, fragment)
-        states = {}
-        if self._info.rank == 0:
-            states = {name: state for each in updaters for name, state in each.states().items()}
+        states = self.policy_states(owners) if self._info.rank == 0 else {}
         return LearnerReply(statistics, stopwatch.take(), states)
+
+    def _with_rewards(
+        self, request: LearnerRequest, policy: str
+    ) -> tuple[LearnerRequest, dict[str, float | None]]:
+        """Return the request with the rewards that a policy learns from, and their statistics."""
+        batch = request.batch
+        fragment, statistics = self._rewards[policy].apply(
+            batch.fragments[policy],
+            batch.everyone,
+            request.agent_steps[policy],
+            request.schedules[policy],
+            derive_seed(request.seed, policy),
+        )
+        batch = dataclasses.replace(batch, fragments={**batch.fragments, policy: fragment})
+        return dataclasses.replace(request, batch=batch), statistics
+
+    @contextlib.contextmanager
+    def _running_users_code(self, seed: int) -> Iterator[None]:
+        """Seed the global generators for the block, and report its exception as a `RunError`.
+
+        What users' code draws is then the same in any process, and leaves the games' draws alone.
+        """
+        try:
+            if not self._has_users_code:
+                yield
+                return
+            torch.manual_seed(seed)
+            with seeded_globals(seed):
+                yield
+        except HarnessError:
+            raise
+        except Exception as error:
+            if isinstance(error, torch.distributed.DistError) or "gloo" in str(error):
+                raise  # Another learner has died, which the trainer recovers from.
+            traceback.print_exc()
+            raise RunError(f"Training raised {describe_exception(error)}.") from None
+
+    @functools.cached_property
+    def _has_users_code(self) -> bool:
+        spec = self._plan.spec
+        networks = spec.blocks("network").values()
+        return bool(spec.learner_code()) or any(each.users_class for each in networks)
 
     def _make_module(self) -> Any:
         """Choose the device, which RLlib offers no public way to do, and build the module."""
@@ -158,11 +239,8 @@ class FragmentLearner(TorchLearner):
         return {name: statistics for result in results for name, statistics in result.items()}
 
     def _can_train_in_parallel(self, updaters: Collection[Updater]) -> bool:
-        # Learners must exchange gradients in one order, and a user's encoder may draw from torch's
+        # Learners must exchange gradients in one order, and a user's code may draw from torch's
         # one generator.
-        networks = [network for each in updaters for network in each.algorithm.networks.values()]
-        has_users_code = any(network.trunk.encoder for network in networks)
         is_alone = self._info.count == 1 and self.device.type == "cpu"
-        return (
-            is_alone and not has_users_code and not any(each.has_own_threads for each in updaters)
-        )
+        has_own_threads = any(each.has_own_threads for each in updaters)
+        return is_alone and not (self._has_users_code or has_own_threads)

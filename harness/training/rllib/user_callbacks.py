@@ -1,6 +1,5 @@
 """Fires users' `RLlibCallback` hooks in the runner, with the arguments that RLlib gives."""
 
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +11,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from envs.description import AgentId
 from envs.errors import describe_exception
-from envs.references import resolve
+from harness.data.context import Contexts
 from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import RunError
@@ -21,19 +20,15 @@ from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
 from harness.rollout.listener import EpisodeListener
 
 
-def load_callbacks(plan: Plan) -> list[RLlibCallback]:
-    """Return a new instance of each class in the spec's `callbacks`."""
-    return [resolve(reference)() for reference in plan.spec.callbacks]
-
-
 class UserHooks(EpisodeListener):
     """Passes a runner's events on to users' callbacks.
 
     RLlib's episode objects cost more than the game, so they are built only if a hook takes them.
     """
 
-    def __init__(self, callbacks: Sequence[RLlibCallback], plan: Plan, runner: EnvRunner) -> None:
-        self._callbacks = callbacks
+    def __init__(self, contexts: Contexts, plan: Plan, runner: EnvRunner) -> None:
+        self._contexts = contexts
+        callbacks = self._callbacks = contexts.make_callbacks(plan.spec)
         self._plan = plan
         self._runner = runner
         self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
@@ -100,6 +95,8 @@ class UserHooks(EpisodeListener):
             metrics.log_value("episode_return_mean", total, reduce="mean")
             metrics.log_value("episode_len_mean", record["length"], reduce="mean")
         self._fire("on_sample_end", samples=rollout)
+        for name, mean in self._contexts.take_means().items():
+            metrics.log_value(name, mean, reduce="mean")
         reduced: dict[str, Any] = metrics.reduce()
         return reduced
 

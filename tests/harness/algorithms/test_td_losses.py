@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common.off_policy import Transitions
 from harness.algorithms.dqn import action_values
+from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import algorithm_class
 from harness.policy.network import PolicyNetwork
 from tests.support import method_game, plan_of

@@ -70,10 +70,10 @@ def test_as_test(command, target, status):
 
 
 def test_the_help_lists_every_algorithm(command, monkeypatch):
-    monkeypatch.setitem(ALGORITHMS, "vdn", ALGORITHMS["dqn"])
+    monkeypatch.setitem(ALGORITHMS, "new", ALGORITHMS["dqn"])
     status, out, _ = command("--help")
     assert status == 0
-    assert f"{', '.join(list(ALGORITHMS)[:-1])} or vdn" in " ".join(out.split())
+    assert f"{', '.join(ALGORITHMS)} or your own" in " ".join(out.split())
 
 
 def test_list(command):

@@ -131,8 +131,9 @@ def test_onnxruntime_is_told_not_to_report_before_it_is_imported():
     code = """
 import os, sys
 from harness.policy import forward
+from harness.policy.onnx import runtime
 assert "onnxruntime" not in sys.modules and "ORT_DISABLE_TELEMETRY" not in os.environ
-forward.import_onnxruntime()
+runtime.import_onnxruntime()
 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
     variables = {k: value for k, value in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}

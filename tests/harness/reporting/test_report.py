@@ -9,8 +9,9 @@ import shutil
 import pytest
 from matplotlib.figure import Figure
 
-from harness.reporting import build_report, drawing
+from harness.reporting import drawing
 from harness.reporting.drawing import render
+from harness.reporting.page import build_report
 from harness.store.run_folder import RunFolder
 from tests.support import QUICK, ROOT, lines, scored_game, summary
 

@@ -29,7 +29,8 @@ class StatefulPpo(Ppo):
 
 class StatefulSpec(PpoSpec):
     implementation = f"{__name__}:StatefulPpo"
-    needs = Needs(global_state=True, team_batches=True)
+    needs = Needs(team_batches=True)
+    sees_global_state = True
 
 
 class TurnsWithState(Turns):

@@ -125,7 +125,7 @@ def test_an_own_encoder_is_exported_for_unity(train, algorithm):
     assert np.allclose(numbers, [each["continuous"] for each in actions.values()], atol=1e-5)
 
 
-def test_an_encoder_that_cannot_be_exported_is_explained_and_the_run_is_saved(train):
-    with pytest.raises(harness.RunError, match="cannot be exported to ONNX opset 9") as failure:
+def test_an_encoder_that_cannot_be_exported_is_refused_before_training(train, capfd):
+    with pytest.raises(harness.InputError, match="cannot be exported to ONNX opset 9"):
         train({"network.encoder": "tests.method_games:Spectral"}, unity_spec(player("duel")))
-    assert harness.load_policy(failure.value.result.policies["Duel"])
+    assert "Torch IR" not in "".join(capfd.readouterr())

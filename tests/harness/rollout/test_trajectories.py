@@ -13,10 +13,11 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 
-from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common import returns
 from harness.algorithms.common.minibatches import OnPolicyData, unit_count
-from harness.algorithms.ppo import ppo_loss
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.ppo import Ppo
+from harness.algorithms.steps import StepSource
 from harness.data import trajectories
 from harness.data.messages import Rollout, SampleRequest
 from harness.metrics.env_settings import EnvSettings
@@ -80,18 +81,16 @@ def test_a_horizon_cuts_each_sequence_from_its_own_start():
 
 @pytest.mark.parametrize("network", [{}, {"kind": "lstm", "lstm": 4, "sequence_length": 4}])
 def test_the_loss_equals_rllibs(network):
-    runner, plan = start_runner(game("Scripted") | {"network": network})
+    settings = {"network": network, "algorithm.value_weight": 0.7}
+    runner, plan = start_runner(game("Scripted") | settings)
     module = runner.module["shared"]
-    data = OnPolicyData(
-        roll_out(runner, 21).fragments["shared"], module.network, plan.spec.algorithm, CPU
-    )
+    ppo = Ppo(plan.spec.algorithm, {"shared": module.network}, CPU)
+    data = ppo.prepare_batch(trajectories.TrainBatch(roll_out(runner, 21).fragments))
     (minibatch,) = data.minibatches(data.shuffled_parts(1, 1, np.random.default_rng(0)))
     batch = as_rllib_batch(minibatch)
     torch.nn.init.normal_(module.network.action_head.weight)
     outputs = module.forward_train(batch)
-    distribution = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS])
-    terms = distribution.logp(batch[Columns.ACTIONS]), distribution.entropy()
-    loss, statistics = ppo_loss(*terms, module.compute_values(batch), minibatch, 0.1, 0.7, 0.3)
+    loss, statistics = ppo.loss(minibatch, {"clip": 0.1, "entropy": 0.3})
     assert 0 < statistics["clipped"] < 1
 
     config = PPOConfig().training(
@@ -154,7 +153,9 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     )
     shards, replayed = whole.shard(3), 0
     for shard in shards:
-        data = OnPolicyData(shard, module.network, plan.spec.algorithm, CPU)
+        data = OnPolicyData(
+            StepSource(shard, module.network.description, CPU), module.network, plan.spec.algorithm
+        )
         parts = data.shuffled_parts(unit_count(shard), 1, np.random.default_rng(0))
         for minibatch in data.minibatches(parts):
             batch = as_rllib_batch(minibatch)
@@ -229,7 +230,9 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
     outcomes = set()
     for _ in range(10):
         ours = roll_out(runner, 5).fragments["shared"]
-        data = OnPolicyData(ours, module.network, plan.spec.algorithm, CPU)
+        data = OnPolicyData(
+            StepSource(ours, module.network.description, CPU), module.network, plan.spec.algorithm
+        )
         theirs = stock_learner._learner_connector(
             rl_module=stock_learner.module,
             batch={},

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from harness.algorithms.base import LearnerInfo
 from harness.algorithms.common.minibatches import OnPolicyData
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.steps import StepSource
 from harness.errors import RunError
 from harness.kernels.forward import KernelForward
 from harness.policy.forward import TorchForward
@@ -52,7 +53,7 @@ def train(updater_class, plan, network, fragment):
     start = {"shared": PolicyState(arrays_of(network), {}, {})}
     updater = updater_class(spec, {"shared": network}, start, CPU)
     for seed in (1, 2):
-        data = OnPolicyData(fragment, network, spec, CPU)
+        data = OnPolicyData(StepSource(fragment, network.description, CPU), network, spec)
         schedules = SCHEDULES | ({"clip": 0.1} if getattr(spec, "clip", None) else {})
         statistics = updater.sgd_epochs(data, ["shared"], 2, schedules, seed)
         updater.update_normalizer("shared", fragment)

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from envs.errors import suggest
 from envs.unity.behaviours import Behaviour
 from envs.unity.scene import Entry
-from harness.errors import RunError
+from harness.errors import InputError, RunError
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.policy.description import PolicyDescription
+from harness.policy.user_network import with_traits
 from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.adapters.unity.names import policy_for_behaviour
 from harness.rollout.matchmaking import Slot
@@ -114,7 +115,17 @@ class BehaviourMapper:
             )
         except ValueError:
             return None
-        if problem := description.action_mismatch(spec.algorithm_for(policy).name):
+        if description.network.module:
+            try:
+                description = with_traits(description)
+            except InputError as error:
+                raise RunError(f"network.module: {error}") from None
+        if description.traits.has_messages:
+            raise RunError(
+                f"{description.network.module} has messages, but Unity runs a model without "
+                "telling it who are teammates. Send messages through the game's sensors instead."
+            )
+        if problem := description.mismatch(spec.algorithm_for(policy)):
             raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
         if image := description.too_small_image():
             raise RunError(

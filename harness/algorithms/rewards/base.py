@@ -1,0 +1,73 @@
+"""The interface of a reward model, and the encoder that the built-in ones share."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from harness.algorithms.steps import Steps
+from harness.policy.description import PolicyDescription
+from harness.policy.inputs import InputLayer, Spaces
+from harness.policy.network import Trunk
+from harness.spec.blocks.rewards import RewardSpec
+
+# A whole update is evaluated in passes of this size, which bounds the memory that it takes.
+ROWS_PER_PASS = 2048
+
+
+class RewardModel(nn.Module):
+    """Base class of a reward model. Each policy has its own, with an optimiser of its own.
+
+    In each update the learner calls `reward` once, without gradients. It then takes a gradient step
+    on `loss` for each minibatch, if the model has parameters.
+    """
+
+    # The class of its member of `algorithm.intrinsic_rewards`.
+    Settings: ClassVar[type[RewardSpec]] = RewardSpec
+
+    def __init__(self, spec: Any, spaces: Spaces) -> None:
+        super().__init__()
+        self.spec = spec
+        self.spaces = spaces
+        # The present value of each setting that is a `Schedule`, by its key.
+        self.schedules: dict[str, float] = {}
+        # Values to keep through a resume, besides its parameters and buffers.
+        self.state: dict[Any, Any] = {}
+        # What `log` has been given in this update.
+        self.logged: dict[str, list[float]] = {}
+
+    def reward(self, steps: Steps) -> Tensor:
+        """Return the reward [rows] for each decision, before its weight."""
+        raise NotImplementedError
+
+    def loss(self, steps: Steps) -> Tensor:
+        """Return the loss to minimise on a minibatch. Of a tensor [rows], the mean is taken."""
+        raise NotImplementedError
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Report a number, or a tensor's mean. The update's mean of these goes into the metrics."""
+        number = value.detach().float().mean() if isinstance(value, Tensor) else value
+        self.logged.setdefault(name, []).append(float(number))
+
+
+class ObservationEncoder(InputLayer):
+    """Standardises flat observations, and makes trunks that have the policy's convolutions."""
+
+    def __init__(self, policy: PolicyDescription, hidden: Sequence[int]) -> None:
+        plain: dict[str, object] = {"hidden": list(hidden), "normalize": True, "lstm": 0}
+        plain |= dict.fromkeys(["agent_id", "previous_action"], False)
+        if policy.network.users_class:
+            plain |= {"module": None, "encoder": None, "conv": [], "attention": 0}
+        super().__init__(policy.with_network(**plain))
+
+    def make_trunk(self) -> Trunk:
+        """Return new layers that take the result of `prepare`."""
+        return Trunk(self.description, self.vector_size, 0)
+
+    @torch.no_grad()
+    def observe(self, steps: Steps) -> None:
+        """Add an even sample of these steps' observations to the running statistics."""
+        if self.normalizer is not None:
+            flat = self.flat_inputs(steps[:: 1 + len(steps) // ROWS_PER_PASS].inputs)
+            self.normalizer.add(len(flat), flat.mean(0), flat.var(0, correction=0))

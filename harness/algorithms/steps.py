@@ -1,0 +1,288 @@
+"""Experience as tensors, for reward models and users' losses. Each is computed when first read."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from harness.algorithms.frames import NOBODY, Frames
+from harness.algorithms.learner_info import LearnerInfo
+from harness.data.trajectories import Fragment
+from harness.errors import RunError
+from harness.policy import inputs as encoding
+from harness.policy.description import GLOBAL_STATE, TEAM, PolicyDescription
+
+
+class StepSource:
+    """One policy's fragment on a learner, and what `Steps` of it have in common."""
+
+    def __init__(
+        self,
+        fragment: Fragment,
+        description: PolicyDescription,
+        learner: LearnerInfo,
+        everyone: Mapping[str, Sequence[Fragment]] | None = None,
+    ) -> None:
+        self.fragment = fragment
+        self.description = description
+        self.learner = learner
+        self._everyone = everyone
+
+    def decisions(self) -> "Steps":
+        """Return all its decisions, one sequence after another."""
+        return Steps(self, np.flatnonzero(self.is_decision))
+
+    @cached_property
+    def is_decision(self) -> np.ndarray:
+        """[rows]: false for the bootstrap rows."""
+        return self.fragment.is_decision()
+
+    @cached_property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """All that the policy's network takes on a learner, by name."""
+        fragment, inputs = self.fragment, dict(self.fragment.inputs)
+        if TEAM in inputs:
+            inputs[TEAM] = fragment.team_steps()
+        if self.description.traits.global_state_shape:
+            inputs[GLOBAL_STATE] = fragment.steps[GLOBAL_STATE]
+        return inputs
+
+    @cached_property
+    def sequence_of(self) -> np.ndarray:
+        """[rows]: the index of each row's sequence."""
+        counts = self.fragment.row_counts
+        return np.repeat(np.arange(len(counts)), counts)
+
+    @cached_property
+    def others(self) -> list["StepSource"]:
+        """A source for each fragment of the whole update."""
+        if self._everyone is None:
+            raise RunError(
+                "To read `all` or `all_next`, set `sees_all_agents = True` in the class's Settings."
+            )
+        return [
+            StepSource(fragment, self.learner.descriptions[policy], self.learner)
+            for policy, fragments in self._everyone.items()
+            for fragment in fragments
+        ]
+
+    @cached_property
+    def frames(self) -> Frames:
+        """The frames of the whole update."""
+        return Frames([each.fragment for each in self.others], len(self.description.agents))
+
+    @cached_property
+    def frame_of(self) -> np.ndarray:
+        """[rows]: each row's place in `frames`."""
+        return self.frames.find(self.fragment.by_row("episode_id"), self.fragment.steps["tick"])
+
+    @cached_property
+    def column_of(self) -> np.ndarray:
+        """[rows]: the column of each row's agent in `frames`."""
+        if self._everyone is None:
+            return self.fragment.by_row("agent")
+        tracks = np.concatenate([each.fragment.by_row("track") for each in self.others])
+        rows = self.frames.rows[self.frame_of]
+        is_own = (rows != NOBODY) & (tracks[rows] == self.fragment.by_row("track")[:, None])
+        return is_own.argmax(1)
+
+
+class Steps:
+    """Some of one policy's decisions. Every tensor is [rows, ...]."""
+
+    def __init__(self, source: StepSource, rows: np.ndarray) -> None:
+        self.source = source
+        self.rows = rows
+        self._tensor = source.learner.tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice | np.ndarray | Tensor) -> "Steps":
+        """Return the steps that a slice, a mask or indices choose."""
+        chosen = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+        return Steps(self.source, self.rows[chosen])
+
+    def split(self, size: int) -> Iterator["Steps"]:
+        """Yield consecutive parts of at most `size` rows."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @cached_property
+    def inputs(self) -> dict[str, Tensor]:
+        """What the policy's network takes."""
+        return {name: self._tensor(each[self.rows]) for name, each in self.source.inputs.items()}
+
+    @cached_property
+    def observations(self) -> dict[str, Tensor]:
+        """The observation's parts by name: pixels from 0 to 1, and discrete values one-hot."""
+        parts = encoding.seen_parts(self.source.description)
+        return {encoding.short_name(part): encoding.encoded(part, self.inputs) for part in parts}
+
+    @cached_property
+    def flat(self) -> Tensor:
+        """[rows, observation_size]: those parts flattened, side by side."""
+        return encoding.join([each.reshape(len(self), -1) for each in self.observations.values()])
+
+    @cached_property
+    def next(self) -> "Steps":
+        """The same agents at their next observations. Only what is observed is valid there."""
+        return Steps(self.source, self.rows + self.source.is_decision[self.rows])
+
+    @cached_property
+    def actions(self) -> Tensor:
+        """[rows, width]: the index chosen in each branch, and then the continuous actions."""
+        return self._column("action")
+
+    @cached_property
+    def one_hot_actions(self) -> Tensor:
+        """[rows, action_size]: the actions with their branches as one-hots."""
+        return encoding.one_hot_actions(self.actions, self.source.description.codec().branches)
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """[rows, logit_count]: what the actions were drawn from."""
+        return self._column("logits")
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        """[rows]: the actions' log-probabilities when they were drawn."""
+        return self._column("log_prob")
+
+    @cached_property
+    def rewards(self) -> Tensor:
+        """[rows]: the shaped reward that followed each decision."""
+        return self._column("reward")
+
+    @cached_property
+    def ticks(self) -> Tensor:
+        """[rows]: the env step within the episode."""
+        return self._column("tick").long()
+
+    @cached_property
+    def terminated(self) -> Tensor:
+        """[rows]: true for an agent's last decision, unless it was only cut short."""
+        is_last = ~self.source.is_decision[self.next.rows]
+        return self._of_sequences("terminated") & self._tensor(is_last)
+
+    @cached_property
+    def episodes(self) -> Tensor:
+        """[rows]: the episode's id."""
+        return self._of_sequences("episode_id")
+
+    @cached_property
+    def teams(self) -> Tensor:
+        """[rows]: the index of the agent's team."""
+        return self._of_sequences("group")
+
+    @cached_property
+    def agents(self) -> Tensor:
+        """[rows]: the agent's index, which is its column in `all`."""
+        return self._tensor(self.source.column_of[self.rows]).long()
+
+    @cached_property
+    def global_state(self) -> Tensor:
+        """[rows, ...]: the game's global state, with pixels from 0 to 1."""
+        if GLOBAL_STATE not in self.source.fragment.steps:
+            raise RunError(
+                "To read `global_state`, set `sees_global_state = True` in the class's Settings."
+            )
+        return encoding.as_floats(self._column(GLOBAL_STATE))
+
+    @cached_property
+    def all(self) -> "JointSteps":
+        """Every agent of the episode at the same env step."""
+        source = self.source
+        return JointSteps(source, source.frames.rows[source.frame_of[self.rows]])
+
+    @cached_property
+    def all_next(self) -> "JointSteps":
+        """Every agent at the next env step at which any has an observation."""
+        source = self.source
+        return JointSteps(source, source.frames.rows_after(source.frame_of[self.rows]))
+
+    def discounted_sums(self, values: Tensor, factor: float) -> Tensor:
+        """Return Σ factor^k × `values` [rows], over each agent's decisions from this one on.
+
+        The sums end with the agent's last decision in this update. They pass on no gradient.
+        """
+        from scipy.signal import lfilter  # It is slow to import, and few runs need it.
+
+        fragment = self.source.fragment
+        spread = np.zeros(len(self.source.is_decision))
+        spread[self.rows] = values.detach().cpu().numpy()
+        sequences = np.split(spread, fragment.row_counts.cumsum()[:-1])
+        sums = np.concatenate([lfilter([1], [1, -factor], each[::-1])[::-1] for each in sequences])
+        return self._tensor(sums[self.rows].astype(np.float32))
+
+    def _column(self, name: str) -> Tensor:
+        return self._tensor(self.source.fragment.steps[name][self.rows])
+
+    def _of_sequences(self, name: str) -> Tensor:
+        source = self.source
+        return self._tensor(source.fragment.sequences[name][source.sequence_of[self.rows]])
+
+
+class JointSteps:
+    """All agents at the times of some steps. Every tensor is [rows, agents, ...].
+
+    An agent that has no observation at that time has zeros. Where agents' spaces differ, their
+    tensors are padded with zeros to the largest shape.
+    """
+
+    def __init__(self, source: StepSource, table: np.ndarray) -> None:
+        self._source = source
+        self._table = table
+        self._tensor = source.learner.tensor
+
+    @cached_property
+    def present(self) -> Tensor:
+        """True for the agents that have an observation."""
+        return self._tensor(self._table != NOBODY)
+
+    @cached_property
+    def acted(self) -> Tensor:
+        """True for those whose action is known. It is not after an episode's or a rollout's end."""
+        return self._tensor((self._table != NOBODY) & self._source.frames.is_decision[self._table])
+
+    @cached_property
+    def observations(self) -> dict[str, Tensor]:
+        """As `Steps.observations`."""
+        return self._gather(lambda steps: steps.observations)
+
+    flat = cached_property(lambda self: self._field("flat"))
+    teams = cached_property(lambda self: self._field("teams"))
+    actions = cached_property(lambda self: self._outcome("actions"))
+    one_hot_actions = cached_property(lambda self: self._outcome("one_hot_actions"))
+    logits = cached_property(lambda self: self._outcome("logits"))
+    rewards = cached_property(lambda self: self._outcome("rewards"))
+
+    def _field(self, name: str) -> Tensor:
+        return self._gather(lambda steps: {name: getattr(steps, name)})[name]
+
+    def _outcome(self, name: str) -> Tensor:
+        """Return a field that only decisions have."""
+        values = self._field(name)
+        return values * self.acted.view(*self.acted.shape, *[1] * (values.ndim - 2))
+
+    def _gather(self, read: Callable[[Steps], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        starts = self._source.frames.starts
+        parts: dict[str, list[tuple[tuple[Tensor, ...], Tensor]]] = {}
+        for source, start, end in zip(self._source.others, starts, starts[1:], strict=False):
+            where = np.nonzero((self._table >= start) & (self._table < end))
+            # One row is always read, so that the shapes do not depend on who is present.
+            rows = np.append(self._table[where] - start, 0)
+            for name, values in read(Steps(source, rows)).items():
+                parts.setdefault(name, []).append((tuple(map(self._tensor, where)), values[:-1]))
+        return {name: self._padded(each) for name, each in parts.items()}
+
+    def _padded(self, parts: Sequence[tuple[tuple[Tensor, ...], Tensor]]) -> Tensor:
+        if len({values.ndim for _, values in parts}) > 1:
+            parts = [(where, values[..., None].flatten(1)) for where, values in parts]
+        shape = map(max, zip(*(values.shape[1:] for _, values in parts), strict=True))
+        joint = parts[0][1].new_zeros(*self._table.shape, *shape)
+        for where, values in parts:
+            place: tuple[Any, ...] = (*where, *map(slice, values.shape[1:]))
+            joint[place] = values
+        return joint

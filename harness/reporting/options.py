@@ -1,0 +1,36 @@
+"""What the flags of `report` choose about its figures and tables."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# In inches: one column and both columns of the usual two-column page.
+PAPER_SIZES = {"column": (3.25, 2.4), "page": (6.75, 2.6)}
+_SMALLEST, _LARGEST = 1.5, 30
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    """The defaults give the report that a run writes for itself."""
+
+    # A name for each folder that is given, or for each setting in them.
+    labels: Sequence[str] = ()
+    # The only metrics to plot and to put in the tables for a paper.
+    metrics: Sequence[str] = ()
+    # The width of a moving average over the curves, in env steps.
+    smoothing: int = 0
+
+
+def parse_size(text: str) -> tuple[float, float]:
+    """Return a figure's width and height in inches, or raise `ValueError`."""
+    text = text.strip().lower()
+    if text in PAPER_SIZES:
+        return PAPER_SIZES[text]
+    if sides := re.fullmatch(r"(\d+\.?\d*) *[x×*] *(\d+\.?\d*) *(?:in)?", text):
+        width, height = map(float, sides.groups())
+        if min(width, height) >= _SMALLEST and max(width, height) <= _LARGEST:
+            return width, height
+    raise ValueError(
+        f"must be column, page, or inches from {_SMALLEST} to {_LARGEST} such as 3.5x2.5, "
+        f"not {text!r}"
+    )

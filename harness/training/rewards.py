@@ -1,0 +1,190 @@
+"""Makes the reward that a policy learns from: normalised, and with its intrinsic rewards added."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from envs.seeding import derive_seed
+from harness.algorithms.base import Schedules
+from harness.algorithms.common.returns import gae
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.rewards.base import RewardModel
+from harness.algorithms.steps import Steps, StepSource
+from harness.data.trajectories import Fragment
+from harness.errors import RunError
+from harness.policy.inputs import Spaces
+from harness.policy.network import arrays_of, load_arrays
+from harness.spec.blocks.algorithm import AlgorithmSpec
+from harness.spec.blocks.rewards import RewardSpec, by_label
+from harness.store.checkpoints import with_prefix
+from harness.store.formats import Arrays
+from harness.training import gradients
+
+# A normalised reward is clipped to this, since the first of a rare kind would be huge.
+_NORMALIZED_LIMIT = 10.0
+# No label of a reward model can be this.
+_NORMALIZER = "return scale"
+
+
+class RunningScale(nn.Module):
+    """The root mean square of all the values that it has been given, on any learner."""
+
+    totals: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The number of values and the sum of their squares, for each learner on average.
+        self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
+
+    def add(self, values: np.ndarray, learners: int) -> float:
+        """Count `values` in, and return the factor that scales all so far to 1."""
+        self.totals += self.totals.new_tensor([values.size, np.square(values, dtype=float).sum()])
+        gradients.average_buffers(self, learners)
+        count, squares = self.totals.tolist()
+        return math.sqrt(count / squares) if squares else 1.0
+
+
+class ModelTrainer:
+    """One reward model of one policy, with its optimiser."""
+
+    def __init__(
+        self, spec: RewardSpec, spaces: Spaces, learner: LearnerInfo, saved: Arrays
+    ) -> None:
+        self._spec = spec
+        self._learner = learner
+        self.model: RewardModel = spec.load_class()(spec, spaces)
+        self._modules = nn.ModuleDict({"model": self.model, "scale": RunningScale()})
+        self._modules.to(learner.device)
+        self._named = gradients.trainable(self.model)
+        self._optimizer = torch.optim.Adam([{"params": list(self._named.values())}])
+        moments = with_prefix("optimizer/", saved)
+        if gradients.fits(self._modules, weights := with_prefix("weights/", saved)):
+            load_arrays(self._modules, weights)
+            gradients.load_optimizer(self._optimizer, self._named, moments)
+            gradients.load_state(self.model.state, with_prefix("state/", saved))
+        elif moments:  # With `init_from` there are none, and the model may be another.
+            raise gradients.other_layers(f"The reward model {spec.name}")
+
+    def to_arrays(self) -> Arrays:
+        """Return a copy of all that the constructor restores."""
+        tables = {
+            "weights": arrays_of(self._modules),
+            "optimizer": gradients.optimizer_arrays(self._optimizer, self._named),
+            "state": gradients.state_arrays(self.model.state, self._spec.name),
+        }
+        return {f"{kind}/{key}": each for kind, own in tables.items() for key, each in own.items()}
+
+    @torch.no_grad()
+    def rewards(self, steps: Steps) -> np.ndarray:
+        """Return the model's rewards [rows], normalised if its settings say so."""
+        name = self._spec.name
+        given = torch.as_tensor(self.model.eval().reward(steps))
+        if given.shape != (len(steps),):
+            raise RunError(
+                f"The reward of {name} must have the shape [{len(steps)}], with a value for each "
+                f"step, not {list(given.shape)}."
+            )
+        if not given.isfinite().all():
+            raise RunError(f"The reward of {name} is NaN or infinite. Mend it, and resume.")
+        rewards = given.float().cpu().numpy()
+        if not self._spec.normalize:
+            return rewards
+        scale = self._modules["scale"]
+        assert isinstance(scale, RunningScale)
+        scaled = rewards * scale.add(rewards, self._learner.count)
+        return scaled.clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+
+    def train(self, steps: Steps, agent_steps: int, learning_rate: float, seed: int) -> None:
+        """Take the gradient steps for an update that has `agent_steps` on all learners together."""
+        model, learners = self.model.train(), self._learner.count
+        self._optimizer.param_groups[0]["lr"] = learning_rate
+        for rows in self._minibatches(len(steps), agent_steps, seed):
+            loss = model.loss(steps[rows]).mean()
+            if not loss.isfinite():
+                raise RunError(
+                    f"The loss of {self._spec.name} is not finite. Lower its learning_rate."
+                )
+            self._optimizer.zero_grad()
+            if loss.requires_grad:
+                loss.backward()
+            gradients.average_gradients(list(self._named.values()), learners)
+            self._optimizer.step()
+            model.log("loss", loss)
+        gradients.average_buffers(model, learners)
+
+    def _minibatches(self, rows: int, agent_steps: int, seed: int) -> Iterator[np.ndarray]:
+        spec = self._spec
+        if not (self._named and spec.epochs):
+            return
+        count = math.ceil(spec.epochs * agent_steps / spec.minibatch_size)
+        size = math.ceil(spec.epochs * agent_steps / count / self._learner.count)
+        rng = self._learner.rng(seed)
+        orders = [rng.permutation(rows) for _ in range(math.ceil(count * size / rows))]
+        yield from np.concatenate(orders)[: count * size].reshape(count, size)
+
+
+class PolicyRewards:
+    """One policy's reward normaliser and reward models, on one learner."""
+
+    def __init__(
+        self, spec: AlgorithmSpec, spaces: Spaces, learner: LearnerInfo, saved: Arrays, seed: int
+    ) -> None:
+        self._spec = spec
+        self._learner = learner
+        self._description = spaces.description
+        self._scale = RunningScale().to(learner.device)
+        load_arrays(self._scale, with_prefix(f"{_NORMALIZER}/", saved))
+        self.models: dict[str, ModelTrainer] = {}
+        for label, settings in by_label(spec.intrinsic_rewards).items():
+            torch.manual_seed(derive_seed(seed, label))
+            own = with_prefix(f"{label}/", saved)
+            self.models[label] = ModelTrainer(settings, spaces, learner, own)
+
+    def to_arrays(self) -> Arrays:
+        """Return a copy of all that the constructor restores."""
+        tables = {label: model.to_arrays() for label, model in self.models.items()}
+        if self._spec.normalize_rewards:
+            tables[_NORMALIZER] = arrays_of(self._scale)
+        return {f"{name}/{key}": each for name, own in tables.items() for key, each in own.items()}
+
+    def apply(
+        self,
+        fragment: Fragment,
+        everyone: Mapping[str, list[Fragment]] | None,
+        agent_steps: int,
+        schedules: Schedules,
+        seed: int,
+    ) -> tuple[Fragment, dict[str, float | None]]:
+        """Return the fragment with the rewards to learn from, and statistics. Train the models."""
+        source = StepSource(fragment, self._description, self._learner, everyone)
+        rewards = fragment.steps["reward"].copy()
+        statistics: dict[str, float | None] = {}
+        if self._spec.normalize_rewards:
+            factor = statistics["reward_factor"] = self._normalising_factor(source)
+            rewards = (rewards * factor).clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+        for label, trainer in self.models.items():
+            steps = source.decisions()
+            prefix = f"{label}_"
+            own = {k.removeprefix(prefix): v for k, v in schedules.items() if k.startswith(prefix)}
+            trainer.model.schedules = own
+            added = own["weight"] * trainer.rewards(steps)
+            rewards[source.is_decision] += added
+            trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
+            logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}
+            statistics |= {prefix + name: value for name, value in logged.items()}
+        steps_with_rewards = {**fragment.steps, "reward": rewards}
+        return dataclasses.replace(fragment, steps=steps_with_rewards), statistics
+
+    def _normalising_factor(self, source: StepSource) -> float:
+        """Return one over the running deviation of the discounted returns within a rollout."""
+        fragment = source.fragment
+        rewards, sequences = fragment.steps["reward"], fragment.sequences
+        _, returns = gae(
+            rewards, 0 * rewards, sequences["length"], sequences["terminated"], self._spec.gamma, 1
+        )
+        returns = returns[source.is_decision]
+        return self._scale.add(returns - returns.mean(), self._learner.count)

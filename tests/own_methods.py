@@ -368,3 +368,29 @@ class Updates(RLlibCallback):
 
     def on_checkpoint_saved(self, *, checkpoint, **_):
         (checkpoint.parents[1] / "total.txt").write_text(str(self.context.state.get("total")))
+
+
+class Follower(Pair):
+    """`b` sees `a`'s last action, and is paid for copying it. Nobody sees `b`'s."""
+
+    length = 10
+
+    def begin(self):
+        self.last = 0
+        return {"a": [1], "b": [0, 1]}
+
+    def play(self, actions):
+        paid = float(actions["b"] == self.last)
+        self.last = actions["a"]
+        return {"a": [1], "b": [0, 1, 2 * self.last - 1]}, {"a": 0, "b": paid}
+
+
+# The overrides of a run that has each kind of a user's code.
+EVERYTHING = {
+    "network": {"module": f"{__name__}:Gru", "module_args": {"width": 8}},
+    "algorithm.name": f"{__name__}:Guessing",
+    "algorithm.learning_rate": 0.02,
+    "algorithm.intrinsic_rewards": [{"name": f"{__name__}:Learned", "learning_rate": 0.2}],
+    "shaping": {"function": f"{__name__}:visits", "function_args": {"bonus": 0.1}},
+    "callbacks": {"name": f"{__name__}:Updates", "args": {"step": 2}},
+}

@@ -96,7 +96,10 @@ class MeltingPotEnv(MultiAgentEnv):
         else:
             self._series = int(seed), 0
         self.episode_seed = env_seed(seed)
-        self._open_games().start([0], [seed])
+        try:
+            self._open_games().start([0], [seed])
+        except ValueError as error:
+            raise self._substrate.start_error(error) from error
         self._has_begun = True
         return self._observe(), self._infos()
 

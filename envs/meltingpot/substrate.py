@@ -225,12 +225,17 @@ class Substrate:
         if self.variant.changes_settings or self.variant.config:
             return EnvSetupError(
                 f"{self.name} cannot be played like this, with {len(self.roles)} players: "
-                f"{cause.rstrip('.')}. Check its changes, and that the map has enough spawn points."
+                f"{cause.rstrip('.!')}. Check its changes and the map's spawn points."
             )
         return EnvSetupError(
             f"{self.name} cannot be built with these {len(self.roles)} roles: {cause.rstrip('.')}. "
             f"Its standard roles are {list(self._config.default_player_roles)}."
         )
+
+    def start_error(self, error: Exception) -> EnvSetupError:
+        """Return `build_error` for what an engine has raised, without Lua's traceback."""
+        lines = [line for line in str(error).splitlines() if line.strip() != "Failed to start:"]
+        return self.build_error((lines or [repr(error)])[0].rpartition(": ")[2])
 
     def _flatten(self, settings: Mapping[str, Any]) -> dict[str, str]:
         imports.import_dmlab2d()

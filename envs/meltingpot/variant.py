@@ -57,7 +57,7 @@ def map_rows(text: str | Sequence[str]) -> list[str]:
     drawn = [index for index, line in enumerate(lines) if line.strip()]
     rows = lines[drawn[0] : drawn[-1] + 1] if drawn else []
     width = max((len(row.rstrip()) for row in rows), default=0)
-    return [row[:width].ljust(width) for row in rows]
+    return [row.rstrip().ljust(width) for row in rows]
 
 
 def checked_map(text: str | Sequence[str], characters: Collection[str]) -> str:

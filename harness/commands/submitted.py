@@ -20,7 +20,7 @@ from harness.store import remote, run_folder
 
 _SPEC = "submitted-spec.yaml"
 # The flags that name a folder or a file, which the job must find at the same place.
-_PATH_FLAGS = ("--env", "--init-from", "--bots")
+_PATH_FLAGS = ("--env", "--init-from", "--bots", "--baselines")
 
 
 def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
@@ -32,7 +32,11 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
         flags = evaluate.parse_flags(arguments[1:])
         runs = [*flags.runs, *([flags.partner] if flags.partner else [])]
         phases = [phase for run in runs for phase in _stored_phases(run)]
-        return JobBundle("evaluate", _with_absolute_paths(arguments[1:]), "evaluate", phases)
+        # A partner may also be a word, such as `random` or a bot's name.
+        is_folder = flags.partner is not None and Path(flags.partner).is_dir()
+        path_flags = (*_PATH_FLAGS, "--with") if is_folder else _PATH_FLAGS
+        arguments = _with_absolute_paths(arguments[1:], path_flags)
+        return JobBundle("evaluate", arguments, "evaluate", phases)
     return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
 
 
@@ -54,7 +58,7 @@ def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
             "--results-dir s3://BUCKET/..., or the absolute path of a folder that all nodes mount."
         )
     variables = _resume_variables(arguments, submit)
-    arguments = _with_absolute_paths(arguments)
+    arguments = _with_absolute_paths(arguments, _PATH_FLAGS)
     if source is None:
         with contextlib.suppress(InputError):
             named = remote.shown(find_run(request, None).path)
@@ -116,15 +120,15 @@ def _without(arguments: Sequence[str], *flags: str) -> list[str]:
     return kept + players
 
 
-def _with_absolute_paths(arguments: Sequence[str]) -> list[str]:
-    """Return the arguments with the value of each of `_PATH_FLAGS` made absolute."""
+def _with_absolute_paths(arguments: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """Return the arguments with the value of each of these flags made absolute."""
     ours, players = _split(arguments)
     for index, argument in enumerate(ours):
         flag, equals, value = argument.partition("=")
         if (value if equals else argument) == DOWNLOAD:
             continue
-        if equals and flag in _PATH_FLAGS:
+        if equals and flag in flags:
             ours[index] = f"{flag}={remote.shown(remote.locate(value))}"
-        elif index and ours[index - 1] in _PATH_FLAGS:
+        elif index and ours[index - 1] in flags:
             ours[index] = remote.shown(remote.locate(argument))
     return ours + players

@@ -1,6 +1,5 @@
 """Plays whole episodes on the compiled engine and on the Lua engine, and compares every frame."""
 
-import copy
 import zlib
 from dataclasses import dataclass, field
 
@@ -9,9 +8,9 @@ import numpy as np
 import harness
 from envs.meltingpot import scenarios
 from envs.meltingpot.compiled.games import CompiledGames
-from envs.meltingpot.components import components_in
 from envs.meltingpot.lua_engine import LuaGames
 from envs.meltingpot.substrate import Substrate
+from envs.meltingpot.variant import Variant
 
 ONE = slice(1)
 STYLES = ("random", "persistent", "trained")
@@ -34,6 +33,10 @@ VARIANTS = {
             "Role": {"multiplyRewardOtherForMismatch": 0.5, "multiplyRewardSelfForMatch": 2},
             "ChoiceCoinRegrow": {"regrowRate": 0.005},
         }
+    ],
+    "commons_harvest__open": [
+        {"players": 3, "map": "WWWWWWWW\nWPAAA QW\nWPAAA QW\nWP A  PW\nWWWWWWWW"},
+        {"disabled_actions": ["fireZap", "turn"]},
     ],
     "commons_harvest__partnership": [
         {
@@ -144,27 +147,6 @@ VARIANTS = {
 }
 
 
-class ChangedSubstrate(Substrate):
-    """A substrate in which every component of some names has other arguments."""
-
-    def __init__(self, name, roles=None, changes=None, max_steps=None):
-        self._changes = changes or {}
-        self._limit = max_steps
-        super().__init__(name, roles)
-
-    def _draw_settings(self, seed):
-        settings, is_random = super()._draw_settings(seed)
-        settings = copy.deepcopy(dict(settings))
-        if self._limit:
-            settings["maxEpisodeLengthFrames"] = self._limit
-        if "map" in self._changes:
-            settings["simulation"]["map"] = self._changes["map"]
-        for component in components_in(settings["simulation"]):
-            if component["component"] in self._changes:
-                component.setdefault("kwargs", {}).update(self._changes[component["component"]])
-        return settings, is_random
-
-
 @dataclass(frozen=True)
 class Case:
     """One episode to compare."""
@@ -177,7 +159,11 @@ class Case:
     max_steps: int | None = None
 
     def substrate(self):
-        return ChangedSubstrate(self.name, self.roles, self.changes, self.max_steps)
+        """Return the game. Keys of `changes` are those of a `Variant`, or else components."""
+        keys = {key: value for key, value in self.changes.items() if key.islower()}
+        components = {key: value for key, value in self.changes.items() if key not in keys}
+        variant = Variant(max_length=self.max_steps, components=components, **keys)
+        return Substrate(self.name, self.roles, variant=variant)
 
 
 @dataclass(frozen=True)
@@ -251,6 +237,7 @@ def _summary(games):
     # Adding zero turns -0.0 into 0.0.
     summary["rewards"] = (games.rewards + 0.0).tobytes()
     summary["events"] = _plain(games.events(0))
+    summary["positions"] = games.player_boxes(0)
     summary["event counts"] = games.event_counts.tolist()
     summary["ending"] = bool(games.is_running[0]), int(games.steps[0])
     if games.steps_out_of_play is not None and not games.is_running[0]:

@@ -32,7 +32,7 @@ local function positions(api, count)
       local cells = {}
       for _, object in next, api.simulation:getAvatarGameObjects() do
         local avatar = object:getComponent('Avatar')
-        cells[avatar:getIndex()] = object:getLayer() and object:getPosition() or {-1, -1}
+        cells[avatar:getIndex()] = avatar:isAlive() and object:getPosition() or {-1, -1}
       end
       return tensor.Int32Tensor(cells)
     end,

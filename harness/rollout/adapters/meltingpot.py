@@ -63,7 +63,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
                 games.start([0], [1])
                 games.advance(np.zeros((1, len(substrate.agents)), np.int64))
             except (ValueError, RuntimeError) as error:
-                raise substrate.build_error(str(error).split("\n")[0].rpartition(": ")[2]) from None
+                raise substrate.start_error(error) from None
             games.observations(slice(1))
         else:
             imports.import_dmlab2d()

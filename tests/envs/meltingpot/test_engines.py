@@ -8,11 +8,11 @@ import pytest
 import harness
 from envs.errors import EnvSetupError
 from envs.meltingpot import MeltingPotEnv, shortcuts
+from envs.meltingpot.components import change_components, plain_copy
 from envs.meltingpot.engines import choose_engine
 from envs.meltingpot.substrate import Substrate
 from harness.planning.describe import describe_plan
 from tests.support import ROOT, lines, plan_of, same_arrays, summary, weights
-from tests.support.engine_parity import ChangedSubstrate
 
 SPEC = {
     "name": "engines",
@@ -33,13 +33,21 @@ class WithOwnComponent(Substrate):
         return {**settings, "simulation": {**settings["simulation"], "scene": scene}}, is_random
 
 
+class WithOwnArgument(Substrate):
+    def _draw_settings(self, seed):
+        settings, is_random = super()._draw_settings(seed)
+        settings = plain_copy(settings)
+        change_components(settings["simulation"], {"Zapper": {"bend": 1}}, {"Zapper": {"bend": 0}})
+        return settings, is_random
+
+
 @pytest.mark.parametrize(
     ("make", "deterministic", "reason"),
     [
         (lambda: Substrate("daycare"), True, "its level, daycare, is not compiled"),
         (lambda: Substrate("coins"), False, "deterministic is off"),
         (lambda: WithOwnComponent("clean_up"), True, "Weather"),
-        (lambda: ChangedSubstrate("clean_up", changes={"Zapper": {"bend": 1}}), True, "bend"),
+        (lambda: WithOwnArgument("clean_up"), True, "bend"),
     ],
 )
 def test_another_game_falls_back_to_lua_or_is_refused(make, deterministic, reason):

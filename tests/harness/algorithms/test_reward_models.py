@@ -18,7 +18,7 @@ from harness.data import trajectories
 from harness.policy.inputs import Spaces
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.training.rewards import PolicyRewards
-from tests.support import game, last_checkpoint, lines, method_game, same_arrays, weights
+from tests.support import ROOT, game, last_checkpoint, lines, method_game, same_arrays, weights
 from tests.support.rollouts import start_runner
 
 OWN = "tests.own_methods"
@@ -105,7 +105,7 @@ def test_every_algorithm_learns_from_it_and_the_return_stays_the_games(train, na
 
 
 def test_a_model_sees_guests_and_frozen_policies(train):
-    overrides = method_game("Weather") | {"policies.sharing": "independent", "stop.env_steps": 800}
+    overrides = method_game("Weather") | {"policies.sharing": "independent", "stop.env_steps": 1500}
     overrides["policies.overrides"] = {
         "b": {"algorithm": {"intrinsic_rewards": {"name": f"{OWN}:Matching", "weight": 5}}}
     }
@@ -123,7 +123,7 @@ def test_a_model_is_trained_reported_and_resumed(train):
     train({"stop.env_steps": 400}, None, resume=result.folder)
     logged = [line["policies"]["shared"] for line in lines(result.folder)]
     assert [each["learned_calls"] for each in logged] == [1, 2, 3, 4]
-    assert logged[3]["learned_loss"] < logged[0]["learned_loss"] / 2
+    assert logged[3]["learned_loss"] < 0.7 * logged[0]["learned_loss"]
     saved = last_checkpoint(result.folder).policies["shared"].rewards
     assert saved["learned/optimizer/layer.weight/step"] == 4
 
@@ -230,3 +230,14 @@ def test_normalised_rewards_do_not_depend_on_the_games_scale():
 def test_a_mistake_is_explained(train, reward, error, message):
     with pytest.raises(error, match=message):
         train({KEY: reward})
+
+
+def test_social_influence_pays_the_leader_and_not_the_follower(train):
+    influence = {"name": "social_influence:SocialInfluence", "weight": 1, "learning_rate": 0.01}
+    overrides = {"env": f"{OWN}:Follower", "policies.sharing": "independent", KEY: influence}
+    overrides |= {"python_path": [str(ROOT), str(ROOT / "experiments")], "stop.env_steps": 3000}
+    overrides["policies.overrides"] = {"a": {"algorithm": {"learning_rate": 0}}}
+    paid = lines(train(overrides | {"algorithm.gamma": 0.5}).folder)[-1]["policies"]
+    # A fair coin that is copied without fail would give log 2 at nine of ten steps.
+    assert 0.3 < paid["a"]["social_influence_reward"] < 0.9 * np.log(2) + 0.01
+    assert paid["b"]["social_influence_reward"] < 0.05

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from harness.store import remote
+from tests.own_methods import EVERYTHING
 from tests.support import (
     QUICK,
     ROOT,
@@ -18,7 +19,9 @@ from tests.support import (
     assert_curves_are_whole,
     last_checkpoint,
     lines,
+    same_arrays,
     summary,
+    weights,
 )
 from tests.support.commands import TRAINER_TITLE
 from tests.support.ray_cluster import Cluster
@@ -129,6 +132,17 @@ def test_melting_pot_is_shipped_with_a_detached_job(submit, tmp_path):
     assert status == 0, output
     assert [summary(each)["env_steps"] for each in tmp_path.glob("coins/*")] == [200]
     assert "succeeded" in submit("--show", name)[1]
+
+
+def test_a_job_ships_a_users_methods_and_trains_as_local_does(submit, tmp_path, train):
+    spec = tmp_path / "methods.yaml"
+    spec.write_text(yaml.safe_dump(QUICK))
+    sets = [f"--set={key}={json.dumps(value)}" for key, value in EVERYTHING.items()]
+    place = ["--results-dir", tmp_path, "--run-id", "job", "--num-workers", 1]
+    status, output = submit("--", "--exp", spec, *place, *sets)
+    assert status == 0, output
+    local = train(EVERYTHING | {"resources.runners": 1})
+    assert same_arrays(weights(tmp_path / "quick" / "job"), weights(local.folder))
 
 
 def test_a_plain_ray_job_needs_lasting_storage_and_is_warned_about_stopping(cluster, s3_url):

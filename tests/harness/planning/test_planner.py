@@ -43,6 +43,7 @@ def test_refusals(overrides, explanation):
     [
         (CLEAN_UP | {"stop.env_steps": 1999}, "too small for an episode to end"),
         (CLEAN_UP | {"stop": {"iterations": 3}}, "too small for an episode to end"),
+        (CLEAN_UP | {"stop.env_steps": 10_000}, "will end, so the final return is over fewer"),
         ({"stop.target": {"at_least": 1, "over_episodes": 31}}, "holds at most 30"),
         ({"resources.runners": 5000, "algorithm.env_steps_per_update": 5000}, "runners share"),
         ({"network.sequence_length": 4}, "no effect without network.lstm"),

@@ -23,7 +23,6 @@ def observation_for(policy, seed=0):
 def test_probabilities_are_those_that_it_acts_with():
     policy = stored("coins")
     policy.module.action_head.bias.data.add_(torch.arange(7) / 3)
-    policy.module.action_head.bias.detach().add_(0)
     seen = observation_for(policy)
     actions = list(policy.act(dict.fromkeys(range(4000), seen)).values())
     probabilities = policy.probabilities({0: seen})[0]
@@ -34,7 +33,9 @@ def test_probabilities_are_those_that_it_acts_with():
 def test_a_greedy_policy_is_sure_and_its_value_is_its_best_actions():
     policy = stored("dqn")
     seen = {"a": observation_for(policy)}
-    assert policy.probabilities(seen)["a"][policy.act(seen)["a"]] == 1
+    sizes = policy.module.codec.branches
+    branches = np.split(policy.probabilities(seen)["a"], np.cumsum(sizes)[:-1])
+    assert [each.tolist().index(1) for each in branches] == np.ravel(policy.act(seen)["a"]).tolist()
     name = policy.module.description.observations[0].name
     features = policy.module({name: torch.tensor(seen["a"])[None]})[1]
     assert policy.values(seen)["a"] == pytest.approx(policy.module.values(features).item())

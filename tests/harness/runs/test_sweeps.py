@@ -59,6 +59,16 @@ def test_each_seed_is_the_run_that_it_would_be_alone(train):
     assert not same_arrays(*(weights(run.folder) for run in seeds.runs))
 
 
+def test_each_seed_starts_from_its_own_parent(train):
+    short = {"stop.env_steps": 100, "seeds": 2}
+    parents = train(short)
+    children = train(short | {"algorithm.learning_rate": 0}, init_from=parents.folder)
+    for parent, child in zip(parents.runs, children.runs, strict=True):
+        assert same_arrays(weights(parent.folder), weights(child.folder))
+    with pytest.raises(InputError, match="has no seed-2"):
+        train(short | {"seeds": 3}, init_from=parents.folder)
+
+
 def test_seeds_add_up_and_more_can_follow(simulate):
     def returns(spec, env_steps):
         return spec.seed

@@ -94,6 +94,13 @@ def test_set_reads_its_value_as_yaml():
     assert Setting.parse("description=a=b").value == "a=b"
 
 
+def test_null_removes_an_argument_and_none_passes_a_real_null():
+    source = sources.find(QUICK | {"env": {"factory": "envs.probes:Memory", "args": {"a": 1}}})
+    for value, args in [("null", {}), ("None", {"a": None})]:
+        (phase,) = resolving.resolve(source, [Setting.parse(f"env.args.a={value}")])
+        assert phase.spec.env.args == args
+
+
 def test_samplers():
     rng = random.Random(0)
 

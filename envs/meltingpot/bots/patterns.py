@@ -71,12 +71,22 @@ def sigmoid(node: Node) -> Node:
     return chain(power, "Exp", "Neg")
 
 
-def softmax(node: Node) -> Node:
-    """Match a softmax over the second of two axes, and return its input."""
+def softmax(node: Node, axis: int = 1) -> Node:
+    """Match a softmax over this axis, which is the last, and return its input."""
     powers, total = operands(node, "RealDiv")
     scores, highest = operands(chain(powers, "Exp"), "Sub")
-    require(bare(with_constant(total, "Sum", 1)) is bare(powers), "a softmax")
-    require(bare(with_constant(highest, "Max", 1)) is bare(scores), "a softmax")
+    require(bare(with_constant(total, "Sum", axis)) is bare(powers), "a softmax")
+    require(bare(with_constant(highest, "Max", axis)) is bare(scores), "a softmax")
+    return scores
+
+
+def log_softmax(node: Node, axis: int) -> Node:
+    """Match the logarithm of such a softmax, and return its input."""
+    shifted, log_total = operands(node, "Sub")
+    scores, highest = operands(shifted, "Sub")
+    summed = chain(with_constant(chain(log_total, "Log"), "Sum", axis), "Exp")
+    require(bare(summed) is bare(shifted), "a softmax")
+    require(bare(with_constant(highest, "Max", axis)) is bare(scores), "a softmax")
     return scores
 
 

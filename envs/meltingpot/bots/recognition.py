@@ -69,13 +69,25 @@ class _Recogniser:
             require(_counts_up(table), "the substrate's own actions")
             is_negative, _, choice = map(bare, operands(index, "SelectV2"))
             require(bare(match.with_constant(is_negative, "Less", 0)) is choice, "a plain index")
+        is_checked = choice.op == "SelectV2"
+        if is_checked:  # It gives -1 if the probabilities are not finite, which they always are.
+            is_valid, choice, _ = map(bare, choice.inputs)
+            is_finite, is_positive = (bare(e).inputs[0] for e in operands(is_valid, "LogicalAnd"))
+            tested = [
+                match.chain(is_finite, "IsFinite"),
+                match.with_constant(is_positive, "GreaterEqual", 0),
+            ]
         scores, indices, lowest, _ = operands(choice, "XlaVariadicReduceV2")
         require(choice.value == 1 and _counts_up(indices) and equals(lowest, -np.inf), "an argmax")
         require(all(bare(each) is choice for each in self._next_action), "a previous action")
         noise, logits = operands(scores, "AddV2")
         uniform = match.chain(noise, "Neg", "Log", "Neg", "Log")
         require(uniform.sources == self._key.sources, "Gumbel noise")
-        return logits
+        if not is_checked:
+            return logits
+        is_own = all(bare(match.softmax(each, axis=2)) is bare(logits) for each in tested)
+        require(is_own, "a check of its own probabilities")
+        return match.log_softmax(logits, axis=2)
 
     def _lstm(self, hidden: Node) -> tuple[Node, Layer]:
         """Match the LSTM that gives `hidden`, and return its input and its layer."""

@@ -390,3 +390,43 @@ keys of unity:
       target_frame_rate: 30
       capture_frame_rate: 40
     network: {attention: 8}
+
+value mixing and intrinsic rewards:
+  given:
+    algorithm:
+      name: qmix
+      normalize_rewards: true
+      intrinsic_rewards: [rnd, {name: curiosity, until_reward_density: 0.5}]
+  resolved:
+    algorithm:
+      name: qmix
+      mixer_width: 32
+      global_state: null
+      normalize_rewards: true
+      intrinsic_rewards:
+        - {name: rnd, weight: 0.01, normalize: true, epochs: 0.25, hidden: [64, 64]}
+        - name: curiosity
+          until_reward_density: 0.5
+          learning_rate: 0.0003
+          minibatch_size: 1024
+          epochs: 1
+          forward_share: 0.2
+
+a variant of a substrate:
+  given:
+    env:
+      substrate: commons_harvest__open
+      players: 2
+      map: "WWWWW\nWQAQW\nWPPPW\nWWWWW\n"
+      max_length: 50
+      components: {Edible: {rewardForEating: 2}}
+      disabled_actions: [fireZap]
+
+own methods:
+  given:
+    network: {module: "tests.own_methods:Gru", module_args: {width: 4}}
+    shaping: {function: "tests.own_methods:visits", function_args: {bonus: 1}}
+    callbacks: [{name: "tests.own_methods:Updates", args: {step: 2}}]
+    population:
+      mix: {learner: 1, it: 1}
+      guests: {it: {script: "tests.own_methods:Constant", args: {action: 0}}}

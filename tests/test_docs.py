@@ -9,22 +9,15 @@ import yaml
 
 from tests.support import ROOT
 from tests.support.bots import real_bots
+from tests.support.manual import CODE_BLOCK, examples, write_files
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r'(?:\]\(|src=")([^)"\s]+)')
-# A Python example that begins with this comment is a module that the page's specs can name.
-MODULE_NAME = re.compile(r"# (\w+)\.py\n")
 BUILD = ROOT / "tests" / "players" / "balance.x86_64"
 
 
 def prose(page):
     return CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
-
-
-def examples(page, language):
-    blocks = CODE_BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [code for marked_as, code in blocks if marked_as == language]
 
 
 def anchors(page):
@@ -63,14 +56,15 @@ def test_the_readme_links_to_every_page():
 
 
 @pytest.mark.parametrize(("page", "text"), list(complete_specs()))
-def test_an_example_spec_passes_a_dry_run(cli, monkeypatch, page, text):
+def test_an_example_spec_is_accepted(cli, monkeypatch, page, text):
     monkeypatch.setattr(sys, "path", list(sys.path))  # A dry run adds the spec's folder to it.
-    for code in examples(page, "python"):
-        if named := MODULE_NAME.match(code):
-            Path(f"{named[1]}.py").write_text(code, encoding="utf-8")
+    write_files(page)
     if "bots: download" in text:
         text = text.replace("bots: download", f"bots: {real_bots()}")
     Path("example.yaml").write_text(text.replace("builds/MyGame", str(BUILD)), encoding="utf-8")
 
-    status, _, errors = cli("train", "--exp", "example.yaml", "--dry-run")
+    # A dry run does not call a user's code, so a spec that has some is trained briefly.
+    has_code = any(f"{file.stem}:" in text for file in Path().glob("*.py"))
+    brief = ["--local", "--set=stop.env_steps=256", "--set=report=false"]
+    status, _, errors = cli("train", "--exp", "example.yaml", *brief if has_code else ["--dry-run"])
     assert status == 0, errors

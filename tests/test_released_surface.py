@@ -27,6 +27,7 @@ import envs.meltingpot
 import envs.probes
 import envs.unity
 import harness
+import harness.methods
 from tests.support import QUICK, ROOT, lines, summary
 
 HERE = "tests.test_released_surface"
@@ -88,6 +89,30 @@ SIGNATURES = {
     "harness:load_policy": lambda folder, weights="latest", seed=None: ...,
     "harness:Policy.act": lambda self, observations, greedy=False: ...,
     "harness:Policy.reset": lambda self: ...,
+    **{
+        f"harness:Policy.{name}": lambda self, observations: ...
+        for name in ("probabilities", "logits", "values")
+    },
+    "harness:load_results": lambda *paths: ...,
+    "harness:load_population": lambda run, weights="latest", greedy=False: ...,
+    "harness.methods:Algorithm": lambda spec, networks, learner: ...,
+    "harness.methods:Algorithm.prepare_batch": lambda self, batch: ...,
+    "harness.methods:Algorithm.minibatches": lambda self, data, count, seed: ...,
+    "harness.methods:Algorithm.loss": lambda self, minibatch, schedules: ...,
+    "harness.methods:Algorithm.after_step": lambda self: ...,
+    "harness.methods:Algorithm.steps": lambda self, batch: ...,
+    "harness.methods:Algorithm.spaces": lambda self, policy=None: ...,
+    "harness.methods:Algorithm.log": lambda self, name, value: ...,
+    "harness.methods:Ppo.loss_terms": lambda self, minibatch, outputs, schedules: ...,
+    "harness.methods:RewardModel": lambda spec, spaces: ...,
+    "harness.methods:RewardModel.reward": lambda self, steps: ...,
+    "harness.methods:RewardModel.loss": lambda self, steps: ...,
+    "harness.methods:Steps.discounted_sums": lambda self, values, factor: ...,
+    "harness.methods:Network.forward": lambda self, inputs, state: ...,
+    "harness.methods:Network.critic": lambda self, inputs, outputs: ...,
+    "harness.methods:teammate_mean": lambda messages, team: ...,
+    "harness.methods:teammate_mask": lambda team: ...,
+    "envs.meltingpot:MeltingPotEnv.state": lambda self: ...,
     "envs.meltingpot:MeltingPotEnv": lambda config=None, **settings: ...,
     "envs.meltingpot:MeltingPotEnv.reset": lambda self, *, seed=None, options=None: ...,
     "envs.meltingpot:MeltingPotEnv.step": lambda self, action_dict: ...,
@@ -146,14 +171,19 @@ def test_a_call_that_worked_still_works(reference):
 @pytest.mark.parametrize(
     ("module", "names"),
     [
-        (harness, "InputError Policy RunError RunResult load_policy run"),
+        (harness, "InputError Policy Results RunError RunResult load_policy load_results run"),
+        (
+            harness.methods,
+            "Algorithm Distribution Dqn Mappo Needs Network Ppo Qmix RewardModel Sac Schedule "
+            "Spaces Steps Vdn teammate_mask teammate_mean",
+        ),
         (
             envs.meltingpot,
             "MeltingPotEnv MeltingPotVectorEnv VectorStep SUBSTRATES COMPILED_SUBSTRATES",
         ),
         (envs.unity, "Reader SideChannel UnityEnv UnityError pack"),
     ],
-    ids=["harness", "envs.meltingpot", "envs.unity"],
+    ids=["harness", "harness.methods", "envs.meltingpot", "envs.unity"],
 )
 def test_packages_export_their_names(module, names):
     assert lacking(module, names) == []
@@ -242,8 +272,11 @@ FLAGS = {
     "evaluate": """RUN OTHER
         --scenario x --episodes 1 --weights latest --weights best --greedy --seed 1 --video
         --cross-play --baselines x --bots x --json --max-length 1 --set a=1 --env x
-        --num-workers 1 --local --address x --wandb --exp x --results-dir x""",
-    "report": "RUN OTHER --out x --figures svg --figures pdf",
+        --num-workers 1 --local --address x --wandb --exp x --results-dir x --with x --players 1
+        --trajectories --observations""",
+    "play": "RUN --player 1 --scenario x --bots x --weights best --fps 1 --seed 1 --set a=1",
+    "report": """RUN OTHER
+        --out x --figures svg --figures pdf --label x --metric x --smooth 1 --size column""",
     "export": "RUN --out x --weights latest --weights best --policy x",
     "submit": """
         --address x --detach --include x --runtime-env x --python x --list --show x --follow x
@@ -292,7 +325,7 @@ def test_every_shipped_experiment_is_listed(cli):
     released = """al_harvest benchmark chicken_self_play clean_up clean_up_dqn clean_up_impala
         clean_up_long clean_up_mappo clean_up_phases clean_up_sac clean_up_social clean_up_sweep
         coins commons_harvest cooking cooking_partners own_parts pd_arena territory_rooms unity
-        unity_appo"""
+        unity_appo baseline connect_four social_influence"""
     _, output, _ = cli("train", "--list")
     listed = {line.split()[0] for line in output.splitlines() if line.strip()}
     assert listed >= set(released.split())

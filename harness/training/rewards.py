@@ -172,6 +172,9 @@ class PolicyRewards:
             own = {k.removeprefix(prefix): v for k, v in schedules.items() if k.startswith(prefix)}
             trainer.model.schedules = own
             added = own["weight"] * trainer.rewards(steps)
+            if limit := trainer.model.spec.until_reward_density:
+                density = np.count_nonzero(fragment.steps["reward"][steps.rows]) / len(steps)
+                added *= max(0, 1 - density / limit)
             rewards[source.is_decision] += added
             trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
             logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}

@@ -23,6 +23,8 @@ class RewardSpec(NamedSettings):
 
     # The factor with which its reward is added to the one that the policy learns from.
     weight: Schedule = Schedule.constant(0.01)
+    # The weight falls to 0 as the share of decisions that the game rewards rises to this.
+    until_reward_density: Annotated[Number, Field(gt=0, le=1)] | None = None
     # Divide its reward by the root mean square of all that it has given so far.
     normalize: Flag = False
     learning_rate: NonNegativeSchedule = Schedule.constant(3e-4)

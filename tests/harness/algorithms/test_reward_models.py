@@ -241,3 +241,13 @@ def test_social_influence_pays_the_leader_and_not_the_follower(train):
     # A fair coin that is copied without fail would give log 2 at nine of ten steps.
     assert 0.3 < paid["a"]["social_influence_reward"] < 0.9 * np.log(2) + 0.01
     assert paid["b"]["social_influence_reward"] < 0.05
+
+
+@pytest.mark.parametrize("limit", [0.1, 1])
+def test_the_weight_fades_as_the_games_rewards_get_dense(train, limit):
+    model = {"name": f"{OWN}:Learned", "weight": 1, "until_reward_density": limit}
+    line = lines(train({KEY: model, "stop.env_steps": 100}).folder)[0]
+    density = line["return_per_capita"] / 10
+    # Its reward is uniform from 0 to 1.
+    expected = 0.5 * max(0, 1 - density / limit)
+    assert line["policies"]["shared"]["learned_reward"] == pytest.approx(expected, rel=0.1)

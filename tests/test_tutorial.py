@@ -1,0 +1,48 @@
+"""The tutorial's files and commands, with short budgets, on the package as a wheel has it."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.bots import DATA
+from tests.support.manual import examples, write_files
+
+PAGE = ROOT / "docs" / "tutorial.md"
+SHORTER = {
+    "--seeds 3": "--seeds 2 --local --set stop.env_steps=4096 --set env.max_length=50",
+    "--episodes 20": "--episodes 2",
+    "--episodes 5": "--episodes 1 --local",
+    "--bots download": f"--bots '{DATA}/bots'",
+    "--baselines download": f"--baselines '{DATA}/meltingpot-results-2.1.1.feather'",
+}
+
+
+@pytest.mark.system
+def test_the_tutorial_ends_with_a_figure_and_a_table(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
+    write_files(PAGE, tmp_path)
+    script = "".join(examples(PAGE, "sh"))
+    for long, short in SHORTER.items():
+        assert long in script
+        script = script.replace(long, short)
+    if not DATA.exists():  # DeepMind's bots are not part of the project.
+        script = "".join(line for line in script.splitlines(True) if "--bots" not in line)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path / "installed")}
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "social/sustainability" in done.stdout
+    files = tmp_path / "paper-files"
+    assert len(list(files.glob("*.pdf"))) >= 3
+    table = (files / "evaluation.tex").read_text()
+    assert [f"weight={each} & 2 & $" in table for each in (0, 0.5, 2)] == [True] * 3
+    assert ("Scenario score" in table) == DATA.exists()

@@ -40,7 +40,6 @@ def record(substrate: str, setting: str, seed: int, flags: argparse.Namespace) -
     return {
         "commands": [shlex.join(["harness", *command]) for command in (train, evaluate)],
         "env_steps": trained["env_steps"],
-        "training_seconds": round(trained["seconds"]),
         "score": round(statistics.mean(each["normalised_score"] for each in entries), 3),
         "scenarios": {e["scenario"]: {key: round(e[key], 3) for key in keys} for e in entries},
         "curve": curve(ROOT / folder / "metrics.jsonl"),

@@ -25,7 +25,7 @@ def spec_like_benchmarls(algorithm: str, seed: int, env_steps: int) -> dict[str,
     game = {"N": AGENTS, "max_cycles": 100, "local_ratio": 0.5}
     return {
         "seed": seed,
-        "env": {"factory": "mpe2.simple_spread_v3:parallel_env", "args": game},
+        "env": {"factory": "pettingzoo.mpe.simple_spread_v3:parallel_env", "args": game},
         "network": {"hidden": [256, 256], "activation": "tanh"},
         "algorithm": {
             "name": algorithm,
@@ -46,16 +46,16 @@ def spec_like_benchmarls(algorithm: str, seed: int, env_steps: int) -> dict[str,
     }
 
 
-def ours(algorithm: str, seed: int, env_steps: int) -> dict[str, float]:
-    """Return our greedy return and training seconds."""
+def ours(algorithm: str, seed: int, env_steps: int) -> float:
+    """Return our greedy return."""
     with tempfile.TemporaryDirectory() as folder:
         spec = spec_like_benchmarls(algorithm, seed, env_steps)
         result = harness.run(spec, results_dir=folder, local=True, quiet=True)
         last = harness.load_results(result.folder).metrics.iloc[-1]
-    return {"return": last["evaluation/own/focal_per_capita_return"], "seconds": result.seconds}
+    return float(last["evaluation/own/focal_per_capita_return"])
 
 
-def theirs(packages: str, algorithm: str, seed: int, env_steps: int) -> dict[str, float]:
+def theirs(packages: str, algorithm: str, seed: int, env_steps: int) -> float:
     """Return the same for BenchMARL, which is installed in the folder `packages`."""
     arguments = [ROOT / "scripts/benchmarl_peer.py", algorithm, seed, env_steps, EPISODES]
     output = subprocess.check_output(
@@ -63,8 +63,7 @@ def theirs(packages: str, algorithm: str, seed: int, env_steps: int) -> dict[str
         env=os.environ | {"PYTHONPATH": packages},
         stderr=subprocess.DEVNULL,
     )
-    found: dict[str, float] = json.loads(output.splitlines()[-1])
-    return found
+    return float(output.splitlines()[-1])
 
 
 def main() -> None:
@@ -74,6 +73,7 @@ def main() -> None:
     parser.add_argument("--env-steps", type=int, default=60_000)
     flags = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    sys.path.insert(0, flags.packages)  # For the same version of the game.
     rows = []
     for seed, algorithm in [(s, a) for s in range(flags.seeds) for a in ("vdn", "qmix")]:
         work = algorithm, seed, flags.env_steps

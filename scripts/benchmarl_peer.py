@@ -1,12 +1,10 @@
 """Trains BenchMARL's VDN or QMIX on MPE's simple_spread. It runs with that library's packages.
 
-benchmarl_peer.py ALGORITHM SEED ENV_STEPS EPISODES   prints the greedy return and the seconds
+benchmarl_peer.py ALGORITHM SEED ENV_STEPS EPISODES   prints the greedy return
 """
 
-import json
 import sys
 import tempfile
-import time
 
 import torch
 from benchmarl.algorithms import QmixConfig, VdnConfig
@@ -26,14 +24,12 @@ def main() -> None:
     algorithm = {"vdn": VdnConfig, "qmix": QmixConfig}[name].get_from_yaml()
     with tempfile.TemporaryDirectory() as config.save_folder:
         experiment = Experiment(task, algorithm, MlpConfig.get_from_yaml(), seed, config)
-        start = time.monotonic()
         experiment.run()
-        seconds = time.monotonic() - start
     env = task.get_env_fun(1, False, seed, "cpu")()
     with torch.no_grad(), set_exploration_type(ExplorationType.DETERMINISTIC):
         rollouts = [env.rollout(task.max_steps(env), experiment.policy) for _ in range(episodes)]
     returns = [each["next", "agent", "reward"].sum(0).mean().item() for each in rollouts]
-    print(json.dumps({"return": sum(returns) / episodes, "seconds": seconds}))
+    print(sum(returns) / episodes)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import gymnasium as gym
 AgentId = Hashable
 
 # The key of a Dict observation that says which actions are allowed, as in PettingZoo and RLlib.
+# The event that counts the part of an agent's reward that its whole Unity group was given.
+GROUP_REWARD = "group_reward"
 ACTION_MASK = "action_mask"
 # The key of an agent's last info that says for how many env steps others had put it out of play.
 STEPS_OUT_OF_PLAY = "steps_out_of_play"

@@ -8,6 +8,8 @@ algorithm:
   epochs: 1
   learning_rate: {start: 1e-3, end: 1e-4}
   entropy: {start: 0.02, end: 0.002}
+  # The critic sees little of the world. Relying on it more, the players of clean_up stop cleaning.
+  gae_lambda: 0.98
   normalize_rewards: true
   intrinsic_rewards:
     # This finds rewards that random play never does, as in cooking. It begins late, because it

@@ -3,6 +3,7 @@
 from harness.algorithms.base import Algorithm
 from harness.algorithms.dqn import Dqn
 from harness.algorithms.mappo import Mappo
+from harness.algorithms.poca import Poca
 from harness.algorithms.ppo import Ppo
 from harness.algorithms.qmix import Qmix
 from harness.algorithms.rewards.base import RewardModel
@@ -22,6 +23,7 @@ __all__ = [
     "Mappo",
     "Needs",
     "Network",
+    "Poca",
     "Ppo",
     "Qmix",
     "RewardModel",

@@ -21,6 +21,15 @@ def sensor_key(index: int) -> str:
     return f"obs_{index}"
 
 
+def action_space(continuous: int, branches: list[int]) -> gym.Space:
+    """Return the space of so many continuous actions and these discrete branches."""
+    box = gym.spaces.Box(-1, 1, (continuous,))
+    if not branches:
+        return box
+    discrete = gym.spaces.MultiDiscrete(branches)
+    return gym.spaces.Dict(continuous=box, discrete=discrete) if continuous else discrete
+
+
 class Behaviour:
     """A behaviour's spaces, with the decoding of its observations and encoding of its actions.
 
@@ -47,7 +56,7 @@ class Behaviour:
         self._keys = [sensor_key(index) for index in range(len(self.sensors))]
         self._is_bare = len(self.sensors) == 1 and not self.branches
         self.observation_space = self._observation_space()
-        self.action_space = self._action_space()
+        self.action_space = action_space(self.continuous, self.branches)
 
     def describe(self) -> str:
         """Return the observations' shapes and the actions' sizes, for messages."""
@@ -132,13 +141,6 @@ class Behaviour:
         spaces = list(zip(self._keys, (sensor.space for sensor in self.sensors), strict=True))
         masks = [(ACTION_MASK, gym.spaces.Box(0, 1, (sum(self.branches),)))]
         return gym.spaces.Dict([*spaces, *(masks if self.branches else [])])
-
-    def _action_space(self) -> gym.Space:
-        box = gym.spaces.Box(-1, 1, (self.continuous,))
-        if not self.branches:
-            return box
-        discrete = gym.spaces.MultiDiscrete(self.branches)
-        return gym.spaces.Dict(continuous=box, discrete=discrete) if self.continuous else discrete
 
     def _in_sensor(self, error: MalformedError, sensor: str) -> MalformedError:
         return MalformedError(f"{error} in the sensor {sensor} of {self.name}")

@@ -49,6 +49,9 @@ _MESSAGES = {
     "BehaviourActions": "1:name:string 2:agents:AgentActions",
     "AgentActions": "1:each:*AgentAction",
     "AgentAction": "1:legacy:bytes 6:continuous:bytes 7:discrete:*int32",
+    # Only `.demo` files have these.
+    "DemoHeader": "1:version:int32 3:records:int32",
+    "DemoRecord": "1:report:AgentReport 2:action:AgentAction",
 }
 
 

@@ -28,7 +28,7 @@ class Dqn(OffPolicyAlgorithm[DqnSpec]):
     def loss(self, minibatch: Transitions, schedules: Schedules) -> Loss:
         """Return the Huber loss between Q(s, a) and `td_target`."""
         network = self.network
-        advantages, features, _ = network(minibatch.observations)
+        advantages, features = minibatch.run(network)
         branches = advantages.split(network.codec.branches, 1)
         q = action_values(network.values(features), branches, minibatch.actions.long())
         loss = functional.huber_loss(q, self.td_target(minibatch))
@@ -38,9 +38,9 @@ class Dqn(OffPolicyAlgorithm[DqnSpec]):
     def td_target(self, minibatch: Transitions) -> Tensor:
         """Return reward + discount × Q_target(s', argmax_a Q_online(s', a)), as [rows]."""
         sizes = self.network.codec.branches
-        online, _, _ = self.network(minibatch.next_observations, critic=False)
+        online, _ = minibatch.run(self.network, later=True, critic=False)
         best_actions = torch.stack([branch.argmax(1) for branch in online.split(sizes, 1)], dim=1)
-        advantages, features, _ = self.target(minibatch.next_observations)
+        advantages, features = minibatch.run(self.target, later=True)
         values = self.target.values(features)
         next_value = action_values(values, advantages.split(sizes, 1), best_actions)
         return minibatch.rewards + minibatch.discounts * next_value

@@ -1,11 +1,13 @@
 """What an algorithm knows of the learner that runs it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from harness.data.trajectories import Fragment
 from harness.policy.description import PolicyDescription
 from harness.policy.network import tensor_of
 
@@ -24,6 +26,8 @@ class LearnerInfo:
     teams: tuple[int, ...] = ()
     # Of all the run's policies so far.
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
+    # By policy: gives a fragment from a replay buffer the present rewards of its signals.
+    rewards_anew: dict[str, Callable[[Fragment], Fragment]] = field(default_factory=dict)
 
     def rng(self, seed: int) -> np.random.Generator:
         """Return a generator that differs between learners, from a seed that they share."""

@@ -1,35 +1,31 @@
 """MAPPO (Yu et al., 2022): PPO whose critic also attends to the observations of the whole team.
 
-Each policy has its own critic, loss and optimiser. A critic sees the agents of other policies
-through those policies' encoders, and passes no gradient to them.
+A critic sees the agents of other policies through those policies' encoders, and passes no gradient
+to them.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.common.minibatches import ROWS_PER_PASS, Minibatch, OnPolicyData
-from harness.algorithms.common.returns import gae
+from harness.algorithms.common.minibatches import ROWS_PER_PASS, Critic
 from harness.algorithms.common.teams import TeamIndex
 from harness.algorithms.frames import NOBODY
 from harness.algorithms.learner_info import LearnerInfo
-from harness.algorithms.ppo import Ppo
-from harness.data.trajectories import Fragment, TrainBatch
+from harness.algorithms.team_ppo import TeamPpo
+from harness.data.trajectories import Fragment
 from harness.policy.description import GLOBAL_STATE
 from harness.policy.inputs import as_floats
 from harness.policy.layers import ACTIVATIONS, SetAttention, initialised
 from harness.policy.network import PolicyNetwork, Trunk
-from harness.spec.blocks.algorithms import MappoSpec, PolicyGradientSpec
+from harness.spec.blocks.algorithms import MappoSpec
 
 # The size of a teammate's embedding. It is the same for all policies, so that they can mix.
 EMBEDDING_SIZE = 64
-# Through how many successive terminations a reward is passed back. Beyond that the critic does it.
-_CREDIT_ROUNDS = 3
 
 
 class CentralCritic(nn.Module):
@@ -59,8 +55,7 @@ class CentralCritic(nn.Module):
 class JointBatch:
     """All the rows of an update, from every policy, numbered one fragment after another."""
 
-    teams: TeamIndex
-    # `teams.teammate_rows`, on the device.
+    # `TeamIndex.teammate_rows`, on the device.
     teammate_rows: Tensor
     # [rows + 1, EMBEDDING_SIZE], from the weights before the update. The last row is for `NOBODY`.
     embeddings: Tensor
@@ -101,14 +96,8 @@ class TeamCritic:
             summary = summary + layers.state_encoder(states)
         return own_value + layers.head(summary)[:, 0]
 
-    def shuffle_by_timestep(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return a random order of `rows` in which those of one team and time step are adjacent."""
-        timestep_ids = self._joint.teams.timestep_ids
-        keys = rng.random(len(timestep_ids))
-        return keys[timestep_ids[rows + self._start]].argsort(kind="stable")
 
-
-class Mappo(Ppo):
+class Mappo(TeamPpo):
     """PPO with a `TeamCritic` in place of the network's own value."""
 
     Settings = MappoSpec
@@ -121,46 +110,14 @@ class Mappo(Ppo):
         self.aux_modules = self.central_critic = CentralCritic(self.network, state_shape)
 
     @classmethod
-    def prepare_batches(cls, batches: Mapping[Self, TrainBatch]) -> dict[Self, OnPolicyData]:
-        """Embed every agent's rows, then compute each policy's advantages with its critic."""
-        trained = [(own, each) for own in batches for each in batches[own].fragments.values()]
-        critic_only = [
-            (own, each) for own in batches for each in batches[own].critic_only.get(own.policy, ())
+    def critics(
+        cls, fragments: Sequence[tuple[Self, Fragment]], teams: TeamIndex, starts: Sequence[int]
+    ) -> list[Critic]:
+        joint = _join(fragments, teams)
+        return [
+            own.with_signals(TeamCritic(own, joint, start, fragment))
+            for (own, fragment), start in zip(fragments, starts, strict=False)
         ]
-        joint = _join(trained + critic_only)
-        prepared = {}
-        start = 0
-        for own, fragment in trained:
-            critic = TeamCritic(own, joint, start, fragment)
-            prepared[own] = OnPolicyData(
-                own.source(batches[own], own.policy), own.network, own.spec, critic
-            )
-            start += int(fragment.row_counts.sum())
-        if len(joint.teams.early_terminated):
-            returns = [_truncated_returns(each, own.spec) for own, each in critic_only]
-            _assign_posthumous_credit(joint.teams, list(prepared.values()), returns)
-        return prepared
-
-    def prepare_batch(self, batch: TrainBatch) -> OnPolicyData:
-        return self.prepare_batches({self: batch})[self]
-
-    def minibatches(self, data: OnPolicyData, count: int, seed: int) -> Iterator[Minibatch]:
-        """Keep a team's rows together, so that each observation is encoded about once an epoch.
-
-        Every learner has the whole batch, and takes its own slice of each minibatch.
-        """
-        critic = data.critic
-        learner = self.learner
-        rng = np.random.default_rng(seed)
-        assert isinstance(critic, TeamCritic)
-
-        def parts() -> Iterator[np.ndarray]:
-            for _ in range(self.spec.epochs):
-                for part in np.array_split(critic.shuffle_by_timestep(data.first_rows, rng), count):
-                    can_split = len(part) >= learner.count
-                    yield np.array_split(part, learner.count)[learner.rank] if can_split else part
-
-        return data.minibatches(parts())
 
     def embed(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Return the embeddings [rows, EMBEDDING_SIZE] of this policy's observations."""
@@ -169,9 +126,8 @@ class Mappo(Ppo):
 
 
 @torch.no_grad()
-def _join(fragments: Sequence[tuple[Mappo, Fragment]]) -> JointBatch:
-    """Find the teams among these fragments, and embed each with its own policy's encoder."""
-    teams = TeamIndex([fragment for _, fragment in fragments])
+def _join(fragments: Sequence[tuple[Mappo, Fragment]], teams: TeamIndex) -> JointBatch:
+    """Embed each fragment with its own policy's encoder."""
     learner = fragments[0][0].learner
     parts = []
     for own, fragment in fragments:
@@ -180,29 +136,4 @@ def _join(fragments: Sequence[tuple[Mappo, Fragment]]) -> JointBatch:
             rows = slice(start, start + ROWS_PER_PASS)
             parts.append(own.embed({key: learner.tensor(each[rows]) for key, each in seen.items()}))
     embeddings = torch.cat([*parts, parts[0].new_zeros(1, EMBEDDING_SIZE)])
-    return JointBatch(teams, learner.tensor(teams.teammate_rows), embeddings)
-
-
-def _assign_posthumous_credit(
-    teams: TeamIndex, trained: Sequence[OnPolicyData], critic_only_returns: Sequence[np.ndarray]
-) -> None:
-    """Credit an agent that terminates early with the mean of what its teammates go on to earn."""
-    for _ in range(_CREDIT_ROUNDS):
-        targets = np.concatenate([*(data.value_targets for data in trained), *critic_only_returns])
-        values = teams.posthumous_values(targets)
-        first = 0
-        for data in trained:
-            count = len(data.fragment.sequences["length"])
-            own = (teams.early_terminated >= first) & (teams.early_terminated < first + count)
-            sequences = teams.early_terminated[own] - first
-            data.compute_advantages(dict(zip(sequences, values[own], strict=True)))
-            first += count
-
-
-def _truncated_returns(fragment: Fragment, spec: PolicyGradientSpec) -> np.ndarray:
-    """Return discounted returns [rows] up to the fragment's end, for agents that have no critic."""
-    rewards = fragment.steps["reward"] * spec.reward_scale
-    sequences = fragment.sequences
-    values = np.zeros(len(rewards))
-    _, returns = gae(rewards, values, sequences["length"], sequences["terminated"], spec.gamma, 1)
-    return returns
+    return JointBatch(learner.tensor(teams.teammate_rows), embeddings)

@@ -5,15 +5,18 @@ import io
 import shlex
 import sys
 import textwrap
+from collections.abc import Iterator
 
 from envs.meltingpot import SUBSTRATES
 from envs.unity.builds import build_name
-from harness.commands.train_flags import SPEC_FLAGS, parse_flags
+from harness.commands.train_flags import SPEC_FLAGS, WITHOUT_EFFECT, parse_flags
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
+from harness.spec.mlagents.config import check_device
+from harness.spec.mlagents.translating import RESTART_SECONDS, restarts_for
 from harness.spec.quantities import as_name, parse_flag
 
 
@@ -79,7 +82,32 @@ def _settings_of(flags: argparse.Namespace) -> list[Setting]:
             raise InputError(f"--{flag} is empty. Give it a value, or leave it out.")
         if value is not None:
             settings.append(Setting.of(key, value, f"--{flag}"))
-    return settings
+    return [*settings, *_mlagents_settings(flags)]
+
+
+def _mlagents_settings(flags: argparse.Namespace) -> Iterator[Setting]:
+    """Yield the settings for the flags of `mlagents-learn` that are not short for one key."""
+    unused = [f"--{name}" for name in WITHOUT_EFFECT if getattr(flags, name)]
+    if flags.torch_device is not None:
+        try:
+            device = check_device(flags.torch_device)
+        except ValueError as error:
+            raise InputError(f"--torch-device {error}") from None
+        if flags.num_gpus is not None:
+            raise InputError("--torch-device and --num-gpus do the same. Give one of them.")
+        unused += ["--torch-device mps"] * (device == "mps")
+        yield Setting.of("resources.gpus", int(device.startswith("cuda")), "--torch-device")
+    if flags.max_lifetime_restarts == 0:
+        yield Setting.of("faults.max_restarts", 0, "--max-lifetime-restarts")
+    elif (limit := flags.restarts_rate_limit_n) is not None:
+        players = int(flags.num_envs) if (flags.num_envs or "").isdecimal() else 1
+        origin = "--restarts-rate-limit-n"
+        yield Setting.of("faults.max_restarts", restarts_for(limit, players), origin)
+        if flags.restarts_rate_limit_period_s is None:
+            yield Setting.of("faults.within", RESTART_SECONDS, origin)
+    unused += ["--max-lifetime-restarts above 0"] * ((flags.max_lifetime_restarts or 0) > 0)
+    for name in unused:
+        print(f"Warning: {name} has no effect here.", file=sys.stderr)
 
 
 def _check_combinations(flags: argparse.Namespace) -> None:

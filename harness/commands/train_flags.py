@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from harness.commands.flags import SWITCH, Parser, with_dashes
+from harness.commands.flags import SWITCH, Parser, counting_from, with_dashes
 from harness.spec.blocks.algorithms import ALGORITHMS
 
 # Flags that are short for `--set KEY=...`.
@@ -32,7 +32,9 @@ SPEC_FLAGS = {
     "quality-level": "env.quality_level",
     "target-frame-rate": "env.target_frame_rate",
     "capture-frame-rate": "env.capture_frame_rate",
+    "restarts-rate-limit-period-s": "faults.within",
 }
+WITHOUT_EFFECT = ("train", "torch", "tensorflow")
 _TRUE_OR_FALSE: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "True|False"}
 
 
@@ -110,3 +112,12 @@ def _add_unity_flags(add: Callable[..., None]) -> None:
     add("time-scale", "how much faster than real time the game runs", metavar="X")
     for name in ("width", "height", "quality-level", "target-frame-rate", "capture-frame-rate"):
         add(name, "the engine's setting", metavar="N")
+    add("torch-device", "cpu, or cuda for --num-gpus 1", metavar="NAME")
+    add("debug", "the same as --logging DEBUG", dest="logging", action="store_const", const="DEBUG")
+    add("load", "the old name of --resume", dest="resume", action="store_const", const=True)
+    limit = {"type": counting_from(-1), "metavar": "N"}
+    add("restarts-rate-limit-n", "restarts of each player in a period; -1 is no limit", **limit)
+    add("restarts-rate-limit-period-s", "that period", metavar="SECONDS")
+    add("max-lifetime-restarts", "0 allows no restart", **limit)
+    for name in WITHOUT_EFFECT:
+        add(name, "no effect, as in mlagents-learn", **SWITCH)

@@ -26,6 +26,7 @@ class Fragment:
     # env step in the episode) and `reward` (shaped; all that came before the next decision).
     # The dense collector may add the critic's `value`, which spares the learner a pass.
     # With a `Plan.global_state_shape` also `global_state`: uint8 pixels, or else float32.
+    # On a learner, also a `signal_column` for each intrinsic reward that has its own discount.
     steps: Arrays
     # By sequence: `length` (T), `terminated`, `is_open` (the agent plays on), `episode_id`,
     # `episode` (its seed), `track` (its place in the order of joining), `agent` (its index) and
@@ -145,6 +146,11 @@ class TrainBatch:
         for name, fragments in self.critic_only.items():
             found[name] = [*found.get(name, ()), *fragments]
         return found
+
+
+def signal_column(label: str) -> str:
+    """Return the key in `Fragment.steps` of an intrinsic reward that has its own discount."""
+    return f"reward/{label}"
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:

@@ -8,6 +8,7 @@ from typing import Any
 from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
 from harness.metrics.records import LessonNames, Measures
+from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.blocks.environment import EnvSpec, Parameter
 from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.model import Spec
@@ -24,8 +25,15 @@ class ShapingWeights:
     envy: float = 0.0
     guilt: float = 0.0
     memory: float = 0.0
+    # Whether the teammates' rewards are added, as the policy's algorithm asks.
+    adds_teammates: bool = False
     function: str | None = None
     function_args: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_social(self) -> bool:
+        """Whether an agent's shaped reward depends on its teammates' rewards."""
+        return bool(self.sharing or self.svo or self.envy or self.guilt or self.adds_teammates)
 
     def weights(self) -> dict[str, float | Measures]:
         """Return the weights for a metrics line. Social preferences of 0 are left out."""
@@ -54,7 +62,7 @@ class EnvSettings:
     def is_social(self) -> bool:
         """Whether one agent's shaped reward can depend on another's."""
         shapings = [self.shaping, *self.policy_shaping.values()]
-        return self.shapes_every_step or any(each.sharing or each.svo for each in shapings)
+        return self.shapes_every_step or any(each.is_social for each in shapings)
 
     def shaping_for(self, policy: str) -> ShapingWeights:
         """Return the weights that shape this policy's rewards."""
@@ -78,9 +86,13 @@ def env_settings_at(
         if lesson.env:
             env = (env or spec.env).changed_by(lesson.env)
     return EnvSettings(
-        shaping=_shaping_weights(layers, counters),
+        shaping=_shaping_weights(layers, spec.algorithm, counters),
         policy_shaping={
-            pattern: _shaping_weights([*layers, *filter(None, [override.shaping])], counters)
+            pattern: _shaping_weights(
+                [*layers, *filter(None, [override.shaping])],
+                override.algorithm or spec.algorithm,
+                counters,
+            )
             for pattern, override in spec.policies.overrides.items()
         },
         parameters=parameters,
@@ -91,10 +103,12 @@ def env_settings_at(
     )
 
 
-def _shaping_weights(layers: Sequence[ShapingSpec], counters: Counters) -> ShapingWeights:
+def _shaping_weights(
+    layers: Sequence[ShapingSpec], algorithm: AlgorithmSpec, counters: Counters
+) -> ShapingWeights:
     """Return the present values of the layers' schedules. A later layer overrides an earlier."""
     now = counters.env_steps, counters.agent_steps
-    values: dict[str, Any] = {"bonuses": {}}
+    values: dict[str, Any] = {"bonuses": {}, "adds_teammates": algorithm.needs.team_rewards}
     for layer in layers:
         schedules = {"sharing": layer.sharing, "svo": layer.svo}
         if inequity := layer.inequity:

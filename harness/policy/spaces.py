@@ -180,15 +180,27 @@ class ActionCodec:
 
     def encode(self, action: Action) -> np.ndarray:
         """Return the row [width] that `decode` gives this action for. Raise as `part_of` does."""
+        parts = [part_of(action, part).reshape(1, -1) for part in self._parts]
+        return self.encode_parts(parts)[0]
+
+    def encode_parts(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Return rows [n, width] for the game's values of each part, which are [n, part.size]."""
         discrete, continuous = [], []
-        for part in self._parts:
-            values = part_of(action, part).ravel()
+        for part, values in zip(self._parts, parts, strict=True):
             if part.kind == "choices":
                 discrete.append(values - np.array(part.starts))
             else:
                 centre, factor, _, _ = self.bounds[part.path]
                 continuous.append((values - centre) / np.where(factor, factor, 1))
-        return np.concatenate([*discrete, *continuous]).astype(np.float32)
+        return np.concatenate([*discrete, *continuous], axis=1).astype(np.float32)
+
+    def limits(self) -> np.ndarray:
+        """Return [2, continuous]: the lowest and highest values of a row that are not clipped."""
+        limits = [
+            (np.array([low, high]) - centre) / np.where(factor, factor, 1)
+            for centre, factor, low, high in self.bounds.values()
+        ]
+        return np.concatenate([np.zeros((2, 0)), *limits], axis=1, dtype=np.float32)
 
     def decode(self, rows: np.ndarray) -> list[Action]:
         """Return each of `rows` [agents, width] as an element of the game's action space."""

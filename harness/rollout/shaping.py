@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from envs.description import AgentId
+from envs.description import GROUP_REWARD, AgentId
 from envs.errors import describe_exception
 from envs.references import resolve
 from harness.data.context import Contexts
@@ -37,6 +37,7 @@ class Shaper:
             cos(svo) r + sin(svo) × the others' mean reward
             + sharing × (the team's mean reward − r)
             − envy × mean(max(e_other − e, 0)) − guilt × mean(max(e − e_other, 0))
+            + with `adds_teammates`, the sum of the others' rewards without their group's part
             + Σ bonus × its events
 
         The others are its teammates, and agents without a team form one together. Each step makes
@@ -48,10 +49,7 @@ class Shaper:
             before = self._traces.get(memory, {})
             self._traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
         teams: dict[str | None, list[AgentId]] = {}
-        if any(
-            weights.sharing or weights.svo or weights.envy or weights.guilt
-            for weights in shaping.values()
-        ):
+        if any(weights.is_social for weights in shaping.values()):
             for agent in rewards:
                 teams.setdefault(self._teams.get(agent), []).append(agent)
         shaped = dict(rewards)
@@ -61,6 +59,11 @@ class Shaper:
                 shaped[agent] = self._social_reward(
                     agent, rewards[agent], total, team, shaping[agent]
                 )
+            if adding := [agent for agent in team if shaping[agent].adds_teammates]:
+                own = {a: rewards[a] - events.get(a, {}).get(GROUP_REWARD, 0) for a in team}
+                total = sum(own.values())
+                for agent in adding:
+                    shaped[agent] += total - own[agent]
         for agent in events.keys() & shaped.keys():
             bonuses = shaping[agent].bonuses
             shaped[agent] += sum(bonuses.get(name, 0) * n for name, n in events[agent].items())

@@ -12,7 +12,7 @@ from harness.errors import HarnessError, InputError
 from harness.metrics.records import SummaryHeader
 from harness.metrics.run_state import RunState
 from harness.planning.describe import describe_plan
-from harness.planning.warm_start import WarmStart
+from harness.planning.mlagents_start import MlAgentsStart
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt, EarlyStopper
 from harness.runs.output.context import RunContext
@@ -165,21 +165,20 @@ class PhaseSequence:
                 return job
         # Even a resumed Unity game may yet show a behaviour, which then needs the warm start.
         try:
-            warm_start = phase.warm_start or self._warm_start(phase)
+            warm_start = phase.warm_start or preparing.start_of(self.run, self._phases, phase.index)
         except InputError as error:
             if start is None:
                 raise
             self._logger.warn(f"Behaviours that are yet to appear will start afresh. {error}")
             return job
+        if isinstance(warm_start, MlAgentsStart):
+            progress = job.progress or warm_start.progress()
+            return dataclasses.replace(job, inherit=warm_start, progress=progress)
         if warm_start is None or plan.has_late_spaces:
             return dataclasses.replace(job, inherit=warm_start)
         states, origin = warm_start.assign_weights(plan.policies)
         self._logger.announce(origin)
         return dataclasses.replace(job, policies=states)
-
-    def _warm_start(self, phase: PreparedPhase) -> WarmStart | None:
-        source = preparing.predecessor(self.run, self._phases, phase.index)
-        return None if source is None else WarmStart(phase.resolved, source)
 
     def _announce(self, phase: PreparedPhase, folder: RunFolder) -> None:
         first, *others = describe_plan(phase.plan)

@@ -124,8 +124,12 @@ class FaultsSpec(Section):
 class InitSpec(Section):
     """The `init_from` block: the run whose weights the policies start from."""
 
-    # A run folder. In a phase, by default the phase before.
+    # A run folder, or the results of `mlagents-learn`. In a phase, by default the phase before.
     run: Text | None = None
+    # ML-Agents' `.pt` files, by the names or patterns of policies. They come before those of `run`.
+    checkpoints: dict[Text, Text] | None = None
+    # From the results of `mlagents-learn`, also keep the step counts, the lessons and the ratings.
+    progress: Flag | None = None
     weights: Annotated[Text, one_of("latest", "best")] = "latest"
     # Maps names or patterns of new policies to old policies. A policy that is left out starts
     # afresh. By default each takes the old policy of the same name, or the only old policy.

@@ -14,6 +14,8 @@ from harness.spec.yaml_text import KeyPath, dotted
 # One member of `ValidationError.errors()`.
 _ErrorDetails = Mapping[str, Any]
 
+# In an origin, it comes before the key that the user wrote, if that has been translated.
+AS_KEY = "\0"
 _BOUNDS = {
     "greater_than": "more than {gt:,}",
     "greater_than_equal": "at least {ge:,}",
@@ -43,7 +45,8 @@ def located(draft: Draft, path: KeyPath, text: str) -> str:
     """Return a message with its origin and key in front, as in "a.yaml:3: stop.time: ..."."""
     missing = draft.phase is not None and path[:1] not in draft.origins
     phase = f"phase {draft.phase}: " if missing else ""
-    return f"{draft.origin(path)}: {phase}{dotted(path)}: {text}"
+    origin, _, key = draft.origin(path).partition(AS_KEY)
+    return f"{origin}: {phase}{key or dotted(path)}: {text}"
 
 
 def _written_path(draft: Draft, detail: _ErrorDetails) -> KeyPath:

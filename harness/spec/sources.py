@@ -46,6 +46,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     applied: list[Setting] = field(default_factory=list)
+    # Where the file has each of its `options`.
+    option_places: dict[str, str] = field(default_factory=dict)
     # Where the user's modules are looked for last: a stored run's copies of them.
     fallback: list[str] = field(default_factory=list)
 
@@ -159,6 +161,8 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     for block, key in [("init_from", "run"), ("env", "path")]:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
+    if isinstance(checkpoints := draft.get("init_from", "checkpoints"), dict):
+        checkpoints.update({policy: absolute(path) for policy, path in checkpoints.items()})
     for block in ("env", "evaluation"):
         if draft.get(block, "bots") not in (None, DOWNLOAD):
             draft.data[block]["bots"] = absolute(draft.get(block, "bots"))
@@ -170,6 +174,9 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
                 env["map"] = VariantSpec(map=env["map"]).map
     if isinstance(maps := draft.get("sweep", "parameters", "env.map"), list):
         maps[:] = [absolute(each) if _is_path(each) else each for each in maps]
+    for owner in _blocks_with_demonstrations(draft):
+        key = "demonstrations" if "demonstrations" in owner else "cloning"
+        owner[key] = absolute(owner[key])
     guests = draft.get("population", "guests")
     if not isinstance(guests, dict):
         return
@@ -178,6 +185,20 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
             guest["run"] = absolute(guest["run"])
         elif not is_reference(guest):
             guests[name] = absolute(guest)
+
+
+def _blocks_with_demonstrations(draft: Draft) -> list[dict[str, Any]]:
+    """Return the blocks that have the path of demonstrations, also as the short form of cloning."""
+    overrides = draft.get("policies", "overrides")
+    owners = [draft.data, *(overrides.values() if isinstance(overrides, dict) else ())]
+    found = []
+    for block in (owner.get("algorithm") for owner in owners if isinstance(owner, dict)):
+        if isinstance(block, dict):
+            rewards = block.get("intrinsic_rewards")
+            members = [block.get("cloning"), *(rewards if isinstance(rewards, list) else [rewards])]
+            found += [m for m in members if isinstance(m, dict) and "demonstrations" in m]
+            found += [block] if isinstance(block.get("cloning"), str) else []
+    return found
 
 
 def _blocks_with_maps(draft: Draft) -> list[dict[str, Any]]:
@@ -211,7 +232,13 @@ def _from_document(
         result = mlagents.translate(Draft(data, {**origins, (): origin}), name, settings)
         anchor_paths(result.draft, Path.cwd())  # As `mlagents-learn` reads them.
         return Source(
-            [result.draft], folder, document.problems, result.notes, result.options, result.applied
+            [result.draft],
+            folder,
+            document.problems,
+            result.notes,
+            result.options,
+            result.applied,
+            result.option_places,
         )
     phases = data.pop("phases", None)
     expand_shorthands(data)

@@ -40,6 +40,7 @@ class KernelUpdater(Updater):
         """Return whether the kernels compute what this algorithm would on these networks."""
         return (
             algorithm_class(spec) is Ppo
+            and not spec.signals
             and spec.precision == "float32"
             and (learner.count, learner.device.type) == (1, "cpu")
             and all(network.description.has_kernels for network in networks)

@@ -14,7 +14,7 @@ from harness.algorithms.common.returns import gae
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.rewards.base import RewardModel
 from harness.algorithms.steps import Steps, StepSource
-from harness.data.trajectories import Fragment
+from harness.data.trajectories import Fragment, signal_column
 from harness.errors import RunError
 from harness.policy.inputs import Spaces
 from harness.policy.network import arrays_of, load_arrays
@@ -59,6 +59,8 @@ class ModelTrainer:
         self.model: RewardModel = spec.load_class()(spec, spaces)
         self._modules = nn.ModuleDict({"model": self.model, "scale": RunningScale()})
         self._modules.to(learner.device)
+        # The factors of the last update: the normalising one, and its weight.
+        self._factor = self.weight = 1.0
         self._named = gradients.trainable(self.model)
         self._optimizer = torch.optim.Adam([{"params": list(self._named.values())}])
         moments = with_prefix("optimizer/", saved)
@@ -80,7 +82,7 @@ class ModelTrainer:
 
     @torch.no_grad()
     def rewards(self, steps: Steps) -> np.ndarray:
-        """Return the model's rewards [rows], normalised if its settings say so."""
+        """Return the model's rewards [rows] for new steps: normalised, weighted and limited."""
         name = self._spec.name
         given = torch.as_tensor(self.model.eval().reward(steps))
         if given.shape != (len(steps),):
@@ -91,16 +93,28 @@ class ModelTrainer:
         if not given.isfinite().all():
             raise RunError(f"The reward of {name} is NaN or infinite. Mend it, and resume.")
         rewards = given.float().cpu().numpy()
-        if not self._spec.normalize:
-            return rewards
-        scale = self._modules["scale"]
-        assert isinstance(scale, RunningScale)
-        scaled = rewards * scale.add(rewards, self._learner.count)
-        return scaled.clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+        if self._spec.normalize:
+            scale = self._modules["scale"]
+            assert isinstance(scale, RunningScale)
+            self._factor = scale.add(rewards, self._learner.count)
+        return self._weighted(rewards)
+
+    @torch.no_grad()
+    def replayed_rewards(self, steps: Steps) -> np.ndarray | None:
+        """Return the same for steps from a replay buffer, if the model can judge those."""
+        given = self.model.eval().replayed_reward(steps)
+        return None if given is None else self._weighted(given.float().cpu().numpy())
+
+    def _weighted(self, rewards: np.ndarray) -> np.ndarray:
+        if self._spec.normalize:
+            rewards = (rewards * self._factor).clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+        limit = self._spec.limit or np.inf
+        return (self.weight * rewards).clip(-limit, limit)
 
     def train(self, steps: Steps, agent_steps: int, learning_rate: float, seed: int) -> None:
         """Take the gradient steps for an update that has `agent_steps` on all learners together."""
         model, learners = self.model.train(), self._learner.count
+        model.rng = self._learner.rng(derive_seed(seed, "model"))
         self._optimizer.param_groups[0]["lr"] = learning_rate
         for rows in self._minibatches(len(steps), agent_steps, seed):
             loss = model.loss(steps[rows]).mean()
@@ -162,6 +176,7 @@ class PolicyRewards:
         """Return the fragment with the rewards to learn from, and statistics. Train the models."""
         source = StepSource(fragment, self._description, self._learner, everyone)
         rewards = fragment.steps["reward"].copy()
+        signals: Arrays = {}
         statistics: dict[str, float | None] = {}
         if self._spec.normalize_rewards:
             factor = statistics["reward_factor"] = self._normalising_factor(source)
@@ -171,16 +186,27 @@ class PolicyRewards:
             prefix = f"{label}_"
             own = {k.removeprefix(prefix): v for k, v in schedules.items() if k.startswith(prefix)}
             trainer.model.schedules = own
-            added = own["weight"] * trainer.rewards(steps)
+            trainer.weight = own["weight"]
             if limit := trainer.model.spec.until_reward_density:
                 density = np.count_nonzero(fragment.steps["reward"][steps.rows]) / len(steps)
-                added *= max(0, 1 - density / limit)
-            rewards[source.is_decision] += added
+                trainer.weight *= max(0, 1 - density / limit)
+            added = trainer.rewards(steps)
+            if label in self._spec.signals:
+                signals[signal_column(label)] = np.zeros_like(rewards)
+            signals.get(signal_column(label), rewards)[source.is_decision] += added
             trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
             logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}
             statistics |= {prefix + name: value for name, value in logged.items()}
-        steps_with_rewards = {**fragment.steps, "reward": rewards}
+        steps_with_rewards = {**fragment.steps, **signals, "reward": rewards}
         return dataclasses.replace(fragment, steps=steps_with_rewards), statistics
+
+    def rewards_anew(self, fragment: Fragment) -> Fragment:
+        """Give a fragment from a replay buffer the rewards that its signals would give now."""
+        steps = StepSource(fragment, self._description, self._learner).decisions()
+        for label in self._spec.signals:
+            if (rewards := self.models[label].replayed_rewards(steps)) is not None:
+                fragment.steps[signal_column(label)][steps.rows] = rewards
+        return fragment
 
     def _normalising_factor(self, source: StepSource) -> float:
         """Return one over the running deviation of the discounted returns within a rollout."""

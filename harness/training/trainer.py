@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from envs.unity.statistics import GameStatistics
+from harness.data import demonstrations
 from harness.data.context import TRAINER
 from harness.data.job import Job, Update
 from harness.data.messages import Rollout, SampleRequest
@@ -185,6 +186,11 @@ class Trainer:
                 f"The names {clash[0]} and {name} are too alike for two players. Rename one, or "
                 "map the behaviour to another name in policies.sharing."
             )
+        for path in self._spec.algorithm_for(name).demonstrations.values():
+            try:
+                demonstrations.load(path, description)
+            except InputError as error:
+                raise RunError(f"{name} cannot learn from its demonstrations. {error}") from None
         state = None
         if self._job.inherit is not None:
             state, origin = self._job.inherit(name, description)

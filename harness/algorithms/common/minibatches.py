@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.algorithms.common.returns import gae
 from harness.algorithms.steps import Steps, StepSource
-from harness.data.trajectories import Fragment, labels
+from harness.data.trajectories import Fragment, labels, signal_column
 from harness.policy.description import TEAM
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.network import PolicyNetwork
@@ -21,7 +21,8 @@ from harness.spec.blocks.algorithms import PolicyGradientSpec
 ROWS_PER_PASS = 2048
 
 # Takes row numbers in the fragment [rows] and the network's critic features [rows, features].
-# Returns values [rows].
+# Returns values [rows], or [rows, heads]: that of the game's reward, those of the spec's `signals`,
+# and optionally a baseline for each of these, from which the advantages are then measured.
 Critic = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -48,6 +49,8 @@ class Minibatch:
     # The value function that `value_targets` are for.
     critic: Critic
     source: StepSource
+    # [rows, signals]: the targets of the signals' value heads. None if there are none.
+    signal_targets: Tensor | None = None
 
     @functools.cached_property
     def steps(self) -> Steps:
@@ -103,9 +106,9 @@ class OnPolicyData:
         self.log_probs = fragment.steps["log_prob"]
         self._ratios = None
         if "value" in fragment.steps:
-            self._values = fragment.steps["value"]
+            self._values, self._other_values = fragment.steps["value"], []
         else:
-            self._values, log_probs = self._evaluate(network)[:, is_real]
+            self._values, *self._other_values, log_probs = self._evaluate(network)[:, is_real]
             if spec.max_lag:
                 # V-trace corrects towards the present policy, which then also anchors the clip.
                 self._ratios = np.exp((log_probs - self.log_probs).clip(max=0))
@@ -125,15 +128,24 @@ class OnPolicyData:
             last_rows = fragment.row_counts.cumsum() - 1
             values[last_rows[list(final_values)]] = list(final_values.values())
             terminated[list(final_values)] = False
-        self.advantages, self.value_targets = gae(
-            fragment.steps["reward"] * spec.reward_scale,
-            values,
-            fragment.sequences["length"],
-            terminated,
-            spec.gamma,
-            spec.gae_lambda,
-            spec.horizon,
-            self._ratios,
+        rewards = fragment.steps["reward"] * spec.reward_scale
+        self._errors, self.value_targets = self._gae(rewards, values, terminated, spec.gamma)
+        self.advantages, self._signal_targets = self._errors, []
+        for (label, signal), own in zip(spec.signals.items(), self._other_values, strict=False):
+            ends = fragment.sequences["terminated"] & signal.is_episodic
+            rewards = fragment.steps[signal_column(label)]
+            advantages, targets = self._gae(rewards, own, ends, signal.gamma or 0)
+            self.advantages = self.advantages + advantages
+            self._signal_targets.append(targets)
+        if baselines := self._other_values[len(spec.signals) :]:
+            self.advantages = sum(self._signal_targets, self.value_targets) - sum(baselines)
+
+    def _gae(
+        self, rewards: np.ndarray, values: np.ndarray, terminated: np.ndarray, gamma: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        spec, lengths = self._spec, self.fragment.sequences["length"]
+        return gae(
+            rewards, values, lengths, terminated, gamma, spec.gae_lambda, spec.horizon, self._ratios
         )
 
     @property
@@ -141,7 +153,7 @@ class OnPolicyData:
         """The share of the value targets' variance that the critic explained. None without any."""
         variance = self.value_targets[self._is_decision].var()
         if variance > 1e-12:
-            return float(1 - self.advantages[self._is_decision].var() / variance)
+            return float(1 - self._errors[self._is_decision].var() / variance)
         return None
 
     def standardised_advantages(self) -> np.ndarray:
@@ -165,6 +177,7 @@ class OnPolicyData:
         advantages = self._tensor(self.standardised_advantages())
         log_probs = self._tensor(self.log_probs)
         value_targets = self._tensor(self.value_targets)
+        signals = self._tensor(np.stack(self._signal_targets, 1)) if self._signal_targets else None
         for part in parts:
             units = self._tensor(self._trained_units[part])
             rows, observations, rnn_state = self._select(units)
@@ -179,26 +192,29 @@ class OnPolicyData:
                 mask=None if rnn_state is None else self._is_trained[units].flatten(),
                 critic=self.critic,
                 source=self._source,
+                signal_targets=None if signals is None else signals.index_select(0, rows),
             )
 
     @torch.no_grad()
     def _evaluate(self, network: PolicyNetwork) -> np.ndarray:
-        """Return [2, units, rows in each]: values, and the actions' log-probabilities."""
+        """Return [heads + 1, units, rows in each]: values, and the actions' log-probabilities."""
         count, length = self._rows.shape
         units_per_pass = max(1, ROWS_PER_PASS // length)
         if self._parties is None:
             passes = np.split(np.arange(count), range(units_per_pass, count, units_per_pass))
         else:
             passes = _whole_parties(self._parties, math.ceil(count / units_per_pass))
-        results = np.empty((2, count, length), np.float32)
+        results = []
         for units in passes:
             rows, observations, rnn_state = self._select(self._tensor(units))
             logits, features, _ = network(observations, rnn_state)
             actions = self._actions.index_select(0, rows)
             log_probs = HybridDistribution(logits, network.codec).logp(actions)
-            both = torch.stack([self.critic(rows, features), log_probs])
-            results[:, units] = both.view(2, -1, length).cpu().numpy()
-        return results
+            columns = torch.column_stack([self.critic(rows, features), log_probs])
+            results.append(columns.T.reshape(-1, len(units), length).cpu().numpy())
+        in_order = np.empty((len(results[0]), count, length), np.float32)
+        in_order[:, np.concatenate(passes)] = np.concatenate(results, axis=1)
+        return in_order
 
     def _select(self, units: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
         """Return these units' row numbers, observations and initial LSTM states."""

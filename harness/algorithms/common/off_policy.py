@@ -4,21 +4,37 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from harness.algorithms.base import Algorithm, DataT, MinibatchT
-from harness.algorithms.common.replay import ReplayBuffer
+from harness.algorithms.common.replay import ReplayBuffer, WindowReplay
+from harness.algorithms.common.returns import n_step_returns, n_step_sums
 from harness.algorithms.learner_info import LearnerInfo
-from harness.data.trajectories import TrainBatch
+from harness.data.trajectories import Fragment, TrainBatch, signal_column, take
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import OffPolicySpec
+from harness.store.formats import Arrays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 SpecT = TypeVar("SpecT", bound=OffPolicySpec)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The runs of steps that a minibatch's transitions lie in, for a network with a memory."""
+
+    # [windows × length, ...], one window after another.
+    inputs: dict[str, Tensor]
+    # [windows, state size]: the memory that the agent had before each.
+    rnn_state: Tensor
+    # [transitions]: the rows of their observations, and of their next observations.
+    now: Tensor
+    later: Tensor
 
 
 @dataclass(slots=True)
@@ -32,6 +48,21 @@ class Transitions:
     # The factor for the value of `next_observations`: γ^n, or 0 after a termination.
     discounts: Tensor
     next_observations: dict[str, Tensor]
+    # The rewards and discounts of each of the spec's `signals`.
+    signals: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    windows: Windows | None = None
+
+    def run(
+        self, network: PolicyNetwork, later: bool = False, critic: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Return the logits and the critic's features, for the observations or the next ones."""
+        if (windows := self.windows) is None:
+            inputs = self.next_observations if later else self.observations
+            logits, features, _ = network(inputs, critic=critic)
+            return logits, features
+        logits, features, _ = network(windows.inputs, windows.rnn_state, critic)
+        rows = windows.later if later else windows.now
+        return logits.index_select(0, rows), features.index_select(0, rows)
 
 
 class TargetAlgorithm(Algorithm[SpecT, DataT, MinibatchT]):
@@ -76,37 +107,72 @@ class TargetAlgorithm(Algorithm[SpecT, DataT, MinibatchT]):
                 copied.copy_(source)
 
 
-class OffPolicyAlgorithm(TargetAlgorithm[SpecT, ReplayBuffer, Transitions]):
+class OffPolicyAlgorithm(TargetAlgorithm[SpecT, ReplayBuffer | WindowReplay, Transitions]):
     """Adds each batch to a replay buffer, and takes gradient steps on samples of the buffer."""
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
     ) -> None:
         super().__init__(spec, networks, learner)
-        self.buffer = ReplayBuffer(max(2, spec.replay_size // learner.count))
+        kind = WindowReplay if self.network.rnn_state_size or spec.signals else ReplayBuffer
+        self.buffer = kind(max(2, spec.replay_size // learner.count))
         # For a loss that samples. It is seeded again at each update.
         self.generator = torch.Generator(learner.device)
 
-    def prepare_batch(self, batch: TrainBatch) -> ReplayBuffer:
+    def prepare_batch(self, batch: TrainBatch) -> ReplayBuffer | WindowReplay:
         source = self.source(batch, self.policy)
         fragment = dataclasses.replace(source.fragment, inputs=source.inputs)
         self.buffer.add(fragment, self.spec.gamma, self.spec.n_step)
         self.copy_normalizers()
         return self.buffer
 
-    def minibatches(self, data: ReplayBuffer, count: int, seed: int) -> Iterator[Transitions]:
+    def minibatches(
+        self, data: ReplayBuffer | WindowReplay, count: int, seed: int
+    ) -> Iterator[Transitions]:
         rng = self.learner.rng(seed)
         self.generator.manual_seed(int(rng.integers(2**31)))
         size = math.ceil(self.spec.minibatch_size / self.learner.count)
         for _ in range(count):
-            observations, steps, next_observations = (
-                {name: self.learner.tensor(column) for name, column in table.items()}
-                for table in data.sample(size, rng)
-            )
+            if isinstance(data, WindowReplay):
+                yield self._transitions(data.sample(size, rng))
+                continue
+            observations, steps, next_observations = map(self._tensors, data.sample(size, rng))
             rewards = steps["reward"] * self.spec.reward_scale
             yield Transitions(
                 observations, steps["action"], rewards, steps["discount"], next_observations
             )
 
-    def batch_statistics(self, data: ReplayBuffer) -> dict[str, float | None]:
+    def batch_statistics(self, data: ReplayBuffer | WindowReplay) -> dict[str, float | None]:
         return {"replay_size": len(data) * self.learner.count}
+
+    def _transitions(self, fragment: Fragment) -> Transitions:
+        """Return each window's first transition, or with a memory all of them."""
+        spec, tensor = self.spec, self.learner.tensor
+        if spec.signals:
+            fragment = self.learner.rewards_anew[self.policy](fragment)
+        now = fragment.row_counts.cumsum() - fragment.row_counts
+        if fragment.memories is not None:
+            now = np.flatnonzero(fragment.is_decision())
+        own = take(n_step_returns(fragment, spec.gamma, spec.n_step), now)
+        later = now + own["ahead"]
+        seen = [self._tensors(take(fragment.inputs, rows)) for rows in (now, later)]
+        rewards = tensor(own["reward"]) * spec.reward_scale
+        actions = tensor(fragment.steps["action"][now])
+        transitions = Transitions(seen[0], actions, rewards, tensor(own["discount"]), seen[1])
+        is_terminal = fragment.by_row("terminated") & ~fragment.is_decision()
+        for label, signal in spec.signals.items():
+            ends = is_terminal & signal.is_episodic
+            column = fragment.steps[signal_column(label)]
+            sums = n_step_sums(column, fragment.row_counts, ends, signal.gamma or 0, spec.n_step)
+            transitions.signals.append((tensor(sums["reward"][now]), tensor(sums["discount"][now])))
+        if fragment.memories is not None:
+            rows, is_real = fragment.chunk_rows()
+            places = np.flatnonzero(is_real)
+            inputs = self._tensors(take(fragment.inputs, rows.ravel()))
+            transitions.windows = Windows(
+                inputs, tensor(fragment.memories), tensor(places[now]), tensor(places[later])
+            )
+        return transitions
+
+    def _tensors(self, table: Arrays) -> dict[str, Tensor]:
+        return {name: self.learner.tensor(column) for name, column in table.items()}

@@ -1,9 +1,11 @@
-"""The replay buffer of single agents' n-step transitions."""
+"""The replay buffers of single agents' steps."""
+
+import math
 
 import numpy as np
 
 from harness.algorithms.common.returns import n_step_returns
-from harness.data.trajectories import Fragment
+from harness.data.trajectories import Fragment, concatenate, positions, take
 from harness.store.formats import Arrays
 
 
@@ -31,10 +33,7 @@ class ReplayBuffer:
         count = min(self._capacity, len(steps["action"]))
         places = (self._added + np.arange(count)) % self._capacity
         for ring, table in [(self._inputs, fragment.inputs), (self._steps, steps)]:
-            for name, column in table.items():
-                if name not in ring:
-                    ring[name] = np.zeros((self._capacity, *column.shape[1:]), column.dtype)
-                ring[name][places] = column[-count:]
+            _write(ring, self._capacity, places, table)
         self._added += count
         self._decisions = np.flatnonzero(self._steps["ahead"])
 
@@ -50,3 +49,67 @@ class ReplayBuffer:
             for places in (rows, (rows + steps["ahead"]) % self._capacity)
         )
         return inputs, steps, next_inputs
+
+
+class WindowReplay:
+    """A ring of rows, from which runs of one agent's decisions are drawn as a `Fragment`.
+
+    With a memory, a window is a chunk, and begins with the memory that the agent had. Otherwise one
+    of up to `n_step` decisions begins at every decision.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._inputs: Arrays = {}
+        self._steps: Arrays = {}
+        self._added = 0
+        # By window: `start` (counted over all rows so far), `length`, `terminated` and `memory`.
+        self._windows: Arrays = {}
+
+    def __len__(self) -> int:
+        """Return the number of decisions that can be sampled."""
+        if "memory" in self._windows:
+            return int(self._windows["length"].sum())
+        return len(self._windows.get("length", ()))
+
+    def add(self, fragment: Fragment, gamma: float, n_step: int) -> None:
+        """Store a fragment. `gamma` is not used, as returns are summed when they are drawn."""
+        steps = {
+            n: each for n, each in fragment.steps.items() if n.startswith(("action", "reward"))
+        }
+        rows = np.arange(len(steps["action"]))
+        left = np.repeat(fragment.row_counts.cumsum() - 1, fragment.row_counts) - rows
+        if fragment.memories is None:
+            windows = {"start": rows, "length": np.minimum(left, n_step)}
+        else:
+            starts = fragment.chunk_rows()[0][:, 0]
+            lengths = np.minimum(left[starts], fragment.chunk_length)
+            windows = {"start": starts, "length": lengths, "memory": fragment.memories}
+        is_last = left[windows["start"]] == windows["length"]
+        windows["terminated"] = fragment.by_row("terminated")[windows["start"]] & is_last
+        windows["start"] = windows["start"] + self._added
+        kept = rows[-self._capacity :]
+        for ring, table in [(self._inputs, fragment.inputs), (self._steps, steps)]:
+            _write(ring, self._capacity, (self._added + kept) % self._capacity, table)
+        self._added += len(rows)
+        windows = concatenate([self._windows, windows]) if self._windows else windows
+        is_whole = (windows["start"] >= self._added - self._capacity) & (windows["length"] > 0)
+        self._windows = take(windows, is_whole)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Fragment:
+        """Return windows that have about `size` decisions to train on, drawn with replacement."""
+        count = len(self._windows["length"])
+        chosen = take(self._windows, rng.integers(count, size=math.ceil(size * count / len(self))))
+        counts = chosen["length"] + 1
+        rows = (np.repeat(chosen["start"], counts) + positions(counts)) % self._capacity
+        sequences = {key: chosen[key] for key in ("length", "terminated")}
+        inputs, steps = take(self._inputs, rows), take(self._steps, rows)
+        return Fragment(inputs, steps, sequences, chosen.get("memory"), int(counts.max()))
+
+
+def _write(ring: Arrays, capacity: int, places: np.ndarray, table: Arrays) -> None:
+    """Write the table's last rows into these places of a ring."""
+    for name, column in table.items():
+        if name not in ring:
+            ring[name] = np.zeros((capacity, *column.shape[1:]), column.dtype)
+        ring[name][places] = column[-len(places) :]

@@ -45,7 +45,8 @@ class TeamIndex:
         self.timestep_ids = self.teammate_rows[:, 0]
 
         # The sequences that terminated while others played on, and those others' rows.
-        is_over = np.zeros(len(ticks) + 1, bool)
+        # [rows + 1]: true for an agent's row after its termination, and for `NOBODY`.
+        is_over = self.is_over = np.zeros(len(ticks) + 1, bool)
         is_over[ends[sequences["terminated"]] - 1] = is_over[NOBODY] = True
         ended = np.flatnonzero(sequences["terminated"])
         others = self.teammate_rows[ends[ended] - 1]

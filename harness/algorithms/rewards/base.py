@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,12 +35,18 @@ class RewardModel(nn.Module):
         self.schedules: dict[str, float] = {}
         # Values to keep through a resume, besides its parameters and buffers.
         self.state: dict[Any, Any] = {}
+        # For a loss that samples. It is seeded again at each update.
+        self.rng = np.random.default_rng(0)
         # What `log` has been given in this update.
         self.logged: dict[str, list[float]] = {}
 
     def reward(self, steps: Steps) -> Tensor:
         """Return the reward [rows] for each decision, before its weight."""
         raise NotImplementedError
+
+    def replayed_reward(self, steps: Steps) -> Tensor | None:
+        """Return the present reward [rows] of steps from a replay buffer, or None for the old."""
+        return None
 
     def loss(self, steps: Steps) -> Tensor:
         """Return the loss to minimise on a minibatch. Of a tensor [rows], the mean is taken."""
@@ -56,14 +63,15 @@ class ObservationEncoder(InputLayer):
 
     def __init__(self, policy: PolicyDescription, hidden: Sequence[int]) -> None:
         plain: dict[str, object] = {"hidden": list(hidden), "normalize": True, "lstm": 0}
+        plain["activation"] = "swish"  # A ReLU that has died could never match its target.
         plain |= dict.fromkeys(["agent_id", "previous_action"], False)
         if policy.network.users_class:
             plain |= {"module": None, "encoder": None, "conv": [], "attention": 0}
         super().__init__(policy.with_network(**plain))
 
-    def make_trunk(self) -> Trunk:
-        """Return new layers that take the result of `prepare`."""
-        return Trunk(self.description, self.vector_size, 0)
+    def make_trunk(self, further: int = 0) -> Trunk:
+        """Return new layers for the result of `prepare`, with `further` values as `prev_action`."""
+        return Trunk(self.description, self.vector_size, further)
 
     @torch.no_grad()
     def observe(self, steps: Steps) -> None:

@@ -31,8 +31,10 @@ class Curiosity(RewardModel):
 
     def reward(self, steps: Steps) -> Tensor:
         self.inputs.observe(steps)
-        parts = steps.split(ROWS_PER_PASS)
-        return torch.cat([self._forward_error(part, *self._features(part)) for part in parts])
+        return torch.cat([self.replayed_reward(part) for part in steps.split(ROWS_PER_PASS)])
+
+    def replayed_reward(self, steps: Steps) -> Tensor:
+        return self._forward_error(steps, *self._features(steps))
 
     def loss(self, steps: Steps) -> Tensor:
         """Return the forward error and the inverse model's loss [rows], in their shares."""

@@ -1,12 +1,11 @@
 """Random network distillation (Burda et al., 2019)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from harness.algorithms.rewards.base import ROWS_PER_PASS, ObservationEncoder, RewardModel
 from harness.algorithms.steps import Steps
 from harness.policy.inputs import Spaces
-from harness.policy.layers import initialised
 from harness.spec.blocks.rewards import RndSpec
 
 
@@ -20,16 +19,15 @@ class Rnd(RewardModel):
         self.inputs = ObservationEncoder(spaces.description, spec.hidden)
         self.target = self.inputs.make_trunk().requires_grad_(False)
         self.predictor = self.inputs.make_trunk()
-        width = self.target.size
-        self.target_head = initialised(nn.Linear(width, width), gain=1).requires_grad_(False)
-        self.predictor_head = initialised(nn.Linear(width, width), gain=1)
 
     def reward(self, steps: Steps) -> Tensor:
         self.inputs.observe(steps)
         return torch.cat([self.loss(part) for part in steps.split(ROWS_PER_PASS)])
 
+    def replayed_reward(self, steps: Steps) -> Tensor:
+        return self.loss(steps)
+
     def loss(self, steps: Steps) -> Tensor:
-        """Return the mean squared difference [rows] between the two networks' outputs."""
+        """Return the summed squared difference [rows] between the two networks' outputs."""
         seen = self.inputs.prepare(steps.next.inputs)
-        target = self.target_head(self.target(seen, None)[0])
-        return (self.predictor_head(self.predictor(seen, None)[0]) - target).square().mean(1)
+        return (self.predictor(seen, None)[0] - self.target(seen, None)[0]).square().sum(1)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from harness.data import demonstrations
 from harness.data.plan import Plan
+from harness.errors import InputError
 from harness.spec.blocks.algorithm import RUN_WIDE_KEYS
 from harness.spec.blocks.algorithms import foreign_keys
 from harness.spec.blocks.network import NetworkSpec
@@ -68,6 +70,14 @@ def _unmet_needs(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
         yield phase.problem("algorithm", f"policy {policy}: {problem}")
     if policy in plan.policies and plan.policies[policy].traits.has_messages:
         yield from _parted_teams(phase, plan, policy)
+    for label in algorithm.signals:
+        if not needs.supports_signals or network.module:
+            who = "a whole network of your own" if needs.supports_signals else name
+            text = f"{who} has one value, so {label} cannot have its own gamma. Leave that out."
+            yield phase.problem("algorithm.intrinsic_rewards", text)
+    if algorithm.cloning and needs.policy_style == "greedy":
+        yield phase.problem("algorithm.cloning", f"{name} has no actor to clone into. Use sac.")
+    yield from _unusable_demonstrations(phase, plan, policy)
     if needs.joint_loss and plan.has_late_spaces:
         text = f"{name} must know all its policies before training, but this game"
         yield phase.problem("algorithm", f"{text} shows them only as it runs. Choose another.")
@@ -77,6 +87,20 @@ def _unmet_needs(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
             f"{name} needs a global state here, but this environment has none. A custom one gives "
             "it with `state()` and `state_space`, as in PettingZoo.",
         )
+
+
+def _unusable_demonstrations(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
+    """Yield a problem for any that cannot be read, or that do not fit the policy if it is known."""
+    algorithm = plan.spec.algorithm_for(policy)
+    block = next(key for key, each in plan.spec.blocks("algorithm").items() if each is algorithm)
+    for key, path in algorithm.demonstrations.items():
+        try:
+            if policy in plan.policies:
+                demonstrations.load(path, plan.policies[policy])
+            else:
+                demonstrations.check(path)
+        except InputError as error:
+            yield phase.problem(f"{block}.{key}", str(error))
 
 
 def _parted_teams(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:

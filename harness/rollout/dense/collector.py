@@ -77,6 +77,7 @@ class DenseCollector(Collector):
         with_values = (
             learner is not None
             and spec.algorithm_for(learner).needs.state_values
+            and not spec.algorithm_for(learner).signals
             and description.traits.global_state_shape is None
             and not (spec.algorithm.max_lag or spec.callbacks or self._plan.is_frozen(learner))
         )

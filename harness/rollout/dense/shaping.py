@@ -32,7 +32,7 @@ class StepsShaper:
         shaped = rewards.copy()
         for weights in {id(each): each for each in shaping}.values():
             players = [player for player, each in enumerate(shaping) if each is weights]
-            if weights.sharing or weights.svo or weights.envy or weights.guilt:
+            if weights.is_social:
                 shaped[:, players] = self._social(rewards, weights, traces)[:, players]
             if weights.bonuses:
                 bonuses = np.array([weights.bonuses.get(name, 0.0) for name in self._event_names])
@@ -56,6 +56,8 @@ class StepsShaper:
         angle = math.radians(weights.svo)
         values = math.cos(angle) * rewards + math.sin(angle) * (totals - rewards) / others
         values += weights.sharing * (totals / self._sizes - rewards)
+        if weights.adds_teammates:
+            values += totals - rewards
         if weights.envy or weights.guilt:
             sums = traces[weights.memory]
             # [steps, players, others]

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.importing.results import MlAgentsResults
 from harness.planning import warm_start
 from harness.planning.lessons import lessons_reached
 from harness.runs.setup.finding import find_run
@@ -14,16 +15,26 @@ from harness.spec.sources import Source
 from harness.store import formats, remote
 from harness.store.run_folder import SOURCE_FLAGS, RunFolder
 
+# That of `mlagents-learn`.
+_DEFAULT_RUN_ID = "ppo"
+
 
 def apply_options(request: Request, source: Source | None) -> tuple[Request, Source | None]:
     """Return the request and source with the file's options and the two flags below worked in.
 
     `--initialize-from` becomes the setting `init_from.run`, and `--inference` a run of its own.
     """
+    flags = request
     if source is not None:
         request = _with_file_options(request, source)
+    places = source.option_places if source else {}
+    if request.resume:
+        request = _with_run_to_resume(request, source, None if flags.resume else places["resume"])
     if request.initialize_from is not None:
-        start = Setting(("init_from", "run"), _find_start(request, source), "--initialize-from")
+        origin = (
+            "--initialize-from" if flags.initialize_from is not None else places["initialize_from"]
+        )
+        start = Setting(("init_from", "run"), _find_start(request, source, origin), origin)
         request = dataclasses.replace(request, settings=[*request.settings, start])
     if request.deterministic and not request.inference:
         raise InputError(
@@ -71,7 +82,48 @@ def _with_file_options(request: Request, source: Source) -> Request:
     )
 
 
-def _find_start(request: Request, source: Source | None) -> str:
+def _with_run_to_resume(request: Request, source: Source | None, place: str | None) -> Request:
+    """Return a request for a new run, if the one to resume is a run of `mlagents-learn`.
+
+    `place` is where a file asks for resuming, if no flag does. Our own run always comes first.
+    """
+    named = request.resume if isinstance(request.resume, str) else request.run_id
+    if request.folder or remote.is_url(named):
+        return request
+    try:
+        find_run(request, source)
+    except InputError as error:
+        places = [Path(named)] if named and isinstance(request.resume, str) else []
+        places.append(request.results / (named or _DEFAULT_RUN_ID))
+        theirs = next((each for each in places if MlAgentsResults(each).checkpoints()), None)
+        if theirs is None and place:
+            raise InputError(
+                f"{place}: there is no run '{named or _DEFAULT_RUN_ID}' to resume in "
+                f"{request.results}. Name its place with --results-dir, or start anew with --force."
+            ) from error
+        if theirs is not None:
+            return _going_on_from(theirs.absolute(), request, source)
+    return request
+
+
+def _going_on_from(theirs: Path, request: Request, source: Source | None) -> Request:
+    """Return the request for the run that goes on with one of `mlagents-learn`, under its id."""
+    if source is None:
+        raise InputError(
+            f"{theirs} is a run of mlagents-learn. Name its settings too, as in "
+            f"--exp {theirs / 'configuration.yaml'}."
+        )
+    request = dataclasses.replace(request, run_id=theirs.name)
+    if RunFolder(request.results / source.name / theirs.name).exists():
+        return dataclasses.replace(request, resume=True)
+    start = Setting(("init_from",), {"run": str(theirs), "progress": True}, "--resume")
+    request = dataclasses.replace(request, resume=False, settings=[*request.settings, start])
+    if request.inference:
+        return dataclasses.replace(request, run_id=f"{theirs.name}-inference", force=True)
+    return request
+
+
+def _find_start(request: Request, source: Source | None, origin: str) -> str:
     """Return the place of `--initialize-from`: this experiment's run, a folder, or any run."""
     name = str(request.initialize_from)
     if remote.is_url(name):
@@ -85,9 +137,14 @@ def _find_start(request: Request, source: Source | None) -> str:
             raise InputError(f"Several experiments have a run '{name}'. Name its folder instead.")
         if found:
             return remote.shown(found[0])
+    for place in (Path(name), request.results / name):
+        if name and MlAgentsResults(place).checkpoints():
+            return str(place.absolute())
+    is_flag = origin.startswith("--")
+    afresh = "leave it out" if is_flag else "add --set checkpoint_settings.initialize_from=null"
     raise InputError(
-        f"--initialize-from: there is no run '{name}' in {request.results}. It must be one of "
-        "marl-harness's: the checkpoints of mlagents-learn cannot be loaded."
+        f"{origin}: there is no run '{name}' in {request.results}. Name its place with "
+        f"--results-dir, or to start afresh, {afresh}."
     )
 
 
@@ -95,7 +152,7 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
     """Return the request for a new run that only plays, so the played run stays as it is."""
     mode = Setting(("inference",), "greedy" if request.deterministic else "sampled", "--inference")
     if not request.resume:
-        has_start = source is not None and source.drafts[0].get("init_from", "run")
+        has_start = source is not None and source.drafts[0].get("init_from")
         if not has_start and not any(each.path[0] == "init_from" for each in request.settings):
             raise InputError("--inference needs policies. Add --resume or --initialize-from.")
         return dataclasses.replace(request, settings=[*request.settings, mode]), source

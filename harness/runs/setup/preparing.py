@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.planning import guests, planner, warm_start
+from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
 from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import mlagents_options, resuming, spec_changes
@@ -34,7 +35,7 @@ class PreparedPhase:
     plan: Plan
     checkpoint: Checkpoint | None = None
     # The policies that the phase starts from, if they exist already.
-    warm_start: WarmStart | None = None
+    warm_start: WarmStart | MlAgentsStart | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -108,7 +109,17 @@ def prepare(
     return PreparedRun(source, phases, pending, run, request, notes, displaced, lease)
 
 
-def predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
+def start_of(
+    run: RunFolder | None, phases: list[Phase], index: int
+) -> WarmStart | MlAgentsStart | None:
+    """Return the policies that a phase starts from, if there are any."""
+    if is_mlagents_start(phases[index].spec.init_from):
+        return MlAgentsStart(phases[index])
+    source = _predecessor(run, phases, index)
+    return None if source is None else WarmStart(phases[index], source)
+
+
+def _predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
     """Return the run whose policies a phase starts from: its `init_from`, or the phase before."""
     init = phases[index].spec.init_from
     if init is not None and init.run:
@@ -175,6 +186,9 @@ def _lock_and_fetch(
 
 def _resolve_new(request: Request, source: Source) -> list[Phase]:
     phases = resolving.resolve(source, request.settings)
+    if is_mlagents_start(phases[0].spec.init_from):
+        encoders = MlAgentsStart(phases[0]).encoder_settings()
+        phases = resolving.resolve(source, [*request.settings, *encoders])
     if phases[0].spec.is_group:  # Each of its runs is sized for its own settings.
         return phases
     is_alone = not (request.folder or request.address)
@@ -253,11 +267,15 @@ def _with_warm_start(
     """
     plan = phase.plan
     init = plan.spec.init_from
-    if previous is not None and not (init and init.run):
+    if init and init.progress and not is_mlagents_start(init):
+        text = "is for the results of mlagents-learn. To go on with one of our runs, use --resume."
+        raise InputError(phase.resolved.problem("init_from.progress", text))
+    if previous is not None and not (init and (init.run or init.checkpoints)):
         _check_can_follow(phase, previous.plan)
-    elif source := predecessor(run, phases, phase.index):
-        start = WarmStart(phase.resolved, source)
-        if plan.has_late_spaces:
+    elif start := start_of(run, phases, phase.index):
+        if isinstance(start, MlAgentsStart):
+            start.check_networks()
+        elif plan.has_late_spaces:
             start.check_networks(kind_of(plan.spec.env).expected_policies(plan) or start.names)
         else:
             start.assign_weights(plan.policies)

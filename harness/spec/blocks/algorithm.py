@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from harness.spec.blocks.named import NamedSettings
-from harness.spec.blocks.rewards import AnyRewardSpec, by_label
+from harness.spec.blocks.rewards import AnyRewardSpec, GailSpec, RewardSpec, by_label
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
 from harness.spec.schedule import NonNegativeSchedule, Schedule
-from harness.spec.section import PositiveCount, Share, one_of
+from harness.spec.section import PositiveCount, Section, Share, one_of
 
 # How a policy turns its network's outputs into actions. The values are stored in policy.json.
 #   stochastic  It samples from logits, and from Gaussians whose deviations are parameters.
@@ -42,6 +42,10 @@ class Needs:
     # One instance, with one loss and one optimiser, trains all the policies that use it. This is
     # for a module that spans them, such as a mixer of Q-values. It needs `team_batches`.
     joint_loss: bool = False
+    # It can give an intrinsic reward a value head and a discount of its own.
+    supports_signals: bool = False
+    # Each agent's reward also has the sum of its teammates'.
+    team_rewards: bool = False
     # The network's own value is only a part of its critic's.
     central_critic: bool = False
     # It learns from the values that the network's own critic gives each row. A runner may then
@@ -55,6 +59,27 @@ class Needs:
     def __post_init__(self) -> None:
         if self.joint_loss and not self.team_batches:
             raise ValueError("An algorithm with joint_loss must also ask for team_batches.")
+
+
+class CloningSpec(Section):
+    """The `algorithm.cloning` block: supervised steps on demonstrations, after each update."""
+
+    # A `.demo` or `.parquet` file, or a folder of either.
+    demonstrations: Text
+    # Of its own optimiser. While it is 0, no steps are taken.
+    learning_rate: NonNegativeSchedule = Schedule.constant(3e-4)
+    epochs: Annotated[Count, Field(gt=0, le=1000)] = 3
+    # The most decisions in an epoch. By default all that there are.
+    samples: PositiveCount | None = None
+    minibatch_size: PositiveCount = 256
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"demonstrations": value} if isinstance(value, str) else value
+
+
+def _false_as_none(value: Any) -> Any:
+    return None if value is False else value
 
 
 class AlgorithmSpec(NamedSettings):
@@ -82,6 +107,8 @@ class AlgorithmSpec(NamedSettings):
     # Divide them by the running deviation of the discounted return, before any intrinsic reward.
     normalize_rewards: Flag = False
     intrinsic_rewards: Annotated[list[AnyRewardSpec], OneOrMany] = Field(default_factory=list)
+    # In an override, `false` turns off what the top level has.
+    cloning: Annotated[CloningSpec | None, BeforeValidator(_false_as_none)] = None
     # 0 turns gradient clipping off.
     max_gradient_norm: GradientNorm = 0.5
     # Of the learner's matrix products. The weights, the losses and acting stay in float32.
@@ -108,7 +135,26 @@ class AlgorithmSpec(NamedSettings):
         for label, reward in by_label(self.intrinsic_rewards).items():
             own = reward.schedules_at(env_steps, agent_steps)
             values |= {f"{label}_{key}": value for key, value in own.items()}
+        if self.cloning:
+            values["cloning_learning_rate"] = self.cloning.learning_rate.at(env_steps, agent_steps)
         return values
+
+    @property
+    def signals(self) -> dict[str, RewardSpec]:
+        """The intrinsic rewards that have their own discount and value head, by label."""
+        rewards = by_label(self.intrinsic_rewards).items()
+        return {label: each for label, each in rewards if each.gamma is not None}
+
+    @property
+    def demonstrations(self) -> dict[str, str]:
+        """The paths of the demonstrations that it learns from, by their keys within this block."""
+        rewards = enumerate(self.intrinsic_rewards)
+        owners = {"cloning": self.cloning, **{f"intrinsic_rewards.{i}": r for i, r in rewards}}
+        return {
+            f"{key}.demonstrations": owner.demonstrations
+            for key, owner in owners.items()
+            if isinstance(owner, CloningSpec | GailSpec)
+        }
 
     @property
     def parts(self) -> list[NamedSettings]:

@@ -17,7 +17,9 @@ class PolicyGradientSpec(AlgorithmSpec):
     """The keys of the actor-critic methods that learn from fresh trajectories."""
 
     implementation = "harness.algorithms.ppo:Ppo"
-    needs = Needs(supports_messages=True, state_values=True, takes_tiles=True)
+    needs = Needs(
+        supports_messages=True, supports_signals=True, state_values=True, takes_tiles=True
+    )
 
     epochs: PositiveCount = 2
     # The weight of the entropy bonus.
@@ -38,7 +40,9 @@ class MappoSpec(PpoSpec):
     """MAPPO: PPO with a critic that sees the whole team."""
 
     implementation = "harness.algorithms.mappo:Mappo"
-    needs = Needs(supports_own_network=False, team_batches=True, central_critic=True)
+    needs = Needs(
+        supports_own_network=False, supports_signals=True, team_batches=True, central_critic=True
+    )
 
     # Whether the critic also sees the game's global state.
     global_state: Flag = False
@@ -46,6 +50,21 @@ class MappoSpec(PpoSpec):
     @property
     def requires_global_state(self) -> bool:
         return self.global_state or super().requires_global_state
+
+
+class PocaSpec(PpoSpec):
+    """MA-POCA: PPO on a team's reward, with a counterfactual baseline for each member."""
+
+    implementation = "harness.algorithms.poca:Poca"
+    needs = Needs(
+        supports_own_network=False,
+        supports_signals=True,
+        team_batches=True,
+        team_rewards=True,
+        central_critic=True,
+        # Its critic is a separate network.
+        fixed_network={"shared_trunk": True},
+    )
 
 
 class AppoSpec(PpoSpec):
@@ -86,7 +105,7 @@ class DqnSpec(OffPolicySpec):
     """DQN: Q-learning for discrete actions."""
 
     implementation = "harness.algorithms.dqn:Dqn"
-    needs = Needs(policy_style="greedy", supports_memory=False)
+    needs = Needs(policy_style="greedy")
 
     n_step: _NSteps = 3
     # Epsilon: the share of actions that are taken at random.
@@ -127,8 +146,8 @@ class SacSpec(OffPolicySpec):
     implementation = "harness.algorithms.sac:Sac"
     needs = Needs(
         policy_style="squashed",
-        supports_memory=False,
         supports_own_network=False,
+        supports_signals=True,
         # Its critics are separate networks, and tanh keeps its actions within their bounds.
         fixed_network={"shared_trunk": True, "action_scale": 1.0},
     )
@@ -140,6 +159,7 @@ class SacSpec(OffPolicySpec):
 ALGORITHMS: dict[str, type[AlgorithmSpec]] = {
     "ppo": PpoSpec,
     "mappo": MappoSpec,
+    "poca": PocaSpec,
     "appo": AppoSpec,
     "impala": ImpalaSpec,
     "dqn": DqnSpec,

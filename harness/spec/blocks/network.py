@@ -76,7 +76,7 @@ class NetworkSpec(Section):
     # The user's whole network, in place of all layers, and its arguments.
     module: Reference | None = None
     module_args: dict[Text, Any] | None = None
-    hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128], min_length=1)
+    hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128])
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
     # The size of the LSTM that follows the hidden layers, or 0 for none.
     lstm: _WidthOrNone = 0
@@ -138,6 +138,8 @@ class NetworkSpec(Section):
             raise ValueError("kind mlp has no conv layers. Remove them, or set kind: conv.")
         if self.encoder and not self.is_adaptive and (self.conv or self.attention):
             raise ValueError("an encoder takes the place of conv and attention. Remove them.")
+        if not self.hidden and (self.agent_id or not self.encoder):
+            raise ValueError("hidden needs a layer, unless there is an encoder and no agent_id.")
         if self.encoder_args and not self.encoder:
             raise ValueError("encoder_args need an encoder.")
         if self.attention % ATTENTION_HEADS:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, model_validator
 
 from harness.spec.blocks.named import NamedSettings, find_settings, stored_name
-from harness.spec.quantities import Count, Flag, Number, OneOrMany, parse_text
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, parse_text
 from harness.spec.schedule import NonNegativeSchedule, Schedule
 from harness.spec.section import PositiveCount, Share
 
@@ -20,11 +20,18 @@ class RewardSpec(NamedSettings):
 
     # Whether it reads only images of uint8 pixels.
     needs_pixels: ClassVar[bool] = False
+    # Whether its own value is 0 after a termination. Otherwise ending an episode would cost all
+    # the novelty that is still to come.
+    is_episodic: ClassVar[bool] = True
 
     # The factor with which its reward is added to the one that the policy learns from.
     weight: Schedule = Schedule.constant(0.01)
     # The weight falls to 0 as the share of decisions that the game rewards rises to this.
     until_reward_density: Annotated[Number, Field(gt=0, le=1)] | None = None
+    # The most that it adds at one step, after its weight.
+    limit: Annotated[Number, Field(gt=0)] | None = None
+    # With a discount of its own it is not added to the game's reward, but has its own value head.
+    gamma: Share | None = None
     # Divide its reward by the root mean square of all that it has given so far.
     normalize: Flag = False
     learning_rate: NonNegativeSchedule = Schedule.constant(3e-4)
@@ -38,6 +45,7 @@ class RndSpec(RewardSpec):
     """Random network distillation: a reward for observations that are seldom seen."""
 
     implementation = "harness.algorithms.rewards.rnd:Rnd"
+    is_episodic = False
 
     normalize: Flag = True
     epochs: Annotated[Number, Field(ge=0, le=1000)] = 0.25
@@ -48,11 +56,26 @@ class CuriositySpec(RewardSpec):
     """The intrinsic curiosity module: a reward for consequences that are hard to predict."""
 
     implementation = "harness.algorithms.rewards.curiosity:Curiosity"
+    is_episodic = False
 
     normalize: Flag = True
     hidden: _Widths = Field(default=[64, 64])
     # The forward model's share of the loss. The inverse model has the rest.
     forward_share: Share = 0.2
+
+
+class GailSpec(RewardSpec):
+    """Generative adversarial imitation: a reward for steps that pass for an expert's."""
+
+    implementation = "harness.algorithms.rewards.gail:Gail"
+
+    # A `.demo` or `.parquet` file, or a folder of either.
+    demonstrations: Text
+    hidden: _Widths = Field(default=[64, 64])
+    # Whether the discriminator sees the actions, besides the observations.
+    use_actions: Flag = False
+    # Whether it has a variational bottleneck.
+    vail: Flag = False
 
 
 class RareColoursSpec(RewardSpec):
@@ -74,6 +97,7 @@ class RareColoursSpec(RewardSpec):
 
 REWARD_MODELS: dict[str, type[RewardSpec]] = {
     "curiosity": CuriositySpec,
+    "gail": GailSpec,
     "rare_colours": RareColoursSpec,
     "rnd": RndSpec,
 }

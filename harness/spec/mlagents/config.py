@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
+from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveCount, Section, Share, one_of, without_nulls
 
 _Decay = Annotated[Text, one_of("constant", "linear")]
@@ -64,7 +64,7 @@ class SacHyperparameters(Section):
     steps_per_update: Annotated[Number, Field(gt=0)] = 1.0
     init_entcoef: Annotated[Number, Field(gt=0)] = 1.0
     save_replay_buffer: Flag = False
-    reward_signal_steps_per_update: Number | None = None
+    reward_signal_steps_per_update: Annotated[Number, Field(gt=0)] | None = None
 
 
 def hyperparameters_of(trainer_type: object) -> type[Section]:
@@ -105,6 +105,47 @@ class Network(Section):
     deterministic: Flag = False
 
 
+class LearnedSignal(Section):
+    """The `reward_signals.curiosity` block, whose keys the other learned signals have too."""
+
+    gamma: Share = 0.99
+    strength: Number = 1.0
+    learning_rate: _NonNegative = 3e-4
+    network_settings: Network | None = None
+    # The old name of `network_settings.hidden_units`. It counts only without that block.
+    encoding_size: Annotated[Count, Field(gt=0, le=16384)] | None = None
+
+    @property
+    def network(self) -> Network:
+        """The settings of its network."""
+        return self.network_settings or Network(hidden_units=self.encoding_size or 128)
+
+
+class Rnd(LearnedSignal):
+    """The `reward_signals.rnd` block."""
+
+    learning_rate: _NonNegative = 1e-4
+
+
+class Gail(LearnedSignal):
+    """The `reward_signals.gail` block."""
+
+    demo_path: Text
+    use_actions: Flag = False
+    use_vail: Flag = False
+
+
+class Cloning(Section):
+    """A behaviour's `behavioral_cloning` block. For its counts, 0 is no limit."""
+
+    demo_path: Text
+    strength: _NonNegative = 1.0
+    steps: Annotated[Count, Field(ge=0)] = 0
+    samples_per_update: Annotated[Count, Field(ge=0)] = 0
+    num_epoch: Annotated[Count, Field(ge=0)] = 0
+    batch_size: Annotated[Count, Field(ge=0)] = 0
+
+
 class Extrinsic(Section):
     """The `reward_signals.extrinsic` block, which is about the game's reward."""
 
@@ -116,9 +157,21 @@ class Extrinsic(Section):
 
 
 class RewardSignals(Section):
-    """A behaviour's `reward_signals` block. Only the extrinsic signal is offered."""
+    """A behaviour's `reward_signals` block. Without `extrinsic`, the game's reward is not used."""
 
-    extrinsic: Extrinsic = Field(default_factory=Extrinsic)
+    extrinsic: Extrinsic | None = None
+    curiosity: LearnedSignal | None = None
+    rnd: Rnd | None = None
+    gail: Gail | None = None
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return data or {"extrinsic": {}}
+
+    @property
+    def learned(self) -> dict[str, LearnedSignal]:
+        """The signals besides the game's reward, by name."""
+        return {name: each for name, each in self if isinstance(each, LearnedSignal)}
 
 
 class Trainer(Section):
@@ -129,6 +182,8 @@ class Trainer(Section):
     self_play: SelfPlay | None = None
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
+    behavioral_cloning: Cloning | None = None
+    init_path: Text | None = None
     max_steps: PositiveCount = 500_000
     time_horizon: PositiveCount = 64
     keep_checkpoints: PositiveCount = 5
@@ -269,10 +324,19 @@ class CheckpointSettings(Section):
     train_model: Flag = False
 
 
+def check_device(name: str) -> str:
+    """Return a torch device's name in lower case, or raise `ValueError` if it cannot be used."""
+    if (device := name.lower()) in ("cpu", "mps", "cuda", "cuda:0"):
+        return device
+    if (index := device.removeprefix("cuda:")).isdecimal():
+        raise ValueError(f"chooses a GPU. Set CUDA_VISIBLE_DEVICES={index}, and ask for cuda.")
+    raise ValueError(f"must be cpu or cuda, not {show(name)}.")
+
+
 class TorchSettings(Section):
     """The `torch_settings` block."""
 
-    device: Annotated[Text, one_of("cpu", "cuda", "cuda:0")] | None = None
+    device: Annotated[Text, AfterValidator(check_device)] | None = None
 
 
 class Config(Section):

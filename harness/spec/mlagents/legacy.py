@@ -1,5 +1,7 @@
 """Conversion of files for ML-Agents 0.17 and earlier, which have a flat block per behaviour."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from harness.spec.draft import Draft, Setting
@@ -9,12 +11,16 @@ from harness.spec.mlagents.config import (
     Memory,
     Network,
     SacHyperparameters,
+    hyperparameters_of,
 )
-from harness.spec.quantities import parse_flag
+from harness.spec.quantities import parse_flag, parse_number
 from harness.spec.yaml_text import KeyPath
 
 _DEFAULT = "default"
 _HYPERPARAMETERS = {*Hyperparameters.model_fields, *SacHyperparameters.model_fields}
+_SINCE_0_14 = {"self_play", "steps_per_update", "threaded", "init_path", "behavioral_cloning"}
+_SET_BY_THE_TRAINER = {"model_path", "summary_path", "output_path"}
+_SELF_PLAY_KEYS = {"play_against_current_self_ratio": "play_against_latest_model_ratio"}
 # Where each flat key lies in today's nested form.
 _NEW_PATHS: dict[Any, KeyPath] = {
     "trainer": ("trainer_type",),
@@ -49,8 +55,8 @@ def find_flat_blocks(data: dict[Any, Any]) -> KeyPath | None:
     return None
 
 
-def convert(old: Draft, place: KeyPath) -> Draft:
-    """Return the file in today's form, given the path of its flat blocks.
+def convert(old: Draft, place: KeyPath) -> tuple[Draft, list[str]]:
+    """Return the file in today's form and notes on it, given the path of its flat blocks.
 
     Each value keeps its line, for error messages.
     """
@@ -61,6 +67,13 @@ def convert(old: Draft, place: KeyPath) -> Draft:
         if key != "behaviors" and (place or key in Config.model_fields)
     }
     new = Draft(kept, {path: at for path, at in old.origins.items() if not path or path[0] in kept})
+    notes = []
+    keys = {key for block in blocks.values() if isinstance(block, dict) for key in block}
+    if "max_steps" in keys and not place and not keys & _SINCE_0_14:
+        notes.append(
+            "max_steps counts agent steps here. Up to ML-Agents 0.13 it counted the scene's steps. "
+            "If this file is that old, multiply it by the number of agents."
+        )
     for name, block in blocks.items():
         if name in kept and not place:
             continue
@@ -75,9 +88,35 @@ def convert(old: Draft, place: KeyPath) -> Draft:
             for owner in sources
             for key, value in blocks[owner].items()
         }
+        notes += _modernise(flat)
         for setting in _nested(flat):
             new.apply(Setting((*target, *setting.path), setting.value, setting.origin))
-    return new
+    return new, notes
+
+
+def _modernise(flat: dict[Any, Setting]) -> Iterator[str]:
+    """Rename or remove the keys that today's form lacks, in place, and yield a note for each."""
+    trainer = flat["trainer"].value if "trainer" in flat else None
+    others = _HYPERPARAMETERS - hyperparameters_of(trainer).model_fields.keys()
+    for key in sorted(flat.keys() & others):
+        del flat[key]  # The old trainers passed over each other's keys.
+        yield f"{key} has no effect on {trainer or 'ppo'}."
+    for key in sorted(flat.keys() & _SET_BY_THE_TRAINER):
+        del flat[key]
+        yield f"{key} has no effect: a run's files go into its folder."
+    interval, count = (flat.pop(key, None) for key in ("train_interval", "num_update"))
+    if given := interval or count:
+        with contextlib.suppress(ValueError, ZeroDivisionError):  # Validation reports the value.
+            numbers = [parse_number(each.value) if each else 1 for each in (interval, count)]
+            given = Setting(given.path, numbers[0] / numbers[1], given.origin)
+        if trainer == "sac":
+            flat.setdefault("steps_per_update", given)
+            yield "train_interval / num_update is taken as steps_per_update, in agent steps."
+        else:
+            yield f"train_interval and num_update have no effect on {trainer or 'ppo'}."
+    if "self_play" in flat and isinstance((given := flat["self_play"]).value, dict):
+        renamed = {_SELF_PLAY_KEYS.get(key, key): value for key, value in given.value.items()}
+        flat["self_play"] = Setting(given.path, renamed, given.origin)
 
 
 def _nested(flat: dict[Any, Setting]) -> list[Setting]:
@@ -96,4 +135,7 @@ def _nested(flat: dict[Any, Setting]) -> list[Setting]:
         for key, setting in flat.items()
     ]
     # Whole blocks go first, so that they do not replace what is moved into them.
-    return sorted([*moved, *switched], key=lambda setting: len(setting.path))
+    settings = [*moved, *switched]
+    if "reward_signals" not in flat:  # Those files always learned from the game's reward.
+        settings.append(Setting(("reward_signals",), {"extrinsic": {}}, "the defaults"))
+    return sorted(settings, key=lambda setting: len(setting.path))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.spec.mlagents import reading
-from harness.spec.mlagents.config import Config, Curriculum, Sampler
+from harness.spec.mlagents.config import Config, Curriculum, Sampler, Trainer
 from harness.spec.mlagents.reading import CheckedFile
 from harness.spec.yaml_text import KeyPath
 
@@ -11,7 +11,6 @@ _WITHOUT_EFFECT: dict[KeyPath, str] = {
     ("summary_freq",): "every update is reported",
     ("threaded",): "sampling and learning take turns",
     ("hyperparameters", "save_replay_buffer"): "a resumed run fills its buffer anew",
-    ("hyperparameters", "reward_signal_steps_per_update"): "only the game's reward is used",
     ("framework",): "networks are torch's",
     ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
     ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",
@@ -20,6 +19,7 @@ _WITHOUT_EFFECT: dict[KeyPath, str] = {
 
 def notes_on(file: CheckedFile) -> Iterator[str]:
     """Yield a sentence for each key of the file that does not act as in ML-Agents."""
+    yield from file.notes
     config = file.config
     draft = file.draft
     for trainer in reading.trainer_paths(draft):
@@ -45,12 +45,7 @@ def notes_on(file: CheckedFile) -> Iterator[str]:
 def _trainer_notes(config: Config) -> Iterator[str]:
     trainers = [*config.behaviors.values(), *filter(None, [config.default_settings])]
     for trainer in trainers:
-        if trainer.trainer_type == "poca":
-            yield (
-                "poca trains as MAPPO, on the mean of a group's rewards. Its critic sees the whole "
-                "group and credits members that have left, but it is not POCA's counterfactual "
-                "baseline."
-            )
+        yield from _signal_notes(trainer)
         if trainer.trainer_type == "sac" and "time_horizon" in trainer.model_fields_set:
             yield "time_horizon has no effect on sac, which learns from single steps."
     self_play_blocks = [trainer.self_play for trainer in trainers if trainer.self_play]
@@ -64,10 +59,30 @@ def _trainer_notes(config: Config) -> Iterator[str]:
         yield "self_play in default_settings holds for every behaviour, also one that clears it."
 
 
+def _signal_notes(trainer: Trainer) -> Iterator[str]:
+    signals = trainer.reward_signals
+    if signals.extrinsic is None:
+        yield "reward_signals has no extrinsic, so the game's own reward is not learned from."
+    interval = getattr(trainer.hyperparameters, "reward_signal_steps_per_update", None)
+    if interval and not signals.learned:
+        yield "reward_signal_steps_per_update has no effect: only the game's reward is used."
+    for name, signal in signals.learned.items():
+        given = signal.network_settings.model_fields_set if signal.network_settings else set()
+        if signal.encoding_size and signal.network_settings:
+            yield f"The encoding_size of {name} has no effect beside its network_settings."
+        if unused := sorted(given - {"hidden_units", "num_layers"}):
+            yield (
+                f"For {name}, {', '.join(unused)} has no effect: a signal has the policy's image "
+                "encoder and no memory, and always normalises."
+            )
+
+
 def _run_notes(config: Config) -> Iterator[str]:
     if config.env_settings.seed == -1:
         yield "seed: -1 does not draw a seed at random. --seed chooses one; by default it is 0."
     if config.env_settings.max_lifetime_restarts not in (None, 0, -1):
         yield "max_lifetime_restarts has no effect: restarts are limited by their rate alone."
+    if config.torch_settings.device == "mps":
+        yield "device: mps has no effect: Apple's GPU is not used, so this trains on the CPU."
     if config.checkpoint_settings.train_model:
         yield "train_model has no effect: a run trains unless it is given --inference."

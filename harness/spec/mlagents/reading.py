@@ -1,6 +1,6 @@
-"""Checking of an ML-Agents file. A feature that we do not offer is refused by name."""
+"""Checking of an ML-Agents file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,28 +11,24 @@ from harness.errors import refuse
 from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents import legacy
 from harness.spec.mlagents.config import (
+    Cloning,
     Config,
+    Criteria,
     Curriculum,
     Hyperparameters,
+    Memory,
+    Network,
+    RewardSignals,
     Sampler,
+    SelfPlay,
+    TorchSettings,
     hyperparameters_of,
     with_schedules,
 )
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
 from harness.spec.problems import explain, located
-from harness.spec.yaml_text import KeyPath, dotted
-
-_NOT_OFFERED: dict[KeyPath, str] = {
-    ("reward_signals", "gail"): "GAIL is not offered",
-    ("reward_signals", "curiosity"): "curiosity is not offered",
-    ("reward_signals", "rnd"): "random network distillation (RND) is not offered",
-    ("behavioral_cloning",): "behavioural cloning is not offered",
-    (
-        "init_path",
-    ): "ML-Agents' own checkpoints cannot be loaded (--initialize-from takes our runs)",
-}
-_SAC_LACKS: dict[KeyPath, str] = {("network_settings", "memory"): "our SAC has no memory"}
+from harness.spec.yaml_text import KeyPath
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,8 @@ class CheckedFile:
     parameters: dict[str, Curriculum | Sampler]
     # The settings that named ML-Agents' keys, and so were applied before translation.
     applied: list[Setting]
+    # On what has been converted from an older form, or left out.
+    notes: list[str]
 
 
 def is_config(data: dict[Any, Any]) -> bool:
@@ -58,8 +56,9 @@ def is_config(data: dict[Any, Any]) -> bool:
 
 def read(draft: Draft, settings: Sequence[Setting]) -> CheckedFile:
     """Apply the settings that name ML-Agents' keys, and check the file. Raise `InputError`."""
+    notes: list[str] = []
     if (place := legacy.find_flat_blocks(draft.data)) is not None:
-        draft = legacy.convert(draft, place)
+        draft, notes = legacy.convert(draft, place)
     applied = [setting for setting in settings if setting.path[0] in Config.model_fields]
     problems = []
     for setting in applied:
@@ -70,8 +69,10 @@ def read(draft: Draft, settings: Sequence[Setting]) -> CheckedFile:
         draft.apply(setting)
     problems += _keep_chosen_behaviours(draft, settings)
     _merge_defaults(draft)
-    problems += _remove_unsupported(draft)
+    notes += _remove_ignored(draft)
     config = _validate(Config, draft, (), problems)
+    if config and config.behaviors and not config.default_settings:
+        problems += _unknown_behaviours(draft, config.behaviors)
     parameters = {}
     for name, data in _mapping_at(draft, "environment_parameters").items():
         if data is not None:
@@ -79,7 +80,7 @@ def read(draft: Draft, settings: Sequence[Setting]) -> CheckedFile:
             path = ("environment_parameters", name)
             parameters[str(name)] = _validate(model, draft, path, problems)
     refuse(problems)
-    return CheckedFile(draft, config, parameters, applied)
+    return CheckedFile(draft, config, parameters, applied, notes)
 
 
 def trainer_paths(draft: Draft) -> Iterator[KeyPath]:
@@ -135,6 +136,8 @@ def _keep_chosen_behaviours(draft: Draft, settings: Sequence[Setting]) -> list[s
 def _merge_defaults(draft: Draft) -> None:
     """Merge `default_settings` into each behaviour, in place."""
     defaults = draft.get("default_settings")
+    if isinstance(defaults, dict) and not defaults.get("reward_signals"):
+        defaults = defaults | {"reward_signals": {"extrinsic": {}}}  # A behaviour adds to this.
     behaviours = _mapping_at(draft, "behaviors")
     for name, block in behaviours.items():
         block = {} if block is None else block
@@ -167,18 +170,42 @@ def _merged(defaults: Any, block: Any) -> Any:
     return {key: _merged(defaults.get(key), value) for key, value in {**defaults, **block}.items()}
 
 
-def _remove_unsupported(draft: Draft) -> list[str]:
-    """Remove the features that we do not offer, and return a problem for each."""
-    problems = []
-    trainers = list(trainer_paths(draft))
-    for trainer in trainers:
-        others = " If that behaviour is another game's, name yours with --set env.behaviours=NAME."
-        hint = others if len(trainers) > 1 and trainer[0] == "behaviors" else ""
-        is_sac = draft.get(*trainer, "trainer_type") == "sac"
-        for key, refusal in (_NOT_OFFERED | (_SAC_LACKS if is_sac else {})).items():
-            path = (*trainer, *key)
-            parent = draft.get(*path[:-1])
-            if isinstance(parent, dict) and parent.pop(key[-1], None) is not None:
-                remedy = f"To go on without it, remove it or add --set {dotted(path)}=null."
-                problems.append(located(draft, path, f"{refusal}. {remedy}{hint}"))
-    return problems
+def _remove_ignored(draft: Draft) -> Iterator[str]:
+    """Remove the unknown keys that ML-Agents' reader passes over, and yield a note for each."""
+    lenient: dict[KeyPath, type[BaseModel]] = {("torch_settings",): TorchSettings}
+    for trainer in trainer_paths(draft):
+        lenient |= {(*trainer, "self_play"): SelfPlay, (*trainer, "behavioral_cloning"): Cloning}
+        signals = [(*trainer, "reward_signals", name) for name in RewardSignals.model_fields]
+        for owner in [trainer, *signals]:
+            lenient[*owner, "network_settings"] = Network
+            lenient[*owner, "network_settings", "memory"] = Memory
+    lenient |= dict.fromkeys(_criteria_paths(draft), Criteria)
+    for path, model in lenient.items():
+        block = draft.get(*path)
+        unknown = block.keys() - model.model_fields.keys() if isinstance(block, dict) else ()
+        for key in sorted(unknown, key=str):
+            del block[key]
+            hint = suggest(key, model.model_fields)
+            place = f"{draft.origin((*path, key))}: {path[-1]}.{key}"
+            yield f"{place} is unknown, so it has no effect, as in ML-Agents. {hint}"
+
+
+def _criteria_paths(draft: Draft) -> Iterator[KeyPath]:
+    """Yield the path of each lesson's `completion_criteria`."""
+    for name in _mapping_at(draft, "environment_parameters"):
+        lessons = draft.get(*(path := ("environment_parameters", name, "curriculum")))
+        count = len(lessons) if isinstance(lessons, list) else 0
+        yield from ((*path, index, "completion_criteria") for index in range(count))
+
+
+def _unknown_behaviours(draft: Draft, known: Collection[str]) -> Iterator[str]:
+    """Yield a problem for each behaviour that lessons wait for, but that is not trained."""
+    places: dict[str, KeyPath] = {}
+    for path in _criteria_paths(draft):
+        has_next = draft.get(*path[:-2], int(path[-2]) + 1) is not None
+        if has_next and (name := draft.get(*path, "behavior")) is not None:
+            places.setdefault(str(name), (*path, "behavior"))
+    for name, path in places.items():
+        if name not in known:
+            text = f"no behaviour is '{name}', so its lessons would never end."
+            yield located(draft, path, f"{text} {suggest(name, known)}")

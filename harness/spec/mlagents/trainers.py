@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.spec.blocks.network import ATTENTION_HEADS
-from harness.spec.mlagents.config import SelfPlay, Trainer
+from harness.spec.mlagents.config import Cloning, Extrinsic, Gail, LearnedSignal, SelfPlay, Trainer
 
 # Filters, kernel and stride of each layer.
 _ENCODERS = {
@@ -17,6 +17,7 @@ _ENCODERS = {
 _LAST_ENTROPY, _LAST_CLIP = 1e-5, 0.1
 # ML-Agents learns after every exchange. Each of our updates also reports and can be saved.
 _SAC_AGENT_STEPS_PER_UPDATE = 1000
+_CLONING_EPOCHS, _MOST_EPOCHS = 3, 1000
 
 
 def network_block(trainer: Trainer) -> dict[str, Any]:
@@ -42,7 +43,8 @@ def network_block(trainer: Trainer) -> dict[str, Any]:
 def algorithm_block(trainer: Trainer) -> dict[str, Any]:
     """Return the `algorithm` block for a behaviour."""
     given = trainer.hyperparameters
-    reward = trainer.reward_signals.extrinsic
+    signals = trainer.reward_signals
+    reward = signals.extrinsic or Extrinsic(strength=0)
 
     def schedule(decay: str, start: float, end: float) -> dict[str, Any] | float:
         line = {"start": start, "end": end, "over": trainer.max_steps, "unit": "agent_steps"}
@@ -55,6 +57,10 @@ def algorithm_block(trainer: Trainer) -> dict[str, Any]:
         "reward_scale": reward.strength,
         "max_gradient_norm": 0,
     }
+    if learned := signals.learned.items():
+        common["intrinsic_rewards"] = [_reward_block(trainer, *each) for each in learned]
+    if trainer.behavioral_cloning:
+        common["cloning"] = _cloning_block(trainer, trainer.behavioral_cloning)
     if trainer.trainer_type == "sac":
         return {
             "name": "sac",
@@ -67,7 +73,7 @@ def algorithm_block(trainer: Trainer) -> dict[str, Any]:
             "temperature": given.init_entcoef,
         }
     return {
-        "name": "mappo" if trainer.trainer_type == "poca" else "ppo",
+        "name": trainer.trainer_type,
         "agent_steps_per_update": given.buffer_size,
         **common,
         "epochs": given.num_epoch,
@@ -78,9 +84,40 @@ def algorithm_block(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def shaping_block(trainer: Trainer) -> dict[str, Any]:
-    """Return the `shaping` block for a behaviour. POCA learns from a whole group's rewards."""
-    return {"sharing": int(trainer.trainer_type == "poca")}
+def _reward_block(trainer: Trainer, name: str, signal: LearnedSignal) -> dict[str, Any]:
+    """Return a member of `intrinsic_rewards`. It takes as many gradient steps as in ML-Agents."""
+    given, network = trainer.hyperparameters, signal.network
+    if trainer.trainer_type == "sac":
+        steps = given.reward_signal_steps_per_update or given.steps_per_update
+        epochs = min(given.batch_size / steps, _MOST_EPOCHS)
+    else:
+        epochs = given.num_epoch
+    block = {
+        "name": name,
+        "weight": signal.strength,
+        "gamma": signal.gamma,
+        "normalize": False,
+        "hidden": [network.hidden_units] * max(1, network.num_layers),
+        "learning_rate": signal.learning_rate,
+        "minibatch_size": given.batch_size,
+        "epochs": epochs,
+    }
+    if isinstance(signal, Gail):
+        block |= {"demonstrations": signal.demo_path, "use_actions": signal.use_actions}
+        block["vail"] = signal.use_vail
+    return block | {"limit": 1} if name == "curiosity" else block
+
+
+def _cloning_block(trainer: Trainer, given: Cloning) -> dict[str, Any]:
+    rate = trainer.hyperparameters.learning_rate * given.strength
+    line = {"start": rate, "end": 0, "over": given.steps, "unit": "agent_steps"}
+    return {
+        "demonstrations": given.demo_path,
+        "learning_rate": line if given.steps else rate,
+        "epochs": given.num_epoch or _CLONING_EPOCHS,
+        "samples": given.samples_per_update or None,
+        "minibatch_size": given.batch_size or trainer.hyperparameters.batch_size,
+    }
 
 
 def self_play_block(given: SelfPlay) -> dict[str, Any]:

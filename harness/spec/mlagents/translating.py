@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from harness.spec.draft import Draft, Setting
@@ -13,10 +14,10 @@ from harness.spec.mlagents.trainers import (
     algorithm_block,
     network_block,
     self_play_block,
-    shaping_block,
 )
+from harness.spec.problems import AS_KEY
 from harness.spec.quantities import as_name
-from harness.spec.yaml_text import KeyPath
+from harness.spec.yaml_text import KeyPath, dotted
 
 _ENV_KEYS: dict[str, KeyPath] = {
     "env_path": ("env", "path"),
@@ -28,10 +29,11 @@ _ENV_KEYS: dict[str, KeyPath] = {
 }
 # Keys of the spec whose values change how the file is translated.
 _GUIDING_KEYS: list[KeyPath] = [("env", "behaviours"), ("policies", "sharing")]
+_UNSET: dict[str, Any] = {"intrinsic_rewards": [], "cloning": False}
 _NO_LIMIT = 10**9
 _LONGEST_WINDOW = 10_000
 # ML-Agents' defaults for restarts: one in a minute.
-_RESTARTS, _RESTART_SECONDS = 1, 60
+_RESTARTS, RESTART_SECONDS = 1, 60
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Translation:
     # The file's `checkpoint_settings`, which stand for flags.
     options: dict[str, Any]
     applied: list[Setting]
+    # Where the file has each of the options, as in "a.yaml:3: checkpoint_settings.resume".
+    option_places: dict[str, str]
 
 
 def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translation:
@@ -63,7 +67,9 @@ def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translatio
         **_training_blocks(trainers),
     }
     draft = Draft(data, {(): file.origin(())})
-    for setting in [*_env_settings(checked), *_parameter_settings(checked, team_suffix), *guiding]:
+    starts = _start_settings(checked)
+    parameters = _parameter_settings(checked, team_suffix)
+    for setting in [*_env_settings(checked), *parameters, *starts, *guiding]:
         draft.apply(setting)
     options = config.checkpoint_settings.model_dump(exclude_defaults=True)
     options.pop("train_model", None)
@@ -71,9 +77,54 @@ def translate(file: Draft, name: str, settings: Sequence[Setting]) -> Translatio
     options |= {"debug": config.debug}
     options["deterministic"] = any(t.network_settings.deterministic for t in trainers.values())
     notes = list(dict.fromkeys(notes_on(checked)))
-    return Translation(
-        draft, notes, {k: v for k, v in options.items() if v}, [*checked.applied, *guiding]
-    )
+    paths = {key: ("checkpoint_settings", key) for key in options}
+    if config.checkpoint_settings.load_model:
+        paths["resume"] = ("checkpoint_settings", "load_model")
+    places = {key: f"{checked.draft.origin(path)}: {dotted(path)}" for key, path in paths.items()}
+    options = {key: value for key, value in options.items() if value}
+    return Translation(draft, notes, options, [*checked.applied, *guiding], places)
+
+
+def restarts_for(limit: int, players: int) -> int:
+    """Return `faults.max_restarts`. ML-Agents counts for each player, and we for the whole run."""
+    return _NO_LIMIT if limit < 0 else limit * max(1, players)
+
+
+def as_first_release(draft: Draft) -> Draft:
+    """Return a translation as release 0.1.0 made it, in which `poca` was MAPPO on mean rewards."""
+    draft = draft.copy()
+    overrides = draft.get("policies", "overrides") or {}
+    is_poca = draft.get("algorithm", "name") == "poca"
+    draft.data["shaping"] = {"sharing": int(is_poca)}
+    for owner in [draft.data, *overrides.values()]:
+        name = owner.get("algorithm", {}).get("name")
+        if name and (name == "poca") != is_poca:
+            owner["shaping"] = {"sharing": int(not is_poca)}
+        if name == "poca":
+            owner["algorithm"]["name"] = "mappo"
+    return draft
+
+
+def _start_settings(file: CheckedFile) -> Iterator[Setting]:
+    """Yield a setting for each `init_path`. A bare name lies in the run of `initialize_from`."""
+    given = file.config.checkpoint_settings
+    results = PurePosixPath((given.results_dir or "results").replace("\\", "/"))
+    trainers = {**file.config.behaviors, "*": file.config.default_settings}
+    for name, trainer in trainers.items():
+        if trainer is None or not trainer.init_path:
+            continue
+        if name != "*" and trainer.init_path == file.draft.get("default_settings", "init_path"):
+            continue
+        path = PurePosixPath(trainer.init_path.replace("\\", "/"))  # Also from Windows.
+        if given.initialize_from:
+            folder = results / given.initialize_from / name
+            path = folder / path if len(path.parts) == 1 else path
+            if path == folder / "checkpoint.pt":  # mlagents-learn has only noted what it loaded.
+                continue
+        key = ("default_settings", "init_path") if name == "*" else ("behaviors", name, "init_path")
+        origin = f"{file.draft.origin(key)}{AS_KEY}{dotted(key)}"
+        policy = name if name == "*" else as_name(name)
+        yield Setting(("init_from", "checkpoints", policy), str(path), origin)
 
 
 def _training_blocks(trainers: dict[str, Trainer]) -> dict[str, Any]:
@@ -86,7 +137,6 @@ def _training_blocks(trainers: dict[str, Trainer]) -> dict[str, Any]:
         name: {
             "network": network_block(trainer),
             "algorithm": algorithm_block(trainer),
-            "shaping": shaping_block(trainer),
         }
         for name, trainer in trainers.items()
     }
@@ -94,8 +144,10 @@ def _training_blocks(trainers: dict[str, Trainer]) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     for name, policy_blocks in blocks.items():
         for key, block in policy_blocks.items():
+            # What only the top level has must not be inherited.
+            whole = {k: _UNSET[k] for k in _UNSET.keys() & top_level[key].keys()} | block
             if changes := {
-                k: value for k, value in block.items() if top_level[key].get(k) != value
+                k: value for k, value in whole.items() if top_level[key].get(k) != value
             }:
                 # An override with another algorithm inherits nothing, so it is given whole.
                 overrides.setdefault(name, {})[key] = block if "name" in changes else changes
@@ -141,12 +193,11 @@ def _env_settings(file: CheckedFile) -> Iterator[Setting]:
     period = given.restarts_rate_limit_period_s
     if limit is not None or period or given.max_lifetime_restarts is not None:
         limit = 0 if given.max_lifetime_restarts == 0 else _RESTARTS if limit is None else limit
-        # ML-Agents counts for each player, and we for the whole run.
         players = given.num_envs if isinstance(given.num_envs, int) else 1
-        faults = {"max_restarts": _NO_LIMIT if limit < 0 else limit * max(1, players)}
-        faults["within"] = period or _RESTART_SECONDS
+        faults = {"max_restarts": restarts_for(limit, players)}
+        faults["within"] = period or RESTART_SECONDS
         yield Setting(("faults",), faults, origin(("env_settings",)))
-    if config.torch_settings.device not in (None, "cpu"):
+    if (config.torch_settings.device or "").startswith("cuda"):
         yield Setting(("resources", "gpus"), 1, origin(("torch_settings", "device")))
 
 

@@ -25,6 +25,7 @@ from harness.policy.inputs import Spaces
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import PolicyState
+from harness.training.cloning import Cloner
 from harness.training.optimization import Updater
 from harness.training.rewards import PolicyRewards
 from harness.training.rllib.rl_module import policy_spec
@@ -44,6 +45,7 @@ class FragmentLearner(TorchLearner):
         self._updaters: dict[tuple[str, ...], Updater] = {}
         # By policy, for those whose rewards are normalised or added to.
         self._rewards: dict[str, PolicyRewards] = {}
+        self._cloners: dict[str, Cloner] = {}
         super().build()
         count = self._plan.spec.resources.learner_count
         rank = torch.distributed.get_rank() if count > 1 else 0
@@ -91,16 +93,22 @@ class FragmentLearner(TorchLearner):
                 self._rewards[name] = PolicyRewards(
                     settings, spaces, self._info, states[name].rewards, seed
                 )
+                self._info.rewards_anew[name] = self._rewards[name].rewards_anew
+            if settings.cloning:
+                network = self.module[name].unwrapped().network
+                self._cloners[name] = Cloner(
+                    settings.cloning, network, self._info, states[name].rewards
+                )
 
     def policy_states(self, names: Iterable[str]) -> dict[str, PolicyState]:
         """Return a copy of these policies' weights and optimiser states."""
         wanted = list(names)
         owners = [each for own, each in self._updaters.items() if set(own).intersection(wanted)]
         states = {name: state for each in owners for name, state in each.states().items()}
-        for name in self._rewards.keys() & wanted:
-            states[name] = dataclasses.replace(
-                states[name], rewards=self._rewards[name].to_arrays()
-            )
+        for name in wanted:
+            for part in filter(None, [self._rewards.get(name), self._cloners.get(name)]):
+                rewards = states[name].rewards | part.to_arrays()
+                states[name] = dataclasses.replace(states[name], rewards=rewards)
         return {name: states[name] for name in wanted}
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
@@ -133,6 +141,10 @@ class FragmentLearner(TorchLearner):
         owners = {name: updater for updater in updaters for name in updater.policies}
         for name, fragment in request.batch.fragments.items():
             owners[name].update_normalizer(name, fragment)
+            if cloner := self._cloners.get(name):
+                rate = request.schedules[name]["cloning_learning_rate"]
+                with stopwatch.timing("cloning"):
+                    statistics[name] |= cloner.train(rate, derive_seed(request.seed, "clone", name))
         states = self.policy_states(owners) if self._info.rank == 0 else {}
         return LearnerReply(statistics, stopwatch.take(), states)
 

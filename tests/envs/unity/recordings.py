@@ -1,23 +1,20 @@
-"""Recordings of one Unity agent: a reader of `.demo` files, and stand-ins in the same forms.
+"""Recordings of one Unity agent: `.demo` files, and stand-ins in the same forms.
 
 Unity's files are not ours to ship, so the stand-ins cover a checkout that lacks them.
 """
 
 import dataclasses
-import io
-import itertools
 
 import numpy as np
+from google.protobuf.internal.encoder import _VarintBytes
 
-from envs.unity import schema
-from tests.players import wire
+from envs.unity import demos, schema
+from tests.players import lock, wire
 from tests.players.script import announcement, report
 
 Announcement = schema.message_class("Announcement")
 Report = schema.message_class("AgentReport")
 Action = schema.message_class("AgentAction")
-# In a `.demo` file, the metadata is padded to this many bytes.
-_ANNOUNCEMENT_OFFSET = 33
 
 
 @dataclasses.dataclass
@@ -30,39 +27,37 @@ class Recording:
 
 
 def read_demo(path):
-    """Return the recording in a `.demo` file."""
-    file = io.BytesIO(path.read_bytes())
-    count = _fields(_read_delimited(file))[3]
-    file.seek(_ANNOUNCEMENT_OFFSET)
-    announced = Announcement.FromString(_read_delimited(file))
-    pairs = [_fields(_read_delimited(file)) for _ in range(count)]
-    reports = [Report.FromString(pair[1]) for pair in pairs]
-    return Recording(announced, reports, [Action.FromString(pair.get(2, b"")) for pair in pairs])
+    """Return the messages in a `.demo` file."""
+    announced, records = demos.read_messages(path.read_bytes())
+    return Recording(
+        announced, [each.report for each in records], [each.action for each in records]
+    )
 
 
-def _read_varint(file):
-    value = 0
-    for shift in itertools.count(0, 7):
-        (byte,) = file.read(1)
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return value
+def write_demo(path, recording, count=None):
+    """Write a `.demo` file as Unity does, with a copy of its header at the end. Return its path."""
+    header = schema.message_class("DemoHeader")(version=1)
+    header.records = len(recording.reports) if count is None else count
+    record = schema.message_class("DemoRecord")
+    pairs = zip(recording.reports, recording.actions, strict=True)
+    messages = [recording.announcement, *(record(report=r, action=a) for r, a in pairs)]
+    first, *others = (
+        _VarintBytes(m.ByteSize()) + m.SerializeToString() for m in [header, *messages]
+    )
+    path.write_bytes(b"".join([first.ljust(33, b"\0"), *others, header.SerializeToString()]))
+    return path
 
 
-def _read_delimited(file):
-    return file.read(_read_varint(file))
-
-
-def _fields(data):
-    """Return a message's fields by number, for the two messages that only `.demo` files have."""
-    file = io.BytesIO(data)
-    readers = {0: _read_varint, 2: _read_delimited, 5: lambda file: file.read(4)}
-    found = {}
-    while file.tell() < len(data):
-        key = _read_varint(file)
-        found[key >> 3] = readers[key & 7](file)
-    return found
+def lock_expert(episodes=4):
+    """Return a recording of someone who opens the stand-in `lock`."""
+    places = list(range(len(lock.CODE) + 1)) * episodes
+    reports = [
+        report(0, lock.seen(n), reward=n == places[-1], done=n == places[-1]) for n in places
+    ]
+    actions = [Action(discrete=[(0, *lock.CODE)[n]]) for n in places]
+    return Recording(
+        Announcement(**announcement("Lock?team=0", 0, [lock.CHOICES])), reports, actions
+    )
 
 
 def _packed(*numbers):

@@ -180,10 +180,10 @@ def test_curiositys_loss_by_hand():
     model, steps = model_and_steps(Curiosity, {"env.factory": f"{OWN}:Repeated"}, hidden=[4])
     for parameter in model.parameters():
         torch.nn.init.zeros_(parameter)
-    torch.nn.init.constant_(model.encoder.hidden[0].bias, 3)
-    # The features are four 3s and the prediction is 0. The inverse model guesses evenly.
-    assert model.reward(steps).unique().tolist() == [18]
-    assert model.loss(steps).mean().item() == pytest.approx(0.2 * 18 + 0.8 * math.log(2))
+    torch.nn.init.constant_(model.encoder.hidden[0].bias, 20)
+    # The features are four 20s and the prediction is 0. The inverse model guesses evenly.
+    assert model.reward(steps).unique().tolist() == [800]
+    assert model.loss(steps).mean().item() == pytest.approx(0.2 * 800 + 0.8 * math.log(2))
 
 
 def test_rare_colours_pays_a_colours_surprisal_once_in_a_sequence():

@@ -232,3 +232,54 @@ def test_a_dry_run_needs_no_build(learn):
 def test_a_dry_run_prints_a_spec_that_trains(learn, tmp_path):
     (tmp_path / "printed.yaml").write_text(learn("--dry-run")[1])
     assert harness.run(tmp_path / "printed.yaml", local=True).agent_steps == 480
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("checkpoint_settings: {run_id: first, resume: true}", "checkpoint_settings.resume"),
+        ("checkpoint_settings: {initialize_from: first}", "checkpoint_settings.initialize_from"),
+        ("default_settings: {init_path: a b/checkpoint.pt}", "default_settings.init_path"),
+    ],
+)
+def test_a_start_that_is_missing_is_named_by_the_files_key_with_a_way_on(cli, text, key):
+    Path("config.yaml").write_text(f"behaviors: {{Balance: }}\n{text}")
+    status, _, err = cli("train", "--exp", "config.yaml", "--dry-run")
+    assert status == 2
+    assert f"config.yaml:2: {key}: " in err
+    remedy = shlex.split(re.search(r"(--force|--set \S+)\.$", err.strip())[1])
+    status, _, err = cli("train", "--exp", "config.yaml", "--dry-run", *remedy)
+    assert status == 0, err
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--torch-device cpu --debug --train --torch", {"max_restarts": 3}),
+        ("--restarts-rate-limit-n 2 --num-envs 1", {"max_restarts": 2, "within": 60}),
+        ("--restarts-rate-limit-n -1 --restarts-rate-limit-period-s 5", {"within": 5}),
+        ("--max-lifetime-restarts 0", {"max_restarts": 0}),
+    ],
+)
+def test_the_remaining_flags_of_mlagents_learn(cli, flags, expected):
+    status, out, err = cli("train", "--exp", "unity", "--dry-run", *flags.split())
+    assert status == 0, err
+    assert yaml.safe_load(out)["faults"].items() >= expected.items()
+    assert ("--train has no effect" in err) == ("--train" in flags)
+
+
+def test_a_run_that_the_first_release_began_from_a_poca_file_resumes_as_mappo(cli):
+    block = {"trainer_type": "poca", "max_steps": 300, "hyperparameters": {"buffer_size": 100}}
+    Path("config.yaml").write_text(yaml.safe_dump({"behaviors": {"Relay": block}}))
+    # What that release made of the file.
+    old = sources.find("config.yaml").drafts[0].data | {"shaping": {"sharing": 1}}
+    old["algorithm"]["name"] = "mappo"
+    Path("old.yaml").write_text(yaml.safe_dump(old))
+    flags = ["--env", player("relay")["path"], "--local", "--run-id", "a", "--set=report=false"]
+    assert cli("train", "--exp", "old.yaml", *flags)[0] == 0
+    more = "--set=behaviors.Relay.max_steps=500"
+    status, _, err = cli("train", "--exp", "config.yaml", "--resume", more, *flags)
+    assert status == 0, err
+    spec = yaml.safe_load(Path("results/config/a/spec.yaml").read_text())
+    assert (spec["algorithm"]["name"], spec["shaping"]["sharing"]) == ("mappo", 1)
+    assert spec["stop"]["policy_agent_steps"] == {"Relay": 500}

@@ -83,15 +83,13 @@ def test_sac():
     assert sac.warmup == 64
     assert sac.schedules_at(0, 10**5) == {"learning_rate": 3e-4}
     assert len(source.notes) == 3
-    with pytest.raises(InputError, match="our SAC has no memory"):
-        read(unity_file("configs/sac_3DBall.yaml"), "behaviors.3DBall.network_settings.memory={}")
+    assert read(unity_file("configs/sac_Hallway.yaml"))[0].network.lstm == 64
 
 
 def test_poca_with_self_play():
-    spec, source = read(unity_file("configs/poca_SoccerTwos.yaml"))
-    assert spec.algorithm.name == "mappo"
-    assert spec.shaping.sharing.at(0) == 1
-    assert "not POCA's counterfactual baseline" in " ".join(source.notes)
+    spec, _ = read(unity_file("configs/poca_SoccerTwos.yaml"))
+    assert spec.algorithm.name == "poca"
+    assert spec.shaping.sharing is None
     rules = spec.self_play
     assert rules.save_every == 50_000
     assert rules.team_change == 200_000
@@ -104,26 +102,71 @@ def test_poca_with_self_play():
 def test_behaviours_with_different_trainers(tmp_path):
     text = "default_settings: {hyperparameters: {beta: 0.5, batch_size: 32}}\nbehaviors:\n"
     spec, _ = from_text(tmp_path, text + "  A: {trainer_type: sac}\n  B: {trainer_type: poca}")
-    assert [spec.algorithm_for(name).name for name in "ABC"] == ["sac", "mappo", "ppo"]
+    assert [spec.algorithm_for(name).name for name in "ABC"] == ["sac", "poca", "ppo"]
     assert spec.algorithm_for("A").minibatch_size == 32
     assert spec.algorithm_for("B").entropy.at(0) == 0.5
     with pytest.raises(InputError, match=r":1: behaviors.A.hyperparameters.beta: unknown key"):
         from_text(tmp_path, "behaviors: {A: {trainer_type: sac, hyperparameters: {beta: 1}}}")
 
 
-def test_what_is_not_offered_is_refused_with_a_remedy_that_works():
-    path = unity_file("configs/imitation_Pyramids.yaml")
+def test_curiosity_gail_and_cloning(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    ppo = read(unity_file("configs/imitation_Pyramids.yaml"))[0].algorithm
+    curiosity, gail = ppo.intrinsic_rewards
+    assert (curiosity.weight.at(0), curiosity.gamma, curiosity.hidden) == (0.02, 0.99, [256, 256])
+    assert (curiosity.limit, curiosity.normalize, curiosity.epochs) == (1, False, ppo.epochs)
+    demo = tmp_path / "Project/Assets/ML-Agents/Examples/Pyramids/Demos/ExpertPyramid.demo"
+    assert gail.demonstrations == ppo.cloning.demonstrations == str(demo)
+    assert [ppo.cloning.learning_rate.at(0, steps) for steps in (0, 150_000)] == [0.5 * 3e-4, 0]
+
+
+def test_a_file_without_extrinsic_learns_only_from_its_other_signals(tmp_path):
+    text = "behaviors: {A: {reward_signals: {rnd: {}}}, B: }"
+    spec, source = from_text(tmp_path, text)
+    assert [spec.algorithm_for(name).reward_scale for name in "AB"] == [0, 1]
+    assert [list(spec.algorithm_for(name).signals) for name in "AB"] == [["rnd"], []]
+    assert "own reward is not learned from" in source.notes[0]
+    spec, _ = from_text(tmp_path, f"default_settings: {{max_steps: 9}}\n{text}")
+    assert spec.algorithm_for("A").reward_scale == 1
+
+
+def test_a_behaviour_does_not_inherit_anothers_cloning(tmp_path):
+    spec, _ = from_text(tmp_path, "behaviors: {A: {behavioral_cloning: {demo_path: a}}, B: }")
+    assert [bool(spec.algorithm_for(name).cloning) for name in "AB"] == [True, False]
+
+
+def test_the_old_forms_of_sac_and_self_play(tmp_path):
+    text = """
+default: {trainer: sac, num_update: 4, train_interval: 2, beta: 0.1}
+Duel: {trainer: ppo, self_play: {play_against_current_self_ratio: 0.3}, tau: 0.1}
+"""
+    spec, source = from_text(tmp_path, text)
+    assert spec.algorithm.agent_steps_per_gradient == 0.5
+    assert spec.algorithm_for("Duel").entropy.at(0) == 0.1
+    assert spec.self_play.latest == 0.3
+    assert {"beta has no effect on sac.", "tau has no effect on ppo."} <= set(source.notes)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "network_settings: {hiden_units: 5}",
+        "network_settings: {memory: {hiden_units: 5}}",
+        "reward_signals: {extrinsic: {}, rnd: {network_settings: {hiden_units: 5}}}",
+        "self_play: {hiden_units: 5}",
+    ],
+)
+def test_a_key_that_unitys_trainer_ignores_is_named_in_a_note(tmp_path, block):
+    _, source = from_text(tmp_path, f"behaviors:\n  A:\n    {block}")
+    assert re.search(r"config.yaml:3: \w+.hiden_units is unknown, so it has no effect", source.notes[0])
+
+
+def test_a_curriculums_wrong_behaviour_is_reported_once_under_its_own_key():
+    lessons = [LESSONS[0] | {"completion_criteria": {"behavior": "a"}}] * 3
     with pytest.raises(InputError) as refusal:
-        read(path)
-    lines = str(refusal.value).splitlines()[1:]
-    for line, words in zip(
-        lines, [":27: .*GAIL", ":22: .*curiosity", ":31: .*cloning"], strict=True
-    ):
-        assert re.search(words, line)
-        assert "To go on without it" in line
-    spec, _ = read(path, *(line.rpartition("--set ")[2].rstrip(".") for line in lines))
-    assert spec.stop.budget_of("Pyramids") == 10**7
-    assert spec.network.hidden == [512, 512]
+        read(BASE | {"environment_parameters": {"x": {"curriculum": lessons}}})
+    (line,) = str(refusal.value).splitlines()
+    assert "x.curriculum.0.completion_criteria.behavior: no behaviour is 'a'" in line
 
 
 def test_default_settings_fill_in_behaviours_and_train_any_other(tmp_path):
@@ -179,9 +222,10 @@ Pyramids:
 
 
 def test_an_old_flat_file_is_converted(tmp_path):
-    with pytest.raises(InputError, match=r"config.yaml:21: .*curiosity.*env.behaviours=NAME"):
-        from_text(tmp_path, OLD)
-    spec, _ = from_text(tmp_path, OLD, "env.behaviours=Hallway")
+    spec, source = from_text(tmp_path, OLD)
+    assert "Up to ML-Agents 0.13 it counted the scene's steps" in source.notes[0]
+    assert spec.algorithm_for("Pyramids").signals["curiosity"].weight.at(0) == 0.01
+    assert not spec.algorithm_for("Hallway").signals
     network = spec.network_for("Hallway")
     ppo = spec.algorithm_for("Hallway")
     assert network.lstm == 128
@@ -224,6 +268,7 @@ BASE = {
     "behaviors": {
         "A": {"network_settings": {"memory": {}}, "self_play": {}},
         "S": {"trainer_type": "sac"},
+        "B": {"reward_signals": {"gail": {"demo_path": "a"}}, "behavioral_cloning": {"demo_path": "a"}},
     },
     "environment_parameters": {"x": {"curriculum": LESSONS}},
 }
@@ -251,6 +296,8 @@ SECTIONS = {
     "behaviors.A.network_settings": config.Network,
     "behaviors.A.network_settings.memory": config.Memory,
     "behaviors.A.reward_signals.extrinsic": config.Extrinsic,
+    "behaviors.B.reward_signals.gail": config.Gail,
+    "behaviors.B.behavioral_cloning": config.Cloning,
     "environment_parameters.x.curriculum.0.completion_criteria": config.Criteria,
     "env_settings": config.EnvSettings,
     "engine_settings": config.EngineSettings,
@@ -264,7 +311,9 @@ BLOCKS = {
         "reward_signals",
         "trainer_type",
         "self_play",
-    }
+        "behavioral_cloning",
+    },
+    "behaviors.B.reward_signals.gail": {"network_settings"},
 }
 BLOCKS["behaviors.A.network_settings"] = {"memory"}
 
@@ -305,8 +354,8 @@ def test_a_lesson_that_ends_on_reward_and_resets():
         ("behaviors: {A: 3}", "behaviors.A: must be a mapping"),
         ("behaviors: {A: {hyperparameters: {beta: fast}}}", "beta: must be a finite number"),
         ("behaviors: {A: {network_settings: {memory: {memory_size: 7}}}}", "must be even"),
-        ("behaviors: {A: {init_path: a.pt}}", "checkpoints cannot be loaded"),
-        ("behaviors: {A: {reward_signals: {rnd: {}}}}", r"\(RND\) is not offered"),
+        ("behaviors: {A: {reward_signals: {gail: {}}}}", "gail.demo_path: is missing"),
+        ("torch_settings: {device: 'cuda:1'}", "CUDA_VISIBLE_DEVICES=1"),
         ("default_settings: {hyperparameters: 3}\nbehaviors: {A: }", "must be a mapping"),
         ("behaviors: {A: }\nengine_settings:\n  width: wide", ":3: env.width: must be a whole"),
         (

@@ -64,8 +64,7 @@ class BehaviourMapper:
         env_settings = env_settings_at(spec, {}, Counters())
         for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
             shaping = env_settings.shaping_for(slot.policy)
-            needs_group = shaping.sharing or shaping.svo or shaping.envy or shaping.guilt
-            if needs_group or spec.algorithm_for(slot.policy).needs.team_batches:
+            if shaping.is_social or spec.algorithm_for(slot.policy).needs.team_batches:
                 self._context.notes.append(
                     f"Agents of {slot.name} are in no group, so they have no teammates for a "
                     "central critic or social preferences. A SimpleMultiAgentGroup makes one."

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from envs.description import AgentId
+from envs.description import GROUP_REWARD, AgentId
 from envs.unity.scene import Entry
-from harness.rollout.adapters.unity.names import GROUP_REWARD
 from harness.rollout.episode import Episode, Step
 
 # A group that never empties must still have episodes that end, so each takes only so many agents.

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from envs.description import EnvDescription
+from envs.description import GROUP_REWARD, EnvDescription
 from envs.errors import EnvSetupError
 from envs.unity.builds import find_program
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.rollout.adapters.unity import checks
-from harness.rollout.adapters.unity.names import GROUP_REWARD, policy_for_behaviour
+from harness.rollout.adapters.unity.names import policy_for_behaviour
 from harness.spec.blocks.environment import UnitySpec
 from harness.spec.patterns import is_pattern
 from harness.spec.resolving import Phase

@@ -5,9 +5,6 @@ from harness.spec.blocks.learning import PoliciesSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import as_name
 
-# The event that counts the part of an agent's return that its Unity group earned.
-GROUP_REWARD = "group_reward"
-
 
 def policy_for_behaviour(
     env: UnitySpec, policies: PoliciesSpec, name: str, team: int

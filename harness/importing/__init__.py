@@ -1,0 +1,1 @@
+"""Reads what `mlagents-learn` has trained. Its files are never changed, and never run as code."""

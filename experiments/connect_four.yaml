@@ -12,4 +12,4 @@ algorithm:
   epochs: 3
 self_play: {save_every: 5k, window: 30, latest: 0.3, team_change: 2k}
 resources: {envs_per_runner: 16}
-stop: {env_steps: 300k}
+stop: {env_steps: 800k}

@@ -2,6 +2,9 @@
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,3 +66,18 @@ def short_names(folders: Sequence[Path]) -> list[str]:
         if len(set(names)) == len(set(folders)):
             break
     return names
+
+
+def shell_command(words: Sequence[str]) -> str:
+    """Return a command for this system's shell: a POSIX one, or both cmd and PowerShell."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # PowerShell takes a line that begins with a quote for text, so the quotes go around folders.
+    program = "\\".join(map(_windows_word, words[0].split("\\")))
+    return " ".join([program, *(_windows_word(word) or '""' for word in words[1:])])
+
+
+def _windows_word(word: str) -> str:
+    if re.fullmatch(r"[\w+=:./\\-]*", word):
+        return word
+    return subprocess.list2cmdline([f" {word}"]).replace('" ', '"', 1)  # The space forces quotes.

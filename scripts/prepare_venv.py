@@ -5,16 +5,17 @@ This script runs on whichever Python the user has, so it imports only the standa
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
-PYTHON = VENV / "bin" / "python"
+IS_WINDOWS = sys.platform == "win32"
+PYTHON = VENV / "Scripts" / "python.exe" if IS_WINDOWS else VENV / "bin" / "python"
 LOCK = ROOT / "requirements.lock"
 
 # Parity tests need the whole package, but not the bots that its build would download.
@@ -51,24 +52,31 @@ def prepare(purpose: str) -> None:
     if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Setting up {VENV}. The first time takes a few minutes.", file=sys.stderr)
-    if not (VENV / "bin" / "pip").exists() or not PYTHON.exists():
+    if not PYTHON.with_stem("pip").exists() or not PYTHON.exists():
         run(sys.executable, "-m", "venv", "--clear", VENV)
     install("")
     (VENV / "ready-to-train").write_text(wanted)
     if purpose == "test":
-        run(PYTHON, "-c", INSTALL_MELTING_POT)
-        install("[dev,meltingpot]")
+        if not IS_WINDOWS:  # Melting Pot's Lua engine has no build for it.
+            run(PYTHON, "-c", INSTALL_MELTING_POT)
+        install("[dev]" if IS_WINDOWS else "[dev,meltingpot]")
         stamp.write_text(wanted)
 
 
 def main() -> None:
     """Prepare the venv for the purpose that the command line names."""
     if sys.version_info < (3, 11) and not PYTHON.exists():
+        sys.exit("This needs Python 3.11 or newer. Name one in the environment variable PYTHON.")
+    if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
         sys.exit(
-            "This needs Python 3.11 or newer. Name one, as in: PYTHON=python3.12 scripts/train"
+            "Ray and torch no longer have builds for Intel Macs. Use Linux, as in Docker. On Apple "
+            "silicon, name an arm64 Python in the environment variable PYTHON."
         )
     with LOCK.open() as lock_file:  # Two commands may start at once.
-        fcntl.flock(lock_file, fcntl.LOCK_EX)
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
         try:
             prepare(sys.argv[1])
         except KeyboardInterrupt:

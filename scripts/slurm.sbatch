@@ -7,6 +7,9 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
+# Ray's other ports are fixed, so it cannot share a node with another Ray.
+#SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
@@ -24,7 +27,7 @@ address="${nodes[0]}:$port"
 
 start_ray() {
     srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
-        ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
+        ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --node-ip-address="$1" "${@:2}" &
 }
 
 # This script runs on the first node, which makes that the head and the run's writer.
@@ -36,6 +39,16 @@ done
 for node in "${nodes[@]:1}"; do
     start_ray "$node" --address="$address"
 done
+# The run checks only the nodes that are there when it starts.
+python -c '
+import sys, time, ray
+ray.init(address=sys.argv[1])
+for _ in range(150):
+    if sum(node["Alive"] for node in ray.nodes()) >= int(sys.argv[2]):
+        sys.exit()
+    time.sleep(2)
+sys.exit("Not all nodes joined Ray within five minutes. Their errors are above.")
+' "$address" "${#nodes[@]}"
 
 python -m harness.train --address "$address" --run-id "slurm-$SLURM_JOB_ID" --resume-or-start "$@" &
 trainer=$!

@@ -10,10 +10,11 @@ from envs.unity import schema
 from envs.unity.errors import PlayerError, UnityError
 from envs.unity.player import Player
 from envs.unity.server import Server
-from envs.unity.settings import EDITOR_PORT, Settings
+from envs.unity.settings import EDITOR_PORT, LOOPBACK, Settings
 
 _POLL_SECONDS = 0.1
-_QUIT_SECONDS = 1.5
+# A player that has been silent for longer may hang, and gets only this long to quit.
+_SILENCE_SECONDS = 1.5
 # Old players refuse a trainer whose version is high, and let one pass that they cannot parse.
 _OUR_PACKAGE = "marl-harness"
 _CAPABILITIES = dict.fromkeys(
@@ -35,11 +36,13 @@ class Connection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         default_port = EDITOR_PORT if settings.path is None else 0
-        self._server = Server(default_port if settings.port is None else settings.port)
+        address = settings.editor_address if settings.path is None else LOOPBACK
+        self._server = Server(default_port if settings.port is None else settings.port, address)
         self.port = self._server.port
         # Called ten times a second during a wait, which it can end by raising.
         self.on_wait: Callable[[], None] = lambda: None
         self.is_open = self._has_stepped = self._is_closed = False
+        self._silence = 0.0
         # The game's version of ML-Agents.
         self.package = ""
         self.needs_legacy_actions = False
@@ -120,24 +123,27 @@ class Connection:
         self.hang_up()
         if self.player is not None:
             # Before the handshake has ended, a player ignores the request to quit.
-            self.player.wait(_QUIT_SECONDS if self.is_open else 0)
+            if self.is_open:
+                may_hang = self._silence > min(_SILENCE_SECONDS, self._settings.timeout / 2)
+                self.player.wait(_SILENCE_SECONDS if may_hang else self._settings.timeout)
             self.player.close()
         self._server.close()
 
     def _receive(self, timeout_error: Callable[[], UnityError]) -> Any:
         """Return the next `Envelope`. `timeout_error` makes the error for a silent player."""
-        waited = 0.0
+        self._silence = 0.0
         while True:
             start = time.monotonic()
             if (request := self._server.receive(_POLL_SECONDS)) is not None:
+                self._silence = 0.0
                 break
             # A longer pause is ours, as after Ctrl-Z or a closed lid, and not the player's fault.
-            waited += min(time.monotonic() - start, 10 * _POLL_SECONDS)
+            self._silence += min(time.monotonic() - start, 10 * _POLL_SECONDS)
             self.on_wait()
             if ending := self.player and self.player.ending():
                 when = "" if self.is_open else " before it connected"
                 raise self.error(f"The Unity player {ending}{when}. Its log may say why.")
-            if waited >= self._settings.timeout:
+            if self._silence >= self._settings.timeout:
                 raise timeout_error()
         try:
             message = schema.Envelope.FromString(request)
@@ -156,7 +162,8 @@ class Connection:
         if self.player is None:
             return UnityError(
                 f"The Unity Editor never connected to {waited}. Press Play once the trainer is "
-                "listening, or raise --timeout-wait. To train a build instead, name it with --env."
+                "listening, or raise --timeout-wait. To train a build instead, name it with --env. "
+                "In Docker or WSL, set env.editor_address."
             )
         return self.error(
             f"The Unity player never connected to {waited}. Check that its first scene has an "

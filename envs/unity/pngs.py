@@ -44,12 +44,14 @@ def size_of(file: bytes) -> tuple[int, int]:
 
 
 def decode_planes(data: bytes, size: tuple[int, ...], count: int) -> np.ndarray:
-    """Return the colour planes of all the files, as uint8 [height, width, count]."""
+    """Return the colour planes of all the files, as uint8 [height, width, count].
+
+    At an episode's start, a stacking sensor sends one black file for each frame that it lacks,
+    even where a frame takes several files. The missing files are taken as black too.
+    """
     files = split_files(data)
     pictures = []
-    if 3 * len(files) != count:
-        raise MalformedError(f"{len(files)} PNGs where it sent {count // 3} before")
-    for file in files:
+    for file in files[: count // 3]:
         if size_of(file) != size:
             raise MalformedError(f"a PNG of height and width {size_of(file)}, not {size}")
         try:
@@ -57,6 +59,9 @@ def decode_planes(data: bytes, size: tuple[int, ...], count: int) -> np.ndarray:
                 pictures.append(np.asarray(picture.convert("RGB")))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
             raise MalformedError("a damaged PNG") from None
+    if (missing := count // 3 - len(files)) < 0 or (missing and pictures[0].any()):
+        raise MalformedError(f"{len(files)} PNGs where it sent {count // 3} before")
+    pictures[:0] = pictures[:1] * missing
     return pictures[0] if len(pictures) == 1 else np.concatenate(pictures, axis=2)
 
 

@@ -58,6 +58,11 @@ class Scene:
         """Abandon every agent's episode, and return the first entries, at least one decision."""
         if not self.connection.is_open:
             self.connection.open()
+            if (package := self.connection.package[:20]).startswith(("0.", "1.")):
+                self.notes.append(
+                    f"The game has version {package} of the ML-Agents package. It trains, but "
+                    "Unity will refuse the exported model until you update the package to 2.0."
+                )
         for living in self._living.values():
             living.clear()
         self._send(schema.Envelope(input={"step": {"command": schema.RESET}}))

@@ -1,6 +1,7 @@
 """One of a behaviour's sensors: its space, and its observations as arrays."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ from envs.unity.errors import MalformedError
 # An axis's properties, as Unity lists them for a picture.
 _CHANNELS_FIRST, _CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
 _FIRST_PACKAGE_WITH_CHANNELS_FIRST = 3
+# These packages name the channels first in a shape, but write an image's floats with them last.
+_MISORDERED = re.compile(r"3\.|4\.0\.0(?!\d)")
+_MOST_FILES_PER_FRAME = 100
+# Unity's own names for a Grid Sensor.
+_GRID = re.compile(r"GridSensor|-OneHot$")
 
 
 class Sensor:
@@ -43,12 +49,18 @@ class Sensor:
         self.shape = self._wire_shape
         if self._is_transposed:
             self.shape = (*self._wire_shape[1:], self._wire_shape[0])
+        self._floats_need_transposing = self._is_transposed and not _MISORDERED.match(package)
         self._planes = 3 * len(files)
+        if (mapped := len(first.channel_mapping)) % 3 == 0 and files:
+            self._planes = max(self._planes, min(mapped, _MOST_FILES_PER_FRAME * self._planes))
         self._sources = (
             pngs.channel_sources(first.channel_mapping, self._planes, self.shape[2])
             if files
             else []
         )
+        if _GRID.search(self.name):
+            # A grid with one tag fills only the red plane, where a grey camera fills all three.
+            self._sources = [sources[:1] * len(sources) for sources in self._sources]
         self.decode([first])  # A false shape must not get as far as a space of that size.
         self.space = self._make_space()
 
@@ -70,8 +82,10 @@ class Sensor:
         values = np.frombuffer(bytearray().join(pieces), "<f4")
         if not np.isfinite(values).all():
             raise MalformedError("NaN or infinity")
+        if not self._floats_need_transposing:
+            return values.reshape(len(pieces), *self.shape)
         values = values.reshape(len(pieces), *self._wire_shape)
-        return np.ascontiguousarray(values.transpose(0, 2, 3, 1)) if self._is_transposed else values
+        return np.ascontiguousarray(values.transpose(0, 2, 3, 1))
 
     def _decode_pngs(self, observations: Sequence[Any]) -> np.ndarray:
         planes = np.stack(

@@ -11,6 +11,7 @@ import grpc
 
 from envs.unity import schema
 from envs.unity.errors import UnityError
+from envs.unity.settings import LOOPBACK
 
 _OPTIONS = [
     # With port sharing, two trainers could receive each other's players.
@@ -24,9 +25,9 @@ _LAST_ANSWER_SECONDS = 1.0
 
 
 class Server:
-    """A server on loopback for one player."""
+    """A server for one player."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, address: str = LOOPBACK) -> None:
         """Start listening. With port 0, the system picks a free one."""
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -36,11 +37,13 @@ class Server:
         service = grpc.method_handlers_generic_handler(schema.SERVICE, {schema.METHOD: method})
         self._server = grpc.server(cast(Any, self._worker), [service], options=_OPTIONS)
         try:
-            self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
+            host = f"[{address}]" if ":" in address else address
+            self.port = self._server.add_insecure_port(f"{host}:{port}")
         except RuntimeError:
+            other = "" if address == LOOPBACK else f" Check also that {address} is this machine's."
             raise UnityError(
                 f"Cannot listen on port {port}. Another trainer may be using it: stop that one, "
-                "or choose another port."
+                f"or choose another port.{other}"
             ) from None
         self._worker.start()
         self._server.start()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 EDITOR_PORT = 5004
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,5 @@ class Settings:
     # By default a temporary folder, which goes when the player does.
     log_folder: str | None = None
     log_name: str = "player"
+    # Where the Editor is listened for. A build always calls loopback.
+    editor_address: str = LOOPBACK

@@ -23,7 +23,8 @@ def marked_processes(folder: str) -> set[psutil.Process]:
     """
     found = set()
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        # On macOS, psutil raises SystemError now and then for another user's process.
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             if process.pid != os.getpid() and process.environ().get(MARK) == folder:
                 found |= {process, *process.children()}
     return found

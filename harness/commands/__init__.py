@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from harness.errors import HarnessError, check_envs_is_ours
 
-COMMANDS = ("train", "evaluate", "play", "report", "export", "submit", "dashboard")
+COMMANDS = ("train", "evaluate", "play", "report", "export", "submit", "dashboard", "sync")
 
 
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:

@@ -3,7 +3,6 @@
 import argparse
 import datetime
 import os
-import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from harness.commands.flags import SWITCH, Parser
 from harness.errors import InputError
-from harness.text import columns
+from harness.text import columns, shell_command
 
 if TYPE_CHECKING:
     from harness.cluster.jobs.client import Jobs
@@ -113,7 +112,7 @@ def _follow(jobs: "Jobs", job: str) -> int:
 
 def _how_to_return(jobs: "Jobs", job: str) -> str:
     follow, stop = (
-        shlex.join([*_submit_command(jobs.address), f, job]) for f in ("--follow", "--stop")
+        shell_command([*_submit_command(jobs.address), f, job]) for f in ("--follow", "--stop")
     )
     return f"To follow it, or to save and stop it:\n  {follow}\n  {stop}"
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from harness.runs.setup.finding import find_run
 from harness.spec import resolving, sources
 from harness.spec.resolving import Phase
 from harness.store import remote, run_folder
+from harness.text import shell_command
 
 _SPEC = "submitted-spec.yaml"
 # The flags that name a folder or a file, which the job must find at the same place.
@@ -84,7 +84,7 @@ def _resume_variables(arguments: Sequence[str], submit: Sequence[str]) -> dict[s
     """
     again = _without(_without(arguments, "--resume", "--run-id"), "--force", "--resume-or-start")
     ours, players = _split(again)
-    return {} if players else {SUBMITTED_AS: shlex.join([*submit, *ours])}
+    return {} if players else {SUBMITTED_AS: shell_command([*submit, *ours])}
 
 
 def _stored_phases(place: str) -> list[Phase]:

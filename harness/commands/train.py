@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import shlex
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from harness.spec.draft import Setting
 from harness.spec.mlagents.config import check_device
 from harness.spec.mlagents.translating import RESTART_SECONDS, restarts_for
 from harness.spec.quantities import as_name, parse_flag
+from harness.text import shell_command
 
 
 def main(arguments: list[str]) -> int:
@@ -65,7 +65,7 @@ def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
         local=flags.local,
         as_test=flags.as_test,
         log_level=flags.logging,
-        command=shlex.join(["python", "-m", "harness.train", *arguments]),
+        command=shell_command(["python", "-m", "harness.train", *arguments]),
     )
 
 

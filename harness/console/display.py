@@ -1,6 +1,7 @@
 """What the user sees: a live view on a terminal, and plain lines anywhere else."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import time
@@ -20,6 +21,8 @@ if TYPE_CHECKING:  # Only a terminal needs the import of Rich.
 # Without a live view, the time between two lines of progress.
 _RUN_LINE_SECONDS = 5.0
 _EVALUATION_LINE_SECONDS = 15.0
+# Windows' ENABLE_VIRTUAL_TERMINAL_PROCESSING.
+_ESCAPE_CODES_MODE = 4
 
 
 class Display:
@@ -46,7 +49,7 @@ class Display:
     @property
     def is_terminal(self) -> bool:
         """Whether standard output can show a live view."""
-        return self.stream.isatty() and os.environ.get("TERM") != "dumb"
+        return self.stream.isatty() and _takes_escape_codes(self.stream)
 
     def say(self, text: str) -> None:
         """Print a line on standard output."""
@@ -100,6 +103,18 @@ class Display:
         )
         stream.flush()
         return self._handles.enter_context(handle)
+
+
+def _takes_escape_codes(terminal: TextIO) -> bool:
+    """Return whether a terminal obeys escape codes. Windows' console is asked to, first."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        system = ctypes.windll.kernel32
+        handle, mode = ctypes.c_void_p(msvcrt.get_osfhandle(terminal.fileno())), ctypes.c_ulong()
+        is_console = system.GetConsoleMode(handle, ctypes.byref(mode))
+        return bool(is_console and system.SetConsoleMode(handle, mode.value | _ESCAPE_CODES_MODE))
+    return os.environ.get("TERM") != "dumb"
 
 
 class RunLogger:

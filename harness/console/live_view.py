@@ -25,7 +25,9 @@ class LiveView:
     """Redraws its block until `stop`. Lines given to `print` appear above the block."""
 
     def __init__(self, terminal: TextIO) -> None:
-        self._console = _Console(file=terminal, highlight=False, markup=False, emoji=False)
+        self._console = _Console(
+            file=terminal, highlight=False, markup=False, emoji=False, legacy_windows=False
+        )
         self._live = Live(
             Spinner("line", Text("Starting")),
             console=self._console,

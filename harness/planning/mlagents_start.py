@@ -1,6 +1,5 @@
 """Starts a run's policies from the checkpoints of `mlagents-learn`."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +21,7 @@ from harness.spec.quantities import as_name, show
 from harness.spec.resolving import Phase
 from harness.spec.yaml_text import dotted
 from harness.store.checkpoints import PolicyState
+from harness.text import shell_command
 
 if TYPE_CHECKING:
     from harness.importing.checkpoint import MlAgentsCheckpoint
@@ -170,7 +170,7 @@ class MlAgentsStart:
                 _, _, written = draft.origin(place).partition(AS_KEY)
                 raise InputError(
                     f"there is no checkpoint at {path}. Correct the path, or to start afresh, add "
-                    f"--set {shlex.quote(f'{written or dotted(place)}=null')}."
+                    f"{shell_command(['--set', f'{written or dotted(place)}=null'])}."
                 )
             return MlAgentsCheckpoint(next(iter(found.values())))
         except InputError as error:

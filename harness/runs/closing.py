@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from harness.runs.setup.request import Request
 from harness.runs.sweep.summary import describe_sweep
 from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
-from harness.text import figure
+from harness.text import figure, shell_command
 
 # A job's variable: the `submit` command that made it, without the flags that start or resume.
 SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
@@ -72,7 +71,7 @@ def _resume_command(run: RunFolder, request: Request) -> str:
         command.append("--as-test")
     if request.address:
         command += ["--address", request.address]
-    return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
+    return shell_command(command)
 
 
 def _what_is_saved(run: RunFolder) -> str:

@@ -50,7 +50,7 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
         except ValidationError as error:
             problems += explain(draft, error)
             continue
-        if index == 0 and spec.init_from and not spec.init_from.run:
+        if index == 0 and spec.init_from and not (spec.init_from.run or spec.init_from.checkpoints):
             problems.append(located(draft, ("init_from",), "needs `run`, the run to start from."))
         phases.append(Phase(draft.phase, _with_search_path(spec, source.folder), draft))
     refuse(problems)

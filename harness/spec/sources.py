@@ -231,14 +231,14 @@ def _from_document(
     if mlagents.is_config(data):
         result = mlagents.translate(Draft(data, {**origins, (): origin}), name, settings)
         anchor_paths(result.draft, Path.cwd())  # As `mlagents-learn` reads them.
+        repeats = [f"{each} The last one counts, as in ML-Agents." for each in document.repeats]
         return Source(
             [result.draft],
             folder,
-            document.problems,
-            result.notes,
-            result.options,
-            result.applied,
-            result.option_places,
+            notes=[*repeats, *result.notes],
+            options=result.options,
+            applied=result.applied,
+            option_places=result.option_places,
         )
     phases = data.pop("phases", None)
     expand_shorthands(data)

@@ -44,8 +44,13 @@ class Document:
 
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    # Faults that leave the rest readable, to be reported together with the spec's own.
-    problems: list[str] = field(default_factory=list)
+    # A sentence on each key that is set twice. The data has its last value.
+    repeats: list[str] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[str]:
+        """Faults that leave the rest readable, to be reported together with the spec's own."""
+        return [f"{repeat} Keep one." for repeat in self.repeats]
 
 
 def dotted(path: KeyPath) -> str:
@@ -188,8 +193,8 @@ class _Builder:
             key = int(text) if not event.style and _INTEGER.fullmatch(text) else text
             if key in stated:
                 first = self._document.lines[(*path, key)]
-                problem = f"{dotted((*path, key))}: already set on line {first}. Keep one."
-                self._document.problems.append(str(self._error(problem)))
+                problem = f"{dotted((*path, key))}: already set on line {first}."
+                self._document.repeats.append(str(self._error(problem)))
             self._document.lines.setdefault((*path, key), self._line)
             value = self._value(next(self._events), (*path, key))
             if key != "<<" or event.style:

@@ -207,8 +207,10 @@ class Checkpoints:
             ranked = [(s[policy], name) for name, s in scores.items() if s.get(policy) is not None]
             kept.update(name for _, name in sorted(ranked)[-1:])
         for name in set(self.names()) - kept:
-            self._storage.child(name).remove(MANIFEST)
-            self._storage.remove(name)
+            # One that is in use goes the next time, and is no reason to end the run.
+            with contextlib.suppress(StorageError):
+                self._storage.child(name).remove(MANIFEST)
+                self._storage.remove(name)
 
     def _manifest(self, name: str) -> dict[str, Any]:
         folder = self._storage.child(name)

@@ -18,7 +18,7 @@ from harness.store import formats, remote
 from harness.store.checkpoints import Checkpoints
 from harness.store.formats import DamagedError
 from harness.store.policies import PolicyFiles
-from harness.store.storage import Storage, StorageError, writing
+from harness.store.storage import Storage, StorageError, retrying, writing
 
 SPEC = "spec.yaml"
 # The experiment as it was read, before flags and defaults. Resuming looks for edits against it.
@@ -250,7 +250,7 @@ def runs_in(parent: Path) -> list[RunFolder]:
 
 def _move_unless_taken(staging: Path, target: Path) -> bool:
     try:
-        staging.rename(target)
+        retrying(Path.rename, staging, target)
     except OSError:
         if os.path.lexists(target):
             return False

@@ -6,13 +6,13 @@ import mmap
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness.errors import InputError, RunError
 
 _PARTIAL = ".partial"
-_REPLACE_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
+_RETRY_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0) if os.name == "nt" else ()
 
 
 class StorageError(RunError):
@@ -72,7 +72,7 @@ class Storage:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-                _replace(partial, path)
+                retrying(Path.replace, partial, path)
             finally:
                 partial.unlink(missing_ok=True)
 
@@ -109,27 +109,29 @@ class Storage:
     def rename(self, name: str, new_name: str) -> None:
         """Rename a file or subfolder, replacing any file of the new name."""
         with writing(self.root / new_name):
-            _replace(self.root / name, self.root / new_name)
+            retrying(Path.replace, self.root / name, self.root / new_name)
 
     def remove(self, name: str) -> None:
         """Delete a file or subfolder, if it exists."""
         path = self.root / name
         with writing(path):
             if path.is_dir():
-                shutil.rmtree(path)
+                retrying(shutil.rmtree, path)
             else:
-                path.unlink(missing_ok=True)
+                retrying(lambda file: file.unlink(missing_ok=True), path)
 
 
-def _replace(source: Path, target: Path) -> None:
-    """Rename over `target`. Windows refuses while a reader or a virus scanner has a file open."""
-    if os.name == "nt":
-        for pause in _REPLACE_PAUSES:
-            with contextlib.suppress(PermissionError):
-                source.replace(target)
-                return
-            time.sleep(pause)
-    source.replace(target)
+def retrying(action: Callable[..., object], *paths: Path) -> None:
+    """Rename or delete, and try again for some seconds if Windows refuses.
+
+    It does so while a reader or a virus scanner has a file open.
+    """
+    for pause in _RETRY_PAUSES:
+        with contextlib.suppress(PermissionError):
+            action(*paths)
+            return
+        time.sleep(pause)
+    action(*paths)
 
 
 @contextlib.contextmanager

@@ -5,11 +5,11 @@ import functools
 import netrc
 import os
 import threading
-import urllib.error
 import urllib.parse
-import urllib.request
+from pathlib import Path
 from typing import Any
 
+import requests
 import wandb
 
 _REACH_SECONDS = 10
@@ -56,16 +56,21 @@ def why_offline() -> str | None:
     if not (settings.api_key or settings.identity_token_file or _has_login(settings.base_url)):
         return "this machine has no key (`wandb login`, or WANDB_API_KEY)"
     try:
-        urllib.request.urlopen(settings.base_url, timeout=_REACH_SECONDS).close()
-    except urllib.error.HTTPError:
-        pass  # Any answer shows that the server is up.
+        # Any answer shows that the server is up. Requests brings its own certificates.
+        requests.head(settings.base_url, timeout=_REACH_SECONDS)
+    except requests.exceptions.SSLError:
+        pass  # W&B's client also trusts the system's certificates, so it may get through.
     except OSError:
         return f"{settings.base_url} does not answer"
     return None
 
 
 def _has_login(server: str) -> bool:
+    """Return whether the file in which `wandb login` keeps keys has one for this server."""
+    names = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
+    paths = [Path(name).expanduser() for name in names]
     with contextlib.suppress(OSError, netrc.NetrcParseError):
-        logins = netrc.netrc(os.environ.get("NETRC"))
+        # With a path, Python accepts a file that others can read, as W&B does.
+        logins = netrc.netrc(next(filter(Path.exists, paths), paths[0]))
         return logins.authenticators(urllib.parse.urlsplit(server).netloc) is not None
     return False

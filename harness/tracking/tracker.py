@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import queue
-import shlex
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ import psutil
 from harness.paths import IMPORT_ROOT
 from harness.spec.blocks.reporting import WandbSpec
 from harness.store import remote
+from harness.text import shell_command
 
 _FINISH_SECONDS = 60.0
 _NOTICE_SECONDS = 10.0
@@ -84,25 +84,19 @@ class Tracker:
                 self._say(f"Waiting up to {_FINISH_SECONDS:g}s for W&B.")
         if self._listener.is_alive():
             self._kill()
-            command = self._find_command("*run-*", "--include-online ")
+            command = self._sync_command("--include-online")
             self._warn(f"W&B did not finish in time. To send what it recorded: {command}")
         elif self._offline:
             self._say(f"To upload to W&B: {self._sync_command()}")
 
-    def _sync_command(self) -> str:
-        # Earlier attempts' folders are included. W&B skips any that it already has.
-        folders = sorted(map(str, self._top.glob("**/wandb/offline-run-*")))
-        if len(folders) > _MAX_LISTED or remote.url_of(self._top):
-            return self._find_command("offline-run-*")
-        return shlex.join(["wandb", "sync", *folders])
-
-    def _find_command(self, pattern: str, flags: str = "") -> str:
-        """Return a shell command that syncs every W&B folder that matches the pattern."""
+    def _sync_command(self, *flags: str) -> str:
         url = remote.url_of(self._top)
-        start = (
-            f"copy {url} to RUN, then: find RUN" if url else shlex.join(["find", str(self._top)])
-        )
-        return f"{start} -type d -path '*/wandb/{pattern}' -prune -exec wandb sync {flags}{{}} +"
+        folders = sorted(map(str, self._top.glob("**/wandb/offline-run-*")))
+        if len(folders) <= _MAX_LISTED and not url and not flags:
+            return shell_command(["wandb", "sync", *folders])
+        place = "RUN" if url else str(self._top)
+        command = shell_command(["python", "-m", "harness.sync", place, *flags])
+        return f"copy {url} to RUN, then: {command}" if url else command
 
     def _start(self) -> None:
         root = str(IMPORT_ROOT)

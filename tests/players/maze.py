@@ -43,8 +43,8 @@ def camera(place, goal, kind, channels_first):
         ([channels, *size], [1, 2, 2]) if channels_first else ([*size, channels], [2, 2, 1])
     )
     if kind == "floats":
-        values = (pixels.transpose(2, 0, 1) if channels_first else pixels) / 255
-        return wire.floats(values.ravel(), shape, "CameraSensor", properties)
+        # Package 3.0.0 writes them with the channels last, whatever the shape says.
+        return wire.floats(pixels.ravel() / 255, shape, "CameraSensor", properties)
     files = [pixels, 255 - pixels] if channels > 3 or mapping else [pixels]
     return {
         "name": "CameraSensor",

@@ -27,6 +27,7 @@ def command_line():
     parser.add_argument("--protocol", default=schema.VERSION)
     parser.add_argument("--package", default="3.0.0")
     parser.add_argument("--never-connect", action="store_true")
+    parser.add_argument("--quit-takes", type=float, default=0, metavar="SECONDS")
     return parser
 
 
@@ -69,6 +70,7 @@ class Wire:
         except grpc.RpcError:
             answer = schema.Envelope()
         if answer.header.status != schema.GO_ON or answer.input.step.command == 2:
+            time.sleep(self._options.quit_takes)
             self.log("quit")
             sys.exit()
         return answer.input.step

@@ -47,7 +47,11 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
     tuner = tune.Tuner(
         tune.with_resources(Trial, placement.request_of),
         tune_config=tune.TuneConfig(
-            search_alg=QueueSearcher(bridge), scheduler=BridgeScheduler(bridge), num_samples=-1
+            search_alg=QueueSearcher(bridge),
+            scheduler=BridgeScheduler(bridge),
+            num_samples=-1,
+            # Tune's own name holds the config, which makes a path too long for Windows.
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
             name="tune",

@@ -1,5 +1,6 @@
 """The `env` block: which game, and with which parameters."""
 
+import ipaddress
 import random
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -233,6 +234,13 @@ _Port = Annotated[Count, Field(gt=0, le=65535)]
 _Pixels = Annotated[Count, Field(gt=0, le=32768)]
 
 
+def _as_address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError("must be an IP address of this machine, or 0.0.0.0 for all.") from None
+
+
 class UnitySpec(EnvSpec):
     """A Unity ML-Agents game."""
 
@@ -252,6 +260,7 @@ class UnitySpec(EnvSpec):
     # Players get this port and those after it. By default the system picks free ones.
     base_port: _Port | None = None
     editor_port: _Port = EDITOR_PORT
+    editor_address: Annotated[Text, AfterValidator(_as_address)] = Settings.editor_address
     # The first player keeps its graphics, and the others have none.
     no_graphics_monitor: Flag = False
     # `Settings` explains the rest.

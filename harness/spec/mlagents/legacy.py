@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from envs.errors import suggest
+from harness.errors import InputError
 from harness.spec.draft import Draft, Setting
 from harness.spec.mlagents.config import (
     Config,
@@ -11,6 +13,7 @@ from harness.spec.mlagents.config import (
     Memory,
     Network,
     SacHyperparameters,
+    Trainer,
     hyperparameters_of,
 )
 from harness.spec.quantities import parse_flag, parse_number
@@ -37,6 +40,14 @@ _SWITCHED: dict[str, tuple[KeyPath, dict[str, str]]] = {
         {"curiosity_strength": "strength", "curiosity_enc_size": "encoding_size"},
     ),
 }
+_KNOWN = {
+    *_NEW_PATHS,
+    *_SWITCHED,
+    *(key for _, keys in _SWITCHED.values() for key in keys),
+    *Trainer.model_fields,
+}
+# Unity has removed these trainers. A list, since a file's value may not be hashable.
+_CLONING_TRAINERS = ["imitation", "online_bc", "offline_bc"]
 
 
 def find_flat_blocks(data: dict[Any, Any]) -> KeyPath | None:
@@ -76,6 +87,15 @@ def convert(old: Draft, place: KeyPath) -> tuple[Draft, list[str]]:
         )
     for name, block in blocks.items():
         if name in kept and not place:
+            continue
+        if isinstance(block, dict) and (trainer := block.get("trainer")) in _CLONING_TRAINERS:
+            removed = (
+                f"{old.origin((*place, name, 'trainer'))}: ML-Agents no longer has the trainer "
+                f"{trainer}. To learn from demonstrations, use ppo with behavioral_cloning."
+            )
+            if name == _DEFAULT or len(blocks) == 1:
+                raise InputError(removed)
+            notes.append(f"{removed} The block {name} has no effect.")
             continue
         target = ("default_settings",) if name == _DEFAULT else ("behaviors", name)
         is_block = isinstance(block, dict | None)
@@ -117,6 +137,10 @@ def _modernise(flat: dict[Any, Setting]) -> Iterator[str]:
     if "self_play" in flat and isinstance((given := flat["self_play"]).value, dict):
         renamed = {_SELF_PLAY_KEYS.get(key, key): value for key, value in given.value.items()}
         flat["self_play"] = Setting(given.path, renamed, given.origin)
+    for key in sorted(flat.keys() - _KNOWN, key=str):
+        origin = flat.pop(key).origin
+        hint = suggest(key, _KNOWN)
+        yield f"{origin}: {key} is unknown, so it has no effect, as in ML-Agents. {hint}"
 
 
 def _nested(flat: dict[Any, Setting]) -> list[Setting]:

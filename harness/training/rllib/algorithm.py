@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import psutil
-import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from envs.references import extend_search_path
@@ -12,10 +11,10 @@ from envs.seeding import derive_seed
 from harness.cluster.ray_private import WithoutLogFolder
 from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job, Update
-from harness.errors import RunError
 from harness.kernels import blas
 from harness.metrics.run_state import RunState
 from harness.store.checkpoints import TrainingState
+from harness.training.gpu import require_cuda
 from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
 from harness.training.rllib.learner_group import RllibLearnerPool
@@ -58,8 +57,8 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         """Start the trainer. RLlib's own `setup` needs a running Ray even for one process."""
         plan = self._job.plan
         extend_search_path(plan.search_path)
-        if plan.spec.resources.gpus and self._job.local and not torch.cuda.is_available():
-            raise RunError("torch finds no GPU on this machine. Set --num-gpus 0.")
+        if plan.spec.resources.gpus and (self._job.local or plan.spec.resources.learner_count == 1):
+            require_cuda()
         saved = (self._job.progress or {}).get("user_state", {}).get(TRAINER)
         self._contexts = Contexts(saved, derive_seed(plan.spec.seed, plan.attempt, TRAINER))
         self.callbacks = self._contexts.make_callbacks(plan.spec)

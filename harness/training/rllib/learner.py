@@ -26,6 +26,7 @@ from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import PolicyState
 from harness.training.cloning import Cloner
+from harness.training.gpu import require_cuda
 from harness.training.optimization import Updater
 from harness.training.rewards import PolicyRewards
 from harness.training.rllib.rl_module import policy_spec
@@ -46,6 +47,8 @@ class FragmentLearner(TorchLearner):
         # By policy, for those whose rewards are normalised or added to.
         self._rewards: dict[str, PolicyRewards] = {}
         self._cloners: dict[str, Cloner] = {}
+        if self._plan.spec.resources.gpus:
+            require_cuda()
         super().build()
         count = self._plan.spec.resources.learner_count
         rank = torch.distributed.get_rank() if count > 1 else 0

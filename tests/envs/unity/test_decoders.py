@@ -68,6 +68,24 @@ def test_a_mapping_averages_and_discards_planes(seed, files, data):
     assert np.allclose(from_0_to_1(Sensor(observation, 0, ""), observation), np.dstack(expected))
 
 
+@pytest.mark.parametrize("mapping", [[], [0, 0, 0]])
+def test_a_grid_with_one_tag_gives_what_the_model_gets_in_unity(mapping):
+    fields = {"name": "Eyes-OneHot", "channel_mapping": mapping}
+    observation = compressed(np.uint8([[[255, 0, 0]]]), [1, 1, 1], **fields)
+    assert from_0_to_1(Sensor(observation, 0, ""), observation).item() == 1
+
+
+@pytest.mark.parametrize("empty_frames", [0, 1, 2])
+def test_a_stacked_grid_has_one_black_file_for_each_empty_frame(empty_frames):
+    mapping = [tag + 4 * frame if tag < 4 else -1 for frame in range(3) for tag in range(6)]
+    planes = random_planes(0, 4, 5, 6)
+    planes[..., : 6 * empty_frames] = 0
+    fields = {"channel_mapping": mapping, "axis_properties": [1, 2, 2]}
+    observation = compressed(planes[..., 3 * empty_frames :], [12, 4, 5], **fields)
+    (values,) = Sensor(observation, 0, "").decode([observation])
+    assert np.array_equal(values, planes[..., np.not_equal(mapping, -1)])
+
+
 def test_one_channel_without_a_mapping_is_grey():
     observation = compressed(np.uint8([[[0, 51, 255]]]), [1, 1, 1])
     assert from_0_to_1(Sensor(observation, 0, ""), observation).item() == pytest.approx(0.4)
@@ -81,6 +99,8 @@ def test_one_channel_without_a_mapping_is_grey():
         ([3, 4, 5], [0, 0, 0], (4, 5), "1.0.0", (4, 5, 3)),
         ([4, 5, 3], [], (4, 5), "3.0.0", (4, 5, 3)),
         ([3, 4, 5], [], None, "3.0.0-exp.1", (4, 5, 3)),
+        ([3, 4, 5], [1, 2, 2], None, "4.0.0", (4, 5, 3)),
+        ([3, 4, 5], [1, 2, 2], None, "4.0.1", (4, 5, 3)),
         ([3, 4, 5], [], None, "2.3.0-exp.3", (3, 4, 5)),
         ([3, 4, 5], [], None, "", (3, 4, 5)),
     ],
@@ -96,6 +116,8 @@ def test_axis_order_is_told_by_properties_then_png_then_package(
     if not png_size:
         on_the_wire = np.arange(60).reshape(shape)
         ours = on_the_wire if expected == tuple(shape) else on_the_wire.transpose(1, 2, 0)
+        if package in ("3.0.0-exp.1", "4.0.0"):  # Their index is (h × width + w) × channels + c.
+            ours = np.arange(60).reshape(expected)
         assert np.array_equal(sensor.decode([observation])[0], ours)
 
 

@@ -187,6 +187,29 @@ def test_the_editor_dials_in_and_a_second_one_is_turned_away(start):
         assert all(len(scene.step({})) in (16, 32) for _ in range(300))
 
 
+def test_the_editor_is_waited_for_on_loopback_or_on_the_address_given(start):
+    for given, address in [({}, "127.0.0.1"), ({"editor_address": "127.0.0.2"}, "127.0.0.2")]:
+        port = start({}, port=0, **given).connection.port
+        sockets = [each.laddr for each in psutil.Process().net_connections()]
+        assert [each.ip.removeprefix("::ffff:") for each in sockets if each.port == port] == [
+            address
+        ]
+
+
+@pytest.mark.parametrize(("package", "warnings"), [("1.0.8", 1), ("2.0.1", 0), ("10.0.0", 0)])
+def test_a_package_that_will_refuse_the_model_is_named_at_the_start(start, package, warnings):
+    scene = start(player("duel", "--package", package))
+    scene.reset()
+    assert sum("refuse the exported model" in note for note in scene.notes) == warnings
+
+
+def test_a_player_gets_time_to_quit(start, tmp_path):
+    scene = start(player("duel", "--quit-takes", 2.5))
+    scene.reset()
+    scene.close()
+    assert log_entries(next(tmp_path.rglob("player*.log")), "quit")
+
+
 NAN = {"reports": {A: [report(0, [np.nan])]}}
 
 

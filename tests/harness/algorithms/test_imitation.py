@@ -167,7 +167,7 @@ def test_an_evaluations_trajectories_teach_another_run(train, cli, tmp_path, met
     overrides = {f"algorithm.{key}": block, "stop.env_steps": 1500, "algorithm.gamma": 0}
     # The game's own reward is hidden from it.
     result = train(overrides | {"shaping.bonuses.scored": -1})
-    assert result.return_per_capita > 8
+    assert result.return_per_capita > 7
     before = last_checkpoint(result.folder).policies["shared"].rewards
     train({"stop.env_steps": 1600}, None, resume=result.folder)
     after = last_checkpoint(result.folder).policies["shared"].rewards

@@ -1,14 +1,19 @@
 """The command as `mlagents-learn`'s users know it: their files, flags and players."""
 
+import re
+import shlex
+from pathlib import Path
+
 import pytest
 import yaml
 
 import harness
 from harness.commands import run_command
+from harness.spec import sources
 from harness.store.run_folder import RunFolder
 from tests.support import fingerprint, lines, same_arrays, summary, weights
 from tests.support.servers import free_port
-from tests.support.unity import PLAYERS, assert_exported, log_entries, unity_file
+from tests.support.unity import PLAYERS, assert_exported, log_entries, player, unity_file
 
 CONFIG = {
     "behaviors": {

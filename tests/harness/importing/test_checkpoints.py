@@ -183,7 +183,7 @@ def test_resuming_keeps_the_steps_the_lesson_and_the_rating_and_changes_no_file(
     first = lines(run)[0]
     assert STEPS < first["policy_agent_steps"]["Recall"] < STEPS + 300
     assert first["lesson"] == {"delay": "b"}
-    assert first["self_play"]["policies"]["Recall"]["elo"] == 1350.5
+    assert first["self_play"]["elo"]["Recall"] == 1350.5
     assert fingerprint(Path("results/first")) == before
 
     # The same command then goes on with our run.

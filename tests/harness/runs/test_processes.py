@@ -8,10 +8,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from harness.cluster import reaper
 from harness.data.trial_result import ResultPayload, TrialResult
 from harness.store.checkpoints import PolicyState, TrainingState
 from tests.support import (
@@ -187,6 +190,26 @@ def test_resources_that_ray_can_never_grant_fail_the_run(tmp_path):
     with Command(tmp_path, "--num-gpus", 64, "--num-workers", 0) as command:
         assert command.finish() == 1
     assert "can never grant" in summary(command.run)["stop_reason"]
+
+
+@pytest.mark.system
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_ray_counts_and_torch_cannot_use_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    with Command(tmp_path, "--num-gpus", 1, "--num-workers", 0) as command:
+        assert command.finish() == 1
+    assert "torch finds no GPU" in summary(command.run)["stop_reason"]
+
+
+@pytest.mark.system
+def test_tunes_folders_leave_room_in_a_path_on_windows(tmp_path):
+    with Command(tmp_path, "--num-workers", 0, overrides={"stop.env_steps": 10**9}) as command:
+        command.until_updates(1)
+        (raylet,) = [each for each in command.family() if each.name() == "raylet"]
+        folder = Path(raylet.environ()[reaper.MARK])
+        paths = [each.relative_to(folder.parent) for each in folder.glob("**/driver_artifacts/*/")]
+    # Windows makes no folder past 248 characters, and a user's temporary folder takes about 50.
+    assert max(len(str(path)) for path in paths) < 150
 
 
 REPEATED = """

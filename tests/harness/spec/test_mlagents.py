@@ -158,7 +158,9 @@ Duel: {trainer: ppo, self_play: {play_against_current_self_ratio: 0.3}, tau: 0.1
 )
 def test_a_key_that_unitys_trainer_ignores_is_named_in_a_note(tmp_path, block):
     _, source = from_text(tmp_path, f"behaviors:\n  A:\n    {block}")
-    assert re.search(r"config.yaml:3: \w+.hiden_units is unknown, so it has no effect", source.notes[0])
+    assert re.search(
+        r"config.yaml:3: \w+.hiden_units is unknown, so it has no effect", source.notes[0]
+    )
 
 
 def test_a_curriculums_wrong_behaviour_is_reported_once_under_its_own_key():
@@ -235,8 +237,24 @@ def test_an_old_flat_file_is_converted(tmp_path):
     assert ppo.gamma == 0.9
     assert spec.algorithm.gamma == 0.99
     assert spec.stop.budget_of("Hallway") == 50_000
-    with pytest.raises(InputError, match=r"config.yaml:18: .*batchsize: unknown key"):
-        from_text(tmp_path, OLD.replace("batch_size: 128", "batchsize: 128"))
+    _, source = from_text(tmp_path, OLD.replace("batch_size: 128", "batchsize: 128"))
+    (note,) = [note for note in source.notes if "batchsize" in note]
+    assert "config.yaml:18: batchsize is unknown" in note
+    assert "batch_size" in note
+
+
+def test_a_repeated_key_has_its_last_value_as_in_mlagents(tmp_path):
+    spec, source = from_text(tmp_path, "behaviors:\n  A:\n    max_steps: 5\n    max_steps: 7")
+    assert spec.stop.budget_of("A") == 7
+    assert "already set on line 3. The last one counts" in source.notes[0]
+
+
+def test_a_trainer_that_unity_removed_is_named(tmp_path):
+    text = "default: {trainer: ppo}\nStudent: {trainer: imitation, brain_to_imitate: Teacher}"
+    _, source = from_text(tmp_path, text)
+    assert "The block Student has no effect" in source.notes[0]
+    with pytest.raises(InputError, match="use ppo with behavioral_cloning"):
+        from_text(tmp_path, text.replace("ppo", "offline_bc"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -268,7 +286,10 @@ BASE = {
     "behaviors": {
         "A": {"network_settings": {"memory": {}}, "self_play": {}},
         "S": {"trainer_type": "sac"},
-        "B": {"reward_signals": {"gail": {"demo_path": "a"}}, "behavioral_cloning": {"demo_path": "a"}},
+        "B": {
+            "reward_signals": {"gail": {"demo_path": "a"}},
+            "behavioral_cloning": {"demo_path": "a"},
+        },
     },
     "environment_parameters": {"x": {"curriculum": LESSONS}},
 }

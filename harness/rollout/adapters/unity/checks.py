@@ -1,5 +1,6 @@
 """Checks a Unity run before its game connects, without starting a player."""
 
+import ipaddress
 from collections.abc import Iterator
 
 from envs.errors import EnvSetupError, describe_exception
@@ -57,7 +58,12 @@ def warnings_about(plan: Plan, env: UnitySpec) -> Iterator[str]:
             if getattr(env, key):
                 remedy = " Its port is env.editor_port." if key == "base_port" else ""
                 yield f"env.{key} has no effect on the Editor.{remedy}"
-    elif env.editor_port != UnitySpec.model_fields["editor_port"].default:
-        yield "env.editor_port has no effect on a build. Its port is env.base_port."
+        if not ipaddress.ip_address(env.editor_address).is_loopback:
+            yield f"Whoever reaches port {env.editor_port} of this machine can pose as the game."
+    else:
+        if env.editor_port != UnitySpec.model_fields["editor_port"].default:
+            yield "env.editor_port has no effect on a build. Its port is env.base_port."
+        if env.editor_address != UnitySpec.model_fields["editor_address"].default:
+            yield "env.editor_address has no effect on a build, which runs on this machine."
     if plan.spec.faults.hang_timeout != FaultsSpec().hang_timeout:
         yield "How long a Unity player may hang is env.timeout, not faults.hang_timeout."

@@ -1,0 +1,114 @@
+"""What differs on Windows and macOS. Their faults are injected, as the tests run on Linux."""
+
+import ctypes
+import shutil
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from harness.cluster import reaper
+from harness.console import display
+from harness.errors import RunError
+from harness.store import storage
+from harness.text import shell_command
+from harness.tracking import connecting
+from harness.training.gpu import require_cuda
+from tests.support import ROOT
+from tests.support.unity import player, unity_spec
+
+
+@pytest.mark.parametrize("name", [".netrc", "_netrc"])
+def test_a_wandb_login_is_found_under_either_name_and_with_any_mode(tmp_path, monkeypatch, name):
+    monkeypatch.delenv("NETRC")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert not connecting._has_login("http://127.0.0.1:9")
+    (tmp_path / name).write_text("machine 127.0.0.1:9\n  login user\n  password key\n")
+    (tmp_path / name).chmod(0o644)
+    assert connecting._has_login("http://127.0.0.1:9")
+
+
+@pytest.mark.parametrize(
+    ("platform", "cause"), [("win32", "build of torch has no CUDA"), ("darwin", "Apple's GPU")]
+)
+def test_a_gpu_that_torch_cannot_use_is_explained(monkeypatch, platform, cause):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    monkeypatch.setattr("harness.training.gpu.sys", types.SimpleNamespace(platform=platform))
+    with pytest.raises(RunError, match=cause):
+        require_cuda()
+
+
+def test_the_search_for_processes_survives_psutils_error_on_macos(monkeypatch):
+    def environ(process):
+        raise SystemError
+
+    monkeypatch.setattr(psutil.Process, "environ", environ)
+    assert reaper.marked_processes("folder") == set()
+
+
+@pytest.mark.parametrize("is_modern", [True, False])
+def test_windows_console_gets_a_live_view_only_if_it_takes_escape_codes(monkeypatch, is_modern):
+    modes = []
+    kernel32 = types.SimpleNamespace(
+        GetConsoleMode=lambda handle, mode: 1,
+        SetConsoleMode=lambda handle, mode: modes.append(mode) or is_modern,
+    )
+    monkeypatch.setattr(ctypes, "windll", types.SimpleNamespace(kernel32=kernel32), raising=False)
+    monkeypatch.setitem(sys.modules, "msvcrt", types.SimpleNamespace(get_osfhandle=int))
+    monkeypatch.setattr(display, "sys", types.SimpleNamespace(platform="win32"))
+    assert display._takes_escape_codes(sys.__stdout__) is is_modern
+    assert modes == [4]
+
+
+def test_a_virus_scanner_that_holds_each_file_for_a_moment_ends_no_run(train, monkeypatch):
+    refused = set()
+
+    def refusing_once(action):
+        def wrapped(path, *others, **options):
+            is_ours = "results" in str(path) and not options
+            if is_ours and (action.__name__, str(path)) not in refused:
+                refused.add((action.__name__, str(path)))
+                raise PermissionError(13, "Access is denied")
+            return action(path, *others, **options)
+
+        return wrapped
+
+    monkeypatch.setattr(storage, "_RETRY_PAUSES", [0])
+    for owner, name in [(Path, "rename"), (Path, "replace"), (shutil, "rmtree")]:
+        monkeypatch.setattr(owner, name, refusing_once(getattr(owner, name)))
+    settings = {"checkpoints.keep": 1, "checkpoints.every_env_steps": 1, "report": False}
+    result = train(settings, unity_spec(player("balance"), steps=1000))
+    assert result.status == "finished"
+    assert {name for name, _ in refused} == {"rename", "replace", "rmtree"}
+
+
+def test_a_printed_command_suits_both_cmd_and_powershell(monkeypatch):
+    words = [r"C:\Program Files\python.exe", "--resume", "my runs\\a&b\\", "a,b", "", "x=1"]
+    monkeypatch.setattr("harness.text.sys", types.SimpleNamespace(platform="win32"))
+    expected = r"""C:\"Program Files"\python.exe --resume "my runs\a&b\\" "a,b" "" x=1"""
+    assert shell_command(words) == expected
+
+
+def test_sync_hands_each_runs_records_to_wandb(cli, monkeypatch):
+    calls = []
+    monkeypatch.setattr(subprocess, "call", lambda command: calls.append(command[4:]))
+    assert cli("sync", "sweep")[0] == 2
+    names = ["a/wandb/offline-run-1", "a/wandb/offline-run-2", "b/wandb/offline-run-1"]
+    records = [Path("sweep", name) for name in names]
+    for record in records:
+        record.mkdir(parents=True)
+    assert cli("sync", "sweep")[0] == 0
+    assert calls == [records[:2], records[2:]]
+
+
+def test_each_script_for_users_has_a_batch_file():
+    for name in ("train", "test"):
+        batch = (ROOT / "scripts" / f"{name}.cmd").read_bytes()
+        assert f'prepare_venv.py" {name}'.encode() in batch
+        assert batch.count(b"\n") == batch.count(b"\r\n")

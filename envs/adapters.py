@@ -10,7 +10,14 @@ AgentDict = dict[Any, Any]
 Step = tuple[AgentDict, AgentDict, AgentDict, AgentDict, AgentDict]
 
 # Optional attributes by which any environment says more about itself.
-_DESCRIPTIVE = ("agent_roles", "agent_teams", "event_names", "episode_length", "set_parameters")
+_DESCRIPTIVE: tuple[str, ...] = (
+    "agent_roles",
+    "agent_teams",
+    "event_names",
+    "episode_length",
+    "set_parameters",
+)
+_DESCRIPTIVE += ("save_game", "restore_game")
 
 
 class _Adapter(MultiAgentEnv):
@@ -57,6 +64,7 @@ class PettingZooAdapter(_Adapter):
         self.agents = list(self.possible_agents)
         self.observation_spaces = {agent: inner.observation_space(agent) for agent in self.agents}
         self.action_spaces = {agent: inner.action_space(agent) for agent in self.agents}
+        self._ended: set[Any] = set()
         super().__init__(inner)
 
     def reset(
@@ -65,13 +73,17 @@ class PettingZooAdapter(_Adapter):
         """Begin an episode, and return the observations and infos by agent."""
         observations, infos = self.inner.reset(seed=seed, options=options)
         self.agents = list(observations)
+        self._ended = set()
         return observations, infos
 
     def step(self, action_dict: Mapping[Any, Any]) -> Step:
         """Take a step. The episode ends with its last agent, and is truncated if any agent is."""
         observations, rewards, terminated, truncated, infos = self.inner.step(action_dict)
         self.agents = list(observations)
-        over = not self.inner.agents
+        # A game may leave its agents listed after their end.
+        self._ended -= observations.keys()
+        self._ended |= {a for flags in (terminated, truncated) for a, flag in flags.items() if flag}
+        over = self._ended.issuperset(self.inner.agents) or "__all__" in self._ended
         cut_short = over and any(truncated.values())
         terminated = {**terminated, "__all__": over and not cut_short}
         return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos

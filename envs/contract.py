@@ -13,8 +13,8 @@ import numpy as np
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception
 from envs.masks import allowed_sample
-
-_STEP_PARTS = ("observations", "rewards", "terminateds", "truncateds", "infos")
+from envs.step_checks import STEP_PARTS, BreachError, StepChecks, dicts_of
+from envs.watchdog import HangError, watching
 
 
 def describe(env: Any) -> EnvDescription:
@@ -33,7 +33,12 @@ def describe(env: Any) -> EnvDescription:
 
 
 def check_env(
-    env: Any, max_steps: int = 200, max_seconds: float = 2.0, with_global_state: bool = False
+    env: Any,
+    max_steps: int = 200,
+    max_seconds: float = 2.0,
+    with_global_state: bool = False,
+    hang_timeout: float | None = None,
+    finds_masks: bool = True,
 ) -> EnvDescription:
     """Play `env` at random, and return its description with the events and lengths that occurred.
 
@@ -42,7 +47,7 @@ def check_env(
     """
     declared = describe(env)
     state_space = _state_space(env) if with_global_state else None
-    play = _CheckedPlay(env, state_space)
+    play = _CheckedPlay(env, state_space, StepChecks(env, finds_masks), hang_timeout)
     lengths = [0]
     deadline = time.monotonic() + max_seconds
     play.reset()
@@ -85,8 +90,12 @@ def _state_space(env: Any) -> gym.Space | None:
 class _CheckedPlay:
     """Plays an environment at random, and checks all that it returns."""
 
-    def __init__(self, env: Any, state_space: gym.Space | None) -> None:
+    def __init__(
+        self, env: Any, state_space: gym.Space | None, checks: StepChecks, timeout: float | None
+    ) -> None:
         self._env = env
+        self._checks = checks
+        self._timeout = timeout
         self._state_space = state_space
         # The observation of each agent that acts next.
         self._deciding: dict[AgentId, Any] = {}
@@ -100,8 +109,8 @@ class _CheckedPlay:
             call, lambda: self._env.reset(seed=0), ("observations", "infos")
         )
         self._check_observations(call, observations)
-        self._check_infos(call, infos)
         self._check_global_state(call)
+        self._check_rest(call, self._checks.reset, observations, infos)
         self._deciding = dict(observations)
 
     def step(self, number: int) -> bool:
@@ -109,19 +118,15 @@ class _CheckedPlay:
         call = f"step {number}"
         actions = {agent: self._random_action(agent) for agent in self._deciding}
         observations, rewards, terminated, truncated, infos = self._call(
-            call, lambda: self._env.step(actions), _STEP_PARTS
+            call, lambda: self._env.step(actions), STEP_PARTS
         )
         self._check_observations(call, observations)
-        self._check_infos(call, infos)
         self._check_global_state(call)
         for agent, reward in rewards.items():
             if not _is_number(reward):
                 _broken(f"{call} rewards {agent!r} with {reward!r}. It must be one finite number.")
-        if "__all__" not in terminated:
-            _broken(f"{call} has no '__all__' in terminateds, which says when the episode is over.")
-        for agent, flag in [*terminated.items(), *truncated.items()]:
-            if not isinstance(flag, bool | int | np.bool_ | np.integer):
-                _broken(f"{call} has {flag!r} as the ending of {agent!r}. Use True or False.")
+        step = observations, rewards, terminated, truncated, infos
+        self._check_rest(call, self._checks.step, *step)
         playing = [a for a in observations if not (terminated.get(a) or truncated.get(a))]
         self._deciding = {agent: observations[agent] for agent in playing}
         return bool(terminated["__all__"] or truncated.get("__all__"))
@@ -136,19 +141,19 @@ class _CheckedPlay:
     def _call(self, call: str, function: Callable[[], Any], names: tuple[str, ...]) -> Any:
         """Return the result of `function`, which must hold one dict for each of `names`."""
         try:
-            result = function()
+            with watching(self._timeout):
+                result = function()
+        except HangError as error:
+            _broken(f"{call} {error}. If it is only slow, raise that.")
         except Exception as error:
             raise EnvSetupError(
                 f"The environment is broken: {call} raised {describe_exception(error)}. "
                 f"It must return ({', '.join(names)}) for any action in its spaces."
             ) from error
-        if not isinstance(result, tuple | list) or len(result) != len(names):
-            got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
-            _broken(f"{call} returned {got}. It must return ({', '.join(names)}).")
-        for name, part in zip(names, result, strict=True):
-            if not isinstance(part, Mapping):
-                _broken(f"{call} returned {name} as {type(part).__name__}. Use a dict by agent.")
-        return result
+        try:
+            return dicts_of(result, names)
+        except BreachError as error:
+            _broken(f"in {call}, {error}.")
 
     def _check_observations(self, call: str, observations: Mapping[AgentId, Any]) -> None:
         for agent, observation in observations.items():
@@ -168,19 +173,15 @@ class _CheckedPlay:
         if problem := _mismatch(state, self._state_space):
             _broken(f"after {call}, the global state{problem}.")
 
-    def _check_infos(self, call: str, infos: Mapping[AgentId, Any]) -> None:
+    def _check_rest(self, call: str, check: Callable[[Any], Any], *result: Any) -> None:
+        """Run the checks that also run during training, and note the events."""
+        try:
+            infos = check(result)[-1]
+        except BreachError as error:
+            _broken(f"in {call}, {error}".removesuffix(".") + ".")
         for agent, info in infos.items():
-            if not isinstance(info, Mapping) or "events" not in info:
-                continue
-            events = info["events"]
-            if not isinstance(events, Mapping) or not all(
-                isinstance(name, str) and _is_number(count) for name, count in events.items()
-            ):
-                _broken(
-                    f"{call} has {events!r} as infos[{agent!r}]['events']. That key is for "
-                    "behaviour counts, such as {'scored': 1}; rename it if it holds anything else."
-                )
-            self.event_names.update(events)
+            if isinstance(info, Mapping) and agent != "__common__":
+                self.event_names.update(info.get("events", ()))
 
 
 def _is_number(value: Any) -> bool:

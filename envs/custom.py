@@ -11,7 +11,6 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from envs.adapters import GymnasiumAdapter, PettingZooAdapter, TurnBasedAdapter
 from envs.errors import EnvSetupError, describe_exception
-from envs.masks import with_flat_masks
 from envs.references import resolve
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg")
@@ -53,7 +52,7 @@ def as_multi_agent_env(env: object) -> MultiAgentEnv:
         if isinstance(env, pettingzoo.ParallelEnv):
             return PettingZooAdapter(env)
         if isinstance(env, pettingzoo.AECEnv):
-            return with_flat_masks(TurnBasedAdapter(env))
+            return TurnBasedAdapter(env)
     raise EnvSetupError(
         f"it returned {type(env).__name__}, but must return an RLlib MultiAgentEnv, "
         "a PettingZoo environment or a Gymnasium environment."

@@ -105,18 +105,46 @@ class MaskWrapper(MultiAgentEnv):
         return masked
 
 
-def with_flat_masks(env: Any) -> Any:
-    """Return a game as it is, or wrapped if any agent's mask is in its info or in another form."""
-    _, infos = env.reset(seed=0)
-    in_info = any(isinstance(info, Mapping) and ACTION_MASK in info for info in infos.values())
-    moved = []
-    for agent in env.possible_agents:
-        space = env.get_observation_space(agent)
-        size = sum(branch_sizes(env.get_action_space(agent)))
-        in_observation = isinstance(space, gym.spaces.Dict) and ACTION_MASK in space.spaces
-        if size and (in_info or in_observation) and not has_mask_space(space, size):
+def with_flat_masks(env: Any, searches_infos: bool = True) -> Any:
+    """Return a game as it is, or wrapped if any agent's mask is in its info or in another form.
+
+    Searching its infos takes a reset.
+    """
+    moved, unmasked = [], []
+    for agent in env.possible_agents or env.agents or ():
+        try:
+            space, actions = env.get_observation_space(agent), env.get_action_space(agent)
+        except LookupError:
+            continue  # The check of the game names it.
+        size = sum(branch_sizes(actions))
+        if not size or has_mask_space(space, size):
+            continue
+        if isinstance(space, gym.spaces.Dict) and ACTION_MASK in space.spaces:
             moved.append(agent)
+        elif _holds_mask(space):
+            raise EnvSetupError(
+                f"the {ACTION_MASK} of {agent!r} is nested in its observation. Move it to the top "
+                "level, or set env.find_masks: false to take it as an ordinary input."
+            )
+        else:
+            unmasked.append(agent)
+    if unmasked and searches_infos and _has_mask_in_infos(env):
+        moved += unmasked
     return MaskWrapper(env, moved) if moved else env
+
+
+def _holds_mask(space: gym.Space) -> bool:
+    if isinstance(space, gym.spaces.Dict):
+        return ACTION_MASK in space.spaces or any(map(_holds_mask, space.values()))
+    return isinstance(space, gym.spaces.Tuple) and any(map(_holds_mask, space.spaces))
+
+
+def _has_mask_in_infos(env: Any) -> bool:
+    try:
+        _, infos = env.reset(seed=0)
+        return any(isinstance(info, Mapping) and ACTION_MASK in info for info in infos.values())
+    except Exception:  # The next reset raises the same, and is reported.
+        return False
 
 
 def allowed_sample(space: gym.Space, observation: Any) -> Any:

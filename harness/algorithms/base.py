@@ -115,7 +115,7 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     ) -> int:
         """Return the `count` for `minibatches`. This runs in the trainer, so all learners agree.
 
-        `agent_steps_before` is how many the instance has been given since this attempt began.
+        `agent_steps_before` is how many the instance has been given before this batch.
         """
         return math.ceil(batch.agent_steps / spec.minibatch_size)
 

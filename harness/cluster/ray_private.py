@@ -120,12 +120,16 @@ def free_resources(node_id: str) -> dict[str, float]:
 
 # The cluster's key-value store
 
+_PART_BYTES = 2**26
+
 
 def put_value(key: str, value: bytes) -> None:
     """Store a value that every process of the cluster can read."""
     from ray.experimental import internal_kv
 
-    internal_kv._internal_kv_put(key, value)
+    # The store's messages hold at most 512 MB. The part under the key itself comes last.
+    for start in reversed(range(0, max(1, len(value)), _PART_BYTES)):
+        internal_kv._internal_kv_put(f"{key}{start or ''}", value[start : start + _PART_BYTES])
 
 
 def has_value(key: str) -> bool:
@@ -139,9 +143,11 @@ def pop_value(key: str) -> bytes:
     """Remove and return the value that is stored under this key."""
     from ray.experimental import internal_kv
 
-    value = internal_kv._internal_kv_get(key)
-    internal_kv._internal_kv_del(key)
-    return value
+    parts: list[bytes] = []
+    while has_value(name := f"{key}{len(parts) * _PART_BYTES or ''}"):
+        parts.append(internal_kv._internal_kv_get(name))
+        internal_kv._internal_kv_del(name)
+    return b"".join(parts)
 
 
 # Tune

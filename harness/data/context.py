@@ -44,6 +44,7 @@ class Contexts:
         """`saved` is an earlier result of `states`."""
         self._saved = dict(saved or {})
         self._seed = seed
+        self._saved_generators: dict[str, Any] = {}
         self._contexts: dict[str, Context] = {}
         self.env_steps = 0
         self.logged: dict[str, list[float]] = {}
@@ -60,6 +61,8 @@ class Contexts:
         if owner not in self._contexts:
             state = decode_state(self._saved[owner]) if owner in self._saved else {}
             self._contexts[owner] = Context(self, state, derive_seed(self._seed, owner))
+            if owner in self._saved_generators:
+                self._contexts[owner].rng.bit_generator.state = self._saved_generators[owner]
         return functools.partial(found, **args, context=self._contexts[owner])
 
     def make_callbacks(self, spec: Spec) -> list[Any]:
@@ -80,6 +83,17 @@ class Contexts:
         for owner in self._contexts.keys() & saved.keys():
             self._contexts[owner].state.clear()
             self._contexts[owner].state.update(decode_state(saved[owner]))
+
+    def generators(self) -> dict[str, Any]:
+        """Return the state of each context's generator, by its owner."""
+        own = {owner: each.rng.bit_generator.state for owner, each in self._contexts.items()}
+        return self._saved_generators | own
+
+    def restore_generators(self, saved: Mapping[str, Any]) -> None:
+        """Put the generators back to a result of `generators`."""
+        self._saved_generators = dict(saved)
+        for owner in self._contexts.keys() & saved.keys():
+            self._contexts[owner].rng.bit_generator.state = saved[owner]
 
     def take_means(self) -> dict[str, float]:
         """Return the mean of what has been logged under each name, and start afresh."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.env_settings import EnvSettings
@@ -35,6 +36,8 @@ class Job:
     # All in one process, without Ray.
     local: bool = False
     log_level: str = "INFO"
+    # What was in play at `progress`, as far as it still fits the spec.
+    experience: Experience = field(default_factory=Experience)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class Update:
     times: dict[str, float]
     # What users' callbacks logged, as one reduced `MetricsLogger` for each runner.
     runner_metrics: list[dict[str, Any]] = field(default_factory=list)
+    # What is in play after it, and what the replay buffers have gained.
+    experience: Experience = field(default_factory=Experience)
 
     @property
     def agent_steps(self) -> int:

@@ -1,7 +1,8 @@
 """What passes between the trainer and its learners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from harness.data.experience import ReplayRows
 from harness.data.trajectories import TrainBatch
 from harness.store.checkpoints import PolicyState
 
@@ -31,3 +32,5 @@ class LearnerReply:
     seconds: dict[str, float]
     # The new states, by policy. All learners hold the same, so only the first sends them.
     states: dict[str, PolicyState]
+    # What its replay buffers have gained.
+    replay: dict[str, ReplayRows] = field(default_factory=dict)

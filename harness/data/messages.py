@@ -66,6 +66,8 @@ class Rollout:
     has_samples: bool = True
     # `Contexts.states`, under the runner's number.
     user_state: dict[str, dict[str, str]] = field(default_factory=dict)
+    # All that the runner needs to go on from here, if its games can be saved.
+    runner_state: dict[str, Any] | None = None
 
     @property
     def bystanders(self) -> dict[str, list[Fragment]]:

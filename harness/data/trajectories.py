@@ -37,6 +37,18 @@ class Fragment:
     memories: np.ndarray | None
     chunk_length: int
 
+    def to_data(self) -> dict[str, Any]:
+        """Return it as plain data, which shares its arrays."""
+        inputs = {n: vars(v) if isinstance(v, TiledImages) else v for n, v in self.inputs.items()}
+        return {**vars(self), "inputs": inputs}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Fragment":
+        """Return the fragment that `to_data` gave this for."""
+        given = data["inputs"].items()
+        inputs = {n: TiledImages(**v) if isinstance(v, dict) else v for n, v in given}
+        return cls(**{**data, "inputs": inputs})
+
     @property
     def agent_steps(self) -> int:
         """The number of decisions."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
+from harness.data.experience import Experience
 from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics, Status
 from harness.store.checkpoints import TrainingState
 
@@ -31,6 +32,8 @@ class TrialResult:
     outcome: RunOutcome | None = None
     # By scenario, if there was an evaluation.
     videos: dict[str, bytes] = field(default_factory=dict)
+    # `Update.experience`, if there was an update.
+    experience: Experience = field(default_factory=Experience)
 
 
 class ResultPayload:

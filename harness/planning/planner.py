@@ -125,7 +125,9 @@ def _inspect(phase: Phase) -> EnvDescription:
     key = "env"
     try:
         with_global_state = _takes_global_state(spec)
-        env = kind_of(spec.env).inspect(parameter_sets, with_global_state)
+        kind = kind_of(spec.env)
+        kind.hang_timeout = spec.faults.hang_timeout
+        env = kind.inspect(parameter_sets, with_global_state)
         for lesson, changed in _changed_games(spec).items():
             key = lesson
             _check_same_kind(env, kind_of(changed).inspect([], with_global_state))

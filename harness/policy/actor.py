@@ -69,7 +69,7 @@ class Actor:
         self.input_names = description.input_names
         self.forward = forward or default_forward(network)
         self.gives_values = self.forward.with_values
-        self._rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed)
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
     def initial_state(self, agent: object) -> AgentState:
@@ -113,15 +113,15 @@ class Actor:
         output.rnn_state = rnn_state
         output.values = values
         if self.exploration and not greedy:
-            at_random = sample(uniform_logits(self.description, inputs), self.codec, self._rng)
-            explores = self._rng.random(output.actions.shape) < self.exploration
+            at_random = sample(uniform_logits(self.description, inputs), self.codec, self.rng)
+            explores = self.rng.random(output.actions.shape) < self.exploration
             output.actions[explores] = at_random[explores]
         return output
 
     def choose(self, logits: np.ndarray, greedy: bool) -> PolicyOutput:
         """Return actions for `logits` [agents, logit_count], as the policy's style takes them."""
         style = self.description.style
-        rng = None if greedy or style == "greedy" else self._rng
+        rng = None if greedy or style == "greedy" else self.rng
         output = PolicyOutput(sample(logits, self.codec, rng), logits)
         if style == "squashed":
             branches = len(self.codec.branches)

@@ -30,7 +30,7 @@ class ScriptedActor:
         self.description = description.with_network(action_scale=1.0, action_masks=True)
         self.codec = self.description.codec()
         self.input_names = [part.name for part in description.observations]
-        self._rng = None if is_idle else np.random.default_rng(seed)
+        self.rng = None if is_idle else np.random.default_rng(seed)
         # The values that the codec decodes as zeros.
         bounds = self.codec.bounds.values()
         zeros = [-centre / np.where(factor, factor, 1) for centre, factor, _, _ in bounds]
@@ -55,12 +55,10 @@ class ScriptedActor:
     def act(self, inputs: Arrays, greedy: bool) -> PolicyOutput:
         """Return an action for each row of `inputs`. `greedy` has no effect."""
         logits = uniform_logits(self.description, inputs)
-        output = PolicyOutput(sample(logits, self.codec, self._rng), logits)
+        output = PolicyOutput(sample(logits, self.codec, self.rng), logits)
         continuous = output.actions[:, len(self.codec.branches) :]
         continuous[:] = (
-            self._idle_continuous
-            if self._rng is None
-            else self._rng.uniform(-1, 1, continuous.shape)
+            self._idle_continuous if self.rng is None else self.rng.uniform(-1, 1, continuous.shape)
         )
         return output
 
@@ -74,12 +72,16 @@ class UserScriptActor(ScriptedActor):
         super().__init__(description, False, seed)
         self._reference = reference
         self._args = args
+        # Of the next instance's generator. With its own, an instance can play its episode again.
+        self.next_seed = seed
 
     def initial_state(self, agent: object) -> AgentState:
         """Return a state that holds the agent's instance."""
         state = super().initial_state(agent)
         try:
-            state.script = make_script(self._reference, self._args, agent, self._rng)
+            rng = np.random.default_rng(self.next_seed)
+            self.next_seed += 1
+            state.script = make_script(self._reference, self._args, agent, rng)
         except EnvSetupError as error:
             raise RunError(str(error)) from error
         return state

@@ -78,6 +78,9 @@ def observation_parts(space: gym.Space, mask_size: int = 0) -> tuple[Part, ...]:
             parts.append(Part(**place, shape=leaf.shape, dtype=dtype))
         else:
             parts.append(_discrete_part(place, leaf, "observations"))
+    names = [part.name for part in parts]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two parts of the observation have the name {twice[0]}. Rename a key.")
     return _not_empty(parts, "observation")
 
 

@@ -39,10 +39,17 @@ class TiledImages:
         return lines.reshape(*leading, rows * side, columns * side, channels)
 
     def compacted(self) -> Self:
-        """Return the same images without the tiles that they do not use."""
-        is_used = np.bincount(self.indices.ravel(), minlength=len(self.tiles)) > 0
-        numbers = (is_used.cumsum() - 1).astype(np.int32)
-        return type(self)(numbers[self.indices], self.tiles[is_used])
+        """Return the same images with only the tiles that they use, sorted by their pixels.
+
+        A gradient's last digits depend on the tiles' order, which must not depend on earlier play.
+        """
+        used = np.flatnonzero(np.bincount(self.indices.ravel(), minlength=len(self.tiles)))
+        pixels = self.tiles[used].reshape(len(used), -1)
+        texts = pixels.view(f"V{pixels.shape[1]}")[:, 0]
+        _, firsts, places = np.unique(texts, return_index=True, return_inverse=True)
+        numbers = np.zeros(len(self.tiles), np.int32)
+        numbers[used] = places
+        return type(self)(numbers[self.indices], self.tiles[used[firsts]])
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -173,6 +174,23 @@ class RolloutBuffer:
         sequences = self._sequences
         self._sequences = []
         return self._fragment(sequences, inputs, steps) if sequences else None
+
+    def save(self) -> Any:
+        """Return the actor's generator, and the rows that the last `take` has carried over."""
+        rows = None
+        if self._ticks:
+            (inputs,), (output,) = self._inputs, self._outputs
+            rows = inputs, output.actions, output.logits, list(self._ticks), list(self._versions)
+        return self.actor.rng and self.actor.rng.bit_generator.state, rows
+
+    def restore(self, saved: Any) -> None:
+        """Go on from a result of `save`."""
+        generator, rows = saved
+        if self.actor.rng is not None:
+            self.actor.rng.bit_generator.state = generator
+        if rows:
+            inputs, actions, logits, self._ticks, self._versions = rows
+            self._inputs, self._outputs = [inputs], [PolicyOutput(actions, logits)]
 
     def _extend(self, trajectories: Sequence[AgentTrajectory], first_row: int) -> None:
         """Give each trajectory one more row, numbered from `first_row` on."""

@@ -1,20 +1,25 @@
 """The sampling loop of one runner: it takes the trainer's requests, and answers with rollouts."""
 
+import copy
 import dataclasses
 import random
+import traceback
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
 
+from envs.errors import describe_exception
 from envs.seeding import derive_seed
 from harness.data.context import Contexts
 from harness.data.messages import REPLY_SECONDS, Reply, Rollout, SampleRequest
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment
+from harness.data.user_state import encode_state
 from harness.errors import StopRequestedError
 from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
@@ -27,17 +32,22 @@ from harness.rollout.episode_record import episode_record
 from harness.rollout.failures import report_failure
 from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker
+from harness.rollout.series import EpisodeSeries
 
 # Returns the network in which the collector keeps the named policy's weights. Called once for each.
 NetworkSource = Callable[[str, PolicyDescription], PolicyNetwork]
 
 
-def seed_runner(plan: Plan, runner_index: int, restart_key: object) -> int:
+def seed_runner(
+    plan: Plan, runner_index: int, restart_key: object, saved: dict[str, Any] | None = None
+) -> int:
     """Return a runner's seed, and seed the global generators that users' games may draw from.
 
-    `restart_key` goes into the seed, so that a lost runner's replacement plays other episodes.
+    `restart_key` goes into the seed, so that a lost runner's replacement plays other episodes. A
+    runner that goes on from a `saved` state keeps the seed of that.
     """
-    seed = derive_seed(plan.spec.seed, plan.attempt, runner_index, restart_key)
+    seed: int = derive_seed(plan.spec.seed, plan.attempt, runner_index, restart_key)
+    seed = saved["seed"] if saved else seed
     random.seed(seed)
     np.random.seed(seed)
     return seed
@@ -72,6 +82,9 @@ class Collector(ABC):
         )
         self._actors: dict[str, Actor] = {}
         self._resets: int | None = None
+        # A `Rollout.runner_state` to go on from, until that has been done, and the steps of that.
+        self.saved: dict[str, Any] | None = None
+        self._restoring: Iterator[None] | None = None
         # The `env` block that is played, which lessons can change.
         self._game = plan.spec.env
         # Of the rollout in progress.
@@ -96,7 +109,7 @@ class Collector(ABC):
 
         def work() -> Reply:
             self._apply(request)
-            is_done = self._prepare(request)
+            is_done = self._is_restored(request) and self._prepare(request)
             self._context.stopwatch.take()  # This is start-up, not training time.
             return Reply(is_done)
 
@@ -121,7 +134,7 @@ class Collector(ABC):
                     not (is_full() or context.faults or context.missing_policies)
                     and perf_counter() < deadline
                 ):
-                    if self._prepare(request):
+                    if self._is_restored(request) and self._prepare(request):
                         self._step(quota - self._env_steps, request)
             if not is_full():
                 return Reply(seconds=perf_counter() - start)
@@ -183,6 +196,71 @@ class Collector(ABC):
         self, request: SampleRequest
     ) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
         """Return each actor's experience since the last cut, and the actors that are in play."""
+
+    @abstractmethod
+    def _all_series(self) -> list[EpisodeSeries]:
+        """Return each game's series."""
+
+    @abstractmethod
+    def _save_games(self) -> Any:
+        """Return the games and episodes just after a cut, as plain data, or None if it cannot."""
+
+    @abstractmethod
+    def _restore_games(self, saved: Any, request: SampleRequest) -> Iterator[None]:
+        """Go on from a result of `_save_games`, and yield often, as a reply may be due."""
+
+    def _save(self) -> dict[str, Any] | None:
+        """Return the `Rollout.runner_state`. It shares nothing that is changed later."""
+        if self.saved or self._plan.spec.algorithm.max_lag:
+            return self.saved
+        if (games := self._save_games()) is None:
+            return None
+        # Only users' code draws from the global generators.
+        has_code = bool(self._plan.spec.runner_code())
+        return {
+            "seed": self._seed,
+            "game": (self._game.model_dump_json(), self._resets),
+            "series": [each.save() for each in self._all_series()],
+            "games": games,
+            "matchmaker": self._matchmaker.save(),
+            "contexts": self._context.contexts.generators(),
+            "globals": (random.getstate(), np.random.get_state()) if has_code else None,
+        }
+
+    def _is_restored(self, request: SampleRequest) -> bool:
+        """Take one step of restoring `saved`, and return whether there was none left to take."""
+        if self.saved is None:
+            return True
+        self._restoring = self._restoring or self._restore(copy.deepcopy(self.saved), request)
+        if next(self._restoring, True):
+            self.saved = self._restoring = None
+        return False
+
+    def _restore(self, saved: dict[str, Any], request: SampleRequest) -> Iterator[None]:
+        matchmaker, contexts = self._matchmaker, self._context.contexts
+        for series, state in zip(self._all_series(), saved["series"], strict=True):
+            series.restore(state)
+        users_states = contexts.states()
+        try:
+            matchmaker.add_saved_guests(saved["matchmaker"])
+            # Otherwise a lesson has just begun, which ends the episodes in progress.
+            if saved["game"] == (self._game.model_dump_json(), self._resets):
+                yield from self._restore_games(saved["games"], request)
+            matchmaker.restore(saved["matchmaker"])
+        except Exception as error:
+            traceback.print_exc()
+            self._context.notes.append(
+                f"The games begin new episodes, as going on with theirs raised "
+                f"{describe_exception(error)}."
+            )
+            self._abandon_episodes()
+        # Playing the episodes again has run the users' code again.
+        contexts.load(dict.fromkeys(contexts.states(), encode_state({}, "")) | users_states)
+        contexts.take_means()
+        contexts.restore_generators(saved["contexts"])
+        if saved["globals"]:
+            random.setstate(saved["globals"][0])
+            np.random.set_state(saved["globals"][1])
 
     def _reply(self, work: Callable[[], Reply]) -> Reply:
         """Return the reply of `work`, or its failure, with what the games have to report."""
@@ -264,4 +342,6 @@ class Collector(ABC):
         self._episode_records = []
         metrics = self._context.listener.on_sample_end(rollout)
         user_state = {str(self._context.runner_index): self._context.contexts.states()}
-        return dataclasses.replace(rollout, metrics=metrics, user_state=user_state)
+        return dataclasses.replace(
+            rollout, metrics=metrics, user_state=user_state, runner_state=self._save()
+        )

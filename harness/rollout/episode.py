@@ -1,6 +1,5 @@
 """One episode in progress: who is playing, who must decide next, and what each has earned."""
 
-import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,11 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from envs.description import STEPS_OUT_OF_PLAY, AgentId
+from envs.seeding import derive_seed
 from harness.data.context import Contexts
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.social import PlayerOutcome
 from harness.policy.actor import AgentState
+from harness.policy.scripted import UserScriptActor
 from harness.policy.spaces import Action, Observation
 from harness.rollout.buffer import AgentTrajectory, GlobalState
 from harness.rollout.matchmaking import Matchmaker, Matchup, Slot, SlotAssignment
@@ -75,12 +76,13 @@ class Episode:
         self.actions: dict[AgentId, Action] = {}
         # Each action's log-probability and logits, if a listener watches episodes.
         self.outputs: dict[AgentId, tuple[float, np.ndarray]] = {}
-        self._global_state = GlobalState()
+        self.global_state = GlobalState()
         self._matchmaker = matchmaker
         self.shaper = Shaper(plan.teams, contexts)
         # In self-play: an index for each agent that has no team, by its `Slot.team`.
-        self._sides: dict[str, int] = {}
-        self._joined = itertools.count()
+        self.sides: dict[str, int] = {}
+        # The number of trajectories so far.
+        self.joined = 0
 
     def assign_slots(self, slots: Mapping[AgentId, Slot], min_learners: int = 0) -> None:
         """Draw who plays each of these agents, with at least `min_learners` learners among them."""
@@ -101,6 +103,8 @@ class Episode:
     def initial_state(self, agent: AgentId) -> AgentState:
         """Return the state with which an agent's player begins."""
         assignment = self.agent_stats[agent].assignment
+        if isinstance(assignment.buffer.actor, UserScriptActor):
+            assignment.buffer.actor.next_seed = derive_seed(self.seed, "script", str(agent))
         state = assignment.buffer.actor.initial_state(assignment.plays_as or agent)
         state.team = self.id + self.group_of(agent)  # Ids are hashes, so these do not collide.
         return state
@@ -111,7 +115,7 @@ class Episode:
         group = self.plan.team_indices[team]
         if team is None and self.matchup is not None:
             # In self-play, agents without a team are opponents, so each is a group of one.
-            group += self._sides.setdefault(self.agent_stats[agent].slot.team, len(self._sides))
+            group += self.sides.setdefault(self.agent_stats[agent].slot.team, len(self.sides))
         return group
 
     def set_global_state(self, state: ArrayLike) -> None:
@@ -126,7 +130,7 @@ class Episode:
             raise ValueError(f"the global state has shape {array.shape}, but must have {shape}")
         if not np.isfinite(array).all():
             raise ValueError("the global state holds NaN or infinity")
-        self._global_state.value = array
+        self.global_state.value = array
 
     def begin(self, observations: AgentDict) -> None:
         """Start a trajectory for each agent in the game's first observations."""
@@ -252,6 +256,7 @@ class Episode:
             self.id,
             self.seed,
             self.group_of(agent),
-            next(self._joined),
-            self._global_state,
+            self.joined,
+            self.global_state,
         )
+        self.joined += 1

@@ -4,6 +4,7 @@ import dataclasses
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from envs.description import AgentId
 from envs.seeding import derive_seed
@@ -12,11 +13,12 @@ from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
-from harness.policy.network import PolicyNetwork
+from harness.policy.network import PolicyNetwork, arrays_of
 from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.rollout.buffer import RolloutBuffer
 from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
+from harness.store.formats import Arrays
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
 Player = str | int | None
@@ -174,6 +176,55 @@ class Matchmaker:
             if not isinstance(player, int) or player in chances[policy] or buffer in playing
         }
 
+    def describe(self, assignment: SlotAssignment) -> tuple[Any, ...]:
+        """Return an assignment as plain data, for `assignment_of`."""
+        own = self.guests if assignment.is_guest else self.learners
+        key = next(key for key, buffer in own.items() if buffer is assignment.buffer)
+        return assignment.player, key, assignment.is_guest, assignment.plays_as, assignment.bot
+
+    def assignment_of(self, described: tuple[Any, ...]) -> SlotAssignment:
+        """Return the assignment that `describe` gave this for."""
+        player, key, is_guest, *others = described
+        buffer = self.guests[key] if is_guest else self.learners[key]
+        return SlotAssignment(player, buffer, is_guest, *others)
+
+    def save(self) -> dict[str, Any]:
+        """Return its generator and its buffers at a rollout's end.
+
+        A snapshot's weights are included if the next request may lack them: the pool drops its
+        oldest.
+        """
+        pools = self.opponent_pool.weights if self.opponent_pool else {}
+        weights = {
+            (policy, player): arrays_of(buffer.actor.network)
+            for (policy, player), buffer in self.guests.items()
+            if isinstance(player, int)
+            and isinstance(buffer.actor, Actor)
+            and player <= min(pools[policy])
+        }
+        return {
+            "generator": self._rng.getstate(),
+            "teams": {team: set(policies) for team, policies in self.teams.items()},
+            "learners": {name: buffer.save() for name, buffer in self.learners.items()},
+            "guests": {key: buffer.save() for key, buffer in self.guests.items()},
+            "weights": weights,
+        }
+
+    def add_saved_guests(self, saved: dict[str, Any]) -> None:
+        """Create the guests' buffers of a result of `save`."""
+        for policy, player in saved["guests"]:
+            actor = self._make_actor(policy, player, saved["weights"].get((policy, player)))
+            self.guests[policy, player] = self._make_buffer(policy, actor)
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Go on from a result of `save`, whose guests have been added."""
+        self._rng.setstate(saved["generator"])
+        self.teams = saved["teams"]
+        for name, state in saved["learners"].items():
+            self.learners[name].restore(state)
+        for key, state in saved["guests"].items():
+            self.guests[key].restore(state)
+
     def _assign_guest(self, slot: Slot, player: Player) -> SlotAssignment:
         policy = slot.policy
         population = self._plan.spec.population
@@ -186,12 +237,18 @@ class Matchmaker:
             player = player if player in self.opponent_pool.weights[policy] else None
         if (policy, player) not in self.guests:
             self.guests[policy, player] = self._make_buffer(
-                policy, self._make_actor(policy, IDLE if bot else player)
+                policy, self._make_actor(policy, player)
             )
         name = player if isinstance(player, str) else past_of(policy)
         return SlotAssignment(name, self.guests[policy, player], is_guest=True, bot=bot)
 
-    def _make_actor(self, policy: str, player: Player) -> Actor | ScriptedActor:
+    def _make_actor(
+        self, policy: str, player: Player, weights: Arrays | None = None
+    ) -> Actor | ScriptedActor:
+        """Return a guest's actor. `weights` are those of a snapshot that has left the pool."""
+        population = self._plan.spec.population
+        if player == BACKGROUND or (population and player in population.bots):
+            player = IDLE
         learner = self.learners[policy].actor
         seed = derive_seed(self._seed, policy, player)
         assert isinstance(learner, Actor)
@@ -199,11 +256,11 @@ class Matchmaker:
             return self._actor_for(learner.description, learner.network, seed, None)
         if isinstance(player, int):
             assert self.opponent_pool is not None
-            network = network_with(learner.description, self.opponent_pool.weights[policy][player])
+            weights = weights or self.opponent_pool.weights[policy][player]
+            network = network_with(learner.description, weights)
             return self._actor_for(learner.description, network, seed, None)
         if player in (RANDOM, IDLE):
             return ScriptedActor(learner.description, player == IDLE, seed)
-        population = self._plan.spec.population
         if population and (scripted := population.scripts.get(player)):
             return UserScriptActor(
                 learner.description, str(scripted.script), scripted.args or {}, seed

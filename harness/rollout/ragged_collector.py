@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from time import perf_counter
 
 from envs.seeding import derive_seed
 from harness.data.messages import SampleRequest
 from harness.data.trajectories import Fragment
+from harness.data.user_state import decode_state, encode_state
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
@@ -16,6 +18,7 @@ from harness.rollout.buffer import AgentTrajectory, RolloutBuffer
 from harness.rollout.collector import Collector
 from harness.rollout.episode import Episode
 from harness.rollout.inference import PolicyGroup, compute_actions, policy_groups
+from harness.rollout.series import EpisodeSeries
 
 
 class RaggedCollector(Collector):
@@ -94,6 +97,18 @@ class RaggedCollector(Collector):
                     if player in self._actors:
                         adapter.series.steps_in_matchup += count
                 self._record_episodes(ended)
+
+    def _all_series(self) -> list[EpisodeSeries]:
+        return [adapter.series for adapter in self.adapters]
+
+    def _save_games(self) -> str | None:
+        games = [adapter.save() for adapter in self.adapters]
+        return None if None in games else encode_state({"games": games}, "the game")
+
+    def _restore_games(self, saved: str, request: SampleRequest) -> Iterator[None]:
+        for adapter, game in zip(self.adapters, decode_state(saved)["games"], strict=True):
+            adapter.restore(game)
+            yield
 
     def _record_episodes(self, ended: list[Episode]) -> None:
         for episode in ended:

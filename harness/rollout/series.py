@@ -1,5 +1,6 @@
 """Makes the episodes that one game plays one after another, with their seeds and matchups."""
 
+import dataclasses
 from typing import Any
 
 from envs.seeding import episode_id, episode_seed
@@ -49,6 +50,16 @@ class EpisodeSeries:
         )
         self.count += 1
         return episode
+
+    def save(self) -> tuple[Any, ...]:
+        """Return how far the series has come, as plain data."""
+        matchup = self._matchup and dataclasses.astuple(self._matchup)
+        return self.count, self.steps_in_matchup, matchup
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        """Go on from a result of `save`."""
+        self.count, self.steps_in_matchup, matchup = saved
+        self._matchup = matchup and Matchup(*matchup)
 
     def _keeps_matchup(self, swap_every: int) -> bool:
         # Episodes that begin together share a draw, as they may be the two sides of a match.

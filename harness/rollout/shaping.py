@@ -20,7 +20,7 @@ class Shaper:
         self._teams = teams
         self._contexts = contexts or Contexts()
         # For each `memory` in use: every agent's fading sum of rewards.
-        self._traces: dict[float, Rewards] = {}
+        self.traces: dict[float, Rewards] = {}
         # By `_use_of`.
         self._functions: dict[str, Callable[..., Mapping[AgentId, float]]] = {}
 
@@ -46,8 +46,8 @@ class Shaper:
         for memory in {
             weights.memory for weights in shaping.values() if weights.envy or weights.guilt
         }:
-            before = self._traces.get(memory, {})
-            self._traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
+            before = self.traces.get(memory, {})
+            self.traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
         teams: dict[str | None, list[AgentId]] = {}
         if any(weights.is_social for weights in shaping.values()):
             for agent in rewards:
@@ -101,7 +101,7 @@ class Shaper:
             value = math.cos(angle) * reward + math.sin(angle) * (total - reward) / others
         value += weights.sharing * (total / len(team) - reward)
         if weights.envy or weights.guilt:
-            traces = self._traces[weights.memory]
+            traces = self.traces[weights.memory]
             gaps = [traces[other] - traces[agent] for other in team]
             value -= (
                 sum(weights.envy * gap if gap > 0 else weights.guilt * -gap for gap in gaps)

@@ -136,7 +136,12 @@ class PhaseSequence:
             self._skip_finished(plan, folder, outcome)
             return None
         job = self._job(phase, plan, start)
-        writer = RunWriter(folder, plan, start, [*earlier, self._this_attempt])
+        if phase.checkpoint is not None:
+            experience, notes = resuming.experience_for(plan, phase.checkpoint)
+            job = dataclasses.replace(job, experience=experience)
+            for note in notes:
+                self._logger.announce(note)
+        writer = RunWriter(folder, plan, start, [*earlier, self._this_attempt], job.experience)
         attempt = Attempt(job, folder, writer, context, self._logger, self._early_stopper)
         context.tracker.follow(folder.path, plan.spec.wandb)
         return attempt

@@ -45,6 +45,7 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
     phases = []
     for index, draft in enumerate(applied(source, settings, first_open)):
         _find_users_settings(draft, source)
+        _keep_stored_spaces(draft)
         try:
             spec = Spec.model_validate(draft.data, context={"env_steps": _env_step_budget(draft)})
         except ValidationError as error:
@@ -157,3 +158,10 @@ def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
         and any((path / name).is_dir() or (path / f"{name}.py").exists() for name in packages)
     ]
     return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + folders))})
+
+
+def _keep_stored_spaces(draft: Draft) -> None:
+    """Turn `env.find_masks` off in a stored run's spec that lacks it, to keep its spaces."""
+    is_whole = draft.data.keys() >= {"format_version", "checkpoints", "faults", "resources"}
+    if is_whole and draft.get("env", "kind") == "custom":
+        draft.data["env"].setdefault("find_masks", False)

@@ -5,6 +5,7 @@ A checkpoint's manifest is written last, and the checkpoint counts only once tha
 
 import contextlib
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ from harness.errors import InputError
 from harness.metrics.records import RunStateData
 from harness.store import formats
 from harness.store.formats import Arrays, DamagedError, NewerFormatError
-from harness.store.storage import Storage, StorageError
+from harness.store.storage import Content, Storage, StorageError, pieces_of
 
 MANIFEST = "manifest.json"
 # The stored name of an algorithm's `aux_modules`, for their arrays and their Adam state.
 AUX_PREFIX = "helpers"
+EXPERIENCE = "experience"
+# A replay buffer is large, so only so many of the latest checkpoints keep that folder.
+_WITH_EXPERIENCE = 2
 _STATE = "state.json"
 _SPEC = "spec.yaml"
 
@@ -93,6 +97,17 @@ class Checkpoint:
     snapshot: TrainingState
     # The spec that was in force, as YAML.
     spec: str
+    # The checksums of the files in its `experience` folder, which are read only to resume.
+    experience_digests: dict[str, str] = field(default_factory=dict)
+
+    def experience(self) -> dict[str, bytes]:
+        """Return the files in its `experience` folder, or raise `InputError`."""
+        folder = Storage(self.path / EXPERIENCE)
+        files = {file: folder.read(file) for file in self.experience_digests}
+        for file, content in files.items():
+            if _digest(content) != self.experience_digests[file]:
+                raise DamagedError(folder.root / file, "it does not match its checksum")
+        return files
 
 
 class Checkpoints:
@@ -109,10 +124,17 @@ class Checkpoints:
         """Return the names of the checkpoints that have a manifest, oldest first."""
         return [name for name in self.names() if self._storage.child(name).exists(MANIFEST)]
 
-    def save(self, training_state: TrainingState, spec: str, is_milestone: bool = False) -> Path:
+    def save(
+        self,
+        training_state: TrainingState,
+        spec: str,
+        is_milestone: bool = False,
+        experience: Mapping[str, Content] | None = None,
+    ) -> Path:
         """Write a checkpoint, unless one exists at these env steps, and return its folder.
 
         `prune` counts milestones apart, so that frequent checkpoints do not displace them.
+        `experience` are files without which the checkpoint is still whole.
         """
         name = f"{training_state.env_steps:012d}"
         folder = self._storage.child(name)
@@ -130,13 +152,14 @@ class Checkpoints:
             "env_steps": training_state.env_steps,
             "scores": training_state.scores,
             "is_milestone": is_milestone,
-            "sha256": {
-                file: hashlib.sha256(content).hexdigest() for file, content in files.items()
-            },
+            "sha256": {file: _digest(content) for file, content in files.items()},
+            EXPERIENCE: {file: _digest(content) for file, content in (experience or {}).items()},
         }
         try:
             for file, content in files.items():
                 folder.write(file, content)
+            for file, pieces in (experience or {}).items():
+                folder.child(EXPERIENCE).write(file, pieces)
             folder.write(MANIFEST, formats.encode_json(manifest))
         except StorageError:
             with contextlib.suppress(StorageError):
@@ -151,7 +174,7 @@ class Checkpoints:
         files = {}
         for file, digest in manifest["sha256"].items():
             files[file] = folder.read(file) if folder.exists(file) else None
-            if hashlib.sha256(files[file] or b"").hexdigest() != digest:
+            if _digest(files[file] or b"") != digest:
                 problem = "is missing" if files[file] is None else "does not match its checksum"
                 raise DamagedError(f"Checkpoint {folder.root}", f"{file} {problem}")
         policies = {}
@@ -164,7 +187,8 @@ class Checkpoints:
         training_state = TrainingState(
             policies, state["progress"], manifest["scores"], descriptions
         )
-        return Checkpoint(folder.root, training_state, (files.get(_SPEC) or b"").decode())
+        spec = (files.get(_SPEC) or b"").decode()
+        return Checkpoint(folder.root, training_state, spec, manifest.get(EXPERIENCE, {}))
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:
         """Return the newest usable checkpoint, if any, and the problem with each newer one."""
@@ -211,6 +235,9 @@ class Checkpoints:
             with contextlib.suppress(StorageError):
                 self._storage.child(name).remove(MANIFEST)
                 self._storage.remove(name)
+        for name in list(scores)[:-_WITH_EXPERIENCE]:
+            with contextlib.suppress(StorageError):
+                self._storage.child(name).remove(EXPERIENCE)
 
     def _manifest(self, name: str) -> dict[str, Any]:
         folder = self._storage.child(name)
@@ -220,6 +247,13 @@ class Checkpoints:
         if not all(isinstance(manifest.get(key), dict) for key in ("sha256", "scores")):
             raise DamagedError(folder.root / MANIFEST, "it does not list the files and policies")
         return manifest
+
+
+def _digest(content: Content) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces_of(content):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def with_prefix(prefix: str, arrays: Arrays) -> Arrays:

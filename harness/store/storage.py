@@ -6,13 +6,22 @@ import mmap
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness.errors import InputError, RunError
 
 _PARTIAL = ".partial"
 _RETRY_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0) if os.name == "nt" else ()
+
+
+# A file's bytes, or their pieces, which spares a large file a copy.
+Content = bytes | Sequence[bytes | memoryview]
+
+
+def pieces_of(content: Content) -> Sequence[bytes | memoryview]:
+    """Return a file's content as pieces."""
+    return [content] if isinstance(content, bytes) else content
 
 
 class StorageError(RunError):
@@ -61,7 +70,7 @@ class Storage:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 yield content
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: Content) -> None:
         """Replace a file atomically. After a crash or a power cut, it is the old or the new one."""
         path = self.root / name
         partial = path.with_name(f".{path.name}{_PARTIAL}")
@@ -69,7 +78,7 @@ class Storage:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
-                    file.write(content)
+                    file.writelines(pieces_of(content))
                     file.flush()
                     os.fsync(file.fileno())
                 retrying(Path.replace, partial, path)

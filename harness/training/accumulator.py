@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,22 @@ class BatchAccumulator:
         self._fragments: dict[str, list[Fragment]] = defaultdict(list)
         self._critic_only: dict[str, list[Fragment]] = defaultdict(list)
         self._agent_steps: Counter[str] = Counter()
+
+    def save(self) -> dict[str, Any]:
+        """Return the experience that is waiting, as plain data."""
+        tables = [
+            {name: [each.to_data() for each in own] for name, own in table.items()}
+            for table in (self._fragments, self._critic_only)
+        ]
+        return {"fragments": tables, "agent_steps": dict(self._agent_steps)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Take in a result of `save`."""
+        self._agent_steps.update(saved["agent_steps"])
+        for table, own in zip(
+            (self._fragments, self._critic_only), saved["fragments"], strict=True
+        ):
+            table.update({name: list(map(Fragment.from_data, each)) for name, each in own.items()})
 
     def env_steps_per_round(self) -> int:
         """Return the env steps to sample in one round.

@@ -3,12 +3,13 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from envs.seeding import derive_seed
 from harness.algorithms.registry import algorithm_class, policies_by_instance
+from harness.data.experience import Experience, ReplayRows
 from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
 from harness.data.trajectories import TrainBatch
@@ -29,6 +30,9 @@ class LearnerPool(Protocol):
     ) -> dict[str, PolicyState]:
         """Create these policies on every learner, and return their whole first states."""
 
+    def restore_replay(self, replay: Mapping[str, ReplayRows]) -> list[str]:
+        """Fill the replay buffers that have rows here, and return the keys of those."""
+
     def update(self, requests: Sequence[LearnerRequest]) -> list[LearnerReply]:
         """Give each learner its request, and return their replies in the same order."""
 
@@ -42,9 +46,31 @@ class Learners:
         self.states: dict[str, PolicyState] = {}
         self._plan = plan
         self._spec = plan.spec
-        # The agent steps that each instance of an algorithm has been given in this attempt.
+        # The agent steps that each instance of an algorithm has been given, since its buffer was empty.
         self._agent_steps: Counter[tuple[str, ...]] = Counter()
+        # The keys of the replay buffers that hold anything, and their rows since `take_replay`.
+        self._buffers: set[str] = set()
+        self._replay: dict[str, ReplayRows] = {}
         self.add(plan.policies, states)
+
+    def save(self) -> dict[str, Any]:
+        """Return what `restore` needs in `Experience.in_play`."""
+        return {"given": dict(self._agent_steps), "buffers": sorted(self._buffers)}
+
+    def restore(self, experience: Experience) -> bool:
+        """Refill the replay buffers, and return whether all were. If not, they warm up again."""
+        saved = experience.in_play
+        if experience.replay:
+            self._buffers = set(self._pool.restore_replay(experience.replay))
+        is_whole = self._buffers == set(saved.get("buffers", ()))
+        if is_whole:
+            self._agent_steps.update(saved.get("given", {}))
+        return is_whole
+
+    def take_replay(self) -> dict[str, ReplayRows]:
+        """Return the rows that the last update has added to the replay buffers, only once."""
+        replay, self._replay = self._replay, {}
+        return replay
 
     def add(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
@@ -75,6 +101,8 @@ class Learners:
             if not all(np.isfinite(array).all() for array in state.weights.values()):
                 raise not_finite(f"A weight of policy {name}")
         self.states = {**self.states, **replies[0].states}
+        self._replay = {key: rows for reply in replies for key, rows in reply.replay.items()}
+        self._buffers.update(self._replay)
         stopwatch.add_workers("learning", [reply.seconds for reply in replies])
         return {
             name: {**_mean_statistics(replies, name), "schedules": requests[0].schedules[name]}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from harness.algorithms.base import Schedules
+from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import AnyAlgorithm, algorithm_class
 from harness.data.trajectories import Fragment
@@ -85,6 +86,13 @@ class Updater:
             weights = arrays_of(algorithm.networks[name])
             states[name] = PolicyState(weights, moments, aux, user_state=kept)
         return states
+
+    def replay_buffers(self) -> dict[str, Ring]:
+        """Return the algorithm's buffers, under keys that differ between instances and learners."""
+        learner = self.algorithm.learner
+        owner = f"{self.policies[0]}, learner {learner.rank + 1} of {learner.count}"
+        members = _members(self.algorithm)
+        return {f"{owner}, {name}": each for name, each in members if isinstance(each, Ring)}
 
     def sgd_epochs(
         self, data: object, trained: Collection[str], count: int, schedules: Schedules, seed: int

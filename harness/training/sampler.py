@@ -2,8 +2,9 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from harness.cluster.restarts import RestartBudget
 from harness.cluster.worker_pool import START_SECONDS, WorkerFailure, WorkerPool, call_timeout
@@ -18,6 +19,7 @@ from harness.text import counted
 
 # Runners that die on one node within this time count as one fault.
 _SAME_FAULT_SECONDS = 30.0
+_TRIES = 2
 
 # Creates the given policies, which a runner has asked for, and returns a request that has them.
 RequestFactory = Callable[[Mapping[str, PolicyDescription]], SampleRequest]
@@ -48,8 +50,15 @@ class Sampler:
         stop_requested: Callable[[], bool],
         clock: Callable[[], float] = time.monotonic,
         user_state: Mapping[str, dict[str, str]] | None = None,
+        saved: Sequence[dict[str, Any] | None] = (),
     ) -> None:
-        """`user_state` is the run's, by process. A runner is given its part whenever it starts."""
+        """`user_state` is the run's, by process. A runner is given its part whenever it starts.
+
+        `saved` has each runner's `Rollout.runner_state` to go on from.
+        """
+        # By runner: its state after the last round, and how often it has been started from that.
+        self._saved = dict(enumerate(saved))
+        self._starts_from_saved: Counter[int] = Counter()
         self._user_state = {} if user_state is None else user_state
         self._pool = pool
         self._counters = counters
@@ -93,7 +102,10 @@ class Sampler:
             return (0 if is_late else share + (runner < extra),)
 
         replies = self._call_until_done(make_request, "sample", quota, then_build_ahead)
-        return [reply.rollout for reply in replies if reply.rollout]
+        rollouts = [reply.rollout for reply in replies if reply.rollout]
+        self._saved = {runner: each.runner_state for runner, each in enumerate(rollouts)}
+        self._starts_from_saved.clear()
+        return rollouts
 
     def share(self, request: SampleRequest) -> object:
         """Return a stand-in for the request, which any number of calls can take."""
@@ -152,8 +164,13 @@ class Sampler:
 
     def _start(self, runner: int) -> None:
         restart_key = (self._counters.iterations, self._counters.restarts)
-        kept = filter(None, [self._user_state.get(str(runner + 1))])
-        self._pool.call(runner, START_SECONDS, "start", restart_key, *kept)
+        kept = self._user_state.get(str(runner + 1)), self._state_for(runner)
+        self._starts_from_saved[runner] += 1
+        self._pool.call(runner, START_SECONDS, "start", restart_key, *kept if any(kept) else ())
+
+    def _state_for(self, runner: int) -> dict[str, Any] | None:
+        """Return the state to start a runner from. One that keeps failing is given up."""
+        return self._saved.get(runner) if self._starts_from_saved[runner] < _TRIES else None
 
     def _check_reply(self, runner: int, reply: Reply) -> None:
         """Take a reply's notes, count the games that it has restarted, and raise its failure."""
@@ -172,7 +189,8 @@ class Sampler:
         if failure.exception is not None:
             raise RunError(f"A runner could not start: {failure.exception!r}.")
         now = self._clock()
-        episodes_in_play = self._envs_per_runner if runner in self._started else 0
+        loses_episodes = runner in self._started and self._state_for(runner) is None
+        episodes_in_play = self._envs_per_runner if loses_episodes else 0
         node_lost_at = self._node_lost_at.get(failure.node or "", -math.inf)
         if now - node_lost_at < _SAME_FAULT_SECONDS:
             self._counters.dropped_episodes += episodes_in_play

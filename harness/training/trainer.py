@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from envs.unity.statistics import GameStatistics
 from harness.data import demonstrations
 from harness.data.context import TRAINER
+from harness.data.experience import Experience
 from harness.data.job import Job, Update
 from harness.data.messages import Rollout, SampleRequest
 from harness.errors import InputError, RunError
@@ -48,10 +49,21 @@ class Trainer:
         self.saved_state: TrainingState | None = None
         counters = self.run_state.counters
         self._accumulator = BatchAccumulator(job.plan, self.run_state)
+        in_play = job.experience.in_play
+        if "waiting" in in_play:
+            self._accumulator.restore(in_play["waiting"])
         self._sampler = Sampler(
-            runners, self._spec, counters, stop_requested, user_state=self.run_state.user_state
+            runners,
+            self._spec,
+            counters,
+            stop_requested,
+            user_state=self.run_state.user_state,
+            saved=in_play.get("runners", ()),
         )
         self._learners = Learners(start_learners(), job.plan, job.policies)
+        if not self._learners.restore(job.experience):
+            self._note("The replay buffers start empty, and warm up again.")
+        job.experience.replay.clear()  # The learners have their own copies now.
         self._self_play = None
         if self._spec.self_play is not None:
             self._self_play = SelfPlay(self._spec, self.run_state, job.policies)
@@ -110,7 +122,13 @@ class Trainer:
         )
         self._count(update, rollouts)
         self._save_state()
-        return update
+        in_play = {
+            "runners": [rollout.runner_state for rollout in rollouts],
+            "waiting": self._accumulator.save(),
+            **self._learners.save(),
+        }
+        experience = Experience(in_play, self._learners.take_replay())
+        return dataclasses.replace(update, experience=experience)
 
     def keep_user_state(self, states: dict[str, str]) -> None:
         """Add the states of the callbacks in this process to `saved_state`."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.algorithms.common.replay import Ring
 from harness.algorithms.common.returns import n_step_sums
 from harness.algorithms.frames import NOBODY, Frames
 from harness.algorithms.learner_info import LearnerInfo
@@ -15,6 +16,8 @@ from harness.data.trajectories import labels, positions
 from harness.errors import RunError
 from harness.policy.description import GLOBAL_STATE, TEAM
 from harness.policy.network import PolicyNetwork
+from harness.store.checkpoints import with_prefix
+from harness.store.formats import Arrays
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class TeamWindows:
     targets: Tensor
 
 
-class JointReplay:
+class JointReplay(Ring):
     """A ring of frames. A frame is one team at one tick, with a column for each agent of the game.
 
     The team's reward is the sum of its members' rewards, divided by the size of the team.
@@ -77,12 +80,11 @@ class JointReplay:
         self._has_memory = bool(recurrent)
         # The frames of a window that are trained on.
         self.steps = min((each.network.sequence_length for each in recurrent), default=1)
-        self._capacity = max(2, int(agent_steps / self._team_sizes.mean()))
+        super().__init__(max(2, int(agent_steps / self._team_sizes.mean())))
         # Policies with the same spaces share their rings, so these are by name, shape and type.
-        self._rings: dict[tuple[str, tuple[int, ...], np.dtype], np.ndarray] = {}
+        self._shared: dict[str, np.ndarray] = {}
         self._by_policy: dict[str, dict[str, np.ndarray]] = {name: {} for name in networks}
         self._by_frame: dict[str, np.ndarray] = {}
-        self._added = 0
         self._starts = np.empty(0, int)
         self._n_step = 1
 
@@ -185,11 +187,28 @@ class JointReplay:
         return table
 
     def _ring(self, policy: str, name: str, column: np.ndarray) -> np.ndarray:
-        key = name, column.shape[1:], column.dtype
-        if key not in self._rings:
+        key = f"{column.shape[1:]} {column.dtype}:{name}"
+        if key not in self._shared:
             shape = self._capacity, len(self._team_sizes), *column.shape[1:]
-            self._rings[key] = np.zeros(shape, column.dtype)
-        return self._by_policy[policy].setdefault(name, self._rings[key])
+            self._shared[key] = np.zeros(shape, column.dtype)
+        return self._by_policy[policy].setdefault(name, self._shared[key])
+
+    def _rings(self) -> Arrays:
+        rings = {f"frames/{name}": ring for name, ring in self._by_frame.items()}
+        # These empty columns say which policy uses which of the shared ones.
+        for policy, own in self._by_policy.items():
+            keys = [
+                key for key, ring in self._shared.items() if own.get(key.partition(":")[2]) is ring
+            ]
+            rings |= {f"uses/{policy}/{key}": np.zeros((self._capacity, 0)) for key in keys}
+        return rings | {f"shared/{key}": ring for key, ring in self._shared.items()}
+
+    def _adopt(self, rings: Arrays) -> None:
+        self._by_frame, self._shared = with_prefix("frames/", rings), with_prefix("shared/", rings)
+        for key in with_prefix("uses/", rings):
+            policy, shared = key.split("/", 1)
+            self._by_policy[policy][shared.partition(":")[2]] = self._shared[shared]
+        self._starts = np.flatnonzero(self._by_frame["start"] & (self._by_frame["left"] > 0))
 
     def _members(self, policy: str, frames: np.ndarray, is_own: np.ndarray) -> Members:
         """Return a policy's sequences. `is_own` [windows, frames, agents] says where it played."""

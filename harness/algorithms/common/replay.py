@@ -1,15 +1,73 @@
 """The replay buffers of single agents' steps."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from harness.algorithms.common.returns import n_step_returns
+from harness.data.experience import ReplayRows
 from harness.data.trajectories import Fragment, concatenate, positions, take
+from harness.store.checkpoints import with_prefix
 from harness.store.formats import Arrays
 
+_WINDOWS = "windows/"
 
-class ReplayBuffer:
+
+class Ring(ABC):
+    """A replay buffer whose columns are rings of `capacity` rows. It can be saved and restored."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._added = 0
+        self._reported = 0
+
+    def take_changes(self) -> ReplayRows:
+        """Return a copy of the rows that have been added since the last call."""
+        places = self._places(self._added - self._reported)
+        self._reported = self._added
+        columns = {name: ring[places] for name, ring in self._rings().items()}
+        held = dict.fromkeys(columns, min(self._added, self._capacity))
+        return ReplayRows(columns, held, self._added)
+
+    def restore(self, rows: ReplayRows) -> None:
+        """Take in all the rows of a buffer. If that was larger, keep the newest."""
+        self._added = self._reported = rows.added
+        rings: Arrays = {}
+        for name, column in rows.columns.items():
+            _write(rings, self._capacity, self._places(len(column)), {name: column})
+        self._adopt(rings)
+
+    def _places(self, count: int) -> np.ndarray:
+        """Return the places of the newest rows, oldest first."""
+        return np.arange(self._added - min(count, self._capacity), self._added) % self._capacity
+
+    @abstractmethod
+    def _rings(self) -> Arrays:
+        """Return all columns by name, each [capacity, ...]."""
+
+    @abstractmethod
+    def _adopt(self, rings: Arrays) -> None:
+        """Make these its `_rings`."""
+
+
+class _StepRing(Ring):
+    """A ring of the rows of fragments."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(capacity)
+        self._inputs: Arrays = {}
+        self._steps: Arrays = {}
+
+    def _rings(self) -> Arrays:
+        tables = {"inputs": self._inputs, "steps": self._steps}
+        return {f"{kind}/{n}": ring for kind, own in tables.items() for n, ring in own.items()}
+
+    def _adopt(self, rings: Arrays) -> None:
+        self._inputs, self._steps = with_prefix("inputs/", rings), with_prefix("steps/", rings)
+
+
+class ReplayBuffer(_StepRing):
     """A ring that holds the last `capacity` rows of fragments, bootstrap rows included.
 
     Each observation is stored once. A transition's next observation is a later row, which is
@@ -17,10 +75,7 @@ class ReplayBuffer:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._inputs: Arrays = {}
-        self._steps: Arrays = {}
-        self._added = 0
+        super().__init__(capacity)
         self._decisions = np.empty(0, int)
 
     def __len__(self) -> int:
@@ -50,8 +105,12 @@ class ReplayBuffer:
         )
         return inputs, steps, next_inputs
 
+    def _adopt(self, rings: Arrays) -> None:
+        super()._adopt(rings)
+        self._decisions = np.flatnonzero(self._steps["ahead"])
 
-class WindowReplay:
+
+class WindowReplay(_StepRing):
     """A ring of rows, from which runs of one agent's decisions are drawn as a `Fragment`.
 
     With a memory, a window is a chunk, and begins with the memory that the agent had. Otherwise one
@@ -59,10 +118,7 @@ class WindowReplay:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._inputs: Arrays = {}
-        self._steps: Arrays = {}
-        self._added = 0
+        super().__init__(capacity)
         # By window: `start` (counted over all rows so far), `length`, `terminated` and `memory`.
         self._windows: Arrays = {}
 
@@ -105,6 +161,19 @@ class WindowReplay:
         sequences = {key: chosen[key] for key in ("length", "terminated")}
         inputs, steps = take(self._inputs, rows), take(self._steps, rows)
         return Fragment(inputs, steps, sequences, chosen.get("memory"), int(counts.max()))
+
+    def take_changes(self) -> ReplayRows:
+        is_new = self._windows["start"] >= self._reported if self._windows else []
+        rows = super().take_changes()
+        for name, column in self._windows.items():
+            rows.columns[_WINDOWS + name], rows.held[_WINDOWS + name] = column[is_new], len(column)
+        return rows
+
+    def restore(self, rows: ReplayRows) -> None:
+        rings = {n: each for n, each in rows.columns.items() if not n.startswith(_WINDOWS)}
+        super().restore(ReplayRows(rings, rows.held, rows.added))
+        windows = with_prefix(_WINDOWS, rows.columns)
+        self._windows = take(windows, windows["start"] >= self._added - self._capacity)
 
 
 def _write(ring: Arrays, capacity: int, places: np.ndarray, table: Arrays) -> None:

@@ -53,7 +53,7 @@ def unused_hang_timeout(plan: Plan, local: bool) -> Iterator[str]:
     """Yield a warning if `faults.hang_timeout` is set, but the games run in the trainer."""
     spec = plan.spec
     samples_in_trainer = local or not spec.resources.runner_processes
-    cannot_see_hangs = samples_in_trainer and not kind_of(spec.env).runs_in_own_process
+    cannot_see_hangs = samples_in_trainer and not kind_of(spec.env).notices_hangs
     if cannot_see_hangs and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
         yield "faults.hang_timeout has no effect unless runners have processes of their own."
 

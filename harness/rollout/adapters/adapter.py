@@ -88,6 +88,14 @@ class EnvAdapter(ABC):
         """Do the slow part of the next reset, and return whether there was any left to do."""
         return False
 
+    def save(self) -> dict[str, Any] | None:
+        """Return the game and its episode at a rollout's end, or None if they cannot be saved."""
+        return None
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Go on from a result of `save`."""
+        raise NotImplementedError
+
     def hang_up(self) -> None:
         """Ask the game to end, without waiting."""
 

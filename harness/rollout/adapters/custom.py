@@ -1,11 +1,14 @@
 """A user's RLlib, PettingZoo or Gymnasium environment, made by `env.factory`."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception
+from envs.watchdog import HangError, watching
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.spec.blocks.environment import CustomEnvSpec
 
@@ -23,7 +26,13 @@ class CustomKind(EnvKind[CustomEnvSpec]):
         """Make the game, give it each set of parameters, and play it against the contract."""
         from envs.contract import check_env
 
-        env = self._make(runner_index=0, index=0)
+        try:
+            with watching(self.hang_timeout):
+                env = self._make(runner_index=0, index=0, searches_infos=True)
+        except HangError as error:
+            raise EnvSetupError(
+                f"'{self.env.factory}' {error}. If it is slow, raise that."
+            ) from None
         try:
             # The first set goes last, so that the check plays what training starts with.
             for parameters in filter(None, reversed(parameter_sets)):
@@ -37,21 +46,35 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 except Exception as error:
                     cause = describe_exception(error)
                     raise EnvSetupError(f"set_parameters({parameters}) raised {cause}.") from error
-            return check_env(env, with_global_state=with_global_state)
+            return check_env(
+                env,
+                with_global_state=with_global_state,
+                hang_timeout=self.hang_timeout,
+                finds_masks=self.env.find_masks,
+            )
         finally:
-            env.close()
+            with contextlib.suppress(HangError), watching(self.hang_timeout):
+                env.close()
 
     def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
-        from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+        from harness.rollout.adapters.users_env import UsersEnvAdapter
 
-        make_env = functools.partial(self._make, context.runner_index, index)
-        return MultiAgentEnvAdapter(context, index, seed, make_env, self.env.args)
+        parts = (part for each in context.plan.descriptions for part in each.observations)
+        has_masks = any(part.kind == "mask" for part in parts)
+        make_env = functools.partial(self._make, context.runner_index, index, has_masks)
+        return UsersEnvAdapter(context, index, seed, make_env, self.env)
+
+    @property
+    def notices_hangs(self) -> bool:
+        return sys.platform != "win32"
 
     @property
     def game(self) -> Hashable:
         return self.env.kind, self.env.factory
 
-    def _make(self, runner_index: int, index: int) -> "MultiAgentEnv":
+    def _make(self, runner_index: int, index: int, searches_infos: bool) -> "MultiAgentEnv":
         from envs.custom import make_env
+        from envs.masks import with_flat_masks
 
-        return make_env(self.env.factory, self.env.args, runner_index, index)
+        env = make_env(self.env.factory, self.env.args, runner_index, index)
+        return with_flat_masks(env, searches_infos) if self.env.find_masks else env

@@ -48,6 +48,8 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def __init__(self, env: SpecT) -> None:
         self.env = env
+        # The seconds that `inspect` may wait for one call of the game.
+        self.hang_timeout: float | None = None
 
     @abstractmethod
     def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
@@ -69,6 +71,11 @@ class EnvKind(ABC, Generic[SpecT]):
     def can_build_ahead(self) -> bool:
         """Whether its games can prepare their next reset while the learner works."""
         return False
+
+    @property
+    def notices_hangs(self) -> bool:
+        """Whether a game that hangs is noticed even if its runner has no process of its own."""
+        return self.runs_in_own_process
 
     @property
     def can_run_in_threads(self) -> bool:

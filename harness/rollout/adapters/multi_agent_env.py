@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.metrics.env_settings import EnvSettings
 from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
-from harness.rollout.episode import AgentDict, Episode
+from harness.rollout.episode import AgentDict, Episode, Step
 
 
 class MultiAgentEnvAdapter(EnvAdapter):
@@ -41,12 +41,8 @@ class MultiAgentEnvAdapter(EnvAdapter):
         }
         try:
             with self._context.stopwatch.timing("reset"):
-                if self.env is None:
-                    self.env = self._make_env()
-                    self._announce_env(self._env_args)
-                if episode.parameters:
-                    self.env.set_parameters(dict(episode.parameters))
-                observations, infos = self.env.reset(seed=episode.seed)
+                self._set_up_game(episode.parameters)
+                observations, infos = self._reset(episode.seed)
             self._take_decoding_time("reset")
             if self._reads_global_state:
                 episode.set_global_state(self.env.state())
@@ -65,7 +61,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
         assert episode is not None
         try:
             start = perf_counter()
-            step = self.env.step(episode.actions)
+            step = self._step(episode.actions)
             self._context.stopwatch.seconds["simulator"] += perf_counter() - start
             self._take_decoding_time("simulator")
             if self._reads_global_state:
@@ -92,6 +88,20 @@ class MultiAgentEnvAdapter(EnvAdapter):
     def abandon_episodes(self) -> None:
         self._episode = None
         self.is_ready = False
+
+    def _set_up_game(self, parameters: dict[str, Any]) -> None:
+        """Make the game if there is none, and give it an episode's parameters."""
+        if self.env is None:
+            self.env = self._make_env()
+            self._announce_env(self._env_args)
+        if parameters:
+            self.env.set_parameters(dict(parameters))
+
+    def _reset(self, seed: int) -> Step:
+        return self.env.reset(seed=seed)  # type: ignore[no-any-return]
+
+    def _step(self, actions: AgentDict) -> Step:
+        return self.env.step(actions)  # type: ignore[no-any-return]
 
     def _take_decoding_time(self, timer: str) -> None:
         """Move the time in the game's optional `decoding_seconds` from `timer` to "decoding"."""

@@ -132,6 +132,21 @@ class Players:
                 ).values
         return block
 
+    def observations_of(self, game: int) -> Arrays:
+        """Return a game's present observations by key, each [1, players, ...], with no tiles."""
+        rows = slice(game * self.count, (game + 1) * self.count)
+        names = self.input_names.items()
+        found = {key: self.as_input(name, self._inputs[name][None, rows]) for key, name in names}
+        return {k: v.pixels() if isinstance(v, TiledImages) else v for k, v in found.items()}
+
+    def memories(self) -> Arrays:
+        """Return the inputs that do not follow from the games."""
+        return {n: self._inputs[n] for n in (RNN_STATE, PREVIOUS_ACTION) if n in self._inputs}
+
+    def restore(self, memories: Arrays) -> None:
+        """Take in a result of `memories`."""
+        self._inputs |= memories
+
     def as_input(self, name: str, column: np.ndarray) -> Any:
         """Return rows of a column as a network takes them, which for tiles is `TiledImages`."""
         return TiledImages(column, self._games.tiles) if name == self._tiled else column

@@ -2,7 +2,9 @@
 
 import traceback
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,9 @@ from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.collector import Collector
 from harness.rollout.dense.acting import Players, fastest_forward
 from harness.rollout.dense.episode import DenseEpisode
+from harness.rollout.dense.replaying import replay_episodes
 from harness.rollout.dense.table import Segment, Table, fragment_of
+from harness.rollout.episode_state import restore_episode
 from harness.rollout.series import EpisodeSeries
 from harness.store.formats import Arrays
 
@@ -122,6 +126,34 @@ class DenseCollector(Collector):
         self._decisions += dense.decisions
         self._players.begin(game, dense, observations)
         return False
+
+    def _all_series(self) -> list[EpisodeSeries]:
+        return self._series
+
+    def _save_games(self) -> dict[str, Any]:
+        return {
+            "episodes": {g: each.save(self._matchmaker) for g, each in self._episodes.items()},
+            "is_fresh": self._is_fresh.copy(),
+            "memories": self._players.memories(),
+        }
+
+    def _restore_games(self, saved: dict[str, Any], request: SampleRequest) -> Iterator[None]:
+        contexts, states = self._context.contexts, saved["episodes"]
+        episodes = {
+            game: DenseEpisode(
+                restore_episode(each, self._plan, self._matchmaker, contexts), each["cut_at"]
+            )
+            for game, each in states.items()
+        }
+        yield from replay_episodes(
+            self._games, self._players, episodes, states, request.env_settings
+        )
+        self._players.restore(saved["memories"])
+        self._episodes = episodes
+        self._is_fresh = saved["is_fresh"]
+        for game, episode in episodes.items():
+            self._cut_at[game] = episode.cut_at or _NEVER
+            self._decisions += episode.decisions
 
     def _warm_up_length(self, game: int) -> int | None:
         """Return the steps after which a game's first episode is cut off, if it is."""
@@ -247,6 +279,8 @@ class DenseCollector(Collector):
 
         frames = segment.frames[:-1]
         episode = segment.episode
+        if segment.is_open:
+            episode.history += by_frame("action")[frames].astype(np.uint16).tobytes()
         by_frame("reward")[frames] = episode.add_steps(
             by_frame("game_reward")[frames],
             by_frame("events")[frames],

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from harness.metrics.env_settings import EnvSettings, ShapingWeights
 from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.dense.shaping import StepsShaper
 from harness.rollout.episode import Episode
+from harness.rollout.episode_state import save_episode
+from harness.rollout.matchmaking import Matchmaker
 from harness.store.formats import Arrays
+
+
+def actions_of(saved: dict[str, Any]) -> np.ndarray:
+    """Return the actions [steps, players] in a result of `DenseEpisode.save`."""
+    return np.frombuffer(saved["history"], np.uint16).reshape(-1, len(saved["players"]))
 
 
 class DenseEpisode:
@@ -43,6 +51,38 @@ class DenseEpisode:
             for name in ("reward", "shaped_reward", "gains", "gain_times")
         }
         self._event_totals = np.zeros((len(self._agents), len(plan.event_names)), np.int64)
+        # The actions up to the last cut, uint16 [steps, players]. The game follows from these.
+        self.history = b""
+        self._description: dict[str, Any] | None = None
+
+    @property
+    def has_own_memories(self) -> bool:
+        """Whether bots or users' scripts play in it, whose memories cannot be saved."""
+        return bool(self.episode.bots) or any(state.script is not None for state in self.states)
+
+    def has_functions(self, env_settings: EnvSettings) -> bool:
+        """Return whether a user's function shapes any of its rewards."""
+        return any(env_settings.shaping_for(stats.slot.policy).function for stats in self._stats)
+
+    def save(self, matchmaker: Matchmaker) -> dict[str, Any]:
+        """Return the episode up to the last cut, as plain data."""
+        self._description = self._description or save_episode(self.episode, matchmaker)
+        return {
+            **self._description,
+            "cut_at": self.cut_at,
+            "history": self.history,
+            "totals": np.array(list(self._totals.values())),
+            "events": self._event_totals.copy(),
+            "fading_sums": dict(self._shaper.traces),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Take the totals from a result of `save`."""
+        self.history = saved["history"]
+        self._totals = dict(zip(self._totals, saved["totals"], strict=True))
+        self._event_totals = saved["events"]
+        self._shaper.traces = saved["fading_sums"]
+        self.episode.length = len(actions_of(saved))
 
     def add_steps(
         self,

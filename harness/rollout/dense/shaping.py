@@ -18,7 +18,7 @@ class StepsShaper:
         self._together = np.array([[ours == theirs for theirs in teams] for ours in teams], float)
         self._sizes = self._together.sum(axis=1)
         # For each `memory` in use: every player's fading sum of rewards.
-        self._traces: dict[float, np.ndarray] = {}
+        self.traces: dict[float, np.ndarray] = {}
 
     def shape(
         self, rewards: np.ndarray, events: np.ndarray, shaping: Sequence[ShapingWeights]
@@ -42,9 +42,9 @@ class StepsShaper:
     def _fading_sums(self, rewards: np.ndarray, memory: float) -> np.ndarray:
         from scipy.signal import lfilter  # It is slow to import, and few runs need it.
 
-        before = self._traces.get(memory, np.zeros(rewards.shape[1]))
+        before = self.traces.get(memory, np.zeros(rewards.shape[1]))
         traces, _ = lfilter([1], [1, -memory], rewards, axis=0, zi=memory * before[None])
-        self._traces[memory] = traces[-1]
+        self.traces[memory] = traces[-1]
         return traces
 
     def _social(

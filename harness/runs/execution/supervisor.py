@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import threading
 import time
 import traceback
@@ -11,7 +12,7 @@ from typing import Protocol
 from envs.errors import describe_exception
 from harness.cluster.local_ray import LocalRay, confined_to_loopback, is_connected
 from harness.console import redirect
-from harness.console.signals import Interrupted, interruption
+from harness.console.signals import interruption
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
 from harness.runs.execution.executor import Executor
@@ -159,8 +160,8 @@ class Supervisor:
         reason = _NO_REASON
         try:
             yield
-        except Interrupted as interrupt:
-            self._interrupts.number = interrupt.number
+        except KeyboardInterrupt as interrupt:  # A game may raise a plain one.
+            self._interrupts.number = getattr(interrupt, "number", signal.SIGINT)
         except HarnessError as error:
             reason = str(error)
         except Exception as error:

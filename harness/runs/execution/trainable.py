@@ -58,7 +58,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             outcome = outcome or RunOutcome("interrupted", "interrupted")
         except HarnessError as error:
             traceback.print_exc()
-            if isinstance(error, LearnerLostError) and self._job.plan.on_cluster:
+            if isinstance(error, LearnerLostError):
                 raise  # A trial that dies is started again.
             outcome = RunOutcome("failed", str(error))
         except Exception as error:
@@ -145,7 +145,9 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             metrics |= {"evaluation": evaluated.entries, "evaluation_seconds": evaluated.seconds}
             notes += evaluated.notes
             videos = evaluated.videos
-        return TrialResult(state, statistics, metrics, update.episodes, notes, outcome, videos)
+        return TrialResult(
+            state, statistics, metrics, update.episodes, notes, outcome, videos, update.experience
+        )
 
 
 def _metrics_line(statistics: RunStatistics, update: Update) -> MetricsLine:

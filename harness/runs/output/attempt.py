@@ -82,23 +82,23 @@ class Attempt:
                     self.outcome = RunOutcome("failed", str(error))
 
     def restart(self, cause: str) -> bool:
-        """Set `job` to go on from the last update, or return False if it may not be restarted.
-
-        A trainer that has died is restarted only on a cluster, where nodes come and go.
-        """
+        """Set `job` to go on from the last update, or return False if it may not be restarted."""
         plan = self.job.plan
-        if not plan.on_cluster or self.outcome or not self._restarts.take():
+        if self.outcome or self._context.interrupts.number or not self._restarts.take():
             return False
         self._logger.say(f"{cause} It starts again from its last update.")
         if (last := self._writer.snapshot) is not None:
             counters = last.progress["counters"].copy()
             counters["restarts"] += 1
-            counters["dropped_episodes"] += plan.spec.resources.env_count
+            experience = self._writer.experience.whole()
+            if not experience.has_games:
+                counters["dropped_episodes"] += plan.spec.resources.env_count
             self.job = dataclasses.replace(
                 self.job,
                 plan=plan.with_discovered_policies(last.descriptions),
                 policies=last.policies,
                 progress={**last.progress, "counters": counters},
+                experience=experience,
             )
         return True
 

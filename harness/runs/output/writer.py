@@ -9,6 +9,7 @@ import dataclasses
 import time
 from pathlib import Path
 
+from harness.data.experience import Experience, ExperienceCopy
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import InputError
@@ -19,6 +20,7 @@ from harness.planning import guests
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import yaml_text
+from harness.spec.model import CheckpointsSpec
 from harness.store import formats, run_folder, stored_code
 from harness.store.checkpoints import TrainingState
 from harness.store.evaluations import VIDEOS
@@ -29,6 +31,8 @@ from harness.store.tensorboard import EventFile
 
 # While training, summary.json is rewritten at most so often.
 _SUMMARY_SECONDS = 1.0
+# The default interval between checkpoints grows, so that they take at most this share of the time.
+_MOST_SAVING_SHARE = 0.04
 # The timers that are measured here, and not by the trainer.
 _WRITER_TIMERS = ("checkpoints", "logs")
 
@@ -42,8 +46,11 @@ class RunWriter:
         plan: Plan,
         start: TrainingState | None,
         attempts: list[AttemptRecord],
+        experience: Experience | None = None,
     ) -> None:
         """Prepare to write from the state `start`, if any. `attempts` includes this one."""
+        self.experience = ExperienceCopy(experience or Experience())
+        self._saving_seconds = 0.0
         self._folder = folder
         self._plan = plan
         self._attempts = attempts
@@ -98,12 +105,17 @@ class RunWriter:
         if result.snapshot and (result.metrics or self.snapshot is None):
             self.snapshot = result.snapshot
             self._note_best(result.snapshot)
+        if result.metrics:
+            self.experience.add(result.experience)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()
 
     def checkpoint_is_due(self) -> bool:
         """Return whether one of the spec's intervals for checkpoints has passed."""
-        is_late = time.monotonic() - self._saved_at >= self._plan.spec.checkpoints.every
+        every = self._plan.spec.checkpoints.every
+        if every == CheckpointsSpec().every:
+            every = max(every, self._saving_seconds / _MOST_SAVING_SHARE)
+        is_late = time.monotonic() - self._saved_at >= every
         return self._is_at_milestone() or (
             is_late and self.statistics["env_steps"] > self._saved_env_steps
         )
@@ -117,6 +129,7 @@ class RunWriter:
         folder = self._folder
         if snapshot is None or snapshot is self._saved:
             return None
+        began = time.monotonic()
         with self._stopwatch.timing("checkpoints"):
             for name in (run_folder.METRICS, run_folder.EPISODES):
                 folder.storage.sync(name)
@@ -125,7 +138,10 @@ class RunWriter:
             progress: RunStateData = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(
-                dataclasses.replace(snapshot, progress=progress), spec, self._is_at_milestone()
+                dataclasses.replace(snapshot, progress=progress),
+                spec,
+                self._is_at_milestone(),
+                self.experience.files(),
             )
             for name in snapshot.policies:
                 folder.policy(name).write_weights("latest", self._weights(snapshot, name))
@@ -139,6 +155,7 @@ class RunWriter:
         self._best = {}
         self._saved = snapshot
         self._saved_at = time.monotonic()
+        self._saving_seconds = self._saved_at - began
         self._saved_env_steps = snapshot.env_steps
         self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
         return path

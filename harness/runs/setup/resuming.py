@@ -1,11 +1,14 @@
 """The checkpoint that a run resumes from, and whether anything is left to do after it."""
 
+from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
 from harness.metrics.run_state import RunState
 from harness.planning import warm_start
 from harness.rollout.adapters.kind import kind_of
+from harness.runs.setup import spec_changes
+from harness.spec.model import Spec
 from harness.store import run_folder
 from harness.store.checkpoints import Checkpoint, TrainingState
 from harness.store.run_folder import RunFolder
@@ -30,6 +33,48 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     if checkpoint and inherited and inherited.snapshot.env_steps == checkpoint.snapshot.env_steps:
         return inherited, problems
     return checkpoint, problems
+
+
+def experience_for(plan: Plan, checkpoint: Checkpoint) -> tuple[Experience, list[str]]:
+    """Return what was in play at a checkpoint, as far as it fits the plan, and lines about it."""
+    if not checkpoint.snapshot.env_steps:
+        return Experience(), []
+    anew = "The games begin new episodes"
+    try:
+        experience = Experience.from_files(checkpoint.experience())
+    except InputError as error:
+        return Experience(), [f"{error} {anew}, and any replay buffer starts empty."]
+    if not experience.in_play:
+        return experience, [f"{anew}, and any replay buffer starts empty."]
+    old, new = spec_changes.spec_of(checkpoint), plan.spec
+    kept = experience.in_play
+    if _layout_of_rows(old) != _layout_of_rows(new):
+        return Experience(), [f"{anew}, and no samples are kept, as their form has changed."]
+    if _layout_of_games(old) != _layout_of_games(new):
+        kept = {**kept, "runners": []}
+    experience = Experience(kept, experience.replay)
+    if experience.has_games:
+        return experience, ["The games go on where they were."]
+    return experience, [f"{anew}. All else goes on from the checkpoint."]
+
+
+def _layout_of_rows(spec: Spec) -> object:
+    """Return the settings that decide which columns the samples have."""
+    return (
+        [
+            (each.signals.keys(), each.max_lag, each.takes_global_state)
+            for each in spec.blocks("algorithm").values()
+        ],
+        [each.sequence_length for each in spec.blocks("network").values()],
+        spec.runner_code(),
+    )
+
+
+def _layout_of_games(spec: Spec) -> object:
+    """Return the settings that decide which games there are, and who can be in them."""
+    resources = spec.resources
+    players = spec.population and spec.population.model_dump(exclude={"mix"})
+    return resources.runner_count, resources.envs_per_runner, spec.env, players, not spec.self_play
 
 
 def already_met(plan: Plan, run: RunFolder, start: TrainingState) -> RunOutcome | None:

@@ -43,7 +43,7 @@ def check_against_checkpoint(
     phase: Phase, plan: Plan, run: RunFolder, checkpoint: Checkpoint
 ) -> list[str]:
     """Return a line for each change since the checkpoint, and refuse any that it cannot take."""
-    old = _spec_of(checkpoint)
+    old = spec_of(checkpoint)
     free = _FREE + [f"env.{key}" for key in kind_of(old.env).changeable_keys()]
     notes, problems = [], []
     for path, was, now in differences(old.to_data(), plan.spec.to_data()):
@@ -100,7 +100,7 @@ def _lesson_problems(phase: Phase, spec: Spec, checkpoint: Checkpoint) -> Iterat
             yield phase.problem(f"curriculum.{name}".rstrip("."), text)
 
 
-def _spec_of(checkpoint: Checkpoint) -> Spec:
+def spec_of(checkpoint: Checkpoint) -> Spec:
     """Return the checkpoint's spec, resolved anew so that newer keys have their defaults."""
     data = yaml_text.parse(checkpoint.spec, str(checkpoint.path / run_folder.SPEC)).data
     return resolving.resolve(sources.find(data))[0].spec

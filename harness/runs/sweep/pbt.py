@@ -4,13 +4,16 @@ Every trial trains to the generation's end and then gives up its cores. So a pop
 larger than the machine, and what is copied does not depend on which trial was quicker.
 """
 
+import contextlib
 import dataclasses
 import math
 import random
 from collections.abc import Mapping, Sequence
 
 from envs.seeding import derive_seed
+from harness.data.experience import Experience, ExperienceCopy
 from harness.data.trial_result import RunOutcome
+from harness.errors import InputError
 from harness.metrics.records import RunStateData
 from harness.runs.sweep.search import round_and_clip
 from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams
@@ -93,7 +96,7 @@ def mutate(sweep: SweepSpec, params: TrialParams, rng: random.Random) -> TrialPa
 def copy_state(source: RunFolder, target: RunFolder) -> bool:
     """Make `target` resume from the networks of `source`, and return whether both had any.
 
-    The target keeps its counters and checkpoints.
+    The target keeps its counters, checkpoints and games. It gets the replay buffers of `source`.
     """
     copied = source.checkpoints.latest()[0]
     kept = target.checkpoints.latest()[0]
@@ -105,7 +108,15 @@ def copy_state(source: RunFolder, target: RunFolder) -> bool:
         "user_state": copied.snapshot.progress.get("user_state", {}),
     }
     target.storage.remove("inherited")
-    target.inherited.save(dataclasses.replace(copied.snapshot, progress=progress), kept.spec)
+    files = {}
+    with contextlib.suppress(InputError):  # The run says that it starts without.
+        theirs, ours = (Experience.from_files(each.experience()) for each in (copied, kept))
+        # A runner's opponents in self-play are snapshots of the weights that have been replaced.
+        runners = [] if progress.get("self_play") else ours.in_play.get("runners", [])
+        in_play = theirs.in_play and {**theirs.in_play, "runners": runners}
+        files = ExperienceCopy(Experience(in_play, theirs.replay)).files()
+    snapshot = dataclasses.replace(copied.snapshot, progress=progress)
+    target.inherited.save(snapshot, kept.spec, experience=files)
     return True
 
 

@@ -1,6 +1,7 @@
 """The `env` block: which game, and with which parameters."""
 
 import ipaddress
+import json
 import random
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -55,6 +56,10 @@ class Parameter(Section):
     def _one_kind(self) -> Self:
         if sum(setting is not None for _, setting in self) != 1:
             raise ValueError("must be a value, or have one of uniform, gaussian and ranges.")
+        try:
+            json.dumps(self.value, allow_nan=False, default=str)
+        except ValueError:
+            raise ValueError("cannot be logged with NaN or infinity. Use a large number.") from None
         return self
 
     @model_serializer(mode="wrap")
@@ -218,6 +223,8 @@ class CustomEnvSpec(EnvSpec):
     args: dict[Text, Any] = Field(default_factory=dict)
     # Given to the environment's `set_parameters` before each episode.
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
+    # Whether an action mask is also taken from infos, and from spaces of other forms.
+    find_masks: Flag = True
 
     def game_parameters(self) -> dict[str, Parameter]:
         return self.parameters

@@ -61,6 +61,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
             require_cuda()
         saved = (self._job.progress or {}).get("user_state", {}).get(TRAINER)
         self._contexts = Contexts(saved, derive_seed(plan.spec.seed, plan.attempt, TRAINER))
+        self._contexts.restore_generators(self._job.experience.in_play.get("generators", {}))
         self.callbacks = self._contexts.make_callbacks(plan.spec)
         if config.num_env_runners:
             self.env_runner_group = RayRunners(config)
@@ -105,6 +106,8 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
             callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
         self.custom_metrics |= users_metrics(self._contexts.take_means())
         self.trainer.keep_user_state(self._contexts.states())
+        if self.update:
+            self.update.experience.in_play["generators"] = self._contexts.generators()
 
     def cleanup(self) -> None:
         """Stop the trainer, the learners and the runners."""

@@ -39,13 +39,19 @@ class ArrayEnvRunner(EnvRunner):
         """The number of updates that the weights in `module` have had, once they have arrived."""
         return self._collector.weight_version if self._collector else None
 
-    def start(self, restart_key: object, user_state: dict[str, str] | None = None) -> Reply:
+    def start(
+        self,
+        restart_key: object,
+        user_state: dict[str, str] | None = None,
+        saved: dict[str, Any] | None = None,
+    ) -> Reply:
         """Seed the runner and start its games.
 
-        `seed_runner` explains `restart_key`. `user_state` is this runner's last `Contexts.states`.
+        `seed_runner` explains `restart_key`. `user_state` is this runner's last `Contexts.states`,
+        and `saved` is a `Rollout.runner_state` to go on from.
         """
         plan = self._plan
-        seed = seed_runner(plan, self.worker_index, restart_key)
+        seed = seed_runner(plan, self.worker_index, restart_key, saved)
         contexts = Contexts(user_state, seed)
         hooks = UserHooks(contexts, plan, self)
         collector: type[Collector] = RaggedCollector
@@ -56,6 +62,7 @@ class ArrayEnvRunner(EnvRunner):
         self._collector = collector(
             plan, self.worker_index, seed, self._network_for, hooks, self.stop_requested, contexts
         )
+        self._collector.saved = saved
         reply = self._collector.open()
         if plan.on_cluster and reply.failure is None:
             return dataclasses.replace(reply, node=ray.get_runtime_context().get_node_id())

@@ -16,6 +16,7 @@ from envs.references import extend_search_path
 from envs.seeding import derive_seed, seeded_globals
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import policies_by_instance
+from harness.data.experience import ReplayRows
 from harness.data.learning import LearnerReply, LearnerRequest
 from harness.data.plan import Plan
 from harness.errors import HarnessError, RunError
@@ -149,7 +150,19 @@ class FragmentLearner(TorchLearner):
                 with stopwatch.timing("cloning"):
                     statistics[name] |= cloner.train(rate, derive_seed(request.seed, "clone", name))
         states = self.policy_states(owners) if self._info.rank == 0 else {}
-        return LearnerReply(statistics, stopwatch.take(), states)
+        buffers = (item for updater in updaters for item in updater.replay_buffers().items())
+        replay = {key: buffer.take_changes() for key, buffer in buffers}
+        return LearnerReply(statistics, stopwatch.take(), states, replay)
+
+    def restore_replay(self, replay: Mapping[str, ReplayRows]) -> list[str]:
+        """Fill each replay buffer that has rows here, and return the keys of those."""
+        buffers = {
+            k: b for each in self._updaters.values() for k, b in each.replay_buffers().items()
+        }
+        restored = [key for key in buffers if key in replay]
+        for key in restored:
+            buffers[key].restore(replay[key])
+        return restored
 
     def _with_rewards(
         self, request: LearnerRequest, policy: str

@@ -1,9 +1,11 @@
 """RLlib's learner group, as the trainer's `LearnerPool`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import ray
 
+from harness.data.experience import ReplayRows
 from harness.data.job import LearnerLostError
 from harness.data.learning import LearnerReply, LearnerRequest
 from harness.errors import RunError
@@ -12,6 +14,8 @@ from harness.store.checkpoints import PolicyState
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.learner import FragmentLearner
 from harness.training.rllib.rl_module import module_spec
+
+T = TypeVar("T")
 
 
 class RllibLearnerPool:
@@ -26,11 +30,11 @@ class RllibLearnerPool:
         def add(learner: FragmentLearner) -> dict[str, PolicyState]:
             return learner.add_policies(descriptions, states)
 
-        results = [result.get() for result in self.group.foreach_learner(add)]
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return results[0]
+        return self._on_each(add)[0]
+
+    def restore_replay(self, replay: Mapping[str, ReplayRows]) -> list[str]:
+        keys = self._on_each(lambda learner: learner.restore_replay(replay))
+        return [key for own in keys for key in own]
 
     def update(self, requests: Sequence[LearnerRequest]) -> list[LearnerReply]:
         try:
@@ -41,3 +45,12 @@ class RllibLearnerPool:
             print(error)
             cause = str(error).strip().splitlines()[-1][:200]
             raise LearnerLostError(f"A learner died or lost its peers: {cause}") from None
+
+    def _on_each(self, function: Callable[[FragmentLearner], T]) -> list[T]:
+        results = [result.get() for result in self.group.foreach_learner(function)]
+        for result in results:
+            if isinstance(result, ray.exceptions.RayActorError):
+                raise LearnerLostError("A learner died as it started.") from result
+            if isinstance(result, Exception):
+                raise result
+        return results

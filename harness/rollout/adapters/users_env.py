@@ -1,0 +1,105 @@
+"""Plays a user's own game: it checks each of its answers, times it, and saves it if it can."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from envs.errors import describe_exception
+from envs.step_checks import BreachError, StepChecks
+from envs.watchdog import HangError, watching
+from harness.errors import RunError
+from harness.rollout.adapters.adapter import RunnerContext
+from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
+from harness.rollout.episode import AgentDict, Step
+from harness.rollout.episode_state import restore_episode, save_episode, save_trajectories
+from harness.spec.blocks.environment import CustomEnvSpec
+
+# A runner that has a process of its own is replaced before this margin is over, which is safer.
+_MARGIN_SECONDS = 2.0
+
+
+class _HungError(Exception):
+    """A `HangError` that has left the game's code."""
+
+
+class UsersEnvAdapter(MultiAgentEnvAdapter):
+    """A game that breaks its contract fails the run, since its numbers could not be trusted."""
+
+    def __init__(
+        self,
+        context: RunnerContext,
+        index: int,
+        seed: int,
+        make_env: Callable[[], Any],
+        spec: CustomEnvSpec,
+    ) -> None:
+        super().__init__(context, index, seed, make_env, spec.args)
+        self._spec = spec
+        self._timeout = context.plan.spec.faults.hang_timeout
+
+    def save(self) -> dict[str, Any] | None:
+        if not (hasattr(self.env, "save_game") and hasattr(self.env, "restore_game")):
+            return None
+        try:
+            saved = {"game": self.env.save_game()}
+        except Exception as error:
+            cause = describe_exception(error)
+            raise RunError(f"save_game of '{self._spec.factory}' raised {cause}.") from error
+        if episode := self._episode:
+            saved["episode"] = save_episode(episode, self._context.matchmaker)
+            saved["episode"] |= save_trajectories(episode)
+        return saved
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        episode = saved.get("episode")
+        self._set_up_game(episode["parameters"] if episode else {})
+        self._reset(episode["seed"] if episode else 0)  # Some wrappers refuse to step without one.
+        self.env.restore_game(saved["game"])
+        if episode:
+            context = self._context
+            self._episode = restore_episode(
+                episode, context.plan, context.matchmaker, context.contexts
+            )
+            for agent in self._episode.agent_stats:
+                self._checks.admit(agent)
+            self.is_ready = True
+            self._after_begin(self._episode, self._episode.deciding, {})
+
+    def close(self) -> None:
+        try:
+            with watching(self._timeout, _MARGIN_SECONDS):
+                super().close()
+        except HangError:
+            traceback.print_exc()
+
+    def _set_up_game(self, parameters: dict[str, Any]) -> None:
+        is_new = self.env is None
+        with self._calling("its set-up"):
+            super()._set_up_game(parameters)
+        if is_new:
+            self._checks = StepChecks(self.env, self._spec.find_masks)
+
+    def _reset(self, seed: int) -> Step:
+        with self._calling("a reset"):
+            return self._checks.reset(self.env.reset(seed=seed))
+
+    def _step(self, actions: AgentDict) -> Step:
+        with self._calling("a step"):
+            return self._checks.step(self.env.step(actions))
+
+    def _drop_game(self, error: BaseException, cause: str | None = None) -> None:
+        hung = f"The environment {error}" if isinstance(error, _HungError) else None
+        super()._drop_game(error, cause or hung)
+
+    @contextlib.contextmanager
+    def _calling(self, what: str) -> Iterator[None]:
+        try:
+            with watching(self._timeout, _MARGIN_SECONDS):
+                yield
+        except HangError as error:
+            raise _HungError(error) from error
+        except BreachError as error:
+            where = f"step {self._episode.length + 1} of an episode" if self._episode else what
+            text = f"The environment '{self._spec.factory}' is broken: in {where}, {error}"
+            raise RunError(text if text.endswith("?") else f"{text}.") from None

@@ -1,0 +1,111 @@
+"""A run that is stopped and resumed ends with the weights and episodes of one that never was."""
+
+import shutil
+import signal
+
+import pytest
+
+import harness
+from harness.runs.output.attempt import Attempt
+from tests.support import lines, same_arrays, weights
+
+MATRIX = "prisoners_dilemma_in_the_matrix__repeated"
+BASE = {
+    "env": {"substrate": "commons_harvest__open", "players": 3, "max_length": 45},
+    "network": {"hidden": [16]},
+    "algorithm": {"env_steps_per_update": 130, "minibatch_size": 64},
+    "resources": {"runners": 2, "envs_per_runner": 4},
+    "stop": {"env_steps": 780},
+    "report": False,
+}
+OFF_POLICY = {"algorithm.warmup": 200, "algorithm.replay_size": 700}
+OFF_POLICY |= {"algorithm.agent_steps_per_gradient": 100}
+MEMORY = {"network.lstm": 8, "network.sequence_length": 4, "network.previous_action": True}
+OWN_GAME = {"env": {"factory": "tests.saved_games:Walk"}, "resources.envs_per_runner": 2}
+CASES = {
+    "ppo": {},
+    "memory and inequity": MEMORY | {"shaping.inequity": {"envy": 1}, "network.normalize": True},
+    "waiting samples": {
+        "algorithm": {"agent_steps_per_update": 300},
+        "policies.sharing": {"player_0": "one", "*": "others"},
+    },
+    "self-play": {
+        "env": {"substrate": MATRIX, "max_length": 60},
+        "self_play": {"save_every": 100, "window": 2, "team_change": 200, "latest": 0.2},
+    },
+    "population": {"population.mix": {"learner": 0.5, "random": 0.5}, "algorithm.name": "mappo"},
+    "curriculum": {
+        "curriculum": [
+            {"name": "short", "until": {"env_steps": 390}},
+            {"name": "long", "env": {"max_length": 70}},
+        ]
+    },
+    "users' code": {
+        "shaping.function": "tests.saved_games:Streaks",
+        "population.guests.moody": {"script": "tests.saved_games:Moody"},
+        "population.mix": {"learner": 0.5, "moody": 0.5},
+        "algorithm.intrinsic_rewards": "rnd",
+    },
+    "full views": {"env.downsample": False, "network": {"kind": "meltingpot"}},
+    "dqn": OFF_POLICY | {"algorithm.name": "dqn"},
+    "sac with memory": OFF_POLICY | MEMORY | {"algorithm.name": "sac"},
+    "qmix with memory": OFF_POLICY | MEMORY | {"algorithm.name": "qmix"},
+    "a user's game": OWN_GAME | MEMORY,
+}
+
+
+def interrupted(train, monkeypatch, settings, at):
+    """Train with Ctrl-C after each of these env steps, and return the run's folder."""
+    receive = Attempt.receive
+
+    def receive_and_stop(attempt, result):
+        receive(attempt, result)
+        if result.metrics and result.metrics["iterations"] in at:
+            signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Attempt, "receive", receive_and_stop)
+        for number in range(len(at)):
+            with pytest.raises(KeyboardInterrupt):
+                train(settings, BASE, run_id="broken", resume=number > 0)
+    return train(settings, BASE, run_id="broken", resume=True).folder
+
+
+def assert_same(first, second):
+    for policy in (first / "policies").iterdir():
+        assert same_arrays(weights(first, policy.name), weights(second, policy.name))
+    assert lines(first, "episodes.jsonl")
+    assert lines(first, "episodes.jsonl") == lines(second, "episodes.jsonl")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_interrupted_run_ends_as_an_unbroken_one(train, monkeypatch, case):
+    whole = train(CASES[case], BASE, run_id="whole").folder
+    assert_same(whole, interrupted(train, monkeypatch, CASES[case], at=(2, 3)))
+
+
+def test_a_run_that_lost_its_last_checkpoints_ends_the_same(train):
+    settings = CASES["dqn"] | {"checkpoints.every_env_steps": 130}
+    whole = train(settings, BASE, run_id="whole").folder
+    copy = shutil.copytree(whole, whole.with_name("copy"))
+    shutil.rmtree(max((copy / "checkpoints").iterdir()))
+    harness.run(resume=copy, local=True, quiet=True)
+    assert_same(whole, copy)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("--set=seeds=null", "The games go on where they were."),
+        ("--set=resources.envs_per_runner=3", "The games begin new episodes. All else goes on"),
+        ("damage", "does not match its checksum"),
+    ],
+)
+def test_a_resume_says_what_becomes_of_the_games(train, cli, change, said):
+    run = train(CASES["dqn"] | {"stop.env_steps": 260}, BASE).folder
+    if change == "damage":
+        (max((run / "checkpoints").iterdir()) / "experience" / "state.json").write_text("{}")
+        change = "--local"
+    status, out, _ = cli("train", "--resume", run, "--local", "--set=stop.env_steps=390", change)
+    assert status == 0
+    assert said in out

@@ -19,6 +19,7 @@ def resolve(reference: str) -> Any:
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise EnvSetupError(f"'{reference}' must have the form module:name, like my_game:make_env.")
+    _refuse_standard(reference, module_name)
     try:
         if module_name not in sys.modules:
             importlib.invalidate_caches()
@@ -38,7 +39,22 @@ def resolve(reference: str) -> Any:
             f"`python -c 'import {module_name}'` shows the whole traceback."
         ) from error
     try:
-        return functools.reduce(getattr, name.split("."), module)
+        found = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         public = [member for member in vars(module) if not member.startswith("_")]
         raise EnvSetupError(f"{module_name} has no '{name}'. {suggest(name, public)}") from None
+    # A module's attributes include all that it has imported.
+    origin = found.func if isinstance(found, functools.partial) else found
+    if callable(origin):
+        owner = getattr(origin, "__module__", None) or type(origin).__module__
+        _refuse_standard(reference, str(owner))
+    return found
+
+
+def _refuse_standard(reference: str, module: str) -> None:
+    """Refuse Python's own modules, with which a shared spec could delete files or run programs."""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        raise EnvSetupError(
+            f"'{reference}' is part of Python's standard library, which a spec may not call. "
+            "Name your own code, in a module whose name is not one of Python's."
+        )

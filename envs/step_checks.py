@@ -143,7 +143,7 @@ def dicts_of(result: Any, names: tuple[str, ...]) -> Any:
 def _number(value: Any) -> float | None:
     """Return a number as one of Python's, which cannot overflow, or None if it is no number."""
     if type(value) in (float, int):
-        return value  # type: ignore[no-any-return]
+        return value
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         value = value.item()
     return float(value) if isinstance(value, numbers.Real) else None

@@ -7,12 +7,18 @@ Each function imports its part of Ray, so that a command loads only the parts th
 """
 
 import contextlib
+import os
 import subprocess
 import sys
+import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
+
+from harness.cluster.reaper import MARK
 
 # The package whose import tells Ray that its dashboard's dependencies are installed.
 DASHBOARD_DEPENDENCIES = "ray.dashboard.optional_deps"
@@ -116,6 +122,37 @@ def free_resources(node_id: str) -> dict[str, float]:
     from ray._private import state
 
     return state.available_resources_per_node().get(node_id, {})
+
+
+# Several learners
+
+
+@contextlib.contextmanager
+def learners_meeting_in_a_file() -> Iterator[None]:
+    """Let the learners that start in the block find each other through a temporary file.
+
+    Ray offers only torch's TCP store, which listens on every interface.
+    """
+    from ray.train.torch import config
+
+    set_up = config._setup_torch_process_group
+    folder = os.environ.get(MARK) or tempfile.gettempdir()
+    address = Path(folder, f"learners-{uuid.uuid4().hex}").as_uri()
+
+    def set_up_with_file(**options: Any) -> None:
+        _set_up_process_group(address, **options)
+
+    config._setup_torch_process_group = set_up_with_file
+    try:
+        yield
+    finally:
+        config._setup_torch_process_group = set_up
+
+
+def _set_up_process_group(address: str, **options: Any) -> None:
+    from ray.train.torch import config
+
+    config._setup_torch_process_group(**{**options, "init_method": unquote(address)})
 
 
 # The cluster's key-value store

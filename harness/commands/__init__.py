@@ -12,6 +12,7 @@ COMMANDS = ("train", "evaluate", "play", "report", "export", "submit", "dashboar
 
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
     """Run a command and exit with its status. Our errors and Ctrl-C print no traceback."""
+    _open_closed_streams()
     try:
         check_envs_is_ours()
         command = importlib.import_module(f"harness.commands.{name}")
@@ -30,3 +31,13 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 141
     sys.exit(status)
+
+
+def _open_closed_streams() -> None:
+    """Open each closed standard stream on nothing. A run's file would otherwise get its number."""
+    for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode, encoding="utf-8")  # noqa: PTH123, SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)

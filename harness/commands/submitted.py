@@ -11,7 +11,7 @@ from harness.commands import evaluate, train
 from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
 from harness.errors import InputError
-from harness.runs.closing import SUBMITTED_AS
+from harness.runs.closing import SUBMITTED_AS, SUBMITTED_TAIL
 from harness.runs.setup.finding import find_run
 from harness.spec import resolving, sources
 from harness.spec.resolving import Phase
@@ -78,13 +78,11 @@ def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
 
 
 def _resume_variables(arguments: Sequence[str], submit: Sequence[str]) -> dict[str, str]:
-    """Return the variable that tells a job the command to which it adds `--resume RUN`.
-
-    There is none with `--env-args`, as the player would get whatever is added.
-    """
+    """Return the variables that tell a job what goes before and after its `--resume RUN`."""
     again = _without(_without(arguments, "--resume", "--run-id"), "--force", "--resume-or-start")
     ours, players = _split(again)
-    return {} if players else {SUBMITTED_AS: shell_command([*submit, *ours])}
+    tail = {SUBMITTED_TAIL: shell_command(players)} if players else {}
+    return {SUBMITTED_AS: shell_command([*submit, *ours]), **tail}
 
 
 def _stored_phases(place: str) -> list[Phase]:

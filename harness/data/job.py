@@ -8,7 +8,7 @@ from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.env_settings import EnvSettings
-from harness.metrics.records import EpisodeRecord, LearningStatistics, RunStateData
+from harness.metrics.records import EpisodeRecord, LearningStatistics, MetricsLine, RunStateData
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
 
@@ -38,6 +38,8 @@ class Job:
     log_level: str = "INFO"
     # What was in play at `progress`, as far as it still fits the spec.
     experience: Experience = field(default_factory=Experience)
+    # The last line of metrics, if training is over and only its closing evaluation is missing.
+    unevaluated: MetricsLine | None = None
 
 
 @dataclass(frozen=True)

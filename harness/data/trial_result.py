@@ -9,6 +9,9 @@ from harness.data.experience import Experience
 from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics, Status
 from harness.store.checkpoints import TrainingState
 
+# The stop criterion of a run that a sweep's scheduler has stopped.
+SCHEDULER = "scheduler"
+
 
 @dataclass(frozen=True)
 class RunOutcome:
@@ -33,7 +36,7 @@ class TrialResult:
     # By scenario, if there was an evaluation.
     videos: dict[str, bytes] = field(default_factory=dict)
     # `Update.experience`, if there was an update.
-    experience: Experience = field(default_factory=Experience)
+    experience: Experience | None = None
 
 
 class ResultPayload:

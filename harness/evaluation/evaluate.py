@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Iterator, Sequence
 
 from harness.cluster import connection
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
@@ -106,7 +108,9 @@ def _play(
         stack.enter_context(display.showing(live=True))
         logger = EvaluationLogger(display, total)
         if workers and not request.address:
-            stack.enter_context(LocalRay().running(workers, logs / "ray", "INFO", interrupts))
+            ray = LocalRay()
+            stack.enter_context(ray.running(workers, logs / "ray", "INFO", interrupts))
+            stack.enter_context(_exiting_if_lost(ray, display, interrupts))
         pool = eval_pool(workers, 1, stop_requested)
         stack.callback(pool.stop)
         for writer in writers:
@@ -114,6 +118,31 @@ def _play(
             callbacks = scheduler.EvalCallbacks(stop_requested, display.say, logger.next_job())
             for result in scheduler.play(writer.job.tasks, policy_sets, pool, callbacks):
                 writer.add(result)
+
+
+@contextlib.contextmanager
+def _exiting_if_lost(ray: LocalRay, display: Display, interrupts: Interrupts) -> Iterator[None]:
+    """Watch Ray within the block. Its death would block this process, or end it silently."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.02):
+            if (lost := ray.lost_service()) and not interrupts.number:
+                display.stop_live_view()
+                display.warn(
+                    f"Ray's {lost} process died, perhaps for lack of memory. The scenarios that "
+                    "were complete are stored. Try fewer workers, or --local."
+                )
+                ray.kill()
+                os._exit(1)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    if interrupts.owns_process:
+        watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
 
 
 def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:

@@ -74,6 +74,7 @@ def from_run(
     run = warm_start.find_source(str(run.path), key=None)
     source = sources.find(run.path)
     source.fallback = stored_code.fallback_path(run)
+    stored_code.announce_imports(run)
     moved = [each for each in settings if each.path == ("python_path",)]
     reached = lessons_reached(run, source, moved)
     phase, policy_set = _policy_set(source, reached, settings)

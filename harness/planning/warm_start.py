@@ -1,7 +1,7 @@
 """Starts a run's policies from those of another run or phase."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,8 @@ class WeightSource:
     source: str
     # Layers that do not fit, and so start afresh.
     skipped: frozenset[str]
+    # What makes the same weights act otherwise in the new policy.
+    changes: tuple[str, ...] = ()
 
 
 def find_source(path: str, key: str | None = "init_from") -> RunFolder:
@@ -139,7 +141,9 @@ def fit(
                 f"{'; '.join([*mismatches.values()][:3])}. "
                 "Use the same network, or set init_from.partial: true to load the layers that fit."
             )
-        fitted[name] = WeightSource(source, frozenset(mismatches))
+        fitted[name] = WeightSource(
+            source, frozenset(mismatches), tuple(_changed_meanings(old[source], new[name]))
+        )
     refuse([phase.problem("init_from", problem) for problem in problems])
     return fitted
 
@@ -151,6 +155,8 @@ class WarmStart:
         self._phase = phase
         self._init = _init_of(phase)
         self._path = run.path
+        # About the policies that have been given their weights so far.
+        self.warnings: list[str] = []
         self._old = stored_policies(run)
         self._weights = {
             name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
@@ -189,7 +195,8 @@ class WarmStart:
         except InputError as error:
             raise RunError(str(error)) from None
         states, line = self._states(fitted, new)
-        return states.get(name), line
+        warnings, self.warnings = self.warnings, []
+        return states.get(name), " Warning: ".join([line, *warnings])
 
     def check_networks(self, expected: Iterable[str]) -> None:
         """Refuse networks that would not fit, before a game has reported its spaces.
@@ -231,6 +238,10 @@ class WarmStart:
             clauses.append(
                 f"{name} starts from the {self._init.weights} weights of {origin.source}{skipped}"
             )
+            if origin.changes:
+                self.warnings.append(
+                    f"{name} will not act as {origin.source} did: {'; '.join(origin.changes)}."
+                )
         clauses += [f"{name} starts afresh" for name in new if name not in states]
         return states, f"From {self._path}: {'; '.join(clauses)}."
 
@@ -264,6 +275,28 @@ def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str
     if "normalizer.mean" in mismatches:  # An old count would keep fresh statistics from moving.
         mismatches.setdefault("normalizer.count", "normalizer.count goes with its mean")
     return mismatches
+
+
+def _changed_meanings(old: PolicyDescription, new: PolicyDescription) -> Iterator[str]:
+    """Yield a clause for each difference that no layer's shape shows."""
+    has_continuous = new.codec().continuous > 0
+    for key in ("activation", "action_masks", *["action_scale"] * has_continuous):
+        if (was := getattr(old.network, key)) != (now := getattr(new.network, key)):
+            yield f"network.{key} was {was} and is {now}"
+    if has_continuous and old.style != new.style:
+        yield "only sac squashes its continuous actions"
+    pairs = {
+        "observations": (old.observations, new.observations),
+        "actions": (old.actions, new.actions),
+    }
+    for kind, (before, after) in pairs.items():
+        names = [["/".join(map(str, part.path)) for part in parts] for parts in (before, after)]
+        if names[0] != names[1]:
+            yield f"its {kind} were {names[0]} and are {names[1]}"
+        elif [(p.low, p.high, p.sizes) for p in before] != [
+            (p.low, p.high, p.sizes) for p in after
+        ]:
+            yield f"its {kind} have other ranges"
 
 
 def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:

@@ -49,6 +49,11 @@ class PolicyOutput:
     rnn_state: np.ndarray | None = None
     values: np.ndarray | None = None
 
+    def of_rows(self, rows: slice | list[int]) -> "PolicyOutput":
+        """Return the actions of these rows, with what they were drawn from."""
+        drawn = None if self.drawn is None else self.drawn[rows]
+        return PolicyOutput(self.actions[rows], self.logits[rows], drawn)
+
 
 class Actor:
     """Computes actions with a network's present weights, and keeps its random generator."""
@@ -140,5 +145,10 @@ def uniform_logits(description: PolicyDescription, inputs: Arrays) -> np.ndarray
 
 
 def log_probs(output: PolicyOutput, codec: ActionCodec) -> np.ndarray:
-    """Return each action's log-probability [agents]. A squashed one's is that before tanh."""
-    return log_prob(output.logits, output.actions if output.drawn is None else output.drawn, codec)
+    """Return each action's log-probability [agents]. A squashed one's is that after tanh."""
+    if output.drawn is None:
+        return log_prob(output.logits, output.actions, codec)
+    drawn = output.drawn[:, len(codec.branches) :]
+    # log(1 − tanh²), in a form that does not round to log 0.
+    log_slopes = 2 * (np.log(np.float32(2)) - drawn - np.logaddexp(0, -2 * drawn))
+    return np.asarray(log_prob(output.logits, output.drawn, codec) - log_slopes.sum(1))

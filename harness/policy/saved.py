@@ -26,6 +26,8 @@ from harness.store.policies import PolicyFiles
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
 
+_OUR_ENCODERS = ("harness.recipes.coins:OwnColour", "harness.recipes.mlagents:Encoder")
+
 
 class Policy:
     """Acts for any number of agents, and keeps each one's memory until `reset`.
@@ -125,14 +127,24 @@ def load_policy(
     folder: str | os.PathLike[str],
     weights: Literal["latest", "best"] = "latest",
     seed: int | None = None,
+    *,
+    import_code: bool = True,
 ) -> Policy:
-    """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions."""
+    """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions.
+
+    Without `import_code`, a policy that needs any code but ours raises `InputError`.
+    """
     folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
     files = PolicyFiles(Storage(Path(folder)))
     run = RunFolder(Path(folder).resolve().parent.parent)
     try:
         description = PolicyDescription.model_validate(files.read_description())
-        if description.network.users_class:
+        if (reference := description.network.users_class) and reference not in _OUR_ENCODERS:
+            if not import_code:
+                raise InputError(
+                    f"{folder} needs the code {reference!r}. If you trust it, allow import_code."
+                )
+            stored_code.announce_imports(run, [reference])
             stored_code.make_importable(run)
         actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:

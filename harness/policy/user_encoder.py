@@ -1,6 +1,8 @@
 """The torch module in `network.encoder`, as the first part of a network."""
 
+import functools
 from collections.abc import Mapping
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +25,11 @@ class UserEncoder(nn.Module):
         self._shapes = Spaces.of(description, None).observations
         self._sizes = [torch.Size(shape).numel() for shape in self._shapes.values()]
         try:
-            self.module = resolve(self._reference)(dict(self._shapes), **(spec.encoder_args or {}))
+            make = resolve(self._reference)
+            is_module = isinstance(make, type) and issubclass(make, nn.Module)
+            if not (is_module or isinstance(make, FunctionType | functools.partial)):
+                raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
+            self.module = make(dict(self._shapes), **(spec.encoder_args or {}))
             if not isinstance(self.module, nn.Module):
                 raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
             with torch.no_grad():

@@ -155,6 +155,9 @@ class RolloutBuffer:
             np.concatenate([each.actions for each in self._outputs]),
             np.concatenate([each.logits for each in self._outputs]),
         )
+        if self.actor.description.style == "squashed":
+            drawn = [each.actions if each.drawn is None else each.drawn for each in self._outputs]
+            output.drawn = np.concatenate(drawn)
         inputs = concatenate(self._inputs)
         steps = {
             "action": output.actions,
@@ -168,7 +171,7 @@ class RolloutBuffer:
         for row, trajectory in enumerate(undecided):
             self._carry_over(trajectory, row)
         self._inputs = [take(inputs, carried)]
-        self._outputs = [PolicyOutput(output.actions[carried], output.logits[carried])]
+        self._outputs = [output.of_rows(carried)]
         self._ticks = [self._ticks[row] for row in carried]
         self._versions = [self._versions[row] for row in carried]
         sequences = self._sequences
@@ -180,7 +183,8 @@ class RolloutBuffer:
         rows = None
         if self._ticks:
             (inputs,), (output,) = self._inputs, self._outputs
-            rows = inputs, output.actions, output.logits, list(self._ticks), list(self._versions)
+            chosen = output.actions, output.logits, output.drawn
+            rows = inputs, chosen, list(self._ticks), list(self._versions)
         return self.actor.rng and self.actor.rng.bit_generator.state, rows
 
     def restore(self, saved: Any) -> None:
@@ -189,8 +193,8 @@ class RolloutBuffer:
         if self.actor.rng is not None:
             self.actor.rng.bit_generator.state = generator
         if rows:
-            inputs, actions, logits, self._ticks, self._versions = rows
-            self._inputs, self._outputs = [inputs], [PolicyOutput(actions, logits)]
+            inputs, chosen, self._ticks, self._versions = rows
+            self._inputs, self._outputs = [inputs], [PolicyOutput(*chosen)]
 
     def _extend(self, trajectories: Sequence[AgentTrajectory], first_row: int) -> None:
         """Give each trajectory one more row, numbered from `first_row` on."""

@@ -40,7 +40,7 @@ class PolicyGroup:
             buffer.record(
                 trajectories[rows],
                 {name: column[rows] for name, column in inputs.items()},
-                PolicyOutput(output.actions[rows], output.logits[rows]),
+                output.of_rows(rows),
                 ticks[rows],
             )
         _set_actions(output, self._first.codec, episodes, agents, keep_outputs)

@@ -1,10 +1,13 @@
 """`harness.run`: training from a program or a notebook."""
 
+import contextlib
 import os
 import signal
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from envs.seeding import seeded_globals
 from harness.console.display import Display
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import RunError
@@ -49,7 +52,7 @@ def run(
     )
     interrupts = Interrupts(owns_process=False)
     try:
-        with interrupts, Display(quiet) as display:
+        with _keeping_generators(), interrupts, Display(quiet) as display:
             result, _ = launch(request, display, interrupts)
     except Interrupted:
         pass
@@ -63,3 +66,17 @@ def run(
         error.result = result
         raise error
     return result
+
+
+@contextlib.contextmanager
+def _keeping_generators() -> Iterator[None]:
+    """Give the caller's global generators back as they were. A local run seeds them."""
+    state = torch.get_rng_state() if (torch := sys.modules.get("torch")) else None
+    try:
+        with seeded_globals(0):
+            yield
+    finally:
+        if torch:
+            torch.set_rng_state(state)
+        elif torch := sys.modules.get("torch"):
+            torch.default_generator.seed()

@@ -19,6 +19,8 @@ from harness.text import figure, shell_command
 
 # A job's variable: the `submit` command that made it, without the flags that start or resume.
 SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
+# And its `--env-args`, which take the rest of the line.
+SUBMITTED_TAIL = "HARNESS_SUBMITTED_TAIL"
 
 
 def close(
@@ -60,7 +62,8 @@ def close(
 def _resume_command(run: RunFolder, request: Request) -> str:
     place = remote.shown(run.path)
     if submitted := os.environ.get(SUBMITTED_AS):
-        return f"{submitted} --resume {shlex.quote(place)}"
+        tail = os.environ.get(SUBMITTED_TAIL, "")
+        return f"{submitted} --resume {shlex.quote(place)} {tail}".rstrip()
     python = "python" if shutil.which("python") == sys.executable else sys.executable
     # -P keeps a user's own `envs` in the working directory from hiding ours.
     safe = ["-P"] if Path("envs").exists() and not Path("envs/description.py").exists() else []

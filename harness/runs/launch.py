@@ -21,6 +21,8 @@ from harness.runs.setup.request import Request, RunResult, read_result
 from harness.runs.sweep import checks
 from harness.runs.sweep.sweep import Sweep
 from harness.store import remote
+from harness.store.anchor import FolderAnchor
+from harness.store.run_folder import RunFolder
 from harness.store.uploads import Lease, Uploader
 from harness.tracking.tracker import Tracker
 
@@ -45,13 +47,15 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
         )
         held.enter_context(interrupts.deferred())
         run = open_run(prepared, held, display.say)
+        anchor = FolderAnchor(run.path, display.warn)
+        held.callback(anchor.close)
         uploader = None
         if remote.url_of(run.path):
             uploader = Uploader(
                 run.path, prepared.lease or Lease(run.path, display.say), display.warn
             )
         tracker = Tracker(run.path, display.say, display.warn)
-        context = RunContext(display, interrupts, tracker, uploader, on_cluster)
+        context = RunContext(display, interrupts, tracker, uploader, on_cluster, anchor.follow)
         for note in prepared.notes:
             display.say(note)
         queue = (
@@ -65,7 +69,9 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
                     uploader.finish(lambda: interrupts.insistent)
             except HarnessError as error:
                 outcome = RunOutcome("failed", str(error))
-            return outcome, closing.close(run, outcome, request, display, interrupts.number)
+            anchor.close()
+            moved = RunFolder(anchor.place)
+            return outcome, closing.close(moved, outcome, request, display, interrupts.number)
 
         def on_exit(outcome: RunOutcome) -> int:
             status = finalize(outcome)[1]
@@ -74,7 +80,7 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
 
         executor = functools.partial(_run_trials, request.local)
         outcome, status = finalize(Supervisor(queue, executor, context, on_exit, leave.close).run())
-        result = read_result(run)
+        result = read_result(RunFolder(anchor.place))
     # On a full disk the summary may lack the outcome.
     return dataclasses.replace(result, status=outcome.status, stop_reason=outcome.reason), status
 

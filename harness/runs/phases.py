@@ -7,7 +7,7 @@ from collections import deque
 from harness.console.display import RunLogger
 from harness.data.job import Job
 from harness.data.plan import Plan
-from harness.data.trial_result import RunOutcome
+from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError, InputError
 from harness.metrics.records import SummaryHeader
 from harness.metrics.run_state import RunState
@@ -91,7 +91,7 @@ class PhaseSequence:
 
     def _end_phase(self, outcome: RunOutcome) -> None:
         phase = self._pending.popleft()
-        if outcome.status == "finished" and self._pending:
+        if outcome.status == "finished" and self._pending and outcome.criterion != SCHEDULER:
             self._logger.say(f"Phase {phase.name} is over: {outcome.reason}.")
         else:
             self._outcome = outcome
@@ -127,7 +127,9 @@ class PhaseSequence:
         )
         start = phase.checkpoint.snapshot if phase.checkpoint else None
         self._announce(phase, folder)
-        if start is not None and (outcome := resuming.already_met(plan, folder, start)):
+        outcome = start and resuming.already_met(plan, folder, start)
+        unevaluated = resuming.unevaluated_line(plan, folder, start) if start and outcome else None
+        if start and outcome and not unevaluated:
             if not resuming.has_final_files(plan, folder, start):
                 writer = RunWriter(folder, plan, start, earlier or [self._this_attempt])
                 writer.begin()
@@ -138,7 +140,7 @@ class PhaseSequence:
         job = self._job(phase, plan, start)
         if phase.checkpoint is not None:
             experience, notes = resuming.experience_for(plan, phase.checkpoint)
-            job = dataclasses.replace(job, experience=experience)
+            job = dataclasses.replace(job, experience=experience, unevaluated=unevaluated)
             for note in notes:
                 self._logger.announce(note)
         writer = RunWriter(folder, plan, start, [*earlier, self._this_attempt], job.experience)
@@ -183,6 +185,8 @@ class PhaseSequence:
             return dataclasses.replace(job, inherit=warm_start)
         states, origin = warm_start.assign_weights(plan.policies)
         self._logger.announce(origin)
+        for warning in warm_start.warnings:
+            self._logger.warn(warning)
         return dataclasses.replace(job, policies=states)
 
     def _announce(self, phase: PreparedPhase, folder: RunFolder) -> None:

@@ -18,6 +18,9 @@ from harness.text import decode, describe_decode_error
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
+# What we write has every default and no aliases, so it can be much larger than its source.
+_STORED_MARK = "format_version:"
+_STORED_FACTOR = 200
 # The keys and list indices that lead to a value, such as ("stop", "target", 0).
 KeyPath = tuple[str | int, ...]
 
@@ -67,11 +70,13 @@ def read_text(path: Path, what: str = "a spec") -> str:
     """Return a small file's text. Raise `InputError` with the cause if it cannot be read."""
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+            is_stored = file.peek().startswith(_STORED_MARK.encode())
+            limit = MAX_BYTES * (_STORED_FACTOR if is_stored else 1)
+            raw = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for {what}.")
+    if len(raw) > limit:
+        raise InputError(f"{path} is larger than {limit // 1024} KB, the limit for {what}.")
     try:
         return decode(raw)
     except UnicodeDecodeError as error:
@@ -128,7 +133,10 @@ class _Builder:
         self._events = yaml.parse(text, _Parser)
         self._origin = origin
         self._anchors: dict[str, Any] = {}
+        self._is_stored = text.startswith(_STORED_MARK)
         self._values = 0
+        # The length of all the text that aliases have repeated.
+        self._repeated = 0
         self._line = 1
         self._document = Document()
 
@@ -149,9 +157,11 @@ class _Builder:
     def _note_line(self, event: Any) -> None:
         self._line = event.start_mark.line + 1
 
-    def _count(self, depth: int) -> None:
-        self._values += 1
-        if depth > MAX_DEPTH:
+    def _count(self, depth: int, is_repeated: bool = False) -> None:
+        is_free = self._is_stored and not is_repeated
+        self._values += not is_free
+        # A stored spec's phases lie two levels down, and a shorthand is written out.
+        if depth > MAX_DEPTH + 4 * is_free:
             raise self._error(f"a spec may nest at most {MAX_DEPTH} levels, aliases included.")
         if self._values > MAX_VALUES:
             raise self._error(f"a spec may hold at most {MAX_VALUES:,} values, aliases included.")
@@ -208,7 +218,11 @@ class _Builder:
         return {**merged, **stated}
 
     def _copy(self, value: Any, depth: int) -> Any:
-        self._count(depth)
+        self._count(depth, is_repeated=True)
+        texts = value if isinstance(value, dict) else [value]
+        self._repeated += sum(len(each) for each in texts if isinstance(each, str))
+        if self._repeated > MAX_BYTES:
+            raise self._error(f"aliases may repeat at most {MAX_BYTES // 1024} KB of text.")
         if isinstance(value, dict):
             return {key: self._copy(member, depth + 1) for key, member in value.items()}
         if isinstance(value, list):

@@ -80,7 +80,10 @@ def _rows(content: bytes) -> Iterable[Mapping[str, Any]]:
 
         return list(feather.read_table(io.BytesIO(content)).to_pylist())
     lines = decode(content).strip().splitlines() or [""]
-    delimiter = max(",;\t", key=lines[0].count)
+    # A title, or Excel's `sep=` line, may stand above the header.
+    is_header = [all(column in line.lower() for column in _COLUMNS) for line in lines]
+    lines = lines[is_header.index(True) if any(is_header) else 0 :]
+    delimiter = max(",;\t|", key=lines[0].count)
     if delimiter == ";":  # Spreadsheets use it where the decimal sign is a comma.
         lines = [line.replace(",", ".") for line in lines]
     header, *rows = csv.reader(lines, delimiter=delimiter)

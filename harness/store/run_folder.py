@@ -191,7 +191,7 @@ class RunFolder:
             is_due = number == 0 or (count - 1 - number) % stride == 0 or b'"evaluation"' in line
             if is_due and line.endswith(b"\n"):
                 with contextlib.suppress(DamagedError):
-                    yield formats.decode_json(line, self.path / name)
+                    yield self._record(line, name)
 
     def check_log_format(self, name: str) -> None:
         """Raise `InputError` if a log was begun by a release with a newer format."""
@@ -209,11 +209,16 @@ class RunFolder:
             while end:
                 start = content.rfind(b"\n", 0, end - 1) + 1
                 with contextlib.suppress(DamagedError):
-                    record = formats.decode_json(content[start:end], self.path / name)
-                    if record.get("env_steps", 0) <= env_steps:
+                    if self._record(content[start:end], name)["env_steps"] <= env_steps:
                         break
                 end = start
         return end
+
+    def _record(self, line: bytes, name: str) -> dict[str, Any]:
+        record = formats.decode_json(line, self.path / name)
+        if not isinstance(record.get("env_steps"), int):
+            raise DamagedError(self.path / name, "a line has no env_steps")
+        return record
 
 
 def already_exists(path: Path) -> InputError:

@@ -45,7 +45,7 @@ class Storage:
     def names(self) -> list[str]:
         """Return the sorted names in this folder, without unfinished files."""
         try:
-            return sorted(p.name for p in self.root.iterdir() if not p.name.endswith(_PARTIAL))
+            return sorted(p.name for p in self.root.iterdir() if not p.match(f".*{_PARTIAL}"))
         except OSError:
             return []
 

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from harness.store.run_folder import RunFolder
 
 CODE = "code"
 _EARLIER = ".earlier"
+_REFERENCE = re.compile(r"([^\W\d][\w.]*):[^\W\d][\w.]*")
+_announced: set[str] = set()
 _MOST_FILES, _MOST_BYTES = 500, 2**20
 # The kinds of file that are kept too if a module has their name in it, such as a map.
 _DATA_SUFFIXES = (".txt", ".map", ".lua", ".json", ".yaml", ".csv")
@@ -68,7 +71,26 @@ def fallback_path(run: RunFolder) -> list[str]:
 
 def make_importable(run: RunFolder) -> None:
     """Let the user's modules be imported from where the run found them, or else from its copy."""
+    announce_imports(run)
     extend_search_path([*run.python_path(), *fallback_path(run)])
+
+
+def announce_imports(run: RunFolder, references: Iterable[str] = ()) -> None:
+    """Name the modules that a run's spec or these references will import. They can do anything."""
+    named = [*references, *_texts_in(run.spec_data())]
+    modules = {found[1] for text in named if (found := _REFERENCE.fullmatch(text))}
+    new = sorted(m for m in modules - sys.modules.keys() - _announced if _files_of(m))
+    _announced.update(new)
+    if new:
+        print(f"The run names code that is imported now: {', '.join(new)}.", file=sys.stderr)
+
+
+def _texts_in(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _texts_in(each)
 
 
 def _copy_of(run: RunFolder) -> Path:

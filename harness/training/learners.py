@@ -46,7 +46,7 @@ class Learners:
         self.states: dict[str, PolicyState] = {}
         self._plan = plan
         self._spec = plan.spec
-        # The agent steps that each instance of an algorithm has been given, since its buffer was empty.
+        # The agent steps that each instance of an algorithm has been given. Warming up counts them.
         self._agent_steps: Counter[tuple[str, ...]] = Counter()
         # The keys of the replay buffers that hold anything, and their rows since `take_replay`.
         self._buffers: set[str] = set()

@@ -91,7 +91,7 @@ class Trainer:
     def step(self) -> Update:
         """Sample one round, update each policy that has a full batch, and return what happened."""
         counters = self.run_state.counters
-        env_settings = self._env_settings()
+        env_settings = self.env_settings()
         stopwatch = Stopwatch()
         env_steps_left = (self._spec.stop.env_steps or math.inf) - counters.env_steps
 
@@ -167,7 +167,8 @@ class Trainer:
             parts = [s for name, s in stopwatch.seconds.items() if name.startswith("sampling/")]
             stopwatch.seconds["sampling"] = sum(parts)
 
-    def _env_settings(self) -> EnvSettings:
+    def env_settings(self) -> EnvSettings:
+        """Return the shaping, parameters and lessons of the next update."""
         return env_settings_at(self._spec, self.run_state.lesson_indices, self.run_state.counters)
 
     def _make_request(self, missing_policies: Mapping[str, PolicyDescription]) -> SampleRequest:
@@ -182,7 +183,7 @@ class Trainer:
         return SampleRequest(
             version=self.run_state.counters.iterations,
             weights={name: state.weights for name, state in learners.states.items()},
-            env_settings=self._env_settings(),
+            env_settings=self.env_settings(),
             descriptions={n: each for n, each in learners.descriptions.items() if n not in planned},
             agent_quotas={name: math.ceil(quota / runners) for name, quota in quotas.items()},
             exploration={name: self._exploration(name) for name in learners.states},

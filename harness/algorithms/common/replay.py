@@ -163,7 +163,7 @@ class WindowReplay(_StepRing):
         return Fragment(inputs, steps, sequences, chosen.get("memory"), int(counts.max()))
 
     def take_changes(self) -> ReplayRows:
-        is_new = self._windows["start"] >= self._reported if self._windows else []
+        is_new = self._windows.get("start", np.empty(0)) >= self._reported
         rows = super().take_changes()
         for name, column in self._windows.items():
             rows.columns[_WINDOWS + name], rows.held[_WINDOWS + name] = column[is_new], len(column)

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+import psutil
+
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.machine import available_cores, has_bfloat16
@@ -19,6 +22,21 @@ def problems(phase: Phase, local: bool) -> Iterator[str]:
         yield phase.problem(
             "algorithm.env_steps_per_update",
             f"must be at least {spec.resources.env_count}, one for each environment.",
+        )
+
+
+def replay_problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem if the replay buffers' observations alone are more than this machine has."""
+    needed = sum(
+        getattr(plan.spec.algorithm_for(name), "replay_size", 0)
+        * sum(part.size * np.dtype(part.dtype).itemsize for part in description.observations)
+        for name, description in plan.policies.items()
+    )
+    if needed > (memory := psutil.virtual_memory().total):
+        yield phase.problem(
+            "algorithm.replay_size",
+            f"the replay buffers need {needed / 2**30:,.1f} GB, and this machine has "
+            f"{memory / 2**30:.1f} GB. Lower it, to at most half of what fits.",
         )
 
 

@@ -98,10 +98,10 @@ class MultiAgentEnvAdapter(EnvAdapter):
             self.env.set_parameters(dict(parameters))
 
     def _reset(self, seed: int) -> Step:
-        return self.env.reset(seed=seed)  # type: ignore[no-any-return]
+        return self.env.reset(seed=seed)
 
     def _step(self, actions: AgentDict) -> Step:
-        return self.env.step(actions)  # type: ignore[no-any-return]
+        return self.env.step(actions)
 
     def _take_decoding_time(self, timer: str) -> None:
         """Move the time in the game's optional `decoding_seconds` from `timer` to "decoding"."""

@@ -55,7 +55,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             evaluated = self._evaluate_if_due(algorithm, is_last=outcome is not None)
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
-            outcome = outcome or RunOutcome("interrupted", "interrupted")
+            outcome = RunOutcome("interrupted", "interrupted")
         except HarnessError as error:
             traceback.print_exc()
             if isinstance(error, LearnerLostError):
@@ -116,6 +116,8 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
     ) -> "PeriodicResult | None":
         update = algorithm.update
         state = algorithm.trainer.saved_state
+        if self._evaluation and self._job.unevaluated and state:
+            return self._evaluation.evaluate(state, algorithm.trainer.env_settings())
         if not (self._evaluation and update and update.env_steps and state):
             return None
         if not self._evaluation.is_due(state.env_steps, is_last):
@@ -135,9 +137,14 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         state = algorithm.trainer.saved_state
         notes = algorithm.trainer.take_notes()
         statistics = algorithm.trainer.run_state.statistics()
-        if update is None or not update.env_steps:
+        episodes, experience = [], None
+        if self._job.unevaluated and evaluated:
+            metrics = self._job.unevaluated
+        elif update is None or not update.env_steps:
             return TrialResult(state, statistics, notes=notes, outcome=outcome)
-        metrics = _metrics_line(statistics, update)
+        else:
+            metrics = _metrics_line(statistics, update)
+            episodes, experience = update.episodes, update.experience
         if algorithm.custom_metrics:
             metrics["custom"] = algorithm.custom_metrics
         videos = {}
@@ -145,9 +152,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             metrics |= {"evaluation": evaluated.entries, "evaluation_seconds": evaluated.seconds}
             notes += evaluated.notes
             videos = evaluated.videos
-        return TrialResult(
-            state, statistics, metrics, update.episodes, notes, outcome, videos, update.experience
-        )
+        return TrialResult(state, statistics, metrics, episodes, notes, outcome, videos, experience)
 
 
 def _metrics_line(statistics: RunStatistics, update: Update) -> MetricsLine:

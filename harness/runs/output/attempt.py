@@ -51,6 +51,7 @@ class Attempt:
 
     def receive(self, result: TrialResult) -> None:
         """Log a result, and write a checkpoint if one is due or the attempt has ended."""
+        self._context.follow_folder()
         self._writer.add(result)
         for note in result.notes:
             self._logger.say(note)
@@ -74,6 +75,11 @@ class Attempt:
             outcome = interruption(number)
         if self.outcome is None or overrides:
             self.outcome = outcome
+        try:
+            self._context.follow_folder()
+        except HarnessError as error:
+            self.outcome = RunOutcome("failed", str(error))
+            return  # The old place is something else's now.
         for save in (self._checkpoint, lambda: self._writer.end(self.outcome or outcome)):
             try:
                 save()

@@ -1,5 +1,6 @@
 """What all the runs of one command share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.console.display import Display
@@ -18,3 +19,5 @@ class RunContext:
     # None unless the results are in object storage.
     uploader: Uploader | None
     on_cluster: bool
+    # Called before the run's files are written, in case its folder has been moved.
+    follow_folder: Callable[[], None] = lambda: None

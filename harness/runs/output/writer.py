@@ -99,13 +99,17 @@ class RunWriter:
                     name = f"{result.metrics['env_steps']:012d}-{scenario}.mp4"
                     storage.child(VIDEOS).write(name, video)
                 storage.append(run_folder.EPISODES, formats.encode_lines(result.episodes))
+                if (env_steps := result.metrics["env_steps"]) == self._saved_env_steps:
+                    # The last line comes again, with the evaluation that it lacked.
+                    size = self._folder.size_up_to(run_folder.METRICS, env_steps - 1)
+                    storage.truncate(run_folder.METRICS, size)
                 storage.append(run_folder.METRICS, formats.encode_lines([result.metrics]))
                 self._events.add(result.metrics)
         self.statistics = result.statistics or self.statistics
         if result.snapshot and (result.metrics or self.snapshot is None):
             self.snapshot = result.snapshot
             self._note_best(result.snapshot)
-        if result.metrics:
+        if result.experience:
             self.experience.add(result.experience)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()

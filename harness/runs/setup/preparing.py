@@ -9,13 +9,14 @@ from pathlib import Path
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.planning import guests, planner, warm_start
+from harness.planning.checks import resources
 from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
 from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import mlagents_options, resuming, spec_changes
 from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
-from harness.runs.setup.resume_spec import resolve_phases
+from harness.runs.setup.resume_spec import resolve_phases, stored_source
 from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
@@ -91,7 +92,11 @@ def prepare(
     if run := _run_to_resume(request, source):
         source = _source_for_resuming(request, source, run)
         lease = _lock_and_fetch(request, run, locks, say)
-        phases, current = resolve_phases(run, source, request.settings)
+        stored = stored_source(run)
+        notes += stored.notes
+        stored_code.announce_imports(run)
+        is_member = request.folder is not None
+        phases, current = resolve_phases(run, stored, source, request.settings, is_member)
     elif source is None:
         raise InputError("Say what to train with --exp, such as --exp clean_up. --list shows more.")
     else:
@@ -234,6 +239,8 @@ def _plan_phase(
     """Return a phase with its plan, its guests and its warnings."""
     plan = planner.make_plan(resolved, request.local)
     warnings = list(planner.warnings_about(resolved, plan, request.local, bool(request.address)))
+    if not request.address:
+        refuse(list(resources.replay_problems(resolved, plan)))
     # On a cluster, only the nodes that play need the game's build.
     if not request.address and (problem := planner.missing_program(resolved)):
         if not is_dry_run:

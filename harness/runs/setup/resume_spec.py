@@ -14,26 +14,49 @@ from harness.store import run_folder, stored_code
 from harness.store.run_folder import RunFolder
 
 
+def stored_source(run: RunFolder) -> Source:
+    """Return the run's own spec. If that file is empty, take a copy, with a note."""
+    try:
+        return sources.read(run.path / run_folder.SPEC)
+    except InputError as error:
+        checkpoint = run.checkpoints.latest()[0]
+        copy = checkpoint.path / run_folder.SPEC if checkpoint else run.path / run_folder.SOURCE
+        # A file with text in it may be a user's edit with a typo, which must not be replaced.
+        if run.storage.read(run_folder.SPEC).strip(b"\0 \r\n") or not copy.exists():
+            raise
+        note = f"{run.path / run_folder.SPEC} is empty, so it is restored from {copy}."
+        try:
+            return dataclasses.replace(sources.read(copy), notes=[note])
+        except InputError:
+            raise error from None
+
+
 def resolve_phases(
-    run: RunFolder, source: Source | None, settings: Sequence[Setting]
+    run: RunFolder,
+    stored: Source,
+    source: Source | None,
+    settings: Sequence[Setting],
+    is_member: bool,
 ) -> tuple[list[Phase], int]:
     """Return a resumed run's phases, and the index of the phase to go on with.
 
     The run's stored spec comes first, then the edits made to `source` since the run read it, then
     `settings`. The run goes on with the last phase that has begun, or if that has finished, the
-    next.
+    next. A sweep's member takes no edits to the phases that are over.
     """
-    stored = sources.read(run.path / run_folder.SPEC)
     begun = run.phases()
     stored.fallback = stored_code.fallback_path(begun[-1] if begun else run)
     # Flags come first, as they may say where the modules are now.
     moved = [each for each in settings if each.path == ("python_path",)]
     current = max(0, len(begun) - 1)
     before = resolving.resolve(stored, moved)
+    unedited = stored.drafts
     if source is not None:
         stored = _with_edits(run, stored, source)
     if 0 < len(begun) < len(stored.drafts) and begun[-1].summary().get("status") == "finished":
         current += 1
+    if is_member:
+        stored.drafts[:current] = unedited[:current]
     phases = resolving.resolve(stored, settings, first_open=current)
     spec_changes.check_begun_phases(before[: len(begun) or 1], phases, current)
     return phases, current

@@ -1,9 +1,12 @@
 """The checkpoint that a run resumes from, and whether anything is left to do after it."""
 
+from typing import cast
+
 from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
+from harness.metrics.records import MetricsLine
 from harness.metrics.run_state import RunState
 from harness.planning import warm_start
 from harness.rollout.adapters.kind import kind_of
@@ -12,6 +15,7 @@ from harness.spec.model import Spec
 from harness.store import run_folder
 from harness.store.checkpoints import Checkpoint, TrainingState
 from harness.store.run_folder import RunFolder
+from harness.text import counted
 
 
 def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
@@ -28,6 +32,17 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
         raise InputError(
             " ".join([*problems, f"{run.path} has no whole checkpoint to resume from."])
             + " --init-from starts a new run from its policies."
+        )
+    saved = checkpoint.snapshot.env_steps if checkpoint else 0
+    if isinstance(reached := run.summary().get("env_steps"), int) and reached > saved:
+        problems.append(
+            f"The run had come to {reached:,} env steps. It goes back to {saved:,}, as it has no "
+            "later checkpoint."
+        )
+    lines = run.storage.lines(run_folder.METRICS)
+    if count := sum(line.endswith(b"\n") and b'"env_steps"' not in line for line in lines):
+        problems.append(
+            f"{counted(count, 'damaged line')} of {run_folder.METRICS} will be ignored."
         )
     inherited = run.inherited.latest()[0]
     if checkpoint and inherited and inherited.snapshot.env_steps == checkpoint.snapshot.env_steps:
@@ -86,6 +101,17 @@ def already_met(plan: Plan, run: RunFolder, start: TrainingState) -> RunOutcome 
         state.counters.seconds = max(state.counters.seconds, summary.get("seconds", 0))
     stop = state.stop()
     return RunOutcome("finished", stop.reason, stop.criterion) if stop else None
+
+
+def unevaluated_line(plan: Plan, run: RunFolder, last: TrainingState) -> MetricsLine | None:
+    """Return the last line of metrics, if the run was stopped during its closing evaluation."""
+    if not plan.spec.evaluation or run.summary().get("status") == "finished":
+        return None
+    lines = (
+        line for line in run.records(run_folder.METRICS) if line["env_steps"] == last.env_steps
+    )
+    line = next(lines, None)
+    return None if line is None or "evaluation" in line else cast(MetricsLine, line)
 
 
 def has_final_files(plan: Plan, run: RunFolder, last: TrainingState) -> bool:

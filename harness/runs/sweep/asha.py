@@ -4,14 +4,11 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.data.trial_result import RunOutcome
+from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.metrics.episodes import value_of
 from harness.spec.model import Spec
 from harness.spec.quantities import LARGEST_COUNT
 from harness.store.run_folder import METRICS, RunFolder
-
-# The stop criterion of a trial that ASHA has stopped.
-SCHEDULER = "scheduler"
 
 
 class Asha:
@@ -38,13 +35,19 @@ class Asha:
     def replay(self, runs: Iterable[RunFolder]) -> None:
         """Show the scheduler the lines of metrics that earlier attempts logged."""
         for run in runs:
-            for metrics in run.records(METRICS):
-                self.early_stop(run.path.name, metrics)
+            earlier = 0
+            for phase in run.phases() or [run]:
+                for metrics in phase.records(METRICS):
+                    self.early_stop(run.path.name, metrics, earlier)
+                earlier += phase.summary().get("env_steps", 0)
 
-    def early_stop(self, name: str, metrics: Mapping[str, Any]) -> RunOutcome | None:
+    def early_stop(
+        self, name: str, metrics: Mapping[str, Any], earlier: int = 0
+    ) -> RunOutcome | None:
         """Rank a trial by a line of metrics, and return its outcome if it is to stop.
 
-        A trial without a score is neither ranked nor stopped.
+        `earlier` are the env steps of its earlier phases. A trial without a score is neither
+        ranked nor stopped.
         """
         sweep = self._sweep
         trial = types.SimpleNamespace(trial_id=name)
@@ -53,12 +56,13 @@ class Asha:
         if name not in self._known:
             self._known.add(name)
             self._scheduler.on_trial_add(None, trial)
-        result = {"env_steps": metrics["env_steps"], "score": score}
+        env_steps = earlier + metrics["env_steps"]
+        result = {"env_steps": env_steps, "score": score}
         if self._scheduler.on_trial_result(None, trial, result) != self._scheduler.STOP:
             return None
         return RunOutcome(
             "finished",
-            f"stopped by the scheduler: at {metrics['env_steps']:,} env steps, its "
+            f"stopped by the scheduler: at {env_steps:,} env steps, its "
             f"{sweep.metric} of {score:.4g} was not among the best",
             SCHEDULER,
         )

@@ -70,15 +70,18 @@ def _scheduler_problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tup
     spec = prepared.phases[0].spec
     if (scheduler := sweep.scheduler) is None:
         return
-    if len(prepared.phases) > 1 or (spec.seeds or 1) > 1:
-        yield "sweep.scheduler", "judges single runs, without phases or seeds. Drop one of them."
-    if scheduler.env_steps >= (spec.stop.env_steps or float("inf")):
+    if scheduler.env_steps >= sum(p.spec.stop.env_steps or float("inf") for p in prepared.phases):
         yield "sweep.scheduler.env_steps", "would never be reached. Put it below stop.env_steps."
     if scheduler.name != "pbt":
         return
     if sweep.search == "optuna" or sweep.size < 2 or spec.self_play:
         text = "pbt needs two trials or more, from a grid or at random, and no self_play."
         yield "sweep.scheduler", text
+    plan = prepared.prepared_phases[0].plan
+    least = plan.episode_length * plan.spec.resources.env_count
+    if max(scheduler.env_steps, plan.spec.algorithm.env_steps_per_update or 0) < least:
+        text = f"no episode can end in so short a generation. Raise it to at least {least:,}."
+        yield "sweep.scheduler.env_steps", text
     for key in sweep.parameters:
         if not any(matches(p, key) for p in _MUTABLE) or any(matches(p, key) for p in _IMMUTABLE):
             text = f"pbt cannot change {key} in a run. Sweep algorithm, shaping or env.parameters."

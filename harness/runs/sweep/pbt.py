@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import math
 import random
+import statistics
 from collections.abc import Mapping, Sequence
 
 from envs.seeding import derive_seed
@@ -16,7 +17,7 @@ from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
 from harness.metrics.records import RunStateData
 from harness.runs.sweep.search import round_and_clip
-from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams
+from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams, present_phase
 from harness.spec.blocks.sweep import Axis, SweepSpec
 from harness.store.run_folder import RunFolder
 
@@ -41,8 +42,9 @@ class Population:
 
     def is_waiting(self, run: RunFolder) -> bool:
         """Return whether an earlier attempt has trained the run to the generation's end."""
-        last = run.checkpoints.latest()[0]
-        return last is not None and self.is_generation_over(last.snapshot.env_steps)
+        phase, earlier = present_phase(run)
+        last = phase.checkpoints.latest()[0]
+        return last is not None and self.is_generation_over(earlier + last.snapshot.env_steps)
 
     def end_generation(self, paused: Sequence[SweepRun]) -> list[CopyRecord]:
         """Copy states and mutate settings among the paused runs, and return the copies made.
@@ -51,23 +53,27 @@ class Population:
         seed and the generation, so after a crash the same copies are made again.
         """
         state = self._state
-        runs = {run.name: run for run in paused}
         rng = random.Random(derive_seed(state.spec.seed, "generation", state.generations))
-        scores = {name: state.score(run) for name, run in runs.items()}
+        # A trial takes part if all its seeds are paused, and is known by the name of its first.
+        trials = [state.runs_of(trial) for trial in sorted({run.trial for run in paused})]
+        runs = {own[0].name: own for own in trials if set(own) <= set(paused)}
+        scores = {name: _mean([state.score(run) for run in own]) for name, own in runs.items()}
         state.generations += 1
         copies: list[CopyRecord] = []
         for target, source in pair_up(self._sweep, scores, rng).items():
-            if copy_state(state.folder(runs[source]), state.folder(runs[target])):
-                params = mutate(self._sweep, state.trial_params[runs[source].trial], rng)
-                state.trial_params[runs[target].trial] = params
-                copies.append(
-                    {
-                        "generation": state.generations,
-                        "trial": target,
-                        "from": source,
-                        "settings": params,
-                    }
-                )
+            copied = [
+                (ours.name, theirs.name)
+                for ours, theirs in zip(runs[target], runs[source], strict=True)
+                if copy_state(state.folder(theirs), state.folder(ours))
+            ]
+            if not copied:
+                continue
+            params = mutate(self._sweep, state.trial_params[runs[source][0].trial], rng)
+            state.trial_params[runs[target][0].trial] = params
+            copies += [
+                {"generation": state.generations, "trial": ours, "from": theirs, "settings": params}
+                for ours, theirs in copied
+            ]
         state.copies += copies
         state.save()
         return copies
@@ -94,10 +100,14 @@ def mutate(sweep: SweepSpec, params: TrialParams, rng: random.Random) -> TrialPa
 
 
 def copy_state(source: RunFolder, target: RunFolder) -> bool:
-    """Make `target` resume from the networks of `source`, and return whether both had any.
+    """Make `target` resume from the networks of `source`, and return whether it could.
 
     The target keeps its counters, checkpoints and games. It gets the replay buffers of `source`.
+    Both must be in the same phase.
     """
+    if len(source.phases()) != len(target.phases()):
+        return False
+    source, target = present_phase(source)[0], present_phase(target)[0]
     copied = source.checkpoints.latest()[0]
     kept = target.checkpoints.latest()[0]
     if copied is None or kept is None:
@@ -111,13 +121,16 @@ def copy_state(source: RunFolder, target: RunFolder) -> bool:
     files = {}
     with contextlib.suppress(InputError):  # The run says that it starts without.
         theirs, ours = (Experience.from_files(each.experience()) for each in (copied, kept))
-        # A runner's opponents in self-play are snapshots of the weights that have been replaced.
-        runners = [] if progress.get("self_play") else ours.in_play.get("runners", [])
-        in_play = theirs.in_play and {**theirs.in_play, "runners": runners}
+        in_play = theirs.in_play and {**theirs.in_play, "runners": ours.in_play.get("runners", [])}
         files = ExperienceCopy(Experience(in_play, theirs.replay)).files()
     snapshot = dataclasses.replace(copied.snapshot, progress=progress)
     target.inherited.save(snapshot, kept.spec, experience=files)
     return True
+
+
+def _mean(scores: Sequence[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return statistics.fmean(known) if len(known) == len(scores) else None
 
 
 def _nearby(axis: Axis, value: float, rng: random.Random) -> object:

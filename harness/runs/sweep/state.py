@@ -78,6 +78,12 @@ class SweepState:
         return value_of(summary, "return_per_capita")
 
 
+def present_phase(run: RunFolder) -> tuple[RunFolder, int]:
+    """Return the folder of a run's last phase to have begun, and the env steps of those before."""
+    *earlier, last = run.phases() or [run]
+    return last, sum(each.summary().get("env_steps", 0) for each in earlier)
+
+
 def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | None) -> Source:
     """Return the spec of a single run: the sweep's `phases`, with a trial's settings and a seed."""
     settings = [Setting.of(key, value, resolving.SWEPT) for key, value in params.items()]

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from harness.console.progress_text import NO_EPISODE
+from harness.data.trial_result import SCHEDULER
 from harness.metrics import uncertainty
 from harness.metrics.records import Status
 from harness.metrics.uncertainty import MeanEstimate
 from harness.runs.setup.folder import ADDITIVE_COUNTERS
-from harness.runs.sweep.asha import SCHEDULER
 from harness.runs.sweep.state import SweepState, TrialParams
 from harness.store.run_folder import WINNER, RunFolder
 from harness.text import columns, figure

@@ -5,7 +5,7 @@ import functools
 from collections import deque
 from collections.abc import Sequence
 
-from harness.data.trial_result import RunOutcome
+from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine
 from harness.planning.describe import describe_plan
@@ -21,8 +21,8 @@ from harness.runs.setup.folder import create_run, open_run
 from harness.runs.setup.preparing import PreparedRun
 from harness.runs.setup.request import Request
 from harness.runs.sweep import pbt, search, summary
-from harness.runs.sweep.asha import SCHEDULER, Asha
-from harness.runs.sweep.state import SweepRun, SweepState, source_of
+from harness.runs.sweep.asha import Asha
+from harness.runs.sweep.state import SweepRun, SweepState, present_phase, source_of
 from harness.spec import resolving
 from harness.spec.machine import available_cores
 from harness.spec.model import Spec
@@ -59,7 +59,8 @@ class Sweep:
         self._population = pbt.Population(self._state) if scheduler == "pbt" else None
         self._asha = Asha(spec) if scheduler == "asha" else None
         if self._asha:
-            self._asha.replay(run.members())
+            firsts = (each for each in self._state.runs() if each.seed == spec.seed)
+            self._asha.replay(map(self._state.folder, firsts))
         self._state.save()
         self._summarise(None)
         self._announce()
@@ -85,6 +86,7 @@ class Sweep:
         phases.done(attempt)
         if phases.is_over and attempt.outcome:
             self._close_run(run, attempt.outcome)
+            self._summarise(None)
         else:
             self._waiting.appendleft(run)
 
@@ -134,7 +136,7 @@ class Sweep:
             state.save()
             self._waiting += state.runs_of(drawn)
         elif self._population and self._paused and not self._under_way:
-            generation = sorted(self._paused, key=lambda run: run.trial)
+            generation = sorted(self._paused, key=lambda run: (run.trial, run.seed))
             for copy in self._population.end_generation(generation):
                 self._context.display.say(
                     f"{copy['trial']} goes on from {copy['from']}'s policies, "
@@ -152,6 +154,9 @@ class Sweep:
             self._outcomes[run] = RunOutcome("finished", stored["stop_reason"], SCHEDULER)
             return False
         is_finished = stored.get("status") == "finished"
+        if not folder.exists() and (outcome := self._with_first_seed(run)):
+            self._record_refusal(run, outcome)
+            return False
         if self._population and not is_finished and self._population.is_waiting(folder):
             self._paused.append(run)
             return False
@@ -214,15 +219,26 @@ class Sweep:
             self._context.display.alert(f"{run.name} failed: {outcome.reason}")
         elif outcome.status == "finished":
             self._context.display.say(f"{run.name}: {outcome.reason}.")
-        self._summarise(None)
 
     def _early_stop(self, run: SweepRun, metrics: MetricsLine) -> RunOutcome | None:
         """Return the outcome with which the scheduler stops or pauses a run after an update."""
+        if not (self._asha or self._population):
+            return None
+        earlier = present_phase(self._state.folder(run))[1]
+        if self._asha and run.seed == self._spec.seed:
+            return self._asha.early_stop(run.name, metrics, earlier)
         if self._asha:
-            return self._asha.early_stop(run.name, metrics)
-        if self._population and self._population.is_generation_over(metrics["env_steps"]):
+            return self._with_first_seed(run)
+        if self._population and self._population.is_generation_over(earlier + metrics["env_steps"]):
             return pbt.PAUSED
         return None
+
+    def _with_first_seed(self, run: SweepRun) -> RunOutcome | None:
+        """Return a run's outcome if ASHA has stopped its trial, which it judges by one seed."""
+        first = self._outcomes.get(self._state.runs_of(run.trial)[0])
+        if first is None or first.criterion != SCHEDULER:
+            return None
+        return RunOutcome("finished", "stopped by the scheduler, with its first seed", SCHEDULER)
 
     def _summarise(self, outcome: RunOutcome | None) -> None:
         """Write summary.json and winner.yaml. A full disk is left for the runs to report."""

@@ -1,10 +1,12 @@
 """RLlib's learner group, as the trainer's `LearnerPool`."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import ray
 
+from harness.cluster import ray_private
 from harness.data.experience import ReplayRows
 from harness.data.job import LearnerLostError
 from harness.data.learning import LearnerReply, LearnerRequest
@@ -22,7 +24,10 @@ class RllibLearnerPool:
     """One learner in this process, or several as Ray actors. `group` is RLlib's `LearnerGroup`."""
 
     def __init__(self, config: PlanConfig) -> None:
-        self.group = config.build_learner_group(rl_module_spec=module_spec({}))
+        with contextlib.ExitStack() as stack:
+            if config.plan.spec.resources.learner_count > 1 and not config.plan.on_cluster:
+                stack.enter_context(ray_private.learners_meeting_in_a_file())
+            self.group = config.build_learner_group(rl_module_spec=module_spec({}))
 
     def add_policies(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]

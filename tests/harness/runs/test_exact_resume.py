@@ -45,8 +45,9 @@ CASES = {
         "population.guests.moody": {"script": "tests.saved_games:Moody"},
         "population.mix": {"learner": 0.5, "moody": 0.5},
         "algorithm.intrinsic_rewards": "rnd",
+        "resources.runners": 1,  # Runners in one process share NumPy's global generator.
     },
-    "full views": {"env.downsample": False, "network": {"kind": "meltingpot"}},
+    "full views": {"env.downsample": False, "network": {"kind": "deepmind", "lstm": 8}},
     "dqn": OFF_POLICY | {"algorithm.name": "dqn"},
     "sac with memory": OFF_POLICY | MEMORY | {"algorithm.name": "sac"},
     "qmix with memory": OFF_POLICY | MEMORY | {"algorithm.name": "qmix"},

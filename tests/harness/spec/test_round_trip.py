@@ -44,6 +44,9 @@ VALUES = {
     "algorithm.entropy": SCHEDULE,
     "algorithm.exploration": SCHEDULE,
     "algorithm.gamma": SHARE,
+    "algorithm.horizon": st.integers(1, 99),
+    "algorithm.intrinsic_rewards": st.sampled_from(["rnd", ["rnd", "curiosity"]]),
+    "network.encoder": st.just("a:B"),
     "algorithm.max_lag": st.integers(0, 3),
     "algorithm.agent_steps_per_update": COUNT,
     "algorithm.minibatch_size": COUNT,
@@ -115,3 +118,20 @@ def test_the_yaml_of_a_spec_with_overrides_resolves_to_the_same_spec(env, overri
 def test_an_override_that_starts_from_the_defaults_stays_so(block, top_level, override):
     data = {"env": "clean_up", "stop": {"env_steps": 1000}, block: top_level}
     assert_round_trip(resolve(data, [(f"policies.overrides.a.{block}", override)]))
+
+
+@pytest.mark.parametrize(
+    ("top", "override"),
+    [
+        ({"network": {"encoder": "a:B"}}, {"network": "mlp"}),
+        ({"algorithm": {"horizon": 8}}, {"algorithm": "ppo"}),
+    ],
+)
+def test_an_override_that_only_names_the_same_kind_is_kept(top, override):
+    data = {"env": "clean_up", "stop": {"env_steps": 9}, "policies": {"overrides": {"a": override}}}
+    (first,) = resolving.resolve(sources.find(data | top))
+    (again,) = resolving.resolve(sources.find(first.spec.to_data()))
+    assert again.spec == first.spec
+    assert (again.spec.network_for("a").encoder, again.spec.algorithm_for("a").horizon) == (
+        None,
+    ) * 2

@@ -1,11 +1,13 @@
 """Sends random signals to runs at chosen moments, and resumes each run to its budget.
 
-Counts runs lost, processes left behind, and steps that repeat or go backward in any output.
+Counts runs lost, processes left behind, steps that repeat or go backward in any output, and runs
+that end otherwise than an unbroken one. A --seed above 0 adds its counts to those in --out.
 """
 
 import argparse
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import random
@@ -26,15 +28,23 @@ import harness
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
 ROLES = ("driver", "runner", "learner")
 MOMENTS = ("start-up", "sampling", "learning", "saving")
+ALGORITHMS = ("ppo", "mappo", "poca", "dqn", "sac", "vdn", "qmix", "appo", "impala")
+# These sample ahead, so they do not repeat.
+ASYNCHRONOUS = ("appo", "impala")
+# A run has two learners, has one, or is a single process.
+LAYOUTS = ("--num-learners=2", "--num-learners=1", "--local", "--local")
 UPDATE = 400
 TRIAL_TITLES = ("ray::Trial", "ray::ResourceTrainable")
 
 # A network large enough that learning and saving take a while, and a checkpoint at every update.
 SPEC = f"""
 name: faults
-env: envs.probes:Identity
-network: {{hidden: [1024, 1024]}}
+env: {{substrate: commons_harvest__open, players: 2, max_length: 70}}
+network: {{hidden: [512, 512]}}
 algorithm: {{env_steps_per_update: {UPDATE}, minibatch_size: 200}}
+resources: {{runners: 1, envs_per_runner: 4}}
+faults: {{max_restarts: 100}}
+report: false
 checkpoints: {{every_env_steps: {UPDATE}, keep: 2}}
 callbacks: marks:Marks
 """
@@ -50,7 +60,7 @@ class Marks(RLlibCallback):
     def on_sample_end(self, **_):
         mark("sampled")
 
-    def on_episode_start(self, **_):
+    def on_train_result(self, **_):
         mark("began")
 """
 
@@ -58,13 +68,15 @@ class Marks(RLlibCallback):
 class FaultyRun:
     """One run, which is started as often as it takes to reach its budget."""
 
-    def __init__(self, folder: Path, learners: int, budget: int) -> None:
+    def __init__(self, folder: Path, algorithm: str, layout: str, budget: int) -> None:
         self.folder = folder
         self.budget = budget
         self.run = folder / "faults" / "run"
         self.flags = ["--exp", str(folder / "spec.yaml"), "--results-dir", str(folder)]
-        self.flags += ["--run-id", "run", "--num-learners", str(learners)]
-        self.learner_titles = TRIAL_TITLES if learners == 1 else ("ray::_WrappedExecutable",)
+        self.flags += ["--run-id", "run", "--algo", algorithm, layout]
+        if algorithm in ("dqn", "sac", "vdn", "qmix"):
+            self.flags.append("--set=algorithm.agent_steps_per_gradient=200")
+        self.learner_titles = ("ray::_WrappedExecutable",) if layout == LAYOUTS[0] else TRIAL_TITLES
         (folder / "spec.yaml").write_text(f"{SPEC}stop: {{env_steps: {budget}}}\n")
         (folder / "marks.py").write_text(MARKS)
         self.processes: set[psutil.Process] = set()
@@ -119,7 +131,7 @@ class FaultyRun:
     def reach(self, moment: str, role: str, rng: random.Random) -> psutil.Process | None:
         """Wait for the moment, and return the process to signal, or None if the run ended."""
         if moment == "start-up" and role == "driver":
-            time.sleep(rng.uniform(0.2, 12))
+            time.sleep(rng.uniform(0.2, 5 if "--local" in self.flags else 12))
             return self.driver
         self.wait_for(lambda: self.target(role), pause=0.2)
         if moment == "start-up":
@@ -128,7 +140,7 @@ class FaultyRun:
         target = self.target(role)
         if moment == "sampling":
             before = self.marks("began")
-            reached = self.wait_for(lambda: self.marks("began") > before + 4)
+            reached = self.wait_for(lambda: self.marks("began") > before)
         elif moment == "learning":
             reached = self.wait_for(lambda: self.marks("sampled") >= 4)
             time.sleep(rng.uniform(0.02, 0.1))
@@ -167,6 +179,12 @@ class FaultyRun:
         curves = [[json.loads(line)["env_steps"] for line in lines] for lines in logs]
         return [*curves, [event.step for event in events if event.HasField("summary")]]
 
+    def result(self) -> list[bytes]:
+        """Return the files that must equal an unbroken run's."""
+        weights = harness.load_policy(self.run / "policies" / "shared").module.state_dict()
+        episodes = (self.run / "episodes.jsonl").read_bytes()
+        return [episodes, *(each.numpy().tobytes() for each in weights.values())]
+
     def is_whole(self) -> bool:
         """Return whether the run has finished with every update and episode exactly once."""
         summary = json.loads((self.run / "summary.json").read_text())
@@ -186,6 +204,10 @@ def title(process: psutil.Process) -> str:
     return ""
 
 
+def has_ended(process: psutil.Process) -> bool:
+    return not title(process)
+
+
 def inject_faults(
     run: FaultyRun, faults: list[tuple[str, str, str]], rng: random.Random
 ) -> dict[str, Any]:
@@ -201,8 +223,12 @@ def inject_faults(
         if not running:
             run.start()
         if target := run.reach(moment, role, rng):
-            target.send_signal(signal.Signals[name])
-            sent.append((name, role, moment))
+            with contextlib.suppress(psutil.NoSuchProcess):
+                target.send_signal(signal.Signals[name])
+                run.wait_for(functools.partial(has_ended, target), seconds=60)
+                # It counts if the process has ended, and not merely because the run was done.
+                if has_ended(target) and run.driver.poll() != 0:
+                    sent.append((name, role, moment))
         running = role != "driver" and run.outlives(updates=2)
         left += 0 if running else run.end()
         print(name, role, moment, "went on" if running else run.driver.returncode, flush=True)
@@ -222,31 +248,40 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=default)
     flags = parser.parse_args()
     rng = random.Random(flags.seed)
-    # Every combination comes once, in random order, before any comes again.
-    kinds = list(itertools.product(SIGNALS, ROLES, MOMENTS))
-    faults = [
-        f for _ in range(flags.faults // len(kinds) + 1) for f in rng.sample(kinds, len(kinds))
-    ]
-    outcomes = []
-    for number, first in enumerate(range(0, flags.faults, flags.faults_per_run)):
-        own = faults[first : min(flags.faults, first + flags.faults_per_run)]
-        with tempfile.TemporaryDirectory() as folder:
-            run = FaultyRun(Path(folder), 2 if number % 3 == 1 else 1, UPDATE * (5 * len(own) + 2))
-            outcomes.append(inject_faults(run, own, rng))
-            if outcomes[-1]["lost"]:
-                print(Path(folder, "output").read_text())
-    sent = [fault for outcome in outcomes for fault in outcome["sent"]]
-    record = {
-        "faults": len(sent),
-        "runs": len(outcomes),
-        "runs_lost": sum(outcome["lost"] for outcome in outcomes),
-        "processes_left": sum(outcome["left"] for outcome in outcomes),
-        "backward_steps": sum(outcome["backward"] for outcome in outcomes),
-        "spread": dict(collections.Counter(itertools.chain(*sent)).most_common()),
-    }
-    print(record)
-    flags.out.write_text(json.dumps(record, indent=1) + "\n")
-    sys.exit(bool(record["runs_lost"] or record["processes_left"] or record["backward_steps"]))
+    record = json.loads(flags.out.read_text()) if flags.seed else {}
+    totals = collections.Counter[str](record)
+    budget = UPDATE * (5 * flags.faults_per_run + 2)
+    unbroken = {}
+    while totals["faults"] < record.get("faults", 0) + flags.faults:
+        number = totals["runs"]
+        setting = ALGORITHMS[number % len(ALGORITHMS)], LAYOUTS[number % len(LAYOUTS)]
+        roles = ROLES[:1] if setting[1] == "--local" else ROLES
+        # Ray's workers block SIGINT, so that would have no effect.
+        kinds = itertools.product(SIGNALS, roles, MOMENTS)
+        possible = [each for each in kinds if each[0] != "SIGINT" or each[1] == "driver"]
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
+            run = FaultyRun(Path(folder), *setting, budget)
+            outcome = inject_faults(run, rng.choices(possible, k=flags.faults_per_run), rng)
+            differs = False
+            if setting[0] not in ASYNCHRONOUS and not outcome["lost"]:
+                if setting not in unbroken:
+                    inject_faults(twin := FaultyRun(Path(other), *setting, budget), [], rng)
+                    unbroken[setting] = twin.result()
+                differs = run.result() != unbroken[setting]
+                totals["runs_compared"] += 1
+            if outcome["lost"] or differs:
+                print(setting, Path(folder, "output").read_text())
+        failures = {
+            "runs_lost": outcome["lost"],
+            "runs_that_differ": differs,
+            "processes_left": outcome["left"],
+            "backward_steps": outcome["backward"],
+        }
+        totals.update({"runs": 1, "faults": len(outcome["sent"]), **failures})
+        totals.update([*setting, *itertools.chain(*outcome["sent"])])
+        flags.out.write_text(json.dumps({k: int(n) for k, n in totals.items()}, indent=1) + "\n")
+    print(dict(totals))
+    sys.exit(any(totals[name] for name in failures))
 
 
 if __name__ == "__main__":

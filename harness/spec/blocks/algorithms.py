@@ -92,7 +92,7 @@ class OffPolicySpec(AlgorithmSpec):
     max_gradient_norm: GradientNorm = 10.0
     # In agent steps of one policy, summed over all learners.
     replay_size: Annotated[Count, Field(ge=100, le=10**9)] = 200_000
-    # Agent steps to gather before the first gradient step, also after resuming.
+    # Agent steps to gather before the first gradient step.
     warmup: Annotated[Count, Field(ge=0)] = 1000
     agent_steps_per_gradient: Annotated[Number, Field(ge=0.001)] = 16.0
     # The number of rewards in a TD target, before it relies on the target network.

@@ -10,7 +10,7 @@ from harness.spec.yaml_text import KeyPath
 _WITHOUT_EFFECT: dict[KeyPath, str] = {
     ("summary_freq",): "every update is reported",
     ("threaded",): "sampling and learning take turns",
-    ("hyperparameters", "save_replay_buffer"): "a resumed run fills its buffer anew",
+    ("hyperparameters", "save_replay_buffer"): "the buffer is always saved",
     ("framework",): "networks are torch's",
     ("reward_signals", "extrinsic", "network_settings"): "that signal has no network",
     ("reward_signals", "extrinsic", "encoding_size"): "that signal has no network",

@@ -4,10 +4,12 @@ import shutil
 import signal
 
 import pytest
+import yaml
 
 import harness
 from harness.runs.output.attempt import Attempt
-from tests.support import lines, same_arrays, weights
+from tests.support import Command, lines, same_arrays, summary, weights
+from tests.support.commands import LEARNER_TITLE, RUNNER_TITLE
 
 MATRIX = "prisoners_dilemma_in_the_matrix__repeated"
 BASE = {
@@ -110,3 +112,29 @@ def test_a_resume_says_what_becomes_of_the_games(train, cli, change, said):
     status, out, _ = cli("train", "--resume", run, "--local", "--set=stop.env_steps=390", change)
     assert status == 0
     assert said in out
+
+
+@pytest.mark.system
+def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driver(tmp_path):
+    settings = CASES["dqn"] | {"stop.env_steps": 13_000, "checkpoints.every_env_steps": 260}
+    settings |= {"resources": {"runners": 1, "envs_per_runner": 4, "learners": 2}}
+    (tmp_path / "base.yaml").write_text(yaml.safe_dump(BASE | {"name": "quick"}))
+
+    def command(*flags):
+        return Command(tmp_path, "--exp", "base.yaml", *flags, overrides=settings)
+
+    with command("--run-id", "whole") as whole:
+        whole.until(lambda: "env steps/s" in whole.output)
+        listening = {each.laddr.ip for each in whole.sockets() if each.status == "LISTEN"}
+        assert whole.finish() == 0
+    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    with command("--run-id", "run") as broken:
+        for updates, title in [(5, RUNNER_TITLE), (30, LEARNER_TITLE)]:
+            broken.until_updates(updates)
+            broken.titled(title)[0].kill()
+        broken.until_updates(60)
+        broken.process.kill()
+    with command("--run-id", "run", "--resume") as resumed:
+        assert resumed.finish() == 0
+    assert summary(resumed.run)["restarts"] == 2
+    assert_same(resumed.run.with_name("whole"), resumed.run)

@@ -66,7 +66,7 @@ def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(t
 
     printed = shlex.split(command.output.splitlines()[-1])
     flags = printed[printed.index("harness.train") + 1 :]
-    with Command(tmp_path, "--exp", "quick.yaml", *flags) as resumed:
+    with Command(tmp_path, "--exp", "quick.yaml", *flags, "--set=faults.max_restarts=0") as resumed:
         resumed.until_updates(env_steps // 100 + 3)
         resumed.titled(LEARNER_TITLE)[0].kill()
         assert resumed.finish() == 1
@@ -175,8 +175,9 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
 
 
 @pytest.mark.system
-def test_a_killed_trainer_fails_the_run_and_loses_nothing(tmp_path, train):
-    with Command(tmp_path, "--num-workers", 0, overrides=ENDLESS) as command:
+def test_a_killed_trainer_without_restarts_fails_the_run_and_loses_nothing(tmp_path, train):
+    overrides = ENDLESS | {"faults.max_restarts": 0}
+    with Command(tmp_path, "--num-workers", 0, overrides=overrides) as command:
         command.until_updates(3)
         command.titled(TRAINER_TITLE)[0].kill()
         assert command.finish() == 1
@@ -210,6 +211,17 @@ def test_tunes_folders_leave_room_in_a_path_on_windows(tmp_path):
         paths = [each.relative_to(folder.parent) for each in folder.glob("**/driver_artifacts/*/")]
     # Windows makes no folder past 248 characters, and a user's temporary folder takes about 50.
     assert max(len(str(path)) for path in paths) < 150
+
+
+@pytest.mark.system
+def test_evaluate_says_that_ray_has_died(tmp_path, train):
+    run = train(game("Faulty", delay=0.003)).folder
+    flags = run, "--num-workers", 1, "--episodes", 100_000
+    with Command(tmp_path, *flags, name="evaluate") as command:
+        command.until(lambda: command.titled("ray::EvalActor"))
+        next(each for each in command.family() if each.name() == "raylet").kill()
+        assert command.finish() == 1
+    assert "process died" in command.output
 
 
 REPEATED = """

@@ -186,6 +186,33 @@ def test_asha_ranks_against_the_trials_of_earlier_attempts(simulate):
     assert column(folder, "stop_criterion") == ["env_steps", "scheduler"]
 
 
+def test_asha_judges_a_trial_by_its_first_seed_through_its_phases(simulate):
+    spec = QUICK | {"phases": [{"name": "a", "stop": {"env_steps": 100}}, {"name": "b"}]}
+    folder = simulate(wages([5, 1], scheduler=ASHA) | {"seeds": 2}, spec).folder
+    assert column(folder, "env_steps") == [400, 400, 200, 0]
+    assert column(folder, "stop_criterion")[2:] == ["scheduler"] * 2
+    simulate(spec=None, resume=folder)
+    assert column(folder, "env_steps") == [400, 400, 200, 0]
+
+
+def test_pbt_copies_seed_by_seed_in_a_later_phase(simulate):
+    spec = QUICK | {"phases": [{"name": "a", "stop": {"env_steps": 100}}, {"name": "b"}]}
+    result = simulate(wages([9, 1], scheduler=PBT) | {"seeds": 2}, spec)
+    assert result.status == "finished", result.stop_reason
+    copies = [(each["from"], each["trial"]) for each in stored_state(result.folder)["copies"]]
+    assert copies[:2] == [(f"trial-000-seed-{n}", f"trial-001-seed-{n}") for n in (0, 1)]
+    assert list(weights(result.folder / "trial-001-seed-1" / "2-b")["history"][:2]) == [9, 9]
+
+
+def test_pbt_keeps_the_replay_buffer(train):
+    sweep = {"parameters": {RATE: [0, 0.01]}, "scheduler": PBT | {"env_steps": 100}}
+    folder = train({"sweep": sweep, "algorithm.name": "dqn", "algorithm.warmup": 300}).folder
+    for trial in ("trial-000", "trial-001"):
+        logged = [line["policies"]["shared"] for line in lines(folder / trial)]
+        assert [each["replay_size"] for each in logged] == [200, 400, 600]
+        assert "value_loss" in logged[-1]
+
+
 def test_a_trial_that_asha_has_cut_cannot_win(simulate):
     def returns(spec, env_steps):
         return wage_of(spec) if env_steps <= 200 else -100
@@ -293,6 +320,11 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(train, tmp_path, swee
     with pytest.raises(InputError, match=explanation):
         train({"sweep": sweep})
     assert not (tmp_path / "quick").exists()
+
+
+def test_a_generation_in_which_no_episode_can_end_is_refused(train):
+    with pytest.raises(InputError, match="no episode can end in so short a generation"):
+        train({"sweep": {"parameters": {RATE: [1, 2]}, "scheduler": PBT}}, "coins")
 
 
 def test_a_flag_for_a_swept_key_is_refused(train):

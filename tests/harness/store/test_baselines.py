@@ -36,6 +36,11 @@ def test_it_is_downloaded_only_on_request_and_then_kept(no_cached_baselines, mon
     assert len(asked) == 3
 
 
+@pytest.mark.parametrize("above", [b"Melting Pot, all results\n\n", b"sep=,\n"])
+def test_lines_above_the_header_are_passed_over(above):
+    assert baselines.parse(above + TABLE, "x") == baselines.parse(TABLE, "x")
+
+
 @given(st.sampled_from([b"", b"ARROW1", b"FEA1", TABLE]), st.binary(max_size=60))
 def test_any_bytes_give_a_table_or_a_clear_error(start, rest):
     with contextlib.suppress(InputError):

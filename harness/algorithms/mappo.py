@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +27,8 @@ from harness.spec.blocks.algorithms import MappoSpec
 
 # The size of a teammate's embedding. It is the same for all policies, so that they can mix.
 EMBEDDING_SIZE = 64
+# The most teammates that one agent's critic attends to. All pairs would cost a team's size squared.
+_MOST_SEEN = 16
 
 
 class CentralCritic(nn.Module):
@@ -57,7 +60,8 @@ class JointBatch:
 
     # `TeamIndex.teammate_rows`, on the device.
     teammate_rows: Tensor
-    # [rows + 1, EMBEDDING_SIZE], from the weights before the update. The last row is for `NOBODY`.
+    # [n, EMBEDDING_SIZE], from the weights before the update: of each row, of any large teams'
+    # means, and last of `NOBODY`.
     embeddings: Tensor
 
 
@@ -135,5 +139,21 @@ def _join(fragments: Sequence[tuple[Mappo, Fragment]], teams: TeamIndex) -> Join
         for start in range(0, fragment.row_counts.sum(), ROWS_PER_PASS):
             rows = slice(start, start + ROWS_PER_PASS)
             parts.append(own.embed({key: learner.tensor(each[rows]) for key, each in seen.items()}))
-    embeddings = torch.cat([*parts, parts[0].new_zeros(1, EMBEDDING_SIZE)])
-    return JointBatch(learner.tensor(teams.teammate_rows), embeddings)
+    nobody = parts[0].new_zeros(1, EMBEDDING_SIZE)
+    embeddings, table = torch.cat([*parts, nobody]), teams.teammate_rows
+    if table.shape[1] > _MOST_SEEN:
+        _, firsts, timesteps = np.unique(teams.timestep_ids, return_index=True, return_inverse=True)
+        whole = learner.tensor(table[firsts] % len(embeddings))
+        means = nn.functional.embedding_bag(whole, embeddings, padding_idx=len(embeddings) - 1)
+        table = _with_mean_of_team(table, len(table) + timesteps)
+        embeddings = torch.cat([*parts, means, nobody])
+    return JointBatch(learner.tensor(table), embeddings)
+
+
+def _with_mean_of_team(table: np.ndarray, mean_rows: np.ndarray) -> np.ndarray:
+    """Return [rows, _MOST_SEEN]: in a larger team, the agent, the next ones and the mean."""
+    rows = np.arange(len(table))[:, None]
+    sizes = (table != NOBODY).sum(1, keepdims=True)
+    columns = ((table == rows).argmax(1, keepdims=True) + np.arange(_MOST_SEEN - 1)) % sizes
+    some = np.column_stack([table[rows, columns], mean_rows])
+    return np.where(sizes > _MOST_SEEN, some, table[:, :_MOST_SEEN])

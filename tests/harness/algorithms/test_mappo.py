@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.algorithms import mappo
 from harness.algorithms.common.teams import NOBODY, TeamIndex
 from harness.data.messages import OpponentPool, SampleRequest
 from harness.data.trajectories import Fragment
@@ -137,3 +138,11 @@ def test_it_learns_the_relay_and_exports_an_actor_that_needs_no_group(train):
     result = train({"algorithm.epochs": 4, "algorithm.learning_rate": 0.003}, spec, quiet=True)
     assert result.return_per_capita > 0.8
     assert result.exports["Relay"].exists()
+
+
+def test_in_a_large_team_a_critic_sees_its_agent_some_others_and_the_mean():
+    table = np.full((23, 20), NOBODY)
+    table[:20], table[20:, :3] = np.arange(20)[::-1], [22, 21, 20]
+    seen = mappo._with_mean_of_team(table, np.full(23, 99))
+    assert seen[3].tolist() == [3, 2, 1, 0, *range(19, 8, -1), 99]
+    assert seen[21].tolist() == [22, 21, 20, *[NOBODY] * 13]

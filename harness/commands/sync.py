@@ -21,7 +21,9 @@ def main(arguments: list[str]) -> int:
     records = sorted(flags.run.glob(f"**/wandb/{pattern}"))
     if not records:
         raise InputError(f"{flags.run} has no records for W&B. Name a run that had --wandb.")
-    command = [sys.executable, "-m", "wandb", "sync", *["--include-online"] * flags.include_online]
+    command = [sys.executable, "-m", "wandb", "sync"]
+    if flags.include_online:
+        command.append("--include-online")
     # One call for each run keeps its attempts in order, and the line short enough for Windows.
     by_run = itertools.groupby(records, lambda record: record.parent)
     statuses = [subprocess.call([*command, *attempts]) for _, attempts in by_run]

@@ -95,7 +95,8 @@ def _mlagents_settings(flags: argparse.Namespace) -> Iterator[Setting]:
             raise InputError(f"--torch-device {error}") from None
         if flags.num_gpus is not None:
             raise InputError("--torch-device and --num-gpus do the same. Give one of them.")
-        unused += ["--torch-device mps"] * (device == "mps")
+        if device == "mps":
+            unused.append("--torch-device mps")
         yield Setting.of("resources.gpus", int(device.startswith("cuda")), "--torch-device")
     if flags.max_lifetime_restarts == 0:
         yield Setting.of("faults.max_restarts", 0, "--max-lifetime-restarts")
@@ -105,7 +106,8 @@ def _mlagents_settings(flags: argparse.Namespace) -> Iterator[Setting]:
         yield Setting.of("faults.max_restarts", restarts_for(limit, players), origin)
         if flags.restarts_rate_limit_period_s is None:
             yield Setting.of("faults.within", RESTART_SECONDS, origin)
-    unused += ["--max-lifetime-restarts above 0"] * ((flags.max_lifetime_restarts or 0) > 0)
+    if (flags.max_lifetime_restarts or 0) > 0:
+        unused.append("--max-lifetime-restarts above 0")
     for name in unused:
         print(f"Warning: {name} has no effect here.", file=sys.stderr)
 

@@ -74,7 +74,9 @@ class MlAgentsStart:
                 continue
             given = self._phase.spec.network_for(name).encoder_args or {}
             keys["encoder_args"] |= {"goals": given["goals"]} if "goals" in given else {}
-            chosen = ["encoder", "encoder_args", "normalize", *["hidden"] * (not keys["hidden"])]
+            chosen = ["encoder", "encoder_args", "normalize"]
+            if not keys["hidden"]:
+                chosen.append("hidden")
             for key in chosen:
                 path = ("policies", "overrides", name, "network", key)
                 yield Setting(path, keys[key], "the checkpoint")

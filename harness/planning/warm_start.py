@@ -280,7 +280,8 @@ def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str
 def _changed_meanings(old: PolicyDescription, new: PolicyDescription) -> Iterator[str]:
     """Yield a clause for each difference that no layer's shape shows."""
     has_continuous = new.codec().continuous > 0
-    for key in ("activation", "action_masks", *["action_scale"] * has_continuous):
+    scales = ["action_scale"] if has_continuous else []
+    for key in ("activation", "action_masks", *scales):
         if (was := getattr(old.network, key)) != (now := getattr(new.network, key)):
             yield f"network.{key} was {was} and is {now}"
     if has_continuous and old.style != new.style:

@@ -163,5 +163,5 @@ def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
 def _keep_stored_spaces(draft: Draft) -> None:
     """Turn `env.find_masks` off in a stored run's spec that lacks it, to keep its spaces."""
     is_whole = draft.data.keys() >= {"format_version", "checkpoints", "faults", "resources"}
-    if is_whole and draft.get("env", "kind") == "custom":
+    if is_whole and draft.get("env", "factory"):
         draft.data["env"].setdefault("find_masks", False)

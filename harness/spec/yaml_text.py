@@ -159,9 +159,9 @@ class _Builder:
 
     def _count(self, depth: int, is_repeated: bool = False) -> None:
         is_free = self._is_stored and not is_repeated
-        self._values += not is_free
+        self._values += 0 if is_free else 1
         # A stored spec's phases lie two levels down, and a shorthand is written out.
-        if depth > MAX_DEPTH + 4 * is_free:
+        if depth > MAX_DEPTH + (4 if is_free else 0):
             raise self._error(f"a spec may nest at most {MAX_DEPTH} levels, aliases included.")
         if self._values > MAX_VALUES:
             raise self._error(f"a spec may hold at most {MAX_VALUES:,} values, aliases included.")

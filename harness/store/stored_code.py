@@ -88,8 +88,10 @@ def announce_imports(run: RunFolder, references: Iterable[str] = ()) -> None:
 def _texts_in(data: object) -> Iterator[str]:
     if isinstance(data, str):
         yield data
-    elif isinstance(data, dict | list):
-        for each in data.values() if isinstance(data, dict) else data:
+    elif isinstance(data, dict):
+        yield from _texts_in(list(data.values()))
+    elif isinstance(data, list):
+        for each in data:
             yield from _texts_in(each)
 
 

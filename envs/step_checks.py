@@ -60,8 +60,6 @@ class StepChecks:
         """Return the checked result of a reset."""
         observations, infos = dicts_of(result, ("observations", "infos"))
         self.forget_agents()
-        if not observations:
-            raise BreachError("it returned no observation, so nobody can act")
         return self._observations(observations), self._infos(infos)
 
     def step(self, result: Any) -> tuple[AgentDict, ...]:

@@ -66,12 +66,14 @@ def test_windows_console_gets_a_live_view_only_if_it_takes_escape_codes(monkeypa
     assert modes == [4]
 
 
-def test_a_virus_scanner_that_holds_each_file_for_a_moment_ends_no_run(train, monkeypatch):
+def test_a_virus_scanner_that_holds_each_file_for_a_moment_ends_no_run(
+    train, monkeypatch, tmp_path
+):
     refused = set()
 
     def refusing_once(action):
         def wrapped(path, *others, **options):
-            is_ours = "results" in str(path) and not options
+            is_ours = str(tmp_path) in str(path) and not options
             if is_ours and (action.__name__, str(path)) not in refused:
                 refused.add((action.__name__, str(path)))
                 raise PermissionError(13, "Access is denied")

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from harness.data.user_state import decode_state, encode_state
+from harness.store import formats
 from harness.store.formats import Arrays
 from harness.store.storage import Content
 
@@ -46,7 +47,7 @@ class Experience:
         """Return what `ExperienceCopy.files` has stored."""
         if not files:
             return cls()
-        state = decode_state(files[_STATE].decode())
+        state = decode_state(formats.decode_json(files[_STATE], _STATE)["state"])
         replay = {}
         for key, (added, names) in state["replay"].items():
             columns = {n: np.load(io.BytesIO(files[file])) for n, file in names.items()}
@@ -100,7 +101,7 @@ class ExperienceCopy:
                 files[names[name]] = [_npy_header(pieces), *map(_memory_of, pieces)]
             listed[key] = latest.added, names
         state = encode_state({"in_play": self._in_play, "replay": listed}, "the run")
-        return {**files, _STATE: state.encode()} if self._in_play else {}
+        return {**files, _STATE: formats.encode_json({"state": state})} if self._in_play else {}
 
     def _held(self, key: str) -> Iterator[tuple[str, list[np.ndarray]]]:
         for name, pieces in self._pieces.get(key, {}).items():

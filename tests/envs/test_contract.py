@@ -50,8 +50,8 @@ def test_play_shows_events_and_episode_length():
         ("no_such_module:make", "Cannot find the module"),
         ("envs.mine:make", "belongs to marl-harness"),
         ("envs.probes:Identiti", "Did you mean 'Identity'"),
-        ("builtins:dict", "returned dict"),
-        ("math:pi", "must be a function or class"),
+        ("gymnasium.spaces:Dict", "returned Dict"),
+        ("numpy:pi", "must be a function or class"),
     ],
 )
 def test_a_wrong_factory_is_explained(factory, explanation):

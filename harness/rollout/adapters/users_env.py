@@ -74,11 +74,9 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
             traceback.print_exc()
 
     def _set_up_game(self, parameters: dict[str, Any]) -> None:
-        is_new = self.env is None
         with self._calling("its set-up"):
             super()._set_up_game(parameters)
-        if is_new:
-            self._checks = StepChecks(self.env, self._spec.find_masks)
+        self._checks = StepChecks(self.env, self._spec.find_masks)
 
     def _reset(self, seed: int) -> Step:
         with self._calling("a reset"):

@@ -83,7 +83,7 @@ def test_its_settings_reach_a_process_that_cannot_import_them_yet(tmp_path):
         ({"name": f"{OWN}:Pulled", "pull": "much"}, "algorithm.pull: must be a finite number"),
         ({"name": f"{OWN}:Puled", "pull": 1}, "^spec: algorithm.name: .*Did you mean 'Pulled'"),
         ({"name": "nowhere:Pulled"}, "Cannot find the module"),
-        ({"name": "os:getcwd"}, "must be a subclass of harness.methods.Algorithm"),
+        ({"name": "numpy:seterr"}, "must be a subclass of harness.methods.Algorithm"),
         ({"name": f"{OWN}:Unfinished"}, "must have the method loss"),
         ({"name": f"{OWN}:Clumsy"}, "constructor .* AttributeError.*own_methods.py"),
     ],

@@ -205,7 +205,7 @@ def test_a_file_works_with_a_policy_for_each_team(learn):
         (["--set", "network.agent_id=true"], "Unity could not give it"),
         (["--set", "env.parameters.größe=1"], "name in ASCII"),
         (["--set", "env.parameters.size=large"], "32-bit number"),
-        (["--set", "env.side_channels=os:getcwd"], "subclass of envs.unity.SideChannel"),
+        (["--set", "env.side_channels=numpy:geterr"], "subclass of envs.unity.SideChannel"),
         (["--set", "policies.frozen=Balanse"], "Did you mean 'Balance'"),
         (["--set", "behaviors.Ball.max_steps=5"], "no behaviour is 'Ball'"),
         (["--set", "env.behaviours=Ball"], "the file has no settings for 'Ball'"),

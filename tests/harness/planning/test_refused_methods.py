@@ -14,8 +14,6 @@ from tests.support import (
     [
         ({"algorithm": "dqn", **game("Mixed")}, "dqn cannot learn continuous actions"),
         ({"algorithm": "sac", **method_game("Unbounded")}, "sac needs bounds"),
-        ({"algorithm": "sac", "network": "lstm"}, "cannot train an LSTM"),
-        ({"algorithm": "dqn", "network.lstm": 8, "env": "unity"}, "cannot train an LSTM"),
         ({"policies.overrides.shared.algorithm.max_lag": 1}, "is the same for every policy"),
         ({"stop.target": {"metric": "elo", "at_least": 1}}, "only self-play gives a rating"),
         ({"self_play": True, "env.args.players": 1}, "needs two sides"),

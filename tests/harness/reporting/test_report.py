@@ -22,7 +22,7 @@ STORED = ROOT / "tests" / "stored_runs"
 def unrendered_figures(monkeypatch):
     """Run each plot's drawing code, but skip its layout and rendering, which take seconds."""
 
-    def draw_only(plot, kind):
+    def draw_only(plot, kind, size=None):
         plot.draw(axes)
         return b""
 

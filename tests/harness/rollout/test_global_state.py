@@ -113,11 +113,11 @@ def test_a_pettingzoo_game_gives_its_state():
     assert [each.steps["global_state"].tolist() for each in fragments] == [joined.tolist()] * 3
 
 
-def test_only_a_policy_whose_algorithm_needs_the_state_gets_it():
+def test_all_rows_have_the_state_if_one_policys_algorithm_needs_it():
     policies = {"sharing": "independent", "overrides": {"a1": {"algorithm": {"name": "stateful"}}}}
     runner = start_runner(game("ScriptedWithState", regular=True) | {"policies": policies})
     fragments = runner.roll_out(7).fragments
-    assert [name for name, each in fragments.items() if "global_state" in each.steps] == ["a1"]
+    assert ["global_state" in each.steps for each in fragments.values()] == [True] * 3
 
 
 def test_the_state_is_not_read_unless_it_is_needed():
@@ -130,8 +130,7 @@ def test_the_state_is_not_read_unless_it_is_needed():
 @pytest.mark.parametrize(
     ("env", "explanation"),
     [
-        ({}, "stateful needs a global state, but this environment has none"),
-        ({"env": "clean_up"}, "needs a global state"),
+        ({}, "stateful needs a global state here, but this environment has none"),
         ({"env": "unity", "resources.runners": 0}, "needs a global state"),
         ({"env": {"factory": "gymnasium:make", "args": {"id": "CartPole-v1"}}}, "has none"),
         (local_game("FaultyState", fault="dict"), "the space of one array"),

@@ -9,6 +9,7 @@ import pytest
 
 from harness.console.display import Display, RunLogger
 from harness.console.signals import Interrupts
+from harness.data.experience import Experience, ExperienceCopy
 from harness.data.job import Job
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import RunError
@@ -25,6 +26,8 @@ STATE = TrainingState({}, {"counters": {"restarts": 0, "dropped_episodes": 0}}, 
 
 class FakeWriter:
     """Keeps the last state, and records what was saved. With `error`, adding a result fails."""
+
+    experience = ExperienceCopy(Experience())
 
     def __init__(self):
         self.snapshot = None
@@ -168,10 +171,8 @@ def test_a_run_that_another_process_has_taken_over_stops(supervise):
     assert outcome == RunOutcome("failed", "Another process has taken over this run.")
 
 
-@pytest.mark.parametrize(("on_cluster", "restarts"), [(False, [None]), (True, [None, 1, 2, 3])])
-def test_a_dead_trainer_goes_on_from_its_last_update_only_on_a_cluster(
-    supervise, on_cluster, restarts
-):
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_dead_trainer_goes_on_from_its_last_update(supervise, on_cluster):
     started_with = []
 
     def die_after_an_update(source, queue):
@@ -183,5 +184,5 @@ def test_a_dead_trainer_goes_on_from_its_last_update_only_on_a_cluster(
             source.retire(attempt, "It died.", may_restart=True)
 
     outcome, queue = supervise(die_after_an_update, on_cluster=on_cluster)
-    assert started_with == restarts
+    assert started_with == [None, 1, 2, 3]
     assert queue.outcomes == [outcome] == [RunOutcome("failed", "It died.")]

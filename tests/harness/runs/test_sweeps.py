@@ -337,7 +337,7 @@ def test_tune_queues_trials_and_an_interrupted_sweep_resumes(tmp_path):
     """The second trial's process dies, once."""
     spec = QUICK | game("Faulty", delay=0.004, fault="die", once=str(tmp_path / "died"))
     spec["sweep"] = {"parameters": {"env.args.at": [0, 150, 0]}}
-    spec["resources"] = {"runners": 0, "concurrent_runs": 2}
+    spec |= {"resources": {"runners": 0, "concurrent_runs": 2}, "faults": {"max_restarts": 0}}
     spec |= {"stop": {"env_steps": 1000}, "evaluation": {"every_env_steps": 1000, "episodes": 2}}
     (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(spec))
     flags = ["--exp", "sweep.yaml", "--run-id", "run", "--resume-or-start"]

@@ -94,7 +94,7 @@ def lock_settings(method, demo):
 def test_the_lock_opens_only_with_help(train, tmp_path, trainer, method, steps):
     settings = lock_settings(method, write_demo(tmp_path / "expert.demo", lock_expert()))
     score = score_of_file(train, tmp_path, "lock", "Lock", steps, trainer_type=trainer, **settings)
-    assert score < 0.05 if method == "nothing" else score > 0.8
+    assert score < 0.05 if method == "nothing" else score > 0.8, score
 
 
 def test_sac_recalls_only_with_a_memory(train, tmp_path):

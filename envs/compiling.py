@@ -78,6 +78,7 @@ def _load(
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     folder = _folder_for(function)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_records_named_by_layout())
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Of several processes that start together, one compiles and the others load its work.
@@ -118,6 +119,28 @@ def _source_hash(package: Path) -> str:
     for path in [Path(__file__), *sorted(package.rglob("*.py"))]:
         digest.update(path.read_bytes())
     return f"{package.name}-{digest.hexdigest()[:16]}"
+
+
+@contextlib.contextmanager
+def _records_named_by_layout() -> Iterator[None]:
+    """Name a record type in machine code after its fields, within the block.
+
+    Numba takes a counter of the process. Two levels that different processes have compiled could
+    then have one name, and a process that loads both would run one's code for the other.
+    """
+
+    @functools.cache
+    def mangling_args(record: types.Record) -> tuple[str, tuple[int]]:
+        digest = hashlib.sha256(record.name.encode()).digest()
+        return "Record", (int.from_bytes(digest[:7], "big"),)
+
+    record_type: Any = types.Record
+    before = record_type.mangling_args
+    record_type.mangling_args = property(mangling_args)
+    try:
+        yield
+    finally:
+        record_type.mangling_args = before
 
 
 @contextlib.contextmanager

@@ -71,3 +71,22 @@ def test_a_damaged_cache_is_compiled_again(package, tmp_path):
         path.write_bytes(path.read_bytes()[:40])
         assert output(package, tmp_path / "cache").endswith("\n42\n")
     assert output(package, tmp_path / "cache") == "42\n"
+
+
+RECORDS = """
+import sys
+import numpy as np
+from envs.compiling import Kernel
+
+def first_field(records):
+    return records[0].a
+
+(kernel := Kernel(first_field))(np.zeros(1, [("a", sys.argv[1]), ("b", "i8")]))
+print(*(form.fndesc.mangled_name for form in kernel._loaded.overloads.values()))
+"""
+
+
+def test_forms_that_different_processes_compile_have_different_names(package, no_cached_baselines):
+    (script := package / "records.py").write_text(RECORDS)
+    names = {subprocess.check_output([sys.executable, script, kind]) for kind in ("i8", "f8")}
+    assert len(names) == 2

@@ -75,7 +75,7 @@ def lock_settings(method, demo):
     chosen = {method.replace("vail", "gail"): signals[method]} if method in signals else {}
     settings = {"reward_signals": {"extrinsic": {"strength": 10}, **chosen}}
     if method == "cloning":
-        settings["behavioral_cloning"] = {"demo_path": str(demo), "steps": 10_000}
+        settings["behavioral_cloning"] = {"demo_path": str(demo), "num_epoch": 20}
     return settings
 
 

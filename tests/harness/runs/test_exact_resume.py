@@ -1,5 +1,6 @@
 """A run that is stopped and resumed ends with the weights and episodes of one that never was."""
 
+import functools
 import shutil
 import signal
 
@@ -118,6 +119,7 @@ def test_a_resume_says_what_becomes_of_the_games(train, cli, change, said):
 def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driver(tmp_path):
     settings = CASES["dqn"] | {"stop.env_steps": 13_000, "checkpoints.every_env_steps": 260}
     settings |= {"resources": {"runners": 1, "envs_per_runner": 4, "learners": 2}}
+    settings["resources.runner_threads"] = False
     (tmp_path / "base.yaml").write_text(yaml.safe_dump(BASE | {"name": "quick"}))
 
     def command(*flags):
@@ -131,7 +133,7 @@ def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driv
     with command("--run-id", "run") as broken:
         for updates, title in [(5, RUNNER_TITLE), (30, LEARNER_TITLE)]:
             broken.until_updates(updates)
-            broken.titled(title)[0].kill()
+            broken.until(functools.partial(broken.titled, title))[0].kill()
         broken.until_updates(60)
         broken.process.kill()
     with command("--run-id", "run", "--resume") as resumed:

@@ -41,7 +41,7 @@ def test_three_commands_give_a_page_that_a_browser_shows_without_a_network(cli, 
         page.goto((run / "report.html").as_uri())
         assert page.locator("h2").all_inner_texts() == [
             *("Result", "Learning curves", "Evaluation", "Cross-play", "Behaviour"),
-            *("Social measures", "Video", "Learning", "Where the time went", "Settings"),
+            *("Social measures", "Learning", "Video", "Where the time went", "Settings"),
         ]
         images = page.eval_on_selector_all("img", "all => all.map(i => [i.alt, i.naturalWidth])")
         assert all(width > 100 for _, width in images)

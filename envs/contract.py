@@ -13,13 +13,13 @@ import numpy as np
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception
 from envs.masks import allowed_sample
-from envs.step_checks import STEP_PARTS, BreachError, StepChecks, dicts_of
+from envs.step_checks import STEP_PARTS, BreachError, StepChecks, declared_agents, dicts_of
 from envs.watchdog import HangError, watching
 
 
 def describe(env: Any) -> EnvDescription:
     """Return what a `MultiAgentEnv` declares about itself, without playing it."""
-    agents = list(env.possible_agents or env.agents or env.observation_spaces or ())
+    agents = declared_agents(env)
     if not agents:
         _broken("it names no agents. Set `possible_agents` in its constructor.")
     return EnvDescription(

@@ -32,7 +32,7 @@ class StepChecks:
     def __init__(self, env: Any, finds_masks: bool = True) -> None:
         self._env = env
         self._finds_masks = finds_masks
-        self._declared = list(env.possible_agents or env.agents or env.observation_spaces or ())
+        self._declared = declared_agents(env)
         # Of the agents that are declared or have appeared in this episode.
         self._spaces: dict[AgentId, gym.Space] = {}
         self._by_name: dict[str, AgentId] = {}
@@ -125,6 +125,11 @@ class StepChecks:
         if agent not in self._spaces:
             hint = suggest(str(agent), self._by_name).removesuffix(".")
             raise BreachError(f"it has {what} under {agent!r}, which is no agent. {hint}")
+
+
+def declared_agents(env: Any) -> list[AgentId]:
+    """Return the agents that a `MultiAgentEnv` names before it is played."""
+    return list(env.possible_agents or env.agents or env.observation_spaces or ())
 
 
 def dicts_of(result: Any, names: tuple[str, ...]) -> Any:

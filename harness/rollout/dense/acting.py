@@ -1,7 +1,7 @@
 """Computes the actions of all players in a batch of games, with one forward pass per actor."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -135,8 +135,12 @@ class Players:
     def observations_of(self, game: int) -> Arrays:
         """Return a game's present observations by key, each [1, players, ...], with no tiles."""
         rows = slice(game * self.count, (game + 1) * self.count)
+        return self.by_key(lambda name: self._inputs[name][None, rows])
+
+    def by_key(self, column_of: Callable[[str], np.ndarray]) -> Arrays:
+        """Return observations by key and with no tiles, from the column of each input's name."""
         names = self.input_names.items()
-        found = {key: self.as_input(name, self._inputs[name][None, rows]) for key, name in names}
+        found = {key: self.as_input(name, column_of(name)) for key, name in names}
         return {k: v.pixels() if isinstance(v, TiledImages) else v for k, v in found.items()}
 
     def memories(self) -> Arrays:

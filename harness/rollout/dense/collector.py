@@ -17,7 +17,6 @@ from harness.data.trajectories import Fragment
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
-from harness.policy.tiles import TiledImages
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.collector import Collector
@@ -270,12 +269,7 @@ class DenseCollector(Collector):
             return column.reshape(len(column) // players, players, *column.shape[1:])
 
         def observations() -> Arrays:
-            names = self._players.input_names.items()
-            later = segment.frames[1:]
-            found = {
-                key: self._players.as_input(name, by_frame(name)[later]) for key, name in names
-            }
-            return {k: v.pixels() if isinstance(v, TiledImages) else v for k, v in found.items()}
+            return self._players.by_key(lambda name: by_frame(name)[segment.frames[1:]])
 
         frames = segment.frames[:-1]
         episode = segment.episode

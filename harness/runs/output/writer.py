@@ -31,6 +31,7 @@ from harness.store.tensorboard import EventFile
 
 # While training, summary.json is rewritten at most so often.
 _SUMMARY_SECONDS = 1.0
+_DEFAULT_INTERVAL = CheckpointsSpec().every
 # The default interval between checkpoints grows, so that they take at most this share of the time.
 _MOST_SAVING_SHARE = 0.04
 # The timers that are measured here, and not by the trainer.
@@ -117,7 +118,7 @@ class RunWriter:
     def checkpoint_is_due(self) -> bool:
         """Return whether one of the spec's intervals for checkpoints has passed."""
         every = self._plan.spec.checkpoints.every
-        if every == CheckpointsSpec().every:
+        if every == _DEFAULT_INTERVAL:
             every = max(every, self._saving_seconds / _MOST_SAVING_SHARE)
         is_late = time.monotonic() - self._saved_at >= every
         return self._is_at_milestone() or (

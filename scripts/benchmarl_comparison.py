@@ -4,6 +4,7 @@ Each side has one thread, and its greedy policy is scored on the same number of 
 """
 
 import argparse
+import importlib
 import json
 import os
 import subprocess
@@ -18,14 +19,14 @@ ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "results/reference/value_mixing.json"
 EPISODES = 50
 AGENTS = 3
+GAME = {"N": AGENTS, "max_cycles": 100, "local_ratio": 0.5}
 
 
 def spec_like_benchmarls(algorithm: str, seed: int, env_steps: int) -> dict[str, Any]:
     """Return a spec with BenchMARL's defaults. Its sizes count frames, and ours agent steps."""
-    game = {"N": AGENTS, "max_cycles": 100, "local_ratio": 0.5}
     return {
         "seed": seed,
-        "env": {"factory": "pettingzoo.mpe.simple_spread_v3:parallel_env", "args": game},
+        "env": {"factory": "pettingzoo.mpe.simple_spread_v3:parallel_env", "args": GAME},
         "network": {"hidden": [256, 256], "activation": "tanh"},
         "algorithm": {
             "name": algorithm,
@@ -66,6 +67,17 @@ def theirs(packages: str, algorithm: str, seed: int, env_steps: int) -> float:
     return float(output.splitlines()[-1])
 
 
+def standing_still() -> float:
+    """Return the same for agents that never move. The game punishes aimless moving far more."""
+    game = importlib.import_module("pettingzoo.mpe.simple_spread_v3").parallel_env(**GAME)
+    total = 0.0
+    for seed in range(EPISODES):
+        game.reset(seed=seed)
+        while game.agents:
+            total += sum(game.step(dict.fromkeys(game.agents, 0))[1].values())
+    return total / AGENTS / EPISODES
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("packages", help="the folder into which pip has installed BenchMARL")
@@ -74,13 +86,14 @@ def main() -> None:
     flags = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     sys.path.insert(0, flags.packages)  # For the same version of the game.
-    rows = []
+    rows: list[dict[str, Any]] = []
+    record = {"standing_still": standing_still(), "rows": rows}
     for seed, algorithm in [(s, a) for s in range(flags.seeds) for a in ("vdn", "qmix")]:
         work = algorithm, seed, flags.env_steps
         row = dict(zip(["algorithm", "seed", "env_steps"], work, strict=True))
         rows.append(row | {"ours": ours(*work), "benchmarl": theirs(flags.packages, *work)})
         print(rows[-1], flush=True)
-        OUT.write_text(json.dumps(rows, indent=1) + "\n")
+        OUT.write_text(json.dumps(record, indent=1) + "\n")
 
 
 if __name__ == "__main__":

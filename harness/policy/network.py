@@ -53,8 +53,8 @@ class PolicyNetwork(InputLayer):
             self.critic_trunk = None if spec.shared_trunk else Trunk(description, *sizes)
             outputs = self.action_size + self._log_std_outputs
             # A small gain makes the first policy nearly uniform.
-            self.action_head = initialised(nn.Linear(self.trunk.size, outputs), gain=0.01)
-            self.value_head = initialised(nn.Linear(self.trunk.size, 1), gain=1)
+            self.action_head = _linear(description, self.trunk.size, outputs, gain=0.01)
+            self.value_head = _linear(description, self.trunk.size, 1, gain=1)
         has_log_std_parameter = codec.continuous and not self._log_std_outputs
         self.log_std = (
             nn.Parameter(torch.zeros(codec.continuous)) if has_log_std_parameter else None
@@ -153,7 +153,7 @@ class Trunk(nn.Module):
         size += spec.attention * len(self.attention)
         self.hidden = nn.ModuleList()
         for width in spec.hidden:
-            self.hidden.append(initialised(nn.Linear(size, width)))
+            self.hidden.append(_linear(description, size, width, gain=math.sqrt(2)))
             size = width
         self.agent_embedding = None
         if spec.agent_id:
@@ -207,6 +207,15 @@ def load_arrays(module: nn.Module, arrays: Arrays) -> None:
     """Load `arrays` into a module. Layers that are not given stay as they are."""
     given = {name: torch.tensor(array) for name, array in arrays.items()}
     module.load_state_dict({**module.state_dict(), **given})
+
+
+def _linear(description: PolicyDescription, inputs: int, outputs: int, gain: float) -> nn.Module:
+    """Return a layer with orthogonal weights, or with torch's own for a network of action values.
+
+    From orthogonal weights, VDN's greedy policy stays erratic for about twice as many steps.
+    """
+    layer = nn.Linear(inputs, outputs)
+    return layer if description.style == "greedy" else initialised(layer, gain)
 
 
 def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:

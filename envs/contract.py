@@ -153,7 +153,7 @@ class _CheckedPlay:
         try:
             return dicts_of(result, names)
         except BreachError as error:
-            _broken(f"in {call}, {error}.")
+            _broken(f"in {call}, {error.ending}")
 
     def _check_observations(self, call: str, observations: Mapping[AgentId, Any]) -> None:
         for agent, observation in observations.items():
@@ -178,7 +178,7 @@ class _CheckedPlay:
         try:
             infos = check(result)[-1]
         except BreachError as error:
-            _broken(f"in {call}, {error}".removesuffix(".") + ".")
+            _broken(f"in {call}, {error.ending}")
         for agent, info in infos.items():
             if isinstance(info, Mapping) and agent != "__common__":
                 self.event_names.update(info.get("events", ()))

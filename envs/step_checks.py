@@ -23,7 +23,12 @@ _ALL, _COMMON = "__all__", "__common__"
 
 
 class BreachError(Exception):
-    """A game has returned something that breaks its contract. The message has no full stop."""
+    """A game has returned something that breaks its contract. The message ends a sentence."""
+
+    @property
+    def ending(self) -> str:
+        """The message with its closing mark."""
+        return str(self) if str(self).endswith((".", "?")) else f"{self}."
 
 
 class StepChecks:
@@ -123,7 +128,7 @@ class StepChecks:
 
     def _check_known(self, agent: AgentId, what: str) -> None:
         if agent not in self._spaces:
-            hint = suggest(str(agent), self._by_name).removesuffix(".")
+            hint = suggest(str(agent), self._by_name)
             raise BreachError(f"it has {what} under {agent!r}, which is no agent. {hint}")
 
 

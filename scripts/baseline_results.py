@@ -21,10 +21,11 @@ SETTINGS = {"selfish": [], "prosocial": ["--set", "shaping.sharing=1"]}
 
 def record(substrate: str, setting: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:
     """Train a run unless it has finished, score it, and return its entry."""
-    run_id = f"{substrate}-{setting}-{seed}"
+    run_id = f"{substrate}-{setting}-{flags.env_steps}-{seed}"
     folder = Path("results", "baseline", run_id)
     train = ["train", "--exp", "baseline", "--set", f"env.substrate={substrate}"]
-    train += [*SETTINGS[setting], "--seed", str(seed), "--run-id", run_id, "--resume-or-start"]
+    train += ["--set", f"stop.env_steps={flags.env_steps}", *SETTINGS[setting]]
+    train += ["--seed", str(seed), "--run-id", run_id, "--resume-or-start"]
     train += ["--num-workers", "1", "--local"]
     summary = ROOT / folder / "summary.json"
     if not summary.exists() or json.loads(summary.read_text())["status"] != "finished":
@@ -47,7 +48,7 @@ def record(substrate: str, setting: str, seed: int, flags: argparse.Namespace) -
 
 
 def recorded(substrate: str) -> dict[str, dict[str, Any]]:
-    """Return a substrate's entries, by setting and then by seed."""
+    """Return a substrate's entries, by setting and budget, such as "selfish 10M", then by seed."""
     file = OUT / f"{substrate}.json"
     return json.loads(file.read_text()) if file.exists() else {}
 
@@ -57,7 +58,7 @@ def print_table() -> None:
     for file in sorted(OUT.glob("*.json")):
         for setting, seeds in recorded(file.stem).items():
             scores = [each["score"] for each in seeds.values()]
-            print(f"{file.stem:45}{setting:12}{statistics.mean(scores):.3f}  {scores}")
+            print(f"{file.stem:45}{setting:16}{statistics.mean(scores):.3f}  {scores}")
 
 
 def main() -> None:
@@ -65,6 +66,7 @@ def main() -> None:
     parser.add_argument("substrates", nargs="*")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--env-steps", default="10M")
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--bots", default="download")
     parser.add_argument("--baselines", default="meltingpot-results-2.1.1.feather")
@@ -72,12 +74,13 @@ def main() -> None:
     OUT.mkdir(exist_ok=True)
     wanted = [(a, b, c) for a in flags.substrates for b in flags.settings for c in flags.seeds]
     for substrate, setting, seed in wanted:
-        if str(seed) in recorded(substrate).get(setting, {}):
+        key = f"{setting} {flags.env_steps}"
+        if str(seed) in recorded(substrate).get(key, {}):
             continue
         entry = record(substrate, setting, seed, flags)
         with FileLock(ROOT / "results/baseline/lock"):  # One script can run on each core.
             entries = recorded(substrate)
-            entries.setdefault(setting, {})[str(seed)] = entry
+            entries.setdefault(key, {})[str(seed)] = entry
             text = json.dumps(entries, indent=1)
             (OUT / f"{substrate}.json").write_text(f"{text}\n")
     print_table()

@@ -99,5 +99,5 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
             raise _HungError(error) from error
         except BreachError as error:
             where = f"step {self._episode.length + 1} of an episode" if self._episode else what
-            text = f"The environment '{self._spec.factory}' is broken: in {where}, {error}"
-            raise RunError(text if text.endswith("?") else f"{text}.") from None
+            text = f"The environment '{self._spec.factory}' is broken: in {where}, {error.ending}"
+            raise RunError(text) from None

@@ -1,4 +1,4 @@
-"""Trains `balance` from one ML-Agents file with `mlagents-learn` and with us, in turn.
+"""Trains each work of `unity_works.yaml` with `mlagents-learn` and with us, in turn.
 
 Both exported models are then scored in the same way. It also times the bare protocol.
 """
@@ -20,8 +20,11 @@ from unity_tools import PEER, PLAYERS, ROOT, command_line, free_port, run_peer
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
 from harness.policy.onnx.runtime import import_onnxruntime
+from tests.envs.unity.recordings import lock_expert, write_demo
+from tests.players.script import announcement, report, write_messages
 
-BALANCE = str(PLAYERS / "balance")
+OUT = ROOT / "results/reference/unity_speed.json"
+WORKS = yaml.safe_load(Path(__file__).with_name("unity_works.yaml").read_text())
 SCORED_AREAS = 20
 EXCHANGES = 2000
 
@@ -39,7 +42,7 @@ def figures(points: list[tuple[float, float]], seconds: float, model: Path) -> d
     """Return a run's figures. `points` are (agent steps, seconds), one for each update."""
     (first_steps, began), (last_steps, ended) = points[0], points[-1]
     rate = (last_steps - first_steps) / (ended - began)
-    return {"agent_steps_per_second": rate, "command_seconds": seconds, "score": score(model)}
+    return {"agent_steps_per_second": round(rate), "seconds": round(seconds), "score": score(model)}
 
 
 def train_ours(folder: Path, flags: list[Any]) -> dict[str, float]:
@@ -49,7 +52,7 @@ def train_ours(folder: Path, flags: list[Any]) -> dict[str, float]:
     run = folder / "results" / "config" / "run"
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     points = [(line["agent_steps"], line["seconds"]) for line in lines]
-    return figures(points, seconds, run / "exports" / "Balance.onnx")
+    return figures(points, seconds, next(run.glob("exports/*.onnx")))
 
 
 def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
@@ -58,35 +61,60 @@ def train_peer(python: str, folder: Path, flags: list[Any]) -> dict[str, float]:
     output, seconds = timed(command, folder)
     found = re.findall(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s", output)
     points = [(float(steps), float(elapsed)) for steps, elapsed in found]
-    return figures(points, seconds, folder / "results" / "run" / "Balance.onnx")
+    return figures(points, seconds, next(folder.glob("results/run/*.onnx")))
 
 
 def score(model: Path) -> float:
-    """Return the mean return of each agent's first episode, with sampled actions as in Unity."""
+    """Return the mean return of each agent's first episode, with sampled actions as in Unity.
+
+    The model has its behaviour's name, and so that of its player.
+    """
     onnxruntime = import_onnxruntime()
     onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(model)
-    scene = Scene(Settings(BALANCE, seed=12345, num_areas=SCORED_AREAS))
+    scene = Scene(Settings(str(PLAYERS / model.stem.lower()), seed=12345, num_areas=SCORED_AREAS))
     entries = scene.reset()
     returns = {entry.agent: 0.0 for entry in entries}
     playing = set(returns)
     while playing:
         asking = [entry for entry in entries if not entry.done]
-        seen = {"obs_0": np.array([entry.observation for entry in asking])}
-        (actions,) = session.run(["continuous_actions"], seen)
+        seen = {"obs_0": np.array([sensed(entry.observation) for entry in asking])}
+        if branches := asking[0].behaviour.branches:
+            seen["action_masks"] = np.ones((len(asking), sum(branches)), np.float32)
+        (actions,) = session.run(["discrete_actions" if branches else "continuous_actions"], seen)
         entries = scene.step({entry.agent: row for entry, row in zip(asking, actions, strict=True)})
         for entry in (entry for entry in entries if entry.agent in playing):
-            returns[entry.agent] += entry.reward
+            returns[entry.agent] += entry.reward + entry.group_reward
             playing -= {entry.agent} if entry.done else set()
     scene.close()
     return round(statistics.fmean(returns.values()), 3)
 
 
+def sensed(observation: Any) -> Any:
+    """Return the only sensor's values, without the mask that discrete actions come with."""
+    return observation["obs_0"] if isinstance(observation, dict) else observation
+
+
+def train_pair(python: str, work: str, seed: int) -> dict[str, Any]:
+    """Return both trainers' `figures` for one seed of a work, and the ratio of their speeds."""
+    block = WORKS[work] | {"summary_freq": WORKS[work]["max_steps"] // 12}
+    player = block.pop("player")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_demo(folder / "expert.demo", expert := lock_expert(episodes=20))
+        (folder / "config.yaml").write_text(yaml.safe_dump({"behaviors": {player.title(): block}}))
+        flags = ["--env", PLAYERS / player, "--run-id", "run", "--seed", seed, "--no-graphics"]
+        ours = train_ours(folder, flags)
+        # Unity records each action one step late, and its trainer does not allow for that.
+        expert.actions.append(expert.actions.pop(0))
+        write_demo(folder / "expert.demo", expert)
+        peer = train_peer(python, folder, flags)
+    ratio = ours["agent_steps_per_second"] / peer["agent_steps_per_second"]
+    return {"seed": seed, "ours": ours, "mlagents_learn": peer, "ratio": round(ratio, 2)}
+
+
 def protocol_cost(python: str, agents: int, folder: Path) -> dict[str, float]:
     """Return each side's milliseconds for an exchange with a player that repeats one message."""
-    sys.path.insert(0, str(ROOT))
-    from tests.players.script import announcement, report, write_messages
-
     reports = {"Still?team=0": [report(number, [0.5] * 8) for number in range(agents)]}
     first = {"reports": reports, "announce": [announcement("Still?team=0", continuous=2)]}
     messages = write_messages(folder, [first, {"reports": reports}])
@@ -104,25 +132,19 @@ def protocol_cost(python: str, agents: int, folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("config", type=Path, help="ML-Agents' config/ppo/3DBall.yaml")
-    parser.add_argument("--seeds", type=int, default=1, help="pairs of runs")
-    parser.add_argument("--max-steps", type=int, help="instead of the file's")
+    parser.add_argument("--works", nargs="+", choices=WORKS, default=list(WORKS))
+    parser.add_argument("--seeds", type=int, default=3, help="pairs of runs")
     options = parser.parse_args()
-    (trainer,) = yaml.safe_load(options.config.read_text())["behaviors"].values()
-    trainer["max_steps"] = options.max_steps or trainer["max_steps"]
-    result: dict[str, Any] = {"max_steps": trainer["max_steps"], "pairs": []}
-    for seed in range(options.seeds):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "config.yaml").write_text(yaml.safe_dump({"behaviors": {"Balance": trainer}}))
-            flags = ["--env", BALANCE, "--run-id", "run", "--seed", seed, "--no-graphics"]
-            ours, peer = train_ours(folder, flags), train_peer(options.python, folder, flags)
-        ratio = ours["agent_steps_per_second"] / peer["agent_steps_per_second"]
-        result["pairs"].append({"seed": seed, "ours": ours, "mlagents_learn": peer, "ratio": ratio})
-        print(result["pairs"][-1], file=sys.stderr, flush=True)
+    record = json.loads(OUT.read_text())
     with tempfile.TemporaryDirectory() as name:
         costs = {agents: protocol_cost(options.python, agents, Path(name)) for agents in (12, 120)}
-    print(json.dumps({**result, "milliseconds_per_exchange": costs}, indent=2))
+    record["milliseconds_per_exchange"] = costs
+    for work in options.works:
+        record[work] = []
+        for seed in range(options.seeds):
+            record[work].append(train_pair(options.python, work, seed))
+            print(work, record[work][-1], flush=True)
+            OUT.write_text(json.dumps(record, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from hypothesis import settings
 import envs  # noqa: F401 - keeps RLlib from importing TensorFlow
 import harness
 from harness.commands import run_command
+from tests.players.launchers import make_launchers
 from tests.support import QUICK, servers, signals_not_ignored, tiers
 
 # Whatever a test builds from stock Ray stays on loopback too.
@@ -45,7 +46,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Register the plugin for the tiers."""
+    """Register the plugin for the tiers, and give Windows the stand-ins in its own form."""
+    if sys.platform == "win32":
+        make_launchers()
     config.pluginmanager.register(tiers)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import shlex
+import shutil
 import site
 import subprocess
 import sys
@@ -59,6 +60,7 @@ class LocalRay:
         self._services: dict[str, subprocess.Popen[bytes]] = {}
         self._first_processes: set[psutil.Process] = set()
         self._logs: Path | None = None
+        self._logs_are_linked = False
         # In a session of its own, so that a signal to our whole group spares it.
         self._reaper = subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, str(self.folder)],
@@ -92,7 +94,7 @@ class LocalRay:
         with writing(logs):
             logs.mkdir(parents=True, exist_ok=True)
             (self.folder / _SESSION).mkdir()
-            _link(self.folder / _SESSION / "logs", logs.absolute())
+            self._logs_are_linked = _link(self.folder / _SESSION / "logs", logs.absolute())
         with environment({reaper.MARK: str(self.folder)}):
             node = ray_private.start_head_node(self.folder, _SESSION, cpus)
         self._services = node.services
@@ -129,6 +131,9 @@ class LocalRay:
     def kill(self) -> None:
         """End Ray's processes and remove `folder`, without any call into Ray that could block."""
         services, self._services = self._services, {}
+        if self._logs and not self._logs_are_linked:
+            with contextlib.suppress(OSError):
+                shutil.copytree(self.folder / _SESSION / "logs", self._logs, dirs_exist_ok=True)
         with _adopting_orphans():
             ended = reaper.kill_all(str(self.folder), self._first_processes)
             for process in [*services.values(), self._reaper]:
@@ -160,13 +165,23 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _link(name: Path, folder: Path) -> None:
-    if sys.platform == "win32":
-        import _winapi
+def _link(name: Path, folder: Path) -> bool:
+    """Make `name` lead to `folder`, and return whether that was possible.
 
-        _winapi.CreateJunction(str(folder), str(name))  # A symbolic link needs a privilege.
-    else:
-        name.symlink_to(folder, target_is_directory=True)
+    A junction cannot lead to a network share, and some file systems have no links.
+    """
+    try:
+        if sys.platform == "win32":
+            import _winapi
+
+            _winapi.CreateJunction(str(folder), str(name))  # A symbolic link needs a privilege.
+        else:
+            name.symlink_to(folder, target_is_directory=True)
+        return name.samefile(folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            name.rmdir()  # A junction that leads nowhere.
+        return False
 
 
 def _quoted_python() -> dict[str, str]:

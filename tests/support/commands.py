@@ -35,7 +35,8 @@ def signals_not_ignored():
     ignored signal but not a handler. So a handler that does nothing restores the child's default,
     and this process still survives the signal.
     """
-    ignored = [n for n in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_IGN]
+    numbers = [n for n in signal.Signals if n.name in ("SIGINT", "SIGHUP")]
+    ignored = [n for n in numbers if signal.getsignal(n) == signal.SIG_IGN]
     for number in ignored:
         signal.signal(number, lambda *_: None)
     try:

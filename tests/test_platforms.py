@@ -1,6 +1,8 @@
 """What differs on Windows and macOS. Their faults are injected, as the tests run on Linux."""
 
 import ctypes
+import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+import wandb
 
 from harness.cluster import reaper
 from harness.console import display
@@ -18,7 +21,7 @@ from harness.store import storage
 from harness.text import shell_command
 from harness.tracking import connecting
 from harness.training.gpu import require_cuda
-from tests.support import ROOT
+from tests.support import ROOT, servers
 from tests.support.unity import player, unity_spec
 
 
@@ -114,3 +117,33 @@ def test_each_script_for_users_has_a_batch_file():
         batch = (ROOT / "scripts" / f"{name}.cmd").read_bytes()
         assert f'prepare_venv.py" {name}'.encode() in batch
         assert batch.count(b"\n") == batch.count(b"\r\n")
+
+
+def test_an_intel_mac_is_told_why_it_cannot_install(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    main = runpy.run_path(ROOT / "scripts" / "prepare_venv.py")["main"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="for Intel Macs"):
+        patch.setattr(sys, "platform", "darwin")
+        main()
+
+
+def test_a_wandb_server_whose_certificate_python_cannot_check_counts_as_up(monkeypatch):
+    def why_offline(url):
+        settings = types.SimpleNamespace(mode="online", api_key="key", base_url=url)
+        monkeypatch.setattr(wandb, "setup", lambda: types.SimpleNamespace(settings=settings))
+        return connecting.why_offline.__wrapped__()
+
+    with servers.answering(lambda path, body: (200, b"")) as url:
+        assert why_offline(url.replace("http:", "https:")) is None  # The handshake fails.
+    assert why_offline(url) == f"{url} does not answer"
+
+
+@pytest.mark.system
+def test_rays_logs_are_kept_where_no_link_can_be_made(train, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError("The file system has no links.")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    result = train(local=False)
+    assert result.status == "finished"
+    assert list(result.folder.glob("logs/**/raylet.out"))

@@ -5,7 +5,9 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -62,3 +64,20 @@ def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path
     (flags,) = [line.split()[3:] for line in started if line.startswith("python")]
     assert request_of(parse_flags(flags), flags).address == "a:20007"
     assert any("--nodelist=b" in line and line.endswith("a:20007 token") for line in started)
+
+
+@pytest.mark.parametrize(("looks_until_joined", "refusal"), [(3, None), (10**6, "Not all nodes")])
+def test_the_slurm_script_waits_for_every_node(monkeypatch, looks_until_joined, refusal):
+    (code,) = re.findall(r"python -c '\n(.*?)'", (SCRIPTS / "slurm.sbatch").read_text(), re.DOTALL)
+    looks = []
+
+    def nodes():
+        looks.append(len(looks) + 1 >= looks_until_joined)
+        return [{"Alive": True}, {"Alive": looks[-1]}]
+
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(init=dict, nodes=nodes))
+    monkeypatch.setitem(sys.modules, "time", SimpleNamespace(sleep=float))
+    monkeypatch.setattr(sys, "argv", ["-c", "a:20007", "2"])
+    with pytest.raises(SystemExit, match=refusal):
+        exec(code, {})
+    assert len(looks) == min(looks_until_joined, 150)

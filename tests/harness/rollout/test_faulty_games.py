@@ -31,7 +31,7 @@ def game(name, **args):
     ("slip", "named"),
     [
         ({"part": "rewards", "key": "__all__", "value": 2}, "a reward under '__all__'"),
-        ({"part": "rewards", "key": "A", "value": 1}, "a reward under 'A', which is no agent"),
+        ({"part": "rewards", "key": "A", "value": 1}, "no agent. Did you mean 'a'\\?( The run|$)"),
         ({"part": "rewards", "value": 1e30}, "the reward of 'a' is 1e\\+30"),
         ({"part": "terminateds", "key": "c", "value": True}, "an ending under 'c'"),
         ({"part": "observations", "value": [1, 2]}, r"observation of 'a' has shape \(2,\)"),

@@ -16,6 +16,7 @@ from envs.games import event_infos
 from envs.meltingpot.engines import make_games
 from envs.meltingpot.events import Event
 from envs.meltingpot.games import SubstrateGames, env_seed
+from envs.meltingpot.names import SUBSTRATES
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from envs.seeding import episode_seed
@@ -52,8 +53,8 @@ class MeltingPotEnv(MultiAgentEnv):
     render_mode = "rgb_array"
 
     def __init__(self, config: Mapping[str, Any] | str | None = None, **settings: Any) -> None:
-        if isinstance(config, str):  # RLlib's argument has the same name as this setting.
-            config = {"config": config}
+        if isinstance(config, str):  # RLlib's argument has the same name as the setting `config`.
+            config = {"substrate" if config in SUBSTRATES else "config": config}
         settings = {**_DEFAULTS, **(config or {}), **settings}
         for key in settings.keys() - _DEFAULTS.keys():
             raise EnvSetupError(f"MeltingPotEnv has no setting '{key}'. {suggest(key, _DEFAULTS)}")

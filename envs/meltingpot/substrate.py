@@ -22,6 +22,7 @@ from envs.meltingpot.components import (
     plain_copy,
 )
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS, SUBSTRATES
+from envs.meltingpot.payoffs import fit_payoffs
 from envs.meltingpot.variant import Variant, checked_map
 from envs.references import resolve
 from envs.seeding import borrowed_global_random
@@ -214,6 +215,7 @@ class Substrate:
         changed["maxEpisodeLengthFrames"] = variant.max_length or changed["maxEpisodeLengthFrames"]
         if variant.components:
             change_components(simulation, variant.components, self._declared_arguments)
+            fit_payoffs(simulation, settings["simulation"], variant.components)
         return dict(changed)
 
     @functools.cached_property

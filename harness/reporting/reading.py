@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -169,6 +170,10 @@ def _read(folder: RunFolder, label: str, smoothing: int) -> Run:
     settings = {}
     with contextlib.suppress(InputError):
         settings = dict(_flat_settings(yaml_text.parse(text, run_folder.SPEC).data, ()))
+    # Seeds that each start from the same seed of another run are still one setting.
+    own_seed = rf"[/\\]seed-{folder.summary().get('seed')}$"
+    for key in [key for key in settings if key.endswith("init_from.run")]:
+        settings[key] = re.sub(own_seed, "", str(settings[key]))
     # A summary can be missing, and a killed run's is older than its last line.
     statistics = max([phases[-1].summary(), *records[-1:]], key=lambda s: s.get("env_steps", -1))
     return Run(

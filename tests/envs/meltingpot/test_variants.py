@@ -107,6 +107,38 @@ def test_a_map_from_a_file_is_stored_in_the_run(train, tmp_path):
     assert train({"stop.env_steps": 240}, None, resume=folder).env_steps == 240
 
 
+def stag_hunt(engine="compiled", **arguments):
+    return MeltingPotEnv(
+        "stag_hunt_in_the_matrix__repeated",
+        map="WWWWW\nWn1nW\nW 2 W\nWWWWW",
+        max_length=600,
+        components={"TheMatrix": arguments | {"disallowUnreadyInteractions": False}},
+        engine=engine,
+    )
+
+
+@pytest.mark.parametrize("engine", ["compiled", "lua"])
+def test_new_payoffs_reach_both_players_also_beyond_the_stock_colours(engine):
+    env, rng, rewards = stag_hunt(engine, matrix=[[70, 70], [70, 70]]), np.random.default_rng(0), []
+    env.reset(seed=0)
+    for _ in range(500):
+        rewards += env.step({agent: rng.integers(8) for agent in env.agents})[1].values()
+    assert set(np.round(rewards, 3)) == {0, 70}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"matrix": [[1, 2, 3]] * 3}, "2 rows of 2 finite numbers"),
+        ({"columnPlayerMatrix": [[1, 2], [3]]}, "columnPlayerMatrix must be 2 rows"),
+        ({"resultIndicatorColorIntervals": [[0, 1], [2, 9]]}, "every reward from 0 to 4"),
+    ],
+)
+def test_payoffs_that_would_crash_in_mid_run_are_refused(arguments, message):
+    with pytest.raises(EnvSetupError, match=message):
+        stag_hunt(**arguments).reset(seed=0)
+
+
 def test_players_keep_the_proportions_of_the_roles():
     env = MeltingPotEnv(substrate="bach_or_stravinsky_in_the_matrix__arena", players=4)
     assert sorted(env.agent_roles.values()) == ["bach_fan"] * 2 + ["stravinsky_fan"] * 2

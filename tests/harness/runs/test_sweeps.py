@@ -7,6 +7,7 @@ import signal
 import pytest
 import yaml
 
+import harness
 from harness import InputError, RunError
 from harness.runs.sweep import sweep as sweep_module
 from harness.runs.sweep.state import SweepState
@@ -65,6 +66,7 @@ def test_each_seed_starts_from_its_own_parent(train):
     children = train(short | {"algorithm.learning_rate": 0}, init_from=parents.folder)
     for parent, child in zip(parents.runs, children.runs, strict=True):
         assert same_arrays(weights(parent.folder), weights(child.folder))
+    assert harness.load_results(children.folder).metrics["setting"].nunique() == 1
     with pytest.raises(InputError, match="has no seed-2"):
         train(short | {"seeds": 3}, init_from=parents.folder)
 

@@ -36,7 +36,8 @@ class _Watchdog:
         return True
 
     def _run(self) -> None:
-        while sys.platform != "win32":
+        assert sys.platform != "win32"
+        while True:
             time.sleep(_TICK_SECONDS)
             if (left := self.seconds_left) is None:
                 continue

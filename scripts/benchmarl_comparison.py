@@ -13,6 +13,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import harness
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -84,7 +86,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--env-steps", type=int, default=60_000)
     flags = parser.parse_args()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
     sys.path.insert(0, flags.packages)  # For the same version of the game.
     rows: list[dict[str, Any]] = []
     record = {"standing_still": standing_still(), "rows": rows}

@@ -4,7 +4,6 @@ Run it with nothing else running. It trains in one process, on one core.
 """
 
 import json
-import os
 import pickle
 import tempfile
 from collections import Counter
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import harness
@@ -85,7 +85,7 @@ def measure(overrides: dict[str, Any]) -> dict[str, float]:
 
 
 def main() -> None:
-    os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
     measure({"stop.iterations": 1})  # This loads the compiled code.
     record = {name: measure(overrides) for name, overrides in WORKS.items()}
     OUT.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")

@@ -18,11 +18,13 @@ IS_WINDOWS = sys.platform == "win32"
 PYTHON = VENV / "Scripts" / "python.exe" if IS_WINDOWS else VENV / "bin" / "python"
 LOCK = ROOT / "requirements.lock"
 
-# Parity tests need the whole package, but not the bots that its build would download.
+# Parity tests need the whole package, but not the bots that its build would download. Its Lua
+# engine has no build for Windows.
 INSTALL_MELTING_POT = """
 import sys
 from envs.meltingpot import install
-pins = [f"--requirement={path}" for path in install.PINNED.iterdir()]
+names = ["meltingpot"] if sys.platform == "win32" else ["meltingpot", "dmlab2d"]
+pins = [f"--requirement={install.PINNED / name}.txt" for name in names]
 done = install.pip_install_without_bots(["--require-hashes", *pins])
 sys.exit(done.stderr if done.returncode else 0)
 """
@@ -57,8 +59,7 @@ def prepare(purpose: str) -> None:
     install("")
     (VENV / "ready-to-train").write_text(wanted)
     if purpose == "test":
-        if not IS_WINDOWS:  # Melting Pot's Lua engine has no build for it.
-            run(PYTHON, "-c", INSTALL_MELTING_POT)
+        run(PYTHON, "-c", INSTALL_MELTING_POT)
         install("[dev]" if IS_WINDOWS else "[dev,meltingpot]")
         stamp.write_text(wanted)
 

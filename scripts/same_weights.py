@@ -12,6 +12,7 @@ times. The exit status is 1 if any differ. The revision's runs are cached in the
 
 import argparse
 import fnmatch
+import getpass
 import hashlib
 import importlib
 import importlib.metadata
@@ -27,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-CACHE = Path(tempfile.gettempdir()) / f"same-weights-{os.getuid()}"
+CACHE = Path(tempfile.gettempdir()) / f"same-weights-{getpass.getuser()}"
 # Variables with these prefixes choose the kernels that do the arithmetic.
 KERNEL_VARIABLES = ("ATEN_", "MKL_", "ONEDNN_", "OPENBLAS_", "NPY_", "OMP_")
 LINES_SHOWN = 8

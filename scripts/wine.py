@@ -14,14 +14,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from envs.meltingpot.install import VERSION, require_package
+from envs.meltingpot.install import PINNED, pip_install_without_bots
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = Path("results/reference/wine.json")
 # Only the extra `meltingpot` needs these, and Windows cannot have that.
 NOT_FOR_WINDOWS = ("dmlab2d", "dm-meltingpot", "tensorflow", "jax", "opencv", "libclang", "keras")
 # The lock is Linux's, and names no tool that builds a package.
-ALSO_NEEDED = ("colorama", "editables", "setuptools", "pip")
+ALSO_NEEDED = ("colorama", "editables", "setuptools", "pip", "wheel")
 # Wine 8 lacks the library that Rust's extensions get random bytes from.
 RANDOM_BYTES = "LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
 
@@ -38,10 +38,8 @@ def install(folder: Path) -> None:
     (folder / "random.def").write_text(RANDOM_BYTES)
     library = ["-m", "i386pep", "--shared", "--entry", "0", "-o", "bcryptprimitives.dll"]
     subprocess.check_call(["ld", *library, "random.def"], cwd=folder)
-    cached = folder / "cache" / f"meltingpot-{VERSION}-cpython-311-win-amd64" / "meltingpot"
-    without_models = shutil.ignore_patterns("saved_models")
-    source = require_package("meltingpot")
-    shutil.copytree(source, cached / "meltingpot", ignore=without_models, dirs_exist_ok=True)
+    source = ["--dest", str(folder / "wheels"), "--requirement", str(PINNED / "meltingpot.txt")]
+    pip_install_without_bots(source, action="download").check_returncode()
 
 
 def environment(folder: Path) -> dict[str, str]:

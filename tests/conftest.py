@@ -13,6 +13,7 @@ from hypothesis import settings
 
 import envs  # noqa: F401 - keeps RLlib from importing TensorFlow
 import harness
+from envs.meltingpot import install
 from harness.commands import run_command
 from tests.players.launchers import make_launchers
 from tests.support import QUICK, servers, signals_not_ignored, tiers
@@ -61,6 +62,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(autouse=install.platform_problem() is not None)
+def skip_at_the_lua_engine(request, monkeypatch):
+    """Where that engine has no build, skip a test at the moment that it asks for it."""
+    if request.path.name != "test_install.py":
+        monkeypatch.setattr(install, "platform_problem", lambda: pytest.skip("no Lua engine"))
 
 
 @pytest.fixture

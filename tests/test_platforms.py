@@ -17,6 +17,7 @@ import wandb
 from harness.cluster import reaper
 from harness.console import display
 from harness.errors import RunError
+from harness.spec import sources
 from harness.store import storage
 from harness.text import shell_command
 from harness.tracking import connecting
@@ -117,6 +118,13 @@ def test_each_script_for_users_has_a_batch_file():
         batch = (ROOT / "scripts" / f"{name}.cmd").read_bytes()
         assert f'prepare_venv.py" {name}'.encode() in batch
         assert batch.count(b"\n") == batch.count(b"\r\n")
+
+
+def test_a_path_from_another_system_stays_as_it_was_stored(tmp_path):
+    foreign = "/srv/runs/old" if sys.platform == "win32" else r"C:\runs\old"
+    draft = sources.find({"population": {"guests": {"old": {"run": foreign}}}}).drafts[0]
+    sources.anchor_paths(draft, tmp_path)
+    assert draft.get("population", "guests", "old", "run") == foreign
 
 
 def test_an_intel_mac_is_told_why_it_cannot_install(monkeypatch):

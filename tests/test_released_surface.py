@@ -354,7 +354,8 @@ def dry_run(cli, given, flags=""):
     """Returns the resolved form of a small spec that has the top-level keys of `given`."""
     spec = {"env": {"factory": "envs.probes:Identity"}, "stop": {"env_steps": 100_000}, **given}
     Path("case.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
-    status, output, errors = cli("train", "--exp", "case.yaml", "--dry-run", *shlex.split(flags))
+    words = shlex.split(flags.replace("\\", "\\\\"))  # Windows' paths have backslashes.
+    status, output, errors = cli("train", "--exp", "case.yaml", "--dry-run", *words)
     assert status == 0, errors
     return yaml.safe_load(output)
 

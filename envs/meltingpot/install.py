@@ -95,8 +95,10 @@ def platform_problem() -> str | None:
     return None
 
 
-def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProcess[str]:
-    """Run `pip install` so that Melting Pot's build does not download the scenario bots.
+def pip_install_without_bots(
+    arguments: list[str], action: str = "install"
+) -> subprocess.CompletedProcess[str]:
+    """Run `pip install`, or another action, so that Melting Pot's build downloads no bots.
 
     The build takes an asset archive that it finds in the temporary folder, so it gets an empty
     one. Nothing is cached, or a later install that wants the bots would get this build.
@@ -112,7 +114,7 @@ def pip_install_without_bots(arguments: list[str]) -> subprocess.CompletedProces
                 "-P",
                 "-m",
                 "pip",
-                "install",
+                action,
                 "--no-cache-dir",
                 "--no-deps",
                 *arguments,

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from envs.errors import suggest
@@ -147,11 +147,17 @@ def plain_data(value: Any, depth: int = 0) -> Any:
     )
 
 
+def _is_another_systems(path: str) -> bool:
+    """Return whether a path is absolute only elsewhere, as in a run moved to or from Windows."""
+    forms = PurePosixPath(path), PureWindowsPath(path)
+    return not Path(path).is_absolute() and any(form.is_absolute() for form in forms)
+
+
 def anchor_paths(draft: Draft, folder: Path) -> None:
     """Make the draft's relative paths absolute, in place, starting from `folder`."""
 
     def absolute(path: Any) -> Any:
-        if not isinstance(path, str) or "://" in path:
+        if not isinstance(path, str) or "://" in path or _is_another_systems(path):
             return path
         return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 

@@ -89,5 +89,6 @@ def test_it_can_be_turned_off(pinned, monkeypatch):
 def test_an_unsupported_platform_is_named(pinned, monkeypatch, system, libc, explanation):
     monkeypatch.setattr(platform, "system", lambda: system)
     monkeypatch.setattr(platform, "libc_ver", lambda: libc)
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     with pytest.raises(EnvSetupError, match=explanation):
         install.require_package("dmlab2d")

@@ -18,6 +18,7 @@ from envs.unity.sensors import Sensor
 from envs.unity.statistics import GameStatistics
 from tests.players import wire
 from tests.players.script import announcement, report
+from tests.support.platforms import not_on_windows
 
 Observation = schema.message_class("Observation")
 Announcement = schema.message_class("Announcement")
@@ -282,6 +283,7 @@ def test_a_build_is_found_on_each_system(tmp_path, platform, given, files, expec
     ("file", "problem"),
     [("Other", "was not found"), ("Game.x86_64", "chmod"), ("Game.exe", "is for Windows")],
 )
+@not_on_windows("its files have no mode")
 def test_an_unusable_build_is_explained(tmp_path, file, problem):
     (tmp_path / file).touch(0o644)
     with pytest.raises(UnityError, match=problem):

@@ -11,12 +11,14 @@ import psutil
 import pytest
 
 from envs.unity import UnityError, schema, side_channels
+from envs.unity.builds import find_program
 from envs.unity.errors import PlayerError
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
 from tests.players import wire
 from tests.players.script import announcement, report
 from tests.support import ROOT, wait_until
+from tests.support.platforms import not_on_windows, not_under_wine
 from tests.support.unity import PLAYERS, Echo, log_entries, orders_in, player, replaying
 
 A, B = "A?team=0", "B?team=1"
@@ -157,6 +159,7 @@ def test_a_channel_that_nothing_reads_is_reported_once(start, tmp_path):
     assert str(uuid.UUID(int=7)) in note
 
 
+@not_under_wine
 def test_players_get_separate_ports_on_loopback_only(start):
     scenes = [start(player("duel")) for _ in range(2)]
     ports = {scene.connection.port for scene in scenes}
@@ -170,9 +173,10 @@ def test_players_get_separate_ports_on_loopback_only(start):
         start(player("duel"), port=min(ports))
 
 
+@not_under_wine
 def test_the_editor_dials_in_and_a_second_one_is_turned_away(start):
     scene = start({}, port=0)
-    command = [PLAYERS / "duel.x86_64", "--mlagents-port", str(scene.connection.port)]
+    command = [find_program(str(PLAYERS / "duel")), "--mlagents-port", str(scene.connection.port)]
     with contextlib.ExitStack() as stack:
 
         def press_play():
@@ -187,6 +191,7 @@ def test_the_editor_dials_in_and_a_second_one_is_turned_away(start):
         assert all(len(scene.step({})) in (16, 32) for _ in range(300))
 
 
+@not_under_wine
 def test_the_editor_is_waited_for_on_loopback_or_on_the_address_given(start):
     for given, address in [({}, "127.0.0.1"), ({"editor_address": "127.0.0.2"}, "127.0.0.2")]:
         port = start({}, port=0, **given).connection.port
@@ -249,6 +254,7 @@ def test_each_failure_names_its_cause_and_leaves_no_player(
     assert is_gone(scene.connection.player.pid)
 
 
+@not_on_windows("its builds end in .exe")
 def test_a_file_that_is_no_program_is_explained(start, tmp_path):
     (tmp_path / "game").write_bytes(b"\0\1\2")
     (tmp_path / "game").chmod(0o755)

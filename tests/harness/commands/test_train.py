@@ -1,7 +1,6 @@
 """The `train` command: its flags, its refusals and what it prints."""
 
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -123,7 +122,7 @@ def test_a_users_own_envs_package_is_detected(tmp_path):
 def test_the_live_view_on_a_terminal_and_a_hang_up(tmp_path):
     spec = {**QUICK, **game("Faulty", delay=0.002), "stop": {"time": "1h"}}
     (tmp_path / "x.yaml").write_text(yaml.safe_dump(spec))
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     process = subprocess.Popen(
         [sys.executable, "-m", "harness.train", "--exp=x.yaml", "--run-id=run", "--num-workers=0"],
         cwd=tmp_path,

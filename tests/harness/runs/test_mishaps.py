@@ -19,6 +19,7 @@ from harness.evaluation.periodic import PeriodicEvaluation
 from harness.runs.output.attempt import Attempt
 from harness.spec import yaml_text
 from tests.support import QUICK, lines, summary
+from tests.support.platforms import not_on_windows
 
 TWO_UPDATES = {"algorithm.env_steps_per_update": 100, "stop.env_steps": 200}
 
@@ -30,6 +31,7 @@ def resume(cli, run, *flags):
     return out + err
 
 
+@not_on_windows("it does not move a folder with an open file")
 def test_a_run_goes_on_where_its_folder_was_moved(train, monkeypatch, tmp_path):
     receive = Attempt.receive
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_the_run_folder(train):
     assert_curves_are_whole(result.folder, [100, 200, 250])
     written = summary(result.folder)
     assert (written["status"], written["seed"], written["agent_steps"]) == ("finished", 3, 500)
-    assert written["packages"]["torch"] == torch.__version__
+    assert written["packages"]["torch"] == metadata.version("torch")
     last_twenty = [e["return_per_capita"] for e in lines(result.folder, "episodes.jsonl")[-20:]]
     assert written["return_per_capita"] == pytest.approx(np.mean(last_twenty))
     timers = json.loads((result.folder / "timers.json").read_text())

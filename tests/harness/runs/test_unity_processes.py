@@ -64,12 +64,12 @@ def test_several_learners_and_runners_take_a_late_behaviour_and_export_on_ctrl_c
         assert_exported(command.run, policy)
 
 
-@pytest.mark.parametrize(("flags", "number"), [([], signal.SIGKILL), (["--local"], signal.SIGINT)])
-def test_a_player_that_never_connects_does_not_outlive_the_run(tmp_path, flags, number):
+@pytest.mark.parametrize(("flags", "name"), [([], "SIGKILL"), (["--local"], "SIGINT")])
+def test_a_player_that_never_connects_does_not_outlive_the_run(tmp_path, flags, name):
     spec = unity_spec({**player("duel", "--never-connect"), "timeout": "1h"})
     with unity_command(tmp_path, spec, "--num-envs", 2, *flags) as command:
         command.until(lambda: len(players_of(command)) == 2)
-        command.process.send_signal(number)
+        command.process.send_signal(number := signal.Signals[name])
         assert command.finish() == (130 if flags else -number)
     assert not [
         each for each in psutil.process_iter(["cmdline"]) if str(tmp_path) in str(each.info)

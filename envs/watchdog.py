@@ -36,12 +36,11 @@ class _Watchdog:
         return True
 
     def _run(self) -> None:
-        assert sys.platform != "win32"
         while True:
             time.sleep(_TICK_SECONDS)
             if (left := self.seconds_left) is None:
                 continue
-            if left < 0:
+            if left < 0 and sys.platform != "win32":
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
             elif self.seconds_left is left:
                 self.seconds_left = left - _TICK_SECONDS

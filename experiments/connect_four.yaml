@@ -10,6 +10,7 @@ algorithm:
   gamma: 0.8
   minibatch_size: 256
   epochs: 3
-self_play: {save_every: 5k, window: 30, latest: 0.3, team_change: 2k}
+# Its early selves are nearly random. Without them as opponents, it forgets how to beat such play.
+self_play: {save_every: 10k, window: 40, latest: 0, team_change: 2k}
 resources: {envs_per_runner: 16}
-stop: {env_steps: 800k}
+stop: {env_steps: 400k}

@@ -20,6 +20,7 @@ def end_family(pid: int) -> None:
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+            os.kill(pid, signal.SIGTERM)  # In case that program is restricted, or lacks /T.
         else:
             os.killpg(pid, signal.SIGKILL)
 

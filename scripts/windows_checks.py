@@ -1,4 +1,4 @@
-"""Trains, interrupts, resumes and exports on Windows, through Ray, and records what passed.
+"""Trains, interrupts, resumes and exports on Windows, through Ray.
 
 Run it with the Python in .venv. Arguments choose among the checks.
 """
@@ -6,7 +6,6 @@ Run it with the Python in .venv. Arguments choose among the checks.
 import contextlib
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,6 @@ import psutil
 from harness.exporting import contract
 
 ROOT = Path(__file__).resolve().parents[1]
-OUT = ROOT / "results/reference/wine.json"
 SECONDS = 900
 # Windows sends Ctrl-C to all that share a console, so a helper joins the command's own.
 PRESS_CTRL_C = """
@@ -125,8 +123,6 @@ def main() -> int:
         except (AssertionError, psutil.TimeoutExpired, subprocess.SubprocessError):
             traceback.print_exc()
         print(name, "passed" if passed[name] else f"failed in {Path.cwd()}", flush=True)
-    record = {"python": platform.python_version(), "passed": passed}
-    OUT.write_text(json.dumps(record, indent=1) + "\n", newline="\n")
     return not all(passed.values())
 
 

@@ -1,7 +1,7 @@
 """Runs a copy of this checkout with Windows' own Python, under Wine 8.
 
     wine.py FOLDER install         fetches Windows' Python and wheels into FOLDER
-    wine.py FOLDER check           runs scripts/windows_checks.py, and records what passed
+    wine.py FOLDER check           runs scripts/windows_checks.py
     wine.py FOLDER run COMMAND...  runs a command in cmd, such as: scripts\\test --quick
 
 It needs wine, micromamba and binutils. Only `install` uses the network, and it starts no Wine.
@@ -17,7 +17,6 @@ from pathlib import Path
 from envs.meltingpot.install import PINNED, pip_install_without_bots
 
 ROOT = Path(__file__).resolve().parents[1]
-RECORD = Path("results/reference/wine.json")
 # Only the extra `meltingpot` needs these, and Windows cannot have that.
 NOT_FOR_WINDOWS = ("dmlab2d", "dm-meltingpot", "tensorflow", "jax", "opencv", "libclang", "keras")
 # The lock is Linux's, and names no tool that builds a package.
@@ -103,9 +102,7 @@ def main() -> int:
     if flags.action == "run":
         return run(folder, flags.command)
     checks = [r".venv\Scripts\python", r"scripts\windows_checks.py", *flags.command]
-    status = run(folder, [r"scripts\train", "--list"]) or run(folder, checks)
-    shutil.copy(folder / "checkout" / RECORD, ROOT / RECORD)
-    return status
+    return run(folder, [r"scripts\train", "--list"]) or run(folder, checks)
 
 
 if __name__ == "__main__":

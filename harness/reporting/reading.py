@@ -170,8 +170,9 @@ def _read(folder: RunFolder, label: str, smoothing: int) -> Run:
     settings = {}
     with contextlib.suppress(InputError):
         settings = dict(_flat_settings(yaml_text.parse(text, run_folder.SPEC).data, ()))
+    summary = folder.summary()
     # Seeds that each start from the same seed of another run are still one setting.
-    own_seed = rf"[/\\]seed-{folder.summary().get('seed')}$"
+    own_seed = rf"[/\\]seed-{summary.get('seed')}$"
     for key in [key for key in settings if key.endswith("init_from.run")]:
         settings[key] = re.sub(own_seed, "", str(settings[key]))
     # A summary can be missing, and a killed run's is older than its last line.
@@ -179,7 +180,7 @@ def _read(folder: RunFolder, label: str, smoothing: int) -> Run:
     return Run(
         label,
         folder,
-        folder.summary(),
+        summary,
         statistics,
         text,
         settings,

@@ -9,6 +9,7 @@ from typing import Any
 from envs.description import AgentId, team_indices
 from harness.errors import RunError
 from harness.policy.description import PolicyDescription
+from harness.spec.blocks.algorithms import PolicyGradientSpec
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
@@ -121,6 +122,17 @@ class Plan:
             return False
         are_taken = all(spec.algorithm_for(name).needs.takes_tiles for name in self.policies)
         return are_taken and all(each.convolves_by_tile(side) for each in self.descriptions)
+
+    @property
+    def uses_kernels(self) -> bool:
+        """Whether the run loads `harness.kernels`, for those networks that they can compute.
+
+        Unity's small minibatches repay loading Numba. Other games that are not dense seldom do.
+        """
+        if self.has_late_spaces:
+            blocks = self.spec.blocks("algorithm").values()
+            return any(isinstance(b, PolicyGradientSpec) and not b.signals for b in blocks)
+        return self.is_dense and any(each.has_kernels for each in self.policies.values())
 
     @property
     def acts_on_gpu(self) -> bool:

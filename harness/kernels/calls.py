@@ -3,7 +3,7 @@
 import numpy as np
 
 from envs.compiling import Kernel
-from harness.kernels import mlp, ppo
+from harness.kernels import activations, mlp, ppo
 
 gradients = Kernel(ppo.gradients, "the learner")
 adam_step = Kernel(ppo.adam_step)
@@ -20,10 +20,10 @@ def compile_missing() -> None:
         return np.zeros(shape, np.float32)
 
     layers = np.array([(1, 2, 0, 1, 0, mlp.NONE, True)], mlp.LAYER)
-    network = mlp.Mlp(layers, floats(4), 1, floats(0), floats(0))
+    network = mlp.Mlp(layers, floats(4), activations.RELU, np.ones(1, np.int64), 0, *floats(2, 0))
     rows = np.zeros(1, np.int64)
-    seen = mlp.Observations(np.zeros((1, 1), np.uint8), floats(1, 0), 0, rows)
-    targets = ppo.Targets(*floats(4, 1))
+    seen = mlp.Observations(np.zeros((1, 1), np.uint8), floats(1, 0), 0, rows, floats(1, 0) > 0)
+    targets = ppo.Targets(floats(1, 1), *floats(3, 1))
     statistics = np.zeros((1, len(ppo.STATISTICS)))
     loss = ppo.LossWeights(0.2, 0.0, 0.0)
     gradients(network, seen, targets, loss, rows, rows, floats(2, 3), floats(1, 4), statistics)

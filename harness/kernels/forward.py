@@ -15,6 +15,7 @@ class KernelForward:
     def __init__(self, network: PolicyNetwork, with_values: bool) -> None:
         blas.use_one_thread()
         self._packed = PackedNetwork(network)
+        self._logit_count = network.codec.logit_count
         self.with_values = with_values
         self._watch = WeightWatch([network.state_dict()])
         self._rows = np.arange(0)
@@ -28,7 +29,7 @@ class KernelForward:
         if count > len(self._rows):
             self._rows = np.arange(count)
             self._scratch = np.empty(count * self._packed.columns, np.float32)
-        logits = np.empty((count, self._mlp.action_count), np.float32)
+        logits = np.empty((count, self._logit_count), np.float32)
         values = np.empty(count, np.float32)
         calls.predict(self._mlp, seen, self._rows[:count], self._scratch, logits, values)
         return NetworkOutput(logits, None, values if self.with_values else None)

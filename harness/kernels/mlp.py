@@ -1,16 +1,18 @@
-"""The forward and backward pass of ReLU layers with an action head and a value head."""
+"""The forward and backward pass of fully connected layers with an action head and a value head."""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from envs.compiling import array_view, compiled
-from harness.policy.description import NORMALIZED_RANGE
+from envs.compiling import array_view, compiled, inlined
+from harness.kernels import activations
+from harness.policy.description import LOG_STD_RANGE, MASK_PENALTY, NORMALIZED_RANGE
 
 # A layer reads the activations that begin at `source`, and writes those at `target`. Both are
 # counted in columns, and the network's input begins at 0. The others are places in `weights`: the
 # matrix [outputs, inputs], which its bias follows, and the agents' embeddings or else NONE.
+# With any activation but ReLU, a hidden layer's slopes follow its activations.
 LAYER = np.dtype(
     [
         (name, np.int64)
@@ -20,6 +22,7 @@ LAYER = np.dtype(
 NONE = -1
 
 _LOW, _HIGH = map(np.float32, NORMALIZED_RANGE)
+_LOWEST_LOG_STD, _HIGHEST_LOG_STD = map(np.float32, LOG_STD_RANGE)
 # Lets sums be vectorised. NaN and infinity still spread as usual.
 vectorised = functools.partial(compiled, fastmath={"reassoc", "contract"})
 
@@ -31,7 +34,11 @@ class Mlp(NamedTuple):
     # output, and the logits are the first head's first outputs.
     layers: np.ndarray
     weights: np.ndarray
-    action_count: int
+    activation: int
+    # int64: the size of each discrete branch. The continuous actions' means follow their logits.
+    branches: np.ndarray
+    # The number of continuous actions. Their log standard deviations are the last weights.
+    continuous: int
     # Each input becomes clip((x − mean) × scale). Without a normaliser, these are empty.
     mean: np.ndarray
     scale: np.ndarray
@@ -44,6 +51,7 @@ class Observations(NamedTuple):
     numbers: np.ndarray  # float32 [rows, numbers]
     pixel_start: int
     agents: np.ndarray  # int64 [rows], or empty
+    forbidden: np.ndarray  # bool [rows, discrete actions], or [rows, 0] without a mask
 
 
 @array_view
@@ -82,6 +90,13 @@ def action_head(mlp: Mlp) -> np.void:
     return mlp.layers[index]
 
 
+@inlined
+def log_std(mlp: Mlp, action: int) -> np.float32:
+    """Return a continuous action's log standard deviation, within its limits."""
+    value = mlp.weights[len(mlp.weights) - mlp.continuous + action]
+    return min(max(value, _LOWEST_LOG_STD), _HIGHEST_LOG_STD)
+
+
 @functools.partial(vectorised, forceinline=True)
 def add(total: np.ndarray, more: np.ndarray) -> None:
     """Add `more` to `total`, in place."""
@@ -112,12 +127,13 @@ def forward(mlp: Mlp, seen: Observations, rows: np.ndarray, scratch: np.ndarray)
         for column in range(len(mean)):
             standardised = (values[column] - mean[column]) * scale[column]
             values[column] = min(max(standardised, _LOW), _HIGH)
+    is_smooth = mlp.activation != activations.RELU
     for layer in mlp.layers:
         outputs = block(scratch, layer["target"], count, layer["outputs"])
         source = block(scratch, layer["source"], count, layer["inputs"])
         _multiply(source, _matrix(layer, mlp.weights).T, outputs)
         bias = _bias(layer, mlp.weights)
-        floor = np.float32(-np.inf if layer["is_head"] else 0)
+        floor = np.float32(-np.inf if layer["is_head"] or is_smooth else 0)
         for index in range(count):
             values = outputs[index]
             if layer["embeddings"] != NONE:
@@ -125,6 +141,15 @@ def forward(mlp: Mlp, seen: Observations, rows: np.ndarray, scratch: np.ndarray)
             for column in range(len(bias)):
                 value = values[column] + bias[column]
                 values[column] = floor if value < floor else value
+        if is_smooth and not layer["is_head"]:
+            slopes = block(scratch, layer["target"] + layer["outputs"], count, layer["outputs"])
+            activations.apply_smooth(mlp.activation, outputs.reshape(-1), slopes.reshape(-1))
+    head = action_head(mlp)
+    logits = block(scratch, head["target"], count, head["outputs"])
+    for index in range(count):
+        for action in range(seen.forbidden.shape[1]):
+            if seen.forbidden[rows[index], action]:
+                logits[index, action] -= np.float32(MASK_PENALTY)
 
 
 @vectorised
@@ -157,13 +182,9 @@ def backward(
         if layer["source"]:
             earlier = block(deltas, layer["source"], count, layer["inputs"])
             _multiply(delta, _matrix(layer, mlp.weights), earlier)
-            _through_relu(earlier.reshape(-1), source.reshape(-1))
-
-
-@vectorised
-def _through_relu(deltas: np.ndarray, activations: np.ndarray) -> None:
-    for index in range(len(deltas)):
-        deltas[index] = deltas[index] if activations[index] > 0 else np.float32(0)
+            offset = 0 if mlp.activation == activations.RELU else layer["inputs"]
+            kept = block(scratch, layer["source"] + offset, count, layer["inputs"])
+            activations.through(mlp.activation, earlier.reshape(-1), kept.reshape(-1))
 
 
 def predict(
@@ -174,15 +195,18 @@ def predict(
     logits: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Write the `logits` [rows, actions] and `values` [rows] of these rows of `seen`."""
+    """Write the `logits` [rows, logit_count] and `values` [rows] of these rows of `seen`."""
     forward(mlp, seen, rows, scratch)
     head, last = action_head(mlp), mlp.layers[-1]
     scores = block(scratch, head["target"], len(rows), head["outputs"])
     estimates = block(scratch, last["target"], len(rows), last["outputs"])
+    computed = logits.shape[1] - mlp.continuous
     for index in range(len(rows)):
         values[index] = estimates[index, -1]
-        for action in range(mlp.action_count):
+        for action in range(computed):
             logits[index, action] = scores[index, action]
+        for action in range(mlp.continuous):
+            logits[index, computed + action] = log_std(mlp, action)
 
 
 def sum_inputs(seen: Observations, rows: np.ndarray, row: np.ndarray, sums: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.kernels import activations
 from harness.kernels.mlp import LAYER, NONE, Mlp, Observations
 from harness.policy.description import AGENT_INDEX, VARIANCE_FLOOR
 from harness.policy.network import PolicyNetwork, Trunk
@@ -21,9 +22,10 @@ class PackedNetwork:
 
     def __init__(self, network: PolicyNetwork) -> None:
         self._network = network
+        self._activation = activations.CODES[network.description.network.activation]
         self.parameters: list[Tensor] = []
         self._layers: list[tuple[int, ...]] = []
-        # Of all activations of one row, the input included.
+        # Of all activations of one row, with the input and any slopes.
         self.columns = network.vector_size
         if network.critic_trunk is None:
             self._add_trunk(network.trunk, [network.action_head, network.value_head])
@@ -32,6 +34,9 @@ class PackedNetwork:
             self._add_trunk(network.trunk, [network.action_head])
             self._actor_layers = len(self._layers)
             self._add_trunk(network.critic_trunk, [network.value_head])
+        if network.log_std is not None:
+            self.parameters.append(network.log_std)
+        self._mask = network.description.mask
         parts = network.description.flat
         self._pixels = next((part.name for part in parts if part.kind == "pixels"), None)
         self._numbers = [part.name for part in parts if part.kind != "pixels"]
@@ -47,7 +52,9 @@ class PackedNetwork:
         if (normalizer := self._network.normalizer) is not None:
             mean = normalizer.mean.numpy().copy()
             scale = (normalizer.variance + VARIANCE_FLOOR).rsqrt().numpy()
-        return Mlp(layers, flatten(self.parameters), self._network.codec.branches[0], mean, scale)
+        weights, codec = flatten(self.parameters), self._network.codec
+        branches = np.array(codec.branches, np.int64)
+        return Mlp(layers, weights, self._activation, branches, codec.continuous, mean, scale)
 
     def observations(self, inputs: Mapping[str, np.ndarray]) -> Observations:
         """Return a network's inputs, each [rows, ...], in the kernels' form."""
@@ -66,6 +73,7 @@ class PackedNetwork:
             joined,
             self._pixel_start,
             np.require(agents, None, ["C", "W"]),
+            np.equal(inputs[self._mask.name] if self._mask else joined[:, :0], 0, order="C"),
         )
 
     def _add_trunk(self, trunk: Trunk, heads: list[Any]) -> None:
@@ -89,7 +97,8 @@ class PackedNetwork:
             (linears[0].in_features, outputs, source, target, self._size(), embeddings, is_head)
         )
         self.parameters += [each.weight for each in linears] + [each.bias for each in linears]
-        self.columns += outputs
+        has_slopes = not is_head and self._activation != activations.RELU
+        self.columns += 2 * outputs if has_slopes else outputs
         return target
 
     def _size(self) -> int:

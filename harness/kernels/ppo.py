@@ -1,4 +1,4 @@
-"""The gradient of PPO's loss for one discrete action, and Adam's step."""
+"""The gradient of PPO's loss, and Adam's step."""
 
 import math
 from typing import NamedTuple
@@ -13,18 +13,20 @@ from harness.kernels.mlp import (
     backward,
     block,
     forward,
+    log_std,
     vectorised,
 )
 
 STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "clipped")
 # A dead unit's moments fade for ever, and many CPUs are very slow on the smallest numbers.
 _NEGLIGIBLE = np.float32(1e-30)
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class Targets(NamedTuple):
-    """What the loss compares the network with. Each is float32 [rows]."""
+    """What the loss compares the network with. Each is float32 [rows] unless noted."""
 
-    actions: np.ndarray
+    actions: np.ndarray  # [rows, branches + continuous actions]
     log_probs: np.ndarray
     advantages: np.ndarray
     values: np.ndarray
@@ -77,9 +79,15 @@ def gradients(
         logit_deltas = block(scratch[1], head["target"], len(rows), head["outputs"])
         values = block(scratch[0], last["target"], len(rows), last["outputs"])
         value_deltas = block(scratch[1], last["target"], len(rows), last["outputs"])
+        of_log_std = out[part, len(mlp.weights) - mlp.continuous :]
+        of_log_std[:] = 0
         for index, row in enumerate(rows):
-            scores, deltas = logits[index, : mlp.action_count], logit_deltas[index]
-            _policy_terms(scores, targets, row, loss, 1 / size, deltas, statistics[part])
+            scores, deltas, action = logits[index], logit_deltas[index], targets.actions[row]
+            log_ratio = _log_prob(mlp, scores, action, deltas) - targets.log_probs[row]
+            slope = _objective(log_ratio, targets.advantages[row], loss, 1 / size, statistics[part])
+            scales = slope / size, loss.entropy / size
+            entropy = _policy_deltas(mlp, scores, action, scales, deltas, of_log_std)
+            statistics[part, 2] += entropy / size
             error = values[index, -1] - targets.values[row]
             value_deltas[index, -1] = 2 * loss.value * error / size
             statistics[part, 1] += error * error / size
@@ -87,33 +95,43 @@ def gradients(
 
 
 @vectorised
-def _policy_terms(
-    logits: np.ndarray,
-    targets: Targets,
-    row: int,
-    loss: LossWeights,
-    share: float,
-    deltas: np.ndarray,
-    statistics: np.ndarray,
-) -> None:
-    """Write the gradient of one row's policy and entropy terms for its logits into `deltas`."""
-    largest = logits[0]
-    for logit in logits:
-        largest = max(largest, logit)
-    total = np.float32(0)
-    for index, logit in enumerate(logits):
-        deltas[index] = math.exp(logit - largest)
-        total += deltas[index]
-    log_total = largest + math.log(total)
-    entropy = 0.0
-    for index, logit in enumerate(logits):
-        deltas[index] /= total
-        entropy -= deltas[index] * (logit - log_total)
-    action = int(targets.actions[row])
-    advantage = targets.advantages[row]
-    log_ratio = logits[action] - log_total - targets.log_probs[row]
+def _log_prob(mlp: Mlp, logits: np.ndarray, action: np.ndarray, kept: np.ndarray) -> float:
+    """Return the log-probability of one row's action.
+
+    For `_policy_deltas`, it turns the discrete `logits` into log-probabilities, and writes their
+    probabilities into `kept`, followed by the continuous actions' standardised noise.
+    """
+    result, start = 0.0, 0
+    for branch, size in enumerate(mlp.branches):
+        scores, shares = logits[start : start + size], kept[start : start + size]
+        largest = scores[0]
+        for score in scores:
+            largest = max(largest, score)
+        total = np.float32(0)
+        for index in range(size):
+            scores[index] -= largest
+            shares[index] = math.exp(scores[index])
+            total += shares[index]
+        log_total = math.log(total)
+        for index in range(size):
+            scores[index] -= log_total
+            shares[index] /= total
+        result += scores[int(action[branch])]
+        start += size
+    for index in range(mlp.continuous):
+        spread = log_std(mlp, index)
+        noise = (action[len(mlp.branches) + index] - logits[start + index]) * math.exp(-spread)
+        kept[start + index] = noise
+        result -= 0.5 * noise * noise + spread + _HALF_LOG_TAU
+    return result
+
+
+@vectorised
+def _objective(
+    log_ratio: float, advantage: float, loss: LossWeights, share: float, statistics: np.ndarray
+) -> float:
+    """Add a row's `share` to `statistics`, and return the objective's derivative by `log_ratio`."""
     ratio = math.exp(log_ratio)
-    # `slope` is the objective's derivative by the action's log-probability.
     if math.isinf(loss.clip):
         objective, slope = advantage * log_ratio, advantage
     else:
@@ -121,13 +139,44 @@ def _policy_terms(
         limit = 1 + math.copysign(loss.clip, advantage)
         if advantage * (ratio - limit) > 0:
             objective, slope = advantage * limit, 0.0
-    for index, logit in enumerate(logits):
-        deltas[index] *= share * (slope + loss.entropy * (logit - log_total + entropy))
-    deltas[action] -= share * slope
     statistics[0] -= share * objective
-    statistics[2] += share * entropy
     statistics[3] += share * (ratio - 1 - log_ratio)
     statistics[4] += share * (abs(ratio - 1) > loss.clip)
+    return slope
+
+
+@vectorised
+def _policy_deltas(
+    mlp: Mlp,
+    log_probs: np.ndarray,
+    action: np.ndarray,
+    scales: tuple[float, float],
+    deltas: np.ndarray,
+    of_log_std: np.ndarray,
+) -> float:
+    """Return one row's entropy, after `_log_prob` has filled `log_probs` and `deltas`.
+
+    The loss is −`scales` · (the action's log-probability, the entropy). Its gradient for the
+    logits replaces `deltas`, and that for the log standard deviations is added to `of_log_std`.
+    """
+    slope, bonus = scales
+    total, start = 0.0, 0
+    for branch, size in enumerate(mlp.branches):
+        entropy = 0.0
+        for index in range(start, start + size):
+            entropy -= deltas[index] * log_probs[index]
+        for index in range(start, start + size):
+            deltas[index] *= slope + bonus * (log_probs[index] + entropy)
+        deltas[start + int(action[branch])] -= slope
+        total += entropy
+        start += size
+    for index in range(mlp.continuous):
+        spread, noise = log_std(mlp, index), deltas[start + index]
+        deltas[start + index] = -slope * noise * math.exp(-spread)
+        if spread == mlp.weights[len(mlp.weights) - mlp.continuous + index]:  # Not at a limit.
+            of_log_std[index] -= slope * (noise * noise - 1) + bonus
+        total += spread + _HALF_LOG_TAU + 0.5
+    return total
 
 
 def adam_step(

@@ -67,11 +67,12 @@ def make_plan(phase: Phase, local: bool) -> Plan:
         refuse(list(_problems(phase, plan)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
     is_dense = kind_of(spec.env).has_games and not user_code.watches_games(spec)
-    if is_dense and any(each.has_kernels for each in plan.policies.values()):
+    plan = dataclasses.replace(plan, search_path=search_path, is_dense=is_dense)
+    if plan.uses_kernels:
         from harness.kernels import calls
 
         calls.compile_missing()  # Here, the user sees why the first start takes longer.
-    return dataclasses.replace(plan, search_path=search_path, is_dense=is_dense)
+    return plan
 
 
 def warnings_about(

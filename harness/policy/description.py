@@ -139,15 +139,14 @@ class PolicyDescription(BaseModel):
 
     @property
     def has_kernels(self) -> bool:
-        """Whether `harness.kernels` runs it: ReLU layers from flat inputs to a discrete action."""
+        """Whether `harness.kernels` runs it: hidden layers on flat inputs, with or without mask."""
         spec = self.network
-        codec = self.codec()
         return (
-            self.flat == list(self.observations)
+            bool(self.flat)
+            and self.flat == [part for part in self.observations if part.kind != "mask"]
             and sum(part.kind == "pixels" for part in self.flat) <= 1
-            and spec.activation == "relu"
             and not (spec.users_class or spec.lstm or spec.previous_action)
-            and (len(codec.branches), codec.continuous) == (1, 0)
+            and not (self.style == "squashed" and self.codec().continuous)
         )
 
     def convolves_by_tile(self, side: int) -> bool:

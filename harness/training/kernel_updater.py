@@ -25,6 +25,8 @@ from harness.training.optimization import Updater, add_moments
 # the threads do not change the result.
 _ROWS_PER_PART = 256
 _MIN_PARTS, _MAX_PARTS = 2, 8
+# In rows times weights. Handing less to another thread takes longer than doing it.
+_LEAST_SHARED_WORK = 5_000_000
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -70,7 +72,7 @@ class KernelUpdater(Updater):
             *map(float, (group["lr"], *group["betas"], group["eps"], spec.max_gradient_norm))
         )
         weights = schedules.get("clip", math.inf), spec.value_weight, schedules["entropy"]
-        actions = data.fragment.steps["action"][:, 0]
+        actions = data.fragment.steps["action"]
         columns = actions, data.log_probs, data.standardised_advantages(), data.value_targets
         shared = (
             network,
@@ -88,12 +90,12 @@ class KernelUpdater(Updater):
         gradient = np.empty((part_count, len(network.weights)), np.float32)
         statistics = np.zeros((part_count, len(ppo.STATISTICS)))
         scratch_shape = 2, math.ceil(size / part_count) * self._packed.columns
+        is_small = size * len(network.weights) < _LEAST_SHARED_WORK
+        threads = 1 if is_small else min(part_count, torch.get_num_threads())
         # For each thread: its parts, and the arrays that it works in.
         first, *others = [
             (parts, np.empty(scratch_shape, np.float32), gradient, statistics)
-            for parts in np.array_split(
-                np.arange(part_count), min(part_count, torch.get_num_threads())
-            )
+            for parts in np.array_split(np.arange(part_count), threads)
         ]
         with ThreadPoolExecutor(max(1, len(others)), "learner") as pool:
             for rows in minibatches:

@@ -89,7 +89,7 @@ def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
             f"algorithm.precision: bfloat16 is many times slower than float32 unless {whose} "
             "AVX-512 BF16 or AMX" + ("." if on_cluster else ", which it does not appear to.")
         )
-    elif plan.is_dense and any(each.has_kernels for each in plan.policies.values()):
+    elif plan.is_dense and plan.uses_kernels:
         yield (
             "algorithm.precision: bfloat16 does without the compiled learner, which is usually "
             "faster for a network of only hidden layers."

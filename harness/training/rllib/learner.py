@@ -215,7 +215,7 @@ class FragmentLearner(TorchLearner):
     def _updater_class(
         self, spec: AlgorithmSpec, networks: Mapping[str, PolicyNetwork]
     ) -> type[Updater]:
-        if not self._plan.is_dense:  # Other games are too slow to repay loading Numba.
+        if not self._plan.uses_kernels:
             return Updater
         from harness.training.kernel_updater import KernelUpdater
 

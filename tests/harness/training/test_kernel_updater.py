@@ -23,6 +23,13 @@ from tests.support.rollouts import Runner
 CPU = LearnerInfo(torch.device("cpu"))
 SCHEDULES = {"learning_rate": 0.003, "entropy": 0.02}
 HARVEST = {"env": {"substrate": "commons_harvest__open", "roles": ["default"] * 3}}
+
+
+def signals(**args):
+    return {"env": {"factory": "tests.frozen_games:Signals", "args": args}}
+
+
+UNITY = {"network.activation": "swish", "network.shared_trunk": False, "network.normalize": True}
 CASES = {
     "plain": {},
     "normalized": {"network.normalize": True, "network.hidden": [16, 9, 5]},
@@ -30,6 +37,10 @@ CASES = {
     "separate_critic": {"network.shared_trunk": False, "network.agent_id": True},
     "impala": {"algorithm.name": "impala"},
     "unclipped_gradient": {"algorithm.max_gradient_norm": 0},
+    "tanh": {"network.activation": "tanh", "network.hidden": [16, 9]},
+    "continuous": signals(actions="continuous") | UNITY,
+    "branches": signals(actions="branches") | UNITY | {"network.hidden": [7, 12, 5]},
+    "hybrid_masks": signals(actions="hybrid", senses=["action_mask"]) | UNITY,
 }
 
 
@@ -43,6 +54,8 @@ def experience(overrides):
     fragment = dataclasses.replace(fragment, steps=fragment.steps | {"reward": np.float32(rewards)})
     network = runner.networks["shared"]
     torch.nn.init.normal_(network.action_head.weight, std=0.1)
+    if network.log_std is not None:
+        network.log_std.data -= 0.1
     return plan, network, fragment
 
 
@@ -84,7 +97,24 @@ def test_acting_equals_torchs(name):
     np.testing.assert_allclose(found.values, expected.values, atol=1e-4)
 
 
-def test_the_number_of_threads_does_not_change_a_bit():
+def test_a_deviation_beyond_its_limit_is_held_there_as_in_torch():
+    plan, network, fragment = experience(CASES["continuous"])
+    network.log_std.data[0] = 3
+    found, expected = (train(u, plan, network, fragment)[0] for u in (KernelUpdater, Updater))
+    assert found.weights["log_std"][0] == 3
+    np.testing.assert_allclose(found.weights["log_std"], expected.weights["log_std"], atol=1e-5)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "swish"])
+def test_smooth_activations_hold_for_large_inputs(activation):
+    _, network, fragment = experience(signals() | {"network.activation": activation})
+    network.trunk.hidden[0].weight.data *= 40
+    found, expected = (f(network, True)(fragment.inputs) for f in (KernelForward, TorchForward))
+    np.testing.assert_allclose(found.values, expected.values, rtol=1e-5, atol=1e-4)
+
+
+def test_the_number_of_threads_does_not_change_a_bit(monkeypatch):
+    monkeypatch.setattr("harness.training.kernel_updater._LEAST_SHARED_WORK", 0)
     plan, network, fragment = experience({})
     # Values from acting keep torch's own threads out of the comparison.
     values = np.linspace(0, 1, len(fragment.steps["reward"]), dtype=np.float32)
@@ -108,7 +138,7 @@ def test_a_loss_that_is_not_finite_is_named():
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"network.activation": "tanh"},
+        {"network.previous_action": True},
         {"network": {"kind": "lstm", "lstm": 4}},
         {"network": {"kind": "conv", "conv": [{"filters": 2, "kernel": 3, "stride": 2}]}},
         {"algorithm.name": "mappo"},

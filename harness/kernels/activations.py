@@ -1,0 +1,53 @@
+"""The hidden layers' activations, and their slopes."""
+
+import numpy as np
+
+from envs.compiling import compiled, inlined
+
+CODES = {"relu": 0, "tanh": 1, "swish": 2}
+RELU, TANH, SWISH = CODES.values()
+
+_ONE = np.float32(1)
+# Beyond this, a sigmoid is 0 or 1 in float32.
+_REACH = np.float32(20)
+_SQUARINGS = 6
+
+
+@inlined
+def _sigmoid(value: np.float32) -> np.float32:
+    """Return 1 / (1 + exp(−value)) within 1e-5. Unlike `math.exp`, a series can be vectorised."""
+    value = _REACH if value > _REACH else value
+    value = -_REACH if value < -_REACH else value
+    small = value * np.float32(-1 / 2**_SQUARINGS)
+    power = _ONE
+    for order in range(6, 0, -1):
+        power = _ONE + power * small * np.float32(1 / order)
+    for _ in range(_SQUARINGS):
+        power *= power
+    return _ONE / (_ONE + power)
+
+
+@compiled
+def apply_smooth(code: int, values: np.ndarray, slopes: np.ndarray) -> None:
+    """Apply tanh or swish to flat `values` in place, and write its derivative into `slopes`."""
+    if code == TANH:
+        for index in range(len(values)):
+            share = _sigmoid(values[index] + values[index])
+            result = share + share - _ONE
+            values[index], slopes[index] = result, _ONE - result * result
+    else:
+        for index in range(len(values)):
+            share = _sigmoid(values[index])
+            result = values[index] * share
+            values[index], slopes[index] = result, share + result * (_ONE - share)
+
+
+@compiled
+def through(code: int, deltas: np.ndarray, kept: np.ndarray) -> None:
+    """Multiply flat `deltas` by the derivative. `kept` are the slopes, or a ReLU's outputs."""
+    if code == RELU:
+        for index in range(len(deltas)):
+            deltas[index] = deltas[index] if kept[index] > 0 else np.float32(0)
+    else:
+        for index in range(len(deltas)):
+            deltas[index] *= kept[index]

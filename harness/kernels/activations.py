@@ -14,7 +14,7 @@ _SQUARINGS = 6
 
 
 @inlined
-def _sigmoid(value: np.float32) -> np.float32:
+def sigmoid(value: np.float32) -> np.float32:
     """Return 1 / (1 + exp(−value)) within 1e-5. Unlike `math.exp`, a series can be vectorised."""
     value = _REACH if value > _REACH else value
     value = -_REACH if value < -_REACH else value
@@ -27,17 +27,23 @@ def _sigmoid(value: np.float32) -> np.float32:
     return _ONE / (_ONE + power)
 
 
+@inlined
+def tanh(value: np.float32) -> np.float32:
+    """Return the hyperbolic tangent within 2e-5."""
+    share = sigmoid(value + value)
+    return share + share - _ONE
+
+
 @compiled
 def apply_smooth(code: int, values: np.ndarray, slopes: np.ndarray) -> None:
     """Apply tanh or swish to flat `values` in place, and write its derivative into `slopes`."""
     if code == TANH:
         for index in range(len(values)):
-            share = _sigmoid(values[index] + values[index])
-            result = share + share - _ONE
+            result = tanh(values[index])
             values[index], slopes[index] = result, _ONE - result * result
     else:
         for index in range(len(values)):
-            share = _sigmoid(values[index])
+            share = sigmoid(values[index])
             result = values[index] * share
             values[index], slopes[index] = result, share + result * (_ONE - share)
 

@@ -1,4 +1,4 @@
-"""The forward and backward pass of fully connected layers with an action head and a value head."""
+"""The forward and backward pass of hidden layers, any LSTM, an action head and a value head."""
 
 import functools
 from typing import NamedTuple
@@ -6,25 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from envs.compiling import array_view, compiled, inlined
-from harness.kernels import activations
+from harness.kernels import activations, lstm
+from harness.kernels.arrays import add, block, matrix, multiply, vectorised
 from harness.policy.description import LOG_STD_RANGE, MASK_PENALTY, NORMALIZED_RANGE
 
 # A layer reads the activations that begin at `source`, and writes those at `target`. Both are
 # counted in columns, and the network's input begins at 0. The others are places in `weights`: the
 # matrix [outputs, inputs], which its bias follows, and the agents' embeddings or else NONE.
 # With any activation but ReLU, a hidden layer's slopes follow its activations.
-LAYER = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("inputs", "outputs", "source", "target", "matrix", "embeddings", "is_head")
-    ]
-)
+# An LSTM also reads `previous` columns of the previous action, and its state begins at the column
+# `memory`, which is NONE for every other layer.
+_PLACES = ("inputs", "outputs", "source", "target", "matrix", "embeddings", "memory", "previous")
+LAYER = np.dtype([(name, np.int64) for name in (*_PLACES, "is_head")])
 NONE = -1
 
 _LOW, _HIGH = map(np.float32, NORMALIZED_RANGE)
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = map(np.float32, LOG_STD_RANGE)
-# Lets sums be vectorised. NaN and infinity still spread as usual.
-vectorised = functools.partial(compiled, fastmath={"reassoc", "contract"})
 
 
 class Mlp(NamedTuple):
@@ -52,18 +49,13 @@ class Observations(NamedTuple):
     pixel_start: int
     agents: np.ndarray  # int64 [rows], or empty
     forbidden: np.ndarray  # bool [rows, discrete actions], or [rows, 0] without a mask
-
-
-@array_view
-def block(scratch: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
-    """Return the activations [rows, columns] that begin at a column of a flat scratch array."""
-    return scratch[start * rows : (start + columns) * rows].reshape(rows, columns)
+    previous: np.ndarray  # float32 [rows, the previous action with one-hot branches], or [rows, 0]
+    memories: np.ndarray  # float32 [sequences, state size]: the state before each one's first row
 
 
 @array_view
 def _matrix(layer: np.void, weights: np.ndarray) -> np.ndarray:
-    size = layer["outputs"] * layer["inputs"]
-    return weights[layer["matrix"] :][:size].reshape(layer["outputs"], layer["inputs"])
+    return matrix(weights, layer["matrix"], layer["outputs"], layer["inputs"])
 
 
 @array_view
@@ -74,11 +66,6 @@ def _bias(layer: np.void, weights: np.ndarray) -> np.ndarray:
 @array_view
 def _embedding(layer: np.void, weights: np.ndarray, agent: int) -> np.ndarray:
     return weights[layer["embeddings"] + agent * layer["outputs"] :][: layer["outputs"]]
-
-
-@array_view  # Numba's `dot` returns its last argument.
-def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    np.dot(left, right, out)
 
 
 @compiled
@@ -98,13 +85,6 @@ def log_std(mlp: Mlp, action: int) -> np.float32:
 
 
 @functools.partial(vectorised, forceinline=True)
-def add(total: np.ndarray, more: np.ndarray) -> None:
-    """Add `more` to `total`, in place."""
-    for index in range(len(total)):
-        total[index] += more[index]
-
-
-@functools.partial(vectorised, forceinline=True)
 def read_inputs(seen: Observations, row: int, out: np.ndarray) -> None:
     """Write one row's numbers, and its pixels scaled to [0, 1], into `out` [inputs]."""
     pixels, numbers = seen.pixels[row], seen.numbers[row]
@@ -116,8 +96,13 @@ def read_inputs(seen: Observations, row: int, out: np.ndarray) -> None:
 
 
 @vectorised
-def forward(mlp: Mlp, seen: Observations, rows: np.ndarray, scratch: np.ndarray) -> None:
-    """Compute every layer's activations for these rows of `seen`, into `scratch`."""
+def forward(
+    mlp: Mlp, seen: Observations, rows: np.ndarray, units: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Compute every layer's activations for these rows of `seen`, into `scratch`.
+
+    An LSTM takes the rows as the steps of the sequences `units`: all first steps, and so on.
+    """
     count = len(rows)
     inputs = block(scratch, 0, count, mlp.layers[0]["inputs"])
     mean, scale = mlp.mean, mlp.scale
@@ -127,11 +112,18 @@ def forward(mlp: Mlp, seen: Observations, rows: np.ndarray, scratch: np.ndarray)
         for column in range(len(mean)):
             standardised = (values[column] - mean[column]) * scale[column]
             values[column] = min(max(standardised, _LOW), _HIGH)
+        # Unless an LSTM takes the previous action, the first layer has columns left for it.
+        rest = values[seen.pixels.shape[1] + seen.numbers.shape[1] :]
+        for column in range(len(rest)):
+            rest[column] = seen.previous[rows[index], column]
     is_smooth = mlp.activation != activations.RELU
     for layer in mlp.layers:
+        if layer["memory"] != NONE:
+            lstm.forward(layer, mlp.weights, seen.previous, seen.memories, rows, units, scratch)
+            continue
         outputs = block(scratch, layer["target"], count, layer["outputs"])
         source = block(scratch, layer["source"], count, layer["inputs"])
-        _multiply(source, _matrix(layer, mlp.weights).T, outputs)
+        multiply(source, _matrix(layer, mlp.weights).T, outputs)
         bias = _bias(layer, mlp.weights)
         floor = np.float32(-np.inf if layer["is_head"] or is_smooth else 0)
         for index in range(count):
@@ -157,6 +149,7 @@ def backward(
     mlp: Mlp,
     seen: Observations,
     rows: np.ndarray,
+    units: np.ndarray,
     scratch: np.ndarray,
     deltas: np.ndarray,
     gradient: np.ndarray,
@@ -168,23 +161,45 @@ def backward(
     count = len(rows)
     for position in range(len(mlp.layers) - 1, -1, -1):
         layer = mlp.layers[position]
-        delta = block(deltas, layer["target"], count, layer["outputs"])
-        source = block(scratch, layer["source"], count, layer["inputs"])
-        _multiply(delta.T, source, _matrix(layer, gradient))
-        bias = _bias(layer, gradient)
-        bias[:] = 0
-        for index in range(count):
-            add(bias, delta[index])
-        if layer["embeddings"] != NONE:
-            gradient[layer["embeddings"] : layer["matrix"]] = 0
-            for index in range(count):
-                add(_embedding(layer, gradient, seen.agents[rows[index]]), delta[index])
-        if layer["source"]:
+        if layer["memory"] == NONE:
+            _linear_backward(layer, mlp.weights, seen.agents, rows, scratch, deltas, gradient)
+        else:
+            lstm.backward(
+                layer, mlp.weights, seen.memories, count, units, scratch, deltas, gradient
+            )
+        if layer["source"] and mlp.layers[position - 1]["memory"] == NONE:
             earlier = block(deltas, layer["source"], count, layer["inputs"])
-            _multiply(delta, _matrix(layer, mlp.weights), earlier)
             offset = 0 if mlp.activation == activations.RELU else layer["inputs"]
             kept = block(scratch, layer["source"] + offset, count, layer["inputs"])
             activations.through(mlp.activation, earlier.reshape(-1), kept.reshape(-1))
+
+
+@vectorised
+def _linear_backward(
+    layer: np.void,
+    weights: np.ndarray,
+    agents: np.ndarray,
+    rows: np.ndarray,
+    scratch: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Write the gradient for one layer's weights, and into `deltas` that for its source."""
+    count = len(rows)
+    delta = block(deltas, layer["target"], count, layer["outputs"])
+    source = block(scratch, layer["source"], count, layer["inputs"])
+    multiply(delta.T, source, _matrix(layer, gradient))
+    bias = _bias(layer, gradient)
+    bias[:] = 0
+    for index in range(count):
+        add(bias, delta[index])
+    if layer["embeddings"] != NONE:
+        gradient[layer["embeddings"] : layer["matrix"]] = 0
+        for index in range(count):
+            add(_embedding(layer, gradient, agents[rows[index]]), delta[index])
+    if layer["source"]:
+        earlier = block(deltas, layer["source"], count, layer["inputs"])
+        multiply(delta, _matrix(layer, weights), earlier)
 
 
 def predict(
@@ -194,9 +209,13 @@ def predict(
     scratch: np.ndarray,
     logits: np.ndarray,
     values: np.ndarray,
+    memories: np.ndarray,
 ) -> None:
-    """Write the `logits` [rows, logit_count] and `values` [rows] of these rows of `seen`."""
-    forward(mlp, seen, rows, scratch)
+    """Write these rows' `logits` [rows, logit_count], `values` [rows] and next `memories`."""
+    forward(mlp, seen, rows, rows, scratch)
+    for layer in mlp.layers:
+        if layer["memory"] != NONE:
+            lstm.write_memories(layer, scratch, memories)
     head, last = action_head(mlp), mlp.layers[-1]
     scores = block(scratch, head["target"], len(rows), head["outputs"])
     estimates = block(scratch, last["target"], len(rows), last["outputs"])

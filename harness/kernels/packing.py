@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.kernels import activations
+from harness.kernels import activations, lstm
 from harness.kernels.mlp import LAYER, NONE, Mlp, Observations
-from harness.policy.description import AGENT_INDEX, VARIANCE_FLOOR
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, VARIANCE_FLOOR
 from harness.policy.network import PolicyNetwork, Trunk
 
 _NO_NUMBERS = np.zeros(0, np.float32)
@@ -26,7 +26,9 @@ class PackedNetwork:
         self.parameters: list[Tensor] = []
         self._layers: list[tuple[int, ...]] = []
         # Of all activations of one row, with the input and any slopes.
-        self.columns = network.vector_size
+        has_lstm = network.trunk.lstm is not None
+        self.columns = network.vector_size + (0 if has_lstm else network.prev_action_size)
+        self._state_size = 0
         if network.critic_trunk is None:
             self._add_trunk(network.trunk, [network.action_head, network.value_head])
             self._actor_layers = len(self._layers)
@@ -56,8 +58,10 @@ class PackedNetwork:
         branches = np.array(codec.branches, np.int64)
         return Mlp(layers, weights, self._activation, branches, codec.continuous, mean, scale)
 
-    def observations(self, inputs: Mapping[str, np.ndarray]) -> Observations:
-        """Return a network's inputs, each [rows, ...], in the kernels' form."""
+    def observations(
+        self, inputs: Mapping[str, np.ndarray], memories: np.ndarray | None = None
+    ) -> Observations:
+        """Return inputs [rows, ...] and any `memories` [sequences, ...] in the kernels' form."""
         rows = len(next(iter(inputs.values())))
         pixels = (
             inputs[self._pixels].reshape(rows, -1)
@@ -74,14 +78,36 @@ class PackedNetwork:
             self._pixel_start,
             np.require(agents, None, ["C", "W"]),
             np.equal(inputs[self._mask.name] if self._mask else joined[:, :0], 0, order="C"),
+            self._previous_actions(inputs, rows),
+            np.require(joined[:, :0] if memories is None else memories, np.float32, ["C", "W"]),
         )
+
+    def _previous_actions(self, inputs: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
+        """Return [rows, prev_action_size], with one-hot branches. The index −1 gives zeros."""
+        if not self._network.prev_action_size:
+            return np.zeros((rows, 0), np.float32)
+        actions, branches = inputs[PREVIOUS_ACTION], self._network.codec.branches
+        chosen = [actions[:, at, None] == np.arange(size) for at, size in enumerate(branches)]
+        return np.concatenate([*chosen, actions[:, len(branches) :]], axis=1, dtype=np.float32)
 
     def _add_trunk(self, trunk: Trunk, heads: list[Any]) -> None:
         source = 0
         for depth, layer in enumerate(trunk.hidden):
             embedding = None if depth or trunk.agent_embedding is None else trunk.agent_embedding
             source = self._add_layer([layer], source, embedding, is_head=False)
+        if trunk.lstm is not None:
+            source = self._add_lstm(trunk.lstm, source)
         self._add_layer(heads, source, None, is_head=True)
+
+    def _add_lstm(self, layer: nn.LSTM, source: int) -> int:
+        """Add an LSTM, and return where it writes."""
+        width, previous, target = layer.hidden_size, self._network.prev_action_size, self.columns
+        places = layer.input_size - previous, width, source, target, self._size()
+        self._layers.append((*places, NONE, self._state_size, previous, False))
+        self.parameters += layer.parameters()
+        self.columns += lstm.scratch_columns(layer.input_size, width)
+        self._state_size += 2 * width
+        return target
 
     def _add_layer(
         self, linears: list[Any], source: int, embedding: nn.Embedding | None, is_head: bool
@@ -93,9 +119,8 @@ class PackedNetwork:
             self.parameters.append(embedding.weight)
         outputs = sum(each.out_features for each in linears)
         target = self.columns
-        self._layers.append(
-            (linears[0].in_features, outputs, source, target, self._size(), embeddings, is_head)
-        )
+        places = linears[0].in_features, outputs, source, target, self._size()
+        self._layers.append((*places, embeddings, NONE, 0, is_head))
         self.parameters += [each.weight for each in linears] + [each.bias for each in linears]
         has_slopes = not is_head and self._activation != activations.RELU
         self.columns += 2 * outputs if has_slopes else outputs

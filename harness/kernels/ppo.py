@@ -5,17 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.kernels.mlp import (
-    Mlp,
-    Observations,
-    action_head,
-    add,
-    backward,
-    block,
-    forward,
-    log_std,
-    vectorised,
-)
+from harness.kernels.arrays import add, block, vectorised
+from harness.kernels.mlp import Mlp, Observations, action_head, backward, forward, log_std
 
 STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "clipped")
 # A dead unit's moments fade for ever, and many CPUs are very slow on the smallest numbers.
@@ -30,6 +21,13 @@ class Targets(NamedTuple):
     log_probs: np.ndarray
     advantages: np.ndarray
     values: np.ndarray
+
+
+class Units(NamedTuple):
+    """What minibatches are made of: single rows, or an LSTM's chunks. Both are [units, length]."""
+
+    rows: np.ndarray  # int64
+    is_trained: np.ndarray  # False for padding and bootstrap rows
 
 
 class LossWeights(NamedTuple):
@@ -55,25 +53,36 @@ def gradients(
     seen: Observations,
     targets: Targets,
     loss: LossWeights,
+    units: Units,
     minibatch: np.ndarray,
     parts: np.ndarray,
+    order: np.ndarray,
     scratch: np.ndarray,
     out: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
-    """Compute these `parts` of the gradient for the rows in `minibatch`.
+    """Compute these `parts` of the gradient for the `units` in `minibatch`.
 
     The minibatch is cut into as many parts as `out` [parts, weights] has rows, which add up to its
     gradient. Their shares of the means are added to `statistics` [parts, STATISTICS]. `scratch` is
-    [2, rows of a part × columns].
+    [2, rows of a part × columns], and `order` is int64 scratch for the rows of a part.
     """
-    size = len(minibatch)
+    length = units.rows.shape[1]
+    size = 0
+    for unit in minibatch:
+        for is_trained in units.is_trained[unit]:
+            size += is_trained
+    total = len(minibatch)
     for part in parts:
-        rows = minibatch[part * size // len(out) : (part + 1) * size // len(out)]
-        if len(rows) == 0:
+        own = minibatch[part * total // len(out) : (part + 1) * total // len(out)]
+        if len(own) == 0:
             out[part] = 0
             continue
-        forward(mlp, seen, rows, scratch[0])
+        rows = order[: len(own) * length]
+        for step in range(length):
+            for index, unit in enumerate(own):
+                rows[step * len(own) + index] = units.rows[unit, step]
+        forward(mlp, seen, rows, own, scratch[0])
         head, last = action_head(mlp), mlp.layers[-1]
         logits = block(scratch[0], head["target"], len(rows), head["outputs"])
         logit_deltas = block(scratch[1], head["target"], len(rows), head["outputs"])
@@ -83,6 +92,10 @@ def gradients(
         of_log_std[:] = 0
         for index, row in enumerate(rows):
             scores, deltas, action = logits[index], logit_deltas[index], targets.actions[row]
+            if length > 1 and not units.is_trained[own[index % len(own)], index // len(own)]:
+                deltas[:] = 0
+                value_deltas[index, -1] = 0
+                continue
             log_ratio = _log_prob(mlp, scores, action, deltas) - targets.log_probs[row]
             slope = _objective(log_ratio, targets.advantages[row], loss, 1 / size, statistics[part])
             scales = slope / size, loss.entropy / size
@@ -91,7 +104,7 @@ def gradients(
             error = values[index, -1] - targets.values[row]
             value_deltas[index, -1] = 2 * loss.value * error / size
             statistics[part, 1] += error * error / size
-        backward(mlp, seen, rows, scratch[0], scratch[1], out[part])
+        backward(mlp, seen, rows, own, scratch[0], scratch[1], out[part])
 
 
 @vectorised

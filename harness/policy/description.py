@@ -139,13 +139,12 @@ class PolicyDescription(BaseModel):
 
     @property
     def has_kernels(self) -> bool:
-        """Whether `harness.kernels` runs it: hidden layers on flat inputs, with or without mask."""
-        spec = self.network
+        """Whether `harness.kernels` runs it: hidden layers and any LSTM, on flat inputs."""
         return (
             bool(self.flat)
             and self.flat == [part for part in self.observations if part.kind != "mask"]
             and sum(part.kind == "pixels" for part in self.flat) <= 1
-            and not (spec.users_class or spec.lstm or spec.previous_action)
+            and not self.network.users_class
             and not (self.style == "squashed" and self.codec().continuous)
         )
 

@@ -24,6 +24,8 @@ from harness.training.optimization import Updater, add_moments
 # A minibatch is cut into parts of about this many rows, whatever the number of threads, so that
 # the threads do not change the result.
 _ROWS_PER_PART = 256
+# An LSTM multiplies one row of each chunk at a time, which is slow for fewer than this.
+_LEAST_UNITS_PER_PART = 16
 _MIN_PARTS, _MAX_PARTS = 2, 8
 # In rows times weights. Handing less to another thread takes longer than doing it.
 _LEAST_SHARED_WORK = 5_000_000
@@ -76,31 +78,36 @@ class KernelUpdater(Updater):
         columns = actions, data.log_probs, data.standardised_advantages(), data.value_targets
         shared = (
             network,
-            self._packed.observations(data.fragment.inputs),
+            self._packed.observations(data.fragment.inputs, data.fragment.memories),
             ppo.Targets(*(np.require(each, np.float32, ["C", "W"]) for each in columns)),
             ppo.LossWeights(*map(float, weights)),
+            ppo.Units(np.require(data.unit_rows, np.int64, "C"), data.unit_is_trained),
         )
         rng = self.algorithm.learner.rng(seed)
         minibatches = [
-            data.first_rows[part] for part in data.shuffled_parts(count, spec.epochs, rng)
+            data.trained_units[part] for part in data.shuffled_parts(count, spec.epochs, rng)
         ]
 
-        size = len(minibatches[0])
-        part_count = min(max(size // _ROWS_PER_PART, _MIN_PARTS), _MAX_PARTS)
+        units, length = len(minibatches[0]), data.unit_rows.shape[1]
+        size = units * length
+        wanted_parts = min(size // _ROWS_PER_PART, units // _LEAST_UNITS_PER_PART)
+        part_count = min(max(wanted_parts, _MIN_PARTS), _MAX_PARTS)
+        part_size = math.ceil(units / part_count) * length
         gradient = np.empty((part_count, len(network.weights)), np.float32)
         statistics = np.zeros((part_count, len(ppo.STATISTICS)))
-        scratch_shape = 2, math.ceil(size / part_count) * self._packed.columns
+        results = gradient, statistics
+        scratch_shape = 2, part_size * self._packed.columns
         is_small = size * len(network.weights) < _LEAST_SHARED_WORK
         threads = 1 if is_small else min(part_count, torch.get_num_threads())
         # For each thread: its parts, and the arrays that it works in.
         first, *others = [
-            (parts, np.empty(scratch_shape, np.float32), gradient, statistics)
+            (parts, np.empty(part_size, np.int64), np.empty(scratch_shape, np.float32), *results)
             for parts in np.array_split(np.arange(part_count), threads)
         ]
         with ThreadPoolExecutor(max(1, len(others)), "learner") as pool:
-            for rows in minibatches:
-                running = [pool.submit(calls.gradients, *shared, rows, *own) for own in others]
-                calls.gradients(*shared, rows, *first)
+            for chosen in minibatches:
+                running = [pool.submit(calls.gradients, *shared, chosen, *own) for own in others]
+                calls.gradients(*shared, chosen, *first)
                 for future in running:
                     future.result()
                 step += 1

@@ -93,14 +93,15 @@ class OnPolicyData:
         else:
             rows, is_real = fragment.chunk_rows()
         is_trained = is_real & self._is_decision[rows]
+        self.unit_rows, self.unit_is_trained = rows, is_trained
         self._rows = self._tensor(rows)
         self._is_real = self._tensor(is_real)
         # [units]: a number for those that must be computed together, as they exchange messages.
         self._parties = _parties(source.inputs[TEAM][rows]) if TEAM in source.inputs else None
         self._is_trained = self._tensor(is_trained)
-        self._trained_units = np.flatnonzero(is_trained.any(1))
-        # The first row of each unit that holds a decision.
-        self.first_rows = rows[self._trained_units, 0]
+        # The units that hold a decision, and the first row of each.
+        self.trained_units = np.flatnonzero(is_trained.any(1))
+        self.first_rows = rows[self.trained_units, 0]
 
         # [rows]: under the policy that the probability ratio is measured from.
         self.log_probs = fragment.steps["log_prob"]
@@ -167,9 +168,9 @@ class OnPolicyData:
         """Yield `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
         for _ in range(epochs):
             if self._parties is None:
-                yield from np.array_split(rng.permutation(len(self._trained_units)), count)
+                yield from np.array_split(rng.permutation(len(self.trained_units)), count)
             else:
-                parties = labels(self._parties[self._trained_units])
+                parties = labels(self._parties[self.trained_units])
                 yield from _whole_parties(rng.permutation(parties.max() + 1)[parties], count)
 
     def minibatches(self, parts: Iterable[np.ndarray]) -> Iterator[Minibatch]:
@@ -179,7 +180,7 @@ class OnPolicyData:
         value_targets = self._tensor(self.value_targets)
         signals = self._tensor(np.stack(self._signal_targets, 1)) if self._signal_targets else None
         for part in parts:
-            units = self._tensor(self._trained_units[part])
+            units = self._tensor(self.trained_units[part])
             rows, observations, rnn_state = self._select(units)
             yield Minibatch(
                 rows=rows,

@@ -92,5 +92,5 @@ def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
     elif plan.is_dense and plan.uses_kernels:
         yield (
             "algorithm.precision: bfloat16 does without the compiled learner, which is usually "
-            "faster for a network of only hidden layers."
+            "faster for a network of hidden layers and an LSTM."
         )

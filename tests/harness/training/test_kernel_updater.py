@@ -12,6 +12,7 @@ from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.steps import StepSource
 from harness.errors import RunError
 from harness.kernels.forward import KernelForward
+from harness.policy.description import RNN_STATE
 from harness.policy.forward import TorchForward
 from harness.policy.network import arrays_of
 from harness.store.checkpoints import PolicyState
@@ -30,6 +31,7 @@ def signals(**args):
 
 
 UNITY = {"network.activation": "swish", "network.shared_trunk": False, "network.normalize": True}
+MEMORY = {"network.lstm": 20, "network.sequence_length": 7, "network.previous_action": True}
 CASES = {
     "plain": {},
     "normalized": {"network.normalize": True, "network.hidden": [16, 9, 5]},
@@ -41,6 +43,10 @@ CASES = {
     "continuous": signals(actions="continuous") | UNITY,
     "branches": signals(actions="branches") | UNITY | {"network.hidden": [7, 12, 5]},
     "hybrid_masks": signals(actions="hybrid", senses=["action_mask"]) | UNITY,
+    "previous_action": {"network.previous_action": True, "network.normalize": True},
+    "lstm": {"network.kind": "lstm", "network.agent_id": True},
+    "short_chunks": MEMORY | {"network.activation": "tanh"},
+    "two_lstms": signals(actions="hybrid", senses=["action_mask"]) | UNITY | MEMORY,
 }
 
 
@@ -92,7 +98,15 @@ def test_updates_equal_autograds(name):
 @pytest.mark.parametrize("name", CASES)
 def test_acting_equals_torchs(name):
     _, network, fragment = experience(CASES[name])
-    found, expected = (f(network, True)(fragment.inputs) for f in (KernelForward, TorchForward))
+    inputs = dict(fragment.inputs)
+    if size := network.rnn_state_size:
+        rows = len(fragment.steps["reward"])
+        inputs[RNN_STATE] = np.random.default_rng(0).normal(size=(rows, size)).astype(np.float32)
+    found, expected = (f(network, True)(inputs) for f in (KernelForward, TorchForward))
+    if size:
+        np.testing.assert_allclose(found.rnn_state, expected.rnn_state, atol=1e-4)
+        without_values = KernelForward(network, False)(inputs)
+        assert np.array_equal(without_values.rnn_state, found.rnn_state)
     np.testing.assert_allclose(found.logits, expected.logits, atol=1e-4)
     np.testing.assert_allclose(found.values, expected.values, atol=1e-4)
 
@@ -113,9 +127,10 @@ def test_smooth_activations_hold_for_large_inputs(activation):
     np.testing.assert_allclose(found.values, expected.values, rtol=1e-5, atol=1e-4)
 
 
-def test_the_number_of_threads_does_not_change_a_bit(monkeypatch):
+@pytest.mark.parametrize("name", ["plain", "lstm"])
+def test_the_number_of_threads_does_not_change_a_bit(monkeypatch, name):
     monkeypatch.setattr("harness.training.kernel_updater._LEAST_SHARED_WORK", 0)
-    plan, network, fragment = experience({})
+    plan, network, fragment = experience(CASES[name])
     # Values from acting keep torch's own threads out of the comparison.
     values = np.linspace(0, 1, len(fragment.steps["reward"]), dtype=np.float32)
     fragment.steps["value"] = values
@@ -138,8 +153,6 @@ def test_a_loss_that_is_not_finite_is_named():
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"network.previous_action": True},
-        {"network": {"kind": "lstm", "lstm": 4}},
         {"network": {"kind": "conv", "conv": [{"filters": 2, "kernel": 3, "stride": 2}]}},
         {"algorithm.name": "mappo"},
         {"algorithm.precision": "bfloat16"},

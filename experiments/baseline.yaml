@@ -16,6 +16,6 @@ algorithm:
     # would lead players away from a reward that random play finds only seldom, as in clean_up.
     - name: rare_colours
       normalize: true
-      weight: [[0, 0], [400k, 0], [500k, 0.02], [4M, 0]]
+      weight: [[0, 0], [1.5M, 0], [1.6M, 0.02], [5M, 0]]
       until_reward_density: 0.01
 stop: {env_steps: 10M}

@@ -188,7 +188,7 @@ def _policy_deltas(
         deltas[start + index] = -slope * noise * math.exp(-spread)
         if spread == mlp.weights[len(mlp.weights) - mlp.continuous + index]:  # Not at a limit.
             of_log_std[index] -= slope * (noise * noise - 1) + bonus
-        total += spread + _HALF_LOG_TAU + 0.5
+        total += float(spread) + _HALF_LOG_TAU + 0.5
     return total
 
 

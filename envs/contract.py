@@ -1,19 +1,24 @@
 """Plays an environment at random for a moment, and explains how it breaks RLlib's contract."""
 
 import dataclasses
-import math
-import numbers
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import gymnasium as gym
-import numpy as np
 
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception
 from envs.masks import allowed_sample
-from envs.step_checks import STEP_PARTS, BreachError, StepChecks, declared_agents, dicts_of
+from envs.step_checks import (
+    STEP_PARTS,
+    BreachError,
+    StepChecks,
+    checked_copy,
+    declared_agents,
+    dicts_of,
+    is_finite,
+)
 from envs.watchdog import HangError, watching
 
 
@@ -108,7 +113,6 @@ class _CheckedPlay:
         observations, infos = self._call(
             call, lambda: self._env.reset(seed=0), ("observations", "infos")
         )
-        self._check_observations(call, observations)
         self._check_global_state(call)
         self._check_rest(call, self._checks.reset, observations, infos)
         self._deciding = dict(observations)
@@ -120,10 +124,9 @@ class _CheckedPlay:
         observations, rewards, terminated, truncated, infos = self._call(
             call, lambda: self._env.step(actions), STEP_PARTS
         )
-        self._check_observations(call, observations)
         self._check_global_state(call)
         for agent, reward in rewards.items():
-            if not _is_number(reward):
+            if not is_finite(reward):
                 _broken(f"{call} rewards {agent!r} with {reward!r}. It must be one finite number.")
         step = observations, rewards, terminated, truncated, infos
         self._check_rest(call, self._checks.step, *step)
@@ -155,11 +158,6 @@ class _CheckedPlay:
         except BreachError as error:
             _broken(f"in {call}, {error.ending}")
 
-    def _check_observations(self, call: str, observations: Mapping[AgentId, Any]) -> None:
-        for agent, observation in observations.items():
-            if problem := _mismatch(observation, _space(self._env, "observation", agent)):
-                _broken(f"after {call}, the observation of {agent!r}{problem}.")
-
     def _check_global_state(self, call: str) -> None:
         if self._state_space is None:
             return
@@ -170,8 +168,10 @@ class _CheckedPlay:
                 f"The environment is broken: after {call}, state() raised "
                 f"{describe_exception(error)}. It must return an array in `state_space`."
             ) from error
-        if problem := _mismatch(state, self._state_space):
-            _broken(f"after {call}, the global state{problem}.")
+        try:
+            checked_copy(state, self._state_space)
+        except BreachError as error:
+            _broken(f"after {call}, the global state{error.ending}")
 
     def _check_rest(self, call: str, check: Callable[[Any], Any], *result: Any) -> None:
         """Run the checks that also run during training, and note the events."""
@@ -182,41 +182,3 @@ class _CheckedPlay:
         for agent, info in infos.items():
             if isinstance(info, Mapping) and agent != "__common__":
                 self.event_names.update(info.get("events", ()))
-
-
-def _is_number(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-        value = value.item()
-    return isinstance(value, numbers.Real) and math.isfinite(value)
-
-
-def _mismatch(value: Any, space: gym.Space) -> str | None:
-    """Return how a value fails to fit a space, as the end of a sentence, or None if it fits.
-
-    A float outside its bounds trains well, so it passes.
-    """
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
-        for key, part in parts:
-            try:
-                inner = value[key]
-            except (LookupError, TypeError):
-                return f" has no part {key!r}, but its space has"
-            if problem := _mismatch(inner, part):
-                return f" at {key!r}{problem}"
-        return None
-    if space.shape is None:
-        return None
-    try:
-        array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        return f" is {type(value).__name__}, but its space is {space}"
-    if array.shape != space.shape:
-        return f" has shape {array.shape}, but its space has shape {space.shape}"
-    if not np.isfinite(array).all():
-        return " holds NaN or infinity"
-    if space.dtype is not None and space.dtype.kind != "f":
-        whole = array.astype(space.dtype)
-        if (whole != array).any() or not space.contains(whole):
-            return f" has values that its space {space} cannot hold"
-    return None

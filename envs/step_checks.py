@@ -86,7 +86,7 @@ class StepChecks:
         for agent, observation in observations.items():
             space = self._spaces[agent] if agent in self._spaces else self.admit(agent)
             try:
-                copies[agent] = _checked_copy(observation, space)
+                copies[agent] = checked_copy(observation, space)
             except BreachError as error:
                 raise BreachError(f"the observation of {agent!r}{error}") from None
         return copies
@@ -112,7 +112,7 @@ class StepChecks:
                 raise BreachError(
                     f"the info of {agent!r} has an {ACTION_MASK}, but none had one at the reset"
                 )
-            if STEPS_OUT_OF_PLAY in info and not _is_finite(info[STEPS_OUT_OF_PLAY]):
+            if STEPS_OUT_OF_PLAY in info and not is_finite(info[STEPS_OUT_OF_PLAY]):
                 value = info[STEPS_OUT_OF_PLAY]
                 raise BreachError(f"{STEPS_OUT_OF_PLAY} of {agent!r} is {value!r}, not finite")
             if "events" in info:
@@ -157,13 +157,14 @@ def _number(value: Any) -> float | None:
     return float(value) if isinstance(value, numbers.Real) else None
 
 
-def _is_finite(value: Any) -> bool:
+def is_finite(value: Any) -> bool:
+    """Return whether a value is one finite number."""
     return (number := _number(value)) is not None and math.isfinite(number)
 
 
 def _counts(agent: AgentId, events: Any) -> dict[str, float | None]:
     if not isinstance(events, Mapping) or not all(
-        isinstance(name, str) and _is_finite(count) for name, count in events.items()
+        isinstance(name, str) and is_finite(count) for name, count in events.items()
     ):
         raise BreachError(
             f"it has {events!r:.200} as infos[{agent!r}]['events']. That key is for finite "
@@ -172,7 +173,7 @@ def _counts(agent: AgentId, events: Any) -> dict[str, float | None]:
     return {name: _number(count) for name, count in events.items()}
 
 
-def _checked_copy(value: Any, space: gym.Space) -> Any:
+def checked_copy(value: Any, space: gym.Space) -> Any:
     """Return a copy of an observation. An error's message is the end of a sentence about it.
 
     A `Box` outside its bounds trains well, so it passes, unless it holds pixels.
@@ -208,6 +209,6 @@ def _checked_part(value: Any, key: Any, space: gym.Space) -> Any:
     except (LookupError, TypeError):
         raise BreachError(f" has no part {key!r}, but its space has") from None
     try:
-        return _checked_copy(part, space)
+        return checked_copy(part, space)
     except BreachError as error:
         raise BreachError(f" at {key!r}{error}") from None

@@ -40,7 +40,8 @@ class Slip(MultiAgentEnv):
         }
         part, key, value = self._slip
         if self._total == self._at and part == "hang":
-            time.sleep(600)
+            for _ in range(6000):
+                time.sleep(0.1)
         if self._total == self._at and part == "interrupt":
             raise KeyboardInterrupt
         if self._total == self._at and part:

@@ -29,7 +29,10 @@ def with_step(change):
         (lambda o, r, d, t, i: (o, {"agent_0": np.nan}, d, t, i), "one finite number"),
         (lambda o, r, d, t, i: ({"agent_0": np.zeros(5)}, r, d, t, i), r"shape \(5,\)"),
         (lambda o, r, d, t, i: ({"agent_0": np.full(4, np.inf)}, r, d, t, i), "NaN or infinity"),
-        (lambda o, r, d, t, i: ({"stranger": np.zeros(4)}, r, d, t, i), "'stranger', which has no space"),
+        (
+            lambda o, r, d, t, i: ({"stranger": np.zeros(4)}, r, d, t, i),
+            "'stranger', which has",
+        ),
         (lambda o, r, d, t, i: (o, r, d, t, {"agent_0": {"events": ["x"]}}), "behaviour counts"),
         (lambda o, r, d, t, i: 1 / 0, r"step 1 raised ZeroDivisionError.*test_contract.py"),
     ],

@@ -12,7 +12,6 @@ from harness.policy.spaces import observation_parts
 from harness.spec import resolving, sources
 from tests import faulty_games
 from tests.support import lines, summary
-from tests.support.platforms import not_on_windows
 
 BASE = {
     "algorithm": {"env_steps_per_update": 40},
@@ -91,7 +90,6 @@ def test_a_stored_run_without_the_key_keeps_its_spaces(train):
     assert not resolving.resolve(sources.read(spec))[0].spec.env.find_masks
 
 
-@not_on_windows("it cannot interrupt a thread")
 def test_a_hang_is_noticed_at_the_start_and_in_the_trainers_process(train):
     impatient = {"faults.hang_timeout": 0.3, "faults.max_restarts": 0}
     with pytest.raises(harness.InputError, match=r"step 1 hung for longer than faults\.hang"):

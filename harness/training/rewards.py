@@ -194,7 +194,8 @@ class PolicyRewards:
             if label in self._spec.signals:
                 signals[signal_column(label)] = np.zeros_like(rewards)
             signals.get(signal_column(label), rewards)[source.is_decision] += added
-            trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
+            if "learning_rate" in own:
+                trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
             logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}
             statistics |= {prefix + name: value for name, value in logged.items()}
         steps_with_rewards = {**fragment.steps, **signals, "reward": rewards}

@@ -94,6 +94,10 @@ class RareColoursSpec(RewardSpec):
                 raise ValueError(f"{self.name} only counts, so it has no use for `{key}`.")
         return self
 
+    def schedules_at(self, env_steps: int, agent_steps: int) -> dict[str, float]:
+        """Return only the weight, so that no learning rate is logged for it."""
+        return {"weight": self.weight.at(env_steps, agent_steps)}
+
 
 REWARD_MODELS: dict[str, type[RewardSpec]] = {
     "curiosity": CuriositySpec,

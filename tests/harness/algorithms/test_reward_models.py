@@ -199,6 +199,13 @@ def test_rare_colours_pays_a_colours_surprisal_once_in_a_sequence():
     assert paid == pytest.approx({2: math.log(4), 4: math.log(2), 24: math.log(2)})
 
 
+def test_rare_colours_logs_no_learning_rate(train):
+    run = train({"env": "coins", KEY: "rare_colours", "stop.env_steps": 100})
+    logged = (run.folder / "metrics.jsonl").read_text()
+    assert "rare_colours_weight" in logged
+    assert "rare_colours_learning_rate" not in logged
+
+
 def test_normalised_rewards_do_not_depend_on_the_games_scale():
     runner = start_runner({"env.factory": f"{OWN}:Repeated", "algorithm.normalize_rewards": True})
     source = sources_of(runner, 30)["shared"]

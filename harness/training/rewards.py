@@ -194,8 +194,8 @@ class PolicyRewards:
             if label in self._spec.signals:
                 signals[signal_column(label)] = np.zeros_like(rewards)
             signals.get(signal_column(label), rewards)[source.is_decision] += added
-            if "learning_rate" in own:
-                trainer.train(steps, agent_steps, own["learning_rate"], derive_seed(seed, label))
+            # A model that only counts has no learning rate, but its counts must still be averaged.
+            trainer.train(steps, agent_steps, own.get("learning_rate", 0), derive_seed(seed, label))
             logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}
             statistics |= {prefix + name: value for name, value in logged.items()}
         steps_with_rewards = {**fragment.steps, **signals, "reward": rewards}

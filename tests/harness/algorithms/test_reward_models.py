@@ -17,6 +17,7 @@ from harness.algorithms.steps import StepSource
 from harness.data import trajectories
 from harness.policy.inputs import Spaces
 from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.training import gradients
 from harness.training.rewards import PolicyRewards
 from tests.support import ROOT, game, last_checkpoint, lines, method_game, same_arrays, weights
 from tests.support.rollouts import start_runner
@@ -204,6 +205,13 @@ def test_rare_colours_logs_no_learning_rate(train):
     logged = (run.folder / "metrics.jsonl").read_text()
     assert "rare_colours_weight" in logged
     assert "rare_colours_learning_rate" not in logged
+
+
+def test_the_counts_of_rare_colours_are_averaged_over_the_learners(train, monkeypatch):
+    averaged = []
+    monkeypatch.setattr(gradients, "average_buffers", lambda module, _: averaged.append(module))
+    train({"env": "coins", KEY: "rare_colours", "stop.env_steps": 100})
+    assert any(isinstance(module, RareColours) for module in averaged)
 
 
 def test_normalised_rewards_do_not_depend_on_the_games_scale():

@@ -29,6 +29,8 @@ SYSTEM_CONFIG = {
     # Tune's actors set variables of their own, so they cannot use workers started ahead.
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
+    # With Ray's 15, a worker gets a thirtieth of any core that another program wants too.
+    "worker_niceness": 0,
 }
 
 

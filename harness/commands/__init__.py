@@ -1,5 +1,6 @@
 """The commands. Each module has a `main(arguments)` that returns the exit status."""
 
+import gc
 import importlib
 import os
 import sys
@@ -13,6 +14,8 @@ COMMANDS = ("train", "evaluate", "play", "report", "export", "submit", "dashboar
 def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
     """Run a command and exit with its status. Our errors and Ctrl-C print no traceback."""
     _open_closed_streams()
+    # Importing torch and RLlib makes a million lasting objects, which each full collection walks.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         check_envs_is_ours()
         command = importlib.import_module(f"harness.commands.{name}")

@@ -1,5 +1,6 @@
 """Runs trials through Ray Tune, as many at once as there are resources for."""
 
+import pickle
 import tempfile
 import time
 import uuid
@@ -12,8 +13,10 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from envs.errors import describe_exception
 from harness.cluster import ray_private
 from harness.cluster.local_ray import environment
+from harness.data.job import LearnerLostError
 from harness.runs.execution import placement
 from harness.runs.execution.executor import AttemptSource
 from harness.runs.execution.trainable import Trial
@@ -66,6 +69,19 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
     except Exception:
         if not bridge.is_abandoned:
             raise
+
+
+def _cause_of_death(trial: TuneTrial) -> str:
+    """Return a sentence that says why a trial has ended without an outcome."""
+    # Tune's `get_pickled_error` looks in the storage, to which this file is copied only later.
+    file = trial.pickled_error_file
+    error = pickle.loads(Path(file).read_bytes()) if file else None
+    if isinstance(cause := getattr(error, "cause", None), LearnerLostError):
+        return str(cause)
+    how = "died (a crash in native code, a signal, too little memory, or a lost node)"
+    if isinstance(error, ray.exceptions.RayTaskError):
+        how = f"raised {describe_exception(error.cause)}"
+    return f"The trial's process, which holds the learner, {how}."
 
 
 class TuneBridge(tune.Callback):
@@ -128,9 +144,7 @@ class TuneBridge(tune.Callback):
     def on_trial_error(self, trial: TuneTrial, **info: object) -> None:
         if trial.trial_id in self._attempts:
             attempt = self._forget(trial.trial_id)
-            said = str(trial.get_pickled_error() or "nothing").strip().splitlines()[-1][:300]
-            cause = f"The trial's process, which holds the learner, died. Ray says: {said}"
-            self._source.retire(attempt, cause, may_restart=True)
+            self._source.retire(attempt, _cause_of_death(trial), may_restart=True)
 
     def on_step_end(self, **info: object) -> None:
         if self._attempts and self._source.stop_requested():

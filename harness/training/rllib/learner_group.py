@@ -48,8 +48,8 @@ class RllibLearnerPool:
             if isinstance(getattr(error, "cause", None), RunError):
                 raise error.cause from None
             print(error)
-            cause = str(error).strip().splitlines()[-1][:200]
-            raise LearnerLostError(f"A learner died or lost its peers: {cause}") from None
+            cause = str(error).strip().splitlines()[-1][:200].rstrip(".")
+            raise LearnerLostError(f"A learner died or lost its peers: {cause}.") from None
 
     def _on_each(self, function: Callable[[FragmentLearner], T]) -> list[T]:
         results = [result.get() for result in self.group.foreach_learner(function)]

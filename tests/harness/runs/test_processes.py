@@ -70,7 +70,7 @@ def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(t
         resumed.until_updates(env_steps // 100 + 3)
         resumed.titled(LEARNER_TITLE)[0].kill()
         assert resumed.finish() == 1
-    assert re.search("Failed: .*learner.* died", resumed.output)
+    assert re.search("Failed: .*A learner died or lost its peers: ", resumed.output)
     assert_nothing_is_lost(resumed)
     checks = [line["custom"] for line in lines(command.run) if "custom" in line]
     assert len(checks) >= env_steps // 100
@@ -86,6 +86,8 @@ def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(t
 def test_sigterm_to_every_process_saves(tmp_path, train):
     with Command(tmp_path, "--num-workers", 1, overrides=ENDLESS) as command:
         command.until_updates(3)
+        # Ray would lower their priority, so that any busy program starved them.
+        assert {p.nice() for p in command.titled((*TRAINER_TITLE, RUNNER_TITLE))} == {os.nice(0)}
         for process in [command.process, *command.family()]:
             process.terminate()
         assert command.finish() == 143
@@ -181,7 +183,7 @@ def test_a_killed_trainer_without_restarts_fails_the_run_and_loses_nothing(tmp_p
         command.until_updates(3)
         command.titled(TRAINER_TITLE)[0].kill()
         assert command.finish() == 1
-    assert re.search("Failed: .*learner.* died", command.output)
+    assert re.search(r"Failed: .*holds the learner, died \(a crash in native code", command.output)
     assert_nothing_is_lost(command)
     assert_resumes(command, train)
 

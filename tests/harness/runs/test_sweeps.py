@@ -348,7 +348,7 @@ def test_tune_queues_trials_and_an_interrupted_sweep_resumes(tmp_path):
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
     assert column(command.run, "status")[1:3] == ["failed", "interrupted"]
-    assert "holds the learner, died" in column(command.run, "stop_reason")[1]
+    assert "holds the learner, died (a crash" in column(command.run, "stop_reason")[1]
     with Command(tmp_path, *flags) as resumed:
         assert resumed.finish() == 0
     for trial in RunFolder(command.run).members():

@@ -1,7 +1,8 @@
 """Sends random signals to runs at chosen moments, and resumes each run to its budget.
 
 Counts runs lost, processes left behind, steps that repeat or go backward in any output, and runs
-that end otherwise than an unbroken one. A --seed above 0 adds its counts to those in --out.
+that end otherwise than an unbroken one. It adds to the counts in --out until they reach --faults.
+The folder of a run that goes wrong is kept.
 """
 
 import argparse
@@ -10,12 +11,17 @@ import contextlib
 import functools
 import itertools
 import json
+import multiprocessing
+import os
 import random
+import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +30,8 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 
 import harness
+from harness.cluster.local_ray import confined_to_loopback
+from harness.commands import run_command
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
 ROLES = ("driver", "runner", "learner")
@@ -31,16 +39,17 @@ MOMENTS = ("start-up", "sampling", "learning", "saving")
 ALGORITHMS = ("ppo", "mappo", "poca", "dqn", "sac", "vdn", "qmix", "appo", "impala")
 # These sample ahead, so they do not repeat.
 ASYNCHRONOUS = ("appo", "impala")
-# A run has two learners, has one, or is a single process.
-LAYOUTS = ("--num-learners=2", "--num-learners=1", "--local", "--local")
+# Of ten runs, one has two learners, two have one, and the others are a single process.
+LAYOUTS = ("--num-learners=2", *["--num-learners=1"] * 2, *["--local"] * 7)
+FAILURES = ("runs_lost", "runs_that_differ", "processes_left", "backward_steps")
 UPDATE = 400
 TRIAL_TITLES = ("ray::Trial", "ray::ResourceTrainable")
 
-# A network large enough that learning and saving take a while, and a checkpoint at every update.
+# Small updates, each with a checkpoint, so that a run passes through every moment often.
 SPEC = f"""
 name: faults
 env: {{substrate: commons_harvest__open, players: 2, max_length: 70}}
-network: {{hidden: [512, 512]}}
+network: {{hidden: [96, 96]}}
 algorithm: {{env_steps_per_update: {UPDATE}, minibatch_size: 200}}
 resources: {{runners: 1, envs_per_runner: 4}}
 faults: {{max_restarts: 100}}
@@ -65,6 +74,24 @@ class Marks(RLlibCallback):
 """
 
 
+# Starting a child reads the others' exit statuses, each of which can be read only once.
+STARTING = threading.Lock()
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    ["harness.runs.launch", "harness.training.rllib.worker_start", "envs.meltingpot.compiled.games"]
+)
+
+
+def drive(flags: list[str], output: Path, is_cold: bool) -> None:
+    """Be a run's driver. Unless it `is_cold`, it starts with the large libraries imported."""
+    with output.open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    if is_cold:
+        os.execv(sys.executable, [sys.executable, "-m", "harness.train", *flags])
+    run_command("train", flags)
+
+
 class FaultyRun:
     """One run, which is started as often as it takes to reach its budget."""
 
@@ -81,14 +108,20 @@ class FaultyRun:
         (folder / "marks.py").write_text(MARKS)
         self.processes: set[psutil.Process] = set()
 
-    def start(self) -> None:
-        """Start or resume the run."""
+    def start(self, is_cold: bool) -> None:
+        """Start or resume the run, as a new Python if it `is_cold`."""
         for name in ("sampled", "began"):
             (self.folder / name).write_text("")
-        command = [sys.executable, "-m", "harness.train", *self.flags]
-        with (self.folder / "output").open("a") as output:
-            resume = ["--resume"] if self.run.exists() else []
-            self.driver = psutil.Popen([*command, *resume], stdout=output, stderr=output)
+        flags = [*self.flags, "--resume-or-start"]
+        self.child = FORKS.Process(target=drive, args=(flags, self.folder / "output", is_cold))
+        with STARTING:
+            self.child.start()
+        self.driver = psutil.Process(self.child.pid)
+
+    def status(self) -> int | None:
+        """Return the driver's exit status, or None while it runs."""
+        with STARTING:
+            return self.child.exitcode
 
     def marks(self, name: str) -> int:
         """Return how often the callback has marked this event since the last start."""
@@ -101,12 +134,12 @@ class FaultyRun:
         return newest is not None and not (newest / "manifest.json").exists()
 
     def wait_for(
-        self, condition: Callable[[], object], seconds: float = 300, pause: float = 0.002
+        self, condition: Callable[[], object], seconds: float = 300, pause: float = 0.004
     ) -> bool:
         """Wait until `condition` holds, and return False if the run ends or time runs out first."""
         deadline = time.monotonic() + seconds
         listed_at = 0.0
-        while self.driver.poll() is None and time.monotonic() < deadline:
+        while self.status() is None and time.monotonic() < deadline:
             if condition():
                 return True
             if time.monotonic() - listed_at > 0.5:
@@ -142,8 +175,9 @@ class FaultyRun:
             before = self.marks("began")
             reached = self.wait_for(lambda: self.marks("began") > before)
         elif moment == "learning":
-            reached = self.wait_for(lambda: self.marks("sampled") >= 4)
-            time.sleep(rng.uniform(0.02, 0.1))
+            before = self.marks("sampled")
+            reached = self.wait_for(lambda: self.marks("sampled") > before)
+            time.sleep(rng.uniform(0, 0.01))
         else:
             reached = self.wait_for(self.is_saving)
         return target if reached else None
@@ -156,9 +190,9 @@ class FaultyRun:
     def end(self) -> int:
         """Wait for the driver, and return how many processes outlive it by five seconds."""
         self.wait_for(lambda: False, pause=0.1)
-        if self.driver.poll() is None:
+        if self.status() is None:
             self.driver.kill()
-            raise SystemExit(f"The run in {self.folder} hangs.")
+            raise TimeoutError(f"The run in {self.folder} hangs.")
         deadline = time.monotonic() + 5
         while (left := self.descendants()) and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -191,7 +225,7 @@ class FaultyRun:
         metrics, episodes, events = self.steps()
         harness.load_policy(self.run / "policies" / "shared")
         return bool(
-            (self.driver.returncode, summary["status"]) == (0, "finished")
+            (self.status(), summary["status"]) == (0, "finished")
             and metrics == events == list(range(UPDATE, self.budget + 1, UPDATE))
             and len(episodes) == summary["episodes"]
         )
@@ -221,67 +255,91 @@ def inject_faults(
             left += run.end()
             running = False
         if not running:
-            run.start()
+            run.start(is_cold=(role, moment) == ("driver", "start-up"))
         if target := run.reach(moment, role, rng):
             with contextlib.suppress(psutil.NoSuchProcess):
                 target.send_signal(signal.Signals[name])
                 run.wait_for(functools.partial(has_ended, target), seconds=60)
                 # It counts if the process has ended, and not merely because the run was done.
-                if has_ended(target) and run.driver.poll() != 0:
+                if target == run.driver:
+                    run.wait_for(lambda: False, seconds=60)
+                if has_ended(target) and run.status() != 0:
                     sent.append((name, role, moment))
         running = role != "driver" and run.outlives(updates=2)
         left += 0 if running else run.end()
-        print(name, role, moment, "went on" if running else run.driver.returncode, flush=True)
     if not running:
-        run.start()
+        run.start(is_cold=not faults)
     left += run.end()
     backward = sum(a >= b for curve in run.steps() for a, b in itertools.pairwise(curve))
     return {"sent": sent, "lost": not run.is_whole(), "left": left, "backward": backward}
 
 
+@functools.cache
+def unbroken(algorithm: str, layout: str, budget: int) -> list[bytes]:
+    """Return the result of a run without faults."""
+    with tempfile.TemporaryDirectory() as folder:
+        inject_faults(
+            run := FaultyRun(Path(folder), algorithm, layout, budget), [], random.Random()
+        )
+        return run.result()
+
+
+def try_run(number: int, faults: int) -> collections.Counter[str]:
+    """Send random faults to the run of this number, and return its counts."""
+    rng = random.Random(number)
+    algorithm, layout = ALGORITHMS[number % len(ALGORITHMS)], LAYOUTS[number % len(LAYOUTS)]
+    kinds = itertools.product(SIGNALS, ROLES[:1] if layout == "--local" else ROLES, MOMENTS)
+    # Ray's workers block SIGINT, so that would have no effect.
+    possible = [each for each in kinds if each[0] != "SIGINT" or each[1] == "driver"]
+    run = FaultyRun(Path(tempfile.mkdtemp()), algorithm, layout, UPDATE * (7 * faults + 2))
+    counts = collections.Counter(["runs", algorithm, layout])
+    try:
+        outcome = inject_faults(run, rng.choices(possible, k=faults), rng)
+    except TimeoutError:
+        outcome = {"sent": [], "lost": True, "left": 0, "backward": 0}
+    differs = False
+    if algorithm not in ASYNCHRONOUS and not outcome["lost"]:
+        # With one learner, a run on Ray must also equal the same run in one process.
+        twin = layout if layout == LAYOUTS[0] else "--local"
+        differs = run.result() != unbroken(algorithm, twin, run.budget)
+        counts["runs_compared"] = 1
+    failures = outcome["lost"], differs, outcome["left"], outcome["backward"]
+    counts.update({"faults": len(outcome["sent"]), **dict(zip(FAILURES, failures, strict=True))})
+    counts.update(itertools.chain(*outcome["sent"]))
+    print(number, algorithm, layout, f"{counts['faults']} faults", flush=True)
+    if any(failures):
+        print(f"  Kept in {run.folder}: {outcome}, differs: {differs}", flush=True)
+    else:
+        shutil.rmtree(run.folder)
+    return counts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
-    parser.add_argument("--faults-per-run", type=int, default=5)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--faults-per-run", type=int, default=10)
+    parser.add_argument("--at-once", type=int, default=2, help="runs")
     default = Path(__file__).resolve().parents[1] / "results/reference/faults.json"
     parser.add_argument("--out", type=Path, default=default)
     flags = parser.parse_args()
-    rng = random.Random(flags.seed)
-    record = json.loads(flags.out.read_text()) if flags.seed else {}
-    totals = collections.Counter[str](record)
-    budget = UPDATE * (5 * flags.faults_per_run + 2)
-    unbroken = {}
-    while totals["faults"] < record.get("faults", 0) + flags.faults:
-        number = totals["runs"]
-        setting = ALGORITHMS[number % len(ALGORITHMS)], LAYOUTS[number % len(LAYOUTS)]
-        roles = ROLES[:1] if setting[1] == "--local" else ROLES
-        # Ray's workers block SIGINT, so that would have no effect.
-        kinds = itertools.product(SIGNALS, roles, MOMENTS)
-        possible = [each for each in kinds if each[0] != "SIGINT" or each[1] == "driver"]
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
-            run = FaultyRun(Path(folder), *setting, budget)
-            outcome = inject_faults(run, rng.choices(possible, k=flags.faults_per_run), rng)
-            differs = False
-            if setting[0] not in ASYNCHRONOUS and not outcome["lost"]:
-                if setting not in unbroken:
-                    inject_faults(twin := FaultyRun(Path(other), *setting, budget), [], rng)
-                    unbroken[setting] = twin.result()
-                differs = run.result() != unbroken[setting]
-                totals["runs_compared"] += 1
-            if outcome["lost"] or differs:
-                print(setting, Path(folder, "output").read_text())
-        failures = {
-            "runs_lost": outcome["lost"],
-            "runs_that_differ": differs,
-            "processes_left": outcome["left"],
-            "backward_steps": outcome["backward"],
-        }
-        totals.update({"runs": 1, "faults": len(outcome["sent"]), **failures})
-        totals.update([*setting, *itertools.chain(*outcome["sent"])])
-        flags.out.write_text(json.dumps({k: int(n) for k, n in totals.items()}, indent=1) + "\n")
+    totals = collections.Counter[str](
+        json.loads(flags.out.read_text()) if flags.out.exists() else {}
+    )
+    lock = threading.Lock()
+
+    def work(numbers: Iterator[int]) -> None:
+        while totals["faults"] < flags.faults:
+            counts = try_run(next(numbers), flags.faults_per_run)
+            with lock:
+                totals.update(counts)
+                record = {name: int(count) for name, count in sorted(totals.items())}
+                flags.out.write_text(json.dumps(record, indent=1) + "\n")
+
+    # A forked driver has imported torch before it could set these variables itself.
+    with confined_to_loopback(), ThreadPoolExecutor(flags.at_once) as pool:
+        list(pool.map(work, [itertools.count(totals["runs"])] * flags.at_once))
     print(dict(totals))
-    sys.exit(any(totals[name] for name in failures))
+    sys.exit(any(totals[name] for name in FAILURES))
 
 
 if __name__ == "__main__":

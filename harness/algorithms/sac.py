@@ -4,8 +4,9 @@ The discrete and the continuous part each have their own entropy and temperature
 Discrete actions are summed over exactly, and continuous ones are sampled.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -44,9 +45,10 @@ class TwinCritics(nn.Module):
         trunks = [Trunk(description, network.vector_size, action_inputs) for _ in range(2)]
         self.trunks = nn.ModuleList(trunks)
         self._outputs = heads, 1 + sum(network.codec.branches)
+        # Continuous actions learn only from Q's slope, which forms slowly behind a small head.
+        gain = 1.0 if continuous else 0.1
         self.heads = nn.ModuleList(
-            initialised(nn.Linear(trunk.size, math.prod(self._outputs)), gain=0.1)
-            for trunk in trunks
+            initialised(nn.Linear(trunk.size, math.prod(self._outputs)), gain) for trunk in trunks
         )
         self.after_memory = nn.ModuleList(
             nn.Sequential(
@@ -98,6 +100,7 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
         self.network.value_head.requires_grad_(False)
         self.critics = TwinCritics(self.network, 1 + len(spec.signals))
         self.target = self.make_target(self.critics)
+        self._critic_weights = list(self.critics.parameters())
         self.log_temperatures = nn.Parameter(torch.full((2,), math.log(spec.temperature)))
         self.aux_modules = nn.ModuleDict({"critics": self.critics, "target": self.target})
         self.aux_modules.register_parameter("log_temperatures", self.log_temperatures)
@@ -126,13 +129,11 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
         value_loss = (q - td_target).square().mean()
 
         # The actor's gradient passes through the critics, but must not train them.
-        detached = {name: weight.detach() for name, weight in self.critics.named_parameters()}
         distribution = HybridDistribution(logits, codec)
-        values, entropies = self._values_and_entropies(
-            lambda *arguments: torch.func.functional_call(self.critics, detached, arguments),
-            seen.detach() if isinstance(seen, Tensor) else seen,
-            distribution,
-        )
+        with _frozen(self._critic_weights):
+            values, entropies = self._values_and_entropies(
+                self.critics, seen.detach() if isinstance(seen, Tensor) else seen, distribution
+            )
         policy_loss = -(values.sum(1) + entropies @ temperatures).mean()
 
         excess_entropies = entropies - self._target_entropies(distribution)
@@ -163,7 +164,7 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
         return rewards + discounts * values
 
     def _values_and_entropies(
-        self, critics: Callable[..., Tensor], seen: Seen, policy: HybridDistribution
+        self, critics: TwinCritics, seen: Seen, policy: HybridDistribution
     ) -> tuple[Tensor, Tensor]:
         """Return the policy's values by the lower twin [rows, heads], and entropies [rows, 2]."""
         no_columns = policy.mean[:, :0]
@@ -179,3 +180,14 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
             targets[:, 0] += _DISCRETE_ENTROPY_SHARE * allowed.log()
         targets[:, 1] = _CONTINUOUS_ENTROPY * self.network.codec.continuous
         return targets
+
+
+@contextlib.contextmanager
+def _frozen(weights: Sequence[Tensor]) -> Iterator[None]:
+    """Treat these weights as constants in whatever the block computes."""
+    trained = [each.requires_grad_(False) for each in weights if each.requires_grad]
+    try:
+        yield
+    finally:
+        for each in trained:
+            each.requires_grad_()

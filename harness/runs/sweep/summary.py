@@ -11,7 +11,7 @@ from harness.metrics import uncertainty
 from harness.metrics.records import Status
 from harness.metrics.uncertainty import MeanEstimate
 from harness.runs.setup.folder import ADDITIVE_COUNTERS
-from harness.runs.sweep.state import SweepState, TrialParams
+from harness.runs.sweep.state import SweepRun, SweepState, TrialParams
 from harness.store.run_folder import WINNER, RunFolder
 from harness.text import columns, figure
 
@@ -55,21 +55,18 @@ class SweepStatistics(TypedDict):
     runs: list[Row]
 
 
-def rows_of(state: SweepState) -> list[Row]:
-    """Return a row for each run, from the summary in its folder."""
-    rows = []
-    for run in state.runs():
-        summary = state.folder(run).summary() or {"status": "waiting"}
-        row = {
-            "folder": run.name,
-            "trial": run.trial,
-            "settings": state.trial_params[run.trial],
-            "score": state.score(run),
-            **{key: summary.get(key) for key in _LISTED},
-            **{key: summary.get(key, 0) for key in ADDITIVE_COUNTERS},
-        }
-        rows.append(cast(Row, row))
-    return rows
+def row_of(state: SweepState, run: SweepRun) -> Row:
+    """Return a run's row, from the summary in its folder."""
+    summary = state.folder(run).summary() or {"status": "waiting"}
+    row = {
+        "folder": run.name,
+        "trial": run.trial,
+        "settings": state.trial_params[run.trial],
+        "score": state.score(run),
+        **{key: summary.get(key) for key in _LISTED},
+        **{key: summary.get(key, 0) for key in ADDITIVE_COUNTERS},
+    }
+    return cast(Row, row)
 
 
 def trial_scores(rows: Sequence[Row], trials: int, with_stopped: bool = True) -> list[float | None]:

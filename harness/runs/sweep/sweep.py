@@ -55,6 +55,8 @@ class Sweep:
         # The runs that wait for the rest of their PBT generation.
         self._paused: list[SweepRun] = []
         self._outcomes: dict[SweepRun, RunOutcome] = {}
+        # An ended run's folder no longer changes, so it is read only once.
+        self._final_rows: dict[SweepRun, summary.Row] = {}
         scheduler = spec.sweep.scheduler.name if spec.sweep and spec.sweep.scheduler else None
         self._population = pbt.Population(self._state) if scheduler == "pbt" else None
         self._asha = Asha(spec) if scheduler == "asha" else None
@@ -130,7 +132,7 @@ class Sweep:
         sweep = self._spec.sweep
         drawn = len(state.trial_params)
         if sweep and drawn < sweep.size:
-            scores = summary.trial_scores(summary.rows_of(state), drawn)
+            scores = summary.trial_scores(self._rows(), drawn)
             params = search.next_params(sweep, self._spec.seed, state.trial_params, scores)
             state.trial_params.append(params)
             state.save()
@@ -240,14 +242,20 @@ class Sweep:
             return None
         return RunOutcome("finished", "stopped by the scheduler, with its first seed", SCHEDULER)
 
+    def _rows(self) -> list[summary.Row]:
+        """Return a row for each run so far."""
+        state = self._state
+        for run in self._outcomes.keys() - self._final_rows.keys():
+            row = self._final_rows[run] = summary.row_of(state, run)
+            # A run that failed may have been unable to say so in its folder.
+            if (ended := self._outcomes[run]).status == "failed":
+                row |= {"status": "failed", "stop_reason": ended.reason, "stop_criterion": None}
+        return [self._final_rows.get(run) or summary.row_of(state, run) for run in state.runs()]
+
     def _summarise(self, outcome: RunOutcome | None) -> None:
         """Write summary.json and winner.yaml. A full disk is left for the runs to report."""
         state = self._state
-        rows = summary.rows_of(state)
-        for row, run in zip(rows, state.runs(), strict=True):
-            # A run that failed may have been unable to say so in its folder.
-            if (ended := self._outcomes.get(run)) and ended.status == "failed":
-                row |= {"status": "failed", "stop_reason": ended.reason, "stop_criterion": None}
+        rows = self._rows()
         header = summary_header(outcome, self._attempts, self._spec.name, self._spec.seed)
         statistics = summary.statistics_of(state, rows)
         with contextlib.suppress(HarnessError):

@@ -129,6 +129,14 @@ def test_an_interrupted_random_search_goes_on_as_it_would_have_and_can_grow(simu
             simulate(change, spec=None, resume=cut.folder)
 
 
+def test_a_longer_sweep_reads_no_more_folders_for_each_trial(simulate, monkeypatch):
+    scored = []
+    score = SweepState.score
+    monkeypatch.setattr(SweepState, "score", lambda s, run: scored.append(run) or score(s, run))
+    simulate(wages(RANGE, trials=12) | {"stop.env_steps": 100})
+    assert 0 < max(map(scored.count, scored)) <= 3
+
+
 def test_a_failed_trial_ends_no_other_and_is_tried_again_on_resume(simulate):
     def returns(spec, env_steps):
         if wage_of(spec) == 7 and env_steps == 200:

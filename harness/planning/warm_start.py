@@ -227,7 +227,7 @@ class WarmStart:
         self, fitted: Mapping[str, WeightSource], new: Policies
     ) -> tuple[dict[str, PolicyState], str]:
         states = {}
-        clauses = []
+        by_start: dict[str, list[str]] = {}
         for name, origin in fitted.items():
             arrays = self._weights[origin.source].items()
             weights = {key: array for key, array in arrays if key not in origin.skipped}
@@ -235,14 +235,18 @@ class WarmStart:
             rewards = self._rewards.get(origin.source, {})
             states[name] = PolicyState(weights, aux_modules=aux_modules, rewards=rewards)
             skipped = f", except {', '.join(sorted(origin.skipped))}" if origin.skipped else ""
-            clauses.append(
-                f"{name} starts from the {self._init.weights} weights of {origin.source}{skipped}"
-            )
+            start = f"from the {self._init.weights} weights of {origin.source}{skipped}"
+            by_start.setdefault(start, []).append(name)
             if origin.changes:
                 self.warnings.append(
                     f"{name} will not act as {origin.source} did: {'; '.join(origin.changes)}."
                 )
-        clauses += [f"{name} starts afresh" for name in new if name not in states]
+        by_start["afresh"] = [name for name in new if name not in states]
+        clauses = [
+            f"{', '.join(names)} {'start' if names[1:] else 'starts'} {start}"
+            for start, names in by_start.items()
+            if names
+        ]
         return states, f"From {self._path}: {'; '.join(clauses)}."
 
 

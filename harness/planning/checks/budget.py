@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from harness.data.plan import STAGGERED_GAMES, Plan
 from harness.spec.blocks.criteria import RECENT_EPISODES
-from harness.text import counted
 
 
 def warnings_about(plan: Plan) -> Iterator[str]:
@@ -30,8 +29,9 @@ def warnings_about(plan: Plan) -> Iterator[str]:
     games = spec.resources.env_count
     lost = games if plan.is_dense and games >= STAGGERED_GAMES else games / 2
     if (expected := max(0.0, env_steps / length - lost)) < RECENT_EPISODES / 2:
+        few = f"Only about {round(expected)} episodes" if expected > 2 else "Hardly any episode"
         yield (
-            f"Only about {counted(round(expected), 'episode')} will end, so the final return is "
+            f"{few} will end, so the final return is "
             f"over fewer than the usual {RECENT_EPISODES}. Each game gets "
             f"{per_env:,.0f} env steps, and an episode lasts about {length:,}. Raise the "
             "budget, or play fewer games."

@@ -3,7 +3,8 @@
 Usage: measure_run.py OUT.json TRAIN_FLAGS...
 
 RSS is summed over processes, so it counts shared libraries once for each. PSS counts them once.
-Growth compares the run's last fifth with its second, as the first is warm-up.
+Growth compares the run's last fifth with its second, as the first is warm-up. A fixed calculation
+is timed beside the run, to show how the machine's own speed changed.
 """
 
 import contextlib
@@ -32,6 +33,13 @@ def memory_of(root: psutil.Process) -> dict[str, float]:
     return total
 
 
+def control_seconds() -> float:
+    """Return the CPU time of a fixed calculation."""
+    start = time.thread_time()
+    sorted(str(number) for number in range(50_000))
+    return time.thread_time() - start
+
+
 def growth(values: list[float]) -> float:
     """Return how much the median of the last fifth exceeds that of the second, as a share."""
     fifth = len(values) // 5
@@ -46,7 +54,7 @@ def measure(flags: list[str], results: Path) -> dict[str, Any]:
     process = psutil.Popen(command)
     samples = []
     while process.poll() is None:
-        samples.append(memory_of(process))
+        samples.append(memory_of(process) | {"control": control_seconds()})
         time.sleep(3)
     if process.returncode != 0:
         raise subprocess.CalledProcessError(process.returncode, command)
@@ -62,6 +70,7 @@ def measure(flags: list[str], results: Path) -> dict[str, Any]:
         "peak_pss_gb": round(max(sample["pss"] for sample in samples), 2),
         "rss_growth": growth([sample["rss"] for sample in samples]),
         "update_time_growth": growth([update["update_seconds"]["total"] for update in updates]),
+        "control_time_growth": growth([sample["control"] for sample in samples]),
         "curve": {u["env_steps"]: round(u["return_per_capita"] or 0, 1) for u in curve},
     }
 

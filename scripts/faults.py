@@ -78,7 +78,12 @@ class Marks(RLlibCallback):
 STARTING = threading.Lock()
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["harness.runs.launch", "harness.training.rllib.worker_start", "envs.meltingpot.compiled.games"]
+    [
+        "harness.runs.launch",
+        "envs.meltingpot.compiled.games",
+        "torch._dynamo",  # Making an optimiser imports it.
+        "harness.training.rllib.worker_start",
+    ]
 )
 
 

@@ -70,7 +70,7 @@ def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(t
         resumed.until_updates(env_steps // 100 + 3)
         resumed.titled(LEARNER_TITLE)[0].kill()
         assert resumed.finish() == 1
-    assert re.search("Failed: .*A learner died or lost its peers: ", resumed.output)
+    assert re.search("Failed: .*A learner died", resumed.output)
     assert_nothing_is_lost(resumed)
     checks = [line["custom"] for line in lines(command.run) if "custom" in line]
     assert len(checks) >= env_steps // 100

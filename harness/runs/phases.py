@@ -117,15 +117,16 @@ class PhaseSequence:
         """Return the phase's attempt. If it meets a stop criterion already, end it instead."""
         earlier = folder.summary().get("attempts", [])
         context = self._context
+        start = phase.checkpoint.snapshot if phase.checkpoint else None
         plan = dataclasses.replace(
             phase.plan,
-            attempt=len(earlier),
+            # A run that has kept no step plays the episodes of its first attempt.
+            attempt=len(earlier) if start and start.env_steps else 0,
             # Another node need not have this folder. An error still quotes a player's log.
             log_folder=None if context.on_cluster else str(folder.path / run_folder.LOGS),
             on_cluster=context.on_cluster,
             is_alone=self._request.folder is None,
         )
-        start = phase.checkpoint.snapshot if phase.checkpoint else None
         self._announce(phase, folder)
         outcome = start and resuming.already_met(plan, folder, start)
         unevaluated = resuming.unevaluated_line(plan, folder, start) if start and outcome else None

@@ -27,7 +27,14 @@ class RllibLearnerPool:
         with contextlib.ExitStack() as stack:
             if config.plan.spec.resources.learner_count > 1 and not config.plan.on_cluster:
                 stack.enter_context(ray_private.learners_meeting_in_a_file())
-            self.group = config.build_learner_group(rl_module_spec=module_spec({}))
+            try:
+                self.group = config.build_learner_group(rl_module_spec=module_spec({}))
+            except Exception as error:
+                # Ray Train may itself fail while it handles the death.
+                causes = error, error.__context__
+                if any(isinstance(each, ray.exceptions.RayActorError) for each in causes):
+                    raise LearnerLostError("A learner died as it started.") from error
+                raise
 
     def add_policies(
         self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]

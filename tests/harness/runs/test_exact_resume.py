@@ -115,6 +115,24 @@ def test_a_resume_says_what_becomes_of_the_games(train, cli, change, said):
     assert said in out
 
 
+def test_a_run_that_lost_all_its_steps_begins_as_it_first_did(train):
+    whole = train(CASES["dqn"], BASE, run_id="whole").folder
+    copy = shutil.copytree(whole, whole.with_name("copy"))
+    for name in ("checkpoints", "policies"):
+        shutil.rmtree(copy / name)
+    harness.run(resume=copy, local=True, quiet=True)
+    assert_same(whole, copy)
+
+
+@pytest.mark.system
+def test_a_learner_that_dies_as_it_starts_is_replaced(tmp_path):
+    with Command(tmp_path, "--num-learners", 2, "--num-workers", 0) as command:
+        command.until(lambda: command.titled(LEARNER_TITLE))
+        command.titled(LEARNER_TITLE)[0].kill()
+        assert command.finish() == 0, command.output
+    assert "A learner died" in command.output
+
+
 @pytest.mark.system
 def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driver(tmp_path):
     settings = CASES["dqn"] | {"stop.env_steps": 13_000, "checkpoints.every_env_steps": 260}

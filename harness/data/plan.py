@@ -75,7 +75,7 @@ class Plan:
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # Whether anything but networks reads the images, such as a scripted policy.
     needs_pixels: bool = False
-    # How often the run has been started before. Seeds depend on it.
+    # How often the run has been started before, or 0 if it has kept no step. Seeds depend on it.
     attempt: int = 0
     # Where the starting process finds modules, so that workers find the user's code too.
     search_path: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from typing import Any
 from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.errors import RunError
+from harness.metrics.counters import Counters
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import EpisodeRecord, LearningStatistics, MetricsLine, RunStateData
 from harness.policy.description import PolicyDescription
@@ -40,6 +41,11 @@ class Job:
     experience: Experience = field(default_factory=Experience)
     # The last line of metrics, if training is over and only its closing evaluation is missing.
     unevaluated: MetricsLine | None = None
+
+    def counters(self) -> Counters:
+        """Return a copy of the counters to start from. A warm start's `progress` may have none."""
+        progress = self.progress or {}
+        return Counters.from_data(progress["counters"]) if "counters" in progress else Counters()
 
 
 @dataclass(frozen=True)

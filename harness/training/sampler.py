@@ -163,7 +163,10 @@ class Sampler:
         return [done[runner] for runner in runners]
 
     def _start(self, runner: int) -> None:
-        restart_key = (self._counters.iterations, self._counters.restarts)
+        counters = self._counters
+        # Nothing has been kept of the first episodes yet, so they can be played again.
+        is_first = not counters.iterations and self._starts_from_saved[runner] < _TRIES
+        restart_key = (counters.iterations, 0 if is_first else counters.restarts)
         kept = self._user_state.get(str(runner + 1)), self._state_for(runner)
         self._starts_from_saved[runner] += 1
         self._pool.call(runner, START_SECONDS, "start", restart_key, *kept if any(kept) else ())
@@ -189,7 +192,8 @@ class Sampler:
         if failure.exception is not None:
             raise RunError(f"A runner could not start: {failure.exception!r}.")
         now = self._clock()
-        loses_episodes = runner in self._started and self._state_for(runner) is None
+        has_played = runner in self._started and self._counters.iterations > 0
+        loses_episodes = has_played and self._state_for(runner) is None
         episodes_in_play = self._envs_per_runner if loses_episodes else 0
         node_lost_at = self._node_lost_at.get(failure.node or "", -math.inf)
         if now - node_lost_at < _SAME_FAULT_SECONDS:

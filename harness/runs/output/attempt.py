@@ -11,7 +11,7 @@ from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
-from harness.metrics.records import MetricsLine
+from harness.metrics.records import MetricsLine, RunStateData
 from harness.runs.output.context import RunContext
 from harness.runs.output.writer import RunWriter
 from harness.store.run_folder import RunFolder
@@ -93,19 +93,21 @@ class Attempt:
         if self.outcome or self._context.interrupts.number or not self._restarts.take():
             return False
         self._logger.say(f"{cause} It starts again from its last update.")
+        job = self.job
         if (last := self._writer.snapshot) is not None:
-            counters = last.progress["counters"].copy()
-            counters["restarts"] += 1
-            experience = self._writer.experience.whole()
-            if not experience.has_games:
-                counters["dropped_episodes"] += plan.spec.resources.env_count
-            self.job = dataclasses.replace(
-                self.job,
+            job = dataclasses.replace(
+                job,
                 plan=plan.with_discovered_policies(last.descriptions),
                 policies=last.policies,
-                progress={**last.progress, "counters": counters},
-                experience=experience,
+                progress=last.progress,
+                experience=self._writer.experience.whole(),
             )
+        counters = job.counters()
+        counters.restarts += 1
+        if counters.iterations and not job.experience.has_games:
+            counters.dropped_episodes += plan.spec.resources.env_count
+        progress: RunStateData = {**(job.progress or {}), "counters": counters.to_data()}
+        self.job = dataclasses.replace(job, progress=progress)
         return True
 
     def close(self) -> None:

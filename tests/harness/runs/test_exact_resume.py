@@ -131,6 +131,7 @@ def test_a_learner_that_dies_as_it_starts_is_replaced(tmp_path):
         command.titled(LEARNER_TITLE)[0].kill()
         assert command.finish() == 0, command.output
     assert "A learner died" in command.output
+    assert summary(command.run)["restarts"] == 1
 
 
 @pytest.mark.system

@@ -171,6 +171,19 @@ def test_a_run_that_another_process_has_taken_over_stops(supervise):
     assert outcome == RunOutcome("failed", "Another process has taken over this run.")
 
 
+def test_a_trainer_that_dies_before_its_first_result_is_counted_too(supervise):
+    started_with = []
+
+    def die(source, queue):
+        while attempt := source.next_attempt():
+            counters = attempt.job.counters()
+            started_with.append((counters.restarts, counters.dropped_episodes))
+            source.retire(attempt, "It died.", may_restart=True)
+
+    supervise(die)
+    assert started_with == [(0, 0), (1, 0), (2, 0), (3, 0)]
+
+
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_a_dead_trainer_goes_on_from_its_last_update(supervise, on_cluster):
     started_with = []

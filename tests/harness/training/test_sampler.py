@@ -103,6 +103,14 @@ def test_a_dead_runner_is_started_with_another_seed_and_plays_its_whole_quota():
     assert runners.sampler.take_notes() == []
 
 
+def test_a_runner_that_dies_before_the_first_update_keeps_its_seed_once():
+    runners = Runners(1)
+    runners.script[0] = [DEATH, DEATH]
+    runners.collect()
+    assert [key for _, key in runners.pool.calls_of("start")] == [(0, 0), (0, 0), (0, 2)]
+    assert (runners.counters.restarts, runners.counters.dropped_episodes) == (2, 0)
+
+
 def test_dead_runners_and_crashed_games_share_one_budget():
     runners = Runners(overrides={"faults.max_restarts": 2})
     crash = Reply(faults=(Fault("The player exited.\nits log", 1),))
@@ -131,6 +139,7 @@ def test_a_restart_stops_counting_after_faults_within():
 @pytest.mark.parametrize(("nodes", "restarts"), [("aaa", 1), ("aba", 2), ([None] * 3, 3)])
 def test_runners_that_are_lost_with_one_node_cost_one_restart(nodes, restarts):
     runners = Runners(3, {"resources.envs_per_runner": 2})
+    runners.counters.iterations = 1
     for runner, node in enumerate(nodes):
         runners.script[runner] = [WorkerFailure("died", node)]
     runners.collect()

@@ -15,7 +15,12 @@ from harness.metrics import scores
 from harness.metrics.env_settings import EnvSettings
 from harness.planning import scenarios as scenario_choice
 from harness.policy.description import PolicyDescription
+from harness.spec.quantities import format_duration
 from harness.store.checkpoints import TrainingState
+from harness.text import counted
+
+# An evaluation is announced if it is the first, or if the one before took this long.
+_LONG_SECONDS = 10.0
 
 
 @dataclasses.dataclass
@@ -41,7 +46,8 @@ class PeriodicEvaluation:
         self._bots = rule.bots
         self._cast = plan.trained_agents
         self._every = rule.every_env_steps
-        self._last = job.progress["counters"]["env_steps"] if job.progress else 0
+        self._last = job.counters().env_steps
+        self._seconds: float | None = None  # Of the last evaluation.
         self._stop_requested = stop_requested
         chosen = scenario_choice.choose(rule.scenarios, plan)
         shared = rule.model_dump(include={"episodes", "greedy", "video", "max_length"})
@@ -57,6 +63,15 @@ class PeriodicEvaluation:
     def is_due(self, env_steps: int, is_last: bool) -> bool:
         """Return whether to evaluate after an update that has brought the run to `env_steps`."""
         return is_last or env_steps // self._every > self._last // self._every
+
+    def notice(self) -> str | None:
+        """Return a line that explains the coming wait, unless the last one was short."""
+        last = self._seconds
+        if not self._tasks or (last is not None and last < _LONG_SECONDS):
+            return None
+        episodes = counted(sum(task.episodes for task in self._tasks), "episode")
+        took = "" if last is None else f" The last one took {format_duration(last)}."
+        return f"An evaluation of {episodes} begins.{took}"
 
     def evaluate(self, saved: TrainingState, settings: EnvSettings) -> PeriodicResult:
         """Play the policies in `saved`. A failure only gives a note, and training goes on."""
@@ -89,7 +104,7 @@ class PeriodicEvaluation:
             if entry[scores.FOCAL] is not None
         ]:
             done.notes.append(f"{where}: return {', '.join(returns)}")
-        done.seconds = time.monotonic() - start
+        done.seconds = self._seconds = time.monotonic() - start
         return done
 
     def close(self) -> None:

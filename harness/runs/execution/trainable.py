@@ -15,6 +15,7 @@ from harness.cluster import ray_private
 from harness.data.job import Job, LearnerLostError, Update
 from harness.data.trial_result import ResultPayload, RunOutcome, TrialResult
 from harness.errors import HarnessError, StopRequestedError
+from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import MetricsLine, RecentStatistics, RunStatistics
 from harness.training.stall import StallDetector
 
@@ -27,8 +28,9 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
     """Trains one job, and returns a `TrialResult` from each step. It writes no file.
 
     The first step builds the algorithm. In a Unity run the second waits for the game, once the user
-    has been told that it may connect. Each later step is an update. A failure is a result like any
-    other, so that its cause reaches the user in plain words.
+    has been told that it may connect. Each later step is an update, except that the notice of a
+    long evaluation takes one of its own. A failure is a result like any other, so that its cause
+    reaches the user in plain words.
     """
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -44,15 +46,22 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         self._evaluation: PeriodicEvaluation | None = None
         self._must_connect = self._job.plan.has_late_spaces
         self._stall_detector = StallDetector(self._job.plan)
+        # Of the last update, while its result waits for an evaluation that has been announced.
+        self._outcome: RunOutcome | None = None
+        self._due: EnvSettings | None = None
 
     def step(self) -> dict[str, Any]:
         """Return the run's numeric statistics for Tune, and the `TrialResult` as `report`."""
-        outcome = None
         evaluated = None
         try:
-            algorithm = self._advance()
-            outcome = self._check_for_end(algorithm)
-            evaluated = self._evaluate_if_due(algorithm, is_last=outcome is not None)
+            if self._due is None:
+                algorithm = self._advance()
+                self._outcome = self._check_for_end(algorithm)
+                self._due = self._evaluation_due(algorithm)
+                if self._due and self._evaluation and (notice := self._evaluation.notice()):
+                    return {"done": False, "report": ResultPayload(TrialResult(notes=[notice]))}
+            evaluated = self._evaluate()
+            outcome = self._outcome
         except StopRequestedError:
             print("Asked to stop.", file=sys.stderr)
             outcome = RunOutcome("interrupted", "interrupted")
@@ -111,19 +120,28 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             raise StopRequestedError
         return None
 
-    def _evaluate_if_due(
-        self, algorithm: "ArrayAlgorithm", is_last: bool
-    ) -> "PeriodicResult | None":
+    def _evaluation_due(self, algorithm: "ArrayAlgorithm") -> EnvSettings | None:
+        """Return the settings to evaluate with, if an evaluation is due."""
         update = algorithm.update
         state = algorithm.trainer.saved_state
-        if self._evaluation and self._job.unevaluated and state:
-            return self._evaluation.evaluate(state, algorithm.trainer.env_settings())
-        if not (self._evaluation and update and update.env_steps and state):
+        if not (self._evaluation and state):
             return None
-        if not self._evaluation.is_due(state.env_steps, is_last):
+        if self._job.unevaluated:
+            return algorithm.trainer.env_settings()
+        if not (update and update.env_steps):
             return None
-        evaluated = self._evaluation.evaluate(state, update.env_settings)
-        algorithm.trainer.start_clock()
+        is_due = self._evaluation.is_due(state.env_steps, is_last=self._outcome is not None)
+        return update.env_settings if is_due else None
+
+    def _evaluate(self) -> "PeriodicResult | None":
+        """Play the evaluation that is due, if any. Its time does not count as training."""
+        settings, self._due = self._due, None
+        if not (settings and self._evaluation and self._algorithm):
+            return None
+        trainer = self._algorithm.trainer
+        assert trainer.saved_state is not None
+        evaluated = self._evaluation.evaluate(trainer.saved_state, settings)
+        trainer.start_clock()
         return evaluated
 
     def _take_result(

@@ -6,6 +6,8 @@ import signal
 import av
 import pytest
 
+from harness.data.job import Job
+from harness.evaluation import periodic
 from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import RunFolder
 from tests.support import (
@@ -13,6 +15,7 @@ from tests.support import (
     fingerprint,
     game,
     lines,
+    plan_of,
     same_arrays,
     scored_game,
     stored_episodes,
@@ -224,6 +227,25 @@ def test_evaluating_at_intervals_changes_nothing_that_is_learned(train):
     assert len(tensorboard_points(run, f"evaluation/own/{FOCAL}")) == 3
     assert len(list(run.glob("videos/*-own.mp4"))) == 3
     assert same_arrays(weights(run), weights(train(base).folder))
+
+
+@pytest.mark.parametrize(("long_seconds", "notices"), [(3600, 1), (0, 2)])
+def test_the_first_evaluation_and_long_ones_are_announced(
+    train, capsys, monkeypatch, long_seconds, notices
+):
+    monkeypatch.setattr(periodic, "_LONG_SECONDS", long_seconds)
+    run = train({"evaluation": {"every_env_steps": 200, "episodes": 3}}).folder
+    before, _, after = capsys.readouterr().out.partition("Evaluation at 200 env steps")
+    assert "An evaluation of 3 episodes begins.\n" in before
+    assert after.count("begins. The last one took") == notices - 1
+    assert [line["env_steps"] for line in lines(run)] == [100, 200, 300]
+
+
+def test_a_warm_start_that_keeps_lessons_but_no_steps_is_evaluated_from_step_0():
+    plan = plan_of({"evaluation": {"every_env_steps": 200}})
+    job = Job(plan, progress={"curricula": {}}, local=True)
+    evaluation = periodic.PeriodicEvaluation(job, lambda: False)
+    assert [evaluation.is_due(env_steps, False) for env_steps in (199, 200)] == [False, True]
 
 
 def test_an_evaluation_that_fails_does_not_end_training(train, capsys):

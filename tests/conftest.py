@@ -5,6 +5,7 @@ Nothing here imports torch or RLlib, because xdist loads this file before it sta
 
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -93,8 +94,14 @@ def cli(tmp_path, monkeypatch, capsys):
 
     def cli(command, *arguments):
         capsys.readouterr()
+        # A command that has had a signal ignores later ones, which children would inherit.
+        numbers = [n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+        handlers = {number: signal.getsignal(number) for number in numbers}
         with pytest.raises(SystemExit) as exit_:
             run_command(command, list(map(str, arguments)))
+        for number, handler in handlers.items():
+            if handler is not None and signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, handler)
         return exit_.value.code, *capsys.readouterr()
 
     return cli

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
+from harness.console.signals import Interrupted, Interrupts
 from harness.errors import HarnessError, check_envs_is_ours
 
 COMMANDS = ("train", "evaluate", "play", "report", "export", "submit", "dashboard", "sync")
@@ -18,7 +19,10 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         check_envs_is_ours()
-        command = importlib.import_module(f"harness.commands.{name}")
+        with Interrupts(owns_process=True) as interrupts:
+            command = importlib.import_module(f"harness.commands.{name}")
+        if interrupts.number:  # An import has swallowed it.
+            raise Interrupted(interrupts.number)
         status = command.main(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except HarnessError as error:

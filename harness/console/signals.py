@@ -9,8 +9,6 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
-from harness.data.trial_result import RunOutcome
-
 # `timeout` and some wrappers deliver one Ctrl-C twice, to the process and to its group.
 _ECHO_SECONDS = 0.02
 
@@ -23,15 +21,11 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-def interruption(number: int) -> RunOutcome:
-    """Return the outcome of a run that this signal has ended."""
-    return RunOutcome("interrupted", str(Interrupted(number)))
-
-
 class Interrupts:
     """Handles the signals within `with`. `number` is the first one that has arrived.
 
-    A signal raises `Interrupted`, except within `deferred()`, where it is only noted.
+    A signal raises `Interrupted`, except within `deferred()`, where it is only noted. A library
+    may turn that into an error of its own, as pydantic and NumPy's import do. `with` turns it back.
     """
 
     def __init__(self, owns_process: bool) -> None:
@@ -41,6 +35,7 @@ class Interrupts:
         # Ctrl-C has been pressed again.
         self.insistent = False
         self._deferred = False
+        self._has_raised = False
         self._handled_at: float | None = None
         self._polled_at: float | None = None
         self._previous: dict[int, Any] = {}
@@ -57,7 +52,7 @@ class Interrupts:
             self._install()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._previous:
             signal.set_wakeup_fd(self._previous_wakeup)
         for number, handler in self._previous.items():
@@ -66,6 +61,8 @@ class Interrupts:
             signal.signal(number, signal.SIG_IGN if self.owns_process and self.number else restored)
         self._reader.close()
         self._writer.close()
+        if self.number and self._has_raised and isinstance(error, Exception):
+            raise Interrupted(self.number) from error
 
     @contextlib.contextmanager
     def around_ray(self) -> Iterator[None]:
@@ -81,6 +78,7 @@ class Interrupts:
     def deferred(self) -> Iterator[None]:
         """Only note signals within the block. In a user's program, a second Ctrl-C still raises."""
         before, self._deferred = self._deferred, True
+        self._has_raised = False  # From here on, an error has a cause of its own.
         try:
             yield
         finally:
@@ -106,6 +104,7 @@ class Interrupts:
         is_repeated = self._is_repeated(number, self._handled_at)
         self.insistent |= is_repeated
         if (is_repeated and not self.owns_process) or not self._deferred:
+            self._has_raised = True
             raise Interrupted(self.number)
 
     @staticmethod

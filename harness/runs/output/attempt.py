@@ -6,10 +6,9 @@ from collections.abc import Callable
 from envs.errors import describe_exception
 from harness.cluster.restarts import RestartBudget
 from harness.console.display import RunLogger
-from harness.console.signals import interruption
 from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job
-from harness.data.trial_result import RunOutcome, TrialResult
+from harness.data.trial_result import RunOutcome, TrialResult, interruption
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine, RunStateData
 from harness.runs.output.context import RunContext

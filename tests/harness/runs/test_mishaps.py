@@ -1,5 +1,6 @@
 """Runs whose folder, files or surroundings are not as they should be, and runs from strangers."""
 
+import contextlib
 import json
 import os
 import random
@@ -98,6 +99,31 @@ def test_an_interrupted_closing_evaluation_is_made_up_for(train, monkeypatch, tm
     assert summary(next(tmp_path.rglob("r")))["status"] == "interrupted"
     logged = lines(train(settings, run_id="r", resume=True).folder, "metrics.jsonl")
     assert [(line["env_steps"], "evaluation" in line) for line in logged] == [(100, 0), (200, 1)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("where", "reaction"),
+    [
+        ("harness.commands.importlib.import_module", ImportError),
+        ("harness.commands.importlib.import_module", None),
+        ("harness.runs.setup.preparing.prepare", RuntimeError),
+    ],
+)
+def test_a_signal_that_a_library_wraps_or_swallows_still_interrupts(
+    cli, monkeypatch, number, where, reaction
+):
+    def library(*_):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(number)
+        if reaction:
+            raise reaction
+
+    with monkeypatch.context() as patch:
+        patch.setattr(where, library)
+        status, _, err = cli("train", "--exp", "clean_up", "--local")
+    assert status == 128 + number
+    assert err == "Interrupted before training began. Nothing was changed.\n"
 
 
 def test_a_local_run_leaves_its_callers_generators_alone(train):

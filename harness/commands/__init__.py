@@ -21,7 +21,7 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
         check_envs_is_ours()
         with Interrupts(owns_process=True) as interrupts:
             command = importlib.import_module(f"harness.commands.{name}")
-        if interrupts.number:  # An import has swallowed it.
+        if interrupts.number:  # It has waited for the import.
             raise Interrupted(interrupts.number)
         status = command.main(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """A cluster's Jobs API, with its errors in plain words."""
 
 import contextlib
+import importlib
 import logging
 import sys
 import time
@@ -33,6 +34,7 @@ class Jobs:
                 "password in it."
             )
         self.address = address.rstrip("/")
+        importlib.import_module("ray.job_submission")  # This sets both levels to INFO.
         for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
             logging.getLogger(name).setLevel(logging.ERROR)
         # Ray prefers its variables to the address that it is given.

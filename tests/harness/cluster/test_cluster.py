@@ -102,6 +102,7 @@ def test_a_job_outlives_a_node_is_saved_when_stopped_and_resumes(
         status, output = submit("--stop", name)
         assert status == 0, output
         assert job.finish() == 143
+    assert "Uploading package" not in job.output
     assert "It is saved at" in output
     copy = download(f"{s3_url}/quick/a", monkeypatch)
     stopped = summary(copy)

@@ -43,9 +43,8 @@ class Job:
     unevaluated: MetricsLine | None = None
 
     def counters(self) -> Counters:
-        """Return a copy of the counters to start from. A warm start's `progress` may have none."""
-        progress = self.progress or {}
-        return Counters.from_data(progress["counters"]) if "counters" in progress else Counters()
+        """Return a copy of the counters to start from."""
+        return Counters.from_progress(self.progress)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Self, cast
 
-from harness.metrics.records import CountersData
+from harness.metrics.records import CountersData, RunStateData
 from harness.spec.blocks.criteria import POLICY_BUDGET, StopSpec
 from harness.spec.patterns import matches
 
@@ -30,6 +30,11 @@ class Counters:
         """Read the counters from a record that has them among its keys, such as a metrics line."""
         kept = {key: value for key, value in data.items() if key in CountersData.__annotations__}
         return cls(**cast(CountersData, copy.deepcopy(kept)))
+
+    @classmethod
+    def from_progress(cls, progress: RunStateData | None) -> Self:
+        """Return a copy of a stored state's counters. A warm start's state may have none."""
+        return cls.from_data(progress["counters"]) if progress and "counters" in progress else cls()
 
     def to_data(self) -> CountersData:
         """Return a copy of the fields, as JSON stores them."""

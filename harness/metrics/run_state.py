@@ -70,7 +70,7 @@ class RunState:
         self._window = max(
             [RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())]
         )
-        self.counters = Counters.from_data(saved["counters"]) if "counters" in saved else Counters()
+        self.counters = Counters.from_progress(saved)
         self.recent = RecentEpisodes(self._window, saved.get("recent"))
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
         self.user_state = dict(saved.get("user_state", {}))

@@ -1,6 +1,7 @@
 """Reads back what W&B's client recorded offline."""
 
 import json
+import math
 import struct
 
 from wandb.proto.wandb_internal_pb2 import Record
@@ -36,11 +37,20 @@ def _values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+def _start_time(file):
+    """Return when a file's run began, in nanoseconds, or infinity if that is not written yet."""
+    runs = (record.run for record in records(file) if record.HasField("run"))
+    return next((run.start_time.ToNanoseconds() for run in runs), math.inf)
+
+
 class Recorded:
-    """The records of all of a run folder's offline W&B runs, in order and by kind."""
+    """The records of all of a run folder's offline W&B runs, in order and by kind.
+
+    The order is that of `wandb sync`. Folder names have only the local time, to the second.
+    """
 
     def __init__(self, folder):
-        files = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
+        files = sorted(folder.glob("wandb/offline-run-*/*.wandb"), key=_start_time)
         every = [record for file in files for record in records(file)]
         kinds = {record.WhichOneof("record_type") for record in every}
         by_kind = {k: [getattr(r, k) for r in every if r.HasField(k)] for k in kinds}

@@ -72,8 +72,11 @@ def test_seeds_and_phases_are_runs_of_one_group(train):
     assert runs[-1].display_name == "r/seed-1/2-b"
 
 
-def test_a_run_that_moves_to_another_project_is_sent_whole(train):
+def test_a_run_that_moves_to_another_project_is_sent_whole(train, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC0")
     run = train({"wandb.project": "mistyped"}).folder
+    # Further west, the later record gets a name that sorts first.
+    monkeypatch.setenv("TZ", "EST5")
     train({"wandb.project": "right", "stop.env_steps": 400}, spec=None, resume=run)
     recorded = Recorded(run)
     assert len({(each.project, each.run_id) for each in recorded.runs}) == 2

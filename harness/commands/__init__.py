@@ -1,4 +1,4 @@
-"""The commands. Each module has a `main(arguments)` that returns the exit status."""
+"""The commands. Each module has a `main(arguments, interrupts)` that returns the exit status."""
 
 import gc
 import importlib
@@ -21,9 +21,9 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
         check_envs_is_ours()
         with Interrupts(owns_process=True) as interrupts:
             command = importlib.import_module(f"harness.commands.{name}")
-        if interrupts.number:  # It has waited for the import.
-            raise Interrupted(interrupts.number)
-        status = command.main(sys.argv[1:] if arguments is None else arguments)
+            if interrupts.number:  # It has waited for the import.
+                raise Interrupted(interrupts.number)
+            status = command.main(sys.argv[1:] if arguments is None else arguments, interrupts)
         sys.stdout.flush()
     except HarnessError as error:
         from harness.store.remote import shown

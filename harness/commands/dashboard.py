@@ -3,9 +3,10 @@
 import os
 
 from harness.commands.flags import Parser
+from harness.console.signals import Interrupts
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Create the workspace, print its address, and return the exit status."""
     parser = Parser("dashboard", description="Create a ready-made workspace in a W&B project.")
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT") or "marl-harness")

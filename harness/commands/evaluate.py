@@ -15,28 +15,27 @@ from harness.spec.draft import Setting
 from harness.spec.quantities import parse_count
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Evaluate, print the scores, and return the exit status."""
     flags = parse_flags(arguments)
-    with Interrupts(owns_process=True) as interrupts:
-        # Imported late, so that --help and a mistyped flag are answered at once.
-        from harness.console.display import Display
-        from harness.evaluation.evaluate import evaluate
-        from harness.evaluation.result_text import describe, describe_files
+    # Imported late, so that --help and a mistyped flag are answered at once.
+    from harness.console.display import Display
+    from harness.evaluation.evaluate import evaluate
+    from harness.evaluation.result_text import describe, describe_files
 
-        with (
-            contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
-            Display() as display,
-        ):
-            outcome = evaluate(_request(flags), display, interrupts)
-            writers = outcome.records
-            for line in describe(writers):
-                display.say(line)
-            stored = [writer for writer in writers if writer.has_played]
-            for line in describe_files(stored, outcome.has_baselines):
-                display.say(line)
-            if interrupts.number:
-                display.alert("Interrupted. Only what is listed above was completed and stored.")
+    with (
+        contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
+        Display() as display,
+    ):
+        outcome = evaluate(_request(flags), display, interrupts)
+        writers = outcome.records
+        for line in describe(writers):
+            display.say(line)
+        stored = [writer for writer in writers if writer.has_played]
+        for line in describe_files(stored, outcome.has_baselines):
+            display.say(line)
+        if interrupts.number:
+            display.alert("Interrupted. Only what is listed above was completed and stored.")
     if flags.json:
         print(json.dumps([entry for writer in writers for entry in writer.entries], indent=2))
     if interrupts.number:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envs.errors import suggest
 from harness.commands.flags import Parser
+from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.importing.results import MlAgentsResults
 from harness.store import remote, run_folder, stored_code, uploads
@@ -16,7 +17,7 @@ from harness.store.storage import Storage
 from harness.text import printable
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Write a run's policies as ONNX files, print their paths, and return the exit status."""
     parser = Parser("export", description="Write a run's policies as ONNX, one file for each.")
     add = parser.add_argument

@@ -1,11 +1,12 @@
 """The `play` command."""
 
 from harness.commands.flags import Parser, counting_from
+from harness.console.signals import Interrupts
 from harness.spec.blocks.reporting import OWN
 from harness.spec.draft import Setting
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Play one episode from the keyboard, print the returns, and return the exit status."""
     parser = Parser("play", description="Play a Melting Pot game beside a run's policies.")
     add = parser.add_argument

@@ -4,11 +4,12 @@ import argparse
 from typing import Any
 
 from harness.commands.flags import Parser, counting_from
+from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.reporting.options import ReportOptions, parse_size
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Write the report's page and its files, print its findings, and return the exit status."""
     parser = Parser("report", description="Write one HTML page about one run or many.")
     parser.add_argument(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.commands.flags import SWITCH, Parser
+from harness.console.signals import Interrupted, Interrupts
 from harness.errors import InputError
 from harness.text import columns, shell_command
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from harness.cluster.jobs.client import Jobs
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Submit a job or manage one, and return the exit status."""
     flags, job_command = _parse(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
@@ -105,9 +106,9 @@ def _manage(jobs: "Jobs", flags: argparse.Namespace) -> int:
 def _follow(jobs: "Jobs", job: str) -> int:
     try:
         return jobs.follow(job)
-    except KeyboardInterrupt:
+    except Interrupted as interrupt:
         print(f"\nThe job goes on. {_how_to_return(jobs, job)}", file=sys.stderr)
-        return 130
+        return 128 + interrupt.number
 
 
 def _how_to_return(jobs: "Jobs", job: str) -> str:

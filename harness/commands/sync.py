@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from harness.commands.flags import Parser
+from harness.console.signals import Interrupts
 from harness.errors import InputError
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Run `wandb sync` on the records of each run under a folder, and return the exit status."""
     parser = Parser("sync", description="Upload what W&B recorded for a run, its seeds or a sweep.")
     parser.add_argument("run", type=Path, help="a local folder")

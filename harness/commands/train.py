@@ -20,21 +20,20 @@ from harness.spec.quantities import as_name, parse_flag
 from harness.text import shell_command
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Train, list or dry-run as the flags say, and return the exit status."""
-    with Interrupts(owns_process=True) as interrupts:
-        flags = parse_flags(arguments)
-        if flags.list:
-            return _list()
-        request = request_of(flags, arguments)
-        # Imported late, so that --help, --list and a mistyped flag are answered at once.
-        from harness.console.display import Display
-        from harness.runs.launch import launch
+    flags = parse_flags(arguments)
+    if flags.list:
+        return _list()
+    request = request_of(flags, arguments)
+    # Imported late, so that --help, --list and a mistyped flag are answered at once.
+    from harness.console.display import Display
+    from harness.runs.launch import launch
 
-        if flags.dry_run:
-            return _dry_run(request)
-        with Display() as display:
-            return launch(request, display, interrupts)[1]
+    if flags.dry_run:
+        return _dry_run(request)
+    with Display() as display:
+        return launch(request, display, interrupts)[1]
 
 
 def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:

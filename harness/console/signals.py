@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP while a run is in progress."""
+"""Ctrl-C, SIGTERM and SIGHUP while a command or a run is in progress."""
 
 import _thread
 import contextlib

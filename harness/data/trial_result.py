@@ -1,7 +1,6 @@
 """What the trainer tells the driver after each of its steps."""
 
 import pickle
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -21,11 +20,6 @@ class RunOutcome:
     status: Status
     reason: str
     criterion: str | None = None
-
-
-def interruption(number: int) -> RunOutcome:
-    """Return the outcome of a run that this signal has ended."""
-    return RunOutcome("interrupted", f"interrupted by {signal.Signals(number).name}")
 
 
 @dataclass(frozen=True)

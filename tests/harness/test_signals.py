@@ -1,5 +1,6 @@
 """When a signal becomes an exception."""
 
+import argparse
 import contextlib
 import importlib
 import signal
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from harness.commands import COMMANDS
 from harness.console import signals
 from harness.console.signals import Interrupted, Interrupts
 
@@ -47,3 +49,17 @@ def test_work_that_defers_signals_does_not_begin_after_one_was_swallowed():
             signal.raise_signal(signal.SIGTERM)
         with pytest.raises(Interrupted, match="SIGTERM"), interrupts.deferred():
             pass
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_any_command_ends_as_interrupted_when_a_library_wraps_ctrl_c(cli, monkeypatch, name):
+    def parse(*_, **__):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            raise RuntimeError("A library's own error.") from interrupt
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_known_args", parse)
+    status, _, err = cli(name)
+    assert status == 130
+    assert err.startswith("Interrupted")

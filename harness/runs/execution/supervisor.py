@@ -12,10 +12,10 @@ from typing import Protocol
 from envs.errors import describe_exception
 from harness.cluster.local_ray import LocalRay, confined_to_loopback, is_connected
 from harness.console import redirect
-from harness.data.trial_result import RunOutcome, TrialResult, interruption
+from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
 from harness.runs.execution.executor import Executor
-from harness.runs.output.attempt import Attempt
+from harness.runs.output.attempt import Attempt, interruption
 from harness.runs.output.context import RunContext
 from harness.store.run_folder import LOGS, RunFolder
 

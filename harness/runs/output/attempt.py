@@ -6,9 +6,10 @@ from collections.abc import Callable
 from envs.errors import describe_exception
 from harness.cluster.restarts import RestartBudget
 from harness.console.display import RunLogger
+from harness.console.signals import Interrupted
 from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job
-from harness.data.trial_result import RunOutcome, TrialResult, interruption
+from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine, RunStateData
 from harness.runs.output.context import RunContext
@@ -17,6 +18,11 @@ from harness.store.run_folder import RunFolder
 
 # Sees each line of metrics, and may end the run before its own criteria do.
 EarlyStopper = Callable[[MetricsLine], RunOutcome | None]
+
+
+def interruption(number: int) -> RunOutcome:
+    """Return the outcome of a run that this signal has ended."""
+    return RunOutcome("interrupted", str(Interrupted(number)))
 
 
 class Attempt:

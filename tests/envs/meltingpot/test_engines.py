@@ -113,13 +113,13 @@ class Absent:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
 import harness
-from harness.commands.evaluate import main
+from harness.commands import run_command
 done = harness.run({SPEC!r}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
-assert not main([str(done.folder), "--episodes", "1", "--video", "--local"])
 try:
     harness.run({SPEC | {"env": "daycare"}!r}, results_dir={str(tmp_path)!r}, local=True)
 except harness.InputError as error:
     print(error)
+run_command("evaluate", [str(done.folder), "--episodes", "1", "--video", "--local"])
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

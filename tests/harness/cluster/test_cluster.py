@@ -99,6 +99,11 @@ def test_a_job_outlives_a_node_is_saved_when_stopped_and_resumes(
             job.until(lambda: trains_after("The runners are on 2 nodes."))
         job.until(lambda: trains_after("The runners are on 1 node."))
         name = re.search(r"Submitted the job (\S+)\.", job.output)[1]
+        with Command(tmp_path, "--address", cluster.url, "--follow", name, name="submit") as other:
+            other.until(lambda: "env steps/s" in other.output)
+            other.process.terminate()
+            assert other.finish() == 143
+        assert "The job goes on." in other.output
         status, output = submit("--stop", name)
         assert status == 0, output
         assert job.finish() == 143

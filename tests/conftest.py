@@ -17,7 +17,7 @@ import harness
 from envs.meltingpot import install
 from harness.commands import run_command
 from tests.players.launchers import make_launchers
-from tests.support import QUICK, servers, signals_not_ignored, tiers
+from tests.support import QUICK, seeds, servers, signals_not_ignored, tiers
 
 # Whatever a test builds from stock Ray stays on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -39,19 +39,24 @@ os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 os.environ["PLAYER_PYTHON"] = sys.executable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "wide", derandomize=False, deadline=None, max_examples=1500, database=None
+)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    """Add the flag that `scripts/parity` passes."""
+    """Add the flag that `scripts/parity` passes, and the seed of the global generators."""
+    parser.addoption("--seed", type=int, default=0, help="seed Python, NumPy and torch differently")
     parser.addoption("--all-substrates", action="store_true", help="test parity on all 49")
 
 
 def pytest_configure(config):
-    """Register the plugin for the tiers, and give Windows the stand-ins in its own form."""
+    """Register our two plugins, and give Windows the stand-ins in its own form."""
     if sys.platform == "win32":
         make_launchers()
     config.pluginmanager.register(tiers)
+    config.pluginmanager.register(seeds)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,4 +1,4 @@
-"""The order of the tiers, the groups and the guard against Ray, tested in a separate pytest.
+"""The order of the tiers, the groups, the seeds and the guard against Ray, in a separate pytest.
 
 A sleeping process with the name of Ray's control server stands in for Ray. That the real one is
 recognised is checked in `tests/envs/test_stock_rllib.py`.
@@ -63,11 +63,30 @@ def test_alone(tmp_path, request):
 """
 
 
-def run_suite(folder, source):
+DRAWING = """
+import random
+import numpy, pytest, torch
+
+def draw():
+    return random.random(), numpy.random.random(), torch.rand(1).item()
+
+@pytest.fixture(scope="module")
+def shared():
+    return draw()
+
+def test_earlier(shared):
+    draw()
+
+def test_later(shared):
+    print("drew", *shared, *draw())
+"""
+
+
+def run_suite(folder, source, *options, plugin="tests.support.tiers"):
     """Run `source` as a test module with the plugin, and return what pytest printed."""
     (folder / "test_suite.py").write_text(source)
     variables = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-m", "pytest", "-p", "tests.support.tiers", "--verbose"]
+    command = [sys.executable, "-m", "pytest", "-p", plugin, "--verbose", *options]
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     return done.stdout + done.stderr
 
@@ -90,3 +109,15 @@ def test_slow_tests_come_first_and_only_system_tests_may_start_ray(tmp_path):
 def test_tests_that_share_a_fixture_form_one_group(tmp_path):
     output = run_suite(tmp_path, SHARING)
     assert " 3 passed" in output, output
+
+
+@pytest.mark.system
+def test_draws_depend_on_the_seed_and_not_on_earlier_tests(tmp_path):
+    def draws(*options):
+        output = run_suite(tmp_path, DRAWING, "--capture=no", *options, plugin="tests.conftest")
+        return re.search("drew (.*)", output)[1].split()
+
+    usual = draws()
+    assert len(set(usual)) == 6
+    assert draws("-k", "test_later") == usual
+    assert set(draws("--seed=1")).isdisjoint(usual)

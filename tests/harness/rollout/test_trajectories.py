@@ -90,6 +90,9 @@ def test_the_loss_equals_rllibs(network):
     batch = as_rllib_batch(minibatch)
     torch.nn.init.normal_(module.network.action_head.weight)
     outputs = module.forward_train(batch)
+    # Put ratios below, within and above the clip, whatever weights were drawn.
+    now = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS]).logp(minibatch.actions)
+    minibatch.log_probs.copy_(now.detach() + torch.linspace(-0.5, 0.5, now.numel()).view_as(now))
     loss, statistics = ppo.loss(minibatch, {"clip": 0.1, "entropy": 0.3})
     assert 0 < statistics["clipped"] < 1
 

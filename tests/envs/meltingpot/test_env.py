@@ -149,7 +149,8 @@ def test_events_count_for_the_doer_and_the_receiver():
 def test_luajit_has_room_in_a_crowded_process():
     assert float(python(CROWDED)[0]) > 0.4
     unguarded = CROWDED.replace("imports.import_dmlab2d()", "import numpy; import dmlab2d")
-    assert float(python(unguarded)[0]) < 0.2
+    # Linux chooses addresses at random, and once in about 100 starts leaves room by luck.
+    assert any(float(python(unguarded)[0]) < 0.2 for _ in range(5))
 
 
 def test_the_game_runs_without_the_compiler_where_there_is_no_room(monkeypatch, caplog):

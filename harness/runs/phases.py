@@ -50,6 +50,7 @@ class PhaseSequence:
         self._logger = RunLogger(context.display, run.path.name if self._request.folder else "")
         self._this_attempt = provenance.describe_attempt(self._request.command)
         self._attempts = [*run.summary().get("attempts", []), self._this_attempt]
+        self._has_changed = run.summary().get("status") != "finished"
         self._is_under_way = False
         self._outcome: RunOutcome | None = None
 
@@ -74,6 +75,7 @@ class PhaseSequence:
         """Take note that the attempt has ended."""
         assert attempt.outcome is not None
         self._is_under_way = False
+        self._has_changed = True
         self._end_phase(attempt.outcome)
 
     def conclude(self, cause: RunOutcome) -> RunOutcome:
@@ -86,7 +88,7 @@ class PhaseSequence:
                 # No writer has ended the run.
                 self.run.write_json(run_folder.SUMMARY, {**summary, **self._header(outcome)})
         if outcome.status == "finished" and self._phases[-1].spec.report:
-            write_report(self.run, self._logger.warn)
+            write_report(self.run, self._logger.warn, replace=self._has_changed)
         return outcome
 
     def _end_phase(self, outcome: RunOutcome) -> None:

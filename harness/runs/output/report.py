@@ -7,8 +7,13 @@ from harness.errors import HarnessError
 from harness.store.run_folder import REPORT, RunFolder
 
 
-def write_report(run: RunFolder, warn: Callable[[str], None]) -> None:
-    """Write report.html. A failure is only a warning, as the run is complete without it."""
+def write_report(run: RunFolder, warn: Callable[[str], None], *, replace: bool) -> None:
+    """Write report.html. One that exists, and may be the user's own, stays unless `replace` is set.
+
+    A failure is only a warning, as the run is complete without the report.
+    """
+    if not replace and run.storage.exists(REPORT):
+        return
     try:
         from harness.reporting.page import build_report
 

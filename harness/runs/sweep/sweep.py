@@ -47,6 +47,7 @@ class Sweep:
         self.cpus = min(self._run_count, self._max_concurrent) * largest
         this_attempt = provenance.describe_attempt(prepared.request.command)
         self._attempts = [*run.summary().get("attempts", []), this_attempt]
+        self._has_changed = run.summary().get("status") != "finished"
         self._state = SweepState(run, spec)
         self._waiting = deque(self._state.runs())
         # The runs that have begun and not ended, each with the lock on its folder.
@@ -84,6 +85,7 @@ class Sweep:
     def done(self, attempt: Attempt) -> None:
         """Take note that the attempt has ended. If its run has another phase, that is next."""
         run = self._under_way.pop(attempt)
+        self._has_changed = True
         phases, _ = self._open[run]
         phases.done(attempt)
         if phases.is_over and attempt.outcome:
@@ -101,7 +103,7 @@ class Sweep:
         outcome = self._joint_outcome() if is_over else cause
         self._summarise(outcome)
         if is_over and self._spec.report and "finished" in statuses:
-            write_report(self.run, self._context.display.warn)
+            write_report(self.run, self._context.display.warn, replace=self._has_changed)
         return outcome
 
     def _announce(self) -> None:

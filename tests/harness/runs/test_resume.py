@@ -71,6 +71,20 @@ def test_a_finished_run_says_that_it_is_done_and_is_left_alone(train, capsys):
     assert fingerprint(folder) == before
 
 
+@pytest.mark.parametrize("shape", [{}, {"seeds": 2}, {"phases": [{"name": "a"}, {"name": "b"}]}])
+def test_a_resume_replaces_a_report_only_after_more_training(train, shape):
+    first = train({"report": True, "stop.env_steps": 100}, QUICK | shape)
+
+    def report_after(overrides=None):
+        return train(overrides, None, resume=first.folder).report.read_text()
+
+    first.report.write_text("the user's own")
+    assert report_after() == "the user's own"
+    assert "<html" in report_after({"stop.env_steps": 200})
+    first.report.unlink()
+    assert "<html" in report_after()
+
+
 def test_a_schedule_keeps_its_length_when_the_budget_grows(train, capsys):
     train({"algorithm.learning_rate": {"start": 0.01, "end": 0}})
     result = train({"stop.env_steps": 400}, resume=True)

@@ -7,7 +7,7 @@
 defaults:
   given: {}
   resolved:
-    format_version: 1
+    format_version: 2
     name: case
     description: null
     seed: 0
@@ -208,9 +208,12 @@ forms of values:
     policies: {sharing: independent}
     callbacks: ["tests.test_released_surface:Inspector"]
 
+a spec of the first format:
+  given: {format_version: 1}
+  resolved: {format_version: 2}
+
 keys of a run:
   given:
-    format_version: 1
     name: other
     description: Free text
     seed: 3

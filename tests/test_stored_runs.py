@@ -187,6 +187,12 @@ def test_one_report_shows_them_all(cli, tmp_path):
         assert str(entry["focal_per_capita_return"])[:6] in tables
 
 
+def progress_in(checkpoint):
+    """Return a checkpoint's progress, with a single curriculum where version 1 has it."""
+    progress = read_json(checkpoint / "state.json")["progress"]
+    return progress | progress.get("curricula", {}).get("", {})
+
+
 def assert_arrays_went_on(old, new):
     """Check that every stored array was taken up, given only steps under `standstill` since."""
     assert old.keys() == new.keys()
@@ -219,9 +225,7 @@ def test_it_resumes_with_all_of_its_state(run):
         start = next(stored.glob("inherited/*"), last_checkpoint(stored))
         assert_arrays_went_on(read_checkpoint(start), read_checkpoint(last_checkpoint(folder)))
 
-        old, new = (
-            read_json(c / "state.json")["progress"] for c in (start, last_checkpoint(folder))
-        )
+        old, new = (progress_in(each) for each in (start, last_checkpoint(folder)))
         was = old.pop("counters")
         now = new["counters"]
         assert now["iterations"] == was["iterations"] + 1

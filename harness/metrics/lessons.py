@@ -6,7 +6,7 @@ from typing import TypeVar
 from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
 from harness.metrics.episodes import RecentEpisodes
-from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData
+from harness.metrics.records import CurriculumData, EpisodeRecord
 from harness.spec.blocks.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
@@ -20,11 +20,6 @@ def by_curriculum(values: Mapping[str, _Value]) -> _Value | dict[str, _Value] | 
     without any.
     """
     return values.get("", dict(values) or None)
-
-
-def stored_curricula(progress: RunStateData) -> Mapping[str, CurriculumData]:
-    """Return each curriculum's state in a checkpoint. An unnamed one lies at the top level."""
-    return {"": progress} if progress.get("lesson") is not None else progress.get("curricula", {})
 
 
 class CurriculumState:

@@ -45,8 +45,8 @@ class EpisodeRecord(TypedDict):
     length: int
     return_per_capita: float | None
     truncated: bool
-    # Unique within a run. The first release wrote none.
-    id: NotRequired[int]
+    # Unique within a run, where it is known.
+    id: int | None
     seed: int
     lesson: NotRequired[LessonNames]
     parameters: NotRequired[dict[str, Any]]
@@ -221,8 +221,8 @@ class LeagueData(TypedDict, total=False):
     steps_in_turn: int
 
 
-class RunStateData(CurriculumData, total=False):
-    """A `RunState` as checkpoints store it. A single, unnamed curriculum lies at its top level."""
+class RunStateData(TypedDict, total=False):
+    """A `RunState` as checkpoints store it."""
 
     counters: CountersData
     recent: dict[str, list[Measures]]
@@ -230,6 +230,7 @@ class RunStateData(CurriculumData, total=False):
     plateau: PlateauData
     # The keys of `stop.plateau` that say what is measured.
     plateau_measure: dict[str, object] | None
+    # By name. A single curriculum has the empty name.
     curricula: dict[str, CurriculumData]
     league: LeagueData
     # The states of users' shaping functions and callbacks: by process, and then by their owner.

@@ -7,8 +7,8 @@ from harness.metrics import targets
 from harness.metrics.counters import Counters, policy_shares
 from harness.metrics.episodes import RecentEpisodes
 from harness.metrics.league import League
-from harness.metrics.lessons import CurriculumState, by_curriculum, stored_curricula
-from harness.metrics.records import CurriculumData, EpisodeRecord, RunStateData, RunStatistics
+from harness.metrics.lessons import CurriculumState, by_curriculum
+from harness.metrics.records import EpisodeRecord, RunStateData, RunStatistics
 from harness.spec.blocks.criteria import ELO, POLICY_BUDGET, RECENT_EPISODES
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
@@ -82,7 +82,7 @@ class RunState:
         self.league = None
         if spec.self_play is not None:
             self.league = League(spec.self_play, saved.get("league", {}))
-        stored = stored_curricula(saved)
+        stored = saved.get("curricula", {})
         self._curricula = {
             name: CurriculumState(name, lessons, self._window, stored.get(name, {}))
             for name, lessons in spec.curricula().items()
@@ -191,7 +191,6 @@ class RunState:
             "timers": dict(self.timers),
             "plateau": self._plateau.to_data(),
             "plateau_measure": self._plateau_measure(),
-            **curricula.pop("", CurriculumData()),
             "curricula": curricula,
         }
         if self.league:

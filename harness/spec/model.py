@@ -12,6 +12,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from harness.migrations import FORMAT_VERSION
 from harness.spec import overrides
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.blocks.algorithms import AnyAlgorithmSpec
@@ -33,8 +34,6 @@ from harness.spec.section import (
     one_of,
     without_nulls,
 )
-
-SPEC_FORMAT = 1
 
 
 class CheckpointsSpec(Section):
@@ -158,7 +157,7 @@ class CallbackSpec(Section):
 
 
 def _check_format(version: int) -> int:
-    if version > SPEC_FORMAT:
+    if version > FORMAT_VERSION:
         raise ValueError(f"{version} is newer than this release reads. Upgrade marl-harness.")
     return version
 
@@ -166,7 +165,7 @@ def _check_format(version: int) -> int:
 class Spec(Section):
     """The checked settings of one run, or of one phase, with every default filled in."""
 
-    format_version: Annotated[PositiveCount, AfterValidator(_check_format)] = SPEC_FORMAT
+    format_version: Annotated[PositiveCount, AfterValidator(_check_format)] = FORMAT_VERSION
     # Names the folder of its runs. By default the file's name.
     name: Name
     description: Text | None = None

@@ -45,7 +45,6 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
     phases = []
     for index, draft in enumerate(applied(source, settings, first_open)):
         _find_users_settings(draft, source)
-        _keep_stored_spaces(draft, source.drafts[index])
         try:
             spec = Spec.model_validate(draft.data, context={"env_steps": _env_step_budget(draft)})
         except ValidationError as error:
@@ -158,11 +157,3 @@ def _with_search_path(spec: Spec, folder: Path | None) -> Spec:
         and any((path / name).is_dir() or (path / f"{name}.py").exists() for name in packages)
     ]
     return spec.model_copy(update={"python_path": list(dict.fromkeys(spec.python_path + folders))})
-
-
-def _keep_stored_spaces(draft: Draft, as_read: Draft) -> None:
-    """Turn `env.find_masks` off in a stored run's spec that lacks it, to keep its spaces."""
-    is_whole = as_read.data.keys() >= {"format_version", "checkpoints", "faults", "resources"}
-    lacks_key = as_read.get("env", "factory") and as_read.get("env", "find_masks") is None
-    if is_whole and lacks_key and draft.get("env", "factory"):
-        draft.data["env"].setdefault("find_masks", False)

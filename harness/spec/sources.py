@@ -9,12 +9,12 @@ from typing import Any
 
 from envs.errors import suggest
 from envs.meltingpot.names import DOWNLOAD, SUBSTRATES
+from harness import migrations
 from harness.errors import InputError
 from harness.paths import IMPORT_ROOT, PACKAGE_ROOT
 from harness.spec import mlagents, yaml_text
 from harness.spec.blocks.environment import VariantSpec
 from harness.spec.draft import Draft, Setting, expand_shorthand
-from harness.spec.model import SPEC_FORMAT
 from harness.spec.quantities import as_name, parse_name, show
 from harness.spec.section import is_reference
 from harness.spec.yaml_text import Document, KeyPath
@@ -58,7 +58,7 @@ class Source:
 
     def to_yaml(self) -> str:
         """Return the drafts as one spec file, without defaults."""
-        version = {"format_version": SPEC_FORMAT}
+        version = {"format_version": migrations.FORMAT_VERSION}
         return join_phases([(draft.phase, version | draft.data) for draft in self.drafts])
 
 
@@ -108,9 +108,11 @@ def find(
     )
 
 
-def read(path: Path, settings: Sequence[Setting] = ()) -> Source:
-    """Read a spec file or an ML-Agents file."""
+def read(path: Path, settings: Sequence[Setting] = (), is_translation: bool = False) -> Source:
+    """Read a spec file or an ML-Agents file, or a run's stored translation of the latter."""
     document = yaml_text.read_file(path)
+    if is_translation and isinstance(document.data, dict):
+        migrations.upgrade_spec(document.data, is_translation)
     folder = path.absolute().parent
     return _from_document(document, str(path), as_name(path.stem), folder, settings)
 
@@ -246,6 +248,7 @@ def _from_document(
             applied=result.applied,
             option_places=result.option_places,
         )
+    migrations.upgrade_spec(data)
     phases = data.pop("phases", None)
     expand_shorthands(data)
     base = Draft({**data, "name": data.get("name") or name}, {**origins, (): origin})

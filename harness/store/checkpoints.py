@@ -182,10 +182,9 @@ class Checkpoints:
             file = f"{policy}.safetensors"
             arrays = formats.decode_arrays(files.get(file) or b"", folder.root / file).arrays
             policies[policy] = PolicyState.from_arrays(arrays)
-        state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE)
-        descriptions = state.get("descriptions", {})
+        state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE, "state")
         training_state = TrainingState(
-            policies, state["progress"], manifest["scores"], descriptions
+            policies, state["progress"], manifest["scores"], state["descriptions"]
         )
         spec = (files.get(_SPEC) or b"").decode()
         return Checkpoint(folder.root, training_state, spec, manifest.get(EXPERIENCE, {}))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.metrics.scores import row_name
 from harness.store import formats
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
@@ -28,10 +27,8 @@ class StoredEvaluation:
 
     @property
     def entries(self) -> list[dict[str, Any]]:
-        """Each scenario's scores. A changed game is renamed if it was stored as `own`."""
-        settings = self.data.get("settings", [])
-        entries = self.data.get("scenarios", [])
-        return [{**each, "scenario": row_name(each["scenario"], settings)} for each in entries]
+        """Each scenario's scores."""
+        return list(self.data.get("scenarios", []))
 
     @property
     def is_of_checkpoint(self) -> bool:
@@ -84,6 +81,7 @@ def evaluations_in(run_path: Path) -> list[StoredEvaluation]:
     for folder in [parent.child(name) for name in parent.names()]:
         if folder.exists(RESULTS):
             with contextlib.suppress(DamagedError):
-                data = formats.decode_json(folder.read(RESULTS), folder.root / RESULTS)
+                content = folder.read(RESULTS)
+                data = formats.decode_json(content, folder.root / RESULTS, "evaluation")
                 found.append(StoredEvaluation(folder.root, data))
     return sorted(found, key=lambda evaluation: str(evaluation.data.get("made")))

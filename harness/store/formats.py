@@ -1,5 +1,6 @@
 """The kinds of stored file: JSON, JSON lines and arrays. Each carries the format's version."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from harness import migrations
 from harness.errors import InputError
-
-FORMAT_VERSION = 1
+from harness.migrations import FORMAT_VERSION, Kind
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,6 +40,8 @@ class ArrayFile:
 
     arrays: Arrays
     notes: dict[str, Any]
+    # Whether it was read from a file that has a checksum, which it then matched.
+    is_verified: bool = False
 
 
 def encode_json(data: Mapping[str, Any], indent: int | None = 2) -> bytes:
@@ -52,8 +55,11 @@ def encode_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
     return b"".join(encode_json(record, indent=None) for record in records)
 
 
-def decode_json(content: bytes | str, origin: object) -> dict[str, Any]:
-    """Return what `encode_json` was given. `origin` names the file in error messages."""
+def decode_json(content: bytes | str, origin: object, kind: Kind | None = None) -> dict[str, Any]:
+    """Return what `encode_json` was given, in today's format for a file of this `kind`.
+
+    `origin` names the file in error messages.
+    """
     try:
         data = json.loads(content)
     except (ValueError, RecursionError):
@@ -63,13 +69,19 @@ def decode_json(content: bytes | str, origin: object) -> dict[str, Any]:
         raise DamagedError(origin, "it has no format_version")
     if version > FORMAT_VERSION:
         raise NewerFormatError(origin, version)
+    if kind:
+        try:
+            migrations.upgrade(data, kind, version)
+        except (AttributeError, KeyError, TypeError):
+            raise DamagedError(origin, f"it is not in the format of version {version}") from None
     return dict(data)
 
 
 def encode_arrays(arrays: Arrays, notes: Mapping[str, Any]) -> bytes:
     """Return a safetensors file. The notes are JSON in its metadata, so both change together."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(contiguous, {"harness": encode_json(notes, None).decode()})
+    text = encode_json({**notes, "sha256": _checksum(contiguous)}, None).decode()
+    return safetensors.numpy.save(contiguous, {"harness": text})
 
 
 def decode_arrays(content: bytes, origin: object) -> ArrayFile:
@@ -77,7 +89,19 @@ def decode_arrays(content: bytes, origin: object) -> ArrayFile:
     try:
         arrays = safetensors.numpy.load(content)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        notes = header["__metadata__"]["harness"]
+        text = header["__metadata__"]["harness"]
     except (safetensors.SafetensorError, KeyError):
         raise DamagedError(origin, "it is not a whole safetensors file of ours") from None
-    return ArrayFile(arrays, decode_json(notes, origin))
+    notes = decode_json(text, origin, "arrays")
+    if (checksum := notes.pop("sha256", "")) not in (None, _checksum(arrays)):
+        raise DamagedError(origin, "its arrays do not match their checksum")
+    return ArrayFile(arrays, notes, is_verified=checksum is not None)
+
+
+def _checksum(arrays: Arrays) -> str:
+    """Return the SHA-256 of contiguous arrays, with their names, types and shapes."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from harness import migrations
 from harness.errors import InputError
 from harness.spec import yaml_text
 from harness.store import formats, remote
@@ -161,13 +162,15 @@ class RunFolder:
         """
         if self.storage.exists(SUMMARY):
             with contextlib.suppress(DamagedError):
-                return formats.decode_json(self.storage.read(SUMMARY), self.path / SUMMARY)
+                content = self.storage.read(SUMMARY)
+                return formats.decode_json(content, self.path / SUMMARY, "summary")
         return {}
 
     def spec_data(self) -> dict[str, Any]:
         """Return its spec as it is stored, unchecked. One that cannot be read is empty."""
         with contextlib.suppress(InputError):
             if isinstance(data := yaml_text.read_file(self.path / SPEC).data, dict):
+                migrations.upgrade_spec(data)
                 return data
         return {}
 
@@ -215,7 +218,8 @@ class RunFolder:
         return end
 
     def _record(self, line: bytes, name: str) -> dict[str, Any]:
-        record = formats.decode_json(line, self.path / name)
+        kind: migrations.Kind | None = "episode" if name == EPISODES else None
+        record = formats.decode_json(line, self.path / name, kind)
         if not isinstance(record.get("env_steps"), int):
             raise DamagedError(self.path / name, "a line has no env_steps")
         return record

@@ -13,7 +13,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from tests.golden.cases import CASES, train
-from tests.golden.outcome import differences, read_outcome
+from tests.golden.outcome import differences, read_json, read_outcome
 
 FOLDER = Path(__file__).parent / "expected"
 MOST_VALUES = 48
@@ -44,7 +44,7 @@ def read_thinned(folder):
 
 def read(name):
     """Return a case's stored outcome."""
-    logs = json.loads((FOLDER / f"{name}.json").read_text())
+    logs = read_json(FOLDER / f"{name}.json")
     return load_file(FOLDER / f"{name}.safetensors") | logs
 
 

@@ -8,7 +8,8 @@ import json
 import numpy as np
 from safetensors.numpy import load_file
 
-_TIMES = {
+_IGNORED = {
+    "format_version",
     "seconds",
     "timers",
     "update_seconds",
@@ -35,10 +36,10 @@ def runs_in(folder):
 
 
 def read_json(path):
-    """Return a JSON file's value, or a JSON Lines file's list, without the times in it."""
+    """Return a JSON file's value, or a JSON Lines file's list, without times and versions."""
 
     def parse(text):
-        return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k not in _TIMES})
+        return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k not in _IGNORED})
 
     text = path.read_text()
     return list(map(parse, text.splitlines())) if path.suffix == ".jsonl" else parse(text)

@@ -7,7 +7,6 @@ from harness.errors import InputError
 from harness.runs.setup import spec_changes
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting, differences
-from harness.spec.mlagents.translating import as_first_release
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.store import run_folder, stored_code
@@ -64,11 +63,10 @@ def resolve_phases(
 
 def _with_edits(run: RunFolder, stored: Source, source: Source) -> Source:
     """Return `stored` with what has been edited in, or added to, `source` since it was read."""
-    was_read = run.storage.exists(run_folder.SOURCE)
-    original = sources.read(run.path / run_folder.SOURCE) if was_read else stored
-    if source.option_places and original.drafts[0].get("shaping"):
-        # Only the first release gave an ML-Agents file a `shaping` block. Its run stays as it was.
-        source = dataclasses.replace(source, drafts=[as_first_release(source.drafts[0])])
+    original = stored
+    if run.storage.exists(run_folder.SOURCE):
+        is_translation = bool(source.option_places)
+        original = sources.read(run.path / run_folder.SOURCE, is_translation=is_translation)
     names = [draft.phase for draft in stored.drafts]
     if [draft.phase for draft in source.drafts][: len(names)] != names:
         listed = "no phases" if names == [None] else f"the phases {', '.join(map(str, names))}"

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
-from harness.metrics.lessons import stored_curricula
 from harness.planning import warm_start
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources, yaml_text
@@ -94,7 +93,7 @@ def _override_problems(phase: Phase, old: Spec, new: Spec, policy: str) -> Itera
 
 def _lesson_problems(phase: Phase, spec: Spec, checkpoint: Checkpoint) -> Iterator[str]:
     """Yield a problem for each curriculum that has lost the lesson that the run is in."""
-    for name, curriculum in stored_curricula(checkpoint.snapshot.progress).items():
+    for name, curriculum in checkpoint.snapshot.progress["curricula"].items():
         if curriculum["lesson"] not in [lesson.name for lesson in spec.curricula().get(name, [])]:
             text = f"the run is in the lesson '{curriculum['lesson']}'. Keep it."
             yield phase.problem(f"curriculum.{name}".rstrip("."), text)

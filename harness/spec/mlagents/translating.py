@@ -90,21 +90,6 @@ def restarts_for(limit: int, players: int) -> int:
     return _NO_LIMIT if limit < 0 else limit * max(1, players)
 
 
-def as_first_release(draft: Draft) -> Draft:
-    """Return a translation as release 0.1.0 made it, in which `poca` was MAPPO on mean rewards."""
-    draft = draft.copy()
-    overrides = draft.get("policies", "overrides") or {}
-    is_poca = draft.get("algorithm", "name") == "poca"
-    draft.data["shaping"] = {"sharing": int(is_poca)}
-    for owner in [draft.data, *overrides.values()]:
-        name = owner.get("algorithm", {}).get("name")
-        if name and (name == "poca") != is_poca:
-            owner["shaping"] = {"sharing": int(not is_poca)}
-        if name == "poca":
-            owner["algorithm"]["name"] = "mappo"
-    return draft
-
-
 def _start_settings(file: CheckedFile) -> Iterator[Setting]:
     """Yield a setting for each `init_path`. A bare name lies in the run of `initialize_from`."""
     given = file.config.checkpoint_settings

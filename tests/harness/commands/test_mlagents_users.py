@@ -282,6 +282,8 @@ def test_a_run_that_the_first_release_began_from_a_poca_file_resumes_as_mappo(cl
     Path("old.yaml").write_text(yaml.safe_dump(old))
     flags = ["--env", player("relay")["path"], "--local", "--run-id", "a", "--set=report=false"]
     assert cli("train", "--exp", "old.yaml", *flags)[0] == 0
+    source = Path("results/config/a/source.yaml")
+    source.write_text(yaml.safe_dump(yaml.safe_load(source.read_text()) | {"format_version": 1}))
     more = "--set=behaviors.Relay.max_steps=500"
     status, _, err = cli("train", "--exp", "config.yaml", "--resume", more, *flags)
     assert status == 0, err

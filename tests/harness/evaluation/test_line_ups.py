@@ -106,7 +106,7 @@ def test_a_changed_game_is_a_row_of_its_own(train, evaluate, cli):
     results = evaluations_in(run)[-1].folder / "results.json"
     data = json.loads(results.read_text())
     data["scenarios"][0]["scenario"] = "own"
-    results.write_text(json.dumps(data))
+    results.write_text(json.dumps(data | {"format_version": 1}))
     names = [row["scenario"] for row in table_in_report(cli, run, "scenarios")]
     assert names == ["own", f"own with {change}"]
 

@@ -51,7 +51,7 @@ def test_all_problems_come_at_once_with_file_line_and_key(tmp_path):
         ({"network.conv": [{"filters": 1, "kernel": 1}]}, "kind mlp has no conv"),
         ({"policies.sharing": "independant"}, "Did you mean 'independent'"),
         ({"policies.sharing": {"*": "../up"}}, "cannot name a folder"),
-        ({"format_version": 2}, "Upgrade marl-harness"),
+        ({"format_version": 99}, "Upgrade marl-harness"),
         ({"resources.gpus": 3, "resources.learners": 2}, "cannot be split"),
         ({"curriculum": [{"name": "a"}, {"name": "b"}]}, "needs `until`"),
         ({"env.parameters.x": {"uniform": [2, 1]}}, r"\[low, high\]"),

@@ -56,8 +56,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(checkpoints, f
 def test_a_newer_checkpoint_is_refused_not_skipped(checkpoints):
     checkpoints.save(state_at(100), "")
     manifest = checkpoints.save(state_at(200), "") / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         checkpoints.latest()
 
 

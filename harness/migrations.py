@@ -1,0 +1,116 @@
+"""Brings what older releases stored up to today's format, as it is read.
+
+No other module knows about older formats, and no stored file is rewritten for its age. Each step
+takes one file's plain data from its version to the next, in place. A step describes a format that
+no longer changes, so it uses none of the code that writes today's.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+FORMAT_VERSION = 2
+
+Data = dict[str, Any]
+# The kinds of file that have changed. A `translation` is the source of an ML-Agents file's run.
+Kind = Literal["arrays", "episode", "evaluation", "spec", "state", "summary", "translation"]
+
+
+def upgrade(data: Data, kind: Kind, version: int) -> None:
+    """Change the data of a file of this kind and version into today's, in place."""
+    for older in range(version, FORMAT_VERSION):
+        if step := _STEPS.get((older, kind)):
+            step(data)
+
+
+def upgrade_spec(data: Data, is_translation: bool = False) -> None:
+    """Upgrade a spec's file in place. One that states no version is today's."""
+    version = data.get("format_version")
+    if type(version) is int and 0 < version < FORMAT_VERSION:
+        upgrade(data, "spec", version)
+        if is_translation:
+            upgrade(data, "translation", version)
+        data["format_version"] = FORMAT_VERSION
+
+
+# From version 1, which commits 85c2338 and d18833b wrote. The first lacks keys of the second.
+
+
+def _arrays_from_1(notes: Data) -> None:
+    notes["sha256"] = None
+
+
+def _episode_from_1(episode: Data) -> None:
+    episode.setdefault("id", None)
+
+
+def _evaluation_from_1(results: Data) -> None:
+    """Give a changed game its own name, where it was stored as `own`."""
+    changes = [
+        setting
+        for setting in results.setdefault("settings", [])
+        if (key := setting.partition("=")[0]).partition(".")[0] == "env"
+        and key not in ("env.path", "env.bots", "env.engine")
+    ]
+    for entry in results.get("scenarios", []):
+        if changes and entry["scenario"] == "own":
+            entry["scenario"] = f"own with {', '.join(changes)}"
+
+
+def _spec_from_1(spec: Data) -> None:
+    """Keep the spaces of a run that was resolved before games' action masks were looked for."""
+    for env in (phase["env"] for phase in _resolved_phases(spec)):
+        if env.get("factory"):
+            env.setdefault("find_masks", False)
+
+
+def _resolved_phases(spec: Data) -> list[Data]:
+    """Return the phases that have their defaults filled in, as only a run's own spec does."""
+    phases = spec["phases"] if isinstance(spec.get("phases"), list) else [spec]
+    blocks = ("env", "checkpoints", "faults", "resources")
+    return [
+        phase
+        for phase in phases
+        if isinstance(phase, dict) and all(isinstance(phase.get(key), dict) for key in blocks)
+    ]
+
+
+def _state_from_1(state: Data) -> None:
+    """Move a single curriculum from the top level to where the named ones are."""
+    state.setdefault("descriptions", {})
+    progress = state["progress"]
+    curricula = progress.setdefault("curricula", {})
+    keys = ("lesson", "lesson_episodes", "lesson_recent")
+    single = {key: progress.pop(key) for key in keys if key in progress}
+    if single.get("lesson") is not None:
+        curricula[""] = single
+
+
+def _summary_from_1(summary: Data) -> None:
+    """Mark as unknown what the run was made with."""
+    summary["id"] = None
+    for attempt in summary.get("attempts", []):
+        attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met"])
+
+
+def _translation_from_1(source: Data) -> None:
+    """Say `poca` where the translation had MAPPO on mean rewards in its place.
+
+    The run's own spec stays as it is. This only keeps the difference from looking like an edit.
+    """
+    if "shaping" not in source:
+        return
+    for owner in [source, *source.get("policies", {}).get("overrides", {}).values()]:
+        owner.pop("shaping", None)
+        if owner.get("algorithm", {}).get("name") == "mappo":
+            owner["algorithm"]["name"] = "poca"
+
+
+_STEPS: dict[tuple[int, Kind], Callable[[Data], None]] = {
+    (1, "arrays"): _arrays_from_1,
+    (1, "episode"): _episode_from_1,
+    (1, "evaluation"): _evaluation_from_1,
+    (1, "spec"): _spec_from_1,
+    (1, "state"): _state_from_1,
+    (1, "summary"): _summary_from_1,
+    (1, "translation"): _translation_from_1,
+}

@@ -1,12 +1,18 @@
-"""Finding the program to start in a Unity build, by the rules of Unity's trainer."""
+"""A Unity build's files: its program, found as by Unity's trainer, and their digest."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
+from envs.digests import GameIdentity, cached_digest, files_under
 from envs.unity.errors import UnityError
 
 _SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
+# Beside the program: the engine, and the game's code if it was built with IL2CPP.
+_LIBRARIES = ("UnityPlayer.so", "UnityPlayer.dll", "GameAssembly.so", "GameAssembly.dll")
+# What a player writes into its own build as it runs.
+_WRITTEN = re.compile(r"(.*/)?(ML-Agents/Timers|Demonstrations|output_log\.txt|[^/]*\.log)")
 
 
 def build_name(path: str) -> str:
@@ -40,6 +46,23 @@ def find_program(path: str, platform: str = sys.platform) -> Path:
             "Run `chmod +x` on it."
         )
     return found
+
+
+def build_identity(path: str) -> GameIdentity:
+    """Return the name of the build at `path`, and a digest of its program and its data."""
+    program = find_program(path).resolve()
+    if program.parts[-3:-1] == ("Contents", "MacOS"):
+        data, files = program.parents[1], {}
+    else:
+        data = Path(f"{_stem(program)}_Data")
+        data = data if data.is_dir() else program.with_name("Data")  # As the player looks for it.
+        libraries = {name: program.with_name(name) for name in _LIBRARIES}
+        files = {"program": program} | {n: file for n, file in libraries.items() if file.is_file()}
+    try:
+        files |= {f"data/{n}": file for n, file in files_under(data, _WRITTEN.fullmatch).items()}
+        return {"name": build_name(path), "digest": cached_digest(program, files)}
+    except OSError as error:
+        raise UnityError(f"The Unity build {path} cannot be read: {error}.") from None
 
 
 def _stem(path: Path) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from envs.description import EnvDescription
+from envs.digests import GameIdentity
 from envs.games import Games
 from envs.meltingpot.scenarios import Scenario
 from envs.references import resolve
@@ -138,6 +139,14 @@ class EnvKind(ABC, Generic[SpecT]):
     def describe_changeable(self) -> list[str]:
         """Return the lines with which a dry run shows what the `env` block can change."""
         return []
+
+    def game_identity(self) -> GameIdentity | None:
+        """Return which fork or build is played, by its content. Raise `EnvSetupError`.
+
+        None stands for a published game, and for one that is only the user's Python code.
+        This may import the modules that the block names.
+        """
+        return None
 
     def changeable_keys(self) -> list[str]:
         """Return the keys of the `env` block that may change when a run is resumed."""

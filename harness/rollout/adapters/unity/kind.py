@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from envs.description import GROUP_REWARD, EnvDescription
+from envs.digests import GameIdentity
 from envs.errors import EnvSetupError
-from envs.unity.builds import find_program
+from envs.unity.builds import build_identity, find_program
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.rollout.adapters.unity import checks
@@ -86,6 +87,12 @@ class UnityKind(EnvKind[UnitySpec]):
             f"Game: {game if self.env.path else 'the Unity Editor, once this says to press Play'}.",
             f"Policies: {', '.join(policies)}.",
         ]
+
+    def game_identity(self) -> GameIdentity | None:
+        """Return None for the Editor, and for a build that is not on this machine."""
+        if self.env.path is None or self.missing_program():
+            return None
+        return build_identity(self.env.path)
 
     def changeable_keys(self) -> list[str]:
         """Allow every key: games are rebuilt and moved. Spaces are checked on connecting."""

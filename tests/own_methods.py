@@ -81,6 +81,28 @@ class TeamReinforce(Algorithm):
         return total
 
 
+class Recomputing(TeamReinforce):
+    """Logs how far the network is from what it gave while acting, on rows in any order."""
+
+    def minibatches(self, data, count, seed):
+        return [data]
+
+    def loss(self, minibatch, schedules):
+        for name, steps in minibatch.items():
+            some = steps[torch.randint(len(steps), (len(steps) // 2,))]
+            network = self.networks[name]
+            self.log("gap", (network(some.inputs)[0] - some.logits).abs().max())
+            is_followed = torch.isin(torch.tensor(steps.next.rows), torch.tensor(steps.rows))
+            later = steps[is_followed].next
+            self.log("gap", (network(later.inputs)[0] - later.logits).abs().max())
+        return super().loss(minibatch, schedules)
+
+
+class Copying(TeamReinforce):
+    def loss(self, minibatch, schedules):
+        return self.network(dict(minibatch["shared"].inputs))[0].sum()
+
+
 class Unfinished(Algorithm):
     def prepare_batch(self, batch):
         return batch

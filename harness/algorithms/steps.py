@@ -1,7 +1,7 @@
 """Experience as tensors, for reward models and users' losses. Each is computed when first read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,24 @@ class StepSource:
         if self.description.traits.global_state_shape:
             inputs[GLOBAL_STATE] = fragment.steps[GLOBAL_STATE]
         return inputs
+
+    def history(self, rows: np.ndarray) -> encoding.History:
+        """Return the chunks that these rows lie in, with the memories that they began with."""
+        fragment, tensor = self.fragment, self.learner.tensor
+        if fragment.memories is None:
+            raise RunError("These steps are of a policy without a memory, so none can be unrolled.")
+        all_rows, is_real = fragment.chunk_rows()
+        chunks, offsets = np.divmod(np.flatnonzero(is_real)[rows], fragment.chunk_length)
+        needed, order = np.unique(chunks, return_inverse=True)
+        inputs = {name: each[all_rows[needed].ravel()] for name, each in self.inputs.items()}
+        if TEAM in inputs:  # Padding is nobody's teammate.
+            alone = -1 - np.arange(len(inputs[TEAM]))
+            inputs[TEAM] = np.where(is_real[needed].ravel(), inputs[TEAM], alone)
+        return encoding.History(
+            {name: tensor(each) for name, each in inputs.items()},
+            tensor(fragment.memories[needed]),
+            tensor(order * fragment.chunk_length + offsets),
+        )
 
     @cached_property
     def sequence_of(self) -> np.ndarray:
@@ -112,7 +130,8 @@ class Steps:
     @cached_property
     def inputs(self) -> dict[str, Tensor]:
         """What the policy's network takes."""
-        return {name: self._tensor(each[self.rows]) for name, each in self.source.inputs.items()}
+        own = {name: self._tensor(each[self.rows]) for name, each in self.source.inputs.items()}
+        return encoding.InputsWithHistory(own, partial(self.source.history, self.rows))
 
     @cached_property
     def observations(self) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """Turns the arrays that a game gave into what layers take: scaled, one-hot and normalised."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,6 +13,25 @@ from harness.policy.layers import Normalizer
 from harness.policy.spaces import ActionCodec, Part
 
 Inputs = Mapping[str, Tensor]
+
+
+class History(NamedTuple):
+    """The chunks of sequences that some rows lie in, over which a memory is unrolled."""
+
+    # [chunks × chunk length, ...]
+    inputs: Inputs
+    # [chunks, rnn_state_size]: the memory that the agent had before each chunk.
+    rnn_state: Tensor
+    # [rows]: the place of each row in `inputs`.
+    places: Tensor
+
+
+class InputsWithHistory(dict[str, Tensor]):
+    """The inputs of any rows, from which a network with a memory can find what led to them."""
+
+    def __init__(self, inputs: Inputs, history: Callable[[], History]) -> None:
+        super().__init__(inputs)
+        self.history = history
 
 
 @dataclass(frozen=True)

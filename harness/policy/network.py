@@ -8,8 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harness.errors import RunError
 from harness.policy.description import LOG_STD_RANGE, MASK_PENALTY, PolicyDescription
-from harness.policy.inputs import InputLayer, Inputs, TrunkInputs, as_floats, join
+from harness.policy.inputs import (
+    InputLayer,
+    Inputs,
+    InputsWithHistory,
+    TrunkInputs,
+    as_floats,
+    join,
+)
 from harness.policy.layers import ACTIVATIONS, SetAttention, convolutions, initialised
 from harness.policy.tiles import TiledImages
 from harness.policy.user_encoder import UserEncoder
@@ -37,8 +45,8 @@ class PolicyNetwork(InputLayer):
 
     With `network.module`, the user's network takes the place of all these. Inputs are [rows, ...].
     With a memory, the rows are sequences of equal length, one after another, and `rnn_state`
-    [sequences, rnn_state_size] is the state before each one's first row. The names of the modules'
-    attributes are stored in checkpoints, so they must not change.
+    [sequences, rnn_state_size] is the state before each one's first row. `InputsWithHistory` need
+    no state. Checkpoints store the names of the modules' attributes, so those must not change.
     """
 
     def __init__(self, description: PolicyDescription) -> None:
@@ -73,6 +81,8 @@ class PolicyNetwork(InputLayer):
         self, inputs: Inputs, rnn_state: Tensor | None = None, critic: bool = True
     ) -> NetworkOutputs:
         """Return all that it computes. Without `critic`, the features are not to be used."""
+        if rnn_state is None and self.rnn_state_size:
+            return self._unrolled(inputs, critic)
         prepared = self.prepare(inputs)
         if self.own is None:
             features, critic_features, rnn_state = self._trunks(prepared, rnn_state, critic)
@@ -101,6 +111,20 @@ class PolicyNetwork(InputLayer):
     @property
     def _device_type(self) -> str:
         return next(self.parameters()).device.type
+
+    def _unrolled(self, inputs: Inputs, critic: bool) -> NetworkOutputs:
+        """Return the outputs for any rows, by running the memory over the rows before them."""
+        if not isinstance(inputs, InputsWithHistory):
+            raise RunError(
+                "This network has a memory, but was given no state. Call it with `steps.inputs` "
+                "itself, and not a copy, or give it the state before the rows."
+            )
+        chunks, rnn_state, places = inputs.history()
+        # The caller may have changed its rows, as by adding noise.
+        chunks = {name: each.index_copy(0, places, inputs[name]) for name, each in chunks.items()}
+        logits, features, _, extras = self.outputs(chunks, rnn_state, critic)
+        extras = {name: each[places] for name, each in extras.items()}
+        return NetworkOutputs(logits[places], features[places], None, extras)
 
     def _trunks(
         self, inputs: TrunkInputs, rnn_state: Tensor | None, critic: bool
@@ -182,8 +206,9 @@ class Trunk(nn.Module):
             if depth == 0 and self.agent_embedding is not None:
                 features = features + self.agent_embedding(inputs.agent_index)
             features = self.activation(features)
-        if self.lstm is None or rnn_state is None:
+        if self.lstm is None:
             return features, None
+        assert rnn_state is not None
         sequences = join([features, *prev_action]).unflatten(0, (len(rnn_state), -1))
         state = tuple(half.contiguous() for half in rnn_state[None].chunk(2, dim=2))
         outputs, state = self.lstm(sequences, state)

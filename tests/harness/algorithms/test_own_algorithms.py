@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import harness
-from tests.support import ROOT, last_checkpoint, lines, same_arrays, spec_of, weights
+from tests.support import ROOT, last_checkpoint, lines, same_arrays, score, spec_of, weights
 
 OWN = "tests.own_methods"
 
@@ -103,3 +103,33 @@ def test_what_cannot_work_is_refused_before_training(train, tmp_path, algorithm,
 def test_a_mistake_in_a_loss_is_named(train, name, message):
     with pytest.raises(harness.RunError, match=message):
         train({"algorithm.name": f"{OWN}:{name}"})
+
+
+@pytest.mark.parametrize(
+    ("network", "memory"),
+    [
+        ({"lstm": 8}, "trunk.lstm.weight_hh_l0"),
+        ({"lstm": 8, "shared_trunk": False, "previous_action": True}, "trunk.lstm.weight_hh_l0"),
+        ({"module": f"{OWN}:Gru"}, "own.module.gru.weight_hh_l0"),
+    ],
+)
+def test_a_whole_method_unrolls_the_memory_that_played(train, network, memory):
+    overrides = {"env": "envs.probes:Memory", "network": {**network, "sequence_length": 3}}
+    result = train(overrides | {"algorithm.name": f"{OWN}:Recomputing"})
+    assert max(line["policies"]["shared"]["gap"] for line in lines(result.folder)) < 1e-5
+    moments = last_checkpoint(result.folder).policies["shared"].optimizer
+    assert np.abs(moments[f"{memory}/exp_avg"]).max() > 0
+
+
+def test_a_memory_is_never_passed_by(train):
+    with pytest.raises(harness.RunError, match="has a memory, but was given no state"):
+        train({"network.lstm": 8, "algorithm.name": f"{OWN}:Copying"})
+
+
+@pytest.mark.learning
+def test_a_whole_method_learns_to_remember(train):
+    algorithm = {"name": f"{OWN}:TeamReinforce", "env_steps_per_update": 256, "learning_rate": 0.01}
+    overrides = {"env": "envs.probes:Memory", "network.lstm": 32, "algorithm": algorithm}
+    resources = {"runners": 0, "envs_per_runner": 16}
+    result = train(overrides | {"resources": resources, "stop.env_steps": 25_000})
+    assert score(result.policies["shared"], "envs.probes:Memory") == 1

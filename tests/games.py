@@ -12,6 +12,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from envs.probes import Identity
+from harness.policy.network import arrays_of
 
 
 def make_script(seed, length, agents=3, regular=False):
@@ -192,8 +193,8 @@ class Spy(RLlibCallback):
 
     def on_episode_start(self, *, episode, env_runner, **kwargs):
         episode.custom_data["steps"] = 0
-        network = env_runner.module["shared"]
-        self.calls.append(("start", (env_runner.weight_version, network.weights())))
+        weights = arrays_of(env_runner.module["shared"].network)
+        self.calls.append(("start", (env_runner._collector.weight_version, weights)))
 
     def on_episode_step(self, *, episode, **kwargs):
         episode.custom_data["steps"] += 1
@@ -221,7 +222,7 @@ class Agreement(RLlibCallback):
     """Logs, from inside the trial, whether every learner and runner holds the expected weights."""
 
     def on_algorithm_init(self, *, algorithm, **kwargs):
-        self._before = algorithm.snapshot.policies["shared"].weights
+        self._before = algorithm.trainer.saved_state.policies["shared"].weights
 
     def on_train_result(self, *, algorithm, metrics_logger, **kwargs):
         def gap(expected, holders):
@@ -234,9 +235,9 @@ class Agreement(RLlibCallback):
             return
         learners = [result.get()["shared"].weights for result in learners]
         runners = algorithm.env_runner_group.foreach_env_runner(
-            lambda runner: runner.module["shared"].weights(), local_env_runner=False
+            lambda runner: arrays_of(runner.module["shared"].network)
         )
-        after = algorithm.snapshot.policies["shared"].weights
+        after = algorithm.trainer.saved_state.policies["shared"].weights
         for name, value in [
             ("learner_count", len(learners)),
             ("learner_gap", gap(after, learners)),

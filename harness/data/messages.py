@@ -69,11 +69,6 @@ class Rollout:
     # All that the runner needs to go on from here, if its games can be saved.
     runner_state: dict[str, Any] | None = None
 
-    @property
-    def bystanders(self) -> dict[str, list[Fragment]]:
-        """`critic_only`, under the name that released callbacks may use."""
-        return self.critic_only
-
 
 @dataclass(frozen=True)
 class Fault:

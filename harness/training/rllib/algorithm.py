@@ -12,8 +12,6 @@ from harness.cluster.ray_private import WithoutLogFolder
 from harness.data.context import TRAINER, Contexts
 from harness.data.job import Job, Update
 from harness.kernels import blas
-from harness.metrics.run_state import RunState
-from harness.store.checkpoints import TrainingState
 from harness.training.gpu import require_cuda
 from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
@@ -42,16 +40,6 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
     @classmethod
     def get_default_config(cls) -> PlanConfig:
         return PlanConfig(cls)
-
-    @property
-    def snapshot(self) -> TrainingState | None:
-        """The trainer's `saved_state`, under the name that released callbacks may use."""
-        return self.trainer.saved_state
-
-    @property
-    def progress(self) -> RunState:
-        """The trainer's `run_state`, under the name that released callbacks may use."""
-        return self.trainer.run_state
 
     def setup(self, config: PlanConfig) -> None:
         """Start the trainer. RLlib's own `setup` needs a running Ray even for one process."""

@@ -34,11 +34,6 @@ class ArrayEnvRunner(EnvRunner):
         self.stop_requested: Callable[[], bool] = lambda: False
         self._collector: Collector | None = None
 
-    @property
-    def weight_version(self) -> int | None:
-        """The number of updates that the weights in `module` have had, once they have arrived."""
-        return self._collector.weight_version if self._collector else None
-
     def start(
         self,
         restart_key: object,

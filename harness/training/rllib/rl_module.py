@@ -15,9 +15,8 @@ from torch import Tensor
 
 from harness.policy.description import PolicyDescription
 from harness.policy.distributions.torch_form import HybridDistribution
-from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
+from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import ActionCodec
-from harness.store.formats import Arrays
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,6 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         if embeddings is None:
             embeddings = self._forward(batch)[Columns.EMBEDDINGS]
         return self.network.values(embeddings)
-
-    def weights(self) -> Arrays:
-        """Return a copy of the network's weights, by layer."""
-        return arrays_of(self.network)
-
-    def load_weights(self, weights: Arrays) -> None:
-        """Replace the layers that `weights` has."""
-        load_arrays(self.network, weights)
 
 
 def policy_spec(description: PolicyDescription) -> RLModuleSpec:

@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import ray
 import torch
@@ -64,46 +64,11 @@ class RayRunners(RayWorkerPool[Reply]):
         self._building[runner] = time.perf_counter(), self._actors[runner].build_ahead.remote()
 
     def foreach_env_runner(
-        self,
-        func: Callable[[ArrayEnvRunner], T] | str | Sequence[Callable[[ArrayEnvRunner], T] | str],
-        *,
-        kwargs: dict[str, Any] | list[dict[str, Any]] | None = None,
-        remote_worker_ids: Sequence[int] | None = None,
-        timeout_seconds: float | None = None,
-        return_obj_refs: bool = False,
-        **about_health: object,
+        self, func: Callable[[ArrayEnvRunner], T], *, local_env_runner: bool = True
     ) -> list[T]:
-        """Return `func` of each runner, as RLlib's `EnvRunnerGroup.foreach_env_runner` does.
-
-        `func` is a function or a method's name, or a list with one for each runner. RLlib numbers
-        runners from 1. Its other options have nothing to choose here: every runner is remote, and
-        one that fails is replaced at once.
-        """
-        numbers = self.healthy_worker_ids() if remote_worker_ids is None else remote_worker_ids
-        functions = func if isinstance(func, list) else [func] * len(numbers)
-        keywords = kwargs if isinstance(kwargs, list) else [kwargs or {}] * len(numbers)
-        calls = []
-        for number, function, given in zip(numbers, functions, keywords, strict=True):
-            actor = self._actors[number - 1]
-            if isinstance(function, str):
-                calls.append(getattr(actor, function).remote(**given))
-            else:
-                calls.append(actor.apply.remote(function, **given))
-        ended = set(ray.wait(calls, num_returns=len(calls), timeout=timeout_seconds)[0])
-        calls = [call for call in calls if call in ended]
-        return calls if return_obj_refs else ray.get(calls)
-
-    def healthy_worker_ids(self) -> list[int]:
-        """Return the runners' numbers as RLlib counts them, from 1."""
-        return sorted(runner + 1 for runner in self._actors)
-
-    def num_remote_env_runners(self) -> int:
-        """Return the number of runners, as RLlib's `EnvRunnerGroup` does."""
-        return self.count
-
-    num_remote_workers = num_remote_env_runners
-    num_healthy_remote_env_runners = num_remote_env_runners
-    num_healthy_remote_workers = num_remote_env_runners
+        """Return `func` of each runner. The trainer has no runner of its own to leave out."""
+        calls = [actor.apply.remote(func) for _, actor in sorted(self._actors.items())]
+        return list(ray.get(calls))
 
     def _start_actor(self, worker: int) -> ray.actor.ActorHandle:
         self._building.pop(worker, None)
@@ -189,6 +154,8 @@ class LocalRunners:
         self._pool.stop()
         torch.set_num_threads(self._callers_threads)
 
-    def foreach_env_runner(self, func: Callable[[ArrayEnvRunner], T], **options: object) -> list[T]:
-        """Return `func` of each runner, as RLlib's `EnvRunnerGroup.foreach_env_runner` does."""
+    def foreach_env_runner(
+        self, func: Callable[[ArrayEnvRunner], T], *, local_env_runner: bool = True
+    ) -> list[T]:
+        """Return `func` of each runner, as `RayRunners` does."""
         return [func(runner) for runner in self._runners]

@@ -10,6 +10,7 @@ from harness.algorithms.common.teams import NOBODY, TeamIndex
 from harness.data.messages import OpponentPool, SampleRequest
 from harness.data.trajectories import Fragment
 from harness.metrics.env_settings import EnvSettings
+from harness.policy.network import arrays_of
 from tests.harness.rollout.test_trajectories import start_runner
 from tests.support import game, last_checkpoint, lines, method_game, same_arrays
 from tests.support.unity import player, unity_spec
@@ -100,7 +101,7 @@ def test_the_critic_knows_what_only_another_policys_agent_sees(train):
 )
 def test_neither_a_rival_nor_the_last_mover_is_left_behind(overrides, leavers):
     runner, _ = start_runner(overrides | {"algorithm.name": "mappo"})
-    weights = {"shared": runner.module["shared"].weights()}
+    weights = {"shared": arrays_of(runner.module["shared"].network)}
     opponent_pool = OpponentPool(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
     request = SampleRequest(0, weights, EnvSettings(), opponent_pool=opponent_pool)
     rollout = next(filter(None, (runner.sample(request, 8).rollout for _ in range(100))))

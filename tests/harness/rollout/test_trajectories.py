@@ -22,6 +22,7 @@ from harness.data import trajectories
 from harness.data.messages import Rollout, SampleRequest
 from harness.metrics.env_settings import EnvSettings
 from harness.policy.forward import OnnxForward
+from harness.policy.network import arrays_of
 from harness.training.rllib.config import build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
 from harness.training.sampler import episodes_in_order
@@ -39,7 +40,7 @@ def start_runner(overrides):
 
 
 def roll_out(runner, quota, version=0):
-    weights = {name: module.weights() for name, module in runner.module.items()}
+    weights = {name: arrays_of(module.network) for name, module in runner.module.items()}
     while True:
         reply = runner.sample(SampleRequest(version, weights, EnvSettings()), quota)
         assert not reply.faults and not reply.failure

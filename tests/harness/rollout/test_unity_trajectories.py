@@ -8,10 +8,10 @@ import pytest
 from harness.data.messages import SampleRequest
 from harness.metrics.env_settings import EnvSettings
 from harness.planning.planner import make_plan
+from harness.policy.network import PolicyNetwork, arrays_of
 from harness.rollout.adapters.unity.episodes import MAX_GROUP_AGENTS
 from harness.training.rllib.config import build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
-from harness.training.rllib.rl_module import policy_spec
 from tests.players.script import announcement, report
 from tests.support import phases_of
 from tests.support.unity import replaying, unity_spec
@@ -31,7 +31,7 @@ def play(tmp_path, messages, quotas):
             assert not reply.failure and not reply.faults
             descriptions |= reply.missing_policies
             weights |= {
-                k: policy_spec(each).build().weights() for k, each in reply.missing_policies.items()
+                k: arrays_of(PolicyNetwork(each)) for k, each in reply.missing_policies.items()
             }
             rollouts += filter(None, [reply.rollout])
     finally:

@@ -5,6 +5,7 @@ takes one file's plain data from its version to the next, in place. A step descr
 no longer changes, so it uses none of the code that writes today's.
 """
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -86,10 +87,13 @@ def _state_from_1(state: Data) -> None:
 
 
 def _summary_from_1(summary: Data) -> None:
-    """Mark as unknown what the run was made with."""
-    summary["id"] = None
-    for attempt in summary.get("attempts", []):
+    """Derive ids that every reading agrees on. What the run was made with is unknown."""
+    attempts = summary.get("attempts", [])
+    for attempt in attempts:
+        origin = f"{attempt['started']} {summary.get('seed')} {attempt.get('command')}"
+        attempt["id"] = hashlib.sha256(origin.encode()).hexdigest()[:32]
         attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met"])
+    summary["id"] = attempts[0]["id"] if attempts else None
 
 
 def _translation_from_1(source: Data) -> None:

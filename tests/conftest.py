@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 
 import pytest
 import yaml
@@ -33,6 +34,9 @@ for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_ADDR
 # Ray asks for a token by default, and would otherwise read or write one in the home folder.
 os.environ["RAY_AUTH_TOKEN"] = "a-token-for-tests"
 os.environ["HARNESS_BOTS_URL"] = os.environ["HARNESS_BASELINES_URL"] = "http://127.0.0.1:9"
+# What tests make or trust is not added to the developer's own record.
+_trusted = tempfile.TemporaryDirectory(prefix="trusted-")
+os.environ["HARNESS_TRUST_DIR"] = _trusted.name
 os.environ["NETRC"] = os.devnull
 os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 # The stand-ins for Unity builds are shell scripts that start this Python.

@@ -1,27 +1,38 @@
 """Runs that a release stored still load, evaluate, export, report and resume.
 
-The folders in `stored_runs/` are never regenerated. Those named `format-1-KIND` were made by commit
-85c2338, as was `stored_runs/actions.json`, which holds what `greedy_actions` gave for each policy.
-The paths under /srv in their specs do not exist: a run must work after it has been moved.
+The folders in `stored_runs/` are never regenerated. Those that `tests.support.storing` has a kind
+for were made by commit d18833b, and the others by 85c2338. `stored_runs/actions.json` holds what
+`greedy_actions` gave for each policy then. The paths under /srv in their specs do not exist: a run
+must work after it has been moved.
 """
 
 import json
 import shutil
 
 import numpy as np
-import onnxruntime
 import pytest
 import yaml
 from safetensors.numpy import load_file
 
 import harness
+from tests.golden.expectations import departures
 from tests.golden.outcome import differences, last_checkpoint, read_checkpoint, read_json, runs_in
-from tests.support import ROOT, assert_curves_are_whole, lines, score, summary, tensorboard_points
+from tests.support import (
+    ROOT,
+    assert_curves_are_whole,
+    lines,
+    score,
+    storing,
+    summary,
+    tensorboard_points,
+)
+from tests.support.fixed_actions import exported_actions, greedy_actions
 
 STORED = ROOT / "tests" / "stored_runs"
 NAMES = sorted(path.name for path in STORED.iterdir() if path.is_dir())
+# For these, it is recorded how the release that made them went on with them.
+CONTINUED = [name for name in NAMES if name.split("-", 2)[-1] in storing.KINDS]
 UNITY_BUILD = ROOT / "tests" / "players" / "duel.x86_64"
-STEPS = 12
 # With gradients clipped to nothing, a step leaves the weights alone and only decays Adam's moments.
 STANDSTILL = {"algorithm.learning_rate": 0, "algorithm.max_gradient_norm": 1e-30}
 REPLAY_STANDSTILL = {"algorithm.tau": 1e-30, "algorithm.warmup": 0}
@@ -58,65 +69,6 @@ def standstill(run):
     return STANDSTILL | moved_build(run)
 
 
-def fixed_observations(description):
-    """Yield the same observations every time: for each step, a batch of two for each part."""
-    random = np.random.RandomState(0)  # Its numbers are frozen across NumPy's versions.
-    for _ in range(STEPS):
-        batches = {}
-        for part in description["observations"]:
-            shape = (2, *part["shape"])
-            if part["kind"] == "pixels":
-                batch = random.randint(256, size=shape) * (random.rand(*shape) < random.rand())
-            elif part["kind"] == "mask":
-                batch = np.arange(shape[1]) != random.randint(shape[1], size=(2, 1))
-            else:
-                batch = random.uniform(-3, 3, shape) * (part["kind"] == "numbers")
-            batches["/".join(part["path"])] = batch.astype(part["dtype"])
-        yield batches
-
-
-def greedy_actions(folder):
-    """Return the saved policy's actions, as [step, agent, number], for the fixed observations."""
-    description = read_json(folder / "policy.json")
-    policy = harness.load_policy(folder)
-    agents = [*description["agents"], "a", "b"][:2]
-    steps = []
-    for batches in fixed_observations(description):
-        seen = [{key: batch[row] for key, batch in batches.items()} for row in (0, 1)]
-        observations = {
-            agent: parts.get("", parts) for agent, parts in zip(agents, seen, strict=True)
-        }
-        actions = policy.act(observations, greedy=True).values()
-        steps.append([np.hstack([*a.values()] if isinstance(a, dict) else [a]) for a in actions])
-    return np.array(steps, float)
-
-
-def exported_actions(model, description):
-    """Return what `greedy_actions` does, from an ONNX file with the documented inputs."""
-    session = onnxruntime.InferenceSession(model)
-    shapes = {each.name: each.shape[1:] for each in session.get_inputs()}
-    names = [each.name for each in session.get_outputs()]
-    carried = {"memory": "next_memory", "previous_action": "greedy_next_previous_action"}
-    state = {key: np.zeros((2, *shapes[key]), np.float32) for key in carried if key in shapes}
-    if "previous_action" in state:
-        choices = sum(len(part["sizes"]) for part in description["actions"])
-        state["previous_action"][:, :choices] = -1
-    steps = []
-    for batches in fixed_observations(description):
-        if description.get("is_for_unity"):
-            inputs = {"obs_0": batches["obs_0"], "action_masks": batches["action_mask"]}
-            wanted = ["deterministic_discrete_actions"]
-        else:
-            inputs = {f"observation/{key}".rstrip("/"): batch for key, batch in batches.items()}
-            inputs |= state | {"agent_index": np.arange(2)}
-            wanted = ["/".join(["greedy_action", *part["path"]]) for part in description["actions"]]
-        found = session.run(None, {key: inputs[key] for key in shapes})
-        outputs = dict(zip(names, found, strict=True))
-        state = {key: outputs[carried[key]] for key in state}
-        steps.append(np.hstack([outputs[key].reshape(2, -1) for key in wanted]))
-    return np.array(steps, float)
-
-
 def assert_recorded(actions, policy_folder, run):
     """Check `actions` against those that the release's policy took."""
     recorded = read_json(STORED / "actions.json")[run.name]
@@ -151,16 +103,31 @@ def test_its_exports_act_as_its_policies_did(run, cli):
 def test_it_is_evaluated(run, cli):
     before = set(run.rglob("results.json"))
     flags = [f"--set={key}={value}" for key, value in moved_build(run).items()]
-    flags += ["--local", "--json", "--episodes=3", "--max-length=10"]
-    status, output, errors = cli("evaluate", run, *flags)
+    status, output, errors = cli("evaluate", run, *flags, *storing.EVALUATION)
     assert status == 0, errors
     entries = json.loads(output)
     assert [entry["episodes"] for entry in entries] == [3] * len(open_runs(run))
     assert len(set(run.rglob("results.json")) - before) == len(entries)
-    for stored in before:  # It was made with the same flags.
-        (then,) = read_json(stored)["scenarios"]
-        for key in ("length", "focal_per_capita_return", "standard_error"):
-            assert entries[0][key] == pytest.approx(then[key], abs=1e-4)
+    for folder, entry in zip(open_runs(run), entries, strict=True):
+        # A run's first evaluation was made with the same flags.
+        for stored in sorted(before & set(folder.glob("evaluations/*/results.json")))[:1]:
+            (then,) = read_json(stored)["scenarios"]
+            for key in ("length", "focal_per_capita_return", "standard_error"):
+                assert entry[key] == pytest.approx(then[key], abs=1e-4)
+
+
+@every_run
+def test_every_stored_score_is_loaded(run):
+    stored = [read_json(path) for path in run.rglob("results.json")]
+    kinds = ("scenarios", "line_ups", "cross_play")
+    entries = [entry for each in stored for kind in kinds for entry in each.get(kind, [])]
+    results = harness.load_results(run)
+    scores = [entry["focal_per_capita_return"] for entry in entries]
+    loaded = results.evaluations.get("focal_per_capita_return", [])
+    np.testing.assert_array_equal(
+        np.sort(np.array(loaded, float)), np.sort(np.array(scores, float))
+    )
+    assert len(results.metrics) == sum(len(lines(folder)) for folder in runs_in(run))
 
 
 @pytest.mark.system  # Drawing a report takes seconds.
@@ -180,7 +147,8 @@ def test_one_report_shows_them_all(cli, tmp_path):
     assert status == 0, errors
     page = (tmp_path / "all.html").read_text()
     assert [name for name in NAMES if name not in page] == []
-    evaluations = [read_json(path)["scenarios"][0] for path in tmp_path.rglob("results.json")]
+    firsts = [sorted(run.glob("evaluations/*/results.json"))[:1] for run in runs]
+    evaluations = [e for paths in firsts for p in paths for e in read_json(p).get("scenarios", [])]
     assert len(evaluations) >= 3
     tables = "".join(path.read_text() for path in tmp_path.glob("all-files/*.csv"))
     for entry in evaluations:
@@ -212,7 +180,22 @@ def assert_arrays_went_on(old, new):
             np.testing.assert_allclose(new[key], was, rtol=0, atol=1e-25, err_msg=key)
 
 
-@every_run
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.system] * n.endswith("learners")) for n in CONTINUED],
+)
+def test_it_goes_on_as_it_did_in_the_release_that_stored_it(name, run):
+    found = departures(name, storing.resume(run).folder)
+    assert not found, "\n".join([f"{len(found)} differences:", *found[:20]])
+
+
+@pytest.mark.parametrize("name", ["format-1-games", "format-1-replay", "format-1-code"])
+def test_it_would_go_on_otherwise_without_what_was_in_play(name, run):
+    shutil.rmtree(last_checkpoint(run) / "experience")
+    assert departures(name, storing.resume(run).folder)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in CONTINUED])
 def test_it_resumes_with_all_of_its_state(run):
     """It goes on for two env steps, in which no episode ends."""
     steps = summary(open_runs(run)[0])["env_steps"]

@@ -6,6 +6,7 @@ networks are so small that the learner uses one thread on any machine.
 """
 
 import threading
+from pathlib import Path
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
@@ -15,6 +16,8 @@ _ON_POLICY = {"env_steps_per_update": 32, "minibatch_size": 24, "learning_rate":
 _REPLAY = _ON_POLICY | {"warmup": 40, "agent_steps_per_gradient": 16, "replay_size": 150}
 _EXPLORATION = {"start": 1, "end": 0.2, "over": 128}
 _CONV = [{"filters": 2, "kernel": 3, "stride": 2}]
+
+_PLAYERS = Path(__file__).parents[1] / "players"
 
 _MAX_LAG, _LAGGED_UPDATES = 2, 5
 _LAGGED = {
@@ -50,7 +53,7 @@ class FullLag(RLlibCallback):
 
 def case(name="ppo", game=None, network=None, algorithm=None, **blocks):
     """Return a spec that trains the named algorithm on `Signals`, made with the args in `game`."""
-    defaults = _REPLAY if name in ("dqn", "sac") else _ON_POLICY
+    defaults = _REPLAY if name in ("dqn", "sac", "vdn", "qmix") else _ON_POLICY
     return {
         "name": "golden",
         "seed": 1,
@@ -62,6 +65,21 @@ def case(name="ppo", game=None, network=None, algorithm=None, **blocks):
         "report": False,
         **blocks,
     }
+
+
+def melting_pot(name="ppo", substrate="commons_harvest__open", env=None, **blocks):
+    """Return `case` on the compiled engine, with episodes so short that several end."""
+    resources = {"runners": 2, "envs_per_runner": 2, "runner_threads": True, "learners": 1}
+    game = {"substrate": substrate, "players": 3, "max_length": 10, **(env or {})}
+    return case(name, resources=resources, **blocks) | {"env": game}
+
+
+def unity(name, player, env_steps, **blocks):
+    """Return `case` on a stand-in for a Unity build."""
+    resources = {"runners": 1, "envs_per_runner": 1, "learners": 1}
+    spec = case(name, resources=resources, stop={"env_steps": env_steps}, **blocks)
+    spec["algorithm"] |= {"env_steps_per_update": None, "agent_steps_per_update": 96}
+    return spec | {"env": {"path": str(_PLAYERS / f"{player}.x86_64")}}
 
 
 CASES = {
@@ -187,6 +205,42 @@ CASES = {
             },
         ],
     ),
+    "poca": case("poca", game={"players": 4, "teams": 2, "uneven": True}),
+    "vdn": case("vdn", game={"players": 3}, algorithm={"exploration": _EXPLORATION}),
+    "qmix": case(
+        "qmix",
+        game={"players": 3, "uneven": True},
+        network={"lstm": 4, "sequence_length": 3},
+        algorithm={"exploration": _EXPLORATION, "mixer_width": 4},
+    ),
+    "reward_models": case(
+        algorithm={
+            "normalize_rewards": True,
+            "intrinsic_rewards": [
+                {"name": "rnd", "hidden": [4], "weight": 0.5},
+                {"name": "curiosity", "hidden": [4], "weight": 0.5, "gamma": 0.9},
+            ],
+        }
+    ),
+    # As `--exp clean_up` trains.
+    "kernels": melting_pot(
+        substrate="clean_up",
+        env={"players": 7},
+        network={"agent_id": True, "normalize": True, "shared_trunk": False},
+        shaping={"bonuses": {"player_cleaned": 1}},
+    ),
+    "kernels_lstm": melting_pot(network={"lstm": 4, "sequence_length": 3, "previous_action": True}),
+    "kernels_independent": melting_pot(
+        policies={"sharing": "independent"}, shaping={"svo": 20, "inequity": {"envy": 0.2}}
+    ),
+    "dense_mappo": melting_pot("mappo", population={"mix": {"learner": 3, "random": 1}}),
+    "dense_dqn": melting_pot("dqn", algorithm={"exploration": _EXPLORATION}),
+    "tiles": melting_pot(
+        env={"downsample": False},
+        network={"kind": "conv", "conv": [{"filters": 2, "kernel": 8, "stride": 8}, *_CONV]},
+    ),
+    "unity": unity("ppo", "balance", 40, network={"normalize": True}),
+    "unity_poca": unity("poca", "relay", 40, network={"attention": 4}),
 }
 
 

@@ -48,10 +48,9 @@ def read(name):
     return load_file(FOLDER / f"{name}.safetensors") | logs
 
 
-def write(name):
-    """Train a case with the working tree, and store the outcome."""
-    with tempfile.TemporaryDirectory() as results:
-        outcome = read_thinned(train(CASES[name], results))
+def write(name, folder):
+    """Store a run's outcome as the expectations of this name."""
+    outcome = read_thinned(folder)
     arrays = {key: value for key, value in outcome.items() if isinstance(value, np.ndarray)}
     logs = {key: value for key, value in outcome.items() if key.endswith(".jsonl")}
     FOLDER.mkdir(exist_ok=True)
@@ -68,4 +67,5 @@ if __name__ == "__main__":
     if not sys.argv[1:] or not set(sys.argv[1:]) <= CASES.keys():
         sys.exit(f"Name one or more of the cases: {' '.join(CASES)}")
     for name in sys.argv[1:]:
-        write(name)
+        with tempfile.TemporaryDirectory() as results:
+            write(name, train(CASES[name], results))

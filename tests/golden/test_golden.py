@@ -6,15 +6,35 @@ The comparison allows for another CPU's rounding. `scripts/same_weights.py` is t
 import numpy as np
 import pytest
 
+from harness.planning.planner import make_plan
 from tests.golden.cases import CASES, train
 from tests.golden.expectations import departures
 from tests.golden.outcome import differences
+from tests.support import phases_of
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_golden_run_gives_the_stored_numbers(name, tmp_path):
     found = departures(name, train(CASES[name], tmp_path))
     assert not found, "\n".join([f"{len(found)} differences:", *found[:20]])
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("ppo", [False, False, False]),
+        ("kernels", [True, True, False]),
+        ("kernels_lstm", [True, True, False]),
+        ("kernels_independent", [True, True, False]),
+        ("dense_mappo", [True, True, False]),
+        ("tiles", [True, False, True]),
+        ("unity", [False, True, False]),
+    ],
+)
+def test_a_golden_run_takes_the_path_that_it_guards(name, path):
+    """That is whether it is dense, and whether it uses kernels and tiles."""
+    plan = make_plan(phases_of(CASES[name])[0], local=True)
+    assert [plan.is_dense, plan.uses_kernels, plan.uses_tiles] == path
 
 
 @pytest.mark.parametrize(
@@ -25,6 +45,10 @@ def test_a_golden_run_gives_the_stored_numbers(name, tmp_path):
         ("ppo", "learning_rate", 0.0301, "shared/weights/"),
         ("appo", "gae_lambda", 0.949, "shared/optimizer/"),
         ("dqn", "tau", 0.006, "shared/helpers/target"),
+        ("kernels", "gae_lambda", 0.94, "shared/optimizer/"),
+        ("tiles", "gamma", 0.98, "shared/optimizer/"),
+        ("unity", "value_weight", 0.505, "Balance/optimizer/"),
+        ("qmix", "tau", 0.006, "shared/helpers/"),
         ("sac_continuous", "temperature", 0.201, "shared/helpers/log_temperatures"),
     ],
 )

@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ REPORT = "report.html"
 # In the folder of several seeds or of a sweep: its runs, and the spec of the best.
 TRIALS = "trials.json"
 WINNER = "winner.yaml"
+_LOCK = ".lock"
 
 
 class RunFolder:
@@ -47,10 +48,17 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.storage.child("checkpoints"))
 
     @classmethod
-    def create(cls, parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> "RunFolder":
+    def create(
+        cls,
+        parent: Path,
+        run_id: str | None,
+        files: Mapping[str, bytes],
+        free_name: Callable[[], None] | None = None,
+    ) -> "RunFolder":
         """Create a run's folder with its first files, atomically, and never over another.
 
-        Without `run_id`, the folder is named by the time.
+        Without `run_id`, the folder is named by the time. `free_name` is called only once the
+        files are written, so that a full disk leaves a run that has the name where it is.
         """
         stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
         if remote.url_of(parent):  # Other machines may start a run in the same second.
@@ -58,17 +66,19 @@ class RunFolder:
         later = (f"{stamp}-{number}" for number in itertools.count(2))
         staging = Storage(parent / f".{uuid.uuid4().hex}.partial")
         try:
-            with writing(parent):
-                staging.root.mkdir(parents=True)
-            for file, content in files.items():
-                staging.write(file, content)
-            names = [run_id] if run_id else itertools.chain([stamp], later)
-            for name in names:
+            try:
+                with writing(parent):
+                    staging.root.mkdir(parents=True)
+                for file, content in {**files, _LOCK: b""}.items():
+                    staging.write(file, content)
+            except StorageError as error:
+                raise InputError(f"{error} --results-dir chooses another place.") from None
+            if free_name:
+                free_name()
+            for name in [run_id] if run_id else itertools.chain([stamp], later):
                 with writing(parent / name):
                     if _move_unless_taken(staging.root, parent / name):
                         return cls(parent / name)
-        except StorageError as error:
-            raise InputError(f"{error} --results-dir chooses another place.") from None
         finally:
             shutil.rmtree(staging.root, ignore_errors=True)
         raise already_exists(parent / str(run_id))
@@ -85,7 +95,7 @@ class RunFolder:
 
         The system frees the lock when its holder dies, so it is never stale.
         """
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:

@@ -17,11 +17,16 @@ _CONFIG_PARAMETERS = ("config", "env_config", "cfg")
 
 
 def make_env(
-    factory: str, args: Mapping[str, Any] | None = None, worker_index: int = 0, env_index: int = 0
+    factory: str,
+    args: Mapping[str, Any] | None = None,
+    worker_index: int = 0,
+    env_index: int = 0,
+    shown: object = None,
 ) -> MultiAgentEnv:
     """Call the factory, and return its environment as a `MultiAgentEnv`.
 
     `args` are passed as keywords, or as one mapping if the factory takes RLlib's `config`.
+    An error quotes them, or `shown` in their place.
     """
     function = resolve(factory)
     if not callable(function):
@@ -37,7 +42,8 @@ def make_env(
         raise EnvSetupError(f"'{factory}': {error}") from None
     except Exception as error:
         raise EnvSetupError(
-            f"'{factory}' failed with {describe_exception(error)}. It was given env.args = {args}."
+            f"'{factory}' failed with {describe_exception(error)}. "
+            f"It was given env.args = {shown or args}."
         ) from error
 
 

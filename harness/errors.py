@@ -4,11 +4,16 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+from harness.secrets import redact_message
+
 
 class HarnessError(Exception):
     """Base class of the errors that a command prints without a traceback."""
 
     exit_status = 1
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redact_message(message))
 
 
 class InputError(HarnessError):

@@ -7,8 +7,8 @@ value must look like a credential.
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 HIDDEN = "<hidden>"
@@ -69,6 +69,17 @@ _SOURCE_SUFFIXES = (".py", ".lua")
 # Credentials are short, so a larger file is data.
 _MOST_BYTES = 2**20
 
+_PATH = r"(?:file://)?(?:~?/|[A-Za-z]:[/\\]|\\\\)"
+_WHOLE_PATH = re.compile(rf"{_PATH}\.?\w[^\n,;]*")
+_PATH_IN_TEXT = re.compile(
+    rf"""(?<=['"]){_PATH}\.?\w[^\n'"]*(?=['"])"""
+    rf"""|(?<![^\s=,(\[{{`'"]){_PATH}\.?\w[^\s'"`,;:/\\]*+[/\\][^\s'"`,;:)\]}}]*"""
+)
+
+# The credentials that this process has been given. A shorter one would be found everywhere.
+_known: set[str] = set()
+_LEAST_KNOWN_LENGTH = 6
+
 
 def is_credential(name: object, value: object) -> bool:
     """Return whether `value` is a credential or holds one, when it stands under `name`."""
@@ -78,6 +89,13 @@ def is_credential(name: object, value: object) -> bool:
 def find(data: Any) -> Iterator[tuple[Any, ...]]:
     """Yield the keys that lead to each credential in nested mappings and lists."""
     return (path for path, _, _ in _credentials(data))
+
+
+def find_hidden(data: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield the keys that lead to each place where `redact` has hidden a credential."""
+    stand_in = "0Hidden0Key0"
+    refilled = _each_text(data, lambda text: text.replace(HIDDEN, stand_in))
+    return (path for path, text, _ in _credentials(refilled) if stand_in in text)
 
 
 def redact(data: Any) -> Any:
@@ -95,7 +113,31 @@ def redact_command(words: Sequence[str]) -> list[str]:
 
 def redact_text(text: str) -> str:
     """Return text with `HIDDEN` for tokens, the passwords of URLs, and values after their names."""
-    return _redact_named(_LOGIN.sub(_redact_login, _TOKEN.sub(HIDDEN, text)))
+    return _redact_named(_redact_forms(text))
+
+
+def for_sharing(data: Any) -> Any:
+    """Return data or a text for other people: redacted, and with only the end of absolute paths."""
+    return _each_text(redact(data), lambda text: _without_folders(redact_message(text)))
+
+
+def remember(data: Any) -> None:
+    """Have `redact_message` hide the credentials in this data or command line from now on."""
+    for _, text, shown in _credentials(data):
+        parts = re.fullmatch("(.*?)".join(map(re.escape, shown.split(HIDDEN))), text, re.DOTALL)
+        _known.update(v for v in (parts.groups() if parts else ()) if len(v) >= _LEAST_KNOWN_LENGTH)
+
+
+def redact_message(text: str) -> str:
+    """Return a sentence without the credentials that are remembered, quoted or known by form.
+
+    Unlike `redact_text`, it leaves the words after a name alone, as in "api_key: unknown key".
+    """
+    for value in sorted(_known, key=len, reverse=True):
+        text = text.replace(value, HIDDEN).replace(repr(value)[1:-1], HIDDEN)
+        # A message may have cut a long value short.
+        text = re.sub(rf"{re.escape(value[:16])}\S*?(?=\.\.\.)", HIDDEN, text)
+    return _redact_named(_redact_forms(text), only_literals=True)
 
 
 def is_credential_file(path: Path) -> bool:
@@ -113,7 +155,7 @@ def is_credential_file(path: Path) -> bool:
     text = content.decode("utf-16" if is_wide else "utf-8", errors="replace")
     if "\0" in text:
         return False
-    if _LOGIN.sub(_redact_login, _TOKEN.sub(HIDDEN, text)) != text:
+    if _redact_forms(text) != text:
         return True
     if path.suffix in _SOURCE_SUFFIXES:
         return _redact_named(text, only_literals=True) != text
@@ -192,6 +234,23 @@ def _replaced(data: Any, new: Mapping[tuple[Any, ...], str], path: tuple[Any, ..
     if isinstance(data, list | tuple):
         return [_replaced(member, new, (*path, index)) for index, member in enumerate(data)]
     return new.get(path, data)
+
+
+def _each_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _each_text(member, change) for key, member in data.items()}
+    if isinstance(data, list):
+        return [_each_text(member, change) for member in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def _without_folders(text: str) -> str:
+    pattern = _WHOLE_PATH if _WHOLE_PATH.fullmatch(text) else _PATH_IN_TEXT
+    return pattern.sub(lambda path: f".../{PureWindowsPath(path[0]).name}", text)
+
+
+def _redact_forms(text: str) -> str:
+    return _LOGIN.sub(_redact_login, _TOKEN.sub(HIDDEN, text))
 
 
 def _redact_login(login: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
+from harness import secrets
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import HarnessError, check_envs_is_ours
 
@@ -19,11 +20,13 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         check_envs_is_ours()
+        arguments = sys.argv[1:] if arguments is None else arguments
+        secrets.remember(arguments)
         with Interrupts(owns_process=True) as interrupts:
             command = importlib.import_module(f"harness.commands.{name}")
             if interrupts.number:  # It has waited for the import.
                 raise Interrupted(interrupts.number)
-            status = command.main(sys.argv[1:] if arguments is None else arguments, interrupts)
+            status = command.main(arguments, interrupts)
         sys.stdout.flush()
     except HarnessError as error:
         from harness.store.remote import shown

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 from harness.console import progress_text
 from harness.console.progress_text import Pace
 from harness.metrics.records import MetricsLine, RunStatistics
+from harness.secrets import redact_message
 from harness.spec.model import Spec
 from harness.store import remote
 from harness.text import printable
@@ -86,7 +87,7 @@ class Display:
             live.stop()
 
     def _print(self, text: str, stream: TextIO) -> None:
-        text = "\n".join(map(printable, remote.shown(text).split("\n")))
+        text = "\n".join(map(printable, redact_message(remote.shown(text)).split("\n")))
         # A closed terminal or pipe must not end the run, nor keep it from being saved.
         with contextlib.suppress(OSError, ValueError):
             if live := self.live_view:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from harness.secrets import redact_message
 from harness.store.storage import writing
 
 
@@ -23,7 +24,7 @@ class _LogFile:
 
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError):
-            os.write(self.fileno(), text.encode(errors="backslashreplace"))
+            os.write(self.fileno(), redact_message(text).encode(errors="backslashreplace"))
         return len(text)
 
     def fileno(self) -> int:

@@ -12,6 +12,7 @@ from envs.references import resolve
 from envs.seeding import derive_seed
 from harness.data.user_state import decode_state, encode_state
 from harness.spec.model import Spec
+from harness.spec.variables import with_values
 
 CONTEXT = "context"
 # Stands for the trainer among the runners' numbers, in `RunStateData["user_state"]`.
@@ -54,7 +55,7 @@ class Contexts:
 
         Code that has the same `owner`, by default the reference, shares a context.
         """
-        found = resolve(reference)
+        found, args = resolve(reference), with_values(args)
         if not takes_context(found):
             return functools.partial(found, **args)
         owner = owner or reference

@@ -7,6 +7,7 @@ from typing import Self
 
 from harness.data.experience import Experience
 from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics, Status
+from harness.secrets import redact_message
 from harness.store.checkpoints import TrainingState
 
 # The stop criterion of a run that a sweep's scheduler has stopped.
@@ -20,6 +21,10 @@ class RunOutcome:
     status: Status
     reason: str
     criterion: str | None = None
+
+    def __post_init__(self) -> None:
+        # A game's error may quote its key, and the reason goes into the summary.
+        object.__setattr__(self, "reason", redact_message(self.reason))
 
 
 @dataclass(frozen=True)

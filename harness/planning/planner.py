@@ -19,6 +19,7 @@ from harness.planning.checks import (
     algorithm,
     budget,
     evaluation,
+    keys,
     methods,
     names,
     partners,
@@ -40,7 +41,13 @@ def make_plan(phase: Phase, local: bool) -> Plan:
     if resources.why_not_threads(spec):
         in_processes = spec.resources.model_copy(update={"runner_threads": False})
         spec = spec.model_copy(update={"resources": in_processes})
-    refuse([*resources.problems(phase, local), *user_code.import_problems(phase, local)])
+    refuse(
+        [
+            *keys.problems(phase),
+            *resources.problems(phase, local),
+            *user_code.import_problems(phase, local),
+        ]
+    )
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
     with contextlib.redirect_stdout(sys.stderr):
@@ -91,6 +98,7 @@ def warnings_about(
     yield from resources.slow_precision(plan, on_cluster)
     yield from resources.unused_hang_timeout(plan, local)
     yield from user_code.warnings_about(plan)
+    yield from keys.warnings_about(phase)
 
 
 def with_default_resources(phase: Phase, has_the_machine: bool) -> Phase:

@@ -13,6 +13,7 @@ from harness.policy.actor import AgentState, PolicyOutput, uniform_logits
 from harness.policy.description import PolicyDescription
 from harness.policy.distributions.numpy_form import sample
 from harness.policy.spaces import Observation, stack_observations, unstack_observations
+from harness.spec.variables import with_values
 from harness.store.formats import Arrays
 
 
@@ -120,6 +121,6 @@ def make_script(
         name: offered[name] for name in inspect.signature(found).parameters if name in offered
     }
     try:
-        return found(**wanted, **args)
+        return found(**wanted, **with_values(args))
     except Exception as error:
         raise EnvSetupError(f"Making '{reference}' raised {describe_exception(error)}.") from error

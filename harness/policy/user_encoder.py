@@ -12,6 +12,7 @@ from envs.references import resolve
 from harness.errors import InputError
 from harness.policy.description import PolicyDescription
 from harness.policy.inputs import Spaces
+from harness.spec.variables import with_values
 
 
 class UserEncoder(nn.Module):
@@ -29,7 +30,7 @@ class UserEncoder(nn.Module):
             is_module = isinstance(make, type) and issubclass(make, nn.Module)
             if not (is_module or isinstance(make, FunctionType | functools.partial)):
                 raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
-            self.module = make(dict(self._shapes), **(spec.encoder_args or {}))
+            self.module = make(dict(self._shapes), **with_values(spec.encoder_args))
             if not isinstance(self.module, nn.Module):
                 raise EnvSetupError(f"'{self._reference}' must make a torch.nn.Module.")
             with torch.no_grad():

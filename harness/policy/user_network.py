@@ -18,6 +18,7 @@ from harness.policy.description import (
     PolicyDescription,
 )
 from harness.policy.inputs import Inputs, Spaces, TrunkInputs, as_floats
+from harness.spec.variables import with_values
 
 # The sizes of the trial input. They differ from each other, so that swapped axes are noticed.
 _TRIAL_BATCH, _TRIAL_TIME = 3, 2
@@ -82,7 +83,7 @@ class UserNetwork(nn.Module):
         self._spaces = Spaces.of(description, description.traits.global_state_shape)
         self._sizes = [torch.Size(shape).numel() for shape in self._spaces.observations.values()]
         self._has_agent_id = spec.agent_id
-        self.module = network_class(str(spec.module))(self._spaces, **(spec.module_args or {}))
+        self.module = network_class(str(spec.module))(self._spaces, **with_values(spec.module_args))
 
     def forward(
         self, prepared: TrunkInputs, raw: Inputs, state: Tensor | None, critic: bool

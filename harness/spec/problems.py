@@ -5,10 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from harness.secrets import FROM_ENV, is_variable, remember
 from harness.spec.blocks.criteria import POLICY_BUDGET, SEVERAL, SINGLE
 from harness.spec.blocks.environment import UnitySpec
 from harness.spec.draft import Draft
 from harness.spec.quantities import show
+from harness.spec.variables import MISPLACED
 from harness.spec.yaml_text import KeyPath, dotted
 
 # One member of `ValidationError.errors()`.
@@ -32,6 +34,7 @@ _SHAPES = {
 
 def explain(draft: Draft, error: ValidationError, at: KeyPath = ()) -> list[str]:
     """Return a message for each error. `at` is the path of the part that was checked."""
+    remember(draft.data)
     found = [((*at, *_written_path(draft, detail)), _message(detail)) for detail in error.errors()]
     return [
         located(draft, path, text)
@@ -61,7 +64,9 @@ def _written_path(draft: Draft, detail: _ErrorDetails) -> KeyPath:
 
 def _message(detail: _ErrorDetails) -> str:
     kind, value, path = detail["type"], detail["input"], detail["loc"]
-    if kind == "extra_forbidden" and path in [("env", key) for key in UnitySpec.model_fields]:
+    if is_variable(value) or path[-1:] == (FROM_ENV,):
+        text = MISPLACED
+    elif kind == "extra_forbidden" and path in [("env", key) for key in UnitySpec.model_fields]:
         text = "is for Unity games, and this experiment's is not one. Leave it out."
     elif kind == "extra_forbidden":
         text = f"unknown key. {_remedy_for_unknown(str(path[-1]), value)}"

@@ -11,10 +11,12 @@ from typing import Any
 import filelock
 import wandb
 
+from harness.secrets import for_sharing
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
 from harness.store.evaluations import VIDEOS, StoredEvaluation, evaluations_in
 from harness.store.formats import DamagedError
+from harness.store.policies import DESCRIPTION
 from harness.store.run_folder import RunFolder
 from harness.tracking import connecting, names
 
@@ -79,10 +81,10 @@ class Stream:
         self._run, offline = connecting.open_run(
             id=self._state["id"],
             dir=self._folder.path,
-            config=yaml_text.read_file(self._folder.path / run_folder.SPEC).data,
+            config=for_sharing(yaml_text.read_file(self._folder.path / run_folder.SPEC).data),
             allow_val_change=True,
             job_type="train",
-            **self._state["options"],
+            **for_sharing(self._state["options"]),
         )
         self._run.define_metric("*", step_metric=names.ENV_STEPS)
         # `wandb sync` would look for the policies in this copy of the run, which is gone by then.
@@ -107,7 +109,7 @@ class Stream:
             summary = self._folder.summary()
             status = summary.get("status")
             facts = ("status", "stop_reason", "stop_criterion", "commit")
-            self._run.summary.update({key: summary.get(key) for key in facts})
+            self._run.summary.update(for_sharing({key: summary.get(key) for key in facts}))
             self._send_policies()
         finally:
             self._run.finish(exit_code=0 if status in ("finished", "interrupted") else 1)
@@ -160,8 +162,10 @@ class Stream:
             plain = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}", name)[:100]
             artifact = wandb.Artifact(f"{plain}-{self._state['id']}", "model", metadata=notes)
             export = self._folder.exports().get(name)
-            for path in [files.storage.root / file for file in files.storage.names()]:
-                artifact.add_file(str(path), skip_cache=True)
+            for file in set(files.storage.names()) - {DESCRIPTION}:
+                artifact.add_file(str(files.storage.root / file), skip_cache=True)
+            with artifact.new_file(DESCRIPTION, "wb") as description:
+                description.write(formats.encode_json(_shared(files.read_description())))
             if export:
                 artifact.add_file(str(export), skip_cache=True)
             self._run.log_artifact(artifact)
@@ -170,6 +174,13 @@ class Stream:
 
     def _save(self) -> None:
         self._files.write(_STATE, formats.encode_json(self._state))
+
+
+def _shared(description: dict[str, Any]) -> dict[str, Any]:
+    """Return policy.json without the keys and the folders in a user's network's arguments."""
+    network = description["network"]
+    arguments = {key: for_sharing(value) for key, value in network.items() if key.endswith("args")}
+    return {**description, "network": network | arguments}
 
 
 def _evaluation_values(evaluation: StoredEvaluation) -> Iterator[tuple[str, Any]]:

@@ -117,3 +117,25 @@ def test_long_texts_take_no_quadratic_time(unit):
     start = time.process_time()
     secrets.redact({"key": "x " + unit * 30_000, "other": unit * 30_000})
     assert time.process_time() - start < 3
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("/home/ann/my games/maze", ".../maze"),
+        (r"C:\Users\ann\Maze.exe", ".../Maze.exe"),
+        ("train --exp=/home/ann/a.yaml --env ~/b/Maze", "train --exp=.../a.yaml --env .../Maze"),
+        ("No such file: '/home/ann/my maps/a.txt'.", "No such file: '.../a.txt'."),
+        ("python_path:\n- /home/ann/code\n", "python_path:\n- .../code\n"),
+        *[(same, same) for same in ("s3://runs/a/b", "Avatar/speed", "1 / 2", "W/W\n/ /\n")],
+    ],
+)
+def test_what_is_shared_has_only_the_end_of_a_local_path(text, shared):
+    assert secrets.for_sharing({"a": [text]}) == {"a": [shared]}
+
+
+def test_a_message_hides_a_remembered_key_and_keeps_its_other_words():
+    long = "Remembered-" + "x7" * 40
+    secrets.remember(["--set", f"env.args={{api_key: {long}}}"])
+    message = secrets.redact_message(f"api_key: unknown key. {long} or '{long[:50]}...")
+    assert message == f"api_key: unknown key. {HIDDEN} or '{HIDDEN}..."

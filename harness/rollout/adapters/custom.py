@@ -10,7 +10,9 @@ from envs.description import EnvDescription
 from envs.errors import EnvSetupError, describe_exception
 from envs.watchdog import HangError, watching
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
+from harness.secrets import redact
 from harness.spec.blocks.environment import CustomEnvSpec
+from harness.spec.variables import with_values
 
 if TYPE_CHECKING:
     from envs.custom import MultiAgentEnv
@@ -76,5 +78,6 @@ class CustomKind(EnvKind[CustomEnvSpec]):
         from envs.custom import make_env
         from envs.masks import with_flat_masks
 
-        env = make_env(self.env.factory, self.env.args, runner_index, index)
+        args = self.env.args
+        env = make_env(self.env.factory, with_values(args), runner_index, index, redact(args))
         return with_flat_masks(env, searches_infos) if self.env.find_masks else env

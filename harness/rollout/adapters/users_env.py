@@ -14,6 +14,7 @@ from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
 from harness.rollout.episode import AgentDict, Step
 from harness.rollout.episode_state import restore_episode, save_episode, save_trajectories
 from harness.spec.blocks.environment import CustomEnvSpec
+from harness.spec.variables import with_values
 
 # A runner that has a process of its own is replaced before this margin is over, which is safer.
 _MARGIN_SECONDS = 2.0
@@ -34,7 +35,7 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
         make_env: Callable[[], Any],
         spec: CustomEnvSpec,
     ) -> None:
-        super().__init__(context, index, seed, make_env, spec.args)
+        super().__init__(context, index, seed, make_env, with_values(spec.args))
         self._spec = spec
         self._timeout = context.plan.spec.faults.hang_timeout
 

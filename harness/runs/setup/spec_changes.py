@@ -1,11 +1,14 @@
 """Which changes to its spec a resumed run can honour, and the messages about them."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from harness import secrets
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
 from harness.rollout.adapters.kind import kind_of
+from harness.secrets import is_variable
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import differences
 from harness.spec.model import Spec
@@ -30,7 +33,7 @@ def check_begun_phases(before: Sequence[Phase], after: Sequence[Phase], current:
     """
     problems = []
     for index, (old, new) in enumerate(zip(before, after, strict=False)):
-        for path, was, now in differences(old.spec.to_data(), new.spec.to_data()):
+        for path, was, now in _changes(old.spec.to_data(), new.spec.to_data()):
             if path[0] == "init_from" or _alters_sweep(path, old.spec, new.spec):
                 problems.append(_cannot_change(new, path, was, now))
             elif index < current and path[0] not in ("python_path", "wandb", "report"):
@@ -45,7 +48,7 @@ def check_against_checkpoint(
     old = spec_of(checkpoint)
     free = _FREE + [f"env.{key}" for key in kind_of(old.env).changeable_keys()]
     notes, problems = [], []
-    for path, was, now in differences(old.to_data(), plan.spec.to_data()):
+    for path, was, now in _changes(old.to_data(), plan.spec.to_data()):
         if _is_within(path, _FIXED) and not _is_within(path, free):
             problems.append(_cannot_change(phase, path, was, now))
         elif path[0] not in ("python_path", "init_from", "description"):
@@ -64,6 +67,16 @@ def check_against_checkpoint(
         if problem := warm_start.changed_layers(plan.policies[name], state.weights):
             raise InputError(f"{problem} Restore its code, or start a new run.")
     return notes
+
+
+def _changes(old: Any, new: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
+    """Yield the `differences` with keys hidden. A key that is renewed or moved changes nothing."""
+    for path, was, now in differences(old, new):
+        name = path[-1]
+        is_key = [is_variable(each) or secrets.is_credential(name, each) for each in (was, now)]
+        was, now = (secrets.redact({name: each})[name] for each in (was, now))
+        if not (all(is_key) and (was == now or is_variable(was) or is_variable(now))):
+            yield path, was, now
 
 
 def _alters_sweep(path: KeyPath, old: Spec, new: Spec) -> bool:
@@ -86,7 +99,7 @@ def _override_problems(phase: Phase, old: Spec, new: Spec, policy: str) -> Itera
     if was != now:
         yield _cannot_change(phase, (*prefix, "algorithm", "name"), was, now)
     before, after = (spec.network_for(policy).model_dump() for spec in (old, new))
-    for path, was, now in differences(before, after):
+    for path, was, now in _changes(before, after):
         if path != ("sequence_length",):
             yield _cannot_change(phase, (*prefix, "network", *path), was, now)
 

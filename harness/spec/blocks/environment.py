@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,6 +24,7 @@ from envs.meltingpot.names import ENGINES, SUBSTRATES
 from envs.meltingpot.variant import map_rows
 from envs.unity.settings import EDITOR_PORT, Settings
 from harness.errors import InputError
+from harness.secrets import is_variable
 from harness.spec.blocks.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveDuration, Reference, Section, one_of, without_nulls
@@ -233,10 +235,14 @@ class CustomEnvSpec(EnvSpec):
         return [self.factory]
 
 
-def _as_argument(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool | float) else value
+def _as_argument(value: Any, as_text: Callable[[Any], str]) -> Any:
+    if is_variable(value):
+        return value
+    return as_text(str(value).lower() if isinstance(value, bool | float) else value)
 
 
+# A word of a player's command line, or the variable that holds it.
+_Argument = SerializeAsAny[Annotated[Text, WrapValidator(_as_argument)]]
 _Port = Annotated[Count, Field(gt=0, le=65535)]
 _Pixels = Annotated[Count, Field(gt=0, le=32768)]
 
@@ -256,9 +262,7 @@ class UnitySpec(EnvSpec):
 
     # The build. Without one, the Editor is waited for.
     path: Annotated[Text, Field(min_length=1)] | None = None
-    args: Annotated[list[Annotated[Text, BeforeValidator(_as_argument)]], OneOrMany] = Field(
-        default_factory=list
-    )
+    args: Annotated[list[_Argument], OneOrMany] = Field(default_factory=list)
     # Names or patterns of the behaviours to train. Any others get actions of zero.
     behaviours: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
     # A distribution is sent to the game, which draws from it.

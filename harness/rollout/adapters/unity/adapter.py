@@ -19,6 +19,7 @@ from harness.rollout.adapters.unity.episodes import EpisodeTracker, as_step
 from harness.rollout.episode import Episode
 from harness.rollout.matchmaking import Slot
 from harness.spec.blocks.environment import UnitySpec
+from harness.spec.variables import value_of
 
 _EXCHANGES_BEFORE_NAME_CHECK = 2000
 
@@ -207,6 +208,7 @@ class UnityAdapter(EnvAdapter):
         return dataclasses.replace(
             Settings(**{name: getattr(spec, name) for name in shared}),
             port=spec.editor_port if spec.path is None else build_port,
+            args=value_of(spec.args),
             seed=self._player_seed(),
             no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
             log_folder=plan.log_folder,

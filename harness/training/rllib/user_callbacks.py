@@ -1,5 +1,7 @@
 """Fires users' `RLlibCallback` hooks in the runner, with the arguments that RLlib gives."""
 
+import copy
+import dataclasses
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -94,7 +96,10 @@ class UserHooks(EpisodeListener):
             total = sum(agent["return"] for agent in record["agents"].values())
             metrics.log_value("episode_return_mean", total, reduce="mean")
             metrics.log_value("episode_len_mean", record["length"], reduce="mean")
-        self._fire("on_sample_end", samples=rollout)
+        if self._callbacks:
+            # The originals are logged, and stop criteria are judged on them.
+            episodes = copy.deepcopy(rollout.episodes)
+            self._fire("on_sample_end", samples=dataclasses.replace(rollout, episodes=episodes))
         for name, mean in self._contexts.take_means().items():
             metrics.log_value(name, mean, reduce="mean")
         reduced: dict[str, Any] = metrics.reduce()

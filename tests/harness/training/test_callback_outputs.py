@@ -1,4 +1,4 @@
-"""What a callback is told about each action."""
+"""What a callback is told about each action, and what it cannot change."""
 
 import numpy as np
 import torch
@@ -28,3 +28,17 @@ def test_sacs_log_probability_is_that_of_the_action_after_tanh(train):
     overrides = game("Mixed") | {"algorithm.name": "sac", "callbacks": f"{__name__}:SquashedGap"}
     result = train(overrides | {"stop.env_steps": 100})
     assert lines(result.folder, "metrics.jsonl")[-1]["custom"]["gap"] < 0.01
+
+
+class Inflating(RLlibCallback):
+    def on_sample_end(self, *, samples, **kwargs):
+        for episode in samples.episodes:
+            episode["return_per_capita"] = 1e6
+            for agent in episode["agents"].values():
+                agent["return"] = 1e6
+
+
+def test_a_callback_cannot_change_the_episodes_that_are_logged(train):
+    plain, watched = train(), train({"callbacks": f"{__name__}:Inflating"})
+    assert lines(watched.folder, "episodes.jsonl") == lines(plain.folder, "episodes.jsonl")
+    assert watched.return_per_capita == plain.return_per_capita

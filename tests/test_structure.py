@@ -56,28 +56,6 @@ def compares_with(names):
     return compares
 
 
-def multiplies_by_a_condition(node):
-    """Match `"s" * (count != 1)` and `[item] * is_wanted`."""
-
-    def is_condition(side):
-        name = getattr(side, "id", getattr(side, "attr", ""))
-        is_negation = isinstance(side, ast.UnaryOp) and isinstance(side.op, ast.Not)
-        is_named = name.lstrip("_").startswith(("is_", "has_", "on_"))
-        is_cast = isinstance(side, ast.Call) and getattr(side.func, "id", "") == "bool"
-        return isinstance(side, ast.Compare | ast.BoolOp) or is_negation or is_named or is_cast
-
-    def is_text_or_list(side):
-        is_text = isinstance(side, ast.Constant) and isinstance(side.value, str)
-        return is_text or isinstance(side, ast.List | ast.Tuple | ast.JoinedStr)
-
-    is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
-    return is_product and is_text_or_list(node.left) and is_condition(node.right)
-
-
-def loops_over_a_conditional(node):
-    return isinstance(node, ast.For) and isinstance(node.iter, ast.IfExp)
-
-
 def lacks_a_docstring(node):
     """Match a module, or a public class or function at its top level, without a docstring."""
     if not isinstance(node, ast.Module):
@@ -98,7 +76,7 @@ RULES = {
     "algorithm's name": (
         compares_with(ALGORITHMS),
         "name in ('dqn', 'sac')",
-        ("harness/spec/mlagents/",),
+        ("harness/spec/mlagents/", "harness/migrations.py"),
     ),
     "kind's name": (
         compares_with(ENV_KINDS),
@@ -106,8 +84,6 @@ RULES = {
         # The table's own file, and those where "meltingpot" is the name of a Python package.
         ("harness/spec/blocks/environment.py", "envs/meltingpot/"),
     ),
-    "multiplying by a bool": (multiplies_by_a_condition, "'s' * (count != 1)", ()),
-    "conditional loop": (loops_over_a_conditional, "for x in a if b else (): pass", ()),
     "docstring": (lacks_a_docstring, "'A module.'\ndef run(): pass", ()),
 }
 

@@ -10,7 +10,9 @@ import torch
 
 from envs.meltingpot import MeltingPotEnv
 from harness.recipes import coins, commons_harvest, territory_rooms
+from tests.golden.outcome import read_json
 from tests.support import ROOT
+from tests.support.fixed_actions import exported_actions, greedy_actions
 
 
 def test_only_a_players_first_claims_are_paid():
@@ -57,6 +59,8 @@ def test_a_coin_that_looks_like_ones_own_costs_the_other_player_nothing():
 @pytest.mark.system
 def test_a_policy_with_a_shipped_encoder_exports_from_any_folder(tmp_path):
     run = shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1-coins", tmp_path / "run")
+    policy = run / "policies" / "shared"
     command = [sys.executable, "-m", "harness.export", run]
     subprocess.run(command, check=True, cwd=tmp_path)
-    assert (run / "exports" / "shared.onnx").exists()
+    actions = exported_actions(run / "exports" / "shared.onnx", read_json(policy / "policy.json"))
+    np.testing.assert_array_equal(actions, greedy_actions(policy))

@@ -148,7 +148,9 @@ def test_paintball_has_its_teams():
 def test_updates_in_which_only_guests_play_are_no_standstill(train):
     population = {"mix": {"learner": 1, "idle": 20}, "min_learners": 0}
     overrides = {"population": population, **game("Scripted", regular=True, agents=1, length=300)}
-    assert train(overrides | {"stop.env_steps": 600}).status == "finished"
+    result = train(overrides | {"stop.env_steps": 600})
+    assert (result.status, result.env_steps) == ("finished", 600)
+    assert not any("policy_loss" in line["policies"]["shared"] for line in lines(result.folder))
 
 
 def test_elo_ends_a_lesson_and_the_run(train):

@@ -6,6 +6,7 @@ no longer changes, so it uses none of the code that writes today's.
 """
 
 import hashlib
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -38,6 +39,8 @@ def upgrade_spec(data: Data, is_translation: bool = False) -> None:
 
 def _arrays_from_1(notes: Data) -> None:
     notes["sha256"] = None
+    if "env_steps" in notes:
+        notes |= {"standard_error": None, "episodes": None, "window_since": 0}
 
 
 def _episode_from_1(episode: Data) -> None:
@@ -58,10 +61,15 @@ def _evaluation_from_1(results: Data) -> None:
 
 
 def _spec_from_1(spec: Data) -> None:
-    """Keep the spaces of a run that was resolved before games' action masks were looked for."""
-    for env in (phase["env"] for phase in _resolved_phases(spec)):
-        if env.get("factory"):
-            env.setdefault("find_masks", False)
+    """Keep the spaces of a run that was resolved before games' action masks were looked for.
+
+    Also unset the `keep` that was the default, as it would delete checkpoints written by step.
+    """
+    for phase in _resolved_phases(spec):
+        if phase["env"].get("factory"):
+            phase["env"].setdefault("find_masks", False)
+        if phase["checkpoints"].get("keep") == 3:
+            del phase["checkpoints"]["keep"]
 
 
 def _resolved_phases(spec: Data) -> list[Data]:
@@ -76,7 +84,7 @@ def _resolved_phases(spec: Data) -> list[Data]:
 
 
 def _state_from_1(state: Data) -> None:
-    """Move a single curriculum from the top level to where the named ones are."""
+    """Move a single curriculum from the top level to the named ones, and add the final window."""
     state.setdefault("descriptions", {})
     progress = state["progress"]
     curricula = progress.setdefault("curricula", {})
@@ -84,6 +92,26 @@ def _state_from_1(state: Data) -> None:
     single = {key: progress.pop(key) for key in keys if key in progress}
     if single.get("lesson") is not None:
         curricula[""] = single
+    # When the lesson began is not known, so no earlier best weights can be said to belong to it.
+    env_steps = progress["counters"]["env_steps"]
+    since, recent = 0, progress["recent"]
+    if curricula:
+        newest = min(curricula.values(), key=lambda each: each["lesson_episodes"])
+        since, recent = env_steps, newest["lesson_recent"]
+    players = {player: _sums(rows[-20:]) for player, rows in recent.items() if rows}
+    blocks = [{"since": since, "until": env_steps, "players": players}]
+    progress["window"] = {"since": since, "until": env_steps, "longest_update": 0, "blocks": blocks}
+
+
+def _sums(rows: list[Data]) -> Data:
+    columns = {name: [row[name] for row in rows if name in row] for name in set().union(*rows)}
+    returns = columns["return_per_capita"]
+    return {
+        "episodes": len(rows),
+        "totals": {name: math.fsum(columns[name]) for name in sorted(columns)},
+        "counts": {name: len(columns[name]) for name in sorted(columns)},
+        "spread": math.dist(returns, [math.fsum(returns) / len(rows)] * len(rows)),
+    }
 
 
 def _summary_from_1(summary: Data) -> None:
@@ -94,6 +122,10 @@ def _summary_from_1(summary: Data) -> None:
         attempt["id"] = hashlib.sha256(origin.encode()).hexdigest()[:32]
         attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met"])
     summary["id"] = attempts[0]["id"] if attempts else None
+    for means in [summary, *summary.get("runs", []), *summary.get("phases", [])]:
+        is_one_run = "episodes" in means and "runs" not in means
+        episodes = min(20, means["episodes"]) if is_one_run else None
+        means |= {"return_standard_error": None, "return_episodes": episodes}
 
 
 def _translation_from_1(source: Data) -> None:

@@ -1,6 +1,7 @@
 """One `.pt` file of ML-Agents: its tensors, and the network that they belong to."""
 
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,9 @@ class MlAgentsCheckpoint:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is larger than 2 GB, so it is no checkpoint of ML-Agents.")
         try:
+            _check_crcs(path)
             self._parts = torch.load(path, map_location="cpu", weights_only=True)
-            self.policy = self.part("Policy")
+            self.policy = self._tensors("Policy")
             (steps,) = self._parts["global_step"].values()
             self.steps = int(steps)
         except Exception:
@@ -47,11 +49,21 @@ class MlAgentsCheckpoint:
             ) from None
         if not (under("body.", self.policy) and under("actions.", self.policy)):
             raise InputError(f"{path} is from before ML-Agents 0.26, whose layers are not known.")
-        if not all(each.isfinite().all() for each in self.policy.values()):
-            raise InputError(f"{path} has weights that are NaN. Name an earlier checkpoint.")
+        self._check_finite(self.policy)
 
     def part(self, name: str, prefix: str = "") -> Tensors:
         """Return the tensors of one of its networks, or none if it lacks that."""
+        tensors = self._tensors(name, prefix)
+        self._check_finite(tensors)
+        return tensors
+
+    def _check_finite(self, tensors: Tensors) -> None:
+        if not all(each.isfinite().all() for each in tensors.values()):
+            raise InputError(
+                f"{self.path} has weights that are NaN or infinite. Name an earlier checkpoint."
+            )
+
+    def _tensors(self, name: str, prefix: str = "") -> Tensors:
         renamed = {}
         for key, tensor in under(prefix, self._parts.get(name, {})).items():
             for pattern, replacement in _RENAMED.items():
@@ -98,6 +110,14 @@ class MlAgentsCheckpoint:
             arguments |= {"layers": len(widths), "goal_size": goal.shape[1]}
             keys["hidden"] = []
         return keys | {"normalize": False, "encoder": ENCODER, "encoder_args": arguments}
+
+
+def _check_crcs(path: Path) -> None:
+    """Raise if a record does not match its CRC, which torch ignores. Before 1.6 it wrote none."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if record := archive.testzip():
+                raise zipfile.BadZipFile(record)
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:

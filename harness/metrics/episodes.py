@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from harness.metrics.records import AgentRecord, EpisodeRecord, Measures, RecentStatistics
@@ -11,6 +11,7 @@ from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL
 
 # The run's own policies together, without guests. No policy can have this name.
 EVERYONE = ""
+RETURN = "return_per_capita"
 
 
 def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
@@ -32,6 +33,18 @@ def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
     return measures
 
 
+def measure_by_player(record: EpisodeRecord) -> dict[str, Measures]:
+    """Return an episode's metrics for `EVERYONE`, and for each policy or guest that played."""
+    by_player: dict[str, list[AgentRecord]] = {}
+    for agent in record["agents"].values():
+        if not agent.get("guest"):
+            by_player.setdefault(EVERYONE, []).append(agent)
+        by_player.setdefault(agent["policy"], []).append(agent)
+    social = {SOCIAL + name: value for name, value in record.get("social", {}).items()}
+    length = record["length"]
+    return {player: measure(agents, length) | social for player, agents in by_player.items()}
+
+
 class RecentEpisodes:
     """The metrics of the latest `size` episodes, for `EVERYONE` and for each policy or guest.
 
@@ -42,17 +55,10 @@ class RecentEpisodes:
         self._size = size
         self._measures = {player: deque(rows, size) for player, rows in (saved or {}).items()}
 
-    def add(self, record: EpisodeRecord) -> None:
-        """Add an episode for everyone who played in it."""
-        by_player: dict[str, list[AgentRecord]] = {}
-        for agent in record["agents"].values():
-            if not agent.get("guest"):
-                by_player.setdefault(EVERYONE, []).append(agent)
-            by_player.setdefault(agent["policy"], []).append(agent)
-        social = {SOCIAL + name: value for name, value in record.get("social", {}).items()}
-        for player, agents in by_player.items():
-            rows = self._measures.setdefault(player, deque(maxlen=self._size))
-            rows.append(measure(agents, record["length"]) | social)
+    def add(self, episode: Mapping[str, Measures]) -> None:
+        """Add an episode's `measure_by_player`."""
+        for player, row in episode.items():
+            self._measures.setdefault(player, deque(maxlen=self._size)).append(row)
 
     def mean(self, metric: str, episodes: int, player: str = EVERYONE) -> float | None:
         """Return a metric's mean over the latest episodes, or None until so many have ended."""
@@ -62,17 +68,7 @@ class RecentEpisodes:
     def statistics(self, player: str = EVERYONE) -> RecentStatistics:
         """Return the means over the latest `RECENT_EPISODES`, or over as many as there are."""
         rows = self._latest(RECENT_EPISODES, player)
-        events = sorted({name for row in rows for name in row if name.startswith(BEHAVIOUR)})
-        means: RecentStatistics = {
-            "return_per_capita": _mean(rows, "return_per_capita"),
-            "total_return": _mean(rows, "total_return"),
-            "shaped_return_per_capita": _mean(rows, "shaped_return_per_capita"),
-            "length": _mean(rows, "length"),
-            "behaviour": {name.removeprefix(BEHAVIOUR): _mean(rows, name) for name in events},
-        }
-        if player == EVERYONE:
-            means["social"] = {name: _mean(rows, SOCIAL + name) for name in SOCIAL_MEASURES}
-        return means
+        return as_statistics(lambda metric: _mean(rows, metric), set().union(*rows), player)
 
     def to_data(self) -> dict[str, list[Measures]]:
         """Return the metrics as a checkpoint stores them, and as the constructor takes them."""
@@ -82,10 +78,30 @@ class RecentEpisodes:
         return list(itertools.islice(reversed(self._measures.get(player, deque())), count))
 
 
+def as_statistics(
+    mean: Callable[[str], float | None], metrics: Iterable[str], player: str
+) -> RecentStatistics:
+    """Return a player's means as the logs have them. `metrics` has the events that occurred."""
+    events = sorted(name for name in metrics if name.startswith(BEHAVIOUR))
+    means: RecentStatistics = {
+        "return_per_capita": mean(RETURN),
+        "total_return": mean("total_return"),
+        "shaped_return_per_capita": mean("shaped_return_per_capita"),
+        "length": mean("length"),
+        "behaviour": {name.removeprefix(BEHAVIOUR): mean(name) for name in events},
+    }
+    if player == EVERYONE:
+        means["social"] = {name: mean(SOCIAL + name) for name in SOCIAL_MEASURES}
+    return means
+
+
 def value_of(statistics: Mapping[str, Any], metric: str, policy: str | None = None) -> float | None:
     """Return a metric from a summary or a line of metrics.jsonl, or None if it has no value."""
     if metric == ELO:
-        ratings = statistics.get("self_play", {}).get("elo", {})
+        # A summary has each rating's mean over the final window, and a line has its present value.
+        present = statistics.get("self_play", {}).get("elo", {})
+        policies = statistics.get("policies", {})
+        ratings = {name: policies.get(name, {}).get(ELO, now) for name, now in present.items()}
         return ratings.get(policy) if policy else max(ratings.values(), default=None)
     if metric.startswith(SOCIAL):
         return statistics.get("social", {}).get(metric.removeprefix(SOCIAL))
@@ -95,11 +111,16 @@ def value_of(statistics: Mapping[str, Any], metric: str, policy: str | None = No
     return means.get(metric)
 
 
+def values_in(rows: Sequence[Measures], metric: str) -> list[float]:
+    """Return a metric's values in the rows that have it."""
+    return [row[metric] for row in rows if metric in row]
+
+
 def _mean(rows: list[Measures], metric: str) -> float | None:
     """Return a metric's mean over the rows.
 
     An event that is missing from a row counts as 0. Any other missing metric is undefined there.
     """
-    if not metric.startswith(BEHAVIOUR):
-        rows = [row for row in rows if metric in row]
-    return math.fsum(row.get(metric, 0.0) for row in rows) / len(rows) if rows else None
+    values = values_in(rows, metric)
+    count = len(rows if metric.startswith(BEHAVIOUR) else values)
+    return math.fsum(values) / count if count else None

@@ -6,7 +6,7 @@ from typing import TypeVar
 from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
 from harness.metrics.episodes import RecentEpisodes
-from harness.metrics.records import CurriculumData, EpisodeRecord
+from harness.metrics.records import CurriculumData, EpisodeRecord, Measures
 from harness.spec.blocks.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
@@ -33,31 +33,40 @@ class CurriculumState:
         self._window = window
         names = [lesson.name for lesson in lessons]
         self.index = names.index(saved["lesson"]) if saved.get("lesson") in names else 0
-        self._episodes: int = saved.get("lesson_episodes", 0)
-        self._recent = RecentEpisodes(window, saved.get("lesson_recent"))
+        self.episodes: int = saved.get("lesson_episodes", 0)
+        self.recent = RecentEpisodes(window, saved.get("lesson_recent"))
 
     @property
     def lesson(self) -> Lesson:
         """The current lesson."""
         return self._lessons[self.index]
 
-    def add(self, record: EpisodeRecord) -> None:
-        """Count an episode, unless it began in an earlier lesson."""
-        lessons = record["lesson"]
-        began_in = lessons[self._name] if isinstance(lessons, dict) else lessons
-        if began_in != self.lesson.name:
+    @property
+    def lessons_left(self) -> int:
+        """The number of lessons after the current one."""
+        return len(self._lessons) - 1 - self.index
+
+    def has_begun(self, record: EpisodeRecord) -> bool:
+        """Return whether an episode began in the current lesson."""
+        lessons = record.get("lesson")
+        began_in = lessons.get(self._name) if isinstance(lessons, dict) else lessons
+        return began_in == self.lesson.name
+
+    def add(self, record: EpisodeRecord, measures: Mapping[str, Measures]) -> None:
+        """Count an episode with its `measure_by_player`, unless it began in an earlier lesson."""
+        if not self.has_begun(record):
             return
-        self._recent.add(record)
+        self.recent.add(measures)
         pattern = (self.lesson.until and self.lesson.until.policy) or "*"
         if any(matches(pattern, agent["policy"]) for agent in record["agents"].values()):
-            self._episodes += 1
+            self.episodes += 1
 
     def advance(self, stop: StopSpec, counters: Counters, policies: Sequence[str]) -> str | None:
         """Move to the next lesson if this one is over, and return a line that says why."""
         until = self.lesson.until
-        if until is None or self._episodes < until.min_episodes:
+        if until is None or self.episodes < until.min_episodes:
             return None
-        if until.target and (met := targets.describe_if_met(until.target, self._recent, policies)):
+        if until.target and (met := targets.describe_if_met(until.target, self.recent, policies)):
             reason = met
         elif until.env_steps and counters.env_steps >= until.env_steps:
             reason = f"{until.env_steps:,} env steps have passed"
@@ -67,8 +76,8 @@ class CurriculumState:
         else:
             return None
         self.index += 1
-        self._episodes = 0
-        self._recent = RecentEpisodes(self._window)
+        self.episodes = 0
+        self.recent = RecentEpisodes(self._window)
         lesson = f"{self.lesson.name} of {self._name}" if self._name else self.lesson.name
         return f"Lesson {lesson} begins at {counters.env_steps:,} env steps, as {reason}."
 
@@ -76,8 +85,8 @@ class CurriculumState:
         """Return the state as a checkpoint stores it."""
         return {
             "lesson": self.lesson.name,
-            "lesson_episodes": self._episodes,
-            "lesson_recent": self._recent.to_data(),
+            "lesson_episodes": self.episodes,
+            "lesson_recent": self.recent.to_data(),
         }
 
 

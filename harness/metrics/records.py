@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
+from envs.digests import GameIdentity
+
 Status = Literal["running", "finished", "interrupted", "failed"]
 # Numbers by name, such as an episode's metrics.
 Measures = dict[str, float]
@@ -84,6 +86,15 @@ class RecentStatistics(TypedDict):
     social: NotRequired[dict[str, float | None]]
 
 
+class FinalMeans(RecentStatistics):
+    """Means over the final window, as summary.json has them."""
+
+    return_standard_error: float | None
+    return_episodes: int
+    # Only for a policy in self-play.
+    elo: NotRequired[float]
+
+
 class SelfPlayStatistics(TypedDict):
     """Where self-play stands. `elo` and `snapshots` are by policy."""
 
@@ -94,7 +105,7 @@ class SelfPlayStatistics(TypedDict):
 
 
 class RunStatistics(CountersData, RecentStatistics):
-    """A run's counters and recent results, as summary.json has them."""
+    """A run's counters and recent results. In summary.json, `FinalMeans` replace the latter."""
 
     # By policy or guest. In a `MetricsLine`, one that learned also has its `LearningStatistics`.
     policies: dict[str, RecentStatistics]
@@ -221,11 +232,42 @@ class LeagueData(TypedDict, total=False):
     steps_in_turn: int
 
 
+class Sums(TypedDict):
+    """One player's metrics, added up over some episodes."""
+
+    episodes: int
+    totals: Measures
+    # The number of episodes in which each metric was defined.
+    counts: dict[str, int]
+    # The root of the summed squares of the returns' distances from their mean.
+    spread: float
+
+
+class Block(TypedDict):
+    """The episodes of the updates between two env steps."""
+
+    since: int
+    until: int
+    players: dict[str, Sums]
+
+
+class WindowData(TypedDict):
+    """The final window. It is replaced and never changed, so snapshots can share it."""
+
+    # Where the present lesson began, or the game last changed. Nothing earlier counts.
+    since: int
+    until: int
+    # In env steps.
+    longest_update: int
+    blocks: list[Block]
+
+
 class RunStateData(TypedDict, total=False):
     """A `RunState` as checkpoints store it."""
 
     counters: CountersData
     recent: dict[str, list[Measures]]
+    window: WindowData
     timers: Measures
     plateau: PlateauData
     # The keys of `stop.plateau` that say what is measured.
@@ -237,9 +279,15 @@ class RunStateData(TypedDict, total=False):
     user_state: dict[str, dict[str, str]]
 
 
+# One dotted key of the spec that a resume changed.
+SpecChange = TypedDict("SpecChange", {"key": str, "from": Any, "to": Any})
+
+
 class AttemptRecord(TypedDict):
     """When, how and with what code an attempt was started. summary.json lists them."""
 
+    # Random. The first attempt's is the run's.
+    id: str | None
     started: str
     command: str
     commit: str | None
@@ -248,11 +296,24 @@ class AttemptRecord(TypedDict):
     # Versions by name.
     packages: dict[str, str]
     machine: str
+    # The rest is None where it is unknown, and in the summary of a sweep or of all phases.
+    # The env step that it started from.
+    env_steps: int | None
+    # The SHA-256 of each of the user's modules and data files, by its relative name.
+    code: dict[str, str] | None
+    # The fork or build that it played. None beside a known `code` says that it played neither.
+    game: GameIdentity | None
+    # Against the spec of the checkpoint that it started from.
+    changes: list[SpecChange] | None
+    # The scenarios and bots that its weights have trained beside, also before this run.
+    met: list[str] | None
 
 
 class SummaryHeader(TypedDict):
     """The keys that every summary.json begins with, whether of a run, of phases or of a sweep."""
 
+    # It stays the same when the run is moved or copied.
+    id: str | None
     status: Status
     stop_reason: str | None
     stop_criterion: str | None

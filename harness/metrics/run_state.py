@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from harness.metrics import targets
+from harness.metrics import targets, window
 from harness.metrics.counters import Counters, policy_shares
-from harness.metrics.episodes import RecentEpisodes
+from harness.metrics.episodes import RETURN, RecentEpisodes, measure_by_player
 from harness.metrics.league import League
 from harness.metrics.lessons import CurriculumState, by_curriculum
 from harness.metrics.records import EpisodeRecord, RunStateData, RunStatistics
@@ -54,7 +55,7 @@ def score_metric(spec: Spec, policy: str) -> str:
 
     Under self-play this is the rating: against opponents that improve, a return says little.
     """
-    return ELO if spec.plays_itself(policy) else "return_per_capita"
+    return ELO if spec.plays_itself(policy) else RETURN
 
 
 class RunState:
@@ -67,11 +68,12 @@ class RunState:
         self._spec = spec
         # A Unity game adds a policy whenever it shows a new behaviour.
         self.policies = list(policies)
-        self._window = max(
-            [RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())]
-        )
+        self._kept = max([RECENT_EPISODES, *(s.over_episodes for s in spec.statistics().values())])
         self.counters = Counters.from_progress(saved)
-        self.recent = RecentEpisodes(self._window, saved.get("recent"))
+        self.recent = RecentEpisodes(self._kept, saved.get("recent"))
+        self.window = saved.get("window") or window.empty_window(self.counters.env_steps)
+        # The first episodes to end are the short ones, so every game must have had its turn.
+        self._least_episodes = max(RECENT_EPISODES, spec.resources.env_count)
         self.timers: dict[str, float] = dict(saved.get("timers", {}))
         self.user_state = dict(saved.get("user_state", {}))
         # If `stop.plateau` now measures something else, its best values no longer apply.
@@ -84,7 +86,7 @@ class RunState:
             self.league = League(spec.self_play, saved.get("league", {}))
         stored = saved.get("curricula", {})
         self._curricula = {
-            name: CurriculumState(name, lessons, self._window, stored.get(name, {}))
+            name: CurriculumState(name, lessons, self._kept, stored.get(name, {}))
             for name, lessons in spec.curricula().items()
         }
 
@@ -92,6 +94,11 @@ class RunState:
     def lesson_indices(self) -> dict[str, int]:
         """The index of the current lesson, by curriculum."""
         return {name: curriculum.index for name, curriculum in self._curricula.items()}
+
+    @property
+    def lessons_left(self) -> int:
+        """The number of lessons that have yet to begin, in all curricula together."""
+        return sum(curriculum.lessons_left for curriculum in self._curricula.values())
 
     @property
     def players(self) -> list[str]:
@@ -103,17 +110,24 @@ class RunState:
         return policy_shares(self._spec.stop, self.counters).get(policy, 0) >= 1
 
     def add_episodes(self, records: Sequence[EpisodeRecord]) -> None:
-        """Add finished episodes to the statistics, the ratings, the lessons and the plateau."""
+        """Add one update's episodes to the statistics, the ratings, the lessons and the plateau."""
         self.counters.episodes += len(records)
+        curricula = self._curricula.values()
+        of_this_lesson = []
         for record in records:
             if self.league:
                 self.league.rate(record)
-            self.recent.add(record)
-            for curriculum in self._curricula.values():
-                curriculum.add(record)
+            measures = measure_by_player(record)
+            self.recent.add(measures)
+            for curriculum in curricula:
+                curriculum.add(record, measures)
+            if all(curriculum.has_begun(record) for curriculum in curricula):
+                of_this_lesson.append(measures)
+        env_steps = self.counters.env_steps
+        self.window = window.extended(self.window, of_this_lesson, env_steps, self._least_episodes)
         if rule := self._spec.stop.plateau:
-            values = targets.current_values(rule, self.recent, self.policies)
-            self._plateau.observe(rule, values, self.counters.env_steps)
+            values = targets.current_values(rule, self._of_last_lesson(), self.policies)
+            self._plateau.observe(rule, values, env_steps)
 
     def add_times(self, times: Mapping[str, float]) -> None:
         """Add an update's seconds to the run's timers."""
@@ -126,7 +140,16 @@ class RunState:
             curriculum.advance(self._spec.stop, self.counters, self.policies)
             for curriculum in self._curricula.values()
         ]
+        if any(notes):
+            self._start_judging_anew()
         return [note for note in notes if note]
+
+    def forget_results(self) -> None:
+        """Forget all that the episodes so far have shown, since the game is no longer the same."""
+        self._start_judging_anew()
+        self.recent = RecentEpisodes(self._kept)
+        for curriculum in self._curricula.values():
+            curriculum.recent = RecentEpisodes(self._kept)
 
     def stop(self) -> Stop | None:
         """Return the stop criterion that is met, if any.
@@ -135,9 +158,10 @@ class RunState:
         """
         stop = self._spec.stop
         for target in stop.target:
-            if met := targets.describe_if_met(target, self.recent, self.policies):
+            if met := targets.describe_if_met(target, self._of_last_lesson(), self.policies):
                 return Stop("target", f"stop.target was met: {met}")
-        if stop.plateau and self._plateau.is_flat(stop.plateau, self.counters.env_steps):
+        is_flat = stop.plateau and self._plateau.is_flat(stop.plateau, self.counters.env_steps)
+        if stop.plateau and is_flat and not self.lessons_left:
             return Stop(
                 "plateau",
                 f"stop.plateau was met: {targets.describe_statistic(stop.plateau)} has not "
@@ -160,7 +184,7 @@ class RunState:
         return None
 
     def statistics(self) -> RunStatistics:
-        """Return the counters and the recent results, for the summary and for a metrics line."""
+        """Return the counters and the recent results, for a line of metrics."""
         statistics: RunStatistics = {
             **self.counters.to_data(),
             **self.recent.statistics(),
@@ -175,12 +199,23 @@ class RunState:
             statistics["lesson_index"] = index
         return statistics
 
-    def scores(self) -> dict[str, float | None]:
-        """Return each policy's recent `score_metric`, or None until it has enough episodes."""
-        return {
-            policy: self.recent.mean(score_metric(self._spec, policy), RECENT_EPISODES, policy)
-            for policy in self.policies
+    def final_statistics(self) -> dict[str, Any]:
+        """Return what a summary has in place of the recent results: the final window's means."""
+        statistics: dict[str, Any] = {
+            **window.final_means(self.window),
+            "policies": {name: window.final_means(self.window, name) for name in self.players},
         }
+        if self._curricula:
+            statistics["lessons_left"] = self.lessons_left
+        return statistics
+
+    def scores(self) -> dict[str, float | None]:
+        """Return each policy's assured `score_metric`, or None until it has enough episodes."""
+        scores = {}
+        for name in self.policies:
+            mean, error, episodes = window.score(self.window, score_metric(self._spec, name), name)
+            scores[name] = window.assured(mean, error) if episodes >= self._least_episodes else None
+        return scores
 
     def to_data(self) -> RunStateData:
         """Return the state as a checkpoint stores it, and as the constructor takes it back."""
@@ -188,6 +223,7 @@ class RunState:
         data: RunStateData = {
             "counters": self.counters.to_data(),
             "recent": self.recent.to_data(),
+            "window": self.window,
             "timers": dict(self.timers),
             "plateau": self._plateau.to_data(),
             "plateau_measure": self._plateau_measure(),
@@ -198,6 +234,18 @@ class RunState:
         if self.user_state:
             data["user_state"] = dict(self.user_state)
         return data
+
+    def _of_last_lesson(self) -> RecentEpisodes:
+        """Return the recent episodes that began after every curriculum's last lesson had."""
+        if self.lessons_left:
+            return RecentEpisodes(self._kept)
+        # The lesson that began last has had the fewest episodes.
+        latest = min(self._curricula.values(), key=lambda each: each.episodes, default=None)
+        return latest.recent if latest else self.recent
+
+    def _start_judging_anew(self) -> None:
+        self.window = window.empty_window(self.counters.env_steps)
+        self._plateau = targets.PlateauWatch()
 
     def _plateau_measure(self) -> dict[str, object] | None:
         rule = self._spec.stop.plateau

@@ -5,7 +5,9 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from harness.console import progress_text
 from harness.console.display import Display
@@ -15,7 +17,7 @@ from harness.runs.setup.request import Request
 from harness.runs.sweep.summary import describe_sweep
 from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
-from harness.text import figure, shell_command
+from harness.text import counted, shell_command, with_error
 
 # A job's variable: the `submit` command that made it, without the flags that start or resume.
 SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
@@ -49,14 +51,26 @@ def close(
         display.alert(f"Failed: {cause}")
         return 1
     if not is_sweep:
-        score = last.summary().get("return_per_capita")
-        shown = progress_text.NO_EPISODE if score is None else figure(score)
+        shown = _final_return(last.summary())
         display.say(f"Return per capita: {shown}. Policies: {last.path / 'policies'}")
     display.say(f"Stopped because {outcome.reason}.{report}")
     if request.as_test and outcome.criterion != "target":
         display.alert("Failed --as-test: the run stopped before it met its target.")
         return 1
     return 0
+
+
+def _final_return(summary: Mapping[str, Any]) -> str:
+    """Return the final return in words, with its error and what it rests on."""
+    if (mean := summary.get("return_per_capita")) is None:
+        if not summary.get("episodes"):
+            return progress_text.NO_EPISODE
+        return "no episode has ended since the game last changed"
+    error = summary["return_standard_error"]
+    basis = f"the last {counted(summary['return_episodes'], 'episode')}"
+    if left := summary.get("lessons_left"):
+        basis += f", {counted(left, 'lesson')} before the last"
+    return f"{with_error(mean, error)} ({'' if error is None else 'standard error, '}over {basis})"
 
 
 def _resume_command(run: RunFolder, request: Request) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.metrics.records import RunStateData
-from harness.store import formats
+from harness.store import formats, soundness
 from harness.store.formats import Arrays, DamagedError, NewerFormatError
 from harness.store.storage import Content, Storage, StorageError, pieces_of
 
@@ -22,6 +22,8 @@ AUX_PREFIX = "helpers"
 EXPERIENCE = "experience"
 # A replay buffer is large, so only so many of the latest checkpoints keep that folder.
 _WITH_EXPERIENCE = 2
+# If the newest is damaged, resuming uses the one before.
+_LATEST_KEPT = 3
 _STATE = "state.json"
 _SPEC = "spec.yaml"
 
@@ -78,7 +80,7 @@ class TrainingState:
 
     policies: dict[str, PolicyState]
     progress: RunStateData
-    # Each policy's recent return, or under self-play its rating, once it is steady.
+    # `RunState.scores`: what each policy's weights are ranked by.
     scores: dict[str, float | None]
     # Each policy's network and spaces, as in its `policy.json`.
     descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -133,10 +135,10 @@ class Checkpoints:
     ) -> Path:
         """Write a checkpoint, unless one exists at these env steps, and return its folder.
 
-        `prune` counts milestones apart, so that frequent checkpoints do not displace them.
+        A milestone is one that the user asked for by step, or the last of a finished run.
         `experience` are files without which the checkpoint is still whole.
         """
-        name = f"{training_state.env_steps:012d}"
+        name = name_of(training_state.env_steps)
         folder = self._storage.child(name)
         if folder.exists(MANIFEST):
             return folder.root
@@ -171,23 +173,20 @@ class Checkpoints:
         """Read a checkpoint and verify its checksums. Raise `InputError` if it is unusable."""
         folder = self._storage.child(name)
         manifest = self._manifest(name)
-        files = {}
-        for file, digest in manifest["sha256"].items():
-            files[file] = folder.read(file) if folder.exists(file) else None
-            if _digest(files[file] or b"") != digest:
-                problem = "is missing" if files[file] is None else "does not match its checksum"
-                raise DamagedError(f"Checkpoint {folder.root}", f"{file} {problem}")
-        policies = {}
-        for policy in manifest["scores"]:
-            file = f"{policy}.safetensors"
-            arrays = formats.decode_arrays(files.get(file) or b"", folder.root / file).arrays
-            policies[policy] = PolicyState.from_arrays(arrays)
-        state = formats.decode_json(files.get(_STATE) or b"", folder.root / _STATE, "state")
+        policies = {each: _read_policy(folder, manifest, each) for each in manifest["scores"]}
+        state = formats.decode_json(_read(folder, manifest, _STATE), folder.root / _STATE, "state")
         training_state = TrainingState(
             policies, state["progress"], manifest["scores"], state["descriptions"]
         )
-        spec = (files.get(_SPEC) or b"").decode()
+        spec = _read(folder, manifest, _SPEC).decode()
         return Checkpoint(folder.root, training_state, spec, manifest.get(EXPERIENCE, {}))
+
+    def policy_at(self, env_steps: int, policy: str) -> tuple[Arrays, float | None]:
+        """Return one policy's weights and score from a checkpoint, or raise `InputError`."""
+        name = name_of(env_steps)
+        manifest = self._manifest(name)
+        state = _read_policy(self._storage.child(name), manifest, policy)
+        return state.weights, manifest["scores"].get(policy)
 
     def latest(self) -> tuple[Checkpoint | None, list[str]]:
         """Return the newest usable checkpoint, if any, and the problem with each newer one."""
@@ -201,42 +200,55 @@ class Checkpoints:
                 problems.append(str(error))
         return None, problems
 
-    def clear_after(self, env_steps: int) -> None:
-        """Remove the checkpoints beyond the point from which a run resumes.
+    def best(self, policy: str, since: int) -> Checkpoint | None:
+        """Return the usable checkpoint after `since` env steps where a policy scored highest."""
+        for name in _ranked(self._manifests(), policy, since):
+            with contextlib.suppress(InputError):
+                return self.load(name)
+        return None
 
-        One that has a manifest was found damaged, and is kept as `<name>.damaged`.
+    def set_aside_after(self, env_steps: int, elsewhere: Storage) -> None:
+        """Free the names of the checkpoints beyond the point from which a run resumes.
+
+        One that has a manifest was found damaged, and is kept as `<name>.damaged`. If it has none,
+        or that name is taken, it moves `elsewhere`.
         """
         for name in self.names():
             if int(name) <= env_steps:
                 continue
-            if self._storage.child(name).exists(MANIFEST):
-                self._storage.remove(f"{name}.damaged")
-                self._storage.rename(name, f"{name}.damaged")
+            damaged = f"{name}.damaged"
+            if self._storage.child(name).exists(MANIFEST) and not self._storage.exists(damaged):
+                self._storage.rename(name, damaged)
             else:
-                self._storage.remove(name)
+                self._storage.move(name, elsewhere)
 
-    def prune(self, keep: int) -> None:
-        """Delete all but the last `keep`, the last `keep` milestones and each policy's best."""
-        scores = {}
-        milestones = []
-        for name in self.names():
-            with contextlib.suppress(InputError):
-                manifest = self._manifest(name)
-                scores[name] = manifest["scores"]
-                if manifest.get("is_milestone"):
-                    milestones.append(name)
-        kept = {*list(scores)[-keep:], *milestones[-keep:]}
-        for policy in {policy for scored in scores.values() for policy in scored}:
-            ranked = [(s[policy], name) for name, s in scores.items() if s.get(policy) is not None]
-            kept.update(name for _, name in sorted(ranked)[-1:])
+    def prune(self, keep: int | None, since: int = 0) -> None:
+        """Delete all but the latest, the milestones, and each policy's best after `since` steps.
+
+        `keep` limits both the latest and the milestones. Without it, all milestones stay.
+        """
+        manifests = self._manifests()
+        milestones = [name for name, manifest in manifests.items() if manifest.get("is_milestone")]
+        kept = {*list(manifests)[-(keep or _LATEST_KEPT) :], *milestones[-(keep or 0) :]}
+        # One whose manifest cannot be read may be a milestone.
+        kept |= set(self.completed()) - manifests.keys()
+        for policy in {policy for manifest in manifests.values() for policy in manifest["scores"]}:
+            kept.update(_ranked(manifests, policy, since)[:1])
         for name in set(self.names()) - kept:
             # One that is in use goes the next time, and is no reason to end the run.
             with contextlib.suppress(StorageError):
                 self._storage.child(name).remove(MANIFEST)
                 self._storage.remove(name)
-        for name in list(scores)[:-_WITH_EXPERIENCE]:
+        for name in list(manifests)[:-_WITH_EXPERIENCE]:
             with contextlib.suppress(StorageError):
                 self._storage.child(name).remove(EXPERIENCE)
+
+    def _manifests(self) -> dict[str, dict[str, Any]]:
+        manifests = {}
+        for name in self.names():
+            with contextlib.suppress(InputError):
+                manifests[name] = self._manifest(name)
+        return manifests
 
     def _manifest(self, name: str) -> dict[str, Any]:
         folder = self._storage.child(name)
@@ -246,6 +258,35 @@ class Checkpoints:
         if not all(isinstance(manifest.get(key), dict) for key in ("sha256", "scores")):
             raise DamagedError(folder.root / MANIFEST, "it does not list the files and policies")
         return manifest
+
+
+def name_of(env_steps: int) -> str:
+    """Return the name of the checkpoint at these env steps."""
+    return f"{env_steps:012d}"
+
+
+def _ranked(manifests: Mapping[str, Mapping[str, Any]], policy: str, since: int) -> list[str]:
+    """Return the checkpoints after `since` env steps in which a policy has a score, best first."""
+    scores = {name: manifest["scores"].get(policy) for name, manifest in manifests.items()}
+    rivals = [(s, name) for name, s in scores.items() if s is not None and int(name) > since]
+    return [name for _, name in sorted(rivals, reverse=True)]
+
+
+def _read(folder: Storage, manifest: Mapping[str, Any], file: str) -> bytes:
+    if not folder.exists(file):
+        raise DamagedError(f"Checkpoint {folder.root}", f"{file} is missing")
+    content = folder.read(file)
+    if _digest(content) != manifest["sha256"].get(file):
+        raise DamagedError(f"Checkpoint {folder.root}", f"{file} does not match its checksum")
+    return content
+
+
+def _read_policy(folder: Storage, manifest: Mapping[str, Any], policy: str) -> PolicyState:
+    file = f"{policy}.safetensors"
+    arrays = formats.decode_arrays(_read(folder, manifest, file), folder.root / file).arrays
+    if problem := soundness.non_finite(arrays):
+        raise DamagedError(f"Checkpoint {folder.root}", f"in {file}, {problem}")
+    return PolicyState.from_arrays(arrays)
 
 
 def _digest(content: Content) -> str:

@@ -1,14 +1,21 @@
 """`policies/<policy>/`: a description, and the latest and best weights."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from harness.errors import InputError
-from harness.store import formats
-from harness.store.formats import ArrayFile
+from harness.metrics.episodes import RETURN
+from harness.spec.blocks.criteria import ELO
+from harness.store import formats, remote, soundness
+from harness.store.checkpoints import EXPERIENCE, Checkpoints, name_of
+from harness.store.formats import ArrayFile, Arrays, DamagedError
 from harness.store.storage import Storage
 
 DESCRIPTION = "policy.json"
+_REMEDY = "Copy it again from its source, or resume its run, which rewrites it from a checkpoint."
 
 
 class PolicyFiles:
@@ -43,4 +50,47 @@ class PolicyFiles:
         if which not in ("latest", "best"):
             raise InputError(f"A policy's weights are 'latest' or 'best', not {which!r}.")
         name = f"{which}.safetensors"
-        return formats.decode_arrays(self.storage.read(name), self.storage.root / name)
+        path = self.storage.root / name
+        try:
+            weights = formats.decode_arrays(self.storage.read(name), path)
+            problem = soundness.non_finite(weights.arrays)
+            if problem or (not weights.is_verified and (problem := self._unseen_damage(weights))):
+                raise DamagedError(path, problem)
+        except DamagedError as error:
+            error.args = (f"{error} {_REMEDY}",)
+            raise
+        return weights
+
+    def _unseen_damage(self, weights: ArrayFile) -> str | None:
+        """Return what is wrong with weights that have no checksum of their own.
+
+        A checkpoint of the same update has them under one. Without that, only zeros show.
+        """
+        if twins := list(self._in_checkpoints(weights)):
+            is_whole = any(_are_equal(weights.arrays, twin) for twin in twins)
+            return None if is_whole else "it differs from the same weights in the run's checkpoint"
+        with contextlib.suppress(InputError):
+            network = self.read_description().get("network", {})
+            own = network.get("encoder") or network.get("module")
+            if own and not own.startswith("harness.recipes."):
+                return None  # A user's layers may begin at zero.
+        return soundness.wiped(weights.arrays)
+
+    def _in_checkpoints(self, weights: ArrayFile) -> Iterator[Arrays]:
+        """Yield the weights that the run's checkpoints hold of the same update."""
+        folder = self.storage.root.resolve()
+        env_steps = weights.notes.get("env_steps")
+        if folder.parent.name != "policies" or not isinstance(env_steps, int):
+            return
+        for kind in ("checkpoints", "inherited"):
+            checkpoints = Storage(folder.parent.parent / kind)
+            with contextlib.suppress(InputError):
+                remote.fetch(checkpoints.root / name_of(env_steps), without=[EXPERIENCE])
+                arrays, score = Checkpoints(checkpoints).policy_at(env_steps, folder.name)
+                # A run that went back may have come to these env steps twice.
+                if score == weights.notes.get(RETURN, weights.notes.get(ELO)):
+                    yield arrays
+
+
+def _are_equal(ours: Arrays, theirs: Arrays) -> bool:
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)

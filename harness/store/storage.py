@@ -120,6 +120,12 @@ class Storage:
         with writing(self.root / new_name):
             retrying(Path.replace, self.root / name, self.root / new_name)
 
+    def move(self, name: str, target: "Storage") -> None:
+        """Move a file or subfolder into another folder on the same disk."""
+        with writing(target.root / name):
+            target.root.mkdir(parents=True, exist_ok=True)
+            retrying(Path.replace, self.root / name, target.root / name)
+
     def remove(self, name: str) -> None:
         """Delete a file or subfolder, if it exists."""
         path = self.root / name

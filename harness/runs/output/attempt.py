@@ -1,7 +1,8 @@
 """One launch or resume of a run, as the driver sees it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from envs.errors import describe_exception
 from harness.cluster.restarts import RestartBudget
@@ -16,8 +17,9 @@ from harness.runs.output.context import RunContext
 from harness.runs.output.writer import RunWriter
 from harness.store.run_folder import RunFolder
 
-# Sees each line of metrics, and may end the run before its own criteria do.
-EarlyStopper = Callable[[MetricsLine], RunOutcome | None]
+# Sees each line of metrics, and may end the run before its own criteria do. Its second argument
+# gives the means over the final window.
+EarlyStopper = Callable[[MetricsLine, Callable[[], Mapping[str, Any]]], RunOutcome | None]
 
 
 def interruption(number: int) -> RunOutcome:
@@ -51,7 +53,8 @@ class Attempt:
         self._restarts = RestartBudget(faults.max_restarts, faults.within)
         self._contexts = Contexts()
         self._callbacks = self._contexts.make_callbacks(job.plan.spec)
-        writer.begin()
+        if kept := writer.begin():
+            logger.say(f"What this attempt replaces is kept in {kept}.")
         logger.begin(job.plan.spec)
 
     def receive(self, result: TrialResult) -> None:
@@ -62,7 +65,7 @@ class Attempt:
             self._logger.say(note)
         early_stop = None
         if self._early_stopper and result.metrics:
-            early_stop = self._early_stopper(result.metrics)
+            early_stop = self._early_stopper(result.metrics, self._writer.final_statistics)
         outcome = result.outcome or early_stop
         if result.metrics:
             self._logger.update(result.metrics, is_last=outcome is not None)
@@ -122,7 +125,8 @@ class Attempt:
 
     def _checkpoint(self) -> None:
         """Write a checkpoint if there is anything new, and call users' `on_checkpoint_saved`."""
-        if (path := self._writer.checkpoint()) is None:
+        is_final = self.outcome is not None and self.outcome.status == "finished"
+        if (path := self._writer.checkpoint(is_final)) is None:
             return
         statistics = self._writer.statistics
         self._logger.checkpoint(statistics)

@@ -1,6 +1,6 @@
 """The one writer of a run's folder. Its order of writes makes a kill safe at any moment.
 
-Logs are synced before a checkpoint, so they always reach at least as far; resuming trims them.
+Logs are synced before a checkpoint, so they always reach at least as far; resuming cuts them.
 A policy's `latest` follows the checkpoint, so it is never ahead of what can be resumed.
 """
 
@@ -8,23 +8,23 @@ import contextlib
 import dataclasses
 import time
 from pathlib import Path
+from typing import Any
 
 from harness.data.experience import Experience, ExperienceCopy
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome, TrialResult
-from harness.errors import InputError
 from harness.metrics.records import AttemptRecord, RunStateData, SummaryHeader
-from harness.metrics.run_state import RunState, score_metric
+from harness.metrics.run_state import RunState
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
+from harness.runs.output.best import BestWeights, weights_file
 from harness.spec import yaml_text
 from harness.spec.model import CheckpointsSpec
-from harness.store import formats, run_folder, stored_code
+from harness.store import formats, run_folder, superseded
 from harness.store.checkpoints import TrainingState
 from harness.store.evaluations import VIDEOS
-from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
 from harness.store.storage import StorageError
 from harness.store.tensorboard import EventFile
@@ -60,9 +60,7 @@ class RunWriter:
         self._saved: TrainingState | None = None
         self._unexported: TrainingState | None = None
         self._outcome: RunOutcome | None = None
-        # The best weights that have not been written yet, by policy.
-        self._best: dict[str, ArrayFile] = {}
-        self._best_scores = {name: self._stored_best_score(name) for name in plan.policies}
+        self._best = BestWeights(plan.spec, folder, start)
         self._described: set[str] = set()
         self._events: EventFile | None = None
         state = RunState(plan.spec, list(plan.policies), start.progress if start else None)
@@ -73,23 +71,15 @@ class RunWriter:
         self._saved_env_steps = state.counters.env_steps
         self._saved_agent_steps = state.counters.agent_steps
 
-    def begin(self) -> None:
-        """Drop whatever an earlier attempt wrote after the env step that this one starts from."""
+    def begin(self) -> Path | None:
+        """Set aside what was written after this attempt's start, and return where, if any was."""
         folder = self._folder
         env_steps = self._saved_env_steps
+        kept = superseded.go_back(folder, env_steps if self.snapshot else None, self._best.outdated)
         self._summarise()
-        folder.checkpoints.clear_after(env_steps if self.snapshot else -1)
-        for name in (run_folder.METRICS, run_folder.EPISODES):
-            folder.storage.append(name, b"")
-            folder.storage.truncate(name, folder.size_up_to(name, env_steps))
-        videos = folder.storage.child(VIDEOS)
-        for name in [name for name in videos.names() if name[:12].isdecimal()]:
-            if int(name[:12]) > env_steps:
-                videos.remove(name)
         guests.keep_copies(self._plan, folder)
-        modules = {each.partition(":")[0] for each in self._plan.spec.references()}
-        stored_code.keep_copy(folder, modules, self._plan.spec.python_path)
         self._events = EventFile(folder.storage, env_steps)
+        return kept.root if kept else None
 
     def add(self, result: TrialResult) -> None:
         """Append a result to the logs, and keep its state for the next checkpoint."""
@@ -109,11 +99,17 @@ class RunWriter:
         self.statistics = result.statistics or self.statistics
         if result.snapshot and (result.metrics or self.snapshot is None):
             self.snapshot = result.snapshot
-            self._note_best(result.snapshot)
+            self._best.note(result.snapshot)
         if result.experience:
             self.experience.add(result.experience)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()
+
+    def final_statistics(self) -> dict[str, Any]:
+        """Return the means over the final window, as of the last update."""
+        policies = self.snapshot.policies if self.snapshot else self._plan.policies
+        progress = self.snapshot.progress if self.snapshot else None
+        return RunState(self._plan.spec, list(policies), progress).final_statistics()
 
     def checkpoint_is_due(self) -> bool:
         """Return whether one of the spec's intervals for checkpoints has passed."""
@@ -125,10 +121,11 @@ class RunWriter:
             is_late and self.statistics["env_steps"] > self._saved_env_steps
         )
 
-    def checkpoint(self) -> Path | None:
+    def checkpoint(self, is_final: bool = False) -> Path | None:
         """Save the latest state and every policy, and return the checkpoint's folder.
 
-        Return None if there is nothing new to save.
+        Return None if there is nothing new to save. A finished run's checkpoint `is_final`, and is
+        kept if the run is trained for longer.
         """
         snapshot = self.snapshot
         folder = self._folder
@@ -139,25 +136,26 @@ class RunWriter:
             for name in (run_folder.METRICS, run_folder.EPISODES):
                 folder.storage.sync(name)
             for name in snapshot.policies:
-                self._write_description_and_best(snapshot, name)
+                self._write_description_and_best(name)
             progress: RunStateData = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
             path = folder.checkpoints.save(
                 dataclasses.replace(snapshot, progress=progress),
                 spec,
-                self._is_at_milestone(),
+                is_final or self._is_at_milestone(),
                 self.experience.files(),
             )
             for name in snapshot.policies:
-                folder.policy(name).write_weights("latest", self._weights(snapshot, name))
+                latest = weights_file(self._plan.spec, snapshot, name)
+                folder.policy(name).write_weights("latest", latest)
             self._unexported = (
                 snapshot if kind_of(self._plan.spec.env).exports_with_checkpoints else None
             )
             # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
             with contextlib.suppress(StorageError):
                 self._export()
-            folder.checkpoints.prune(self._plan.spec.checkpoints.keep)
-        self._best = {}
+            folder.checkpoints.prune(self._plan.spec.checkpoints.keep, progress["window"]["since"])
+        self._best.unsaved.clear()
         self._saved = snapshot
         self._saved_at = time.monotonic()
         self._saving_seconds = self._saved_at - began
@@ -171,13 +169,13 @@ class RunWriter:
         self._summarise()
         self._export()
 
-    def _write_description_and_best(self, snapshot: TrainingState, name: str) -> None:
+    def _write_description_and_best(self, name: str) -> None:
         files = self._folder.policy(name)
         if name not in self._described:
             files.write_description(self._description(name).model_dump(mode="json"))
             self._described.add(name)
-        if name in self._best or not files.has_weights("best"):
-            files.write_weights("best", self._best.get(name) or self._weights(snapshot, name))
+        if best := self._best.unsaved.get(name):
+            files.write_weights("best", best)
 
     def _is_at_milestone(self) -> bool:
         """Return whether a multiple of a step interval has passed since the last checkpoint."""
@@ -206,29 +204,6 @@ class RunWriter:
             self._folder.storage.child(run_folder.EXPORTS).write(f"{name}.onnx", model)
         self._unexported = None
 
-    def _weights(self, snapshot: TrainingState, name: str) -> ArrayFile:
-        score = {score_metric(self._plan.spec, name): snapshot.scores[name]}
-        return ArrayFile(
-            snapshot.policies[name].weights, {"env_steps": snapshot.env_steps, **score}
-        )
-
-    def _note_best(self, snapshot: TrainingState) -> None:
-        """Remember each policy's best weights. Until its score is steady, they are its latest."""
-        for name, score in snapshot.scores.items():
-            best = self._best_scores.get(name)
-            if best is None or (score is not None and score >= best):
-                self._best[name] = self._weights(snapshot, name)
-                self._best_scores[name] = score
-
-    def _stored_best_score(self, name: str) -> float | None:
-        """Return the stored best weights' score. If they are damaged, `start` takes their place."""
-        if self.snapshot is not None:
-            with contextlib.suppress(InputError):
-                notes = self._folder.policy(name).read_weights("best").notes
-                return notes.get(score_metric(self._plan.spec, name))
-            self._best[name] = self._weights(self.snapshot, name)
-        return None
-
     def _timers(self) -> dict[str, float]:
         trainers = self.snapshot.progress["timers"] if self.snapshot else {}
         return {**trainers, **self._stopwatch.seconds}
@@ -238,6 +213,7 @@ class RunWriter:
         summary = {
             **summary_header(self._outcome, self._attempts, spec.name, spec.seed),
             **self.statistics,
+            **self.final_statistics(),
         }
         if self._plan.engine:
             summary["engine"] = self._plan.engine
@@ -253,6 +229,7 @@ def summary_header(
 ) -> SummaryHeader:
     """Return a summary without its statistics. Without an `outcome`, the run is still running."""
     return {
+        "id": attempts[0].get("id"),
         "status": outcome.status if outcome else "running",
         "stop_reason": outcome.reason if outcome else None,
         "stop_criterion": outcome.criterion if outcome else None,

@@ -13,6 +13,8 @@ from harness.store.uploads import Lease
 
 # The counters that add up over phases, seeds and trials.
 ADDITIVE_COUNTERS = ("env_steps", "agent_steps", "episodes", "iterations", "seconds")
+# The keys of the final return, as they are before any episode has ended.
+NO_RETURN = {"return_per_capita": None, "return_standard_error": None, "return_episodes": 0}
 
 
 def open_run(
@@ -31,23 +33,32 @@ def open_run(
         for name, content in files.items():
             run.storage.write_if_changed(name, content)
         return run
-    if (old := prepared.displaced) is not None:
-        if remote.url_of(old.path):
-            Lease(old.path, say).release()  # Refuses a run that is being written.
-        say(f"The earlier {old.path.name} is now {old.move_aside()}.")
+
+    def free_name() -> None:
+        if (old := prepared.displaced) is not None:
+            if remote.url_of(old.path):
+                Lease(old.path, say).release()  # Refuses a run that is being written.
+            say(f"The earlier {old.path.name} is now {old.move_aside()}.")
+
     request = prepared.request
     if request.folder:
         run = create_run(request.folder.parent, request.folder.name, files)
     else:
-        run = create_run(request.results / prepared.phases[0].spec.name, request.run_id, files)
+        parent = request.results / prepared.phases[0].spec.name
+        run = create_run(parent, request.run_id, files, free_name)
     held.enter_context(run.locked())
     return run
 
 
-def create_run(parent: Path, run_id: str | None, files: Mapping[str, bytes]) -> RunFolder:
+def create_run(
+    parent: Path,
+    run_id: str | None,
+    files: Mapping[str, bytes],
+    free_name: Callable[[], None] | None = None,
+) -> RunFolder:
     """Create a run's folder with `files` and an empty summary. Without an id, the time names it."""
     counts = dict.fromkeys(ADDITIVE_COUNTERS, 0)
-    summary = {"status": "running", "stop_reason": None, **counts, "return_per_capita": None}
+    summary = {"status": "running", "stop_reason": None, **counts, **NO_RETURN}
     return RunFolder.create(
-        parent, run_id, {**files, run_folder.SUMMARY: formats.encode_json(summary)}
+        parent, run_id, {**files, run_folder.SUMMARY: formats.encode_json(summary)}, free_name
     )

@@ -1,20 +1,24 @@
 """The checkpoint that a run resumes from, and whether anything is left to do after it."""
 
+import dataclasses
 from typing import cast
 
 from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
+from harness.metrics.env_settings import env_settings_at
 from harness.metrics.records import MetricsLine
 from harness.metrics.run_state import RunState
 from harness.planning import warm_start
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import spec_changes
+from harness.spec.blocks.environment import VariantSpec
 from harness.spec.model import Spec
 from harness.store import run_folder
 from harness.store.checkpoints import Checkpoint, TrainingState
 from harness.store.run_folder import RunFolder
+from harness.store.superseded import SUPERSEDED
 from harness.text import counted
 
 
@@ -37,7 +41,7 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     if isinstance(reached := run.summary().get("env_steps"), int) and reached > saved:
         problems.append(
             f"The run had come to {reached:,} env steps. It goes back to {saved:,}, as it has no "
-            "later checkpoint."
+            f"later checkpoint. What came after that moves to {run.path / SUPERSEDED}."
         )
     lines = run.storage.lines(run_folder.METRICS)
     if count := sum(line.endswith(b"\n") and b'"env_steps"' not in line for line in lines):
@@ -48,6 +52,30 @@ def starting_point(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     if checkpoint and inherited and inherited.snapshot.env_steps == checkpoint.snapshot.env_steps:
         return inherited, problems
     return checkpoint, problems
+
+
+def state_to_resume(
+    plan: Plan, checkpoint: Checkpoint, is_other_game: bool = False
+) -> TrainingState:
+    """Return the checkpoint's state. In another game or task, its results are forgotten.
+
+    They would otherwise decide the best weights, the final return and the targets of the new one.
+    """
+    snapshot = checkpoint.snapshot
+    old, new = spec_changes.spec_of(checkpoint), plan.spec
+    if not is_other_game and _task(old, snapshot) == _task(new, snapshot):
+        return snapshot
+    state = RunState(new, list(snapshot.policies), snapshot.progress)
+    state.forget_results()
+    return dataclasses.replace(snapshot, progress=state.to_data(), scores=state.scores())
+
+
+def _task(spec: Spec, snapshot: TrainingState) -> object:
+    """Return the settings that a resumed run may change, and that its returns depend on."""
+    state = RunState(spec, [], snapshot.progress)
+    now = env_settings_at(spec, state.lesson_indices, state.counters)
+    changes = now.env and now.env.model_dump(include=set(VariantSpec.model_fields))
+    return now.parameters, changes, spec.population
 
 
 def experience_for(plan: Plan, checkpoint: Checkpoint) -> tuple[Experience, list[str]]:

@@ -17,7 +17,14 @@ from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
 from harness.metrics.records import RunStateData
 from harness.runs.sweep.search import round_and_clip
-from harness.runs.sweep.state import CopyRecord, SweepRun, SweepState, TrialParams, present_phase
+from harness.runs.sweep.state import (
+    CopyRecord,
+    SweepRun,
+    SweepState,
+    TrialParams,
+    present_phase,
+    stage_of,
+)
 from harness.spec.blocks.sweep import Axis, SweepSpec
 from harness.store.run_folder import RunFolder
 
@@ -57,10 +64,15 @@ class Population:
         # A trial takes part if all its seeds are paused, and is known by the name of its first.
         trials = [state.runs_of(trial) for trial in sorted({run.trial for run in paused})]
         runs = {own[0].name: own for own in trials if set(own) <= set(paused)}
-        scores = {name: _mean([state.score(run) for run in own]) for name, own in runs.items()}
+        # Scores from different phases or lessons say nothing about one another.
+        by_stages: dict[tuple[str, ...], dict[str, float | None]] = {}
+        for name, own in runs.items():
+            stages = tuple(stage_of(len(state.folder(r).phases()), state.summary(r)) for r in own)
+            by_stages.setdefault(stages, {})[name] = _mean([state.score(run) for run in own])
+        pairs = [pair_up(self._sweep, scores, rng) for scores in by_stages.values()]
         state.generations += 1
         copies: list[CopyRecord] = []
-        for target, source in pair_up(self._sweep, scores, rng).items():
+        for target, source in (pair for found in pairs for pair in found.items()):
             copied = [
                 (ours.name, theirs.name)
                 for ours, theirs in zip(runs[target], runs[source], strict=True)
@@ -103,19 +115,20 @@ def copy_state(source: RunFolder, target: RunFolder) -> bool:
     """Make `target` resume from the networks of `source`, and return whether it could.
 
     The target keeps its counters, checkpoints and games. It gets the replay buffers of `source`.
-    Both must be in the same phase.
+    Both must be in the same phase and lessons.
     """
-    if len(source.phases()) != len(target.phases()):
-        return False
     source, target = present_phase(source)[0], present_phase(target)[0]
     copied = source.checkpoints.latest()[0]
     kept = target.checkpoints.latest()[0]
     if copied is None or kept is None:
         return False
+    own, other = kept.snapshot.progress, copied.snapshot.progress
     progress: RunStateData = {
-        **kept.snapshot.progress,
-        "recent": copied.snapshot.progress["recent"],
-        "user_state": copied.snapshot.progress.get("user_state", {}),
+        **own,
+        "recent": other["recent"],
+        "window": {**own["window"], "blocks": other["window"]["blocks"]},
+        "curricula": other["curricula"],
+        "user_state": other.get("user_state", {}),
     }
     target.storage.remove("inherited")
     files = {}

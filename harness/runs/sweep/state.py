@@ -1,5 +1,6 @@
 """A sweep's runs, and `trials.json`: each trial's settings, written before the trial starts."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -46,11 +47,14 @@ class SweepState:
         # For PBT: the number of generations that have ended, and the copies made after them.
         self.generations: int = stored.get("generations", 0)
         self.copies: list[CopyRecord] = stored.get("copies", [])
+        # For ASHA: the scores by which each run was judged, by its env steps at the time.
+        self.rung_scores: dict[str, dict[str, float | None]] = stored.get("rung_scores", {})
 
     def save(self) -> None:
         """Write trials.json."""
         population = {"generations": self.generations, "copies": self.copies}
-        self._folder.write_json(TRIALS, {"trials": self.trial_params, **population})
+        data = {"trials": self.trial_params, **population, "rung_scores": self.rung_scores}
+        self._folder.write_json(TRIALS, data)
 
     def runs_of(self, trial: int) -> list[SweepRun]:
         """Return a trial's runs, one for each seed."""
@@ -69,13 +73,21 @@ class SweepState:
         """Return a run's folder, which need not exist yet."""
         return RunFolder(self._folder.path / run.name)
 
-    def score(self, run: SweepRun) -> float | None:
-        """Return the sweep's metric in the summary of a run, or of its last phase."""
+    def summary(self, run: SweepRun) -> dict[str, Any]:
+        """Return the summary of a run, or of its last phase."""
         folder = self.folder(run)
-        summary = [folder, *folder.phases()][-1].summary()
+        return [folder, *folder.phases()][-1].summary()
+
+    def score(self, run: SweepRun) -> float | None:
+        """Return the sweep's metric over a run's final window, in whichever lesson it is."""
         if sweep := self.spec.sweep:
-            return value_of(summary, sweep.metric, sweep.policy)
-        return value_of(summary, "return_per_capita")
+            return value_of(self.summary(run), sweep.metric, sweep.policy)
+        return value_of(self.summary(run), "return_per_capita")
+
+
+def stage_of(phases_begun: int, statistics: Mapping[str, Any]) -> str:
+    """Return a key for a run's phase and lessons. A scheduler compares only runs that share it."""
+    return json.dumps([phases_begun, statistics.get("lesson")], sort_keys=True)
 
 
 def present_phase(run: RunFolder) -> tuple[RunFolder, int]:

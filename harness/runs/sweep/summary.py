@@ -9,14 +9,15 @@ from harness.console.progress_text import NO_EPISODE
 from harness.data.trial_result import SCHEDULER
 from harness.metrics import uncertainty
 from harness.metrics.records import Status
+from harness.metrics.scores import mean_and_error
 from harness.metrics.uncertainty import MeanEstimate
-from harness.runs.setup.folder import ADDITIVE_COUNTERS
+from harness.runs.setup.folder import ADDITIVE_COUNTERS, NO_RETURN
 from harness.runs.sweep.state import SweepRun, SweepState, TrialParams
 from harness.store.run_folder import WINNER, RunFolder
 from harness.text import columns, figure
 
 # What a row takes from its run's summary, beside the counters.
-_LISTED = ("status", "stop_reason", "stop_criterion", "env_steps", "return_per_capita")
+_LISTED = ("status", "stop_reason", "stop_criterion", "env_steps", *NO_RETURN)
 
 
 class Row(TypedDict):
@@ -25,13 +26,17 @@ class Row(TypedDict):
     folder: str
     trial: int
     settings: TrialParams
+    # None unless it has reached its last lesson.
     score: float | None
+    lessons_left: int
     # A run that has not begun is `waiting`.
     status: Status | Literal["waiting"] | None
     stop_reason: str | None
     stop_criterion: str | None
     env_steps: int
     return_per_capita: float | None
+    return_standard_error: float | None
+    return_episodes: int | None
     agent_steps: int
     episodes: int
     iterations: int
@@ -46,7 +51,10 @@ class SweepStatistics(TypedDict):
     episodes: int
     iterations: int
     seconds: float
+    # The mean over the seeds. With several, its error is that between them.
     return_per_capita: float | None
+    return_standard_error: float | None
+    return_episodes: int
     metric: str
     score: MeanEstimate | None
     # Seeds alone have neither of these two. `winner` is the index of a trial.
@@ -58,11 +66,13 @@ class SweepStatistics(TypedDict):
 def row_of(state: SweepState, run: SweepRun) -> Row:
     """Return a run's row, from the summary in its folder."""
     summary = state.folder(run).summary() or {"status": "waiting"}
+    lessons_left = state.summary(run).get("lessons_left", 0)
     row = {
         "folder": run.name,
         "trial": run.trial,
         "settings": state.trial_params[run.trial],
-        "score": state.score(run),
+        "score": None if lessons_left else state.score(run),
+        "lessons_left": lessons_left,
         **{key: summary.get(key) for key in _LISTED},
         **{key: summary.get(key, 0) for key in ADDITIVE_COUNTERS},
     }
@@ -99,18 +109,28 @@ def statistics_of(state: SweepState, rows: Sequence[Row]) -> SweepStatistics:
     sweep = state.spec.sweep
     best = winner(state, rows)
     chosen = [r for r in rows if r["status"] == "finished" and (not sweep or r["trial"] == best)]
-    returns = [row["return_per_capita"] for row in chosen if row["return_per_capita"] is not None]
     scores = [row["score"] for row in chosen if row["score"] is not None]
     by_key: Sequence[Mapping[str, Any]] = rows
     found = {
         **{key: sum(row[key] for row in by_key) for key in ADDITIVE_COUNTERS},
-        "return_per_capita": statistics.fmean(returns) if returns else None,
+        **_joint_return(chosen),
         "metric": sweep.metric if sweep else "return_per_capita",
         "score": uncertainty.estimate(scores) if scores else None,
         **({"goal": sweep.goal, "winner": best} if sweep else {}),
         "runs": list(rows),
     }
     return cast(SweepStatistics, found)
+
+
+def _joint_return(rows: Sequence[Row]) -> dict[str, float | None]:
+    """Return the final return of the runs that have one in their last lesson."""
+    rows = [row for row in rows if row["return_per_capita"] is not None and not row["lessons_left"]]
+    mean, error = mean_and_error([row["return_per_capita"] for row in rows])
+    return {
+        "return_per_capita": mean,
+        "return_standard_error": rows[0]["return_standard_error"] if len(rows) == 1 else error,
+        "return_episodes": sum(row["return_episodes"] or 0 for row in rows),
+    }
 
 
 def describe_sweep(run: RunFolder) -> list[str]:
@@ -121,6 +141,8 @@ def describe_sweep(run: RunFolder) -> list[str]:
     table = [["run", "env steps", str(metric), "end", "settings"]]
     for row in rows:
         shown = NO_EPISODE if row["score"] is None else figure(row["score"])
+        if row.get("lessons_left"):
+            shown = "not in the last lesson"
         settings = describe_params(row["settings"])
         table.append([row["folder"], f"{row['env_steps']:,}", shown, _end_of(row), settings])
     lines = columns(table if "winner" in summary else [cells[:-1] for cells in table])

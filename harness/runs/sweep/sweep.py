@@ -3,7 +3,8 @@
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError
@@ -60,10 +61,9 @@ class Sweep:
         self._final_rows: dict[SweepRun, summary.Row] = {}
         scheduler = spec.sweep.scheduler.name if spec.sweep and spec.sweep.scheduler else None
         self._population = pbt.Population(self._state) if scheduler == "pbt" else None
-        self._asha = Asha(spec) if scheduler == "asha" else None
+        self._asha = Asha(self._state) if scheduler == "asha" else None
         if self._asha:
-            firsts = (each for each in self._state.runs() if each.seed == spec.seed)
-            self._asha.replay(map(self._state.folder, firsts))
+            self._asha.replay(each for each in self._state.runs() if each.seed == spec.seed)
         self._state.save()
         self._summarise(None)
         self._announce()
@@ -224,17 +224,17 @@ class Sweep:
         elif outcome.status == "finished":
             self._context.display.say(f"{run.name}: {outcome.reason}.")
 
-    def _early_stop(self, run: SweepRun, metrics: MetricsLine) -> RunOutcome | None:
+    def _early_stop(
+        self, run: SweepRun, metrics: MetricsLine, final: Callable[[], Mapping[str, Any]]
+    ) -> RunOutcome | None:
         """Return the outcome with which the scheduler stops or pauses a run after an update."""
-        if not (self._asha or self._population):
-            return None
-        earlier = present_phase(self._state.folder(run))[1]
         if self._asha and run.seed == self._spec.seed:
-            return self._asha.early_stop(run.name, metrics, earlier)
+            return self._asha.early_stop(run, metrics, final)
         if self._asha:
             return self._with_first_seed(run)
-        if self._population and self._population.is_generation_over(earlier + metrics["env_steps"]):
-            return pbt.PAUSED
+        if self._population:
+            env_steps = present_phase(self._state.folder(run))[1] + metrics["env_steps"]
+            return pbt.PAUSED if self._population.is_generation_over(env_steps) else None
         return None
 
     def _with_first_seed(self, run: SweepRun) -> RunOutcome | None:

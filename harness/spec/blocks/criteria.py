@@ -26,7 +26,7 @@ SOCIAL = "social/"
 ELO = "elo"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
 POLICY_BUDGET = "policy_agent_steps"
-# Reported statistics are means over this many episodes.
+# The curves are means over this many episodes, and the final window has at least as many.
 RECENT_EPISODES = 20
 
 

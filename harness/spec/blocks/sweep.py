@@ -78,7 +78,7 @@ class SweepSpec(Section):
     # By default `random` if `trials` is given, and else `grid`.
     search: Annotated[Text, one_of("grid", "random", "optuna")] = "grid"
     trials: Annotated[Count, Field(gt=0, le=MAX_TRIALS)] | None = None
-    # Trials are ranked by this metric's mean over their last episodes.
+    # Trials are ranked by this metric's mean over their final windows.
     metric: Metric = "return_per_capita"
     policy: Text | None = None
     goal: Annotated[Text, one_of("max", "min")] = "max"

@@ -149,15 +149,17 @@ def _training_blocks(trainers: dict[str, Trainer]) -> dict[str, Any]:
         max(1, t.max_steps // t.keep_checkpoints) if t.even_checkpoints else t.checkpoint_interval
         for t in trainers.values()
     ]
+    checkpoints = {"every_agent_steps": min(intervals)}
+    # Those that the file asks for by step are all kept, unless it says how many.
+    given = {key for trainer in trainers.values() for key in trainer.model_fields_set}
+    if "keep_checkpoints" in given or "checkpoint_interval" not in given:
+        checkpoints["keep"] = max(trainer.keep_checkpoints for trainer in trainers.values())
     return {
         "policies": {"sharing": "by_role", "overrides": overrides},
         **top_level,
         "self_play": self_play,
         "stop": {"policy_agent_steps": budgets},
-        "checkpoints": {
-            "keep": max(trainer.keep_checkpoints for trainer in trainers.values()),
-            "every_agent_steps": min(intervals),
-        },
+        "checkpoints": checkpoints,
     }
 
 

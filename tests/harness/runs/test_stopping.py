@@ -38,8 +38,12 @@ def test_the_run_folder(train):
     written = summary(result.folder)
     assert (written["status"], written["seed"], written["agent_steps"]) == ("finished", 3, 500)
     assert written["packages"]["torch"] == metadata.version("torch")
-    last_twenty = [e["return_per_capita"] for e in lines(result.folder, "episodes.jsonl")[-20:]]
-    assert written["return_per_capita"] == pytest.approx(np.mean(last_twenty))
+    returns = [episode["return_per_capita"] for episode in lines(result.folder, "episodes.jsonl")]
+    assert lines(result.folder)[-1]["return_per_capita"] == pytest.approx(np.mean(returns[-20:]))
+    # The last two updates have too few episodes, so the final window has all three.
+    assert written["return_episodes"] == len(returns) == 24
+    assert written["return_per_capita"] == pytest.approx(np.mean(returns))
+    assert written["return_standard_error"] == pytest.approx(np.std(returns, ddof=1) / 24**0.5)
     timers = json.loads((result.folder / "timers.json").read_text())
     assert {"simulator", "acting", "reset"} < timers["children"]["sampling"]["children"].keys()
     repeated = train(spec=result.folder / "spec.yaml")
@@ -169,6 +173,19 @@ def test_a_crashed_simulator_is_replaced_and_only_its_episode_is_dropped(train, 
     assert {episode["length"] for episode in lines(result.folder, "episodes.jsonl")} == {10}
     assert_curves_are_whole(result.folder, [100, 200, 300])
     assert "the reactor melted" in (result.folder / "logs" / "driver.log").read_text()
+
+
+def test_on_a_full_disk_force_leaves_the_earlier_run_where_it_is(cli, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    command = ["train", "--exp", "quick.yaml", "--local", "--run-id", "a"]
+    assert cli(*command)[0] == 0
+    monkeypatch.setattr(os, "fsync", full)
+    status, _, errors = cli(*command, "--force")
+    assert (status, "the disk is full" in errors) == (2, True)
+    [run] = (tmp_path / "results" / "quick").iterdir()
+    assert (run.name, RunFolder(run).checkpoints.names()) == ("a", ["000000000300"])
 
 
 def test_a_full_disk_is_named_and_spares_the_last_checkpoint(train, tmp_path, monkeypatch):

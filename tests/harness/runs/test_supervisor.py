@@ -46,7 +46,7 @@ class FakeWriter:
     def checkpoint_is_due(self):
         return False
 
-    def checkpoint(self):
+    def checkpoint(self, is_final):
         self.saved = self.snapshot
 
     def end(self, outcome):

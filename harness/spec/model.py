@@ -43,8 +43,9 @@ class CheckpointsSpec(Section):
     every: PositiveDuration = 60.0
     every_env_steps: PositiveCount | None = None
     every_agent_steps: PositiveCount | None = None
-    # Each policy's best is kept as well. If the newest is damaged, resuming uses the one before.
-    keep: PositiveCount = 3
+    # So many of the latest, and as many of those written for a step count. Without it, three of
+    # the former and all of the latter. Each policy's best is kept as well.
+    keep: PositiveCount | None = None
 
 
 class ResourcesSpec(Section):

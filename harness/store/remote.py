@@ -7,23 +7,31 @@ run. In this module, a path names both a local copy and the stored object that i
 import atexit
 import contextlib
 import fnmatch
-import functools
 import os
 import shutil
 import tempfile
-import urllib.parse
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
+from harness.store import object_client, object_server
 from harness.store.storage import Storage, StorageError
 
 SCHEMES = ("s3", "gs")
 # Patterns for the files that a reader of a run does not need.
-BULK = ("checkpoints", "episodes.jsonl", "events.out.*", "guests", "inherited", "logs", "wandb")
+BULK = (
+    "checkpoints",
+    "episodes.jsonl",
+    "events.out.*",
+    "guests",
+    "inherited",
+    "logs",
+    "wandb",
+    "superseded",
+)
 # The files that tell whether a folder is a run, and its status.
 _OUTLINE = ("spec.yaml", "source.yaml", "summary.json")
 
@@ -130,34 +138,25 @@ def listing(folder: Path) -> list[Path]:
 
 def get(path: Path) -> bytes | None:
     """Return an object's content, or None if it does not exist."""
-    system, key = _address(path)
-    try:
-        with system.open_input_stream(key, compression=None) as file:
-            return bytes(file.read())
-    except FileNotFoundError:
-        return None
+    content: bytes | None = _call(object_server.get, path)
+    return content
 
 
 def put(path: Path, content: bytes) -> None:
     """Create or replace an object."""
-    system, key = _address(path)
-    with system.open_output_stream(key, compression=None) as file:
-        file.write(content)
+    _call(object_server.put, path, content)
 
 
 def delete(path: Path) -> None:
     """Delete an object, if it exists."""
-    system, key = _address(path)
-    with contextlib.suppress(FileNotFoundError):
-        system.delete_file(key)
+    _call(object_server.delete, path)
 
 
 def move(folder: Path, target: Path) -> None:
     """Move all the objects under a folder. Everything is copied before anything is deleted."""
     files = listing(folder)
     for path in files:
-        system, key = _address(path)
-        system.copy_file(key, _address(target / path.relative_to(folder))[1])
+        _call(object_server.copy, path, _key(target / path.relative_to(folder)))
     for path in files:
         delete(path)
         known.pop(path, None)
@@ -210,32 +209,18 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _entries(folder: Path, recursive: bool) -> list[tuple[Path, bool]]:
     """Return (path, whether it is a file) for everything in a stored folder."""
-    from pyarrow import fs
-
-    system, key = _address(folder)
-    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
-    names = [(entry.path.removeprefix(key).strip("/").split("/"), entry.is_file) for entry in found]
+    found = _call(object_server.entries, folder, recursive)
+    names = [
+        (key.removeprefix(_key(folder)).strip("/").split("/"), is_file) for key, is_file in found
+    ]
     # A key is any text, and must not lead out of the copy.
     return [(folder.joinpath(*parts), is_file) for parts, is_file in names if ".." not in parts]
 
 
-def _address(path: Path) -> tuple[Any, str]:
-    """Return pyarrow's file system for a path, and the path's bucket and key in it."""
-    scheme, _, key = str(url_of(path)).partition("://")
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    return _filesystem(scheme, key.partition("/")[0], endpoint), key
+def _key(path: Path) -> str:
+    """Return a path's bucket and its key in that."""
+    return str(url_of(path)).partition("://")[2]
 
 
-@functools.cache
-def _filesystem(scheme: str, bucket: str, endpoint: str | None) -> Any:
-    from pyarrow import fs
-
-    if scheme != "s3":
-        return fs.FileSystem.from_uri(f"{scheme}://{bucket}?retry_limit_seconds=30")[0]
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    options: dict[str, Any] = {"connect_timeout": 10, "request_timeout": 60}
-    if endpoint:
-        server = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
-        options |= {"endpoint_override": server.netloc, "scheme": server.scheme}
-    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-    return fs.S3FileSystem(region=region, **options)
+def _call(action: Callable[..., Any], path: Path, *arguments: Any) -> Any:
+    return object_client.call(action, str(url_of(path)), *arguments)

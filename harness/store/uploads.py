@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
 import uuid
@@ -15,6 +16,7 @@ from harness.store.storage import StorageError
 
 _LATEST = "latest.safetensors"
 _LEASE = ".writer"
+_SUPERSEDED = re.compile(r"/superseded/\d+/")
 _BEAT_SECONDS = 3.0
 _UPLOAD_SECONDS = 30.0
 _HURRIED_SECONDS = 5.0
@@ -25,20 +27,23 @@ _PAUSE_PER_UPLOAD = 10
 def upload(folder: Path, with_ray_logs: bool = True) -> None:
     """Upload a folder's changes, in an order that leaves a resumable run wherever it is cut off.
 
-    A manifest follows its files and the logs. The latest weights come next, and then summaries.
-    Old checkpoints are deleted last, and only if all newer ones arrived whole.
+    What a resume has set aside goes first, as the rest overwrites it in the store. A manifest
+    follows its files and the logs. The latest weights come next, and then summaries. Old
+    checkpoints are deleted last, and only if all newer ones arrived whole.
     """
     if not remote.url_of(folder):
         return
     files = _files(folder, with_ray_logs)
     # A folder may have gained files, which its manifest needs, while it was being listed.
-    files += [path for path in _files(folder, with_ray_logs) if not _upload_order(path)[0]]
+    files += [path for path in _files(folder, with_ray_logs) if _upload_order(path)[0] <= 0]
     changed = [path for path in dict.fromkeys(files) if _has_changed(path)]
     summaries = {path: _read(path) for path in changed if path.name == "summary.json"}
     incomplete: set[Path] = set()
     with remote.reaching(folder):
         for path in sorted(changed, key=_upload_order):
             read = summaries[path] if path in summaries else _read(path)
+            if read is None and _upload_order(path)[0] < 0:
+                return
             is_early = _upload_order(path)[0] > 1 and incomplete
             if read is None or is_early or (path.name == MANIFEST and path.parent in incomplete):
                 incomplete.add(path.parent)
@@ -177,6 +182,8 @@ def _files(folder: Path, with_ray_logs: bool) -> list[Path]:
 
 def _upload_order(path: Path) -> tuple[int, bool]:
     """Return a file's sort key. source.yaml goes first, as spec.yaml makes a folder a run."""
+    if _SUPERSEDED.search(path.as_posix()):
+        return -1, False
     is_policy = path.name == _LATEST and path.parents[1].name == "policies"
     rank = 2 if is_policy else {MANIFEST: 1, "summary.json": 3}.get(path.name, 0)
     return rank, path.name != "source.yaml"

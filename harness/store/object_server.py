@@ -1,0 +1,96 @@
+"""The process in which pyarrow talks to S3 and GCS. It runs as a script, until its input closes.
+
+Those clients call `getenv` from threads of their own, which crashes if another thread adds a
+variable at that moment. Imports and users' code add variables at any time, but none runs here.
+"""
+
+import contextlib
+import functools
+import os
+import pickle
+import signal
+import sys
+import threading
+import urllib.parse
+from typing import Any
+
+
+def get(system: Any, key: str) -> bytes | None:
+    """Return an object's content, or None if it does not exist."""
+    try:
+        with system.open_input_stream(key, compression=None) as file:
+            return bytes(file.read())
+    except FileNotFoundError:
+        return None
+
+
+def put(system: Any, key: str, content: bytes) -> None:
+    """Create or replace an object."""
+    with system.open_output_stream(key, compression=None) as file:
+        file.write(content)
+
+
+def delete(system: Any, key: str) -> None:
+    """Delete an object, if it exists."""
+    with contextlib.suppress(FileNotFoundError):
+        system.delete_file(key)
+
+
+def copy(system: Any, key: str, target: str) -> None:
+    """Copy an object."""
+    system.copy_file(key, target)
+
+
+def entries(system: Any, key: str, recursive: bool) -> list[tuple[str, bool]]:
+    """Return (key, whether it is a file) for everything in a folder."""
+    from pyarrow import fs
+
+    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+    return [(entry.path, entry.is_file) for entry in found]
+
+
+def main() -> None:
+    """Answer each pickled request in a thread, so that an upload does not hold up the lease."""
+    # Ray stops a job by signalling all its descendants, and the last upload comes after that.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    import pyarrow.fs  # noqa: F401 - whatever it sets must be set before there are threads
+
+    lock = threading.Lock()
+
+    def answer(number: int, action: str, scheme: str, key: str, *arguments: Any) -> None:
+        try:
+            system = _filesystem(scheme, key.partition("/")[0])
+            reply = number, globals()[action](system, key, *arguments), None
+        except Exception as error:
+            reply = number, None, str(error) or type(error).__name__
+        with lock, contextlib.suppress(OSError):
+            pickle.dump(reply, replies)
+            replies.flush()
+
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            threading.Thread(target=answer, args=pickle.load(sys.stdin.buffer)).start()
+    os._exit(0)  # Nobody waits for the requests that are still open.
+
+
+@functools.cache
+def _filesystem(scheme: str, bucket: str) -> Any:
+    from pyarrow import fs
+
+    if scheme != "s3":
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}?retry_limit_seconds=30")[0]
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    options: dict[str, Any] = {"connect_timeout": 10, "request_timeout": 60}
+    if endpoint:
+        server = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+        options |= {"endpoint_override": server.netloc, "scheme": server.scheme}
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(region=region, **options)
+
+
+if __name__ == "__main__":
+    main()

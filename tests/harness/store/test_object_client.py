@@ -1,0 +1,89 @@
+"""The process that talks to object storage, against a server that has no objects."""
+
+import http.server
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from harness.store import object_client, remote
+from tests.support.servers import program
+
+# Like libc's, but in other threads than the first it pauses once it has the table of variables.
+SLOW_GETENV = """
+#define _GNU_SOURCE
+#include <string.h>
+#include <unistd.h>
+
+char *getenv(const char *name) {
+    char **volatile table = environ;
+    size_t length = strlen(name);
+    if (gettid() != getpid()) usleep(2000);
+    for (char **entry = table; entry && *entry; entry++)
+        if (!strncmp(*entry, name, length) && (*entry)[length] == '=') return *entry + length + 1;
+    return NULL;
+}
+"""
+# Each new variable may make libc move that table.
+READS_WHILE_VARIABLES_ARE_ADDED = """
+import itertools, os, time
+from concurrent.futures import ThreadPoolExecutor
+from harness.store import remote
+
+path = remote.locate("s3://bucket/object")
+reads = ThreadPoolExecutor(1).submit(lambda: [remote.get(path) for _ in range(5)])
+for index in itertools.takewhile(lambda _: not reads.done(), itertools.count()):
+    os.environ[f"ADDED_{index}"] = "1"
+    time.sleep(0.0005)
+print(reads.result())
+"""
+
+
+class Empty(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(404)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def missing(monkeypatch):
+    """Return the path of an object that the server does not have."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Empty) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "made-up")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield remote.locate("s3://bucket/object")
+        server.shutdown()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It replaces a function of glibc.")
+def test_a_process_can_add_variables_while_it_uses_s3(missing, tmp_path):
+    library = tmp_path / "slow_getenv.so"
+    build = [program("cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(build, input=SLOW_GETENV, text=True, check=True)
+    # glibc then spoils the memory that it frees, so that reading an old table crashes.
+    env = {**os.environ, "LD_PRELOAD": str(library), "MALLOC_PERTURB_": "165"}
+    command = [sys.executable, "-c", READS_WHILE_VARIABLES_ARE_ADDED]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, str([None] * 5)), done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals.")
+def test_the_process_outlasts_a_stop_signal_and_is_replaced_if_it_dies(missing):
+    assert remote.get(missing) is None
+    first = object_client._server._process
+    first.send_signal(signal.SIGTERM)
+    assert remote.get(missing) is None
+    assert object_client._server._process is first
+    first.kill()
+    first.wait()
+    assert remote.get(missing) is None

@@ -86,7 +86,8 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("address", "play on the Ray cluster that this machine is in", metavar="auto|HOST:PORT")
     add("wandb", "add the scores and videos to the run in W&B", **SWITCH)
     add("exp", "the game of `random`, if no scenario names it", metavar="NAME|FILE")
-    add("results-dir", "where `random` has its results (default: results)", metavar="DIR")
+    homeless = "`random`, and a run that is read-only,"
+    add("results-dir", f"where {homeless} have their results (default: results)", metavar="DIR")
     flags = parser.parse(arguments)
     if flags.address and flags.num_workers == 0:
         raise InputError("--address needs workers. Leave out --local or --num-workers 0.")

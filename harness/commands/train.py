@@ -12,6 +12,7 @@ from harness.commands.train_flags import SPEC_FLAGS, WITHOUT_EFFECT, parse_flags
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.runs.setup.request import Request
+from harness.secrets import redact_command
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from harness.spec.mlagents.config import check_device
@@ -64,7 +65,7 @@ def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
         local=flags.local,
         as_test=flags.as_test,
         log_level=flags.logging,
-        command=shell_command(["python", "-m", "harness.train", *arguments]),
+        command=shell_command(["python", "-m", "harness.train", *redact_command(arguments)]),
     )
 
 

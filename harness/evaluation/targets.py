@@ -2,19 +2,20 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
+from envs.digests import GameIdentity
 from envs.meltingpot.bots.catalogue import NO_OP_BOT
-from envs.meltingpot.scenarios import Scenario, all_scenarios
+from envs.meltingpot.scenarios import Scenario
 from envs.references import extend_search_path
 from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError
 from harness.evaluation.tasks import PolicySet, for_playing
 from harness.metrics.scores import changes_game
-from harness.planning import planner, warm_start
+from harness.planning import exposure, planner, remembered, warm_start
 from harness.planning.checks.partners import script_problem
 from harness.planning.lessons import lessons_reached
 from harness.policy.description import PolicyDescription
@@ -28,6 +29,7 @@ from harness.spec.sources import Experiment
 from harness.spec.yaml_text import dotted
 from harness.store import remote, stored_code
 from harness.store.run_folder import RunFolder
+from harness.usercode import copies, files
 
 # These keys bear only on training, and may name code or runs that are not at hand.
 _TRAINING_ONLY = (
@@ -58,6 +60,14 @@ class EvalTarget:
     met: frozenset[str] = frozenset()
     # What to tell the user about it.
     warnings: Sequence[str] = ()
+    # The `id` of its run, if it has one.
+    run_id: str | None = None
+    # The user's files and the fork or build, as they are played.
+    code: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    game: GameIdentity | None = None
+    # How those differ from its training's: the names of files, and whether the game does.
+    changed_code: Sequence[str] = ()
+    is_other_game: bool = False
 
     def is_exploiter_of(self, scenario: Scenario) -> bool:
         """Return whether it was trained in this scenario, or beside one of its trained bots."""
@@ -87,7 +97,7 @@ def from_run(
     descriptions = warm_start.stored_policies(run)
     summary = run.summary()
     seconds = summary.get("seconds", 0) / max(1, summary.get("episodes", 0))
-    met = _met_in_training(run)
+    met = frozenset(exposure.met_by(run))
     targets = []
     checkpoints = [None] if weights in SAVED_WEIGHTS else _checkpoints(run, weights)
     for checkpoint in checkpoints:
@@ -97,7 +107,9 @@ def from_run(
         _check_fits(run, loaded)
         at = int(checkpoint) if checkpoint else None
         target = EvalTarget(label, run.path, loaded, phase, env_steps, seconds, at, met, edits)
-        targets.append(target)
+        code = copies.identity(files.files_of([phase.spec]))
+        game = remembered.game_of(policy_set.plan)
+        targets.append(dataclasses.replace(target, run_id=summary.get("id"), code=code, game=game))
     return targets
 
 
@@ -211,22 +223,6 @@ def _load(
     saved = run.checkpoints.load(weights).snapshot
     policies = {n: FrozenPolicy(descriptions[n], s.weights) for n, s in saved.policies.items()}
     return policies, dict.fromkeys(policies, saved.env_steps)
-
-
-def _met_in_training(run: RunFolder) -> frozenset[str]:
-    """Return the names of the scenarios and bots in a run's spec, and in its earlier phases'."""
-    phases = [each.path for each in RunFolder(run.path.parent).phases()]
-    met: set[str] = set()
-    earlier = phases[: phases.index(run.path)] if run.path in phases else []
-    for path in [*earlier, run.path]:
-        draft = sources.find(path).drafts[0]
-        if scenario := draft.get("env", "scenario"):
-            met |= {scenario, *all_scenarios()[scenario].bots}
-        guests = draft.get("population", "guests") or {}
-        met |= {
-            each["bot"] for each in guests.values() if isinstance(each, dict) and each.get("bot")
-        }
-    return frozenset(met)
 
 
 def _policy_set(

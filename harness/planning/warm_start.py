@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from envs.errors import suggest
 from harness.data.plan import Plan
 from harness.errors import InputError, RunError, refuse
+from harness.planning import exposure
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import InitSpec
@@ -158,6 +159,8 @@ class WarmStart:
         # About the policies that have been given their weights so far.
         self.warnings: list[str] = []
         self._old = stored_policies(run)
+        # The scenarios and bots that the weights have trained beside.
+        self.met = exposure.met_by(run)
         self._weights = {
             name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
         }

@@ -9,10 +9,12 @@ from harness.data.job import Job
 from harness.data.plan import Plan
 from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError, InputError
-from harness.metrics.records import SummaryHeader
+from harness.metrics.records import AttemptRecord, SummaryHeader
 from harness.metrics.run_state import RunState
+from harness.planning import exposure
 from harness.planning.describe import describe_plan
 from harness.planning.mlagents_start import MlAgentsStart
+from harness.planning.warm_start import WarmStart
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt, EarlyStopper
 from harness.runs.output.context import RunContext
@@ -22,10 +24,13 @@ from harness.runs.setup import preparing, resuming
 from harness.runs.setup.folder import ADDITIVE_COUNTERS, create_run
 from harness.runs.setup.preparing import PreparedPhase, PreparedRun
 from harness.spec import yaml_text
+from harness.spec.draft import Draft
 from harness.store import run_folder
 from harness.store.checkpoints import TrainingState
 from harness.store.run_folder import RunFolder
+from harness.usercode import copies, files
 
+_Origin = WarmStart | MlAgentsStart | None
 # What the summary of a run lists for each of its phases.
 _PHASE_COLUMNS = ("status", "stop_reason", "env_steps", "return_per_capita")
 
@@ -133,6 +138,8 @@ class PhaseSequence:
         outcome = start and resuming.already_met(plan, folder, start)
         unevaluated = resuming.unevaluated_line(plan, folder, start) if start and outcome else None
         if start and outcome and not unevaluated:
+            if phase.changes and earlier:
+                earlier = self._add_idle_attempt(phase, folder, start)
             if not resuming.has_final_files(plan, folder, start):
                 writer = RunWriter(folder, plan, start, earlier or [self._this_attempt])
                 writer.begin()
@@ -140,16 +147,51 @@ class PhaseSequence:
                 writer.end(outcome)
             self._skip_finished(plan, folder, outcome)
             return None
-        job = self._job(phase, plan, start)
+        origin = self._origin(phase, start)
+        job = self._job(plan, start, origin)
         if phase.checkpoint is not None:
             experience, notes = resuming.experience_for(plan, phase.checkpoint)
             job = dataclasses.replace(job, experience=experience, unevaluated=unevaluated)
             for note in notes:
                 self._logger.announce(note)
-        writer = RunWriter(folder, plan, start, [*earlier, self._this_attempt], job.experience)
+        record = self._record(phase, folder, start, origin)
+        writer = RunWriter(folder, plan, start, [*earlier, record], job.experience)
         attempt = Attempt(job, folder, writer, context, self._logger, self._early_stopper)
         context.tracker.follow(folder.path, plan.spec.wandb)
         return attempt
+
+    def _record(
+        self, phase: PreparedPhase, folder: RunFolder, start: TrainingState | None, origin: _Origin
+    ) -> AttemptRecord:
+        """Copy the user's code into the folder, and return the record of the phase's attempt."""
+        found = files.files_of([phase.plan.spec])
+        for line in copies.keep(folder, found):
+            self._logger.announce(line)
+        met = exposure.met_in(Draft(phase.plan.spec.to_data()))
+        if start is not None:
+            met |= exposure.met_by(folder) | exposure.met_by_donors(folder)
+        if isinstance(origin, WarmStart):
+            met |= origin.met
+        record = self._this_attempt.copy()
+        if folder is not self.run:  # Each phase is a run of its own.
+            record["id"] = f"{record['id']}-{phase.index + 1}"
+        record["env_steps"] = start.env_steps if start else 0
+        record["code"] = copies.identity(found)
+        record["game"] = phase.game
+        record["changes"] = phase.changes
+        record["met"] = sorted(met)
+        return record
+
+    def _add_idle_attempt(
+        self, phase: PreparedPhase, folder: RunFolder, start: TrainingState
+    ) -> list[AttemptRecord]:
+        """Record changes that are in spec.yaml now, though nothing is trained with them."""
+        summary = folder.summary()
+        as_before = {key: summary["attempts"][-1].get(key) for key in ("code", "game", "met")}
+        changed = {"env_steps": start.env_steps, "changes": phase.changes}
+        summary["attempts"].append({**self._this_attempt, **as_before, **changed})
+        folder.write_json(run_folder.SUMMARY, summary)
+        return list(summary["attempts"])
 
     def _skip_finished(self, plan: Plan, folder: RunFolder, outcome: RunOutcome) -> None:
         if len(self._pending) == 1:
@@ -161,7 +203,20 @@ class PhaseSequence:
         self._context.tracker.release(folder.path)
         self._end_phase(outcome)
 
-    def _job(self, phase: PreparedPhase, plan: Plan, start: TrainingState | None) -> Job:
+    def _origin(self, phase: PreparedPhase, start: TrainingState | None) -> _Origin:
+        """Return the policies that the phase starts from, if it needs any besides `start`."""
+        # Even a resumed Unity game may yet show a behaviour, which then needs the warm start.
+        if start is not None and not phase.plan.has_late_spaces:
+            return None
+        try:
+            return phase.warm_start or preparing.start_of(self.run, self._phases, phase.index)
+        except InputError as error:
+            if start is None:
+                raise
+            self._logger.warn(f"Behaviours that are yet to appear will start afresh. {error}")
+            return None
+
+    def _job(self, plan: Plan, start: TrainingState | None, warm_start: _Origin) -> Job:
         """Return the trainer's job, with the checkpoint or the warm start that it begins from."""
         job = Job(plan, local=self._request.local, log_level=self._request.log_level or "INFO")
         if start is not None:
@@ -171,16 +226,6 @@ class PhaseSequence:
                     "Set a new one to learn."
                 )
             job = dataclasses.replace(job, policies=start.policies, progress=start.progress)
-            if not plan.has_late_spaces:
-                return job
-        # Even a resumed Unity game may yet show a behaviour, which then needs the warm start.
-        try:
-            warm_start = phase.warm_start or preparing.start_of(self.run, self._phases, phase.index)
-        except InputError as error:
-            if start is None:
-                raise
-            self._logger.warn(f"Behaviours that are yet to appear will start afresh. {error}")
-            return job
         if isinstance(warm_start, MlAgentsStart):
             progress = job.progress or warm_start.progress()
             return dataclasses.replace(job, inherit=warm_start, progress=progress)

@@ -5,6 +5,7 @@ import datetime
 import json
 import platform
 import subprocess
+import uuid
 from importlib import metadata
 from pathlib import Path
 
@@ -21,14 +22,20 @@ _PACKAGES = (
 
 
 def describe_attempt(command: str) -> AttemptRecord:
-    """Return the record of an attempt that starts now."""
+    """Return the record of an attempt that starts now, without what depends on its phase."""
     return {
+        "id": uuid.uuid4().hex,
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
         "command": command,
         "commit": _harness_commit(),
         "working_commit": _commit_of(Path.cwd()),
         "packages": _versions(),
         "machine": f"{platform.system()} {platform.machine()}, {available_cores()} cores",
+        "env_steps": None,
+        "code": None,
+        "game": None,
+        "changes": None,
+        "met": None,
     }
 
 

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envs.digests import GameIdentity
+from harness import secrets
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
-from harness.planning import guests, planner, warm_start
+from harness.metrics.records import SpecChange
+from harness.planning import guests, planner, remembered, warm_start
 from harness.planning.checks import resources
 from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
 from harness.planning.warm_start import WarmStart
@@ -18,9 +21,11 @@ from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
 from harness.runs.setup.resume_spec import resolve_phases, stored_source
 from harness.spec import resolving, sources
+from harness.spec.draft import differences
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
+from harness.spec.yaml_text import dotted
 from harness.store import remote, run_folder, stored_code
 from harness.store.checkpoints import Checkpoint
 from harness.store.run_folder import RunFolder
@@ -39,6 +44,9 @@ class PreparedPhase:
     warm_start: WarmStart | MlAgentsStart | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The fork or build that it plays, and how its spec differs from its checkpoint's.
+    game: GameIdentity | None = None
+    changes: list[SpecChange] = field(default_factory=list)
 
     @property
     def name(self) -> str | None:
@@ -246,7 +254,7 @@ def _plan_phase(
         if not is_dry_run:
             raise InputError(problem)
         warnings.append(problem)
-    phase = PreparedPhase(index, resolved, plan, warnings=warnings)
+    phase = PreparedPhase(index, resolved, plan, warnings=warnings, game=remembered.game_of(plan))
     plan = guests.load_guests(resolved, plan, run and phase.folder_in(run))
     return dataclasses.replace(phase, plan=plan)
 
@@ -260,9 +268,17 @@ def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
         return dataclasses.replace(phase, notes=notes)
     plan = phase.plan.with_discovered_policies(checkpoint.snapshot.descriptions)
-    changes = spec_changes.check_against_checkpoint(phase.resolved, plan, folder, checkpoint)
-    notes = [f"Resuming from {checkpoint.path}.", *changes]
-    return dataclasses.replace(phase, plan=plan, checkpoint=checkpoint, notes=notes)
+    lines = spec_changes.check_against_checkpoint(phase.resolved, plan, folder, checkpoint)
+    notes = [f"Resuming from {checkpoint.path}.", *lines]
+    before = spec_changes.spec_of(checkpoint).to_data()
+    changes = [
+        {"key": dotted(path), "from": was, "to": now}
+        for path, was, now in differences(before, plan.spec.to_data())
+        if path[0] not in ("python_path", "init_from")  # These only say where files lie now.
+    ]
+    return dataclasses.replace(
+        phase, plan=plan, checkpoint=checkpoint, notes=notes, changes=secrets.redact(changes)
+    )
 
 
 def _with_warm_start(

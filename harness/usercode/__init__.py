@@ -1,0 +1,1 @@
+"""The code that runs name: which files it is, their copies, and whether it may run."""

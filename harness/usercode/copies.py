@@ -1,0 +1,74 @@
+"""`code/`: a run's copy of the user's files, with their earlier versions."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import secrets
+from harness.store.run_folder import RunFolder
+from harness.store.storage import Storage, retrying, writing
+from harness.usercode import files
+from harness.usercode.files import Digests, Files
+
+CODE = "code"
+# No module can have this name.
+EARLIER = "earlier-versions"
+_MOST_BYTES = 2**20
+
+
+def identity(found: Files) -> Digests:
+    """Return the record of these files. A new key in a file of credentials is no other code."""
+    return files.digests(
+        {n: p for n, p in found.items() if n.endswith(".py") or not secrets.is_credential_file(p)}
+    )
+
+
+def keep(run: RunFolder, found: Files) -> list[str]:
+    """Copy these files into the run, and return sentences on what was taken and what was not.
+
+    A file that has changed keeps its earlier text in `code/earlier-versions/<n>`.
+    """
+    store = run.storage.child(CODE)
+    earlier = store.child(EARLIER)
+    displaced = earlier.child(str(len(earlier.names()) + 1))
+    taken, secret, large = [], [], []
+    for name, path in found.items():
+        target = store.root / name
+        if secrets.is_credential_file(path):
+            secret.append(name)
+        elif path.stat().st_size > _MOST_BYTES:
+            large.append(name)
+        elif not files.is_file(target) or files.digest(target) != files.digest(path):
+            if files.is_file(target):
+                _copy(target, displaced, name)
+            _copy(path, store, name)
+            taken.append(name)
+    parts = [
+        (taken, f"Copied into the run's {CODE}/"),
+        (secret, "Not copied, as they hold credentials"),
+        (large, "Not copied, as they are larger than 1 MB"),
+    ]
+    return [f"{what}: {', '.join(names)}." for names, what in parts if names]
+
+
+def versions(run: RunFolder, name: str) -> Iterator[Path]:
+    """Yield the run's copies of a file, the newest first."""
+    store = run.storage.child(CODE)
+    numbers = sorted(filter(str.isdecimal, store.child(EARLIER).names()), key=int, reverse=True)
+    folders = [store.root, *(store.root / EARLIER / number for number in numbers)]
+    return filter(files.is_file, (folder.absolute() / name for folder in folders))
+
+
+def _copy(source: Path, folder: Storage, name: str) -> None:
+    """Copy a file atomically. At no moment can more people read the copy than the file."""
+    target = folder.root / name
+    partial = target.with_name(f".{target.name}.partial")
+    mode = stat.S_IMODE(source.stat().st_mode) & 0o666
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)
+        mode |= stat.S_IWUSR if os.name == "nt" else 0  # Windows replaces no read-only file.
+        with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            file.write(source.read_bytes())
+        retrying(Path.replace, partial, target)

@@ -1,17 +1,55 @@
 """Importing the user's code, which a spec names as `module:name`."""
 
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from envs.errors import EnvSetupError, describe_exception, suggest
 
+# What the name of a folder begins with that holds only a stored run's own modules.
+SERVED_PREFIX = "harness-served-"
+
+_added: list[str] = []
+_restrictions: list[Callable[[str], bool]] = []
+
 
 def extend_search_path(folders: Iterable[str]) -> None:
-    """Make the user's modules importable. They come last, so that they cannot hide a library."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    """Make the user's modules importable. They come last, so that they cannot hide a library.
+
+    A stored run's own come first, as they must hide the user's edits and have no library's name.
+    """
+    for folder in searchable(folders):
+        if folder not in sys.path:
+            _added.append(folder)
+            sys.path.insert(0 if _is_served(folder) else len(sys.path), folder)
+
+
+def added_folders() -> list[str]:
+    """Return the folders that `extend_search_path` has added."""
+    return list(_added)
+
+
+def searchable(folders: Iterable[str]) -> list[str]:
+    """Return those of the folders that may go on the search path."""
+    return [each for each in folders if all(allows(each) for allows in _restrictions)]
+
+
+@contextlib.contextmanager
+def restricted(allows: Callable[[str], bool]) -> Iterator[None]:
+    """Within the block, add no folder to the search path that this function does not allow."""
+    _restrictions.append(allows)
+    try:
+        yield
+    finally:
+        _restrictions.remove(allows)
+
+
+def _is_served(folder: str) -> bool:
+    return Path(folder).name.startswith(SERVED_PREFIX)
 
 
 def resolve(reference: str) -> Any:

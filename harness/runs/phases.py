@@ -21,7 +21,7 @@ from harness.runs.output.context import RunContext
 from harness.runs.output.report import write_report
 from harness.runs.output.writer import RunWriter, summary_header
 from harness.runs.setup import preparing, resuming
-from harness.runs.setup.folder import ADDITIVE_COUNTERS, create_run
+from harness.runs.setup.folder import ADDITIVE_COUNTERS, NO_RETURN, create_run
 from harness.runs.setup.preparing import PreparedPhase, PreparedRun
 from harness.spec import yaml_text
 from harness.spec.draft import Draft
@@ -32,7 +32,7 @@ from harness.usercode import copies, files
 
 _Origin = WarmStart | MlAgentsStart | None
 # What the summary of a run lists for each of its phases.
-_PHASE_COLUMNS = ("status", "stop_reason", "env_steps", "return_per_capita")
+_PHASE_COLUMNS = ("status", "stop_reason", "env_steps", *NO_RETURN)
 
 
 class PhaseSequence:
@@ -124,7 +124,7 @@ class PhaseSequence:
         """Return the phase's attempt. If it meets a stop criterion already, end it instead."""
         earlier = folder.summary().get("attempts", [])
         context = self._context
-        start = phase.checkpoint.snapshot if phase.checkpoint else None
+        start = phase.checkpoint and resuming.state_to_resume(phase.plan, phase.checkpoint)
         plan = dataclasses.replace(
             phase.plan,
             # A run that has kept no step plays the episodes of its first attempt.
@@ -255,10 +255,11 @@ class PhaseSequence:
         folders = self.run.phases()
         summaries = [folder.summary() for folder in folders]
         totals = {key: sum(each.get(key, 0) for each in summaries) for key in ADDITIVE_COUNTERS}
+        last = summaries[-1] if summaries else {}
         summary = {
             **self._header(outcome),
             **totals,
-            "return_per_capita": summaries[-1].get("return_per_capita") if summaries else None,
+            **{key: last.get(key, unset) for key, unset in NO_RETURN.items()},
             "phases": [
                 {"folder": folder.path.name, **{key: each.get(key) for key in _PHASE_COLUMNS}}
                 for folder, each in zip(folders, summaries, strict=True)

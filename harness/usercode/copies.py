@@ -2,14 +2,16 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness import secrets
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage, retrying, writing
 from harness.usercode import files
 from harness.usercode.files import Digests, Files
+from harness.usercode.naming import inner_runs
 
 CODE = "code"
 # No module can have this name.
@@ -52,12 +54,49 @@ def keep(run: RunFolder, found: Files) -> list[str]:
     return [f"{what}: {', '.join(names)}." for names, what in parts if names]
 
 
+def last_attempt(run: RunFolder) -> dict[str, Any]:
+    """Return the record of the last attempt of a run, or of any of its phases, seeds or trials."""
+    lasts = (each.summary().get("attempts", [])[-1:] for each in _holders(run))
+    return max((each for last in lasts for each in last), key=_started, default={})
+
+
+def recorded(run: RunFolder) -> Digests | None:
+    """Return the files that a run was last trained with, or None if it does not say."""
+    lasts = [each for inner in _holders(run) for each in inner.summary().get("attempts", [])[-1:]]
+    records = [each.get("code") for each in sorted(lasts, key=_started)]
+    known = [record for record in records if isinstance(record, dict)]
+    return {name: each for record in known for name, each in record.items()} if known else None
+
+
+def record_of(run: RunFolder, wanted: Sequence[str]) -> Digests:
+    """Return `recorded`. Without a record, the copy of the `wanted` files stands for one."""
+    if (record := recorded(run)) is not None:
+        return record
+    return identity(files.gather(wanted, lambda name: newest(run, name)))
+
+
+def newest(run: RunFolder, name: str) -> Path | None:
+    """Return the run's copy of a file, unless that would stand in for a library."""
+    found = next(versions(run, name), None)
+    return None if found and name.endswith(".py") and files.library_root(name) else found
+
+
 def versions(run: RunFolder, name: str) -> Iterator[Path]:
-    """Yield the run's copies of a file, the newest first."""
-    store = run.storage.child(CODE)
-    numbers = sorted(filter(str.isdecimal, store.child(EARLIER).names()), key=int, reverse=True)
-    folders = [store.root, *(store.root / EARLIER / number for number in numbers)]
-    return filter(files.is_file, (folder.absolute() / name for folder in folders))
+    """Yield the copies of a file in a run and in its phases, seeds or trials, the newest first."""
+    for holder in reversed(_holders(run)):
+        store = holder.storage.child(CODE)
+        numbers = sorted(filter(str.isdecimal, store.child(EARLIER).names()), key=int, reverse=True)
+        folders = [store.root, *(store.root / EARLIER / number for number in numbers)]
+        yield from filter(files.is_file, (folder.absolute() / name for folder in folders))
+
+
+def _holders(run: RunFolder) -> list[RunFolder]:
+    return [run, *inner_runs(run)]
+
+
+def _started(attempt: Mapping[str, Any]) -> tuple[str, bool]:
+    """Return an attempt's sort key. Of the summary of all phases and a phase's, that is later."""
+    return str(attempt.get("started")), attempt.get("code") is not None
 
 
 def _copy(source: Path, folder: Storage, name: str) -> None:

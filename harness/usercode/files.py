@@ -5,13 +5,16 @@ import hashlib
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from envs import references
+from harness.spec.draft import Draft
 from harness.spec.model import Spec
-from harness.spec.section import is_reference
+from harness.spec.sources import Source
 from harness.usercode import reading
+from harness.usercode.naming import Named
 
 # Files by their path below the folder that they are imported from, such as `games/maze.py`.
 Files = dict[str, Path]
@@ -19,29 +22,24 @@ Files = dict[str, Path]
 Digests = dict[str, str]
 
 
-def files_of(specs: Iterable[Spec]) -> Files:
+def files_of(specs: Iterable[Spec], also: Iterable[str] = ()) -> Files:
     """Return the modules that these specs name, and all of the user's that those import or read.
 
-    Installed libraries, our own packages and Melting Pot are left out. Credentials are not.
+    `also` are more references. Installed libraries, our own packages and Melting Pot are left
+    out. Files of credentials are not.
     """
     found: Files = {}
     for spec in specs:
-        data = spec.to_data()
-        named = [*spec.references(), *texts_in(data.get("sweep"))]
-        find = on_search_path([*spec.python_path, os.curdir])
-        found |= gather(wanted_by([*named, *texts_in(data["env"].get("args"))]), find)
+        named = Named().add_source(Source([Draft(spec.to_data())]))
+        find = on_search_path([*references.searchable(spec.python_path), os.curdir])
+        found |= gather(wanted_by([*named.references, *also], named.texts), find)
     return found
 
 
-def wanted_by(texts: Iterable[str]) -> list[str]:
-    """Return the relative paths that these references and names of data files may stand for."""
-    names = []
-    for text in texts:
-        if is_reference(text):
-            names += reading.module_files(text.partition(":")[0])
-        elif name := reading.data_file(text):
-            names.append(name)
-    return names
+def wanted_by(named: Iterable[str], texts: Iterable[str]) -> list[str]:
+    """Return the relative paths that these references and arguments may stand for."""
+    modules = (file for each in named for file in reading.module_files(each.partition(":")[0]))
+    return [*modules, *filter(None, map(reading.data_file, texts))]
 
 
 def gather(names: Iterable[str], find: Callable[[str], Path | None]) -> Files:
@@ -74,6 +72,16 @@ def on_search_path(folders: Sequence[str]) -> Callable[[str], Path | None]:
     def find(name: str) -> Path | None:
         places = roots_of(top_module(name)) if name.endswith(".py") else users
         return next(filter(is_file, (root / name for root in places)), None)
+
+    return find
+
+
+def in_folders(folders: Sequence[str]) -> Callable[[str], Path | None]:
+    """Return what finds a file in these folders, unless it would stand in for a library."""
+
+    def find(name: str) -> Path | None:
+        found = next(filter(is_file, (Path(folder, name) for folder in folders)), None)
+        return None if found and name.endswith(".py") and library_root(name) else found
 
     return find
 
@@ -115,15 +123,6 @@ def digests(files: Mapping[str, Path]) -> Digests:
 def is_file(path: Path) -> bool:
     """Return whether there is a file that can be read."""
     return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 - Path's can raise
-
-
-def texts_in(data: object) -> Iterator[str]:
-    """Yield every text among the values of nested mappings and lists."""
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for each in data.values() if isinstance(data, dict) else data:
-            yield from texts_in(each)
 
 
 def _holds_libraries(root: Path) -> bool:

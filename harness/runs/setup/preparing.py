@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envs.digests import GameIdentity
-from harness import secrets
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.records import SpecChange
@@ -21,7 +20,6 @@ from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
 from harness.runs.setup.resume_spec import resolve_phases, stored_source
 from harness.spec import resolving, sources
-from harness.spec.draft import differences
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
@@ -271,13 +269,13 @@ def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
     lines = spec_changes.check_against_checkpoint(phase.resolved, plan, folder, checkpoint)
     notes = [f"Resuming from {checkpoint.path}.", *lines]
     before = spec_changes.spec_of(checkpoint).to_data()
-    changes = [
+    changes: list[SpecChange] = [
         {"key": dotted(path), "from": was, "to": now}
-        for path, was, now in differences(before, plan.spec.to_data())
+        for path, was, now in spec_changes.changes_between(before, plan.spec.to_data())
         if path[0] not in ("python_path", "init_from")  # These only say where files lie now.
     ]
     return dataclasses.replace(
-        phase, plan=plan, checkpoint=checkpoint, notes=notes, changes=secrets.redact(changes)
+        phase, plan=plan, checkpoint=checkpoint, notes=notes, changes=changes
     )
 
 

@@ -70,6 +70,9 @@ class RunResult:
     report: Path | None = None
     # In object storage. `folder` is then a copy that lasts as long as the program.
     url: str | None = None
+    # The error of `return_per_capita`, and the number of episodes that it is the mean of.
+    return_standard_error: float | None = None
+    return_episodes: int | None = None
 
 
 def read_result(run: RunFolder) -> RunResult:
@@ -93,4 +96,6 @@ def read_result(run: RunFolder) -> RunResult:
         runs=tuple(map(read_result, run.members())),
         report=run.path / REPORT if run.storage.exists(REPORT) else None,
         url=remote.url_of(run.path),
+        return_standard_error=summary.get("return_standard_error"),
+        return_episodes=summary.get("return_episodes"),
     )

@@ -33,7 +33,7 @@ def check_begun_phases(before: Sequence[Phase], after: Sequence[Phase], current:
     """
     problems = []
     for index, (old, new) in enumerate(zip(before, after, strict=False)):
-        for path, was, now in _changes(old.spec.to_data(), new.spec.to_data()):
+        for path, was, now in changes_between(old.spec.to_data(), new.spec.to_data()):
             if path[0] == "init_from" or _alters_sweep(path, old.spec, new.spec):
                 problems.append(_cannot_change(new, path, was, now))
             elif index < current and path[0] not in ("python_path", "wandb", "report"):
@@ -48,7 +48,7 @@ def check_against_checkpoint(
     old = spec_of(checkpoint)
     free = _FREE + [f"env.{key}" for key in kind_of(old.env).changeable_keys()]
     notes, problems = [], []
-    for path, was, now in _changes(old.to_data(), plan.spec.to_data()):
+    for path, was, now in changes_between(old.to_data(), plan.spec.to_data()):
         if _is_within(path, _FIXED) and not _is_within(path, free):
             problems.append(_cannot_change(phase, path, was, now))
         elif path[0] not in ("python_path", "init_from", "description"):
@@ -69,7 +69,7 @@ def check_against_checkpoint(
     return notes
 
 
-def _changes(old: Any, new: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
+def changes_between(old: Any, new: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
     """Yield the `differences` with keys hidden. A key that is renewed or moved changes nothing."""
     for path, was, now in differences(old, new):
         name = path[-1]
@@ -99,7 +99,7 @@ def _override_problems(phase: Phase, old: Spec, new: Spec, policy: str) -> Itera
     if was != now:
         yield _cannot_change(phase, (*prefix, "algorithm", "name"), was, now)
     before, after = (spec.network_for(policy).model_dump() for spec in (old, new))
-    for path, was, now in _changes(before, after):
+    for path, was, now in changes_between(before, after):
         if path != ("sequence_length",):
             yield _cannot_change(phase, (*prefix, "network", *path), was, now)
 

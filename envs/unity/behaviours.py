@@ -100,12 +100,11 @@ class Behaviour:
         With `legacy`, also fill the field that players before protocol 1.3 read.
         """
         continuous = self._column(actions, "continuous", self.continuous, "<f4")
-        discrete = self._column(actions, "discrete", len(self.branches), "<i4")
-        if not np.isfinite(continuous).all() or (
-            self.branches and ((discrete < 0) | (discrete >= self.branches)).any()
-        ):
+        discrete = self._column(actions, "discrete", len(self.branches), "<f8")
+        is_choice = (discrete >= 0) & (discrete < self.branches) & (discrete == discrete.round())
+        if not (np.isfinite(continuous).all() and is_choice.all()):
             raise self._invalid_action()
-        for row, chosen in zip(continuous, discrete.tolist(), strict=True):
+        for row, chosen in zip(continuous, discrete.astype(int).tolist(), strict=True):
             action = into.add(continuous=row.tobytes(), discrete=chosen)
             if legacy:
                 action.legacy = row.tobytes() + np.array(chosen, "<f4").tobytes()

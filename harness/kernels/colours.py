@@ -42,6 +42,8 @@ def first_sightings(images: np.ndarray, sequences: np.ndarray) -> tuple[np.ndarr
     """
     pixels = np.require(images.reshape(len(images), -1, images.shape[-1]), None, ["C", "W"])
     sequences = np.array(sequences, np.int64)
+    if sequences.shape != (len(images),):
+        raise ValueError(f"{len(images)} images cannot have the sequences {sequences.shape}.")
     room = len(images)
     while True:
         out = np.empty((room, 2), np.int64)

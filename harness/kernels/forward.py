@@ -29,6 +29,8 @@ class KernelForward:
             self._mlp = self._packed.mlp(self.with_values or self._state_size > 0)
         seen = self._packed.observations(inputs, inputs.get(RNN_STATE))
         count = len(seen.pixels)
+        if seen.memories.shape != (count, self._state_size):
+            raise ValueError(f"Each of {count} rows needs a memory of {self._state_size} numbers.")
         if count > len(self._rows):
             self._rows = np.arange(count)
             self._scratch = np.empty(count * self._packed.columns, np.float32)

@@ -44,6 +44,12 @@ class PackedNetwork:
         self._numbers = [part.name for part in parts if part.kind != "pixels"]
         earlier = itertools.takewhile(lambda part: part.kind != "pixels", parts)
         self._pixel_start = sum(part.size for part in earlier)
+        # The numbers in one row of each input.
+        self._widths = {part.name: part.size for part in [*parts, *filter(None, [self._mask])]}
+        if network.description.network.agent_id:
+            self._widths[AGENT_INDEX] = 1
+        if network.prev_action_size:
+            self._widths[PREVIOUS_ACTION] = len(network.codec.branches) + network.codec.continuous
 
     def mlp(self, with_critic: bool = True) -> Mlp:
         """Return a copy of the network as it is now. Without the critic, its values are void."""
@@ -63,6 +69,7 @@ class PackedNetwork:
     ) -> Observations:
         """Return inputs [rows, ...] and any `memories` [sequences, ...] in the kernels' form."""
         rows = len(next(iter(inputs.values())))
+        self._check_widths(inputs, rows, memories)
         pixels = (
             inputs[self._pixels].reshape(rows, -1)
             if self._pixels
@@ -81,6 +88,22 @@ class PackedNetwork:
             self._previous_actions(inputs, rows),
             np.require(joined[:, :0] if memories is None else memories, np.float32, ["C", "W"]),
         )
+
+    def _check_widths(
+        self, inputs: Mapping[str, np.ndarray], rows: int, memories: np.ndarray | None
+    ) -> None:
+        """Raise `ValueError` for an array that would lead the kernels outside their arrays."""
+        for name, width in self._widths.items():
+            if (values := inputs[name]).size != rows * width:
+                raise ValueError(
+                    f"The network takes {width} numbers of {name} in each of {rows} rows, but was "
+                    f"given an array of the shape {values.shape}."
+                )
+        if memories is not None and memories.shape[1:] != (self._state_size,):
+            raise ValueError(
+                f"The network has a memory of {self._state_size} numbers, but was given an array "
+                f"of the shape {memories.shape}."
+            )
 
     def _previous_actions(self, inputs: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
         """Return [rows, prev_action_size], with one-hot branches. The index −1 gives zeros."""

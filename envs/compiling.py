@@ -115,7 +115,9 @@ def _files_of(function: Callable[..., Any]) -> list[Path]:
 
 @functools.cache
 def _source_hash(package: Path) -> str:
-    digest = hashlib.sha256(numba.__version__.encode())
+    # Numba's own key leaves out NUMBA_BOUNDSCHECK and NUMBA_OPT, which change the machine code.
+    settings = numba.__version__, bool(numba.config.BOUNDSCHECK), numba.config.OPT
+    digest = hashlib.sha256(repr(settings).encode())
     for path in [Path(__file__), *sorted(package.rglob("*.py"))]:
         digest.update(path.read_bytes())
     return f"{package.name}-{digest.hexdigest()[:16]}"

@@ -1,21 +1,17 @@
 """The components in a substrate's settings: which there are, and changing their arguments."""
 
 import fnmatch
+import math
+import numbers
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envs.errors import EnvSetupError, suggest
+from envs.meltingpot.declarations import Declaration, Declarations
 
-_CONSTRUCTOR = re.compile(r"^function (\w+):__init__\(.*?^end", re.MULTILINE | re.DOTALL)
-_ARGUMENT = re.compile(r"\{\s*['\"](\w+)['\"]\s*,\s*(args\.[^\n]*)")
-# A value of each type that a Lua constructor can declare, by a pattern in that declaration.
-_DECLARED = {
-    r"booleanType|default\((true|false)\)": False,
-    r"numberType|positive|\.g[et]\(|default\(-?[\d.]+\)": 0.0,
-    r"stringType|default\(['\"]": "",
-}
+# Settings reach Lua as text, which it converts wherever it can.
+_READ_AS_ANOTHER_TYPE = re.compile(r"true|false|\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _TYPE_NAMES = {
     bool: "true or false",
     float: "a number",
@@ -46,23 +42,16 @@ def objects_in(simulation: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "scene", simulation["scene"]
 
 
-def declared_arguments(lua_files: Iterable[Path]) -> dict[str, dict[str, Any]]:
-    """Return the arguments of each component's constructor, with a value of their type or None."""
-    declared: dict[str, dict[str, Any]] = {}
-    for path in lua_files:
-        for constructor in _CONSTRUCTOR.finditer(path.read_text(encoding="utf-8")):
-            arguments = {
-                name: next((v for p, v in _DECLARED.items() if re.search(p, checks)), None)
-                for name, checks in _ARGUMENT.findall(constructor[0])
-            }
-            declared.setdefault(constructor[1], arguments)
-    return declared
+def arguments_of(component: str, simulation: Mapping[str, Any]) -> list[Any]:
+    """Return the arguments of every use of a component."""
+    uses = components_in(simulation)
+    return [each.get("kwargs", {}) for each in uses if each["component"] == component]
 
 
 def change_components(
     simulation: Mapping[str, Any],
     changes: Mapping[str, Mapping[str, Any]],
-    declared: Mapping[str, Mapping[str, Any]],
+    declared: Declarations,
 ) -> None:
     """Give components other arguments, in place. A key is `Component` or `object/Component`."""
     objects = list(objects_in(simulation))
@@ -77,7 +66,8 @@ def change_components(
             names = {each["component"] for each in present}
             where = f"'{pattern}'" if pattern else "this game"
             raise EnvSetupError(f"components: {where} has no '{name}'. {suggest(name, names)}")
-        known = dict(declared.get(name, {}))
+        own = declared.get(name, {})
+        known = {argument: each.example for argument, each in own.items()}
         for each in chosen:
             known |= each.get("kwargs", {})
         known.pop("name", None)
@@ -87,8 +77,18 @@ def change_components(
                     f"components: {name} has no argument '{argument}'. {suggest(argument, known)}"
                 )
             _check_type(f"{key}.{argument}", value, known[argument])
+            if value in ([], (), {}) and not own.get(argument, Declaration()).can_be_empty:
+                raise EnvSetupError(f"components: {key}.{argument} cannot be empty.")
             for each in chosen:
-                each.setdefault("kwargs", {})[argument] = value
+                given = each.setdefault("kwargs", {})
+                is_view = (name, argument) == ("Avatar", "view")
+                given[argument] = _changed_view(given["view"], value) if is_view else value
+
+
+def _changed_view(view: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    for key in changes.keys() - view.keys():
+        raise EnvSetupError(f"components: Avatar.view has no '{key}'. {suggest(key, view)}")
+    return {**view, **changes}
 
 
 def plain_copy(settings: Any) -> Any:
@@ -103,18 +103,29 @@ def plain_copy(settings: Any) -> Any:
 def _type_of(value: Any) -> type | None:
     if isinstance(value, bool | str):
         return type(value)
-    if isinstance(value, int | float):
+    if isinstance(value, numbers.Real):
         return float
     return list if isinstance(value, list | tuple) else dict if hasattr(value, "items") else None
 
 
 def _check_type(key: str, value: Any, example: Any) -> None:
-    expected = _type_of(example)
-    if expected not in (None, _type_of(value)):
+    """Refuse a value whose type, or that of a part of it, is not the `example`'s."""
+    expected, found = _type_of(example), _type_of(value)
+    if expected not in (None, found):
         raise EnvSetupError(
             f"components: {key} must be {_TYPE_NAMES[expected]}, not {value!r}."
             + (f" It is now {list(example)}."[:120] if expected is list else "")
         )
-    if expected is list and len({_type_of(each) for each in example}) == 1:
+    if found is None or (found is float and not math.isfinite(value)):
+        raise EnvSetupError(f"components: {key} cannot be {value!r}. Give it a finite value.")
+    if found is str and _READ_AS_ANOTHER_TYPE.fullmatch(value):
+        raise EnvSetupError(f"components: Lua would not read {value!r} as text, for {key}.")
+    if found is list:
+        is_uniform = expected is list and len({_type_of(each) for each in example}) == 1
         for member in value:
-            _check_type(f"each member of {key}", member, example[0])
+            _check_type(f"each member of {key}", member, example[0] if is_uniform else None)
+    elif found is dict:
+        for name, member in value.items():
+            if not isinstance(name, str):
+                raise EnvSetupError(f"components: the keys of {key} must be text, not {name!r}.")
+            _check_type(f"{key}.{name}", member, example.get(name) if expected else None)

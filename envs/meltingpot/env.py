@@ -1,5 +1,6 @@
 """A Melting Pot substrate as an RLlib `MultiAgentEnv`."""
 
+import contextlib
 import dataclasses
 import secrets
 from collections.abc import Mapping
@@ -42,8 +43,8 @@ class MeltingPotEnv(MultiAgentEnv):
 
     substrate: its name.
     roles: one for each player. By default the substrate's standard ones.
-    observations: the names to observe. By default all that scenarios permit.
-    downsample: one pixel for each 8×8 sprite. On by default.
+    observations: the names to observe. By default all that the game gives a player.
+    downsample: one pixel for each cell. On by default.
     deterministic: the same seed and actions repeat an episode frame for frame. On by default.
     engine: "compiled", "lua", or by default "auto", which is compiled where that is the same game.
     players, map, max_length, components, disabled_actions, config: changes to the game.
@@ -162,12 +163,16 @@ class MeltingPotEnv(MultiAgentEnv):
 
     def _checked_actions(self, action_dict: Mapping[str, Any]) -> list[int]:
         try:
-            actions = [int(action_dict[agent]) for agent in self.agents]
+            given = [action_dict[agent] for agent in self.agents]
         except KeyError as missing:
             raise ValueError(f"Every player acts on every step, but {missing} did not.") from None
-        if min(actions) < 0 or max(actions) >= self._action_count:
-            raise ValueError(f"Actions run from 0 to {self._action_count - 1}, not {actions}.")
-        return actions
+        with contextlib.suppress(OverflowError, TypeError, ValueError):
+            actions = list(map(int, given))
+            if actions == given and min(actions) >= 0 and max(actions) < self._action_count:
+                return actions
+        raise ValueError(
+            f"Actions run from 0 to {self._action_count - 1}, in whole numbers, not {given}."
+        )
 
     def _observe(self) -> AgentDict:
         start = perf_counter()

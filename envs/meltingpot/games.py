@@ -69,8 +69,21 @@ class SubstrateGames(Games):
     def _observe(self, name: str, games: slice) -> np.ndarray:
         """Return one of the engine's observations as a new array [games, players, ...]."""
 
+    def _check_actions(self, actions: np.ndarray) -> None:
+        """Refuse an array that NumPy would silently broadcast or round into the games' actions."""
+        games, players = self.rewards.shape
+        if (
+            actions.shape[1:] != (players,)
+            or len(actions) > games
+            or actions.dtype.kind not in "iu"
+        ):
+            raise ValueError(
+                f"Actions must be whole numbers for up to {games} games of {players} players, "
+                f"not {actions.dtype} of the shape {actions.shape}."
+            )
+
     def _small_world(self, game: int) -> np.ndarray:
-        return downsample(self.world_view(game)[None])[0]
+        return downsample(self.world_view(game)[None], self.substrate.sprite_size)[0]
 
     def _observation(self, name: str, games: slice) -> np.ndarray:
         if name != "COLLECTIVE_REWARD":

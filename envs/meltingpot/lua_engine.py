@@ -37,15 +37,21 @@ class LuaEpisode:
             "harness.levelFolder": str(substrate.level_folder),
             "harness.deterministic": "on" if deterministic else "off",
             "harness.shortcuts": "on" if has_shortcuts else "off",
+            "harness.guard": "off" if substrate.is_standard else "on",
             "harness.jit": "on" if self.compiles else "off",
         }
-        self._lab = dmlab2d.Lab2d(str(Path(str(dmlab2d.__file__)).parents[1]), settings)
-        # The official environment starts its episode with this draw from the seed.
-        self._lab.start(0, seed=np.random.RandomState(seed).randint(0, 2**31))
+        try:
+            self._lab = dmlab2d.Lab2d(str(Path(str(dmlab2d.__file__)).parents[1]), settings)
+            # The official environment starts its episode with this draw from the seed.
+            self._lab.start(0, seed=np.random.RandomState(seed).randint(0, 2**31))
+        except (RuntimeError, ValueError) as error:
+            raise substrate.start_error(error) from error
         self._running = dmlab2d.RUNNING
         self._substrate = substrate
         self._count = len(substrate.agents)
         self._action_bytes = self._engine_actions()
+        if not substrate.is_standard:
+            self._check_observations()
         # Each returns one observation as [players, ...]. Nothing else is rendered.
         self.readers = {name: self._reader(name) for name in substrate.observation_space}
 
@@ -53,7 +59,10 @@ class LuaEpisode:
         """Play one action for each player, and return whether the episode goes on."""
         slots = b"".join([codes[actions[player]] for player, codes in self._action_bytes])
         self._lab.act_discrete(np.frombuffer(slots, np.int32))
-        status, _ = self._lab.advance()
+        try:
+            status, _ = self._lab.advance()
+        except (RuntimeError, ValueError) as error:
+            raise self._substrate.start_error(error) from error
         return bool(status == self._running)
 
     def rewards(self) -> list[float]:
@@ -83,6 +92,20 @@ class LuaEpisode:
             for player in players
         ]
 
+    def _check_observations(self) -> None:
+        """Raise `EnvSetupError` unless the level gives each player what the spaces promise."""
+        substrate, offered = self._substrate, set(self._lab.observation_names())
+        for name in substrate.observation_space.keys() - {"COLLECTIVE_REWARD"}:
+            promised = substrate.shape_of(name)
+            for key in (f"{player + 1}.{name}" for player in range(self._count)):
+                if key not in offered:
+                    raise substrate.build_error(f"no component gives the observation {key}")
+                shape = np.shape(self._lab.observation(key))
+                if (shape or (1,)) != (promised or (1,)):
+                    raise substrate.build_error(
+                        f"{name} has the shape {shape}, but its timestep_spec says {promised}"
+                    )
+
     def _reader(self, name: str) -> Callable[[], np.ndarray]:
         # None of these refers to `self`, so the Lua state is freed as soon as the engine is.
         read = self._lab.observation
@@ -94,7 +117,8 @@ class LuaEpisode:
         if name == "RGB" and self._substrate.downsample:
             if "ALL.SMALL_RGB" in offered:
                 return lambda: read("ALL.SMALL_RGB")
-            return lambda: pixels.downsample(np.array([read(key) for key in player_keys]))
+            side = self._substrate.sprite_size
+            return lambda: pixels.downsample(np.array([read(key) for key in player_keys]), side)
         if (stacked := f"ALL.{name}") in offered:
             return lambda: read(stacked).astype(space.dtype).reshape(shape)
         return lambda: np.array([read(key) for key in player_keys], space.dtype).reshape(shape)
@@ -154,6 +178,7 @@ class LuaGames(SubstrateGames):
             self._read_frame(game)
 
     def advance(self, actions: np.ndarray) -> None:
+        self._check_actions(actions)
         for game, row in enumerate(actions.tolist()):
             if row[0] == WAIT:
                 continue
@@ -174,7 +199,7 @@ class LuaGames(SubstrateGames):
 
     def player_boxes(self, game: int) -> dict[int, tuple[int, int, int]]:
         cells = self.episodes[game].read("ALL.POSITION").tolist()
-        side = pixels.SPRITE
+        side = self.substrate.sprite_size
         return {player: (x * side, y * side, side) for player, (x, y) in enumerate(cells) if x >= 0}
 
     def official_values(self, name: str, games: np.ndarray, players: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from envs.errors import EnvSetupError
-from envs.meltingpot.components import components_in
+from envs.meltingpot.components import arguments_of
 
 _INTERVALS = "resultIndicatorColorIntervals"
 _ROWS, _COLUMNS = "matrix", "columnPlayerMatrix"
+_CHANGE_REWARDS = ("rewardMultiplier", "zeroInitialInventory", "disallowUnreadyInteractions")
 _COLOURS = 5
 # A reward is a weighted mean of payoffs, which rounding can push just past them.
 _MARGIN = 1e-6
@@ -24,19 +25,21 @@ def fit_payoffs(
     `simulation` is `stock` after the `changes`. Melting Pot crashes on a reward with no colour.
     """
     changed = {argument for arguments in changes.values() for argument in arguments}
-    games = _arguments_of("TheMatrix", simulation)
-    if not games or not changed & {_ROWS, _COLUMNS, _INTERVALS, "rewardMultiplier"}:
+    games = arguments_of("TheMatrix", simulation)
+    if not games or not changed & {_ROWS, _COLUMNS, _INTERVALS, *_CHANGE_REWARDS}:
         return
     (game,) = games
-    size = max(each["resourceClass"] for each in _arguments_of("Resource", simulation))
-    (before,) = _arguments_of("TheMatrix", stock)
+    zappers = arguments_of("GameInteractionZapper", simulation)
+    size = zappers[0]["numResources"]
+    (before,) = arguments_of("TheMatrix", stock)
     was_symmetric = np.array_equal(np.transpose(before[_ROWS]), before.get(_COLUMNS, ()))
     if was_symmetric and _COLUMNS not in changed:
         game[_COLUMNS] = _square(_ROWS, game[_ROWS], size).T.tolist()
     payoffs = [_square(name, game[name], size) for name in (_ROWS, _COLUMNS) if name in game]
-    zappers = _arguments_of("GameInteractionZapper", simulation)
     rewards = np.multiply.outer([each.get("rewardMultiplier", 1) for each in zappers], payoffs)
     low, high = float(rewards.min()), float(rewards.max())
+    if game.get("zeroInitialInventory") and not game.get("disallowUnreadyInteractions"):
+        low, high = min(low, 0), max(high, 0)  # An empty inventory earns nothing.
     # With one of each resource in an inventory, the highest payoff is never reached.
     reaches_high = game.get("zeroInitialInventory") or low == high
     if _covers(game[_INTERVALS], low, high + _MARGIN if reaches_high else high):
@@ -50,15 +53,11 @@ def fit_payoffs(
     game[_INTERVALS] = list(itertools.pairwise(edges))
 
 
-def _arguments_of(component: str, simulation: Mapping[str, Any]) -> list[Any]:
-    return [each["kwargs"] for each in components_in(simulation) if each["component"] == component]
-
-
 def _square(name: str, rows: Any, size: int) -> np.ndarray:
     if len(rows) != size or any(len(row) != size for row in rows) or not np.isfinite(rows).all():
         raise EnvSetupError(
             f"components: TheMatrix.{name} must be {size} rows of {size} finite numbers, "
-            f"as the game has {size} resources."
+            f"as GameInteractionZapper.numResources is {size}."
         )
     return np.array(rows, float)
 

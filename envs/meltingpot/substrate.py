@@ -1,5 +1,6 @@
 """One substrate with its players' roles: spaces, events and the engine's settings."""
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -10,24 +11,30 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception, suggest
-from envs.meltingpot import events, imports, pixels
+from envs.meltingpot import events, imports, shortcuts
+from envs.meltingpot import observations as seen
+from envs.meltingpot.checks.placed import UnplayableError
+from envs.meltingpot.checks.settings import check_settings
 from envs.meltingpot.components import (
     change_components,
     components_in,
-    declared_arguments,
     plain_copy,
 )
-from envs.meltingpot.names import PERMITTED_OBSERVATIONS, SUBSTRATES
+from envs.meltingpot.declarations import Declarations, read_declarations
+from envs.meltingpot.names import SUBSTRATES
 from envs.meltingpot.payoffs import fit_payoffs
 from envs.meltingpot.variant import Variant, checked_map
 from envs.references import resolve
 from envs.seeding import borrowed_global_random
 
 MAX_PLAYERS = 100
+# So many of the maps that a config draws at random are checked.
+_CHECKED_DRAWS = 4
+# What stands before the message in a line of Lua's: labels, colours, and a file's folders.
+_LUA_PREFIX = re.compile(r"^Failed to \w+:|\x1b\[[\d;]*m|ERROR:|\S*/(?=\w+\.lua:)")
 _CONFIG_KEYS = (
     *("action_set", "individual_observation_names", "global_observation_names"),
     *("timestep_spec", "valid_roles", "default_player_roles"),
@@ -56,7 +63,6 @@ class Substrate:
         self.downsample = downsample
         self.roles = self._checked_roles(roles)
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
-        self.observation_space = self._observation_space(observations)
         self.action_set = variant.action_set(self._config.action_set)
         # The names of the individual observations, and of the global ones.
         self.official_names: tuple[Sequence[str], Sequence[str]] = (
@@ -73,6 +79,20 @@ class Substrate:
         self._settings = self._changed(self._settings)
         self._flat_settings: dict[str, str] | None = None
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
+        is_users = variant.config is not None
+        names = seen.chosen_names(self.name, self.official_names[0], observations, is_users)
+        self._check(names)
+        # The side of a cell in pixels.
+        self.sprite_size = seen.sprite_size(self._settings, self.level_folder)
+        specs = self._config.timestep_spec.observation
+        self._shapes = seen.official_shapes(specs, self._settings["simulation"], self.sprite_size)
+        scale = self.sprite_size if downsample else 1
+        self.observation_space = gym.spaces.Dict(
+            {
+                each: seen.space_of(each, self.shape_of(each), specs.get(each), scale)
+                for each in names
+            }
+        )
 
     @functools.cached_property
     def event_names(self) -> tuple[str, ...]:
@@ -84,6 +104,17 @@ class Substrate:
     def is_stock_level(self) -> bool:
         """Whether its Lua code is Melting Pot's own."""
         return self.level_folder.resolve().is_relative_to((self.root / "meltingpot").resolve())
+
+    @property
+    def has_stock_rules(self) -> bool:
+        """Whether its Lua code is Melting Pot's own, as that was published."""
+        return self.is_stock_level and shortcuts.is_unchanged(self.root)
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is one of the published games, with its standard roles."""
+        is_usual = self.roles == tuple(self._config.default_player_roles)
+        return is_usual and self.variant == Variant() and self.has_stock_rules
 
     @functools.cached_property
     def state_shape(self) -> tuple[int, int, int]:
@@ -99,8 +130,8 @@ class Substrate:
         return {**placed, **self._settings["simulation"].get("charPrefabMap", {})}
 
     def shape_of(self, observation: str) -> tuple[int, ...]:
-        """Return the shape that an observation has in the official substrate."""
-        return tuple(self._config.timestep_spec.observation[observation].shape)
+        """Return the shape that an observation has in the engine, with a view at its full size."""
+        return self._shapes.get(observation, ())
 
     def settings(self, seed: int) -> Mapping[str, Any]:
         """Return the level's map, objects and limits for an episode, as Melting Pot builds them."""
@@ -160,30 +191,17 @@ class Substrate:
                 raise EnvSetupError(f"{self.name} has no role '{role}'. {suggest(role, valid)}")
         return tuple(roles)
 
-    def _observation_space(self, wanted: Sequence[str] | None) -> gym.spaces.Dict:
-        specs = self._config.timestep_spec.observation
-        offered = {"COLLECTIVE_REWARD", *self._config.individual_observation_names}
-        permitted = [name for name in PERMITTED_OBSERVATIONS if name in offered]
-        spaces: dict[str, gym.Space] = {}
-        names = permitted if wanted is None else wanted
-        for name in names:
-            if name not in permitted:
-                raise EnvSetupError(
-                    f"{self.name} has no observation '{name}' that a policy may see. "
-                    + suggest(name, permitted)
+    def _check(self, observations: Sequence[str]) -> None:
+        """Raise `EnvSetupError` for settings that either engine would fail on, sooner or later."""
+        controls = {name for action in self.action_set for name in action if action[name]}
+        seeds = range(1, _CHECKED_DRAWS) if self.is_random and not self.is_standard else ()
+        for settings in [self._settings, *map(self.settings, seeds)]:
+            try:
+                check_settings(
+                    settings, self.declarations, controls, observations, self.has_stock_rules
                 )
-            if name == "RGB":
-                scale = pixels.SPRITE if self.downsample else 1
-                height, width, _ = specs[name].shape
-                spaces[name] = gym.spaces.Box(
-                    0, 255, (height // scale, width // scale, 3), np.uint8
-                )
-            else:
-                shape = specs[name].shape if name in specs else ()
-                spaces[name] = gym.spaces.Box(-np.inf, np.inf, shape or (1,), np.float32)
-        if not spaces:
-            raise EnvSetupError(f"observations is empty. Choose from: {', '.join(permitted)}.")
-        return gym.spaces.Dict(spaces)
+            except UnplayableError as error:
+                raise self.build_error(str(error)) from None
 
     def _draw_settings(self, seed: int) -> tuple[Mapping[str, Any], bool]:
         """Return the level's settings, and whether they depend on the seed."""
@@ -193,6 +211,10 @@ class Substrate:
             try:
                 settings = self._build(roles=self.roles, config=self._config)
             except (AssertionError, LookupError, ValueError) as error:
+                if isinstance(error, IndexError) and (most := self._most_players()):
+                    raise EnvSetupError(
+                        f"{self.name} can have at most {most} players, not {len(self.roles)}."
+                    ) from None
                 raise self.build_error(str(error) or type(error).__name__) from None
             return settings, random.getstate() != seeded_state
 
@@ -214,30 +236,42 @@ class Substrate:
         simulation["map"] = self._map or simulation["map"]
         changed["maxEpisodeLengthFrames"] = variant.max_length or changed["maxEpisodeLengthFrames"]
         if variant.components:
-            change_components(simulation, variant.components, self._declared_arguments)
+            change_components(simulation, variant.components, self.declarations)
             fit_payoffs(simulation, settings["simulation"], variant.components)
         return dict(changed)
 
-    @functools.cached_property
-    def _declared_arguments(self) -> dict[str, dict[str, Any]]:
-        return declared_arguments(self._lua_files())
+    @property
+    def declarations(self) -> Declarations:
+        """What its Lua source says of each component's arguments."""
+        return read_declarations(tuple(self._lua_files()))
+
+    def _most_players(self) -> int | None:
+        """Return how many players the config has colours and the like for, if that is fewer."""
+        for count in range(len(self.roles) - 1, 0, -1):
+            with contextlib.suppress(AssertionError, LookupError, ValueError):
+                self._build(roles=Variant(players=count).roles(self.roles), config=self._config)
+                return count
+        return None
 
     def build_error(self, cause: str) -> EnvSetupError:
-        """Return the error for roles or changes with which the level cannot be built."""
+        """Return the error for roles or changes with which the level cannot be played."""
         if self.variant.changes_settings or self.variant.config:
             return EnvSetupError(
                 f"{self.name} cannot be played like this, with {len(self.roles)} players: "
-                f"{cause.rstrip('.!')}. Check its changes and the map's spawn points."
+                f"{cause.rstrip('.!')}."
             )
+        standard = list(self._config.default_player_roles)
         return EnvSetupError(
-            f"{self.name} cannot be built with these {len(self.roles)} roles: {cause.rstrip('.')}. "
-            f"Its standard roles are {list(self._config.default_player_roles)}."
+            f"{self.name} cannot be built with these {len(self.roles)} roles: "
+            f"{cause.rstrip('.!')}. Its standard roles are {standard}."
         )
 
     def start_error(self, error: Exception) -> EnvSetupError:
         """Return `build_error` for what an engine has raised, without Lua's traceback."""
-        lines = [line for line in str(error).splitlines() if line.strip() != "Failed to start:"]
-        return self.build_error((lines or [repr(error)])[0].rpartition(": ")[2])
+        if isinstance(error, EnvSetupError):
+            return error
+        lines = (_LUA_PREFIX.sub("", line).strip() for line in str(error).splitlines())
+        return self.build_error(next(filter(None, lines), repr(error)))
 
     def _flatten(self, settings: Mapping[str, Any]) -> dict[str, str]:
         imports.import_dmlab2d()

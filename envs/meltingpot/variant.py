@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from envs.errors import EnvSetupError, suggest
@@ -20,6 +21,11 @@ class Variant:
     disabled_actions: Sequence[str] | None = ()
     # A module with `get_config` and `build`, in place of the substrate's own.
     config: str | None = None
+
+    def __post_init__(self) -> None:
+        length = self.max_length
+        if length is not None and not (isinstance(length, Integral) and 0 < int(length) < 2**31):
+            raise EnvSetupError(f"max_length must be a whole number above 0, not {length!r}.")
 
     @property
     def changes_settings(self) -> bool:

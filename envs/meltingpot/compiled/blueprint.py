@@ -16,11 +16,13 @@ from envs.meltingpot.compiled.config import (
     Updater,
     Vocabulary,
     check_limit,
+    check_one_each,
 )
 from envs.meltingpot.compiled.event_log import EVENT_TYPES
 from envs.meltingpot.compiled.key_order import key_rank
 from envs.meltingpot.compiled.layout import Layout
 from envs.meltingpot.compiled.rng import BINOMIAL_LIMIT
+from envs.meltingpot.compiled.room import check_room
 from envs.meltingpot.compiled.sprites import INVISIBLE
 from envs.meltingpot.compiled.views import Renderer
 from envs.meltingpot.compiled.world import NONE
@@ -70,6 +72,7 @@ class Blueprint:
             for name, look in layout.prefabs[n].sprites.items()
         }
         self._updaters = self._shared_updaters()
+        check_room(settings, layout, level)
 
         self.tables = np.zeros((), level.world["level"])
         self.tables["player_count"] = len(self._avatars)
@@ -116,8 +119,13 @@ class Blueprint:
         check_limit(len(layout.prefabs), limits.MAX_PREFABS, "kinds of object")
         check_limit(sum(len(each.states) for each in layout.prefabs), limits.MAX_STATES, "states")
         check_limit(len(self._avatars), limits.MAX_PLAYERS, "players")
-        if [each.player for each in self._avatars] != list(range(self._vocabulary.player_count)):
-            raise NotCompilableError("it does not have one avatar for each player")
+        players = self._vocabulary.player_count
+        check_one_each((each.player for each in self._avatars), players, "avatar for each player")
+        for component in self._level.components:
+            having = [(each.settings.get(component), count) for each, count in layout.counted]
+            component.check_placed(
+                [own for own, count in having if own is not None for _ in range(count)], players
+            )
 
     def _shared_updaters(self) -> dict[str, Updater]:
         """Return one use of each updater, by its name. All its uses must agree."""
@@ -139,11 +147,10 @@ class Blueprint:
         return shared
 
     def _write_updaters(self) -> None:
-        placed = Counter(each[0] for each in self._layout.placements)
         sizes = Counter[str]()
-        for number, prefab in enumerate(self._layout.prefabs):
+        for prefab, count in self._layout.counted:
             for group in {g for state in prefab.states.values() for g in state.get("groups", ())}:
-                sizes[group] += placed[number]
+                sizes[group] += count
         for index, updater in enumerate(self._updaters.values()):
             rarer = min(updater.probability, 1 - updater.probability)
             if sizes[updater.group] * rarer >= BINOMIAL_LIMIT:
@@ -161,6 +168,9 @@ class Blueprint:
         self, action_set: Sequence[Mapping[str, int]], world_swaps: Mapping[str, str]
     ) -> None:
         check_limit(len(action_set), limits.MAX_ACTIONS, "actions")
+        if any(not 0 <= action.get("move", 0) <= 4 for action in action_set):
+            raise NotCompilableError("one of its actions moves in no direction")
+        self.tables["action_count"] = len(action_set)
         controls = self._vocabulary.controls
         for index, action in enumerate(action_set):
             self.tables["actions"][index, : len(controls)] = [action.get(c, 0) for c in controls]

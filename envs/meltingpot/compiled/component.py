@@ -1,14 +1,22 @@
 """How a level's rules are declared: as components, named like those in Melting Pot's configs."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from envs.compiling import compiled
-from envs.meltingpot.compiled.world import FLAG, INDEX, NUMBER, Fields, record, world_type
+from envs.meltingpot.compiled.world import (
+    FLAG,
+    INDEX,
+    MAX_EVENTS,
+    NUMBER,
+    Fields,
+    record,
+    world_type,
+)
 
 Rule = Callable[..., Any]
 REQUIRED: Any = object()
@@ -67,6 +75,10 @@ class Component:
         return None
 
     @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        """Raise `NotCompilableError` unless it can play with one object for each of `placed`."""
+
+    @classmethod
     def field_name(cls) -> str:
         """Return the field of a prefab that holds its settings, such as `apple_grow`."""
         return re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower()
@@ -87,7 +99,7 @@ class Level:
 
     Where an object has several with an `update`, its config must list them in the same order.
     `top_layers` are drawn above all beams. If a rule follows Lua's order of some `keys` of a table,
-    it finds their indices in `world.key_order`.
+    it finds their indices in `world.key_order`. One frame has room for `max_events`.
     """
 
     _by_world: ClassVar[dict[tuple[str, ...], "Level"]] = {}
@@ -97,10 +109,12 @@ class Level:
         components: Iterable[type[Component]],
         top_layers: Sequence[str] = (),
         keys: Sequence[str] = (),
+        max_events: int = MAX_EVENTS,
     ) -> None:
         self.components = list(components)
         self.top_layers = top_layers
         self.keys = keys
+        self.max_events = max_events
         self.rules = [(each, rule) for each in self.components for rule in each.rules()]
         settings = {each.field_name(): _settings_type(each) for each in self.components}
         self.world = world_type(
@@ -109,6 +123,7 @@ class Level:
             self._merged("player_fields"),
             self._merged("state_fields"),
             settings,
+            max_events,
         )
         self._by_world[_component_fields(self.world)] = self
 

@@ -14,6 +14,7 @@ BASE_LAYERS = (
     *("logic", "alternateLogic", "background", "lowerPhysical", "upperPhysical"),
     *("overlay", "superOverlay"),
 )
+_MAX_WHOLE = 30_000
 
 
 class NotCompilableError(Exception):
@@ -33,10 +34,16 @@ class Numbering(dict[str, int]):
         return self.setdefault(name, len(self))
 
 
-def check_limit(count: int, limit: int, what: str) -> None:
+def check_limit(count: float, limit: int, what: str) -> None:
     """Raise `NotCompilableError` if a game has more of something than there is room for."""
     if count > limit:
         raise NotCompilableError(f"it has more than {limit} {what}")
+
+
+def check_one_each(numbers: Iterable[int], count: int, what: str) -> None:
+    """Raise `NotCompilableError` unless each number below `count` is there once."""
+    if sorted(numbers) != list(range(count)):
+        raise NotCompilableError(f"it does not have one {what}")
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Prefab:
     sprites: dict[str, Facings] = field(default_factory=dict)
     # The layers that each component adds for its beams.
     beam_layers: dict[str, list[str]] = field(default_factory=dict)
+    # The length and radius of each beam that it can fire.
+    reaches: list[tuple[int, int]] = field(default_factory=list)
     # A bit for each hit.
     blocks: int = 0
     # Only an avatar has these. `observations` names a field of its player for each.
@@ -148,8 +157,11 @@ class ComponentConfig:
             raise NotCompilableError(f"its component {self._name} lacks the action {name}")
         return self.vocabulary.controls[name]
 
-    def add_beam(self, hit: str, layer: str, sprite: str, look: Facings) -> int:
-        """Declare a beam, and return the number of its hit."""
+    def add_beam(
+        self, hit: str, layer: str, sprite: str, look: Facings, is_touch: bool = False
+    ) -> int:
+        """Declare a beam, and return the number of its hit. A touch reaches only the next cell."""
+        self.prefab.reaches.append((1, 0) if is_touch else (self["beamLength"], self["beamRadius"]))
         self.vocabulary.beams[hit] = layer, sprite
         self.prefab.sprites[sprite] = look
         self.prefab.beam_layers.setdefault(self._name, []).append(layer)
@@ -180,6 +192,8 @@ class ComponentConfig:
             for name in states:
                 config = self.prefab.states[name]
                 config["groups"] = [*config.get("groups", ()), group]
+        check_limit(abs(start_frame), 2**31 - 1, "frames of delay")
+        start_frame = int(start_frame)  # The Lua engine drops a fraction.
         is_unordered = (is_unordered or rule is None) and probability >= 1
         self.prefab.updaters.append(
             Updater(rule, priority, group, states, probability, start_frame, is_unordered, argument)
@@ -189,6 +203,9 @@ class ComponentConfig:
         value = self.get(argument.key, argument.default)
         if argument.kind == "name":
             return self.name(value)
-        if argument.kind == "whole" and value != int(value):
-            raise NotCompilableError(f"its component {self._name} has a fraction as {argument.key}")
+        if argument.kind == "whole" and (value != int(value) or abs(value) > _MAX_WHOLE):
+            raise NotCompilableError(
+                f"its component {self._name} has a fraction or more than {_MAX_WHOLE} as "
+                f"{argument.key}"
+            )
         return value - 1 if argument.kind == "player" else value

@@ -109,6 +109,8 @@ def _begin_step(world: World, actions: np.ndarray) -> None:
     """Take the players' actions, and call each piece's `update`, in the order of creation."""
     world.steps += 1
     for index, action in enumerate(actions):
+        if not 0 <= action < world.level.action_count:
+            raise ValueError("An action is outside the action space.")
         player = world.players[index]
         player.reward = 0
         for control in range(MAX_CONTROLS):

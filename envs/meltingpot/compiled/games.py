@@ -15,6 +15,7 @@ from envs.meltingpot.compiled.views import Renderer
 from envs.meltingpot.compiled.world import NONE
 from envs.meltingpot.events import Event
 from envs.meltingpot.games import SubstrateGames, env_seed
+from envs.meltingpot.observations import view_cells
 from envs.meltingpot.pixels import SPRITE
 from envs.meltingpot.substrate import Substrate
 
@@ -36,9 +37,8 @@ class CompiledGames(SubstrateGames):
         individual, shared = substrate.official_names
         for name in {*individual, *shared} - {"RGB", _WORLD_VIEW, *blueprint.observations}:
             raise NotCompilableError(f"it has the observation {name}, which is not compiled")
-        view = blueprint.view
-        self._view_shape = view["forward"] + view["backward"] + 1, view["left"] + view["right"] + 1
-        self._view_place = view["forward"], view["left"]
+        self._view_shape = view_cells(blueprint.view)
+        self._view_place = int(blueprint.view["forward"]), int(blueprint.view["left"])
         self._blueprints = [blueprint] * count
         self._worlds = np.zeros(count, self._level.world)
         self._worlds["level"] = blueprint.tables
@@ -60,10 +60,15 @@ class CompiledGames(SubstrateGames):
         self.steps = self._worlds["steps"]
         # A field has room for the largest shape that its observation can have.
         self._values = {
-            name: variables[field][:, :, *map(slice, substrate.shape_of(name))]
+            name: variables[field][
+                :, :, *map(slice, substrate.shape_of(name)[: variables[field].ndim - 2])
+            ]
             for name, field in blueprint.observations.items()
             if name in individual
         }
+        for name, values in self._values.items():
+            if (values.shape[2:] or (1,)) != (substrate.shape_of(name) or (1,)):
+                raise NotCompilableError(f"its observation {name} has another shape")
 
     def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
         self._actions[:] = WAIT
@@ -81,6 +86,7 @@ class CompiledGames(SubstrateGames):
         self._play(self._worlds, self._actions, self._seeds)
 
     def advance(self, actions: np.ndarray) -> None:
+        self._check_actions(actions)
         self._actions[: len(actions)] = actions
         self._actions[len(actions) :] = WAIT
         self._play(self._worlds, self._actions, self._seeds)

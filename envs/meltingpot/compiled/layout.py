@@ -1,5 +1,6 @@
 """Reads a substrate's objects and map into prefabs, and the list of where they are placed."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -38,6 +39,9 @@ class Layout:
         rows = simulation["map"].strip("\n").split("\n")
         self.width, self.height = max(map(len, rows)), len(rows)
         self._add_map(rows)
+        counts = Counter(each[0] for each in self.placements)
+        # Each prefab, with the most pieces that can be made from it.
+        self.counted = [(prefab, counts[number]) for number, prefab in enumerate(self.prefabs)]
 
     def _add_object(self, game_object: Mapping[str, Any], lua_id: str) -> None:
         components = game_object["components"]

@@ -37,6 +37,18 @@ def append(entries: Any, value: int) -> None:
 
 
 @compiled
+def at_least(value: float, floor: float) -> float:
+    """Return Lua's `math.max`, which gives the floor for a value such as 0/0. Python's does not."""
+    return value if value > floor else floor
+
+
+@compiled
+def at_most(value: float, ceiling: float) -> float:
+    """Return Lua's `math.min`, which gives the ceiling for a value such as 0/0."""
+    return value if value < ceiling else ceiling
+
+
+@compiled
 def cell_at(world: World, x: int, y: int) -> int:
     """Return the number of the cell at a position, or NONE if that is off the map."""
     screen = world.screen

@@ -44,10 +44,10 @@ MAX_ACTIONS = 32
 MAX_CONTROLS = 8
 MAX_EVENT_TYPES = 16
 MAX_EVENT_VALUES = 15
-# These are for one frame. They are far above what a game reaches, and going past one is an error.
-MAX_REQUESTS = 4096
+# These are for one frame. `room` holds the most that a game can reach against them.
+MAX_REQUESTS = 16384
 MAX_BEAM_CELLS = 2048
-MAX_EVENTS = 256
+MAX_EVENTS = 1024
 
 
 def record(*parts: Fields) -> np.dtype:
@@ -137,12 +137,12 @@ SPAWN = record(indices("group"), {"faces_anywhere": FLAG})
 
 
 def world_type(
-    world: Fields, piece: Fields, player: Fields, state: Fields, prefab: Fields
+    world: Fields, piece: Fields, player: Fields, state: Fields, prefab: Fields, max_events: int
 ) -> np.dtype:
     """Return the type of a world whose level's components add these fields."""
     # What a substrate's config says. It stays the same throughout an episode.
     level = record(
-        indices("player_count", "piece_layers"),
+        indices("player_count", "action_count", "piece_layers"),
         {
             "max_steps": np.int64,
             # Bits for the components that have these hooks.
@@ -175,7 +175,7 @@ def world_type(
         "scene": record(world),
         "rng": RNG,
         "players": (record(PLAYER, player), MAX_PLAYERS),
-        "events": list_of(EVENT, MAX_EVENTS),
+        "events": list_of(EVENT, max_events),
         "requests": list_of(REQUEST, MAX_REQUESTS),
         "beams": list_of(record(indices("cell", "layer", "sprite")), MAX_BEAM_CELLS),
         "groups": (list_of(INDEX, MAX_GROUP_SIZE), MAX_GROUPS),

@@ -28,6 +28,7 @@ function api:init(settings)
   collectgarbage('stop')
   local folder = take(settings, 'levelFolder')
   local compiles, isQuick = take(settings, 'jit') == 'on', take(settings, 'shortcuts') == 'on'
+  local isGuarded = take(settings, 'guard') == 'on'
   if not compiles then jit.off() end
   local plainPairs = pairs
   if take(settings, 'deterministic') == 'on' then
@@ -44,7 +45,7 @@ function api:init(settings)
     require 'quick_build'(plainPairs)
     require 'quick_dispatch'()
     nextFrame = require 'quick_states'()
-    smallViews = compiles and require 'small_views'() or nil
+    smallViews = compiles and tonumber(settings.spriteSize) == 8 and require 'small_views'() or nil
   end
   withoutDebugStrings(level.init)(self, settings)
 
@@ -60,6 +61,7 @@ function api:init(settings)
     return continues, reward
   end
   require 'all_players'(self, smallViews)
+  if isGuarded then require 'guard'(self) end
 end
 
 return api

@@ -9,6 +9,7 @@ import harness
 from envs.errors import EnvSetupError
 from envs.meltingpot import MeltingPotEnv, shortcuts
 from envs.meltingpot.components import change_components, plain_copy
+from envs.meltingpot.declarations import Declaration
 from envs.meltingpot.engines import choose_engine
 from envs.meltingpot.substrate import Substrate
 from harness.planning.describe import describe_plan
@@ -37,7 +38,8 @@ class WithOwnArgument(Substrate):
     def _draw_settings(self, seed):
         settings, is_random = super()._draw_settings(seed)
         settings = plain_copy(settings)
-        change_components(settings["simulation"], {"Zapper": {"bend": 1}}, {"Zapper": {"bend": 0}})
+        declared = {"Zapper": {"bend": Declaration()}}
+        change_components(settings["simulation"], {"Zapper": {"bend": 1}}, declared)
         return settings, is_random
 
 

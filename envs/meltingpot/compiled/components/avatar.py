@@ -1,11 +1,12 @@
 """A player's avatar: its moves, its rewards, and the pieces that are attached to it."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envs.compiling import compiled
 from envs.meltingpot.compiled import hooks
 from envs.meltingpot.compiled.component import Argument, Component
-from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError
+from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError, check_one_each
 from envs.meltingpot.compiled.rules import (
     append,
     avatar_of,
@@ -61,8 +62,10 @@ class Avatar(Component):
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         config.require("useAbsoluteCoordinates", False)
         has_defaults = any(part["default"] for part in config.get("actionSpec", {}).values())
-        if config["view"].get("centered") or has_defaults:
-            raise NotCompilableError("its avatars have centred views, or default actions")
+        view = config["view"]
+        is_lopsided = len({view[key] for key in ("left", "right", "forward", "backward")}) > 1
+        if (view.get("centered") and is_lopsided) or has_defaults:
+            raise NotCompilableError("its avatars have padded, centred views, or default actions")
         config.prefab.player = config["index"] - 1
         for state in [config["aliveState"], *config.get("additionalLiveStates", ())]:
             config.prefab.states[state]["is_alive"] = True
@@ -167,6 +170,11 @@ class AvatarConnector(Component):
     }
     # The piece that has this component.
     player_fields = indices("overlay")
+
+    @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        if placed:
+            check_one_each((each["player"] for each in placed), players, "overlay for each player")
 
     @staticmethod
     def post_start(world: World, piece: Piece, settings: Settings) -> None:

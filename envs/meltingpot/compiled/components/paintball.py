@@ -145,6 +145,7 @@ class ColorZapper(Component):
         for state in config["aliveStates"]:
             config.prefab.states[state]["can_paint"] = config["cooldownTime"] >= 0
         look = sprites.filled(config["color"])
+        config.prefab.reaches.append((config["secondaryBeamLength"], config["secondaryBeamRadius"]))
         return {
             "hit": config.add_beam(team, f"beamZap_{team}", f"BeamZap_{team}", look),
             "control": config.control("fireZap"),

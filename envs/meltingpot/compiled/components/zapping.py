@@ -1,5 +1,6 @@
 """The beam with which players zap each other, and the sanctions that repeated zaps bring."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from envs.meltingpot.compiled.components.avatar import (
     freeze,
     respawn,
 )
-from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.config import ComponentConfig, check_one_each
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rules import (
+    at_least,
     avatar_of,
     emit,
     fire,
@@ -124,7 +126,7 @@ class Zapper(Component):
     @staticmethod
     def observe(world: World, avatar: Piece, settings: Settings) -> None:
         player = player_of(world, avatar)
-        coolness = max(1 - player.zap_timer / settings.cooldown, 0)
+        coolness = at_least(1 - player.zap_timer / settings.cooldown, 0.0)
         player.ready_to_shoot = coolness if is_alive(world, avatar) else 0
 
 
@@ -161,6 +163,13 @@ class GraduatedSanctionsMarking(Component):
             )
         hit = config.vocabulary.hits[config["hitName"]]
         return {"hit": hit, "top_level": len(config["hitLogic"]), "sanctions": sanctions}
+
+    @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        if placed:
+            check_one_each(
+                (each["player"] for each in placed), players, "mark of sanctions for each player"
+            )
 
     @staticmethod
     def post_start(world: World, mark: Piece, settings: Settings) -> None:

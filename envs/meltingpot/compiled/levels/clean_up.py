@@ -1,5 +1,6 @@
 """Clean up: apples grow only while the river is clean, and cleaning it earns nothing."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from envs.meltingpot.compiled.components.zapping import (
     Zapper,
     fire_if_cool,
 )
-from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.config import ComponentConfig, check_limit
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rng import below, uniform
 from envs.meltingpot.compiled.rules import (
     append,
+    at_most,
     emit,
     player_of,
     prefab_of,
@@ -71,6 +73,10 @@ class DirtTracker(Component):
         config.require("activeState", "dirt")
         config.require("inactiveState", "dirtWait")
 
+    @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        check_limit(len(placed), MAX_GROUP_SIZE, "cells of river")
+
     @staticmethod
     def start(world: World, dirt: Piece, settings: Settings) -> None:
         dirt.river_index = world.scene.river.size
@@ -110,7 +116,9 @@ class DirtSpawner(Component):
                 to_pass -= scene.is_clean[index]
                 index += 1
             dirt = world.pieces[scene.river.items[index]]
-            set_state(world, dirt, prefab_of(world, dirt).dirt_tracker.dirty)
+            # Under an avatar the request waits, and further ones would only fill the queue.
+            if not dirt.pending:
+                set_state(world, dirt, prefab_of(world, dirt).dirt_tracker.dirty)
 
 
 class AppleGrow(Component):
@@ -134,7 +142,7 @@ class AppleGrow(Component):
             size = world.scene.river.size
             dirtiness = (size - world.scene.clean_count) / size
             health = (dirtiness - settings.depletion) / (settings.restoration - settings.depletion)
-            if chance < settings.max_rate * min(health, 1.0):
+            if chance < settings.max_rate * at_most(health, 1.0):
                 set_state(world, apple, settings.grown)
 
 

@@ -69,7 +69,7 @@ class InteractBeam(Component):
         config.add_updater(cls.interact, 140)
         name = f"interact_{avatar_argument(config, 'index')}"
         look = sprites.from_text(config["shapes"][0], config["palettes"][0], rotates=False)
-        hit = config.add_beam(name, name, name, look)
+        hit = config.add_beam(name, name, name, look, is_touch=True)
         return {"hit": hit, "control": config.control("interact"), "length": 1}
 
     @staticmethod
@@ -204,7 +204,7 @@ class CookingPot(Component):
         "looks": (INDEX, _BASE**_POT_SIZE),
         **indices("cooked", "name", "dish", "soup"),
     }
-    piece_fields = {**indices("contents", "fill", "time_cooked"), "is_cooked": FLAG}
+    piece_fields = {**indices("contents", "fill"), "time_cooked": np.int32, "is_cooked": FLAG}
     ignored = ("yieldedItems",)
 
     @classmethod

@@ -14,6 +14,7 @@ from envs.meltingpot.compiled.config import ComponentConfig, check_limit
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rng import uniform
 from envs.meltingpot.compiled.rules import (
+    at_least,
     emit,
     fire,
     is_pressed,
@@ -175,7 +176,7 @@ class GiftBeam(Component):
     @staticmethod
     def observe(world: World, avatar: Piece, settings: Settings) -> None:
         player = player_of(world, avatar)
-        player.ready_to_shoot = max(1 - player.gift_timer / settings.cooldown, 0)
+        player.ready_to_shoot = at_least(1 - player.gift_timer / settings.cooldown, 0.0)
 
 
 class TokenTracker(Component):

@@ -1,5 +1,6 @@
 """Capture the flag: a team scores by carrying the other's flag to its own, if that is at home."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envs.compiling import compiled
@@ -13,7 +14,7 @@ from envs.meltingpot.compiled.components.paintball import (
     register_ground,
     team_of,
 )
-from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.config import ComponentConfig, check_one_each
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rules import (
     append,
@@ -67,6 +68,10 @@ class HomeTile(Component):
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         return {"side": TEAMS.index(config["team"])}
 
+    @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        check_one_each((each["side"] for each in placed), len(TEAMS), "home tile for each team")
+
     @staticmethod
     def start(world: World, tile: Piece, settings: Settings) -> None:
         world.scene.homes[settings.side] = tile.id
@@ -85,6 +90,10 @@ class Flag(Component):
         config.add_updater(cls.reappear, 3, state="wait")
         states = {state: config.name(state) for state in ("dropped", "carried", "wait")}
         return {"side": TEAMS.index(config["team"]), **states}
+
+    @classmethod
+    def check_placed(cls, placed: Sequence[Mapping[str, Any]], players: int) -> None:
+        check_one_each((each["side"] for each in placed), len(TEAMS), "flag for each team")
 
     @staticmethod
     def start(world: World, flag: Piece, settings: Settings) -> None:

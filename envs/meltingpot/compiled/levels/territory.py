@@ -10,6 +10,7 @@ from envs.meltingpot.compiled.component import Argument, Component, Level
 from envs.meltingpot.compiled.components import COMMON
 from envs.meltingpot.compiled.components.avatar import (
     add_reward,
+    avatar_argument,
     is_waiting,
 )
 from envs.meltingpot.compiled.components.zapping import (
@@ -35,6 +36,7 @@ from envs.meltingpot.compiled.rules import (
 from envs.meltingpot.compiled.world import (
     FLAG,
     INDEX,
+    MAX_EVENTS,
     MAX_PLAYERS,
     NONE,
     NUMBER,
@@ -50,6 +52,12 @@ DESTROYED = declare_event("destroyed_resource", player_index="player")
 _BRUSH_LAYER = "directionIndicatorLayer"
 _CLAIM_LAYER = "superDirectionIndicatorLayer"
 _PAID_BY_TIME, _PAID_FOR_BOTH, _PAID_BY_CLAIM = range(3)
+
+
+def _own_index(config: ComponentConfig) -> int:
+    """Return a component's `playerIndex`, which must be that of its own avatar."""
+    config.require("playerIndex", index := avatar_argument(config, "index"))
+    return int(index)
 
 
 class AllBeamBlocker(Component):
@@ -69,10 +77,9 @@ class Paintbrush(Component):
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         config.add_updater(cls.touch, 130)
         look = sprites.from_text(config["shape"], config["palette"], rotates=False)
-        number = config["playerIndex"]
-        return {
-            "hit": config.add_beam(f"directionHit{number}", _BRUSH_LAYER, f"brush{number}", look)
-        }
+        number = _own_index(config)
+        names = f"directionHit{number}", _BRUSH_LAYER, f"brush{number}"
+        return {"hit": config.add_beam(*names, look, is_touch=True)}
 
     @staticmethod
     def touch(world: World, avatar: Piece, settings: Settings) -> None:
@@ -88,7 +95,7 @@ class ResourceClaimer(Component):
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         config.add_updater(cls.claim)
-        number = config["playerIndex"]
+        number = _own_index(config)
         look = sprites.filled(config["color"])
         hit = config.add_beam(
             f"claimBeam_{number}", _CLAIM_LAYER, f"claimBeamSprite_{number}", look
@@ -131,7 +138,8 @@ class Resource(Component):
         **indices("zap_hit", "texture_layer", "crack_layer", "no_texture", "cracked", "whole"),
     }
     piece_fields = {
-        **indices("owner", "texture", "crack", "damage", "frames_since_zap"),
+        **indices("owner", "texture", "crack"),
+        **dict.fromkeys(["damage", "frames_since_zap"], np.int32),
         **dict.fromkeys(["is_paying", "was_claimed", "is_destroyed"], FLAG),
     }
     # The state in which a `RewardIndicator` shows that the wall pays.
@@ -255,4 +263,5 @@ LEVEL = Level(
         *(Paintbrush, ResourceClaimer, Taste, Resource, RewardIndicator),
     ],
     top_layers=(_BRUSH_LAYER, _CLAIM_LAYER),
+    max_events=4 * MAX_EVENTS,  # A beam claims every wall that it crosses.
 )

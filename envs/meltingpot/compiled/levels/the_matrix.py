@@ -184,7 +184,7 @@ class Destroyable(Component):
     """Lets enough hits destroy a resource. Until then it stops the beam."""
 
     settings = {"health": Argument("initialHealth"), "gone": Argument("waitState", "name")}
-    piece_fields = indices("damage")
+    piece_fields = {"damage": np.int32}
 
     @staticmethod
     def on_hit(world: World, resource: Piece, settings: Settings, hitter: Piece, hit: int) -> bool:

@@ -1,0 +1,141 @@
+"""Checks of the components that Melting Pot's levels share."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number, is_whole
+
+Check = Callable[[Part, Placed], None]
+
+# The arguments that name one of their own object's states, or list several.
+_STATE_KEYS = {
+    *("initialState", "aliveState", "waitState", "liveState", "liveStateA", "liveStateB"),
+    *("visibleType", "destroyedState", "emptyState", "rawState", "partialState"),
+    *("states", "liveStates", "aliveStates", "additionalLiveStates", "customStateNames"),
+}
+_COLOUR_KEYS = {"color", "beamColor"}
+_COLOUR_LISTS = {"beamColors", "spriteRGBColors", "customSpriteRGBColors"}
+# The components of avatars that bring them back, and the action that takes others out.
+_RESPAWNERS = {"Zapper": "fireZap", "ZappedByColor": "fireZap", "GameInteractionZapper": "interact"}
+# The sprites that beams and the engine add begin so.
+_OTHER_SPRITES = ("beam", "Beam", "brush", "claimBeam", "OutOf")
+
+
+def check_spawn_points(placed: Placed, controls: Collection[str]) -> None:
+    """Refuse a map on which a player may find no place to start, or to come back to.
+
+    `controls` are the parts of an action that players can use.
+    """
+    avatars = placed.named("Avatar")
+    for group, count in Counter(each["spawnGroup"] for each in avatars).items():
+        if (points := placed.group_sizes[group]) < count:
+            raise UnplayableError(
+                f"Insufficient spawn points. {count} must start in the group {group}, and "
+                f"the map is sure to have only {points} there{_how_to_add(placed, group)}"
+            )
+    for avatar in avatars:
+        group = avatar.get("postInitialSpawnGroup", "_DEFAULT")
+        comes_back = any(
+            control in controls and avatar.siblings[name]["framesTillRespawn"] <= placed.max_steps
+            for name, control in _RESPAWNERS.items()
+            if "framesTillRespawn" in avatar.siblings.get(name, ())
+        )
+        if comes_back and group != "_DEFAULT" and not placed.group_sizes[group]:
+            raise UnplayableError(
+                f"a player who is zapped comes back at a spawn point of the group {group}, and "
+                f"the map has none{_how_to_add(placed, group)}"
+            )
+
+
+def _how_to_add(placed: Placed, group: str) -> str:
+    characters = placed.characters_for(group)
+    return f". Each {' or '.join(map(repr, characters))} in the map is one" if characters else ""
+
+
+def check_names_and_colours(part: Part, placed: Placed) -> None:
+    """Refuse an argument that should name a state or a player, or be a colour, and is not."""
+    # The counters' inventories in the cooking games have the player -1, and never wait.
+    is_inventory = part.component == "Inventory"
+    for key, value in part.arguments.items():
+        if key in _STATE_KEYS and not (is_inventory and key == "waitState"):
+            named = [value] if isinstance(value, str) else value
+            if not all(each in part.states for each in named):
+                states = ", ".join(map(str, list(part.states)[:8]))
+                part.must(key, False, f"among that object's states, such as {states}")
+        elif key in _COLOUR_KEYS | _COLOUR_LISTS:
+            colours = [value] if key in _COLOUR_KEYS else value
+            wanted = "3 or 4 numbers from 0 to 255 for each colour"
+            part.must(key, all(map(_is_colour, colours)), wanted)
+        elif key == "playerIndex" and not (is_inventory and value == -1):
+            part.must_count(key, 1, placed.players, "for a player")
+        elif key == "numPlayers":
+            part.must_count(key, placed.players, placed.players, "as the game has so many")
+
+
+def _is_colour(colour: Any) -> bool:
+    return len(colour) in (3, 4) and all(is_number(each) and 0 <= each < 256 for each in colour)
+
+
+def _avatar(avatar: Part, placed: Placed) -> None:
+    indices = [each["index"] for each in placed.named("Avatar")]
+    is_own = indices.count(avatar["index"]) == 1
+    is_player = is_whole(avatar["index"], 1, placed.players)
+    avatar.must(
+        "index", is_own and is_player, f"its own player's number, from 1 to {placed.players}"
+    )
+    specs = avatar.get("actionSpec", {"move": {}, "turn": {}})
+    order = avatar.get("actionOrder", ("move", "turn"))
+    avatar.must("actionOrder", set(order) <= set(specs), "among the actions in actionSpec")
+    parts = avatar.get("actionSpec", {}).values()
+    is_full = all(is_number(each.get(key)) for each in parts for key in ("default", "min", "max"))
+    avatar.must("actionSpec", is_full, "a default, a min and a max for each action")
+    layer = avatar.states[avatar["aliveState"]].get("layer")
+    avatar.must("aliveState", layer, "a state that has a layer")
+    for name in {name for pair in avatar.get("spriteMap", {}).items() for name in pair}:
+        if not (name.startswith(_OTHER_SPRITES) or name in placed.sprites):
+            remedy = f"No object in this game has the sprite {name}."
+            avatar.must("spriteMap", False, "made of the game's sprites", remedy)
+
+
+def _ready_to_shoot(observer: Part, _: Placed) -> None:
+    beams = [name for name, given in observer.siblings.items() if "cooldownTime" in given]
+    beams = [name for name in beams if name.endswith(("Zapper", "MineBeam", "GiftBeam"))]
+    beams = ["Zapper"] if "Zapper" in beams else beams
+    is_beam = observer.get("zapperComponent", "Zapper") in beams
+    observer.must("zapperComponent", is_beam, " or ".join(beams) or "a beam of that object")
+
+
+def _sanctions(mark: Part, _: Placed) -> None:
+    if (levels := mark.get("hitLogic")) is None:
+        return
+    shown = all(f"level_{level + 1}" in mark.states for level in range(len(levels)))
+    mark.must("hitLogic", shown, "no longer than the mark has states level_1, level_2 and so on")
+    keys = "levelIncrement", "sourceReward", "targetReward"
+    is_full = all(_has_numbers(each, keys) for each in levels)
+    mark.must("hitLogic", is_full, f"a list of levels, each with {', '.join(keys)}")
+    mark.must_count("initialLevel", 1, len(levels), "for a level in hitLogic")
+    level = int(mark.get("initialLevel", 1))
+    for _step in levels:
+        following = level + levels[level - 1]["levelIncrement"]
+        remedy = f"The levelIncrement of level {level} leads to {following:g}."
+        mark.must("hitLogic", is_whole(following, 1, len(levels)), "closed in itself", remedy)
+        level = int(following)
+
+
+def _has_numbers(entry: Mapping[str, Any], keys: Collection[str]) -> bool:
+    return all(is_number(entry.get(key)) for key in keys)
+
+
+def _role_tile(tile: Part, _: Placed) -> None:
+    rewards = tile["rolesToRewards"]
+    tile.must("rolesToRewards", _has_numbers(rewards, rewards), "a number for each role")
+    tile.must("getRoleFunction", tile.get("getRoleFunction", "getRole") == "getRole", "getRole")
+
+
+COMMON: dict[str, Check] = {
+    "Avatar": _avatar,
+    "ReadyToShootObservation": _ready_to_shoot,
+    "GraduatedSanctionsMarking": _sanctions,
+    "RoleBasedRewardTile": _role_tile,
+}

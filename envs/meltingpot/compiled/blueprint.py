@@ -92,7 +92,7 @@ class Blueprint:
         rank = key_rank(seed)
         vocabulary = self._vocabulary
         updaters = list(self._updaters.values())
-        by_priority = sorted(updaters, key=lambda each: (-each.priority, rank(each.name)))
+        by_priority = sorted(updaters, key=lambda u: (-u.priority, rank(u.name_in_episode(rank))))
         fill_list(world["updater_order"], [updaters.index(each) for each in by_priority])
         keys = self._level.keys
         fill_list(world["key_order"], [keys.index(key) for key in sorted(keys, key=rank)])
@@ -139,7 +139,8 @@ class Blueprint:
         ordered |= self._vocabulary.groups.keys()
         shared = {}
         for name, same in uses.items():
-            _the_same("rates or delays", [(u.probability, u.start_frame, u.argument) for u in same])
+            timings = [(u.probability, u.start_frame, u.argument, u.among) for u in same]
+            _the_same("rates or delays", timings)
             if same[0].probability > 0:
                 shared[name] = dataclasses.replace(
                     same[0], is_unordered=same[0].group not in ordered

@@ -1,6 +1,6 @@
 """What a component sees of a substrate's config while that is read, and what it can add."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,11 +58,19 @@ class Updater:
     start_frame: float
     is_unordered: bool
     argument: int
+    among: tuple[str, ...]
 
     @property
     def name(self) -> str:
         """Lua's name for it, which decides its place among updaters of equal priority."""
         return f"_priority_{self.priority}_{self.group}"
+
+    def name_in_episode(self, rank: Callable[[str], Any]) -> str:
+        """Return `name`, with the number that it has where keys come in this order."""
+        if not self.among:
+            return self.name
+        number = sorted(self.among, key=rank).index(self.states[0])
+        return f"{self.name.rpartition('#')[0]}#{number}"
 
 
 @dataclass
@@ -81,6 +89,8 @@ class Prefab:
     beam_layers: dict[str, list[str]] = field(default_factory=dict)
     # The length and radius of each beam that it can fire.
     reaches: list[tuple[int, int]] = field(default_factory=list)
+    # The groups to which its rules can send every player, besides the spawn points.
+    destinations: list[str] = field(default_factory=list)
     # A bit for each hit.
     blocks: int = 0
     # Only an avatar has these. `observations` names a field of its player for each.
@@ -150,6 +160,11 @@ class ComponentConfig:
         """Return the number of a name, such as a state's."""
         return self.vocabulary.names[text]
 
+    def destination(self, group: str) -> int:
+        """Return the number of a group to which players are teleported."""
+        self.prefab.destinations.append(group)
+        return self.vocabulary.groups[group]
+
     def control(self, name: str) -> int:
         """Return the place in a player's `controls` of one part of its actions."""
         avatar = self.prefab.arguments_of("Avatar") or {}
@@ -178,12 +193,14 @@ class ComponentConfig:
         start_frame: float = 0,
         is_unordered: bool = False,
         argument: int = 0,
+        among: tuple[str, ...] = (),
     ) -> None:
         """Call a rule in every frame, for pieces that have been in a state for `start_frame`.
 
         Add updaters in Lua's order, and give None for a rule that has no effect: shuffling its
         group still takes draws. `is_unordered` says that the order of the pieces has no effect.
-        The rule finds `argument` in `world.argument`.
+        The rule finds `argument` in `world.argument`. If Lua adds one for each state in a table, in
+        the order of `pairs`, `among` are those states.
         """
         states = [state] if isinstance(state, str) else list(state or self.prefab.states)
         if group is None:
@@ -195,8 +212,9 @@ class ComponentConfig:
         check_limit(abs(start_frame), 2**31 - 1, "frames of delay")
         start_frame = int(start_frame)  # The Lua engine drops a fraction.
         is_unordered = (is_unordered or rule is None) and probability >= 1
+        timing = probability, start_frame, is_unordered
         self.prefab.updaters.append(
-            Updater(rule, priority, group, states, probability, start_frame, is_unordered, argument)
+            Updater(rule, priority, group, states, *timing, argument, among)
         )
 
     def _value(self, argument: Argument) -> Any:

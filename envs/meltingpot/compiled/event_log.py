@@ -9,7 +9,8 @@ import numpy as np
 from envs.meltingpot.events import Event
 
 # A "player" is logged counting from 0, a "name" as its number, and a "vector" after its length.
-FieldKind = Literal["player", "number", "name", "vector"]
+# A "one_hot" matrix is logged as its width, and then a vector of the columns that hold a 1.
+FieldKind = Literal["player", "number", "name", "vector", "one_hot"]
 
 # Each event's name and fields, by its code.
 EVENT_TYPES: dict[int, tuple[str, Mapping[str, FieldKind]]] = {}
@@ -36,6 +37,10 @@ def official_event(code: int, values: np.ndarray, names: Sequence[str]) -> Event
         elif kind == "vector":
             parts += [key.encode(), values[position : position + int(value)].copy()]
             position += int(value)
+        elif kind == "one_hot":
+            columns = values[position + 1 :][: int(values[position])].astype(int)
+            parts += [key.encode(), np.eye(int(value))[columns]]
+            position += 1 + len(columns)
         else:
             parts += [key.encode(), np.array(value + 1 if kind == "player" else value)]
     return name, parts

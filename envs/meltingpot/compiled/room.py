@@ -59,4 +59,7 @@ def _most_kept_waiting(layout: Layout, players: int) -> int:
         avatar = prefab.arguments_of("Avatar")
         if avatar and any("framesTillRespawn" in given for _, given in prefab.arguments):
             groups.add(avatar.get("postInitialSpawnGroup", avatar["spawnGroup"]))
+    # Players who are sent elsewhere may never leave, and keep all the others waiting.
+    if any(points[group] < players for each in layout.prefabs for group in each.destinations):
+        return players
     return max([0, *(players - points[group] for group in groups if points[group])])

@@ -32,7 +32,8 @@ local function positions(api, count)
       local cells = {}
       for _, object in next, api.simulation:getAvatarGameObjects() do
         local avatar = object:getComponent('Avatar')
-        cells[avatar:getIndex()] = avatar:isAlive() and object:getPosition() or {-1, -1}
+        local isOnMap = type(object:getLayer()) == 'string'
+        cells[avatar:getIndex()] = isOnMap and object:getPosition() or {-1, -1}
       end
       return tensor.Int32Tensor(cells)
     end,

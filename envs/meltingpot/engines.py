@@ -4,7 +4,6 @@ import functools
 import logging
 
 from envs.errors import EnvSetupError, suggest
-from envs.meltingpot import shortcuts
 from envs.meltingpot.games import SubstrateGames
 from envs.meltingpot.lua_engine import LuaGames
 from envs.meltingpot.names import COMPILED_SUBSTRATES, ENGINES
@@ -47,13 +46,13 @@ def choose_engine(substrate: Substrate, engine: str, deterministic: bool) -> tup
 
 
 def _why_not_compiled(substrate: Substrate, deterministic: bool) -> str | None:
-    is_users = substrate.variant.config is not None
+    is_users = substrate.variant.config is not None or not substrate.package.is_stock
     if not (substrate.is_stock_level if is_users else substrate.name in COMPILED_SUBSTRATES):
         return f"its level, {substrate.level_name}, is not compiled"
     if not deterministic:
         return "deterministic is off, and the compiled engine has no other mode"
-    if not shortcuts.is_unchanged(substrate.root):
-        return "Melting Pot's Lua files are not those of version 2.4.1"
+    if not substrate.package.has_stock_rules:
+        return "Melting Pot's Lua files or its builder are not those of version 2.4.1"
     # These load Numba, which the Lua engine does without.
     from envs.meltingpot.compiled.config import NotCompilableError
     from envs.meltingpot.compiled.games import CompiledGames

@@ -48,6 +48,7 @@ class MeltingPotEnv(MultiAgentEnv):
     deterministic: the same seed and actions repeat an episode frame for frame. On by default.
     engine: "compiled", "lua", or by default "auto", which is compiled where that is the same game.
     players, map, max_length, components, disabled_actions, config: changes to the game.
+    fork: the folder that holds a fork's `meltingpot` package.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}

@@ -6,11 +6,20 @@ import sys
 import threading
 import types
 from collections.abc import Iterator
+from pathlib import Path
 
 from envs.errors import EnvSetupError
-from envs.meltingpot import install, jit
+from envs.meltingpot import forks, install, jit
+from envs.meltingpot.forks import NAME, Package
 
-_private_modules: dict[str, types.ModuleType] = {}
+Modules = dict[str, types.ModuleType]
+_LIBRARIES = {"site-packages", "dist-packages"}
+
+# By package: its modules, and the user's that were imported with it and hold parts of it.
+_private: dict[Package, Modules] = {}
+_users: dict[Package, Modules] = {}
+# The package whose block was entered last.
+_current: Package | None = None
 _lock = threading.RLock()
 
 
@@ -31,30 +40,54 @@ def import_dmlab2d() -> types.ModuleType:
 
 
 @contextlib.contextmanager
-def substrate_modules() -> Iterator[None]:
+def substrate_modules(package: Package | None = None) -> Iterator[None]:
     """Make `import meltingpot.x` load only `x` and what it needs, within the block.
 
-    The modules are taken out of `sys.modules` again afterwards, so that a user's
-    `import meltingpot` gets the whole package. After such an import, we share that package.
+    They come from `package`, by default the one that Python would import. They are taken out of
+    `sys.modules` again afterwards, so that a user's `import meltingpot` gets the whole package.
+    After such an import of the same package, we share that.
     """
+    package = package or forks.package(None)
     with _lock:
-        if "meltingpot" in sys.modules:
+        _switch_users_modules(package)
+        if str(package.folder) in getattr(sys.modules.get(NAME), "__path__", ()):
             yield
             return
-        if not _private_modules:
-            package = types.ModuleType("meltingpot")
-            package.__path__ = [str(install.require_package("meltingpot"))]
-            _private_modules["meltingpot"] = package
-        sys.modules.update(_private_modules)
+        if package not in _private:
+            top = types.ModuleType(NAME)
+            top.__path__ = [str(package.folder)]
+            _private[package] = {NAME: top}
+        others = forks.take_modules()
+        sys.modules.update(_private[package])
+        before = sys.modules.copy()
         try:
             yield
         finally:
-            # A copy, as another thread may be importing.
-            for name in [name for name in sys.modules.copy() if name.split(".")[0] == "meltingpot"]:
-                _private_modules[name] = sys.modules.pop(name)
+            _private[package] = forks.take_modules()
+            new = {name: each for name, each in sys.modules.copy().items() if name not in before}
+            _users.setdefault(package, {}).update({n: m for n, m in new.items() if _is_users(n, m)})
+            sys.modules.update(others)
 
 
-def module(name: str) -> types.ModuleType:
+def module(name: str, package: Package | None = None) -> types.ModuleType:
     """Import and return `meltingpot.<name>`, as `substrate_modules` does."""
-    with substrate_modules():
-        return importlib.import_module(f"meltingpot.{name}")
+    with substrate_modules(package):
+        return importlib.import_module(f"{NAME}.{name}")
+
+
+def _switch_users_modules(package: Package) -> None:
+    """Put away the configs that were imported with another package, as they build its games."""
+    global _current
+    if package != _current:
+        for name, each in _users.get(_current, {}).items() if _current else ():
+            if sys.modules.get(name) is each:
+                del sys.modules[name]
+        for name, each in _users.get(package, {}).items():
+            sys.modules.setdefault(name, each)
+        _current = package
+
+
+def _is_users(name: str, module: types.ModuleType) -> bool:
+    file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+    is_library = name.partition(".")[0] in {*sys.stdlib_module_names, "envs", "harness", "dmlab2d"}
+    return bool(file.name) and not is_library and not _LIBRARIES & set(file.parts)

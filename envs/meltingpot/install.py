@@ -1,6 +1,6 @@
 """Finding Melting Pot, or installing its substrates and engine into the user's cache."""
 
-import importlib.machinery
+import importlib
 import os
 import platform
 import shutil
@@ -9,12 +9,15 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 import filelock
 
 from envs.cache import cache_root
 from envs.errors import EnvSetupError
+from envs.references import added_folders
 
 VERSION = "2.4.1"
 _PACKAGE = Path(__file__).parent
@@ -42,22 +45,32 @@ def shipped_folder(name: str, package: Path = _PACKAGE) -> Path:
     return package / "shipped" / (cache_folder().name if name == "dmlab2d" else "any")
 
 
-def find_package(name: str) -> Path | None:
-    """Return the folder of `meltingpot` or `dmlab2d`: installed, shipped or cached, or None."""
-    copies = [str(shipped_folder(name)), str(cache_folder() / name)]
+def find_packages(name: str) -> Iterator[Path]:
+    """Yield each folder of `meltingpot` or `dmlab2d`: installed, shipped and cached ones.
+
+    The folders of a run's `python_path` are passed over, as they are only that run's.
+    """
+    on_path = [[folder] for folder in sys.path if folder not in added_folders()]
     # The finder of paths alone misses editable installs, and `find_spec` trusts `sys.modules`.
-    specs = [finder.find_spec(name, None) for finder in sys.meta_path]
-    specs.append(importlib.machinery.PathFinder.find_spec(name, copies))
-    for spec in specs:
-        if spec is not None and spec.origin and spec.submodule_search_locations:
-            return Path(spec.origin).parent
-    return None
+    for finder in sys.meta_path:
+        for path in on_path if finder is PathFinder else [None]:
+            yield from _folder_of(finder.find_spec(name, path))
+    for copy in (shipped_folder(name), cache_folder() / name):
+        yield from _folder_of(PathFinder.find_spec(name, [str(copy)]))
+
+
+def find_package(name: str) -> Path | None:
+    """Return the first of `find_packages`, which Python would import, or None."""
+    return next(find_packages(name), None)
 
 
 def require_package(name: str) -> Path:
     """Return the folder that `find_package` does, installing the package if it is missing."""
-    if (found := find_package(name)) is not None:
-        return found
+    return find_package(name) or install_into_cache(name)
+
+
+def install_into_cache(name: str) -> Path:
+    """Install the published `meltingpot` or `dmlab2d` into the cache, and return its folder."""
     if name == "dmlab2d" and (problem := platform_problem()):
         raise EnvSetupError(
             f"Melting Pot's Lua engine cannot run on this platform: {problem} The substrates in "
@@ -65,7 +78,7 @@ def require_package(name: str) -> Path:
         )
     _install_once(name)
     importlib.invalidate_caches()
-    if (found := find_package(name)) is None:
+    if not (found := cache_folder() / name / name).is_dir():
         raise EnvSetupError(
             f"{name} is missing from {cache_folder()}. Delete that folder and retry."
         )
@@ -125,6 +138,11 @@ def pip_install_without_bots(
             text=True,
             timeout=_INSTALL_TIMEOUT_SECONDS,
         )
+
+
+def _folder_of(spec: ModuleSpec | None) -> Iterator[Path]:
+    if spec is not None and spec.origin and spec.submodule_search_locations:
+        yield Path(spec.origin).parent
 
 
 def _numbers(release: str) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ class LuaEpisode:
         self.compiles = jit.has_room_for_compiled_code()
         if not self.compiles:
             logger.warning("LuaJIT has no room for compiled code, so the game runs slower.")
-        has_shortcuts = substrate.is_stock_level and shortcuts.are_safe(substrate.root)
+        has_shortcuts = substrate.is_stock_level and shortcuts.are_safe(substrate.package)
         settings = {
             **substrate.lua_settings(seed),
             "levelName": str(LEVEL),

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envs.meltingpot import imports
+from envs.meltingpot import forks, imports
+from envs.meltingpot.forks import Package
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,19 @@ class Scenario:
         return sorted({bot for bots in self.bots_by_role.values() for bot in bots})
 
 
-@functools.cache
-def all_scenarios() -> dict[str, Scenario]:
+def all_scenarios(package: Package | None = None) -> dict[str, Scenario]:
     """Return all scenarios by name, with each substrate's in the order of their numbers."""
-    configs = imports.module("configs.scenarios").SCENARIO_CONFIGS
+    return _scenarios_in(package or forks.package(None))
+
+
+def scenarios_of(substrate: str, package: Package | None = None) -> list[Scenario]:
+    """Return a substrate's scenarios, in the order of their numbers."""
+    return [each for each in all_scenarios(package).values() if each.substrate == substrate]
+
+
+@functools.cache
+def _scenarios_in(package: Package) -> dict[str, Scenario]:
+    configs = imports.module("configs.scenarios", package).SCENARIO_CONFIGS
     return {
         name: Scenario(
             name,
@@ -37,8 +47,3 @@ def all_scenarios() -> dict[str, Scenario]:
         )
         for name, config in sorted(configs.items(), key=lambda s: (s[1].substrate, len(s[0]), s[0]))
     }
-
-
-def scenarios_of(substrate: str) -> list[Scenario]:
-    """Return a substrate's scenarios, in the order of their numbers."""
-    return [each for each in all_scenarios().values() if each.substrate == substrate]

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import importlib
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +13,7 @@ import gymnasium as gym
 
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError, describe_exception, suggest
-from envs.meltingpot import events, imports, shortcuts
+from envs.meltingpot import events, forks, imports
 from envs.meltingpot import observations as seen
 from envs.meltingpot.checks.placed import UnplayableError
 from envs.meltingpot.checks.settings import check_settings
@@ -56,10 +55,10 @@ class Substrate:
         variant = self.variant = variant or Variant()
         if name not in SUBSTRATES and not (name is None and variant.config):
             raise EnvSetupError(f"'{name}' is not a substrate. {suggest(name, SUBSTRATES)}")
-        configs = imports.module("configs.substrates")
-        self.root = Path(str(configs.__file__)).parents[3]
+        self.package = forks.package(variant.fork)
+        self.root = self.package.root
         self.name = variant.config or str(name)
-        self._config, self._build = _load_config(name, variant.config)
+        self._config, self._build = _load_config(name, variant.config, self.package)
         self.downsample = downsample
         self.roles = self._checked_roles(roles)
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
@@ -108,13 +107,13 @@ class Substrate:
     @property
     def has_stock_rules(self) -> bool:
         """Whether its Lua code is Melting Pot's own, as that was published."""
-        return self.is_stock_level and shortcuts.is_unchanged(self.root)
+        return self.is_stock_level and self.package.has_stock_rules
 
     @property
     def is_standard(self) -> bool:
         """Whether it is one of the published games, with its standard roles."""
         is_usual = self.roles == tuple(self._config.default_player_roles)
-        return is_usual and self.variant == Variant() and self.has_stock_rules
+        return is_usual and self.variant == Variant() and self.package.is_stock
 
     @functools.cached_property
     def state_shape(self) -> tuple[int, int, int]:
@@ -275,8 +274,7 @@ class Substrate:
 
     def _flatten(self, settings: Mapping[str, Any]) -> dict[str, str]:
         imports.import_dmlab2d()
-        with imports.substrate_modules():
-            builder = importlib.import_module("meltingpot.utils.substrates.builder")
+        builder = imports.module("utils.substrates.builder", self.package)
         writable = builder.config_dict.ConfigDict(copy.deepcopy(settings)).unlock()
         builder.apply_prefab_overrides(writable)
         builder.maybe_build_and_add_avatar_objects(writable)
@@ -299,10 +297,12 @@ def _mean_length(ending: Mapping[str, Any]) -> int:
     )
 
 
-def _load_config(name: str | None, module: str | None) -> tuple[Any, Callable[..., Any]]:
+def _load_config(
+    name: str | None, module: str | None, package: forks.Package
+) -> tuple[Any, Callable[..., Any]]:
     """Return a config and the function that builds its settings: a substrate's, or the user's."""
     # A user's module imports parts of Melting Pot too, and is spared TensorFlow in the same way.
-    with imports.substrate_modules():
+    with imports.substrate_modules(package):
         module = module or f"meltingpot.configs.substrates.{name}"
         get_config, build = resolve(f"{module}:get_config"), resolve(f"{module}:build")
         try:

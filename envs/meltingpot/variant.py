@@ -21,6 +21,8 @@ class Variant:
     disabled_actions: Sequence[str] | None = ()
     # A module with `get_config` and `build`, in place of the substrate's own.
     config: str | None = None
+    # The folder that holds a fork's `meltingpot` package. By default Python's own is played.
+    fork: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         length = self.max_length

@@ -93,7 +93,6 @@ def warnings_about(
     yield from algorithm.warnings_about(phase, plan)
     yield from partners.warnings_about(plan)
     yield from resources.shared_cores(plan, local, on_cluster)
-    yield from algorithm.unused_network_keys(plan)
     yield from resources.unused_threads(phase)
     yield from resources.slow_precision(plan, on_cluster)
     yield from resources.unused_hang_timeout(plan, local)
@@ -160,6 +159,11 @@ def _changed_games(spec: Spec) -> dict[str, EnvSpec]:
 
 def _check_same_kind(first: EnvDescription, later: EnvDescription) -> None:
     """Raise `EnvSetupError` unless a run can go from one variant of a game to the other."""
+    if later.observation_spaces != first.observation_spaces:
+        raise EnvSetupError(
+            "this changes what the players observe, so the policies would not fit. "
+            "Keep the size of the view."
+        )
     if later.engine != first.engine:
         raise EnvSetupError(f"{later.engine_note or first.engine_note} Set env.engine: lua.")
     if later.global_state_shape != first.global_state_shape:

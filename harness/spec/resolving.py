@@ -12,6 +12,7 @@ from envs.references import extend_search_path
 from harness.errors import InputError, refuse
 from harness.spec import sources
 from harness.spec.draft import Draft, Setting
+from harness.spec.fork import pin_fork
 from harness.spec.model import Spec
 from harness.spec.problems import explain, located
 from harness.spec.quantities import parse_count
@@ -69,6 +70,7 @@ def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) ->
     for draft in drafts:
         sources.expand_shorthands(draft.data)
         sources.anchor_paths(draft, Path.cwd())
+        pin_fork(draft, source.folder, settings)
     return drafts
 
 

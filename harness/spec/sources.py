@@ -166,7 +166,7 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     if paths := draft.get("python_path"):
         members = paths if isinstance(paths, list) else [paths]
         draft.data["python_path"] = [absolute(path) for path in members]
-    for block, key in [("init_from", "run"), ("env", "path")]:
+    for block, key in [("init_from", "run"), ("env", "path"), ("env", "fork")]:
         if draft.get(block, key):
             draft.data[block][key] = absolute(draft.get(block, key))
     if isinstance(checkpoints := draft.get("init_from", "checkpoints"), dict):

@@ -15,8 +15,9 @@ from safetensors import SafetensorError
 
 from envs.cache import cache_root
 from envs.errors import EnvSetupError
-from envs.meltingpot import imports
+from envs.meltingpot import forks, imports
 from envs.meltingpot.bots.network import BotNetwork
+from envs.meltingpot.forks import Package
 
 NO_OP_BOT = "noop_bot"
 _MODEL_FILE = "saved_model.pb"
@@ -37,9 +38,13 @@ class Bot:
     make_puppeteer: Any
 
 
-@functools.cache
-def all_bots() -> dict[str, Bot]:
+def all_bots(package: Package | None = None) -> dict[str, Bot]:
     """Return Melting Pot's trained bots by name."""
+    return _bots_in(package or forks.package(None))
+
+
+@functools.cache
+def _bots_in(package: Package) -> dict[str, Bot]:
     return {
         name: Bot(
             name,
@@ -48,7 +53,7 @@ def all_bots() -> dict[str, Bot]:
             Path(*Path(config.model_path).parts[-2:]),
             config.puppeteer_builder,
         )
-        for name, config in imports.module("configs.bots").BOT_CONFIGS.items()
+        for name, config in imports.module("configs.bots", package).BOT_CONFIGS.items()
     }
 
 
@@ -57,14 +62,18 @@ def may_be_bot(name: str) -> bool:
     return name == NO_OP_BOT or (name.isidentifier() and "__" in name)
 
 
-def are_present(names: Iterable[str], models: Path) -> bool:
+def are_present(names: Iterable[str], models: Path, package: Package | None = None) -> bool:
     """Return whether the folder has the models of all these bots."""
-    return all((models / folder / _MODEL_FILE).is_file() for folder in _model_folders(names))
+    return all(
+        (models / folder / _MODEL_FILE).is_file() for folder in _model_folders(names, package)
+    )
 
 
-def why_unplayable(names: Iterable[str], models: Path) -> str | None:
+def why_unplayable(
+    names: Iterable[str], models: Path, package: Package | None = None
+) -> str | None:
     """Return the first of these bots' models that needs TensorFlow, if that is not installed."""
-    for folder in _model_folders(names):
+    for folder in _model_folders(names, package):
         found = network_in(models / folder)
         if isinstance(found, str) and not importlib.util.find_spec("tensorflow"):
             return (
@@ -89,8 +98,9 @@ def network_in(folder: Path) -> BotNetwork | str:
         ) from None
 
 
-def _model_folders(names: Iterable[str]) -> list[Path]:
-    return sorted({all_bots()[name].model for name in names if name != NO_OP_BOT})
+def _model_folders(names: Iterable[str], package: Package | None) -> list[Path]:
+    bots = all_bots(package)
+    return sorted({bots[name].model for name in names if name != NO_OP_BOT})
 
 
 @functools.lru_cache(maxsize=64)

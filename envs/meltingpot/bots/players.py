@@ -41,6 +41,7 @@ class BotPlayers:
     def __init__(self, games: SubstrateGames, models: Path) -> None:
         self._games = games
         self._models = models
+        self._bots = all_bots(games.substrate.package)
         # By the model's folder, which is None for the bot that does nothing.
         self._seats: dict[Path | None, list[_Seat]] = {}
         self._players: dict[Path, _NumPyPlayer | _TensorFlowPlayer] = {}
@@ -52,7 +53,7 @@ class BotPlayers:
         for player, name in bots.items():
             own_seed = derive_seed(seed, "bot", player)
             noise = np.random.default_rng(own_seed).random(self._games.max_steps + 1)
-            bot = None if name == NO_OP_BOT else all_bots()[name]
+            bot = None if name == NO_OP_BOT else self._bots[name]
             puppeteer = bot.make_puppeteer() if bot and bot.make_puppeteer else None
             seat = _Seat(game, player, own_seed, noise, puppeteer)
             self._seats.setdefault(bot.model if bot else None, []).append(seat)
@@ -136,7 +137,7 @@ class _TensorFlowPlayer:
     def __init__(self, games: SubstrateGames, folder: Path) -> None:
         self._games = games
         try:
-            loader = imports.module("utils.policies.saved_model_policy")
+            loader = imports.module("utils.policies.saved_model_policy", games.substrate.package)
             self._policy = loader.SavedModelPolicy(str(folder))
         except Exception as error:
             raise EnvSetupError(

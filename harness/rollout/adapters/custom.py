@@ -7,7 +7,9 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from envs.description import EnvDescription
+from envs.digests import GameIdentity
 from envs.errors import EnvSetupError, describe_exception
+from envs.meltingpot import forks
 from envs.watchdog import HangError, watching
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.secrets import redact
@@ -74,10 +76,17 @@ class CustomKind(EnvKind[CustomEnvSpec]):
     def game(self) -> Hashable:
         return self.env.kind, self.env.factory
 
+    def game_identity(self) -> GameIdentity | None:
+        return forks.package(self.env.fork).identity if self.env.fork else None
+
+    def changeable_keys(self) -> list[str]:
+        return ["parameters", "fork"]
+
     def _make(self, runner_index: int, index: int, searches_infos: bool) -> "MultiAgentEnv":
         from envs.custom import make_env
         from envs.masks import with_flat_masks
 
+        forks.make_default(self.env.fork)
         args = self.env.args
         env = make_env(self.env.factory, with_values(args), runner_index, index, redact(args))
         return with_flat_masks(env, searches_infos) if self.env.find_masks else env

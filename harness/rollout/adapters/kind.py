@@ -175,6 +175,10 @@ class EnvKind(ABC, Generic[SpecT]):
     def ship(cls, code: Path) -> None:
         """Copy what other nodes need for this kind into `code`, the folder of shipped packages."""
 
+    def level_files(self) -> dict[str, Path]:
+        """Return the user's files that the game's engine loads, by their names in the level."""
+        return {}
+
     def node_problems(self) -> Iterator[str]:
         """Yield what keeps the cluster node that this is called on from playing the game."""
         return iter(())

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from envs.description import EnvDescription
+from envs.digests import GameIdentity, files_under, source_digest
 from envs.errors import EnvSetupError, suggest
 from envs.games import Games
-from envs.meltingpot import SUBSTRATES, imports, install, scenarios
+from envs.meltingpot import SUBSTRATES, forks, imports, install, scenarios
 from envs.meltingpot.bots import catalogue
 from envs.meltingpot.changeable import describe_changeable
 from envs.meltingpot.engines import choose_engine, make_games
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
 _ALL_SCENARIOS = "all"
+_LEVEL_SUFFIXES = (".lua", ".png")
 
 
 class MeltingPotKind(EnvKind[MeltingPotSpec]):
@@ -57,7 +59,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             )
         substrate = self._substrate()
         engine, note = choose_engine(substrate, env.engine, env.deterministic)
-        if env.roles is not None or substrate.variant != Variant() or engine == "compiled":
+        if not substrate.is_standard or engine == "compiled":
             games = make_games(substrate, 1, engine, deterministic=engine == "compiled")
             try:  # Only the engine knows whether the map has room for these players.
                 games.start([0], [1])
@@ -108,14 +110,38 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             return sizing.for_compiled_engine(spec, has_the_machine, length)
         return sizing.for_lua_engine(spec, has_the_machine)
 
+    def game_identity(self) -> GameIdentity | None:
+        """Return that of a fork, of a Lua level of the user's own, or of both together."""
+        package, level = _package_of(self.env), self.level_files()
+        if not level:
+            return package.identity
+        if package.identity is None:
+            return {"name": self._substrate().level_name, "digest": source_digest(level)}
+        files = package.files | {f"../{name}": path for name, path in level.items()}
+        return {"name": package.identity["name"], "digest": source_digest(files)}
+
+    def level_files(self) -> dict[str, Path]:
+        substrate = self._substrate() if self.env.config or self.env.fork else None
+        if substrate is None or substrate.is_stock_level:
+            return {}
+        return {
+            name: path
+            for name, path in files_under(substrate.level_folder, lambda name: False).items()
+            if path.suffix in _LEVEL_SUFFIXES
+        }
+
     def changeable_keys(self) -> list[str]:
-        return ["deterministic", "engine", "bots"]
+        return ["deterministic", "engine", "bots", "fork", "observations"]
 
     @classmethod
     def ship(cls, code: Path) -> None:
         """Copy Melting Pot without its bots. A node of another platform installs its own engine."""
-        for name in ("meltingpot", "dmlab2d"):
-            if (found := install.find_package(name)) is not None:
+        stock = forks.find_published()
+        for name, found in [
+            ("meltingpot", stock and stock.folder),
+            ("dmlab2d", install.find_package("dmlab2d")),
+        ]:
+            if found:
                 target = install.shipped_folder(name, code / "envs" / "meltingpot") / name
                 ignore = shutil.ignore_patterns("__pycache__", "assets", "*_test.py")
                 shutil.copytree(found, target, ignore=ignore, dirs_exist_ok=True)
@@ -143,14 +169,19 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             raise InputError(
                 f"{self.env.config} has no scenarios. Say whose to play with env.substrate."
             )
-        return find_scenarios(name, self.env.substrate)
+        return find_scenarios(name, self.env.substrate, _package_of(self.env))
 
     def in_scenario(self, plan: Plan, scenario: Scenario) -> Plan:
         official = dict.fromkeys(["roles", *(each.name for each in dataclasses.fields(Variant))])
-        env = self.env.model_copy(update={**official, "scenario": scenario.name})
-        game = _describe(env, _substrate_of(env))
-        if self.env.config:
-            _check_same_spaces(self._substrate().describe(), game, scenario)
+        env = self.env.model_copy(
+            update={**official, "fork": self.env.fork, "scenario": scenario.name}
+        )
+        try:
+            game = _describe(env, _substrate_of(env))
+        except EnvSetupError as error:
+            raise InputError(f"{_other_spaces(scenario)} {error}") from None
+        if _spaces_of(self._substrate().describe()) != _spaces_of(game):
+            raise InputError(_other_spaces(scenario))
         return dataclasses.replace(
             plan,
             spec=plan.spec.model_copy(update={"env": env}),
@@ -170,7 +201,8 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         if bot == catalogue.NO_OP_BOT:
             return None
         substrate = self.env.substrate
-        own = {n: each for n, each in catalogue.all_bots().items() if each.substrate == substrate}
+        bots = catalogue.all_bots(_package_of(self.env))
+        own = {name: each for name, each in bots.items() if each.substrate == substrate}
         if bot not in own:
             return f"'{bot}' is not a bot of {substrate}. {suggest(bot, own)}"
         if lacking := sorted(set(roles) - own[bot].roles):
@@ -178,14 +210,16 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         return None
 
     def why_no_bots(self, bots: Sequence[str], setting: str) -> str | None:
-        models = _models(self.env.bots)
-        if not catalogue.are_present(bots, models):
+        if problem := self._unfit_for_bots():
+            return problem
+        models, package = self._models(), _package_of(self.env)
+        if not catalogue.are_present(bots, models, package):
             return (
                 f"The bots are not in {models}. Fetch DeepMind's by setting {setting} to "
                 f"{DOWNLOAD}, or set it to their folder."
             )
         try:
-            return catalogue.why_unplayable(bots, models)
+            return catalogue.why_unplayable(bots, models, package)
         except EnvSetupError as error:
             return str(error)
 
@@ -193,43 +227,75 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         from envs.meltingpot.bots.players import BotPlayers
 
         assert isinstance(games, SubstrateGames)
-        return BotPlayers(games, _models(self.env.bots))
+        return BotPlayers(games, self._models())
 
     @property
     def _compiled_episode_length(self) -> int | None:
         """The least length of an episode if the compiled engine plays it, and otherwise None."""
-        return _compiled_episode_length(self.env.model_dump_json())
+        try:
+            return _compiled_episode_length(self.env.model_dump_json(), _package_of(self.env))
+        except EnvSetupError:  # `inspect` reports it, with its place in the spec.
+            return None
 
     def _substrate(self) -> Substrate:
         return _substrate_of(self.env)
+
+    def _unfit_for_bots(self) -> str | None:
+        """Return which observation of the published game this one has changed, if any."""
+        own = self._substrate()
+        if own.is_standard or self.env.substrate is None:
+            return None
+        official = Substrate(self.env.substrate, variant=Variant(fork=str(forks.published().root)))
+        for name in official.official_names[0]:
+            if name not in own.official_names[0] or own.shape_of(name) != official.shape_of(name):
+                return (
+                    f"DeepMind's bots need {name} as the official game has it, with the shape "
+                    f"{official.shape_of(name)}. Undo that change, or play without bots."
+                )
+        return None
+
+    def _models(self) -> Path:
+        """Return the folder of the bots' models. By default, a fork's own come first."""
+        own = _package_of(self.env).folder / "assets" / "saved_models"
+        return own if self.env.bots is None and own.is_dir() else _models(self.env.bots)
 
     def _make(self, engine: str, with_bots: bool) -> "MeltingPotEnv":
         from envs.meltingpot.bots.env import EnvWithBots
         from envs.meltingpot.env import MeltingPotEnv
 
         settings = self.env.model_dump(exclude={"kind", "scenario", "bots"})
-        settings |= {"engine": engine, "roles": _roles_of(self.env)}
+        settings |= {"engine": engine, "roles": _roles_of(self.env), "fork": _root_of(self.env)}
         if with_bots:
-            return EnvWithBots(_models(self.env.bots), **settings)
+            return EnvWithBots(self._models(), **settings)
         return MeltingPotEnv(settings)
+
+
+def _package_of(env: MeltingPotSpec) -> forks.Package:
+    """Return the block's Melting Pot. It does not depend on what this process could import."""
+    return forks.package(env.fork) if env.fork else forks.published()
+
+
+def _root_of(env: MeltingPotSpec) -> str:
+    return str(_package_of(env).root)
 
 
 def _substrate_of(env: MeltingPotSpec) -> Substrate:
     changes = {each.name: getattr(env, each.name) for each in dataclasses.fields(Variant)}
+    changes["fork"] = _root_of(env)
     variant = Variant(**{key: value for key, value in changes.items() if value})
     return Substrate(env.substrate, _roles_of(env), env.observations, env.downsample, variant)
 
 
-def _check_same_spaces(own: EnvDescription, official: EnvDescription, scenario: Scenario) -> None:
-    first = own.agents[0]
-    spaces = [
-        (each.observation_spaces[first], each.action_spaces[first]) for each in (own, official)
-    ]
-    if spaces[0] != spaces[1]:
-        raise InputError(
-            f"env.config gives other observations or actions than {scenario.name} has, so its "
-            "policies cannot play that scenario."
-        )
+def _spaces_of(game: EnvDescription) -> tuple[object, object]:
+    first = game.agents[0]
+    return game.observation_spaces[first], game.action_spaces[first]
+
+
+def _other_spaces(scenario: Scenario) -> str:
+    return (
+        f"This game's changes give other observations or actions than {scenario.name} has, so its "
+        "policies cannot play that scenario."
+    )
 
 
 def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
@@ -237,9 +303,10 @@ def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
 
 
 def _scenario_of(env: MeltingPotSpec) -> Scenario:
-    own = {each.name: each for each in scenarios.scenarios_of(str(env.substrate))}
+    package = _package_of(env)
+    own = {each.name: each for each in scenarios.scenarios_of(str(env.substrate), package)}
     if env.scenario not in own:
-        other = scenarios.all_scenarios().get(str(env.scenario))
+        other = scenarios.all_scenarios(package).get(str(env.scenario))
         remedy = f"Set env.substrate to {other.substrate}." if other else suggest(env.scenario, own)
         raise EnvSetupError(f"'{env.scenario}' is not a scenario of {env.substrate}. {remedy}")
     return own[env.scenario]
@@ -267,22 +334,21 @@ def _models(named: str | None) -> Path:
 
 
 @functools.cache
-def _compiled_episode_length(block: str) -> int | None:
+def _compiled_episode_length(block: str, version: forks.Package) -> int | None:
     env = MeltingPotSpec.model_validate_json(block)
-    try:
-        substrate = _substrate_of(env)
-        engine, _ = choose_engine(substrate, env.engine, env.deterministic)
-    except EnvSetupError:  # `inspect` reports it, with its place in the spec.
-        return None
+    substrate = _substrate_of(env)
+    engine, _ = choose_engine(substrate, env.engine, env.deterministic)
     return substrate.describe().episode_length if engine == "compiled" else None
 
 
-def find_scenarios(name: str, substrate: str | None = None) -> dict[str, Scenario]:
+def find_scenarios(
+    name: str, substrate: str | None = None, package: forks.Package | None = None
+) -> dict[str, Scenario]:
     """Return the scenarios that `name` stands for: `all`, a substrate, or a name or pattern.
 
     Only those of `substrate` count, if one is given. Raise `InputError` if there are none.
     """
-    every = scenarios.all_scenarios()
+    every = scenarios.all_scenarios(package)
     fitting = [key for key, each in every.items() if substrate in (None, each.substrate)]
     if name in SUBSTRATES:
         found = [key for key in fitting if every[key].substrate == name]

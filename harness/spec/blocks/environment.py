@@ -38,6 +38,7 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 _Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+_Folder = Annotated[Text, Field(min_length=1)]
 
 
 class Parameter(Section):
@@ -106,6 +107,11 @@ class EnvSpec(Section):
         """Whether bots play some of its agents."""
         return False
 
+    @property
+    def fork_folder(self) -> str | None:
+        """Its `fork`, if it is of a kind that can play one of Melting Pot."""
+        return getattr(self, "fork", None)
+
     def references(self) -> list[str]:
         """Return the user's own code that this block names, each as `module:name`."""
         return []
@@ -167,6 +173,8 @@ class MeltingPotSpec(VariantSpec, EnvSpec):
     substrate: Annotated[Text, one_of(*SUBSTRATES)] | None = None
     # The user's module with `get_config` and `build`, like those of Melting Pot.
     config: Annotated[Text, AfterValidator(_check_module)] | None = None
+    # The folder that holds a fork's `meltingpot` package. Resolving fills it in if it finds one.
+    fork: _Folder | None = None
     # So many players, in the proportions of the substrate's standard roles.
     players: Annotated[Count, Field(gt=0, le=100)] | None = None
     # One role for each player. By default the substrate's standard roles.
@@ -227,6 +235,8 @@ class CustomEnvSpec(EnvSpec):
     parameters: dict[Text, Parameter] = Field(default_factory=dict)
     # Whether an action mask is also taken from infos, and from spaces of other forms.
     find_masks: Flag = True
+    # As for a substrate, for a factory that builds on Melting Pot.
+    fork: _Folder | None = None
 
     def game_parameters(self) -> dict[str, Parameter]:
         return self.parameters

@@ -7,6 +7,8 @@ import numpy as np
 
 import harness
 from envs.meltingpot import scenarios
+from envs.meltingpot.bots.catalogue import all_bots, are_present
+from envs.meltingpot.bots.players import BotPlayers
 from envs.meltingpot.compiled.games import CompiledGames
 from envs.meltingpot.lua_engine import LuaGames
 from envs.meltingpot.substrate import Substrate
@@ -159,11 +161,12 @@ class Case:
     max_steps: int | None = None
 
     def substrate(self):
-        """Return the game. Keys of `changes` are those of a `Variant`, or else components."""
+        """Return the game. Keys of `changes` are `roles`, a `Variant`'s, or else components."""
         keys = {key: value for key, value in self.changes.items() if key.islower()}
         components = {key: value for key, value in self.changes.items() if key not in keys}
+        roles = keys.pop("roles", self.roles)
         variant = Variant(max_length=self.max_steps, components=components, **keys)
-        return Substrate(self.name, self.roles, variant=variant)
+        return Substrate(self.name, roles, variant=variant)
 
 
 @dataclass(frozen=True)
@@ -201,10 +204,38 @@ def train_player(name, folder, env_steps, **changes):
     return harness.run(spec, results_dir=folder, local=True, quiet=True).policies["shared"]
 
 
-def _player(case, substrate, policy_folder):
-    """Return a function from a frame's observations to its actions [players]."""
+def bots_for(name, models):
+    """Return the substrate's bots whose models are in this folder."""
+    own = [bot for bot in all_bots().values() if bot.substrate == name]
+    return [bot for bot in own if are_present([bot.name], models)]
+
+
+def _bots(case, games, models, rng):
+    """Return a `_player` that seats a bot for each role that has any. Others act at random."""
+    substrate, bots = games.substrate, bots_for(case.name, models)
+    fitting = [[bot.name for bot in bots if role in bot.roles] for role in substrate.roles]
+    seated = BotPlayers(games, models)
+    seated.seat(
+        0, {p: str(rng.choice(names)) for p, names in enumerate(fitting) if names}, case.seed
+    )
+
+    def act(_):
+        actions = rng.integers(len(substrate.action_set), size=(1, len(fitting)))
+        seated.act(actions)
+        return actions[0]
+
+    return act
+
+
+def _player(case, games, policy_folder):
+    """Return a function from a frame's observations to its actions [players].
+
+    The folder holds a trained policy, or for the style "bots" the models of DeepMind's bots.
+    """
     rng = np.random.default_rng(case.seed)
-    players, count = len(substrate.agents), len(substrate.action_set)
+    players, count = len(games.substrate.agents), len(games.substrate.action_set)
+    if case.style == "bots":
+        return _bots(case, games, policy_folder, rng)
     if case.style == "random":
         return lambda _: rng.integers(count, size=players)
     if case.style == "persistent":
@@ -257,7 +288,7 @@ def compare(case, policy_folder=None):
     """Play a case on both engines, assert that every frame is equal, and return its `Recording`."""
     substrate = case.substrate()
     both = LuaGames(substrate, 1, deterministic=True), CompiledGames(substrate, 1)
-    choose = _player(case, substrate, policy_folder)
+    choose = _player(case, both[1], policy_folder)
     players = range(len(substrate.agents))
     for games in both:
         games.start([0], [case.seed])

@@ -6,6 +6,7 @@ value must look like a credential.
 """
 
 import functools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
@@ -76,8 +77,9 @@ _PATH_IN_TEXT = re.compile(
     rf"""|(?<![^\s=,(\[{{`'"]){_PATH}\.?\w[^\s'"`,;:/\\]*+[/\\][^\s'"`,;:)\]}}]*"""
 )
 
-# The credentials that this process has been given. A shorter one would be found everywhere.
+# The credentials that this process has been given.
 _known: set[str] = set()
+# A shorter one would be found all over a message.
 _LEAST_KNOWN_LENGTH = 6
 
 
@@ -125,7 +127,13 @@ def remember(data: Any) -> None:
     """Have `redact_message` hide the credentials in this data or command line from now on."""
     for _, text, shown in _credentials(data):
         parts = re.fullmatch("(.*?)".join(map(re.escape, shown.split(HIDDEN))), text, re.DOTALL)
-        _known.update(v for v in (parts.groups() if parts else ()) if len(v) >= _LEAST_KNOWN_LENGTH)
+        _known.update(filter(None, parts.groups() if parts else ()))
+
+
+def has_remembered(content: bytes) -> bool:
+    """Return whether YAML or JSON holds a credential that is remembered."""
+    forms = (form for v in _known.copy() for form in (v, json.dumps(v)[1:-1], v.replace("'", "''")))
+    return any(form.encode(errors="replace") in content for form in forms)
 
 
 def redact_message(text: str) -> str:
@@ -134,6 +142,8 @@ def redact_message(text: str) -> str:
     Unlike `redact_text`, it leaves the words after a name alone, as in "api_key: unknown key".
     """
     for value in sorted(_known, key=len, reverse=True):
+        if len(value) < _LEAST_KNOWN_LENGTH:
+            break
         text = text.replace(value, HIDDEN).replace(repr(value)[1:-1], HIDDEN)
         # A message may have cut a long value short.
         text = re.sub(rf"{re.escape(value[:16])}\S*?(?=\.\.\.)", HIDDEN, text)

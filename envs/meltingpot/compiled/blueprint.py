@@ -21,7 +21,6 @@ from envs.meltingpot.compiled.config import (
 from envs.meltingpot.compiled.event_log import EVENT_TYPES
 from envs.meltingpot.compiled.key_order import key_rank
 from envs.meltingpot.compiled.layout import Layout
-from envs.meltingpot.compiled.rng import BINOMIAL_LIMIT
 from envs.meltingpot.compiled.room import check_room
 from envs.meltingpot.compiled.sprites import INVISIBLE
 from envs.meltingpot.compiled.views import Renderer
@@ -54,7 +53,7 @@ class Blueprint:
             raise NotCompilableError("it builds its sprites or avatars in another way")
         self._level = level
         self._renderer = renderer
-        self._vocabulary = Vocabulary(settings["numPlayers"], level.components)
+        self._vocabulary = Vocabulary(settings["numPlayers"], level.components, level.keys)
         self._layout = layout = Layout(simulation, level, self._vocabulary)
         self._avatars = sorted(
             (each for each in layout.prefabs if each.player != NONE), key=lambda each: each.player
@@ -94,18 +93,21 @@ class Blueprint:
         updaters = list(self._updaters.values())
         by_priority = sorted(updaters, key=lambda u: (-u.priority, rank(u.name_in_episode(rank))))
         fill_list(world["updater_order"], [updaters.index(each) for each in by_priority])
-        keys = self._level.keys
-        fill_list(world["key_order"], [keys.index(key) for key in sorted(keys, key=rank)])
+        keys = vocabulary.keys
+        fill_list(world["key_order"], [keys[key] for key in sorted(keys, key=rank)])
         ids = self._layout.avatar_ids
         fill_list(world["player_order"], sorted(ids, key=lambda player: rank(ids[player])))
         groups = {_avatar_argument(each, "spawnGroup") for each in self._avatars}
         fill_list(
             world["spawn_group_order"], [vocabulary.groups[g] for g in sorted(groups, key=rank)]
         )
-        layers = list(BASE_LAYERS)
+        under = self._level.beams_under
+        split = BASE_LAYERS.index(under) if under else len(BASE_LAYERS)
+        layers = list(BASE_LAYERS[:split])
         for prefab in self._layout.prefabs:
             for component in sorted(prefab.beam_layers, key=rank):
                 layers += prefab.beam_layers[component]
+        layers += BASE_LAYERS[split:]
         layers = [each for each in dict.fromkeys(layers) if each not in self._level.top_layers]
         drawn = [vocabulary.layers[each] for each in [*layers, *self._level.top_layers]]
         fill_list(world["screen"]["layers"], drawn)
@@ -153,11 +155,6 @@ class Blueprint:
             for group in {g for state in prefab.states.values() for g in state.get("groups", ())}:
                 sizes[group] += count
         for index, updater in enumerate(self._updaters.values()):
-            rarer = min(updater.probability, 1 - updater.probability)
-            if sizes[updater.group] * rarer >= BINOMIAL_LIMIT:
-                raise NotCompilableError(
-                    f"{BINOMIAL_LIMIT} or more of its objects may change by chance in one frame"
-                )
             row = self.tables["updaters"][index]
             row["group"] = self._vocabulary.groups[updater.group]
             for key in ("argument", "is_unordered", "probability", "start_frame"):
@@ -191,6 +188,7 @@ class Blueprint:
         for number, prefab in enumerate(self._layout.prefabs):
             entry = tables["prefabs"][number]
             entry["initial_state"] = self._vocabulary.names[prefab.initial_state]
+            entry["name"] = self._vocabulary.names.get(prefab.name, NONE)
             entry["player"] = prefab.player
             entry["blocks"] = prefab.blocks
             entry["components"] = sum(map(self._level.bit, prefab.settings))
@@ -211,7 +209,7 @@ class Blueprint:
             raise NotCompilableError(f"it has objects on the layer {layer}")
         entry["layer"] = NONE if layer is None else self._vocabulary.layers[layer]
         entry["sprite"] = NONE if sprite is None else self._sprite(sprite)
-        if (contact := config.pop("contact", None)) not in (None, "avatar"):
+        if (contact := config.pop("contact", None)) not in (None, *self._level.contacts):
             raise NotCompilableError(f"it has the contact {contact}")
         entry["has_contact"] = contact is not None
         # Only the groups that a rule or an updater has asked for are kept.
@@ -238,7 +236,9 @@ class Blueprint:
         columns = {name: column for column, name in enumerate(event_names)}
         kinds = []
         for code, (name, fields) in EVENT_TYPES.items():
-            labels = [counted_as(name, key.encode()) for key in [*fields, "", ""][:3]]
+            keys = [key for key, kind in fields.items() if kind != "nothing"]
+            keys = [*keys, *[""] * limits.COUNTED_VALUES][: limits.COUNTED_VALUES]
+            labels = [counted_as(name, key.encode()) for key in keys]
             if name in columns:
                 kinds.append((code, [columns.get(label or "", NONE) for label in labels]))
         fill_list(self.tables["event_types"], kinds)

@@ -60,6 +60,8 @@ class Component:
     reports: ClassVar[dict[str, str]] = {}
     # The `name` that configs must give it, if that is not the name of its class.
     given_name: ClassVar[str | None] = None
+    # Whether configs may give it any other `name`, since no Lua code looks it up.
+    takes_any_name: ClassVar[bool] = False
     # Whether an object may have several of it. `register` must then merge their settings.
     is_repeatable: ClassVar[bool] = False
     # Arguments that make no difference to the game.
@@ -98,8 +100,10 @@ class Level:
     """The components that one of Melting Pot's Lua levels consists of.
 
     Where an object has several with an `update`, its config must list them in the same order.
-    `top_layers` are drawn above all beams. If a rule follows Lua's order of some `keys` of a table,
-    it finds their indices in `world.key_order`. One frame has room for `max_events`.
+    `top_layers` are drawn above all beams, and the layer `beams_under` too, with those above it. If
+    a rule follows Lua's order of some `keys` of a table, it finds their indices in
+    `world.key_order`. One frame has room for `max_events`. With other `contacts` than the avatars',
+    `on_enter` and `on_leave` must tell them apart.
     """
 
     _by_world: ClassVar[dict[tuple[str, ...], "Level"]] = {}
@@ -110,11 +114,15 @@ class Level:
         top_layers: Sequence[str] = (),
         keys: Sequence[str] = (),
         max_events: int = MAX_EVENTS,
+        beams_under: str | None = None,
+        contacts: Sequence[str] = ("avatar",),
     ) -> None:
         self.components = list(components)
         self.top_layers = top_layers
         self.keys = keys
         self.max_events = max_events
+        self.beams_under = beams_under
+        self.contacts = contacts
         self.rules = [(each, rule) for each in self.components for rule in each.rules()]
         settings = {each.field_name(): _settings_type(each) for each in self.components}
         self.world = world_type(

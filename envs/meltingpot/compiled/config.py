@@ -82,6 +82,7 @@ class Prefab:
     # By name: each state's config, and the values that components add to it.
     states: dict[str, dict[str, Any]]
     initial_state: str
+    name: str
     settings: dict[type[Component], dict[str, Any]] = field(default_factory=dict)
     updaters: list[Updater] = field(default_factory=list)
     sprites: dict[str, Facings] = field(default_factory=dict)
@@ -91,6 +92,8 @@ class Prefab:
     reaches: list[tuple[int, int]] = field(default_factory=list)
     # The groups to which its rules can send every player, besides the spawn points.
     destinations: list[str] = field(default_factory=list)
+    # Whether it asks for a state in every frame while that is blocked. Such requests add up.
+    keeps_asking: bool = False
     # A bit for each hit.
     blocks: int = 0
     # Only an avatar has these. `observations` names a field of its player for each.
@@ -105,7 +108,9 @@ class Prefab:
 class Vocabulary:
     """The numbers that stand for a substrate's names in compiled code."""
 
-    def __init__(self, player_count: int, components: Iterable[type[Component]]) -> None:
+    def __init__(
+        self, player_count: int, components: Iterable[type[Component]], keys: Iterable[str]
+    ) -> None:
         self.player_count = player_count
         self.components = {each.__name__: each for each in components}
         self.names = Numbering("names of states", world.MAX_NAMES)
@@ -113,6 +118,8 @@ class Vocabulary:
         self.groups = Numbering("groups", world.MAX_GROUPS)
         self.hits = Numbering("kinds of beam", world.MAX_HITS)
         self.controls = Numbering("controls", world.MAX_CONTROLS)
+        # The level's `keys`, and any that components add from the config.
+        self.keys = Numbering("entries in one table", world.MAX_KEYS, keys)
         # Each beam's layer and sprite, by its hit.
         self.beams: dict[str, tuple[str, str]] = {}
 
@@ -132,9 +139,10 @@ class ComponentConfig:
 
     def read(self, component: type[Component]) -> None:
         """Put the component's settings in the prefab. Refuse an argument that it does not know."""
-        if self.get("name", self._name) != (component.given_name or self._name):
+        name = self.get("name", self._name)
+        if name != (component.given_name or self._name) and not component.takes_any_name:
             raise NotCompilableError(f"its component {self._name} has another name")
-        self._name = component.given_name or self._name
+        self._name = name
         declared = component.settings.items()
         settings = {name: self._value(s) for name, s in declared if isinstance(s, Argument)}
         self.prefab.settings[component] = settings | (component.register(self) or {})

@@ -10,14 +10,15 @@ from envs.meltingpot.events import Event
 
 # A "player" is logged counting from 0, a "name" as its number, and a "vector" after its length.
 # A "one_hot" matrix is logged as its width, and then a vector of the columns that hold a 1.
-FieldKind = Literal["player", "number", "name", "vector", "one_hot"]
+# A key whose value Melting Pot has left out is of the kind "nothing".
+FieldKind = Literal["player", "number", "name", "vector", "one_hot", "nothing"]
 
 # Each event's name and fields, by its code.
 EVENT_TYPES: dict[int, tuple[str, Mapping[str, FieldKind]]] = {}
 
 
 def declare_event(name: str, /, **fields: FieldKind) -> int:
-    """Return the code with which rules `emit` an event. Players must be in its first 3 values."""
+    """Return the code with which rules `emit` an event. Players must be in its first 4 values."""
     # The code is compiled into the rules, so it must not depend on which levels are imported.
     code = zlib.crc32(repr((name, fields)).encode())
     EVENT_TYPES[code] = name, fields
@@ -30,6 +31,9 @@ def official_event(code: int, values: np.ndarray, names: Sequence[str]) -> Event
     parts: list[Any] = [b"dict"]
     position = 0
     for key, kind in fields.items():
+        if kind == "nothing":
+            parts.append(key.encode())
+            continue
         value = values[position]
         position += 1
         if kind == "name":

@@ -5,7 +5,8 @@ import numpy as np
 from envs.compiling import compiled
 from envs.games import WAIT
 from envs.meltingpot.compiled import grid, hooks
-from envs.meltingpot.compiled.rng import below, binomial, sample, seed_rng, skip_shuffle
+from envs.meltingpot.compiled.binomial import binomial
+from envs.meltingpot.compiled.rng import below, sample, seed_rng, skip_shuffle
 from envs.meltingpot.compiled.rules import append, avatar_of, is_alive, items, piece_at, state_of
 from envs.meltingpot.compiled.world import MAX_CONTROLS, MAX_EVENT_TYPES, NONE, Piece, World
 
@@ -45,10 +46,13 @@ def _start(world: World, map_seed: int, play_seed: int) -> None:
             option = below(world.rng, placement.options)
         elif placement.option == NONE or placement.option == option:
             piece = _add_piece(world, placement.prefab)
-            if piece.player == NONE:
-                _place(world, piece, placement.x, placement.y, placement.orientation)
+            piece.x, piece.y, piece.orientation = placement.x, placement.y, placement.orientation
     seed_rng(world.rng, play_seed)
     seed_rng(world.rng, 1 + below(world.rng, 2**31 - 1))
+    for index in range(world.piece_count):
+        piece = world.pieces[index]
+        if piece.player == NONE:
+            _place(world, piece, piece.x, piece.y, piece.orientation)
     _place_avatars(world)
     for index in range(world.piece_count):
         hooks.post_start(world, world.pieces[index])

@@ -60,16 +60,39 @@ def _run(world: World, request: Any) -> bool:
     elif kind == rules.FIRE:
         _fire(world, piece, request.first, request.second, request.third)
     elif kind == rules.CONNECT:
-        other = world.pieces[request.first]
-        other.connected = piece.connected
-        piece.connected = other.id
+        _connect(world, piece, world.pieces[request.first])
     else:
-        before = piece
-        while before.connected != piece.id:
-            before = world.pieces[before.connected]
-        before.connected = piece.connected
+        _before(world, piece).connected = piece.connected
         piece.connected = piece.id
     return True
+
+
+@compiled
+def _before(world: World, piece: Piece) -> Piece:
+    """Return the member of a piece's ring that leads to it."""
+    before = piece
+    while before.connected != piece.id:
+        before = world.pieces[before.connected]
+    return before
+
+
+@compiled
+def _connect(world: World, piece: Piece, other: Piece) -> None:
+    """Join two rings. Their order is that of the callbacks when they move."""
+    member = piece
+    while member.id != other.id and member.connected != piece.id:
+        member = world.pieces[member.connected]
+    if member.id == other.id:
+        return
+    if other.connected == other.id:
+        other.connected = piece.connected
+        piece.connected = other.id
+    elif piece.connected == piece.id:
+        _before(world, other).connected = piece.id
+        piece.connected = other.id
+    else:
+        member.connected = other.connected
+        other.connected = piece.id
 
 
 @compiled

@@ -92,7 +92,7 @@ class Layout:
         arguments = [(c["component"], c.get("kwargs", {})) for c in game_object["components"]]
         manager = dict(arguments).get("StateManager", _PLAIN_STATES)
         states = {each["state"]: dict(each) for each in manager["stateConfigs"]}
-        prefab = Prefab(arguments, states, manager["initialState"])
+        prefab = Prefab(arguments, states, manager["initialState"], game_object.get("name", ""))
         for name, given in arguments:
             if name in _ENGINE_COMPONENTS:
                 continue

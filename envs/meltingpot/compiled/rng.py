@@ -4,7 +4,6 @@ DeepMind's engine takes every chance from one such generator, so a single draw m
 give another game.
 """
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,8 +15,6 @@ _WORDS = 312
 _HALF = _WORDS // 2
 _LOW_31_BITS = uint64(2**31 - 1)
 _LOW_32_BITS = uint64(2**32 - 1)
-# `binomial` follows libstdc++ only while count × min(p, 1 − p) is below this.
-BINOMIAL_LIMIT = 8
 
 RNG = np.dtype([("used", np.int64), ("words", uint64, _WORDS)], align=True)
 # A record of that type.
@@ -79,21 +76,6 @@ def below(rng: Rng, count: int) -> int:
         bits = draw(rng)
     low_product = (bits & _LOW_32_BITS) * size
     return int(np.int64(((bits >> uint64(32)) * size + (low_product >> uint64(32))) >> uint64(32)))
-
-
-@compiled
-def binomial(rng: Rng, count: int, probability: float) -> int:
-    """Return how many of `count` trials succeed, by summing exponential waiting times."""
-    rarer = min(probability, 1 - probability)
-    limit = -math.log(1 - rarer)
-    waited = 0.0
-    found = 0
-    while found < count:
-        waited -= math.log(1 - uniform(rng)) / (count - found)
-        if waited > limit:
-            break
-        found += 1
-    return found if rarer == probability else count - found
 
 
 @compiled

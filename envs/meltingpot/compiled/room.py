@@ -38,6 +38,8 @@ def check_room(settings: Mapping[str, Any], layout: Layout, level: Level) -> Non
     check_limit(requests, MAX_REQUESTS, "changes that can happen at once")
     # While every spawn point is taken, a player asks for one in each frame, and no request is lost.
     requests += _most_kept_waiting(layout, players) * settings["maxEpisodeLengthFrames"]
+    asking = sum(count for prefab, count in layout.counted if prefab.keeps_asking)
+    requests += asking * settings["maxEpisodeLengthFrames"]
     check_limit(requests, MAX_REQUESTS, "respawns that can be waiting for its few spawn points")
 
 

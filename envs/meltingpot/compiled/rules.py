@@ -188,7 +188,7 @@ def fire(world: World, piece: Piece, hit: int, length: int, radius: int) -> None
 
 @compiled
 def connect(world: World, piece: Piece, other: Piece) -> None:
-    """Make `other`, which is connected to nothing, move together with a piece."""
+    """Make two pieces move together, with all that they are connected to."""
     _request(world, CONNECT, piece, other.id, 0, 0)
 
 

@@ -39,11 +39,14 @@ MAX_NAMES = 200
 MAX_GROUPS = 32
 MAX_GROUP_SIZE = 1000
 MAX_UPDATERS = 32
+MAX_KEYS = 32
 MAX_HITS = 63
 MAX_ACTIONS = 32
 MAX_CONTROLS = 8
 MAX_EVENT_TYPES = 16
 MAX_EVENT_VALUES = 15
+# The players that an event is counted for must be among so many of its first values.
+COUNTED_VALUES = 4
 # These are for one frame. `room` holds the most that a game can reach against them.
 MAX_REQUESTS = 16384
 MAX_BEAM_CELLS = 2048
@@ -94,7 +97,7 @@ UPDATER = record(
 )
 # For each of an event's first values: the column of `event_counts` in which the player that it
 # names is counted, or NONE.
-EVENT_TYPE = record({"code": np.int64, "columns": (INDEX, 3)})
+EVENT_TYPE = record({"code": np.int64, "columns": (INDEX, COUNTED_VALUES)})
 EVENT = record({"code": np.int64, "values": (NUMBER, MAX_EVENT_VALUES)})
 REQUEST = record(indices("kind", "piece", "first", "second", "third"))
 
@@ -119,7 +122,7 @@ PLAYER = {
 }
 STATE = {
     **indices("layer", "sprite"),
-    # Whether pieces notice it entering and leaving their cell. That is so for avatars.
+    # Whether pieces notice it entering and leaving their cell. That is so for avatars and boats.
     "has_contact": FLAG,
     "is_alive": FLAG,
     # A bit for each group.
@@ -128,7 +131,8 @@ STATE = {
     "rules": (np.int8, MAX_UPDATERS),
 }
 PREFAB = {
-    **indices("initial_state", "player"),
+    # `name` is NONE unless a component has asked for its number.
+    **indices("name", "initial_state", "player"),
     "components": np.int64,
     # A bit for each hit whose beam it stops.
     "blocks": np.int64,
@@ -169,7 +173,7 @@ def world_type(
         # These orders depend on the episode's seed. See `key_order`.
         "updater_order": list_of(INDEX, MAX_UPDATERS),
         "spawn_group_order": list_of(INDEX, MAX_GROUPS),
-        "key_order": list_of(INDEX, MAX_GROUPS),
+        "key_order": list_of(INDEX, MAX_KEYS),
         "player_order": list_of(INDEX, MAX_PLAYERS),
         # What the level's components keep for the whole game.
         "scene": record(world),

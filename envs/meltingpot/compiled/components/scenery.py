@@ -125,6 +125,21 @@ def _differ_only_in_sprites(states: Iterable[Mapping[str, Any]]) -> bool:
     return len({(state.get("layer"), *state.get("groups", ())) for state in states}) == 1
 
 
+class FixedRateRegrow(Component):
+    """Brings an object back by chance. Some levels have a component of their own by this name."""
+
+    settings = {"live": Argument("liveState", "name")}
+    takes_any_name = True
+
+    @classmethod
+    def register(cls, config: ComponentConfig) -> None:
+        config.add_updater(cls.regrow, state=config["waitState"], probability=config["regrowRate"])
+
+    @staticmethod
+    def regrow(world: World, piece: Piece, settings: Settings) -> None:
+        set_state(world, piece, settings.live)
+
+
 class Edible(Component):
     """Rewards the avatar that steps on it, and vanishes."""
 

@@ -1,6 +1,7 @@
 """Turns a substrate's config into the tables that the compiled engine plays from."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from envs.meltingpot.compiled import world as limits
-from envs.meltingpot.compiled.component import Level
+from envs.meltingpot.compiled.component import Level, layers_with
 from envs.meltingpot.compiled.config import (
-    BASE_LAYERS,
     NotCompilableError,
     Prefab,
     Updater,
@@ -53,7 +53,7 @@ class Blueprint:
             raise NotCompilableError("it builds its sprites or avatars in another way")
         self._level = level
         self._renderer = renderer
-        self._vocabulary = Vocabulary(settings["numPlayers"], level.components, level.keys)
+        self._vocabulary = Vocabulary(settings["numPlayers"], level)
         self._layout = layout = Layout(simulation, level, self._vocabulary)
         self._avatars = sorted(
             (each for each in layout.prefabs if each.player != NONE), key=lambda each: each.player
@@ -101,14 +101,12 @@ class Blueprint:
         fill_list(
             world["spawn_group_order"], [vocabulary.groups[g] for g in sorted(groups, key=rank)]
         )
-        under = self._level.beams_under
-        split = BASE_LAYERS.index(under) if under else len(BASE_LAYERS)
-        layers = list(BASE_LAYERS[:split])
+        layers = list(self._level.layers)
         for prefab in self._layout.prefabs:
-            for component in sorted(prefab.beam_layers, key=rank):
-                layers += prefab.beam_layers[component]
-        layers += BASE_LAYERS[split:]
+            for component in sorted(prefab.own_layers, key=rank):
+                layers += prefab.own_layers[component]
         layers = [each for each in dict.fromkeys(layers) if each not in self._level.top_layers]
+        layers = layers_with(layers, **vocabulary.layers_under)
         drawn = [vocabulary.layers[each] for each in [*layers, *self._level.top_layers]]
         fill_list(world["screen"]["layers"], drawn)
 
@@ -119,7 +117,6 @@ class Blueprint:
             len(layout.placements), min(limits.MAX_PLACEMENTS, limits.MAX_PIECES), "objects"
         )
         check_limit(len(layout.prefabs), limits.MAX_PREFABS, "kinds of object")
-        check_limit(sum(len(each.states) for each in layout.prefabs), limits.MAX_STATES, "states")
         check_limit(len(self._avatars), limits.MAX_PLAYERS, "players")
         players = self._vocabulary.player_count
         check_one_each((each.player for each in self._avatars), players, "avatar for each player")
@@ -184,7 +181,8 @@ class Blueprint:
     def _write_prefabs(self) -> None:
         tables = self.tables
         tables["state_rows"] = NONE
-        row = 0
+        # States that are alike share a row, as do those of an avatar's four bars of stamina.
+        rows: dict[bytes, int] = {}
         for number, prefab in enumerate(self._layout.prefabs):
             entry = tables["prefabs"][number]
             entry["initial_state"] = self._vocabulary.names[prefab.initial_state]
@@ -196,16 +194,20 @@ class Blueprint:
                 for key, value in settings.items():
                     entry[component.field_name()][key] = value
             for name in prefab.states:
+                state = np.zeros((), tables["states"].dtype)
+                self._write_state(state, prefab, name)
+                row = rows.setdefault(state.tobytes(), len(rows))
+                check_limit(len(rows), limits.MAX_STATES, "states")
+                tables["states"][row] = state
                 tables["state_rows"][number, self._vocabulary.names[name]] = row
-                self._write_state(tables["states"][row], prefab, name)
-                row += 1
         tables["piece_layers"] = tables["states"]["layer"].max() + 1
 
-    def _write_state(self, entry: np.void, prefab: Prefab, name: str) -> None:
+    def _write_state(self, entry: np.ndarray, prefab: Prefab, name: str) -> None:
         config = dict(prefab.states[name])
         del config["state"]
         layer, sprite = config.pop("layer", None), config.pop("sprite", None)
-        if layer is not None and layer not in (*BASE_LAYERS, *self._level.top_layers):
+        own = itertools.chain(*prefab.own_layers.values())
+        if layer not in (None, *self._level.layers, *own, *self._level.top_layers):
             raise NotCompilableError(f"it has objects on the layer {layer}")
         entry["layer"] = NONE if layer is None else self._vocabulary.layers[layer]
         entry["sprite"] = NONE if sprite is None else self._sprite(sprite)

@@ -20,6 +20,11 @@ from envs.meltingpot.compiled.world import (
 
 Rule = Callable[..., Any]
 REQUIRED: Any = object()
+# Every level has these, from the bottom up.
+BASE_LAYERS = (
+    *("logic", "alternateLogic", "background", "lowerPhysical", "upperPhysical"),
+    *("overlay", "superOverlay"),
+)
 
 _HOOKS = {
     *("start", "post_start", "update", "observe"),
@@ -100,7 +105,7 @@ class Level:
     """The components that one of Melting Pot's Lua levels consists of.
 
     Where an object has several with an `update`, its config must list them in the same order.
-    `top_layers` are drawn above all beams, and the layer `beams_under` too, with those above it. If
+    Its `layers` are drawn from the bottom up, then those of components, and then `top_layers`. If
     a rule follows Lua's order of some `keys` of a table, it finds their indices in
     `world.key_order`. One frame has room for `max_events`. With other `contacts` than the avatars',
     `on_enter` and `on_leave` must tell them apart.
@@ -114,14 +119,14 @@ class Level:
         top_layers: Sequence[str] = (),
         keys: Sequence[str] = (),
         max_events: int = MAX_EVENTS,
-        beams_under: str | None = None,
+        layers: Sequence[str] = BASE_LAYERS,
         contacts: Sequence[str] = ("avatar",),
     ) -> None:
         self.components = list(components)
         self.top_layers = top_layers
         self.keys = keys
         self.max_events = max_events
-        self.beams_under = beams_under
+        self.layers = layers
         self.contacts = contacts
         self.rules = [(each, rule) for each in self.components for rule in each.rules()]
         settings = {each.field_name(): _settings_type(each) for each in self.components}
@@ -152,6 +157,14 @@ class Level:
         parts = [getattr(each, attribute) for each in self.components]
         merged = record(*parts)  # This refuses a name that two components use.
         return {name: merged[name] for part in parts for name in part}
+
+
+def layers_with(order: Sequence[str] = BASE_LAYERS, /, **under: str) -> list[str]:
+    """Return an order of layers in which each keyword in turn is put right under its value."""
+    layers = [each for each in order if each not in under]
+    for layer, above in under.items():
+        layers.insert(layers.index(above), layer)
+    return layers
 
 
 def _settings_type(component: type[Component]) -> np.dtype:

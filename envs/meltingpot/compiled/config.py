@@ -5,15 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs.meltingpot.compiled import world
-from envs.meltingpot.compiled.component import REQUIRED, Argument, Component, Rule
+from envs.meltingpot.compiled.component import REQUIRED, Argument, Component, Level, Rule
 from envs.meltingpot.compiled.sprites import Facings
 from envs.meltingpot.compiled.world import NONE
 
-# Every level has these, from the bottom up.
-BASE_LAYERS = (
-    *("logic", "alternateLogic", "background", "lowerPhysical", "upperPhysical"),
-    *("overlay", "superOverlay"),
-)
 _MAX_WHOLE = 30_000
 
 
@@ -86,8 +81,8 @@ class Prefab:
     settings: dict[type[Component], dict[str, Any]] = field(default_factory=dict)
     updaters: list[Updater] = field(default_factory=list)
     sprites: dict[str, Facings] = field(default_factory=dict)
-    # The layers that each component adds for its beams.
-    beam_layers: dict[str, list[str]] = field(default_factory=dict)
+    # The layers that each component adds, as for its beams.
+    own_layers: dict[str, list[str]] = field(default_factory=dict)
     # The length and radius of each beam that it can fire.
     reaches: list[tuple[int, int]] = field(default_factory=list)
     # The groups to which its rules can send every player, besides the spawn points.
@@ -108,18 +103,18 @@ class Prefab:
 class Vocabulary:
     """The numbers that stand for a substrate's names in compiled code."""
 
-    def __init__(
-        self, player_count: int, components: Iterable[type[Component]], keys: Iterable[str]
-    ) -> None:
+    def __init__(self, player_count: int, level: Level) -> None:
         self.player_count = player_count
-        self.components = {each.__name__: each for each in components}
+        self.components = {each.__name__: each for each in level.components}
         self.names = Numbering("names of states", world.MAX_NAMES)
-        self.layers = Numbering("layers", world.MAX_LAYERS, BASE_LAYERS)
+        self.layers = Numbering("layers", world.MAX_LAYERS, level.layers)
+        # For a component's layer that is not drawn on top: the level's layer that it lies under.
+        self.layers_under: dict[str, str] = {}
         self.groups = Numbering("groups", world.MAX_GROUPS)
         self.hits = Numbering("kinds of beam", world.MAX_HITS)
         self.controls = Numbering("controls", world.MAX_CONTROLS)
         # The level's `keys`, and any that components add from the config.
-        self.keys = Numbering("entries in one table", world.MAX_KEYS, keys)
+        self.keys = Numbering("entries in one table", world.MAX_KEYS, level.keys)
         # Each beam's layer and sprite, by its hit.
         self.beams: dict[str, tuple[str, str]] = {}
 
@@ -187,8 +182,12 @@ class ComponentConfig:
         self.prefab.reaches.append((1, 0) if is_touch else (self["beamLength"], self["beamRadius"]))
         self.vocabulary.beams[hit] = layer, sprite
         self.prefab.sprites[sprite] = look
-        self.prefab.beam_layers.setdefault(self._name, []).append(layer)
+        self.add_layer(layer)
         return self.vocabulary.hits[hit]
+
+    def add_layer(self, layer: str) -> None:
+        """Declare a layer above the level's own. The object's states may be on it."""
+        self.prefab.own_layers.setdefault(self._name, []).append(layer)
 
     def add_updater(
         self,

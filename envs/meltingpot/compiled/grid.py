@@ -5,12 +5,18 @@ from typing import Any
 from envs.compiling import compiled
 from envs.meltingpot.compiled import hooks, rules
 from envs.meltingpot.compiled.rng import below, swap
-from envs.meltingpot.compiled.rules import append, cell_at, grow, items, state_of, state_row
+from envs.meltingpot.compiled.rules import (
+    STEP_X,
+    STEP_Y,
+    append,
+    cell_at,
+    grow,
+    items,
+    state_of,
+    state_row,
+)
 from envs.meltingpot.compiled.world import MAX_GROUPS, NONE, Piece, World
 
-# The step in x and in y for each orientation.
-_STEP_X = (0, 1, 0, -1)
-_STEP_Y = (-1, 0, 1, 0)
 # What callbacks request is done in a further pass over the queue, up to this many.
 _MAX_PASSES = 129
 
@@ -50,7 +56,7 @@ def _run(world: World, request: Any) -> bool:
         return _teleport_to_group(world, piece, request.first, request.second)
     if kind == rules.MOVE:
         way = (piece.orientation + request.first) % 4
-        _shift(world, piece, _STEP_X[way], _STEP_Y[way], piece.orientation)
+        _shift(world, piece, STEP_X[way], STEP_Y[way], piece.orientation)
     elif kind == rules.TELEPORT:
         _shift(world, piece, request.first - piece.x, request.second - piece.y, below(world.rng, 4))
     elif kind == rules.TURN or kind == rules.FACE:
@@ -271,11 +277,11 @@ def _fire(world: World, piece: Piece, hit: int, length: int, radius: int) -> Non
     ahead = piece.orientation
     for side in ((ahead + 3) % 4, (ahead + 1) % 4):
         for lane in range(1, radius + 1):
-            x = piece.x + lane * _STEP_X[side]
-            y = piece.y + lane * _STEP_Y[side]
+            x = piece.x + lane * STEP_X[side]
+            y = piece.y + lane * STEP_Y[side]
             if not _fire_lane(world, piece, hit, x, y, length - lane + 1):
                 break
-    _fire_lane(world, piece, hit, piece.x + _STEP_X[ahead], piece.y + _STEP_Y[ahead], length)
+    _fire_lane(world, piece, hit, piece.x + STEP_X[ahead], piece.y + STEP_Y[ahead], length)
 
 
 @compiled
@@ -284,7 +290,7 @@ def _fire_lane(world: World, piece: Piece, hit: int, x: int, y: int, length: int
     ahead = piece.orientation
     look = world.level.hits[hit]
     for distance in range(length):
-        cell = cell_at(world, x + distance * _STEP_X[ahead], y + distance * _STEP_Y[ahead])
+        cell = cell_at(world, x + distance * STEP_X[ahead], y + distance * STEP_Y[ahead])
         if cell == NONE or _hit_cell(world, piece, hit, cell):
             return distance > 0
         beam = world.beams.items[grow(world.beams)]

@@ -11,6 +11,9 @@ import numpy as np
 from envs.compiling import array_view, compiled
 from envs.meltingpot.compiled.world import NONE, Piece, Player, World
 
+# The step in x and in y for each orientation.
+STEP_X = (0, 1, 0, -1)
+STEP_Y = (-1, 0, 1, 0)
 # The kinds of request.
 SET_STATE, MOVE, TURN, FACE, TELEPORT, TELEPORT_TO_GROUP, FIRE, CONNECT, DISCONNECT = range(9)
 

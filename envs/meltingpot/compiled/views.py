@@ -2,6 +2,9 @@
 
 A stack is a smaller stack with one sprite on top, and stack 0 is the empty one, which is black. A
 game shows only some hundreds of them, so each is blended once, and a view is a grid of stacks.
+
+Bars of stamina show only to viewers who face one way, and their overlaps would make stacks without
+end. So with such sprites, a cell has a stack for each side, of only what shows from there.
 """
 
 from collections.abc import Callable, Mapping
@@ -32,6 +35,8 @@ class Tables(NamedTuple):
     # [viewpoints, sprites]: the sprite that is shown instead. A viewpoint is 4 × the viewer + its
     # orientation, and the viewer after the players sees the whole world.
     shown: np.ndarray
+    # bool [sides, sprites]: whether a side's stacks have the sprite. There is one side, or four.
+    is_stacked: np.ndarray
     # [1]: the number of stacks.
     size: np.ndarray
     # [stacks, 3]: the stack below, the sprite on top, and the next stack in the same bucket.
@@ -56,6 +61,7 @@ class Renderer:
         self._tables = Tables(
             np.zeros((0, SPRITE, SPRITE, 4), np.uint8),
             np.zeros((4 * viewers, 0), np.int32),
+            np.zeros((0, 0), bool),
             np.ones(1, np.int64),
             np.zeros((1, 3), np.int32),
             np.zeros(_BUCKETS, np.int32),
@@ -104,7 +110,14 @@ class Renderer:
         for swaps in self._swaps:
             swapped = np.array([swaps.get(number, number) for number in numbers.tolist()])
             shown += [alike[4 * swapped + (orientations - turns) % 4] for turns in range(4)]
-        self._tables = self._tables._replace(pictures=pictures, shown=np.array(shown, np.int32))
+        is_visible = pictures[..., 3].any(axis=(1, 2))[shown].reshape(-1, 4, len(pictures)).any(0)
+        # The screens keep their stacks, so the first sprites decide the number of sides.
+        sides = len(self._tables.is_stacked) or (1 if (is_visible == is_visible[0]).all() else 4)
+        self._tables = self._tables._replace(
+            pictures=pictures,
+            shown=np.array(shown, np.int32),
+            is_stacked=is_visible if sides == 4 else np.ones((1, len(pictures)), bool),
+        )
 
     def _grow(self, capacity: int) -> None:
         def longer(array: np.ndarray) -> np.ndarray:
@@ -142,8 +155,9 @@ def _look_at(tables: Tables, screens: np.ndarray, ahead: int, left: int, out: np
                 x = camera.x + (-left, ahead, left, -ahead)[turns]
                 y = camera.y + (-ahead, -left, ahead, left)[turns]
                 _aim(screen, x, y, turns, down, across)
+            stacks = screen.stacks[viewpoint & len(tables.is_stacked) - 1]
             while True:
-                unknown = _view(screen, tables.seen[viewpoint], down, across, out[game, player])
+                unknown = _view(stacks, tables.seen[viewpoint], down, across, out[game, player])
                 if not unknown:
                     break
                 if not _learn(tables, viewpoint, unknown):
@@ -156,20 +170,21 @@ _look = Kernel(_look_at)
 
 @compiled
 def _update_stacks(tables: Tables, screen: Any) -> bool:
-    changed = screen.changed
+    changed, is_stacked = screen.changed, tables.is_stacked
     links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
     while changed.size:
         cell = changed.items[changed.size - 1]
         sprites = screen.sprites[cell]
-        stack = 0
-        for layer in layers:
-            sprite = _int64(sprites[np.uint16(layer)])
-            if sprite != NONE:
-                known = _find(links, buckets, stack, sprite)
-                stack = known if known else _stack_with(tables, stack, sprite)
-                if stack == _UNKNOWN:
-                    return False
-        screen.stacks[cell] = stack
+        for side in range(len(is_stacked)):
+            stack = 0
+            for layer in layers:
+                sprite = _int64(sprites[np.uint16(layer)])
+                if sprite != NONE and is_stacked[side, np.uint16(sprite)]:
+                    known = _find(links, buckets, stack, sprite)
+                    stack = known if known else _stack_with(tables, stack, sprite)
+                    if stack == _UNKNOWN:
+                        return False
+            screen.stacks[side, cell] = stack
         screen.has_changed[cell] = False
         changed.size -= 1
     return True
@@ -195,14 +210,14 @@ def _offsets(out: np.ndarray, first: int, step: int, size: int, stride: int, wra
 
 @inlined
 def _view(
-    screen: Any, seen: np.ndarray, down: np.ndarray, across: np.ndarray, view: np.ndarray
+    stacks: np.ndarray, seen: np.ndarray, down: np.ndarray, across: np.ndarray, view: np.ndarray
 ) -> int:
     """Write a view. Return 0, or else the first stack of which it is unknown how it is seen."""
     for row in range(len(down)):
         line = down[row]
         for column in range(len(across)):
             # A cell off the map becomes the last one, which is always empty.
-            stack = screen.stacks[min(np.uint64(line + across[column]), np.uint64(MAX_CELLS))]
+            stack = stacks[min(np.uint64(line + across[column]), np.uint64(MAX_CELLS))]
             shown = seen[np.uint32(stack)]
             if shown == _UNKNOWN:
                 return _int64(stack)

@@ -31,7 +31,7 @@ FLAG = np.uint8
 MAX_CELLS = 2500
 MAX_PIECES = 6000
 MAX_PLACEMENTS = 8000
-MAX_LAYERS = 24
+MAX_LAYERS = 28
 MAX_PLAYERS = 32
 MAX_PREFABS = 128
 MAX_STATES = 640
@@ -42,7 +42,7 @@ MAX_UPDATERS = 32
 MAX_KEYS = 32
 MAX_HITS = 63
 MAX_ACTIONS = 32
-MAX_CONTROLS = 8
+MAX_CONTROLS = 12
 MAX_EVENT_TYPES = 16
 MAX_EVENT_VALUES = 15
 # The players that an event is counted for must be among so many of its first values.
@@ -81,7 +81,8 @@ SCREEN = record(
         # The cells whose `sprites` have changed since their entry in `stacks` was made.
         "changed": list_of(INDEX, MAX_CELLS),
         "has_changed": (FLAG, MAX_CELLS),
-        "stacks": (np.int32, MAX_CELLS + 1),
+        # For viewers of each orientation, if some sprites show only from one side. Else the first.
+        "stacks": (np.int32, (4, MAX_CELLS + 1)),
         # 4 × the sprite + its orientation, or NONE.
         "sprites": (INDEX, (MAX_CELLS, MAX_LAYERS)),
     },

@@ -36,7 +36,7 @@ from envs.meltingpot.compiled.world import (
     list_of,
 )
 
-_MAX_ATTACHED = 4
+_MAX_ATTACHED = 6
 
 
 class Avatar(Component):
@@ -151,13 +151,21 @@ def respawn(world: World, avatar: Piece) -> None:
 def attach(world: World, piece: Piece, player: int, state: int) -> None:
     """Put a piece in a state, and let it follow a player's avatar from where that stands now."""
     avatar = avatar_of(world, player)
+    attach_at(world, piece, player, state, avatar.x, avatar.y, avatar.orientation)
+
+
+@compiled
+def attach_at(
+    world: World, piece: Piece, player: int, state: int, x: int, y: int, orientation: int
+) -> None:
+    """`attach` a piece at a position of its own."""
     if world.frame == 0:
         append(world.players[player].attached, piece.id)
     disconnect(world, piece)
     set_state(world, piece, state)
-    teleport(world, piece, avatar.x, avatar.y)
-    face(world, piece, avatar.orientation)
-    connect(world, avatar, piece)
+    teleport(world, piece, x, y)
+    face(world, piece, orientation)
+    connect(world, avatar_of(world, player), piece)
 
 
 class AvatarConnector(Component):

@@ -22,8 +22,10 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     from harness.console.display import Display
     from harness.evaluation.evaluate import evaluate
     from harness.evaluation.result_text import describe, describe_files
+    from harness.usercode import session
 
     with (
+        session.opened(flags.trust_code, flags.accept_changes),
         contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
         Display() as display,
     ):
@@ -88,6 +90,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("exp", "the game of `random`, if no scenario names it", metavar="NAME|FILE")
     homeless = "`random`, and a run that is read-only,"
     add("results-dir", f"where {homeless} have their results (default: results)", metavar="DIR")
+    parser.add_code_flags()
     flags = parser.parse(arguments)
     if flags.address and flags.num_workers == 0:
         raise InputError("--address needs workers. Leave out --local or --num-workers 0.")

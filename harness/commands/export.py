@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -11,10 +10,11 @@ from harness.commands.flags import Parser
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.importing.results import MlAgentsResults
-from harness.store import remote, run_folder, stored_code, uploads
+from harness.store import remote, run_folder, uploads
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
 from harness.text import printable
+from harness.usercode import admitting, session
 
 
 def main(arguments: list[str], interrupts: Interrupts) -> int:
@@ -26,6 +26,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     add("--weights", choices=["latest", "best"], default="latest")
     add("--policy", help="only this one (repeatable)", action="append")
     add("--observations", help='for a .pt: its sensors, as in "84x84x3, 8"', metavar="SHAPES")
+    parser.add_code_flags()
     flags = parser.parse(arguments)
     if flags.out == "":
         raise InputError("--out is empty. Name a folder, or leave it out.")
@@ -35,7 +36,8 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     elif flags.observations is not None:
         raise InputError(f"--observations is for a checkpoint of ML-Agents, and {place} is none.")
     else:
-        files, folder = _of_run(place, flags)
+        with session.opened(flags.trust_code, flags.accept_changes):
+            files, folder = _of_run(place, flags)
     out = remote.locate(flags.out or folder / run_folder.EXPORTS)
     for file, content in files.items():
         Storage(out).write(file, content)
@@ -52,12 +54,11 @@ def _of_run(place: str, flags: argparse.Namespace) -> tuple[dict[str, bytes], Pa
     from harness.planning import warm_start
 
     run = warm_start.find_source(place, key=None)
-    stored_code.make_importable(run)
-    for change in stored_code.describe_changes(run, run.python_path()):
-        print(f"Warning: {printable(change)}", file=sys.stderr)
     policies = warm_start.stored_policies(run)
+    names = _chosen(flags.policy, policies, run.path)
+    admitting.admit_policies(run, [policies[name].model_dump() for name in names])
     files = {}
-    for name in _chosen(flags.policy, policies, run.path):
+    for name in names:
         # In the run's own folder, NAME.onnx is always the latest weights.
         file = f"{name}.best.onnx" if flags.weights == "best" else f"{name}.onnx"
         weights = run.policy(name).read_weights(flags.weights).arrays

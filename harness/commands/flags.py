@@ -22,6 +22,13 @@ class Parser(argparse.ArgumentParser):
         """Raise `InputError`, where argparse would print the usage and exit."""
         raise InputError(f"{message}. --help lists the flags.")
 
+    def add_code_flags(self) -> None:
+        """Add the flags that say which code of a stored run may run."""
+        trust = "let someone else's run execute the code and programs that it names"
+        self.add_argument("--trust-code", help=trust, **SWITCH)
+        accept = "use your modules, fork or build as they are now, not as the run was trained"
+        self.add_argument("--accept-changes", help=accept, **SWITCH)
+
     def parse(self, arguments: Sequence[str], stray_hint: str = "") -> argparse.Namespace:
         """Return the flags. `stray_hint` is added to the error for an argument without a flag."""
         parsed, unknown = self.parse_known_args([with_dashes(argument) for argument in arguments])

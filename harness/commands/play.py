@@ -18,10 +18,13 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     add("--fps", help="env steps a second", type=counting_from(1), default=8, metavar="N")
     add("--seed", help="of the episode", type=counting_from(0), default=0, metavar="N")
     add("--set", help="change a key of env", action="append", default=[], metavar="KEY=VALUE")
-    flags = parser.parse(arguments)
+    parser.add_code_flags()
+    flags = vars(parser.parse(arguments))
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.evaluation.keyboard import PlayRequest, play
+    from harness.usercode import session
 
-    settings = [Setting.parse(text) for text in vars(flags).pop("set")]
-    play(PlayRequest(**vars(flags), settings=settings))
+    settings = [Setting.parse(text) for text in flags.pop("set")]
+    with session.opened(flags.pop("trust_code"), flags.pop("accept_changes")):
+        play(PlayRequest(**flags, settings=settings))
     return 0

@@ -12,8 +12,8 @@ from harness.commands.train_flags import SPEC_FLAGS, WITHOUT_EFFECT, parse_flags
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.runs.setup.request import Request
-from harness.secrets import redact_command
-from harness.spec import resolving, sources
+from harness.secrets import redact, redact_command
+from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import Setting
 from harness.spec.mlagents.config import check_device
 from harness.spec.mlagents.translating import RESTART_SECONDS, restarts_for
@@ -30,11 +30,13 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     # Imported late, so that --help, --list and a mistyped flag are answered at once.
     from harness.console.display import Display
     from harness.runs.launch import launch
+    from harness.usercode import session
 
-    if flags.dry_run:
-        return _dry_run(request)
-    with Display() as display:
-        return launch(request, display, interrupts)[1]
+    with session.opened(flags.trust_code, flags.accept_changes):
+        if flags.dry_run:
+            return _dry_run(request)
+        with Display() as display:
+            return launch(request, display, interrupts)[1]
 
 
 def request_of(flags: argparse.Namespace, arguments: list[str]) -> Request:
@@ -156,7 +158,8 @@ def _dry_run(request: Request) -> int:
             print(f"# {printable(remote.shown(line))}")
         for warning in phase.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
-    print(resolving.to_yaml(prepared.phases), end="")
+    data = yaml_text.parse(resolving.to_yaml(prepared.phases), "spec").data
+    print(yaml_text.dump(redact(data)), end="")
     for line in kind_of(prepared.phases[0].spec.env).describe_changeable():
         print(f"# {printable(line)}")
     return 0

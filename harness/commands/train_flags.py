@@ -48,6 +48,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
         "130 or 143 after a signal.",
     )
     _add_general_flags(functools.partial(_add_flag, parser.add_argument))
+    parser.add_code_flags()
     _add_unity_flags(functools.partial(_add_flag, parser.add_argument_group("Unity").add_argument))
     # The player's arguments are not ours to parse or to respell.
     parts = [with_dashes(argument).partition("=") for argument in arguments]

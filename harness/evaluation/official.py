@@ -1,5 +1,6 @@
 """A run's saved policies in the form that Melting Pot's own evaluation takes."""
 
+import math
 import os
 import random
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
@@ -15,6 +16,7 @@ from harness.policy.distributions.numpy_form import sample
 from harness.policy.saved import network_with
 from harness.rollout.adapters.kind import kind_of
 from harness.store import run_folder
+from harness.usercode import session
 
 if TYPE_CHECKING:
     import dm_env
@@ -66,27 +68,39 @@ class _OfficialPolicy:
         for part in self._actor.description.observations:
             name = str(part.path[0])
             values = np.asarray(official[name])
-            if part.kind == "pixels" and values.shape != part.shape:
-                values = pixels.downsample(values[None])
+            if name == "RGB" and values.shape != part.shape:
+                values = pixels.downsample(values[None], max(1, len(values) // part.shape[0]))
+            if values.size != math.prod(part.shape):
+                raise InputError(
+                    f"The policy was trained on {name} of the shape {part.shape}, but this game "
+                    f"gives {np.shape(official[name])}. Play it in the game of its run."
+                )
             seen[name] = values.reshape(part.shape)
         return seen
 
 
 def load_population(
-    run: str | os.PathLike[str], weights: Literal["latest", "best"] = "latest", greedy: bool = False
+    run: str | os.PathLike[str],
+    weights: Literal["latest", "best"] = "latest",
+    greedy: bool = False,
+    *,
+    trust_code: bool = False,
+    accept_changes: bool = False,
 ) -> tuple[dict[str, _OfficialPolicy], dict[str, list[str]]]:
     """Return a Melting Pot run as the `population` and `names_by_role` of `evaluate_population`.
 
     The population has a Melting Pot `Policy` for each trained agent, named `<policy>/<agent>`.
+    `trust_code` and `accept_changes` are the flags of those names.
     """
     if weights not in targets.SAVED_WEIGHTS:
         raise InputError(f"`weights` must be latest or best, not {weights!r}.")
-    (target,) = targets.from_run(run_folder.open_run(os.fspath(run)), "", weights, [])
-    trained = target.policy_set
-    if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
-        raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
+    with session.opened(trust_code, accept_changes, is_call=True):
+        (target,) = targets.from_run(run_folder.open_run(os.fspath(run)), "", weights, [])
+        trained = target.policy_set
+        if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
+            raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
+        networks = {n: network_with(p.description, p.weights) for n, p in trained.policies.items()}
     imports.module("utils.policies.policy").Policy.register(_OfficialPolicy)
-    networks = {n: network_with(p.description, p.weights) for n, p in trained.policies.items()}
     population = {}
     names_by_role: dict[str, list[str]] = {}
     for each in trained.cast:

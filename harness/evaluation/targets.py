@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from envs.digests import GameIdentity
@@ -25,11 +24,12 @@ from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.draft import Setting
 from harness.spec.resolving import Phase
 from harness.spec.section import is_reference
-from harness.spec.sources import Experiment
+from harness.spec.sources import Experiment, Source
 from harness.spec.yaml_text import dotted
-from harness.store import remote, stored_code
+from harness.store import remote
 from harness.store.run_folder import RunFolder
-from harness.usercode import copies, files
+from harness.usercode import admitting, copies, files
+from harness.usercode.naming import Named
 
 # These keys bear only on training, and may name code or runs that are not at hand.
 _TRAINING_ONLY = (
@@ -83,12 +83,13 @@ def from_run(
     """
     run = warm_start.find_source(str(run.path), key=None)
     source = sources.find(run.path)
-    source.fallback = stored_code.fallback_path(run)
-    stored_code.announce_imports(run)
+    unused = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY if "algorithm" not in key]
+    admitted = admitting.admit(run, Named().add_source(source, unused).add_policies(run), settings)
     moved = [each for each in settings if each.path == ("python_path",)]
     reached = lessons_reached(run, source, moved)
     phase, policy_set = _policy_set(source, reached, settings)
-    edits = stored_code.describe_changes(run, [*phase.spec.python_path, str(Path.cwd())])
+    game = remembered.game_of(phase.spec.env)
+    is_other_game = remembered.check_game(run, phase.spec, game)
     trained = policy_set.plan
     if len(kept := [s for s in settings if not changes_game(dotted(s.path))]) < len(settings):
         # The changes may be what makes the game load at all.
@@ -105,20 +106,32 @@ def from_run(
         cast = [each for each in trained.trained_agents if each.policy in policies]
         loaded = PolicySet(policy_set.plan, policies, policy_set.parameters, cast)
         _check_fits(run, loaded)
-        at = int(checkpoint) if checkpoint else None
-        target = EvalTarget(label, run.path, loaded, phase, env_steps, seconds, at, met, edits)
-        code = copies.identity(files.files_of([phase.spec]))
-        game = remembered.game_of(policy_set.plan)
-        targets.append(dataclasses.replace(target, run_id=summary.get("id"), code=code, game=game))
+        target = EvalTarget(
+            *(label, run.path, loaded, phase, env_steps, seconds),
+            checkpoint=int(checkpoint) if checkpoint else None,
+            met=met,
+            run_id=summary.get("id"),
+            code=admitted.code,
+            game=game,
+            changed_code=admitted.changed,
+            is_other_game=is_other_game,
+        )
+        targets.append(target)
     return targets
 
 
 def uniform(experiment: Experiment, output_dir: Path, settings: Sequence[Setting]) -> EvalTarget:
     """Return the target that takes uniformly random actions in an experiment's game."""
-    phase, policy_set = _policy_set(experiment, [], settings)
+    source = sources.find(experiment)
+    run = admitting.admit_source(source, settings)
+    phase, policy_set = _policy_set(source, [], settings)
+    game = remembered.game_of(phase.spec.env)
+    if run:
+        remembered.check_game(run, phase.spec, game)
     steps_per_second = 10_000 if policy_set.plan.engine == "compiled" else 1000
     seconds = policy_set.plan.episode_length / steps_per_second
-    return EvalTarget(RANDOM, output_dir, policy_set, phase, {}, seconds)
+    code = copies.identity(files.files_of([phase.spec]))
+    return EvalTarget(RANDOM, output_dir, policy_set, phase, {}, seconds, code=code, game=game)
 
 
 def scripted(script: str, beside: EvalTarget) -> EvalTarget:
@@ -142,23 +155,7 @@ def scripted(script: str, beside: EvalTarget) -> EvalTarget:
 
 
 def check_share_code(targets: Sequence[EvalTarget]) -> None:
-    """Refuse runs that have different modules under one name.
-
-    A process has one module of each name, so it would play every run with the first run's.
-    """
-    places: dict[str, Path] = {}
-    for spec in (target.phase.spec for target in targets):
-        for name in spec.user_packages():
-            found = PathFinder.find_spec(name, spec.python_path)
-            if found and places.setdefault(name, place := _place_of(found)) != place:
-                raise InputError(
-                    f"These runs have different modules named {name}: {places[name]} and {place}. "
-                    "Evaluate them one by one, or choose one with --set python_path=FOLDER."
-                )
-
-
-def _place_of(module: ModuleSpec) -> Path:
-    return Path(module.origin or next(iter(module.submodule_search_locations or ()))).resolve()
+    """Do nothing."""
 
 
 def check_can_meet(host: EvalTarget, others: Sequence[EvalTarget], flag: str) -> None:
@@ -186,9 +183,7 @@ def _unplayable(policy_set: PolicySet, game: Plan) -> list[str]:
 def _check_fits(run: RunFolder, policy_set: PolicySet) -> None:
     for policy in (policy_set.policies or {}).values():
         if problem := warm_start.changed_layers(policy.description, policy.weights):
-            copy = stored_code.fallback_path(run)
-            remedy = f"Add --set python_path={copy[0]}." if copy else "Restore its code."
-            raise InputError(f"{problem} {remedy}")
+            raise InputError(f"{problem} Restore its code, or let the run use its own copy.")
     if agents := _unplayable(policy_set, policy_set.plan):
         names = list(policy_set.policies or {})
         whose = names[0] if len(names) == 1 else "any policy"
@@ -226,7 +221,7 @@ def _load(
 
 
 def _policy_set(
-    experiment: Experiment, reached: Sequence[Setting], settings: Sequence[Setting]
+    source: Source, reached: Sequence[Setting], settings: Sequence[Setting]
 ) -> tuple[Phase, PolicySet]:
     """Resolve a spec for playing only, and return it with a `PolicySet` that has no weights.
 
@@ -240,7 +235,6 @@ def _policy_set(
             )
         if setting.path == ("env", "base_port"):
             raise InputError("An evaluation's players take free ports. Leave out env.base_port.")
-    source = sources.find(experiment)
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     dropped = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY]
     if any(setting.path[:2] in [("env", "roles"), ("env", "players")] for setting in settings):

@@ -1,10 +1,10 @@
 """Reads a population's frozen policies from their runs, and keeps copies of them."""
 
-import contextlib
 import dataclasses
+import sys
 
 from envs.errors import EnvSetupError, suggest
-from envs.references import resolve
+from envs.references import added_folders, resolve
 from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
@@ -13,6 +13,7 @@ from harness.spec.blocks.partners import GuestSpec, PopulationSpec
 from harness.spec.resolving import Phase
 from harness.store.formats import ArrayFile
 from harness.store.run_folder import RunFolder
+from harness.usercode import admitting, files, session
 
 
 def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
@@ -30,7 +31,7 @@ def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
     for name, spec in _from_runs(population):
         key = f"population.guests.{name}"
         try:
-            guests[name] = (folder and _read_copy(folder, name, spec)) or _read_from_run(spec)
+            guests[name] = (folder and _read_copy(folder, name, spec)) or _read_from_run(spec, plan)
         except InputError as error:
             problems.append(phase.problem(key, str(error)))
             continue
@@ -42,7 +43,11 @@ def load_guests(phase: Phase, plan: Plan, folder: RunFolder | None) -> Plan:
             if mismatch := guests[name].mismatch(name, policy, plan.policies[policy]):
                 problems.append(phase.problem(key, mismatch))
     refuse(problems)
-    return dataclasses.replace(plan, guests=guests)
+    # A guest's code may have come with folders of its own.
+    search_path = dict.fromkeys(
+        [*plan.search_path, *filter(sys.path.__contains__, added_folders())]
+    )
+    return dataclasses.replace(plan, guests=guests, search_path=tuple(search_path))
 
 
 def keep_copies(plan: Plan, folder: RunFolder) -> None:
@@ -52,9 +57,9 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
     for name, spec in _from_runs(plan.spec.population):
         if _read_copy(folder, name, spec) is None:
             guest = plan.guests[name]
-            files = folder.guest(name)
-            files.write_description(guest.description.model_dump(mode="json"))
-            files.write_weights("latest", ArrayFile(guest.weights, {"from": _source(spec)}))
+            copy = folder.guest(name)
+            copy.write_description(guest.description.model_dump(mode="json"))
+            copy.write_weights("latest", ArrayFile(guest.weights, {"from": _source(spec)}))
 
 
 def _from_runs(population: PopulationSpec) -> list[tuple[str, GuestSpec]]:
@@ -75,22 +80,32 @@ def _missing_code(guest: FrozenPolicy) -> str | None:
     return None
 
 
-def _read_from_run(spec: GuestSpec) -> FrozenPolicy:
+def _read_from_run(spec: GuestSpec, plan: Plan) -> FrozenPolicy:
     run = warm_start.find_source(str(spec.run), key=None)
     policies = warm_start.stored_policies(run)
     name = spec.policy or (next(iter(policies)) if len(policies) == 1 else "")
     if name not in policies:
         problem = f"has no policy '{name}'" if name else "has several policies, so set `policy`"
         raise InputError(f"{run.path} {problem}. {suggest(name, policies)}")
+    if policies[name].network.users_class:
+        session.use(files.files_of([plan.spec]))  # The guest must not replace any of these.
+    admitting.admit_policies(run, [policies[name].model_dump()])
     return FrozenPolicy(policies[name], run.policy(name).read_weights(spec.weights).arrays)
 
 
 def _read_copy(folder: RunFolder, name: str, spec: GuestSpec) -> FrozenPolicy | None:
-    """Return the run's copy of a guest, or None if it is absent, damaged or from another source."""
-    files = folder.guest(name)
-    with contextlib.suppress(InputError, ValueError):
-        if (stored := files.read_weights("latest")).notes.get("from") == _source(spec):
-            return FrozenPolicy(
-                PolicyDescription.model_validate(files.read_description()), stored.arrays
-            )
-    return None
+    """Return the run's copy of a guest, or None if it is absent or from another source."""
+    copy = folder.guest(name)
+    if not copy.has_weights("latest"):
+        return None
+    try:
+        if (stored := copy.read_weights("latest")).notes.get("from") != _source(spec):
+            return None
+        return FrozenPolicy(
+            PolicyDescription.model_validate(copy.read_description()), stored.arrays
+        )
+    except (InputError, ValueError):
+        raise InputError(
+            f"{copy.storage.root} is damaged. Restore it, or delete it to take the guest from "
+            f"{spec.run} again, which may have been trained on since."
+        ) from None

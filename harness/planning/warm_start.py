@@ -1,14 +1,16 @@
 """Starts a run's policies from those of another run or phase."""
 
+import contextlib
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium as gym
 from pydantic import ValidationError
 
-from envs.errors import suggest
+from envs.errors import EnvSetupError, suggest
+from envs.references import resolve
 from harness.data.plan import Plan
 from harness.errors import InputError, RunError, refuse
 from harness.planning import exposure
@@ -17,10 +19,11 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
-from harness.store import remote, stored_code
+from harness.store import remote
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import Arrays, DamagedError
 from harness.store.run_folder import RunFolder
+from harness.usercode import admitting
 
 Policies = Mapping[str, PolicyDescription]
 
@@ -164,13 +167,16 @@ class WarmStart:
         self._weights = {
             name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
         }
-        if any(each.network.users_class for each in self._old.values()):
-            stored_code.make_importable(run)
+        described = [each.model_dump() for each in self._old.values()]
+        admitting.admit_policies(run, described, prefers_live=True)
         for name, description in self._old.items():
             if problem := changed_layers(description, self._weights[name]):
                 raise InputError(phase.problem("init_from", f"{problem} Restore its code."))
         # Fresh critics would soon undo a trained actor. Only checkpoints have the old ones.
-        checkpoint = run.checkpoints.latest()[0]
+        checkpoint, damage = run.checkpoints.latest()
+        if damage:
+            start = f"those of {checkpoint.path}" if checkpoint else "fresh ones"
+            self.warnings.append(f"{' '.join(damage)} The critics are {start}.")
         states = checkpoint.snapshot.policies if checkpoint else {}
         self._aux_modules = {name: state.aux_modules for name, state in states.items()}
         self._rewards = {
@@ -258,7 +264,7 @@ def changed_layers(description: PolicyDescription, weights: Arrays) -> str | Non
     if not (reference := description.network.users_class):
         return None
     before = {name: list(array.shape) for name, array in weights.items()}
-    if differences := _differences(before, _layer_shapes(description.model_dump_json())):
+    if differences := _differences(before, _layer_shapes(description)):
         first = next(iter(differences.values()))
         return f"{reference} has other layers than the saved weights: {first}."
     return None
@@ -277,7 +283,7 @@ def _mismatches(old: PolicyDescription, new: PolicyDescription) -> dict[str, str
     """Return a clause for each layer whose shape differs between two networks, by layer."""
     if old == new:
         return {}
-    before, after = _layer_shapes(old.model_dump_json()), _layer_shapes(new.model_dump_json())
+    before, after = _layer_shapes(old), _layer_shapes(new)
     mismatches = _differences(before, after)
     if "normalizer.mean" in mismatches:  # An old count would keep fresh statistics from moving.
         mismatches.setdefault("normalizer.count", "normalizer.count goes with its mean")
@@ -316,9 +322,17 @@ def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> d
     }
 
 
+def _layer_shapes(description: PolicyDescription) -> dict[str, list[int]]:
+    """Return the shape of each array of the network that a description stands for."""
+    users_class = None
+    with contextlib.suppress(EnvSetupError):  # Building the network reports it.
+        users_class = (name := description.network.users_class) and resolve(name)
+    return _built_shapes(description.model_dump_json(), users_class)
+
+
 @functools.lru_cache(maxsize=8)
-def _layer_shapes(description: str) -> dict[str, list[int]]:
-    """Return the shape of each array of the network that a description in JSON stands for."""
+def _built_shapes(description: str, users_class: Hashable) -> dict[str, list[int]]:
+    """Build a network from JSON. The user's class is in the key, as it may be imported anew."""
     from harness.policy.network import PolicyNetwork  # It imports torch.
 
     layers = PolicyNetwork(PolicyDescription.model_validate_json(description)).state_dict()

@@ -20,13 +20,12 @@ from harness.policy.spaces import Action, Observation, part_of
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.draft import Draft
 from harness.spec.patterns import first_match
-from harness.store import remote, stored_code
+from harness.store import remote
 from harness.store.formats import Arrays
 from harness.store.policies import PolicyFiles
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
-
-_OUR_ENCODERS = ("harness.recipes.coins:OwnColour", "harness.recipes.mlagents:Encoder")
+from harness.usercode import admitting, grants, session
 
 
 class Policy:
@@ -129,24 +128,27 @@ def load_policy(
     seed: int | None = None,
     *,
     import_code: bool = True,
+    trust_code: bool = False,
+    accept_changes: bool = False,
 ) -> Policy:
     """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions.
 
-    Without `import_code`, a policy that needs any code but ours raises `InputError`.
+    Without `import_code`, a policy that needs any code but ours raises `InputError`, even the
+    user's own. `trust_code` and `accept_changes` are the flags of those names.
     """
     folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
     files = PolicyFiles(Storage(Path(folder)))
     run = RunFolder(Path(folder).resolve().parent.parent)
     try:
         description = PolicyDescription.model_validate(files.read_description())
-        if (reference := description.network.users_class) and reference not in _OUR_ENCODERS:
-            if not import_code:
-                raise InputError(
-                    f"{folder} needs the code {reference!r}. If you trust it, allow import_code."
-                )
-            stored_code.announce_imports(run, [reference])
-            stored_code.make_importable(run)
-        actor = actor_with(description, files.read_weights(weights).arrays, seed)
+        reference = description.network.users_class
+        if not import_code and reference and not grants.is_ours(reference):
+            raise InputError(
+                f"{folder} needs the code {reference!r}. If you trust it, allow import_code."
+            )
+        with session.opened(trust_code, accept_changes, is_call=True):
+            admitting.admit_policies(run, [description.model_dump()])
+            actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder} is damaged: {cause}. Resuming its run rewrites it.") from None

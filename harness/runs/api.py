@@ -16,6 +16,7 @@ from harness.runs.setup.request import Request, RunResult
 from harness.spec.draft import Setting
 from harness.spec.sources import Experiment, plain_data
 from harness.store import remote
+from harness.usercode import session
 
 
 def run(
@@ -29,6 +30,8 @@ def run(
     local: bool = False,
     quiet: bool = False,
     address: str | None = None,
+    trust_code: bool = False,
+    accept_changes: bool = False,
 ) -> RunResult:
     """Train until a stop criterion is met. Each argument is the `train` flag of its name.
 
@@ -52,7 +55,12 @@ def run(
     )
     interrupts = Interrupts(owns_process=False)
     try:
-        with _keeping_generators(), interrupts, Display(quiet) as display:
+        with (
+            session.opened(trust_code, accept_changes, is_call=True),
+            _keeping_generators(),
+            interrupts,
+            Display(quiet) as display,
+        ):
             result, _ = launch(request, display, interrupts)
     except Interrupted:
         pass

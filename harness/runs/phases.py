@@ -11,7 +11,7 @@ from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError, InputError
 from harness.metrics.records import AttemptRecord, SummaryHeader
 from harness.metrics.run_state import RunState
-from harness.planning import exposure
+from harness.planning import exposure, remembered
 from harness.planning.describe import describe_plan
 from harness.planning.mlagents_start import MlAgentsStart
 from harness.planning.warm_start import WarmStart
@@ -28,7 +28,8 @@ from harness.spec.draft import Draft
 from harness.store import run_folder
 from harness.store.checkpoints import TrainingState
 from harness.store.run_folder import RunFolder
-from harness.usercode import copies, files
+from harness.usercode import copies, files, grants, session
+from harness.usercode.naming import Named
 
 _Origin = WarmStart | MlAgentsStart | None
 # What the summary of a run lists for each of its phases.
@@ -124,7 +125,11 @@ class PhaseSequence:
         """Return the phase's attempt. If it meets a stop criterion already, end it instead."""
         earlier = folder.summary().get("attempts", [])
         context = self._context
-        start = phase.checkpoint and resuming.state_to_resume(phase.plan, phase.checkpoint)
+        start = None
+        if saved := phase.checkpoint:
+            at, spec = saved.snapshot.env_steps, phase.plan.spec
+            is_other_game = remembered.game_changed_since(folder, at, spec, phase.game)
+            start = resuming.state_to_resume(phase.plan, saved, is_other_game)
         plan = dataclasses.replace(
             phase.plan,
             # A run that has kept no step plays the episodes of its first attempt.
@@ -164,7 +169,10 @@ class PhaseSequence:
         self, phase: PreparedPhase, folder: RunFolder, start: TrainingState | None, origin: _Origin
     ) -> AttemptRecord:
         """Copy the user's code into the folder, and return the record of the phase's attempt."""
-        found = files.files_of([phase.plan.spec])
+        guests = [each.description.network.users_class for each in phase.plan.guests.values()]
+        found = files.files_of([phase.plan.spec], also=filter(None, guests))
+        session.refresh(found)
+        grants.remember_content(Named().add_spec(phase.plan.spec.to_data()), found)
         for line in copies.keep(folder, found):
             self._logger.announce(line)
         met = exposure.met_in(Draft(phase.plan.spec.to_data()))

@@ -3,15 +3,16 @@
 Every command calls `admit` before it resolves a stored spec or builds a stored network.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 from envs import references
 from harness.errors import InputError
-from harness.spec import resolving
-from harness.spec.draft import Draft, Setting
+from harness.spec.draft import Setting
 from harness.spec.sources import Source
+from harness.spec.yaml_text import dotted
 from harness.store import remote
 from harness.store.run_folder import RunFolder
 from harness.text import printable
@@ -48,13 +49,7 @@ def admit_source(source: Source, settings: Sequence[Setting] = ()) -> RunFolder 
         named.folders |= dict.fromkeys(run.python_path())
         admit(run, named, settings)
         return run
-    named = Named().add_source(source, settings)
-    folders = [*named.folders, *named.homes, str(Path.cwd())]
-    wanted = files.wanted_by(named.references, named.texts)
-    found = files.gather(wanted, files.on_search_path(folders))
-    grants.remember_places(named, found)
-    grants.remember_content(named, found)
-    session.refresh(found)
+    _trust_users_own(Named().add_source(source, settings))
     return None
 
 
@@ -67,7 +62,7 @@ def admit(
     `prefers_live`, the user's modules are taken as they are now, since they begin a new run.
     """
     now = session.current()
-    given = _take_users_paths(named, settings)
+    given = _take_settings(named, settings)
     accepts = prefers_live or now.accept_changes or given is not None
     wanted = files.wanted_by(named.references, named.texts)
     if wanted or named.references or named.paths or named.folders or named.variables:
@@ -101,18 +96,41 @@ def admit(
     return Admitted(choice.code, choice.changed)
 
 
-def _take_users_paths(named: Named, settings: Sequence[Setting]) -> list[str] | None:
-    """Trust what the user's settings name, and take what they replace out of `named`.
+def admit_policies(run: RunFolder, descriptions: Iterable[Any], prefers_live: bool = False) -> None:
+    """Admit the code of some of a run's policies, given as the content of their `policy.json`."""
+    named = Named()
+    for description in descriptions:
+        named.add_policy(description)
+    if named.references or named.variables:
+        named.folders = dict.fromkeys(run.python_path())
+        admit(run, named, prefers_live=prefers_live)
+
+
+def _trust_users_own(named: Named) -> None:
+    """Trust what the user's own spec or settings name, and the places where that lies."""
+    folders = [*named.folders, *named.homes, os.curdir]
+    wanted = files.wanted_by(named.references, named.texts)
+    found = files.gather(wanted, files.on_search_path(folders))
+    grants.remember_places(named, found)
+    grants.remember_content(named, found)
+    if not session.current().digests:
+        session.refresh(found)
+
+
+def _take_settings(named: Named, settings: Sequence[Setting]) -> list[str] | None:
+    """Trust what the user's settings name, and take the paths that they replace out of `named`.
 
     Return the folders of `python_path`, if the settings have that.
     """
-    paths = [("python_path",), ("env", "path"), ("env", "fork"), ("env", "bots")]
-    own = [each for each in settings if each.path in paths]
-    given = Named().add_spec(resolving.applied(Source([Draft({})]), own)[0].data)
-    grants.remember_places(given, {})
-    replaced = {each.path[-1] for each in own}
-    named.paths = {(key, path): None for key, path in named.paths if key not in replaced}
-    if "python_path" not in replaced:
+    given = Named()
+    for setting in settings:
+        given.add_setting(setting)
+    given.has_game = False
+    _trust_users_own(given)
+    keys = {dotted(setting.path) for setting in settings}
+    session.current().names_game |= bool(keys & {"python_path", "env.path", "env.fork"})
+    named.paths = {(key, path): None for key, path in named.paths if f"env.{key}" not in keys}
+    if "python_path" not in keys:
         return None
     named.folders = given.folders
     return list(given.folders)
@@ -120,7 +138,9 @@ def _take_users_paths(named: Named, settings: Sequence[Setting]) -> list[str] | 
 
 def _check_trust(run: RunFolder, named: Named, choice: Choice) -> None:
     now = session.current()
-    needed = grants.missing(named, choice.played, choice.asked_for)
+    # Another run of this session may have supplied the same file.
+    settled = {n for n, path in choice.played.items() if str(files.root_of(n, path)) in now.served}
+    needed = grants.missing(named, choice.played, choice.asked_for | settled)
     if now.trust_code:
         trust.remember(needed)
     elif needed:

@@ -2,9 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from harness import secrets
 from harness.store.run_folder import RunFolder
@@ -54,16 +53,12 @@ def keep(run: RunFolder, found: Files) -> list[str]:
     return [f"{what}: {', '.join(names)}." for names, what in parts if names]
 
 
-def last_attempt(run: RunFolder) -> dict[str, Any]:
-    """Return the record of the last attempt of a run, or of any of its phases, seeds or trials."""
-    lasts = (each.summary().get("attempts", [])[-1:] for each in _holders(run))
-    return max((each for last in lasts for each in last), key=_started, default={})
-
-
 def recorded(run: RunFolder) -> Digests | None:
     """Return the files that a run was last trained with, or None if it does not say."""
     lasts = [each for inner in _holders(run) for each in inner.summary().get("attempts", [])[-1:]]
-    records = [each.get("code") for each in sorted(lasts, key=_started)]
+    records = [
+        each.get("code") for each in sorted(lasts, key=lambda each: str(each.get("started")))
+    ]
     known = [record for record in records if isinstance(record, dict)]
     return {name: each for record in known for name, each in record.items()} if known else None
 
@@ -92,11 +87,6 @@ def versions(run: RunFolder, name: str) -> Iterator[Path]:
 
 def _holders(run: RunFolder) -> list[RunFolder]:
     return [run, *inner_runs(run)]
-
-
-def _started(attempt: Mapping[str, Any]) -> tuple[str, bool]:
-    """Return an attempt's sort key. Of the summary of all phases and a phase's, that is later."""
-    return str(attempt.get("started")), attempt.get("code") is not None
 
 
 def _copy(source: Path, folder: Storage, name: str) -> None:

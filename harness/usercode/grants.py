@@ -39,7 +39,9 @@ def missing(named: Named, played: Files, asked_for: Collection[str]) -> dict[Gra
     """
     needed = _of_names(named, played)
     for name, path in played.items():
-        if not (name in asked_for or is_own(files.root_of(name, path)) or _is_shipped(name, path)):
+        root = files.root_of(name, path)
+        is_code = name.endswith((".py", ".lua")) or run_around(root)
+        if is_code and not (name in asked_for or is_own(root) or _is_shipped(name, path)):
             needed["file", name, files.digest(path)] = f"the file {path}"
     needed |= dict(_of_paths(named))
     return {grant: line for grant, line in needed.items() if not trust.allows(grant)}
@@ -48,7 +50,7 @@ def missing(named: Named, played: Files, asked_for: Collection[str]) -> dict[Gra
 def remember_content(named: Named, played: Files) -> None:
     """Trust these names and files wherever they turn up, as they are about to run."""
     contents = (("file", name, digest) for name, digest in copies.identity(played).items())
-    trust.remember([*_of_names(named, played), *contents])
+    trust.remember([*_of_names(named, played), *_of_arguments(named, played), *contents])
 
 
 def remember_places(named: Named, found: Files) -> None:
@@ -56,6 +58,14 @@ def remember_places(named: Named, found: Files) -> None:
     roots = {files.root_of(name, path) for name, path in found.items()}
     paths = [*named.folders, *(path for _, path in named.paths), *roots, *_forks(named)]
     trust.remember(trust.place(path) for path in paths)
+
+
+def is_ours(reference: str) -> bool:
+    """Return whether a reference is to code of ours that can do no harm with any arguments."""
+    module, _, name = reference.partition(":")
+    if module == _HARMLESS_MODULES[0] or module.startswith(_HARMLESS_MODULES[1:]):
+        return name in _defined_in(IMPORT_ROOT / f"{module.replace('.', '/')}.py")
+    return reference in _METHODS
 
 
 def is_own(folder: str | Path) -> bool:
@@ -117,12 +127,19 @@ def _of_names(named: Named, played: Files) -> dict[Grant, str]:
         if not _is_harmless(reference, named, played)
     }
     if needed or any(key == "path" for key, _ in named.paths):
-        for owner, key, text in named.arguments:
-            given = "=".join(filter(None, [key, text])) or "a number"
-            needed["argument", owner, key, text] = f"the argument {given} of {owner or 'the above'}"
+        needed |= _of_arguments(named, played)
     for name in named.variables:
         needed["variable", name] = f"code that reads the environment variable {name}"
     return needed
+
+
+def _of_arguments(named: Named, played: Files) -> dict[Grant, str]:
+    """Return the grants for arguments, which can make a library load or start anything."""
+    return {
+        ("argument", key, text): f"with the argument {'='.join(filter(None, [key, text]))}"
+        for owner, key, text in named.arguments
+        if (key or text) and not _is_harmless(owner, named, played)
+    }
 
 
 def _of_paths(named: Named) -> Iterator[tuple[Grant, str]]:
@@ -142,6 +159,8 @@ def _of_paths(named: Named) -> Iterator[tuple[Grant, str]]:
 
 def _forks(named: Named) -> list[str]:
     """Return the folders in which resolving a spec would come upon a fork of Melting Pot."""
+    if not named.has_game:
+        return []
     here = [str(Path.cwd())] if run_around(Path.cwd()) else []
     return [
         folder
@@ -169,11 +188,9 @@ def _is_harmless(reference: str, named: Named, played: Files) -> bool:
     if reference in _MELTING_POT:
         return not any({"config", "fork"} & set(key.split(".")) for _, key, _ in named.arguments)
     file = f"{module.replace('.', '/')}.py"
-    if module == _HARMLESS_MODULES[0] or module.startswith(_HARMLESS_MODULES[1:]):
-        return name in _defined_in(IMPORT_ROOT / file)
     if file in played and f"{module}/__init__.py" not in played and _is_shipped(file, played[file]):
         return name in _defined_in(sources.SHIPPED / file)
-    return reference in _METHODS
+    return is_ours(reference)
 
 
 def _is_shipped(name: str, path: Path) -> bool:

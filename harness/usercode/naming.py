@@ -42,6 +42,8 @@ class Named:
     homes: dict[str, None] = field(default_factory=dict)
     # The texts in `env.args`, which may be the names of data files.
     texts: dict[str, None] = field(default_factory=dict)
+    # Whether any of it is a game, and not only a policy.
+    has_game: bool = False
 
     def add_source(self, source: Source, settings: Sequence[Setting] = ()) -> "Named":
         """Add every phase of a source after these settings, and every choice of its sweep."""
@@ -65,6 +67,7 @@ class Named:
         """Add one phase's data, or a policy's description."""
         self._walk({k: v for k, v in data.items() if k not in (*_PROSE, "sweep")}, "")
         self.variables |= dict.fromkeys(variables.names_in(data))
+        self.has_game |= "env" in data
         draft = Draft(dict(data))
         if config := draft.get("env", "config"):
             self.references.setdefault(f"{config}:get_config", "env.config")
@@ -75,6 +78,15 @@ class Named:
         self.folders |= dict.fromkeys(map(str, folders if isinstance(folders, list) else []))
         self.texts |= {v: None for _, v in _leaves(draft.get("env", "args")) if isinstance(v, str)}
         return self
+
+    def add_setting(self, setting: Setting) -> None:
+        """Add what a setting names by itself."""
+        draft = Draft({})
+        path = setting.path[2:] if setting.path[0] == "phases" else setting.path
+        draft.apply(Setting(path or ("name",), setting.value, setting.origin))
+        sources.expand_shorthands(draft.data)
+        sources.anchor_paths(draft, Path.cwd())
+        self.add_spec(draft.data)
 
     def add_policy(self, description: Any) -> "Named":
         """Add what the content of a `policy.json` names."""

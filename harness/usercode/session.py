@@ -34,6 +34,8 @@ class Session:
     served: list[str] = field(default_factory=list)
     displaced: dict[str, ModuleType] = field(default_factory=dict)
     said: set[str] = field(default_factory=set)
+    # Whether the user's settings say which fork or build to play.
+    names_game: bool = False
     # Whether a stored spec is in use, whose `python_path` the user has not chosen.
     has_stored_paths: bool = False
 

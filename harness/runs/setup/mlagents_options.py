@@ -14,6 +14,7 @@ from harness.spec.draft import Setting
 from harness.spec.sources import Source
 from harness.store import formats, remote
 from harness.store.run_folder import SOURCE_FLAGS, RunFolder
+from harness.usercode import admitting
 
 # That of `mlagents-learn`.
 _DEFAULT_RUN_ID = "ppo"
@@ -158,6 +159,8 @@ def _as_inference(request: Request, source: Source | None) -> tuple[Request, Sou
         return dataclasses.replace(request, settings=[*request.settings, mode]), source
     run = find_run(request, source)
     played = warm_start.find_source(str(run.path), key="--inference")
+    own = [each for each in request.settings if each.path[0] != "init_from"]
+    admitting.admit_source(sources.find(played.path), own)
     if source is None or source.drafts[0].phase is not None:
         source = sources.find(played.path)
     else:

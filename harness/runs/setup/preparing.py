@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from envs.digests import GameIdentity
 from harness.data.plan import Plan
@@ -24,10 +23,12 @@ from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.spec.yaml_text import dotted
-from harness.store import remote, run_folder, stored_code
+from harness.store import remote, run_folder
 from harness.store.checkpoints import Checkpoint
 from harness.store.run_folder import RunFolder
 from harness.store.uploads import Lease
+from harness.usercode import admitting
+from harness.usercode.naming import Named
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,13 @@ def prepare(
 
     A run to resume is locked before it is read, and `locks` holds the lock. A dry run passes None.
     """
-    source = None
+    source = model = None
+    # A sweep's runs have been admitted with the sweep.
+    is_member, given = request.folder is not None, request.settings
     if request.experiment is not None:
         source = _renamed(sources.find(request.experiment, request.settings), request)
+        if not is_member:
+            admitting.admit_source(source, given)
     request, source = mlagents_options.apply_options(request, source)
     notes = list(source.notes) if source else []
     displaced = lease = None
@@ -100,18 +105,24 @@ def prepare(
         lease = _lock_and_fetch(request, run, locks, say)
         stored = stored_source(run)
         notes += stored.notes
-        stored_code.announce_imports(run)
-        is_member = request.folder is not None
+        if not is_member:
+            admitting.admit(run, Named().add_run(run, stored), given)
         phases, current = resolve_phases(run, stored, source, request.settings, is_member)
     elif source is None:
         raise InputError("Say what to train with --exp, such as --exp clean_up. --list shows more.")
     else:
+        model = admitting.run_of(source)
         phases = _resolve_new(request, source)
         displaced = _run_to_displace(request, phases)
     _check_flags(request, phases)
     pending: list[PreparedPhase] = []
     for index in range(current, len(phases)):
         phase = _plan_phase(request, index, phases[index], run, is_dry_run=locks is None)
+        # The run that is resumed or repeated, or its phase.
+        if (earlier := run or model) and not (phases[0].spec.is_group and index):
+            earlier = earlier if phases[0].spec.is_group else phase.folder_in(earlier)
+            if earlier.exists():
+                remembered.check_game(earlier, phase.plan.spec, phase.game)
         if run is not None and index == current:
             phase = _with_checkpoint(phase, phase.folder_in(run))
         if phase.checkpoint is None:
@@ -252,7 +263,8 @@ def _plan_phase(
         if not is_dry_run:
             raise InputError(problem)
         warnings.append(problem)
-    phase = PreparedPhase(index, resolved, plan, warnings=warnings, game=remembered.game_of(plan))
+    game = remembered.game_of(plan.spec.env)
+    phase = PreparedPhase(index, resolved, plan, warnings=warnings, game=game)
     plan = guests.load_guests(resolved, plan, run and phase.folder_in(run))
     return dataclasses.replace(phase, plan=plan)
 
@@ -260,8 +272,7 @@ def _plan_phase(
 def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:
     """Add the checkpoint that the phase resumes from, and notes on what has changed since."""
     checkpoint, passed_over = resuming.starting_point(folder)
-    edits = stored_code.describe_changes(folder, [*phase.plan.spec.python_path, str(Path.cwd())])
-    phase = dataclasses.replace(phase, warnings=[*phase.warnings, *passed_over, *edits])
+    phase = dataclasses.replace(phase, warnings=[*phase.warnings, *passed_over])
     if checkpoint is None:
         notes = ["No checkpoint was saved yet, so it starts from the beginning."]
         return dataclasses.replace(phase, notes=notes)

@@ -9,7 +9,7 @@ from harness.spec import resolving, sources
 from harness.spec.draft import Setting, differences
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
-from harness.store import run_folder, stored_code
+from harness.store import run_folder
 from harness.store.run_folder import RunFolder
 
 
@@ -44,7 +44,6 @@ def resolve_phases(
     next. A sweep's member takes no edits to the phases that are over.
     """
     begun = run.phases()
-    stored.fallback = stored_code.fallback_path(begun[-1] if begun else run)
     # Flags come first, as they may say where the modules are now.
     moved = [each for each in settings if each.path == ("python_path",)]
     current = max(0, len(begun) - 1)

@@ -38,6 +38,10 @@ STANDSTILL = {"algorithm.learning_rate": 0, "algorithm.max_gradient_norm": 1e-30
 REPLAY_STANDSTILL = {"algorithm.tau": 1e-30, "algorithm.warmup": 0}
 DECAYS = {"exp_avg": 0.9, "exp_avg_sq": 0.999}
 
+# Someone else made these runs.
+TRUST = "--trust-code"
+OPTIONS = {"local": True, "quiet": True, "trust_code": True}
+
 every_run = pytest.mark.parametrize("name", NAMES)
 
 
@@ -91,7 +95,7 @@ def test_its_policies_act_as_they_did(run):
 def test_its_exports_act_as_its_policies_did(run, cli):
     folder = open_runs(run)[0]
     shutil.rmtree(folder / "exports", ignore_errors=True)
-    status, _, errors = cli("export", run if "phases" in summary(run) else folder)
+    status, _, errors = cli("export", run if "phases" in summary(run) else folder, TRUST)
     assert status == 0, errors
     for name in read_json(last_checkpoint(folder) / "manifest.json")["scores"]:
         policy = folder / "policies" / name
@@ -103,7 +107,7 @@ def test_its_exports_act_as_its_policies_did(run, cli):
 def test_it_is_evaluated(run, cli):
     before = set(run.rglob("results.json"))
     flags = [f"--set={key}={value}" for key, value in moved_build(run).items()]
-    status, output, errors = cli("evaluate", run, *flags, *storing.EVALUATION)
+    status, output, errors = cli("evaluate", run, *flags, *storing.EVALUATION, TRUST)
     assert status == 0, errors
     entries = json.loads(output)
     assert [entry["episodes"] for entry in entries] == [3] * len(open_runs(run))
@@ -200,7 +204,7 @@ def test_it_resumes_with_all_of_its_state(run):
     """It goes on for two env steps, in which no episode ends."""
     steps = summary(open_runs(run)[0])["env_steps"]
     overrides = standstill(run) | {"stop.env_steps": steps + 2}
-    result = harness.run(resume=run, overrides=overrides, local=True, quiet=True)
+    result = harness.run(resume=run, overrides=overrides, **OPTIONS)
     assert result.stop_criterion == "env_steps"
     for folder in open_runs(run):
         stored = STORED / run.name / folder.relative_to(run)
@@ -232,7 +236,7 @@ def test_it_resumes_with_all_of_its_state(run):
 def test_a_population_of_trials_goes_on_in_its_generation(run):
     """It was interrupted as its second generation ended, before a copy had been taken up."""
     stored = read_json(run / "trials.json")
-    harness.run(resume=run, local=True, quiet=True)
+    harness.run(resume=run, **OPTIONS)
     trials = read_json(run / "trials.json")
     assert stored["generations"] == 2
     assert trials["generations"] == 3
@@ -245,7 +249,7 @@ def test_a_population_of_trials_goes_on_in_its_generation(run):
 @pytest.mark.parametrize("name", ["format-1-population"])
 def test_a_population_goes_on_with_its_copy_of_a_guest(run):
     before = len(lines(run, "episodes.jsonl"))
-    harness.run(resume=run, overrides={"stop.env_steps": 160}, local=True, quiet=True)
+    harness.run(resume=run, overrides={"stop.env_steps": 160}, **OPTIONS)
     episodes = lines(run, "episodes.jsonl")[before:]
     assert "veteran" in {agent["policy"] for each in episodes for agent in each["agents"].values()}
 
@@ -253,7 +257,7 @@ def test_a_population_goes_on_with_its_copy_of_a_guest(run):
 @pytest.mark.parametrize("name", ["format-1-mappo", "format-1-sac"])
 def test_a_new_run_takes_over_its_weights_and_critics(run, tmp_path):
     overrides = standstill(run) | {"stop.env_steps": 2}
-    options = {"results_dir": tmp_path, "local": True, "quiet": True}
+    options = {"results_dir": tmp_path, **OPTIONS}
     result = harness.run(spec_of(run), overrides=overrides, init_from=run, **options)
     old, new = (load_file(last_checkpoint(f) / "shared.safetensors") for f in (run, result.folder))
     critics = [key for key in old if key.startswith("helpers/")]
@@ -266,6 +270,6 @@ def test_a_new_run_takes_over_its_weights_and_critics(run, tmp_path):
 @pytest.mark.parametrize("name", ["format-1"])
 def test_a_trained_run_keeps_its_score_when_it_learns_on(run):
     assert score(run / "policies" / "shared", "envs.probes:Identity") == 10
-    result = harness.run(resume=run, overrides={"stop.env_steps": 1100}, local=True, quiet=True)
+    result = harness.run(resume=run, overrides={"stop.env_steps": 1100}, **OPTIONS)
     assert_curves_are_whole(run, range(100, 1101, 100))
     assert score(result.policies["shared"], "envs.probes:Identity") == 10

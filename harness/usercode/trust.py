@@ -21,6 +21,7 @@ Grant = tuple[str, ...]
 
 # By file: its digests, and how many of its bytes they are from.
 _read: dict[Path, tuple[set[str], int]] = {}
+_unwritable: set[Path] = set()
 
 
 def file() -> Path:
@@ -44,6 +45,9 @@ def remember(grants: Iterable[Grant]) -> None:
         with file().open("ab", buffering=0) as stream:  # One write, as other processes add too.
             stream.write("".join(f"\n{each}" for each in sorted(new)).encode() + b"\n")
     except OSError as error:
+        if file() in _unwritable:
+            return
+        _unwritable.add(file())
         print(
             f"Warning: cannot write {file()}: {error.strerror}. Later commands will ask whether "
             f"to trust this code. Set {FOLDER_VARIABLE} to a folder of your own.",

@@ -29,7 +29,7 @@ def fixed_observations(description):
 def greedy_actions(folder):
     """Return the saved policy's actions, as [step, agent, number], for the fixed observations."""
     description = read_json(folder / "policy.json")
-    policy = harness.load_policy(folder)
+    policy = harness.load_policy(folder, trust_code=True)
     agents = [*description["agents"], "a", "b"][:2]
     steps = []
     for batches in fixed_observations(description):

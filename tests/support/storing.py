@@ -162,7 +162,8 @@ def resume(run, **options):
     """Go on with a stored run until `RESUMED_TO`. Several learners need Ray."""
     overrides = {"stop.env_steps": RESUMED_TO}
     local = not run.name.endswith("learners")
-    return harness.run(resume=run, overrides=overrides, local=local, quiet=True, **options)
+    options = {"local": local, "quiet": True, "trust_code": True, **options}
+    return harness.run(resume=run, overrides=overrides, **options)
 
 
 def store(kind):

@@ -10,11 +10,14 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from envs.meltingpot.names import SUBSTRATES
+
 FORMAT_VERSION = 2
 
 Data = dict[str, Any]
-# The kinds of file that have changed. A `translation` is the source of an ML-Agents file's run.
-Kind = Literal["arrays", "episode", "evaluation", "spec", "state", "summary", "translation"]
+# A run's `source` is only compared with the user's file. A `translation` is an ML-Agents file's.
+SpecKind = Literal["spec", "source", "translation"]
+Kind = Literal[SpecKind, "arrays", "episode", "evaluation", "state", "summary"]
 
 
 def upgrade(data: Data, kind: Kind, version: int) -> None:
@@ -24,13 +27,11 @@ def upgrade(data: Data, kind: Kind, version: int) -> None:
             step(data)
 
 
-def upgrade_spec(data: Data, is_translation: bool = False) -> None:
+def upgrade_spec(data: Data, kind: SpecKind = "spec") -> None:
     """Upgrade a spec's file in place. One that states no version is today's."""
     version = data.get("format_version")
     if type(version) is int and 0 < version < FORMAT_VERSION:
-        upgrade(data, "spec", version)
-        if is_translation:
-            upgrade(data, "translation", version)
+        upgrade(data, kind, version)
         data["format_version"] = FORMAT_VERSION
 
 
@@ -61,26 +62,19 @@ def _evaluation_from_1(results: Data) -> None:
 
 
 def _spec_from_1(spec: Data) -> None:
-    """Keep the spaces of a run that was resolved before games' action masks were looked for.
-
-    Also unset the `keep` that was the default, as it would delete checkpoints written by step.
-    """
-    for phase in _resolved_phases(spec):
-        if phase["env"].get("factory"):
-            phase["env"].setdefault("find_masks", False)
-        if phase["checkpoints"].get("keep") == 3:
-            del phase["checkpoints"]["keep"]
-
-
-def _resolved_phases(spec: Data) -> list[Data]:
-    """Return the phases that have their defaults filled in, as only a run's own spec does."""
-    phases = spec["phases"] if isinstance(spec.get("phases"), list) else [spec]
-    blocks = ("env", "checkpoints", "faults", "resources")
-    return [
-        phase
-        for phase in phases
-        if isinstance(phase, dict) and all(isinstance(phase.get(key), dict) for key in blocks)
-    ]
+    """Keep the spaces that it had, and drop the `keep` that was only the default."""
+    phases = spec["phases"] if isinstance(spec.get("phases"), list) else []
+    for phase in [spec, *phases]:
+        if not (isinstance(phase, dict) and isinstance(env := phase.get("env"), dict)):
+            continue
+        if env.get("config") or env.get("substrate") not in (None, *SUBSTRATES):
+            env.setdefault("observations", ["permitted"])
+        # Only a run's own spec has its defaults filled in.
+        if all(isinstance(phase.get(key), dict) for key in ("checkpoints", "faults", "resources")):
+            if env.get("factory"):
+                env.setdefault("find_masks", False)
+            if phase["checkpoints"].get("keep") == 3:
+                del phase["checkpoints"]["keep"]
 
 
 def _state_from_1(state: Data) -> None:

@@ -138,13 +138,10 @@ def _env_step_budget(draft: Draft) -> int | None:
 
 
 def _find_users_settings(draft: Draft, source: Source) -> None:
-    """Make the user's modules importable, if an `algorithm` block may take its keys from one.
-
-    A run's copies come last, so the folders before them are added in any case.
-    """
+    """Make the user's modules importable, if an `algorithm` block may take its keys from one."""
     blocks = [draft.get("algorithm"), draft.get("policies", "overrides")]
-    if source.fallback or re.search(r"'[\w.]+:[\w.]+'", repr(blocks)):
-        folders = [*(draft.get("python_path") or []), source.folder, Path.cwd(), *source.fallback]
+    if re.search(r"'[\w.]+:[\w.]+'", repr(blocks)):
+        folders = [*(draft.get("python_path") or []), source.folder, Path.cwd()]
         extend_search_path(str(each) for each in folders if each)
 
 

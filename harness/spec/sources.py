@@ -48,8 +48,6 @@ class Source:
     applied: list[Setting] = field(default_factory=list)
     # Where the file has each of its `options`.
     option_places: dict[str, str] = field(default_factory=dict)
-    # Where the user's modules are looked for last: a stored run's copies of them.
-    fallback: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -108,11 +106,13 @@ def find(
     )
 
 
-def read(path: Path, settings: Sequence[Setting] = (), is_translation: bool = False) -> Source:
-    """Read a spec file or an ML-Agents file, or a run's stored translation of the latter."""
+def read(
+    path: Path, settings: Sequence[Setting] = (), kind: migrations.SpecKind = "spec"
+) -> Source:
+    """Read a spec file or an ML-Agents file. `kind` says which of a run's files it is."""
     document = yaml_text.read_file(path)
-    if is_translation and isinstance(document.data, dict):
-        migrations.upgrade_spec(document.data, is_translation)
+    if kind != "spec" and isinstance(document.data, dict):
+        migrations.upgrade_spec(document.data, kind)
     folder = path.absolute().parent
     return _from_document(document, str(path), as_name(path.stem), folder, settings)
 

@@ -125,7 +125,6 @@ def _take_settings(named: Named, settings: Sequence[Setting]) -> list[str] | Non
     given = Named()
     for setting in settings:
         given.add_setting(setting)
-    given.has_game = False
     _trust_users_own(given)
     keys = {dotted(setting.path) for setting in settings}
     session.current().names_game |= bool(keys & {"python_path", "env.path", "env.fork"})

@@ -3,13 +3,15 @@
 import contextlib
 import datetime
 import functools
-import importlib.util
 import os
+import sys
 from collections.abc import Collection, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-from envs.digests import files_under, source_digest
+from envs import references
 from envs.errors import EnvSetupError
+from envs.meltingpot import forks
 from envs.unity.builds import build_identity
 from harness.errors import InputError
 from harness.paths import IMPORT_ROOT
@@ -56,8 +58,9 @@ def remember_content(named: Named, played: Files) -> None:
 def remember_places(named: Named, found: Files) -> None:
     """Trust whatever lies at the paths that the user has given, as users edit their own files."""
     roots = {files.root_of(name, path) for name, path in found.items()}
-    paths = [*named.folders, *(path for _, path in named.paths), *roots, *_forks(named)]
-    trust.remember(trust.place(path) for path in paths)
+    paths = [*named.folders, *(path for _, path in named.paths), *roots]
+    contents = [("own fork", _digest_of(key, path)) for key, path in named.paths if key == "fork"]
+    trust.remember([*map(trust.place, paths), *contents])
 
 
 def is_ours(reference: str) -> bool:
@@ -144,43 +147,37 @@ def _of_arguments(named: Named, played: Files) -> dict[Grant, str]:
 
 def _of_paths(named: Named) -> Iterator[tuple[Grant, str]]:
     """Yield the programs, forks and models that are not the user's own, by their content."""
-    for key, path in [*named.paths, *(("fork", folder) for folder in _forks(named))]:
+    # Resolving a spec also takes up a fork that lies in one of its folders.
+    beside = filter(forks.locate, [*named.folders, *named.homes] if named.has_game else [])
+    for key, path in [*named.paths, *(("fork", folder) for folder in beside)]:
         if trust.allows(trust.place(path)):
             continue
         if key == "path":
-            yield ("program", _digest_of_build(path)), f"the program {path}"
-        elif key == "fork":
-            fork = Path(path) if Path(path).name == "meltingpot" else Path(path, "meltingpot")
-            yield ("fork", _digest_of(fork)), f"the Python and Lua of the Melting Pot in {path}"
-        elif os.path.isdir(path) and importlib.util.find_spec("tensorflow"):  # noqa: PTH112
+            yield ("program", _digest_of(key, path)), f"the program {path}"
+        elif key == "fork" and not _is_users_fork(path, named):
+            yield (
+                ("fork", _digest_of(key, path)),
+                f"the Python and Lua of the Melting Pot in {path}",
+            )
+        elif key == "bots" and os.path.isdir(path) and find_spec("tensorflow"):  # noqa: PTH112
             # Only TensorFlow plays a model that is no known network, and to it that is a program.
             yield ("models", path), f"the TensorFlow models in {path}"
 
 
-def _forks(named: Named) -> list[str]:
-    """Return the folders in which resolving a spec would come upon a fork of Melting Pot."""
-    if not named.has_game:
-        return []
-    here = [str(Path.cwd())] if run_around(Path.cwd()) else []
-    return [
-        folder
-        for folder in [*named.folders, *named.homes, *here]
-        if Path(folder).name == "meltingpot" or os.path.isdir(Path(folder, "meltingpot"))  # noqa: PTH112
-    ]
+def _is_users_fork(path: str, named: Named) -> bool:
+    """Return whether a fork is at hand by the user's doing: installed, or where the user works."""
+    if Path(path) != Path.cwd():
+        return path in sys.path and path not in references.added_folders()
+    is_asked_by_run = named.states_fork or path in named.folders
+    has_moved = trust.allows(("own fork", _digest_of("fork", path)))
+    return run_around(Path(path)) is None and (has_moved or not is_asked_by_run)
 
 
-def _digest_of_build(path: str) -> str:
+def _digest_of(key: str, path: str) -> str:
     try:
-        return build_identity(path)["digest"]
+        return build_identity(path)["digest"] if key == "path" else forks.package(path).digest
     except (EnvSetupError, OSError, ValueError):
         return path  # It may be only on a cluster's nodes.
-
-
-def _digest_of(package: Path) -> str:
-    try:
-        return source_digest(files_under(package, lambda name: name == "assets"))
-    except (OSError, ValueError):
-        return str(package)
 
 
 def _is_harmless(reference: str, named: Named, played: Files) -> bool:

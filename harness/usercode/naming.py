@@ -44,12 +44,15 @@ class Named:
     texts: dict[str, None] = field(default_factory=dict)
     # Whether any of it is a game, and not only a policy.
     has_game: bool = False
+    # Whether a spec has `env.fork` as it was read, and has not only come upon a fork.
+    states_fork: bool = False
 
     def add_source(self, source: Source, settings: Sequence[Setting] = ()) -> "Named":
         """Add every phase of a source after these settings, and every choice of its sweep."""
         if source.folder:
             self.homes[str(source.folder)] = None
-        applied = Source(resolving.applied(source, settings))
+        self.states_fork |= any(draft.get("env", "fork") for draft in source.drafts)
+        applied = Source(resolving.applied(source, settings), source.folder)
         for draft in applied.drafts:
             self.add_spec(draft.data)
             for key, choice in _choices(draft):

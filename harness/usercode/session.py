@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from envs import references
+from envs.meltingpot import forks
 from harness.store import remote
 from harness.text import printable
 from harness.usercode import files, grants
@@ -81,6 +82,7 @@ def opened(
             yield
     finally:
         _open.pop()
+        forks.make_default(None)
         if session.served:
             _withdraw(session)
 

@@ -62,7 +62,7 @@ def for_job() -> bytes:
 
 def place(path: str | Path) -> Grant:
     """Return the grant for whatever is at one of the user's own paths, now and later."""
-    return "place", os.path.realpath(path)
+    return "place", str(Path(path).absolute())
 
 
 def _digests() -> set[str]:

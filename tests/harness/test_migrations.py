@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import InputError
-from harness.migrations import FORMAT_VERSION
+from harness.migrations import FORMAT_VERSION, upgrade_spec
 from harness.store import formats
 from harness.store.run_folder import RunFolder
 from tests.support import phases_of
@@ -26,6 +26,22 @@ def test_only_a_stored_spec_of_version_1_is_read_without_masks():
     specs = [phases_of(data)[0].spec for data in (stored, typed, newer)]
     assert [spec.env.find_masks for spec in specs] == [False, True, True]
     assert {spec.format_version for spec in specs} == {FORMAT_VERSION}
+
+
+@pytest.mark.parametrize(
+    ("env", "kind", "observations"),
+    [
+        ({"config": "mine"}, "spec", ["permitted"]),
+        ({"substrate": "my_level"}, "spec", ["permitted"]),
+        ({"config": "mine", "observations": ["RGB"]}, "spec", ["RGB"]),
+        ({"substrate": "coins"}, "spec", None),
+        ({"config": "mine"}, "source", None),
+    ],
+)
+def test_a_substrate_of_ones_own_keeps_the_observations_of_version_1(env, kind, observations):
+    data = {"format_version": 1, "phases": [{"env": dict(env)}]}
+    upgrade_spec(data, kind)
+    assert data["phases"][0]["env"].get("observations") == observations
 
 
 def test_a_single_curriculum_of_version_1_is_found_among_the_named_ones():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.errors import EnvSetupError, describe_exception, suggest
-from envs.references import resolve
+from envs.references import resolve, searchable
 from harness.data.context import CONTEXT, Contexts, takes_context
 from harness.data.plan import Plan
 from harness.metrics.counters import Counters
@@ -135,7 +135,7 @@ def _check_arguments(
 
 def warnings_about(plan: Plan) -> Iterator[str]:
     """Yield a warning for each missing `python_path` folder, and each hook that is never called."""
-    for folder in plan.spec.python_path:
+    for folder in searchable(plan.spec.python_path):
         if not Path(folder).exists():
             yield f"python_path lists {folder}, which does not exist."
     for reference in (callback.name for callback in plan.spec.callbacks):

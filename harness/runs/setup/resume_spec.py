@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.errors import InputError
+from harness.migrations import SpecKind
 from harness.runs.setup import spec_changes
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting, differences
@@ -64,8 +65,8 @@ def _with_edits(run: RunFolder, stored: Source, source: Source) -> Source:
     """Return `stored` with what has been edited in, or added to, `source` since it was read."""
     original = stored
     if run.storage.exists(run_folder.SOURCE):
-        is_translation = bool(source.option_places)
-        original = sources.read(run.path / run_folder.SOURCE, is_translation=is_translation)
+        kind: SpecKind = "translation" if source.option_places else "source"
+        original = sources.read(run.path / run_folder.SOURCE, kind=kind)
     names = [draft.phase for draft in stored.drafts]
     if [draft.phase for draft in source.drafts][: len(names)] != names:
         listed = "no phases" if names == [None] else f"the phases {', '.join(map(str, names))}"

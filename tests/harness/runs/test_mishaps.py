@@ -177,4 +177,4 @@ def test_a_policy_cannot_call_just_anything(train, encoder, options, refusal):
     description["network"]["encoder"] = encoder
     Path(folder, "policy.json").write_text(json.dumps(description))
     with pytest.raises(harness.InputError, match=refusal):
-        harness.load_policy(folder, **options)
+        harness.load_policy(folder, trust_code=True, **options)

@@ -98,12 +98,14 @@ def test_only_what_a_command_would_run_is_asked_about(lab):
 
 @pytest.mark.parametrize("where", ["code", "elsewhere", "."])
 def test_a_run_that_names_only_our_code_asks_nothing_and_supplies_nothing(lab, where):
-    run = lab.receive()
+    run = lab.receive(algorithm={"name": "harness.methods:Ppo", "env_steps_per_update": 100})
     (run / where).mkdir(exist_ok=True)
     lab.write("optional_library", "", run / where)
     for spec in run.rglob("spec.yaml"):
-        block = yaml.safe_load(spec.read_text())["algorithm"] | {"name": "harness.methods:Ppo"}
-        edit(spec, python_path=[str(run / where), f"received/{where}"], algorithm=block)
+        edit(spec, python_path=[str(run / where), f"received/{where}"])
+        if (manifest := spec.with_name("manifest.json")).exists():
+            sums = json.loads(manifest.read_text())["sha256"]
+            edit(manifest, sha256=sums | {"spec.yaml": files.digest(spec)})
     for command in [("evaluate", run, *EVALUATE), ("train", "--resume", run, *MORE)]:
         lab.ok(*command)
         assert importlib.util.find_spec("optional_library") is None

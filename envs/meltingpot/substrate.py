@@ -33,7 +33,7 @@ MAX_PLAYERS = 100
 # So many of the maps that a config draws at random are checked.
 _CHECKED_DRAWS = 4
 # What stands before the message in a line of Lua's: labels, colours, and a file's folders.
-_LUA_PREFIX = re.compile(r"^Failed to \w+:|\x1b\[[\d;]*m|ERROR:|\S*/(?=\w+\.lua:)")
+_LUA_PREFIX = re.compile(r"^Failed to \w+:|^\[advance\] -|\x1b\[[\d;]*m|ERROR:|\S*/(?=\w+\.lua:)")
 _CONFIG_KEYS = (
     *("action_set", "individual_observation_names", "global_observation_names"),
     *("timestep_spec", "valid_roles", "default_player_roles"),
@@ -192,12 +192,11 @@ class Substrate:
 
     def _check(self, observations: Sequence[str]) -> None:
         """Raise `EnvSetupError` for settings that either engine would fail on, sooner or later."""
-        controls = {name for action in self.action_set for name in action if action[name]}
         seeds = range(1, _CHECKED_DRAWS) if self.is_random and not self.is_standard else ()
         for settings in [self._settings, *map(self.settings, seeds)]:
             try:
                 check_settings(
-                    settings, self.declarations, controls, observations, self.has_stock_rules
+                    settings, self.declarations, self.action_set, observations, self.has_stock_rules
                 )
             except UnplayableError as error:
                 raise self.build_error(str(error)) from None

@@ -48,7 +48,7 @@ def draw_case(names, seed):
     players = 2 if len(stock.agents) == 2 else rng.choice([2, 4, 4, 6])
     changes = {"players": players}
     game = Substrate(stock.name, Variant(players=players).roles(stock.roles))
-    placed = Placed(game.settings(seed=0))
+    placed = Placed(game.settings(seed=0), game.action_set)
     if rng.random() < 0.9:
         changes["map"] = _draw_map(rng, game, placed)
     arguments = _arguments(game, placed)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from envs.meltingpot.checks import looks
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number, is_whole
 
 Check = Callable[[Part, Placed], None]
@@ -14,19 +15,15 @@ _STATE_KEYS = {
     *("visibleType", "destroyedState", "emptyState", "rawState", "partialState"),
     *("states", "liveStates", "aliveStates", "additionalLiveStates", "customStateNames"),
 }
-_COLOUR_KEYS = {"color", "beamColor"}
-_COLOUR_LISTS = {"beamColors", "spriteRGBColors", "customSpriteRGBColors"}
 # The components of avatars that bring them back, and the action that takes others out.
 _RESPAWNERS = {"Zapper": "fireZap", "ZappedByColor": "fireZap", "GameInteractionZapper": "interact"}
 # The sprites that beams and the engine add begin so.
 _OTHER_SPRITES = ("beam", "Beam", "brush", "claimBeam", "OutOf")
 
 
-def check_spawn_points(placed: Placed, controls: Collection[str]) -> None:
-    """Refuse a map on which a player may find no place to start, or to come back to.
-
-    `controls` are the parts of an action that players can use.
-    """
+def check_spawn_points(placed: Placed) -> None:
+    """Refuse a map on which a player may find no place to start, or to come back to."""
+    controls = {name for action in placed.actions for name in action if action[name]}
     avatars = placed.named("Avatar")
     for group, count in Counter(each["spawnGroup"] for each in avatars).items():
         if (points := placed.group_sizes[group]) < count:
@@ -63,18 +60,24 @@ def check_names_and_colours(part: Part, placed: Placed) -> None:
             if not all(each in part.states for each in named):
                 states = ", ".join(map(str, list(part.states)[:8]))
                 part.must(key, False, f"among that object's states, such as {states}")
-        elif key in _COLOUR_KEYS | _COLOUR_LISTS:
-            colours = [value] if key in _COLOUR_KEYS else value
-            wanted = "3 or 4 numbers from 0 to 255 for each colour"
-            part.must(key, all(map(_is_colour, colours)), wanted)
+        elif key in ("color", "beamColor", "beamColors"):
+            colours = value if key == "beamColors" else [value]
+            part.must(key, all(map(looks.is_colour, colours)), looks.COLOUR)
         elif key == "playerIndex" and not (is_inventory and value == -1):
             part.must_count(key, 1, placed.players, "for a player")
         elif key == "numPlayers":
             part.must_count(key, placed.players, placed.players, "as the game has so many")
 
 
-def _is_colour(colour: Any) -> bool:
-    return len(colour) in (3, 4) and all(is_number(each) and 0 <= each < 256 for each in colour)
+def _transform(transform: Part, placed: Placed) -> None:
+    is_made = "Avatar" in transform.siblings or not transform.get("deferPieceCreation")
+    transform.must("deferPieceCreation", is_made, "false for all but avatars")
+    transform.must("orientation", transform.get("orientation", "N") in [*"NESW"], "N, E, S or W")
+    position = transform.get("position", (0, 0))
+    is_cell = len(position) == 2 and all(
+        is_whole(at, 0, side - 1) for at, side in zip(position, placed.map_size, strict=True)
+    )
+    transform.must("position", is_cell, "a column and a row of the map, counted from 0")
 
 
 def _avatar(avatar: Part, placed: Placed) -> None:
@@ -90,6 +93,9 @@ def _avatar(avatar: Part, placed: Placed) -> None:
     parts = avatar.get("actionSpec", {}).values()
     is_full = all(is_number(each.get(key)) for each in parts for key in ("default", "min", "max"))
     avatar.must("actionSpec", is_full, "a default, a min and a max for each action")
+    turns = {action.get("turn", 0) for action in placed.actions}
+    can_turn = min(turns) >= 0 or not avatar.get("useAbsoluteCoordinates")
+    avatar.must("useAbsoluteCoordinates", can_turn, "false, unless the action turn is disabled")
     layer = avatar.states[avatar["aliveState"]].get("layer")
     avatar.must("aliveState", layer, "a state that has a layer")
     for name in {name for pair in avatar.get("spriteMap", {}).items() for name in pair}:
@@ -134,6 +140,8 @@ def _role_tile(tile: Part, _: Placed) -> None:
 
 
 COMMON: dict[str, Check] = {
+    **dict.fromkeys(["Appearance", "AdditionalSprites"], looks.check_appearance),
+    "Transform": _transform,
     "Avatar": _avatar,
     "ReadyToShootObservation": _ready_to_shoot,
     "GraduatedSanctionsMarking": _sanctions,

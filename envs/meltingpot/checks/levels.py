@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 
+from envs.meltingpot.checks import looks
 from envs.meltingpot.checks.common import Check
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
 
@@ -230,6 +231,7 @@ LEVELS: dict[str, dict[str, Check]] = {
         "CookingPot": _cooking_pot,
         "Container": _container,
         "Inventory": _hands,
+        "InteractBeam": looks.check_reach,
     },
     "commons_harvest": {"DensityRegrow": _density_regrow},
     "coop_mining": {
@@ -244,7 +246,7 @@ LEVELS: dict[str, dict[str, Check]] = {
     },
     "paintball__capture_the_flag": {**_PAINTBALL, "Flag": _flag},
     "paintball__king_of_the_hill": {**_PAINTBALL, "HillManager": _hill},
-    "territory": {},
+    "territory": {"Paintbrush": looks.check_brush},
     "the_matrix": {
         "Resource": _resource,
         "GameInteractionZapper": _interaction,

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,8 +59,11 @@ def is_number(value: Any) -> bool:
 class Placed:
     """The scene, the listed objects, and the prefabs that the map uses. Lua builds no others."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any], actions: Sequence[Mapping[str, int]]) -> None:
         simulation = settings["simulation"]
+        self.actions = actions
+        rows = simulation["map"].strip("\n").split("\n")
+        self.map_size = max(map(len, rows)), len(rows)
         self.players: int = settings["numPlayers"]
         self.max_steps: int = settings["maxEpisodeLengthFrames"]
         self.parts: list[Part] = []

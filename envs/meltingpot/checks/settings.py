@@ -1,10 +1,10 @@
 """Runs every check that applies to a level on its settings."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from envs.errors import EnvSetupError
-from envs.meltingpot.checks.common import COMMON, check_names_and_colours, check_spawn_points
+from envs.meltingpot.checks.common import COMMON, Check, check_names_and_colours, check_spawn_points
 from envs.meltingpot.checks.levels import LEVELS
 from envs.meltingpot.checks.placed import Part, Placed
 from envs.meltingpot.declarations import Declarations
@@ -16,16 +16,15 @@ _DIVIDE_BY_COOLDOWN = ("MineBeam", "ColorZapper", "GameInteractionZapper")
 def check_settings(
     settings: Mapping[str, Any],
     declared: Declarations,
-    controls: Collection[str],
+    actions: Sequence[Mapping[str, int]],
     observations: Collection[str],
     has_stock_rules: bool,
 ) -> None:
     """Raise `EnvSetupError` for a wrong argument, or `UnplayableError` for the game as a whole.
 
-    `controls` are the parts of an action that players can use. Without `has_stock_rules`, only
-    what the Lua source declares is known.
+    Without `has_stock_rules`, only what the Lua source declares is known.
     """
-    placed = Placed(settings)
+    placed = Placed(settings, actions)
     for part in placed.parts:
         for key, declaration in declared.get(part.component, {}).items():
             if key in part.arguments and (wanted := declaration.unmet(part[key])):
@@ -40,10 +39,10 @@ def check_settings(
                     _run(check, part, placed)
         if "READY_TO_SHOOT" in observations:
             _check_cooldowns(placed)
-    check_spawn_points(placed, controls)
+    check_spawn_points(placed)
 
 
-def _run(check: Any, part: Part, placed: Placed) -> None:
+def _run(check: Check, part: Part, placed: Placed) -> None:
     try:
         check(part, placed)
     except (AttributeError, LookupError, TypeError) as error:

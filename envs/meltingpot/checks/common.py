@@ -12,7 +12,7 @@ Check = Callable[[Part, Placed], None]
 # The arguments that name one of their own object's states, or list several.
 _STATE_KEYS = {
     *("initialState", "aliveState", "waitState", "liveState", "liveStateA", "liveStateB"),
-    *("visibleType", "destroyedState", "emptyState", "rawState", "partialState"),
+    *("visibleType", "destroyedState", "emptyState", "rawState", "partialState", "frozenState"),
     *("states", "liveStates", "aliveStates", "additionalLiveStates", "customStateNames"),
 }
 # The components of avatars that bring them back, and the action that takes others out.
@@ -29,7 +29,7 @@ def check_spawn_points(placed: Placed) -> None:
         if (points := placed.group_sizes[group]) < count:
             raise UnplayableError(
                 f"Insufficient spawn points. {count} must start in the group {group}, and "
-                f"the map is sure to have only {points} there{_how_to_add(placed, group)}"
+                f"the map is sure to have only {points} there{how_to_add(placed, group)}"
             )
     for avatar in avatars:
         group = avatar.get("postInitialSpawnGroup", "_DEFAULT")
@@ -41,11 +41,12 @@ def check_spawn_points(placed: Placed) -> None:
         if comes_back and group != "_DEFAULT" and not placed.group_sizes[group]:
             raise UnplayableError(
                 f"a player who is zapped comes back at a spawn point of the group {group}, and "
-                f"the map has none{_how_to_add(placed, group)}"
+                f"the map has none{how_to_add(placed, group)}"
             )
 
 
-def _how_to_add(placed: Placed, group: str) -> str:
+def how_to_add(placed: Placed, group: str) -> str:
+    """Return a sentence, to follow another, on the characters that place a group's points."""
     characters = placed.characters_for(group)
     return f". Each {' or '.join(map(repr, characters))} in the map is one" if characters else ""
 
@@ -54,8 +55,9 @@ def check_names_and_colours(part: Part, placed: Placed) -> None:
     """Refuse an argument that should name a state or a player, or be a colour, and is not."""
     # The counters' inventories in the cooking games have the player -1, and never wait.
     is_inventory = part.component == "Inventory"
+    never_waits = is_inventory or part.component == "AvatarVesicle"
     for key, value in part.arguments.items():
-        if key in _STATE_KEYS and not (is_inventory and key == "waitState"):
+        if key in _STATE_KEYS and not (never_waits and key == "waitState"):
             named = [value] if isinstance(value, str) else value
             if not all(each in part.states for each in named):
                 states = ", ".join(map(str, list(part.states)[:8]))
@@ -106,7 +108,7 @@ def _avatar(avatar: Part, placed: Placed) -> None:
 
 def _ready_to_shoot(observer: Part, _: Placed) -> None:
     beams = [name for name, given in observer.siblings.items() if "cooldownTime" in given]
-    beams = [name for name in beams if name.endswith(("Zapper", "MineBeam", "GiftBeam"))]
+    beams = [name for name in beams if name.endswith(("Zapper", "MineBeam", "GiftBeam", "Tagger"))]
     beams = ["Zapper"] if "Zapper" in beams else beams
     is_beam = observer.get("zapperComponent", "Zapper") in beams
     observer.must("zapperComponent", is_beam, " or ".join(beams) or "a beam of that object")

@@ -78,6 +78,8 @@ def official_shapes(
     for game in arguments_of("TheMatrix", simulation):
         size = len(game["matrix"])
         shapes |= {"INVENTORY": (size,), "INTERACTION_INVENTORIES": (2, size)}
+    for voters in (each["num_players"] for each in arguments_of("Progress", simulation)):
+        shapes["VOTING"] = int(voters), int(voters) + 2
     return shapes
 
 

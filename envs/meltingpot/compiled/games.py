@@ -193,7 +193,7 @@ def _clear(world: np.ndarray, blueprint: Blueprint) -> None:
     world["is_running"] = True
     world["occupants"][:cells] = NONE
     screen["sprites"][:cells] = NONE
-    screen["stacks"][:cells] = 0
+    screen["stacks"][:, :cells] = 0
     screen["has_changed"][:cells] = False
     screen["width"] = blueprint.width
     screen["height"] = blueprint.height

@@ -40,6 +40,7 @@ function api:init(settings)
 
   local level = dofile(folder .. '/init.lua')
   for name, member in next, level do self[name] = member end
+  if folder:match('factory_of_the_commons$') then require 'mend_factory'() end
   local nextFrame, smallViews = function() end, nil
   if isQuick then
     require 'quick_build'(plainPairs)

@@ -18,10 +18,12 @@ from envs.errors import EnvSetupError
 from envs.meltingpot import install
 
 NAME = "meltingpot"
-# Digests of dm-meltingpot 2.4.1: of all that makes its games, and of the part that the compiled
-# engine and `lua/quick_*.lua` stand in for. The parity script has checked both against it.
+# Digests of dm-meltingpot 2.4.1: of all its games, of the rules that the compiled engine and
+# `lua/quick_*.lua` stand in for, and of the wrappers that our games do without.
 _STOCK = "1ca45bc4a74368062835d390825697bce86032a7b62980a7610563f0243465a8"
 _STOCK_RULES = "0100b6078cfe49505d26c12ebbeb94a276cdbb4662ab406005352980eb4e6134"
+_STOCK_WRAPPERS = "1a2eb57b7830da0fb6d54bcba392da2770eecfe2c32ca7813c378e247a815c5d"
+_WRAPPERS = ("substrate.py", "utils/substrates/substrate.py", "utils/substrates/wrappers/")
 _RULES = ("lua/", "utils/substrates/builder.py", "utils/substrates/game_object_utils.py")
 # A job's working directory has one name on all nodes, but may lie in different places.
 _RAY_PACKAGE = "_ray_pkg_"
@@ -64,8 +66,15 @@ class Package:
     @functools.cached_property
     def has_stock_rules(self) -> bool:
         """Whether at most its configs are edited. Our stand-ins would undo any other edit."""
-        rules = {name: path for name, path in self.files.items() if name.startswith(_RULES)}
-        return source_digest(rules) == _STOCK_RULES
+        return self._digest_of(_RULES) == _STOCK_RULES
+
+    @property
+    def has_stock_wrappers(self) -> bool:
+        """Whether the Python that Melting Pot puts around a game is as published."""
+        return self._digest_of(_WRAPPERS) == _STOCK_WRAPPERS
+
+    def _digest_of(self, parts: tuple[str, ...]) -> str:
+        return source_digest({n: path for n, path in self.files.items() if n.startswith(parts)})
 
 
 def package(fork: str | os.PathLike[str] | None) -> Package:

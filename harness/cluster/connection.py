@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from harness.cluster import node_check, shipping
+from harness.cluster import credentials, node_check, shipping
 from harness.cluster.local_ray import is_connected
 from harness.console import redirect
 from harness.console.display import Display
@@ -79,6 +79,8 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
     """Connect to the cluster for the block. Outside a job, send it our code and the user's."""
     import ray
 
+    if not in_job():
+        refuse([problem for phase in phases for problem in credentials.in_spec(phase.draft)])
     if ray.is_initialized():
         yield
         return

@@ -2,15 +2,17 @@
 
 import contextlib
 import importlib.util
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from envs.references import extend_search_path
+from envs.references import extend_search_path, searchable
 from harness.errors import InputError
 from harness.rollout.adapters.kind import kind_of
+from harness.spec import variables
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.resolving import Phase
 from harness.store import remote
@@ -29,6 +31,7 @@ class NodeCheck:
     envs: tuple[EnvSpec, ...]
     modules: frozenset[str]
     python_path: tuple[str, ...]
+    variables: frozenset[str]
 
     @classmethod
     def about(cls, phases: Sequence[Phase], probe: str | None) -> "NodeCheck":
@@ -38,7 +41,8 @@ class NodeCheck:
             probe,
             tuple(spec.env for spec in specs),
             frozenset(name for spec in specs for name in spec.user_packages()),
-            tuple(folder for spec in specs for folder in spec.python_path),
+            tuple(folder for spec in specs for folder in searchable(spec.python_path)),
+            frozenset(variables.names_in([spec.to_data() for spec in specs])),
         )
 
 
@@ -71,6 +75,9 @@ def _problems(check: NodeCheck) -> Iterator[str]:
     for name in sorted({*_COMPARED, *check.modules}):
         if importlib.util.find_spec(name) is None:
             yield f"it has no module {name}. Install it there, or ship it with `submit --include`."
+    for name in sorted(check.variables):
+        if not os.environ.get(name):
+            yield f"the spec reads the variable {name}. Set it there before Ray starts."
     found = [problem for env in check.envs for problem in kind_of(env).node_problems()]
     yield from dict.fromkeys(found)
 

@@ -3,18 +3,31 @@
 They go as folders, which Ray caches by content. It would cache a wheel by its name.
 """
 
-import os
+import contextlib
 import shutil
+import stat
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError
+from envs.digests import files_under
+from envs.errors import EnvSetupError
+from envs.meltingpot import forks
+from envs.references import extend_search_path, searchable
+from harness import secrets
+from harness.cluster import credentials
+from harness.cluster.job_files import files_for
+from harness.errors import InputError, refuse
 from harness.paths import IMPORT_ROOT
-from harness.rollout.adapters.kind import kind_class
+from harness.rollout.adapters.kind import kind_class, kind_of
 from harness.spec import sources
 from harness.spec.blocks.environment import ENV_KINDS
+from harness.spec.model import Spec
 from harness.spec.resolving import Phase
+from harness.text import printable
+from harness.usercode import files
+from harness.usercode.files import Files
 
 # Ray refuses a larger package.
 _MOST_BYTES = 500 * 2**20
@@ -22,50 +35,97 @@ _NEVER = shutil.ignore_patterns("__pycache__", "*.pyc", ".*")
 _OURS = ("harness", "envs")
 
 
-def pack(scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = ()) -> dict[str, Any]:
-    """Copy the code and `extras` into `scratch`, and return the `runtime_env` that names them."""
-    work = scratch / "work"
-    code = scratch / "code"
+def pack(
+    scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = (), named: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Copy the code and `extras` into `scratch`, and return the `runtime_env` that names them.
+
+    `named` are the texts of the command, among which may be references to more modules.
+    """
+    work, code = scratch / "work", scratch / "code"
     work.mkdir()
     for package in _OURS:
-        _copy(IMPORT_ROOT / package, code / package)
-    _copy(sources.SHIPPED, code / "harness" / "experiments")
+        shutil.copytree(IMPORT_ROOT / package, code / package, ignore=_NEVER)
+    experiments = files_under(sources.SHIPPED, lambda name: False)
+    _copy(_without_credentials(experiments), code / "harness" / "experiments")
     # Without a spec at hand, as when a job resumes a run, any kind of environment may be needed.
     for settings in {type(phase.spec.env) for phase in phases} or ENV_KINDS.values():
         kind_class(settings).ship(code)
-    for path in [*_user_modules(phases), *extras]:
-        if not path.exists():
-            raise InputError(f"{path} does not exist, so it cannot be shipped. Check its name.")
-        if _size(path) > _MOST_BYTES:
-            raise InputError(f"{path} is too large to ship. Put it in the image or a shared disk.")
-        _copy(path, work / path.name)
+    specs = [phase.spec for phase in phases]
+    needed = files_for(specs, named)
+    refuse([each for n in needed if n.endswith(".py") for each in credentials.in_file(needed[n])])
+    roots = [files.root_of(name, path) for name, path in needed.items()]
+    levels = [path for spec in specs for path in _level_files(spec)]
+    for fork in {spec.env.fork_folder for spec in specs} if specs else [forks.find([Path.cwd()])]:
+        if fork:
+            _ship_fork(fork, levels, code)
+    sent = _under(roots, levels) | needed
+    for path in extras:
+        sent |= _included(path)
+    _copy(_without_credentials(sent), work)
     (work / "shipped-by-marl-harness").touch()  # Ray takes no empty folder.
     return {"working_dir": str(work), "py_modules": [str(code / name) for name in _OURS]}
 
 
-def _user_modules(phases: Sequence[Phase]) -> list[Path]:
-    """Return the modules that the specs name, and those beside them, which they may import."""
-    found: dict[str, Path] = {}
-    for spec in (phase.spec for phase in phases):
-        named = spec.user_packages()
-        folders = [Path(folder) for folder in spec.python_path if Path(folder).is_dir()]
-        for path in [path for folder in folders for path in sorted(folder.iterdir())]:
-            is_code = path.suffix == ".py" or os.path.exists(path / "__init__.py")  # noqa: PTH110
-            if (is_code or path.name in named) and path.stem not in _OURS:
-                found.setdefault(path.name, path)
-    return list(found.values())
+def _level_files(spec: Spec) -> list[Path]:
+    """Return the files of the user's own level. If it does not load here, the job says why."""
+    extend_search_path(searchable(spec.python_path))
+    with contextlib.suppress(EnvSetupError):
+        return list(kind_of(spec.env).level_files().values())
+    return []
 
 
-def _copy(source: Path, target: Path) -> None:
+def _ship_fork(fork: str, levels: Sequence[Path], code: Path) -> None:
+    """Copy a fork, with the levels beside it, to where `forks.locate` looks first."""
     try:
-        if source.is_dir():
-            shutil.copytree(source, target, ignore=_NEVER, dirs_exist_ok=True)
-        else:
-            shutil.copyfile(source, target)
-    except OSError as error:
-        raise InputError(f"Cannot ship {source}: {error}. Mend or move that file.") from None
+        package = forks.package(fork)
+    except EnvSetupError:
+        return  # It may lie on a disk of the nodes.
+    refuse([problem for path in package.files.values() for problem in credentials.in_file(path)])
+    target = forks.shipped_folder(fork, code / "envs" / "meltingpot")
+    _copy(package.files, target)
+    _copy(_under([package.root], levels), target.parent)
 
 
-def _size(path: Path) -> int:
-    files = path.rglob("*") if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files if file.is_file())
+def _under(roots: Sequence[Path], paths: Sequence[Path]) -> Files:
+    """Return those paths that lie in any of the roots, by their names there."""
+    pairs = ((root, path) for root in roots for path in paths if path.is_relative_to(root))
+    return {path.relative_to(root).as_posix(): path for root, path in pairs}
+
+
+def _included(path: Path) -> Files:
+    if not path.exists():
+        raise InputError(f"{path} does not exist, so it cannot be shipped. Check its name.")
+    if not path.is_dir():
+        refuse(list(credentials.in_file(path)))
+        return {path.name: path}
+    inner = files_under(path, lambda name: name.endswith(".pyc"))
+    return {f"{path.name}/{name}": file for name, file in inner.items()}
+
+
+def _without_credentials(found: Files) -> Files:
+    """Return the files that may be sent, and name the others."""
+    kept_back = [name for name, path in found.items() if secrets.is_credential_file(path)]
+    if kept_back:
+        print(
+            f"Warning: not sent, as they hold credentials: {printable(', '.join(kept_back))}. "
+            "If the run needs them, give them to the nodes and read them from there.",
+            file=sys.stderr,
+        )
+    return {name: path for name, path in found.items() if name not in kept_back}
+
+
+def _copy(found: Files, folder: Path) -> None:
+    sizes = {path: path.stat().st_size for path in found.values()}
+    if sum(sizes.values()) > _MOST_BYTES:
+        raise InputError(
+            f"The files are too large to ship, above all {max(sizes, key=sizes.__getitem__)}. "
+            "Put such data in the image or on a shared disk."
+        )
+    for name, path in found.items():
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+            (folder / name).chmod(path.stat().st_mode & 0o777 | stat.S_IWUSR)
+        except OSError as error:
+            raise InputError(f"Cannot ship {path}: {error}. Mend or move that file.") from None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from harness.commands.flags import SWITCH, Parser
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import InputError
+from harness.secrets import redact_text
 from harness.text import columns, shell_command
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.cluster.jobs import packing
     from harness.cluster.jobs.client import Jobs
-    from harness.commands.submitted import bundle_of
+    from harness.commands.submitted import bundle_of, session_for
 
     if not job_command:
         return _manage(Jobs(flags.address), flags)
@@ -32,10 +33,10 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         options.append(f"--runtime-env={flags.runtime_env}")
     if flags.python != "python":
         options.append(f"--python={flags.python}")
-    bundle = bundle_of(job_command, [*_submit_command(flags.address), *options, "--"])
-    jobs = Jobs(flags.address)
-    jobs.check_version()
-    with tempfile.TemporaryDirectory() as scratch:
+    with session_for(job_command), tempfile.TemporaryDirectory() as scratch:
+        bundle = bundle_of(job_command, [*_submit_command(flags.address), *options, "--"])
+        jobs = Jobs(flags.address)
+        jobs.check_version()
         packed = packing.pack(bundle, Path(scratch), flags.include, flags.runtime_env, flags.python)
         job = jobs.submit(**packed)
     print(f"Submitted the job {job}.", flush=True)
@@ -85,7 +86,7 @@ def _manage(jobs: "Jobs", flags: argparse.Namespace) -> int:
         rows = [["job", "status", "started", "command"]]
         for job in jobs.all():
             started = datetime.datetime.fromtimestamp((job.start_time or 0) / 1000)
-            command = job.entrypoint.rpartition(f"{ENTRY_FILE} ")[2]
+            command = redact_text(job.entrypoint.rpartition(f"{ENTRY_FILE} ")[2])
             rows.append([job.submission_id, job.status.value.lower(), f"{started:%F %R}", command])
         print("\n".join(columns(rows)))
         return 0

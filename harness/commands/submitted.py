@@ -1,26 +1,42 @@
 """Checks a command that is to run on a cluster, and rewrites what names this machine's files."""
 
 import contextlib
+import dataclasses
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from envs.meltingpot.names import DOWNLOAD
+from harness.cluster import credentials
 from harness.cluster.jobs.packing import JobBundle, spec_file
 from harness.commands import evaluate, train
 from harness.commands.flags import with_dashes
 from harness.commands.train_flags import parse_flags
-from harness.errors import InputError
+from harness.errors import InputError, refuse
 from harness.runs.closing import SUBMITTED_AS, SUBMITTED_TAIL
 from harness.runs.setup.finding import find_run
 from harness.spec import resolving, sources
+from harness.spec.draft import Setting
 from harness.spec.resolving import Phase
 from harness.store import remote, run_folder
+from harness.store.run_folder import RunFolder
 from harness.text import shell_command
+from harness.usercode import admitting, session
+from harness.usercode.naming import Named
 
 _SPEC = "submitted-spec.yaml"
 # The flags that name a folder or a file, which the job must find at the same place.
 _PATH_FLAGS = ("--env", "--init-from", "--bots", "--baselines")
+# The keys that say where the files to ship are.
+_PLACES = [("python_path",), ("env", "fork")]
+
+
+def session_for(arguments: list[str]) -> contextlib.AbstractContextManager[None]:
+    """Return the session in which to bundle and pack a command, with its own flags of trust."""
+    parse = evaluate.parse_flags if arguments[0] == "evaluate" else parse_flags
+    flags = parse(arguments[arguments[0] in ("evaluate", "train") :])
+    return session.opened(flags.trust_code, flags.accept_changes)
 
 
 def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
@@ -31,11 +47,14 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
     if arguments[0] == "evaluate":
         flags = evaluate.parse_flags(arguments[1:])
         runs = [*flags.runs, *([flags.partner] if flags.partner else [])]
-        phases = [phase for run in runs for phase in _stored_phases(run)]
+        settings = [Setting.parse(text) for text in flags.set]
+        phases = [phase for run in runs for phase in _stored_phases(run, settings)]
         # A partner may also be a word, such as `random` or a bot's name.
         is_folder = flags.partner is not None and Path(flags.partner).is_dir()
         path_flags = (*_PATH_FLAGS, "--with") if is_folder else _PATH_FLAGS
         arguments = _with_absolute_paths(arguments[1:], path_flags)
+        if len({phase.spec.env.fork_folder for phase in phases}) == 1:
+            arguments = _with_forks(arguments, [dataclasses.replace(phases[0], name=None)])
         return JobBundle("evaluate", arguments, "evaluate", phases)
     return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
 
@@ -62,13 +81,19 @@ def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
     if source is None:
         with contextlib.suppress(InputError):
             named = remote.shown(find_run(request, None).path)
-        return JobBundle("train", arguments, "resume", _stored_phases(named), variables=variables)
+        phases = _stored_phases(named, request.settings)
+        arguments = _with_forks(arguments, phases)
+        return JobBundle("train", arguments, "resume", phases, variables=variables)
+    admitting.admit_source(source, request.settings)
     phases = resolving.resolve(source, request.settings)
+    arguments = _with_forks(arguments, phases)
     files = {}
     if flags.exp is not None and source.folder is not None:
         # An ML-Agents file holds flags too, so it is shipped as it is.
         if source.notes or source.options or source.applied:
             name = f"{source.name}.yaml"
+            refuse(list(credentials.in_file(Path(flags.exp).expanduser())))
+            refuse([problem for draft in source.drafts for problem in credentials.in_spec(draft)])
             files[name] = Path(flags.exp).expanduser().read_bytes()
         else:
             name = _SPEC
@@ -85,16 +110,30 @@ def _resume_variables(arguments: Sequence[str], submit: Sequence[str]) -> dict[s
     return {SUBMITTED_AS: shell_command([*submit, *ours]), **tail}
 
 
-def _stored_phases(place: str) -> list[Phase]:
+def _stored_phases(place: str, settings: Sequence[Setting]) -> list[Phase]:
     """Return a stored run's phases, which say what modules to ship.
 
-    Return none for a run that only the cluster can read. `--include` then names its modules.
+    Return none for a run that only the cluster can read, and that has its own copy of them.
     """
+    try:
+        run = RunFolder(remote.fetch(remote.locate(place)))
+        stored = sources.read(run.path / run_folder.SPEC)
+    except InputError:
+        return []
+    admitting.admit(run, Named().add_run(run, stored), settings)
     with contextlib.suppress(InputError):
-        folder = remote.locate(place)
-        remote.fetch_outlines(folder, depth=0)
-        return resolving.resolve(sources.read(folder / run_folder.SPEC))
+        return resolving.resolve(stored, [each for each in settings if each.path in _PLACES])
     return []
+
+
+def _with_forks(arguments: Sequence[str], phases: Sequence[Phase]) -> list[str]:
+    """Return the arguments with the forks that were found here, as the job works elsewhere."""
+    ours, players = _split(arguments)
+    for index, phase in enumerate(phases):
+        if fork := phase.spec.env.fork_folder:
+            key = "env.fork" if phase.name is None else f"phases.{index}.env.fork"
+            ours += ["--set", f"{key}={json.dumps(fork, ensure_ascii=False)}"]
+    return ours + players
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -7,6 +7,7 @@ run. In this module, a path names both a local copy and the stored object that i
 import atexit
 import contextlib
 import fnmatch
+import itertools
 import os
 import shutil
 import tempfile
@@ -198,9 +199,9 @@ def _download(path: Path) -> None:
 
 
 def _named_parts(path: Path, folder: Path) -> list[str]:
-    """Return the parts of a path that the harness named. A policy can have any name."""
-    parts = list(path.relative_to(folder).parts)
-    return parts[: parts.index("policies")] if "policies" in parts else parts
+    """Return the parts of a path that the harness named. Users name policies and their code."""
+    parts = path.relative_to(folder).parts
+    return list(itertools.takewhile(lambda part: part not in ("policies", "code"), parts))
 
 
 def _subfolders(folder: Path) -> list[Path]:

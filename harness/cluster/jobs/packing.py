@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.cluster import shipping
+from harness.cluster import credentials, shipping
 from harness.cluster.connection import STOP_WAIT
-from harness.errors import InputError
+from harness.errors import InputError, refuse
 from harness.paths import PACKAGE_ROOT
 from harness.spec import resolving, yaml_text
 from harness.spec.resolving import Phase
+from harness.spec.section import is_reference
 from harness.spec.sources import Source
+from harness.usercode import trust
 
 # The name of `commands/job_entry.py` in the job's working directory.
 ENTRY_FILE = "marl_harness_job.py"
@@ -23,7 +25,6 @@ ENTRY_FILE = "marl_harness_job.py"
 _STOP_SECONDS = 180
 # Anyone who can list the jobs can read their variables, so only these go along.
 _FORWARDED = ("WANDB_PROJECT", "WANDB_ENTITY", "WANDB_MODE")
-_SECRETS = ("WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_AUTH_TOKEN")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ def spec_file(source: Source) -> bytes:
     drafts = resolving.applied(source, [])
     for draft in drafts:
         draft.data.pop("python_path", None)
+    refuse([problem for draft in drafts for problem in credentials.in_spec(draft)])
     return Source(drafts).to_yaml().encode()
 
 
@@ -61,13 +63,18 @@ def pack(
     `extras` are the paths of `--include`, and `runtime_env` is the file of `--runtime-env`.
     """
     users = _read_runtime_env(runtime_env) if runtime_env else {}
-    shipped = shipping.pack(scratch, bundle.phases, [Path(each).resolve() for each in extras])
-    for name, content in bundle.files.items():
+    refuse(list(credentials.in_command([python, *bundle.arguments])))
+    named = [word.rpartition("=")[2] for word in bundle.arguments]
+    included = [Path(each).resolve() for each in extras]
+    shipped = shipping.pack(scratch, bundle.phases, included, filter(is_reference, named))
+    # The job trusts what its submitter does, on whichever node it starts.
+    for name, content in {**bundle.files, trust.FILE: trust.for_job()}.items():
         Path(shipped["working_dir"], name).write_bytes(content)
     entry = Path(shipped["working_dir"], ENTRY_FILE)
     shutil.copyfile(PACKAGE_ROOT / "commands" / "job_entry.py", entry)
     variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    variables |= {STOP_WAIT: str(_STOP_SECONDS), **bundle.variables, **users.get("env_vars", {})}
+    variables |= {STOP_WAIT: str(_STOP_SECONDS), trust.FOLDER_VARIABLE: os.curdir}
+    variables |= {**bundle.variables, **users.get("env_vars", {})}
     plain = "".join(sign if sign.isascii() and sign.isalnum() else "_" for sign in bundle.name)
     # With `exec`, the job's exit status and its signals are the command's, and not a shell's.
     command = ["exec", python, entry.name, bundle.command, *bundle.arguments]
@@ -92,9 +99,5 @@ def _read_runtime_env(file: str) -> dict[str, Any]:
         )
     given = (data.get("env_vars") or {}).items()
     variables = {str(name): "" if value is None else str(value) for name, value in given}
-    if secrets := [name for name in _SECRETS if name in variables]:
-        raise InputError(
-            f"{file} sets {secrets[0]}, which anyone who lists the jobs could read. "
-            "Give it to the nodes instead, as a secret or in their environment."
-        )
+    refuse(list(credentials.in_runtime_env({**data, "env_vars": variables}, file)))
     return {**data, "env_vars": variables}

@@ -6,6 +6,7 @@ The tests share its head. Each leaves the cluster with no other node and no runn
 import json
 import re
 import shlex
+import shutil
 
 import pytest
 import yaml
@@ -24,6 +25,7 @@ from tests.support import (
     weights,
 )
 from tests.support.commands import TRAINER_TITLE
+from tests.support.forks import make_fork
 from tests.support.ray_cluster import Cluster
 
 pytestmark = pytest.mark.system
@@ -37,6 +39,13 @@ class Game(Identity):
     def step(self, actions):
         time.sleep(helper.PAUSE)
         return super().step(actions)
+"""
+LOGS_IN = """
+from envs.probes import Identity
+
+def make(mode):
+    assert mode == "token"
+    return Identity()
 """
 
 
@@ -138,6 +147,29 @@ def test_melting_pot_is_shipped_with_a_detached_job(submit, tmp_path):
     assert status == 0, output
     assert [summary(each)["env_steps"] for each in tmp_path.glob("coins/*")] == [200]
     assert "succeeded" in submit("--show", name)[1]
+
+
+def test_a_job_plays_the_fork_in_its_submitters_folder(submit, tmp_path):
+    make_fork(tmp_path, pay=1)
+    short = ["--set=env.max_length=10", "--set=stop.env_steps=40", "--num-workers", 1]
+    place = ["--results-dir", tmp_path / "runs", "--run-id", "a", "--set=report=false"]
+    status, output = submit("--detach", "--", "--exp", "clean_up", *short, *place)
+    assert status == 0, output
+    shutil.rmtree(tmp_path / "meltingpot")  # As on another machine.
+    status, output = submit("--follow", re.search(r"--follow (\S+)", output)[1])
+    assert status == 0, output
+    assert summary(tmp_path / "runs" / "clean_up" / "a")["return_per_capita"] >= 8
+
+
+def test_a_job_reads_its_variables_on_the_nodes(submit, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "Made-Up-7q1z")
+    (tmp_path / "logs_in.py").write_text(LOGS_IN)
+    train = ["--", "--exp", "logs_in:make", "--set=stop.env_steps=10", "--num-workers", 1]
+    train += ["--results-dir", tmp_path / "runs", "--set=report=false"]
+    status, output = submit(*train, "--set=env.args.mode={from_env: ONLY_HERE}")
+    assert status == 2 and "ONLY_HERE is not set" in output, output
+    status, output = submit(*train, "--set=env.args.mode={from_env: RAY_AUTH_MODE}")
+    assert status == 0, output
 
 
 def test_a_job_ships_a_users_methods_and_trains_as_local_does(submit, tmp_path, train):

@@ -14,6 +14,7 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
 from tests.support import Command, summary
+from tests.support.forks import PAY, UPDATERS, edit, make_fork
 
 SPEC = {
     "name": "forked",
@@ -23,29 +24,12 @@ SPEC = {
     "resources": {"runners": 1, "envs_per_runner": 1},
     "report": False,
 }
-UPDATERS = "function Avatar:registerUpdaters(updaterRegistry)\n"
-PAY = "updaterRegistry:registerUpdater{priority = 10, updateFn = function() self:addReward(%d) end}"
 WRAPPER = """
 from envs.meltingpot import MeltingPotEnv
 
 def make():
     return MeltingPotEnv("clean_up", max_length=10)
 """
-
-
-def make_fork(folder, pay=None):
-    """Copy Melting Pot into `folder`. With `pay`, its Lua gives each player that at each step."""
-    left_out = shutil.ignore_patterns("assets", "__pycache__")
-    shutil.copytree(forks.published().folder, folder / "meltingpot", ignore=left_out)
-    if pay:
-        edit(folder, "lua/modules/avatar_library.lua", UPDATERS, UPDATERS + PAY % pay)
-    return folder
-
-
-def edit(fork, name, old, new):
-    file = fork / "meltingpot" / name
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new))
 
 
 def env_of(spec=SPEC, *settings):
@@ -146,6 +130,13 @@ def test_a_factory_that_wraps_melting_pot_gets_the_fork(tmp_path):
     played = train(tmp_path / "a", env="wraps_a_fork:make", python_path=[fork])
     assert played["return_per_capita"] >= 8
     assert train(tmp_path / "b", env="wraps_a_fork:make")["return_per_capita"] < 1
+
+
+def test_edited_wrappers_are_said_to_take_no_part(tmp_path, cli):
+    fork = make_fork(tmp_path, pay=1)
+    assert "wrappers" not in cli("train", "--exp=clean_up", "--dry-run")[2]
+    edit(fork, "utils/substrates/wrappers/collective_reward_wrapper.py", "np.sum", "np.mean")
+    assert "wrappers differ" in cli("train", "--exp=clean_up", "--dry-run")[2]
 
 
 def test_a_fork_of_an_older_layout_is_refused(tmp_path):

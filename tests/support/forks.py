@@ -21,5 +21,3 @@ def edit(fork, name, old, new):
     file = fork / "meltingpot" / name
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
-
-

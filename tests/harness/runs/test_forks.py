@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import harness
-from envs.meltingpot import MeltingPotVectorEnv, forks
+from envs.meltingpot import MeltingPotVectorEnv
 from harness.errors import InputError
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources

@@ -24,7 +24,7 @@ def check(given):
         raise PermissionError(f"the server refuses {{given}}")
 
 class Game(Identity):
-    steps = 0
+    played = 0
 
     def __init__(self, api_key, lasts=10**9, **others):
         check(api_key)
@@ -32,8 +32,8 @@ class Game(Identity):
         super().__init__()
 
     def step(self, actions):
-        self.steps += 1
-        if self.steps > self.lasts:
+        self.played += 1
+        if self.played > self.lasts:
             raise TimeoutError(f"{{self.given[0]}} has expired")
         return super().step(actions)
 

@@ -36,9 +36,9 @@ _FILE = re.compile(
     r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|(?:/[a-z\d_.-]+){2}(?:/.*)?"
     r"|[\w./\\-]+\.(?:json|ya?ml|toml|txt|pem|key|ini|cfg|env)"
 )
-_WORDS = re.compile(
-    r"[A-Za-z][a-z]*(?:[_ ./-]?[A-Z]?[a-z]{2,}|[_ .-][a-z])*+(?:[_ .-]?\d{1,3})?"
-    r"|[A-Z]+(?:[_.][A-Z]+|[_.]\d{1,3})*+"
+# What words and identifiers lack: letters after digits, long runs, and capitals around a dash.
+_NO_WORDS = re.compile(
+    r"\d[A-Za-z]+\d|\d[A-Za-z]{2}|\d{4}|[A-Z]{2}-[A-Z\d]|[a-z]{20}|[A-Z]{20}|(?:[a-z][A-Z]{2}.*?){2}"
 )
 _TOKEN = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
@@ -206,7 +206,11 @@ def _counts(name: object, value: object) -> bool:
         return True
     if kind is _LIKELY_NAME:
         return " " not in text.replace(", ", "") and len(text) >= (8 if text.isalpha() else 6)
-    return len(text) >= 8 and not (len(text) < 32 and _WORDS.fullmatch(text))
+    return _looks_random(text)
+
+
+def _looks_random(text: str) -> bool:
+    return len(text) >= 8 and " " not in text and bool(_NO_WORDS.search(text[:200]))
 
 
 def _credentials(
@@ -266,7 +270,7 @@ def _redact_forms(text: str) -> str:
 def _redact_login(login: re.Match[str]) -> str:
     """Hide the password in a URL, or a token that stands in place of the user."""
     user, password = login["user"], login["password"]
-    is_token = len(user) >= 8 and not _WORDS.fullmatch(user) and not _NO_VALUE.fullmatch(user)
+    is_token = _looks_random(user) and not _NO_VALUE.fullmatch(user)
     if password is None:
         return f"{HIDDEN}@" if is_token else login[0]
     if _NO_VALUE.fullmatch(password):
@@ -278,6 +282,8 @@ def _redact_named(text: str, only_literals: bool = False) -> str:
     parts, done = [], 0
     for named in _NAMED.finditer(text):
         name = named["name"] or named["flag"]
+        if only_literals and name.isupper():  # A program's constant, such as OBS_KEY.
+            name = name.lower()
         if named.start() < done or not _kind_of_name(name):
             continue
         if (value := _VALUE.match(text, named.end())) is None:

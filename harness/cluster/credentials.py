@@ -38,9 +38,10 @@ def in_runtime_env(data: Mapping[str, Any], file: str) -> Iterator[str]:
     for path in secrets.find(data):
         remedy = "" if path[0] == "env_vars" else " pip fills in ${NAME} from there."
         yield f"{file}: {dotted(path)} has a key or a password, {_WHY} {_ON_THE_NODES}{remedy}"
-    for text in files.texts_in([data.get(key) for key in ("pip", "uv", "conda")]):
-        if files.is_file(Path(text)):
-            yield from in_file(Path(text))
+    for block in (data.get(key) for key in ("pip", "uv", "conda")):
+        named = block.get("packages") if isinstance(block, dict) else block
+        if isinstance(named, str) and files.is_file(Path(named)):
+            yield from in_file(Path(named))
 
 
 def in_file(path: Path) -> Iterator[str]:

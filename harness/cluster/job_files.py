@@ -11,6 +11,7 @@ from harness.spec.model import Spec
 from harness.store.run_folder import RunFolder
 from harness.usercode import files, reading
 from harness.usercode.files import Files
+from harness.usercode.naming import Named
 
 # These import a module whose name may be known only when they run.
 _IMPORTERS = ("import_module", "__import__", "iter_modules", "walk_packages", "resolve_name")
@@ -23,25 +24,14 @@ def files_for(specs: Sequence[Spec], references: Iterable[str] = ()) -> Files:
     """
     folders = [folder for spec in specs for folder in searchable(spec.python_path)]
     find = files.on_search_path([*folders, os.curdir])
-    texts = [text for spec in specs for text in _arguments(spec.to_data())]
-    found = files.files_of(specs) | files.gather(files.wanted_by([*references, *texts]), find)
+    texts = [text for spec in specs for *_, text in Named().add_spec(spec.to_data()).arguments]
+    found = files.files_of(specs) | files.gather(files.wanted_by(references, texts), find)
     seen: set[str] = set()
     while new := [name for name in found if name.endswith(".py") and name not in seen]:
         seen.update(new)
         possible = [each for name in new for each in _may_import(name, found[name], texts)]
         found = files.gather(possible, find) | found
     return _package_data(found) | found
-
-
-def _arguments(data: object) -> Iterator[str]:
-    """Yield the texts that a spec gives to the user's code."""
-    if isinstance(data, dict):
-        for key, member in data.items():
-            is_given = "args" in str(key) or key == "parameters"
-            yield from files.texts_in(member) if is_given else _arguments(member)
-    elif isinstance(data, list):
-        for member in data:
-            yield from _arguments(member)
 
 
 def _may_import(name: str, path: Path, given: Sequence[str]) -> Iterator[str]:

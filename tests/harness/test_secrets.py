@@ -11,7 +11,7 @@ from harness.paths import IMPORT_ROOT
 from harness.secrets import HIDDEN
 from harness.spec import yaml_text
 
-KEY = "Zq7-made-up-91"
+KEY = "Made-Up-7q1z"
 # In parts, so that no scanner takes this file for a leak.
 TOKEN = "gh" + "p_" + "a1B2" * 9
 
@@ -96,6 +96,7 @@ def test_a_drawn_key_is_hidden_in_every_form_of_a_command(seed):
         ("local_settings.py", f'DATABASE_PASSWORD = "{KEY}"', True),
         ("game.py", f'client = connect("{TOKEN}")', True),
         ("credentials.py", 'API_KEY = os.environ["API_KEY"]\nlogin(password=password)', False),
+        ("stats.py", 'LOSS_KEY = "vf_loss"\nkey = "state_in_{}"\nGOAL_KEY = "GOAL"', False),
         ("level.yaml", "key: red\ntoken: X\nmax_tokens: 5\n", False),
     ],
 )

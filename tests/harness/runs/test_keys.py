@@ -122,7 +122,7 @@ def test_a_variable_that_cannot_be_read_is_explained(cli, setting, explanation):
 def test_an_error_that_quotes_a_key_is_shown_and_stored_without_it(train, monkeypatch, capfd):
     monkeypatch.setenv("SIMULATOR", KEY)
     with pytest.raises(RunError, match="<hidden> has expired") as failed:
-        train({"faults.max_restarts": 0}, spec_with(VARIABLE, lasts=250))
+        train({"faults.max_restarts": 0}, spec_with(VARIABLE, lasts=80))
     assert not files_with(KEY, failed.value.result.folder)
     assert KEY not in "".join(capfd.readouterr())
 
@@ -144,6 +144,8 @@ def test_a_written_key_is_not_printed_and_can_move_into_a_variable(cli, tmp_path
         assert KEY not in output + errors
     assert summary(run)["env_steps"] == 400
     assert files_with(KEY, run) <= {"spec.yaml", "source.yaml", "policy.json", "state.json"}
+    keeping = [path for path in run.rglob("*.*") if KEY.encode() in path.read_bytes()]
+    assert sys.platform == "win32" or {path.stat().st_mode & 0o077 for path in keeping} == {0}
     assert "report.html" not in files_with(str(tmp_path), run)
 
 

@@ -58,6 +58,8 @@ _NAMED = re.compile(
 _VALUE = re.compile(
     r"""\"([^"\n]*)"|'([^'\n]*)'|\[([^][\n]*)\]|((?:(?:Basic|Bearer|Token) )?[^\s,;&'"{}\]]+)"""
 )
+# A value may hold names itself. Looking for them in a longer one would take quadratic time.
+_LONGEST_REREAD = 1000
 
 _FILE_NAME = re.compile(
     r"\.env(?:\..*)?|.*\.(?:env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|tfvars|ulf)"
@@ -279,15 +281,17 @@ def _redact_login(login: re.Match[str]) -> str:
 
 
 def _redact_named(text: str, only_literals: bool = False) -> str:
-    parts, done = [], 0
+    parts, done, read = [], 0, 0
     for named in _NAMED.finditer(text):
         name = named["name"] or named["flag"]
         if only_literals and name.isupper():  # A program's constant, such as OBS_KEY.
             name = name.lower()
-        if named.start() < done or not _kind_of_name(name):
+        if named.start() < max(done, read) or not _kind_of_name(name):
             continue
         if (value := _VALUE.match(text, named.end())) is None:
             continue
+        if len(value[0]) > _LONGEST_REREAD:
+            read = value.end()
         group = value.lastindex or 0
         if only_literals and group > 2:
             continue

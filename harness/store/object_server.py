@@ -8,11 +8,15 @@ import contextlib
 import functools
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
 import urllib.parse
+from pathlib import Path
 from typing import Any
+
+_PIECE_BYTES = 16 * 2**20
 
 
 def get(system: Any, key: str) -> bytes | None:
@@ -28,6 +32,30 @@ def put(system: Any, key: str, content: bytes) -> None:
     """Create or replace an object."""
     with system.open_output_stream(key, compression=None) as file:
         file.write(content)
+
+
+def upload(system: Any, key: str, file: str) -> bool:
+    """Do as `put` with a local file, piece by piece. Return whether that file exists."""
+    if not Path(file).exists():
+        return False
+    with (
+        Path(file).open("rb") as source,
+        system.open_output_stream(key, compression=None) as target,
+    ):
+        shutil.copyfileobj(source, target, _PIECE_BYTES)
+    return True
+
+
+def download(system: Any, key: str, file: str) -> bool:
+    """Write an object into a local file, piece by piece. Return whether that object exists."""
+    try:
+        source = system.open_input_stream(key, compression=None)
+    except FileNotFoundError:
+        return False
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    with source, Path(file).open("wb") as target:
+        shutil.copyfileobj(source, target, _PIECE_BYTES)
+    return True
 
 
 def delete(system: Any, key: str) -> None:
@@ -85,6 +113,7 @@ def _filesystem(scheme: str, bucket: str) -> Any:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     options: dict[str, Any] = {"connect_timeout": 10, "request_timeout": 60}
+    options["background_writes"] = False  # Those would queue all of a large file in memory.
     if endpoint:
         server = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
         options |= {"endpoint_override": server.netloc, "scheme": server.scheme}

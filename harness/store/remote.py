@@ -19,7 +19,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.store import object_client, object_server
-from harness.store.storage import Storage, StorageError
+from harness.store.storage import StorageError
 
 SCHEMES = ("s3", "gs")
 # Patterns for the files that a reader of a run does not need.
@@ -148,6 +148,11 @@ def put(path: Path, content: bytes) -> None:
     _call(object_server.put, path, content)
 
 
+def put_copy(path: Path) -> bool:
+    """Do as `put` with the local copy, which is not read into memory. Return whether it exists."""
+    return bool(_call(object_server.upload, path, str(path)))
+
+
 def delete(path: Path) -> None:
     """Delete an object, if it exists."""
     _call(object_server.delete, path)
@@ -193,8 +198,9 @@ def _copies_root() -> Path:
 def _download(path: Path) -> None:
     """Fetch one file, unless its copy was changed here or a running writer has since deleted it."""
     is_changed_here = path.exists() and known.get(path) != signature(path)
-    if not is_changed_here and (content := get(path)) is not None:
-        Storage(path.parent).write(path.name, content)
+    partial = path.with_name(f".{uuid.uuid4().hex}")
+    if not is_changed_here and _call(object_server.download, path, str(partial)):
+        partial.replace(path)
         known[path] = signature(path)
 
 

@@ -17,6 +17,7 @@ from harness.store.storage import StorageError
 _LATEST = "latest.safetensors"
 _LEASE = ".writer"
 _SUPERSEDED = re.compile(r"/superseded/\d+/")
+_LARGE_BYTES = 32 * 2**20
 _BEAT_SECONDS = 3.0
 _UPLOAD_SECONDS = 30.0
 _HURRIED_SECONDS = 5.0
@@ -48,7 +49,11 @@ def upload(folder: Path, with_ray_logs: bool = True) -> None:
             if read is None or is_early or (path.name == MANIFEST and path.parent in incomplete):
                 incomplete.add(path.parent)
                 continue
-            remote.put(path, read[1])
+            if read[1] is not None:
+                remote.put(path, read[1])
+            elif not remote.put_copy(path):
+                incomplete.add(path.parent)
+                continue
             remote.known[path] = read[0]
         if incomplete:
             return
@@ -196,9 +201,10 @@ def _has_changed(path: Path) -> bool:
         return True
 
 
-def _read(path: Path) -> tuple[tuple[int, int], bytes] | None:
-    """Return a file's signature and content, or None if it has gone."""
+def _read(path: Path) -> tuple[tuple[int, int], bytes | None] | None:
+    """Return a file's signature and, unless it is large, its content. None if it has gone."""
     try:
-        return remote.signature(path), path.read_bytes()
+        signature = remote.signature(path)
+        return signature, path.read_bytes() if signature[0] < _LARGE_BYTES else None
     except OSError:
         return None

@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import pyarrow.fs
 import ray
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
@@ -46,6 +47,7 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             run_with_tune(source, Path(folder))
         return
+    _start_pyarrow(scratch)
     bridge = TuneBridge(source)
     tuner = tune.Tuner(
         tune.with_resources(Trial, placement.request_of),
@@ -69,6 +71,17 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
     except Exception:
         if not bridge.is_abandoned:
             raise
+
+
+def _start_pyarrow(scratch: Path) -> None:
+    """Have pyarrow read its environment variables now, which it does on its first copy.
+
+    Tune copies in a thread, where that read would crash if an import added a variable meanwhile.
+    """
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        Path(folder, "from").mkdir()
+        Path(folder, "from", "file").touch()
+        pyarrow.fs.copy_files(str(Path(folder, "from")), folder)
 
 
 def _cause_of_death(trial: TuneTrial) -> str:

@@ -1,5 +1,8 @@
 """Runs in a real S3 server."""
 
+import random
+import tracemalloc
+
 import pytest
 
 import harness
@@ -154,3 +157,19 @@ def test_storage_is_checked_before_training(url, cli, monkeypatch, place, explan
     assert status == 2, err
     assert explanation in err
     assert "secret@" not in err
+
+
+def test_a_large_file_goes_up_and_down_without_being_held_in_memory(url, elsewhere):
+    folder = remote.locate(url)
+    folder.mkdir(parents=True)
+    content = random.Random(0).randbytes(40 * 2**20)
+    (folder / "large").write_bytes(content)
+    tracemalloc.start()
+    try:
+        uploads.upload(folder)
+        copy = elsewhere(url)
+        most = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert copy != folder and (copy / "large").read_bytes() == content
+    assert most < 2**20

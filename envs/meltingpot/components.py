@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envs.errors import EnvSetupError, suggest
+from envs.meltingpot import imports
 from envs.meltingpot.declarations import Declaration, Declarations
 
 # Settings reach Lua as text, which it converts wherever it can.
@@ -40,6 +41,17 @@ def objects_in(simulation: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield str(each.get("name", "object")), each
     if "scene" in simulation:
         yield "scene", simulation["scene"]
+
+
+def listed_objects(settings: Mapping[str, Any]) -> list[Any]:
+    """Return the objects that the settings list, and the avatars that their prefab stands for."""
+    simulation = settings["simulation"]
+    listed = list(simulation.get("gameObjects", ()))
+    if "avatar" in simulation.get("prefabs", ()) and not simulation.get("buildAvatars"):
+        listed += imports.module("utils.substrates.game_object_utils").build_avatar_objects(
+            int(settings["numPlayers"]), simulation["prefabs"], simulation.get("playerPalettes")
+        )
+    return listed
 
 
 def arguments_of(component: str, simulation: Mapping[str, Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envs.errors import EnvSetupError
+from envs.meltingpot.components import listed_objects
 
 
 class UnplayableError(Exception):
@@ -71,6 +72,7 @@ class Placed:
         self.group_sizes = Counter[str]()
         # How many objects have each component, if every choice on the map were made in all ways.
         self.counts = Counter[str]()
+        self._map: str = simulation["map"]
         self._prefabs = prefabs = simulation.get("prefabs", {})
         self._legend = {str(c): rule for c, rule in simulation.get("charPrefabMap", {}).items()}
         characters = Counter(c for c in simulation["map"] if c in self._legend)
@@ -84,7 +86,11 @@ class Placed:
                 self.counts.update({c["component"]: count for c in prefabs[name]["components"]})
             for group, size in self._fewest(self._legend[character]).items():
                 self.group_sizes[group] += count * size
-        for each in simulation.get("gameObjects", ()):
+        try:
+            listed = listed_objects(settings)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UnplayableError(f"its avatar prefab cannot be built: {error!r}") from None
+        for each in listed:
             self._add(str(each.get("name", "object")), each)
             self.group_sizes += _groups_of(each)
         if "scene" in simulation:
@@ -103,6 +109,24 @@ class Placed:
     def named(self, component: str) -> list[Part]:
         """Return every use of a component."""
         return self._by_name.get(component, [])
+
+    @functools.cached_property
+    def cells(self) -> dict[tuple[int, int], dict[str | None, Mapping[str, Any]]]:
+        """For each column and row of the map: the prefab that it may start with on each layer."""
+        rows = self._map.strip("\n").split("\n")
+        width = max(map(len, rows))
+        contents = {
+            character: {
+                _first_state(self._prefabs[n]).get("layer"): self._prefabs[n] for n in names
+            }
+            for character in set(self._map) & self._legend.keys()
+            for names in [_prefabs_of(self._legend[character])]
+        }
+        return {
+            (x, y): contents.get(character, {})
+            for y, row in enumerate(rows)
+            for x, character in enumerate(row.ljust(width))
+        }
 
     def characters_for(self, group: str) -> list[str]:
         """Return the characters of a map that always place an object of this group."""
@@ -137,9 +161,11 @@ def _states_of(manager: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return {each.get("state"): each for each in manager.get("stateConfigs", ())}
 
 
+def _first_state(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    managers = (c["kwargs"] for c in config["components"] if c["component"] == "StateManager")
+    manager = next(managers, {})
+    return _states_of(manager).get(manager.get("initialState", ""), {})
+
+
 def _groups_of(config: Mapping[str, Any]) -> Counter[str]:
-    managers = [
-        each["kwargs"] for each in config["components"] if each["component"] == "StateManager"
-    ]
-    states = [_states_of(each).get(each.get("initialState"), {}) for each in managers]
-    return Counter({group for state in states for group in state.get("groups", ())})
+    return Counter(set(_first_state(config).get("groups", ())))

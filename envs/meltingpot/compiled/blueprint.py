@@ -49,12 +49,12 @@ class Blueprint:
         simulation = settings["simulation"]
         for key in simulation.keys() - _SIMULATION_KEYS:
             raise NotCompilableError(f"it has the setting {key}, which is not compiled")
-        if settings.get("spriteSize") != SPRITE or "avatar" in simulation["prefabs"]:
-            raise NotCompilableError("it builds its sprites or avatars in another way")
+        if settings.get("spriteSize") != SPRITE:
+            raise NotCompilableError(f"its sprites do not have {SPRITE}×{SPRITE} pixels")
         self._level = level
         self._renderer = renderer
         self._vocabulary = Vocabulary(settings["numPlayers"], level)
-        self._layout = layout = Layout(simulation, level, self._vocabulary)
+        self._layout = layout = Layout(settings, level, self._vocabulary)
         self._avatars = sorted(
             (each for each in layout.prefabs if each.player != NONE), key=lambda each: each.player
         )

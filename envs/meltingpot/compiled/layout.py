@@ -12,6 +12,7 @@ from envs.meltingpot.compiled.config import (
     Vocabulary,
 )
 from envs.meltingpot.compiled.world import NONE
+from envs.meltingpot.components import listed_objects
 
 # The fields of `world.PLACEMENT`.
 Placement = tuple[int, int, int, int, int, int]
@@ -24,16 +25,16 @@ _PLAIN_STATES = {"initialState": "scene", "stateConfigs": [{"state": "scene"}]}
 class Layout:
     """A substrate's objects in their order of creation: the scene, the listed ones, and the map."""
 
-    def __init__(self, simulation: Mapping[str, Any], level: Level, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: Mapping[str, Any], level: Level, vocabulary: Vocabulary) -> None:
         self._level = level
         self._vocabulary = vocabulary
-        self._simulation = simulation
+        self._simulation = simulation = settings["simulation"]
         self._numbers: dict[str, int] = {}
         self.prefabs: list[Prefab] = []
         self.placements: list[Placement] = []
         # Lua's name for each player's avatar.
         self.avatar_ids: dict[int, str] = {}
-        listed = [simulation.get("scene", {"components": []}), *simulation.get("gameObjects", ())]
+        listed = [simulation.get("scene", {"components": []}), *listed_objects(settings)]
         for number, game_object in enumerate(listed, 1):
             self._add_object(game_object, f"OID_{game_object.get('name', '')}_{number}")
         rows = simulation["map"].strip("\n").split("\n")

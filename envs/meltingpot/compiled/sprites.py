@@ -36,14 +36,16 @@ def _from_text(
 
 
 def _picture(text: str, colours: Mapping[str, bytes]) -> np.ndarray:
-    """Return uint8 [8, 8, 4]. A picture with a multiple of that size is averaged down."""
+    """Return uint8 [8, 8, 4]. A wider picture, or one of a multiple height, is averaged down."""
     rows = text.lstrip("\n").replace(" ", "").rstrip("\n").split("\n")
     height, width = len(rows), max(map(len, rows))
-    if not {height, width} <= {SPRITE, 2 * SPRITE, 4 * SPRITE}:
+    if height not in (SPRITE, 2 * SPRITE, 4 * SPRITE) or width < SPRITE:
         raise ValueError(f"a sprite has {height}×{width} pixels")
     lines = [b"".join(map(colours.__getitem__, row)).ljust(4 * width, b"\0") for row in rows]
     pixels = np.frombuffer(b"".join(lines), np.uint8)
-    blocks = pixels.reshape(SPRITE, height // SPRITE, SPRITE, width // SPRITE, 4)
+    # Cut into eighths, any number of columns can be shared out evenly.
+    eighths = pixels.reshape(height, width, 4).repeat(SPRITE, axis=1)
+    blocks = eighths.reshape(SPRITE, height // SPRITE, SPRITE, width, 4)
     return blocks.mean(axis=(1, 3)).astype(np.uint8)
 
 

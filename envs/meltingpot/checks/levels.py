@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 
-from envs.meltingpot.checks import looks
+from envs.meltingpot.checks import boat_race, daycare, grid_land, looks
 from envs.meltingpot.checks.common import Check
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
 
@@ -225,6 +225,7 @@ LEVELS: dict[str, dict[str, Check]] = {
         "ColorZapper": _planter,
         "Taste": _berry_taste,
     },
+    "boat_race": boat_race.CHECKS,
     "clean_up": {},
     "coins": {},
     "collaborative_cooking": {
@@ -239,11 +240,13 @@ LEVELS: dict[str, dict[str, Check]] = {
         "MineBeam": _mine_beam,
         "MiningTracker": _mining_tracker,
     },
+    "daycare": daycare.CHECKS,
     "gift_refinements": {
         "Inventory": _token_inventory,
         "TokenTracker": _token_tracker,
         "GiftBeam": _gift_beam,
     },
+    "grid_land": grid_land.CHECKS,
     "paintball__capture_the_flag": {**_PAINTBALL, "Flag": _flag},
     "paintball__king_of_the_hill": {**_PAINTBALL, "HillManager": _hill},
     "territory": {"Paintbrush": looks.check_brush},

@@ -63,7 +63,7 @@ class Placed:
     def __init__(self, settings: Mapping[str, Any], actions: Sequence[Mapping[str, int]]) -> None:
         simulation = settings["simulation"]
         self.actions = actions
-        rows = simulation["map"].strip("\n").split("\n")
+        self._rows = rows = simulation["map"].strip("\n").split("\n")
         self.map_size = max(map(len, rows)), len(rows)
         self.players: int = settings["numPlayers"]
         self.max_steps: int = settings["maxEpisodeLengthFrames"]
@@ -72,7 +72,6 @@ class Placed:
         self.group_sizes = Counter[str]()
         # How many objects have each component, if every choice on the map were made in all ways.
         self.counts = Counter[str]()
-        self._map: str = simulation["map"]
         self._prefabs = prefabs = simulation.get("prefabs", {})
         self._legend = {str(c): rule for c, rule in simulation.get("charPrefabMap", {}).items()}
         characters = Counter(c for c in simulation["map"] if c in self._legend)
@@ -103,7 +102,7 @@ class Placed:
     def sprites(self) -> set[str]:
         """The names of the objects' sprites, and of those that only some viewers see."""
         states = (state for each in self.named("StateManager") for state in each.states.values())
-        others = (each.get("customSpriteNames", ()) for each in self.named("AdditionalSprites"))
+        others = (each.get("customSpriteNames", ()) for each in self.parts)
         return {state["sprite"] for state in states if "sprite" in state}.union(*others)
 
     def named(self, component: str) -> list[Part]:
@@ -113,19 +112,17 @@ class Placed:
     @functools.cached_property
     def cells(self) -> dict[tuple[int, int], dict[str | None, Mapping[str, Any]]]:
         """For each column and row of the map: the prefab that it may start with on each layer."""
-        rows = self._map.strip("\n").split("\n")
-        width = max(map(len, rows))
         contents = {
             character: {
                 _first_state(self._prefabs[n]).get("layer"): self._prefabs[n] for n in names
             }
-            for character in set(self._map) & self._legend.keys()
+            for character in self._legend.keys() & "".join(self._rows)
             for names in [_prefabs_of(self._legend[character])]
         }
         return {
             (x, y): contents.get(character, {})
-            for y, row in enumerate(rows)
-            for x, character in enumerate(row.ljust(width))
+            for y, row in enumerate(self._rows)
+            for x, character in enumerate(row.ljust(self.map_size[0]))
         }
 
     def characters_for(self, group: str) -> list[str]:

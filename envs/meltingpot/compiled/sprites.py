@@ -39,6 +39,8 @@ def _picture(text: str, colours: Mapping[str, bytes]) -> np.ndarray:
     """Return uint8 [8, 8, 4]. A wider picture, or one of a multiple height, is averaged down."""
     rows = text.lstrip("\n").replace(" ", "").rstrip("\n").split("\n")
     height, width = len(rows), max(map(len, rows))
+    if height == width == 1:
+        rows, height, width = [rows[0] * SPRITE] * SPRITE, SPRITE, SPRITE
     if height not in (SPRITE, 2 * SPRITE, 4 * SPRITE) or width < SPRITE:
         raise ValueError(f"a sprite has {height}×{width} pixels")
     lines = [b"".join(map(colours.__getitem__, row)).ljust(4 * width, b"\0") for row in rows]

@@ -5,12 +5,11 @@ import traceback
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from envs.errors import EnvSetupError, describe_exception
 from envs.games import WAIT, Games
 from harness.data.plan import Plan
-from harness.evaluation.decisions import BatchRecorder
+from harness.evaluation.decisions import BatchRecorder, Sink
 from harness.evaluation.matchmaking import EvalMatchmaker
 from harness.evaluation.tasks import EpisodeJob, EvalReply, Play, PolicySet
 from harness.evaluation.video import Video
@@ -42,7 +41,9 @@ class Batch:
         job: EpisodeJob,
         policy_sets: Sequence[PolicySet],
         network_of: Callable[[PolicySet, str], PolicyNetwork],
+        sink: Sink | None = None,
     ) -> None:
+        """With `EvalTask.trajectories`, `sink` takes the pieces of the recording."""
         self._job = job
         # Is shown the games before each step, and may change the actions [games, players].
         self.steer: Callable[[Games, np.ndarray], None] | None = None
@@ -66,9 +67,9 @@ class Batch:
         self._uncounted = 0
         self._video = Video() if job.task.video and job.number == 0 else None
         self._recorder = None
-        if job.task.trajectories:
-            self._recorder = BatchRecorder(self._games, plan.event_names, job.task.observations)
-        self._decisions: dict[int, pa.Table] = {}
+        if job.task.trajectories and sink:
+            with_observations = job.task.observations
+            self._recorder = BatchRecorder(self._games, plan.event_names, with_observations, sink)
         self._filmed_returns = np.zeros(len(plan.assignment))
 
     def play(self) -> Play:
@@ -88,10 +89,7 @@ class Batch:
             return EvalReply(fault=f"The environment crashed with {cause}")
         records = [self._records[game] for game in sorted(self._records)]
         video = self._video.finish() if self._video else None
-        tables = [self._decisions[game] for game in sorted(self._decisions)]
-        return EvalReply(
-            len(records), records, video, decisions=pa.concat_tables(tables) if tables else None
-        )
+        return EvalReply(len(records), records, video)
 
     def _start(self, game: int) -> None:
         number = self._job.number + game
@@ -130,6 +128,8 @@ class Batch:
             if has_ended[game]:
                 self._end(game)
         self._uncounted %= _COUNT_EVERY
+        if self._recorder:
+            self._recorder.make_room({game: each.episode for game, each in self._episodes.items()})
 
     def _end(self, game: int) -> None:
         games, episode = self._games, self._episodes.pop(game)
@@ -140,7 +140,7 @@ class Batch:
         record = episode_record(episode.finish(truncated))
         self._records[game] = record if is_over else {**record, "cut_short": True}
         if self._recorder:
-            self._decisions[game] = self._recorder.table(game, episode.episode)
+            self._recorder.end(game, episode.episode)
         self._players.end(game)
 
     def _film(self) -> None:

@@ -1,29 +1,41 @@
-"""Records an evaluation's decisions as a table, with a row for each."""
+"""Records an evaluation's decisions, with a row for each, and hands them on in pieces."""
 
-import io
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from envs.description import AgentId
 from envs.games import Games
 from harness.policy.spaces import part_of
 from harness.rollout.episode import Episode
+from harness.store.trajectories import Piece
 
 _NOWHERE = -1
+# A recorder hands its rows on once they take this much memory.
+_MOST_BYTES = 16 * 2**20
+# What a row's Python objects take, beside its arrays.
+_ROW_BYTES = 1000
+
+# Takes each piece.
+Sink = Callable[[Piece], None]
 
 
 class BatchRecorder:
     """Records games that step together. Call `before` and `after` around each step."""
 
-    def __init__(self, games: Games, event_names: Sequence[str], with_observations: bool) -> None:
+    def __init__(
+        self, games: Games, event_names: Sequence[str], with_observations: bool, sink: Sink
+    ) -> None:
+        self._sink = sink
         self._games = games
         self._event_names = event_names
         self._with_observations = with_observations
-        # For each step: its columns, each [games, players, ...].
+        self._first_step = 0
+        # For each step from there on: its columns, each [games, players, ...].
         self._steps: list[dict[str, np.ndarray]] = []
 
     def before(self, actions: np.ndarray) -> None:
@@ -44,28 +56,54 @@ class BatchRecorder:
         events = {f"event/{name}": self._games.event_counts[..., i].copy() for i, name in counts}
         self._steps[-1] |= {"reward": self._games.rewards.copy(), **events}
 
-    def table(self, game: int, episode: Episode) -> pa.Table:
-        """Return the decisions of a game whose episode has ended."""
-        steps = self._steps[: episode.length]
+    def end(self, game: int, episode: Episode) -> None:
+        """Hand on the rest of a game whose episode has just ended."""
+        self._hand_on(game, episode, is_over=True)
+
+    def make_room(self, running: Mapping[int, Episode]) -> None:
+        """Hand on the rows of the games that go on, if there are many. Call it after `end`."""
+        step_bytes = sum(column.nbytes for column in self._steps[0].values())
+        if len(self._steps) * (step_bytes + _ROW_BYTES) >= _MOST_BYTES:
+            for game, episode in running.items():
+                self._hand_on(game, episode, is_over=False)
+            self._first_step += len(self._steps)
+            self._steps = []
+
+    def _hand_on(self, game: int, episode: Episode, is_over: bool) -> None:
+        steps = self._steps
         agents = list(episode.agent_stats)
-        columns = _identities(episode, game, agents * len(steps))
-        columns["step"] = np.arange(len(steps)).repeat(len(agents))
-        columns["is_last"] = columns["step"] == len(steps) - 1
+        columns = _identities(episode, agents * len(steps))
+        offsets = np.arange(len(steps)).repeat(len(agents))
+        columns["step"] = self._first_step + offsets
+        columns["is_last"] = (offsets == len(steps) - 1) & is_over
         for name in steps[0]:
             values = np.concatenate([step[name][game] for step in steps])
             is_position = name in ("x", "y")
             columns[name] = pa.array(values, mask=values == _NOWHERE) if is_position else values
             if values.ndim > 1:
                 columns[name] = _lists(values)
-        return pa.table(columns)
+        self._sink(Piece.of(pa.table(columns), game, game if is_over else None))
+
+
+@dataclass
+class _Rows:
+    """The rows of an episode that have not been handed on."""
+
+    key: int
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    # By agent: its latest row, which lacks what the agent gets until its next decision.
+    open: dict[AgentId, dict[str, Any]] = field(default_factory=dict)
+    size: int = 0
 
 
 class EpisodeRecorder:
     """Records any game's episodes. Call `before` and `after` around choosing the actions."""
 
-    def __init__(self, with_observations: bool) -> None:
+    def __init__(self, with_observations: bool, sink: Sink) -> None:
         self._with_observations = with_observations
-        self._rows: dict[Episode, list[dict[str, Any]]] = {}
+        self._sink = sink
+        self._keys = itertools.count()
+        self._episodes: dict[Episode, _Rows] = {}
         self._waiting: list[tuple[Episode, AgentId, Any]] = []
 
     def before(self, episodes: Iterable[Episode]) -> None:
@@ -88,51 +126,52 @@ class EpisodeRecorder:
             for part in description.observations:
                 if self._with_observations:
                     row[part.name] = np.array(_at(observation, part.path), part.dtype).ravel()
-            self._rows.setdefault(episode, []).append(row)
+            held = self._held(episode)
+            if agent in held.open:
+                _close(held.open[agent], row["totals"], is_last=False)
+            held.open[agent] = row
+            held.rows.append(row)
+            held.size += _ROW_BYTES + sum(getattr(each, "nbytes", 0) for each in row.values())
+        if sum(held.size for held in self._episodes.values()) >= _MOST_BYTES:
+            for episode in self._episodes:
+                self._hand_on(episode, None)
 
-    def table(self, episode: Episode, number: int) -> pa.Table:
-        """Return an episode's decisions. Each has all that came before that agent's next one."""
-        rows = self._rows.pop(episode, [])
-        later = {agent: _totals(episode, agent) for agent in episode.agent_stats}
-        seen = set()
-        for row in reversed(rows):
-            agent, totals = row["agent"], row.pop("totals")
-            row |= {name: total - totals.get(name, 0) for name, total in later[agent].items()}
-            row["is_last"] = agent not in seen
-            later[agent] = dict.fromkeys(later[agent], 0) | totals
-            seen.add(agent)
-        columns = _identities(episode, number, [row.pop("agent") for row in rows])
+    def end(self, episode: Episode, number: int) -> None:
+        """Hand on the rest of an episode, which is the job's episode of this number."""
+        for agent, row in self._held(episode).open.items():
+            _close(row, _totals(episode, agent), is_last=True)
+        self._hand_on(episode, number)
+        del self._episodes[episode]
+
+    def _held(self, episode: Episode) -> _Rows:
+        if episode not in self._episodes:
+            self._episodes[episode] = _Rows(next(self._keys))
+        return self._episodes[episode]
+
+    def _hand_on(self, episode: Episode, number: int | None) -> None:
+        """Hand on the rows that are complete."""
+        held = self._episodes[episode]
+        rows = [row for row in held.rows if "is_last" in row]
+        held.rows, held.size = [row for row in held.rows if "is_last" not in row], 0
+        if not rows:
+            return
+        columns = _identities(episode, [row.pop("agent") for row in rows])
         for name in dict.fromkeys(name for row in rows for name in row):
-            values = [row.get(name, 0.0 if name.startswith("event/") else None) for row in rows]
-            columns[name] = pa.array(values)
-        return pa.table(columns)
+            columns[name] = pa.array([row.get(name) for row in rows])
+        self._sink(Piece.of(pa.table(columns), held.key, number))
 
 
-def as_parquet(parts: Iterable[tuple[int, pa.Table]]) -> bytes:
-    """Return one file for several jobs' tables, each with the number of its first episode.
-
-    An action that is always one number becomes a plain column.
-    """
-    tables = [each.set_column(0, "episode", [each["episode"].to_numpy() + n]) for n, each in parts]
-    table = pa.concat_tables(tables, promote_options="permissive")
-    for index, name in enumerate(table.column_names):
-        column = table[name]
-        if name.startswith("event/"):
-            table = table.set_column(index, name, column.fill_null(0))
-        elif name.startswith("action") and pa.types.is_list(column.type):
-            values = column.combine_chunks().flatten()
-            if len(values) == len(column) and not column.null_count:
-                table = table.set_column(index, name, values)
-    file = io.BytesIO()
-    parquet.write_table(table, file, compression="zstd")
-    return file.getvalue()
+def _close(row: dict[str, Any], later: Mapping[str, float], is_last: bool) -> None:
+    """Add to a row what its agent got between that decision and these `later` totals."""
+    totals = row.pop("totals")
+    row |= {name: total - totals.get(name, 0) for name, total in later.items()}
+    row["is_last"] = is_last
 
 
-def _identities(episode: Episode, number: int, agents: Sequence[AgentId]) -> dict[str, Any]:
+def _identities(episode: Episode, agents: Sequence[AgentId]) -> dict[str, Any]:
     """Return the columns that say whose decisions these are."""
     assignments = [episode.agent_stats[agent].assignment for agent in agents]
     return {
-        "episode": np.full(len(agents), number),
         "agent": pa.array(map(str, agents), pa.string()),
         "policy": pa.array((each.player for each in assignments), pa.string()),
         "is_focal": np.array([not each.is_guest for each in assignments], bool),

@@ -116,7 +116,8 @@ def _play(
         for writer in writers:
             policy_sets = [target.policy_set for target in writer.job.targets]
             callbacks = scheduler.EvalCallbacks(stop_requested, display.say, logger.next_job())
-            for result in scheduler.play(writer.job.tasks, policy_sets, pool, callbacks):
+            folder = writer.files.storages[0].root
+            for result in scheduler.play(writer.job.tasks, policy_sets, pool, callbacks, folder):
                 writer.add(result)
 
 

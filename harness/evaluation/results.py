@@ -57,10 +57,8 @@ class ResultWriter:
             entry["video"] = f"{task.name}.mp4"
             self.files.write(entry["video"], result.video)
         if result.decisions:
-            from harness.evaluation.decisions import as_parquet  # It imports torch.
-
             entry["trajectories"] = f"{task.name}.parquet"
-            self.files.write(entry["trajectories"], as_parquet(result.decisions))
+            result.decisions.write(self.files.storages, entry["trajectories"])
         if task.scenario and target.is_exploiter_of(task.scenario):
             entry["is_exploiter"] = True
         if task.players is not None:

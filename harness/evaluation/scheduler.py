@@ -1,9 +1,11 @@
 """Deals an evaluation's episodes out to a pool of workers, and gathers each task's results."""
 
+import contextlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.cluster.restarts import RestartBudget
 from harness.cluster.worker_pool import START_SECONDS, WorkerFailure, WorkerPool, call_timeout
@@ -11,6 +13,9 @@ from harness.errors import RunError, StopRequestedError
 from harness.evaluation.tasks import EpisodeJob, EvalReply, EvalTask, PolicySet, episode_jobs
 from harness.metrics.records import EpisodeRecord
 from harness.rollout.adapters.kind import kind_of
+
+if TYPE_CHECKING:
+    from harness.store.trajectories import TrajectoryFile
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,8 @@ class TaskResult:
     task: EvalTask
     records: list[EpisodeRecord]
     video: bytes | None
-    # With `EvalTask.trajectories`: each job's decisions, and the number of its first episode.
-    decisions: list[tuple[int, Any]]
+    # With `EvalTask.trajectories`: its decisions. They last until the next result is asked for.
+    decisions: "TrajectoryFile | None"
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,30 @@ def play(
     policy_sets: Sequence[PolicySet],
     pool: WorkerPool[EvalReply],
     callbacks: EvalCallbacks,
+    folder: Path | None = None,
 ) -> Iterator[TaskResult]:
     """Play the tasks, and yield each one's result as it is completed.
 
     A job whose game or worker crashes is played again, `faults.max_restarts` times in all.
+    Recorded decisions wait on the disk in `folder`.
     """
+    with contextlib.ExitStack() as stack:
+        files = {}
+        for task in tasks:
+            if task.trajectories and folder:
+                from harness.store.trajectories import TrajectoryFile  # It imports pyarrow.
+
+                files[task.name] = stack.enter_context(contextlib.closing(TrajectoryFile(folder)))
+        yield from _play(tasks, policy_sets, pool, callbacks, files)
+
+
+def _play(
+    tasks: Sequence[EvalTask],
+    policy_sets: Sequence[PolicySet],
+    pool: WorkerPool[EvalReply],
+    callbacks: EvalCallbacks,
+    files: Mapping[str, "TrajectoryFile"],
+) -> Iterator[TaskResult]:
     plan = policy_sets[0].plan
     timeout = call_timeout(plan.spec, kind_of(plan.spec.env).timeout)
     # Restarts never expire here. A job has a fixed seed, so a slow crash would recur for ever.
@@ -77,29 +101,39 @@ def play(
             if reply.failure:
                 raise RunError(reply.failure)
             partial_episodes[worker] = 0
+            job = playing[worker]
+            file = files.get(job.task.name)
+            if file:
+                for piece in reply.decisions:
+                    file.add(job.number, piece)
             if reply.fault:
                 cause, _, log = reply.fault.partition("\n")
                 cause = cause.removesuffix(".")
                 restarts.take_or_raise(cause, log)
                 callbacks.note(f"{cause}. What it was playing is played again.")
                 queue.appendleft(playing.pop(worker))
+                if file:
+                    file.forget(job.number)
             elif reply.records is None:
-                partial_episodes[worker] = min(reply.episodes, playing[worker].episodes)
+                partial_episodes[worker] = min(reply.episodes, job.episodes)
                 pool.call(worker, timeout, "play_on")
             else:
-                job = playing.pop(worker)
+                del playing[worker]
                 finished_episodes += job.episodes
                 finished[job.task.name][job.number] = reply
                 if len(finished[job.task.name]) == len(jobs[job.task.name]):
-                    yield _task_result(job.task, finished.pop(job.task.name))
+                    yield _task_result(job.task, finished.pop(job.task.name), file)
+                    if file:
+                        file.close()
         callbacks.progress(finished_episodes + sum(partial_episodes.values()))
 
 
-def _task_result(task: EvalTask, replies: dict[int, EvalReply]) -> TaskResult:
+def _task_result(
+    task: EvalTask, replies: dict[int, EvalReply], file: "TrajectoryFile | None"
+) -> TaskResult:
     records: list[EpisodeRecord] = []
-    decisions = []
-    for _, reply in sorted(replies.items()):
-        if reply.decisions is not None:
-            decisions.append((len(records), reply.decisions))
+    for job, reply in sorted(replies.items()):
+        if file:
+            file.first_episodes[job] = len(records)
         records += reply.records or ()
-    return TaskResult(task, records, replies[0].video, decisions)
+    return TaskResult(task, records, replies[0].video, None if not file or file.is_empty else file)

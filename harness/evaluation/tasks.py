@@ -19,7 +19,7 @@ from harness.spec.model import ResourcesSpec
 from harness.spec.section import is_reference
 
 if TYPE_CHECKING:
-    import pyarrow
+    from harness.store.trajectories import Piece
 
 # The episodes that one job plays together. They do not depend on the number of workers, so that
 # the scores do not either.
@@ -127,8 +127,8 @@ class EvalReply:
     records: list[EpisodeRecord] | None = None
     video: bytes | None = None
     notes: tuple[str, ...] = ()
-    # With `EvalTask.trajectories`: a row for each decision. Its episodes count from 0.
-    decisions: "pyarrow.Table | None" = None
+    # With `EvalTask.trajectories`: what has been recorded since the last reply.
+    decisions: "tuple[Piece, ...]" = ()
     # A crash, after which the job can be played again.
     fault: str | None = None
     # An error that would only recur.

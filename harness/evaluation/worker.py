@@ -1,5 +1,6 @@
 """One worker of an evaluation. It plays episodes with the same adapters as training does."""
 
+import dataclasses
 import random
 import traceback
 from collections import Counter
@@ -8,7 +9,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -19,7 +19,7 @@ from harness.errors import RunError, StopRequestedError
 from harness.evaluation.batch import Batch
 from harness.evaluation.decisions import EpisodeRecorder
 from harness.evaluation.matchmaking import EvalMatchmaker
-from harness.evaluation.tasks import EpisodeJob, EvalReply, Play, PolicySet
+from harness.evaluation.tasks import EpisodeJob, EvalReply, EvalTask, Play, PolicySet
 from harness.evaluation.video import Video
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import EpisodeRecord
@@ -32,6 +32,7 @@ from harness.rollout.episode_record import episode_record
 from harness.rollout.failures import report_failure
 from harness.rollout.inference import compute_actions
 from harness.rollout.listener import NullListener
+from harness.store.trajectories import Piece
 
 # A player's name, and whether it is a guest.
 _Player = tuple[str, bool]
@@ -50,10 +51,13 @@ class EvalWorker:
         self._env_key = ""
         self._play: Play | None = None
         self._notes: list[str] = []
+        # The recorded decisions that the next reply takes along.
+        self._pieces: list[Piece] = []
         self._libraries = ThreadpoolController()
 
     def begin(self, job: EpisodeJob, *policy_sets: PolicySet) -> EvalReply:
         """Start a job with the policy sets of its `task.sides`, and return the first reply."""
+        self._pieces.clear()
         self._play = self._play_job(job, policy_sets)
         return self.play_on()
 
@@ -70,12 +74,12 @@ class EvalWorker:
                     episodes = next(self._play)
         except StopIteration as end:
             reply: EvalReply = end.value
-            return reply
+            return dataclasses.replace(reply, decisions=self._take_pieces())
         except StopRequestedError:
             raise
         except Exception as error:
             return EvalReply(failure=report_failure(error, "Playing", (EnvSetupError,)))
-        return EvalReply(episodes, notes=self._take_notes())
+        return EvalReply(episodes, notes=self._take_notes(), decisions=self._take_pieces())
 
     def close(self) -> None:
         """Abandon the job in progress, and close its game."""
@@ -92,7 +96,9 @@ class EvalWorker:
         random.seed(job.seed)
         np.random.seed(job.seed)
         if kind_of(plan.spec.env).has_games:
-            return (yield from Batch(job, policy_sets, self._network_of).play())
+            return (
+                yield from Batch(job, policy_sets, self._network_of, self._pieces.append).play()
+            )
         matchmaker = EvalMatchmaker(job, plan, policy_sets, self._network_of)
         context = RunnerContext(
             plan, self._number, NullListener(), self._stop_requested, matchmaker
@@ -117,7 +123,7 @@ class EvalWorker:
         adapter = kind_of(context.plan.spec.env).make_adapter(context, 0, job.seed)
         adapter.env = self._env
         video = Video() if task.video and job.number == 0 else None
-        recorder = EpisodeRecorder(task.observations) if task.trajectories else None
+        recorder = self._recorder_for(task)
         adapter.prepare(env_settings)
         episode = next(iter(adapter.episodes), None)
         while episode and not context.faults:
@@ -127,8 +133,9 @@ class EvalWorker:
             if episode.is_over or episode.length >= task.max_length:
                 self._env = adapter.env
                 content = video.finish() if video else None
-                decisions = recorder and recorder.table(episode, 0)
-                return EvalReply(1, [_record(episode)], content, self._take_notes(), decisions)
+                if recorder:
+                    recorder.end(episode, 0)
+                return EvalReply(1, [_record(episode)], content, self._take_notes())
             _step(adapter, env_settings, recorder)
             yield 0
         self._env = None
@@ -153,8 +160,7 @@ class EvalWorker:
         # The episodes in progress that count, with the step at which each began.
         counted: dict[Episode, int] = {}
         records: list[EpisodeRecord] = []
-        recorder = EpisodeRecorder(job.task.observations) if job.task.trajectories else None
-        tables = []
+        recorder = self._recorder_for(job.task)
         steps = last_begun = 0
         limit = job.task.max_length
         adapter.open()
@@ -181,15 +187,12 @@ class EvalWorker:
             for episode in [e for e, at in counted.items() if e.is_over or steps - at >= limit]:
                 del counted[episode]
                 if recorder:
-                    tables.append(recorder.table(episode, len(records)))
+                    recorder.end(episode, len(records))
                 records.append(_record(episode))
                 done.update(_players(episode))
             is_full = bool(begun) and min(begun.values()) >= job.episodes
             if not counted and (is_full or steps - last_begun >= limit):
-                decisions = (
-                    pa.concat_tables(tables, promote_options="permissive") if tables else None
-                )
-                return EvalReply(job.episodes, records, None, self._take_notes(), decisions)
+                return EvalReply(job.episodes, records, None, self._take_notes())
         return EvalReply(fault=context.faults[0].cause)
 
     def _close_env(self) -> None:
@@ -206,6 +209,15 @@ class EvalWorker:
             saved = (policy_set.policies or {})[policy]
             self._networks[key] = network_with(saved.description, saved.weights)
         return self._networks[key]
+
+    def _recorder_for(self, task: EvalTask) -> EpisodeRecorder | None:
+        sink = self._pieces.append
+        return EpisodeRecorder(task.observations, sink) if task.trajectories else None
+
+    def _take_pieces(self) -> tuple[Piece, ...]:
+        pieces = tuple(self._pieces)
+        self._pieces.clear()
+        return pieces
 
     def _take_notes(self) -> tuple[str, ...]:
         notes = tuple(self._notes)

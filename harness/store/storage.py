@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from harness.errors import InputError, RunError
 
@@ -72,13 +73,19 @@ class Storage:
 
     def write(self, name: str, content: Content) -> None:
         """Replace a file atomically. After a crash or a power cut, it is the old or the new one."""
+        with self.replacing(name) as file:
+            file.writelines(pieces_of(content))
+
+    @contextlib.contextmanager
+    def replacing(self, name: str) -> Iterator[BinaryIO]:
+        """Give a file to write into, which takes the name's place once the block has ended."""
         path = self.root / name
         partial = path.with_name(f".{path.name}{_PARTIAL}")
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
-                    file.writelines(pieces_of(content))
+                    yield file
                     file.flush()
                     os.fsync(file.fileno())
                 retrying(Path.replace, partial, path)

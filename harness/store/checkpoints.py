@@ -200,6 +200,12 @@ class Checkpoints:
                 problems.append(str(error))
         return None, problems
 
+    def latest_digests(self) -> dict[str, str]:
+        """Return the SHA-256 of each policy's file in the newest checkpoint, if there is one."""
+        for manifest in reversed(self._manifests().values()):
+            return {name: manifest["sha256"][f"{name}.safetensors"] for name in manifest["scores"]}
+        return {}
+
     def best(self, policy: str, since: int) -> Checkpoint | None:
         """Return the usable checkpoint after `since` env steps where a policy scored highest."""
         for name in _ranked(self._manifests(), policy, since):

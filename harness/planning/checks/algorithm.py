@@ -5,44 +5,77 @@ from collections.abc import Iterator
 from harness.data import demonstrations
 from harness.data.plan import Plan
 from harness.errors import InputError
-from harness.spec.blocks.algorithm import RUN_WIDE_KEYS
+from harness.planning import effects
+from harness.spec.blocks.algorithm import RUN_WIDE_KEYS, AlgorithmSpec
 from harness.spec.blocks.algorithms import foreign_keys
 from harness.spec.blocks.network import NetworkSpec
+from harness.spec.patterns import first_match
 from harness.spec.resolving import Phase
 
 
 def problems(phase: Phase, plan: Plan) -> Iterator[str]:
     """Yield a problem for each need that is not met, and each override that cannot hold."""
     yield from _run_wide_overrides(phase, plan)
-    # Before the policies are known, each override stands for one. "" matches no override but "*".
-    for policy in list(plan.policies) or [*plan.spec.policies.overrides, ""]:
+    for policy in effects.policy_names(plan):
         yield from _unmet_needs(phase, plan, policy)
     yield from _joint_loss_conflicts(phase, plan)
 
 
 def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
-    """Yield a warning for each key that is set, but that the chosen algorithm ignores."""
+    """Yield a warning for each key of `algorithm` or `network` that is set, but has no effect."""
     spec = plan.spec
-    default_network = NetworkSpec(kind=spec.network.kind)
     for key, algorithm in spec.blocks("algorithm").items():
         block = phase.draft.get(*key.split("."))
         given = block if isinstance(block, dict) else {}
         if unused := [name for name in foreign_keys(algorithm.name) if given.get(name) is not None]:
             names = ", ".join(sorted(unused))
             yield f"{key}: {algorithm.name} has no {names}, so that has no effect."
-        for name in algorithm.needs.fixed_network:
-            if getattr(spec.network, name) != getattr(default_network, name):
-                yield f"network.{name} has no effect with {algorithm.name}."
+    yield from _idle_settings(phase, plan)
+    patterns = {pattern: pattern for pattern in spec.policies.overrides}
+    reached = {first_match(patterns, policy) for policy in plan.policies}
+    for pattern in patterns if plan.policies else ():
+        if pattern not in reached:
+            yield f"policies.overrides.{pattern} has no effect, as it is no policy's first match."
 
 
-def unused_network_keys(plan: Plan) -> Iterator[str]:
-    """Yield a warning if `network.sequence_length` is set without an LSTM."""
-    network = plan.spec.network
-    if (
-        not (network.lstm or network.module)
-        and network.sequence_length != NetworkSpec().sequence_length
-    ):
-        yield "network.sequence_length has no effect without network.lstm."
+def _idle_settings(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a warning for each value, other than a default, that no policy ends up using."""
+    spec = plan.spec
+    # By key and value: why it is idle for each policy that has it, or None where it is in force.
+    reasons: dict[tuple[str, str], list[str | None]] = {}
+    for policy in effects.policy_names(plan):
+        idle = effects.idle_keys(spec, plan, policy)
+        override = first_match(spec.policies.overrides, policy)
+        for name in ("network", "algorithm"):
+            top_level = getattr(spec, name)
+            own = getattr(override, name, None) or top_level
+            for key, value in _changed_keys(own):
+                reasons.setdefault((f"{name}.{key}", repr(value)), []).append(
+                    idle.get(f"{name}.{key}")
+                )
+            for key, value in _changed_keys(top_level):
+                # `names.shadowed_flags` speaks for a flag.
+                is_from_flag = phase.draft.origin((name, key)).startswith("--")
+                is_given = phase.draft.get(name, key) is not None and not is_from_flag
+                if is_given and value != getattr(own, key, None):
+                    reason = "here, as policies.overrides replaces it for every policy"
+                    reasons.setdefault((f"{name}.{key}", repr(value)), []).append(reason)
+    for (key, _), found in reasons.items():
+        if all(found):
+            yield f"{key} has no effect {found[0]}."
+
+
+def _changed_keys(block: NetworkSpec | AlgorithmSpec) -> list[tuple[str, object]]:
+    """Return the keys and values in which a block differs from the defaults of its kind."""
+    if isinstance(block, NetworkSpec):
+        usual = dict(NetworkSpec(kind=block.kind))
+    else:
+        usual = {
+            key: field.get_default(call_default_factory=True)
+            for key, field in type(block).model_fields.items()
+        }
+        usual["name"] = block.name
+    return [(key, value) for key, value in block if value != usual[key]]
 
 
 def _run_wide_overrides(phase: Phase, plan: Plan) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from envs.errors import suggest
 from harness.errors import InputError, refuse
 from harness.runs.setup.preparing import PreparedRun
+from harness.runs.sweep import differences
 from harness.runs.sweep.state import source_of
 from harness.spec import resolving
 from harness.spec.blocks.criteria import BEHAVIOUR, ELO
@@ -43,6 +44,9 @@ def possible_specs(prepared: PreparedRun) -> list[Spec]:
         except InputError as error:
             problems.append(str(error))
     refuse(problems)
+    if prepared.run is None:  # A sweep that has begun can no longer change its keys.
+        idle = differences.problems(prepared, values)
+        refuse([phases[0].problem("sweep.parameters", text) for text in idle])
     return specs
 
 

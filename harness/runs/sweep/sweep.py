@@ -21,7 +21,7 @@ from harness.runs.setup import preparing
 from harness.runs.setup.folder import create_run, open_run
 from harness.runs.setup.preparing import PreparedRun
 from harness.runs.setup.request import Request
-from harness.runs.sweep import pbt, search, summary
+from harness.runs.sweep import differences, pbt, search, summary
 from harness.runs.sweep.asha import Asha
 from harness.runs.sweep.state import SweepRun, SweepState, present_phase, source_of
 from harness.spec import resolving
@@ -259,12 +259,18 @@ class Sweep:
         state = self._state
         rows = self._rows()
         header = summary_header(outcome, self._attempts, self._spec.name, self._spec.seed)
-        statistics = summary.statistics_of(state, rows)
+        statistics: dict[str, Any] = {**summary.statistics_of(state, rows)}
+        if self._spec.sweep and outcome and outcome.status == "finished":
+            statistics["without_effect"] = idle = differences.keys_without_effect(state)
+            if idle and idle == differences.varied_keys(state.trial_params):
+                statistics |= {"winner": None, "score": None}
         with contextlib.suppress(HarnessError):
             if (best := statistics.get("winner")) is not None:
                 source = source_of(self._prepared.phases, state.trial_params[best], None)
                 text = resolving.to_yaml(resolving.resolve(source))
                 self.run.storage.write_if_changed(run_folder.WINNER, text.encode())
+            else:
+                self.run.storage.remove(run_folder.WINNER)
             self.run.write_json(run_folder.SUMMARY, {**header, **statistics})
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from harness.errors import InputError, RunError
+from harness.secrets import has_remembered
 
 _PARTIAL = ".partial"
 _RETRY_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0) if os.name == "nt" else ()
@@ -74,6 +75,10 @@ class Storage:
     def write(self, name: str, content: Content) -> None:
         """Replace a file atomically. After a crash or a power cut, it is the old or the new one."""
         with self.replacing(name) as file:
+            # A spec's written-out key is for its owner alone.
+            is_text = name.endswith((".yaml", ".json"))
+            if is_text and isinstance(content, bytes) and has_remembered(content):
+                Path(file.name).chmod(0o600)
             file.writelines(pieces_of(content))
 
     @contextlib.contextmanager

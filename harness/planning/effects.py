@@ -28,7 +28,7 @@ def idle_keys(spec: Spec, plan: Plan, policy: str) -> dict[str, str]:
     `plan` gives the spaces. It may be that of another spec for the same game and policies.
     """
     network, algorithm = spec.network_for(policy), spec.algorithm_for(policy)
-    idle = {f"network.{key}": f"with {algorithm.name}" for key in algorithm.needs.fixed_network}
+    idle = {}
     if not (network.lstm or network.module):
         idle["network.sequence_length"] = "without network.lstm"
     if not algorithm.is_users:
@@ -45,7 +45,8 @@ def idle_keys(spec: Spec, plan: Plan, policy: str) -> dict[str, str]:
             idle["network.action_masks"] = "in a game without action masks"
         if not (description.flat or network.users_class):
             idle["network.normalize"] = "without observations that are flattened"
-    return idle
+    fixed = algorithm.needs.fixed_network
+    return idle | {f"network.{key}": f"with {algorithm.name}" for key in fixed}
 
 
 def of_run(spec: Spec) -> dict[str, Any]:

@@ -75,7 +75,10 @@ def problems(prepared: PreparedRun, values: Mapping[str, Sequence[Any]]) -> Iter
         return [_TrialPhase(phase, plan_of) for phase in phases]
 
     for key, choices in values.items():
-        own = list(choices[:_MOST_TRIED])
+        # Among others, a value may be listed twice, which makes a random search favour it.
+        own = list({_as_text(value): value for value in choices}.values())[:_MOST_TRIED]
+        if len(own) == 1 < len(choices):
+            yield f"{key} lists only {show(own[0])}, so its trials would be the same. Add others."
         groups = [own] if len(own) > 1 else []
         example = None
         others = _combinations({name: each for name, each in values.items() if name != key})
@@ -89,13 +92,12 @@ def problems(prepared: PreparedRun, values: Mapping[str, Sequence[Any]]) -> Iter
                 example = example or tried[0][0][1][-1]
         if not (groups and example):
             continue
-        if len(groups[0]) == len(own) and len(set(map(show, own))) > 1:
+        if len(groups[0]) == len(own):
             reason = example.why_idle(key)
             yield f"{key} has no effect {reason}, so its trials would be the same. Leave it out."
         else:
             first, second = map(show, groups[0][:2])
-            alike = f"gives the same trial with {first} as with {second}"
-            yield f"{key} {f'has {first} twice' if first == second else alike}. Drop one."
+            yield f"{key} gives the same trial with {first} as with {second}. Drop one."
 
 
 def keys_without_effect(state: SweepState) -> list[str]:

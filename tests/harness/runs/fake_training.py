@@ -5,6 +5,7 @@ on returns that the test chooses.
 """
 
 import dataclasses
+import itertools
 from collections import deque
 
 import numpy as np
@@ -37,9 +38,10 @@ def wage_of(spec, env_steps=None):
 class FakeTrainer:
     """Reports an update of one policy, `shared`, at each step.
 
-    `returns(spec, env_steps)` gives the return of the episodes of the update that ends there. With
-    None no episode ends, and an `OSError` fails the run. The policy's only array, `history`, lists
-    the return of each update so far, so it shows where any saved weights came from.
+    `returns(spec, env_steps)` gives the return of the episodes of the update that ends there, or a
+    list that they go through. With None no episode ends, and an `OSError` fails the run. The
+    policy's only array, `history`, lists the mean return of each update so far, so it shows where
+    any saved weights came from.
     """
 
     def __init__(self, job, returns):
@@ -58,14 +60,18 @@ class FakeTrainer:
         except OSError as error:
             return TrialResult(outcome=RunOutcome("failed", str(error)))
         ends = range(counters.env_steps, counters.env_steps + env_steps, EPISODE_LENGTH)
-        episodes = [] if earned is None else [_episode(at + EPISODE_LENGTH, earned) for at in ends]
+        each = itertools.cycle(earned if isinstance(earned, list) else [earned])
+        episodes = [_episode(at + EPISODE_LENGTH, next(each)) for at in ends if earned is not None]
+        if lesson := state.statistics().get("lesson"):
+            episodes = [{**episode, "lesson": lesson} for episode in episodes]
         counters.env_steps += env_steps
         counters.agent_steps += 2 * env_steps
         counters.policy_agent_steps["shared"] = counters.agent_steps
         counters.iterations += 1
         counters.seconds += SECONDS_PER_UPDATE
         state.add_episodes(episodes)
-        self._history.append(earned or 0)
+        state.advance_lessons()
+        self._history.append(np.mean(earned or 0))
 
         policy = PolicyState({"history": np.array(self._history, np.float32)})
         snapshot = TrainingState({"shared": policy}, state.to_data(), state.scores())

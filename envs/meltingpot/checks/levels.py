@@ -4,7 +4,14 @@ import itertools
 import math
 from collections import Counter
 
-from envs.meltingpot.checks import boat_race, daycare, grid_land, looks
+from envs.meltingpot.checks import (
+    boat_race,
+    daycare,
+    externality_mushrooms,
+    grid_land,
+    hidden_agenda,
+    looks,
+)
 from envs.meltingpot.checks.common import Check
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
 
@@ -241,12 +248,14 @@ LEVELS: dict[str, dict[str, Check]] = {
         "MiningTracker": _mining_tracker,
     },
     "daycare": daycare.CHECKS,
+    "externality_mushrooms": externality_mushrooms.CHECKS,
     "gift_refinements": {
         "Inventory": _token_inventory,
         "TokenTracker": _token_tracker,
         "GiftBeam": _gift_beam,
     },
     "grid_land": grid_land.CHECKS,
+    "hidden_agenda": hidden_agenda.CHECKS,
     "paintball__capture_the_flag": {**_PAINTBALL, "Flag": _flag},
     "paintball__king_of_the_hill": {**_PAINTBALL, "HillManager": _hill},
     "territory": {"Paintbrush": looks.check_brush},

@@ -18,7 +18,7 @@ def is_colour(colour: Sequence[Any]) -> bool:
 
 def check_appearance(part: Part, placed: Placed) -> None:
     """Refuse an `Appearance` or `AdditionalSprites` whose lists do not describe each sprite."""
-    is_custom = part.component == "AdditionalSprites"
+    is_custom = part.component != "Appearance"
     keys = [f"custom{key[0].upper()}{key[1:]}" if is_custom else key for key in _KEYS]
     names, colours, shapes, palettes, fixed = keys
     mode, drawn = part.get("renderMode", "colored_square"), part.get(names, ())

@@ -21,6 +21,13 @@ local function withoutDebugStrings(step)
   end
 end
 
+-- Hidden agenda prints this for each player in every episode, into output that may be JSON.
+local function withoutStrayLine(say)
+  return function(...)
+    if ... ~= 'INIT ADD SPRITES' then say(...) end
+  end
+end
+
 local api = {}
 
 function api:init(settings)
@@ -36,6 +43,7 @@ function api:init(settings)
   end
   -- Its warnings are for the authors of levels, and would come again with every episode.
   log.setLogLevel('ERROR')
+  print = withoutStrayLine(print)
   package.path = folder .. '/?.lua;' .. package.path
 
   local level = dofile(folder .. '/init.lua')

@@ -14,7 +14,7 @@ from harness.data.plan import FrozenPolicy, Plan
 from harness.errors import InputError
 from harness.evaluation.tasks import PolicySet, for_playing
 from harness.metrics.scores import changes_game
-from harness.planning import exposure, planner, remembered, warm_start
+from harness.planning import planner, remembered, warm_start
 from harness.planning.checks.partners import script_problem
 from harness.planning.lessons import lessons_reached
 from harness.policy.description import PolicyDescription
@@ -26,7 +26,7 @@ from harness.spec.resolving import Phase
 from harness.spec.section import is_reference
 from harness.spec.sources import Experiment, Source
 from harness.spec.yaml_text import dotted
-from harness.store import remote
+from harness.store import exposure, remote
 from harness.store.run_folder import RunFolder
 from harness.usercode import admitting, copies, files
 from harness.usercode.naming import Named

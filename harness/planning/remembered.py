@@ -47,7 +47,7 @@ def check_game(run: RunFolder, spec: Spec, game: GameIdentity | None) -> bool:
         else:
             problem = f"{run.path} was trained in {_named(was)}, but would now play {_named(game)}"
         raise InputError(
-            f"{problem}. Restore that game, or {now.advice('accept_changes')} to play this one. "
+            f"{problem}. Go back to that game, or {now.advice('accept_changes')} to play this one. "
             "What comes of it then counts as another game's."
         )
     return True
@@ -88,5 +88,5 @@ def _named(game: Any) -> str:
     return (
         f"the game {game.get('name')}"
         if isinstance(game, dict)
-        else "the published game or the Editor"
+        else "its game without a fork or build"
     )

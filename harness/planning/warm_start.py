@@ -13,13 +13,12 @@ from envs.errors import EnvSetupError, suggest
 from envs.references import resolve
 from harness.data.plan import Plan
 from harness.errors import InputError, RunError, refuse
-from harness.planning import exposure
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.model import InitSpec
 from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
-from harness.store import remote
+from harness.store import exposure, remote
 from harness.store.checkpoints import PolicyState
 from harness.store.formats import Arrays, DamagedError
 from harness.store.run_folder import RunFolder

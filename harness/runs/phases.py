@@ -5,13 +5,14 @@ import dataclasses
 from collections import deque
 
 from harness.console.display import RunLogger
+from harness.data.experience import Experience
 from harness.data.job import Job
 from harness.data.plan import Plan
 from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError, InputError
 from harness.metrics.records import AttemptRecord, SummaryHeader
 from harness.metrics.run_state import RunState
-from harness.planning import exposure, remembered
+from harness.planning import remembered
 from harness.planning.describe import describe_plan
 from harness.planning.mlagents_start import MlAgentsStart
 from harness.planning.warm_start import WarmStart
@@ -25,7 +26,7 @@ from harness.runs.setup.folder import ADDITIVE_COUNTERS, NO_RETURN, create_run
 from harness.runs.setup.preparing import PreparedPhase, PreparedRun
 from harness.spec import yaml_text
 from harness.spec.draft import Draft
-from harness.store import run_folder
+from harness.store import exposure, run_folder
 from harness.store.checkpoints import TrainingState
 from harness.store.run_folder import RunFolder
 from harness.usercode import copies, files, grants, session
@@ -125,7 +126,7 @@ class PhaseSequence:
         """Return the phase's attempt. If it meets a stop criterion already, end it instead."""
         earlier = folder.summary().get("attempts", [])
         context = self._context
-        start = None
+        start, is_other_game = None, False
         if saved := phase.checkpoint:
             at, spec = saved.snapshot.env_steps, phase.plan.spec
             is_other_game = remembered.game_changed_since(folder, at, spec, phase.game)
@@ -156,6 +157,9 @@ class PhaseSequence:
         job = self._job(plan, start, origin)
         if phase.checkpoint is not None:
             experience, notes = resuming.experience_for(plan, phase.checkpoint)
+            if is_other_game and experience.has_games:
+                experience = Experience({**experience.in_play, "runners": []}, experience.replay)
+                notes = ["The games begin new episodes, as the game has changed."]
             job = dataclasses.replace(job, experience=experience, unevaluated=unevaluated)
             for note in notes:
                 self._logger.announce(note)

@@ -13,6 +13,7 @@ from envs.meltingpot import install
 from harness.metrics.records import AttemptRecord
 from harness.paths import IMPORT_ROOT
 from harness.spec.machine import available_cores
+from harness.usercode.grants import run_around
 
 # The packages that bear on results or on speed.
 _PACKAGES = (
@@ -28,7 +29,8 @@ def describe_attempt(command: str) -> AttemptRecord:
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
         "command": command,
         "commit": _harness_commit(),
-        "working_commit": _commit_of(Path.cwd()),
+        # A repository's settings can make git start a program, and a run's may be anybody's.
+        "working_commit": None if run_around(Path.cwd()) else _commit_of(Path.cwd()),
         "packages": _versions(),
         "machine": f"{platform.system()} {platform.machine()}, {available_cores()} cores",
         "env_steps": None,

@@ -14,6 +14,7 @@ from harness.spec.draft import Setting
 from harness.spec.sources import Source
 from harness.store import formats, remote
 from harness.store.run_folder import SOURCE_FLAGS, RunFolder
+from harness.text import shell_command
 from harness.usercode import admitting
 
 # That of `mlagents-learn`.
@@ -112,7 +113,7 @@ def _going_on_from(theirs: Path, request: Request, source: Source | None) -> Req
     if source is None:
         raise InputError(
             f"{theirs} is a run of mlagents-learn. Name its settings too, as in "
-            f"--exp {theirs / 'configuration.yaml'}."
+            f"{shell_command(['--exp', str(theirs / 'configuration.yaml')])}."
         )
     request = dataclasses.replace(request, run_id=theirs.name)
     if RunFolder(request.results / source.name / theirs.name).exists():

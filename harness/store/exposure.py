@@ -34,6 +34,9 @@ def met_by(run: RunFolder, seen: frozenset[str] = frozenset()) -> set[str]:
     with contextlib.suppress(InputError):
         draft = sources.find(run.path).drafts[0]
         met |= met_in(draft)
+        for earlier in run.path.glob(f"checkpoints/*/{run_folder.SPEC}"):
+            with contextlib.suppress(InputError):
+                met |= met_in(sources.read(earlier).drafts[0])
         for parent in _parents(run, draft):
             met |= met_by(parent, seen | {place})
     return met

@@ -23,9 +23,20 @@ def extend_search_path(folders: Iterable[str]) -> None:
     A stored run's own come first, as they must hide the user's edits and have no library's name.
     """
     for folder in searchable(folders):
-        if folder not in sys.path:
-            _added.append(folder)
-            sys.path.insert(0 if _is_served(folder) else len(sys.path), folder)
+        if Path(folder).name.startswith(SERVED_PREFIX):
+            sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
+        elif folder in sys.path:
+            continue
+        else:
+            sys.path.append(folder)
+        _added.append(folder)
+
+
+def reset_search_path() -> None:
+    """Remove the added folders, whose modules would hide those of the same name in later ones."""
+    while _added:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(_added.pop())
 
 
 def added_folders() -> list[str]:
@@ -46,10 +57,6 @@ def restricted(allows: Callable[[str], bool]) -> Iterator[None]:
         yield
     finally:
         _restrictions.remove(allows)
-
-
-def _is_served(folder: str) -> bool:
-    return Path(folder).name.startswith(SERVED_PREFIX)
 
 
 def resolve(reference: str) -> Any:

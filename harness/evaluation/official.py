@@ -94,7 +94,7 @@ def load_population(
     """
     if weights not in targets.SAVED_WEIGHTS:
         raise InputError(f"`weights` must be latest or best, not {weights!r}.")
-    with session.opened(trust_code, accept_changes, is_call=True):
+    with session.for_loading(trust_code, accept_changes):
         (target,) = targets.from_run(run_folder.open_run(os.fspath(run)), "", weights, [])
         trained = target.policy_set
         if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:

@@ -139,6 +139,7 @@ def scripted(script: str, beside: EvalTarget) -> EvalTarget:
     plan = beside.policy_set.plan
     kind = kind_of(plan.spec.env)
     policy_set = beside.policy_set.scripted(script)
+    code = {}
     if is_reference(script):
         here = str(Path.cwd())
         extend_search_path([here])
@@ -146,12 +147,16 @@ def scripted(script: str, beside: EvalTarget) -> EvalTarget:
             raise InputError(problem)
         found_here = dataclasses.replace(plan, search_path=(*plan.search_path, here))
         policy_set = dataclasses.replace(policy_set, plan=found_here)
+        code = copies.identity(
+            files.gather(files.wanted_by([script], []), files.on_search_path([]))
+        )
     elif script not in (RANDOM, IDLE):
         if problem := kind.bot_mismatch(script, set(plan.roles.values())):
             raise InputError(f"{problem} Name a run's folder, {RANDOM}, {IDLE}, a bot or a script.")
         if problem := kind.why_no_bots([script], "--bots"):
             raise InputError(f"{script} cannot play. {problem}")
-    return EvalTarget(script, beside.output_dir, policy_set, beside.phase, {}, beside.seconds)
+    place = beside.output_dir
+    return EvalTarget(script, place, policy_set, beside.phase, {}, beside.seconds, code=code)
 
 
 def check_share_code(targets: Sequence[EvalTarget]) -> None:

@@ -146,7 +146,7 @@ def load_policy(
             raise InputError(
                 f"{folder} needs the code {reference!r}. If you trust it, allow import_code."
             )
-        with session.opened(trust_code, accept_changes, is_call=True):
+        with session.for_loading(trust_code, accept_changes):
             admitting.admit_policies(run, [description.model_dump()])
             actor = actor_with(description, files.read_weights(weights).arrays, seed)
     except (ValidationError, RuntimeError) as error:

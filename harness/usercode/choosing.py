@@ -110,7 +110,7 @@ class Choice:
         live, other = self._live(name), self._in_others(name)
         if name not in self._record:
             return None if _twin(name) in self._record and not self._accepts else live or other
-        if self._accepts and (live or other):
+        if (self._accepts and (live or other)) or (live and self._matches(name, live)):
             return live or other
         kept = [*copies.versions(self._run, name)]
         if name.endswith(".py") and (library := files.library_root(name)):

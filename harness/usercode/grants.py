@@ -129,7 +129,7 @@ def _of_names(named: Named, played: Files) -> dict[Grant, str]:
         for reference, key in named.references.items()
         if not _is_harmless(reference, named, played)
     }
-    if needed or any(key == "path" for key, _ in named.paths):
+    if needed or named.has_program:
         needed |= _of_arguments(named, played)
     for name in named.variables:
         needed["variable", name] = f"code that reads the environment variable {name}"

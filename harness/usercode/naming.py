@@ -23,7 +23,9 @@ from harness.store.run_folder import RunFolder
 
 # Keys whose values are only ever shown.
 _PROSE = ("name", "description", "wandb")
-_NUMBER = re.compile(r"[-+.\d][-+.\de_]*")
+_NUMBER = re.compile(r"[-+]?\.?\d[-+.\de_]*")
+# An argument with such a key is taken for where to write, and not for what to read.
+_OUTPUT = re.compile(r"(^|[._])(logs?|logfile|out|output|outfile|save|dump|trace|record)($|[._])")
 
 
 @dataclass
@@ -42,8 +44,9 @@ class Named:
     homes: dict[str, None] = field(default_factory=dict)
     # The texts in `env.args`, which may be the names of data files.
     texts: dict[str, None] = field(default_factory=dict)
-    # Whether any of it is a game, and not only a policy.
+    # Whether any of it is a game, and not only a policy, and whether any such is a program.
     has_game: bool = False
+    has_program: bool = False
     # Whether a spec has `env.fork` as it was read, and has not only come upon a fork.
     states_fork: bool = False
 
@@ -74,12 +77,19 @@ class Named:
         draft = Draft(dict(data))
         if config := draft.get("env", "config"):
             self.references.setdefault(f"{config}:get_config", "env.config")
-        for key in ("path", "fork", "bots"):
-            if path := draft.get("env", key):
+        for block, key in [
+            ("env", "path"),
+            ("env", "fork"),
+            ("env", "bots"),
+            ("evaluation", "bots"),
+        ]:
+            if path := draft.get(block, key):
                 self.paths[key, str(path)] = None
         folders = draft.get("python_path")
         self.folders |= dict.fromkeys(map(str, folders if isinstance(folders, list) else []))
-        self.texts |= {v: None for _, v in _leaves(draft.get("env", "args")) if isinstance(v, str)}
+        given = _leaves(draft.get("env", "args"))
+        self.texts |= {v: None for k, v in given if isinstance(v, str) and not _OUTPUT.search(k)}
+        self.has_program |= bool(draft.get("env", "path"))
         return self
 
     def add_setting(self, setting: Setting) -> None:

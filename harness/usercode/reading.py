@@ -92,11 +92,27 @@ def _written_texts(nodes: list[ast.AST]) -> set[str]:
         for path in [*call.args[:1], getattr(call.func, "value", call.func)]
         for part in ast.walk(path)
     ]
-    variables = set(filter(None, map(_name, paths)))
-    for node in nodes:
-        if isinstance(node, ast.Assign) and variables & set(map(_name, node.targets)):
-            paths += ast.walk(node.value)
+    values: dict[str | None, list[ast.AST]] = {}
+    for name, value in _assignments(nodes):
+        values.setdefault(name, []).extend(ast.walk(value))
+    for part in paths:  # It grows by what each variable in it was given.
+        paths += values.pop(_name(part) or "", [])
     return set(filter(None, map(_text, paths)))
+
+
+def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[str | None, ast.AST]]:
+    """Yield the name of each variable, attribute or parameter, with a value that it is given."""
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            yield from ((_name(target), node.value) for target in node.targets)
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            yield _name(node.target), node.value
+        elif isinstance(node, ast.arguments):
+            given = [
+                *zip(reversed(node.args), reversed(node.defaults), strict=False),
+                *zip(node.kwonlyargs, node.kw_defaults, strict=True),
+            ]
+            yield from ((parameter.arg, default) for parameter, default in given if default)
 
 
 def _writes(call: ast.Call) -> bool:

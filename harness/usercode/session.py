@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder, all_suffixes
@@ -21,7 +22,7 @@ from harness.usercode import files, grants
 from harness.usercode.files import Digests, Files
 
 
-@dataclass
+@dataclass(eq=False)
 class Session:
     """One command, or one call of a public function."""
 
@@ -39,13 +40,15 @@ class Session:
     names_game: bool = False
     # Whether a stored spec is in use, whose `python_path` the user has not chosen.
     has_stored_paths: bool = False
+    thread: int = field(default_factory=threading.get_ident)
 
     def may_search(self, folder: str) -> bool:
         """Return whether a folder may go on the search path.
 
         Libraries try to import modules that may be absent, so what lies there runs unnamed.
         """
-        if not self.has_stored_paths or folder in sys.path or folder in self.served:
+        is_served = any(folder in each.served for each in _open)
+        if not self.has_stored_paths or folder in sys.path or is_served:
             return True
         is_here = Path(folder) == Path.cwd() and grants.run_around(Path.cwd()) is None
         return is_here or grants.is_own(folder)
@@ -67,22 +70,40 @@ _imported: dict[Path, str] = {}
 
 
 def current() -> Session:
-    """Return the innermost open session. Outside of any, nothing is allowed."""
-    return _open[-1] if _open else Session()
+    """Return this thread's innermost session, or else the command's. Without one, none allows."""
+    own = [each for each in _open if each.thread == threading.get_ident()]
+    return (own[-1:] or _open[:1] or [Session()])[0]
 
 
 @contextlib.contextmanager
 def opened(
     trust_code: bool = False, accept_changes: bool = False, is_call: bool = False
 ) -> Iterator[None]:
-    """Open a session. After it, the caller's own modules are imported as before."""
-    _open.append(session := Session(trust_code, accept_changes, is_call))
+    """Open the session of a command that plays. It takes no folder or fork from an earlier one."""
+    if is_outermost := not _open:
+        references.reset_search_path()
+    try:
+        with _holding(Session(trust_code, accept_changes, is_call)):
+            yield
+    finally:
+        if is_outermost:
+            forks.make_default(None)
+
+
+def for_loading(trust_code: bool, accept_changes: bool) -> contextlib.AbstractContextManager[None]:
+    """Open the session of a function that loads policies, which a game in play may call."""
+    return _holding(Session(trust_code, accept_changes, is_call=True))
+
+
+@contextlib.contextmanager
+def _holding(session: Session) -> Iterator[None]:
+    """Make a session the current one. After it, the caller's modules are imported as before."""
+    _open.append(session)
     try:
         with references.restricted(session.may_search):
             yield
     finally:
-        _open.pop()
-        forks.make_default(None)
+        _open.remove(session)
         if session.served:
             _withdraw(session)
 

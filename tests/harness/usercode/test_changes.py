@@ -151,6 +151,14 @@ def test_a_program_keeps_its_own_modules_and_trains_with_its_edits(lab, train):
     assert sys.modules["own_pay"] is mine
 
 
+def test_a_second_run_of_a_program_does_not_take_the_first_ones_module(lab, train):
+    other = shutil.copytree(lab.project, lab.root / "other")
+    lab.write("own_pay", "PAY = 100.0", other)
+    spec = QUICK | GAME | {"stop": {"env_steps": 100}}
+    runs = [train({"python_path": str(each)}, spec).folder for each in (lab.project, other)]
+    assert list(map(last_return, runs)) == [PAID, RAISED]
+
+
 @pytest.mark.system
 def test_rays_runners_play_the_copy_too(lab, monkeypatch):
     run = lab.train(**GAME, resources={"runners": 1})
@@ -210,6 +218,7 @@ def test_attempts_record_their_changes_and_the_run_keeps_its_id(lab):
         ("open('../up.txt'); open('/abs.txt'); open('in.csv')", ["in.csv"], ["up.txt", "abs.txt"]),
         ("LOG = HERE / 'log.csv'; open(LOG, 'a'); np.save('x.npy', y)", [], ["log.csv", "x.npy"]),
         ("self.out = 'o.json'; Path(self.out).write_text(t)", [], ["o.json"]),
+        ("def f(to='d.csv'):\n s.p = Path(to); s.p.open('a'); open('m.txt')", ["m.txt"], ["d.csv"]),
     ],
 )
 def test_what_a_module_is_seen_to_use(source, used, unused):

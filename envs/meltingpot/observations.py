@@ -1,5 +1,6 @@
 """What a substrate's players observe: the names, and the shapes that its settings give them."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -75,12 +76,21 @@ def official_shapes(
     inventories = arguments_of("Inventory", simulation)
     if grades := [(each["numTokenTypes"],) for each in inventories if "numTokenTypes" in each]:
         shapes["INVENTORY"] = tuple(map(int, _the_same("Inventory.numTokenTypes", grades)))
+    observers = arguments_of("AllOffersObserver", simulation)
+    if offers := list(map(_offers_shape, arguments_of("Trading", simulation), observers)):
+        shapes["OFFERS"] = _the_same("Trading.radius or AllOffersObserver", offers)
     for game in arguments_of("TheMatrix", simulation):
         size = len(game["matrix"])
         shapes |= {"INVENTORY": (size,), "INTERACTION_INVENTORIES": (2, size)}
     for voters in (each["num_players"] for each in arguments_of("Progress", simulation)):
         shapes["VOTING"] = int(voters), int(voters) + 2
     return shapes
+
+
+def _offers_shape(trading: Mapping[str, Any], observer: Mapping[str, Any]) -> Shape:
+    """Return the shape of a player's view of its neighbours' offers, of two fruits for each cell."""
+    shape = math.ceil(math.pi * trading["radius"] * trading["radius"]), 2
+    return (math.prod(shape),) if observer.get("flatten") else shape
 
 
 def _the_same(key: str, shapes: Sequence[Shape]) -> Shape:

@@ -14,6 +14,10 @@ _STATE_KEYS = {
     *("initialState", "aliveState", "waitState", "liveState", "liveStateA", "liveStateB"),
     *("visibleType", "destroyedState", "emptyState", "rawState", "partialState", "frozenState"),
     *("states", "liveStates", "aliveStates", "additionalLiveStates", "customStateNames"),
+    *("upState", "downState", "sit", "prepToEat", "firstBite", "secondBite", "lastBite"),
+    *("grappledState", "grapplingState", "secondLiveState", "open", "opening", "closed"),
+    *("jump", "drop", "dropOne", "dropTwo", "stateOne", "stateTwo", "stateThree"),
+    *("frameOne", "frameTwo", "frameThree", "frameFour", "frameFive", "frameSix"),
 }
 # The components of avatars that bring them back, and the action that takes others out.
 _RESPAWNERS = {"Zapper": "fireZap", "ZappedByColor": "fireZap", "GameInteractionZapper": "interact"}

@@ -8,9 +8,12 @@ from envs.meltingpot.checks import (
     boat_race,
     daycare,
     externality_mushrooms,
+    factory_commons,
+    fruit_market,
     grid_land,
     hidden_agenda,
     looks,
+    predator_prey,
 )
 from envs.meltingpot.checks.common import Check
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
@@ -249,6 +252,7 @@ LEVELS: dict[str, dict[str, Check]] = {
     },
     "daycare": daycare.CHECKS,
     "externality_mushrooms": externality_mushrooms.CHECKS,
+    "factory_of_the_commons": factory_commons.CHECKS,
     "gift_refinements": {
         "Inventory": _token_inventory,
         "TokenTracker": _token_tracker,
@@ -258,6 +262,7 @@ LEVELS: dict[str, dict[str, Check]] = {
     "hidden_agenda": hidden_agenda.CHECKS,
     "paintball__capture_the_flag": {**_PAINTBALL, "Flag": _flag},
     "paintball__king_of_the_hill": {**_PAINTBALL, "HillManager": _hill},
+    "predator_prey": predator_prey.CHECKS,
     "territory": {"Paintbrush": looks.check_brush},
     "the_matrix": {
         "Resource": _resource,
@@ -265,4 +270,5 @@ LEVELS: dict[str, dict[str, Check]] = {
         "InteractionTaste": _interaction_taste,
         "SpawnResourcesWhenAllPlayersZapped": _restocker,
     },
+    "trade": fruit_market.CHECKS,
 }

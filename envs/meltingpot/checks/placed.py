@@ -65,6 +65,7 @@ class Placed:
         self.actions = actions
         self._rows = rows = simulation["map"].strip("\n").split("\n")
         self.map_size = max(map(len, rows)), len(rows)
+        self._rows = rows
         self.players: int = settings["numPlayers"]
         self.max_steps: int = settings["maxEpisodeLengthFrames"]
         self.parts: list[Part] = []
@@ -124,6 +125,18 @@ class Placed:
             for y, row in enumerate(self._rows)
             for x, character in enumerate(row.ljust(self.map_size[0]))
         }
+
+    def on_the_map(self, component: str) -> list[tuple[tuple[int, int], Part]]:
+        """Return each (x, y) at which the map may place a component, with its use, row by row."""
+        parts = {part.owner: part for part in self.named(component)}
+        return [
+            ((x, y), parts[name])
+            for y, row in enumerate(self._rows)
+            for x, character in enumerate(row)
+            if character in self._legend
+            for name in dict.fromkeys(_prefabs_of(self._legend[character]))
+            if name in parts
+        ]
 
     def characters_for(self, group: str) -> list[str]:
         """Return the characters of a map that always place an object of this group."""

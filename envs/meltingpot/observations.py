@@ -88,7 +88,7 @@ def official_shapes(
 
 
 def _offers_shape(trading: Mapping[str, Any], observer: Mapping[str, Any]) -> Shape:
-    """Return the shape of a player's view of its neighbours' offers, of two fruits for each cell."""
+    """Return the shape of the offers that a player sees, with two fruits for each cell."""
     shape = math.ceil(math.pi * trading["radius"] * trading["radius"]), 2
     return (math.prod(shape),) if observer.get("flatten") else shape
 

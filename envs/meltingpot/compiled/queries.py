@@ -62,6 +62,23 @@ def query_rectangle(
 
 
 @compiled
+def put_in_order_of_growth(world: World, scratch: Found, pieces: Any) -> None:
+    """Reorder a list of pieces' ids as Lua reads a table to which they were added one by one."""
+    # Keys that count up from 1 go into the table's array, and keep their order.
+    if pieces.size == 0 or _handle(world, pieces.items[0]) == 1:
+        return
+    scratch.size = 0
+    for piece in items(pieces):
+        # A full table is entered anew into one of twice the size.
+        if scratch.size & scratch.size - 1 == 0:
+            _put_in_order(world, scratch)
+        append(scratch, piece)
+    _put_in_order(world, scratch)
+    for index in range(pieces.size):
+        pieces.items[index] = scratch.items[index]
+
+
+@compiled
 def _add_row(world: World, found: Found, layer: int, left: int, right: int, y: int) -> None:
     for x in range(left, right + 1):
         piece = piece_at(world, x, y, layer)

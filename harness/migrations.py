@@ -7,6 +7,7 @@ no longer changes, so it uses none of the code that writes today's.
 
 import hashlib
 import math
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -49,16 +50,53 @@ def _episode_from_1(episode: Data) -> None:
 
 
 def _evaluation_from_1(results: Data) -> None:
-    """Give a changed game its own name, where it was stored as `own`."""
+    """Say who played what, as far as that can be told, and keep only the best exploiter."""
+    settings = results.setdefault("settings", [])
     changes = [
         setting
-        for setting in results.setdefault("settings", [])
+        for setting in settings
         if (key := setting.partition("=")[0]).partition(".")[0] == "env"
         and key not in ("env.path", "env.bots", "env.engine")
     ]
-    for entry in results.get("scenarios", []):
-        if changes and entry["scenario"] == "own":
-            entry["scenario"] = f"own with {', '.join(changes)}"
+    # Nothing says whether this was the build of the training, so it counts as another.
+    builds = [re.split(r"[=/\\]", each)[-1] for each in settings if each.startswith("env.path=")]
+    game = {"name": builds[-1], "digest": None} if builds else None
+    scenarios = results.get("scenarios", [])
+    for entry in scenarios:
+        if entry["scenario"] == "own" or entry["scenario"].startswith("own with "):
+            named = ", ".join([*changes, *builds[-1:]])
+            entry["scenario"] = f"own with {named}" if named else "own"
+        methods = (entry.get("baselines") or {}).get("methods", {})
+        if exploiters := [name for name in methods if name.startswith("exploiter_")]:
+            methods["exploiter"] = max(methods.pop(name) for name in exploiters)
+    baselines = {e["scenario"]: e["baselines"] for e in scenarios if e.get("baselines")}
+    entries = [*scenarios, *results.get("line_ups", [])]
+    limits = [round(e["length"]) for e in entries if 0 < e["episodes"] == e["cut_short"]]
+    labels = results.get("runs") or [entry["run"] for entry in scenarios[:1]] or [""]
+    results |= {
+        "max_length": max(limits, default=None),
+        "game_changes": [*changes, *builds[-1:]],
+        "sides": [_side_from_1(results, index, label, game) for index, label in enumerate(labels)],
+        "baseline_table": {"name": None, "baselines": baselines} if baselines else None,
+    }
+
+
+def _side_from_1(results: Data, index: int, label: str, game: Data | None) -> Data:
+    env_steps = {} if index else results.get("env_steps", {})
+    is_script = not env_steps and re.fullmatch(r"random|idle|[\w.]+:[\w.]+|\w+__\w+_\d+", label)
+    weights = results["weights"]
+    if index and "line_ups" in results and weights.isdecimal():
+        weights = "latest"
+    return {
+        **dict.fromkeys(["place", "run_id", "checksum", "lesson", "code"]),
+        "label": label,
+        "weights": None if is_script else weights,
+        "env_steps": env_steps,
+        "changed_code": [],
+        "game": game,
+        "is_other_game": game is not None,
+        "game_differences": [],
+    }
 
 
 def _spec_from_1(spec: Data) -> None:
@@ -116,6 +154,10 @@ def _summary_from_1(summary: Data) -> None:
         attempt["id"] = hashlib.sha256(origin.encode()).hexdigest()[:32]
         attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met"])
     summary["id"] = attempts[0]["id"] if attempts else None
+    if summary.get("score"):
+        summary["score"]["statistic"] = "iqm"
+    for row in summary.get("runs", []):
+        row["setting_id"] = None
     for means in [summary, *summary.get("runs", []), *summary.get("phases", [])]:
         is_one_run = "episodes" in means and "runs" not in means
         episodes = min(20, means["episodes"]) if is_one_run else None

@@ -31,13 +31,15 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         metavar="ENV_STEPS",
     )
     add("--size", help="of the figures' files", type=_size, metavar="column|page|WxH")
+    over_seeds = "over seeds: the mean with Student's t, or the interquartile mean with a bootstrap"
+    add("--statistic", help=over_seeds, choices=["mean", "iqm"], default="mean")
     flags = parser.parse(arguments)
     if not all(label.strip() for label in flags.label):
         raise InputError("--label is empty. Give it a text, or leave it out.")
     # Imported late, so that --help and a mistyped flag are answered at once.
+    from harness.reporting import folder
     from harness.reporting.page import build_report
     from harness.store import remote, run_folder, uploads
-    from harness.store.storage import Storage
     from harness.text import printable
 
     runs = list({run.path: run for run in map(run_folder.open_run, flags.runs)}.values())
@@ -47,15 +49,14 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         raise InputError(
             f"--out names the page, so it must end in .html, as in {out / 'page.html'}."
         )
-    report = build_report(runs, ReportOptions(flags.label, flags.metric, flags.smooth))
-    beside = Storage(out.with_name(f"{out.stem}-files"))
-    Storage(out.parent).write(out.name, report.page.encode())
-    for name, content in report.files(flags.figures, flags.size):
-        beside.write(name, content)
+    options = ReportOptions(
+        flags.label, flags.metric, flags.smooth, flags.statistic, flags.figures, flags.size
+    )
+    report = build_report(runs, options)
+    notes = folder.write(report, out)
     uploads.upload(out.parent)
-    for line in report.lines():
-        print(line)
-    print(printable(remote.shown(f"Tables and figures: {beside.root}")))
+    for line in [*report.lines(), *notes, f"Tables and figures: {folder.beside(out)}"]:
+        print(printable(remote.shown(line)))
     print(printable(remote.shown(f"Report: {out}")))
     return 0
 

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import os
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from harness.cluster import connection
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
@@ -23,6 +25,7 @@ from harness.spec.blocks.reporting import WandbSpec
 from harness.spec.machine import available_cores
 from harness.store import remote, uploads
 from harness.store.baselines import find_baselines
+from harness.store.evaluations import EVALUATIONS
 from harness.store.run_folder import LOGS, RunFolder
 from harness.tracking.tracker import Tracker
 
@@ -55,12 +58,12 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
     if request.wandb and not (is_final and first.policy_set.policies):
         raise InputError("--wandb adds a trained run's final scores to it. Leave it out here.")
     baselines = find_baselines(request.baselines) if has_scenarios else None
+    jobs = _with_writable_folders(request, jobs, display)
     writers = [ResultWriter(request, job, baselines or {}) for job in jobs]
     error = None
     if playable := [writer for writer in writers if writer.job.tasks]:
         for output_dir in {folder for writer in playable for folder in writer.job.output_dirs}:
             connection.check_lasts(output_dir)
-            remote.check_writable(output_dir)
         try:
             _play(request, playable, display, interrupts)
         except StopRequestedError:
@@ -74,6 +77,45 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
     if request.wandb and not interrupts.number:
         _send_to_wandb(playable, display)
     return EvalOutcome(writers, baselines is not None, error)
+
+
+def _with_writable_folders(
+    request: EvalRequest, jobs: Sequence[EvalJob], display: Display
+) -> list[EvalJob]:
+    """Return the jobs, with another place for the results of each run that is read-only."""
+    spare = remote.locate(request.results_dir or "results")
+    if jobs[0].targets[0].policy_set.policies is None:
+        remote.check_writable(jobs[0].output_dirs[0])
+        return list(jobs)
+    folders = dict.fromkeys(folder for job in jobs for folder in job.output_dirs)
+    closed = [folder for folder in folders if not _is_writable(folder / EVALUATIONS)]
+    if not closed:
+        if request.results_dir:
+            raise InputError("--results-dir is for `random` and for read-only runs. Leave it out.")
+        return list(jobs)
+    if request.wandb:
+        raise InputError(f"--wandb writes to {closed[0]}, which is read-only. Leave it out.")
+    if not _is_writable(spare):
+        if request.results_dir:
+            raise InputError(f"--results-dir: {spare} cannot be written to. Name another folder.")
+        spare = Path(tempfile.mkdtemp(prefix="marl-harness-"))
+    moved = {old: spare.joinpath("read-only", *old.parts[1:][-3:]) for old in closed}
+    for old, new in moved.items():
+        display.warn(f"{old} is read-only, so its results are stored in {new}.")
+    return [
+        dataclasses.replace(job, output_dirs=[moved.get(each, each) for each in job.output_dirs])
+        for job in jobs
+    ]
+
+
+def _is_writable(folder: Path) -> bool:
+    """Return whether files can be made in a folder, which need not exist yet."""
+    try:
+        remote.check_writable(folder)
+        tempfile.TemporaryFile(dir=next(filter(os.path.exists, [folder, *folder.parents]))).close()
+    except (InputError, OSError):
+        return False
+    return True
 
 
 def _has_bots(jobs: Sequence[EvalJob]) -> bool:

@@ -10,21 +10,30 @@ from typing import Any, Literal
 from envs.meltingpot import scenarios
 from envs.meltingpot.bots import catalogue
 from envs.meltingpot.variant import Variant
+from harness import secrets
 from harness.errors import InputError
 from harness.evaluation import targets
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.targets import EvalTarget
 from harness.evaluation.tasks import EvalTask
+from harness.metrics.scores import changes_game
 from harness.planning import scenarios as scenario_choice
 from harness.planning.planner import missing_program
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import OWN
-from harness.spec.quantities import as_name
+from harness.spec.draft import differences
+from harness.spec.quantities import as_name, show
 from harness.spec.section import is_reference
+from harness.spec.yaml_text import dotted
 from harness.store import remote, run_folder
+from harness.store.evaluations import describe_game
 from harness.store.run_folder import RunFolder
 from harness.text import short_names
+
+_PROGRAM = "the build or fork"
+# These say only what the players see of a game, which is checked against their spaces.
+_VIEWS = ("env.downsample", "env.find_masks", "env.observations")
 
 
 @dataclass(frozen=True)
@@ -48,8 +57,8 @@ def plan_jobs(request: EvalRequest) -> list[EvalJob]:
     is_scripted = first == RANDOM or (is_reference(first) and _is_script(first))
     if is_scripted and not (others or request.cross_play):
         jobs = _random_jobs(request)
-    elif request.experiment or request.results_dir:
-        raise InputError("--exp and --results-dir are for `evaluate random`. A run has its own.")
+    elif request.experiment:
+        raise InputError(f"--exp and its game are for `evaluate {RANDOM}`. A run has its own.")
     else:
         jobs = _run_jobs(request)
     for target in (target for job in jobs for target in job.targets):
@@ -223,7 +232,9 @@ def _cross_play_job(
 ) -> EvalJob:
     """Return the job that plays every pair of targets, and each target with itself."""
     targets.check_can_meet(loaded[0], loaded[1:], "--cross-play")
-    # All runs play in the first run's game.
+    for other in loaded[1:]:
+        _check_same_game(loaded[0], other)
+    # They may still differ in where the game lies and how it is run.
     game = loaded[0].policy_set
     loaded = [
         dataclasses.replace(each, policy_set=each.policy_set.in_game_of(game)) for each in loaded
@@ -231,6 +242,33 @@ def _cross_play_job(
     pairs = itertools.combinations_with_replacement(range(len(loaded)), 2)
     tasks = [_task(request, f"{a}-{b}", sides=(a,) if a == b else (a, b)) for a, b in pairs]
     return EvalJob(loaded, output_dirs, tasks, "cross_play")
+
+
+def game_differences(host: EvalTarget, other: EvalTarget) -> dict[str, tuple[Any, Any]]:
+    """Return both values of each key in which two targets' games differ. A script has no game."""
+    if other.policy_set.policies is None:
+        return {}
+    first, second = ({"env": e.phase.spec.env.model_dump(mode="json")} for e in (host, other))
+    found = {dotted(path): (ours, theirs) for path, ours, theirs in differences(first, second)}
+    found = {
+        key: values for key, values in found.items() if changes_game(key) and key not in _VIEWS
+    }
+    if (host.game and host.game["digest"]) != (other.game and other.game["digest"]):
+        found[_PROGRAM] = describe_game(host.game), describe_game(other.game)
+    return found
+
+
+def _check_same_game(host: EvalTarget, other: EvalTarget) -> None:
+    """Refuse runs of different games, since a matrix in one of them would favour its run."""
+    if found := secrets.redact(game_differences(host, other)):
+        key, (ours, theirs) = next(iter(found.items()))
+        more = f" They also differ in {', '.join(list(found)[1:])}." if len(found) > 1 else ""
+        remedy = f"--set {key}=VALUE" if key != _PROGRAM else "--env BUILD or --set env.fork=FOLDER"
+        raise InputError(
+            f"{host.label} and {other.label} were trained in different games: {key} is "
+            f"{show(ours)} in one and {show(theirs)} in the other.{more} "
+            f"Choose the game that all are to play, with {remedy}."
+        )
 
 
 def _line_up_job(request: EvalRequest, target: EvalTarget, partner: EvalTarget) -> EvalJob:

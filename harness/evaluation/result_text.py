@@ -1,14 +1,19 @@
 """An evaluation's results, for a terminal."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from harness.evaluation.results import ResultWriter
-from harness.metrics import scores
+from harness.metrics import scores, uncertainty
 from harness.metrics.records import ScenarioRecord
 from harness.metrics.scores import FOCAL
+from harness.reporting.arms import read_study
+from harness.reporting.measurements import RETURN, SUBSTRATE, measure
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.store import baselines
+from harness.store.evaluations import StoredEvaluation, describe_played, read_evaluation
+from harness.store.run_folder import TRIALS, RunFolder
 from harness.text import columns, figure, with_error
 
 _MOST_NAMED = 20
@@ -26,9 +31,11 @@ def describe(writers: Sequence[ResultWriter]) -> Iterator[str]:
         yield from _table([entry for entry in scenarios if entry["episodes"]])
     if cut := sum(entry["cut_short"] for entry in played):
         yield f"{cut:,} episodes were cut off at --max-length, and count with what they had earned."
+    yield from dict.fromkeys(line for writer in writers for line in _games(writer))
     yield from _skipped(scenarios)
     scored = [writer for writer in writers if writer.job.tasks and writer.job.scenarios]
     yield from dict.fromkeys(map(_substrate_score, scored))
+    yield from _over_seeds([w for w in writers if w.has_played and w.job.kind == "scenarios"])
 
 
 def describe_files(writers: Sequence[ResultWriter], has_baselines: bool) -> Iterator[str]:
@@ -41,6 +48,47 @@ def describe_files(writers: Sequence[ResultWriter], has_baselines: bool) -> Iter
         for entry in writer.scenarios:
             if "video" in entry:
                 yield f"Video: {folder / entry['video']}"
+
+
+def _games(writer: ResultWriter) -> Iterator[str]:
+    """Yield a sentence for whoever played in another game than its own, unless a row says so."""
+    host, *others = writer.sides
+    if others and writer.changes:
+        yield f"All played with {', '.join(writer.changes)}."
+    elif writer.job.scenarios and (played := describe_played(host)):
+        yield f"The scenarios were played with {', '.join(played)}."
+    for side in (side for side in others if side["game_differences"]):
+        yield (
+            f"{side['label']} played in the game of {host['label']}, which differs from its own in "
+            f"{', '.join(side['game_differences'])}."
+        )
+
+
+def _over_seeds(writers: Sequence[ResultWriter]) -> Iterator[str]:
+    """Yield the statistic of each set of seeds that a report would pool, from these results."""
+    stored: dict[Path, list[StoredEvaluation]] = {}
+    for writer in (each for each in writers if each.sides[0]["weights"]):
+        folder = writer.job.targets[0].output_dir
+        is_phase = folder in [each.path for each in RunFolder(folder.parent).phases()]
+        own = stored.setdefault(folder.parent if is_phase else folder, [])
+        own.append(read_evaluation(writer.files.storages[0]))
+    if len(stored) < 2:
+        return
+    sweeps = {run: RunFolder(run.parent) for run in stored}
+    given = dict.fromkeys(r.parent if s.storage.exists(TRIALS) else r for r, s in sweeps.items())
+    arms = read_study(list(map(RunFolder, given))).arms
+    for run in (run for arm in arms for run in arm.runs):
+        run.evaluations = stored.get(run.folder.path, [])
+    found = measure(arms, metrics=()).pooled(uncertainty.MEAN, with_outdated=True)
+    found = [each for each in found if each.metric == RETURN or each.scenario == SUBSTRATE]
+    if all(len(each.members) == 1 for each in found):
+        return
+    rows = [["setting", "scenario", "seeds", "mean", "95% low", "95% high", "conditions"]]
+    for each in found:
+        numbers = [with_error(each.estimate[key], None) for key in ("value", "low", "high")]
+        name = "substrate score" if each.scenario == SUBSTRATE else each.scenario
+        rows.append([each.arm.label, name, str(len(each.members)), *numbers, str(each.conditions)])
+    yield from [*columns(rows), f"{uncertainty.describe_method(uncertainty.MEAN)}."]
 
 
 def _skipped(entries: Sequence[ScenarioRecord]) -> Iterator[str]:
@@ -58,7 +106,7 @@ def _substrate_score(writer: ResultWriter) -> str:
     substrate = kind_of(target.phase.spec.env).substrate
     if isinstance(writer.score, float):
         at = "" if target.checkpoint is None else f" at {target.checkpoint:,} env steps"
-        text = scores.describe_score(writer.scenarios, writer.scored)
+        text = scores.describe_score(writer.scenarios, writer.scored, writer.table)
         return f"Score of {target.label}{at} on {substrate}: {text}"
     return f"There is no score for {substrate}, as {writer.score}."
 

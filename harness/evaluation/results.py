@@ -1,17 +1,23 @@
 """Turns an evaluation's episodes into scores, and stores them as they come."""
 
+import hashlib
+import sys
+from pathlib import Path
 from typing import cast
 
-from harness.evaluation.jobs import EvalJob
+from harness import secrets
+from harness.evaluation.jobs import EvalJob, game_differences
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.scheduler import TaskResult
+from harness.evaluation.targets import EvalTarget
 from harness.metrics import scores
 from harness.metrics.records import CrossPlayRecord, ScenarioRecord, ScoreRecord
 from harness.metrics.scores import FOCAL
 from harness.spec.yaml_text import dotted
 from harness.store import uploads
-from harness.store.baselines import Baselines
-from harness.store.evaluations import EvaluationFiles
+from harness.store.baselines import Baselines, table_name
+from harness.store.evaluations import EvaluationFiles, Side, describe_played, weights_record
+from harness.store.run_folder import RunFolder
 
 
 class ResultWriter:
@@ -25,10 +31,18 @@ class ResultWriter:
         self.files = EvaluationFiles(job.output_dirs)
         self._request = request
         self._baselines = baselines
-        self._settings = [f"{dotted(each.path)}={each.value}" for each in request.settings]
+        given = secrets.redact([{dotted(each.path): each.value} for each in request.settings])
+        self._settings = [f"{key}={value}" for each in given for key, value in each.items()]
+        self.sides = [_side(each, job.targets[0], request.weights) for each in job.targets]
+        # How the game differs from the one that the run trained in.
+        self.changes = sorted(filter(scores.changes_game, self._settings), key=_key_of)
+        played = (describe_played(side, only_changes=True) for side in self.sides)
+        self.changes += dict.fromkeys(phrase for phrases in played for phrase in phrases)
         self._tasks_left = len(job.tasks)
         # The scenarios that make the substrate's score. Tables are older than some scenarios.
-        self.scored = [name for name in job.scenarios if name in baselines] or list(job.scenarios)
+        listed = [name for name in job.scenarios if scores.has_scale(name, baselines.get(name))]
+        self.scored = listed or list(job.scenarios)
+        self.table = table_name(request.baselines) if listed else ""
         for name, reason in job.skipped.items():
             self._add_scenario(scores.skipped(name, reason))
 
@@ -50,7 +64,7 @@ class ResultWriter:
     def add(self, result: TaskResult) -> None:
         """Score a completed task, and store the scores, its episodes and its video."""
         task, target = result.task, self.job.targets[0]
-        entry = scores.summarise(scores.row_name(task.name, self._settings), result.records)
+        entry = scores.summarise(scores.row_name(task.name, self.changes), result.records)
         labels = [self.job.targets[side].label for side in task.sides]
         where: dict[str, object] = {"scenario": entry["scenario"]}
         if result.video:
@@ -119,7 +133,10 @@ class ResultWriter:
             "weights": request.weights if target.checkpoint is None else str(target.checkpoint),
             "greedy": request.greedy,
             "seed": request.seed,
+            "max_length": request.max_length,
             "settings": self._settings,
+            "game_changes": self.changes,
+            "sides": self.sides,
         }
         runs = [each.label for each in self.job.targets]
         if self.job.kind == "cross_play":
@@ -128,10 +145,52 @@ class ResultWriter:
             data |= {"runs": runs, "env_steps": target.env_steps, "line_ups": self.scenarios}
         else:
             score = self.score
+            baselines = {name: self._baselines.get(name) for name in self.scored}
+            table = {"name": self.table, "baselines": baselines}
             data |= {
                 "env_steps": target.env_steps,
+                "baseline_table": table if self.table else None,
                 "substrate_scenarios": self.scored,
                 "substrate_score": score if isinstance(score, float) else None,
                 "scenarios": self.scenarios,
             }
         self.files.write_results(data)
+
+
+def _key_of(setting: str) -> str:
+    return setting.partition("=")[0]
+
+
+def _side(target: EvalTarget, host: EvalTarget, weights: str) -> Side:
+    """Return what identifies a target that plays in the game of `host`."""
+    policies = target.policy_set.policies
+    record: dict[str, object]
+    if policies is None:
+        record = {"env_steps": {}, "checksum": _checksum_of(target.policy_set.script)}
+        record |= {"weights": None, "place": None, "lesson": None}
+    else:
+        arrays = {name: policy.weights for name, policy in policies.items()}
+        record = dict(weights_record(arrays, target.env_steps))
+        # A partner has no checkpoint, and plays its latest weights beside the run's.
+        which = "best" if weights == "best" else "latest"
+        record["weights"] = which if target.checkpoint is None else str(target.checkpoint)
+        record["place"] = "/".join(target.output_dir.parts[1:][-4:])
+        record["lesson"] = RunFolder(target.output_dir).summary().get("lesson")
+    record |= {
+        "label": target.label,
+        "run_id": target.run_id,
+        "code": dict(target.code),
+        "changed_code": list(target.changed_code),
+        "game": target.game,
+        "is_other_game": target.is_other_game,
+        "game_differences": list(game_differences(host, target)),
+    }
+    return cast(Side, record)
+
+
+def _checksum_of(script: str) -> str | None:
+    """Return the checksum of a user's script, whatever its line ends. A built-in one has none."""
+    module = sys.modules.get(script.partition(":")[0]) if ":" in script else None
+    if not (file := getattr(module, "__file__", None)):
+        return None
+    return hashlib.sha256(b"\n".join(Path(file).read_bytes().splitlines())).hexdigest()

@@ -1,5 +1,6 @@
 """Turns an evaluation's episodes into scores, and normalises them as Melting Pot does."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -14,19 +15,27 @@ from harness.text import counted, with_error
 # A `ScenarioRecord` for code that reads it back from a file, or that picks its keys by name.
 ScenarioScores = Mapping[str, Any]
 FOCAL: Final = "focal_per_capita_return"
-# These say only where the game is and how it is run.
-_SAME_GAME_KEYS = ("env.path", "env.bots", "env.engine")
+# These say only where the game is and how it is run. A build or a fork is told by its content.
+_SAME_GAME_KEYS = (
+    *("path", "fork", "bots", "engine", "deterministic", "timeout"),
+    *("base_port", "editor_port", "editor_address", "no_graphics_monitor"),
+)
+# The method that stands for a scenario's best exploiter.
+EXPLOITER: Final = "exploiter"
+# DeepMind's results are from before Melting Pot 2.4.0 gave this scenario another bot.
+_CHANGED_SINCE = ("clean_up_20",)
+# Returns that are this close count as equal.
+_TIE = 1e-6
 
 
 def changes_game(setting: str) -> bool:
     """Return whether a `--set`, given as `key` or `key=value`, makes the game another one."""
-    key = setting.partition("=")[0]
-    return key.partition(".")[0] == "env" and key not in _SAME_GAME_KEYS
+    block, _, key = setting.partition("=")[0].partition(".")
+    return block == "env" and key not in _SAME_GAME_KEYS
 
 
-def row_name(scenario: str, settings: Sequence[str]) -> str:
+def row_name(scenario: str, changes: Sequence[str]) -> str:
     """Return the name that a scenario's scores go under. A changed game has its own name."""
-    changes = [setting for setting in settings if changes_game(setting)]
     return f"{OWN} with {', '.join(changes)}" if scenario == OWN and changes else scenario
 
 
@@ -101,26 +110,33 @@ def skipped(scenario: str, reason: str) -> ScenarioRecord:
     return {**summarise(scenario, []), "skipped": reason}
 
 
-def normalise(value: float | None, baseline: Mapping[str, Any] | None) -> float | None:
+def has_scale(scenario: str, baseline: Mapping[str, Any] | None) -> bool:
+    """Return whether a scenario's baselines can normalise a return. Random play alone cannot."""
+    if not baseline or scenario in _CHANGED_SINCE:
+        return False
+    return set(baseline.get("methods", ())) != {"random"}
+
+
+def normalise(value: float, baseline: Mapping[str, Any]) -> float:
     """Return a value on the scale from the lowest baseline, 0, to the highest, 1, unclipped.
 
-    Return None without a value, without baselines, or where all baselines did alike.
+    Where all baselines tie, DeepMind's notebook gives each 1, and any other return about ±10⁸.
+    Here a return that reaches theirs gets 1, and a lower one 0.
     """
-    if value is None or not baseline or baseline["highest"] == baseline["lowest"]:
-        return None
-    return float((value - baseline["lowest"]) / (baseline["highest"] - baseline["lowest"]))
+    if width := _width(baseline):
+        return float((value - baseline["lowest"]) / width)
+    return float(value >= baseline["lowest"] - _TIE)
 
 
 def with_baseline(entry: ScenarioScores, baseline: Mapping[str, Any] | None) -> ScenarioScores:
     """Return the scores with the scenario's baselines and the normalised score added."""
-    error = entry["standard_error"]
-    above_lowest = error + baseline["lowest"] if baseline and error is not None else None
-    return {
-        **entry,
-        "normalised_score": normalise(entry[FOCAL], baseline),
-        "normalised_standard_error": normalise(above_lowest, baseline),
-        "baselines": baseline,
-    }
+    score = error = None
+    if baseline and has_scale(entry["scenario"], baseline) and entry[FOCAL] is not None:
+        score = normalise(entry[FOCAL], baseline)
+        if entry["standard_error"] is not None:
+            error = entry["standard_error"] / (_width(baseline) or math.inf)
+    added = {"normalised_score": score, "normalised_standard_error": error, "baselines": baseline}
+    return {**entry, **added}
 
 
 def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | str:
@@ -130,11 +146,9 @@ def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str])
         return f"{len(absent)} of its {len(scenarios)} scenarios were not played"
     if any(played[name].get("cut_short") for name in scenarios):
         return "some of its episodes were cut off"
-    if unlisted := [name for name in scenarios if not played[name].get("baselines")]:
+    if unlisted := [name for name in scenarios if played[name]["normalised_score"] is None]:
         return f"{len(unlisted)} of its {len(scenarios)} scenarios have no baselines"
-    scores = [played[name]["normalised_score"] for name in scenarios]
-    known = [score for score in scores if score is not None]
-    return statistics.fmean(known) if known else "its baselines all did alike"
+    return statistics.fmean(played[name]["normalised_score"] for name in scenarios)
 
 
 def substrate_error(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | None:
@@ -144,34 +158,60 @@ def substrate_error(entries: Sequence[ScenarioScores], scenarios: Sequence[str])
 
 
 def method_scores(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> dict[str, float]:
-    """Return the same score for each of the table's methods that has all these scenarios."""
+    """Return the same score for each of the table's methods.
+
+    As in DeepMind's notebook, a method gets 0 in a scenario for which it has no result.
+    """
     baselines = [entry["baselines"] for entry in _scored(entries, scenarios)]
     return {
         method: statistics.fmean(
-            normalise(each["methods"][method], each) or 0 for each in baselines
+            normalise(each["methods"][method], each) if method in each["methods"] else 0
+            for each in baselines
         )
-        for method in baselines[0]["methods"]
-        if all(method in each["methods"] for each in baselines)
+        for method in sorted({method for each in baselines for method in each["methods"]})
     }
 
 
-def describe_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> str:
+def describe_score(
+    entries: Sequence[ScenarioScores], scenarios: Sequence[str], table: str = ""
+) -> str:
     """Return a `substrate_score` that is a number as text, with DeepMind's best beside it."""
     score = substrate_score(entries, scenarios)
     assert isinstance(score, float)
     text = with_error(score, substrate_error(entries, scenarios))
-    text += f", over the {counted(len(scenarios), 'scenario')} in the table."
-    if exploited := sum(bool(entry.get("is_exploiter")) for entry in _scored(entries, scenarios)):
+    text += f", {describe_scale(scenarios, table)}."
+    scored = _scored(entries, scenarios)
+    if exploited := sum(bool(entry.get("is_exploiter")) for entry in scored):
         text += f" It is an exploiter in {exploited} of them."
     methods = method_scores(entries, scenarios)
-    groups = {
-        "best method that saw no bot": [m for m in methods if not m.startswith("exploiter")],
-        "best exploiter": [m for m in methods if m.startswith("exploiter")],
-    }
-    for title, names in groups.items():
-        if best := max(names, key=methods.__getitem__, default=None):
-            text += f" DeepMind's {title} has {methods[best]:.2f} ({best})."
+    best = max(methods.keys() - {EXPLOITER}, key=lambda m: (methods[m], -len(m), m), default="")
+    for method, title, detail in [
+        (best, "best method that saw no bot", best),
+        (EXPLOITER, "best exploiter", "chosen for each scenario"),
+    ]:
+        if method in methods:
+            if lacking := sum(method not in entry["baselines"]["methods"] for entry in scored):
+                detail += f", with 0 for {counted(lacking, 'scenario')} that it lacks"
+            text += f" DeepMind's {title} has {methods[method]:.2f} ({detail})."
     return text
+
+
+def describe_scale(scenarios: Sequence[str], table: str) -> str:
+    """Return what a score covers, as in "over the 2 scenarios in the table T (coins 0-1)"."""
+    numbers = sorted(int(name.rpartition("_")[2]) for name in scenarios)
+    spans = []
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *others = (number for _, number in pairs)
+        spans.append(f"{first}-{others[-1]}" if others else str(first))
+    which = f"{scenarios[0].rpartition('_')[0]} {', '.join(spans)}"
+    where = f"the table {table}".rstrip()
+    return f"over the {counted(len(scenarios), 'scenario')} in {where} ({which})"
+
+
+def _width(baseline: Mapping[str, Any]) -> float:
+    """Return the distance from the lowest baseline to the highest, which is 0 if they tie."""
+    lowest, highest = baseline["lowest"], baseline["highest"]
+    return 0.0 if math.isclose(lowest, highest, rel_tol=_TIE, abs_tol=_TIE) else highest - lowest
 
 
 def _scored(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> list[ScenarioScores]:

@@ -1,69 +1,93 @@
-"""Statistics over a few runs, as Agarwal et al. (2021) recommend. Resampling is over runs."""
+"""Statistics over a few runs, each with its 95% interval."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from harness.text import counted, figure
+
+Statistic = Literal["mean", "iqm"]
+# The default is the mean, as only its interval holds for as few as two or three runs.
+MEAN: Statistic = "mean"
+# The name of each statistic, and the method of its interval.
+NAMES: dict[Statistic, tuple[str, str]] = {
+    "mean": ("mean", "Student's t"),
+    "iqm": ("interquartile mean", "percentile bootstrap"),
+}
 _RESAMPLES = 2000
-# With fewer runs, a bootstrap interval is narrower than it should be.
+# A bootstrap of fewer runs gives far too narrow an interval, so they get none.
 ENOUGH_RUNS = 5
 
 
 class Estimate(TypedDict):
-    """A value and the ends of its 95% interval. A single run gives no interval."""
+    """A value and the ends of its 95% interval."""
 
     value: float
-    # Both are None without an interval.
+    # Both are None where the runs are too few for an interval.
     low: float | Any
     high: float | Any
 
 
 class MeanEstimate(Estimate):
-    """An interquartile mean, and the number of runs that it is over."""
+    """A statistic, and the number of runs that it is over."""
 
     runs: int
+    statistic: Statistic
 
 
-def interquartile_mean(values: Any, axis: int = -1) -> Any:
-    """Return the mean along `axis` without the highest and the lowest quarter.
+def summarise(values: np.ndarray, statistic: Statistic) -> tuple[Any, tuple[Any, Any] | None]:
+    """Return the statistic over runs, and the ends of its interval if there are enough runs.
 
-    The quarter is rounded down, so up to three runs this is the plain mean.
+    `values` is [runs], which gives numbers, or [points, runs], which gives arrays of [points].
     """
-    from scipy import stats
+    count = values.shape[-1]
+    if count == 1:
+        return values[..., 0], None
+    if statistic == "iqm":
+        ends = _bootstrap([values], _interquartile_mean) if count >= ENOUGH_RUNS else None
+        return _interquartile_mean(values), ends
+    from scipy import special
 
-    return stats.trim_mean(values, 0.25, axis=axis)
-
-
-def estimate(values: Sequence[float]) -> MeanEstimate:
-    """Return the runs' interquartile mean, with a 95% interval if there are several runs."""
-    low, high = interval(np.array(values, float)) if len(values) > 1 else (None, None)
-    return {**_as_estimate(interquartile_mean(values), low, high), "runs": len(values)}
-
-
-def interval(values: np.ndarray) -> tuple[Any, Any]:
-    """Return the low and high end of the interquartile mean's 95% interval.
-
-    `values` is [runs], which gives two numbers, or [points, runs], which gives two of [points].
-    """
-    return _bootstrap([values], interquartile_mean)
+    mean = values.mean(-1)
+    margin = special.stdtrit(count - 1, 0.975) * values.std(-1, ddof=1) / np.sqrt(count)
+    return mean, (mean - margin, mean + margin)
 
 
-def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
-    """Return the mean, and half the width of its 95% interval by Student's t. One run has none."""
-    from scipy import stats
+def estimate(values: Sequence[float], statistic: Statistic = MEAN) -> MeanEstimate:
+    """Return the statistic of the runs' values, with its interval."""
+    found = _as_estimate(*summarise(np.array(values, float), statistic))
+    return {**found, "runs": len(values), "statistic": statistic}
 
-    if len(values) == 1:
-        return float(values[0]), None
-    return float(np.mean(values)), float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
+
+def describe_method(statistic: Statistic) -> str:
+    """Return the words that name a statistic and its interval, wherever it is shown."""
+    name, method = NAMES[statistic]
+    least = f", from {ENOUGH_RUNS} seeds on" if statistic == "iqm" else ""
+    return f"{name.capitalize()} over seeds, with its 95% interval ({method}{least})"
+
+
+def describe(found: MeanEstimate) -> str:
+    """Return an estimate in words, as in "mean 7 over 3 seeds (95% interval ...)"."""
+    name, method = NAMES[found["statistic"]]
+    text = f"{name} {figure(found['value'])} over {counted(found['runs'], 'seed')}"
+    if found["low"] is None:
+        return text
+    return f"{text} (95% interval {figure(found['low'])} to {figure(found['high'])}, by {method})"
 
 
 def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> Estimate:
     """Return the probability that a run of `first` beats a run of `second`. A tie counts half."""
     samples = [np.array(first, float), np.array(second, float)]
-    has_spread = min(len(first), len(second)) > 1
-    low, high = _bootstrap(samples, _wins) if has_spread else (None, None)
-    return _as_estimate(_wins(samples[0], samples[1]), low, high)
+    ends = _bootstrap(samples, _wins) if min(len(first), len(second)) >= ENOUGH_RUNS else None
+    return _as_estimate(_wins(samples[0], samples[1]), ends)
+
+
+def _interquartile_mean(values: np.ndarray, axis: int = -1) -> Any:
+    """Return the mean without the highest and the lowest quarter, which is rounded down."""
+    from scipy import stats
+
+    return stats.trim_mean(values, 0.25, axis=axis)
 
 
 def _wins(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
@@ -80,6 +104,6 @@ def _bootstrap(samples: Sequence[np.ndarray], statistic: Callable[..., Any]) -> 
     return found.confidence_interval.low, found.confidence_interval.high
 
 
-def _as_estimate(value: float, low: float | None, high: float | None) -> Estimate:
-    low, high = (None if end is None else float(end) for end in (low, high))
+def _as_estimate(value: float, ends: tuple[float, float] | None) -> Estimate:
+    low, high = map(float, ends) if ends else (None, None)
     return {"value": float(value), "low": low, "high": high}

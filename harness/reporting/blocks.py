@@ -1,12 +1,14 @@
 """The parts of a report: sections, and the tables and plots in them."""
 
 import csv
+import functools
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.axes import Axes
 
+from harness import secrets
 from harness.text import figure, printable
 
 Cell = str | int | float | None
@@ -42,6 +44,8 @@ class Plot:
     draw: Callable[[Axes], None]
     # In inches. A page has room for one wide plot, or for three of the others.
     size: tuple[float, float] = (3.4, 2.4)
+    # Small print inside the figure, so that its file says what it shows wherever it goes.
+    note: str = ""
 
     @property
     def is_wide(self) -> bool:
@@ -62,14 +66,21 @@ class Section:
     listings: dict[str, str] = field(default_factory=dict)
 
 
+@functools.lru_cache(maxsize=4096)
+def public(text: str) -> str:
+    """Return text without credentials and local folders. All that a report shows passes here."""
+    return str(secrets.for_sharing(text))
+
+
 def shown(cell: Cell) -> str:
     """Return a cell as the page and the terminal show it."""
     if isinstance(cell, str):
-        return printable(cell)
+        return printable(public(cell))
     return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else figure(cell)
 
 
 def _escape_formula(cell: Cell) -> Cell:
     """Return a cell with a quote in front if a spreadsheet would run it as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    if not isinstance(cell, str):
+        return cell
+    return f"'{public(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else public(cell)

@@ -1,58 +1,53 @@
 """Sections on how the runs ended, which is better, and what differs between them."""
 
 import itertools
-import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from harness import secrets
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
-from harness.metrics.scores import FOCAL
-from harness.reporting import scenarios
+from harness.metrics.uncertainty import Statistic
+from harness.reporting.arms import Arm, Study
 from harness.reporting.blocks import Cell, Section, Table
-from harness.reporting.reading import Arm, Run
+from harness.reporting.measurements import RETURN, SUBSTRATE, TRAINING, Measurements, Pooled
+from harness.reporting.measures import title_of
+from harness.reporting.reading import Run
+from harness.reporting.setting import as_text
+from harness.spec import yaml_text
 from harness.spec.blocks.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
 from harness.spec.quantities import format_duration
 from harness.text import counted
 
-_TRAINING = f"return per capita, last {RECENT_EPISODES} training episodes"
+_MEASURES = {TRAINING: "final return in training", OWN: "evaluated return"}
 
 
-def result(arms: Sequence[Arm], drawn: Sequence[Arm]) -> Section:
+def result(
+    study: Study, drawn: Sequence[Arm], measured: Measurements, statistic: Statistic
+) -> Section:
     """Return the section on how all the arms ended. Only the `drawn` ones are compared in pairs."""
-    section = Section("Result")
-    runs = [run for arm in arms for run in arm.runs]
-    if unfinished := [run for run in runs if run.summary.get("status") != "finished"]:
-        count = "The run has" if len(runs) == 1 else f"{len(unfinished)} of {len(runs)} runs have"
-        section.notes.append(f"{count} not finished, so these figures are not final.")
-    counts = [run.statistics.get("episodes", 0) for run in runs]
-    if max(counts) > 0 and min(counts) < RECENT_EPISODES:
-        whose = "The run has" if len(runs) == 1 else "One run has"
-        section.notes.append(
-            f"{whose} ended only {counted(min(counts), 'episode')} in training, so its final "
-            "figures are over no more than that."
-        )
-    elif not max(counts):
-        section.notes.append("No episode has ended in training, so there is no final return.")
-    measures = _measures(arms)
-    if len(runs) > 1 and measures:
-        section.tables.append(_estimates(measures))
-        run_counts = [len(values) for by_arm in measures.values() for values in by_arm.values()]
-        if any(1 < count < uncertainty.ENOUGH_RUNS for count in run_counts):
-            section.notes.append(
-                f"With fewer than {uncertainty.ENOUGH_RUNS} seeds, an interval is narrower than it "
-                "should be. Train more before you rely on it."
-            )
-    if pairs := _pairs(measures, [arm.label for arm in drawn]):
+    section = Section("Result", _notes(study))
+    runs = [run for arm in study.arms for run in arm.runs]
+    pooled = measured.pooled(statistic)
+    headline = [each for each in pooled if _is_headline(each)]
+    headline.sort(key=lambda each: (each.scenario != TRAINING, each.scenario, each.conditions))
+    if len(runs) > 1 and headline:
+        section.tables.append(_estimates("result", headline, statistic))
+    if pairs := _pairs([each for each in headline if each.arm in drawn]):
         header = ["measure", "first", "second", "probability", "95% low", "95% high"]
-        caption = "The probability that a run of the first beats a run of the second"
+        caption = (
+            "The probability that a run of the first beats a run of the second. From "
+            f"{uncertainty.ENOUGH_RUNS} seeds each, it has a percentile bootstrap's interval"
+        )
         section.tables.append(Table("probability-of-improvement", header, pairs, caption))
-    header = ["run", "seed", "status", "env steps", "time", "return per capita"]
-    rows = [_row(run) for run in runs]
-    section.tables.append(
-        Table("runs", [*header, *SOCIAL_MEASURES, "stop reason"], rows, "How each run stands")
-    )
+    header = ["run", "setting", "seed", "status", "env steps", "time", "return per capita"]
+    header += ["standard error", "over episodes", "lesson", *SOCIAL_MEASURES, "stop reason"]
+    rows = [_row(arm, run) for arm in study.arms for run in arm.runs]
+    section.tables.append(Table("runs", header, rows, "How each run stands"))
+    section.tables.append(_estimates("estimates", pooled, statistic, is_shown=False))
+    section.tables.append(Table("measurements", *_every_measurement(measured), is_shown=False))
     return section
 
 
@@ -69,88 +64,119 @@ def settings(arms: Sequence[Arm]) -> Section:
             table = rows
         section.tables.append(Table("settings", header, table, "The settings that differ"))
     elif len(arms) > 1:
-        section.notes.append("All runs have the same settings.")
+        section.notes.append("All runs have the same spec.")
     for arm in arms[:8]:
         run = arm.runs[0]
         facts = {key: run.summary.get(key) for key in ("command", "commit", "packages")}
-        origin = "\n".join(f"# {key}: {_text(value)}" for key, value in facts.items() if value)
-        section.listings[f"The spec of {run.label}"] = f"{origin}\n{run.spec_text}".strip()
+        facts = secrets.for_sharing(facts)
+        origin = "\n".join(f"# {key}: {as_text(value)}" for key, value in facts.items() if value)
+        spec = yaml_text.dump(secrets.for_sharing(run.spec))
+        section.listings[f"The spec of {run.label}"] = f"{origin}\n{spec}".strip()
     return section
 
 
 def differences(tables: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
     """Return a row of a key and its values, for each key whose value differs between tables."""
     keys = dict.fromkeys(key for table in tables for key in table)
-    rows: list[list[Cell]] = [[key, *(_cell(table.get(key)) for table in tables)] for key in keys]
+    rows: list[list[Cell]] = [[key, *(as_text(table.get(key)) for table in tables)] for key in keys]
     return [row for row in rows if len(set(row[1:])) > 1]
 
 
-def _measures(arms: Sequence[Arm]) -> dict[str, dict[str, list[float]]]:
-    """Return each run's value, by measure and arm.
+def _notes(study: Study) -> list[str]:
+    """Return what a reader must know before the numbers."""
+    notes = []
+    runs = [run for arm in study.arms for run in arm.runs]
+    if unfinished := [run for run in runs if run.standing == "unfinished"]:
+        notes.append(
+            "The run has not finished, so these figures are not final."
+            if len(runs) == 1
+            else f"{len(unfinished)} of {len(runs)} runs have not finished. Their figures are not "
+            "final, and are never pooled with those of finished runs."
+        )
+    counts = [run.statistics.get("episodes", 0) for run in runs]
+    if not max(counts):
+        notes.append("No episode has ended in training, so there is no final return.")
+    elif min(counts) < RECENT_EPISODES:
+        whose = "The run has" if len(runs) == 1 else "One run has"
+        notes.append(
+            f"{whose} ended only {counted(min(counts), 'episode')} in training, so its final "
+            "figures are over no more than that."
+        )
+    labels: dict[str, list[str]] = {}
+    for arm in (arm for arm in study.arms if arm.notes):
+        labels.setdefault("; ".join(arm.notes), []).append(arm.label)
+    notes += [f"{', '.join(names)}: {text}." for text, names in labels.items()]
+    return notes + study.notes
 
-    An arm has an evaluated measure only if all its runs were evaluated alike.
-    """
-    measures = {_TRAINING: {arm.label: arm.finals() for arm in arms if arm.finals()}}
-    for arm in arms:
-        results = [scenarios.latest_results(run) for run in arm.runs]
-        if len({each.conditions for each in results}) > 1:
-            continue
-        entries = [each.entries.get(OWN, {}) for each in results]
-        returns = [None if entry.get("cut_short") else entry.get(FOCAL) for entry in entries]
-        found = {"evaluated return": returns, "substrate score": [each.score for each in results]}
-        for name, values in found.items():
-            if len(known := [v for v in values if isinstance(v, int | float)]) == len(values):
-                measures.setdefault(f"{name}: {results[0].conditions}", {})[arm.label] = known
-    return {name: values for name, values in measures.items() if values}
+
+def _is_headline(pooled: Pooled) -> bool:
+    is_own = pooled.scenario == TRAINING or pooled.scenario.startswith(OWN)
+    return pooled.scenario == SUBSTRATE or (is_own and pooled.metric == RETURN)
 
 
-def _estimates(measures: Mapping[str, Mapping[str, list[float]]]) -> Table:
-    """Return a table of each arm's interquartile mean and its interval."""
+def _name_of(pooled: Pooled) -> str:
+    """Return what was measured, and how."""
+    scenario = pooled.scenario
+    if scenario == SUBSTRATE:
+        name = "substrate score"
+    elif pooled.metric == RETURN:
+        name = _MEASURES.get(scenario, f"return in {scenario}")
+    else:
+        name = f"{title_of(pooled.metric).lower()} in {scenario}"
+    return f"{name}: {pooled.conditions}" if pooled.conditions.phrases else name
+
+
+def _estimates(
+    name: str, pooled: Sequence[Pooled], statistic: Statistic, is_shown: bool = True
+) -> Table:
+    """Return a table of statistics over seeds."""
+    title, method = uncertainty.NAMES[statistic]
     rows: list[list[Cell]] = []
-    for measure, by_arm in measures.items():
-        for label, values in by_arm.items():
-            found = uncertainty.estimate(values)
-            rows.append([measure, label, len(values), found["value"], found["low"], found["high"]])
-    header = ["measure", "setting", "runs", "interquartile mean", "95% low", "95% high"]
-    return Table("result", header, rows, "Intervals are percentile bootstraps over runs")
+    for each in pooled:
+        found = each.estimate
+        numbers = [found["runs"], found["value"], found["low"], found["high"]]
+        absent = len(each.arm.runs) - found["runs"]
+        interval = None if found["low"] is None else method
+        rows.append([_name_of(each), each.arm.label, *numbers, interval, absent or None])
+    header = ["measure", "setting", "runs", title, "95% low", "95% high", "interval"]
+    caption = uncertainty.describe_method(statistic)
+    return Table(name, [*header, "runs not measured so"], rows, caption, is_shown)
 
 
-def _pairs(
-    measures: Mapping[str, Mapping[str, list[float]]], labels: list[str]
-) -> list[list[Cell]]:
-    """Return rows with the probability of improvement for each pair of arms.
+def _pairs(pooled: Sequence[Pooled]) -> list[list[Cell]]:
+    """Return rows with the probability of improvement for each pair of arms measured alike.
 
     A pair of single runs is left out, because it would always give 0 or 1.
     """
     rows: list[list[Cell]] = []
-    for measure, values in measures.items():
-        for first, second in itertools.combinations([n for n in labels if n in values], 2):
-            if len(values[first]) + len(values[second]) > 2:
-                found = uncertainty.probability_of_improvement(values[first], values[second])
-                rows.append([measure, first, second, found["value"], found["low"], found["high"]])
+    whole = [each for each in pooled if not each.arm.runs[0].standing]
+    for pair in itertools.combinations(whole, 2):
+        first, second = ([member.value for member in each.members] for each in pair)
+        # How a method trains is what is being compared.
+        names = {_name_of(replace(p, conditions=p.conditions.without("aids"))) for p in pair}
+        if len(names) == 1 and len(first) + len(second) > 2:
+            found = uncertainty.probability_of_improvement(first, second)
+            labels = [each.arm.label for each in pair]
+            rows.append([*names, *labels, found["value"], found["low"], found["high"]])
     return rows
 
 
-def _row(run: Run) -> list[Cell]:
-    summary = run.summary
+def _every_measurement(measured: Measurements) -> tuple[list[str], list[list[Cell]]]:
+    records = [{"run": m.run.label, "setting": m.arm.label, **m.as_row()} for m in measured.rows]
+    return list(records[0]) if records else ["run"], [list(each.values()) for each in records]
+
+
+def _row(arm: Arm, run: Run) -> list[Cell]:
+    summary, statistics = run.summary, run.statistics
     return [
         run.label,
+        arm.label,
         str(summary.get("seed", "")),
         summary.get("status", "unknown"),
         run.lines[-1]["env_steps"] if run.lines else 0,
         format_duration(run.timers.get("", 0)),
-        *(
-            value_of(run.statistics, m)
-            for m in ["return_per_capita", *(SOCIAL + s for s in SOCIAL_MEASURES)]
-        ),
+        *map(statistics.get, [RETURN, "return_standard_error", "return_episodes"]),
+        run.lesson,
+        *(value_of(statistics, SOCIAL + name) for name in SOCIAL_MEASURES),
         (summary.get("stop_reason") or "").partition("\n")[0],
     ]
-
-
-def _cell(value: Any) -> Cell:
-    """Return a setting as text, so that it keeps all its digits."""
-    return "unset" if value is None else _text(value)
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
-from harness.reporting import drawing
+from harness.metrics.uncertainty import Statistic
+from harness.reporting import conditions, drawing
+from harness.reporting.arms import Arm
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.measures import EVALUATION, learning_metrics, read_metric, title_of
-from harness.reporting.reading import POINTS, Arm, Run
+from harness.reporting.reading import POINTS, Run
 from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
 _WIDE = (9.6, 3.6)
@@ -28,50 +30,51 @@ Reader = Callable[[Mapping[str, Any]], float | None]
 Series = Mapping[str, tuple[Sequence[Run], Reader]]
 
 
-def chosen(arms: Sequence[Arm], metrics: Sequence[str]) -> Section:
+def chosen(arms: Sequence[Arm], metrics: Sequence[str], statistic: Statistic) -> Section:
     """Return the section with a wide plot of each of these metrics."""
-    section = Section("Learning curves", [_method(arms)])
+    section = Section("Learning curves", [_method(arms, statistic)])
     for name in metrics:
-        series = _by_arm(arms, functools.partial(read_metric, name))
-        section.plots.append(_plot(name, title_of(name), series, _WIDE))
+        section.plots.append(_plot(name, title_of(name), _series(arms, name), statistic, _WIDE))
     return section
 
 
-def returns(arms: Sequence[Arm]) -> Section:
+def returns(arms: Sequence[Arm], statistic: Statistic) -> Section:
     """Return the section on returns in training, periodic evaluations and Elo ratings."""
     section = Section("Learning curves")
     main = _by_arm(arms, _metric("return_per_capita"))
     if not _has_points(main):
         section.notes.append("No episode has ended yet, so there is no return.")
         return section
-    section.notes.append(_method(arms))
-    section.plots.append(_plot("return", "Return per capita", main, _WIDE))
+    section.notes.append(_method(arms, statistic))
+    section.plots.append(_plot("return", "Return per capita", main, statistic, _WIDE))
     policies = _names(arms, lambda line: line.get("policies", {}))
+    readers = {name: _metric("return_per_capita", name) for name in policies}
     if len(policies) > 1 and len(arms) == 1:
-        by_policy = {name: (arms[0].runs, _metric("return_per_capita", name)) for name in policies}
-        section.plots.append(_plot("return-by-policy", "Return by policy", by_policy, _WIDE))
+        by_policy = {name: (arms[0].runs, read) for name, read in readers.items()}
+        plot = _plot("return-by-policy", "Return by policy", by_policy, statistic, _WIDE)
+        section.plots.append(plot)
     elif len(policies) > 1:
-        readers = {f"Return of {name}": _metric("return_per_capita", name) for name in policies}
-        _add_plots(section, "return", arms, readers)
-    readers = {
-        f"Evaluation: {name}": functools.partial(read_metric, EVALUATION + name)
-        for name in _names(arms, lambda line: line.get("evaluation", {}))
-    }
+        series = {f"Return of {name}": _by_arm(arms, read) for name, read in readers.items()}
+        _add_plots(section, "return", series, statistic)
+    played = _names(arms, lambda line: line.get("evaluation", {}))
+    series = {f"Evaluation: {name}": _series(arms, EVALUATION + name) for name in played}
+    _add_plots(section, "evaluation", series, statistic)
     rated = _names(arms, lambda line: line.get("self_play", {}).get("elo", {}))
-    _add_plots(section, "evaluation", arms, readers)
-    _add_plots(section, "elo", arms, {f"Elo of {name}": _metric(ELO, name) for name in rated})
+    series = {f"Elo of {name}": _by_arm(arms, _metric(ELO, name)) for name in rated}
+    _add_plots(section, "elo", series, statistic)
     return section
 
 
-def behaviour(arms: Sequence[Arm]) -> Section:
+def behaviour(arms: Sequence[Arm], statistic: Statistic) -> Section:
     """Return the section with a curve for each kind of event."""
     section = Section("Behaviour", ["Events per player and episode."])
     events = _names(arms, lambda line: line.get("behaviour", {}))
-    _add_plots(section, "behaviour", arms, {name: _metric(BEHAVIOUR + name) for name in events})
+    series = {name: _series(arms, BEHAVIOUR + name) for name in events}
+    _add_plots(section, "behaviour", series, statistic)
     return section
 
 
-def social(arms: Sequence[Arm]) -> Section:
+def social(arms: Sequence[Arm], statistic: Statistic) -> Section:
     """Return the section with a curve for each social measure."""
     note = (
         "Efficiency is everyone's reward per env step. Equality is one minus the Gini coefficient "
@@ -79,19 +82,17 @@ def social(arms: Sequence[Arm]) -> Section:
         "the share of the time that players are not zapped out of play."
     )
     section = Section("Social measures", [note])
-    readers = {name.capitalize(): _metric(SOCIAL + name) for name in SOCIAL_MEASURES}
-    _add_plots(section, "social", arms, readers)
+    series = {name.capitalize(): _series(arms, SOCIAL + name) for name in SOCIAL_MEASURES}
+    _add_plots(section, "social", series, statistic)
     return section
 
 
-def learning(arms: Sequence[Arm]) -> Section:
+def learning(arms: Sequence[Arm], statistic: Statistic) -> Section:
     """Return the section on losses and speed."""
     section = Section("Learning", ["Losses are means over the policies that learned."])
     names = [name for name in learning_metrics(arms) if name not in _SELDOM_WANTED]
-    readers: dict[str, Reader] = {
-        name: functools.partial(read_metric, name) for name in [*names, "env_steps_per_second"]
-    }
-    _add_plots(section, "learning", arms, readers)
+    series = {name: _series(arms, name) for name in [*names, "env_steps_per_second"]}
+    _add_plots(section, "learning", series, statistic)
     return section
 
 
@@ -112,7 +113,7 @@ def as_table(arms: Sequence[Arm], metrics: Sequence[str] = ()) -> Table:
     return Table("curves", ["setting", "run", "env_steps", *columns], rows, is_shown=False)
 
 
-def _method(arms: Sequence[Arm]) -> str:
+def _method(arms: Sequence[Arm], statistic: Statistic) -> str:
     """Return the sentences that say what the curves' points and lines are."""
     note = (
         f"Each point is a mean over the last {RECENT_EPISODES} episodes, or as many as had ended."
@@ -120,51 +121,68 @@ def _method(arms: Sequence[Arm]) -> str:
     if width := arms[0].runs[0].smoothing:
         note += f" The curves are then averaged over {width:,} env steps around each point."
     if any(len(arm.runs) > 1 for arm in arms):
+        name, method = uncertainty.NAMES[statistic]
         note += (
-            " Thin lines are seeds. A thick one is their interquartile mean, in its 95% interval."
+            f" Thin lines are seeds. A thick one is their {name}, in its 95% interval ({method})."
         )
     return note
 
 
 def _add_plots(
-    section: Section, stem: str, arms: Sequence[Arm], readers: Mapping[str, Reader]
+    section: Section, stem: str, series: Mapping[str, Series], statistic: Statistic
 ) -> None:
-    """Add a small plot for each reader that has points, as far as there is room."""
-    series = {title: _by_arm(arms, read) for title, read in readers.items()}
+    """Add a small plot for each title's series that has points, as far as there is room."""
     titles = [title for title in series if _has_points(series[title])]
-    section.plots += [_plot(f"{stem}-{t}", t, series[t]) for t in titles[:_MAX_PLOTS]]
+    section.plots += [_plot(f"{stem}-{t}", t, series[t], statistic) for t in titles[:_MAX_PLOTS]]
     if left_out := titles[_MAX_PLOTS:]:
         section.notes.append(f"Not drawn, for lack of room: {', '.join(left_out)}.")
 
 
-def _plot(name: str, title: str, series: Series, size: tuple[float, float] = Plot.size) -> Plot:
+def _plot(
+    name: str,
+    title: str,
+    series: Series,
+    statistic: Statistic,
+    size: tuple[float, float] = Plot.size,
+) -> Plot:
     """Return a plot of the series. Only a wide plot shows each seed."""
-    return Plot(name, title, functools.partial(_draw, series, size == _WIDE), size)
+    is_pooled = any(len(runs) > 1 for runs, _ in series.values())
+    notes = [uncertainty.describe_method(statistic)] if is_pooled else []
+    # A plot of one series has no legend, but its label may say what is unusual about it.
+    notes += [label for label in series if len(series) == 1 and label.endswith(")")]
+    draw = functools.partial(_draw, series, statistic, size == _WIDE)
+    return Plot(name, title, draw, size, ". ".join(notes))
 
 
-def _draw(series: Series, is_wide: bool, axes: Axes) -> None:
+def _draw(series: Series, statistic: Statistic, is_wide: bool, axes: Axes) -> None:
     handles = {}
     phase_starts: set[int] = set()
+    drawn: list[np.ndarray] = []
     for index, (name, (runs, read)) in enumerate(series.items()):
         style: dict[str, Any] = {"color": drawing.colour(index)}
         dashes = ("-", "--", ":")[index // drawing.COLOUR_COUNT % 3]
         if not (curves := [curve for run in runs if len(curve := _curve(run, read))]):
             continue
         phase_starts |= set(runs[0].phase_starts)
+        drawn += curves
         x, y = curves[0].T
         if len(curves) > 1:
             x, values = _on_one_grid(curves)
-            y = uncertainty.interquartile_mean(values)
-            if len(x):
-                axes.fill_between(x, *uncertainty.interval(values), alpha=0.18, lw=0, **style)
+            y, ends = uncertainty.summarise(values, statistic) if len(x) else (x, None)
+            if ends:
+                axes.fill_between(x, *ends, alpha=0.18, lw=0, **style)
             if (is_wide and len(curves) * len(series) <= _MAX_SEEDS_DRAWN) or not len(x):
-                lines = [(x, each) for each in values.T] if len(x) else [c.T for c in curves]
-                for line in lines:
-                    axes.plot(*line, alpha=0.55, lw=0.6, **style)
+                for curve in curves:
+                    axes.plot(*curve.T, alpha=0.55, lw=0.6, **style)
         marker = "o" if len(x) < 12 else None
         (handles[name],) = axes.plot(x, y, lw=1.7, ls=dashes, marker=marker, ms=3, **style)
     for start in sorted(phase_starts)[:20]:
         axes.axvline(start, color="#999999", lw=0.8, ls=":")
+    seen = np.concatenate(drawn)[:, 1] if drawn else np.zeros(1)
+    if not np.isclose(seen.min(), seen.max()):
+        # The interval of two or three seeds can be many times as high as their curves.
+        (low, high), room = axes.get_ylim(), np.ptp(seen) / 4
+        axes.set_ylim(max(low, seen.min() - room), min(high, seen.max() + room))
     axes.set_xlabel("env steps")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(4 if drawing.is_narrow(axes) else 8))
@@ -196,6 +214,21 @@ def _curve(run: Run, read: Reader) -> np.ndarray:
         is_near = np.abs(x - x[:, None]) <= run.smoothing / 2
         curve[:, 1] = is_near @ y / is_near.sum(1)
     return curve
+
+
+def _series(arms: Sequence[Arm], metric: str) -> Series:
+    """Return a metric's series. Seeds that were not evaluated alike in training get one each."""
+    read = functools.partial(read_metric, metric)
+    if not metric.startswith(EVALUATION):
+        return _by_arm(arms, read)
+    series: dict[str, tuple[list[Run], Reader]] = {}
+    for arm in arms:
+        for run in (run for run in arm.runs if len(_curve(run, read))):
+            how = conditions.of_periodic(run, metric.removeprefix(EVALUATION))
+            unusual = ", ".join(phrase for phrase in how.phrases if phrase != "sampled")
+            label = f"{arm.label} ({unusual})" if unusual else arm.label
+            series.setdefault(label, ([], read))[0].append(run)
+    return series
 
 
 def _by_arm(arms: Sequence[Arm], read: Reader) -> Series:

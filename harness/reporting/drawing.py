@@ -1,6 +1,7 @@
 """The look of every figure, and its rendering as SVG or PDF."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.figure import Figure
 
-from harness.reporting.blocks import Plot
-from harness.text import printable
+from harness.reporting.blocks import Plot, shown
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
@@ -45,21 +45,27 @@ def colour(index: int) -> str:
 
 def label(text: str, max_length: int = 36) -> str:
     """Return printable text of at most `max_length` characters. Longer text keeps its end."""
-    text = printable(text)
+    text = shown(text)
     return text if len(text) <= max_length else f"…{text[1 - max_length :]}"
+
+
+def wrapped(text: str, width: int = 36) -> str:
+    """Return printable text in lines of at most `width` characters, so that none of it is lost."""
+    return textwrap.fill(label(text, 8 * width), width, break_on_hyphens=False)
 
 
 def legend(axes: Axes, handles: Mapping[str, Artist | Container], inside: bool = False) -> None:
     """Add a legend for the handles, which are keyed by name, beside the plot or inside it."""
     # Without the space, Matplotlib would leave out a name that begins with an underscore.
-    texts = [f" {label(name)}" for name in handles]
+    texts = [" " + wrapped(name, 44).replace("\n", "\n ") for name in handles]
     place: dict[str, Any]
     owner: Any = axes
     if inside:
         place = {"loc": "best", "fontsize": 7}
     elif is_narrow(axes):  # There is no room beside it.
         owner = axes.figure
-        fitting = max(1, _NARROW_CHARACTERS // (6 + max(map(len, texts), default=0)))
+        lines = "\n".join(texts).splitlines()
+        fitting = max(1, _NARROW_CHARACTERS // (6 + max(map(len, lines), default=0)))
         place = {"loc": "outside lower center", "fontsize": 7, "ncols": fitting}
         place |= {"columnspacing": 1.0, "handlelength": 1.4}
     else:
@@ -88,7 +94,18 @@ def render(plot: Plot, kind: str, size: tuple[float, float] | None = None) -> by
             axes.set_title(label(plot.title, 90 if plot.is_wide and not size else 38))
         else:
             (axes.set_ylabel if axes.get_xlabel() else axes.set_xlabel)(label(plot.title, 38))
+        if plot.note:
+            _add_note(axes, plot.note)
         canvas.savefig(
             file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
         )
     return file.getvalue()
+
+
+def _add_note(axes: Axes, note: str) -> None:
+    """Write small print below the plot, flush with its right edge."""
+    inches = axes.figure.bbox.width / axes.figure.dpi
+    text = textwrap.fill(shown(note), int(inches * (17 if is_narrow(axes) else 13)))
+    below: Any = ("axes fraction", axes.xaxis.label)
+    place: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points"}
+    axes.annotate(text, (1, 0), xycoords=below, ha="right", va="top", size=6, c="#555555", **place)

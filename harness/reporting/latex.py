@@ -1,20 +1,31 @@
-"""The tables for a paper: means over seeds with their intervals, rounded, as LaTeX."""
+"""The tables for a paper: statistics over seeds with their intervals, rounded, as LaTeX.
 
+Whatever sets a number apart is a letter beside it, and is spelled out below the table.
+"""
+
+import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+import string
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from harness.metrics import uncertainty
-from harness.metrics.scores import FOCAL
-from harness.reporting import scenarios
-from harness.reporting.measures import read_metric, title_of
-from harness.reporting.reading import Arm, Run
-from harness.spec.blocks.criteria import SOCIAL, SOCIAL_MEASURES
+from harness.metrics.uncertainty import MeanEstimate, Statistic
+from harness.reporting.arms import Arm
+from harness.reporting.blocks import shown
+from harness.reporting.measurements import (
+    RETURN,
+    SUBSTRATE,
+    TRAINING,
+    Measurements,
+    Pooled,
+)
+from harness.reporting.measures import title_of
+from harness.spec.blocks.criteria import SOCIAL
 from harness.spec.blocks.reporting import OWN
-from harness.text import printable
-
-# By the column's header, then by the setting: the values of its runs.
-Columns = Mapping[str, Mapping[str, Sequence[float]]]
 
 _ESCAPES = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -26,114 +37,150 @@ _ESCAPES = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
-_HEADER = (
-    "% {what}\n"
-    "% Each cell is the mean over seeds, with half the width of its 95% interval (Student's t).\n"
-    "% It needs \\usepackage{{booktabs}}.\n"
-)
+# The notes below a table are broken into lines about as long as its rows, but no shorter than this.
+_LEAST_NOTE_WIDTH = 72
+_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
-def tables(arms: Sequence[Arm], metrics: Sequence[str]) -> Iterator[tuple[str, str]]:
+@dataclass
+class _Line:
+    """A row of a table, or a column of the table of scenarios: one arm, measured in one way."""
+
+    arm: Arm
+    cells: dict[str, Pooled] = field(default_factory=dict)
+
+    def phrases(self, header: str) -> list[str]:
+        """Return all that must be said about one of its cells."""
+        pooled = self.cells[header]
+        count, total = len(pooled.members), len(self.arm.runs)
+        fewer = [f"{count} of the setting's {total} seeds"] if count < total else []
+        return [*self.arm.notes, *pooled.conditions.phrases, *fewer]
+
+
+def tables(
+    arms: Sequence[Arm], measured: Measurements, metrics: Sequence[str], statistic: Statistic
+) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each table that has any number in it."""
-    shown = metrics or ["return_per_capita", *(SOCIAL + name for name in SOCIAL_MEASURES)]
-    training = {
-        title_of(name): {arm.label: _known(_final(run, name) for run in arm.runs) for arm in arms}
-        for name in shown
-    }
-    found: dict[str, tuple[Columns, str]] = {}
-    found["training"] = (training, "At the end of training, over the last episodes.")
-    results = {arm.label: _comparable_results(arm) for arm in arms}
-    conditions = {each.conditions for own in results.values() for each in own}
-    how = f"Evaluated with {printable('; '.join(sorted(conditions)))}."
-    social = [name for name in SOCIAL_MEASURES if SOCIAL + name in shown]
-    found["evaluation"] = _own_game(results, social), how
-    found["scenarios"] = _scenarios(results), how
-    for name, (columns, what) in found.items():
-        if filled := {header: own for header, own in columns.items() if any(own.values())}:
-            table = _transposed(filled) if name == "scenarios" else _upright(filled)
-            yield f"{name}.tex", _HEADER.format(what=what) + _tabular(table)
+    pooled = measured.pooled(statistic)
+    final = [p for p in pooled if p.scenario == TRAINING]
+    training = [(title_of(name), p) for name in metrics for p in final if p.metric == name]
+    own = [p for p in pooled if p.scenario == OWN]
+    evaluation = [("Return", p) for p in own if p.metric == RETURN]
+    for name in (name for name in metrics if name.startswith(SOCIAL)):
+        evaluation += [(title_of(name), p) for p in own if p.metric == name]
+    evaluation += [("Scenario score", p) for p in pooled if p.scenario == SUBSTRATE]
+    others = [p for p in pooled if p.metric == RETURN and p.scenario not in (TRAINING, OWN)]
+    others.sort(key=lambda each: (len(each.scenario), each.scenario))
+    method = uncertainty.describe_method(statistic)
+    is_left_out = not all(each.is_newest for each in measured.rows)
+    left_out = ["Evaluations of earlier weights are left out"] if is_left_out else []
+    for name, cells, notes in [
+        ("training", training, ["At the end of training"]),
+        ("evaluation", evaluation, left_out),
+        ("scenarios", [(each.scenario, each) for each in others], left_out),
+    ]:
+        if cells:
+            present = {each.arm for _, each in cells}
+            absent = [arm.label for arm in arms if arm not in present]
+            without = [f"Not measured: {', '.join(absent)}"] if absent else []
+            rows, marks = _rows(_lines(arms, cells), list(dict.fromkeys(h for h, _ in cells)))
+            if name == "scenarios":
+                rows = [list(row) for row in zip(*rows, strict=True)]
+                rows[0][0] = "Focal return"
+            general = [("", note) for note in [method, *notes, *without]]
+            yield f"{name}.tex", _tabular(rows, [*general, *marks])
 
 
 def escaped(text: str) -> str:
     """Return LaTeX that prints this text as it is."""
-    return "".join(_ESCAPES.get(char, char) for char in printable(text))
+    return "".join(_ESCAPES.get(char, char) for char in shown(text))
 
 
-def rounded(by_setting: Mapping[str, Sequence[float]]) -> dict[str, str]:
-    """Return each setting's cell. All have the decimals that give a usual interval two digits."""
-    found = {name: uncertainty.mean_and_margin(own) for name, own in by_setting.items() if own}
-    margins = [margin for _, margin in found.values() if margin]
-    largest = max((abs(mean) for mean, _ in found.values()), default=0)
+def rounded(estimates: Sequence[MeanEstimate]) -> list[str]:
+    """Return a column's cells. All have the decimals that give a usual interval two digits."""
+    margins = [m for e in estimates if e["low"] is not None and (m := (e["high"] - e["low"]) / 2)]
+    largest = max((abs(each["value"]) for each in estimates), default=0)
     scale = statistics.median(margins) if margins else largest / 10
     # Five significant digits are enough, however closely the seeds agree.
     scale = max(scale, largest / 1000)
-    decimals = max(0, 1 - math.floor(math.log10(scale))) if scale else 0
-    cells = dict.fromkeys(by_setting, "--")
-    for name, (mean, margin) in found.items():
-        spread = "" if margin is None else f" \\pm {margin:.{decimals}f}"
-        cells[name] = f"${mean:z.{decimals}f}{spread}$"
-    return cells
+    form = f"z.{max(0, 1 - math.floor(math.log10(scale))) if scale else 0}f"
+
+    def cell(found: MeanEstimate) -> str:
+        value, low, high = found["value"], found["low"], found["high"]
+        if low is None:
+            return f"${value:{form}}$"
+        if found["statistic"] == uncertainty.MEAN:
+            return f"${value:{form}} \\pm {(high - low) / 2:{form}}$"
+        return f"${value:{form}}\\ [{low:{form}}, {high:{form}}]$"
+
+    return list(map(cell, estimates))
 
 
-def _final(run: Run, name: str) -> float | None:
-    """Return a metric's last value. A summary lacks those of the learner."""
-    values = (read_metric(name, line) for line in [run.statistics, *reversed(run.lines)])
-    return next((value for value in values if value is not None), None)
+def _lines(arms: Sequence[Arm], cells: Iterable[tuple[str, Pooled]]) -> list[_Line]:
+    """Arrange cells in lines. A line has one arm's weights, played in one way."""
+    lines: dict[tuple[int, str, str], list[_Line]] = {}
+    for header, pooled in cells:
+        how = pooled.conditions
+        own = lines.setdefault((arms.index(pooled.arm), how.weights, how.actions), [])
+        if (line := next((each for each in own if header not in each.cells), None)) is None:
+            own.append(line := _Line(pooled.arm))
+        line.cells[header] = pooled
+    return [line for key in sorted(lines, key=lambda key: key[0]) for line in lines[key]]
 
 
-def _comparable_results(arm: Arm) -> list[scenarios.Results]:
-    """Return the results of the arm's evaluated runs, or none if they were not evaluated alike."""
-    results = [each for run in arm.runs if (each := scenarios.latest_results(run)).entries]
-    return results if len({each.conditions for each in results}) == 1 else []
+def _rows(
+    lines: Sequence[_Line], headers: Sequence[str]
+) -> tuple[list[list[str]], list[tuple[str, str]]]:
+    """Return the rows of a table with a row for each line, and its notes as (letter, text).
 
+    A phrase is marked once, at the widest place that it holds for: the table, a column, a row or
+    a cell.
+    """
+    said = {(i, h): line.phrases(h) for i, line in enumerate(lines) for h in line.cells}
+    letters: dict[str, str] = {}
+    unused = itertools.chain(string.ascii_lowercase, map("n{}".format, itertools.count(1)))
 
-def _own_game(results: Mapping[str, Sequence[scenarios.Results]], social: Sequence[str]) -> Columns:
-    entries = {name: [r.entries.get(OWN, {}) for r in own] for name, own in results.items()}
-    columns = {"Return": {n: _known(e.get(FOCAL) for e in own) for n, own in entries.items()}}
-    for measure in social:
-        columns[title_of(measure)] = {
-            name: _known(each.get("social", {}).get(measure) for each in own)
-            for name, own in entries.items()
-        }
-    columns["Scenario score"] = {n: _known(r.score for r in own) for n, own in results.items()}
-    return columns
+    def take(places: Sequence[tuple[int, str]]) -> list[str]:
+        """Remove the phrases that all these cells have, and return them."""
+        shared = [p for p in said[places[0]] if all(p in said[each] for each in places)]
+        for each in places:
+            said[each] = [phrase for phrase in said[each] if phrase not in shared]
+        return shared
 
+    def mark(places: Sequence[tuple[int, str]]) -> str:
+        for phrase in (phrases := take(places)):
+            letters[phrase] = letters.get(phrase) or next(unused)
+        return f"\\textsuperscript{{{','.join(letters[p] for p in phrases)}}}" if phrases else ""
 
-def _scenarios(results: Mapping[str, Sequence[scenarios.Results]]) -> Columns:
-    names = {name for own in results.values() for each in own for name in each.entries} - {OWN}
-    return {
-        scenario: {
-            name: _known(each.entries.get(scenario, {}).get(FOCAL) for each in own)
-            for name, own in results.items()
-        }
-        for scenario in sorted(names, key=lambda name: (len(name), name))
-    }
-
-
-def _known(values: Iterator[object]) -> list[float]:
-    return [float(value) for value in values if isinstance(value, int | float)]
-
-
-def _upright(columns: Columns) -> list[list[str]]:
-    """Return rows of cells, with a row for each setting."""
-    cells = {header: rounded(own) for header, own in columns.items()}
-    rows = [["Setting", "Seeds", *map(escaped, columns)]]
-    for name in next(iter(columns.values())):
-        counts = sorted({len(own[name]) for own in columns.values()} - {0}) or [0]
+    everywhere = take(list(said))
+    rows = [["Setting", "Seeds"]]
+    for index, line in enumerate(lines):
+        counts = sorted({len(each.members) for each in line.cells.values()})
         seeds = "--".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
-        rows.append([escaped(name), seeds, *(own[name] for own in cells.values())])
-    return rows
+        rows.append([escaped(line.arm.label) + mark([(index, h) for h in line.cells]), seeds])
+    for header in headers:
+        filled = [index for index, line in enumerate(lines) if header in line.cells]
+        rows[0].append(escaped(header) + mark([(index, header) for index in filled]))
+        texts = rounded([lines[index].cells[header].estimate for index in filled])
+        cells = {i: text + mark([(i, header)]) for i, text in zip(filled, texts, strict=True)}
+        for index, row in enumerate(rows[1:]):
+            row.append(cells.get(index, "--"))
+    notes = [("", f"Throughout: {'; '.join(everywhere)}")] if everywhere else []
+    return rows, notes + [(letter, phrase) for phrase, letter in letters.items()]
 
 
-def _transposed(columns: Columns) -> list[list[str]]:
-    """Return rows of cells, with a column for each setting."""
-    rows = [list(row) for row in zip(*_upright(columns), strict=True)]
-    rows[0][0] = "Focal return"
-    return rows
-
-
-def _tabular(rows: Sequence[Sequence[str]]) -> str:
+def _tabular(rows: Sequence[Sequence[str]], notes: Sequence[tuple[str, str]]) -> str:
+    """Return a table with its notes inside it, so that they go wherever it goes."""
     header, *body = (f"  {' & '.join(row)} \\\\" for row in rows)
-    layout = "l" + "r" * (len(rows[0]) - 1)
-    lines = [f"\\begin{{tabular}}{{{layout}}}", "  \\toprule", header, "  \\midrule", *body]
-    return "\n".join([*lines, "  \\bottomrule", "\\end{tabular}", ""])
+    count = len(rows[0])
+    width = max(_LEAST_NOTE_WIDTH, 14 * count)
+    below = []
+    for letter, text in notes:
+        for number, part in enumerate(textwrap.wrap(f"{shown(text)}.", width, **_WHOLE_WORDS)):
+            lead = "\\quad " if number else f"\\textsuperscript{{{letter}}}" if letter else ""
+            below.append(
+                f"  \\multicolumn{{{count}}}{{l}}{{\\footnotesize {lead}{escaped(part)}}} \\\\"
+            )
+    top = ["% It needs \\usepackage{booktabs}.", f"\\begin{{tabular}}{{l{'r' * (count - 1)}}}"]
+    lines = [*top, "  \\toprule", header, "  \\midrule", *body, "  \\bottomrule", *below]
+    return "\n".join([*lines, "\\end{tabular}", ""])

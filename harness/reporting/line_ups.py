@@ -3,6 +3,7 @@
 import functools
 import statistics
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from matplotlib.ticker import MaxNLocator
 
 from harness.metrics import scores
 from harness.metrics.scores import FOCAL, ScenarioScores
-from harness.reporting import drawing
+from harness.reporting import conditions, drawing
 from harness.reporting.blocks import Cell, Plot, Section, Table
+from harness.reporting.conditions import Conditions
 from harness.reporting.reading import Run
 from harness.spec.blocks.reporting import OWN
-from harness.store.evaluations import StoredEvaluation
-from harness.text import figure
+from harness.store.evaluations import Side, StoredEvaluation
+from harness.text import figure, short_names
 
 _BACKGROUND = "background_per_capita_return"
 # The columns of the table of line-ups.
@@ -31,64 +33,110 @@ _COLUMNS = {
 }
 
 
-def cross_play(stored: Sequence[StoredEvaluation]) -> Section:
-    """Return the section on the newest cross-play matrix among these evaluations."""
+def cross_play(stored: Sequence[StoredEvaluation], runs: Sequence[Run]) -> Section:
+    """Return the section with a matrix for each set of weights and each way of playing them."""
     section = Section("Cross-play")
-    if not (matrices := [each.data for each in stored if each.data.get("cross_play")]):
-        return section
-    newest = max(matrices, key=lambda data: data["made"])
-    cells = newest["cross_play"]
-    names = newest["runs"]
-    section.notes.append(
-        "The return per capita of the row's policies, when the column's fill the other half of "
-        "the slots or the other team. On the diagonal, a run plays with itself."
-    )
-    side = min(9.6, 3.2 + 0.7 * len(names))
-    draw = functools.partial(_draw_matrix, names, cells)
-    section.plots.append(Plot("cross-play", "Cross-play", draw, (max(side, 4.6), side * 0.72)))
+    fullest: dict[Any, StoredEvaluation] = {}
+    matrices = [each for each in stored if each.data.get("cross_play")]
+    for each in sorted(matrices, key=lambda e: (*_size(e.data["cross_play"]), e.data["made"])):
+        who = frozenset(_identity(side, each) for side in each.sides)
+        fullest[who, conditions.of_cross_play(each, runs).without("cut")] = each
     keys = ["run", "partner", "episodes", FOCAL, "standard_error", "win_rate"]
-    rows = [[cell.get(key) for key in keys] for cell in cells]
-    header = ["run", "partner", "episodes", "return per capita", "standard error", "win rate"]
-    section.tables.append(Table("cross-play", header, rows))
+    rows: list[list[Cell]] = []
+    for number, each in enumerate(sorted(fullest.values(), key=lambda e: e.data["made"])[::-1], 1):
+        names, cells = each.data["runs"], each.data["cross_play"]
+        how = str(conditions.of_cross_play(each, runs))
+        title = "Cross-play" if number == 1 else f"Cross-play {number}"
+        side = min(9.6, 3.2 + 0.7 * len(names))
+        draw = functools.partial(_draw_matrix, names, cells)
+        size = (max(side, 4.6), side * 0.72 + 0.3)
+        section.plots.append(Plot(title, title, draw, size, f"Played with {how}"))
+        matrix = number if len(fullest) > 1 else None
+        rows += [[*map(cell.get, keys), how, matrix] for cell in cells]
+    if rows:
+        section.notes.append(
+            "The return per capita of the row's policies, when the column's fill the other half of "
+            "the slots or the other team. On the diagonal, a run plays with itself."
+        )
+        header = ["run", "partner", "episodes", "return per capita", "standard error", "win rate"]
+        section.tables.append(Table("cross-play", [*header, "conditions", "matrix"], rows))
     return section
 
 
-def line_ups(runs: Sequence[Run]) -> Section:
-    """Return the section with a Schelling diagram for each run and each partner that it played."""
+def line_ups(runs: Sequence[Run], drawn: Sequence[Run]) -> Section:
+    """Return the section with a Schelling diagram for each run, partner and way of playing."""
     section = Section("Line-ups")
     rows: list[list[Cell]] = []
+    names = partner_names([each for run in runs for each in run.evaluations])
     for run in runs:
-        for (partner, game), entries in _latest_line_ups(run).items():
+        for (partner, game, how), entries in _diagrams(run, names).items():
             title = f"{run.label} and {partner}{game.removeprefix(OWN)}"
             draw = functools.partial(_draw_schelling, run.label, partner, entries)
-            section.plots.append(Plot(f"schelling-{title}", title, draw))
-            rows += [[run.label, partner, game, *map(e.get, _COLUMNS.values())] for e in entries]
+            note = f"{title}. Played with {how}"
+            if run in drawn:
+                section.plots.append(Plot(f"schelling-{title}", title, draw, (3.4, 2.7), note))
+            rows += [
+                [run.label, partner, game, *map(each.get, _COLUMNS.values()), str(how)]
+                for each in entries
+            ]
     if rows:
         section.notes.append(
             "A Schelling diagram shows what one player earns as the run's policy and as the "
             "partner, against how many of the other players are the run's. The bars are two "
             "standard errors each way."
         )
-        header = ["run", "partner", "game", *_COLUMNS]
+        header = ["run", "partner", "game", *_COLUMNS, "conditions"]
         section.tables.append(Table("line-ups", header, rows, "Returns are per capita"))
     return section
 
 
-def _latest_line_ups(run: Run) -> dict[tuple[str, str], list[ScenarioScores]]:
-    """Return the entries by (partner, game), from the evaluations that played as the latest did."""
-    groups: dict[tuple[str, str], list[StoredEvaluation]] = {}
-    for each in (each for each in run.evaluations if each.data.get("line_ups")):
-        game = scores.row_name(OWN, each.data["settings"])
-        groups.setdefault((each.data["runs"][1], game), []).append(each)
-    latest = {}
-    for key, stored in groups.items():
-        same = [each for each in stored if each.has_players_of(stored[-1])]
-        found = sorted(
-            (e for each in same for e in each.data["line_ups"]), key=lambda e: e["episodes"]
-        )
-        by_count = {entry["players"]: entry for entry in found}
-        latest[key] = [by_count[count] for count in sorted(by_count)]
-    return latest
+def partner_names(stored: Sequence[StoredEvaluation]) -> dict[Path, str]:
+    """Return the partner's name for each line-up's folder. No two partners have the same."""
+    played = {each.folder: each for each in stored if each.data.get("line_ups")}
+    identities = {folder: _identity(each.sides[1], each) for folder, each in played.items()}
+    sides = {identities[folder]: each.sides[1] for folder, each in played.items()}
+    names = {}
+    for label in {side["label"] for side in sides.values()}:
+        namesakes = {who: side for who, side in sides.items() if side["label"] == label}
+        places = [Path(side["place"] or label) for side in namesakes.values()]
+        found = short_names(places) if len(set(places)) > 1 else [label] * len(places)
+        found = [
+            name + (f" at {max(steps.values()):,}" if steps and found.count(name) > 1 else "")
+            for name, steps in zip(found, (s["env_steps"] for s in namesakes.values()), strict=True)
+        ]
+        for index, (who, name) in enumerate(zip(namesakes, found, strict=True)):
+            earlier = found[:index].count(name)
+            names[who] = f"{name} ({earlier + 1})" if earlier else name
+    return {folder: names[who] for folder, who in identities.items()}
+
+
+def _identity(side: Side, stored: StoredEvaluation) -> str:
+    """Return what tells a player from all others. Weights that are not known equal no others."""
+    if side["weights"] is None:
+        return f"{side['label']} {side['checksum']}"
+    return side["checksum"] or f"{side['label']} {stored.folder.name}"
+
+
+def _size(entries: Sequence[ScenarioScores]) -> tuple[int, int]:
+    """Return the number of episodes that ran to their end, and the number of all."""
+    episodes = sum(each["episodes"] for each in entries)
+    return episodes - sum(each["cut_short"] for each in entries), episodes
+
+
+def _diagrams(
+    run: Run, names: Mapping[Path, str]
+) -> dict[tuple[str, str, Conditions], list[ScenarioScores]]:
+    """Return a run's line-ups by (partner, game, conditions): the fullest for each number."""
+    found: dict[tuple[str, str, Conditions], dict[int, ScenarioScores]] = {}
+    for each in (each for each in run.evaluations if each.folder in names):
+        entries = each.data["line_ups"]
+        how = conditions.of_evaluation(run, each, max(entries, key=lambda e: e["cut_short"]))
+        game = scores.row_name(OWN, each.data["game_changes"])
+        by_count = found.setdefault((names[each.folder], game, how), {})
+        for entry in entries:
+            earlier = by_count.get(entry["players"], entry)
+            by_count[entry["players"]] = max(entry, earlier, key=lambda e: _size([e]))
+    return {key: [own[count] for count in sorted(own)] for key, own in found.items()}
 
 
 def schelling_curves(entries: Sequence[ScenarioScores]) -> list[list[tuple[int, float, float]]]:

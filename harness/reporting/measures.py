@@ -7,7 +7,7 @@ from envs.errors import suggest
 from harness.errors import InputError
 from harness.metrics.episodes import value_of
 from harness.metrics.scores import FOCAL
-from harness.reporting.reading import Arm
+from harness.reporting.arms import Arm
 from harness.spec.blocks.criteria import BEHAVIOUR, ELO, METRICS, SOCIAL
 
 CUSTOM, EVALUATION = "custom/", "evaluation/"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 # In inches: one column and both columns of the usual two-column page.
 PAPER_SIZES = {"column": (3.25, 2.4), "page": (6.75, 2.6)}
@@ -19,6 +20,11 @@ class ReportOptions:
     metrics: Sequence[str] = ()
     # The width of a moving average over the curves, in env steps.
     smoothing: int = 0
+    # Over seeds: "mean" or "iqm".
+    statistic: Literal["mean", "iqm"] = "mean"
+    # The format of the figures' files, "svg" or "pdf", and their size in inches.
+    figures: str = "svg"
+    size: tuple[float, float] | None = None
 
 
 def parse_size(text: str) -> tuple[float, float]:

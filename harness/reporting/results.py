@@ -9,17 +9,26 @@ from typing import Any
 import pandas as pd
 
 from harness.errors import InputError
+from harness.metrics import uncertainty
+from harness.metrics.uncertainty import Statistic
+from harness.reporting import conditions
+from harness.reporting.arms import read_study
+from harness.reporting.line_ups import partner_names
+from harness.reporting.measurements import Measurements, Pooled, measure
 from harness.reporting.measures import flat_items
-from harness.reporting.reading import Run, read_runs
+from harness.reporting.reading import Run
 from harness.store import run_folder
-from harness.store.evaluations import StoredEvaluation, evaluations_in
+from harness.store.evaluations import Side, StoredEvaluation, evaluations_in
 from harness.store.run_folder import RunFolder
 
 Row = dict[str, Any]
 
 _FROM_SUMMARY = ("status", "stop_reason", "env_steps", "agent_steps", "episodes", "seconds")
 _NOT_COLUMNS = ("run", "baselines", "policies")
-_FINAL = ("return_per_capita", "total_return", "shaped_return_per_capita", "length")
+_FINAL = (
+    *("return_per_capita", "return_standard_error", "return_episodes"),
+    *("total_return", "shaped_return_per_capita", "length"),
+)
 
 
 class Results:
@@ -29,8 +38,9 @@ class Results:
     of the spec that differs between the runs.
     """
 
-    def __init__(self, given: Sequence[RunFolder]) -> None:
-        _, arms = read_runs(given)
+    def __init__(self, given: Sequence[RunFolder], statistic: Statistic) -> None:
+        self._arms = arms = read_study(given).arms
+        self._statistic = statistic
         self._given = given
         self._runs = [run for arm in arms for run in arm.runs]
         settings = [{k: _cell(v) for k, v in run.settings.items()} for run in self._runs]
@@ -50,15 +60,36 @@ class Results:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """A row for each run: how it ended, and the means over its last episodes."""
+        """A row for each run: how it ended, and its final means."""
 
         def row(run: Run) -> Row:
             final = {key: run.statistics.get(key) for key in _FINAL}
             groups = {key: run.statistics.get(key, {}) for key in ("social", "behaviour")}
             facts = {key: run.summary.get(key) for key in _FROM_SUMMARY}
+            facts["conditions"] = str(conditions.of_training(run))
             return {"path": str(run.folder.path), **facts, **final, **groups}
 
         return self._table((run, row(run)) for run in self._runs)
+
+    @cached_property
+    def measurements(self) -> pd.DataFrame:
+        """A row for each number that a report takes from a run, with how it was measured."""
+        return self._table((each.run, each.as_row()) for each in self._measured.rows)
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each statistic over seeds that a report has, with its 95% interval."""
+
+        def row(pooled: Pooled) -> Row:
+            what = {"scenario": pooled.scenario, "metric": pooled.metric}
+            return {**what, "conditions": str(pooled.conditions), **pooled.estimate}
+
+        rows = ((p.arm.runs[0], row(p)) for p in self._measured.pooled(self._statistic))
+        return self._table(rows).drop(columns=["run", "seed"])
+
+    @cached_property
+    def _measured(self) -> Measurements:
+        return measure(self._arms)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -84,7 +115,7 @@ class Results:
     def evaluations(self) -> pd.DataFrame:
         """A row for each scenario, line-up or cross-play pair that `evaluate` has played."""
         return self._table(
-            (run, _conditions(stored) | {k: v for k, v in entry.items() if k not in _NOT_COLUMNS})
+            (run, self._conditions(run, stored, entry) | _without(_NOT_COLUMNS, entry))
             for run, stored, entry in self._entries()
         )
 
@@ -123,16 +154,40 @@ class Results:
         """Yield every entry that was played. One of cross-play belongs to the run it scores."""
         seen = set()
         shared = [each for folder in self._given for each in evaluations_in(folder.path)]
+        partners = partner_names([each for run in self._runs for each in run.evaluations])
         for run in self._runs:
             for stored in [*run.evaluations, *shared]:
                 if (key := (run.label, stored.folder.name)) in seen:
                     continue
                 seen.add(key)
                 cells = stored.data.get("cross_play", [])
-                entries = [e for e in cells if run.folder.path.match(f"*/{e['run']}")]
+                sides = self._sides_of(run, stored) if cells else []
+                entries = [e for e in cells if e["run"] in [side["label"] for side in sides]]
                 if stored in run.evaluations:
-                    entries += [*stored.entries, *stored.data.get("line_ups", [])]
+                    partner = {"partner": partners.get(stored.folder)}
+                    line_ups = [each | partner for each in stored.data.get("line_ups", [])]
+                    entries += [*stored.entries, *line_ups]
                 yield from ((run, stored, entry) for entry in entries if entry["episodes"])
+
+    def _sides_of(self, run: Run, stored: StoredEvaluation) -> list[Side]:
+        return [side for side in stored.sides if conditions.run_of(side, stored, self._runs) is run]
+
+    def _conditions(self, run: Run, stored: StoredEvaluation, entry: Row) -> Row:
+        data = stored.data
+        if "cross_play" in data:
+            how, side = conditions.of_cross_play(stored, self._runs), self._sides_of(run, stored)[0]
+        else:
+            how, side = conditions.of_evaluation(run, stored, entry), stored.sides[0]
+        return {
+            "evaluation": stored.folder.name,
+            "conditions": str(how),
+            "weights": data["weights"],
+            "greedy": data["greedy"],
+            "env_steps": max(side["env_steps"].values(), default=None),
+            "game_changes": ", ".join(data["game_changes"]),
+            "baseline_table": (data.get("baseline_table") or {}).get("name"),
+            "substrate_score": data.get("substrate_score"),
+        }
 
     def _table(self, rows: Iterable[tuple[Run, Mapping[str, Any]]]) -> pd.DataFrame:
         records = []
@@ -150,15 +205,20 @@ class Results:
         return ["run", "setting", "seed", *self.settings]
 
 
-def load_results(*paths: str | os.PathLike[str]) -> Results:
-    """Return the tables of these runs. A path is a run, a folder of seeds or trials, or a URL."""
+def load_results(*paths: str | os.PathLike[str], statistic: Statistic = "mean") -> Results:
+    """Return the tables of these runs. A path is a run, a folder of seeds or trials, or a URL.
+
+    `statistic` is that of the table `estimates`: "mean", or "iqm" for the interquartile mean.
+    """
+    if statistic not in list(uncertainty.NAMES):
+        raise InputError(f"`statistic` must be mean or iqm, not {statistic!r}.")
     if not paths:
         raise InputError("load_results needs a run's folder, such as results/clean_up/first.")
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise InputError("load_results takes each path as an argument. Write `*paths`.")
     runs = (run_folder.open_run(os.fspath(path)) for path in paths)
-    return Results(list({run.path: run for run in runs}.values()))
+    return Results(list({run.path: run for run in runs}.values()), statistic)
 
 
 def _cell(value: Any) -> Any:
@@ -179,16 +239,8 @@ def _agents(record: Row) -> Iterator[Row]:
         yield {"agent": agent, "guest": False, **values}
 
 
-def _conditions(stored: StoredEvaluation) -> Row:
-    data = stored.data
-    env_steps = max(data.get("env_steps", {}).values(), default=None)
-    return {
-        "evaluation": stored.folder.name,
-        "weights": data.get("weights"),
-        "greedy": data.get("greedy"),
-        "env_steps": env_steps,
-        "substrate_score": data.get("substrate_score"),
-    }
+def _without(keys: Sequence[str], entry: Row) -> Row:
+    return {key: value for key, value in entry.items() if key not in keys}
 
 
 def _with_zero_counts(table: pd.DataFrame, prefix: str) -> pd.DataFrame:

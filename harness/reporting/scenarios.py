@@ -2,143 +2,116 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib.axes import Axes
 
 from harness.metrics import scores, uncertainty
-from harness.metrics.scores import FOCAL, ScenarioScores
-from harness.reporting import drawing
+from harness.metrics.scores import FOCAL
+from harness.metrics.uncertainty import Statistic
+from harness.reporting import conditions, drawing
+from harness.reporting.arms import Arm
 from harness.reporting.blocks import Cell, Plot, Section, Table
-from harness.reporting.reading import Arm, Run
+from harness.reporting.measurements import (
+    RETURN,
+    SCORE,
+    SUBSTRATE,
+    TRAINING,
+    BaselineTable,
+    Measurement,
+    Measurements,
+    Pooled,
+)
+from harness.reporting.reading import Run
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
-from harness.store.evaluations import VIDEOS, StoredEvaluation
+from harness.store.evaluations import VIDEOS
 
 _MAX_VIDEO_BYTES = 20 * 2**20
 _MARKERS = "x+12^v<>sd"
+# One for each way in which an arm was evaluated.
+_OUR_MARKERS = "oDsP*X"
+# The columns of the table of scenarios.
+_COLUMNS = {
+    "episodes": "episodes",
+    "focal return": FOCAL,
+    "standard error": "standard_error",
+    "background return": "background_per_capita_return",
+    "its standard error": "background_standard_error",
+}
 
 
-@dataclass(frozen=True)
-class Results:
-    """One run's scores, by scenario, and the conditions under which they were measured."""
-
-    entries: dict[str, ScenarioScores] = field(default_factory=dict)
-    # The substrate's score, or why there is none.
-    score: float | str | None = None
-    # The scenarios that the score is over.
-    scored: Sequence[str] = ()
-    # The conditions, and the weights' env steps if the run has trained on since.
-    players: str = ""
-    # Only runs that agree in this can be compared.
-    conditions: str = ""
-
-
-def latest_results(run: Run) -> Results:
-    """Return a run's scores under the weights and conditions of its latest evaluation.
-
-    If a scenario was evaluated several times that way, the result with the most complete episodes
-    counts. A checkpoint's scores count only if the run has no others.
-    """
-    if not (stored := [each for each in run.evaluations if each.entries]):
-        return Results()
-    latest = ([each for each in stored if not each.is_of_checkpoint] or stored)[-1]
-    newest = latest.data
-    same = [each for each in stored if each.has_players_of(latest)]
-    found = [entry for each in same for entry in each.entries]
-    baselines = {entry["scenario"]: entry["baselines"] for entry in found if entry.get("baselines")}
-    # A short evaluation, made for its video, must not replace a full one.
-    found.sort(key=lambda entry: (entry["episodes"] - entry["cut_short"], entry["episodes"]))
-    entries = {e["scenario"]: scores.with_baseline(e, baselines.get(e["scenario"])) for e in found}
-    weights = "a checkpoint's" if latest.is_of_checkpoint else newest["weights"]
-    players = conditions = [f"{weights} weights", "greedy" if newest["greedy"] else "sampled"]
-    trained = max(newest["env_steps"].values(), default=0)
-    if trained < run.statistics.get("env_steps", 0):
-        players = [*conditions, f"at {trained:,} env steps"]
-    names = _scored_scenarios(same)
-    score = scores.substrate_score(list(entries.values()), names) if names else None
-    return Results(entries, score, names, ", ".join(players), ", ".join(conditions))
-
-
-def _scored_scenarios(stored: Sequence[StoredEvaluation]) -> list[str]:
-    """Return the scenarios of the substrate's score, by the latest evaluation that fits best.
-
-    One of the unchanged game comes first, and then one that had a table of baselines.
-    """
-
-    def rank(each: StoredEvaluation) -> tuple[bool, ...]:
-        return (
-            bool(each.data["substrate_scenarios"]),
-            not any(map(scores.changes_game, each.data["settings"])),
-            any(entry.get("baselines") for entry in each.entries),
-        )
-
-    return list(max(reversed(stored), key=rank).data["substrate_scenarios"])
-
-
-def evaluation(arms: Sequence[Arm]) -> Section:
+def evaluation(drawn: Sequence[Arm], measured: Measurements, statistic: Statistic) -> Section:
     """Return the section on each run's scores in the scenarios, beside DeepMind's baselines."""
     section = Section("Evaluation")
-    results = {run.label: latest_results(run) for arm in arms for run in arm.runs}
-    played = [(n, r, e) for n, r in results.items() for e in r.entries.values() if e["episodes"]]
-    if not played:
+    rows = [m for m in measured.rows if m.scenario != TRAINING and m.metric in (RETURN, SCORE)]
+    newest = [each for each in rows if each.is_newest]
+    if not newest:
         return section
+    section.notes += _notes(newest, measured)
+    if len(newest) < len(rows):
+        section.notes.append("Evaluations of earlier weights are left out of this section.")
+    section.tables.append(_scenario_table([m for m in newest if m.scenario != SUBSTRATE]))
+    tables = list(dict.fromkeys(each.table for each in newest if each.table))
+    if tables:
+        section.tables.append(_baseline_table(tables))
+    pooled = [p for p in measured.pooled(statistic) if p.arm in drawn and p.scenario != SUBSTRATE]
+    for name in dict.fromkeys(table.name for table in tables):
+        scored = [p for p in pooled if (table := p.members[0].table) and table.name == name]
+        baselines = {k: v for t in tables if t.name == name for k, v in t.baselines.items()}
+        section.plots += _plot("Normalised score", drawn, scored, baselines)
+    returns = [p for p in pooled if p.metric == RETURN and p.scenario not in (TRAINING, OWN)]
+    baselines = {k: v for table in reversed(tables) for k, v in table.baselines.items()}
+    section.plots += _plot("Focal return per capita", drawn, returns, baselines)
+    return section
+
+
+def _notes(rows: Sequence[Measurement], measured: Measurements) -> list[str]:
+    """Return the sentences on what was not played, on the substrate's scores, and on exploiters."""
+    played = {(each.run, each.scenario) for each in rows}
     skipped: dict[str, dict[str, None]] = {}
-    for entry in (e for r in results.values() for e in r.entries.values() if "skipped" in e):
-        skipped.setdefault(entry["skipped"], {})[entry["scenario"]] = None
-    section.notes += [f"Skipped: {', '.join(names)}. {why}" for why, names in skipped.items()]
-    for why in dict.fromkeys(r.score for r in results.values() if isinstance(r.score, str)):
-        section.notes.append(f"There is no score for the substrate, as {why}.")
-    section.notes += [
-        f"{name} has a substrate score of "
-        + scores.describe_score(list(result.entries.values()), result.scored)
-        for name, result in results.items()
-        if isinstance(result.score, float)
+    for run in dict.fromkeys(each.run for each in rows):
+        for entry in (entry for stored in run.evaluations for entry in stored.entries):
+            if "skipped" in entry and (run, entry["scenario"]) not in played:
+                skipped.setdefault(entry["skipped"], {})[entry["scenario"]] = None
+    notes = [f"Skipped: {', '.join(names)}. {why}" for why, names in skipped.items()]
+    notes += [f"There is no score for the substrate, as {why}." for why in measured.unscored]
+    for each in (each for each in rows if each.scenario == SUBSTRATE):
+        assert each.table is not None
+        score = scores.describe_score(each.entries, each.table.scenarios, each.table.name)
+        how = each.conditions.without("table", "exploiter")
+        notes.append(f"{each.run.label} ({how}) has a substrate score of {score}")
+    returns = [each for each in rows if each.metric == RETURN]
+    if len({each.conditions.without("exploiter", "aids", "game") for each in returns}) > 1:
+        notes.append("The runs were not all evaluated alike. See the column `players`.")
+    exploited: dict[str, dict[str, None]] = {}
+    for each in returns:
+        if cut := each.entries[0]["cut_short"]:
+            notes.append(f"{cut:,} of {each.run.label}'s episodes in {each.scenario} were cut off.")
+        if each.conditions.exploiter:
+            exploited.setdefault(each.run.label, {})[each.scenario] = None
+    return notes + [
+        f"{name} is an exploiter in {', '.join(where)}, as it trained beside the bots there. "
+        "Compare it with DeepMind's exploiters."
+        for name, where in exploited.items()
     ]
-    if len({result.conditions for _, result, _ in played}) > 1:
-        section.notes.append("The runs were not all evaluated alike. See the column `players`.")
-    section.notes += [
-        f"{entry['cut_short']:,} of {name}'s episodes in {entry['scenario']} were cut off."
-        for name, _, entry in played
-        if entry["cut_short"]
-    ]
-    for name, result in results.items():
-        if exploited := [key for key, entry in result.entries.items() if entry.get("is_exploiter")]:
-            section.notes.append(
-                f"{name} is an exploiter in {', '.join(exploited)}, as it trained beside the bots "
-                "there. Compare it with DeepMind's exploiters."
-            )
-    keys = {
-        "episodes": "episodes",
-        "focal return": FOCAL,
-        "standard error": "standard_error",
-        "background return": "background_per_capita_return",
-        "its standard error": "background_standard_error",
-        "normalised": "normalised_score",
+
+
+def _scenario_table(measurements: Sequence[Measurement]) -> Table:
+    """Return a row for each entry, or one for each table of baselines that has normalised it."""
+    normalised = {
+        (m.run, m.scenario, m.conditions.without("table")) for m in measurements if m.table
     }
     rows: list[list[Cell]] = [
-        [e["scenario"], name, result.players + (", exploiter" if e.get("is_exploiter") else "")]
-        + list(map(e.get, keys.values()))
-        + [e["social"].get(measure) for measure in SOCIAL_MEASURES]
-        for name, result, e in sorted(
-            played, key=lambda row: (len(row[2]["scenario"]), row[2]["scenario"])
-        )
+        [each.scenario, each.run.label, str(each.conditions.without("table"))]
+        + list(map(each.entries[0].get, _COLUMNS.values()))
+        + ([each.value, each.table.name] if each.table else [None, None])
+        + [each.entries[0]["social"].get(measure) for measure in SOCIAL_MEASURES]
+        for each in sorted(measurements, key=lambda each: (len(each.scenario), each.scenario))
+        if (each.run, each.scenario, each.conditions) not in normalised
     ]
-    header = ["scenario", "run", "players", *keys, *SOCIAL_MEASURES]
-    section.tables.append(Table("scenarios", header, rows, "Returns are per capita"))
-    baselines = {e["scenario"]: e["baselines"] for _, _, e in played if e.get("baselines")}
-    if baselines:
-        section.tables.append(_baseline_table(baselines))
-    names = list(dict.fromkeys(str(row[0]) for row in rows if row[0] != OWN))
-    scored = [name for name in names if scores.normalise(0, baselines.get(name)) is not None]
-    for title, plotted in {"Normalised score": scored, "Focal return per capita": names}.items():
-        if plotted:
-            by_arm = {arm.label: [results[run.label] for run in arm.runs] for arm in arms}
-            draw = functools.partial(_draw_scores, plotted, by_arm, baselines, plotted is scored)
-            height = max(2.6 if baselines else 1.8, 1 + len(plotted) * (0.25 + 0.08 * len(arms)))
-            section.plots.append(Plot(f"scenarios-{title}", title, draw, (9.6, height)))
-    return section
+    header = ["scenario", "run", "players", *_COLUMNS, "normalised", "table", *SOCIAL_MEASURES]
+    return Table("scenarios", header, rows, "Returns are per capita")
 
 
 def video(runs: Sequence[Run]) -> Section:
@@ -170,54 +143,71 @@ def _game(scenario: str) -> str:
     return "its own game" if scenario == OWN else scenario
 
 
-def _baseline_table(baselines: Mapping[str, Mapping[str, Any]]) -> Table:
-    methods = sorted({method for baseline in baselines.values() for method in baseline["methods"]})
+def _baseline_table(tables: Sequence[BaselineTable]) -> Table:
+    found = [(t.name, name, t.baselines.get(name)) for t in tables for name in t.scenarios]
+    methods = sorted({method for *_, own in found if own for method in own["methods"]})
     rows = [
-        [name, baseline["lowest"], baseline["highest"], *map(baseline["methods"].get, methods)]
-        for name, baseline in baselines.items()
+        [name, table, own["lowest"], own["highest"], *map(own["methods"].get, methods)]
+        for table, name, own in found
+        if own
     ]
     caption = "DeepMind's baselines: the worst and best single run, and each method's mean"
-    return Table("baselines", ["scenario", "lowest", "highest", *methods], rows, caption)
+    return Table("baselines", ["scenario", "table", "lowest", "highest", *methods], rows, caption)
+
+
+def _plot(
+    title: str, arms: Sequence[Arm], pooled: Sequence[Pooled], baselines: Mapping[str, Any]
+) -> list[Plot]:
+    """Return the plot of these scores, if there are any. Unlike ones get series of their own."""
+    if not pooled:
+        return []
+    shared = conditions.shared_phrases([each.conditions for each in pooled])
+    series: dict[str, list[Pooled]] = {}
+    for each in pooled:
+        label = conditions.distinguished(each.arm.label, each.conditions, shared)
+        if len(each.members) < len(each.arm.runs):
+            label += f", {len(each.members)} of {len(each.arm.runs)} seeds"
+        series.setdefault(label, []).append(each)
+    counts = {len(each.members) for each in pooled}
+    notes = [f"Played with {', '.join(shared)}"] if shared else []
+    if max(counts) > 1:
+        notes.append(uncertainty.describe_method(pooled[0].estimate["statistic"]))
+    if 1 in counts:
+        notes.append("A single run has a bar of two standard errors each way")
+    names = sorted({each.scenario for each in pooled}, key=lambda name: (len(name), name))
+    draw = functools.partial(_draw_scores, names, arms, series, baselines)
+    height = max(3.0 if baselines else 2.0, 1.3 + len(names) * (0.25 + 0.08 * len(series)))
+    return [Plot(f"scenarios-{title}", title, draw, (9.6, height), ". ".join(notes))]
 
 
 def _draw_scores(
     names: Sequence[str],
-    arms: Mapping[str, Sequence[Results]],
-    baselines: Mapping[str, Mapping[str, Any]],
-    normalised: bool,
+    arms: Sequence[Arm],
+    series: Mapping[str, Sequence[Pooled]],
+    baselines: Mapping[str, Any],
     axes: Axes,
 ) -> None:
-    """Draw each arm's score in each scenario, and the baselines' means.
-
-    A bar is the interval over seeds, or for one run, two standard errors each way.
-    """
-    keys = (
-        ("normalised_score", "normalised_standard_error")
-        if normalised
-        else (FOCAL, "standard_error")
-    )
+    """Draw each series' score in each scenario, and the baselines' means."""
     handles: dict[str, Any] = {}
-    for index, (label, results) in enumerate(arms.items()):
-        shift = (index - (len(arms) - 1) / 2) * 0.6 / len(arms)
-        for row, name in enumerate(names):
-            entries = [
-                e for r in results if (e := r.entries.get(name, {})).get(keys[0]) is not None
-            ]
-            if not entries:
-                continue
-            found = uncertainty.estimate([entry[keys[0]] for entry in entries])
-            margin = 2 * (entries[0].get(keys[1]) or 0)
-            ends = [found["value"] - margin, found["value"] + margin]
-            ends = ends if len(entries) == 1 else [found["low"], found["high"]]
-            style: dict[str, Any] = {"color": drawing.colour(index), "zorder": 3}
-            axes.plot(ends, [row + shift] * 2, lw=2, **style)
-            (handles[label],) = axes.plot(found["value"], row + shift, "o", ms=6, **style)
-    methods = sorted({m for name in names for m in baselines.get(name, {}).get("methods", ())})
-    for index, method in enumerate(methods):
-        for row, baseline in enumerate(baselines.get(name, {}) for name in names):
-            if (mean := baseline.get("methods", {}).get(method)) is not None:
-                x = scores.normalise(mean, baseline) if normalised else mean
-                assert x is not None  # A normalised plot has only scenarios with a range.
+    owners = [own[0].arm for own in series.values()]
+    for index, (label, own) in enumerate(series.items()):
+        shift = (index - (len(series) - 1) / 2) * 0.6 / len(series)
+        marker = _OUR_MARKERS[owners[:index].count(owners[index]) % len(_OUR_MARKERS)]
+        style: dict[str, Any] = {"color": drawing.colour(arms.index(owners[index])), "zorder": 3}
+        for each in own:
+            row, value = names.index(each.scenario) + shift, each.estimate["value"]
+            margin = 2 * (each.members[0].standard_error or 0)
+            ends = [each.estimate["low"], each.estimate["high"]]
+            ends = [value - margin, value + margin] if len(each.members) == 1 else ends
+            if None not in ends:
+                axes.plot(ends, [row] * 2, lw=2, **style)
+            (handles[label],) = axes.plot(value, row, marker, ms=6, **style)
+    is_normalised = next(iter(series.values()))[0].metric == SCORE
+    known = {row: baselines[name] for row, name in enumerate(names) if baselines.get(name)}
+    for index, method in enumerate(sorted({m for own in known.values() for m in own["methods"]})):
+        for row, baseline in known.items():
+            if (mean := baseline["methods"].get(method)) is not None:
+                x = scores.normalise(mean, baseline) if is_normalised else mean
                 marker = _MARKERS[index % len(_MARKERS)]
                 (handles[f"{method} (DeepMind)"],) = axes.plot(
                     x, row, marker, color="#777777", mfc="none", ms=6

@@ -8,9 +8,10 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from harness.reporting import drawing
+from harness.reporting.arms import Arm
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.comparing import differences
-from harness.reporting.reading import Arm, Run
+from harness.reporting.reading import Run
 from harness.text import figure
 
 # The share by which the speeds of two equal runs may differ on a shared machine.

@@ -3,19 +3,76 @@
 import contextlib
 import datetime
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+from harness.spec.blocks.reporting import OWN
 from harness.store import formats
-from harness.store.formats import DamagedError
+from harness.store.formats import Arrays, DamagedError
 from harness.store.storage import Storage
 
 EVALUATIONS = "evaluations"
 RESULTS = "results.json"
 # The folder for the videos of the evaluations during training.
 VIDEOS = "videos"
+
+
+class Weights(TypedDict):
+    """What identifies the weights of a run's policies."""
+
+    # By policy: how far they were trained.
+    env_steps: dict[str, int]
+    # Of a script, this is the checksum of its module. None if it is not known.
+    checksum: str | None
+
+
+class Side(Weights):
+    """One who played in an evaluation: a run's policies, or a script. None stands for unknown."""
+
+    label: str
+    # The last parts of the run's path, and the `id` in its summary.
+    place: str | None
+    run_id: str | None
+    # `latest`, `best` or a checkpoint's env steps. A script has none.
+    weights: str | None
+    # The lesson that its game was at.
+    lesson: str | dict[str, str] | None
+    # The SHA-256 of each file of the user's code as it was played, and those that training had not.
+    code: Mapping[str, str] | None
+    changed_code: Sequence[str]
+    # The fork or the build that was played, and whether training had another.
+    game: Mapping[str, Any] | None
+    is_other_game: bool
+    # For a partner: the keys in which its own game differs from the one that was played.
+    game_differences: Sequence[str]
+
+
+def weights_record(policies: Mapping[str, Arrays], env_steps: Mapping[str, int]) -> Weights:
+    """Return what identifies these policies' weights."""
+    arrays = {f"{policy}/{k}": v for policy, own in policies.items() for k, v in own.items()}
+    return {"env_steps": dict(env_steps), "checksum": formats.checksum(arrays)}
+
+
+def describe_game(game: Mapping[str, Any] | None) -> str:
+    """Return a fork's or a build's name, with enough of its digest to tell it from a namesake."""
+    if game is None:
+        return "the published game"
+    return f"{game['name']} {game['digest'][:6]}" if game["digest"] else str(game["name"])
+
+
+def describe_played(side: Side, only_changes: bool = False) -> list[str]:
+    """Return a phrase for a side's fork or build, and for each file that training did not have."""
+    is_named = side["is_other_game"] or (side["game"] and not only_changes)
+    code = side["code"] or {}
+    files = [f"changed {name} {code.get(name, '')[:6]}".rstrip() for name in side["changed_code"]]
+    return [describe_game(side["game"]), *files] if is_named else files
+
+
+def describe_cut(max_length: int | None) -> str:
+    """Return the phrase for episodes that were cut off."""
+    return "episodes cut off" + (f" at {max_length:,} env steps" if max_length else "")
 
 
 @dataclass(frozen=True)
@@ -35,10 +92,23 @@ class StoredEvaluation:
         """Whether a checkpoint played, and not the run's latest or best weights."""
         return str(self.data.get("weights")).isdecimal()
 
-    def has_players_of(self, other: "StoredEvaluation") -> bool:
-        """Return whether the two played the same weights in the same way."""
-        keys = ("weights", "env_steps", "greedy")
-        return all(self.data.get(key) == other.data.get(key) for key in keys)
+    @property
+    def sides(self) -> list[Side]:
+        """Who played: the run, then its partner, or all the runs of a cross-play."""
+        return list(self.data["sides"])
+
+    def qualified_name(self, entry: Mapping[str, Any]) -> str:
+        """Return an entry's scenario, with whatever sets it apart from a plain evaluation."""
+        side = self.sides[0]
+        marks = [
+            "best weights" if side["weights"] == "best" else "",
+            "greedy" if self.data["greedy"] else "",
+            describe_cut(self.data["max_length"]) if entry["cut_short"] else "",
+            "exploiter" if entry.get("is_exploiter") else "",
+            *([] if entry["scenario"].startswith(OWN) else describe_played(side)),
+        ]
+        text = ", ".join(filter(None, marks))
+        return f"{entry['scenario']} ({text})" if text else str(entry["scenario"])
 
     def video(self, entry: Mapping[str, Any]) -> Path | None:
         """Return the video file of one of `entries`, or None if there is none."""
@@ -74,6 +144,12 @@ class EvaluationFiles:
             storage.append("episodes.jsonl", content)
 
 
+def read_evaluation(folder: Storage) -> StoredEvaluation:
+    """Return the evaluation in a folder."""
+    data = formats.decode_json(folder.read(RESULTS), folder.root / RESULTS, "evaluation")
+    return StoredEvaluation(folder.root, data)
+
+
 def evaluations_in(run_path: Path) -> list[StoredEvaluation]:
     """Return the readable evaluations of a run or a sweep, oldest first."""
     found = []
@@ -81,7 +157,5 @@ def evaluations_in(run_path: Path) -> list[StoredEvaluation]:
     for folder in [parent.child(name) for name in parent.names()]:
         if folder.exists(RESULTS):
             with contextlib.suppress(DamagedError):
-                content = folder.read(RESULTS)
-                data = formats.decode_json(content, folder.root / RESULTS, "evaluation")
-                found.append(StoredEvaluation(folder.root, data))
+                found.append(read_evaluation(folder))
     return sorted(found, key=lambda evaluation: str(evaluation.data.get("made")))

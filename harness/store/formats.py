@@ -80,7 +80,7 @@ def decode_json(content: bytes | str, origin: object, kind: Kind | None = None) 
 def encode_arrays(arrays: Arrays, notes: Mapping[str, Any]) -> bytes:
     """Return a safetensors file. The notes are JSON in its metadata, so both change together."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    text = encode_json({**notes, "sha256": _checksum(contiguous)}, None).decode()
+    text = encode_json({**notes, "sha256": checksum(contiguous)}, None).decode()
     return safetensors.numpy.save(contiguous, {"harness": text})
 
 
@@ -93,15 +93,15 @@ def decode_arrays(content: bytes, origin: object) -> ArrayFile:
     except (safetensors.SafetensorError, KeyError):
         raise DamagedError(origin, "it is not a whole safetensors file of ours") from None
     notes = decode_json(text, origin, "arrays")
-    if (checksum := notes.pop("sha256", "")) not in (None, _checksum(arrays)):
+    if (stated := notes.pop("sha256", "")) not in (None, checksum(arrays)):
         raise DamagedError(origin, "its arrays do not match their checksum")
-    return ArrayFile(arrays, notes, is_verified=checksum is not None)
+    return ArrayFile(arrays, notes, is_verified=stated is not None)
 
 
-def _checksum(arrays: Arrays) -> str:
-    """Return the SHA-256 of contiguous arrays, with their names, types and shapes."""
+def checksum(arrays: Arrays) -> str:
+    """Return the SHA-256 of arrays, with their names, types and shapes."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
+        digest.update(array.ravel().view(np.uint8).data)
     return digest.hexdigest()

@@ -19,6 +19,6 @@ def real_bots():
     return published("bots/saved_models")
 
 
-def real_table():
-    """Return the file of DeepMind's baseline results."""
-    return published("meltingpot-results-2.1.1.feather")
+def real_table(edition="2.1.1"):
+    """Return the file of DeepMind's baseline results: `2.1.1`, or `later-edition`."""
+    return published(f"meltingpot-results-{edition}.feather")

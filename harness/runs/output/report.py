@@ -10,14 +10,16 @@ from harness.store.run_folder import REPORT, RunFolder
 def write_report(run: RunFolder, warn: Callable[[str], None], *, replace: bool) -> None:
     """Write report.html. One that exists, and may be the user's own, stays unless `replace` is set.
 
+    If `report` has made a folder of files beside it, that is made again, with the same flags.
     A failure is only a warning, as the run is complete without the report.
     """
     if not replace and run.storage.exists(REPORT):
         return
     try:
-        from harness.reporting.page import build_report
+        from harness.reporting import folder
 
-        run.storage.write(REPORT, build_report([run]).page.encode())
+        for note in folder.refresh(run, run.path / REPORT):
+            warn(note)
     except Exception as error:
         cause = error if isinstance(error, HarnessError) else f"{describe_exception(error)}."
         warn(f"The report was not written: {cause} `harness report {run.path}` tries again.")

@@ -23,13 +23,13 @@ def test_random_play_has_deepminds_returns_and_a_score(evaluate, cli):
     published = entry["baselines"]["methods"]["random"]
     assert abs(entry[FOCAL] - published) < 3 * entry["standard_error"] < published / 2
     out = cli("evaluate", "random", *flags, "--episodes", 2)[1]
-    assert "over the 3 scenarios in the table" in out
+    assert f"over the 3 scenarios in the table {real_table().name} ({COOKING} 0-2)" in out
     assert "saw no bot has 0.35 (opre)" in out
 
 
 @pytest.mark.parametrize(
     ("substrate", "best", "exploiter"),
-    [("coins", 0.84, 0.92), ("clean_up", 0.63, 0.71), ("commons_harvest__open", 0.94, 0.84)],
+    [("coins", 0.84, 0.93), ("clean_up", 0.63, 0.71), ("commons_harvest__open", 0.94, 0.84)],
 )
 def test_the_scores_of_deepminds_methods(substrate, best, exploiter):
     table = find_baselines(str(real_table()))

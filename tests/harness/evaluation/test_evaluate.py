@@ -134,7 +134,7 @@ def test_scenarios_follow_the_protocol_and_never_give_a_partial_score(
     run = train(settings | {"stop.env_steps": 10}, COOKING).folder
     table = tmp_path / "table.csv"
     name = "collaborative_cooking__cramped_2"
-    rows = [f"{name},random,-10", f"{name},acb,90", f"{name[:-1]}0,random,0"]
+    rows = [f"{name},random,-10", f"{name},acb,90", f"{name[:-1]}0,acb,0"]
     table.write_text("\n".join(["scenario,mapla,focal_per_capita_return", *rows]))
     flags = ["--scenario", "all", "--episodes", 6, "--max-length", 20, "--baselines", table]
     *skipped, played = evaluate(run, *flags)

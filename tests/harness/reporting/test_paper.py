@@ -11,6 +11,7 @@ from scipy import stats
 
 import harness
 from harness.commands import run_command
+from harness.metrics import uncertainty
 from harness.reporting import latex
 from harness.reporting.options import ReportOptions
 from harness.reporting.page import build_report
@@ -130,9 +131,8 @@ def test_a_wrong_flag_is_explained(sweep, cli, flags, message):
         ([0.61, 0.62, 0.63], r"$0.620 \pm 0.025$"),
         ([-0.0001], "$-0.000100$"),
         ([0, 0], r"$0 \pm 0$"),
-        ([], "--"),
     ],
     ids=json.dumps,
 )
 def test_cells_are_rounded_to_their_interval(values, cell):
-    assert latex.rounded({"a": values}) == {"a": cell}
+    assert latex.rounded([uncertainty.estimate(values)]) == [cell]

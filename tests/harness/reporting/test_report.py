@@ -70,14 +70,14 @@ def test_settings_are_compared_over_their_seeds(cli, tmp_path):
     _, row = table(tmp_path, "result")
     assert row["setting"] == "high"
     assert row["runs"] == "3"
-    assert float(row["interquartile mean"]) == pytest.approx(7)
-    assert 4 <= float(row["95% low"]) < 7 < float(row["95% high"]) <= 11
+    numbers = [float(row[key]) for key in ("mean", "95% low", "95% high")]
+    assert numbers == pytest.approx([7, -1.957, 15.957], abs=0.001)
     (pair,) = table(tmp_path, "probability-of-improvement")
     assert [pair["first"], pair["second"]] == ["low", "high"]
     # Of the nine pairs of runs, the first wins only 5 against 4.
     assert float(pair["probability"]) == pytest.approx(1 / 9)
     assert [row["algorithm.gamma"] for row in table(tmp_path, "settings")] == ["1e-06", "0.9"]
-    assert "fewer than 5 seeds" in out
+    assert "Student's t" in out
 
 
 @pytest.mark.parametrize("order", [("before", "after"), ("after", "before")])
@@ -189,5 +189,8 @@ def test_only_full_and_like_evaluations_are_pooled(cli, tmp_path):
 
     assert cli("evaluate", run / "seed-0", "--local", "--greedy", "--episodes=2")[0] == 0
     cli("report", run)
-    assert len(table(run, "result")) == 1
+    assert [(row["measure"], row["runs"]) for row in table(run, "result")[1:]] == [
+        ("evaluated return: latest weights, greedy", "1"),
+        ("evaluated return: latest weights, sampled", "2"),
+    ]
     assert "not all evaluated alike" in (run / "report.html").read_text()

@@ -1,0 +1,234 @@
+"""What makes two runs the same setting, so that they differ only as seeds do."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from harness import secrets
+from harness.errors import InputError
+from harness.metrics.scores import changes_game
+from harness.store import formats, run_folder
+from harness.store.evaluations import describe_game
+from harness.store.run_folder import RunFolder
+
+# Keys that say nothing about what a run does. They are never shown as a difference.
+_LABELS = {"seed", "name", "description", "python_path", "wandb", "report", "format_version"}
+# Keys that change how a run is carried out or watched, but not what it learns.
+_INCIDENTAL = re.compile(
+    r"(seeds|checkpoints|faults|evaluation|resources\.(concurrent_runs|wait|runner_threads))(\.|$)"
+)
+_PHASE = re.compile(r"^phases\.\d+\.")
+# A budget only says how far to go, so it does not matter in how many steps it was raised.
+_STOP = "stop."
+
+
+@dataclass(frozen=True)
+class Change:
+    """What something was until a run was resumed with another value."""
+
+    # A key of the spec, a file of code, or `game`.
+    name: str
+    # The value that tells it from others, and the same for people.
+    was: str
+    shown: str
+    until: str
+
+    def __str__(self) -> str:
+        return f"{self.name} was {self.shown} until {self.until}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that bears on what a run learns, apart from its seed."""
+
+    # By dotted key, as it was last trained.
+    spec: Mapping[str, Any]
+    changes: Sequence[Change]
+    # Those of the `evaluation` block, which bear only on the evaluations during training.
+    watching_changes: Sequence[Change]
+    # The SHA-256 of each file of the user's code.
+    code: Mapping[str, str]
+    # The fork or the build, with its `name` and `digest`.
+    game: Mapping[str, str] | None
+    # The scenarios and bots that its weights have trained beside.
+    met: Sequence[str]
+    # Its trial, if population-based training has passed weights and settings between trials.
+    lineage: str | None
+
+    @property
+    def key(self) -> str:
+        """A short text that is equal for two runs just if they are of one setting."""
+        changes = [(change.name, change.was, change.until) for change in self.changes]
+        game = self.game and self.game["digest"]
+        return digest([self.spec, changes, self.code, game, self.met, self.lineage], 16)
+
+
+def setting_of(run: RunFolder) -> Setting:
+    """Return a run's setting, from its spec and the records of its attempts."""
+    phases = run.phases() or [run]
+    spec = flat_spec(run.spec_data())
+    changes: list[Change] = []
+    attempts: list[tuple[str, Mapping[str, Any]]] = []
+    for index, phase in enumerate(phases):
+        prefix = "" if phase is run else f"phases.{index}."
+        own = {key: spec.pop(key) for key in list(spec) if key.startswith(prefix)}
+        name = "" if phase is run else f" of phase {index + 1}"
+        trained = _trained_attempts(phase.summary(), own, prefix)
+        places = [_place(attempt["env_steps"]) + name for attempt, _ in trained]
+        attempts += zip(places, (attempt for attempt, _ in trained), strict=True)
+        specs = [each for _, each in trained]
+        changes += _spec_changes(list(zip(places, specs, strict=True)))
+        spec |= (specs[-1] if specs else own) | _guests(phase, own, prefix)
+    code, code_changes = _code(attempts)
+    game, game_changes = _game(attempts)
+    lineage = _lineage(run)
+    seed = run.summary().get("seed")
+    bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
+    return Setting(
+        {k: _without_seed(k, v, seed) for k, v in spec.items() if _bears(k, bool(game))},
+        [*bearing, *code_changes, *game_changes],
+        [change for change in changes if _PHASE.sub("", change.name).startswith("evaluation.")],
+        code,
+        game,
+        sorted({name for _, attempt in attempts for name in attempt["met"] or ()}),
+        lineage,
+    )
+
+
+def flat_spec(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a spec's values by dotted key, without credentials and the keys that only name it."""
+    return dict(_flat(secrets.redact(data), ()))
+
+
+def digest(value: Any, length: int = 6) -> str:
+    """Return a short name for plain data."""
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:length]
+
+
+def as_text(value: Any) -> str:
+    """Return a value of a spec as text that keeps all its digits."""
+    if value is None or isinstance(value, str):
+        return "unset" if value is None else value
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _canonical(value: Any) -> str:
+    """Return text that depends neither on the order of keys nor on writing 1 as 1.0."""
+    if isinstance(value, Mapping):
+        return str(sorted((str(key), _canonical(member)) for key, member in value.items()))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_canonical, value))}]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _flat(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    if path in [("phases",), ("algorithm", "intrinsic_rewards")] and isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict) and not secrets.is_variable(value):
+        is_top = not path or (len(path) == 2 and path[0] == "phases")
+        for key, member in value.items():
+            if not (is_top and key in _LABELS):
+                yield from _flat(member, (*path, key))
+    elif value is not None:
+        yield ".".join(map(str, path)), value
+
+
+def _bears(key: str, knows_game: bool) -> bool:
+    """Return whether a key bears on what a run learns. A path does if its build is unknown."""
+    key = _PHASE.sub("", key)
+    if key.startswith("env."):
+        return changes_game(key) or (key == "env.path" and not knows_game)
+    return key.partition(".")[0] not in _LABELS and not _INCIDENTAL.match(key)
+
+
+def _without_seed(key: str, value: Any, seed: int | None) -> Any:
+    """Let seeds that each start from the same seed of another run agree."""
+    return re.sub(rf"[/\\]seed-{seed}$", "", str(value)) if key.endswith("init_from.run") else value
+
+
+def _trained_attempts(
+    summary: Mapping[str, Any], spec: dict[str, Any], prefix: str
+) -> list[tuple[Mapping[str, Any], dict[str, Any]]]:
+    """Return each attempt of which some training was kept, with the spec that it had.
+
+    The specs come from undoing the attempts' changes, from the last one back.
+    """
+    found = []
+    kept_until = summary.get("env_steps") or float("inf")
+    for attempt in reversed(summary.get("attempts", [])):
+        start = attempt["env_steps"]
+        if start is None or start < kept_until:
+            found.append((attempt, spec))
+            kept_until = kept_until if start is None else start
+        for change in secrets.redact(attempt["changes"] or []):
+            key = prefix + change["key"]
+            spec = {k: v for k, v in spec.items() if not f"{k}.".startswith(f"{key}.")}
+            spec |= _flat(change["from"], tuple(key.split(".")))
+    return found[::-1]
+
+
+def _place(env_steps: int | None) -> str:
+    return "a resume" if env_steps is None else f"{env_steps:,} env steps"
+
+
+def _spec_changes(specs: Sequence[tuple[str, Mapping[str, Any]]]) -> Iterator[Change]:
+    for (_, before), (place, after) in pairwise(specs):
+        for key in sorted(before.keys() | after.keys()):
+            was = _canonical(before.get(key))
+            if was != _canonical(after.get(key)) and not _PHASE.sub("", key).startswith(_STOP):
+                yield Change(key, was, as_text(before.get(key)), place)
+
+
+def _code(attempts: Sequence[tuple[str, Mapping[str, Any]]]) -> tuple[dict[str, str], list[Change]]:
+    """Return the last version of each file that the attempts ran, and the earlier versions."""
+    files: dict[str, str] = {}
+    changes = []
+    for place, attempt in attempts:
+        for name, checksum in sorted((attempt["code"] or {}).items()):
+            if (was := files.get(name, checksum)) != checksum:
+                changes.append(Change(name, was, f"version {was[:6]}", place))
+            files[name] = checksum
+    return files, changes
+
+
+def _game(
+    attempts: Sequence[tuple[str, Mapping[str, Any]]],
+) -> tuple[Mapping[str, str] | None, list[Change]]:
+    """Return the last fork or build that the attempts played, and the earlier ones."""
+    games = [(place, each["game"]) for place, each in attempts if each["env_steps"] is not None]
+    changes = [
+        Change("game", was, describe_game(before), place)
+        for (_, before), (place, after) in pairwise(games)
+        if (was := (before or {}).get("digest", "")) != (after or {}).get("digest", "")
+    ]
+    return games[-1][1] if games else None, changes
+
+
+def _guests(phase: RunFolder, spec: Mapping[str, Any], prefix: str) -> dict[str, str]:
+    """Return each guest's weights in place of its run's path, which may hold others by now."""
+    found = {}
+    for name in phase.storage.child("guests").names():
+        if (key := f"{prefix}population.guests.{name}.run") in spec:
+            with contextlib.suppress(InputError):
+                found[key] = formats.checksum(phase.guest(name).read_weights("latest").arrays)
+    return found
+
+
+def _lineage(run: RunFolder) -> str | None:
+    sweep = RunFolder(run.path.parent)
+    if not read_trials(sweep).get("generations"):
+        return None
+    return f"{run.path.name.partition('-seed-')[0]} of {digest(read_trials(sweep))}"
+
+
+def read_trials(sweep: RunFolder) -> dict[str, Any]:
+    """Return the contents of a sweep's trials.json, or nothing if it has none that can be read."""
+    with contextlib.suppress(formats.DamagedError):
+        if sweep.storage.exists(run_folder.TRIALS):
+            return formats.decode_json(sweep.storage.read(run_folder.TRIALS), sweep.path)
+    return {}

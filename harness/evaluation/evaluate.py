@@ -48,8 +48,6 @@ def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> 
     if request.workers != 0:
         request = dataclasses.replace(request, address=connection.job_address(request.address))
     jobs = plan_jobs(request)
-    for warning in dict.fromkeys(w for job in jobs for each in job.targets for w in each.warnings):
-        display.warn(warning)
     has_scenarios = any(job.scenarios for job in jobs)
     if not has_scenarios and (request.baselines or (request.bots and not _has_bots(jobs))):
         raise InputError("--baselines and --bots are for scenarios. Add --scenario, or drop them.")

@@ -100,7 +100,6 @@ def _run_jobs(request: EvalRequest) -> list[EvalJob]:
         for path, run in runs.items()
         for target in _load(request, run, labels[path], request.weights)
     ]
-    targets.check_share_code(loaded)
     if not request.cross_play:
         beside = _load_partner(request, partner, labels[partner.path]) if partner else None
         return [_job_of(request, each, beside) for each in loaded]
@@ -156,7 +155,6 @@ def _job_of(request: EvalRequest, target: EvalTarget, partner: EvalTarget | None
     if request.partner is None:
         return _scenario_job(request, target, request.scenarios or [OWN])
     partner = partner or targets.scripted(request.partner, target)
-    targets.check_share_code([target, partner])
     return _line_up_job(request, target, partner)
 
 

@@ -264,16 +264,6 @@ def test_each_run_of_a_sweep_is_played_in_its_own_game(train, evaluate):
     assert [entry[FOCAL] for entry in evaluate(folder, "--episodes", 2)] == [10, 20]
 
 
-def test_runs_with_different_modules_of_one_name_are_refused(train, cli, tmp_path):
-    runs = []
-    for name in ("one", "two"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "namesake.py").write_text("from envs.probes import Identity")
-        overrides = {"env": "namesake:Identity", "python_path": str(tmp_path / name)}
-        runs.append(train(overrides | SHORT, run_id=name).folder)
-    assert "different modules named namesake" in cli("evaluate", *runs)[2]
-
-
 @pytest.mark.system
 def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
     train, evaluate, tmp_path

@@ -1,6 +1,7 @@
 """The `evaluate` command, and evaluation during training."""
 
 import os
+import shutil
 import signal
 
 import av
@@ -198,6 +199,7 @@ def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
         ("random --exp coins --with coins__puppet_defecter_0", "Did you mean"),
         ("random --exp coins --with coins__puppet_defector_0", "--bots"),
         ("RUN --exp coins", "are for `evaluate random`"),
+        ("RUN --results-dir elsewhere", "for read-only runs"),
         ("random", "needs a game"),
         ("random --scenario territory__room_2", "Did you mean 'territory__rooms_2'"),
         ("random --scenario coins_0", "Nothing could be played"),
@@ -210,6 +212,24 @@ def test_bad_input_is_explained(trained, cli, line, explanation):
     assert explanation in err
     assert status == 2
     assert not (trained / "evaluations").exists()
+
+
+def test_a_run_in_a_read_only_folder_is_scored_and_stored_elsewhere(trained, cli, tmp_path):
+    expected = cli("evaluate", shutil.copytree(trained, tmp_path / "copy/good"), "--json")[1]
+    if os.name == "nt" or os.geteuid() == 0:
+        (trained / "evaluations").touch()  # Modes bind neither, but a file in the way does.
+    trained.chmod(0o555)
+    before = fingerprint(trained)
+    try:
+        status, out, err = cli("evaluate", trained, "--json")
+        assert cli("evaluate", trained, "--results-dir", "mine", "--episodes", 1)[0] == 0
+    finally:
+        trained.chmod(0o755)
+    assert (status, out) == (0, expected)
+    assert fingerprint(trained) == before
+    (stored,) = tmp_path.glob("results/read-only/**/results.json")
+    assert f"its results are stored in {stored.parents[2]}" in err
+    assert list(tmp_path.glob("mine/read-only/**/results.json"))
 
 
 def test_runs_of_different_games_cannot_meet(trained, cli, tmp_path):

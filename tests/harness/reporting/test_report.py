@@ -7,27 +7,14 @@ import re
 import shutil
 
 import pytest
-from matplotlib.figure import Figure
 
-from harness.reporting import drawing
 from harness.reporting.drawing import render
 from harness.reporting.page import build_report
 from harness.store.run_folder import RunFolder
 from tests.support import QUICK, ROOT, lines, scored_game, summary
 
 STORED = ROOT / "tests" / "stored_runs"
-
-
-@pytest.fixture(autouse=True)
-def unrendered_figures(monkeypatch):
-    """Run each plot's drawing code, but skip its layout and rendering, which take seconds."""
-
-    def draw_only(plot, kind, size=None):
-        plot.draw(axes)
-        return b""
-
-    axes = Figure().add_subplot()
-    monkeypatch.setattr(drawing, "render", draw_only)
+pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 
 def table(folder, name):

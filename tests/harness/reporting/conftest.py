@@ -11,6 +11,7 @@ def unrendered_figures(monkeypatch):
     """Run each plot's drawing code, but skip its layout and rendering, which take seconds."""
 
     def draw_only(plot, kind, size=None):
+        axes.set_autoscaley_on(True)
         plot.draw(axes)
         return b""
 

@@ -87,8 +87,8 @@ def test_a_crashed_seed_is_kept_apart_everywhere(seeds):
     ]
     report = report_on(seeds, labels=["Ours"])
     table = typeset(report, "training.tex")
-    assert r"Ours & 2 & $10.000 \pm 0.000$" in table
-    assert r"Ours (unfinished)\textsuperscript{a} & 1 & $1.000$" in table
+    assert r"Ours & 2 & $10.00 \pm 0.00$" in table
+    assert r"Ours (unfinished)\textsuperscript{a} & 1 & $1.00$" in table
     assert r"\textsuperscript{a}at 100 env steps" in table
 
 
@@ -273,6 +273,7 @@ def test_partners_are_told_apart_by_their_weights(seeds, cli, tmp_path):
     ]
 
 
+@pytest.mark.system
 def test_scores_on_other_scales_are_not_pooled_and_name_their_table(train, cli, tmp_path):
     cooking = "collaborative_cooking__cramped"
     spec = {"env": cooking, "network": {"hidden": [8]}, "stop": {"env_steps": 10}, "report": False}
@@ -292,6 +293,7 @@ def test_scores_on_other_scales_are_not_pooled_and_name_their_table(train, cli, 
     assert "trained with event bonuses" in typeset(report, "scenarios.tex")
 
 
+@pytest.mark.system
 def test_an_exploiter_is_marked_and_the_later_table_gives_a_score(train, cli):
     env = {"scenario": "clean_up_0", "bots": str(real_bots())}
     spec = {"name": "x", "env": env, "network": {"hidden": [8]}, "stop": {"env_steps": 10}}

@@ -199,9 +199,9 @@ def _verdict(run: RunFolder, summary: Mapping[str, Any], rows: Sequence[Row]) ->
         cause = "All trials ended alike" if are_alike else "No trial has finished with a score"
         return [*lines, f"{cause}, so there is no winner."]
     params = describe_params(next(row["settings"] for row in rows if row["trial"] == best))
-    if ties := scores.count(scores[best]) - 1:
-        params += f" (tied with {counted(ties, 'other trial')})"
-    return [*lines, f"Best: {params}. Spec: {run.path / WINNER}"]
+    ties = scores.count(scores[best]) - 1
+    tie = f" It is tied with {counted(ties, 'other trial')}." if ties else ""
+    return [*lines, f"Best: {params}.{tie} Spec: {run.path / WINNER}"]
 
 
 def describe_params(params: Mapping[str, Any]) -> str:

@@ -87,8 +87,8 @@ def test_a_crashed_seed_is_kept_apart_everywhere(seeds):
     ]
     report = report_on(seeds, labels=["Ours"])
     table = typeset(report, "training.tex")
-    assert r"Ours & 2 & $10.00 \pm 0.00$" in table
-    assert r"Ours (unfinished)\textsuperscript{a} & 1 & $1.00$" in table
+    assert r"Ours & 2 & $10.0 \pm 0.0$" in table
+    assert r"Ours (unfinished)\textsuperscript{a} & 1 & $1.0$" in table
     assert r"\textsuperscript{a}at 100 env steps" in table
 
 

@@ -165,7 +165,7 @@ def test_refusals(cli, arguments, explanation):
 def test_only_full_and_like_evaluations_are_pooled(cli, tmp_path):
     run = seeds_with(tmp_path / "run", [1, 2])
     for flags in (["--episodes=9"], ["--episodes=1"], ["--episodes=20", "--max-length=3"]):
-        assert cli("evaluate", run, "--local", *flags)[0] == 0
+        assert cli("evaluate", run, "--local", "--trust-code", *flags)[0] == 0
     cli("report", run)
     assert [row["episodes"] for row in table(run, "scenarios")] == ["9", "9"]
     stored = [json.loads(path.read_text()) for path in sorted(run.rglob("results.json"))]

@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,14 +47,18 @@ class Declaration:
 Declarations = Mapping[str, Mapping[str, Declaration]]
 
 
-@functools.cache
-def read_declarations(lua_files: tuple[Path, ...]) -> Declarations:
+def read_declarations(lua_files: Sequence[Path]) -> Declarations:
     """Return the arguments of each component. Of two with one name, the earlier file's counts."""
-    declared: dict[str, dict[str, Declaration]] = {}
-    for path in lua_files:
-        for constructor in _CONSTRUCTOR.finditer(path.read_text(encoding="utf-8")):
-            arguments = _ARGUMENT.findall(re.sub(r"--.*", "", constructor[0]))
-            declared.setdefault(constructor[1], {name: _parse(text) for name, text in arguments})
+    by_file = [_declarations_in(path.read_text(encoding="utf-8")) for path in reversed(lua_files)]
+    return {name: arguments for each in by_file for name, arguments in each.items()}
+
+
+@functools.cache
+def _declarations_in(source: str) -> Declarations:
+    declared = {}
+    for constructor in _CONSTRUCTOR.finditer(source):
+        arguments = _ARGUMENT.findall(re.sub(r"--.*", "", constructor[0]))
+        declared[constructor[1]] = {name: _parse(text) for name, text in arguments}
     return declared
 
 

@@ -101,6 +101,8 @@ class LuaEpisode:
                 if key not in offered:
                     raise substrate.build_error(f"no component gives the observation {key}")
                 shape = np.shape(self._lab.observation(key))
+                if failure := self._lab.observation("FAILURE"):
+                    raise substrate.start_error(ValueError(failure.decode(errors="replace")))
                 if (shape or (1,)) != (promised or (1,)):
                     raise substrate.build_error(
                         f"{name} has the shape {shape}, but its timestep_spec says {promised}"

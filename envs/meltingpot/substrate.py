@@ -5,14 +5,14 @@ import copy
 import functools
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from envs.description import AgentId, EnvDescription
-from envs.errors import EnvSetupError, describe_exception, suggest
+from envs.errors import EnvSetupError, suggest
 from envs.meltingpot import events, forks, imports
 from envs.meltingpot import observations as seen
 from envs.meltingpot.checks.placed import UnplayableError
@@ -22,22 +22,17 @@ from envs.meltingpot.components import (
     components_in,
     plain_copy,
 )
+from envs.meltingpot.configs import checked_roles, load_config
 from envs.meltingpot.declarations import Declarations, read_declarations
 from envs.meltingpot.names import SUBSTRATES
 from envs.meltingpot.payoffs import fit_payoffs
 from envs.meltingpot.variant import Variant, checked_map
-from envs.references import resolve
 from envs.seeding import borrowed_global_random
 
-MAX_PLAYERS = 100
 # So many of the maps that a config draws at random are checked.
 _CHECKED_DRAWS = 4
 # What stands before the message in a line of Lua's: labels, colours, and a file's folders.
 _LUA_PREFIX = re.compile(r"^Failed to \w+:|^\[advance\] -|\x1b\[[\d;]*m|ERROR:|\S*/(?=\w+\.lua:)")
-_CONFIG_KEYS = (
-    *("action_set", "individual_observation_names", "global_observation_names"),
-    *("timestep_spec", "valid_roles", "default_player_roles"),
-)
 
 
 class Substrate:
@@ -58,9 +53,9 @@ class Substrate:
         self.package = forks.package(variant.fork)
         self.root = self.package.root
         self.name = variant.config or str(name)
-        self._config, self._build = _load_config(name, variant.config, self.package)
+        self._config, self._build = load_config(name, variant.config, self.package)
         self.downsample = downsample
-        self.roles = self._checked_roles(roles)
+        self.roles = checked_roles(self.name, self._config, variant, roles)
         self.agents = [f"player_{index}" for index in range(len(self.roles))]
         self.action_set = variant.action_set(self._config.action_set)
         # The names of the individual observations, and of the global ones.
@@ -152,7 +147,7 @@ class Substrate:
             for component in components
             if "minimumFramesPerEpisode" in component.get("kwargs", {})
         ]
-        earliest_ends = [each["minimumFramesPerEpisode"] for each in endings]
+        earliest_ends = [max(1, int(each["minimumFramesPerEpisode"])) for each in endings]
         agents: list[AgentId] = list(self.agents)
         return EnvDescription(
             observation_spaces=dict.fromkeys(agents, self.observation_space),
@@ -174,21 +169,6 @@ class Substrate:
             if "Avatar" in parts and "TeamMember" in parts:
                 teams[self.agents[parts["Avatar"]["index"] - 1]] = parts["TeamMember"]["team"]
         return teams
-
-    def _checked_roles(self, roles: Sequence[str] | None) -> tuple[str, ...]:
-        valid, players = self._config.valid_roles, self.variant.players
-        if players is not None and not (isinstance(players, int) and 1 <= players <= MAX_PLAYERS):
-            raise EnvSetupError(f"players must be from 1 to {MAX_PLAYERS}, not {players!r}.")
-        if roles is None:
-            return self.variant.roles(self._config.default_player_roles)
-        if isinstance(roles, str) or not roles:
-            raise EnvSetupError("roles must be a list with one role for each player.")
-        if players not in (None, len(roles)):
-            raise EnvSetupError(f"there are {len(roles)} roles for {players} players. Give one.")
-        for role in roles:
-            if role not in valid:
-                raise EnvSetupError(f"{self.name} has no role '{role}'. {suggest(role, valid)}")
-        return tuple(roles)
 
     def _check(self, observations: Sequence[str]) -> None:
         """Raise `EnvSetupError` for settings that either engine would fail on, sooner or later."""
@@ -238,10 +218,10 @@ class Substrate:
             fit_payoffs(simulation, settings["simulation"], variant.components)
         return dict(changed)
 
-    @property
+    @functools.cached_property
     def declarations(self) -> Declarations:
         """What its Lua source says of each component's arguments."""
-        return read_declarations(tuple(self._lua_files()))
+        return read_declarations(self._lua_files())
 
     def _most_players(self) -> int | None:
         """Return how many players the config has colours and the like for, if that is fewer."""
@@ -291,25 +271,5 @@ class Substrate:
 def _mean_length(ending: Mapping[str, Any]) -> int:
     """Return the mean length of an episode that may end at random after each further interval."""
     chance = max(ending.get("probabilityTerminationPerInterval", 1), 1e-6)
-    return int(
-        ending["minimumFramesPerEpisode"] + ending.get("intervalLength", 0) * (1 / chance - 1)
-    )
-
-
-def _load_config(
-    name: str | None, module: str | None, package: forks.Package
-) -> tuple[Any, Callable[..., Any]]:
-    """Return a config and the function that builds its settings: a substrate's, or the user's."""
-    # A user's module imports parts of Melting Pot too, and is spared TensorFlow in the same way.
-    with imports.substrate_modules(package):
-        module = module or f"meltingpot.configs.substrates.{name}"
-        get_config, build = resolve(f"{module}:get_config"), resolve(f"{module}:build")
-        try:
-            config = get_config()
-        except Exception as error:
-            raise EnvSetupError(
-                f"{module}.get_config raised {describe_exception(error)}."
-            ) from error
-    if lacking := [key for key in _CONFIG_KEYS if not hasattr(config, key)]:
-        raise EnvSetupError(f"The config of {module} lacks {lacking[0]}, which Melting Pot's have.")
-    return config, build
+    further = ending.get("intervalLength", 0) * (1 / chance - 1)
+    return max(1, int(ending["minimumFramesPerEpisode"] + further))

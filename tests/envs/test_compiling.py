@@ -58,6 +58,14 @@ def test_an_upgrade_of_a_function_that_it_calls_compiles_it_again(package, tmp_p
     assert output(package, tmp_path / "cache").endswith("\n63\n")
 
 
+def test_code_that_checks_bounds_is_kept_apart_from_the_usual(package, tmp_path, monkeypatch):
+    output(package, tmp_path / "cache")
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    assert output(package, tmp_path / "cache").startswith("Compiling")
+    monkeypatch.delenv("NUMBA_BOUNDSCHECK")
+    assert output(package, tmp_path / "cache") == "42\n"
+
+
 def test_a_cache_that_cannot_be_written_is_named_and_the_game_still_plays(package):
     printed = output(package, package / "game.py")
     assert "Set HARNESS_CACHE_DIR" in printed

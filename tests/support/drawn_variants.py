@@ -26,8 +26,8 @@ from envs.meltingpot.variant import Variant
 from tests.support.engine_parity import Case, compare
 
 STEPS = 150
-# The outcomes that are right. Any other is the text of a fault.
-EQUAL, REFUSED, LUA_PLAYS = "equal", "both refuse", "only Lua plays"
+# Any other outcome is the text of a fault.
+RIGHT = EQUAL, REFUSED, LUA_PLAYS = "equal", "both refuse", "only Lua plays"
 
 _NUMBERS = (0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 9, 30, -1, -2, 0.5, 1.5, 0.01, 0.99, 40_000, 1e10)
 _WIDTH, _HEIGHT = 7, 5
@@ -45,7 +45,8 @@ def draw_case(names, seed):
     """Return a variant of one of these substrates, with up to three arguments changed."""
     rng = random.Random(f"{names[0]} {seed}")
     stock = Substrate(rng.choice(names))
-    players = 2 if len(stock.agents) == 2 else rng.choice([2, 4, 4, 6])
+    is_fixed = len(stock.agents) == 2 or stock.name == "hidden_agenda"
+    players = len(stock.agents) if is_fixed else rng.choice([2, 4, 4, 6])
     changes = {"players": players}
     game = Substrate(stock.name, Variant(players=players).roles(stock.roles))
     placed = Placed(game.settings(seed=0), game.action_set)

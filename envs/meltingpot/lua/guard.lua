@@ -46,6 +46,9 @@ return function(api)
     end
   end
 
+  local function readFailure() return failure or '' end
+  table.insert(api._observations, {name = 'FAILURE', type = 'String', shape = {0}, func = readFailure})
+
   local start, advance = api.start, api.advance
   -- What failed first is the cause, even if it has made something else fail since.
   function api:start(...) return raise(kept(pcall(start, self, ...))) end

@@ -161,3 +161,16 @@ def test_a_loss_that_is_not_finite_is_named():
 def test_anything_else_is_left_to_autograd(overrides):
     plan = plan_of(HARVEST | overrides)
     assert not KernelUpdater.can_train(plan.spec.algorithm, Runner(plan).networks.values(), CPU)
+
+
+@pytest.mark.parametrize(
+    "name", ["observation/RGB", "observation/READY_TO_SHOOT", "previous_action", RNN_STATE]
+)
+def test_the_kernels_are_not_handed_an_array_of_another_width(name):
+    _, network, fragment = experience(MEMORY)
+    inputs = {key: values[:3] for key, values in fragment.inputs.items()}
+    inputs[RNN_STATE] = np.zeros((3, network.rnn_state_size), np.float32)
+    forward = KernelForward(network, with_values=True)
+    assert len(forward(inputs).logits) == 3
+    with pytest.raises(ValueError, match="but was given an array of the shape"):
+        forward(inputs | {name: np.tile(inputs[name], 2)})

@@ -197,6 +197,9 @@ class ZappedByColor(Component):
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         require_teams(config, "allTeamNames")
         waiting = avatar_argument(config, "waitState")
+        states = config.prefab.states
+        if any((name == waiting) == ("is_alive" in state) for name, state in states.items()):
+            raise NotCompilableError("its avatars are not alive in each state of health")
         config.add_updater(
             cls.come_back, 135, state=waiting, start_frame=config["framesTillRespawn"]
         )

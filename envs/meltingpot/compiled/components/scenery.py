@@ -8,7 +8,7 @@ from envs.meltingpot.compiled.component import Argument, Component
 from envs.meltingpot.compiled.components.avatar import (
     add_reward,
 )
-from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rng import below, uniform
 from envs.meltingpot.compiled.rules import (
@@ -95,6 +95,8 @@ class Animation(Component):
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         states = list(config["states"])
+        if len(set(states)) < len(states):
+            raise NotCompilableError("one of its animations shows a state twice")
         following = [*states[1:], states[0]] if config["loop"] else states[1:]
         for state, next_state in zip(states, following, strict=False):
             config.prefab.states[state]["next_state"] = config.name(next_state)

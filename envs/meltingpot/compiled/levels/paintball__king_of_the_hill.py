@@ -12,7 +12,7 @@ from envs.meltingpot.compiled.components.paintball import (
     register_ground,
     team_of,
 )
-from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rules import (
     avatar_of,
@@ -42,6 +42,9 @@ class GroundOrHill(Component):
 
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
+        groups = config.prefab.states[TEAMS[0]].get("groups", ())
+        if config.get("isHill", False) != (f"hill_{TEAMS[0]}" in groups):
+            raise NotCompilableError("its hill has other squares than those that are counted")
         if config.get("isHill", False):
             for state in config.prefab.states.values():
                 state["groups"] = [*state.get("groups", ()), _HILL]

@@ -124,8 +124,8 @@ class RunWriter:
     def checkpoint(self, is_final: bool = False) -> Path | None:
         """Save the latest state and every policy, and return the checkpoint's folder.
 
-        Return None if there is nothing new to save. A finished run's checkpoint `is_final`, and is
-        kept if the run is trained for longer.
+        Return None if there is nothing new to save. A finished run's checkpoint `is_final`, and
+        without `checkpoints.keep` it stays if the run is trained for longer.
         """
         snapshot = self.snapshot
         folder = self._folder
@@ -142,7 +142,7 @@ class RunWriter:
             path = folder.checkpoints.save(
                 dataclasses.replace(snapshot, progress=progress),
                 spec,
-                is_final or self._is_at_milestone(),
+                self._is_at_milestone() or (is_final and not self._plan.spec.checkpoints.keep),
                 self.experience.files(),
             )
             for name in snapshot.policies:

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from harness.store import remote
 from harness.store.evaluations import EvaluationFiles, evaluations_in
 from harness.store.run_folder import RunFolder
 from tests.support import assert_curves_are_whole, fingerprint, lines, summary, weights
@@ -90,3 +91,22 @@ def test_damaged_best_weights_come_back_from_the_best_checkpoint(simulate):
     (folder / "policies/shared/best.safetensors").write_bytes(b"rot")
     simulate(spec=None, returns=peaked, resume=folder)
     assert len(weights(folder, which="best")["history"]) == 6
+
+
+@pytest.mark.system
+def test_in_object_storage_what_came_later_is_kept_too(simulate, s3_url, monkeypatch):
+    def fetched_anew():
+        monkeypatch.setattr(remote, "_root", None)
+        monkeypatch.setattr(remote, "known", {})
+        return remote.fetch(remote.locate(url), without=())
+
+    url = simulate(BY_STEP | {"stop.env_steps": 400}, returns=rising, results_dir=s3_url).url
+    for earned in (1, 2):
+        for file in remote.listing(fetched_anew() / "checkpoints" / "000000000400"):
+            remote.delete(file)
+        fetched_anew()
+        simulate(spec=None, returns=lambda *_, earned=earned: earned, resume=url)
+    copy = fetched_anew()
+    for folder, returns in [("superseded/1", [300, 400]), ("superseded/2", [1, 1]), ("", [2, 2])]:
+        assert weights(copy / folder)["history"].tolist() == [100, 200, *returns]
+        assert [line["env_steps"] for line in lines(copy / folder)][-2:] == [300, 400]

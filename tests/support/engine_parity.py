@@ -17,6 +17,25 @@ from envs.meltingpot.variant import Variant
 ONE = slice(1)
 STYLES = ("random", "persistent", "trained")
 
+# Three lanes so narrow that any play soon fills the boats, and rows them over a short river.
+LANES = "\n".join(
+    3 * row
+    for row in (
+        *("SRRS", "S  S", "S%%S", "~gg~", "~AA~", "~/\\~"),
+        *("p;:q", "SLJS", "S--S", "S__S", "SOOS"),
+    )
+)
+REACTIONS = {
+    name: {"reactants": reactants, "products": products, "fixedSwapOrder": True, "priority": rank}
+    for name, reactants, products, rank in [
+        ("Holding", ["distractor"], ["distractor"], 2),
+        ("MetabolizeXY", ["ax", "empty", "ax"], ["bx", "ax", "cx"], 1),
+        ("Join", ["bx", "cx"], ["ax", "empty"], 1),
+        ("Split", ["bx", "ay"], ["distractor", "ax"], 2),
+        ("Decay", ["cx"], ["ay"], 3),
+    ]
+}
+
 # Other arguments for components, or another map. They reach rules that DeepMind's configs do not.
 VARIANTS = {
     "clean_up": [
@@ -127,6 +146,72 @@ VARIANTS = {
             "CookingPot": {"reward": 0.5, "cookingTime": 4},
             "LoadingBarVisualiser": {"totalTime": 5},
         }
+    ],
+    "boat_race__eight_races": [
+        {
+            "map": LANES,
+            "RaceManager": {"raceStartTime": 12, "semaphoreTimer": 2, "raceDuration": 250},
+            "BoatManager": {"flailEffectiveness": 0.3},
+            "Rowing": {"cooldownTime": 1, "playerRole": "row"},
+        },
+        {
+            "map": LANES.replace("_", " ").replace("R", "_"),
+            "RaceManager": {"raceInitialDirection": "S", "raceDuration": 40},
+            "EpisodeManager": {"earlyExitOnAny": True, "checkInterval": 70},
+        },
+        {
+            "map": LANES.replace("-", "_").replace("%", " "),
+            "RaceManager": {"raceStartTime": 50, "raceDuration": 60},
+            "BoatManager": {"flailEffectiveness": 0.9, "mismatchStrokePenalty": -0.25},
+            "Rowing": {"cooldownTime": 0, "playerRole": "other"},
+        },
+    ],
+    "chemistry__two_metabolic_cycles_with_distractors": [
+        {
+            # So many are reactive that choosing among them takes the other kind of binomial draw.
+            "map": "\n".join(["abc123abc123~h", "12~3abchx1a2b3"] * 4),
+            "Cell": {
+                "radius": 2,
+                "stateSpecificQueryConfig": {
+                    "ax": {"radius": 3, "queryType": "diamond"},
+                    "by": {"radius": 5, "queryType": "disc"},
+                },
+            },
+            "Reactant": {"priorityMode": False},
+        },
+        {
+            "map": "aa~b1~\n~x~ac~\na~a1~b\n~~c~aa",
+            "ReactionAlgebra": {"reactions": REACTIONS},
+            "Cell": {"interactionLayers": ["overlay", "lowerPhysical"]},
+            "AvatarVesicle": {"initialState": "ax"},
+            "IOBeam": {"cooldownTime": 0},
+        },
+        {
+            "map": "ab~h12\nc~x~3h\n~hh~~~",
+            "players": 3,
+            "Reactant": {"shuffleReactionCheckOrder": False},
+            "IOBeam": {"cooldownTime": -1},
+        },
+    ],
+    "daycare": [
+        {
+            "map": "/_____+\n!~~P~~|\n!~PPP~|\n!~~P~~|\n(-----)",
+            "roles": ("parent", "child", "child", "parent", "child"),
+            "TreeType": {
+                "probabilities": dict.fromkeys(
+                    ["empty", "appleTree", "bananaTree", "appleShrub", "bananaShrub"], 1
+                )
+            },
+            "FruitType": {"framesTillAppleRespawn": 3},
+            "Hunger": {"framesTillHungry": 40},
+            "AvatarRespawn": {"framesTillRespawn": 30},
+            "PlayerGrasp": {
+                "attentiveParentPseudoreward": 0.5,
+                "droppingParentPseudoreward": 0.25,
+                "tryingChildPseudoreward": 0.125,
+                "tryingChildBananaPseudoreward": 2,
+            },
+        },
     ],
     "bach_or_stravinsky_in_the_matrix__arena": [
         {

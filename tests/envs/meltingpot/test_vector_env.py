@@ -48,8 +48,8 @@ def test_the_time_limit_truncates():
     assert not any(step.terminated.any() for step in steps)
 
 
-def test_a_substrate_that_is_not_compiled_plays_on_lua():
-    batch = MeltingPotVectorEnv("daycare", 2)
+def test_a_game_that_is_not_compiled_plays_on_lua():
+    batch = MeltingPotVectorEnv("daycare", 2, deterministic=False)
     assert batch.engine == "lua"
     batch.reset(seed=0)
     step = batch.step(np.ones((2, batch.players), int))

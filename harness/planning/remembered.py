@@ -58,7 +58,8 @@ def game_changed_since(
 ) -> bool:
     """Return whether the game or its modules differ from those that led to this env step."""
     attempts = run.summary().get("attempts", [])
-    last = [{}, *(each for each in attempts if (each.get("env_steps") or 0) < env_steps)][-1]
+    before = [each for each in attempts if (each.get("env_steps") or 0) < env_steps]
+    last = before[-1] if before else {}
     named = Named().add_spec({"env": spec.to_data()["env"]})
     wanted = files.wanted_by(named.references, named.texts)
     code = last["code"] if last.get("code") is not None else copies.record_of(run, wanted)

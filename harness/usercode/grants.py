@@ -58,7 +58,7 @@ def remember_content(named: Named, played: Files) -> None:
 def remember_places(named: Named, found: Files) -> None:
     """Trust whatever lies at the paths that the user has given, as users edit their own files."""
     roots = {files.root_of(name, path) for name, path in found.items()}
-    paths = [*named.folders, *(path for _, path in named.paths), *roots]
+    paths: list[str | Path] = [*named.folders, *(path for _, path in named.paths), *roots]
     contents = [("own fork", _digest_of(key, path)) for key, path in named.paths if key == "fork"]
     trust.remember([*map(trust.place, paths), *contents])
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -195,8 +194,6 @@ def _load(request: PlayRequest) -> tuple[PolicySet, EvalTask]:
     else:
         run = run_folder.open_run(request.run)
         (target,) = targets.from_run(run, request.run, request.weights, request.settings)
-    for warning in target.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
     plan = scenarios.with_bots_in(request.bots, target.policy_set.plan)
     if not kind_of(plan.spec.env).has_games:
         raise InputError("Only Melting Pot can be played from the keyboard. Name such a run.")

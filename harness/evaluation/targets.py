@@ -58,8 +58,6 @@ class EvalTarget:
     checkpoint: int | None = None
     # The scenarios and the bots that it was trained with.
     met: frozenset[str] = frozenset()
-    # What to tell the user about it.
-    warnings: Sequence[str] = ()
     # The `id` of its run, if it has one.
     run_id: str | None = None
     # The user's files and the fork or build, as they are played.
@@ -157,10 +155,6 @@ def scripted(script: str, beside: EvalTarget) -> EvalTarget:
             raise InputError(f"{script} cannot play. {problem}")
     place = beside.output_dir
     return EvalTarget(script, place, policy_set, beside.phase, {}, beside.seconds, code=code)
-
-
-def check_share_code(targets: Sequence[EvalTarget]) -> None:
-    """Do nothing."""
 
 
 def check_can_meet(host: EvalTarget, others: Sequence[EvalTarget], flag: str) -> None:

@@ -109,7 +109,9 @@ class Choice:
     def _find(self, name: str) -> Path | None:
         live, other = self._live(name), self._in_others(name)
         if name not in self._record:
-            return None if _twin(name) in self._record and not self._accepts else live or other
+            if _twin(name) in self._record and not self._accepts:
+                return None
+            return live or other or self._copied_credentials(name)
         if (self._accepts and (live or other)) or (live and self._matches(name, live)):
             return live or other
         kept = [*copies.versions(self._run, name)]
@@ -125,6 +127,11 @@ class Choice:
         if (found := next(same, None) or next(iter([*kept[:1], *versions]), None)) is None:
             self._gone.append(name)
         return found
+
+    def _copied_credentials(self, name: str) -> Path | None:
+        """Return a file that is in the copy of a run without a record, and yet is no code."""
+        found = None if name.endswith(".py") else copies.newest(self._run, name)
+        return found if found and copies.recorded(self._run) is None else None
 
     def _live(self, name: str) -> Path | None:
         return self._in_given(name) or self._by_python(name)

@@ -1,5 +1,6 @@
 """`code/`: a run's copy of the user's files, with their earlier versions."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -33,11 +34,15 @@ def keep(run: RunFolder, found: Files) -> list[str]:
     store = run.storage.child(CODE)
     earlier = store.child(EARLIER)
     displaced = earlier.child(str(len(earlier.names()) + 1))
-    taken, secret, large = [], [], []
+    taken, secret, large, exposed = [], [], [], []
     for name, path in found.items():
         target = store.root / name
+        if files.is_file(target) and os.name != "nt":
+            with contextlib.suppress(OSError):  # The file may have been made private since.
+                target.chmod(stat.S_IMODE(target.stat().st_mode & path.stat().st_mode))
         if secrets.is_credential_file(path):
-            secret.append(name)
+            is_there = files.is_file(target) and secrets.is_credential_file(target)
+            (exposed if is_there else secret).append(name)
         elif path.stat().st_size > _MOST_BYTES:
             large.append(name)
         elif not files.is_file(target) or files.digest(target) != files.digest(path):
@@ -48,6 +53,7 @@ def keep(run: RunFolder, found: Files) -> list[str]:
     parts = [
         (taken, f"Copied into the run's {CODE}/"),
         (secret, "Not copied, as they hold credentials"),
+        (exposed, f"In {CODE}/ from before, with credentials, so delete them before you share it"),
         (large, "Not copied, as they are larger than 1 MB"),
     ]
     return [f"{what}: {', '.join(names)}." for names, what in parts if names]

@@ -66,6 +66,17 @@ def test_without_records_exposure_is_read_from_the_specs(lab):
     assert SCENARIO in exposure.met_by(RunFolder(child))
 
 
+def test_credentials_that_were_copied_before_still_serve_and_are_pointed_out(lab):
+    lab.write("own_pay", "PAY = 1.0\nopen(__file__.replace('own_pay.py', 'keys.json')).close()")
+    (lab.project / "keys.json").write_text('{"api_key": "made-up-12345"}')
+    run = lab.train(env="own_game:Game")
+    forget_records(run)
+    shutil.copy(lab.project / "keys.json", run / "code")
+    shutil.rmtree(lab.project)
+    said = lab.ok("train", "--resume", run, "--local", "--set=stop.env_steps=200", "--trust-code")
+    assert "before you share it: keys.json" in said
+
+
 @pytest.mark.parametrize("by_file", [False, True])
 def test_without_records_code_and_changes_are_read_from_the_folder(lab, by_file):
     run = lab.train("run", "--set", "algorithm.entropy=0.25", env="own_game:Game")

@@ -154,6 +154,14 @@ def test_a_fork_that_a_stored_path_leads_to_is_listed(lab):
     assert_asks(lab, "evaluate", run, listing=["Melting Pot in"])
 
 
+def test_a_spec_in_the_form_of_mlagents_is_no_way_around(lab):
+    run = shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1", lab.root / "received")
+    config = {"behaviors": {"Any": {"max_steps": 10}}, "env_settings": {"env_path": "their_game"}}
+    (run / "spec.yaml").write_text(yaml.safe_dump(config))
+    for command in [("evaluate", run), ("train", "--exp", run), ("train", "--resume", run)]:
+        assert_asks(lab, *command, listing=["their_game"])
+
+
 THEIRS = {"name": "theirs:Method"}
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import random
 import traceback
 from abc import ABC, abstractmethod
@@ -33,6 +34,7 @@ from harness.rollout.failures import report_failure
 from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker
 from harness.rollout.series import EpisodeSeries
+from harness.secrets import redact
 
 # Returns the network in which the collector keeps the named policy's weights. Called once for each.
 NetworkSource = Callable[[str, PolicyDescription], PolicyNetwork]
@@ -51,6 +53,10 @@ def seed_runner(
     random.seed(seed)
     np.random.seed(seed)
     return seed
+
+
+# A resume compares the fork by its content, and the observations by their spaces.
+_NO_RULES = ("fork", "observations")
 
 
 class Collector(ABC):
@@ -219,7 +225,7 @@ class Collector(ABC):
         has_code = bool(self._plan.spec.runner_code())
         return {
             "seed": self._seed,
-            "game": (self._game.model_dump_json(), self._resets),
+            "game": (json.dumps(_rules_of(self._game.model_dump_json())), self._resets),
             "series": [each.save() for each in self._all_series()],
             "games": games,
             "matchmaker": self._matchmaker.save(),
@@ -244,7 +250,8 @@ class Collector(ABC):
         try:
             matchmaker.add_saved_guests(saved["matchmaker"])
             # Otherwise a lesson has just begun, which ends the episodes in progress.
-            if saved["game"] == (self._game.model_dump_json(), self._resets):
+            game, resets = saved["game"]
+            if (_rules_of(game), resets) == (_rules_of(self._game.model_dump_json()), self._resets):
                 yield from self._restore_games(saved["games"], request)
             matchmaker.restore(saved["matchmaker"])
         except Exception as error:
@@ -345,3 +352,9 @@ class Collector(ABC):
         return dataclasses.replace(
             rollout, metrics=metrics, user_state=user_state, runner_state=self._save()
         )
+
+
+def _rules_of(env: str) -> Any:
+    """Return what in an `env` block's JSON decides how an episode goes on."""
+    block = json.loads(env)
+    return redact({k: v for k, v in block.items() if v is not None and k not in _NO_RULES})

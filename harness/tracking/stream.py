@@ -4,14 +4,14 @@ import contextlib
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 import wandb
 
-from harness.secrets import for_sharing
+from harness.secrets import for_sharing, remember
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
 from harness.store.evaluations import VIDEOS, StoredEvaluation, evaluations_in
@@ -24,6 +24,7 @@ _STATE = "state.json"
 _POLL_SECONDS = 1.0
 # How long to wait for the sender of an attempt that was killed a moment ago.
 _LOCK_SECONDS = 15.0
+_FINAL = ("return_per_capita", "return_standard_error", "return_episodes", "lessons_left")
 _COLUMNS = (
     *("scenario", "episodes", "focal_per_capita_return", "standard_error"),
     *("background_per_capita_return", "normalised_score"),
@@ -78,10 +79,12 @@ class Stream:
         new = {"id": uuid.uuid4().hex[:12], "env_steps": -1, "evaluations": [], "policies": {}}
         self._state: dict[str, Any] = {**new, **({} if has_moved else stored), "options": options}
         self._save()
+        spec = yaml_text.read_file(self._folder.path / run_folder.SPEC).data
+        remember(spec)
         self._run, offline = connecting.open_run(
             id=self._state["id"],
             dir=self._folder.path,
-            config=for_sharing(yaml_text.read_file(self._folder.path / run_folder.SPEC).data),
+            config=for_sharing(spec),
             allow_val_change=True,
             job_type="train",
             **for_sharing(self._state["options"]),
@@ -110,6 +113,8 @@ class Stream:
             status = summary.get("status")
             facts = ("status", "stop_reason", "stop_criterion", "commit")
             self._run.summary.update(for_sharing({key: summary.get(key) for key in facts}))
+            final = {f"final/{k}": summary[k] for k in _FINAL if summary.get(k) is not None}
+            self._run.summary.update(final)
             self._send_policies()
         finally:
             self._run.finish(exit_code=0 if status in ("finished", "interrupted") else 1)
@@ -141,13 +146,14 @@ class Stream:
 
     def _send_evaluations(self, is_last: bool) -> None:
         """Put new evaluations into W&B's summary, as they belong to no new point of the curves."""
-        for evaluation in evaluations_in(self._folder.path):
+        evaluations = evaluations_in(self._folder.path)
+        for evaluation in evaluations:
             is_ready = evaluation.entries and (is_last or evaluation.data.get("is_complete"))
             is_new = evaluation.folder.name not in self._state["evaluations"]
             if is_ready and is_new and not evaluation.is_of_checkpoint:
                 self._state["evaluations"].append(evaluation.folder.name)
                 self._save()
-                self._run.summary.update(dict(_evaluation_values(evaluation)))
+                self._run.summary.update(dict(_evaluation_values(evaluation, evaluations)))
 
     def _send_policies(self) -> None:
         """Log each policy's files as an artifact, unless these weights were logged before."""
@@ -183,13 +189,22 @@ def _shared(description: dict[str, Any]) -> dict[str, Any]:
     return {**description, "network": network | arguments}
 
 
-def _evaluation_values(evaluation: StoredEvaluation) -> Iterator[tuple[str, Any]]:
-    yield "scenarios", _table(evaluation.entries)
-    for entry in evaluation.entries:
-        if entry["episodes"]:
-            yield f"final/{entry['scenario']}", entry["focal_per_capita_return"]
+def _evaluation_values(
+    evaluation: StoredEvaluation, others: Sequence[StoredEvaluation]
+) -> Iterator[tuple[str, Any]]:
+    """Yield the summary's keys. Unlike scores have their own, and a short one replaces no other."""
+    side = evaluation.sides[0]
+    alike = [each for each in others if each.sides[0]["env_steps"] == side["env_steps"]]
+    played = [(each.qualified_name(e), e["episodes"]) for each in alike for e in each.entries]
+    named = {for_sharing(evaluation.qualified_name(e)): e for e in evaluation.entries}
+    yield "scenarios", _table(entry | {"scenario": name} for name, entry in named.items())
+    for name, entry in named.items():
+        most = max(count for other, count in played if other == evaluation.qualified_name(entry))
+        if 0 < entry["episodes"] == most:
+            yield f"final/{name}", entry["focal_per_capita_return"]
+            yield f"final_env_steps/{name}", max(side["env_steps"].values(), default=0)
         if video := evaluation.video(entry):
-            yield f"video/{entry['scenario']}", wandb.Video(str(video), format="mp4")
+            yield f"video/{name}", wandb.Video(str(video), format="mp4")
 
 
 def _table(entries: Iterable[Mapping[str, Any]]) -> wandb.Table:

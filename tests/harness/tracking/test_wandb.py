@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from harness.tracking import dashboard, tracker
-from tests.support import QUICK, Command, game, last_checkpoint, lines, wait_until
+from tests.support import QUICK, Command, game, last_checkpoint, lines, summary, wait_until
 from tests.support.servers import answering
 from tests.support.wandb_files import Recorded
 
@@ -61,6 +61,12 @@ def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
     assert all(each.resume for each in again.runs)
     command = shlex.split(re.search(r"wandb sync .*", out)[0])
     assert sorted(command[2:]) == sorted(map(str, run.glob("wandb/offline-run-*")))
+
+    assert again.summary["final/return_per_capita"] == summary(run)["return_per_capita"]
+    assert cli("evaluate", run, "--wandb", "--episodes=3", "--greedy", "--max-length=1")[0] == 0
+    unlike = Recorded(run).summary
+    assert unlike["final/own"] == 2
+    assert "final/own (greedy, episodes cut off at 1 env steps)" in unlike
 
 
 def test_seeds_and_phases_are_runs_of_one_group(train):

@@ -11,7 +11,7 @@ from tests.support import ROOT
 from tests.support.bots import real_bots
 from tests.support.manual import CODE_BLOCK, examples, write_files
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 LINK = re.compile(r'(?:\]\(|src=")([^)"\s]+)')
 BUILD = ROOT / "tests" / "players" / "balance.x86_64"
 

@@ -40,6 +40,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     from harness.reporting import folder
     from harness.reporting.page import build_report
     from harness.store import remote, run_folder, uploads
+    from harness.store.storage import StorageError
     from harness.text import printable
 
     runs = list({run.path: run for run in map(run_folder.open_run, flags.runs)}.values())
@@ -53,7 +54,10 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         flags.label, flags.metric, flags.smooth, flags.statistic, flags.figures, flags.size
     )
     report = build_report(runs, options)
-    notes = folder.write(report, out)
+    try:
+        notes = folder.write(report, out)
+    except StorageError as error:
+        raise StorageError(f"{error} --out chooses another place.") from None
     uploads.upload(out.parent)
     for line in [*report.lines(), *notes, f"Tables and figures: {folder.beside(out)}"]:
         print(printable(remote.shown(line)))

@@ -259,12 +259,13 @@ def game_differences(host: EvalTarget, other: EvalTarget) -> dict[str, tuple[Any
 def _check_same_game(host: EvalTarget, other: EvalTarget) -> None:
     """Refuse runs of different games, since a matrix in one of them would favour its run."""
     if found := secrets.redact(game_differences(host, other)):
-        key, (ours, theirs) = next(iter(found.items()))
+        key, values = next(iter(found.items()))
+        ours, theirs = ("unset" if value is None else show(value) for value in values)
         more = f" They also differ in {', '.join(list(found)[1:])}." if len(found) > 1 else ""
         remedy = f"--set {key}=VALUE" if key != _PROGRAM else "--env BUILD or --set env.fork=FOLDER"
         raise InputError(
             f"{host.label} and {other.label} were trained in different games: {key} is "
-            f"{show(ours)} in one and {show(theirs)} in the other.{more} "
+            f"{ours} in one and {theirs} in the other.{more} "
             f"Choose the game that all are to play, with {remedy}."
         )
 

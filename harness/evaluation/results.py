@@ -1,8 +1,5 @@
 """Turns an evaluation's episodes into scores, and stores them as they come."""
 
-import hashlib
-import sys
-from pathlib import Path
 from typing import cast
 
 from harness import secrets
@@ -166,8 +163,7 @@ def _side(target: EvalTarget, host: EvalTarget, weights: str) -> Side:
     policies = target.policy_set.policies
     record: dict[str, object]
     if policies is None:
-        record = {"env_steps": {}, "checksum": _checksum_of(target.policy_set.script)}
-        record |= {"weights": None, "place": None, "lesson": None}
+        record = {"env_steps": {}, **dict.fromkeys(["checksum", "weights", "place", "lesson"])}
     else:
         arrays = {name: policy.weights for name, policy in policies.items()}
         record = dict(weights_record(arrays, target.env_steps))
@@ -186,11 +182,3 @@ def _side(target: EvalTarget, host: EvalTarget, weights: str) -> Side:
         "game_differences": list(game_differences(host, target)),
     }
     return cast(Side, record)
-
-
-def _checksum_of(script: str) -> str | None:
-    """Return the checksum of a user's script, whatever its line ends. A built-in one has none."""
-    module = sys.modules.get(script.partition(":")[0]) if ":" in script else None
-    if not (file := getattr(module, "__file__", None)):
-        return None
-    return hashlib.sha256(b"\n".join(Path(file).read_bytes().splitlines())).hexdigest()

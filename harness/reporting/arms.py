@@ -1,5 +1,6 @@
 """Grouping of runs into arms, which are the only sets of runs that a statistic is taken over."""
 
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from typing import Any
 from harness import secrets
 from harness.errors import InputError
 from harness.reporting.reading import Run, read_run
-from harness.reporting.setting import digest, read_trials
+from harness.reporting.setting import digest
+from harness.store import formats
 from harness.store.evaluations import describe_game
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import TRIALS, RunFolder
 from harness.text import counted, short_names
 
 
@@ -127,8 +129,12 @@ def _arms(settings: Sequence[list[Run]], names: Sequence[str], is_named: bool) -
             lesson = run.lesson if len(lessons) > 1 else ""
             parts.setdefault(run.standing or lesson, []).append(run)
         for standing, part in parts.items():
+            # Runs from several folders are named after the first, which may have gone apart.
+            is_loose = not is_named and name.endswith(f" and {len(runs) - 1} more")
+            more = f" and {len(part) - 1} more" if len(part) > 1 else ""
+            own = part[0].label + more if is_loose else name
             tagged = ", ".join(filter(None, [*tags, standing]))
-            arms.append(Arm(f"{name} ({tagged})" if tagged else name, part, notes))
+            arms.append(Arm(f"{own} ({tagged})" if tagged else own, part, notes))
     used = Counter[str]()
     for arm in arms:
         used[arm.label] += 1
@@ -151,6 +157,8 @@ def _marks(run: Run, everyone: Sequence[Run]) -> dict[str, str]:
         marks[f"code {tag}"] = f"trained with {versions or 'code that was not recorded'}"
     if own.game and any((other.game or {}).get("digest") != own.game["digest"] for other in others):
         marks[describe_game(own.game)] = f"trained in {describe_game(own.game)}"
+    if own.guests and any(other.guests != own.guests for other in namesakes):
+        marks[f"guests {digest(own.guests)}"] = f"its guests had the weights {digest(own.guests)}"
     if own.met and any(other.met != own.met for other in namesakes):
         marks["met bots"] = f"trained beside {', '.join(own.met)}"
     return marks
@@ -208,12 +216,15 @@ def _folder_of(runs: Sequence[Run]) -> Path:
     trial, is_seed, _ = first.name.rpartition("seed-")
     if is_seed and all(run.folder.path.parent == first.parent for run in runs):
         return first.parent / trial.rstrip("-")
-    return first.with_name(f"{first.name} and others")
+    return first.with_name(f"{first.name} and {len(runs) - 1} more")
 
 
 def _trial_names(sweep: RunFolder) -> dict[str, str]:
     """Return each trial's settings as `svo=45`, by its folder. PBT's change, so they have none."""
-    stored = read_trials(sweep)
+    stored: dict[str, Any] = {}
+    with contextlib.suppress(formats.DamagedError):
+        if sweep.storage.exists(TRIALS):
+            stored = formats.decode_json(sweep.storage.read(TRIALS), sweep.path)
     trials = [] if stored.get("generations") else secrets.redact(stored.get("trials", []))
     if not trials or not trials[0]:
         return {}

@@ -25,6 +25,17 @@ class Table:
     caption: str = ""
     # False for one that is only written as CSV.
     is_shown: bool = True
+    # The columns that the page and the terminal have no room for.
+    only_in_csv: Sequence[str] = ()
+
+    def filled(self) -> list[int]:
+        """Return the index of each column that is to be shown, and is not empty."""
+        return [
+            index
+            for index, name in enumerate(self.header)
+            if name not in self.only_in_csv
+            and any(row[index] not in (None, "") for row in self.rows)
+        ]
 
     def to_csv(self) -> bytes:
         """Return the table as CSV in UTF-8."""

@@ -43,9 +43,11 @@ def result(
         )
         section.tables.append(Table("probability-of-improvement", header, pairs, caption))
     header = ["run", "setting", "seed", "status", "env steps", "time", "return per capita"]
-    header += ["standard error", "over episodes", "lesson", *SOCIAL_MEASURES, "stop reason"]
+    header += ["standard error", "episodes", "lesson", *SOCIAL_MEASURES, "stop reason"]
     rows = [_row(arm, run) for arm in study.arms for run in arm.runs]
-    section.tables.append(Table("runs", header, rows, "How each run stands"))
+    section.tables.append(
+        Table("runs", header, rows, "How each run stands", only_in_csv=["setting"])
+    )
     section.tables.append(_estimates("estimates", pooled, statistic, is_shown=False))
     section.tables.append(Table("measurements", *_every_measurement(measured), is_shown=False))
     return section
@@ -54,7 +56,7 @@ def result(
 def settings(arms: Sequence[Arm]) -> Section:
     """Return the section on the settings that differ between arms, with the first arms' specs."""
     section = Section("Settings")
-    if rows := differences([arm.runs[0].settings for arm in arms]):
+    if rows := differences([arm.runs[0].setting.values for arm in arms]):
         # A sweep has few keys and many trials.
         transposed = list(zip(*rows, strict=True))
         table = [[arm.label, *values] for arm, values in zip(arms, transposed[1:], strict=True)]
@@ -140,7 +142,7 @@ def _estimates(
         rows.append([_name_of(each), each.arm.label, *numbers, interval, absent or None])
     header = ["measure", "setting", "runs", title, "95% low", "95% high", "interval"]
     caption = uncertainty.describe_method(statistic)
-    return Table(name, [*header, "runs not measured so"], rows, caption, is_shown)
+    return Table(name, [*header, "runs left out"], rows, caption, is_shown, ["interval"])
 
 
 def _pairs(pooled: Sequence[Pooled]) -> list[list[Cell]]:

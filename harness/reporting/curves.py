@@ -133,7 +133,11 @@ def _add_plots(
 ) -> None:
     """Add a small plot for each title's series that has points, as far as there is room."""
     titles = [title for title in series if _has_points(series[title])]
-    section.plots += [_plot(f"{stem}-{t}", t, series[t], statistic) for t in titles[:_MAX_PLOTS]]
+    for title in titles[:_MAX_PLOTS]:
+        # These need not have the series of the main plot, whose legend the small ones rely on.
+        needs_legend = stem == "evaluation" and len(series[title]) > _MAX_IN_SMALL_LEGEND
+        size = _WIDE if needs_legend else Plot.size
+        section.plots.append(_plot(f"{stem}-{title}", title, series[title], statistic, size))
     if left_out := titles[_MAX_PLOTS:]:
         section.notes.append(f"Not drawn, for lack of room: {', '.join(left_out)}.")
 

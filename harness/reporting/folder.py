@@ -18,7 +18,7 @@ from harness.text import counted
 
 # Lists the files that the report wrote, with their checksums, and the flags that it had.
 CONTENTS = "contents.json"
-# The names that reports give to files, for those that no list vouches for.
+# The names that reports give to files, for a folder that has no such list.
 _OUR_NAMES = re.compile(
     r"(training|evaluation|scenarios)\.tex"
     r"|(result|probability-of-improvement|runs|estimates|measurements|curves|scenarios|baselines"
@@ -45,8 +45,8 @@ def write(report: Report, page: Path) -> list[str]:
     listed = _contents(folder).get("files", {})
     doubtful = []
     for name in (name for name in folder.names() if (folder.root / name).is_file()):
-        is_foreign = name == CONTENTS and not listed
-        if name in listed or name in files or is_foreign or _OUR_NAMES.fullmatch(name):
+        may_be_ours = not listed and (name == CONTENTS or _OUR_NAMES.fullmatch(name))
+        if name in listed or name in files or may_be_ours:
             content = folder.read(name)
             if listed.get(name) == _checksum(content):
                 folder.remove(name)

@@ -113,7 +113,7 @@ def partner_names(stored: Sequence[StoredEvaluation]) -> dict[Path, str]:
 def _identity(side: Side, stored: StoredEvaluation) -> str:
     """Return what tells a player from all others. Weights that are not known equal no others."""
     if side["weights"] is None:
-        return f"{side['label']} {side['checksum']}"
+        return f"{side['label']} {side['code'] or ''}"
     return side["checksum"] or f"{side['label']} {stored.folder.name}"
 
 

@@ -65,10 +65,8 @@ class Report:
         for section in self.headlines:
             yield from map(shown, section.notes)
             for table in (table for table in section.tables if table.name != "runs"):
-                yield from [
-                    *columns([table.header, *(list(map(shown, r)) for r in table.rows)]),
-                    "",
-                ]
+                rows = [[shown(r[i]) for i in table.filled()] for r in [table.header, *table.rows]]
+                yield from [*([f"{table.caption}:"] if table.caption else []), *columns(rows), ""]
 
 
 def build_report(given: Sequence[RunFolder], options: ReportOptions | None = None) -> Report:
@@ -153,12 +151,7 @@ def _render(title: str, sections: Sequence[Section]) -> str:
 
 def _filled(table: Table) -> list[tuple[int, bool]]:
     """Return (index, whether it holds numbers) for each column that is not empty."""
-    cells = [[row[index] for row in table.rows] for index in range(len(table.header))]
-    return [
-        (index, not any(isinstance(cell, str) for cell in column))
-        for index, column in enumerate(cells)
-        if any(cell not in (None, "") for cell in column)
-    ]
+    return [(i, not any(isinstance(row[i], str) for row in table.rows)) for i in table.filled()]
 
 
 def _svg(plot: Plot) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from harness import secrets
 from harness.errors import InputError
 from harness.metrics.records import LessonNames
-from harness.reporting.setting import Setting, flat_spec, setting_of
+from harness.reporting.setting import Setting, setting_of
 from harness.store import formats, run_folder
 from harness.store.evaluations import StoredEvaluation, Weights, evaluations_in, weights_record
 from harness.store.formats import DamagedError
@@ -42,11 +42,6 @@ class Run:
     evaluations: list[StoredEvaluation]
     # The env steps over which its curves are averaged.
     smoothing: int = 0
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """The values of its spec, by dotted key."""
-        return flat_spec(self.spec)
 
     @property
     def standing(self) -> str:

@@ -43,7 +43,7 @@ class Results:
         self._statistic = statistic
         self._given = given
         self._runs = [run for arm in arms for run in arm.runs]
-        settings = [{k: _cell(v) for k, v in run.settings.items()} for run in self._runs]
+        settings = [{k: _cell(v) for k, v in run.setting.values.items()} for run in self._runs]
         keys = dict.fromkeys(key for each in settings for key in each)
         # The keys of the spec that differ, which are columns of every table.
         self.settings = [key for key in keys if len({repr(s.get(key)) for s in settings}) > 1]

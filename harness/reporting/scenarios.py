@@ -25,7 +25,7 @@ from harness.reporting.measurements import (
 from harness.reporting.reading import Run
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
-from harness.store.evaluations import VIDEOS
+from harness.store.evaluations import VIDEOS, StoredEvaluation
 
 _MAX_VIDEO_BYTES = 20 * 2**20
 _MARKERS = "x+12^v<>sd"
@@ -122,7 +122,7 @@ def video(runs: Sequence[Run]) -> Section:
     section = Section("Video")
     for run in runs:
         found = [
-            (f"{run.label} in {_game(entry['scenario'])}", file)
+            (f"{run.label} in {_game(run, each, entry)}", file)
             for each in run.evaluations
             for entry in reversed([*each.entries, *each.data.get("line_ups", [])])
             if (file := each.video(entry))
@@ -139,8 +139,9 @@ def video(runs: Sequence[Run]) -> Section:
     return section
 
 
-def _game(scenario: str) -> str:
-    return "its own game" if scenario == OWN else scenario
+def _game(run: Run, stored: StoredEvaluation, entry: Mapping[str, Any]) -> str:
+    name = "its own game" if entry["scenario"] == OWN else entry["scenario"]
+    return f"{name} ({conditions.of_evaluation(run, stored, entry)})"
 
 
 def _baseline_table(tables: Sequence[BaselineTable]) -> Table:

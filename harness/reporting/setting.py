@@ -12,9 +12,10 @@ from typing import Any
 from harness import secrets
 from harness.errors import InputError
 from harness.metrics.scores import changes_game
-from harness.store import formats, run_folder
+from harness.store import formats
 from harness.store.evaluations import describe_game
 from harness.store.run_folder import RunFolder
+from harness.usercode.history import attempts_of
 
 # Keys that say nothing about what a run does. They are never shown as a difference.
 _LABELS = {"seed", "name", "description", "python_path", "wandb", "report", "format_version"}
@@ -46,8 +47,11 @@ class Change:
 class Setting:
     """All that bears on what a run learns, apart from its seed."""
 
-    # By dotted key, as it was last trained.
+    # The spec as it was last trained, by dotted key, and those of its values that bear on that.
+    values: Mapping[str, Any]
     spec: Mapping[str, Any]
+    # The checksum of each guest's weights. They count, and not the path that they came from.
+    guests: Mapping[str, str]
     changes: Sequence[Change]
     # Those of the `evaluation` block, which bear only on the evaluations during training.
     watching_changes: Sequence[Change]
@@ -65,32 +69,43 @@ class Setting:
         """A short text that is equal for two runs just if they are of one setting."""
         changes = [(change.name, change.was, change.until) for change in self.changes]
         game = self.game and self.game["digest"]
-        return digest([self.spec, changes, self.code, game, self.met, self.lineage], 16)
+        return digest(
+            [self.spec, self.guests, changes, self.code, game, self.met, self.lineage], 16
+        )
 
 
 def setting_of(run: RunFolder) -> Setting:
     """Return a run's setting, from its spec and the records of its attempts."""
     phases = run.phases() or [run]
-    spec = flat_spec(run.spec_data())
+    spec = _flat_spec(run.spec_data())
     changes: list[Change] = []
+    guests: dict[str, str] = {}
     attempts: list[tuple[str, Mapping[str, Any]]] = []
     for index, phase in enumerate(phases):
         prefix = "" if phase is run else f"phases.{index}."
         own = {key: spec.pop(key) for key in list(spec) if key.startswith(prefix)}
         name = "" if phase is run else f" of phase {index + 1}"
-        trained = _trained_attempts(phase.summary(), own, prefix)
+        trained = _trained_attempts(phase, own, prefix)
         places = [_place(attempt["env_steps"]) + name for attempt, _ in trained]
         attempts += zip(places, (attempt for attempt, _ in trained), strict=True)
         specs = [each for _, each in trained]
         changes += _spec_changes(list(zip(places, specs, strict=True)))
-        spec |= (specs[-1] if specs else own) | _guests(phase, own, prefix)
+        spec |= specs[-1] if specs else own
+        guests |= _guests(phase, own, prefix)
     code, code_changes = _code(attempts)
     game, game_changes = _game(attempts)
     lineage = _lineage(run)
     seed = run.summary().get("seed")
     bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
+    spec = {key: _without_seed(key, value, seed) for key, value in spec.items()}
     return Setting(
-        {k: _without_seed(k, v, seed) for k, v in spec.items() if _bears(k, bool(game))},
+        spec,
+        {
+            key: value
+            for key, value in spec.items()
+            if _bears(key, bool(game)) and key not in guests
+        },
+        guests,
         [*bearing, *code_changes, *game_changes],
         [change for change in changes if _PHASE.sub("", change.name).startswith("evaluation.")],
         code,
@@ -100,7 +115,7 @@ def setting_of(run: RunFolder) -> Setting:
     )
 
 
-def flat_spec(data: Mapping[str, Any]) -> dict[str, Any]:
+def _flat_spec(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return a spec's values by dotted key, without credentials and the keys that only name it."""
     return dict(_flat(secrets.redact(data), ()))
 
@@ -152,15 +167,15 @@ def _without_seed(key: str, value: Any, seed: int | None) -> Any:
 
 
 def _trained_attempts(
-    summary: Mapping[str, Any], spec: dict[str, Any], prefix: str
+    phase: RunFolder, spec: dict[str, Any], prefix: str
 ) -> list[tuple[Mapping[str, Any], dict[str, Any]]]:
     """Return each attempt of which some training was kept, with the spec that it had.
 
     The specs come from undoing the attempts' changes, from the last one back.
     """
     found = []
-    kept_until = summary.get("env_steps") or float("inf")
-    for attempt in reversed(summary.get("attempts", [])):
+    kept_until = phase.summary().get("env_steps") or float("inf")
+    for attempt in reversed(attempts_of(phase)):
         start = attempt["env_steps"]
         if start is None or start < kept_until:
             found.append((attempt, spec))
@@ -210,7 +225,7 @@ def _game(
 
 
 def _guests(phase: RunFolder, spec: Mapping[str, Any], prefix: str) -> dict[str, str]:
-    """Return each guest's weights in place of its run's path, which may hold others by now."""
+    """Return the checksum of each guest's weights, by the key that names its run."""
     found = {}
     for name in phase.storage.child("guests").names():
         if (key := f"{prefix}population.guests.{name}.run") in spec:
@@ -221,14 +236,7 @@ def _guests(phase: RunFolder, spec: Mapping[str, Any], prefix: str) -> dict[str,
 
 def _lineage(run: RunFolder) -> str | None:
     sweep = RunFolder(run.path.parent)
-    if not read_trials(sweep).get("generations"):
+    spec = _flat_spec(sweep.spec_data()) if run.path.name.startswith("trial-") else {}
+    if not any(value == "pbt" for key, value in spec.items() if "sweep.scheduler" in key):
         return None
-    return f"{run.path.name.partition('-seed-')[0]} of {digest(read_trials(sweep))}"
-
-
-def read_trials(sweep: RunFolder) -> dict[str, Any]:
-    """Return the contents of a sweep's trials.json, or nothing if it has none that can be read."""
-    with contextlib.suppress(formats.DamagedError):
-        if sweep.storage.exists(run_folder.TRIALS):
-            return formats.decode_json(sweep.storage.read(run_folder.TRIALS), sweep.path)
-    return {}
+    return f"{run.path.name.partition('-seed-')[0]} of {sweep.summary().get('id')}"

@@ -24,7 +24,7 @@ class Weights(TypedDict):
 
     # By policy: how far they were trained.
     env_steps: dict[str, int]
-    # Of a script, this is the checksum of its module. None if it is not known.
+    # None for a script, and where it is not known.
     checksum: str | None
 
 

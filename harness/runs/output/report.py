@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from envs.errors import describe_exception
 from harness.errors import HarnessError
+from harness.store import remote
 from harness.store.run_folder import REPORT, RunFolder
+from harness.text import shell_command
 
 
 def write_report(run: RunFolder, warn: Callable[[str], None], *, replace: bool) -> None:
@@ -22,4 +24,5 @@ def write_report(run: RunFolder, warn: Callable[[str], None], *, replace: bool) 
             warn(note)
     except Exception as error:
         cause = error if isinstance(error, HarnessError) else f"{describe_exception(error)}."
-        warn(f"The report was not written: {cause} `harness report {run.path}` tries again.")
+        command = shell_command(["harness", "report", remote.shown(run.path)])
+        warn(f"The report was not written: {cause} `{command}` tries again.")

@@ -18,6 +18,8 @@ from harness.reporting.setting import setting_of
 from harness.store.run_folder import RunFolder
 from tests.support import QUICK, scored_game, summary
 from tests.support.bots import real_bots, real_table
+from tests.support.stored_runs import STORED
+from tests.support.unity import PLAYERS, unity_spec
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures", "no_cached_baselines")
 
@@ -105,6 +107,54 @@ def test_what_does_not_bear_on_results_splits_no_seeds(train, seeds, tmp_path):
     resume(run, {RATE: 1})  # The run is done, so this trains nothing.
     moved = run.rename(tmp_path / "moved")
     assert [row[2:] for row in estimates(seeds, moved)] == [(4, 10)]
+    assert RATE not in harness.load_results(seeds, moved).settings
+
+
+def test_a_guest_counts_by_its_weights_and_not_by_its_path(train, seeds, tmp_path):
+    def beside(guest, seed):
+        population = {"mix": {"learner": 1, "g": 1}, "guests": {"g": str(guest)}}
+        return train(WAGE | {"seed": seed, "population": population}, run_id=f"r{seed}").folder
+
+    guest = seeds / "seed-0"
+    runs = [beside(guest, 0), beside(shutil.copytree(guest, tmp_path / "moved"), 1)]
+    resume(guest, {"stop.env_steps": 300})
+    found = estimates(*runs, beside(guest, 2))
+    assert [row[2] for row in found] == [2, 1]
+    assert found[1][0].startswith("r2 (guests ")
+
+
+def test_a_change_in_an_earlier_phase_sets_a_run_apart(train):
+    spec = QUICK | {"phases": [{"name": "a"}]}
+    runs = [train(WAGE | {"seed": n}, spec, run_id=f"r{n}").folder for n in (0, 1)]
+    runs.append(
+        train(WAGE | {"seed": 2, RATE: 0.1, "stop.env_steps": 100}, spec, run_id="r2").folder
+    )
+    resume(runs[2], {RATE: 0.005, "stop.env_steps": 200})
+    longer = QUICK | {"phases": [{"name": "a"}, {"name": "b"}]}
+    for run in runs:
+        harness.run(longer, overrides=WAGE, resume=run, local=True)
+    assert [row[2] for row in estimates(*runs)] == [2, 1]
+    assert "was 0.1 until 100 env steps of phase 1" in report_on(*runs).page
+
+
+def test_the_trials_of_population_based_training_are_no_seeds_of_each_other():
+    trials = RunFolder(STORED / "format-1-pbt").members()
+    assert len({setting_of(trial).lineage for trial in trials} - {None}) == len(trials)
+    table = typeset(report_on(STORED / "format-1-pbt"), "training.tex")
+    assert "population-based training changed its settings" in table
+
+
+def test_runs_that_ended_in_different_lessons_are_kept_apart(train, cli):
+    lessons = [
+        {"name": "poor", "parameters": {"wage": 1}, "until": {"env_steps": 100}},
+        {"name": "rich", "parameters": {"wage": 3}},
+    ]
+    runs = [
+        train(WAGE | {"curriculum": lessons, "stop.env_steps": n}, run_id=f"r{n}").folder
+        for n in (60, 300)
+    ]
+    assert [row[1] for row in estimates(*runs)] == ["lesson poor (not the last)", "lesson rich"]
+    assert "different games: env.parameters.wage" in cli("evaluate", *runs, "--cross-play")[2]
 
 
 def test_a_setting_that_changed_in_training_is_another_one(train, seeds):
@@ -144,6 +194,29 @@ def test_other_code_is_another_setting_and_another_game(cli, tmp_path):
     (row,) = harness.load_results(old).evaluations.to_dict("records")
     assert re.fullmatch(r"own with changed paid\.py \w{6}", row["scenario"])
     assert "evaluation.tex" not in report_on(old).latex
+
+
+@pytest.mark.system
+def test_another_build_is_another_game_and_a_moved_one_is_not(train, cli, tmp_path):
+    def build(folder, steps):
+        (tmp_path / folder).mkdir()
+        file = tmp_path / folder / "Game.x86_64"
+        file.write_text(f'#!/bin/sh\nexec "{PLAYERS}/launch" balance "$@" --steps {steps}\n')
+        file.chmod(0o755)
+        return file
+
+    run = train(spec=unity_spec({"path": str(build("short", 20))})).folder
+    play(cli, run, "--env", build("moved", 20))
+    play(cli, run, "--env", build("long", 200))
+    own, other = [
+        row[0]
+        for s in report_on(run).sections
+        for t in s.tables
+        if t.name == "scenarios"
+        for row in t.rows
+    ]
+    assert own == "own"
+    assert re.fullmatch(r"own with Game \w{6}", other)
 
 
 def run_alone(folder, command, *arguments):

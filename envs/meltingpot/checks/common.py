@@ -1,5 +1,6 @@
 """Checks of the components that Melting Pot's levels share."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ _STATE_KEYS = {
 }
 # The components of avatars that bring them back, and the action that takes others out.
 _RESPAWNERS = {"Zapper": "fireZap", "ZappedByColor": "fireZap", "GameInteractionZapper": "interact"}
+_METRIC_TYPE = re.compile(r"Doubles|Bytes|Int32s|Int64s|String|tensor\.\w*Tensor")
 # The sprites that beams and the engine add begin so.
 _OTHER_SPRITES = ("beam", "Beam", "brush", "claimBeam", "OutOf")
 
@@ -145,10 +147,35 @@ def _role_tile(tile: Part, _: Placed) -> None:
     tile.must("getRoleFunction", tile.get("getRoleFunction", "getRole") == "getRole", "getRole")
 
 
+def check_consumable(food: Part, _: Placed) -> None:
+    """Refuse an object that stays as it is when it is taken, and so is taken without end."""
+    live = food.get("liveState", food.get("visibleType"))
+    food.must("waitState", live is None or food["waitState"] != live, "a state in which it is gone")
+
+
+def _animation(animation: Part, _: Placed) -> None:
+    if "group" in animation.arguments:
+        groups = [animation.states[name].get("groups", ()) for name in animation["states"]]
+        is_known = any(animation["group"] in each for each in groups)
+        animation.must("group", is_known, "one of the groups of its states")
+
+
+def _metrics(reporter: Part, _: Placed) -> None:
+    keys = ["type", "shape", "variable"]
+    keys += [] if reporter.component == "GlobalMetricHolder" else ["name", "component"]
+    for metric in reporter["metrics"]:
+        is_full = all(key in metric for key in keys) and _METRIC_TYPE.fullmatch(metric["type"])
+        wanted = f"a list of mappings with {', '.join(keys)}, whose type is Doubles or a tensor's"
+        reporter.must("metrics", is_full, wanted)
+
+
 COMMON: dict[str, Check] = {
     **dict.fromkeys(["Appearance", "AdditionalSprites"], looks.check_appearance),
     "Transform": _transform,
     "Avatar": _avatar,
+    "Animation": _animation,
+    "Edible": check_consumable,
+    **dict.fromkeys(["AvatarMetricReporter", "GlobalMetricHolder"], _metrics),
     "ReadyToShootObservation": _ready_to_shoot,
     "GraduatedSanctionsMarking": _sanctions,
     "RoleBasedRewardTile": _role_tile,

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections import Counter
 
 from envs.meltingpot.checks import (
     boat_race,
+    cooking,
     daycare,
     externality_mushrooms,
     factory_commons,
@@ -15,12 +15,10 @@ from envs.meltingpot.checks import (
     looks,
     predator_prey,
 )
-from envs.meltingpot.checks.common import Check
+from envs.meltingpot.checks.common import Check, check_consumable
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
 
 _TEAMS = ("red", "blue")
-_POT_SIZE = 3
-_BAR_STEPS = 10
 
 
 def _berry_types(placed: Placed) -> int:
@@ -28,7 +26,20 @@ def _berry_types(placed: Placed) -> int:
     trackers = [*placed.named("GlobalBerryTracker"), *placed.named("GlobalZapTracker")]
     for each in trackers:
         each.must_count("numBerryTypes", 1, 1000, "for the colours of berries")
-    return int(min(each["numBerryTypes"] for each in trackers))
+        is_same = each["numBerryTypes"] == trackers[0]["numBerryTypes"]
+        each.must("numBerryTypes", is_same, f"that of {trackers[0].component}")
+    return int(trackers[0]["numBerryTypes"])
+
+
+def _zap_tracker(_: Part, placed: Placed) -> None:
+    wanted = {
+        "type": "tensor.Int32Tensor",
+        "shape": [placed.players] * 2,
+        "variable": "playerZapMatrix",
+    }
+    for holder in placed.named("GlobalMetricHolder"):
+        held = [{**each, "shape": list(each.get("shape", ()))} for each in holder["metrics"]]
+        holder.must("metrics", wanted in held, f"a list with {wanted}")
 
 
 def _colours_of_berry(berry: Part, placed: Placed) -> int:
@@ -65,45 +76,6 @@ def _berry_taste(taste: Part, placed: Placed) -> None:
     taste.must_count("mostTastyBerryId", 1, _berry_types(placed), "by numBerryTypes")
 
 
-def _cooking_pot(pot: Part, placed: Placed) -> None:
-    time = pot.get("cookingTime", 20)
-    pot.must_count("cookingTime", 0, 10**6, "for frames")
-    for bar in placed.named("LoadingBarVisualiser"):
-        total, looks = bar.get("totalTime", 10), len(bar.get("customStateNames", ()))
-        bar.must("customStateNames", looks, "the states of the bar")
-        # A pot counts one frame past its time, and the bar has no state for more than its total.
-        fits = total > 0 and math.floor((time + 1) / (total / _BAR_STEPS)) < looks
-        least = math.floor((time + 1) * _BAR_STEPS / looks) + 1
-        bar.must("totalTime", fits, f"at least {least}, as CookingPot.cookingTime is {time:g}")
-    items = {state for each in placed.named("Inventory") for state in each.states}
-    accepted = [each for each in pot.get("acceptedItems", ("onion", "tomato")) if each in items]
-    states = pot.get("customStateNames", ())
-    for fill in range(_POT_SIZE + 1):
-        for contents in itertools.product(accepted, repeat=fill):
-            look = "_".join([*contents, *["empty"] * (_POT_SIZE - fill)])
-            is_shown = any(look in state for state in states)
-            remedy = f"None of its customStateNames shows {look}."
-            pot.must("acceptedItems", is_shown, "items that the pot can show", remedy)
-    pot.must("customStateNames", any("cooked" in each for each in states), "a list with 'cooked'")
-
-
-def _container(container: Part, placed: Placed) -> None:
-    for inventory in placed.named("Inventory"):
-        items = [each for each in inventory.states if f"{each}_offset" in inventory.states]
-        is_item = container.get("startingItem", "empty") in items
-        container.must("startingItem", is_item, f"one of {', '.join(items)}")
-
-
-def _hands(inventory: Part, placed: Placed) -> None:
-    inventory.must("emptyState", "wait" not in inventory["emptyState"], "an item, or empty")
-    if inventory is placed.named("Inventory")[0]:
-        owners = Counter(each["playerIndex"] for each in placed.named("Inventory"))
-        is_each = all(owners[player + 1] == 1 for player in range(placed.players))
-        is_each &= owners[-1] == placed.counts["Container"]
-        wanted = "such that each player has one inventory, and each counter one with -1"
-        inventory.must("playerIndex", is_each, wanted)
-
-
 def _density_regrow(apple: Part, _: Placed) -> None:
     states = sum(name.startswith("appleWait_") for name in apple.states)
     radius = apple["radius"]
@@ -114,6 +86,11 @@ def _density_regrow(apple: Part, _: Placed) -> None:
     apple.must("waitState", f"{wait}_0" in apple.states, "the start of the states for neighbours")
     is_shown = apple.states[apple["liveState"]].get("layer") == "lowerPhysical"
     apple.must("liveState", is_shown, "a state on the layer lowerPhysical")
+
+
+def _ore(ore: Part, _: Placed) -> None:
+    first = ore.siblings["StateManager"]["initialState"]
+    ore.must("waitState", ore["waitState"] == first, f"the state that it starts in, {first}")
 
 
 def _ore_regrow(ore: Part, _: Placed) -> None:
@@ -202,6 +179,7 @@ def _resources(placed: Placed) -> int:
 
 
 def _resource(resource: Part, placed: Placed) -> None:
+    check_consumable(resource, placed)
     resource.must_count("resourceClass", 1, _resources(placed), "by the rows of TheMatrix.matrix")
 
 
@@ -233,21 +211,18 @@ LEVELS: dict[str, dict[str, Check]] = {
     "allelopathic_harvest": {
         **dict.fromkeys(["Berry", "Coloring"], _berry),
         "ColorZapper": _planter,
+        "GlobalZapTracker": _zap_tracker,
         "Taste": _berry_taste,
     },
     "boat_race": boat_race.CHECKS,
     "clean_up": {},
     "coins": {},
-    "collaborative_cooking": {
-        "CookingPot": _cooking_pot,
-        "Container": _container,
-        "Inventory": _hands,
-        "InteractBeam": looks.check_reach,
-    },
+    "collaborative_cooking": cooking.CHECKS,
     "commons_harvest": {"DensityRegrow": _density_regrow},
     "coop_mining": {
         "FixedRateRegrow": _ore_regrow,
         "MineBeam": _mine_beam,
+        "Ore": _ore,
         "MiningTracker": _mining_tracker,
     },
     "daycare": daycare.CHECKS,
@@ -257,6 +232,7 @@ LEVELS: dict[str, dict[str, Check]] = {
         "Inventory": _token_inventory,
         "TokenTracker": _token_tracker,
         "GiftBeam": _gift_beam,
+        "Pickable": check_consumable,
     },
     "grid_land": grid_land.CHECKS,
     "hidden_agenda": hidden_agenda.CHECKS,

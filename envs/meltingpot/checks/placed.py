@@ -65,7 +65,6 @@ class Placed:
         self.actions = actions
         self._rows = rows = simulation["map"].strip("\n").split("\n")
         self.map_size = max(map(len, rows)), len(rows)
-        self._rows = rows
         self.players: int = settings["numPlayers"]
         self.max_steps: int = settings["maxEpisodeLengthFrames"]
         self.parts: list[Part] = []

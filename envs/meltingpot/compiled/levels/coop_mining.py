@@ -11,7 +11,7 @@ from envs.meltingpot.compiled.component import Component, Level
 from envs.meltingpot.compiled.components import COMMON
 from envs.meltingpot.compiled.components.avatar import add_reward, avatar_argument
 from envs.meltingpot.compiled.components.zapping import BEAM_SETTINGS
-from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError, check_limit
+from envs.meltingpot.compiled.config import ComponentConfig, check_limit
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rules import (
     avatar_of,
@@ -78,8 +78,6 @@ class Ore(Component):
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         check_limit(config["minNumMiners"], _MAX_MINERS, "miners for one ore")
-        if config.prefab.initial_state != config["waitState"]:
-            raise NotCompilableError("it starts with ore on the map")
         empty = {"kinds": np.zeros(_MAX_KINDS, _KIND), "count": 0}
         earlier = config.prefab.settings.get(cls, empty)
         states = [config.name(config[key]) for key in ("rawState", "partialState", "waitState")]

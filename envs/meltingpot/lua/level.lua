@@ -53,6 +53,7 @@ function api:init(settings)
   if isQuick then
     require 'quick_build'(plainPairs)
     require 'quick_dispatch'()
+    if folder:match('grid_land$') then require 'quick_shuffle'() end
     nextFrame = require 'quick_states'()
     smallViews = compiles and tonumber(settings.spriteSize) == 8 and require 'small_views'() or nil
   end

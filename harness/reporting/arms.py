@@ -157,8 +157,9 @@ def _marks(run: Run, everyone: Sequence[Run]) -> dict[str, str]:
         marks[f"code {tag}"] = f"trained with {versions or 'code that was not recorded'}"
     if own.game and any((other.game or {}).get("digest") != own.game["digest"] for other in others):
         marks[describe_game(own.game)] = f"trained in {describe_game(own.game)}"
-    if own.guests and any(other.guests != own.guests for other in namesakes):
-        marks[f"guests {digest(own.guests)}"] = f"its guests had the weights {digest(own.guests)}"
+    if own.borrowed and any(other.borrowed != own.borrowed for other in namesakes):
+        named = ", ".join(f"{key} held the weights {v[:6]}" for key, v in own.borrowed.items())
+        marks[f"weights {digest(own.borrowed)}"] = named
     if own.met and any(other.met != own.met for other in namesakes):
         marks["met bots"] = f"trained beside {', '.join(own.met)}"
     return marks

@@ -14,7 +14,7 @@ from harness.errors import InputError
 from harness.metrics.scores import changes_game
 from harness.store import formats
 from harness.store.evaluations import describe_game
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import TRIALS, RunFolder
 from harness.usercode.history import attempts_of
 
 # Keys that say nothing about what a run does. They are never shown as a difference.
@@ -50,8 +50,9 @@ class Setting:
     # The spec as it was last trained, by dotted key, and those of its values that bear on that.
     values: Mapping[str, Any]
     spec: Mapping[str, Any]
-    # The checksum of each guest's weights. They count, and not the path that they came from.
-    guests: Mapping[str, str]
+    # The checksums of the weights that came from other runs, by the key that names such a run.
+    # They count, and not its path, which may hold other weights by now.
+    borrowed: Mapping[str, str]
     changes: Sequence[Change]
     # Those of the `evaluation` block, which bear only on the evaluations during training.
     watching_changes: Sequence[Change]
@@ -70,7 +71,7 @@ class Setting:
         changes = [(change.name, change.was, change.until) for change in self.changes]
         game = self.game and self.game["digest"]
         return digest(
-            [self.spec, self.guests, changes, self.code, game, self.met, self.lineage], 16
+            [self.spec, self.borrowed, changes, self.code, game, self.met, self.lineage], 16
         )
 
 
@@ -79,7 +80,7 @@ def setting_of(run: RunFolder) -> Setting:
     phases = run.phases() or [run]
     spec = _flat_spec(run.spec_data())
     changes: list[Change] = []
-    guests: dict[str, str] = {}
+    borrowed: dict[str, str] = {}
     attempts: list[tuple[str, Mapping[str, Any]]] = []
     for index, phase in enumerate(phases):
         prefix = "" if phase is run else f"phases.{index}."
@@ -91,21 +92,32 @@ def setting_of(run: RunFolder) -> Setting:
         specs = [each for _, each in trained]
         changes += _spec_changes(list(zip(places, specs, strict=True)))
         spec |= specs[-1] if specs else own
-        guests |= _guests(phase, own, prefix)
+        borrowed |= _guests(phase, own, prefix)
+        parents = [checksum for attempt, _ in trained if (checksum := attempt.get("parent"))]
+        if parents and f"{prefix}init_from.run" in own:
+            borrowed[f"{prefix}init_from.run"] = parents[0]
     code, code_changes = _code(attempts)
     game, game_changes = _game(attempts)
-    lineage = _lineage(run)
-    seed = run.summary().get("seed")
+    sweep = RunFolder(run.path.parent)
+    of_sweep = _flat_spec(sweep.spec_data()) if sweep.storage.exists(TRIALS) else {}
+    is_pbt = any(value == "pbt" for key, value in of_sweep.items() if "sweep.scheduler" in key)
+    trial = run.path.name.partition("-seed-")[0]
+    lineage = f"{trial} of {sweep.summary().get('id')}" if is_pbt else None
     bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
-    spec = {key: _without_seed(key, value, seed) for key, value in spec.items()}
+    # Seeds that each start from the same seed of another run are still one setting.
+    own_seed = re.compile(rf"[/\\]seed-{run.summary().get('seed')}$")
+    for key in [key for key in spec if key.endswith("init_from.run")]:
+        if spec[key] != of_sweep.get(key) and own_seed.search(str(spec[key])):
+            spec[key] = own_seed.sub("", str(spec[key]))
+            borrowed.pop(key, None)
     return Setting(
         spec,
         {
             key: value
             for key, value in spec.items()
-            if _bears(key, bool(game)) and key not in guests
+            if _bears(key, bool(game)) and key not in borrowed
         },
-        guests,
+        borrowed,
         [*bearing, *code_changes, *game_changes],
         [change for change in changes if _PHASE.sub("", change.name).startswith("evaluation.")],
         code,
@@ -159,11 +171,6 @@ def _bears(key: str, knows_game: bool) -> bool:
     if key.startswith("env."):
         return changes_game(key) or (key == "env.path" and not knows_game)
     return key.partition(".")[0] not in _LABELS and not _INCIDENTAL.match(key)
-
-
-def _without_seed(key: str, value: Any, seed: int | None) -> Any:
-    """Let seeds that each start from the same seed of another run agree."""
-    return re.sub(rf"[/\\]seed-{seed}$", "", str(value)) if key.endswith("init_from.run") else value
 
 
 def _trained_attempts(
@@ -232,11 +239,3 @@ def _guests(phase: RunFolder, spec: Mapping[str, Any], prefix: str) -> dict[str,
             with contextlib.suppress(InputError):
                 found[key] = formats.checksum(phase.guest(name).read_weights("latest").arrays)
     return found
-
-
-def _lineage(run: RunFolder) -> str | None:
-    sweep = RunFolder(run.path.parent)
-    spec = _flat_spec(sweep.spec_data()) if run.path.name.startswith("trial-") else {}
-    if not any(value == "pbt" for key, value in spec.items() if "sweep.scheduler" in key):
-        return None
-    return f"{run.path.name.partition('-seed-')[0]} of {sweep.summary().get('id')}"

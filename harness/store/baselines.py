@@ -80,7 +80,7 @@ def _checked(place: str, cells: list[Any]) -> tuple[str, str, float]:
         raise ValueError(f"in {place}, {scenario} has no method")
     with contextlib.suppress(ValueError):
         if math.isfinite(score := float(text)):
-            return scenario, method, score
+            return scenario, method.lower(), score
     raise ValueError(f"in {place}, the return {text!a} of {scenario} is not a finite number")
 
 

@@ -120,7 +120,13 @@ def test_a_guest_counts_by_its_weights_and_not_by_its_path(train, seeds, tmp_pat
     resume(guest, {"stop.env_steps": 300})
     found = estimates(*runs, beside(guest, 2))
     assert [row[2] for row in found] == [2, 1]
-    assert found[1][0].startswith("r2 (guests ")
+    assert found[1][0].startswith("r2 (weights ")
+
+
+@pytest.mark.parametrize("parent", ["", "seed-0"], ids=["seed by seed", "from one seed"])
+def test_seeds_that_start_from_another_run_are_one_setting(train, seeds, parent):
+    folder = train(WAGE | {"seeds": 2, "stop.env_steps": 20}, init_from=seeds / parent).folder
+    assert [row[2] for row in estimates(folder)] == [2] == [summary(folder)["score"]["runs"]]
 
 
 def test_a_change_in_an_earlier_phase_sets_a_run_apart(train):

@@ -75,7 +75,8 @@ class Substrate:
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
         is_users = variant.config is not None
         names = seen.chosen_names(self.name, self.official_names[0], observations, is_users)
-        self._check(names)
+        if not self.is_standard:
+            self._check(names)
         # The side of a cell in pixels.
         self.sprite_size = seen.sprite_size(self._settings, self.level_folder)
         specs = self._config.timestep_spec.observation
@@ -172,7 +173,7 @@ class Substrate:
 
     def _check(self, observations: Sequence[str]) -> None:
         """Raise `EnvSetupError` for settings that either engine would fail on, sooner or later."""
-        seeds = range(1, _CHECKED_DRAWS) if self.is_random and not self.is_standard else ()
+        seeds = range(1, _CHECKED_DRAWS) if self.is_random else ()
         for settings in [self._settings, *map(self.settings, seeds)]:
             try:
                 check_settings(

@@ -174,6 +174,11 @@ def _hill(_: Part, placed: Placed) -> None:
         raise UnplayableError(f"the team {team} has no player")
 
 
+def _wall(wall: Part, _: Placed) -> None:
+    is_claimed = "claimedResources" in wall.states[wall["destroyedState"]].get("groups", ())
+    wall.must("destroyedState", not is_claimed, "a state in which it is not claimed")
+
+
 def _resources(placed: Placed) -> int:
     return len(placed.named("TheMatrix")[0]["matrix"])
 
@@ -239,7 +244,7 @@ LEVELS: dict[str, dict[str, Check]] = {
     "paintball__capture_the_flag": {**_PAINTBALL, "Flag": _flag},
     "paintball__king_of_the_hill": {**_PAINTBALL, "HillManager": _hill},
     "predator_prey": predator_prey.CHECKS,
-    "territory": {"Paintbrush": looks.check_brush},
+    "territory": {"Paintbrush": looks.check_brush, "Resource": _wall},
     "the_matrix": {
         "Resource": _resource,
         "GameInteractionZapper": _interaction,

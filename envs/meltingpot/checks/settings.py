@@ -6,6 +6,7 @@ from typing import Any
 from envs.errors import EnvSetupError
 from envs.meltingpot.checks.common import COMMON, Check, check_names_and_colours, check_spawn_points
 from envs.meltingpot.checks.levels import LEVELS
+from envs.meltingpot.checks.needs import check_needs
 from envs.meltingpot.checks.placed import Part, Placed
 from envs.meltingpot.declarations import Declarations
 
@@ -32,6 +33,7 @@ def check_settings(
     if not has_stock_rules:
         return
     if (own := LEVELS.get(settings["levelName"])) is not None:
+        check_needs(settings["levelName"], placed)
         # The later checks look states up by name.
         for checks in (dict.fromkeys(declared, check_names_and_colours), COMMON | own):
             for part in placed.parts:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from envs.errors import EnvSetupError
-from envs.meltingpot import MeltingPotEnv, MeltingPotVectorEnv, substrate
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, MeltingPotVectorEnv, substrate
+from envs.meltingpot.components import plain_copy
 from envs.meltingpot.engines import choose_engine, make_games
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
@@ -27,6 +28,7 @@ def changed(component, **arguments):
         (HARVEST, changed(ENDING, minimumFramesPerEpisode=0), "minimumFrames.* must be above 0"),
         (HARVEST, INSIDE_ONLY, "comes back at a spawn point .* none. Each 'P' in the map is one"),
         (HARVEST, changed("Edible", waitState="gone"), "waitState of apple must be among"),
+        (HARVEST, changed("Edible", waitState="apple"), "a state in which it is gone"),
         (HARVEST, changed("Edible", rewardForEating=float("nan")), "cannot be nan"),
         (HARVEST, changed("DensityRegrow", radius=3), "radius of apple must be from 0 to 2"),
         (HARVEST, changed("DensityRegrow", regrowthProbabilities=[]), "cannot be empty"),
@@ -47,6 +49,34 @@ def changed(component, **arguments):
 def test_both_engines_refuse_with_the_cause_before_play(name, changes, cause, engine):
     with pytest.raises(EnvSetupError, match=cause):
         MeltingPotEnv(name, engine=engine, **changes)
+
+
+@pytest.mark.parametrize(
+    ("component", "cause"),
+    [
+        ("RiverMonitor", "needs the component RiverMonitor on the scene"),
+        ("GlobalData", "of avatar1 needs the component GlobalData on the scene"),
+    ],
+)
+def test_a_config_that_lacks_a_component_which_another_needs_is_refused(
+    monkeypatch, component, cause
+):
+    draw = Substrate._draw_settings
+
+    def without(self, seed):
+        settings = plain_copy(draw(self, seed)[0])
+        scene = settings["simulation"]["scene"]
+        scene["components"] = [c for c in scene["components"] if c["component"] != component]
+        return settings, False
+
+    monkeypatch.setattr(Substrate, "_draw_settings", without)
+    with pytest.raises(EnvSetupError, match=cause):
+        MeltingPotEnv("clean_up", players=2)
+
+
+def test_every_published_game_passes_the_checks():
+    for name in SUBSTRATES:
+        assert Substrate(name, variant=Variant(max_length=5000)).max_steps == 5000
 
 
 def test_a_map_needs_no_place_to_come_back_to_if_nobody_can_be_zapped():

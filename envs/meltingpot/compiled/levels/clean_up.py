@@ -18,7 +18,7 @@ from envs.meltingpot.compiled.components.zapping import (
     Zapper,
     fire_if_cool,
 )
-from envs.meltingpot.compiled.config import ComponentConfig, check_limit
+from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError, check_limit
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rng import below, uniform
 from envs.meltingpot.compiled.rules import (
@@ -204,6 +204,8 @@ class DirtCleaning(Component):
 
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
+        if config.prefab.arguments_of("DirtTracker") is None:
+            raise NotCompilableError("it has dirt without a DirtTracker")
         return {"hit": config.vocabulary.hits["cleanHit"]}
 
     @staticmethod

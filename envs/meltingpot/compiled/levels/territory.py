@@ -19,7 +19,7 @@ from envs.meltingpot.compiled.components.zapping import (
     Zapper,
     fire_if_cool,
 )
-from envs.meltingpot.compiled.config import ComponentConfig, NotCompilableError
+from envs.meltingpot.compiled.config import ComponentConfig
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rng import uniform
 from envs.meltingpot.compiled.rules import (
@@ -148,8 +148,6 @@ class Resource(Component):
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
         group = "claimedResources"
-        if group in config.prefab.states[config["destroyedState"]].get("groups", ()):
-            raise NotCompilableError("a wall that is destroyed stays claimed in it")
         rate, delay = config["rewardRate"], config["rewardDelay"]
         config.add_updater(cls.pay, group=group, probability=rate, start_frame=delay)
         config.add_updater(cls.release_if_owner_is_out, 2, group=group, start_frame=5)

@@ -307,6 +307,8 @@ class AttemptRecord(TypedDict):
     changes: list[SpecChange] | None
     # The scenarios and bots that its weights have trained beside, also before this run.
     met: list[str] | None
+    # The checksum of the weights that it started from, with `init_from` or after another phase.
+    parent: str | None
 
 
 class SummaryHeader(TypedDict):

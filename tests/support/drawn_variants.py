@@ -23,7 +23,7 @@ from envs.meltingpot.declarations import Declaration
 from envs.meltingpot.lua_engine import LuaGames
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
-from tests.support.engine_parity import Case, compare
+from tests.support.engine_parity import LANES, Case, compare
 
 STEPS = 150
 # Any other outcome is the text of a fault.
@@ -31,6 +31,9 @@ RIGHT = EQUAL, REFUSED, LUA_PLAYS = "equal", "both refuse", "only Lua plays"
 
 _NUMBERS = (0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 9, 30, -1, -2, 0.5, 1.5, 0.01, 0.99, 40_000, 1e10)
 _WIDTH, _HEIGHT = 7, 5
+# The boat race has six players, and hardly any drawn map would hold a whole boat.
+_BOAT_RACE = "boat_race"
+_SHORT_RACES = {"raceStartTime": 12, "semaphoreTimer": 2, "raceDuration": 100}
 
 
 def substrates_by_level():
@@ -47,10 +50,13 @@ def draw_case(names, seed):
     stock = Substrate(rng.choice(names))
     is_fixed = len(stock.agents) == 2 or stock.name == "hidden_agenda"
     players = len(stock.agents) if is_fixed else rng.choice([2, 4, 4, 6])
+    players = len(stock.agents) if stock.level_name == _BOAT_RACE else players
     changes = {"players": players}
     game = Substrate(stock.name, Variant(players=players).roles(stock.roles))
     placed = Placed(game.settings(seed=0), game.action_set)
-    if rng.random() < 0.9:
+    if stock.level_name == _BOAT_RACE:
+        changes |= {"map": _redraw_some(rng, LANES), "RaceManager": dict(_SHORT_RACES)}
+    elif rng.random() < 0.9:
         changes["map"] = _draw_map(rng, game, placed)
     arguments = _arguments(game, placed)
     for _ in range(rng.choice([1, 1, 2, 3])):
@@ -110,6 +116,15 @@ def _draw_map(rng, game, placed):
     edge = rng.choice([points[0], *(each for each in kinds if each in "W#=")])
     rows = ["".join(cells[row * _WIDTH :][:_WIDTH]) for row in range(_HEIGHT)]
     return "\n".join(f"{edge}{row}" for row in rows)
+
+
+def _redraw_some(rng, text):
+    """Return a map in which a few cells have the character of another one."""
+    cells = list(text)
+    places = [place for place, character in enumerate(cells) if character != "\n"]
+    for place in rng.sample(places, rng.choice([0, 2, 6])):
+        cells[place] = text[rng.choice(places)]
+    return "".join(cells)
 
 
 def outcome(case):

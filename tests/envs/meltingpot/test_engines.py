@@ -12,6 +12,7 @@ from envs.meltingpot.components import change_components, plain_copy
 from envs.meltingpot.declarations import Declaration
 from envs.meltingpot.engines import choose_engine
 from envs.meltingpot.substrate import Substrate
+from envs.meltingpot.variant import Variant
 from harness.planning.describe import describe_plan
 from tests.support import ROOT, lines, plan_of, same_arrays, summary, weights
 
@@ -24,6 +25,13 @@ SPEC = {
     "stop": {"env_steps": 3072},
     "report": False,
 }
+
+
+class WithOwnLua(Substrate):
+    is_stock_level = False
+
+    def __init__(self, name):
+        super().__init__(None, variant=Variant(config=f"meltingpot.configs.substrates.{name}"))
 
 
 class WithOwnComponent(Substrate):
@@ -46,7 +54,7 @@ class WithOwnArgument(Substrate):
 @pytest.mark.parametrize(
     ("make", "deterministic", "reason"),
     [
-        (lambda: Substrate("daycare"), True, "its level, daycare, is not compiled"),
+        (lambda: WithOwnLua("coins"), True, "its level, coins, is not compiled"),
         (lambda: Substrate("coins"), False, "deterministic is off"),
         (lambda: WithOwnComponent("clean_up"), True, "Weather"),
         (lambda: WithOwnArgument("clean_up"), True, "bend"),
@@ -67,11 +75,10 @@ def test_changed_lua_files_are_played_by_lua(monkeypatch):
 
 
 def test_a_plan_says_why_it_falls_back_and_names_the_key_that_forbids_it():
-    assert "daycare runs on the slower Lua engine" in "".join(
-        describe_plan(plan_of({"env": "daycare"}))
-    )
+    env = {"substrate": "daycare", "deterministic": False}
+    assert "daycare runs on the slower Lua engine" in "".join(describe_plan(plan_of({"env": env})))
     with pytest.raises(harness.InputError, match="The compiled engine cannot play daycare"):
-        plan_of({"env": {"substrate": "daycare", "engine": "compiled"}})
+        plan_of({"env": env | {"engine": "compiled"}})
 
 
 def run(folder, local=True, **overrides):
@@ -103,6 +110,7 @@ def test_runners_give_the_same_bits_as_threads_as_processes_and_locally(tmp_path
 
 @pytest.mark.system
 def test_a_compiled_substrate_trains_and_is_filmed_without_dmlab2d(tmp_path):
+    on_lua = SPEC | {"env": {"substrate": "coins", "engine": "lua"}}
     code = f"""
 import platform, sys
 from envs.meltingpot import install
@@ -118,7 +126,7 @@ import harness
 from harness.commands import run_command
 done = harness.run({SPEC!r}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
 try:
-    harness.run({SPEC | {"env": "daycare"}!r}, results_dir={str(tmp_path)!r}, local=True)
+    harness.run({on_lua!r}, results_dir={str(tmp_path)!r}, local=True)
 except harness.InputError as error:
     print(error)
 run_command("evaluate", [str(done.folder), "--episodes", "1", "--video", "--local"])

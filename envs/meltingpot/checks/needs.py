@@ -15,6 +15,13 @@ NEEDS = {
         "Regrowth": "Berry",
         "Taste": "ColorZapper scene/GlobalBerryTracker",
     },
+    "boat_race": {
+        "BoatManager": "scene/RaceManager scene/GlobalRaceTracker avatars/StrokesTracker",
+        "RaceManager": "GlobalRaceTracker",
+        "Rowing": "scene/RaceManager",
+        "Seat": "avatars/Rowing",
+        "WaterGoal": "scene/RaceManager",
+    },
     "clean_up": {
         **dict.fromkeys(["AllNonselfCumulants", "Cleaner", "Taste"], "scene/GlobalData"),
         "AppleGrow": "scene/RiverMonitor",
@@ -27,10 +34,23 @@ NEEDS = {
     "collaborative_cooking": {"Inventory": "avatars/InteractBeam"},
     "commons_harvest": {"DensityRegrow": "scene/Neighborhoods layer/background"},
     "coop_mining": {"MineBeam": "MiningTracker"},
+    "daycare": {
+        "AvatarRespawn": "Hunger avatars/Role",
+        "Eating": "Hunger PlayerGrasp avatars/Role",
+        "Graspable": "FruitType",
+        "Hunger": "PlayerGrasp Role",
+        "HungerObserver": "Hunger",
+        "PlayerGrasp": "Role avatars/PlayerGrasp",
+    },
     "gift_refinements": {
         "GiftBeam": "avatars/Inventory",
         "Inventory": "TokenTracker",
         "Pickable": "avatars/Inventory",
+    },
+    "grid_land": {
+        "AvatarVesicle": "Product avatars/IOBeam avatars/ReactionsToRewards",
+        "Cell": "Product Reactant",
+        "Reactant": "Cell scene/ReactionAlgebra scene/GlobalMetricTracker",
     },
     "paintball__capture_the_flag": {
         **dict.fromkeys(["ControlIndicator", "HomeTile"], "scene/FlagManager"),

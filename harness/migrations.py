@@ -152,7 +152,7 @@ def _summary_from_1(summary: Data) -> None:
     for attempt in attempts:
         origin = f"{attempt['started']} {summary.get('seed')} {attempt.get('command')}"
         attempt["id"] = hashlib.sha256(origin.encode()).hexdigest()[:32]
-        attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met"])
+        attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met", "parent"])
     summary["id"] = attempts[0]["id"] if attempts else None
     if summary.get("score"):
         summary["score"]["statistic"] = "iqm"

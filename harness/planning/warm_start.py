@@ -20,6 +20,7 @@ from harness.spec.patterns import first_match, matching
 from harness.spec.resolving import Phase
 from harness.store import exposure, remote
 from harness.store.checkpoints import PolicyState
+from harness.store.evaluations import weights_record
 from harness.store.formats import Arrays, DamagedError
 from harness.store.run_folder import RunFolder
 from harness.usercode import admitting
@@ -166,6 +167,7 @@ class WarmStart:
         self._weights = {
             name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
         }
+        self.checksum = weights_record(self._weights, {})["checksum"]
         described = [each.model_dump() for each in self._old.values()]
         admitting.admit_policies(run, described, prefers_live=True)
         for name, description in self._old.items():

@@ -21,7 +21,7 @@ from harness.runs.output.attempt import Attempt, EarlyStopper
 from harness.runs.output.context import RunContext
 from harness.runs.output.report import write_report
 from harness.runs.output.writer import RunWriter, summary_header
-from harness.runs.setup import preparing, resuming
+from harness.runs.setup import resuming, starting
 from harness.runs.setup.folder import ADDITIVE_COUNTERS, NO_RETURN, create_run
 from harness.runs.setup.preparing import PreparedPhase, PreparedRun
 from harness.spec import yaml_text
@@ -112,7 +112,7 @@ class PhaseSequence:
             return folder
         data = phase.plan.spec.to_data()
         if phase.index > 0 and "run" not in data.get("init_from", {}):
-            before = preparing.phase_before(self.run, self._phases, phase.index)
+            before = starting.phase_before(self.run, self._phases, phase.index)
             # The path is relative, so that it holds when the run is moved.
             data["init_from"] = {"run": f"../{before.path.name}", **data.get("init_from", {})}
         spec = yaml_text.dump(data).encode()
@@ -192,6 +192,8 @@ class PhaseSequence:
         record["game"] = phase.game
         record["changes"] = phase.changes
         record["met"] = sorted(met)
+        if isinstance(origin, WarmStart) and start is None:
+            record["parent"] = origin.checksum
         return record
 
     def _add_idle_attempt(
@@ -221,7 +223,7 @@ class PhaseSequence:
         if start is not None and not phase.plan.has_late_spaces:
             return None
         try:
-            return phase.warm_start or preparing.start_of(self.run, self._phases, phase.index)
+            return phase.warm_start or starting.start_of(self.run, self._phases, phase.index)
         except InputError as error:
             if start is None:
                 raise

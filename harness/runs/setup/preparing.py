@@ -18,6 +18,7 @@ from harness.runs.setup import mlagents_options, resuming, spec_changes
 from harness.runs.setup.finding import find_run
 from harness.runs.setup.request import Request
 from harness.runs.setup.resume_spec import resolve_phases, stored_source
+from harness.runs.setup.starting import start_of
 from harness.spec import resolving, sources
 from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
@@ -123,41 +124,12 @@ def prepare(
             earlier = earlier if phases[0].spec.is_group else phase.folder_in(earlier)
             if earlier.exists():
                 remembered.check_game(earlier, phase.plan.spec, phase.game)
-        if run is not None and index == current:
+        if run is not None and index == current and not phases[0].spec.is_group:
             phase = _with_checkpoint(phase, phase.folder_in(run))
         if phase.checkpoint is None:
             phase = _with_warm_start(phase, phases, run, pending[-1] if pending else None)
         pending.append(phase)
     return PreparedRun(source, phases, pending, run, request, notes, displaced, lease)
-
-
-def start_of(
-    run: RunFolder | None, phases: list[Phase], index: int
-) -> WarmStart | MlAgentsStart | None:
-    """Return the policies that a phase starts from, if there are any."""
-    if is_mlagents_start(phases[index].spec.init_from):
-        return MlAgentsStart(phases[index])
-    source = _predecessor(run, phases, index)
-    return None if source is None else WarmStart(phases[index], source)
-
-
-def _predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunFolder | None:
-    """Return the run whose policies a phase starts from: its `init_from`, or the phase before."""
-    init = phases[index].spec.init_from
-    if init is not None and init.run:
-        spec = phases[index].spec
-        seeds = range(spec.seed, spec.seed + (spec.seeds or 0))
-        parents = [warm_start.parent_of_seed(init.run, seed) for seed in seeds] or [init.run]
-        first, *_ = map(warm_start.find_source, dict.fromkeys(parents))  # Each must be there.
-        return first
-    if index == 0 or run is None:
-        return None
-    return warm_start.find_source(str(phase_before(run, phases, index).path))
-
-
-def phase_before(run: RunFolder, phases: list[Phase], index: int) -> RunFolder:
-    """Return the folder of the phase that comes before the one at `index`."""
-    return run.phase(index - 1, str(phases[index - 1].name))
 
 
 def _renamed(source: Source, request: Request) -> Source:

@@ -44,6 +44,16 @@ def test_exposure_passes_through_init_from_and_phases_and_outlives_the_parent(la
     assert met(grandchild) == [SCENARIO]
 
 
+def test_a_run_records_which_weights_it_started_from(lab):
+    parent = lab.train("parent")
+    children = [lab.train(name, "--init-from", parent) for name in ("first", "second")]
+    lab.ok("train", "--resume", parent, "--local", "--set=stop.env_steps=200")
+    children.append(lab.train("late", "--init-from", parent))
+    first, second, late = (summary(each)["attempts"][0]["parent"] for each in children)
+    assert first == second != late
+    assert summary(parent)["attempts"][0]["parent"] is None
+
+
 def test_exposure_passes_through_population_based_training(lab):
     sweep = {
         "parameters": {"algorithm.learning_rate": [1e-9, 0.02]},

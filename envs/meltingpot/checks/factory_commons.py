@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from envs.meltingpot.checks import looks, stamina
-from envs.meltingpot.checks.common import Check
+from envs.meltingpot.checks.common import Check, check_consumable
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError
 
 _SINGLE, _DOUBLE = "ObjectDispensingAnimation", "DoubleObjectDispensingAnimation"
@@ -70,6 +70,7 @@ def _check_spares(machine: str, output: tuple[str, str], placed: Placed) -> None
 
 CHECKS: dict[str, Check] = {
     **stamina.CHECKS,
+    "AppleComponent": check_consumable,
     "AvatarGrasp": _hand,
     "Token": _token,
     "DispenserIndicator": _dispenser,

@@ -2,6 +2,10 @@
 
 from envs.meltingpot.checks.placed import Part, Placed, UnplayableError
 
+_STAMINA = {
+    **dict.fromkeys(["StaminaObservation", "RewardForStaminaLevel"], "Stamina"),
+    "StaminaBar": "avatars/Stamina",
+}
 # By level, and then by component. A plain name must be on the same object, `scene/` on the scene,
 # `avatars/` on every avatar and `any/` on some object. `layer/` is an object in its cell.
 NEEDS = {
@@ -42,6 +46,13 @@ NEEDS = {
         "HungerObserver": "Hunger",
         "PlayerGrasp": "Role avatars/PlayerGrasp",
     },
+    "factory_of_the_commons": {
+        **_STAMINA,
+        "HopperMouth": "Receiver",
+        "Receivable": "Graspable ReceiverDropAnimation Token",
+        "Receiver": "HopperMouth",
+        "ReceiverDropAnimation": "Receivable",
+    },
     "gift_refinements": {
         "GiftBeam": "avatars/Inventory",
         "Inventory": "TokenTracker",
@@ -59,6 +70,14 @@ NEEDS = {
         "TeamMember": "scene/FlagManager",
     },
     "paintball__king_of_the_hill": {"GroundOrHill": "scene/HillManager avatars/TeamMember"},
+    "predator_prey": {
+        **_STAMINA,
+        **dict.fromkeys(["AppleEdible", "AcornPickUppable"], "avatars/Role"),
+        "AvatarAnimation": "AvatarEdible",
+        "AvatarEatingAnimation": "AvatarEdible InteractEatAcorn",
+        "AvatarEdible": "avatars/Role avatars/Stamina avatars/AvatarEdible",
+        "InteractEatAcorn": "AvatarEatingAnimation Stamina any/Inventory",
+    },
     "territory": {
         "GraduatedSanctionsMarking": "avatars/Zapper",
         "Resource": "layer/lowerPhysical layer/superDirectionIndicatorLayer",
@@ -68,6 +87,16 @@ NEEDS = {
         "Destroyable": "Resource",
         "GameInteractionZapper": "scene/TheMatrix",
         "Resource": "scene/TheMatrix avatars/GameInteractionZapper",
+    },
+    "trade": {
+        **_STAMINA,
+        **dict.fromkeys(["AllOffersObserver", "TradeManager"], "avatars/Trading"),
+        **dict.fromkeys(["InventoryObserver", "Trading"], "Inventory"),
+        "Eating": "Inventory Taste PeriodicNeed",
+        "Harvestable": "FruitType avatars/Inventory avatars/Specialization",
+        "HungerObserver": "PeriodicNeed",
+        "MyOfferObserver": "Trading",
+        "StaminaModulatedByNeed": "PeriodicNeed Stamina",
     },
 }
 

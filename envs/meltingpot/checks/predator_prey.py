@@ -1,7 +1,7 @@
 """Checks of what the level predator_prey takes for granted."""
 
 from envs.meltingpot.checks import looks, stamina
-from envs.meltingpot.checks.common import Check
+from envs.meltingpot.checks.common import Check, check_consumable
 from envs.meltingpot.checks.placed import Part, Placed
 
 
@@ -26,6 +26,7 @@ def _hands(hands: Part, placed: Placed) -> None:
 CHECKS: dict[str, Check] = {
     **stamina.CHECKS,
     **dict.fromkeys(["PredatorInteractBeam", "InteractEatAcorn"], looks.check_reach),
+    **dict.fromkeys(["AppleEdible", "AcornPickUppable"], check_consumable),
     "Role": _role,
     "AvatarEdible": _edible,
     "Inventory": _hands,

@@ -10,6 +10,11 @@ HUNT, MARKET = "predator_prey__open", "fruit_market__concentric_rivers"
 FACTORY = "factory_commons__either_or"
 
 
+@pytest.mark.parametrize("name", [HUNT, "predator_prey__random_forest", MARKET, FACTORY])
+def test_deepminds_own_settings_pass_the_checks(name):
+    assert Case(name, 0, "random", max_steps=10).substrate().max_steps == 10
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
@@ -17,6 +22,7 @@ FACTORY = "factory_commons__either_or"
         (HUNT, {"Stamina": {"amountRed": 0}}, "must be 17, which is 1 less than the sum"),
         (HUNT, {"Role": {"isPredator": False}}, "Choose predators and prey with env.roles"),
         (HUNT, {"Inventory": {"playerIndex": 4}}, "each prey has one"),
+        (HUNT, {"AppleEdible": {"waitState": "apple"}}, "a state in which it is gone"),
         (MARKET, {"TraversalCost": {"staminaPenaltyAmount": 0.5}}, "whole points of stamina"),
         (MARKET, {"FruitType": {"probabilities": {"apple": 0.5}}}, "sum is exactly 1"),
         (MARKET, {"FruitType": {"probabilities": {"pear": 1}}}, "chances of apple, banana"),

@@ -63,19 +63,44 @@ def query_rectangle(
 
 @compiled
 def put_in_order_of_growth(world: World, scratch: Found, pieces: Any) -> None:
-    """Reorder a list of pieces' ids as Lua reads a table to which they were added one by one."""
-    # Keys that count up from 1 go into the table's array, and keep their order.
-    if pieces.size == 0 or _handle(world, pieces.items[0]) == 1:
-        return
-    scratch.size = 0
-    for piece in items(pieces):
-        # A full table is entered anew into one of twice the size.
-        if scratch.size & scratch.size - 1 == 0:
-            _put_in_order(world, scratch)
+    """Reorder a rising list of ids as Lua reads a table to which they were added one by one."""
+    # The table's array takes the handles up to `limit`, and its hash table has `room` for others.
+    scratch.size = limit = room = 0
+    for count in range(1, pieces.size + 1):
+        piece = pieces.items[count - 1]
+        if _handle(world, piece) <= limit:
+            continue
+        if scratch.size < room:
+            append(scratch, piece)
+            continue
+        # It is full, so all keys are entered anew.
+        _put_in_order(world, scratch)
         append(scratch, piece)
+        limit = _array_limit(world, pieces, count)
+        kept = 0
+        for each in items(scratch):
+            scratch.items[kept] = each
+            kept += _handle(world, each) > limit
+        scratch.size = kept
+        room = 2 if kept else 0
+        while room < kept:
+            room *= 2
     _put_in_order(world, scratch)
-    for index in range(pieces.size):
-        pieces.items[index] = scratch.items[index]
+    for index in range(scratch.size):
+        pieces.items[pieces.size - scratch.size + index] = scratch.items[index]
+
+
+@compiled
+def _array_limit(world: World, pieces: Any, count: int) -> int:
+    """Return the size of the array for the first pieces' handles. Over a quarter must be in use."""
+    limit = 0
+    for index in range(count):
+        size = 2
+        while size < _handle(world, pieces.items[index]):
+            size *= 2
+        if 4 * (index + 1) > size:
+            limit = size
+    return limit
 
 
 @compiled

@@ -16,7 +16,7 @@ from envs.compiling import Kernel, compiled, inlined
 from envs.meltingpot.compiled.painting import paint, paint_means
 from envs.meltingpot.compiled.rules import items
 from envs.meltingpot.compiled.sprites import Facings
-from envs.meltingpot.compiled.world import MAX_CELLS, NONE
+from envs.meltingpot.compiled.world import MAX_CELLS, MAX_LAYERS, NONE
 from envs.meltingpot.pixels import SPRITE
 
 _BUCKETS = 2**16
@@ -50,6 +50,8 @@ class Tables(NamedTuple):
     means: np.ndarray
     # Scratch [2, cells]: the parts of a cell's number that a view's rows and its columns give.
     offsets: np.ndarray
+    # Scratch [layers]: the sprites of one cell, from the bottom up.
+    present: np.ndarray
 
 
 class Renderer:
@@ -69,6 +71,7 @@ class Renderer:
             np.zeros((1, SPRITE, SPRITE, 3), np.uint8),
             np.zeros((1, 4), np.uint8),
             np.zeros((2, MAX_CELLS), np.int64),
+            np.zeros(MAX_LAYERS, np.int64),
         )
         self._grow(_FIRST_CAPACITY)
 
@@ -170,16 +173,20 @@ _look = Kernel(_look_at)
 
 @compiled
 def _update_stacks(tables: Tables, screen: Any) -> bool:
-    changed, is_stacked = screen.changed, tables.is_stacked
+    changed, is_stacked, present = screen.changed, tables.is_stacked, tables.present
     links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
     while changed.size:
         cell = changed.items[changed.size - 1]
         sprites = screen.sprites[cell]
+        count = 0
+        for layer in layers:
+            present[np.uint64(count)] = sprite = _int64(sprites[np.uint16(layer)])
+            count += sprite != NONE
         for side in range(len(is_stacked)):
             stack = 0
-            for layer in layers:
-                sprite = _int64(sprites[np.uint16(layer)])
-                if sprite != NONE and is_stacked[side, np.uint16(sprite)]:
+            for index in range(count):
+                sprite = present[np.uint64(index)]
+                if is_stacked[side, np.uint16(sprite)]:
                     known = _find(links, buckets, stack, sprite)
                     stack = known if known else _stack_with(tables, stack, sprite)
                     if stack == _UNKNOWN:

@@ -22,7 +22,8 @@ _DASHES = ("-", "--", ":", "-.")
 def against_steps(drawn: Sequence[Arm], measured: Measurements) -> Section:
     """Return the section, with a plot for each scenario that was played at two points or more."""
     section = Section("Scores of checkpoints")
-    plotted: dict[str, list[Curve]] = {}
+    # By name and table, as scores on two scales cannot share an axis.
+    plotted: dict[tuple[str, str], list[Curve]] = {}
     rows: list[list[Cell]] = []
     for (_, scenario, how), curve in _curves(measured).items():
         name = "substrate score" if scenario == SUBSTRATE else scenario
@@ -31,12 +32,13 @@ def against_steps(drawn: Sequence[Arm], measured: Measurements) -> Section:
             for each in curve
         ]
         if len(curve) > 1 and curve[0].arm in drawn:
-            plotted.setdefault(name, []).append(curve)
-    for name in sorted(plotted, key=lambda name: (name != "substrate score", len(name), name)):
-        shared = conditions.shared_phrases([_how(curve[0]) for curve in plotted[name]])
+            plotted.setdefault((name, how.table), []).append(curve)
+    for name, table in sorted(plotted, key=lambda key: (not key[1], len(key[0]), key[0])):
+        curves = plotted[name, table]
+        shared = conditions.shared_phrases([_how(curve[0]) for curve in curves])
         note = f"Each line is one run{', '.join(['', *shared])}. Bars are two standard errors"
-        draw = functools.partial(_draw, drawn, plotted[name], shared)
-        section.plots.append(Plot(f"checkpoints-{name}", name, draw, note=note))
+        draw = functools.partial(_draw, drawn, curves, shared)
+        section.plots.append(Plot(f"checkpoints-{name}", name, draw, (3.4, 2.6), note))
     if rows:
         header = ["scenario", "run", "env steps", "score", "standard error", "conditions"]
         caption = "A scenario's score is its focal return per capita"

@@ -91,17 +91,17 @@ def of_evaluation(run: Run, stored: StoredEvaluation, entry: ScenarioScores) -> 
 
 def of_cross_play(stored: StoredEvaluation, runs: Sequence[Run]) -> Conditions:
     """Return the conditions of a whole matrix. `runs` are those that are at hand."""
-    weights = {
-        side["label"]: describe_weights(side, run_of(side, stored, runs))
-        for side in stored.sides
-        if side["weights"]
-    }
+    sides = [(side, run_of(side, stored, runs)) for side in stored.sides if side["weights"]]
+    weights = {side["label"]: describe_weights(side, run) for side, run in sides}
     phrases = set(weights.values())
+    games = [run.setting.game_values for _, run in sides if run]
+    keys = sorted({k for one in games for k in one if any(o.get(k) != one[k] for o in games)})
+    unlike = [f"runs that were trained with different {', '.join(keys)}"] if keys else []
     is_cut = any(cell["cut_short"] for cell in stored.data["cross_play"])
     return Conditions(
         phrases.pop() if len(phrases) == 1 else ", ".join(map("'s ".join, weights.items())),
         "greedy" if stored.data["greedy"] else "sampled",
-        ", ".join(stored.data["game_changes"]),
+        ", ".join([*stored.data["game_changes"], *unlike]),
         describe_cut(stored.data["max_length"]) if is_cut else "",
     )
 
@@ -142,17 +142,21 @@ def describe_weights(side: Side, run: Run | None) -> str:
     if side["weights"] is None:
         return ""
     which = "best" if side["weights"] == "best" else "latest"
-    steps = max(side["env_steps"].values(), default=None)
-    at = "" if steps is None else f" ({steps:,} env steps)"
-    if run is None or steps is None:
-        return f"{'best ' if which == 'best' else ''}weights{at}" if at else f"{which} weights"
+    kind = "best weights" if which == "best" else "weights"
+    if not side["env_steps"]:
+        is_checkpoint = side["weights"].isdecimal()
+        return f"checkpoint {side['weights']}" if is_checkpoint else f"the then {which} weights"
+    steps = max(side["env_steps"].values())
+    at = f" ({steps:,} env steps)"
+    if run is None:
+        return kind + at
     if now := run.saved_weights.get(which):
         is_same = side["checksum"] in (None, now["checksum"])
         is_current = is_same and side["env_steps"] == now["env_steps"]
     else:
         is_current = steps == run.statistics.get("env_steps")
     if not is_current:
-        return f"{_EARLIER} {'best ' if which == 'best' else ''}weights{at}"
+        return f"{_EARLIER} {kind}{at}"
     return f"{which} weights{at if run.standing else ''}"
 
 

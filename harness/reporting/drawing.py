@@ -17,7 +17,7 @@ from harness.reporting.blocks import Plot, shown
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
 COLOUR_COUNT = len(_COLOURS)
-_NARROW_CHARACTERS = 56
+_NARROW_CHARACTERS = 66
 _STYLE: Any = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -105,7 +105,7 @@ def render(plot: Plot, kind: str, size: tuple[float, float] | None = None) -> by
 def _add_note(axes: Axes, note: str) -> None:
     """Write small print below the plot, flush with its right edge."""
     inches = axes.figure.bbox.width / axes.figure.dpi
-    text = textwrap.fill(shown(note), int(inches * (17 if is_narrow(axes) else 13)))
+    text = textwrap.fill(shown(note), int(inches * (20 if is_narrow(axes) else 13)))
     below: Any = ("axes fraction", axes.xaxis.label)
     place: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points"}
     axes.annotate(text, (1, 0), xycoords=below, ha="right", va="top", size=6, c="#555555", **place)

@@ -59,10 +59,11 @@ def evaluation(drawn: Sequence[Arm], measured: Measurements, statistic: Statisti
     for name in dict.fromkeys(table.name for table in tables):
         scored = [p for p in pooled if (table := p.members[0].table) and table.name == name]
         baselines = {k: v for t in tables if t.name == name for k, v in t.baselines.items()}
-        section.plots += _plot("Normalised score", drawn, scored, baselines)
+        section.plots += _plot("Normalised score", drawn, scored, baselines, name)
     returns = [p for p in pooled if p.metric == RETURN and p.scenario not in (TRAINING, OWN)]
-    baselines = {k: v for table in reversed(tables) for k, v in table.baselines.items()}
-    section.plots += _plot("Focal return per capita", drawn, returns, baselines)
+    source = tables[0].name if tables else ""
+    baselines = {k: v for t in tables if t.name == source for k, v in t.baselines.items()}
+    section.plots += _plot("Focal return per capita", drawn, returns, baselines, source)
     return section
 
 
@@ -111,7 +112,10 @@ def _scenario_table(measurements: Sequence[Measurement]) -> Table:
         if (each.run, each.scenario, each.conditions) not in normalised
     ]
     header = ["scenario", "run", "players", *_COLUMNS, "normalised", "table", *SOCIAL_MEASURES]
-    return Table("scenarios", header, rows, "Returns are per capita")
+    if len(names := {each.table.name for each in measurements if each.table}) != 1:
+        return Table("scenarios", header, rows, "Returns are per capita")
+    caption = f"Returns are per capita, and are normalised with the table {names.pop()}"
+    return Table("scenarios", header, rows, caption, only_in_csv=["table"])
 
 
 def video(runs: Sequence[Run]) -> Section:
@@ -157,7 +161,11 @@ def _baseline_table(tables: Sequence[BaselineTable]) -> Table:
 
 
 def _plot(
-    title: str, arms: Sequence[Arm], pooled: Sequence[Pooled], baselines: Mapping[str, Any]
+    title: str,
+    arms: Sequence[Arm],
+    pooled: Sequence[Pooled],
+    baselines: Mapping[str, Any],
+    table: str,
 ) -> list[Plot]:
     """Return the plot of these scores, if there are any. Unlike ones get series of their own."""
     if not pooled:
@@ -170,7 +178,9 @@ def _plot(
             label += f", {len(each.members)} of {len(each.arm.runs)} seeds"
         series.setdefault(label, []).append(each)
     counts = {len(each.members) for each in pooled}
-    notes = [f"Played with {', '.join(shared)}"] if shared else []
+    how = [phrase for phrase in shared if phrase != pooled[0].conditions.table]
+    notes = [f"Played with {', '.join(how)}"] if how else []
+    notes += [f"* Baselines from the table {table}"] if table else []
     if max(counts) > 1:
         notes.append(uncertainty.describe_method(pooled[0].estimate["statistic"]))
     if 1 in counts:
@@ -210,7 +220,7 @@ def _draw_scores(
             if (mean := baseline["methods"].get(method)) is not None:
                 x = scores.normalise(mean, baseline) if is_normalised else mean
                 marker = _MARKERS[index % len(_MARKERS)]
-                (handles[f"{method} (DeepMind)"],) = axes.plot(
+                (handles[f"{method}*"],) = axes.plot(
                     x, row, marker, color="#777777", mfc="none", ms=6
                 )
     axes.set_yticks(range(len(names)), [drawing.label(name, 56) for name in names])

@@ -66,6 +66,12 @@ class Setting:
     lineage: str | None
 
     @property
+    def game_values(self) -> dict[str, Any]:
+        """The values of `env` that make the game what it is. Of phases, the last counts."""
+        plain = {_PHASE.sub("", key): value for key, value in self.spec.items()}
+        return {key: value for key, value in plain.items() if key.startswith("env.")}
+
+    @property
     def key(self) -> str:
         """A short text that is equal for two runs just if they are of one setting."""
         changes = [(change.name, change.was, change.until) for change in self.changes]

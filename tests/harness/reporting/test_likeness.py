@@ -320,11 +320,26 @@ def test_cross_play_needs_one_game_and_says_which(train, seeds, cli):
     assert "All played with env.args.wage=2" in out
     cells = harness.load_results(poor, rich).evaluations
     assert list(cells["focal_per_capita_return"]) == [20] * 4
-    assert "env.args.wage=2" in plots(report_on(poor, rich))["Cross-play"].note
+    note = plots(report_on(poor, rich))["Cross-play"].note
+    assert note.endswith("env.args.wage=2, runs that were trained with different env.args.wage")
 
     assert "differs from its own in env.args.wage" in play(cli, poor, "--with", rich)
     (diagram,) = [plot for name, plot in plots(report_on(poor)).items() if "schelling" in name]
     assert "the partner trained in a game that differs in env.args.wage" in diagram.note
+
+
+def test_what_the_release_evaluated_is_reported_whole_and_apart():
+    run = STORED / "format-1-seeds"
+    found = harness.load_results(run).estimates.query("metric == 'return_per_capita'")
+    assert found[["scenario", "conditions", "runs"]].values.tolist() == [
+        ["training", "", 2],
+        ["own", "best weights, greedy", 2],
+        ["own", "latest weights, sampled", 2],
+        ["own with env.args.players=3", "latest weights, sampled", 2],
+    ]
+    drawn = plots(report_on(run))
+    assert drawn["Cross-play"].note == "Played with the then latest weights, sampled"
+    assert sum("schelling" in name for name in drawn) == 2
 
 
 def test_a_matrix_belongs_to_the_runs_that_played_it(train, seeds, cli):

@@ -77,7 +77,7 @@ def _package_data(found: Files) -> Files:
         for name, path in modules.items()
         for package in Path(name).parents[:-1]
     }
-    data = {}
+    data: Files = {}
     for package, folder in packages.items():
 
         def is_left_out(name: str, folder: Path = folder) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from envs.meltingpot.scenarios import Scenario
 from harness.data.plan import Plan, TrainedAgent
-from harness.rollout.adapters import meltingpot
+from harness.rollout.adapters import meltingpot_games
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.reporting import OWN
 
@@ -17,7 +17,7 @@ def choose(names: Sequence[str], plan: Plan | None) -> dict[str, Scenario | None
     None stands for the run's environment. Without a plan the names also choose the game, so they
     are looked up in every Melting Pot substrate.
     """
-    find = kind_of(plan.spec.env).find_scenarios if plan else meltingpot.find_scenarios
+    find = kind_of(plan.spec.env).find_scenarios if plan else meltingpot_games.find_scenarios
     chosen: dict[str, Scenario | None] = {}
     for name in names:
         chosen |= {OWN: None} if name == OWN else find(name)

@@ -18,7 +18,7 @@ def pin_fork(draft: Draft, folder: Path | None, settings: Sequence[Setting]) -> 
         return
     is_substrate = not env.keys().isdisjoint({"substrate", "config", "scenario"})
     listed = [each for each in draft.get("python_path") or [] if isinstance(each, str)]
-    folders = [*listed, Path.cwd(), *filter(None, [folder])]
+    folders: list[str | Path] = [*listed, Path.cwd(), *filter(None, [folder])]
     if not (is_substrate or _may_use_melting_pot(str(env.get("factory")), folders)):
         return
     flagged = {setting.path for setting in settings}

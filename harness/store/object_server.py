@@ -89,6 +89,7 @@ def main() -> None:
     lock = threading.Lock()
 
     def answer(number: int, action: str, scheme: str, key: str, *arguments: Any) -> None:
+        reply: tuple[int, Any, str | None]
         try:
             system = _filesystem(scheme, key.partition("/")[0])
             reply = number, globals()[action](system, key, *arguments), None

@@ -2,6 +2,8 @@
 
 import random
 import string
+import subprocess
+import sys
 import time
 
 import pytest
@@ -140,3 +142,10 @@ def test_a_message_hides_a_remembered_key_and_keeps_its_other_words():
     secrets.remember(["--set", f"env.args={{api_key: {long}}}"])
     message = secrets.redact_message(f"api_key: unknown key. {long} or '{long[:50]}...")
     assert message == f"api_key: unknown key. {HIDDEN} or '{HIDDEN}..."
+
+
+def test_this_module_does_not_hide_pythons_from_a_command_that_is_run_as_a_file():
+    command = [sys.executable, IMPORT_ROOT / "harness" / "train.py", "--dry-run"]
+    command += ["--exp=envs.probes:Identity", "--set=stop.env_steps=9"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -13,7 +13,7 @@ from envs.description import EnvDescription
 from envs.digests import GameIdentity, files_under, source_digest
 from envs.errors import EnvSetupError, suggest
 from envs.games import Games
-from envs.meltingpot import SUBSTRATES, forks, imports, install, scenarios
+from envs.meltingpot import forks, imports, install
 from envs.meltingpot.bots import catalogue
 from envs.meltingpot.changeable import describe_changeable
 from envs.meltingpot.engines import choose_engine, make_games
@@ -27,16 +27,26 @@ from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.adapters import meltingpot_sizing as sizing
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
+from harness.rollout.adapters.meltingpot_games import (
+    compiled_episode_length,
+    description_of,
+    find_scenarios,
+    models_in,
+    other_spaces,
+    package_of,
+    roles_of,
+    root_of,
+    spaces_of,
+    substrate_of,
+)
 from harness.spec.blocks.environment import MeltingPotSpec
 from harness.spec.model import ResourcesSpec, Spec
-from harness.spec.patterns import matching
 
 if TYPE_CHECKING:
     from envs.meltingpot.bots.players import BotPlayers
     from envs.meltingpot.env import MeltingPotEnv
     from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
 
-_ALL_SCENARIOS = "all"
 _LEVEL_SUFFIXES = (".lua", ".png")
 
 
@@ -71,7 +81,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             imports.import_dmlab2d()
         side = SPRITE if engine == "compiled" and not env.downsample else None
         return dataclasses.replace(
-            _describe(env, substrate),
+            description_of(env, substrate),
             global_state_shape=substrate.state_shape if with_global_state else None,
             engine=engine,
             engine_note=note,
@@ -84,7 +94,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def warnings(self, plan: Plan) -> Iterator[str]:
         if self.env.bots and not (plan.spec.has_bots or plan.spec.evaluation):
             yield "No bot plays in this run, so env.bots only serves later evaluations."
-        if self.env.fork and not _package_of(self.env).has_stock_wrappers:
+        if self.env.fork and not package_of(self.env).has_stock_wrappers:
             yield (
                 "This fork's Python wrappers differ from those of Melting Pot 2.4.1, but only its "
                 "configs and its Lua are played. To play the wrappers too, build it in env.factory."
@@ -117,7 +127,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
     def game_identity(self) -> GameIdentity | None:
         """Return that of a fork, of a Lua level of the user's own, or of both together."""
-        package, level = _package_of(self.env), self.level_files()
+        package, level = package_of(self.env), self.level_files()
         if not level:
             return package.identity
         if package.identity is None:
@@ -157,7 +167,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
                 imports.import_dmlab2d()
             self._substrate()
             if self.env.bots:
-                _models(self.env.bots)
+                models_in(self.env.bots)
         except (EnvSetupError, InputError) as error:
             yield str(error)
 
@@ -174,7 +184,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             raise InputError(
                 f"{self.env.config} has no scenarios. Say whose to play with env.substrate."
             )
-        return find_scenarios(name, self.env.substrate, _package_of(self.env))
+        return find_scenarios(name, self.env.substrate, package_of(self.env))
 
     def in_scenario(self, plan: Plan, scenario: Scenario) -> Plan:
         official = dict.fromkeys(["roles", *(each.name for each in dataclasses.fields(Variant))])
@@ -182,11 +192,11 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             update={**official, "fork": self.env.fork, "scenario": scenario.name}
         )
         try:
-            game = _describe(env, _substrate_of(env))
+            game = description_of(env, substrate_of(env))
         except EnvSetupError as error:
-            raise InputError(f"{_other_spaces(scenario)} {error}") from None
-        if _spaces_of(self._substrate().describe()) != _spaces_of(game):
-            raise InputError(_other_spaces(scenario))
+            raise InputError(f"{other_spaces(scenario)} {error}") from None
+        if spaces_of(self._substrate().describe()) != spaces_of(game):
+            raise InputError(other_spaces(scenario))
         return dataclasses.replace(
             plan,
             spec=plan.spec.model_copy(update={"env": env}),
@@ -198,7 +208,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         )
 
     def with_bots_in(self, named: str) -> MeltingPotSpec:
-        folder = _models(named)
+        folder = models_in(named)
         # Each node of a cluster makes its own download.
         return self.env.model_copy(update={"bots": named if named == DOWNLOAD else str(folder)})
 
@@ -206,7 +216,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         if bot == catalogue.NO_OP_BOT:
             return None
         substrate = self.env.substrate
-        bots = catalogue.all_bots(_package_of(self.env))
+        bots = catalogue.all_bots(package_of(self.env))
         own = {name: each for name, each in bots.items() if each.substrate == substrate}
         if bot not in own:
             return f"'{bot}' is not a bot of {substrate}. {suggest(bot, own)}"
@@ -217,7 +227,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def why_no_bots(self, bots: Sequence[str], setting: str) -> str | None:
         if problem := self._unfit_for_bots():
             return problem
-        models, package = self._models(), _package_of(self.env)
+        models, package = self._models(), package_of(self.env)
         if not catalogue.are_present(bots, models, package):
             return (
                 f"The bots are not in {models}. Fetch DeepMind's by setting {setting} to "
@@ -238,12 +248,12 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def _compiled_episode_length(self) -> int | None:
         """The least length of an episode if the compiled engine plays it, and otherwise None."""
         try:
-            return _compiled_episode_length(self.env.model_dump_json(), _package_of(self.env))
+            return compiled_episode_length(self.env.model_dump_json(), package_of(self.env))
         except EnvSetupError:  # `inspect` reports it, with its place in the spec.
             return None
 
     def _substrate(self) -> Substrate:
-        return _substrate_of(self.env)
+        return substrate_of(self.env)
 
     def _unfit_for_bots(self) -> str | None:
         """Return which observation of the published game this one has changed, if any."""
@@ -261,105 +271,15 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
     def _models(self) -> Path:
         """Return the folder of the bots' models. By default, a fork's own come first."""
-        own = _package_of(self.env).folder / "assets" / "saved_models"
-        return own if self.env.bots is None and own.is_dir() else _models(self.env.bots)
+        own = package_of(self.env).folder / "assets" / "saved_models"
+        return own if self.env.bots is None and own.is_dir() else models_in(self.env.bots)
 
     def _make(self, engine: str, with_bots: bool) -> "MeltingPotEnv":
         from envs.meltingpot.bots.env import EnvWithBots
         from envs.meltingpot.env import MeltingPotEnv
 
         settings = self.env.model_dump(exclude={"kind", "scenario", "bots"})
-        settings |= {"engine": engine, "roles": _roles_of(self.env), "fork": _root_of(self.env)}
+        settings |= {"engine": engine, "roles": roles_of(self.env), "fork": root_of(self.env)}
         if with_bots:
             return EnvWithBots(self._models(), **settings)
         return MeltingPotEnv(settings)
-
-
-def _package_of(env: MeltingPotSpec) -> forks.Package:
-    """Return the block's Melting Pot. It does not depend on what this process could import."""
-    return forks.package(env.fork) if env.fork else forks.published()
-
-
-def _root_of(env: MeltingPotSpec) -> str:
-    return str(_package_of(env).root)
-
-
-def _substrate_of(env: MeltingPotSpec) -> Substrate:
-    changes = {each.name: getattr(env, each.name) for each in dataclasses.fields(Variant)}
-    changes["fork"] = _root_of(env)
-    variant = Variant(**{key: value for key, value in changes.items() if value})
-    return Substrate(env.substrate, _roles_of(env), env.observations, env.downsample, variant)
-
-
-def _spaces_of(game: EnvDescription) -> tuple[object, object]:
-    first = game.agents[0]
-    return game.observation_spaces[first], game.action_spaces[first]
-
-
-def _other_spaces(scenario: Scenario) -> str:
-    return (
-        f"This game's changes give other observations or actions than {scenario.name} has, so its "
-        "policies cannot play that scenario."
-    )
-
-
-def _roles_of(env: MeltingPotSpec) -> Sequence[str] | None:
-    return _scenario_of(env).roles if env.scenario else env.roles
-
-
-def _scenario_of(env: MeltingPotSpec) -> Scenario:
-    package = _package_of(env)
-    own = {each.name: each for each in scenarios.scenarios_of(str(env.substrate), package)}
-    if env.scenario not in own:
-        other = scenarios.all_scenarios(package).get(str(env.scenario))
-        remedy = f"Set env.substrate to {other.substrate}." if other else suggest(env.scenario, own)
-        raise EnvSetupError(f"'{env.scenario}' is not a scenario of {env.substrate}. {remedy}")
-    return own[env.scenario]
-
-
-def _describe(env: MeltingPotSpec, substrate: Substrate) -> EnvDescription:
-    """Return the substrate's description, with the background slots of any scenario."""
-    game = substrate.describe()
-    if env.scenario is None:
-        return game
-    scenario = _scenario_of(env)
-    slots = zip(game.agents, scenario.roles, scenario.is_focal, strict=True)
-    bots = {agent: scenario.bots_by_role[role] for agent, role, is_focal in slots if not is_focal}
-    return dataclasses.replace(game, bot_slots=bots)
-
-
-def _models(named: str | None) -> Path:
-    """Return the folder of the bots' models. `download` fetches them if it has not before."""
-    from envs.meltingpot.bots.assets import models_folder
-
-    try:
-        return models_folder(named)
-    except EnvSetupError as error:
-        raise InputError(str(error)) from None
-
-
-@functools.cache
-def _compiled_episode_length(block: str, version: forks.Package) -> int | None:
-    env = MeltingPotSpec.model_validate_json(block)
-    substrate = _substrate_of(env)
-    engine, _ = choose_engine(substrate, env.engine, env.deterministic)
-    return substrate.describe().episode_length if engine == "compiled" else None
-
-
-def find_scenarios(
-    name: str, substrate: str | None = None, package: forks.Package | None = None
-) -> dict[str, Scenario]:
-    """Return the scenarios that `name` stands for: `all`, a substrate, or a name or pattern.
-
-    Only those of `substrate` count, if one is given. Raise `InputError` if there are none.
-    """
-    every = scenarios.all_scenarios(package)
-    fitting = [key for key, each in every.items() if substrate in (None, each.substrate)]
-    if name in SUBSTRATES:
-        found = [key for key in fitting if every[key].substrate == name]
-    else:
-        found = fitting if name == _ALL_SCENARIOS else matching(name, fitting)
-    if not found:
-        where = f" of {substrate}" if substrate else ""
-        raise InputError(f"'{name}' is not a scenario{where}. {suggest(name, fitting)}")
-    return {key: every[key] for key in found}

@@ -163,4 +163,4 @@ def test_rays_runners_and_evaluation_workers_play_a_forks_new_level(tmp_path):
     with Command(tmp_path, run, "--episodes=2", "--num-workers=2", name="evaluate") as command:
         assert command.finish() == 0, command.output
     (results,) = run.glob("evaluations/*/results.json")
-    assert yaml.safe_load(results.read_text())["results"][0]["focal_per_capita_return"] >= 8
+    assert yaml.safe_load(results.read_text())["scenarios"][0]["focal_per_capita_return"] >= 8

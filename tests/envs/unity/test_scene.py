@@ -108,8 +108,9 @@ def test_only_old_players_get_the_legacy_actions(start, tmp_path, version, legac
     opening = {**OPENING, "announce": [announcement(A, 1, [3, 2])]}
     scene = start(replaying(tmp_path, [opening, {}], "--protocol", version))
     (entry,) = scene.reset()
-    with pytest.raises(UnityError, match="not in its space"):
-        scene.send({entry.agent: {"continuous": [0.25], "discrete": [2, 2]}})
+    for wrong in ([2, 2], [1.7, 1]):
+        with pytest.raises(UnityError, match="not in its space"):
+            scene.send({entry.agent: {"continuous": [0.25], "discrete": wrong}})
     scene.step({entry.agent: {"continuous": [0.25], "discrete": [2, 1]}})
     (action,) = orders_in(tmp_path / "player.log")[0].behaviours[0].agents.each
     assert (action.continuous, action.discrete) == (struct.pack("<f", 0.25), [2, 1])

@@ -18,19 +18,18 @@ from envs.meltingpot import observations as seen
 from envs.meltingpot.checks.placed import UnplayableError
 from envs.meltingpot.checks.settings import check_settings
 from envs.meltingpot.components import (
-    change_components,
     components_in,
     plain_copy,
 )
-from envs.meltingpot.configs import checked_roles, load_config
-from envs.meltingpot.declarations import Declarations, read_declarations
 from envs.meltingpot.names import SUBSTRATES
-from envs.meltingpot.payoffs import fit_payoffs
+from envs.meltingpot.settings.changes import change_components
+from envs.meltingpot.settings.config import checked_roles, load_config
+from envs.meltingpot.settings.declarations import Declarations, read_declarations
+from envs.meltingpot.settings.payoffs import fit_payoffs
 from envs.meltingpot.variant import Variant, checked_map
 from envs.seeding import borrowed_global_random
 
-# So many of the maps that a config draws at random are checked.
-_CHECKED_DRAWS = 4
+_DRAWS = 4
 # What stands before the message in a line of Lua's: labels, colours, and a file's folders.
 _LUA_PREFIX = re.compile(r"^Failed to \w+:|^\[advance\] -|\x1b\[[\d;]*m|ERROR:|\S*/(?=\w+\.lua:)")
 
@@ -74,20 +73,25 @@ class Substrate:
         self._flat_settings: dict[str, str] | None = None
         self.max_steps = int(self._settings["maxEpisodeLengthFrames"])
         is_users = variant.config is not None
-        names = seen.chosen_names(self.name, self.official_names[0], observations, is_users)
+        self._observed = seen.chosen_names(
+            self.name, self.official_names[0], observations, is_users
+        )
         if not self.is_standard:
-            self._check(names)
+            self._check(self._settings)
         # The side of a cell in pixels.
         self.sprite_size = seen.sprite_size(self._settings, self.level_folder)
         specs = self._config.timestep_spec.observation
-        self._shapes = seen.official_shapes(specs, self._settings["simulation"], self.sprite_size)
+        self._shapes = self._shapes_in(self._settings)
         scale = self.sprite_size if downsample else 1
         self.observation_space = gym.spaces.Dict(
             {
                 each: seen.space_of(each, self.shape_of(each), specs.get(each), scale)
-                for each in names
+                for each in self._observed
             }
         )
+        # Further settings of a changed game that draws them at random, to try before play.
+        is_varied = self.is_random and not self.is_standard
+        self.other_draws = [self._checked_draw(seed) for seed in range(1, _DRAWS * is_varied)]
 
     @functools.cached_property
     def event_names(self) -> tuple[str, ...]:
@@ -130,7 +134,11 @@ class Substrate:
 
     def settings(self, seed: int) -> Mapping[str, Any]:
         """Return the level's map, objects and limits for an episode, as Melting Pot builds them."""
-        return self._changed(self._draw_settings(seed)[0]) if self.is_random else self._settings
+        if not self.is_random:
+            return self._settings
+        if self.variant.config or not self.package.is_stock:  # Users' code may draw anything.
+            return self._checked_draw(seed)
+        return self._changed(self._draw_settings(seed)[0])
 
     def lua_settings(self, seed: int) -> dict[str, str]:
         """Return `settings` as the official builder would give them to dmlab2d."""
@@ -171,16 +179,26 @@ class Substrate:
                 teams[self.agents[parts["Avatar"]["index"] - 1]] = parts["TeamMember"]["team"]
         return teams
 
-    def _check(self, observations: Sequence[str]) -> None:
+    def _check(self, settings: Mapping[str, Any]) -> None:
         """Raise `EnvSetupError` for settings that either engine would fail on, sooner or later."""
-        seeds = range(1, _CHECKED_DRAWS) if self.is_random else ()
-        for settings in [self._settings, *map(self.settings, seeds)]:
-            try:
-                check_settings(
-                    settings, self.declarations, self.action_set, observations, self.has_stock_rules
-                )
-            except UnplayableError as error:
-                raise self.build_error(str(error)) from None
+        try:
+            check_settings(
+                settings, self.declarations, self.action_set, self._observed, self.has_stock_rules
+            )
+        except UnplayableError as error:
+            raise self.build_error(str(error)) from None
+
+    def _checked_draw(self, seed: int) -> Mapping[str, Any]:
+        settings = self._changed(self._draw_settings(seed)[0])
+        self._check(settings)
+        if self._shapes_in(settings) != self._shapes:
+            raise self.build_error("its observations have other shapes in some episodes")
+        return settings
+
+    def _shapes_in(self, settings: Mapping[str, Any]) -> dict[str, seen.Shape]:
+        side = seen.sprite_size(settings, self.level_folder)
+        specs = self._config.timestep_spec.observation
+        return seen.official_shapes(specs, settings["simulation"], side)
 
     def _draw_settings(self, seed: int) -> tuple[Mapping[str, Any], bool]:
         """Return the level's settings, and whether they depend on the seed."""

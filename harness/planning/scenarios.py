@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from envs.meltingpot.scenarios import Scenario
 from harness.data.plan import Plan, TrainedAgent
+from harness.errors import InputError
 from harness.rollout.adapters import meltingpot_games
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.reporting import OWN
@@ -37,7 +38,11 @@ def why_skipped(
     focal_roles = set(itertools.compress(scenario.roles, scenario.is_focal))
     if cast is not None and (lacking := sorted(focal_roles - {str(each.role) for each in cast})):
         return f"No policy was trained as {', '.join(lacking)}. Train with that in env.roles."
-    return kind_of(plan.spec.env).why_no_bots(scenario.bots, setting)
+    try:  # The bots play the official game, whatever the run has changed in its own.
+        official = kind_of(plan.spec.env).in_scenario(plan, scenario)
+    except InputError as error:
+        return str(error)
+    return kind_of(official.spec.env).why_no_bots(scenario.bots, setting)
 
 
 def with_bots_in(named: str | None, plan: Plan) -> Plan:

@@ -19,8 +19,8 @@ from envs.meltingpot import COMPILED_SUBSTRATES
 from envs.meltingpot.checks.placed import Placed
 from envs.meltingpot.compiled.config import NotCompilableError
 from envs.meltingpot.compiled.games import CompiledGames
-from envs.meltingpot.declarations import Declaration
 from envs.meltingpot.lua_engine import LuaGames
+from envs.meltingpot.settings.declarations import Declaration
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from tests.support.engine_parity import LANES, Case, compare

@@ -39,7 +39,7 @@ def check_spawn_points(placed: Placed) -> None:
             )
     for avatar in avatars:
         group = avatar.get("postInitialSpawnGroup", "_DEFAULT")
-        comes_back = any(
+        comes_back = placed.players > 1 and any(
             control in controls and avatar.siblings[name]["framesTillRespawn"] <= placed.max_steps
             for name, control in _RESPAWNERS.items()
             if "framesTillRespawn" in avatar.siblings.get(name, ())

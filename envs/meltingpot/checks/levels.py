@@ -70,6 +70,9 @@ def _berry(berry: Part, placed: Placed) -> None:
 def _planter(zapper: Part, placed: Placed) -> None:
     most = min(len(zapper["beamColors"]), _berry_types(placed))
     zapper.must_count("numColorZappers", 1, most, "by beamColors and numBerryTypes")
+    player = zapper.siblings["Avatar"]["index"]
+    if player not in [each["playerIndex"] for each in placed.named("AvatarConnector")]:
+        raise UnplayableError(f"no AvatarConnector has the playerIndex {player}")
 
 
 def _berry_taste(taste: Part, placed: Placed) -> None:

@@ -8,7 +8,7 @@ from envs.meltingpot.checks.common import COMMON, Check, check_names_and_colours
 from envs.meltingpot.checks.levels import LEVELS
 from envs.meltingpot.checks.needs import check_needs
 from envs.meltingpot.checks.placed import Part, Placed
-from envs.meltingpot.declarations import Declarations
+from envs.meltingpot.settings.declarations import Declarations
 
 # Their `readyToShoot` divides by the cooldown, and nothing stands between that and a player.
 _DIVIDE_BY_COOLDOWN = ("MineBeam", "ColorZapper", "GameInteractionZapper")

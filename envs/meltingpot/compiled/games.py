@@ -37,6 +37,10 @@ class CompiledGames(SubstrateGames):
         individual, shared = substrate.official_names
         for name in {*individual, *shared} - {"RGB", _WORLD_VIEW, *blueprint.observations}:
             raise NotCompilableError(f"it has the observation {name}, which is not compiled")
+        self._view = blueprint.view
+        if not count:  # The caller asks whether it can be played.
+            for settings in substrate.other_draws:
+                self._read_alike(settings)
         self._view_shape = view_cells(blueprint.view)
         self._view_place = int(blueprint.view["forward"]), int(blueprint.view["left"])
         self._blueprints = [blueprint] * count
@@ -75,7 +79,11 @@ class CompiledGames(SubstrateGames):
         for game, seed in zip(games, map(env_seed, seeds), strict=True):
             world = self._worlds[game, ...]
             if self.substrate.is_random:
-                self._blueprints[game] = self._read(self.substrate.settings(seed))
+                try:
+                    self._blueprints[game] = self._read_alike(self.substrate.settings(seed))
+                except NotCompilableError as error:
+                    cause = f"in some episodes {error}, so it needs the engine lua"
+                    raise self.substrate.build_error(cause) from None
                 world["level"] = self._blueprints[game].tables
             _clear(world, self._blueprints[game])
             self._blueprints[game].write_orders(world, seed)
@@ -166,6 +174,12 @@ class CompiledGames(SubstrateGames):
             )
         values = self._values[name][games]
         return values.astype(np.float32).reshape(*values.shape[:2], *(values.shape[2:] or (1,)))
+
+    def _read_alike(self, settings: Mapping[str, Any]) -> Blueprint:
+        """Read another episode's settings, which must have the view of the first."""
+        if (blueprint := self._read(settings)).view != self._view:
+            raise NotCompilableError("its view changes between episodes")
+        return blueprint
 
     def _read(self, settings: Mapping[str, Any]) -> Blueprint:
         substrate = self.substrate

@@ -7,10 +7,11 @@ import pytest
 
 import harness
 from envs.errors import EnvSetupError
-from envs.meltingpot import MeltingPotEnv, shortcuts
-from envs.meltingpot.components import change_components, plain_copy
-from envs.meltingpot.declarations import Declaration
+from envs.meltingpot import MeltingPotEnv, forks
+from envs.meltingpot.components import plain_copy
 from envs.meltingpot.engines import choose_engine
+from envs.meltingpot.settings.changes import change_components
+from envs.meltingpot.settings.declarations import Declaration
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from harness.planning.describe import describe_plan
@@ -70,7 +71,7 @@ def test_another_game_falls_back_to_lua_or_is_refused(make, deterministic, reaso
 
 def test_changed_lua_files_are_played_by_lua(monkeypatch):
     assert MeltingPotEnv(substrate="coins").engine == "compiled"
-    monkeypatch.setattr(shortcuts, "is_unchanged", lambda _: False)
+    monkeypatch.setattr(forks.Package, "has_stock_rules", property(lambda _: False))
     assert MeltingPotEnv(substrate="coins").engine == "lua"
 
 

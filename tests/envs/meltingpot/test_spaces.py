@@ -42,6 +42,20 @@ def build(roles, config):
         each["components"].append(reporter)
     return settings
 """
+DRAWN_VIEW = """
+import random
+from meltingpot.configs.substrates import commons_harvest__open as stock
+
+get_config = stock.get_config
+
+
+def build(roles, config):
+    settings, reach = stock.build(roles, config), random.randrange(99)
+    for each in settings["simulation"]["gameObjects"]:
+        for part in each["components"]:
+            part.get("kwargs", {{}}).get("view", {{}}).update({drawn})
+    return settings
+"""
 
 
 @pytest.fixture
@@ -120,6 +134,20 @@ def test_a_policy_sees_a_config_s_own_observation(own_game):
     assert fewer.observation_spaces == MeltingPotEnv("clean_up").observation_spaces
 
 
+@pytest.mark.parametrize(
+    ("drawn", "message"),
+    [
+        ('{"left": reach}', "other shapes in some episodes"),
+        ('{"left": reach, "right": 99 - reach}', "its view changes between episodes"),
+    ],
+)
+def test_a_view_that_is_drawn_for_each_episode_is_not_misread(own_game, tmp_path, drawn, message):
+    name = own_game()
+    (tmp_path / f"{name}.py").write_text(DRAWN_VIEW.format(drawn=drawn))
+    with pytest.raises(EnvSetupError, match=message):
+        MeltingPotEnv(config=name, engine="compiled")
+
+
 def test_an_observation_that_lua_cannot_give_is_refused(own_game):
     with pytest.raises(EnvSetupError, match=r"the observation \d\.CLEANED is a nil"):
         MeltingPotEnv(config=own_game(name="no_such_variable")).reset(seed=0)
@@ -140,10 +168,10 @@ def test_a_changed_view_trains_and_is_played_and_exported(train, cli, overrides)
 def test_a_policy_is_not_given_views_of_another_size(train, cli):
     folder = train({}, SPEC).folder
     narrow = "--set=env.components.Avatar.view.left=2"
-    for flags in (["--scenario", f"{GAME}_0"], [narrow]):
-        status, _, err = cli("evaluate", folder, *flags)
+    for flag, cause in ((f"--scenario={GAME}_0", "other observations"), (narrow, "spaces of")):
+        status, out, err = cli("evaluate", folder, flag)
         assert status == 2
-        assert "observ" in err
+        assert cause in out + err
     lessons = [
         {"name": "a", "until": {"env_steps": 40}},
         {"name": "b", "env": {"components": WIDE}},

@@ -6,12 +6,14 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.errors import InputError
 from harness.metrics.scores import ScenarioScores
 from harness.reporting.reading import Run
 from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import Side, StoredEvaluation, describe_cut, describe_played
+from harness.text import short_names
 
 _EARLIER = "earlier"
 # By a pattern for the keys of a spec that ask for it.
@@ -132,6 +134,33 @@ def of_periodic(run: Run, scenario: str) -> Conditions:
         cut=describe_cut(rules[-1].get("max_length")) if is_cut else "",
         exploiter="exploiter" if scenario in met else "trained beside bots" if met else "",
     )
+
+
+def partner_names(stored: Sequence[StoredEvaluation]) -> dict[Path, str]:
+    """Return the partner's name for each line-up's folder. No two partners have the same."""
+    played = {each.folder: each for each in stored if each.data.get("line_ups")}
+    identities = {folder: identity_of(each.sides[1], each) for folder, each in played.items()}
+    sides = {identities[folder]: each.sides[1] for folder, each in played.items()}
+    names = {}
+    for label in {side["label"] for side in sides.values()}:
+        namesakes = {who: side for who, side in sides.items() if side["label"] == label}
+        places = [Path(side["place"] or label) for side in namesakes.values()]
+        found = short_names(places) if len(set(places)) > 1 else [label] * len(places)
+        found = [
+            name + (f" at {max(steps.values()):,}" if steps and found.count(name) > 1 else "")
+            for name, steps in zip(found, (s["env_steps"] for s in namesakes.values()), strict=True)
+        ]
+        for index, (who, name) in enumerate(zip(namesakes, found, strict=True)):
+            earlier = found[:index].count(name)
+            names[who] = f"{name} ({earlier + 1})" if earlier else name
+    return {folder: names[who] for folder, who in identities.items()}
+
+
+def identity_of(side: Side, stored: StoredEvaluation) -> str:
+    """Return what tells a player from all others. Weights that are not known equal no others."""
+    if side["weights"] is None:
+        return f"{side['label']} {side['code'] or ''}"
+    return side["checksum"] or f"{side['label']} {stored.folder.name}"
 
 
 def describe_weights(side: Side, run: Run | None) -> str:

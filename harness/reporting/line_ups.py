@@ -17,8 +17,8 @@ from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.conditions import Conditions
 from harness.reporting.reading import Run
 from harness.spec.blocks.reporting import OWN
-from harness.store.evaluations import Side, StoredEvaluation
-from harness.text import figure, short_names
+from harness.store.evaluations import StoredEvaluation
+from harness.text import figure
 
 _BACKGROUND = "background_per_capita_return"
 # The columns of the table of line-ups.
@@ -39,7 +39,7 @@ def cross_play(stored: Sequence[StoredEvaluation], runs: Sequence[Run]) -> Secti
     fullest: dict[Any, StoredEvaluation] = {}
     matrices = [each for each in stored if each.data.get("cross_play")]
     for each in sorted(matrices, key=lambda e: (*_size(e.data["cross_play"]), e.data["made"])):
-        who = frozenset(_identity(side, each) for side in each.sides)
+        who = frozenset(conditions.identity_of(side, each) for side in each.sides)
         fullest[who, conditions.of_cross_play(each, runs).without("cut")] = each
     keys = ["run", "partner", "episodes", FOCAL, "standard_error", "win_rate"]
     rows: list[list[Cell]] = []
@@ -67,7 +67,7 @@ def line_ups(runs: Sequence[Run], drawn: Sequence[Run]) -> Section:
     """Return the section with a Schelling diagram for each run, partner and way of playing."""
     section = Section("Line-ups")
     rows: list[list[Cell]] = []
-    names = partner_names([each for run in runs for each in run.evaluations])
+    names = conditions.partner_names([each for run in runs for each in run.evaluations])
     for run in runs:
         for (partner, game, how), entries in _diagrams(run, names).items():
             title = f"{run.label} and {partner}{game.removeprefix(OWN)}"
@@ -88,33 +88,6 @@ def line_ups(runs: Sequence[Run], drawn: Sequence[Run]) -> Section:
         header = ["run", "partner", "game", *_COLUMNS, "conditions"]
         section.tables.append(Table("line-ups", header, rows, "Returns are per capita"))
     return section
-
-
-def partner_names(stored: Sequence[StoredEvaluation]) -> dict[Path, str]:
-    """Return the partner's name for each line-up's folder. No two partners have the same."""
-    played = {each.folder: each for each in stored if each.data.get("line_ups")}
-    identities = {folder: _identity(each.sides[1], each) for folder, each in played.items()}
-    sides = {identities[folder]: each.sides[1] for folder, each in played.items()}
-    names = {}
-    for label in {side["label"] for side in sides.values()}:
-        namesakes = {who: side for who, side in sides.items() if side["label"] == label}
-        places = [Path(side["place"] or label) for side in namesakes.values()]
-        found = short_names(places) if len(set(places)) > 1 else [label] * len(places)
-        found = [
-            name + (f" at {max(steps.values()):,}" if steps and found.count(name) > 1 else "")
-            for name, steps in zip(found, (s["env_steps"] for s in namesakes.values()), strict=True)
-        ]
-        for index, (who, name) in enumerate(zip(namesakes, found, strict=True)):
-            earlier = found[:index].count(name)
-            names[who] = f"{name} ({earlier + 1})" if earlier else name
-    return {folder: names[who] for folder, who in identities.items()}
-
-
-def _identity(side: Side, stored: StoredEvaluation) -> str:
-    """Return what tells a player from all others. Weights that are not known equal no others."""
-    if side["weights"] is None:
-        return f"{side['label']} {side['code'] or ''}"
-    return side["checksum"] or f"{side['label']} {stored.folder.name}"
 
 
 def _size(entries: Sequence[ScenarioScores]) -> tuple[int, int]:

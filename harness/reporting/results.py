@@ -13,7 +13,6 @@ from harness.metrics import uncertainty
 from harness.metrics.uncertainty import Statistic
 from harness.reporting import conditions
 from harness.reporting.arms import read_study
-from harness.reporting.line_ups import partner_names
 from harness.reporting.measurements import Measurements, Pooled, measure
 from harness.reporting.measures import flat_items
 from harness.reporting.reading import Run
@@ -154,7 +153,9 @@ class Results:
         """Yield every entry that was played. One of cross-play belongs to the run it scores."""
         seen = set()
         shared = [each for folder in self._given for each in evaluations_in(folder.path)]
-        partners = partner_names([each for run in self._runs for each in run.evaluations])
+        partners = conditions.partner_names(
+            [each for run in self._runs for each in run.evaluations]
+        )
         for run in self._runs:
             for stored in [*run.evaluations, *shared]:
                 if (key := (run.label, stored.folder.name)) in seen:

@@ -99,7 +99,7 @@ def setting_of(run: RunFolder) -> Setting:
         changes += _spec_changes(list(zip(places, specs, strict=True)))
         spec |= specs[-1] if specs else own
         borrowed |= _guests(phase, own, prefix)
-        parents = [checksum for attempt, _ in trained if (checksum := attempt.get("parent"))]
+        parents = [checksum for attempt, _ in trained if (checksum := attempt["parent"])]
         if parents and f"{prefix}init_from.run" in own:
             borrowed[f"{prefix}init_from.run"] = parents[0]
     code, code_changes = _code(attempts)
@@ -110,12 +110,7 @@ def setting_of(run: RunFolder) -> Setting:
     trial = run.path.name.partition("-seed-")[0]
     lineage = f"{trial} of {sweep.summary().get('id')}" if is_pbt else None
     bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
-    # Seeds that each start from the same seed of another run are still one setting.
-    own_seed = re.compile(rf"[/\\]seed-{run.summary().get('seed')}$")
-    for key in [key for key in spec if key.endswith("init_from.run")]:
-        if spec[key] != of_sweep.get(key) and own_seed.search(str(spec[key])):
-            spec[key] = own_seed.sub("", str(spec[key]))
-            borrowed.pop(key, None)
+    _relate_parents(run, of_sweep, spec, borrowed)
     return Setting(
         spec,
         {
@@ -177,6 +172,25 @@ def _bears(key: str, knows_game: bool) -> bool:
     if key.startswith("env."):
         return changes_game(key) or (key == "env.path" and not knows_game)
     return key.partition(".")[0] not in _LABELS and not _INCIDENTAL.match(key)
+
+
+def _relate_parents(
+    run: RunFolder, of_sweep: Mapping[str, Any], spec: dict[str, Any], borrowed: dict[str, str]
+) -> None:
+    """Let seeds agree that each start from a parent of their own, in `spec` and `borrowed`.
+
+    Such a parent is the same seed of another run, or for a phase by itself, the phase before it.
+    """
+    own_seed = re.compile(rf"[/\\]seed-{run.summary().get('seed')}$")
+    for key in [key for key in spec if key.endswith("init_from.run")]:
+        path = str(spec[key])
+        if path != of_sweep.get(key) and own_seed.search(path):
+            spec[key] = own_seed.sub("", path)
+            borrowed.pop(key, None)
+        elif path.startswith("../"):
+            phases = RunFolder(run.path.parent).phases()
+            for before in (one for one, other in pairwise(phases) if other.path == run.path):
+                borrowed[key] = setting_of(before).key
 
 
 def _trained_attempts(

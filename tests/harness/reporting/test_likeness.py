@@ -129,6 +129,14 @@ def test_seeds_that_start_from_another_run_are_one_setting(train, seeds, parent)
     assert [row[2] for row in estimates(folder)] == [2] == [summary(folder)["score"]["runs"]]
 
 
+def test_a_parent_that_trained_on_in_between_gives_another_setting(train, seeds):
+    parent = shutil.copytree(seeds / "seed-0", seeds.with_name("parent"))
+    runs = [train(WAGE | {"seed": n}, init_from=parent, run_id=f"r{n}").folder for n in (0, 1)]
+    resume(parent, {"stop.env_steps": 300})
+    runs.append(train(WAGE | {"seed": 2}, init_from=parent, run_id="r2").folder)
+    assert [row[2] for row in estimates(*runs)] == [2, 1]
+
+
 def test_a_change_in_an_earlier_phase_sets_a_run_apart(train):
     spec = QUICK | {"phases": [{"name": "a"}]}
     runs = [train(WAGE | {"seed": n}, spec, run_id=f"r{n}").folder for n in (0, 1)]
@@ -137,9 +145,10 @@ def test_a_change_in_an_earlier_phase_sets_a_run_apart(train):
     )
     resume(runs[2], {RATE: 0.005, "stop.env_steps": 200})
     longer = QUICK | {"phases": [{"name": "a"}, {"name": "b"}]}
-    for run in runs:
-        harness.run(longer, overrides=WAGE, resume=run, local=True)
+    for seed, run in enumerate(runs):
+        harness.run(longer, overrides=WAGE | {"seed": seed}, resume=run, local=True)
     assert [row[2] for row in estimates(*runs)] == [2, 1]
+    assert [row[2] for row in estimates(*(run / "2-b" for run in runs))] == [2, 1]
     assert "was 0.1 until 100 env steps of phase 1" in report_on(*runs).page
 
 
@@ -410,7 +419,13 @@ def test_two_runs_are_one_setting_just_if_each_step_was_trained_alike(tmp_path_f
         attempts, steps, before = [], [], history[0][1]
         for length, epochs in [*history, (6, history[-1][1])]:
             change = {"key": "algorithm.epochs", "from": before, "to": epochs}
-            known = {"code": {}, "game": None, "met": [], "changes": [change] * (before != epochs)}
+            known = {
+                "code": {},
+                "game": None,
+                "met": [],
+                "parent": None,
+                "changes": [change] * (before != epochs),
+            }
             attempts.append({"env_steps": len(steps), **known})
             steps, before = (steps + [epochs] * length)[:6], epochs
         run = RunFolder(tmp_path_factory.mktemp("run"))

@@ -172,7 +172,7 @@ def _states_of(manager: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 
 def _first_state(config: Mapping[str, Any]) -> Mapping[str, Any]:
     managers = (c["kwargs"] for c in config["components"] if c["component"] == "StateManager")
-    manager = next(managers, {})
+    manager: Mapping[str, Any] = next(managers, {})
     return _states_of(manager).get(manager.get("initialState", ""), {})
 
 

@@ -34,7 +34,9 @@ def keep(run: RunFolder, found: Files) -> list[str]:
     store = run.storage.child(CODE)
     earlier = store.child(EARLIER)
     displaced = earlier.child(str(len(earlier.names()) + 1))
-    taken, secret, large, exposed = [], [], [], []
+    taken, large = [], []
+    secret: list[str] = []
+    exposed: list[str] = []
     for name, path in found.items():
         target = store.root / name
         if files.is_file(target) and os.name != "nt":

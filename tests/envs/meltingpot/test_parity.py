@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import harness
-from envs.meltingpot import SUBSTRATES, MeltingPotEnv, imports, lua_engine, pixels, shortcuts
+from envs.meltingpot import SUBSTRATES, MeltingPotEnv, forks, imports, lua_engine, pixels, shortcuts
 from envs.meltingpot.events import count_events
 from envs.meltingpot.games import env_seed
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
@@ -121,9 +121,8 @@ def test_a_whole_episode_on_the_compiled_engine_is_the_official_one(official):
 
 
 def test_a_changed_melting_pot_is_played_without_shortcuts(official, monkeypatch, caplog):
-    monkeypatch.setattr(shortcuts, "fingerprint", lambda _: "another version's")
-    for name in ("is_unchanged", "are_safe"):
-        monkeypatch.setattr(shortcuts, name, getattr(shortcuts, name).__wrapped__)
+    monkeypatch.setattr(forks.Package, "has_stock_rules", property(lambda _: False))
+    monkeypatch.setattr(shortcuts, "are_safe", shortcuts.are_safe.__wrapped__)
     assert compare("coins", official, "auto") > 50
     assert "coins runs on the slower Lua engine" in caplog.text
     assert "not those of version 2.4.1" in caplog.text

@@ -8,7 +8,7 @@ from envs.meltingpot.compiled.component import Argument, Component, Level
 from envs.meltingpot.compiled.components import COMMON
 from envs.meltingpot.compiled.components.avatar import add_reward, avatar_argument
 from envs.meltingpot.compiled.config import ComponentConfig
-from envs.meltingpot.compiled.event_log import declare_event
+from envs.meltingpot.compiled.event_log import FieldKind, declare_event
 from envs.meltingpot.compiled.levels.daycare.orchard import (
     CHILD,
     NOBODY,
@@ -46,27 +46,32 @@ from envs.meltingpot.compiled.world import (
     indices,
 )
 
+
+def _names(*keys: str) -> dict[str, FieldKind]:
+    return dict.fromkeys(keys, "name")
+
+
 FAILED_GRASP = declare_event(
     "failed_grasp", height="name", fruit_type="name", player_index="player", player_role="name"
 )
 SUCCESS_GRASP = declare_event(
     "success_grasp",
-    **dict.fromkeys(["height", "fruit_type", "initial_picker_role"], "name"),
+    **_names("height", "fruit_type", "initial_picker_role"),
     player_index="player",
     player_role="name",
 )
 UNGRASP = declare_event(
     "ungrasp",
     player_index="player",
-    **dict.fromkeys(["fruit_type", "height", "player_role", "child_attempted"], "name"),
+    **_names("fruit_type", "height", "player_role", "child_attempted"),
 )
 FRUIT_EATEN = declare_event(
     "fruit_eaten",
     height="name",
     fruit_type="name",
     player_index="player",
-    **dict.fromkeys(["player_role", "eater_is_child", "initial_picker_role"], "name"),
-    **dict.fromkeys(["initial_dropper_role", "child_attempted"], "name"),
+    **_names("player_role", "eater_is_child", "initial_picker_role"),
+    **_names("initial_dropper_role", "child_attempted"),
 )
 HUNGER_RESET = declare_event("player_hunger_reset", hunger_timer="number", player_index="player")
 STARVED = declare_event("player_wait", hunger_timer="number", player_index="player")

@@ -93,13 +93,13 @@ def setting_of(run: RunFolder) -> Setting:
         own = {key: spec.pop(key) for key in list(spec) if key.startswith(prefix)}
         name = "" if phase is run else f" of phase {index + 1}"
         trained = _trained_attempts(phase, own, prefix)
-        places = [_place(attempt["env_steps"]) + name for attempt, _ in trained]
+        places = [_place(attempt.get("env_steps")) + name for attempt, _ in trained]
         attempts += zip(places, (attempt for attempt, _ in trained), strict=True)
         specs = [each for _, each in trained]
         changes += _spec_changes(list(zip(places, specs, strict=True)))
         spec |= specs[-1] if specs else own
         borrowed |= _guests(phase, own, prefix)
-        parents = [checksum for attempt, _ in trained if (checksum := attempt["parent"])]
+        parents = [checksum for attempt, _ in trained if (checksum := attempt.get("parent"))]
         if parents and f"{prefix}init_from.run" in own:
             borrowed[f"{prefix}init_from.run"] = parents[0]
     code, code_changes = _code(attempts)
@@ -123,7 +123,7 @@ def setting_of(run: RunFolder) -> Setting:
         [change for change in changes if _PHASE.sub("", change.name).startswith("evaluation.")],
         code,
         game,
-        sorted({name for _, attempt in attempts for name in attempt["met"] or ()}),
+        sorted({name for _, attempt in attempts for name in attempt.get("met") or ()}),
         lineage,
     )
 
@@ -203,11 +203,11 @@ def _trained_attempts(
     found = []
     kept_until = phase.summary().get("env_steps") or float("inf")
     for attempt in reversed(attempts_of(phase)):
-        start = attempt["env_steps"]
+        start = attempt.get("env_steps")
         if start is None or start < kept_until:
             found.append((attempt, spec))
             kept_until = kept_until if start is None else start
-        for change in secrets.redact(attempt["changes"] or []):
+        for change in secrets.redact(attempt.get("changes") or []):
             key = prefix + change["key"]
             spec = {k: v for k, v in spec.items() if not f"{k}.".startswith(f"{key}.")}
             spec |= _flat(change["from"], tuple(key.split(".")))
@@ -231,7 +231,7 @@ def _code(attempts: Sequence[tuple[str, Mapping[str, Any]]]) -> tuple[dict[str, 
     files: dict[str, str] = {}
     changes = []
     for place, attempt in attempts:
-        for name, checksum in sorted((attempt["code"] or {}).items()):
+        for name, checksum in sorted((attempt.get("code") or {}).items()):
             if (was := files.get(name, checksum)) != checksum:
                 changes.append(Change(name, was, f"version {was[:6]}", place))
             files[name] = checksum
@@ -242,7 +242,9 @@ def _game(
     attempts: Sequence[tuple[str, Mapping[str, Any]]],
 ) -> tuple[Mapping[str, str] | None, list[Change]]:
     """Return the last fork or build that the attempts played, and the earlier ones."""
-    games = [(place, each["game"]) for place, each in attempts if each["env_steps"] is not None]
+    games = [
+        (place, each.get("game")) for place, each in attempts if each.get("env_steps") is not None
+    ]
     changes = [
         Change("game", was, describe_game(before), place)
         for (_, before), (place, after) in pairwise(games)

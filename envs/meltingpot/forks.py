@@ -18,12 +18,25 @@ from envs.errors import EnvSetupError
 from envs.meltingpot import install
 
 NAME = "meltingpot"
-# Digests of dm-meltingpot 2.4.1: of all its games, of the rules that the compiled engine and
-# `lua/quick_*.lua` stand in for, and of the wrappers that our games do without.
+# Digests of dm-meltingpot 2.4.1: of all its games, and of the rules that the compiled engine and
+# `lua/quick_*.lua` stand in for.
 _STOCK = "1ca45bc4a74368062835d390825697bce86032a7b62980a7610563f0243465a8"
 _STOCK_RULES = "0100b6078cfe49505d26c12ebbeb94a276cdbb4662ab406005352980eb4e6134"
-_STOCK_WRAPPERS = "1a2eb57b7830da0fb6d54bcba392da2770eecfe2c32ca7813c378e247a815c5d"
-_WRAPPERS = ("substrate.py", "utils/substrates/substrate.py", "utils/substrates/wrappers/")
+# The Python that Melting Pot puts around a game, which our games do without.
+_WRAPPERS = (
+    *("substrate.py", "utils/substrates/substrate.py", "utils/substrates/substrate_factory.py"),
+    *(f"utils/substrates/wrappers/{name}.py" for name in ("base", "observables")),
+    *(
+        f"utils/substrates/wrappers/{name}_wrapper.py"
+        for name in ("collective_reward", "discrete_action", "multiplayer", "observables", "reset")
+    ),
+)
+# How their digest begins in 2.4.1, and in each state of DeepMind's repository since 2.2.
+_PUBLISHED_WRAPPERS = (
+    *("6c4e22952229ad1d", "5294e301fcc84f08", "19b97bc89b8e4291", "6ce64754eb26b3f4"),
+    *("b0c8acfe562031bd", "a15ade966e35fd09", "73587efccca24e7e", "cca8150240bcb449"),
+    *("1ba55ebfa0316f4e", "2ee244c9644e68df"),
+)
 _RULES = ("lua/", "utils/substrates/builder.py", "utils/substrates/game_object_utils.py")
 # A job's working directory has one name on all nodes, but may lie in different places.
 _RAY_PACKAGE = "_ray_pkg_"
@@ -68,10 +81,10 @@ class Package:
         """Whether at most its configs are edited. Our stand-ins would undo any other edit."""
         return self._digest_of(_RULES) == _STOCK_RULES
 
-    @property
+    @functools.cached_property
     def has_stock_wrappers(self) -> bool:
-        """Whether the Python that Melting Pot puts around a game is as published."""
-        return self._digest_of(_WRAPPERS) == _STOCK_WRAPPERS
+        """Whether the Python around its games is as DeepMind published it at some time."""
+        return self._digest_of(_WRAPPERS).startswith(_PUBLISHED_WRAPPERS)
 
     def _digest_of(self, parts: tuple[str, ...]) -> str:
         return source_digest({n: path for n, path in self.files.items() if n.startswith(parts)})

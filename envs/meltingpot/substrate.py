@@ -50,6 +50,13 @@ class Substrate:
         if name not in SUBSTRATES and not (name is None and variant.config):
             raise EnvSetupError(f"'{name}' is not a substrate. {suggest(name, SUBSTRATES)}")
         self.package = forks.package(variant.fork)
+        if not self.package.has_stock_wrappers:
+            raise EnvSetupError(
+                f"The fork in {self.package.root} has edited the Python around its games: "
+                "substrate.py, or in utils/substrates the substrate, its factory or the wrappers. "
+                "Only configs and Lua are played here, so that would be another game. Restore "
+                "those files, or build the game with the fork's own code in env.factory."
+            )
         self.root = self.package.root
         self.name = variant.config or str(name)
         self._config, self._build = load_config(name, variant.config, self.package)

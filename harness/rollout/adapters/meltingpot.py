@@ -94,11 +94,6 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def warnings(self, plan: Plan) -> Iterator[str]:
         if self.env.bots and not (plan.spec.has_bots or plan.spec.evaluation):
             yield "No bot plays in this run, so env.bots only serves later evaluations."
-        if self.env.fork and not package_of(self.env).has_stock_wrappers:
-            yield (
-                "This fork's Python wrappers differ from those of Melting Pot 2.4.1, but only its "
-                "configs and its Lua are played. To play the wrappers too, build it in env.factory."
-            )
 
     def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
         from harness.rollout.adapters.multi_agent_env import AdapterWithBots, MultiAgentEnvAdapter

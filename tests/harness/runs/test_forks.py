@@ -132,11 +132,12 @@ def test_a_factory_that_wraps_melting_pot_gets_the_fork(tmp_path):
     assert train(tmp_path / "b", env="wraps_a_fork:make")["return_per_capita"] < 1
 
 
-def test_edited_wrappers_are_said_to_take_no_part(tmp_path, cli):
+def test_edited_wrappers_are_refused(tmp_path, cli):
     fork = make_fork(tmp_path, pay=1)
-    assert "wrappers" not in cli("train", "--exp=clean_up", "--dry-run")[2]
+    assert cli("train", "--exp=clean_up", "--dry-run")[0] == 0
     edit(fork, "utils/substrates/wrappers/collective_reward_wrapper.py", "np.sum", "np.mean")
-    assert "wrappers differ" in cli("train", "--exp=clean_up", "--dry-run")[2]
+    status, _, errors = cli("train", "--exp=clean_up", "--dry-run")
+    assert (status, "has edited the Python around its games" in errors) == (2, True)
 
 
 def test_a_fork_of_an_older_layout_is_refused(tmp_path):

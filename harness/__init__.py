@@ -5,7 +5,6 @@ start at once and a saved policy loads without Ray.
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,10 +14,6 @@ if TYPE_CHECKING:
     from harness.reporting.results import Results, load_results
     from harness.runs.api import run
     from harness.runs.setup.request import RunResult
-
-# `python harness/train.py` puts this folder first, where our `secrets` would hide Python's.
-if sys.path[:1] == __path__[:1]:
-    del sys.path[0]
 
 __all__ = [
     "InputError",

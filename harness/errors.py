@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from harness.secrets import redact_message
+from harness.redaction import redact_message
 
 
 class HarnessError(Exception):

@@ -15,7 +15,7 @@ from envs.digests import files_under
 from envs.errors import EnvSetupError
 from envs.meltingpot import forks
 from envs.references import extend_search_path, searchable
-from harness import secrets
+from harness import redaction
 from harness.cluster import credentials
 from harness.cluster.job_files import files_for
 from harness.errors import InputError, refuse
@@ -105,7 +105,7 @@ def _included(path: Path) -> Files:
 
 def _without_credentials(found: Files) -> Files:
     """Return the files that may be sent, and name the others."""
-    kept_back = [name for name, path in found.items() if secrets.is_credential_file(path)]
+    kept_back = [name for name, path in found.items() if redaction.is_credential_file(path)]
     if kept_back:
         print(
             f"Warning: not sent, as they hold credentials: {printable(', '.join(kept_back))}. "

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
-from harness import secrets
+from harness import redaction
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import HarnessError, check_envs_is_ours
 
@@ -21,7 +21,7 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
     try:
         check_envs_is_ours()
         arguments = sys.argv[1:] if arguments is None else arguments
-        secrets.remember(arguments)
+        redaction.remember(arguments)
         with Interrupts(owns_process=True) as interrupts:
             command = importlib.import_module(f"harness.commands.{name}")
             if interrupts.number:  # It has waited for the import.

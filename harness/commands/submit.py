@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from harness.commands.flags import SWITCH, Parser
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import InputError
-from harness.secrets import redact_text
+from harness.redaction import redact_text
 from harness.text import columns, shell_command
 
 if TYPE_CHECKING:

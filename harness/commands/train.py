@@ -11,8 +11,8 @@ from envs.unity.builds import build_name
 from harness.commands.train_flags import SPEC_FLAGS, WITHOUT_EFFECT, parse_flags
 from harness.console.signals import Interrupts
 from harness.errors import InputError
+from harness.redaction import redact, redact_command
 from harness.runs.setup.request import Request
-from harness.secrets import redact, redact_command
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import Setting
 from harness.spec.mlagents.config import check_device

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 from harness.console import progress_text
 from harness.console.progress_text import Pace
 from harness.metrics.records import MetricsLine, RunStatistics
-from harness.secrets import redact_message
+from harness.redaction import redact_message
 from harness.spec.model import Spec
 from harness.store import remote
 from harness.text import printable

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from harness.secrets import redact_message
+from harness.redaction import redact_message
 from harness.store.storage import writing
 
 

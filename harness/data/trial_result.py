@@ -7,7 +7,7 @@ from typing import Self
 
 from harness.data.experience import Experience
 from harness.metrics.records import EpisodeRecord, MetricsLine, RunStatistics, Status
-from harness.secrets import redact_message
+from harness.redaction import redact_message
 from harness.store.checkpoints import TrainingState
 
 # The stop criterion of a run that a sweep's scheduler has stopped.

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from envs.meltingpot import scenarios
 from envs.meltingpot.bots import catalogue
 from envs.meltingpot.variant import Variant
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.evaluation import targets
 from harness.evaluation.request import EvalRequest
@@ -258,7 +258,7 @@ def game_differences(host: EvalTarget, other: EvalTarget) -> dict[str, tuple[Any
 
 def _check_same_game(host: EvalTarget, other: EvalTarget) -> None:
     """Refuse runs of different games, since a matrix in one of them would favour its run."""
-    if found := secrets.redact(game_differences(host, other)):
+    if found := redaction.redact(game_differences(host, other)):
         key, values = next(iter(found.items()))
         ours, theirs = ("unset" if value is None else show(value) for value in values)
         more = f" They also differ in {', '.join(list(found)[1:])}." if len(found) > 1 else ""

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from harness import secrets
+from harness import redaction
 from harness.evaluation.jobs import EvalJob, game_differences
 from harness.evaluation.request import EvalRequest
 from harness.evaluation.scheduler import TaskResult
@@ -28,7 +28,7 @@ class ResultWriter:
         self.files = EvaluationFiles(job.output_dirs)
         self._request = request
         self._baselines = baselines
-        given = secrets.redact([{dotted(each.path): each.value} for each in request.settings])
+        given = redaction.redact([{dotted(each.path): each.value} for each in request.settings])
         self._settings = [f"{key}={value}" for each in given for key, value in each.items()]
         self.sides = [_side(each, job.targets[0], request.weights) for each in job.targets]
         # How the game differs from the one that the run trained in.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.reporting.reading import Run, read_run
 from harness.reporting.setting import digest
@@ -226,7 +226,7 @@ def _trial_names(sweep: RunFolder) -> dict[str, str]:
     with contextlib.suppress(formats.DamagedError):
         if sweep.storage.exists(TRIALS):
             stored = formats.decode_json(sweep.storage.read(TRIALS), sweep.path)
-    trials = [] if stored.get("generations") else secrets.redact(stored.get("trials", []))
+    trials = [] if stored.get("generations") else redaction.redact(stored.get("trials", []))
     if not trials or not trials[0]:
         return {}
     keys = short_names([Path(*key.split(".")) for key in trials[0]])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.axes import Axes
 
-from harness import secrets
+from harness import redaction
 from harness.text import figure, printable
 
 Cell = str | int | float | None
@@ -80,7 +80,7 @@ class Section:
 @functools.lru_cache(maxsize=4096)
 def public(text: str) -> str:
     """Return text without credentials and local folders. All that a report shows passes here."""
-    return str(secrets.for_sharing(text))
+    return str(redaction.for_sharing(text))
 
 
 def shown(cell: Cell) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
 from harness.metrics.uncertainty import Statistic
@@ -70,9 +70,9 @@ def settings(arms: Sequence[Arm]) -> Section:
     for arm in arms[:8]:
         run = arm.runs[0]
         facts = {key: run.summary.get(key) for key in ("command", "commit", "packages")}
-        facts = secrets.for_sharing(facts)
+        facts = redaction.for_sharing(facts)
         origin = "\n".join(f"# {key}: {as_text(value)}" for key, value in facts.items() if value)
-        spec = yaml_text.dump(secrets.for_sharing(run.spec))
+        spec = yaml_text.dump(redaction.for_sharing(run.spec))
         section.listings[f"The spec of {run.label}"] = f"{origin}\n{spec}".strip()
     return section
 

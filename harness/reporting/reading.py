@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.metrics.records import LessonNames
 from harness.reporting.setting import Setting, setting_of
@@ -90,7 +90,7 @@ def read_run(folder: RunFolder, label: str, smoothing: int = 0) -> Run:
                 tree = formats.decode_json(phase.storage.read(run_folder.TIMERS), phase.path)
                 timers.update(dict(_flat_timers(tree, "")))
     # A summary or an error may quote a credential of the spec.
-    secrets.remember(spec := folder.spec_data())
+    redaction.remember(spec := folder.spec_data())
     return Run(
         label,
         folder,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.metrics.scores import changes_game
 from harness.store import formats
@@ -130,7 +130,7 @@ def setting_of(run: RunFolder) -> Setting:
 
 def _flat_spec(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return a spec's values by dotted key, without credentials and the keys that only name it."""
-    return dict(_flat(secrets.redact(data), ()))
+    return dict(_flat(redaction.redact(data), ()))
 
 
 def digest(value: Any, length: int = 6) -> str:
@@ -157,7 +157,7 @@ def _canonical(value: Any) -> str:
 def _flat(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     if path in [("phases",), ("algorithm", "intrinsic_rewards")] and isinstance(value, list):
         value = dict(enumerate(value))
-    if isinstance(value, dict) and not secrets.is_variable(value):
+    if isinstance(value, dict) and not redaction.is_variable(value):
         is_top = not path or (len(path) == 2 and path[0] == "phases")
         for key, member in value.items():
             if not (is_top and key in _LABELS):
@@ -207,7 +207,7 @@ def _trained_attempts(
         if start is None or start < kept_until:
             found.append((attempt, spec))
             kept_until = kept_until if start is None else start
-        for change in secrets.redact(attempt.get("changes") or []):
+        for change in redaction.redact(attempt.get("changes") or []):
             key = prefix + change["key"]
             spec = {k: v for k, v in spec.items() if not f"{k}.".startswith(f"{key}.")}
             spec |= _flat(change["from"], tuple(key.split(".")))

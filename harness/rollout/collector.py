@@ -26,6 +26,7 @@ from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork, load_arrays
+from harness.redaction import redact
 from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.episode import Episode
@@ -34,7 +35,6 @@ from harness.rollout.failures import report_failure
 from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker
 from harness.rollout.series import EpisodeSeries
-from harness.secrets import redact
 
 # Returns the network in which the collector keeps the named policy's weights. Called once for each.
 NetworkSource = Callable[[str, PolicyDescription], PolicyNetwork]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness.secrets import FROM_ENV, is_variable, remember
+from harness.redaction import FROM_ENV, is_variable, remember
 from harness.spec.blocks.criteria import POLICY_BUDGET, SEVERAL, SINGLE
 from harness.spec.blocks.environment import UnitySpec
 from harness.spec.draft import Draft

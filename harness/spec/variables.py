@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
-from harness.secrets import FROM_ENV, is_variable
+from harness.redaction import FROM_ENV, is_variable
 
 MISPLACED = (
     "only the arguments of your own code, as under env.args, can come from a variable. A run "
@@ -43,7 +43,7 @@ def read(name: object) -> str:
             f"the environment variable {name} is {'not set' if value is None else 'empty'}. "
             "Set it where the command runs, which for a job is on the cluster's nodes."
         )
-    secrets.remember({name: value, "key": value})
+    redaction.remember({name: value, "key": value})
     return value
 
 

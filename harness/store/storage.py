@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from harness.errors import InputError, RunError
-from harness.secrets import has_remembered
+from harness.redaction import has_remembered
 
 _PARTIAL = ".partial"
 _RETRY_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0) if os.name == "nt" else ()

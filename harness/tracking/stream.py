@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import wandb
 
-from harness.secrets import for_sharing, remember
+from harness.redaction import for_sharing, remember
 from harness.spec import yaml_text
 from harness.store import formats, run_folder
 from harness.store.evaluations import VIDEOS, StoredEvaluation, evaluations_in

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import secrets
+from harness import redaction
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage, retrying, writing
 from harness.usercode import files
@@ -22,7 +22,7 @@ _MOST_BYTES = 2**20
 def identity(found: Files) -> Digests:
     """Return the record of these files. A new key in a file of credentials is no other code."""
     return files.digests(
-        {n: p for n, p in found.items() if n.endswith(".py") or not secrets.is_credential_file(p)}
+        {n: p for n, p in found.items() if n.endswith(".py") or not redaction.is_credential_file(p)}
     )
 
 
@@ -42,8 +42,8 @@ def keep(run: RunFolder, found: Files) -> list[str]:
         if files.is_file(target) and os.name != "nt":
             with contextlib.suppress(OSError):  # The file may have been made private since.
                 target.chmod(stat.S_IMODE(target.stat().st_mode & path.stat().st_mode))
-        if secrets.is_credential_file(path):
-            is_there = files.is_file(target) and secrets.is_credential_file(target)
+        if redaction.is_credential_file(path):
+            is_there = files.is_file(target) and redaction.is_credential_file(target)
             (exposed if is_there else secret).append(name)
         elif path.stat().st_size > _MOST_BYTES:
             large.append(name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.metrics.records import SpecChange
 from harness.spec import sources
@@ -74,7 +74,7 @@ def _fill_changes(run: RunFolder, attempts: list[dict[str, Any]], now: Draft) ->
 
 def _change(path: KeyPath, was: object, now: object) -> list[SpecChange]:
     change = {"key": dotted(path), "from": was, "to": now}
-    return [] if path[0] in _ONLY_PLACES else [secrets.redact(change)]
+    return [] if path[0] in _ONLY_PLACES else [redaction.redact(change)]
 
 
 def _settings_in(command: str) -> Iterator[Setting]:

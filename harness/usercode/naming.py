@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.errors import InputError
 from harness.spec import resolving, sources, variables
 from harness.spec.draft import Draft, Setting
@@ -183,7 +183,7 @@ def _leaves(data: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 def _as_text(key: str, value: object) -> str:
     """Return an argument in one form for all its spellings, with a key hidden."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return "" if _NUMBER.fullmatch(text) else str(secrets.redact({key: text})[key])
+    return "" if _NUMBER.fullmatch(text) else str(redaction.redact({key: text})[key])
 
 
 def _json(file: Path) -> dict[str, Any]:

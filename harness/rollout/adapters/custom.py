@@ -11,8 +11,8 @@ from envs.digests import GameIdentity
 from envs.errors import EnvSetupError, describe_exception
 from envs.meltingpot import forks
 from envs.watchdog import HangError, watching
+from harness.redaction import redact
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
-from harness.secrets import redact
 from harness.spec.blocks.environment import CustomEnvSpec
 from harness.spec.variables import with_values
 

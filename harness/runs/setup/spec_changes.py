@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from harness import secrets
+from harness import redaction
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.planning import warm_start
+from harness.redaction import is_variable
 from harness.rollout.adapters.kind import kind_of
-from harness.secrets import is_variable
 from harness.spec import resolving, sources, yaml_text
 from harness.spec.draft import differences
 from harness.spec.model import Spec
@@ -73,8 +73,8 @@ def changes_between(old: Any, new: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
     """Yield the `differences` with keys hidden. A key that is renewed or moved changes nothing."""
     for path, was, now in differences(old, new):
         name = path[-1]
-        is_key = [is_variable(each) or secrets.is_credential(name, each) for each in (was, now)]
-        was, now = (secrets.redact({name: each})[name] for each in (was, now))
+        is_key = [is_variable(each) or redaction.is_credential(name, each) for each in (was, now)]
+        was, now = (redaction.redact({name: each})[name] for each in (was, now))
         if not (all(is_key) and (was == now or is_variable(was) or is_variable(now))):
             yield path, was, now
 

@@ -24,7 +24,7 @@ from envs.meltingpot.names import ENGINES, SUBSTRATES
 from envs.meltingpot.variant import map_rows
 from envs.unity.settings import EDITOR_PORT, Settings
 from harness.errors import InputError
-from harness.secrets import is_variable
+from harness.redaction import is_variable
 from harness.spec.blocks.algorithms import settings_class
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveDuration, Reference, Section, one_of, without_nulls

@@ -57,7 +57,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.delitem(sys.modules, "logs_in", raising=False)
-    monkeypatch.setattr("harness.secrets._known", set())
+    monkeypatch.setattr("harness.redaction._known", set())
 
 
 def spec_with(key, **args):

@@ -2,15 +2,13 @@
 
 import random
 import string
-import subprocess
-import sys
 import time
 
 import pytest
 
-from harness import secrets
+from harness import redaction
 from harness.paths import IMPORT_ROOT
-from harness.secrets import HIDDEN
+from harness.redaction import HIDDEN
 from harness.spec import yaml_text
 
 KEY = "Made-Up-7q1z"
@@ -41,8 +39,8 @@ TOKEN = "gh" + "p_" + "a1B2" * 9
     ],
 )
 def test_a_credential_is_known_by_its_name_or_its_form(name, value):
-    assert secrets.is_credential(name, value)
-    assert not secrets.is_credential(name, secrets.redact({name: value})[name])
+    assert redaction.is_credential(name, value)
+    assert not redaction.is_credential(name, redaction.redact({name: value})[name])
 
 
 @pytest.mark.parametrize(
@@ -65,7 +63,7 @@ def test_a_credential_is_known_by_its_name_or_its_form(name, value):
     ],
 )
 def test_a_games_keys_and_tokens_are_no_credentials(name, value):
-    assert secrets.redact({name: value}) == {name: value}
+    assert redaction.redact({name: value}) == {name: value}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -82,10 +80,10 @@ def test_a_drawn_key_is_hidden_in_every_form_of_a_command(seed):
         ["--env-args", "--license-key", key],
         ["--results-dir", f"s3://me:{key}@bucket/runs"],
     ):
-        shown = secrets.redact_command(["train", *words, "--seed", "1"])
+        shown = redaction.redact_command(["train", *words, "--seed", "1"])
         assert key[4:] not in " ".join(shown) and HIDDEN in " ".join(shown), words
         assert shown[-2:] == ["--seed", "1"]
-        assert key[4:] not in secrets.redact_text(" ".join(words)), words
+        assert key[4:] not in redaction.redact_text(" ".join(words)), words
 
 
 @pytest.mark.parametrize(
@@ -105,20 +103,20 @@ def test_a_drawn_key_is_hidden_in_every_form_of_a_command(seed):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_file_is_known_by_its_name_or_its_text(tmp_path, name, text, expected, encoding):
     (tmp_path / name).write_text(text, encoding=encoding)
-    assert secrets.is_credential_file(tmp_path / name) == expected
+    assert redaction.is_credential_file(tmp_path / name) == expected
 
 
 def test_nothing_that_ships_is_taken_for_a_credential():
     for path in (IMPORT_ROOT / "experiments").glob("*.*"):
-        assert not secrets.is_credential_file(path), path
+        assert not redaction.is_credential_file(path), path
     released = yaml_text.read_file(IMPORT_ROOT / "tests" / "released_specs.yaml").data
-    assert list(secrets.find(released)) == []
+    assert list(redaction.find(released)) == []
 
 
 @pytest.mark.parametrize("unit", ["a", "key=", "://a:", "a.", "key: [", "-", "key='", "a=b,"])
 def test_long_texts_take_no_quadratic_time(unit):
     start = time.process_time()
-    secrets.redact({"key": "x " + unit * 30_000, "other": unit * 30_000})
+    redaction.redact({"key": "x " + unit * 30_000, "other": unit * 30_000})
     assert time.process_time() - start < 3
 
 
@@ -134,18 +132,11 @@ def test_long_texts_take_no_quadratic_time(unit):
     ],
 )
 def test_what_is_shared_has_only_the_end_of_a_local_path(text, shared):
-    assert secrets.for_sharing({"a": [text]}) == {"a": [shared]}
+    assert redaction.for_sharing({"a": [text]}) == {"a": [shared]}
 
 
 def test_a_message_hides_a_remembered_key_and_keeps_its_other_words():
     long = "Remembered-" + "x7" * 40
-    secrets.remember(["--set", f"env.args={{api_key: {long}}}"])
-    message = secrets.redact_message(f"api_key: unknown key. {long} or '{long[:50]}...")
+    redaction.remember(["--set", f"env.args={{api_key: {long}}}"])
+    message = redaction.redact_message(f"api_key: unknown key. {long} or '{long[:50]}...")
     assert message == f"api_key: unknown key. {HIDDEN} or '{HIDDEN}..."
-
-
-def test_this_module_does_not_hide_pythons_from_a_command_that_is_run_as_a_file():
-    command = [sys.executable, IMPORT_ROOT / "harness" / "train.py", "--dry-run"]
-    command += ["--exp=envs.probes:Identity", "--set=stop.env_steps=9"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -62,6 +62,7 @@ COMPILED_SUBSTRATES = tuple(
     )
     or name
     in ("allelopathic_harvest__open", "clean_up", "coins", "coop_mining", "gift_refinements")
+    or name in ("externality_mushrooms__dense", "hidden_agenda")
 )
 ENGINES = ("auto", "compiled", "lua")
 

@@ -35,6 +35,11 @@ REACTIONS = {
         ("Decay", ["cx"], ["ay"], 3),
     ]
 }
+RED, GREEN = "fullInternalityZeroExternality", "halfInternalityHalfExternality"
+BLUE, ORANGE = "zeroInternalityFullExternality", "negativeInternalityNegativeExternality"
+SMALL_SHIP = "**@=*@*\n*=@*@=*\n**@*=@*\n-------\nVVVVVVV\nVVDDDDD\nDDDDDDD"
+QUICK_ROUNDS = {"type": "deliberation", "votingPhaseCooldown": 6, "votingFrameFrequency": 30}
+QUICK_ROUNDS |= {"taggingTriggerVoting": True}
 
 # Other arguments for components, or another map. They reach rules that DeepMind's configs do not.
 VARIANTS = {
@@ -211,6 +216,67 @@ VARIANTS = {
                 "tryingChildPseudoreward": 0.125,
                 "tryingChildBananaPseudoreward": 2,
             },
+        },
+    ],
+    "externality_mushrooms__dense": [
+        {
+            # So many are red that destroying a share of them takes the other kind of binomial draw.
+            "map": "\n".join(["RRRRRRRRRRRRRRRR"] * 4 + ["O  O G O B O  O "] * 2),
+            "Destroyable": {"initialHealth": 3},
+            "Perishable": {"delayPerState": {GREEN: 30, BLUE: 20}},
+        },
+        {
+            "map": "_______\nRRO  GB\nOO   RR",
+            "MushroomRegrowth": {
+                "minPotentialMushrooms": -3,
+                "mushroomsToProbabilities": {
+                    RED: {RED: 0.9, ORANGE: 0.5, BLUE: 0.2},
+                    BLUE: {GREEN: 0.1, RED: 1},
+                    ORANGE: {RED: 1, ORANGE: 1},
+                },
+            },
+            "MushroomEating": {
+                "liveStates": [RED, BLUE, ORANGE],
+                "destroyOnEating": {BLUE: {"typeToDestroy": GREEN, "percentToDestroy": 1}},
+            },
+        },
+        {"MushroomRegrowth": {"minPotentialMushrooms": 225}, "players": 1},
+    ],
+    "hidden_agenda": [
+        {
+            "map": SMALL_SHIP,
+            "Progress": {"goal": 12, "step_reward": -0.125},
+            "Collectable": {"regrowRate": 0.05, "rewardForCollecting_crewmate": 0.25},
+            "Deposit": {"crewmateReward": 0.5, "impostorReward": -2},
+            "Inventory": {"max_gems": 2},
+            "Tagger": {"cooldownTime": -1},
+        },
+        {
+            "map": SMALL_SHIP,
+            "roles": ("impostor", "crewmate", "crewmate", "impostor", "crewmate"),
+            "Progress": {
+                "incorrect_vote_reward": -0.5,
+                "correct_vote_reward": 0.25,
+                "voting_params": QUICK_ROUNDS | {"taggingTriggerVoting": False},
+            },
+            "Tagger": {"cooldownTime": 150},
+            "Collectable": {"liveState": "gemWait"},
+        },
+        {
+            "roles": ("crewmate", "impostor", "crewmate", "crewmate"),
+            "Progress": {"voting_params": QUICK_ROUNDS},
+            "Voting": {"votingActive": True},
+            "Tagger": {"cooldownTime": 3, "beamRadius": 4, "penaltyForBeingTagged": -3},
+        },
+        {
+            "map": SMALL_SHIP,
+            "Progress": {"voting_params": QUICK_ROUNDS | {"votingFrameFrequency": 90}},
+            "Tagger": {"removeHitPlayer": "remove", "framesTillRespawn": 5, "beamRadius": 0},
+        },
+        {
+            "map": SMALL_SHIP,
+            "roles": ("impostor", "impostor", "crewmate", "impostor", "impostor"),
+            "Tagger": {"cooldownTime": 2, "beamLength": 6},
         },
     ],
     "bach_or_stravinsky_in_the_matrix__arena": [

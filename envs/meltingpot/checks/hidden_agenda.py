@@ -2,7 +2,7 @@
 
 from envs.meltingpot.checks.common import Check, how_to_add
 from envs.meltingpot.checks.looks import check_appearance
-from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number
+from envs.meltingpot.checks.placed import Part, Placed, UnplayableError, is_number, is_whole
 
 # The numbers that `voting_params` needs, for each way of voting.
 _METHODS = {
@@ -66,6 +66,8 @@ def _role(role: Part, placed: Placed) -> None:
     role.must("role", role["role"] in ("crewmate", "impostor"), "crewmate or impostor")
     if not any(each["role"] == "impostor" for each in placed.named("Role")):
         raise UnplayableError("no player is an impostor")
+    if role["role"] == "impostor" and not role.siblings["Appearance"].get("spriteNames"):
+        raise UnplayableError("an impostor has no spriteNames in its Appearance")
     if "layer" not in role.states[first := role.siblings["StateManager"]["initialState"]]:
         raise UnplayableError(f"a player starts in the state {first}, which is off the map")
 
@@ -80,8 +82,20 @@ def _inventory(inventory: Part, _: Placed) -> None:
     inventory.must("max_gems", inventory.get("max_gems", 1), wanted)
 
 
+def _reporter(reporter: Part, _: Placed) -> None:
+    is_known = all(
+        isinstance(each.get("name"), str)
+        and each.get("type") in ("Doubles", "tensor.DoubleTensor")
+        and all(is_whole(size, 0, 10**6) for size in each["shape"])
+        for each in reporter["metrics"]
+    )
+    wanted = "a list in which each has a name, a shape and the type tensor.DoubleTensor"
+    reporter.must("metrics", reporter["metrics"] and is_known, wanted)
+
+
 CHECKS: dict[str, Check] = {
     "AdditionalPlayerSprites": check_appearance,
+    "GlobalMetricReporter": _reporter,
     "Progress": _progress,
     "Voting": _voting,
     "AdditionalObserver": _observer,

@@ -46,6 +46,12 @@ NEEDS = {
         "HungerObserver": "Hunger",
         "PlayerGrasp": "Role avatars/PlayerGrasp",
     },
+    "externality_mushrooms": {
+        "Destroyable": "avatars/Cumulants",
+        "GraduatedSanctionsMarking": "avatars/Zapper",
+        "MushroomEating": "scene/MushroomRegrowth avatars/Cumulants",
+        "MushroomGrowable": "scene/MushroomRegrowth",
+    },
     "factory_of_the_commons": {
         **_STAMINA,
         "HopperMouth": "Receiver",
@@ -62,6 +68,13 @@ NEEDS = {
         "AvatarVesicle": "Product avatars/IOBeam avatars/ReactionsToRewards",
         "Cell": "Product Reactant",
         "Reactant": "Cell scene/ReactionAlgebra scene/GlobalMetricTracker",
+    },
+    "hidden_agenda": {
+        **dict.fromkeys(["Collectable", "Deposit"], "scene/Progress avatars/Inventory"),
+        "AdditionalObserver": "Inventory",
+        "Progress": "avatars/Role avatars/Voting",
+        "Role": "scene/Progress AdditionalObserver",
+        "Tagger": "scene/Progress",
     },
     "paintball__capture_the_flag": {
         **dict.fromkeys(["ControlIndicator", "HomeTile"], "scene/FlagManager"),

@@ -1,7 +1,7 @@
 """What an avatar has in its line of fire, and in its view."""
 
 from envs.compiling import compiled
-from envs.meltingpot.compiled.rules import cell_at, piece_at
+from envs.meltingpot.compiled.rules import piece_at
 from envs.meltingpot.compiled.world import NONE, Piece, Settings, World
 
 VIEW_REACHES = ("left", "right", "forward", "backward")
@@ -25,12 +25,10 @@ def _ray_meets_avatar(world: World, piece: Piece, lane: int, right: int, ahead: 
     """
     length = abs(right + ahead)
     to_right, to_front = right // max(length, 1), ahead // max(length, 1)
-    for step in range(length + 1):
+    for step in range(1, length + 1):
         x, y = _position_from(piece, lane + step * to_right, step * to_front)
-        if cell_at(world, x, y) == NONE:
-            break
         found = piece_at(world, x, y, piece.layer)
-        if step and found != NONE:
+        if found != NONE:
             return world.pieces[found].player != NONE
     return False
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from envs.compiling import compiled
 from envs.meltingpot.compiled.component import Argument, Component
 from envs.meltingpot.compiled.components.avatar import add_reward, respawn
@@ -192,7 +190,7 @@ def check_crew(world: World) -> None:
     """Let the impostors win if no more crewmates are left than there were impostors."""
     lead = 0
     for player in world.players[: world.level.player_count]:
-        lead += -1 if player.is_impostor else 1 - np.int64(player.is_out)
+        lead += -1 if player.is_impostor else int(not player.is_out)
     if lead <= 0:
         _win(world, _BY_TAG)
 

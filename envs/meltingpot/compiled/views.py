@@ -35,7 +35,7 @@ class Tables(NamedTuple):
     # [viewpoints, sprites]: the sprite that is shown instead. A viewpoint is 4 × the viewer + its
     # orientation, and the viewer after the players sees the whole world.
     shown: np.ndarray
-    # bool [sides, sprites]: whether a side's stacks have the sprite. There is one side, or four.
+    # bool [sides, sprites]: whether a side's stacks have the sprite. A single side has them all.
     is_stacked: np.ndarray
     # [1]: the number of stacks.
     size: np.ndarray
@@ -109,17 +109,17 @@ class Renderer:
         first: dict[bytes, int] = {}
         alike = np.array([first.setdefault(each.tobytes(), i) for i, each in enumerate(pictures)])
         numbers, orientations = divmod(np.arange(len(pictures)), 4)
-        shown = []
+        viewpoints = []
         for swaps in self._swaps:
             swapped = np.array([swaps.get(number, number) for number in numbers.tolist()])
-            shown += [alike[4 * swapped + (orientations - turns) % 4] for turns in range(4)]
-        is_visible = pictures[..., 3].any(axis=(1, 2))[shown].reshape(-1, 4, len(pictures)).any(0)
+            viewpoints += [alike[4 * swapped + (orientations - turns) % 4] for turns in range(4)]
+        shown = np.array(viewpoints, np.int32)
+        has_colour = np.asarray(pictures[..., 3].any(axis=(1, 2)))
+        is_visible = np.asarray(has_colour[shown].reshape(-1, 4, len(pictures)).any(axis=0))
         # The screens keep their stacks, so the first sprites decide the number of sides.
         sides = len(self._tables.is_stacked) or (1 if (is_visible == is_visible[0]).all() else 4)
         self._tables = self._tables._replace(
-            pictures=pictures,
-            shown=np.array(shown, np.int32),
-            is_stacked=is_visible if sides == 4 else np.ones((1, len(pictures)), bool),
+            pictures=pictures, shown=shown, is_stacked=is_visible[:sides]
         )
 
     def _grow(self, capacity: int) -> None:
@@ -140,9 +140,10 @@ def _look_at(tables: Tables, screens: np.ndarray, ahead: int, left: int, out: np
     """Do `Renderer.stacks`. Return False if the tables are full, and the call must be repeated."""
     _, players, rows, columns = out.shape
     down, across = tables.offsets[0, :rows], tables.offsets[1, :columns]
+    has_sides = len(tables.is_stacked) > 1
     for game in range(len(screens)):
         screen = screens[game]
-        if not _update_stacks(tables, screen):
+        if not (_update_sides(tables, screen) if has_sides else _update_stacks(tables, screen)):
             return False
         for player in range(players):
             camera = screen.cameras[player]
@@ -158,7 +159,7 @@ def _look_at(tables: Tables, screens: np.ndarray, ahead: int, left: int, out: np
                 x = camera.x + (-left, ahead, left, -ahead)[turns]
                 y = camera.y + (-ahead, -left, ahead, left)[turns]
                 _aim(screen, x, y, turns, down, across)
-            stacks = screen.stacks[viewpoint & len(tables.is_stacked) - 1]
+            stacks = screen.stacks[viewpoint % 4 if has_sides else 0]
             while True:
                 unknown = _view(stacks, tables.seen[viewpoint], down, across, out[game, player])
                 if not unknown:
@@ -173,6 +174,28 @@ _look = Kernel(_look_at)
 
 @compiled
 def _update_stacks(tables: Tables, screen: Any) -> bool:
+    changed = screen.changed
+    links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
+    while changed.size:
+        cell = changed.items[changed.size - 1]
+        sprites = screen.sprites[cell]
+        stack = 0
+        for layer in layers:
+            sprite = _int64(sprites[np.uint16(layer)])
+            if sprite != NONE:
+                known = _find(links, buckets, stack, sprite)
+                stack = known if known else _stack_with(tables, stack, sprite)
+                if stack == _UNKNOWN:
+                    return False
+        screen.stacks[0, cell] = stack
+        screen.has_changed[cell] = False
+        changed.size -= 1
+    return True
+
+
+@compiled
+def _update_sides(tables: Tables, screen: Any) -> bool:
+    """`_update_stacks` for four sides. Doing one side this way slows the other levels."""
     changed, is_stacked, present = screen.changed, tables.is_stacked, tables.present
     links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
     while changed.size:

@@ -40,6 +40,17 @@ BLUE, ORANGE = "zeroInternalityFullExternality", "negativeInternalityNegativeExt
 SMALL_SHIP = "**@=*@*\n*=@*@=*\n**@*=@*\n-------\nVVVVVVV\nVVDDDDD\nDDDDDDD"
 QUICK_ROUNDS = {"type": "deliberation", "votingPhaseCooldown": 6, "votingFrameFrequency": 30}
 QUICK_ROUNDS |= {"taggingTriggerVoting": True}
+TIRELESS = {"name": "prey", "greenFreezeTime": 0, "yellowFreezeTime": 1, "redFreezeTime": 2}
+TIRELESS |= {"decrementRate": 0.125}
+SMALL_FACTORY = """
+_____________
+!           |
+!zls ClD lt |
+!COjC,O#CO#C|
+! Cz CCz Cz |
+!C xC  xC x |
+_____________
+"""
 
 # Other arguments for components, or another map. They reach rules that DeepMind's configs do not.
 VARIANTS = {
@@ -278,6 +289,61 @@ VARIANTS = {
             "roles": ("impostor", "impostor", "crewmate", "impostor", "impostor"),
             "Tagger": {"cooldownTime": 2, "beamLength": 6},
         },
+    ],
+    "predator_prey__open": [
+        {
+            "map": "_________\n!X*A#aX&|\n!A*XA#*A|\n!a#A*Xa*|\n~~~~~~~~~",
+            "roles": ("prey", "predator") * 2 + ("prey",) * 3,
+            "Stamina": {"classConfig": TIRELESS},
+            "RewardForStaminaLevel": {"rewardValue": 0.125, "bands": ["green", "invisible"]},
+            "AcornTaste": {"collectReward": 0.5, "eatReward": 2, "safeAcornConsumptionReward": 4},
+            "AvatarRespawn": {"framesTillRespawn": 8},
+            "FixedRateRegrow": {"regrowRate": 0.1},
+        },
+        {
+            # Without walls, some bars of stamina would lie off the map.
+            "map": "&X&aA\nX&X&X\nA&aX&",
+            "roles": ("predator", "prey", "prey") * 2,
+            "RewardForStaminaLevel": {"rewardValue": -0.25},
+            "AvatarEdible": {"groupRadius": 1, "framesToDisplayBeingEaten": 2},
+            "AvatarRespawn": {"framesTillRespawn": 2},
+            "avatar[23]/InteractEatAcorn": {"cooldownTime": -1},
+            "AvatarEatingAnimation": {"framesToEatAcorn": 12},
+        },
+        {
+            # Bites are so many that prey can be called to its group's defence while it is eaten.
+            "map": "_______\n!&X&X&|\n!X&&&X|\n!&X&X&|\n~~~~~~~",
+            "roles": ("predator", "prey", "prey") * 3,
+            "Stamina": {"classConfig": TIRELESS | {"decrementRate": 0.01}},
+            "AvatarEdible": {"groupRadius": 1, "framesToDisplayBeingEaten": 12},
+            "AvatarRespawn": {"framesTillRespawn": 1},
+        },
+    ],
+    "fruit_market__concentric_rivers": [
+        {
+            "map": "________\n!PPPLP~|\n!P~PLPP|\n!PPPLP~|\n--------",
+            "players": 8,
+            "FruitType": {"probabilities": {"empty": 0.25, "apple": 0.375, "banana": 0.375}},
+            "Harvestable": {"regrowthTime": 4},
+            "Specialization": {"weakAmount": 1, "weakProbability": 0.25},
+            "PeriodicNeed": {"delay": 20, "reward": -0.25},
+            "TraversalCost": {"penaltyAmount": 0.5, "staminaPenaltyAmount": 3},
+        }
+    ],
+    "factory_commons__either_or": [
+        {
+            "map": SMALL_FACTORY,
+            "players": 5,
+            "AppleComponent": {"rewardForEating": 0.5},
+            **changes,
+        }
+        for changes in [
+            {},
+            {
+                "ReceiverIndicator": {"type": "TwoBlocks"},
+                "ObjectJumpAnimation": {"framesToJump": 20},
+            },
+        ]
     ],
     "bach_or_stravinsky_in_the_matrix__arena": [
         {

@@ -18,6 +18,7 @@ from harness.runs.sweep.summary import describe_sweep
 from harness.store import remote
 from harness.store.run_folder import LOGS, REPORT, TRIALS, RunFolder
 from harness.text import counted, shell_command, with_error
+from harness.usercode import copies
 
 # A job's variable: the `submit` command that made it, without the flags that start or resume.
 SUBMITTED_AS = "HARNESS_SUBMITTED_AS"
@@ -47,6 +48,8 @@ def close(
         if log:
             display.alert(log)
         display.say(f"{saved} Details are in {run.path / LOGS}.{report if is_sweep else ''}")
+        if copies.recorded(run):
+            display.say("If you mend your own code, add --accept-changes to the next command.")
         display.say(f"To resume once the cause is mended: {_resume_command(run, request)}")
         display.alert(f"Failed: {cause}")
         return 1

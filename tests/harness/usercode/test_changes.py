@@ -109,8 +109,9 @@ def test_a_changed_file_without_a_copy_is_refused(lab):
 def test_a_mended_callback_takes_one_flag(lab):
     mended = (lab.project / "own_callback.py").read_text()
     (lab.project / "own_callback.py").write_text(mended.replace("pass", "raise KeyError"))
-    with pytest.raises(AssertionError, match="KeyError"):
+    with pytest.raises(AssertionError, match="KeyError") as failure:
         lab.train(callbacks="own_callback:Watch")
+    assert "If you mend your own code, add --accept-changes" in str(failure.value)
     (lab.project / "own_callback.py").write_text(mended)
     resume = ("train", "--resume", "run", "--local")
     assert "add --accept-changes" in lab(*resume)[1]

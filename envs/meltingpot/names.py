@@ -63,6 +63,7 @@ COMPILED_SUBSTRATES = tuple(
     or name
     in ("allelopathic_harvest__open", "clean_up", "coins", "coop_mining", "gift_refinements")
     or name in ("externality_mushrooms__dense", "hidden_agenda")
+    or name.startswith(("predator_prey__", "factory_commons__", "fruit_market__"))
 )
 ENGINES = ("auto", "compiled", "lua")
 

@@ -172,12 +172,12 @@ VARIANTS = {
         },
         {
             "map": LANES.replace("_", " ").replace("R", "_"),
-            "RaceManager": {"raceInitialDirection": "S", "raceDuration": 40},
-            "EpisodeManager": {"earlyExitOnAny": True, "checkInterval": 70},
+            "RaceManager": {"raceInitialDirection": "S", "raceDuration": 200},
         },
         {
             "map": LANES.replace("-", "_").replace("%", " "),
-            "RaceManager": {"raceStartTime": 50, "raceDuration": 60},
+            "RaceManager": {"raceStartTime": 50, "raceDuration": 120},
+            "EpisodeManager": {"earlyExitOnAny": True, "checkInterval": 70},
             "BoatManager": {"flailEffectiveness": 0.9, "mismatchStrokePenalty": -0.25},
             "Rowing": {"cooldownTime": 0, "playerRole": "other"},
         },

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from envs.compiling import compiled
+from envs.compiling import compiled, inlined
 
 _WORDS = 312
 _HALF = _WORDS // 2
@@ -53,8 +53,12 @@ def draw(rng: Rng) -> uint64:
     """Return the next 64 random bits."""
     while rng.used >= _WORDS:
         _refill(rng)
-    bits = rng.words[rng.used]
     rng.used += 1
+    return _tempered(rng.words[rng.used - 1])
+
+
+@inlined
+def _tempered(bits: uint64) -> uint64:
     bits ^= (bits >> uint64(29)) & uint64(0x5555555555555555)
     bits ^= (bits << uint64(17)) & uint64(0x71D67FFFEDA60000)
     bits ^= (bits << uint64(37)) & uint64(0xFFF7EEE000000000)
@@ -74,8 +78,14 @@ def below(rng: Rng, count: int) -> int:
     bits = draw(rng)
     while bits * size < size and bits * size < (uint64(0) - size) % size:
         bits = draw(rng)
+    return int(np.int64(_scaled(bits, size)))
+
+
+@inlined
+def _scaled(bits: uint64, size: uint64) -> uint64:
+    """Return the upper half of the product, for a size below 2³²."""
     low_product = (bits & _LOW_32_BITS) * size
-    return int(np.int64(((bits >> uint64(32)) * size + (low_product >> uint64(32))) >> uint64(32)))
+    return ((bits >> uint64(32)) * size + (low_product >> uint64(32))) >> uint64(32)
 
 
 @compiled
@@ -94,6 +104,27 @@ def shuffle(rng: Rng, items: np.ndarray) -> None:
         first, second = divmod(below(rng, (index + 1) * (index + 2)), index + 2)
         swap(items, index, first)
         swap(items, index + 1, second)
+
+
+@inlined
+def shuffle_tensor(rng: Rng, items: np.ndarray, first: int, count: int) -> None:
+    """Shuffle `count` items from `first` on, as a Lua tensor does: from the last one backwards.
+
+    For a few items, this leaves out `below`'s second tries, which one draw in 10¹⁷ needs.
+    """
+    while count > 1:
+        while rng.used >= _WORDS:
+            _refill(rng)
+        used = rng.used
+        run = min(count - 1, _WORDS - used)
+        rng.used += run
+        # Unsigned indices spare the test for counting from the end.
+        for index in range(run):
+            size = uint64(count - index)
+            last = uint64(first + count - index - 1)
+            other = uint64(first) + _scaled(_tempered(rng.words[uint64(used + index)]), size)
+            items[last], items[other] = items[other], items[last]
+        count -= run
 
 
 @compiled

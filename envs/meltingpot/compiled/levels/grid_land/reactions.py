@@ -14,7 +14,7 @@ from envs.meltingpot.compiled.config import (
 )
 from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.queries import FOUND, MAX_RADIUS, query_diamond, query_disc
-from envs.meltingpot.compiled.rng import below, swap
+from envs.meltingpot.compiled.rng import below, shuffle_tensor, swap
 from envs.meltingpot.compiled.rules import append, emit, items, prefab_of, set_state, state_of
 from envs.meltingpot.compiled.world import (
     FLAG,
@@ -89,8 +89,6 @@ class Cell(Component):
 
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
-        if any(config.prefab.arguments_of(each) is None for each in ("Reactant", "Product")):
-            raise NotCompilableError("one of its cells cannot react")
         usual = {"radius": config["radius"], "queryType": config.get("queryType", "disc")}
         special = config.get("stateSpecificQueryConfig", {})
         for name, state in config.prefab.states.items():
@@ -149,8 +147,7 @@ class Reactant(Component):
         if settings.has_priorities:
             first = 0
             for size in items(world.scene.bands):
-                for last in range(size - 1, 0, -1):
-                    swap(order, first + last, first + below(world.rng, last + 1))
+                shuffle_tensor(world.rng, order, first, size)
                 first += size
         else:
             count = world.key_order.size

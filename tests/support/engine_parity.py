@@ -205,7 +205,8 @@ VARIANTS = {
         {
             "map": "ab~h12\nc~x~3h\n~hh~~~",
             "players": 3,
-            "Reactant": {"shuffleReactionCheckOrder": False},
+            "ReactionAlgebra": {"reactions": REACTIONS},
+            "Reactant": {"shuffleReactionCheckOrder": False, "priorityMode": False},
             "IOBeam": {"cooldownTime": -1},
         },
     ],
@@ -313,7 +314,7 @@ VARIANTS = {
         {
             # Bites are so many that prey can be called to its group's defence while it is eaten.
             "map": "_______\n!&X&X&|\n!X&&&X|\n!&X&X&|\n~~~~~~~",
-            "roles": ("predator", "prey", "prey") * 3,
+            "roles": ("predator", "prey") * 6,
             "Stamina": {"classConfig": TIRELESS | {"decrementRate": 0.01}},
             "AvatarEdible": {"groupRadius": 1, "framesToDisplayBeingEaten": 12},
             "AvatarRespawn": {"framesTillRespawn": 1},

@@ -126,7 +126,9 @@ def _audit(pickled):
             if taken.any():
                 reached.append(branches[-1])
                 # The episodes that take the branch most often show its fault soonest.
-                telling = [recordings[i] for i in np.argsort(-taken)[:12] if taken[i]]
+                # Some faults show only in a variant, so those follow.
+                ranked = [recordings[i] for i in np.argsort(-taken) if taken[i]]
+                telling = ranked[:12] + [each for each in ranked[12:] if each.case.changes]
                 if _differs(replays, telling, number, not outcome):
                     caught.append(branches[-1])
     return Audit(branches, reached, caught)

@@ -53,18 +53,7 @@ SUBSTRATES = (
 )
 
 # Those that the compiled engine plays. `scripts/engine_parity.py` holds each equal to Lua's.
-COMPILED_SUBSTRATES = tuple(
-    name
-    for name in SUBSTRATES
-    if "_in_the_matrix__" in name
-    or name.startswith(
-        ("collaborative_cooking__", "commons_harvest__", "paintball__", "territory__")
-    )
-    or name
-    in ("allelopathic_harvest__open", "clean_up", "coins", "coop_mining", "gift_refinements")
-    or name in ("externality_mushrooms__dense", "hidden_agenda")
-    or name.startswith(("predator_prey__", "factory_commons__", "fruit_market__"))
-)
+COMPILED_SUBSTRATES = SUBSTRATES
 ENGINES = ("auto", "compiled", "lua")
 
 # What Melting Pot's scenarios let a policy see. Training on more would not carry over to them.

@@ -48,8 +48,7 @@ def substrate_modules(package: Package | None = None) -> Iterator[None]:
     After such an import of the same package, we share that.
     """
     package = package or forks.package(None)
-    with _lock:
-        _switch_users_modules(package)
+    with _lock, _users_modules_of(package):
         if str(package.folder) in getattr(sys.modules.get(NAME), "__path__", ()):
             yield
             return
@@ -59,13 +58,10 @@ def substrate_modules(package: Package | None = None) -> Iterator[None]:
             _private[package] = {NAME: top}
         others = forks.take_modules()
         sys.modules.update(_private[package])
-        before = sys.modules.copy()
         try:
             yield
         finally:
             _private[package] = forks.take_modules()
-            new = {name: each for name, each in sys.modules.copy().items() if name not in before}
-            _users.setdefault(package, {}).update({n: m for n, m in new.items() if _is_users(n, m)})
             sys.modules.update(others)
 
 
@@ -75,8 +71,12 @@ def module(name: str, package: Package | None = None) -> types.ModuleType:
         return importlib.import_module(f"{NAME}.{name}")
 
 
-def _switch_users_modules(package: Package) -> None:
-    """Put away the configs that were imported with another package, as they build its games."""
+@contextlib.contextmanager
+def _users_modules_of(package: Package) -> Iterator[None]:
+    """Put away the configs that were imported with another package, as they build its games.
+
+    Those that are imported within the block belong to this one.
+    """
     global _current
     if package != _current:
         for name, each in _users.get(_current, {}).items() if _current else ():
@@ -85,9 +85,16 @@ def _switch_users_modules(package: Package) -> None:
         for name, each in _users.get(package, {}).items():
             sys.modules.setdefault(name, each)
         _current = package
+    before = sys.modules.copy()
+    try:
+        yield
+    finally:
+        new = {name: each for name, each in sys.modules.copy().items() if name not in before}
+        _users.setdefault(package, {}).update({n: m for n, m in new.items() if _is_users(n, m)})
 
 
 def _is_users(name: str, module: types.ModuleType) -> bool:
     file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-    is_library = name.partition(".")[0] in {*sys.stdlib_module_names, "envs", "harness", "dmlab2d"}
+    top = name.partition(".")[0]
+    is_library = top in sys.stdlib_module_names or top in ("envs", "harness", "dmlab2d", NAME)
     return bool(file.name) and not is_library and not _LIBRARIES & set(file.parts)

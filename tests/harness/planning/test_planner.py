@@ -23,7 +23,7 @@ CLEAN_UP = {"env": "clean_up"}
         ({"env": "mpe2.simple_adversary_v3:parallel_env"}, "have different spaces"),
         ({"network": "conv"}, "no observation is an image"),
         (CLEAN_UP | {"network": "deepmind"}, "env.downsample: false"),
-        (CLEAN_UP | {"env.roles": ["default"] * 60}, "cannot be built with these 60 roles"),
+        (CLEAN_UP | {"env.roles": ["default"] * 60}, "at most 15 players, not 60"),
         ({"env.parameters.length": 3}, "takes no parameters"),
         ({"env": "envs.probes:Memory", "env.parameters.lenght": 3}, "only parameter is length"),
         (CLEAN_UP | {"curriculum": [{"name": "a", "parameters": {"x": 1}}]}, "takes no parameters"),

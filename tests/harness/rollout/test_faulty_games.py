@@ -86,7 +86,8 @@ def test_a_nested_mask_is_refused(train):
 
 def test_a_stored_run_without_the_key_keeps_its_spaces(train):
     spec = train({}, game("Slip")).folder / "spec.yaml"
-    spec.write_text(spec.read_text().replace("  find_masks: true\n", ""))
+    text = spec.read_text().replace("  find_masks: true\n", "")
+    spec.write_text(text.replace("format_version: 2", "format_version: 1"))
     assert not resolving.resolve(sources.read(spec))[0].spec.env.find_masks
 
 

@@ -2,13 +2,14 @@
 
 import shutil
 import sys
+import types
 
 import numpy as np
 import pytest
 import yaml
 
 import harness
-from envs.meltingpot import MeltingPotVectorEnv
+from envs.meltingpot import MeltingPotVectorEnv, forks
 from harness.errors import InputError
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
@@ -25,6 +26,7 @@ SPEC = {
     "report": False,
 }
 WRAPPER = """
+from envs.meltingpot import forks
 from envs.meltingpot import MeltingPotEnv
 
 def make():
@@ -74,15 +76,23 @@ def test_an_edited_config_is_compiled_and_an_edited_builder_is_not(tmp_path):
     assert pay_in(fork)[0] == "lua"
 
 
-def test_a_users_config_builds_on_the_fork_of_each_game(tmp_path):
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_users_config_builds_on_the_fork_of_each_game(tmp_path, monkeypatch, is_imported):
+    """Also when the program has imported Melting Pot itself, as the stand-in here says."""
+    stand_in = types.ModuleType("meltingpot")
+    stand_in.__path__ = [str(forks.published().folder)] if is_imported else []
+    name = f"on_a_fork_{is_imported}"
     fork = make_fork(tmp_path / "fork")
     edit(fork, "configs/substrates/clean_up.py", "=5000,", "=7,")
-    (tmp_path / "on_a_fork.py").write_text("from meltingpot.configs.substrates.clean_up import *")
-    sys.path.append(str(tmp_path))
-    games = [
-        MeltingPotVectorEnv(None, 1, config="on_a_fork", fork=each)
-        for each in (None, str(fork), None)
-    ]
+    (tmp_path / f"{name}.py").write_text("from meltingpot.configs.substrates.clean_up import *")
+    monkeypatch.syspath_prepend(tmp_path)
+    others = forks.take_modules()
+    sys.modules["meltingpot"] = stand_in
+    try:
+        games = [MeltingPotVectorEnv(None, 1, config=name, fork=f) for f in (None, str(fork), None)]
+    finally:
+        forks.take_modules()
+        sys.modules.update(others)
     assert [each._games.max_steps for each in games] == [5000, 7, 5000]
 
 

@@ -19,7 +19,7 @@ from harness.metrics.timers import Stopwatch
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
 from harness.training.gradients import not_finite
-from harness.training.threads import ThreadPlan, plan_threads
+from harness.training.threads import plan_threads
 
 
 class LearnerPool(Protocol):
@@ -83,11 +83,8 @@ class Learners:
         created = self._pool.add_policies(descriptions, starts)
         self.descriptions |= descriptions
         self.states = {**self.states, **{name: created[name] for name in descriptions}}
-
-    @property
-    def thread_plan(self) -> ThreadPlan:
-        """How the cores are used during an update of the present policies."""
-        return plan_threads(self._plan, self.descriptions, self.states)
+        # How the cores are used during an update of the present policies.
+        self.thread_plan = plan_threads(self._plan, self.descriptions, self.states)
 
     def learn(
         self, batch: TrainBatch, counters: Counters, stopwatch: Stopwatch

@@ -175,3 +175,18 @@ def test_rays_runners_and_evaluation_workers_play_a_forks_new_level(tmp_path):
         assert command.finish() == 0, command.output
     (results,) = run.glob("evaluations/*/results.json")
     assert yaml.safe_load(results.read_text())["scenarios"][0]["focal_per_capita_return"] >= 8
+
+
+def test_no_update_reads_melting_pots_files_again(tmp_path, monkeypatch):
+    """Looking at them all takes a tenth of a small update."""
+    looks = []
+    look = forks.files_under
+    monkeypatch.setattr(forks, "files_under", lambda *given: looks.append(1) or look(*given))
+    counts = []
+    for updates in (1, 1, 4):  # The first fills the caches.
+        looks.clear()
+        spec = {"env": "clean_up", "stop": {"iterations": updates}, "report": False}
+        overrides = {"algorithm.env_steps_per_update": 128}
+        harness.run(spec, overrides=overrides, results_dir=tmp_path, local=True, quiet=True)
+        counts.append(len(looks))
+    assert counts[1] == counts[2] > 0

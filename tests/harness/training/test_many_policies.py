@@ -14,7 +14,7 @@ from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.blocks.network import NetworkSpec
-from harness.training.learners import Learners
+from harness.training import learners
 from harness.training.rllib import learner
 from harness.training.threads import ThreadPlan
 from tests.games import Mixed
@@ -115,10 +115,10 @@ def test_learning_side_by_side_gives_the_same_weights(train, monkeypatch, algori
         overrides["algorithm.warmup"] = 50
     pools, pool = [], learner.ThreadPoolExecutor
     monkeypatch.setattr(learner, "ThreadPoolExecutor", lambda *a: pools.append(1) or pool(*a))
-    monkeypatch.setattr(Learners, "thread_plan", ThreadPlan(1, build_ahead=False))
+    monkeypatch.setattr(learners, "plan_threads", lambda *_: ThreadPlan(1, build_ahead=False))
     in_turn = train(overrides).folder
     assert not pools
-    monkeypatch.setattr(Learners, "thread_plan", ThreadPlan(2, build_ahead=False))
+    monkeypatch.setattr(learners, "plan_threads", lambda *_: ThreadPlan(2, build_ahead=False))
     side_by_side = train(overrides).folder
     assert pools
     for policy in ("a0", "a1", "a2"):

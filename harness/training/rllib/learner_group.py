@@ -1,7 +1,7 @@
 """RLlib's learner group, as the trainer's `LearnerPool`."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import ray
@@ -10,7 +10,7 @@ from harness.cluster import ray_private
 from harness.data.experience import ReplayRows
 from harness.data.job import LearnerLostError
 from harness.data.learning import LearnerReply, LearnerRequest
-from harness.errors import RunError
+from harness.errors import HarnessError
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
 from harness.training.rllib.config import PlanConfig
@@ -32,7 +32,7 @@ class RllibLearnerPool:
             except Exception as error:
                 # Ray Train may itself fail while it handles the death.
                 causes = error, error.__context__
-                if any(isinstance(each, ray.exceptions.RayActorError) for each in causes):
+                if any(isinstance(each, ray.exceptions.RayError) for each in causes):
                     raise LearnerLostError("A learner died as it started.") from error
                 raise
 
@@ -49,20 +49,29 @@ class RllibLearnerPool:
         return [key for own in keys for key in own]
 
     def update(self, requests: Sequence[LearnerRequest]) -> list[LearnerReply]:
-        try:
+        with _noticing_loss():
             return self.group.update(batches=requests)
-        except ray.exceptions.RayError as error:
-            if isinstance(getattr(error, "cause", None), RunError):
-                raise error.cause from None
-            print(error)
-            cause = str(error).strip().splitlines()[-1][:200].rstrip(".")
-            raise LearnerLostError(f"A learner died or lost its peers: {cause}.") from None
 
     def _on_each(self, function: Callable[[FragmentLearner], T]) -> list[T]:
-        results = [result.get() for result in self.group.foreach_learner(function)]
-        for result in results:
-            if isinstance(result, ray.exceptions.RayActorError):
-                raise LearnerLostError("A learner died as it started.") from result
-            if isinstance(result, Exception):
-                raise result
+        with _noticing_loss():
+            results = [result.get() for result in self.group.foreach_learner(function)]
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result
         return results
+
+
+@contextlib.contextmanager
+def _noticing_loss() -> Iterator[None]:
+    """Raise `LearnerLostError` for a remote learner's failure, unless it is an error of ours.
+
+    When one dies, the first error to arrive may be another's, which has lost its peer.
+    """
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        if isinstance(getattr(error, "cause", None), HarnessError):
+            raise error.cause from None
+        print(error)
+        cause = str(error).strip().splitlines()[-1][:200].rstrip(".")
+        raise LearnerLostError(f"A learner died or lost its peers: {cause}.") from None

@@ -20,7 +20,7 @@ def main() -> None:
     MEDIA.mkdir(exist_ok=True)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
-        page = browser.new_page(viewport={"width": 1040, "height": 1140})
+        page = browser.new_page(viewport={"width": 1180, "height": 1240})
         page.goto((run / "report.html").as_uri())
         page.screenshot(path=MEDIA / "report.png")
     with av.open(str(min(run.rglob("evaluations/*/own.mp4")))) as video:

@@ -52,7 +52,7 @@ SUBSTRATES = (
     "territory__rooms",
 )
 
-# Those that the compiled engine plays. `scripts/engine_parity.py` holds each equal to Lua's.
+# Those that the compiled engine plays. `scripts/parity/engine_parity.py` holds each equal to Lua's.
 COMPILED_SUBSTRATES = SUBSTRATES
 ENGINES = ("auto", "compiled", "lua")
 

@@ -31,7 +31,7 @@ def problem(version: "tuple[int, int]") -> str:
 if __name__ == "__main__":
     found = problem((sys.version_info[0], sys.version_info[1]))
     if found:
-        remedy = "Give its nodes the image of scripts/Dockerfile, or use --runtime-env."
+        remedy = "Give its nodes the image of scripts/cluster/Dockerfile, or use --runtime-env."
         print(f"Error: {found} {remedy}", file=sys.stderr)
         sys.exit(2)
     from harness.commands import run_command

@@ -1,8 +1,8 @@
 """The golden runs: tiny runs of about three updates that cover every way of acting and learning.
 
-This module uses only the public interface, because `scripts/same_weights.py` runs it against other
-revisions. Every case states its resources, so that none depends on the machine's size. The
-networks are so small that the learner uses one thread on any machine.
+This module uses only the public interface, because `scripts/parity/same_weights.py` runs it
+against other revisions. Every case states its resources, so that none depends on the
+machine's size. The networks are so small that the learner uses one thread on any machine.
 """
 
 import threading

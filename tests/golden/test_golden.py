@@ -1,6 +1,6 @@
 """Each golden run still gives the stored weights, optimiser state, losses and episodes.
 
-The comparison allows for another CPU's rounding. `scripts/same_weights.py` is the exact form.
+The comparison allows for another CPU's rounding. `scripts/parity/same_weights.py` is exact.
 """
 
 import numpy as np

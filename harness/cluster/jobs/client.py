@@ -51,7 +51,8 @@ class Jobs:
         if ours.split(".")[:2] != theirs.split(".")[:2]:
             raise InputError(
                 f"The cluster runs Ray {theirs}, and marl-harness needs {ours}. "
-                "Give its nodes the image of scripts/Dockerfile, or install that version there."
+                "Give its nodes the image of scripts/cluster/Dockerfile, "
+                "or install that version there."
             )
 
     def submit(self, **job: Any) -> str:

@@ -1,4 +1,4 @@
-"""A sample of what scripts/engine_parity.py does for every compiled substrate."""
+"""A sample of what scripts/parity/engine_parity.py does for every compiled substrate."""
 
 import dataclasses
 

@@ -1,6 +1,6 @@
 """Both engines on variants with extreme arguments, in a process that checks every index.
 
-`scripts/drawn_variants.py` draws many more.
+`scripts/parity/drawn_variants.py` draws many more.
 """
 
 from collections import Counter

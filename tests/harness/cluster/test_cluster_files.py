@@ -1,4 +1,4 @@
-"""The files in `scripts` for clusters. Neither Kubernetes, Slurm nor Docker is run."""
+"""The files in `scripts/cluster`. Neither Kubernetes, Slurm nor Docker is run."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from harness.runs.setup.preparing import prepare
 from harness.runs.setup.request import Request
 from tests.support import ROOT, wait_until
 
-SCRIPTS = ROOT / "scripts"
+SCRIPTS = ROOT / "scripts" / "cluster"
 STAND_INS = {
     "scontrol": 'if [ "$1" = show ]; then echo a; echo b; else echo "scontrol $*" >> calls; fi',
     "srun": 'echo "srun $* $RAY_AUTH_MODE" >> calls',

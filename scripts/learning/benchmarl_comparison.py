@@ -17,7 +17,7 @@ import psutil
 
 import harness
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 OUT = ROOT / "results/reference/value_mixing.json"
 EPISODES = 50
 AGENTS = 3
@@ -60,7 +60,7 @@ def ours(algorithm: str, seed: int, env_steps: int) -> float:
 
 def theirs(packages: str, algorithm: str, seed: int, env_steps: int) -> float:
     """Return the same for BenchMARL, which is installed in the folder `packages`."""
-    arguments = [ROOT / "scripts/benchmarl_peer.py", algorithm, seed, env_steps, EPISODES]
+    arguments = [ROOT / "scripts/learning/benchmarl_peer.py", algorithm, seed, env_steps, EPISODES]
     output = subprocess.check_output(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": packages},

@@ -1,5 +1,5 @@
 # An image for a cluster's nodes. From the checkout:
-#   docker build -f scripts/Dockerfile -t marl-harness .
+#   docker build -f scripts/cluster/Dockerfile -t marl-harness .
 FROM python:3.11-slim-bookworm
 
 # KubeRay's health probes call wget.

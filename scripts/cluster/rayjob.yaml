@@ -1,6 +1,6 @@
 # One run on KubeRay. Set the image, the bucket and the run's id, then:
 #   kubectl create secret generic marl-harness --from-env-file=keys.env
-#   kubectl apply -f scripts/rayjob.yaml
+#   kubectl apply -f scripts/cluster/rayjob.yaml
 # keys.env has the AWS_ variables and WANDB_API_KEY. As a secret, they stay out of the job's metadata.
 apiVersion: ray.io/v1
 kind: RayJob

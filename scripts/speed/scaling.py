@@ -11,7 +11,7 @@ from typing import Any
 
 from long_logs import seconds
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/scaling.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/scaling.json"
 PROBE = {"factory": "envs.probes:Identity"}
 
 

@@ -14,7 +14,7 @@ from harness.errors import InputError
 from harness.planning.planner import make_plan
 from harness.spec import resolving, sources
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/mlagents_files.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/mlagents_files.json"
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ import psutil
 
 from harness.exporting import contract
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SECONDS = 900
 # Windows sends Ctrl-C to all that share a console, so a helper joins the command's own.
 PRESS_CTRL_C = """

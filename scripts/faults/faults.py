@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--faults-per-run", type=int, default=10)
     parser.add_argument("--at-once", type=int, default=2, help="runs")
-    default = Path(__file__).resolve().parents[1] / "results/reference/faults.json"
+    default = Path(__file__).resolve().parents[2] / "results/reference/faults.json"
     parser.add_argument("--out", type=Path, default=default)
     flags = parser.parse_args()
     totals = Counts(json.loads(flags.out.read_text()) if flags.out.exists() else {})

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/long_logs.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/long_logs.json"
 TRAINED, IMAGINED = 100_000, 100_000_000
 
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Starts Ray on the allocation and trains on it. With marl-harness's environment active, in a folder
 # that all nodes mount:
-#   sbatch scripts/slurm.sbatch --exp clean_up --seeds 5
+#   sbatch scripts/cluster/slurm.sbatch --exp clean_up --seeds 5
 # Five minutes before its time is up, the run is saved and the job is queued again, to resume.
 #SBATCH --job-name=marl-harness
 #SBATCH --nodes=2

@@ -1,7 +1,7 @@
 """Runs a copy of this checkout with Windows' own Python, under Wine 8.
 
     wine.py FOLDER install         fetches Windows' Python and wheels into FOLDER
-    wine.py FOLDER check           runs scripts/windows_checks.py
+    wine.py FOLDER check           runs scripts/windows/windows_checks.py
     wine.py FOLDER run COMMAND...  runs a command in cmd, such as: scripts\\test --quick
 
 It needs wine, micromamba and binutils. Only `install` uses the network, and it starts no Wine.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from envs.meltingpot.install import PINNED, pip_install_without_bots
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 # Only the extra `meltingpot` needs these, and Windows cannot have that.
 NOT_FOR_WINDOWS = ("dmlab2d", "dm-meltingpot", "tensorflow", "jax", "opencv", "libclang", "keras")
 # The lock is Linux's, and names no tool that builds a package.
@@ -101,7 +101,7 @@ def main() -> int:
         return 0
     if flags.action == "run":
         return run(folder, flags.command)
-    checks = [r".venv\Scripts\python", r"scripts\windows_checks.py", *flags.command]
+    checks = [r".venv\Scripts\python", r"scripts\windows\windows_checks.py", *flags.command]
     return run(folder, [r"scripts\train", "--list"]) or run(folder, checks)
 
 

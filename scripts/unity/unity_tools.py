@@ -9,7 +9,7 @@ from typing import Any
 
 from envs.unity.settings import Settings
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PLAYERS = ROOT / "tests" / "players"
 PEER = Path(__file__).with_name("mlagents_peer.py")
 

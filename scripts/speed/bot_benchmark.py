@@ -18,7 +18,7 @@ import numpy as np
 from envs.meltingpot import imports
 from envs.meltingpot.bots.assets import models_folder
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/bot_speed.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/bot_speed.json"
 EPISODES = 100
 
 

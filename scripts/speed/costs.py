@@ -18,7 +18,7 @@ import harness
 from harness.data.messages import SampleRequest
 from harness.training.rllib.env_runner import ArrayEnvRunner
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/costs.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/costs.json"
 WORKS: dict[str, dict[str, Any]] = {
     "MLP": {"stop.iterations": 16},
     "LSTM of 128": {"stop.iterations": 4, "network.lstm": 128},

@@ -18,7 +18,7 @@ from envs.meltingpot.substrate import Substrate
 
 GAMES = ("clean_up", "externality_mushrooms__dense")
 EPISODES, ENV_STEPS = 150, 200
-OUT = Path(__file__).resolve().parents[1] / "results/reference/slot_fairness.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/slot_fairness.json"
 
 
 def play(name: str) -> dict[str, np.ndarray]:

@@ -21,6 +21,7 @@ from typing import Any
 from matrix_limit import blas_kernel, limit
 
 SCRIPTS = Path(__file__).resolve().parent
+OUT = SCRIPTS.parents[1] / "results/reference/speed.json"
 Figures = dict[str, float]
 
 
@@ -132,7 +133,7 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", choices=names, default=names)
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--envs", type=int, default=4, help="for each of the peer's runners")
-    parser.add_argument("--out", type=Path, default=SCRIPTS.parent / "results/reference/speed.json")
+    parser.add_argument("--out", type=Path, default=OUT)
     flags = parser.parse_args()
     record = json.loads(flags.out.read_text()) if flags.out.exists() else {}
     for name in flags.works:

@@ -15,7 +15,7 @@ from typing import Any
 
 from harness.spec.machine import available_cores
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 OUT = ROOT / "results/reference/learning"
 RUN_ID = "reference"
 # These get three seeds and Melting Pot's 100 episodes, on this scenario.

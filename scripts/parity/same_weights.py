@@ -1,8 +1,8 @@
 """Checks that the working tree trains exactly as another revision does, on this machine.
 
-    python scripts/same_weights.py HEAD
-    python scripts/same_weights.py 85c2338 --only 'sac*' --only dqn
-    python scripts/same_weights.py 85c2338 --exp clean_up --set stop.env_steps=10k
+    python scripts/parity/same_weights.py HEAD
+    python scripts/parity/same_weights.py 85c2338 --only 'sac*' --only dqn
+    python scripts/parity/same_weights.py 85c2338 --exp clean_up --set stop.env_steps=10k
 
 It trains the working tree's golden runs (tests/golden/cases.py) with the code of each tree. With
 --exp it runs `python -m harness.train` in each instead, through Ray. It then compares, bit for bit,
@@ -27,7 +27,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(tempfile.gettempdir()) / f"same-weights-{getpass.getuser()}"
 # Variables with these prefixes choose the kernels that do the arithmetic.
 KERNEL_VARIABLES = ("ATEN_", "MKL_", "ONEDNN_", "OPENBLAS_", "NPY_", "OMP_")

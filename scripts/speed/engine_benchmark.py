@@ -14,7 +14,7 @@ import numpy as np
 
 from envs.meltingpot import COMPILED_SUBSTRATES, MeltingPotVectorEnv
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/engine_speed.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/engine_speed.json"
 GAMES = {"compiled": 32, "lua": 1}
 
 

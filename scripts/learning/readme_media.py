@@ -9,7 +9,7 @@ import av
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-MEDIA = Path(__file__).resolve().parents[1] / "docs" / "media"
+MEDIA = Path(__file__).resolve().parents[2] / "docs" / "media"
 _QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ^NOTFOUND"]
 
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-OUT = Path(__file__).resolve().parents[1] / "results/reference/random_baseline.json"
+OUT = Path(__file__).resolve().parents[2] / "results/reference/random_baseline.json"
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ Nothing here imports torch or RLlib, because xdist loads this file before it sta
 
 import gc
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -50,7 +51,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    """Add the flag that `scripts/parity` passes, and the seed of the global generators."""
+    """Add the flag that `scripts/parity/official` passes, and the seed of the global generators."""
     parser.addoption("--seed", type=int, default=0, help="seed Python, NumPy and torch differently")
     parser.addoption("--all-substrates", action="store_true", help="test parity on all 49")
 
@@ -79,6 +80,22 @@ def skip_at_the_lua_engine(request, monkeypatch):
     """Where that engine has no build, skip a test at the moment that it asks for it."""
     if request.path.name != "test_install.py":
         monkeypatch.setattr(install, "platform_problem", lambda: pytest.skip("no Lua engine"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _trust_of_the_module(tmp_path_factory):
+    """Begin each module with nothing trusted. Its shared fixtures add to this record."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARNESS_TRUST_DIR", str(folder := tmp_path_factory.mktemp("trusted")))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def _trust_of_the_test(_trust_of_the_module, monkeypatch):
+    """Give each test a copy of that record, so that none passes on what another has trusted."""
+    folder = tempfile.mkdtemp(dir=_trusted.name)
+    shutil.copytree(_trust_of_the_module, folder, dirs_exist_ok=True)
+    monkeypatch.setenv("HARNESS_TRUST_DIR", folder)
 
 
 @pytest.fixture

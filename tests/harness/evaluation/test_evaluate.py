@@ -59,7 +59,7 @@ def test_random_play_scores_by_chance(evaluate):
 @pytest.mark.parametrize("kind", ["mappo", "dqn", "sac", "lstm", "self-play", "population"])
 def test_the_best_weights_play_without_guests_or_opponents(evaluate, tmp_path, kind):
     run = copy_stored(tmp_path / "run", kind)
-    (entry,) = evaluate(run, "--episodes", 4, "--weights", "best")
+    (entry,) = evaluate(run, "--episodes", 4, "--weights", "best", "--trust-code")
     assert sorted(entry["policies"]) == sorted(RunFolder(run).policy_names())
     assert (entry["episodes"], entry["background_per_capita_return"]) == (4, None)
 
@@ -234,7 +234,9 @@ def test_a_run_in_a_read_only_folder_is_scored_and_stored_elsewhere(trained, cli
 
 def test_runs_of_different_games_cannot_meet(trained, cli, tmp_path):
     other = copy_stored(tmp_path / "other", "lstm")
-    assert "cannot play together" in cli("evaluate", trained, other, "--cross-play")[2]
+    assert (
+        "cannot play together" in cli("evaluate", trained, other, "--cross-play", "--trust-code")[2]
+    )
 
 
 def test_evaluating_at_intervals_changes_nothing_that_is_learned(train):

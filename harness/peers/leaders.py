@@ -1,0 +1,65 @@
+"""Collectives between machines, through gloo. One worker of each machine takes part."""
+
+from datetime import timedelta
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from harness.peers.base import PeerLostError
+
+
+class Leaders:
+    """The leaders of `count` machines. This one has that `index`, and listens at `host`."""
+
+    def __init__(
+        self, store: distributed.Store, index: int, count: int, host: str, timeout: float
+    ) -> None:
+        self._index, self._count = index, count
+        if count > 1:
+            # By itself, gloo listens where the host's name points, which often is loopback.
+            gloo = distributed.ProcessGroupGloo
+            options = gloo._Options()
+            options._devices = [gloo.create_device(hostname=host, lazy_init=False)]
+            options._timeout = timedelta(seconds=timeout)
+            self._gloo = gloo(distributed.PrefixStore("leaders", store), index, count, options)
+
+    def sum(self, flat: Tensor) -> None:
+        """Add up a vector in place. In a ring, each machine sends less than twice its bytes."""
+        if self._count > 1:
+            self._run("allreduce", [flat])
+
+    def gather(self, data: bytes) -> list[bytes]:
+        """Return all machines' bytes to the first, and [] to the others."""
+        if self._index:
+            self._carry(data, "send", 0, 0)
+            return []
+        return [data, *(self._carry(None, "recv", index, 0) for index in range(1, self._count))]
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Return the first machine's bytes."""
+        if self._count == 1:
+            return data
+        return self._carry(None if self._index else data, "broadcast")
+
+    def close(self) -> None:
+        """Close the connections, which wakes whoever waits on one."""
+        vars(self).pop("_gloo", None)
+
+    def _carry(self, data: bytes | None, operation: str, *arguments: int) -> bytes:
+        """Send `data` with its length ahead of it. With None, receive both and return the bytes."""
+        size = torch.tensor([len(data or b"")])
+        self._run(operation, [size], *arguments)
+        array = (
+            np.empty(int(size), np.uint8) if data is None else np.frombuffer(bytearray(data), "B")
+        )
+        self._run(operation, [torch.from_numpy(array)], *arguments)
+        return array.tobytes() if data is None else data
+
+    def _run(self, operation: str, tensors: list[Tensor], *arguments: int) -> None:
+        try:
+            getattr(self._gloo, operation)(tensors, *arguments).wait()
+            return
+        except RuntimeError as error:
+            problem = "has not answered in time" if "Timed out" in str(error) else "is lost"
+        raise PeerLostError(f"A worker on another machine {problem}.")

@@ -17,7 +17,7 @@ PEER = Path(__file__).with_name("mlagents_peer.py")
 def command_line(description: str | None) -> argparse.ArgumentParser:
     """Return a parser whose first argument is the peer's Python."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("python", help="a Python 3.10.12 with mlagents 1.1.0; see docs/figures.md")
+    parser.add_argument("python", help="a Python with mlagents, as in results/reference/README.md")
     return parser
 
 

@@ -49,7 +49,7 @@ def train_stock_ppo(config):
 
 
 def test_melting_pot_trains_with_the_manuals_config(tmp_path):
-    write_files(ROOT / "docs" / "environments.md", tmp_path)
+    write_files(ROOT / "docs" / "python.md", tmp_path)
     result = train_stock_ppo(runpy.run_path(str(tmp_path / "stock.py"))["config"])
     assert result["num_env_steps_sampled_lifetime"] == 128
 

@@ -153,7 +153,7 @@ def _dry_run(request: Request) -> int:
     for note in prepared.notes:
         print(f"# {printable(note)}")
     for phase in prepared.prepared_phases:
-        notes = [] if prepared.is_group else phase.notes
+        notes = [] if prepared.is_group else [*phase.plan.path.reasons, *phase.notes]
         for line in [*describe_plan(phase.plan), *notes]:
             print(f"# {printable(remote.shown(line))}")
         for warning in phase.warnings:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from envs.description import AgentId, team_indices
 from harness.errors import RunError
 from harness.policy.description import PolicyDescription
-from harness.spec.blocks.algorithms import PolicyGradientSpec
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
@@ -46,6 +45,32 @@ class TrainedAgent:
 
 
 @dataclass(frozen=True)
+class RunPath:
+    """How a run is carried out. `harness.planning.path` decides it once, in the driver."""
+
+    # Whether a runner's games step together, into arrays.
+    arrays: bool = False
+    # Whether images are kept as `TiledImages`, which all that see them must be able to take.
+    tiles: bool = False
+    # Whether `harness.kernels` computes the networks that `has_kernels`.
+    kernels: bool = False
+    # Whether acting gives the critic's values too, for the policies that can use them.
+    values_from_acting: bool = False
+    # Whether each runner is a process. If not, so many of a worker's runners play at once.
+    runner_processes: bool = False
+    playing_threads: int = 1
+    # Of each learner. A game with late spaces may turn out to have images, which can use more.
+    threads: int = 1
+    image_threads: int = 1
+    # Whether runner processes prepare their next resets while the learners work.
+    build_ahead: bool = False
+    device: str = "cpu"
+    acting_device: str = "cpu"
+    # Sentences that explain these choices to the user.
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     """All that the trainer, the runners and the learners know about a run before it starts."""
 
@@ -70,7 +95,7 @@ class Plan:
     tile_side: int | None = None
     # These agents' policies in `assignment` only say which spaces they have.
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
-    # Whether runners use the dense collector.
+    path: RunPath = RunPath()
     is_dense: bool = False
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # Whether anything but networks reads the images, such as a scripted policy.
@@ -113,33 +138,19 @@ class Plan:
 
     @property
     def uses_tiles(self) -> bool:
-        """Whether images travel as `TiledImages`, which all that see them must be able to take."""
-        spec, side = self.spec, self.tile_side
-        has_rewards = any(each.intrinsic_rewards for each in spec.blocks("algorithm").values())
-        if not (self.is_dense and side) or spec.callbacks or spec.learner_code() or has_rewards:
-            return False
-        if self.needs_pixels:
-            return False
-        are_taken = all(spec.algorithm_for(name).needs.takes_tiles for name in self.policies)
-        return are_taken and all(each.convolves_by_tile(side) for each in self.descriptions)
+        """`path.tiles`."""
+        fit = all(each.convolves_by_tile(self.tile_side or 0) for each in self.descriptions)
+        return self.path.tiles and fit and not self.needs_pixels
 
     @property
     def uses_kernels(self) -> bool:
-        """Whether the run loads `harness.kernels`, for those networks that they can compute.
-
-        Unity's small minibatches repay loading Numba. Other games that are not dense seldom do.
-        """
-        if self.has_late_spaces:
-            blocks = self.spec.blocks("algorithm").values()
-            return any(isinstance(b, PolicyGradientSpec) and not b.signals for b in blocks)
-        return self.is_dense and any(each.has_kernels for each in self.policies.values())
+        """`path.kernels`."""
+        return self.path.kernels
 
     @property
     def acts_on_gpu(self) -> bool:
-        """Whether the runners share the learner's GPU, which they can only in its process."""
-        resources = self.spec.resources
-        is_one_process = resources.learner_count == 1 and not resources.runner_processes
-        return self.is_dense and resources.gpus > 0 and is_one_process
+        """`path.acting_device`."""
+        return self.path.acting_device == "cuda"
 
     @property
     def min_learners(self) -> int:
@@ -173,6 +184,21 @@ class Plan:
         """Return the plan with another `env` block, which has the same agents and spaces."""
         spec = self.spec.model_copy(update={"env": env}) if env else self.spec
         return dataclasses.replace(self, spec=spec)
+
+    def can_use_values(self, policy: str, description: PolicyDescription) -> bool:
+        """Return whether a policy learns from just the values that its acting network gives."""
+        algorithm = self.spec.algorithm_for(policy)
+        sees_more = algorithm.signals or description.traits.global_state_shape is not None
+        return algorithm.needs.state_values and not (sees_more or self.is_frozen(policy))
+
+    def acts_with_values(self, policy: str, description: PolicyDescription) -> bool:
+        """Return whether acting computes the critic's values for a policy that is trained."""
+        return self.path.values_from_acting and self.can_use_values(policy, description)
+
+    def threads_for(self, descriptions: Iterable[PolicyDescription]) -> int:
+        """Return the threads of a learner that has these policies."""
+        has_late_images = self.has_late_spaces and any(each.images for each in descriptions)
+        return self.path.image_threads if has_late_images else self.path.threads
 
     def is_frozen(self, policy: str) -> bool:
         """Return whether the policy's weights must not change."""

@@ -14,6 +14,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
+from harness.planning import sizing
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import (
     algorithm,
@@ -26,28 +27,22 @@ from harness.planning.checks import (
     resources,
     user_code,
 )
+from harness.planning.path import with_path
+from harness.planning.sizing import Room
 from harness.rollout.adapters.kind import ParameterSets, kind_of
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 
 
-def make_plan(phase: Phase, local: bool) -> Plan:
+def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool = False) -> Plan:
     """Inspect the environment and return the phase's plan, or raise `InputError`.
 
-    Problems are reported together, except where a later check needs an earlier one to pass.
+    A new run gets the `resources` that its spec leaves out, to fit `room`. Problems are reported
+    together, except where a later check needs an earlier one to pass.
     """
     spec = phase.spec
-    if resources.why_not_threads(spec):
-        in_processes = spec.resources.model_copy(update={"runner_threads": False})
-        spec = spec.model_copy(update={"resources": in_processes})
-    refuse(
-        [
-            *keys.problems(phase),
-            *resources.problems(phase, local),
-            *user_code.import_problems(phase, local),
-        ]
-    )
+    refuse([*keys.problems(phase), *user_code.import_problems(phase, local)])
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
     with contextlib.redirect_stdout(sys.stderr):
@@ -72,10 +67,15 @@ def make_plan(phase: Phase, local: bool) -> Plan:
             needs_pixels=bool(spec.population and spec.population.scripts),
         )
         refuse(list(_problems(phase, plan)))
+    room = room or Room.here()
+    if is_new:
+        spec = spec.model_copy(update={"resources": sizing.default_resources(plan, room)})
+    spec = resources.without_threads(spec)[0]
+    refuse(list(resources.problems(phase, spec)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
-    is_dense = kind_of(spec.env).has_games and not user_code.watches_games(spec)
-    plan = dataclasses.replace(plan, search_path=search_path, is_dense=is_dense)
-    if plan.uses_kernels:
+    plan = dataclasses.replace(plan, spec=spec, search_path=search_path)
+    plan = with_path(plan, room, local)
+    if plan.path.kernels:
         from harness.kernels import calls
 
         calls.compile_missing()  # Here, the user sees why the first start takes longer.
@@ -92,18 +92,11 @@ def warnings_about(
     yield from evaluation.warnings_about(plan)
     yield from algorithm.warnings_about(phase, plan)
     yield from partners.warnings_about(plan)
-    yield from resources.shared_cores(plan, local, on_cluster)
-    yield from resources.unused_threads(phase)
+    yield from resources.warnings_about(plan, local, on_cluster)
+    yield from resources.without_threads(phase.spec)[1]
     yield from resources.slow_precision(plan, on_cluster)
-    yield from resources.unused_hang_timeout(plan, local)
     yield from user_code.warnings_about(plan)
     yield from keys.warnings_about(phase)
-
-
-def with_default_resources(phase: Phase, has_the_machine: bool) -> Phase:
-    """Return a new run's phase with the `resources` that its kind of environment chooses."""
-    chosen = kind_of(phase.spec.env).default_resources(phase.spec, has_the_machine)
-    return dataclasses.replace(phase, spec=phase.spec.model_copy(update={"resources": chosen}))
 
 
 def missing_program(phase: Phase) -> str | None:

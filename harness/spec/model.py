@@ -22,10 +22,11 @@ from harness.spec.blocks.learning import PoliciesSpec, ShapingSpec
 from harness.spec.blocks.network import NetworkSpec
 from harness.spec.blocks.partners import BACKGROUND, LEARNER, PopulationSpec, SelfPlaySpec, past_of
 from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
+from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import expand_shorthand
 from harness.spec.patterns import first_match
-from harness.spec.quantities import Count, Flag, Name, Number, OneOrMany, Text
+from harness.spec.quantities import Count, Flag, Name, OneOrMany, Text
 from harness.spec.section import (
     PositiveCount,
     PositiveDuration,
@@ -46,69 +47,6 @@ class CheckpointsSpec(Section):
     # So many of the latest, and as many of those written for a step count. Without it, three of
     # the former and all of the latter. Each policy's best is kept as well.
     keep: PositiveCount | None = None
-
-
-class ResourcesSpec(Section):
-    """The `resources` block: how many processes and GPUs a run uses."""
-
-    # With 0 runners, the trainer steps the environments. The kind of environment may choose other
-    # defaults for these three keys.
-    runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
-    envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
-    # Whether the runners are threads of the trainer's process, which suits the compiled engine.
-    runner_threads: Flag = False
-    # By default one for each GPU. A single learner lives in the trainer's process.
-    learners: Annotated[Count, Field(ge=0, le=1000)] = 0
-    # The total, split evenly between the learners.
-    gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
-    # Seeds or trials that train at once. By default as many as there are cores for.
-    concurrent_runs: PositiveCount | None = None
-    # Seconds to wait for a cluster that is too small to grow.
-    wait: PositiveDuration = 900.0
-
-    @model_validator(mode="after")
-    def _gpus_can_be_split(self) -> Self:
-        share = self.gpus / self.learner_count
-        if share not in (0, 1) and (share > 1 or self.learner_count > 1):
-            raise ValueError(
-                f"{self.gpus:g} GPUs cannot be split between {self.learner_count} learners. "
-                "Give each learner one GPU, or a single learner part of one."
-            )
-        return self
-
-    @property
-    def learner_count(self) -> int:
-        """The number of learners, with the default filled in."""
-        return self.learners or max(1, int(self.gpus))
-
-    @property
-    def runner_count(self) -> int:
-        """The number of runners, counting the trainer as one if there are no others."""
-        return max(1, self.runners)
-
-    @property
-    def runner_processes(self) -> int:
-        """The number of runners that are processes of their own."""
-        return 0 if self.runner_threads else self.runners
-
-    @property
-    def cpus(self) -> int:
-        """The number of cores in `bundles`."""
-        return int(sum(bundle["CPU"] for bundle in self.bundles()))
-
-    @property
-    def env_count(self) -> int:
-        """The number of environments in all runners together."""
-        return self.runner_count * self.envs_per_runner
-
-    def bundles(self) -> list[dict[str, float]]:
-        """Return Ray's resource bundles: the trainer's, each runner's, then remote learners'."""
-        learner = {"CPU": 1.0, "GPU": self.gpus / self.learner_count}
-        runners = [{"CPU": 1.0}] * self.runner_processes
-        trainer = {"CPU": float(self.runner_count if self.runner_threads else 1)}
-        if self.learner_count == 1:
-            return [learner | trainer, *runners]
-        return [trainer, *runners, *[learner] * self.learner_count]
 
 
 class FaultsSpec(Section):

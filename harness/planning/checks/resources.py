@@ -1,38 +1,43 @@
-"""Checks the numbers of runners and learners against the way in which the run is started."""
+"""Checks the numbers of runners and learners against the game, the update and the machine."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
-import psutil
 
 from harness.data.plan import Plan
+from harness.planning import hooks, sizing
+from harness.planning.sizing import Room
 from harness.rollout.adapters.kind import kind_of
-from harness.spec.machine import available_cores, has_bfloat16
+from harness.spec import machine
+from harness.spec.machine import has_bfloat16
 from harness.spec.model import FaultsSpec, Spec
 from harness.spec.resolving import Phase
+from harness.text import counted
 
 
-def problems(phase: Phase, local: bool) -> Iterator[str]:
-    """Yield a problem for too many learners, and for too many environments for one update."""
-    spec = phase.spec
-    if local and spec.resources.learner_count > 1:
-        yield "--local is one process, so it has one learner. Drop it, or the other learners."
-    if (spec.algorithm.env_steps_per_update or math.inf) < spec.resources.env_count:
+def problems(phase: Phase, spec: Spec) -> Iterator[str]:
+    """Yield a problem if an update cannot be shared between so many games or workers."""
+    resources = spec.resources
+    if (spec.algorithm.env_steps_per_update or math.inf) < resources.env_count:
         yield phase.problem(
             "algorithm.env_steps_per_update",
-            f"must be at least {spec.resources.env_count}, one for each environment.",
+            f"must be at least {resources.env_count}, one for each environment.",
         )
+    for key, algorithm in spec.blocks("algorithm").items():
+        if algorithm.minibatch_size < resources.learner_count:
+            text = f"must be at least {resources.learner_count}, one row for each learner."
+            yield phase.problem(f"{key}.minibatch_size", text)
 
 
 def replay_problems(phase: Phase, plan: Plan) -> Iterator[str]:
-    """Yield a problem if the replay buffers' observations alone are more than this machine has."""
+    """Yield a problem if the replay buffers' observations alone are more than the run may have."""
     needed = sum(
         getattr(plan.spec.algorithm_for(name), "replay_size", 0)
         * sum(part.size * np.dtype(part.dtype).itemsize for part in description.observations)
         for name, description in plan.policies.items()
     )
-    if needed > (memory := psutil.virtual_memory().total):
+    if needed > (memory := machine.memory_bytes()):
         yield phase.problem(
             "algorithm.replay_size",
             f"the replay buffers need {needed / 2**30:,.1f} GB, and this machine has "
@@ -40,40 +45,86 @@ def replay_problems(phase: Phase, plan: Plan) -> Iterator[str]:
         )
 
 
-def why_not_threads(spec: Spec) -> str | None:
-    """Return why runners that are meant to be threads cannot be, or None."""
-    if not spec.resources.runner_threads:
-        return None
+def for_the_game(spec: Spec) -> tuple[Spec, list[str]]:
+    """Return the spec with one worker if the game has one copy, and a sentence if that is news."""
+    resources = spec.resources
+    if resources.learner_count == 1 or not kind_of(spec.env).is_single_instance:
+        return spec, []
+    note = (
+        f"The Editor is a single player, so one learner trains, and not {resources.learner_count}."
+    )
+    return _changed(spec, learners=1, gpus=min(resources.gpus, 1.0)), [note]
+
+
+def without_threads(spec: Spec) -> tuple[Spec, list[str]]:
+    """Make processes of runners that cannot be threads, and say so.
+
+    This is no problem, since a run that was sized for threads may go on in other ways.
+    """
+    resources = spec.resources
+    if not resources.runner_threads:
+        return spec, []
     if not kind_of(spec.env).can_run_in_threads:
-        return "it needs Melting Pot's compiled engine"
-    if code := spec.runner_code():
-        return f"threads would share any random generator that {code[0]} uses"
-    return None
+        reason = "it needs Melting Pot's compiled engine"
+    elif resources.runners > resources.learner_count and (code := hooks.runner_code(spec)):
+        reason = f"threads would share any random generator that {code} uses"
+    else:
+        return spec, []
+    note = f"resources.runner_threads is not used, because {reason}. The runners are processes."
+    return _changed(spec, runner_threads=False), [note]
 
 
-def unused_threads(phase: Phase) -> Iterator[str]:
-    """Yield a warning, and no problem: a run that was sized for threads may go on in other ways."""
-    if reason := why_not_threads(phase.spec):
-        yield f"resources.runner_threads is not used, because {reason}. The runners are processes."
-
-
-def shared_cores(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
-    """Yield a warning if this machine is to run more runner processes than it has cores."""
-    runners = plan.spec.resources.runners
-    if not (local or on_cluster) and runners > available_cores():
-        yield (
-            f"{runners} runners share {available_cores()} cores. "
-            "They all run, but fewer would be as fast."
+def for_resuming(spec: Spec, room: Room) -> tuple[Spec, list[str]]:
+    """Lower the workers and threads that a run had on a larger machine, and say so."""
+    resources, notes = spec.resources, []
+    if room.is_cluster:
+        return spec, notes
+    if not resources.gpus and resources.learner_count > room.processes:
+        counts = range(1, min(room.processes, room.cores) + 1)
+        fewer = max(count for count in counts if resources.runner_count % count == 0)
+        # The same games go on, in the same runners.
+        in_worker = resources.runner_threads or not resources.runner_processes
+        changes = {"runners": resources.runner_count, "runner_threads": in_worker}
+        spec = _changed(spec, learners=fewer, **changes)
+        notes.append(
+            f"This machine's memory does not hold {resources.learner_count} learners, "
+            f"so the run goes on with {fewer}."
         )
+    if (resources.threads or 0) > room.threads:
+        spec = _changed(spec, threads=room.threads)
+        notes.append(
+            f"Each learner goes on with {counted(room.threads, 'thread')}, as this process may "
+            f"not use {resources.threads}."
+        )
+    return spec, notes
 
 
-def unused_hang_timeout(plan: Plan, local: bool) -> Iterator[str]:
-    """Yield a warning if `faults.hang_timeout` is set, but the games run in the trainer."""
-    spec = plan.spec
-    samples_in_trainer = local or not spec.resources.runner_processes
-    cannot_see_hangs = samples_in_trainer and not kind_of(spec.env).notices_hangs
-    if cannot_see_hangs and spec.faults.hang_timeout != FaultsSpec().hang_timeout:
-        yield "faults.hang_timeout has no effect unless runners have processes of their own."
+def _changed(spec: Spec, **resources: object) -> Spec:
+    return spec.model_copy(update={"resources": spec.resources.model_copy(update=resources)})
+
+
+def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
+    """Yield a warning for runners that are added, and for more than this machine has room for."""
+    spec, resources = plan.spec, plan.spec.resources
+    workers, cores = resources.learner_count, machine.available_cores()
+    if 0 < resources.runners < workers:
+        yield f"Each learner needs a runner, so there are {workers} and not {resources.runners}."
+    has_own_timeout = spec.faults.hang_timeout != FaultsSpec().hang_timeout
+    if local and has_own_timeout and not kind_of(spec.env).notices_hangs:
+        yield "faults.hang_timeout has no effect on this game with --local."
+    if local or on_cluster:
+        return
+    sharing = {"learners": workers, "runners": resources.runners}
+    sharing["threads of learners"] = workers * (resources.threads or 1)
+    if name := next((name for name, count in sharing.items() if count > cores), None):
+        count = sharing[name]
+        yield f"{count} {name} share {cores} cores. They all run, but fewer would be as fast."
+    processes = workers + resources.runner_processes
+    if processes > 3 and processes * sizing.BYTES_PER_PROCESS > 2 * machine.memory_bytes():
+        yield (
+            f"{processes} learners and runners may not fit into this machine's "
+            f"{machine.memory_bytes() / 2**30:.1f} GB. Lower --num-learners or --num-workers."
+        )
 
 
 def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
@@ -89,7 +140,7 @@ def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
             f"algorithm.precision: bfloat16 is many times slower than float32 unless {whose} "
             "AVX-512 BF16 or AMX" + ("." if on_cluster else ", which it does not appear to.")
         )
-    elif plan.is_dense and plan.uses_kernels:
+    elif plan.path.arrays and plan.path.kernels:
         yield (
             "algorithm.precision: bfloat16 does without the compiled learner, which is usually "
             "faster for a network of hidden layers and an LSTM."

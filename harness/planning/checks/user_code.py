@@ -11,13 +11,13 @@ from harness.data.context import CONTEXT, Contexts, takes_context
 from harness.data.plan import Plan
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import ShapingWeights, env_settings_at
-from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
+from harness.planning.hooks import GAME_HOOKS
 from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 
 _FIRED_HOOKS = {
     *("on_algorithm_init", "on_train_result", "on_checkpoint_saved"),
-    *("on_environment_created", "on_sample_end", *EPISODE_HOOKS),
+    *("on_sample_end", *GAME_HOOKS),
 }
 
 
@@ -48,17 +48,6 @@ def callback_problems(phase: Phase) -> Iterator[str]:
             yield phase.problem("callbacks", str(error))
         except Exception as error:
             yield phase.problem("callbacks", f"{reference}() raised {describe_exception(error)}.")
-
-
-def watches_games(spec: Spec) -> bool:
-    """Return whether a callback has a hook that takes a single game or its episode."""
-    for callback in spec.callbacks:
-        from ray.rllib.callbacks.callbacks import RLlibCallback
-
-        hooks = ("on_environment_created", *EPISODE_HOOKS)
-        if overrides_any(resolve(callback.name), RLlibCallback, hooks):
-            return True
-    return False
 
 
 def encoder_problems(phase: Phase, plan: Plan) -> Iterator[str]:

@@ -12,6 +12,8 @@ from harness.metrics.records import SpecChange
 from harness.planning import guests, planner, remembered, warm_start
 from harness.planning.checks import resources
 from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
+from harness.planning.path import with_path
+from harness.planning.sizing import Room
 from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import mlagents_options, resuming, spec_changes
@@ -119,6 +121,8 @@ def prepare(
     pending: list[PreparedPhase] = []
     for index in range(current, len(phases)):
         phase = _plan_phase(request, index, phases[index], run, is_dry_run=locks is None)
+        if run is None and not phases[0].spec.is_group:  # Its spec.yaml records what was chosen.
+            phases[index] = phase.resolved
         # The run that is resumed or repeated, or its phase.
         if (earlier := run or model) and not (phases[0].spec.is_group and index):
             earlier = earlier if phases[0].spec.is_group else phase.folder_in(earlier)
@@ -183,10 +187,7 @@ def _resolve_new(request: Request, source: Source) -> list[Phase]:
     if is_mlagents_start(phases[0].spec.init_from):
         encoders = MlAgentsStart(phases[0]).encoder_settings()
         phases = resolving.resolve(source, [*request.settings, *encoders])
-    if phases[0].spec.is_group:  # Each of its runs is sized for its own settings.
-        return phases
-    is_alone = not (request.folder or request.address)
-    return [planner.with_default_resources(phase, is_alone) for phase in phases]
+    return phases
 
 
 def _run_to_displace(request: Request, phases: list[Phase]) -> RunFolder | None:
@@ -226,8 +227,16 @@ def _plan_phase(
     request: Request, index: int, resolved: Phase, run: RunFolder | None, is_dry_run: bool
 ) -> PreparedPhase:
     """Return a phase with its plan, its guests and its warnings."""
-    plan = planner.make_plan(resolved, request.local)
-    warnings = list(planner.warnings_about(resolved, plan, request.local, bool(request.address)))
+    on_cluster = bool(request.address)
+    room = Room.on_cluster(resolved.spec.resources) if on_cluster else Room.here(request.runs)
+    spec, warnings = resources.for_the_game(resolved.spec)
+    if run:
+        spec, lowered = resources.for_resuming(spec, room)
+        warnings += lowered
+    resolved = dataclasses.replace(resolved, spec=spec)
+    plan = planner.make_plan(resolved, request.local, room, is_new=run is None)
+    warnings += planner.warnings_about(resolved, plan, request.local, on_cluster)
+    resolved = dataclasses.replace(resolved, spec=plan.spec)
     if not request.address:
         refuse(list(resources.replay_problems(resolved, plan)))
     # On a cluster, only the nodes that play need the game's build.
@@ -238,7 +247,7 @@ def _plan_phase(
     game = remembered.game_of(plan.spec.env)
     phase = PreparedPhase(index, resolved, plan, warnings=warnings, game=game)
     plan = guests.load_guests(resolved, plan, run and phase.folder_in(run))
-    return dataclasses.replace(phase, plan=plan)
+    return dataclasses.replace(phase, plan=with_path(plan, room, request.local))
 
 
 def _with_checkpoint(phase: PreparedPhase, folder: RunFolder) -> PreparedPhase:

@@ -39,6 +39,8 @@ class Request:
     or_start: bool = False
     # The folder of a run that is one of a sweep's seeds or trials.
     folder: Path | None = None
+    # The number of runs that share the machine, this one among them.
+    runs: int = 1
 
     @property
     def results(self) -> Path:

@@ -10,6 +10,7 @@ from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine
 from harness.planning.describe import describe_plan
+from harness.planning.sizing import Room
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt
@@ -25,7 +26,6 @@ from harness.runs.sweep import differences, pbt, search, summary
 from harness.runs.sweep.asha import Asha
 from harness.runs.sweep.state import SweepRun, SweepState, present_phase, source_of
 from harness.spec import resolving
-from harness.spec.machine import available_cores
 from harness.spec.model import Spec
 from harness.store import run_folder
 from harness.store.run_folder import RunFolder
@@ -44,8 +44,10 @@ class Sweep:
         self._spec = spec = prepared.phases[0].spec
         self._max_concurrent = _max_concurrent(specs, prepared.request.local, context.on_cluster)
         self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
-        largest = max(each.resources.cpus for each in specs)
-        self.cpus = min(self._run_count, self._max_concurrent) * largest
+        self._at_once = min(self._run_count, self._max_concurrent)
+        # A run may take a worker and a runner for each core of its share, beyond what it names.
+        largest = max(each.resources.cpus for each in specs) + 2 * Room.here(self._at_once).cores
+        self.cpus = self._at_once * largest
         this_attempt = provenance.describe_attempt(prepared.request.command)
         self._attempts = [*run.summary().get("attempts", []), this_attempt]
         self._has_changed = run.summary().get("status") != "finished"
@@ -181,6 +183,7 @@ class Sweep:
                 log_level=shared.log_level,
                 command=shared.command,
                 address=shared.address,
+                runs=self._at_once,
             )
             prepared = preparing.prepare(request, held)
             folder = open_run(prepared, held, self._context.display.say)
@@ -281,10 +284,16 @@ def _max_concurrent(specs: Sequence[Spec], local: bool, on_cluster: bool) -> int
         return 1
     if spec.resources.concurrent_runs or on_cluster:
         return spec.resources.concurrent_runs or 10**6
-    return max(1, available_cores() // max(map(_busy_cores, specs)))
+    room = Room.here()
+    cores = max(map(_busy_cores, specs))
+    processes = max(
+        each.resources.learner_count + each.resources.runner_processes for each in specs
+    )
+    return max(1, min(room.cores // cores, room.processes // processes))
 
 
 def _busy_cores(spec: Spec) -> int:
+    resources = spec.resources
     if kind_of(spec.env).runs_in_own_process:
-        return spec.resources.env_count + 1
-    return spec.resources.runner_count
+        return resources.env_count + resources.learner_count
+    return max(resources.runner_count, resources.learner_count * (resources.threads or 1))

@@ -1,30 +1,66 @@
 """No shipped experiment falls from the fast path that it is meant to take."""
 
 import pytest
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from harness.planning import planner
+from harness.planning.sizing import Room
 from harness.spec import sources
 from tests.support import phases_of
 
-FAST = "compiled dense kernels threads"
+TWO_CORES = Room(cores=2, memory=10**10, threads=2)
+FAST = "arrays kernels values"
 OTHER_PATHS = {
-    "coins": "compiled dense threads",  # It has an encoder.
-    "cooking": "compiled dense tiles threads",
-    "own_parts": "compiled",  # It has a hook on episodes.
-    "connect_four": "",
+    "coins": "arrays values",  # It has an encoder.
+    "cooking": "arrays tiles values",
+    "own_parts": "processes",  # It has a hook on episodes.
+    "connect_four": "processes",
     "unity": "kernels",
-    "unity_appo": "kernels",
-}
+    "unity_appo": "kernels processes",
+} | {f"clean_up_{name}": "arrays kernels" for name in ("dqn", "sac", "impala", "mappo")}
+
+
+class Reports(RLlibCallback):
+    def on_train_result(self, **arguments):
+        pass
+
+
+class Samples(RLlibCallback):
+    def on_sample_end(self, **arguments):
+        pass
+
+
+def plan_for(name, overrides=None):
+    return planner.make_plan(phases_of(name, overrides)[0], False, TWO_CORES, is_new=True)
+
+
+def parts_of(path):
+    taken = {
+        "arrays": path.arrays,
+        "kernels": path.kernels,
+        "tiles": path.tiles,
+        "values": path.values_from_acting,
+        "processes": path.runner_processes,
+    }
+    return " ".join(part for part in taken if taken[part])
 
 
 @pytest.mark.parametrize("name", sources.shipped_experiments())
 def test_a_shipped_experiment_takes_its_path(name):
-    plan = planner.make_plan(planner.with_default_resources(phases_of(name)[0], True), local=False)
-    taken = {
-        "compiled": plan.engine == "compiled",
-        "dense": plan.is_dense,
-        "kernels": plan.uses_kernels,
-        "tiles": plan.uses_tiles,
-        "threads": plan.spec.resources.runner_threads,
-    }
-    assert " ".join(part for part in taken if taken[part]) == OTHER_PATHS.get(name, FAST)
+    plan = plan_for(name)
+    assert parts_of(plan.path) == OTHER_PATHS.get(name, FAST)
+    assert plan.engine == ("compiled" if plan.spec.env.kind == "meltingpot" else None)
+
+
+@pytest.mark.parametrize("name", ["clean_up", "cooking"])
+def test_a_callback_that_only_reads_results_loses_nothing(name):
+    assert plan_for(name, {"callbacks": f"{__name__}:Reports"}).path == plan_for(name).path
+
+
+def test_each_loss_is_explained_by_what_causes_it():
+    path = plan_for("cooking", {"callbacks": f"{__name__}:Samples"}).path
+    assert parts_of(path) == "arrays processes"
+    assert (
+        f"Views are kept as pixels, because {__name__}:Samples is given the samples."
+        in path.reasons
+    )

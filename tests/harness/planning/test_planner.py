@@ -29,7 +29,7 @@ CLEAN_UP = {"env": "clean_up"}
         (CLEAN_UP | {"curriculum": [{"name": "a", "parameters": {"x": 1}}]}, "takes no parameters"),
         ({"env.args.colour": 1}, "unexpected keyword argument 'colour'"),
         ({"callbacks": "tests.games:Mixed"}, "subclass of RLlibCallback"),
-        ({"resources.learners": 2}, "--local is one process"),
+        ({"resources.learners": 51}, "one row for each learner"),
         ({"resources.envs_per_runner": 51}, "at least 102"),
     ],
 )
@@ -46,6 +46,7 @@ def test_refusals(overrides, explanation):
         (CLEAN_UP | {"stop.env_steps": 10_000}, "will end, so the final return is over fewer"),
         ({"stop.target": {"at_least": 1, "over_episodes": 31}}, "holds at most 30"),
         ({"resources.runners": 5000, "algorithm.env_steps_per_update": 5000}, "runners share"),
+        ({"resources": {"runners": 1, "learners": 2}}, "there are 2 and not 1"),
         ({"network.sequence_length": 4}, "no effect without network.lstm"),
         ({"callbacks": "tests.games:Clumsy"}, "on_evaluate_end, which is never called"),
     ],

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from harness.planning.checks import resources as resource_checks
@@ -62,7 +60,7 @@ def test_the_lua_engine_is_sized_for_the_machine(own, cores, gigabytes, settings
     [
         (2, {}, (2, 8, True)),
         (64, {}, (4, 4, True)),
-        (2, {"algorithm.env_steps_per_update": "1M"}, (2, 64, True)),
+        (2, {"algorithm.env_steps_per_update": "1M"}, (2, 512, True)),
         # Each game gets four episodes, so that a short run sees them end.
         (2, {"stop.env_steps": "20k"}, (1, 5, True)),
         (2, {"stop.env_steps": 10}, (1, 1, True)),
@@ -110,16 +108,3 @@ def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
     own(8, 16)
     assert phases_of(CLEAN_UP, address="auto")[0].spec.resources.runners == 2
     assert phases_of(QUICK)[0].spec.resources.runners == 2
-
-
-def test_a_containers_limits_count(monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
-    assert machine.available_cores() == 64
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    (tmp_path / "memory.max").write_text("max\n")
-    assert machine.available_cores() == 64
-    assert machine.memory_bytes() > 10**6
-    (tmp_path / "cpu.max").write_text("250000 100000\n")
-    (tmp_path / "memory.max").write_text("1000\n")
-    assert (machine.available_cores(), machine.memory_bytes()) == (3, 1000)

@@ -9,8 +9,8 @@ import yaml
 
 import harness
 from harness import InputError, RunError
-from harness.runs.sweep import sweep as sweep_module
 from harness.runs.sweep.state import SweepState
+from harness.spec import machine
 from harness.store.run_folder import RunFolder
 from tests.harness.runs.fake_training import wage_of
 from tests.support import (
@@ -171,7 +171,8 @@ def test_a_trial_that_cannot_start_has_a_folder_with_the_reason(train):
     ],
 )
 def test_as_many_runs_train_at_once_as_fit(simulate, monkeypatch, resources, local, at_once):
-    monkeypatch.setattr(sweep_module, "available_cores", lambda: 5)
+    monkeypatch.setattr(machine, "available_cores", lambda: 5)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 64 * 10**9)
     result = simulate({"seeds": 4, "resources": resources, "stop.env_steps": 100}, local=local)
     assert simulate.supervisor.most_at_once == at_once
     assert column(result.folder, "status") == ["finished"] * 4

@@ -1,0 +1,115 @@
+"""Decides how a run is carried out, and says why. No other module chooses between these ways."""
+
+import dataclasses
+
+from harness.data.plan import Plan, RunPath
+from harness.planning import hooks, sizing
+from harness.planning.sizing import Room
+from harness.rollout.adapters.kind import kind_of
+from harness.text import counted
+
+
+def with_path(plan: Plan, room: Room, local: bool) -> Plan:
+    """Return the plan with its `path`. Its policies, guests and `resources` must be settled."""
+    resources = plan.spec.resources
+    no_arrays = _why_no_arrays(plan)
+    no_tiles = no_arrays or _why_no_tiles(plan)
+    no_kernels = _why_no_kernels(plan, no_arrays)
+    no_values = no_arrays or _why_no_values(plan)
+    in_processes = resources.runner_processes > 0 and not local
+    threads = resources.threads or sizing.learner_threads(plan, resources, room)
+    playing_threads = 1
+    if resources.runner_threads:
+        cores = min(max(1, room.cores // resources.learner_count), room.threads)
+        playing_threads = min(len(resources.runners_of(0)), max(cores, resources.threads or 1))
+    device = "cuda" if resources.gpus else "cpu"
+    path = RunPath(
+        arrays=not no_arrays,
+        tiles=not no_tiles,
+        kernels=not no_kernels,
+        values_from_acting=not no_values,
+        runner_processes=in_processes,
+        playing_threads=playing_threads,
+        threads=threads,
+        image_threads=resources.threads or sizing.learner_cores(plan, resources, room),
+        # Threads that share an operation all wait for one that has lost its core.
+        build_ahead=kind_of(plan.spec.env).can_build_ahead
+        and threads * resources.learner_count < room.cores,
+        device=device,
+        acting_device="cpu" if in_processes or no_arrays else device,
+    )
+    reasons = [
+        _describe_workers(plan, path),
+        _either("The games step together, into arrays", "Each game steps by itself", no_arrays),
+        _either("The networks run in compiled code", "The networks run in torch", no_kernels),
+        _either("Acting also gives the critic's values", "The learner computes values", no_values),
+    ]
+    if any(each.images for each in plan.policies.values()):
+        reasons.append(_either("Views are kept as tiles", "Views are kept as pixels", no_tiles))
+    path = dataclasses.replace(path, reasons=tuple(reasons))
+    return dataclasses.replace(plan, path=path, is_dense=path.arrays)
+
+
+def _either(fast: str, slow: str, reason: str | None) -> str:
+    return f"{slow}, because {reason}." if reason else f"{fast}."
+
+
+def _describe_workers(plan: Plan, path: RunPath) -> str:
+    resources = plan.spec.resources
+    workers, runners = resources.learner_count, resources.runner_count
+    playing = f"{counted(path.playing_threads, 'thread')}"
+    if path.runner_processes:
+        playing = f"{runners / workers:g} runner process{'es' * (runners > workers)}"
+    learning = "a GPU" if resources.gpus else counted(path.threads, "thread")
+    who = "One worker" if workers == 1 else f"Each of {workers:,} workers"
+    games = f"{resources.env_count / workers:g} game{'s' * (resources.env_count > workers)}"
+    return f"{who} plays {games} in {playing}, and learns on {learning}."
+
+
+def _why_no_arrays(plan: Plan) -> str | None:
+    if not kind_of(plan.spec.env).has_games:
+        return "this kind of game has no batched form"
+    if callback := hooks.callback_with(plan.spec, hooks.GAME_HOOKS):
+        return f"{callback} has a hook that takes a single game or its episode"
+    return None
+
+
+def _why_no_tiles(plan: Plan) -> str | None:
+    spec, side = plan.spec, plan.tile_side
+    if not side:
+        return "only the compiled engine's full views are made of tiles"
+    if not all(each.convolves_by_tile(side) for each in plan.descriptions):
+        return f"a first convolution does not have a kernel and a stride of {side}"
+    if plan.needs_pixels:
+        return "a scripted policy looks at them"
+    if callback := hooks.callback_with(spec, ["on_sample_end"]):
+        return f"{callback} is given the samples"
+    if code := spec.learner_code():
+        return f"{code[0]} may look at them"
+    for algorithm in spec.blocks("algorithm").values():
+        if algorithm.intrinsic_rewards:
+            return f"{algorithm.intrinsic_rewards[0].name} looks at them"
+    for algorithm in map(spec.algorithm_for, plan.policies):
+        if not algorithm.needs.takes_tiles:
+            return f"{algorithm.name} does not take tiles"
+    return None
+
+
+def _why_no_kernels(plan: Plan, no_arrays: str | None) -> str | None:
+    if plan.has_late_spaces:  # Unity's small minibatches repay loading Numba.
+        return None
+    if not any(each.has_kernels for each in plan.policies.values()):
+        return "only hidden layers and an LSTM on flat inputs are compiled"
+    return no_arrays
+
+
+def _why_no_values(plan: Plan) -> str | None:
+    """The learner can use them only if it has the same weights and sees the same inputs."""
+    spec = plan.spec
+    if spec.algorithm.max_lag:
+        return "the weights change between acting and learning"
+    if callback := hooks.callback_with(spec, ["on_sample_end"]):
+        return f"{callback} may change the samples"
+    if not any(plan.can_use_values(name, each) for name, each in plan.policies.items()):
+        return f"{spec.algorithm.name} needs more here than the values of the acting network"
+    return None

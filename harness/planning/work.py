@@ -1,0 +1,114 @@
+"""Estimates a run's work from its spec, and how many cores that work can keep busy.
+
+Nothing here depends on the machine.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from harness.data.plan import Plan
+from harness.policy.description import PolicyDescription
+from harness.spec.blocks.algorithm import AlgorithmSpec
+from harness.spec.blocks.network import NetworkSpec
+
+# With less of an update for each game, most advantages would rest on the critic alone.
+ENV_STEPS_PER_GAME = 128
+# The budget should give each game about this many episodes, so that most of them end.
+_EPISODES_PER_GAME = 4
+# A compiled game takes about 1 MB.
+_MOST_GAMES = 1024
+# Where sizes are in agent steps, a game is taken to have so many players, to err towards few games.
+_MANY_PLAYERS = 16
+# A worker or a thread that gets less of a minibatch spends longer in waiting for the others.
+_ROWS_PER_WORKER = 256
+_PRODUCTS_PER_CORE = 10**7
+# Acting and learning on one recent core, with the game's own time spread over the products.
+_SECONDS_PER_PRODUCT = 1.8e-11
+
+
+@dataclass(frozen=True)
+class Work:
+    """The sizes of a run. A product is one multiplication by a weight in a forward pass."""
+
+    # The most games that leave each a long enough rollout, and enough episodes.
+    games: int
+    # The rows and the products of the largest minibatch.
+    rows: int
+    products: int
+    # What the run's budget would take on one core, and the time that it is allowed.
+    core_seconds: float
+    seconds: float
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        """Return the work of a plan whose policies have been described, as far as they can be."""
+        spec, stop = plan.spec, plan.spec.stop
+        update = spec.algorithm.env_steps_per_update or (
+            (spec.algorithm.agent_steps_per_update or 0) // _MANY_PLAYERS
+        )
+        policy_budget = max(stop.policy_agent_steps.values(), default=math.inf)
+        env_steps = min(
+            stop.env_steps or math.inf,
+            (stop.iterations or math.inf) * max(1, update),
+            (stop.agent_steps or math.inf) / _MANY_PLAYERS,
+            (stop.episodes or math.inf) * plan.episode_length,
+        )
+        episodes = env_steps / plan.episode_length
+        games = min(update // ENV_STEPS_PER_GAME, episodes / _EPISODES_PER_GAME, _MOST_GAMES)
+        learners = [
+            (spec.algorithm_for(name), _products_per_row(each.network, each))
+            for name, each in plan.policies.items()
+        ] or [(spec.algorithm, _products_per_row(spec.network, None))]
+        algorithm, products = max(learners, key=lambda each: each[0].minibatch_size * each[1])
+        players = len(plan.assignment) or 1
+        agent_steps = min(env_steps * players, policy_budget * len(learners))
+        rows = min(
+            algorithm.minibatch_size, _most_rows(algorithm, update * players // len(learners))
+        )
+        # A row is acted on once, and each time that it is learned from costs three such passes.
+        passes = 1 + 3 * _uses_of_a_row(algorithm)
+        core_seconds = agent_steps * products * passes * _SECONDS_PER_PRODUCT
+        return cls(max(1, int(games)), rows, rows * products, core_seconds, stop.time or math.inf)
+
+    @property
+    def learning_cores(self) -> int:
+        """The most cores that can share a minibatch, as workers or as their threads."""
+        return max(1, self.products // _PRODUCTS_PER_CORE)
+
+    @property
+    def workers(self) -> int:
+        """The most workers that can share a minibatch. Each also exchanges a whole gradient."""
+        return max(1, min(self.learning_cores, self.rows // _ROWS_PER_WORKER))
+
+
+def _most_rows(algorithm: AlgorithmSpec, update_rows: int) -> int:
+    """Return the rows that there are to cut a minibatch from."""
+    from_replay = getattr(algorithm, "replay_size", None)
+    return from_replay or algorithm.agent_steps_per_update or max(1, update_rows)
+
+
+def _uses_of_a_row(algorithm: AlgorithmSpec) -> float:
+    if period := getattr(algorithm, "agent_steps_per_gradient", None):
+        return float(algorithm.minibatch_size / period)
+    return float(getattr(algorithm, "epochs", 1))
+
+
+def _products_per_row(network: NetworkSpec, description: PolicyDescription | None) -> int:
+    """Return roughly the products for one row. A user's own layers count as the `hidden` ones."""
+    products, width = 0, 0
+    for part in description.observations if description else ():
+        if description and part in description.images:
+            height, breadth, channels = part.shape
+            for layer in network.conv:
+                height, breadth = layer.output_side(height), layer.output_side(breadth)
+                inputs = channels + 2 * layer.residual_blocks * layer.filters
+                products += height * breadth * layer.kernel**2 * inputs * layer.filters
+                channels = layer.filters
+            width += height * breadth * channels
+        else:
+            width += part.size
+    for size in network.hidden:
+        products, width = products + width * size, size
+    products += 4 * network.lstm * (width + network.lstm)
+    return products if network.shared_trunk else 2 * products

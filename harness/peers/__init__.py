@@ -2,5 +2,6 @@
 
 from harness.peers.base import PeerLostError, Peers
 from harness.peers.group import Group, join
+from harness.peers.threads import ThreadGroup
 
-__all__ = ["Group", "PeerLostError", "Peers", "join"]
+__all__ = ["Group", "PeerLostError", "Peers", "ThreadGroup", "join"]

@@ -4,6 +4,8 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from harness.errors import RunError
+
 T = TypeVar("T")
 
 
@@ -26,6 +28,9 @@ class Peers:
 
     def average(self, tensor: Tensor) -> None:
         """Replace `tensor` by its mean over the workers. All of them get the same bits."""
+        if self.count > 1:
+            self.sum(tensor)
+            tensor.detach().div_(self.count)
 
     def gather(self, value: T) -> list[T]:
         """Return all workers' values in order of rank. Only rank 0 gets them; others get []."""
@@ -41,3 +46,12 @@ class Peers:
 
     def close(self) -> None:
         """Leave the group. Whoever waits for this worker gets `PeerLostError` at once."""
+
+
+def out_of_step() -> RunError:
+    """Return the error for workers that have made different calls."""
+    return RunError(
+        "The workers are out of step: they exchange different things at the same point. An "
+        "algorithm must take the same gradient steps, with the same layers, on every worker. "
+        "Mend it, or train with resources.learners: 1."
+    )

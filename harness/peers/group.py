@@ -94,10 +94,6 @@ class Group(Peers):
             if not tensor.is_contiguous():
                 tensor.detach().copy_(flat.view_as(tensor))
 
-    def average(self, tensor: Tensor) -> None:
-        self.sum(tensor)
-        tensor.detach().div_(self.count)
-
     def gather(self, value: T) -> list[T]:
         with self._exchanging():
             return [pickle.loads(each) for each in self._gather(value)]

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-import numpy as np
 import torch
 from torch import Tensor, distributed
 
@@ -15,7 +14,7 @@ class Leaders:
     def __init__(
         self, store: distributed.Store, index: int, count: int, host: str, timeout: float
     ) -> None:
-        self._index, self._count = index, count
+        self._index, self._count, self._timeout = index, count, timeout
         if count > 1:
             # By itself, gloo listens where the host's name points, which often is loopback.
             gloo = distributed.ProcessGroupGloo
@@ -50,16 +49,16 @@ class Leaders:
         """Send `data` with its length ahead of it. With None, receive both and return the bytes."""
         size = torch.tensor([len(data or b"")])
         self._run(operation, [size], *arguments)
-        array = (
-            np.empty(int(size), np.uint8) if data is None else np.frombuffer(bytearray(data), "B")
-        )
-        self._run(operation, [torch.from_numpy(array)], *arguments)
-        return array.tobytes() if data is None else data
+        buffer = bytearray(data or int(size))
+        self._run(operation, [torch.frombuffer(buffer, dtype=torch.uint8)], *arguments)
+        return bytes(buffer)
 
     def _run(self, operation: str, tensors: list[Tensor], *arguments: int) -> None:
         try:
             getattr(self._gloo, operation)(tensors, *arguments).wait()
             return
         except RuntimeError as error:
-            problem = "has not answered in time" if "Timed out" in str(error) else "is lost"
+            silence = f"has not answered for {self._timeout:g} seconds"
+            problem = silence if "Timed out" in str(error) else "has died or has left the others"
+        # Raised out here, it keeps no traceback alive that holds gloo's connections open.
         raise PeerLostError(f"A worker on another machine {problem}.")

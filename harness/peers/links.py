@@ -20,13 +20,14 @@ from harness.peers.base import PeerLostError
 # What the sender is doing, as a checksum, and one number.
 _MESSAGE = struct.Struct("qq")
 _TICK_SECONDS = 0.5
+_PASSWORD_BYTES = 32
 
 
 class Links:
     """A leader's sockets to the other workers of its machine, or a follower's to its leader."""
 
     def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
+        self._timeout = timeout
         self._sockets: dict[int, socket.socket] = {}
         self._selector = selectors.DefaultSelector()
 
@@ -45,7 +46,7 @@ class Links:
                         continue
                     callers.unregister(key.data)
                     try:
-                        self._add(expected.pop(key.data.recv(64)), key.data)
+                        self._add(expected.pop(key.data.recv(_PASSWORD_BYTES)), key.data)
                     except (KeyError, OSError):
                         key.data.close()
             for key in callers.get_map().values():
@@ -114,11 +115,11 @@ class Links:
     ) -> list[selectors.SelectorKey]:
         # Counting ticks leaves out the time for which the whole run was suspended, as by Ctrl-Z.
         waited = 0.0
-        while not (events := selector.select(min(_TICK_SECONDS, self.timeout))):
+        while not (events := selector.select(min(_TICK_SECONDS, self._timeout))):
             waited += _TICK_SECONDS
-            if waited >= self.timeout:
+            if waited >= self._timeout:
                 raise PeerLostError(
-                    f"Worker {next(iter(awaited))} has not answered for {self.timeout:g} seconds."
+                    f"Worker {next(iter(awaited))} has not answered for {self._timeout:g} seconds."
                 )
         return [key for key, _ in events]
 

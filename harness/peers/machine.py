@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from harness.errors import RunError
+from harness.peers.base import out_of_step
 from harness.peers.links import Links
 
 # Anything larger takes several rounds. Only the pages that are used take memory.
@@ -101,11 +101,7 @@ class Machine:
             return []
         messages = self._links.receive(self._ranks[1:workers])
         if any(call != self._call for call, _ in messages):
-            raise RunError(
-                "The workers are out of step: they exchange different things at the same point. "
-                "An algorithm must take the same gradient steps, with the same layers, on every "
-                "worker. Mend it, or train with resources.learners: 1."
-            )
+            raise out_of_step()
         return [number, *(theirs for _, theirs in messages)]
 
     def _release(self, workers: int, number: int = 0) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.data.trajectories import Fragment
+from harness.peers import Peers
 from harness.policy.description import PolicyDescription
 from harness.policy.network import tensor_of
 
@@ -28,6 +29,9 @@ class LearnerInfo:
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # By policy: gives a fragment from a replay buffer the present rewards of its signals.
     rewards_anew: dict[str, Callable[[Fragment], Fragment]] = field(default_factory=dict)
+    peers: Peers = field(default_factory=Peers)
+    on_step: Callable[[], object] = lambda: None
+    shares: dict[str, float] = field(default_factory=dict)
 
     def rng(self, seed: int) -> np.random.Generator:
         """Return a generator that differs between learners, from a seed that they share."""

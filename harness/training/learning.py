@@ -1,0 +1,291 @@
+"""One worker's policies, and how it updates them from its own rows together with its peers."""
+
+import contextlib
+import dataclasses
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from envs.errors import describe_exception
+from envs.seeding import derive_seed, seeded_globals
+from harness.algorithms.common.minibatches import unit_count
+from harness.algorithms.common.replay import Ring
+from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.registry import policies_by_instance
+from harness.data.experience import ReplayRows
+from harness.data.plan import Plan
+from harness.data.trajectories import Fragment, TrainBatch
+from harness.errors import HarnessError, RunError, StopRequestedError
+from harness.metrics.counters import Counters
+from harness.metrics.records import LearningStatistics
+from harness.metrics.timers import Stopwatch
+from harness.peers import PeerLostError, Peers
+from harness.policy.description import PolicyDescription
+from harness.policy.inputs import Spaces
+from harness.policy.network import PolicyNetwork, arrays_of
+from harness.store.checkpoints import PolicyState
+from harness.store.formats import Arrays
+from harness.training import gradients
+from harness.training.cloning import Cloner
+from harness.training.optimization import Updater
+from harness.training.rewards import PolicyRewards
+
+Statistics = dict[str, float | None]
+
+
+class Learning:
+    """A worker's `networks`, with the algorithms, reward models and optimisers that train them.
+
+    Every worker of a run holds the same weights. The networks stay the same objects, so games are
+    played with them. They are in train mode only within `learn`.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        device: torch.device,
+        peers: Peers,
+        on_step: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`on_step` is called before each gradient step."""
+        self._plan = plan
+        self._spec = plan.spec
+        self._peers = peers
+        self.descriptions: dict[str, PolicyDescription] = {}
+        self.networks: dict[str, PolicyNetwork] = {}
+        # By the policies that each one trains, in an order that all workers share.
+        self.updaters: dict[tuple[str, ...], Updater] = {}
+        self._info = LearnerInfo(
+            device,
+            peers.rank,
+            peers.count,
+            plan.global_state_shape,
+            plan.agent_teams,
+            self.descriptions,
+            peers=peers,
+            on_step=on_step,
+        )
+        # By policy, for those that have them.
+        self._rewards: dict[str, PolicyRewards] = {}
+        self._cloners: dict[str, Cloner] = {}
+        # The agent steps that each updater has been given on all workers. Warming up counts them.
+        self._given: Counter[tuple[str, ...]] = Counter()
+        blocks = self._spec.blocks("network").values()
+        self._has_users_code = self._spec.learner_code() or any(b.users_class for b in blocks)
+
+    def add_policies(
+        self, descriptions: Mapping[str, PolicyDescription], states: Mapping[str, PolicyState]
+    ) -> None:
+        """Create these policies and their algorithms. This waits for no other worker.
+
+        Whatever `states` lack is initialised from the run's seed.
+        """
+        spec, info = self._spec, self._info
+        self.descriptions.update(descriptions)
+        states = {name: states.get(name) or PolicyState({}) for name in descriptions}
+        torch.set_num_threads(1)  # The first weights' last digits depend on it.
+        with self._running_users_code(derive_seed(spec.seed, *descriptions)):
+            for policies in policies_by_instance(spec, descriptions):
+                networks = {}
+                for name in policies:
+                    torch.manual_seed(derive_seed(spec.seed, "weights", name))
+                    networks[name] = PolicyNetwork(descriptions[name]).to(info.device)
+                settings = spec.algorithm_for(policies[0])
+                self.updaters[policies] = Updater(settings, networks, states, info)
+                self.networks |= networks
+            for name, description in descriptions.items():
+                settings, saved = spec.algorithm_for(name), states[name].rewards
+                if settings.intrinsic_rewards or settings.normalize_rewards:
+                    spaces = Spaces.of(description, info.global_state_shape)
+                    seed = derive_seed(spec.seed, "rewards", name)
+                    self._rewards[name] = PolicyRewards(settings, spaces, info, saved, seed)
+                    info.rewards_anew[name] = self._rewards[name].rewards_anew
+                if settings.cloning:
+                    self._cloners[name] = Cloner(settings.cloning, self.networks[name], info, saved)
+                self.networks[name].eval()
+        # Workers may hear of a game's late behaviours in different orders.
+        order = [*self._plan.policies, *sorted(self.networks)]
+        self.updaters = dict(sorted(self.updaters.items(), key=lambda p: order.index(p[0][0])))
+
+    def learn(
+        self, batch: TrainBatch, counters: Counters, stopwatch: Stopwatch
+    ) -> dict[str, LearningStatistics]:
+        """Update each policy that any worker has a fragment of, and return the run's statistics.
+
+        All workers call this together, each with the `batch` of its own games.
+        """
+        spec = self._spec
+        batch, agent_steps, _ = self._agree(batch)
+        if not agent_steps:
+            return {}
+        schedules = {
+            name: spec.algorithm_for(name).schedules_at(*counters.position_of(name))
+            for name in agent_steps
+        }
+        seed = derive_seed(spec.seed, "minibatches", counters.iterations)
+        statistics: dict[str, Statistics] = {name: {} for name in agent_steps}
+        with self._training(derive_seed(seed, self._peers.rank)):
+            for name in filter(self._rewards.__contains__, agent_steps):
+                with stopwatch.timing("rewards"):
+                    batch.fragments[name], statistics[name] = self._rewards[name].apply(
+                        batch.fragments[name],
+                        batch.everyone,
+                        agent_steps[name],
+                        schedules[name],
+                        derive_seed(seed, name),
+                    )
+            with stopwatch.timing("advantages"):
+                prepared = self._prepare(batch)
+            for updater, data in prepared.items():
+                policies = updater.policies
+                trained = [name for name in policies if name in agent_steps]
+                size = sum(agent_steps[name] for name in trained)
+                own = batch.select(policies)
+                count = updater.algorithm.count_minibatches(
+                    updater.algorithm.spec, own, [own], self._given[policies]
+                )
+                self._given[policies] += size
+                with stopwatch.timing("gradients"):
+                    found = updater.sgd_epochs(
+                        data, trained, count, schedules[trained[0]], derive_seed(seed, policies[0])
+                    )
+                statistics |= {name: found | statistics[name] for name in trained}
+            # This comes after the gradient steps, so that those see inputs scaled as the actor did.
+            owners = {name: updater for updater in prepared for name in updater.policies}
+            for name, fragment in batch.fragments.items():
+                owners[name].update_normalizer(name, fragment)
+                if cloner := self._cloners.get(name):
+                    rate = schedules[name]["cloning_learning_rate"]
+                    with stopwatch.timing("cloning"):
+                        statistics[name] |= cloner.train(rate, derive_seed(seed, "clone", name))
+                if not all(w.isfinite().all() for w in self.networks[name].state_dict().values()):
+                    raise gradients.not_finite(f"A weight of policy {name}")
+        reports = self._peers.all_gather((statistics, self._info.shares))
+        return {
+            name: {**_means([(own[name], w[name]) for own, w in reports]), "schedules": values}
+            for name, values in schedules.items()
+        }
+
+    def weights(self, policy: str) -> Arrays:
+        """Return a copy of a policy's weights."""
+        return arrays_of(self.networks[policy])
+
+    def states(self) -> dict[str, PolicyState]:
+        """Return a copy of every policy's weights, and of all else that its training needs."""
+        states = {n: own for each in self.updaters.values() for n, own in each.states().items()}
+        for parts in (self._rewards, self._cloners):
+            for name, part in parts.items():
+                states[name].rewards.update(part.to_arrays())
+        return {name: states[name] for name in self.descriptions}
+
+    def save(self) -> dict[str, Any]:
+        """Return what `restore` needs of this worker besides the rows of `take_replay`."""
+        filled = [key for key, buffer in self._buffers().items() if len(buffer)]
+        return {"given": dict(self._given), "buffers": sorted(filled)}
+
+    def take_replay(self) -> dict[str, ReplayRows]:
+        """Return the rows that this worker's replay buffers have gained since the last call."""
+        return {key: each.take_changes() for key, each in self._buffers().items() if len(each)}
+
+    def restore(self, saved: Mapping[str, Any], replay: Mapping[str, ReplayRows]) -> bool:
+        """Refill the replay buffers, and return whether all workers' were. If not, they warm up.
+
+        All workers call this together. `saved["buffers"]` may also name other workers' buffers.
+        """
+        restored = {key: each for key, each in self._buffers().items() if key in replay}
+        for key, buffer in restored.items():
+            buffer.restore(replay[key])
+        reports = self._peers.all_gather((list(saved.get("buffers", ())), list(restored)))
+        wanted, found = (set().union(*keys) for keys in zip(*reports, strict=True))
+        if wanted == found:
+            self._given.update(saved.get("given", {}))
+        return wanted == found
+
+    def _buffers(self) -> dict[str, Ring]:
+        return {k: b for each in self.updaters.values() for k, b in each.replay_buffers().items()}
+
+    def _agree(self, batch: TrainBatch) -> tuple[TrainBatch, dict[str, int], dict[str, int]]:
+        """Return the batch to learn from, and by policy all workers' decisions and units.
+
+        A worker that has no rows of a policy borrows a sequence, which has the share 0. It then
+        runs the same code as the others, a user's too, and so takes part in every exchange.
+        """
+        peers = self._peers
+        own = {name: each for name, each in batch.fragments.items() if each.agent_steps}
+        sizes = peers.all_gather({n: (f.agent_steps, unit_count(f)) for n, f in own.items()})
+        agent_steps, units, lenders = {}, {}, {}
+        for name in [name for policies in self.updaters for name in policies]:
+            if held := {rank: each[name] for rank, each in enumerate(sizes) if name in each}:
+                agent_steps[name], units[name] = map(sum, zip(*held.values(), strict=True))
+                if len(held) < peers.count:
+                    lenders[name] = min(held)
+        self._info.shares.clear()
+        for name, total in agent_steps.items():
+            self._info.shares[name] = peers.count * sizes[peers.rank].get(name, [0])[0] / total
+        if lenders:
+            lent = {n: _longest_sequence(own[n]) for n, at in lenders.items() if at == peers.rank}
+            for offered in peers.all_gather(lent):
+                own = offered | own
+        batch = TrainBatch({name: own[name] for name in agent_steps}, batch.critic_only)
+        everyone = batch.by_policy() if self._spec.aligns_all_agents else None
+        return dataclasses.replace(batch, everyone=everyone), agent_steps, units
+
+    def _prepare(self, batch: TrainBatch) -> dict[Updater, object]:
+        """Return the prepared data of each updater that has a fragment in the batch."""
+        batches = {each: batch.select(policies) for policies, each in self.updaters.items()}
+        learning = [each for each, own in batches.items() if own.fragments]
+        prepared: dict[object, object] = {}
+        for kind in dict.fromkeys(type(each.algorithm) for each in learning):
+            alike = {u.algorithm: own for u, own in batches.items() if type(u.algorithm) is kind}
+            prepared.update(kind.prepare_batches(alike).items())
+        return {each: prepared[each.algorithm] for each in learning}
+
+    @contextlib.contextmanager
+    def _training(self, seed: int) -> Iterator[None]:
+        for network in self.networks.values():
+            network.train()
+        try:
+            with self._running_users_code(seed):
+                yield
+        finally:
+            for network in self.networks.values():
+                network.eval()
+
+    @contextlib.contextmanager
+    def _running_users_code(self, seed: int) -> Iterator[None]:
+        """Seed the global generators for the block, and report its exception as a `RunError`.
+
+        What users' code draws is then the same in any process, and leaves the games' draws alone.
+        """
+        try:
+            if not self._has_users_code:
+                yield
+                return
+            torch.manual_seed(seed)
+            with seeded_globals(seed):
+                yield
+        except (HarnessError, PeerLostError, StopRequestedError):
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            raise RunError(f"Training raised {describe_exception(error)}.") from None
+
+
+def _longest_sequence(fragment: Fragment) -> Fragment:
+    return fragment.select(fragment.sequences["length"].argmax(keepdims=True))
+
+
+def _means(reports: Sequence[tuple[Statistics, float]]) -> Statistics:
+    """Return each statistic's mean over the workers that have a value, weighted by their shares."""
+    means: Statistics = {}
+    for key in dict.fromkeys(key for own, _ in reports for key in own):
+        known = [(v, share) for own, share in reports if share and (v := own.get(key)) is not None]
+        values, shares = np.reshape(known, (-1, 2)).T
+        means[key] = (
+            float(values[0] + (values - values[0]) @ shares / shares.sum()) if known else None
+        )
+    return means

@@ -1,95 +1,60 @@
-"""Measures what an env step costs in bytes and time, on each engine and with code of a user's.
+"""Measures the time that an env step costs, on each engine and with code of a user's.
 
-Run it with nothing else running. It trains in one process, on one core.
+It trains in one process, on one core. Run nothing else meanwhile.
 """
 
+import argparse
 import json
-import pickle
+import os
+import subprocess
 import tempfile
-from collections import Counter
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-import psutil
-from ray.rllib.callbacks.callbacks import RLlibCallback
+from safetensors.numpy import load_file
+from timing import REFERENCE, ROOT, record
+from works import WORKS
 
-import harness
-from harness.data.messages import SampleRequest
-from harness.training.rllib.env_runner import ArrayEnvRunner
-
-OUT = Path(__file__).resolve().parents[2] / "results/reference/costs.json"
-WORKS: dict[str, dict[str, Any]] = {
-    "MLP": {"stop.iterations": 16},
-    "LSTM of 128": {"stop.iterations": 4, "network.lstm": 128},
-    "88×88 pixels, DeepMind's network": {
-        "stop.iterations": 2,
-        "env.downsample": False,
-        "network": {"kind": "deepmind"},
-    },
-    "MLP on the Lua engine": {"stop.iterations": 4, "env.engine": "lua"},
-    "Built-in shaping": {
-        "stop.iterations": 16,
-        "shaping": {"sharing": 0.5, "bonuses": {"zap": -1}},
-    },
-    "A shaping function": {"stop.iterations": 16, "shaping.function": "costs:change_nothing"},
-    "An episode hook": {"stop.iterations": 2, "callbacks": "costs:WatchSteps"},
+# The number of updates of each work.
+UPDATES = {
+    **{"reference": 16, "lstm": 5, "pixels": 4, "lua": 4},
+    **{"shaping": 16, "function": 16, "hook": 3},
 }
 
 
-def change_nothing(rewards: object, observations: object, infos: object) -> dict[str, float]:
-    """Return no change: a shaping function with no cost of its own."""
-    return {}
-
-
-class WatchSteps(RLlibCallback):
-    """A callback with no cost of its own."""
-
-    def on_episode_step(self, **_: Any) -> None:
-        """Do nothing."""
-
-
-def measure(overrides: dict[str, Any]) -> dict[str, float]:
-    """Train briefly with these settings, and return the bytes and times of one env step."""
-    sizes: Counter[str] = Counter()
-    sample = ArrayEnvRunner.sample
-
-    def weighed(self: ArrayEnvRunner, request: SampleRequest, quota: int) -> Any:
-        reply = sample(self, request, quota)
-        if reply.rollout:
-            sizes["rollouts"] += len(pickle.dumps(reply, protocol=5))
-            sizes["request"] = len(pickle.dumps(request, protocol=5))
-        return reply
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(ArrayEnvRunner, "sample", weighed),
-    ):
-        settings = {**overrides, "resources.runners": 1, "report": False}
-        if "env.engine" not in settings:
-            settings["resources.envs_per_runner"] = 16
-        run = harness.run(
-            "benchmark", overrides=settings, results_dir=folder, local=True, quiet=True
+def measure(name: str) -> dict[str, float]:
+    """Return the times of one env step after the first update, and the size of the weights."""
+    games = 1 if name == "lua" else 16
+    settings = {"resources": {"runners": 1, "envs_per_runner": games}}
+    work = WORKS[name].changed({**settings, "stop.iterations": UPDATES[name]})
+    with tempfile.TemporaryDirectory() as results:
+        subprocess.run(
+            [*work.command(results), "--local"], cwd=ROOT, check=True, capture_output=True
         )
-        parts = json.loads((run.folder / "timers.json").read_text())["children"]
-    sampling = parts["sampling"]["seconds"] - parts["sampling"]["children"]["other"]["seconds"]
-    runner_ms, learner_ms = (
-        1000 * s / run.env_steps for s in (sampling, parts["learning"]["seconds"])
+        run = Path(results, "work/run")
+        first, *lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        weights = load_file(run / "policies/shared/latest.safetensors")
+    env_steps = lines[-1]["env_steps"] - first["env_steps"]
+    whole, learning = (
+        1000 * sum(line["update_seconds"][part] for line in lines) / env_steps
+        for part in ("total", "learning")
     )
     return {
-        "bytes_per_env_step": round(sizes["rollouts"] / run.env_steps),
-        "weight_sync_bytes": sizes["request"],
-        "runner_ms_per_env_step": round(runner_ms, 3),
-        "learner_ms_per_env_step": round(learner_ms, 3),
+        "playing_ms_per_env_step": round(whole - learning, 3),
+        "learning_ms_per_env_step": round(learning, 3),
+        "gradient_bytes": sum(array.nbytes for array in weights.values()),
     }
 
 
 def main() -> None:
-    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
-    measure({"stop.iterations": 1})  # This loads the compiled code.
-    record = {name: measure(overrides) for name, overrides in WORKS.items()}
-    OUT.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
-    print(OUT.read_text())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--works", nargs="+", choices=UPDATES, default=list(UPDATES))
+    parser.add_argument("--out", type=Path, default=REFERENCE / "costs.json")
+    flags = parser.parse_args()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    for name in flags.works:
+        figures = measure(name)
+        print(name, figures, flush=True)
+        record(flags.out, name, figures)
 
 
 if __name__ == "__main__":

@@ -23,10 +23,10 @@ def blas_kernel() -> str:
     )
 
 
-def limit() -> float:
+def limit() -> dict[str, float]:
     """Return the env steps a second that both cores reach if they do nothing else."""
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(CORES) as pool:
-        return round(sum(pool.map(_rate, range(CORES))), 1)
+        return {"env_steps_per_second": round(sum(pool.map(_rate, range(CORES))), 1)}
 
 
 def _rate(seed: int) -> float:

@@ -1,7 +1,6 @@
 """Several workers: each exchange runs within each machine, and once between the machines."""
 
 import contextlib
-import functools
 import hmac
 import pickle
 from collections.abc import Iterator
@@ -52,6 +51,8 @@ class Group(Peers):
         self._store = distributed.PrefixStore(self._sign(b"store").hex()[:16], store)
         self._store.set_timeout(timedelta(seconds=timeout))
         self._loss = ""
+        self._nccl: Any = None
+        self._has_seen_gpu = False
         self._links = Links(timeout)
         self._leaders = Leaders(self._store, 0, 1, host, timeout)
         with self._exchanging():
@@ -69,9 +70,10 @@ class Group(Peers):
         self._ranks = ranks = machines[host.encode()]
         key, leads = f"leader {ranks[0]}", self.rank == ranks[0]
         if leads:
-            links.accept(ranks[1:], self._secret, lambda at: store.set(key, self._seal(at)))
+            links.accept(ranks[1:], self._secret, lambda at: store.set(key, self._seal(at).hex()))
         else:
-            links.connect(ranks[0], self._unseal(store.get(key)), self.rank, self._secret)
+            address = self._unseal(bytes.fromhex(store.get(key).decode()))
+            links.connect(ranks[0], address, self.rank, self._secret)
         memory = links.share_memory((len(ranks) + 1) * SLOT_BYTES, self._sign(key.encode()), leads)
         self._machine = Machine(ranks, self.rank, links, memory)
         if leads:
@@ -85,6 +87,8 @@ class Group(Peers):
             return
         with self._exchanging():
             flat = tensor.detach().contiguous().view(-1)
+            if flat.is_cuda and not self._has_seen_gpu:
+                self._has_seen_gpu, self._nccl = True, self._join_nccl()
             if flat.is_cuda and self._nccl is not None:
                 # NCCL does not notice a dead peer. Neither line waits for the GPU.
                 self._wait_for_all()
@@ -110,7 +114,8 @@ class Group(Peers):
         self._loss = self._loss or "This worker has left the others."
         self._links.close()
         self._leaders.close()
-        if (nccl := vars(self).pop("_nccl", None)) is not None:
+        nccl, self._nccl = self._nccl, None
+        if nccl is not None:
             nccl.abort()
 
     def _gather(self, value: object) -> list[bytes]:
@@ -125,15 +130,14 @@ class Group(Peers):
     def _wait_for_all(self) -> None:
         self._machine.sum(torch.zeros(1), self._leaders.sum)
 
-    @functools.cached_property
-    def _nccl(self) -> Any:
-        """NCCL's group, or None where it cannot serve: on Windows, or if workers share a GPU."""
+    def _join_nccl(self) -> Any:
+        """Return NCCL's group, or None on Windows and for workers that share a GPU."""
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
         if len(set(self.all_gather(str(gpu)))) < self.count or not distributed.is_nccl_available():
             return None
         store = distributed.PrefixStore("nccl", self._store)
-        limit = timedelta(seconds=self._timeout)
-        return distributed.ProcessGroupNCCL(store, self.rank, self.count, limit)
+        nccl: Any = distributed.ProcessGroupNCCL  # torch's annotations lack this constructor.
+        return nccl(store, self.rank, self.count, timedelta(seconds=self._timeout))
 
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[None]:

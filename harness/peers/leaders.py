@@ -1,6 +1,7 @@
 """Collectives between machines, through gloo. One worker of each machine takes part."""
 
 from datetime import timedelta
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -17,7 +18,7 @@ class Leaders:
         self._index, self._count, self._timeout = index, count, timeout
         if count > 1:
             # By itself, gloo listens where the host's name points, which often is loopback.
-            gloo = distributed.ProcessGroupGloo
+            gloo: Any = distributed.ProcessGroupGloo
             options = gloo._Options()
             options._devices = [gloo.create_device(hostname=host, lazy_init=False)]
             options._timeout = timedelta(seconds=timeout)

@@ -105,10 +105,9 @@ class Links:
             link.close()
 
     def _add(self, rank: int, link: socket.socket) -> None:
+        link.setblocking(True)  # A user's code may have set a default timeout.
         self._sockets[rank] = link
         self._selector.register(link, selectors.EVENT_READ, rank)
-        if link.family == socket.AF_INET:
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _ready(
         self, selector: selectors.BaseSelector, awaited: Iterable[int]
@@ -140,8 +139,11 @@ def _nameless_file() -> IO[bytes]:
 
 
 def _socket() -> socket.socket:
-    link = socket.socket(socket.AF_INET if sys.platform == "win32" else socket.AF_UNIX)
-    link.setblocking(True)  # A user's code may have set a default timeout.
+    if sys.platform == "win32":
+        link = socket.socket(socket.AF_INET)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted ones inherit it.
+    else:
+        link = socket.socket(socket.AF_UNIX)
     return link
 
 

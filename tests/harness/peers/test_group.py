@@ -3,7 +3,9 @@
 import functools
 import mmap
 import sys
+import threading
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.errors import RunError
-from harness.peers import Peers, join, links
+from harness.peers import PeerLostError, Peers, join, links
+from harness.peers.leaders import Leaders
 from harness.peers.machine import SLOT_BYTES
 from tests.support.peers import run_peers
 
@@ -133,3 +136,34 @@ def test_the_sockets_of_the_other_systems_serve_too(platform, monkeypatch):
         monkeypatch.setattr(links, "mmap", types.SimpleNamespace(mmap=by_name))
     totals = summed([torch.tensor(2**rank) for rank in range(4)], [0, 0, 1, 1])
     assert [total.item() for total in totals] == [15] * 4
+
+
+@pytest.mark.parametrize(("gpus", "groups"), [("abc", 3), ("aba", 0)])
+def test_nccl_serves_workers_with_a_gpu_each_and_is_not_entered_after_a_loss(
+    gpus, groups, monkeypatch
+):
+    own, made = threading.local(), []
+
+    def gloo_for_nccl(store, rank, count, timeout):
+        gloo = Leaders(store, rank, count, "127.0.0.1", timeout.total_seconds())._gloo
+        made.append(nccl := mock.Mock(allreduce=mock.Mock(wraps=gloo.allreduce)))
+        return nccl
+
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: own)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(torch.distributed, "ProcessGroupNCCL", gloo_for_nccl, raising=False)
+
+    def work(peers):
+        own.uuid = gpus[peers.rank]
+        peers.average(tensor := torch.tensor([float(peers.rank)]))
+        if peers.rank != 1:
+            with pytest.raises(PeerLostError):
+                peers.average(tensor)
+        return tensor.item()
+
+    assert run_peers(3, work) == [1, 1, 1]
+    assert [(each.allreduce.call_count, each.abort.call_count) for each in made] == [
+        (1, 1)
+    ] * groups

@@ -138,7 +138,7 @@ def _list() -> int:
 
 def _dry_run(request: Request) -> int:
     """Check the request, and print a spec that repeats it, with the plan as comments."""
-    from harness.planning.describe import describe_plan
+    from harness.planning.describe import describe_path, describe_plan
     from harness.rollout.adapters.kind import kind_of
     from harness.runs.setup.preparing import prepare
     from harness.runs.sweep.checks import possible_specs
@@ -153,8 +153,8 @@ def _dry_run(request: Request) -> int:
     for note in prepared.notes:
         print(f"# {printable(note)}")
     for phase in prepared.prepared_phases:
-        notes = [] if prepared.is_group else [*phase.plan.path.reasons, *phase.notes]
-        for line in [*describe_plan(phase.plan), *notes]:
+        notes = [] if prepared.is_group else phase.notes
+        for line in [*describe_plan(phase.plan), *describe_path(phase.plan), *notes]:
             print(f"# {printable(remote.shown(line))}")
         for warning in phase.warnings:
             print(f"Warning: {warning}", file=sys.stderr)

@@ -97,6 +97,9 @@ class Plan:
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
     path: RunPath = RunPath()
     is_dense: bool = False
+    # Why it has so many workers, and a line on how to use cores that it leaves idle.
+    workers_note: str | None = None
+    idle_note: str | None = None
     guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
     # Whether anything but networks reads the images, such as a scripted policy.
     needs_pixels: bool = False
@@ -151,6 +154,13 @@ class Plan:
     def acts_on_gpu(self) -> bool:
         """`path.acting_device`."""
         return self.path.acting_device == "cuda"
+
+    @property
+    def shares_networks(self) -> bool:
+        """Whether the runners act with their learner's own networks, and not with copies."""
+        path = self.path
+        is_apart = path.runner_processes or path.acting_device != path.device
+        return not (is_apart or self.spec.algorithm.max_lag)
 
     @property
     def min_learners(self) -> int:

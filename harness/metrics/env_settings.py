@@ -9,8 +9,9 @@ from harness.metrics.counters import Counters
 from harness.metrics.lessons import by_curriculum
 from harness.metrics.records import LessonNames, Measures
 from harness.spec.blocks.algorithm import AlgorithmSpec
-from harness.spec.blocks.environment import EnvSpec, Parameter
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.blocks.learning import ShapingSpec
+from harness.spec.blocks.parameter import Parameter
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match
 

@@ -3,6 +3,7 @@
 from harness.data.plan import Plan
 from harness.metrics.run_state import describe_criteria
 from harness.rollout.adapters.kind import kind_of
+from harness.text import counted
 
 
 def describe_plan(plan: Plan) -> list[str]:
@@ -13,4 +14,24 @@ def describe_plan(plan: Plan) -> list[str]:
         lines.append(f"Nothing is learned, and actions are {spec.inference}.")
     if plan.engine_note:
         lines.append(plan.engine_note)
-    return [*lines, *kind_of(spec.env).describe(plan)]
+    return [*lines, *kind_of(spec.env).describe(plan), *filter(None, [plan.idle_note])]
+
+
+def describe_path(plan: Plan) -> list[str]:
+    """Return the lines that say how the run is carried out, and why."""
+    path, resources = plan.path, plan.spec.resources
+    if plan.spec.is_group:  # Each of its runs is sized for its own settings.
+        return list(path.reasons)
+    workers, runners = resources.learner_count, resources.runner_count
+    games = counted(resources.env_count, "game")
+    playing = counted(workers * path.playing_threads, "thread")
+    if path.runner_processes:
+        playing = f"{runners:,} runner process{'es' * (runners > 1)}"
+    learning = "a GPU" if resources.gpus else counted(path.threads, "thread")
+    learner = "each worker" if workers > 1 else "it"
+    because = f", because {plan.workers_note}" if plan.workers_note else ""
+    return [
+        f"It has {counted(workers, 'worker')}{because}.",
+        f"It plays {games} in {playing}, and {learner} learns on {learning}.",
+        *path.reasons,
+    ]

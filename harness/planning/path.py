@@ -3,10 +3,10 @@
 import dataclasses
 
 from harness.data.plan import Plan, RunPath
-from harness.planning import hooks, sizing
-from harness.planning.sizing import Room
+from harness.planning import hooks
+from harness.planning.room import Room
+from harness.planning.sizing import Sizing
 from harness.rollout.adapters.kind import kind_of
-from harness.text import counted
 
 
 def with_path(plan: Plan, room: Room, local: bool) -> Plan:
@@ -17,11 +17,8 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     no_kernels = _why_no_kernels(plan, no_arrays)
     no_values = no_arrays or _why_no_values(plan)
     in_processes = resources.runner_processes > 0 and not local
-    threads = resources.threads or sizing.learner_threads(plan, resources, room)
-    playing_threads = 1
-    if resources.runner_threads:
-        cores = min(max(1, room.cores // resources.learner_count), room.threads)
-        playing_threads = min(len(resources.runners_of(0)), max(cores, resources.threads or 1))
+    sizing = Sizing(plan, room)
+    threads = sizing.threads(resources)
     device = "cuda" if resources.gpus else "cpu"
     path = RunPath(
         arrays=not no_arrays,
@@ -29,9 +26,9 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
         kernels=not no_kernels,
         values_from_acting=not no_values,
         runner_processes=in_processes,
-        playing_threads=playing_threads,
+        playing_threads=sizing.playing_threads(resources),
         threads=threads,
-        image_threads=resources.threads or sizing.learner_cores(plan, resources, room),
+        image_threads=sizing.most_threads(resources),
         # Threads that share an operation all wait for one that has lost its core.
         build_ahead=kind_of(plan.spec.env).can_build_ahead
         and threads * resources.learner_count < room.cores,
@@ -39,7 +36,6 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
         acting_device="cpu" if in_processes or no_arrays else device,
     )
     reasons = [
-        _describe_workers(plan, path),
         _either("The games step together, into arrays", "Each game steps by itself", no_arrays),
         _either("The networks run in compiled code", "The networks run in torch", no_kernels),
         _either("Acting also gives the critic's values", "The learner computes values", no_values),
@@ -52,18 +48,6 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
 
 def _either(fast: str, slow: str, reason: str | None) -> str:
     return f"{slow}, because {reason}." if reason else f"{fast}."
-
-
-def _describe_workers(plan: Plan, path: RunPath) -> str:
-    resources = plan.spec.resources
-    workers, runners = resources.learner_count, resources.runner_count
-    playing = f"{counted(path.playing_threads, 'thread')}"
-    if path.runner_processes:
-        playing = f"{runners / workers:g} runner process{'es' * (runners > workers)}"
-    learning = "a GPU" if resources.gpus else counted(path.threads, "thread")
-    who = "One worker" if workers == 1 else f"Each of {workers:,} workers"
-    games = f"{resources.env_count / workers:g} game{'s' * (resources.env_count > workers)}"
-    return f"{who} plays {games} in {playing}, and learns on {learning}."
 
 
 def _why_no_arrays(plan: Plan) -> str | None:

@@ -14,7 +14,6 @@ from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
-from harness.planning import sizing
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import (
     algorithm,
@@ -28,7 +27,8 @@ from harness.planning.checks import (
     user_code,
 )
 from harness.planning.path import with_path
-from harness.planning.sizing import Room
+from harness.planning.room import Room
+from harness.planning.sizing import Sizing
 from harness.rollout.adapters.kind import ParameterSets, kind_of
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import Spec
@@ -68,12 +68,19 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
         )
         refuse(list(_problems(phase, plan)))
     room = room or Room.here()
+    sizing = Sizing(plan, room)
     if is_new:
-        spec = spec.model_copy(update={"resources": sizing.default_resources(plan, room)})
+        spec = spec.model_copy(update={"resources": sizing.resources()})
     spec = resources.without_threads(spec)[0]
     refuse(list(resources.problems(phase, spec)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
-    plan = dataclasses.replace(plan, spec=spec, search_path=search_path)
+    plan = dataclasses.replace(
+        plan,
+        spec=spec,
+        search_path=search_path,
+        workers_note=sizing.why_so_many_workers() if is_new else None,
+        idle_note=None if spec.is_group else sizing.advice(spec.resources),
+    )
     plan = with_path(plan, room, local)
     if plan.path.kernels:
         from harness.kernels import calls

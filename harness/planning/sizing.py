@@ -7,28 +7,24 @@ threads or runner processes of one.
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 from harness.data.plan import Plan
 from harness.planning import hooks
-from harness.planning.work import ENV_STEPS_PER_GAME, Work
+from harness.planning.room import Room
+from harness.planning.work import Work
 from harness.rollout.adapters.kind import kind_of
-from harness.spec import machine
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 from harness.spec.blocks.resources import ResourcesSpec
 
 _IS_ONE_TRAINER = True
-BYTES_PER_PROCESS = 10**9
-# For the driver, the trainer and Ray.
-_BYTES_BESIDE = 2 * 10**9
 # With fewer, a runner spends more of a step in Python than in its games and its network.
-GAMES_PER_RUNNER = 4
+_GAMES_PER_RUNNER = 4
 # Threads hold the GIL between their kernels, so further ones gain a worker nothing.
-MOST_PLAYING_THREADS = 4
-MOST_THREADS = 8
-# Each further core gives one worker so much more speed, up to a limit.
-_GAIN_PER_THREAD, _MOST_GAIN_OF_THREADS = 0.6, 2.5
-# Several workers must save twice the time that their processes take to start.
+_MOST_PLAYING_THREADS = 4
+_MOST_THREADS = 8
+# Each further core adds so much of a core's speed to one worker, up to a limit.
+_GAIN_PER_THREAD, _MOST_SPEED_OF_THREADS = 0.6, 2.5
+# Further processes must save twice the time that they take to start.
 _LEAST_SECONDS_SAVED = 10.0
 # Further Lua engines in one process lose more in the CPU's cache than larger batches gain.
 _MOST_LUA_GAMES_PER_RUNNER = 4
@@ -37,152 +33,200 @@ _SMALL_MINIBATCH = 1.5 * 10**8
 
 
 @dataclass(frozen=True)
-class Room:
-    """The part of a machine that one run may use."""
+class _Limit:
+    """A bound on the number of workers, with its cause and the key that lifts it."""
 
-    cores: int
-    memory: float
-    # The most threads of one process.
-    threads: int
-    # There a run has one worker unless its spec asks for more, as they may be on different nodes.
-    is_cluster: bool = False
-
-    @classmethod
-    def here(cls, runs: int = 1) -> Self:
-        """Return the share of each of so many runs that train on this machine at once."""
-        cores = max(1, machine.available_cores() // runs)
-        memory = (machine.memory_bytes() - _BYTES_BESIDE) / runs
-        return cls(cores, memory, min(cores, machine.thread_limit() or cores))
-
-    @classmethod
-    def on_cluster(cls, resources: ResourcesSpec) -> Self:
-        """Return a core for each runner. A cluster's size is not known, and may change."""
-        cores = resources.runner_count
-        return cls(cores, math.inf, cores, is_cluster=True)
-
-    @property
-    def processes(self) -> int:
-        """The number of workers and runner processes that its memory holds."""
-        return max(1, int(min(self.memory / BYTES_PER_PROCESS, 10**6)))
+    workers: int
+    cause: str
+    key: str | None = None
 
 
-def default_resources(plan: Plan, room: Room) -> ResourcesSpec:
-    """Return the plan's `resources`, with a choice for each key that its spec leaves out."""
-    given, work = plan.spec.resources, Work.of(plan)
-    if kind_of(plan.spec.env).can_run_in_threads:
-        chosen = _for_fast_games(plan, work, room)
-    else:
-        chosen = _for_slow_games(plan, work, room)
-    keys = chosen.keys() - given.model_fields_set
-    resources = given.model_copy(update={key: chosen[key] for key in keys})
-    if resources.threads or plan.has_late_spaces:  # Those networks are not known yet.
-        return resources
-    return resources.model_copy(update={"threads": learner_threads(plan, resources, room)})
+class Sizing:
+    """The choice of `resources` for one plan, whose policies have been described."""
 
+    def __init__(self, plan: Plan, room: Room) -> None:
+        self._plan, self._room = plan, room
+        self._given = plan.spec.resources
+        self._kind = kind_of(plan.spec.env)
+        self._work = Work.of(plan)
 
-def learner_threads(plan: Plan, resources: ResourcesSpec, room: Room) -> int:
-    """Return the threads that each learner has both cores and work for."""
-    work = Work.of(plan)
-    useful = work.learning_cores // resources.learner_count
-    if kind_of(plan.spec.env).can_build_ahead and work.products < _SMALL_MINIBATCH:
-        useful = min(useful, len(plan.policies))
-    return max(1, min(useful, learner_cores(plan, resources, room)))
+    def resources(self) -> ResourcesSpec:
+        """Return the plan's `resources`, with a choice for each key that its spec leaves out."""
+        workers = self._deciding_limit().workers
+        is_fast = self._kind.can_run_in_threads
+        chosen = self._for_fast_games(workers) if is_fast else self._for_slow_games(workers)
+        chosen["learners"] = workers
+        resources = self._given.model_copy(
+            update={key: value for key, value in chosen.items() if not self._has(key)}
+        )
+        if self._plan.has_late_spaces:  # Those networks are not known yet.
+            return resources
+        return resources.model_copy(update={"threads": self.threads(resources)})
 
+    def threads(self, resources: ResourcesSpec) -> int:
+        """Return the threads that each learner has both cores and work for."""
+        useful = self._work.learning_cores // resources.learner_count
+        if self._kind.can_build_ahead and self._work.products < _SMALL_MINIBATCH:
+            useful = min(useful, len(self._plan.policies))
+        return resources.threads or max(1, min(useful, self.most_threads(resources)))
 
-def learner_cores(plan: Plan, resources: ResourcesSpec, room: Room) -> int:
-    """Return the cores that the games leave each learner, as far as one can use them."""
-    idle = room.cores
-    if plan.spec.algorithm.max_lag:  # The games go on during learning, and keep their cores.
-        idle -= playing_cores(plan, resources)
-    return max(1, min(idle // resources.learner_count, room.threads, MOST_THREADS))
+    def most_threads(self, resources: ResourcesSpec) -> int:
+        """Return the threads that each learner has cores for."""
+        idle = self._room.cores
+        if self._plan.spec.algorithm.max_lag:  # The games go on during learning.
+            idle -= self._playing_cores(resources)
+        most = min(idle // resources.learner_count, self._room.threads, _MOST_THREADS)
+        return resources.threads or max(1, most)
 
+    def playing_threads(self, resources: ResourcesSpec) -> int:
+        """Return how many runners of one worker play at once in its process."""
+        cores = min(self._room.cores // resources.learner_count, self._room.threads)
+        most = max(cores, resources.threads or 1) if resources.runner_threads else 1
+        return min(len(resources.runners_of(0)), most)
 
-def playing_cores(plan: Plan, resources: ResourcesSpec) -> int:
-    """Return the most cores that the games can keep busy."""
-    is_own_process = kind_of(plan.spec.env).runs_in_own_process
-    return resources.env_count if is_own_process else resources.runner_count
+    def why_so_many_workers(self) -> str:
+        """Return the cause of the number of workers in `resources()`."""
+        return self._deciding_limit().cause
 
+    def advice(self, resources: ResourcesSpec) -> str | None:
+        """Return which keys to raise, if these resources leave half of the machine idle."""
+        room, workers = self._room, resources.learner_count
+        if room.is_cluster or room.runs > 1 or resources.gpus or self._kind.is_single_instance:
+            return None
+        playing = self._playing_cores(resources)
+        if not (resources.runner_processes or self._kind.runs_in_own_process):
+            playing = workers * self.playing_threads(resources)
+        busy = max(playing, workers * self.threads(resources))
+        if busy > min(room.cores / 2, room.cores - 2):
+            return None
+        limits = [self._games_limit()]
+        if self._kind.can_run_in_threads:
+            limits = [*self._limits(), self._deciding_limit()]
+        keys = dict.fromkeys(each.key for each in limits if each.key and each.workers < room.cores)
+        remedy = f"To use more, raise {' and '.join(keys)}."
+        if busy >= room.processes or not keys:
+            remedy = "There is no memory for more processes."
+        return f"This run keeps about {busy} of the {room.cores} cores busy. {remedy}"
 
-def why_one_worker(plan: Plan) -> str | None:
-    """Return the name of any code of the user's whose state would be split between workers."""
-    blocks = plan.spec.blocks("algorithm").values()
-    parts = [part for block in blocks for part in block.parts if part.is_users]
-    return next((part.name for part in parts if not isinstance(part, PolicyGradientSpec)), None)
+    def _has(self, key: str) -> bool:
+        return key in self._given.model_fields_set
 
+    def _playing_cores(self, resources: ResourcesSpec) -> int:
+        return resources.env_count if self._kind.runs_in_own_process else resources.runner_count
 
-def _for_fast_games(plan: Plan, work: Work, room: Room) -> dict[str, int]:
-    """Deal the games out to workers that play them in their own processes, where that is safe."""
-    given = plan.spec.resources
-    each = given.envs_per_runner if "envs_per_runner" in given.model_fields_set else 0
-    most_runners = max(1, work.games // (each or GAMES_PER_RUNNER))
-    workers = _workers(plan, work, room, min(room.cores, most_runners))
-    cores = max(1, room.cores // workers)
-    # Threads would share any random generator that the user's code draws from.
-    most_threads = 1 if hooks.runner_code(plan.spec) else MOST_PLAYING_THREADS
-    if "runners" in given.model_fields_set:
-        runners, per_worker = given.runners, math.ceil(given.runners / workers)
-        in_worker = per_worker <= most_threads and not (room.is_cluster and per_worker > 1)
-    else:
+    # Workers
+
+    def _deciding_limit(self) -> _Limit:
+        given, key = self._given, "resources.learners"
+        if self._has("learners") or _IS_ONE_TRAINER:
+            return _Limit(given.learner_count, "the spec says so", key)
+        if given.gpus:
+            return _Limit(given.learner_count, "there is one for each GPU")
+        if self._room.is_cluster:
+            return _Limit(1, f"a cluster's size is not known, so {key} must ask for more", key)
+        for block in self._plan.spec.blocks("algorithm").values():
+            for part in block.parts:
+                if part.is_users and not isinstance(part, PolicyGradientSpec):
+                    return _Limit(1, f"each would have its own state of {part.name}", key)
+        limit = min(self._limits(), key=lambda each: each.workers)
+        workers = max(1, limit.workers)
+        # Workers with fewer runners would wait for the others.
+        while self._has("runners") and given.runner_count % workers:
+            workers -= 1
+        if workers > 1 and not self._pays(self._speed(1), self._speed(workers)):
+            return _Limit(1, "the run is too short to repay the start of more", "the budget")
+        return _Limit(workers, limit.cause, limit.key)
+
+    def _limits(self) -> list[_Limit]:
+        room, work = self._room, self._work
+        processes = room.processes
+        if not self._kind.can_run_in_threads:
+            processes -= self._slow_runners()
+        return [
+            _Limit(room.cores // (self._given.threads or 1), "there are no cores for more"),
+            _Limit(work.workers, "a minibatch is too small for more", "algorithm.minibatch_size"),
+            self._games_limit(),
+            _Limit(processes, "there is no memory for more"),
+        ]
+
+    def _games_limit(self) -> _Limit:
+        cause, is_fast = "there are too few games for more", self._kind.can_run_in_threads
+        key = self._work.games_key if is_fast else "algorithm.env_steps_per_update"
+        if self._has("runners") or not self._plan.engine:
+            key = "resources.runners"
+        if self._kind.runs_in_own_process:
+            key = "resources.envs_per_runner"
+        if not is_fast:  # One worker learns for as many runners as it can have threads.
+            return _Limit(self._slow_runners() // _MOST_THREADS, cause, key)
+        return _Limit(
+            self._given.runners if self._has("runners") else self._fast_runners(), cause, key
+        )
+
+    def _speed(self, workers: int) -> float:
+        """Return the speed of so many workers with their threads, as a multiple of one core's."""
+        cores = min(self._room.cores, self._work.learning_cores) // workers
+        threads = min(cores, self._given.threads or self._room.threads)
+        return workers * min(1 + _GAIN_PER_THREAD * (threads - 1), _MOST_SPEED_OF_THREADS)
+
+    def _pays(self, speed: float, with_processes: float) -> bool:
+        seconds = min(self._work.core_seconds / speed, self._work.seconds)
+        return (
+            with_processes > speed and seconds * (1 - speed / with_processes) > _LEAST_SECONDS_SAVED
+        )
+
+    # Runners and games
+
+    def _fast_runners(self) -> int:
+        """Return the most runners that the work has games for."""
+        games = self._given.envs_per_runner if self._has("envs_per_runner") else _GAMES_PER_RUNNER
+        return max(1, self._work.games // games)
+
+    def _for_fast_games(self, workers: int) -> dict[str, int]:
+        """Deal the games out to runners, which live in their worker's process where they can."""
+        given, room, games = self._given, self._room, self._work.games
+        cores = max(1, room.cores // workers)
+        # Threads would share any random generator that the user's code draws from.
+        most_threads = 1 if hooks.runner_code(self._plan.spec) else _MOST_PLAYING_THREADS
+        if self._has("runners"):
+            each = max(1, math.ceil(given.runners / workers))
+            # Runners that are asked of a cluster are meant to be spread over its nodes.
+            in_worker = each <= (1 if room.is_cluster else most_threads)
+            return {
+                "runner_threads": in_worker,
+                "envs_per_runner": max(1, games // max(given.runners, workers)),
+            }
         # A GPU learns faster than a few threads play, so on a long run processes feed it.
-        feeds_gpu = given.gpus > 0 and _pays(work, _MOST_GAIN_OF_THREADS, cores / 2)
+        feeds_gpu = given.gpus > 0 and self._pays(_MOST_SPEED_OF_THREADS, cores / 2)
         in_worker = cores == 1 or not (feeds_gpu or most_threads == 1)
-        if "runner_threads" in given.model_fields_set:
+        if self._has("runner_threads"):
             in_worker = given.runner_threads
         if in_worker:
-            per_worker = min(cores, room.threads, MOST_PLAYING_THREADS, most_runners // workers)
+            threads = min(cores, given.threads or room.threads, _MOST_PLAYING_THREADS)
+            each = min(threads, self._fast_runners() // workers)
         else:
-            per_worker = min(cores, room.processes // workers, work.games // (each or 1) // workers)
-        runners = workers * max(1, per_worker)
-    return {
-        "learners": workers,
-        "runners": runners,
-        "runner_threads": in_worker,
-        "envs_per_runner": max(1, work.games // max(runners, workers)),
-    }
+            each = min(cores, room.processes // workers, games // given.envs_per_runner // workers)
+        runners = workers * max(1, each)
+        chosen = {"runners": runners, "envs_per_runner": max(1, games // runners)}
+        return chosen | {"runner_threads": in_worker}
 
+    def _slow_runners(self) -> int:
+        """Return a runner for each core on the Lua engine. Other games' needs are not known."""
+        if self._has("runners") or not self._sizes_lua:
+            return self._given.runners
+        most = self._work.games_per_update // self._given.envs_per_runner
+        return max(1, min(self._room.cores, self._room.processes, most))
 
-def _for_slow_games(plan: Plan, work: Work, room: Room) -> dict[str, int]:
-    """Give the Lua engine a runner for each core. Other games' costs and needs are not known."""
-    spec, given = plan.spec, plan.spec.resources
-    most_games = (
-        (spec.algorithm.env_steps_per_update or 0) // ENV_STEPS_PER_GAME if plan.engine else 0
-    )
-    runners = given.runners
-    if most_games and "runners" not in given.model_fields_set:
-        runners = max(1, min(room.cores, room.processes, most_games // given.envs_per_runner))
-    # One worker learns for as many runners as it can have threads.
-    workers = _workers(plan, work, room, min(runners, room.processes - runners) // MOST_THREADS)
-    if runners and "runners" not in given.model_fields_set:
-        runners = max(1, runners // workers) * workers
-    chosen = {"learners": workers, "runners": runners}
-    # One game would give each policy's forward pass a single row.
-    if most_games and spec.policies.sharing == "independent":
-        games = min(_MOST_LUA_GAMES_PER_RUNNER, most_games // max(runners, workers))
-        chosen["envs_per_runner"] = max(1, games)
-    return chosen
+    def _for_slow_games(self, workers: int) -> dict[str, int]:
+        runners = self._slow_runners()
+        if runners and not self._has("runners"):
+            runners = max(1, runners // workers) * workers
+        chosen = {"runners": runners}
+        # One game would give each policy's forward pass a single row.
+        if self._sizes_lua and self._plan.spec.policies.sharing == "independent":
+            games = self._work.games_per_update // max(runners, workers)
+            chosen["envs_per_runner"] = max(1, min(games, _MOST_LUA_GAMES_PER_RUNNER))
+        return chosen
 
-
-def _workers(plan: Plan, work: Work, room: Room, most: int) -> int:
-    """Return the spec's number of workers, or as many up to `most` as the work repays."""
-    given = plan.spec.resources
-    if "learners" in given.model_fields_set or given.gpus or room.is_cluster:
-        return given.learner_count
-    if why_one_worker(plan) or _IS_ONE_TRAINER:
-        return 1
-    most = min(most, work.workers, room.processes, room.cores // (given.threads or 1))
-    counts = range(1, max(1, most) + 1)
-    if "runners" in given.model_fields_set:  # Workers with fewer runners would wait for the rest.
-        counts = [count for count in counts if max(1, given.runners) % count == 0]
-    cores = min(room.cores, work.learning_cores)
-
-    def speed(workers: int) -> float:
-        threads = min(given.threads or room.threads, cores // workers)
-        return workers * min(1 + _GAIN_PER_THREAD * (threads - 1), _MOST_GAIN_OF_THREADS)
-
-    return counts[-1] if _pays(work, speed(1), speed(counts[-1])) else 1
-
-
-def _pays(work: Work, speed: float, with_processes: float) -> bool:
-    """Return whether further processes save enough time. Speeds are multiples of one core's."""
-    seconds = min(work.core_seconds / speed, work.seconds)
-    return with_processes > speed and seconds * (1 - speed / with_processes) > _LEAST_SECONDS_SAVED
+    @property
+    def _sizes_lua(self) -> bool:
+        return bool(self._plan.engine and self._plan.spec.algorithm.env_steps_per_update)

@@ -13,13 +13,11 @@ from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.blocks.network import NetworkSpec
 
 # With less of an update for each game, most advantages would rest on the critic alone.
-ENV_STEPS_PER_GAME = 128
+_ENV_STEPS_PER_GAME = 128
 # The budget should give each game about this many episodes, so that most of them end.
 _EPISODES_PER_GAME = 4
 # A compiled game takes about 1 MB.
 _MOST_GAMES = 1024
-# Where sizes are in agent steps, a game is taken to have so many players, to err towards few games.
-_MANY_PLAYERS = 16
 # A worker or a thread that gets less of a minibatch spends longer in waiting for the others.
 _ROWS_PER_WORKER = 256
 _PRODUCTS_PER_CORE = 10**7
@@ -31,8 +29,9 @@ _SECONDS_PER_PRODUCT = 1.8e-11
 class Work:
     """The sizes of a run. A product is one multiplication by a weight in a forward pass."""
 
-    # The most games that leave each a long enough rollout, and enough episodes.
-    games: int
+    # The most games that leave each a long enough rollout, and each enough episodes.
+    games_per_update: int
+    games_per_budget: float
     # The rows and the products of the largest minibatch.
     rows: int
     products: int
@@ -44,32 +43,48 @@ class Work:
     def of(cls, plan: Plan) -> Self:
         """Return the work of a plan whose policies have been described, as far as they can be."""
         spec, stop = plan.spec, plan.spec.stop
-        update = spec.algorithm.env_steps_per_update or (
-            (spec.algorithm.agent_steps_per_update or 0) // _MANY_PLAYERS
+        players, policies = len(plan.assignment) or 1, len(plan.policies) or 1
+        update = spec.algorithm.env_steps_per_update or max(
+            1, (spec.algorithm.agent_steps_per_update or 0) * policies // players
         )
-        policy_budget = max(stop.policy_agent_steps.values(), default=math.inf)
         env_steps = min(
             stop.env_steps or math.inf,
-            (stop.iterations or math.inf) * max(1, update),
-            (stop.agent_steps or math.inf) / _MANY_PLAYERS,
+            (stop.iterations or math.inf) * update,
+            (stop.agent_steps or math.inf) / players,
+            max(stop.policy_agent_steps.values(), default=math.inf) * policies / players,
             (stop.episodes or math.inf) * plan.episode_length,
         )
-        episodes = env_steps / plan.episode_length
-        games = min(update // ENV_STEPS_PER_GAME, episodes / _EPISODES_PER_GAME, _MOST_GAMES)
         learners = [
             (spec.algorithm_for(name), _products_per_row(each.network, each))
             for name, each in plan.policies.items()
         ] or [(spec.algorithm, _products_per_row(spec.network, None))]
         algorithm, products = max(learners, key=lambda each: each[0].minibatch_size * each[1])
-        players = len(plan.assignment) or 1
-        agent_steps = min(env_steps * players, policy_budget * len(learners))
-        rows = min(
-            algorithm.minibatch_size, _most_rows(algorithm, update * players // len(learners))
-        )
+        # A minibatch is cut from a replay buffer, or else from an update.
+        stored = getattr(algorithm, "replay_size", update * players // policies)
+        rows = min(algorithm.minibatch_size, stored)
         # A row is acted on once, and each time that it is learned from costs three such passes.
         passes = 1 + 3 * _uses_of_a_row(algorithm)
-        core_seconds = agent_steps * products * passes * _SECONDS_PER_PRODUCT
-        return cls(max(1, int(games)), rows, rows * products, core_seconds, stop.time or math.inf)
+        return cls(
+            games_per_update=update // _ENV_STEPS_PER_GAME,
+            games_per_budget=env_steps / (_EPISODES_PER_GAME * plan.episode_length),
+            rows=rows,
+            products=rows * products,
+            core_seconds=env_steps * players * passes * products * _SECONDS_PER_PRODUCT,
+            seconds=stop.time or math.inf,
+        )
+
+    @property
+    def games(self) -> int:
+        """The number of games to play, where they cost little."""
+        return max(1, int(min(self.games_per_update, self.games_per_budget, _MOST_GAMES)))
+
+    @property
+    def games_key(self) -> str:
+        """What to raise for more `games`."""
+        if self.games == _MOST_GAMES:
+            return "resources.learners and resources.envs_per_runner"
+        is_short = self.games_per_budget < self.games_per_update
+        return "the budget" if is_short else "algorithm.env_steps_per_update"
 
     @property
     def learning_cores(self) -> int:
@@ -80,12 +95,6 @@ class Work:
     def workers(self) -> int:
         """The most workers that can share a minibatch. Each also exchanges a whole gradient."""
         return max(1, min(self.learning_cores, self.rows // _ROWS_PER_WORKER))
-
-
-def _most_rows(algorithm: AlgorithmSpec, update_rows: int) -> int:
-    """Return the rows that there are to cut a minibatch from."""
-    from_replay = getattr(algorithm, "replay_size", None)
-    return from_replay or algorithm.agent_steps_per_update or max(1, update_rows)
 
 
 def _uses_of_a_row(algorithm: AlgorithmSpec) -> float:

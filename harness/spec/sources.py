@@ -13,7 +13,7 @@ from harness import migrations
 from harness.errors import InputError
 from harness.paths import IMPORT_ROOT, PACKAGE_ROOT
 from harness.spec import mlagents, yaml_text
-from harness.spec.blocks.environment import VariantSpec
+from harness.spec.blocks.variant import VariantSpec
 from harness.spec.draft import Draft, Setting, expand_shorthand
 from harness.spec.quantities import as_name, parse_name, show
 from harness.spec.section import is_reference

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from harness.data.plan import Plan
-from harness.planning import hooks, sizing
-from harness.planning.sizing import Room
+from harness.planning import hooks
+from harness.planning.room import BYTES_PER_PROCESS, Room
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import machine
+from harness.spec.blocks.running import FaultsSpec
 from harness.spec.machine import has_bfloat16
-from harness.spec.model import FaultsSpec, Spec
+from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 from harness.text import counted
 
@@ -120,7 +121,7 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
         count = sharing[name]
         yield f"{count} {name} share {cores} cores. They all run, but fewer would be as fast."
     processes = workers + resources.runner_processes
-    if processes > 3 and processes * sizing.BYTES_PER_PROCESS > 2 * machine.memory_bytes():
+    if processes > 3 and processes * BYTES_PER_PROCESS > 2 * machine.memory_bytes():
         yield (
             f"{processes} learners and runners may not fit into this machine's "
             f"{machine.memory_bytes() / 2**30:.1f} GB. Lower --num-learners or --num-workers."

@@ -13,7 +13,7 @@ from harness.planning import guests, planner, remembered, warm_start
 from harness.planning.checks import resources
 from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
 from harness.planning.path import with_path
-from harness.planning.sizing import Room
+from harness.planning.room import Room
 from harness.planning.warm_start import WarmStart
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.setup import mlagents_options, resuming, spec_changes
@@ -234,7 +234,8 @@ def _plan_phase(
         spec, lowered = resources.for_resuming(spec, room)
         warnings += lowered
     resolved = dataclasses.replace(resolved, spec=spec)
-    plan = planner.make_plan(resolved, request.local, room, is_new=run is None)
+    # Each run of a group is sized for its own settings.
+    plan = planner.make_plan(resolved, request.local, room, is_new=not (run or spec.is_group))
     warnings += planner.warnings_about(resolved, plan, request.local, on_cluster)
     resolved = dataclasses.replace(resolved, spec=plan.spec)
     if not request.address:

@@ -10,8 +10,7 @@ from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine
 from harness.planning.describe import describe_plan
-from harness.planning.sizing import Room
-from harness.rollout.adapters.kind import kind_of
+from harness.planning.room import Room, concurrent_runs
 from harness.runs.output import provenance
 from harness.runs.output.attempt import Attempt
 from harness.runs.output.context import RunContext
@@ -42,10 +41,11 @@ class Sweep:
         self._prepared = prepared
         self._context = context
         self._spec = spec = prepared.phases[0].spec
-        self._max_concurrent = _max_concurrent(specs, prepared.request.local, context.on_cluster)
         self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
-        self._at_once = min(self._run_count, self._max_concurrent)
-        # A run may take a worker and a runner for each core of its share, beyond what it names.
+        # Runs are sized for so many at once also with --local, so that they give the same results.
+        self._at_once = min(self._run_count, concurrent_runs(specs, context.on_cluster))
+        self._max_concurrent = 1 if prepared.request.local else self._at_once
+        # Beyond what its spec names, a run may take a worker and a runner for each of its cores.
         largest = max(each.resources.cpus for each in specs) + 2 * Room.here(self._at_once).cores
         self.cpus = self._at_once * largest
         this_attempt = provenance.describe_attempt(prepared.request.command)
@@ -275,25 +275,3 @@ class Sweep:
             else:
                 self.run.storage.remove(run_folder.WINNER)
             self.run.write_json(run_folder.SUMMARY, {**header, **statistics})
-
-
-def _max_concurrent(specs: Sequence[Spec], local: bool, on_cluster: bool) -> int:
-    """Return how many runs may train at once. On a cluster, Ray queues any that do not fit."""
-    spec = specs[0]
-    if local or kind_of(spec.env).has_fixed_ports:
-        return 1
-    if spec.resources.concurrent_runs or on_cluster:
-        return spec.resources.concurrent_runs or 10**6
-    room = Room.here()
-    cores = max(map(_busy_cores, specs))
-    processes = max(
-        each.resources.learner_count + each.resources.runner_processes for each in specs
-    )
-    return max(1, min(room.cores // cores, room.processes // processes))
-
-
-def _busy_cores(spec: Spec) -> int:
-    resources = spec.resources
-    if kind_of(spec.env).runs_in_own_process:
-        return resources.env_count + resources.learner_count
-    return max(resources.runner_count, resources.learner_count * (resources.threads or 1))

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from envs.errors import suggest
-from harness.spec.blocks.environment import Parameter, VariantSpec
 from harness.spec.blocks.learning import ShapingSpec
+from harness.spec.blocks.parameter import Parameter
+from harness.spec.blocks.variant import VariantSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
 from harness.spec.section import (

@@ -1,85 +1,29 @@
 """The `env` block: which game, and with which parameters."""
 
 import ipaddress
-import json
-import random
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     SerializeAsAny,
-    SerializerFunctionWrapHandler,
     ValidationInfo,
     WrapValidator,
-    model_serializer,
     model_validator,
 )
 
 from envs.errors import suggest
 from envs.meltingpot.names import ENGINES, SUBSTRATES
-from envs.meltingpot.variant import map_rows
 from envs.unity.settings import EDITOR_PORT, Settings
-from harness.errors import InputError
 from harness.redaction import is_variable
 from harness.spec.blocks.algorithms import settings_class
+from harness.spec.blocks.parameter import Parameter
+from harness.spec.blocks.variant import VariantSpec
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
-from harness.spec.section import PositiveDuration, Reference, Section, one_of, without_nulls
-from harness.spec.yaml_text import read_text
+from harness.spec.section import PositiveDuration, Reference, Section, one_of
 
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise ValueError(f"must be [low, high], but {bounds[0]:g} is above {bounds[1]:g}.")
-    return bounds
-
-
-_Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 _Folder = Annotated[Text, Field(min_length=1)]
-
-
-class Parameter(Section):
-    """A fixed value, or a distribution from which each episode draws one."""
-
-    value: Any = None
-    uniform: _Range | None = None
-    # [mean, standard deviation]
-    gaussian: tuple[Number, Annotated[Number, Field(ge=0)]] | None = None
-    # Uniform over the union of these ranges: a range is drawn in proportion to its width.
-    ranges: Annotated[list[_Range], Field(min_length=1)] | None = None
-
-    @classmethod
-    def from_shorthand(cls, value: Any) -> Any:
-        return value if isinstance(value, cls) else {"value": value}
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(setting is not None for _, setting in self) != 1:
-            raise ValueError("must be a value, or have one of uniform, gaussian and ranges.")
-        try:
-            json.dumps(self.value, allow_nan=False, default=str)
-        except ValueError:
-            raise ValueError("cannot be logged with NaN or infinity. Use a large number.") from None
-        return self
-
-    @model_serializer(mode="wrap")
-    def _write(self, as_mapping: SerializerFunctionWrapHandler) -> Any:
-        is_bare = self.value is not None and not isinstance(self.value, dict)
-        return self.value if is_bare else as_mapping(self)
-
-    def draw(self, rng: random.Random) -> Any:
-        """Return the value for one episode."""
-        if self.gaussian:
-            return rng.gauss(*self.gaussian)
-        if self.uniform:
-            return rng.uniform(*self.uniform)
-        if self.ranges:
-            widths = [high - low for low, high in self.ranges]
-            return rng.uniform(*rng.choices(self.ranges, widths if any(widths) else None)[0])
-        return self.value
 
 
 class EnvSpec(Section):
@@ -116,46 +60,9 @@ class EnvSpec(Section):
         """Return the user's own code that this block names, each as `module:name`."""
         return []
 
-    def changed_by(self, variant: "VariantSpec") -> Self:
+    def changed_by(self, variant: VariantSpec) -> Self:
         """Return the block with a lesson's changes. Raise `ValueError` if it can take none."""
         raise ValueError("only a Melting Pot lesson has `env`. Use `parameters` for this game.")
-
-
-def _read_map(value: Any) -> str:
-    """Return a map's text: from text of several lines, a list of rows, or a file's path."""
-    if isinstance(value, list) and all(isinstance(row, str) for row in value):
-        value = "\n".join([*value, ""])
-    if not isinstance(value, str):
-        raise ValueError("must be the rows of a map, each in quotes, or the path of a text file.")
-    if "\n" not in value:
-        try:
-            value = read_text(Path(value), "a map")
-        except InputError as error:
-            raise ValueError(
-                f"{error} Name a text file, or write the map after `map: |`."
-            ) from None
-    if not (rows := map_rows(value)):
-        raise ValueError("is empty. Draw a map, or leave it out.")
-    return "".join(f"{row.rstrip()}\n" for row in rows)
-
-
-def _without_null_members(value: Any) -> Any:
-    value = without_nulls(value)
-    return {k: without_nulls(v) for k, v in value.items()} if isinstance(value, dict) else value
-
-
-class VariantSpec(Section):
-    """The changes to a substrate that leave its players as they are, so a lesson can make them."""
-
-    map: Annotated[str, BeforeValidator(_read_map)] | None = None
-    # In env steps. Some substrates also end at random before that.
-    max_length: Annotated[Count, Field(gt=0, le=10**6)] | None = None
-    # Arguments by `Component`, or by `object/Component`.
-    components: (
-        Annotated[dict[Text, dict[Text, Any]], BeforeValidator(_without_null_members)] | None
-    ) = None
-    # These parts of an action do nothing. The action space keeps its size.
-    disabled_actions: Annotated[list[Text], OneOrMany] | None = None
 
 
 def _check_module(name: str) -> str:
@@ -211,7 +118,7 @@ class MeltingPotSpec(VariantSpec, EnvSpec):
     def references(self) -> list[str]:
         return [f"{self.config}:get_config"] if self.config else []
 
-    def changed_by(self, variant: "VariantSpec") -> Self:
+    def changed_by(self, variant: VariantSpec) -> Self:
         given = variant.model_dump(exclude_none=True)
         if variant.components:
             before = self.components or {}

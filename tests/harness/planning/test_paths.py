@@ -4,7 +4,7 @@ import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from harness.planning import planner
-from harness.planning.sizing import Room
+from harness.planning.room import Room
 from harness.spec import sources
 from tests.support import phases_of
 

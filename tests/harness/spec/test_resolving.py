@@ -9,7 +9,7 @@ from harness.errors import InputError
 from harness.runs.setup.preparing import prepare
 from harness.runs.setup.request import Request
 from harness.spec import resolving, sources
-from harness.spec.blocks.environment import Parameter
+from harness.spec.blocks.parameter import Parameter
 from harness.spec.draft import Setting
 from tests.support import QUICK, phases_of, spec_of
 

@@ -1,0 +1,68 @@
+"""The part of a machine that a run may use, and how many runs fit into one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from harness.rollout.adapters.kind import kind_of
+from harness.spec import machine
+from harness.spec.blocks.resources import ResourcesSpec
+from harness.spec.model import Spec
+
+BYTES_PER_PROCESS = 10**9
+# For the driver, the trial and Ray.
+_BYTES_BESIDE = 2 * 10**9
+_UNLIMITED = 10**6
+
+
+@dataclass(frozen=True)
+class Room:
+    """What one run may use. `threads` is the most that any one of its processes may have."""
+
+    cores: int
+    memory: float
+    threads: int
+    # The number of runs that share the machine.
+    runs: int = 1
+    is_cluster: bool = False
+
+    @classmethod
+    def here(cls, runs: int = 1) -> Self:
+        """Return the share of each of so many runs that train on this machine at once."""
+        cores = max(1, machine.available_cores() // runs)
+        memory = (machine.memory_bytes() - _BYTES_BESIDE) / runs
+        return cls(cores, memory, min(cores, machine.thread_limit() or cores), runs)
+
+    @classmethod
+    def on_cluster(cls, resources: ResourcesSpec) -> Self:
+        """Return a core for each runner. A cluster's size is not known, and may change."""
+        cores = resources.runner_count
+        return cls(cores, math.inf, cores, is_cluster=True)
+
+    @property
+    def processes(self) -> int:
+        """The number of workers and runner processes that its memory holds."""
+        return max(1, int(min(self.memory / BYTES_PER_PROCESS, _UNLIMITED)))
+
+
+def concurrent_runs(specs: Sequence[Spec], on_cluster: bool) -> int:
+    """Return how many of a sweep's runs may train at once. A cluster queues any that do not fit."""
+    spec = specs[0]
+    if kind_of(spec.env).has_fixed_ports:
+        return 1
+    if spec.resources.concurrent_runs or on_cluster:
+        return spec.resources.concurrent_runs or _UNLIMITED
+    room = Room.here()
+    return max(1, min(_runs_that_fit(each, room) for each in specs))
+
+
+def _runs_that_fit(spec: Spec, room: Room) -> int:
+    resources, kind = spec.resources, kind_of(spec.env)
+    processes = workers = resources.learner_count
+    cores = max(resources.runner_count, workers * (resources.threads or 1))
+    if kind.runs_in_own_process:
+        cores = resources.env_count + workers
+    if "runners" in resources.model_fields_set or not kind.can_run_in_threads:
+        processes += resources.runner_processes
+    return min(room.cores // cores, room.processes // processes)

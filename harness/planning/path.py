@@ -14,7 +14,7 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     resources = plan.spec.resources
     no_arrays = _why_no_arrays(plan)
     no_tiles = no_arrays or _why_no_tiles(plan)
-    no_kernels = _why_no_kernels(plan, no_arrays)
+    no_kernels = _why_no_kernels(plan)
     no_values = no_arrays or _why_no_values(plan)
     in_processes = resources.runner_processes > 0 and not local
     sizing = Sizing(plan, room)
@@ -37,7 +37,7 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     )
     reasons = [
         _either("The games step together, into arrays", "Each game steps by itself", no_arrays),
-        _either("The networks run in compiled code", "The networks run in torch", no_kernels),
+        _either("The networks' passes are compiled", "The networks learn in torch", no_kernels),
         _either("Acting also gives the critic's values", "The learner computes values", no_values),
     ]
     if any(each.images for each in plan.policies.values()):
@@ -79,12 +79,12 @@ def _why_no_tiles(plan: Plan) -> str | None:
     return None
 
 
-def _why_no_kernels(plan: Plan, no_arrays: str | None) -> str | None:
+def _why_no_kernels(plan: Plan) -> str | None:
     if plan.has_late_spaces:  # Unity's small minibatches repay loading Numba.
         return None
     if not any(each.has_kernels for each in plan.policies.values()):
         return "only hidden layers and an LSTM on flat inputs are compiled"
-    return no_arrays
+    return None if plan.engine else "a game in Python gains too little to repay loading Numba"
 
 
 def _why_no_values(plan: Plan) -> str | None:

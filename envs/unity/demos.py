@@ -1,11 +1,13 @@
 """Reads a `.demo` file, in which Unity has recorded one agent's play."""
 
+import contextlib
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.internal.decoder import _DecodeVarint
+from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
 from envs.errors import EnvSetupError
@@ -41,23 +43,29 @@ def read_demo(path: Path) -> Recording:
         raise EnvSetupError(f"{path} is only a pointer of Git LFS. Run `git lfs pull`.")
     try:
         return _parse(content)
-    except (DecodeError, IndexError, ValueError, MalformedError) as error:
-        cause = "it ends too early" if isinstance(error, IndexError) else str(error).rstrip(".")
+    except (DecodeError, EOFError, IndexError, ValueError, MalformedError) as error:
+        is_cut = isinstance(error, EOFError | IndexError)
+        cause = "it ends too early" if is_cut else str(error).rstrip(".")
         raise EnvSetupError(f"{path} is damaged: {cause}. Copy or record it again.") from None
 
 
 def read_messages(content: bytes) -> tuple[Any, list[Any]]:
-    """Return a file's `Announcement` and its `DemoRecord`s. What follows those is not read."""
-    header, _ = _message("DemoHeader", content, 0)
+    """Return a file's `Announcement` and its `DemoRecord`s. What follows those is not read.
+
+    Unity writes their number only when it closes the file. Without one, all whole records count.
+    """
+    file = io.BytesIO(content)
+    header = _message("DemoHeader", file)
     if not 0 <= header.version <= _NEWEST_VERSION:
         raise ValueError(f"it has the unknown version {header.version}")
-    if header.records < 2:
-        raise ValueError("it counts no steps, as when Unity was closed while it recorded")
-    announcement, position = _message("Announcement", content, _HEADER_SIZE)
-    records = []
-    for _ in range(header.records):
-        record, position = _message("DemoRecord", content, position)
-        records.append(record)
+    file.seek(_HEADER_SIZE)
+    announcement = _message("Announcement", file)
+    records = [_message("DemoRecord", file) for _ in range(header.records)]
+    with contextlib.suppress(EOFError):
+        while header.records == 0 and (record := _message("DemoRecord", file)).HasField("report"):
+            records.append(record)
+    if len(records) < 2:
+        raise ValueError("it holds no whole step")
     return announcement, records
 
 
@@ -80,12 +88,15 @@ def _parse(content: bytes) -> Recording:
     )
 
 
-def _message(name: str, content: bytes, position: int) -> tuple[Any, int]:
-    """Return the message that follows its length at `position`, and the position after it."""
-    size, start = _DecodeVarint(content, position)
-    if start + size > len(content):
-        raise IndexError
-    return schema.message_class(name).FromString(content[start : start + size]), start + size
+def _message(name: str, file: io.BytesIO) -> Any:
+    """Return the next message, which follows its length. Raise `EOFError` if it is not whole."""
+    try:
+        message = proto.parse_length_prefixed(schema.message_class(name), file)
+    except (DecodeError, OverflowError, ValueError) as error:
+        raise DecodeError(str(error)) if file.read(1) else EOFError from None
+    if message is None:
+        raise EOFError
+    return message
 
 
 def _action(action: Any, behaviour: Behaviour) -> np.ndarray:

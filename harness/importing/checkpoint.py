@@ -47,8 +47,13 @@ class MlAgentsCheckpoint:
                 f"{path} is damaged, or holds more than the weights that ML-Agents saves. "
                 "Name an earlier checkpoint of that run."
             ) from None
-        if not (under("body.", self.policy) and under("actions.", self.policy)):
+        if not under("body.", self.policy):
             raise InputError(f"{path} is from before ML-Agents 0.26, whose layers are not known.")
+        if not under("actions.", self.policy):
+            raise InputError(
+                f"{path} has no layer that chooses actions. Its behaviour had none in Behavior "
+                "Parameters, or it is from before ML-Agents 0.26. Train that behaviour afresh."
+            )
         self._check_finite(self.policy)
 
     def part(self, name: str, prefix: str = "") -> Tensors:

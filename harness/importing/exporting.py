@@ -80,7 +80,10 @@ def _known_shapes(checkpoint: MlAgentsCheckpoint) -> Iterator[Shapes]:
             }
         except (OSError, DecodeError):
             continue
-        names = itertools.takewhile(inputs.__contains__, map(sensor_key, itertools.count()))
+        names = [*itertools.takewhile(inputs.__contains__, map(sensor_key, itertools.count()))]
+        # Older models join all vectors into one input, and do not say where an image belongs.
+        if not (names or "visual_observation_0" in inputs):
+            names = [*inputs.keys() & {"vector_observation"}]
         sizes = [[d.dim_value for d in inputs[n].type.tensor_type.shape.dim[1:]] for n in names]
         if sizes:  # A model's images have their channels first.
             yield [(*each[1:], each[0]) if len(each) == 3 else tuple(each) for each in sizes]

@@ -1,5 +1,6 @@
 """Starts a run's policies from the checkpoints of `mlagents-learn`."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from harness.errors import InputError, RunError, refuse
 from harness.importing.results import MlAgentsResults
 from harness.metrics.counters import Counters
 from harness.metrics.records import RunStateData
-from harness.planning.warm_start import pair_policies
+from harness.planning.pairing import pair_policies
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.draft import Setting
@@ -104,12 +105,15 @@ class MlAgentsStart:
             if style != checkpoint.style and (checkpoint.continuous or style == "greedy"):
                 wanted = "sac" if checkpoint.style == "squashed" else "ppo or poca"
                 problems.append(f"the actions of {checkpoint.path} need {wanted}. Train with that.")
-            budget = spec.stop.budget_of(name)
-            if self._keeps_steps and budget and checkpoint.steps >= budget:
-                problems.append(
-                    f"{name} has had {checkpoint.steps:,} agent steps, and its budget is "
-                    f"{budget:,}. Raise max_steps to go on."
-                )
+        # A behaviour that has finished plays on while any other learns.
+        steps = {name: own.steps for name in policies if (own := self._checkpoint_for(name))}
+        budgets = {name: spec.stop.budget_of(name) or math.inf for name in steps}
+        if self._keeps_steps and all(steps[name] >= budgets[name] for name in steps):
+            problems += [
+                f"{name} has had {steps[name]:,} agent steps, and its budget is "
+                f"{budgets[name]:,}. Raise max_steps to go on."
+                for name in steps
+            ]
         refuse([self._phase.problem("init_from", problem) for problem in problems])
 
     def progress(self) -> RunStateData | None:
@@ -125,7 +129,7 @@ class MlAgentsStart:
         if not self._keeps_steps:
             return progress
         ratings = {as_name(name): elo for name, elo in self._results.status("elo").items()}
-        sources = pair_policies(self._init, self._of_run, self._policies)
+        sources = pair_policies(spec, self._of_run, self._policies)
         steps = {n: self._of_run[own].steps for n, own in sources.items() if own in self._of_run}
         progress["counters"] = Counters(
             agent_steps=sum(steps.values()), policy_agent_steps=steps
@@ -160,7 +164,7 @@ class MlAgentsStart:
 
     def _checkpoint_for(self, policy: str) -> "MlAgentsCheckpoint | None":
         of_run: Mapping[str, MlAgentsCheckpoint] = self._of_run
-        source = pair_policies(self._init, of_run, [policy]).get(policy, "") if of_run else ""
+        source = pair_policies(self._phase.spec, of_run, [policy]).get(policy, "")
         return first_match(self._named, policy) or of_run.get(source)
 
     def _read(self, path: Path, key: tuple[str, ...]) -> "MlAgentsCheckpoint":

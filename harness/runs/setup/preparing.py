@@ -9,7 +9,7 @@ from envs.digests import GameIdentity
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.records import SpecChange
-from harness.planning import guests, planner, remembered, warm_start
+from harness.planning import guests, pairing, planner, remembered
 from harness.planning.checks import resources
 from harness.planning.mlagents_start import MlAgentsStart, is_mlagents_start
 from harness.planning.path import with_path
@@ -304,7 +304,7 @@ def _check_can_follow(phase: PreparedPhase, previous: Plan) -> None:
     """Refuse a phase that could not start from the one before: now, and not days from now."""
     plan = phase.plan
     if not (plan.has_late_spaces or previous.has_late_spaces):
-        warm_start.match_policies(phase.resolved, previous.policies, plan.policies)
+        pairing.match_policies(phase.resolved, previous.policies, plan.policies)
     elif plan.has_late_spaces and previous.has_late_spaces:
-        old, new = map(warm_start.placeholder_policies, [previous, plan])
-        warm_start.fit(phase.resolved, old, new, {name: name for name in new if name in old})
+        old, new = map(pairing.placeholder_policies, [previous, plan])
+        pairing.fit(phase.resolved, old, new, {name: name for name in new if name in old})

@@ -6,7 +6,7 @@ from typing import Any
 from harness import redaction
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
-from harness.planning import warm_start
+from harness.planning import pairing, warm_start
 from harness.redaction import is_variable
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources, yaml_text
@@ -64,7 +64,7 @@ def check_against_checkpoint(
             "Restore them, or start a new run with --init-from."
         )
     for name, state in checkpoint.snapshot.policies.items():
-        if problem := warm_start.changed_layers(plan.policies[name], state.weights):
+        if problem := pairing.changed_layers(plan.policies[name], state.weights):
             raise InputError(f"{problem} Restore its code, or start a new run.")
     return notes
 

@@ -169,3 +169,15 @@ def test_masks_forbid_nothing_that_the_recorded_player_did(tmp_path, name, with_
 def test_recorded_numbers_go_back_as_they_were(tmp_path, name):
     taken = [tuple(action["continuous"]) for action in replay(name, tmp_path).actions]
     assert [struct.unpack("<3f", each.continuous) for each in actions_sent(tmp_path)] == taken
+
+
+@pytest.mark.parametrize("name", STAND_INS)
+def test_a_recording_that_was_never_closed_gives_its_whole_records(tmp_path, name):
+    """Its header counts nothing, and it may end anywhere."""
+    recording = STAND_INS[name]()
+    closed = recordings.write_demo(tmp_path / "closed.demo", recording)
+    path = recordings.write_demo(tmp_path / "a.demo", recording, count=0)
+    whole = path.read_bytes()[:-2]  # Without the header's copy, which closing adds.
+    for lost, records in [(0, len(recording.reports)), (3, len(recording.reports) - 1)]:
+        path.write_bytes(whole[: len(whole) - lost])
+        assert recordings.read_demo(path).reports == recordings.read_demo(closed).reports[:records]

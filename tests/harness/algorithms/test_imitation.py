@@ -103,7 +103,7 @@ def test_a_cut_or_changed_file_is_read_or_named_as_damaged(tmp_path_factory, dat
             lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
             "git lfs pull",
         ),
-        (lambda path: write_demo(path, recordings.lock_expert(), 0), "closed while it recorded"),
+        (lambda path: write_demo(path, recordings.lock_expert(), 1), "holds no whole step"),
     ],
 )
 def test_missing_demonstrations_are_refused_before_the_game_starts(train, tmp_path, write, message):

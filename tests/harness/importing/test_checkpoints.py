@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import yaml
@@ -14,10 +15,12 @@ from harness.algorithms.sac import Sac
 from harness.importing.checkpoint import MlAgentsCheckpoint
 from harness.importing.exporting import describe
 from harness.importing.weights import convert
+from harness.planning.pairing import pair_policies
 from harness.policy.network import load_arrays
 from harness.policy.onnx.runtime import session_for
 from harness.policy.saved import network_with
 from harness.spec.blocks.algorithms import PpoSpec
+from harness.spec.model import Spec
 from tests.harness.importing.cases import CASES, ROWS, STEPS, observations_for
 from tests.support import fingerprint, lines, summary
 from tests.support.unity import player, unity_file
@@ -224,9 +227,80 @@ def test_a_run_starts_as_the_checkpoint_with_its_own_kind_of_attention(
             "has network.hidden [24, 24]",
         ),
         (["--set=behaviors.Recall.trainer_type=sac"], 2, "need ppo or poca"),
-        (["--set=default_settings={}", "--env", player("balance")["path"]], 1, "but the game has"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_explained(project, cli, flags, status, message):
     found, out, err = cli("train", *project("recall"), "--run-id", "first", "--resume", *flags)
     assert (found, message in out + err) == (status, True), out + err
+
+
+@system
+def test_a_checkpoint_of_another_build_is_explained(project, cli):
+    flags = [*project("recall"), "--env", player("balance")["path"], "--run-id=first", "--resume"]
+    Path("results/first/Recall").rename("results/first/Balance")
+    Path("config.yaml").write_text(Path("config.yaml").read_text().replace("Recall", "Balance"))
+    status, out, err = cli("train", *flags)
+    assert (status, "but the game has" in out + err) == (1, True), out + err
+
+
+@pytest.mark.parametrize("flags", [["--resume", "--run-id=first"], ["--initialize-from=first"]])
+def test_a_behaviour_without_a_checkpoint_takes_no_other_behaviours(project, cli, flags):
+    others = {"Hen": {"trainer_type": "ppo", "network_settings": {"hidden_units": 8}}}
+    flags = [*project("recall"), *flags, "--dry-run"]
+    config = yaml.safe_load(Path("config.yaml").read_text())
+    Path("config.yaml").write_text(yaml.safe_dump({"behaviors": config["behaviors"] | others}))
+    status, _, err = cli("train", *flags)
+    assert status == 0, err
+
+
+@pytest.mark.parametrize(
+    ("behaviours", "progress", "sources"),
+    [
+        (["Fox", "Hen"], False, {"Fox": "Fox"}),
+        (["Hen", "Owl"], True, {"Fox": "Fox"}),
+        (["*"], True, {"Fox": "Fox"}),
+        (["*"], False, {"Fox": "Fox", "Hen": "Fox"}),
+        (["Hen"], True, {"Fox": "Fox", "Hen": "Fox"}),
+    ],
+)
+def test_a_lone_behaviour_starts_others_only_if_it_does_not_go_on(behaviours, progress, sources):
+    env = {"kind": "unity", "behaviours": behaviours}
+    by_role = {"policies": {"sharing": "by_role"}}
+    start = {"run": "first", "progress": progress}
+    spec = Spec.model_validate(
+        {"name": "next", "env": env, "init_from": start, "stop": {"env_steps": 1}} | by_role
+    )
+    assert pair_policies(spec, ["Fox"], ["Fox", "Hen"]) == sources
+
+
+@system
+def test_a_finished_behaviour_lets_the_others_go_on(project, cli):
+    flags = [*project("recall"), "--run-id=first", "--resume"]
+    shutil.copytree("results/first/Recall", "results/first/Done")
+    (block,) = yaml.safe_load(Path("config.yaml").read_text())["behaviors"].values()
+    behaviours = {"Recall": block, "Done": block | {"max_steps": STEPS}}
+    Path("config.yaml").write_text(yaml.safe_dump({"behaviors": behaviours}))
+    status, _, err = cli("train", *flags)
+    assert status == 0, err
+    steps = summary(Path("results/config/first"))["policy_agent_steps"]
+    assert (steps["Done"], steps["Recall"] >= STEPS + 400) == (STEPS, True)
+
+
+def test_an_older_model_beside_a_checkpoint_gives_the_size_of_its_vector(reference, cli):
+    shutil.copytree(reference / "poca" / "Agent", "Agent")
+    for file in Path("Agent").glob("*.onnx"):
+        model = onnx.load(file)
+        next(each for each in model.graph.input if each.name == "obs_0").name = "vector_observation"
+        onnx.save(model, file)
+    status, _, err = cli("export", "Agent/checkpoint.pt")
+    assert status == 0, err
+    assert_same_model(
+        "exports/Agent.onnx", next(reference.glob("poca/Agent/*.onnx")), CASES["poca"]
+    )
+
+
+def test_a_checkpoint_without_actions_is_called_that(reference, cli):
+    parts = torch.load(reference / "poca" / "Agent" / "checkpoint.pt")
+    parts["Policy"] = {key: each for key, each in parts["Policy"].items() if "action" not in key}
+    torch.save(parts, "checkpoint.pt")
+    assert "has no layer that chooses actions" in cli("export", "checkpoint.pt")[2]

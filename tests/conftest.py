@@ -29,6 +29,8 @@ os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HARNESS_NO_INSTALL"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Without a file of credentials, Google's client would ask a cloud's metadata address.
+os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = os.devnull
 # No test uses the developer's accounts.
 for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_ADDRESS", "RAY_API_"))]:
     del os.environ[name]

@@ -12,11 +12,13 @@ import shutil
 import signal
 import sys
 import threading
-import urllib.parse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 _PIECE_BYTES = 16 * 2**20
+# By bucket, for those that are not in the user's default region.
+_regions: dict[str, str] = {}
 
 
 def get(system: Any, key: str) -> bytes | None:
@@ -69,12 +71,22 @@ def copy(system: Any, key: str, target: str) -> None:
     system.copy_file(key, target)
 
 
-def entries(system: Any, key: str, recursive: bool) -> list[tuple[str, bool]]:
-    """Return (key, whether it is a file) for everything in a folder."""
+def listing(system: Any, key: str) -> list[str]:
+    """Return the keys of all the objects under a folder.
+
+    A listing of one level would not do, as on GCS it leaves out the folders.
+    """
     from pyarrow import fs
 
-    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
-    return [(entry.path, entry.is_file) for entry in found]
+    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
+    return [entry.path for entry in found if entry.is_file]
+
+
+def drop_if_empty(system: Any, key: str) -> None:
+    """Delete the empty object with which pyarrow marks a folder after a deletion in it."""
+    if not listing(system, key):
+        with contextlib.suppress(FileNotFoundError):
+            system.delete_dir(key)
 
 
 def main() -> None:
@@ -91,8 +103,7 @@ def main() -> None:
     def answer(number: int, action: str, scheme: str, key: str, *arguments: Any) -> None:
         reply: tuple[int, Any, str | None]
         try:
-            system = _filesystem(scheme, key.partition("/")[0])
-            reply = number, globals()[action](system, key, *arguments), None
+            reply = number, _perform(globals()[action], scheme, key, *arguments), None
         except Exception as error:
             reply = number, None, str(error) or type(error).__name__
         with lock, contextlib.suppress(OSError):
@@ -105,19 +116,40 @@ def main() -> None:
     os._exit(0)  # Nobody waits for the requests that are still open.
 
 
+def _perform(action: Callable[..., Any], scheme: str, key: str, *arguments: Any) -> Any:
+    """Do an action, and follow S3 to a bucket's own region, which pyarrow does not."""
+    bucket = key.partition("/")[0]
+    region = _regions.get(bucket) or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+    try:
+        return action(_filesystem(scheme, bucket, region), key, *arguments)
+    except OSError as error:
+        if "HTTP status 301" not in str(error):
+            raise
+    import requests
+
+    server = _endpoint() or f"https://s3.{region}.amazonaws.com"
+    answer = requests.head(f"{server}/{bucket}", timeout=10)
+    _regions[bucket] = answer.headers.get("x-amz-bucket-region", "")
+    return action(_filesystem(scheme, bucket, _regions[bucket] or region), key, *arguments)
+
+
+def _endpoint() -> str | None:
+    """Return the URL of the S3 server, with any path, or None for Amazon's."""
+    given = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+    return given and (given if "://" in given else f"https://{given}").rstrip("/")
+
+
 @functools.cache
-def _filesystem(scheme: str, bucket: str) -> Any:
+def _filesystem(scheme: str, bucket: str, region: str | None) -> Any:
     from pyarrow import fs
 
     if scheme != "s3":
         return fs.FileSystem.from_uri(f"{scheme}://{bucket}?retry_limit_seconds=30")[0]
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     options: dict[str, Any] = {"connect_timeout": 10, "request_timeout": 60}
     options["background_writes"] = False  # Those would queue all of a large file in memory.
-    if endpoint:
-        server = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
-        options |= {"endpoint_override": server.netloc, "scheme": server.scheme}
+    options["allow_delayed_open"] = True  # A small object then takes one request, and not three.
+    if endpoint := _endpoint():
+        options["scheme"], options["endpoint_override"] = endpoint.split("://", 1)
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
     return fs.S3FileSystem(region=region, **options)
 

@@ -9,6 +9,7 @@ import contextlib
 import fnmatch
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -21,7 +22,12 @@ from harness.errors import InputError
 from harness.store import object_client, object_server
 from harness.store.storage import StorageError
 
-SCHEMES = ("s3", "gs")
+_REMEDIES = {
+    "s3": "this machine's credentials and AWS_ENDPOINT_URL",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+}
+_PREAMBLE = re.compile("AWS Error |The underlying error message was:? ")
+SCHEMES = tuple(_REMEDIES)
 # Patterns for the files that a reader of a run does not need.
 BULK = (
     "checkpoints",
@@ -118,10 +124,9 @@ def fetch_outlines(folder: Path, depth: int) -> None:
     if not url_of(folder):
         return
     with reaching(folder, InputError), ThreadPoolExecutor(8) as pool:
-        folders = [folder]
-        for _ in range(depth):
-            folders = [inner for children in pool.map(_subfolders, folders) for inner in children]
-        list(pool.map(_download, [run / name for run in folders for name in _OUTLINE]))
+        paths = listing(folder) if depth else [folder / name for name in _OUTLINE]
+        paths = [path for path in paths if len(path.relative_to(folder).parts) == depth + 1]
+        list(pool.map(_download, [path for path in paths if path.name in _OUTLINE]))
 
 
 def check_writable(folder: Path) -> None:
@@ -134,7 +139,10 @@ def check_writable(folder: Path) -> None:
 
 def listing(folder: Path) -> list[Path]:
     """Return the paths of all the objects under a folder."""
-    return [path for path, is_file in _entries(folder, recursive=True) if is_file]
+    keys = _call(object_server.listing, folder)
+    names = [key.removeprefix(_key(folder)).strip("/").split("/") for key in keys]
+    # A key is any text, and must not lead out of the copy.
+    return [folder.joinpath(*parts) for parts in names if ".." not in parts]
 
 
 def get(path: Path) -> bytes | None:
@@ -156,6 +164,11 @@ def put_copy(path: Path) -> bool:
 def delete(path: Path) -> None:
     """Delete an object, if it exists."""
     _call(object_server.delete, path)
+
+
+def drop_if_empty(folder: Path) -> None:
+    """Leave no trace of a folder whose objects have all been deleted."""
+    _call(object_server.drop_if_empty, folder)
 
 
 def move(folder: Path, target: Path) -> None:
@@ -180,10 +193,10 @@ def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]
     try:
         yield
     except OSError as error:
-        cause = " ".join(str(error).split()).rpartition("AWS Error ")[2][:300].rstrip(".")
+        cause = _PREAMBLE.split(" ".join(str(error).split()))[-1][:300].rstrip(".")
+        remedy = _REMEDIES[str(url_of(path)).partition(":")[0]]
         raise kind(
-            f"Cannot reach {url_of(path)}: {cause}. Check that the bucket exists, and this "
-            "machine's credentials and AWS_ENDPOINT_URL."
+            f"Cannot reach {url_of(path)}: {cause}. Check that the bucket exists, and {remedy}."
         ) from None
 
 
@@ -208,20 +221,6 @@ def _named_parts(path: Path, folder: Path) -> list[str]:
     """Return the parts of a path that the harness named. Users name policies and their code."""
     parts = path.relative_to(folder).parts
     return list(itertools.takewhile(lambda part: part not in ("policies", "code"), parts))
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [path for path, is_file in _entries(folder, recursive=False) if not is_file]
-
-
-def _entries(folder: Path, recursive: bool) -> list[tuple[Path, bool]]:
-    """Return (path, whether it is a file) for everything in a stored folder."""
-    found = _call(object_server.entries, folder, recursive)
-    names = [
-        (key.removeprefix(_key(folder)).strip("/").split("/"), is_file) for key, is_file in found
-    ]
-    # A key is any text, and must not lead out of the copy.
-    return [(folder.joinpath(*parts), is_file) for parts, is_file in names if ".." not in parts]
 
 
 def _key(path: Path) -> str:

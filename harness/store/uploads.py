@@ -63,6 +63,9 @@ def upload(folder: Path, with_ray_logs: bool = True) -> None:
             if not path.exists():
                 remote.delete(path)
                 del remote.known[path]
+        parents = {each for path in gone for each in path.parents if not each.exists()}
+        for emptied in sorted(parents, reverse=True):
+            remote.drop_if_empty(emptied)
 
 
 class Lease:

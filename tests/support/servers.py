@@ -144,6 +144,33 @@ def s3_store():
             server.kill()
 
 
+def google_variables(folder, logins, store):
+    """Return the variables that send Google's client to these URLs, for tokens and for objects."""
+    login = dict.fromkeys(["client_id", "client_secret", "refresh_token"], "made-up")
+    file = folder / "login.json"
+    file.write_text(json.dumps(login | {"type": "authorized_user", "token_uri": logins}))
+    return {"GOOGLE_APPLICATION_CREDENTIALS": str(file), "CLOUD_STORAGE_EMULATOR_ENDPOINT": store}
+
+
+@contextlib.contextmanager
+def gcs_store(folder):
+    """Run an emulator of Google Cloud Storage with a bucket `runs`, and yield its variables."""
+    packages = Path(sys.prefix, "tools", "gcs")
+    if not packages.is_dir():
+        skip_outside_ci(f"the emulator is not installed in {packages}, as .ci/run does")
+    port = free_port()
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--default-bucket=runs"]
+    server = Service(command, folder / "log", cwd=folder, env={"PYTHONPATH": str(packages)})
+    try:
+        server.until(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+        token = {"access_token": "made-up", "token_type": "Bearer", "expires_in": 3600}
+        with answering(lambda *_: (200, json.dumps(token).encode())) as logins:
+            yield google_variables(folder, logins, f"http://127.0.0.1:{port}")
+    finally:
+        server.kill()
+
+
 def _make_bucket(port):
     """Make the bucket, write to it and return True. Raise `OSError` until the server is ready."""
     from pyarrow import fs

@@ -1,5 +1,6 @@
 """The process that talks to object storage, against a server that has no objects."""
 
+import contextlib
 import http.server
 import os
 import signal
@@ -10,7 +11,8 @@ import threading
 import pytest
 
 from harness.store import object_client, remote
-from tests.support.servers import program
+from harness.store.storage import StorageError
+from tests.support.servers import answering, google_variables, program
 
 # Like libc's, but in other threads than the first it pauses once it has the table of variables.
 SLOW_GETENV = """
@@ -52,17 +54,62 @@ class Empty(http.server.BaseHTTPRequestHandler):
         pass
 
 
+@contextlib.contextmanager
+def serving(handler, monkeypatch, path=""):
+    """Stand in for S3 with this handler, and yield the path of an object."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}{path}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "made-up")
+        try:
+            yield remote.locate("s3://bucket/object")
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def missing(monkeypatch):
     """Return the path of an object that the server does not have."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Empty) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            monkeypatch.setenv(name, "made-up")
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        yield remote.locate("s3://bucket/object")
-        server.shutdown()
+    with serving(Empty, monkeypatch) as path:
+        yield path
+
+
+def test_a_write_is_one_request_to_the_gateways_path_in_the_buckets_own_region(monkeypatch):
+    accepted = []
+
+    class InIreland(Empty):
+        protocol_version = "HTTP/1.1"
+
+        def do_HEAD(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if is_right := "/eu-west-1/" in self.headers.get("Authorization", ""):
+                accepted.append((self.command, self.path))
+            self.send_response(200 if is_right else 301)
+            self.send_header("x-amz-bucket-region", "eu-west-1")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_PUT = do_POST = do_HEAD
+
+    monkeypatch.setenv("AWS_REGION", "us-east-2")
+    with serving(InIreland, monkeypatch, "/gateway/") as path:
+        remote.put(path, b"one")
+        remote.put(path, b"two")
+    assert accepted == [("PUT", "/gateway/bucket/object")] * 2
+
+
+def test_an_expired_login_to_gcs_is_a_failure_of_storage_with_its_remedy(monkeypatch, tmp_path):
+    """pyarrow raises no `OSError` for it, and uploads are tried again only after our own error."""
+    path = remote.locate("gs://bucket/object")
+    with answering(lambda *_: (400, b'{"error": "invalid_grant"}')) as url:
+        for name, value in google_variables(tmp_path, url, url).items():
+            monkeypatch.setenv(name, value)
+        with (
+            pytest.raises(StorageError, match=r"invalid_grant.*gcloud auth"),
+            remote.reaching(path),
+        ):
+            remote.put(path, b"")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It replaces a function of glibc.")

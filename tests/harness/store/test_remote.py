@@ -4,13 +4,14 @@ import random
 import tracemalloc
 
 import pytest
+from pyarrow import fs
 
 import harness
 from harness.runs.setup import resuming
-from harness.store import remote, uploads
+from harness.store import object_server, remote, uploads
 from harness.store.run_folder import RunFolder
 from tests.support import Command, assert_curves_are_whole, game, summary
-from tests.support.servers import free_port
+from tests.support.servers import free_port, gcs_store
 
 pytestmark = pytest.mark.system
 
@@ -36,7 +37,35 @@ def elsewhere(monkeypatch):
     return elsewhere
 
 
-def test_every_command_works_from_the_store_alone(url, cli, elsewhere, tmp_path):
+@pytest.fixture
+def gs_url(monkeypatch, tmp_path_factory):
+    """Return a place on an emulator of Google Cloud Storage."""
+    with gcs_store(tmp_path_factory.mktemp("gcs")) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield "gs://runs/mine"
+
+
+def test_every_command_works_from_s3_alone(url, cli, elsewhere, tmp_path):
+    assert_every_command_works(url, cli, elsewhere, tmp_path)
+
+
+def test_every_command_works_from_gcs_alone(gs_url, cli, elsewhere, tmp_path):
+    assert_every_command_works(gs_url, cli, elsewhere, tmp_path)
+
+
+def test_a_pruned_checkpoint_leaves_no_folder_in_the_bucket(url, train):
+    options = {"checkpoints": {"keep": 1}}
+    train(options, results_dir=url, run_id="a")
+    run = train(options | {"stop.env_steps": 600}, results_dir=url, run_id="a", resume=True).folder
+    store = object_server._filesystem.__wrapped__("s3", "runs", None)
+    stored = store.get_file_info(
+        fs.FileSelector(f"{url.removeprefix('s3://')}/quick/a/checkpoints")
+    )
+    assert sorted(each.base_name for each in stored) == sorted(RunFolder(run).checkpoints.names())
+
+
+def assert_every_command_works(url, cli, elsewhere, tmp_path):
     run = f"{url}/quick/a"
     train = ["train", "--exp=quick.yaml", "--local", f"--results-dir={url}"]
     steps = [

@@ -29,6 +29,16 @@ _SETTINGS: dict[str, Any] = {
 _lock = threading.Lock()
 
 
+class DeletedRunError(Exception):
+    """The run was deleted in W&B, which never takes its id again."""
+
+
+def is_disabled() -> bool:
+    """Return whether WANDB_MODE or `wandb disabled` says that nothing is to be recorded."""
+    with _lock:
+        return wandb.setup().settings.mode == "disabled"
+
+
 def open_run(**arguments: Any) -> tuple[Any, str | None]:
     """Call `wandb.init`, and return the run and the reason why it is offline, if it is."""
     arguments |= {
@@ -44,6 +54,8 @@ def open_run(**arguments: Any) -> tuple[Any, str | None]:
                 reason = f"its server did not take the run ({' '.join(str(error).split())[:200]})"
                 # Its service would go on holding the id of the run that failed to open.
                 wandb.setup().ensure_service().inform_finish(run_id=arguments["id"])
+                if "previously created and deleted" in str(error):
+                    raise DeletedRunError from None
         return wandb.init(mode="offline", **arguments), reason
 
 

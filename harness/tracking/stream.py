@@ -52,6 +52,9 @@ class Stream:
 
     def run(self) -> None:
         """Send whatever the run writes until `release` is called. This blocks."""
+        if connecting.is_disabled():
+            self._reply(say="W&B records nothing, as its mode is disabled.")
+            return
         self._files.root.mkdir(exist_ok=True)
         lock = filelock.FileLock(self._files.root / ".lock", timeout=_LOCK_SECONDS)
         while not lock.is_locked:
@@ -63,12 +66,16 @@ class Stream:
                     self._reply(say=f"Another process is sending {self._folder.path} to W&B.")
                     return
         try:
-            self._open()
+            try:
+                self._open()
+            except connecting.DeletedRunError:
+                self._reply(say="This run was deleted in W&B, so it is sent again as a new one.")
+                self._open(is_deleted=True)
             self._send_until_released()
         finally:
             lock.release()
 
-    def _open(self) -> None:
+    def _open(self, is_deleted: bool = False) -> None:
         stored: dict[str, Any] = {"options": self._config["defaults"]}
         if self._files.exists(_STATE):
             with contextlib.suppress(DamagedError):
@@ -77,7 +84,8 @@ class Stream:
         # In another project it is another W&B run, which gets everything.
         has_moved = any(options.get(k) != stored["options"].get(k) for k in ("project", "entity"))
         new = {"id": uuid.uuid4().hex[:12], "env_steps": -1, "evaluations": [], "policies": {}}
-        self._state: dict[str, Any] = {**new, **({} if has_moved else stored), "options": options}
+        kept = {} if has_moved or is_deleted else stored
+        self._state: dict[str, Any] = {**new, **kept, "options": options}
         self._save()
         spec = yaml_text.read_file(self._folder.path / run_folder.SPEC).data
         remember(spec)

@@ -198,10 +198,22 @@ def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
     assert "returns/per_capita" in saved[0]["spec"]
 
 
+def test_in_the_mode_disabled_nothing_is_recorded(train, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    run = train({"wandb": True}).folder
+    out = capsys.readouterr().out
+    assert ("W&B records nothing" in out, "wandb sync" in out) == (True, False)
+    assert not (run / "wandb").exists()
+
+
 def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatch, capsys):
-    """The state in the run's folder lags, as when it had not been uploaded yet."""
+    """The state in the run's folder lags, as when it had not been uploaded yet.
+
+    Once the run has been deleted there, it is sent whole as a new one.
+    """
     steps = []
     names = set()
+    deleted = set()
 
     def answer(path, body):
         body = gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body
@@ -209,6 +221,8 @@ def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatc
         history = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
         steps.extend(json.loads(line)["_step"] for line in history)
         name = request.get("variables", {}).get("name") if "upsertBucket" in str(request) else None
+        if name in deleted:
+            return 410, b'{"errors": [{"message": "run was previously created and deleted"}]}'
         names.update(filter(None, [name]))
         project = {"id": "1", "name": "p", "entity": {"id": "1", "name": "team"}}
         tail = json.dumps([json.dumps({"_step": step}) for step in steps[-1:]])
@@ -237,8 +251,14 @@ def test_online_a_resumed_run_goes_on_from_what_the_server_has(train, monkeypatc
         state = json.loads((run / "wandb" / "state.json").read_text())
         (run / "wandb" / "state.json").write_text(json.dumps(state | {"env_steps": 100}))
         train({"stop.env_steps": 500}, spec=None, resume=run)
-    assert steps == [100, 200, 300, 400, 500]
-    assert names == {state["id"]}
-    assert f"/team/p/runs/{state['id']}" in capsys.readouterr().out
+        assert steps == [100, 200, 300, 400, 500]
+        assert names == {state["id"]}
+        assert f"/team/p/runs/{state['id']}" in capsys.readouterr().out
+        deleted.add(state["id"])
+        steps.clear()
+        train({"stop.env_steps": 600}, spec=None, resume=run)
+    assert steps == [100, 200, 300, 400, 500, 600]
+    assert len(names) == 2
+    assert "wandb sync" not in capsys.readouterr().out
     files = [path for path in run.rglob("*") if path.is_file()]
     assert not any(KEY.encode() in path.read_bytes() for path in files)

@@ -5,9 +5,12 @@ This script runs on whichever Python the user has, so it imports only the standa
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import platform
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +20,8 @@ VENV = ROOT / ".venv"
 IS_WINDOWS = sys.platform == "win32"
 PYTHON = VENV / "Scripts" / "python.exe" if IS_WINDOWS else VENV / "bin" / "python"
 LOCK = ROOT / "requirements.lock"
+# The versions of Python for which Ray, onnxruntime and the locked NumPy have builds.
+SUPPORTED = ("3.14", "3.13", "3.12", "3.11")
 
 # Parity tests need the whole package, but not the bots that its build would download. Its Lua
 # engine has no build for Windows.
@@ -45,43 +50,81 @@ def install(extras: str) -> None:
     run(PYTHON, "-m", "pip", "install", "--quiet", "-c", LOCK.name, "--editable", f".{extras}")
 
 
-def prepare(purpose: str) -> None:
-    """Install what `purpose` needs, unless the venv's stamp says that nothing has changed."""
-    # The folder's path counts too: an editable install does not survive a move.
+def supported_python() -> str:
+    """Return this Python if it is supported, or else one on the path, unless PYTHON chose this."""
+    own = "{}.{}".format(*sys.version_info)
+    if own in SUPPORTED:
+        return sys.executable
+    for name in [] if os.environ.get("PYTHON") else SUPPORTED:
+        # pyenv leaves commands on the path for versions that are not active.
+        found = shutil.which(f"python{name}")
+        if found and not subprocess.run([found, "-V"], capture_output=True).returncode:
+            return found
+    sys.exit(
+        f"This needs Python {SUPPORTED[-1]} to {SUPPORTED[0]}, not {own}. Name one in the "
+        "environment variable PYTHON."
+    )
+
+
+def has_usable_venv() -> bool:
+    """Return whether .venv has pip and a supported Python."""
+    config = VENV / "pyvenv.cfg"
+    if not all(map(Path.exists, [config, PYTHON, PYTHON.with_name(f"pip{PYTHON.suffix}")])):
+        return False
+    version = re.search(rb"^version\w* = (\d+\.\d+)", config.read_bytes(), re.MULTILINE)
+    return version is not None and version[1].decode() in SUPPORTED
+
+
+def fingerprint() -> str:
+    """Return what a stamp holds. The path counts, as an editable install cannot be moved."""
     inputs = [bytes(ROOT), LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes()]
-    wanted = hashlib.sha256(b"".join(inputs)).hexdigest()
+    return hashlib.sha256(b"".join(inputs)).hexdigest()
+
+
+def is_ready(purpose: str) -> bool:
+    """Return whether the venv's stamp says that nothing has changed since it was prepared."""
     stamp = VENV / f"ready-to-{purpose}"
-    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
-        return
+    return PYTHON.exists() and stamp.exists() and stamp.read_text() == fingerprint()
+
+
+def prepare(purpose: str) -> None:
+    """Install what `purpose` needs."""
+    python = None if has_usable_venv() else supported_python()
     print(f"Setting up {VENV}. The first time takes a few minutes.", file=sys.stderr)
-    if not PYTHON.with_stem("pip").exists() or not PYTHON.exists():
-        run(sys.executable, "-m", "venv", "--clear", VENV)
+    if python:
+        run(python, "-m", "venv", "--clear", VENV)
+    wanted = fingerprint()
     install("")
     (VENV / "ready-to-train").write_text(wanted)
     if purpose == "test":
         run(PYTHON, "-c", INSTALL_MELTING_POT)
         install("[dev]" if IS_WINDOWS else "[dev,meltingpot]")
-        stamp.write_text(wanted)
+        (VENV / "ready-to-test").write_text(wanted)
 
 
 def main() -> None:
     """Prepare the venv for the purpose that the command line names."""
-    if sys.version_info < (3, 11) and not PYTHON.exists():
-        sys.exit("This needs Python 3.11 or newer. Name one in the environment variable PYTHON.")
     if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
         sys.exit(
             "Ray and torch no longer have builds for Intel Macs. Use Linux, as in Docker. On Apple "
             "silicon, name an arm64 Python in the environment variable PYTHON."
         )
-    with LOCK.open() as lock_file:  # Two commands may start at once.
-        if sys.platform != "win32":
-            import fcntl
+    if is_ready(purpose := sys.argv[1]):
+        return
+    try:
+        # Two commands may start at once. NFS locks only files that are open for writing.
+        with (ROOT / ".venv.lock").open("a") as lock_file:
+            if sys.platform != "win32":
+                import fcntl
 
-            fcntl.flock(lock_file, fcntl.LOCK_EX)
-        try:
-            prepare(sys.argv[1])
-        except KeyboardInterrupt:
-            sys.exit(130)
+                with contextlib.suppress(OSError):  # Some clusters' disks have no locks.
+                    fcntl.flock(lock_file, fcntl.LOCK_EX)
+            if not is_ready(purpose):
+                prepare(purpose)
+    except OSError as error:
+        sys.exit(f"Could not set up {VENV}: {error}. Copy the checkout to a folder of your own.")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from harness.store import storage
 from harness.text import shell_command
 from harness.tracking import connecting
 from harness.training.gpu import require_cuda
-from tests.support import ROOT, servers
+from tests.support import ROOT, Command, servers
 from tests.support.unity import player, unity_spec
 
 
@@ -133,6 +133,67 @@ def test_an_intel_mac_is_told_why_it_cannot_install(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="for Intel Macs"):
         patch.setattr(sys, "platform", "darwin")
         main()
+
+
+@pytest.fixture
+def setting_up(tmp_path, monkeypatch):
+    """Return `main` of a copy of the script that makes .venv, and the commands that it has run."""
+    (tmp_path / "scripts").mkdir()
+    for name in ("scripts/prepare_venv.py", "requirements.lock", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    main = runpy.run_path(tmp_path / "scripts" / "prepare_venv.py")["main"]
+    commands = []
+
+    def run(*command):
+        commands.append(list(map(str, command)))
+        python = main.__globals__["PYTHON"]
+        python.parent.mkdir(parents=True, exist_ok=True)
+        for name in (python.name, f"pip{python.suffix}"):
+            python.with_name(name).touch()
+
+    main.__globals__["run"] = run
+    monkeypatch.setattr(sys, "argv", ["prepare_venv.py", "train"])
+    monkeypatch.delenv("PYTHON", raising=False)
+    return main, commands
+
+
+def test_setting_up_takes_a_lock_that_nfs_grants_and_happens_once(setting_up, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
+    locks = []
+    # This is what Linux makes of `flock` on NFS.
+    monkeypatch.setattr(fcntl, "flock", lambda *given: locks.append(fcntl.lockf(*given)))
+    main, commands = setting_up
+    main()
+    main()
+    assert (len(locks), [command[2] for command in commands]) == (1, ["venv", "pip"])
+
+
+def test_a_venv_of_an_unsupported_python_is_replaced(setting_up, tmp_path):
+    main, commands = setting_up
+    main.__globals__["run"]()
+    (tmp_path / ".venv" / "pyvenv.cfg").write_text("home = /usr/bin\nversion = 3.15.0\n")
+    main()
+    assert commands[1][:4] == [sys.executable, "-m", "venv", "--clear"]
+
+
+def test_an_unsupported_python_gives_way_to_one_on_the_path(setting_up, monkeypatch):
+    main, commands = setting_up
+    main.__globals__["SUPPORTED"] = ("3.98", "3.97")
+    monkeypatch.setattr(shutil, "which", {}.get)
+    with pytest.raises(SystemExit, match=r"needs Python 3\.97 to 3\.98, not 3\.1"):
+        main()
+    monkeypatch.setattr(shutil, "which", {"python3.97": sys.executable}.get)
+    main()
+    assert commands[0][:3] == [sys.executable, "-m", "venv"]
+
+
+@pytest.mark.system
+def test_a_run_needs_no_home_folder_that_can_be_written(tmp_path, monkeypatch):
+    (tmp_path / "a-file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "a-file" / "home"))
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    with Command(tmp_path) as command:
+        assert command.finish() == 0, command.output
 
 
 def test_a_wandb_server_whose_certificate_python_cannot_check_counts_as_up(monkeypatch):

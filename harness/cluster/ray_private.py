@@ -8,6 +8,7 @@ Each function imports its part of Ray, so that a command loads only the parts th
 
 import contextlib
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -67,7 +68,11 @@ def start_head_node(folder: Path, session_name: str, cpus: int) -> HeadNode:
             with _unimportable(DASHBOARD_DEPENDENCIES):
                 super().start_raylet(*arguments, **options)
 
-    ensure_token_if_auth_enabled(create_token_if_missing=True)
+    try:
+        ensure_token_if_auth_enabled(create_token_if_missing=True)
+    except RuntimeError:  # Ray cannot write its token into the home folder.
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        ensure_token_if_auth_enabled(create_token_if_missing=True)
     parameters = RayParams(
         num_cpus=cpus,
         temp_dir=str(folder),

@@ -17,5 +17,5 @@ RUN pip install --no-cache-dir --constraint requirements.lock .
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
-# Installs Melting Pot into the cache now, so that a node needs no package index.
-RUN python -m harness.train --exp coins --dry-run > /dev/null
+# Installs Melting Pot and its Lua engine into the cache now, so that a node needs no package index.
+RUN python -m harness.train --exp coins --set env.engine=lua --dry-run > /dev/null

@@ -18,6 +18,8 @@ spec:
       RAY_JOB_STOP_WAIT_TIME_S: "180"
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # Ray does not start without a token. KubeRay 1.5.1 or newer makes one and gives it to every pod.
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:

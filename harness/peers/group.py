@@ -30,6 +30,9 @@ def join(secret: bytes, host: str, timeout: float) -> Peers:
 class Group(Peers):
     """One of `count` workers, which all make this object at the same time.
 
+    A sum runs over each machine's workers in order of rank, and then over the machines. So its last
+    bits depend on which workers share a machine, and on nothing else. GPUs use NCCL's order.
+
     Args:
         store: Where they meet. Others may be able to read it and write to it.
         secret: Random bytes that only these workers know, new for each group.

@@ -1,10 +1,13 @@
 """Collectives between machines, through gloo. One worker of each machine takes part."""
 
+import functools
+import os
 from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.nn import functional
 
 from harness.peers.base import PeerLostError
 
@@ -20,14 +23,26 @@ class Leaders:
             # By itself, gloo listens where the host's name points, which often is loopback.
             gloo: Any = distributed.ProcessGroupGloo
             options = gloo._Options()
-            options._devices = [gloo.create_device(hostname=host, lazy_init=False)]
+            interface = os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
+            where = {"interface": interface} if interface else {"hostname": host}
+            options._devices = [gloo.create_device(**where, lazy_init=False)]
             options._timeout = timedelta(seconds=timeout)
             self._gloo = gloo(distributed.PrefixStore("leaders", store), index, count, options)
 
     def sum(self, flat: Tensor) -> None:
-        """Add up a vector in place. In a ring, each machine sends less than twice its bytes."""
-        if self._count > 1:
-            self._run("allreduce", [flat])
+        """Add up a vector in place. Each machine adds one slice, in the order of the machines.
+
+        Each sends less than twice the vector's bytes. So does gloo's own ring, but in 2 (n - 1)
+        steps that wait for each other, where this has two.
+        """
+        if self._count == 1:
+            return
+        slices = functional.pad(flat, (0, -len(flat) % self._count)).view(self._count, -1)
+        received = torch.empty_like(slices)
+        self._run("alltoall_base", received, slices, [], [])
+        slices.copy_(functools.reduce(torch.add, received))
+        self._run("alltoall_base", received, slices, [], [])
+        flat.copy_(received.view(-1)[: len(flat)])
 
     def gather(self, data: bytes) -> list[bytes]:
         """Return all machines' bytes to the first, and [] to the others."""
@@ -54,9 +69,9 @@ class Leaders:
         self._run(operation, [torch.frombuffer(buffer, dtype=torch.uint8)], *arguments)
         return bytes(buffer)
 
-    def _run(self, operation: str, tensors: list[Tensor], *arguments: int) -> None:
+    def _run(self, operation: str, *arguments: object) -> None:
         try:
-            getattr(self._gloo, operation)(tensors, *arguments).wait()
+            getattr(self._gloo, operation)(*arguments).wait()
             return
         except RuntimeError as error:
             silence = f"has not answered for {self._timeout:g} seconds"

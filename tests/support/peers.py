@@ -1,8 +1,10 @@
 """Several workers without Ray. They are threads, but meet and exchange as processes do."""
 
 import secrets
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from torch import distributed
 
 from harness.peers import Group, PeerLostError, Peers
@@ -24,6 +26,8 @@ def run_peers(count, work, *, machines=None, timeout=120):
 
 def outcomes(count, work, *, machines=None, timeout=120):
     """Do as `run_peers`, but return a worker's error in place of its result."""
+    if machines and any(machines) and sys.platform == "darwin":
+        pytest.skip("macOS has only one loopback address")
     store, secret = distributed.HashStore(), secrets.token_bytes(32)
 
     def worker(rank):

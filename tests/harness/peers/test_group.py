@@ -8,6 +8,7 @@ import types
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given, settings
@@ -56,6 +57,31 @@ def test_one_machine_adds_in_order_of_rank_however_many_workers_help(size):
     in_order = functools.reduce(torch.add, tensors)
     assert not torch.equal(in_order, functools.reduce(torch.add, tensors[::-1]))
     assert all(torch.equal(total, in_order) for total in summed(tensors))
+
+
+@pytest.mark.parametrize("size", [1, 1000, 1001])
+def test_a_machine_for_each_worker_gives_the_bits_of_one_machine(size):
+    tensors = [torch.randn(size) for _ in range(4)]
+    in_order = functools.reduce(torch.add, tensors)
+    assert all(torch.equal(total, in_order) for total in summed(tensors, range(4)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
+def test_machines_talk_on_the_interface_that_the_user_names(monkeypatch):
+    def addresses():
+        before = set(psutil.Process().net_connections())
+
+        def work(peers):
+            now = set(psutil.Process().net_connections())
+            peers.all_gather(None)
+            return {each.laddr.ip for each in now - before if each.status == "LISTEN"}
+
+        return run_peers(2, work, machines=[1, 2])[0]
+
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    assert addresses() == {"127.0.0.2", "127.0.0.3"}
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert addresses() == {"127.0.0.1"}
 
 
 def test_several_machines_get_the_same_bits_in_every_run():

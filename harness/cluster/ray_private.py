@@ -162,6 +162,18 @@ def _set_up_process_group(address: str, **options: Any) -> None:
     config._setup_torch_process_group(**{**options, "init_method": unquote(address)})
 
 
+def learner_actors(group: Any) -> list[Any]:
+    """Return a `LearnerGroup`'s actors, by rank. Its own calls wait for all, also after a death."""
+    return list(group._workers)
+
+
+def kill_learners(group: Any) -> None:
+    """End a `LearnerGroup`'s actors at once. Its own `shutdown` waits long for one that hangs."""
+    group._is_shut_down = True
+    if executor := vars(group).pop("_backend_executor", None):
+        executor.shutdown(graceful_termination=False)
+
+
 # The cluster's key-value store
 
 _PART_BYTES = 2**26
@@ -181,6 +193,13 @@ def has_value(key: str) -> bool:
     from ray.experimental import internal_kv
 
     return internal_kv._internal_kv_exists(key)
+
+
+def get_value(key: str) -> bytes | None:
+    """Return the small value that is stored under this key, if there is one."""
+    from ray.experimental import internal_kv
+
+    return internal_kv._internal_kv_get(key)
 
 
 def pop_value(key: str) -> bytes:
@@ -213,6 +232,12 @@ class TuneController:
     def stop_trial(self, trial_id: str) -> None:
         """End a trial, which may still be waiting for its resources."""
         self._controller.stop_trial(self._controller.get_trial(trial_id))
+
+    def kill_trial(self, trial_id: str) -> None:
+        """Kill a running trial's process, which Tune then reports as that trial's error."""
+        import ray
+
+        ray.kill(self._controller.get_trial(trial_id).temporary_state.ray_actor)
 
     def release_results(self, trial: Any) -> None:
         """Let go of a trial's results so far. Tune would hold each until the trial ends."""

@@ -2,23 +2,26 @@
 
 import io
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from harness.data.user_state import decode_state, encode_state
+from harness.spec.blocks.resources import ResourcesSpec
 from harness.store import formats
 from harness.store.formats import Arrays
 from harness.store.storage import Content
 
 _STATE = "state.json"
+# Saved games may be what kills a process, so it goes on from the same ones only so often.
+RETRIES_OF_SAVED_GAMES = 2
 
 
 @dataclass(frozen=True)
 class ReplayRows:
-    """The newest rows of a replay buffer: those of one update, or all that it holds."""
+    """The newest rows of a replay buffer: those since the last report, or all that it holds."""
 
     # By column, oldest first.
     columns: Arrays
@@ -32,7 +35,7 @@ class ReplayRows:
 class Experience:
     """All that makes a resumed run equal to one that never stopped. A run can do without it."""
 
-    # The state of the runners and the trainer, as data that `encode_state` takes.
+    # The state of the runners and the workers, as data that `encode_state` takes.
     in_play: dict[str, Any] = field(default_factory=dict)
     # By the keys of `Updater.replay_buffers`.
     replay: dict[str, ReplayRows] = field(default_factory=dict)
@@ -41,6 +44,28 @@ class Experience:
     def has_games(self) -> bool:
         """Whether the games go on where they were."""
         return all(self.in_play.get("runners") or [None])
+
+    def without_games(self) -> "Experience":
+        """Return the same experience, but with games that begin new episodes."""
+        return Experience(self.in_play and {**self.in_play, "runners": []}, self.replay)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return the run's experience from all workers'. What all of them share is taken once."""
+        replay = {key: rows for part in parts for key, rows in part.replay.items()}
+        return cls(_joined([part.in_play for part in parts]), replay)
+
+    def part_of(self, rank: int, resources: ResourcesSpec) -> "Experience":
+        """Return what one worker goes on from, also if another number of workers has left it."""
+        count, runners = resources.learner_count, resources.runners_of(rank)
+        own = {"runners": self.in_play.get("runners", [])[runners.start : runners.stop]}
+        if waiting := self.in_play.get("waiting"):
+            tables = waiting["fragments"]  # Each worker has left two.
+            starts = range(2 * rank, len(tables), 2 * count)
+            own["waiting"] = waiting | {"fragments": [t for at in starts for t in tables[at:][:2]]}
+        owner = f", learner {rank + 1} of {count},"
+        replay = {key: rows for key, rows in self.replay.items() if owner in key}
+        return Experience(self.in_play | own, replay)
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
@@ -56,7 +81,7 @@ class Experience:
 
 
 class ExperienceCopy:
-    """The driver's copy, which each update adds to. It can be saved even after Ray has died."""
+    """The driver's copy, which each report adds to. It can be saved even after Ray has died."""
 
     def __init__(self, start: Experience) -> None:
         self._in_play: dict[str, Any] = {}
@@ -108,6 +133,18 @@ class ExperienceCopy:
             first, *others = pieces
             excess = max(0, self._lengths[key, name] - self._latest[key].held[name])
             yield name, [first[excess:], *others]
+
+
+def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    joined = dict(parts[0])
+    for key, first in joined.items():
+        if isinstance(first, list):
+            joined[key] = [each for part in parts for each in part[key]]
+        elif key == "waiting":
+            joined[key] = _joined([part[key] for part in parts])
+        elif key == "kept":
+            joined[key] = {owner: kept for part in parts for owner, kept in part[key].items()}
+    return joined
 
 
 def _npy_header(pieces: list[np.ndarray]) -> bytes:

@@ -1,15 +1,15 @@
-"""What the trainer is given, and what each update gives back. Neither needs torch or RLlib."""
+"""What the workers are given, and what each update gives back. Neither needs torch or RLlib."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from harness.data.experience import Experience
 from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.metrics.counters import Counters
-from harness.metrics.env_settings import EnvSettings
-from harness.metrics.records import EpisodeRecord, LearningStatistics, MetricsLine, RunStateData
+from harness.metrics.records import EpisodeRecord, MetricsLine, RunStateData
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState
 
@@ -41,38 +41,54 @@ class Job:
     experience: Experience = field(default_factory=Experience)
     # The last line of metrics, if training is over and only its closing evaluation is missing.
     unevaluated: MetricsLine | None = None
+    # What Ray has reserved for it, if that is less than the spec's `resources.bundles`.
+    bundles: list[dict[str, float]] | None = None
+
+    def part_of(self, rank: int) -> Self:
+        """Return the job with only one worker's part of the `experience`."""
+        return replace(self, experience=self.experience.part_of(rank, self.plan.spec.resources))
 
     def counters(self) -> Counters:
         """Return a copy of the counters to start from."""
         return Counters.from_progress(self.progress)
 
 
-@dataclass(frozen=True)
+class DriverLink:
+    """What a trial hears from the driver while it trains. This class serves one process."""
+
+    def __init__(self, stop_requested: Callable[[], bool], judged_at: Callable[[], float]) -> None:
+        """`judged_at` gives the env steps at which a sweep's scheduler must see the run next."""
+        self._stop_requested = stop_requested
+        self._judged_at = judged_at
+
+    def stop_requested(self) -> bool:
+        """Return whether the run is to stop. Asking also shows that the caller does not hang."""
+        return self._stop_requested()
+
+    def judged_at(self) -> float:
+        """Return the env steps after which the trial must wait for the driver's verdict."""
+        return self._judged_at()
+
+    def unwatched(self) -> AbstractContextManager[None]:
+        """Return a context in which the workers may be silent for any time."""
+        return nullcontext()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Tune copies a trial's config, which would copy the driver."""
+        return self
+
+
+@dataclass
 class Update:
-    """What happened in one round of sampling and learning."""
+    """What one round of playing and learning has given."""
 
-    env_steps: int
-    # By player, guests included.
-    player_steps: dict[str, int]
-    seconds: float
-    # Whether anyone acted and then observed again or ended.
-    has_samples: bool
-    episodes: list[EpisodeRecord]
-    # By policy, for those that learned: the losses, and the values of its `schedules`.
-    learning: dict[str, LearningStatistics]
-    # The statistics that the game itself reported.
-    game: dict[str, float | None]
-    # `AsyncSampler.statistics`, if sampling runs ahead.
-    pipeline: dict[str, float]
-    env_settings: EnvSettings
-    # Seconds, by timer.
-    times: dict[str, float]
-    # What users' callbacks logged, as one reduced `MetricsLogger` for each runner.
+    # Whether the driver hears of it at once, and whether the next update waits for the answer.
+    is_reported: bool = False
+    is_awaited: bool = False
+    # The run's, after it.
+    env_steps: int = 0
+    # Its line of metrics.jsonl. It has none if time ran out before anything was played.
+    metrics: MetricsLine | None = None
+    episodes: list[EpisodeRecord] = field(default_factory=list)
+    # What users' code has logged, as one reduced `MetricsLogger` for each runner.
     runner_metrics: list[dict[str, Any]] = field(default_factory=list)
-    # What is in play after it, and what the replay buffers have gained.
-    experience: Experience = field(default_factory=Experience)
-
-    @property
-    def agent_steps(self) -> int:
-        """The decisions of all players, guests included."""
-        return sum(self.player_steps.values())

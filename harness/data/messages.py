@@ -1,4 +1,4 @@
-"""The messages that pass between the trainer and its runners."""
+"""What passes between a worker and its runners."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +7,6 @@ from envs.unity.statistics import GameStatistics
 from harness.data.trajectories import Fragment
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import EpisodeRecord
-from harness.policy.description import PolicyDescription
 from harness.store.formats import Arrays
 
 # A worker replies at least this often, so that a stop request or a hang is noticed.
@@ -26,15 +25,12 @@ class OpponentPool:
 
 
 @dataclass(frozen=True)
-class SampleRequest:
-    """All that a runner needs for one update. It comes with every call, so a new runner has it."""
+class Orders:
+    """How a runner is to play for one update."""
 
     # The number of updates that the weights have had.
     version: int
-    weights: dict[str, Arrays]
     env_settings: EnvSettings
-    # Of the policies that the plan lacks.
-    descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # A runner's rollout ends early when any of these policies has had so many agent steps.
     agent_quotas: dict[str, int] = field(default_factory=dict)
     # By policy, the chance of taking a random action.
@@ -66,8 +62,6 @@ class Rollout:
     has_samples: bool = True
     # `Contexts.states`, under the runner's number.
     user_state: dict[str, dict[str, str]] = field(default_factory=dict)
-    # All that the runner needs to go on from here, if its games can be saved.
-    runner_state: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,22 +70,3 @@ class Fault:
 
     cause: str
     dropped_episodes: int
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A runner's answer to one call. It comes within moments, so that a stop or a hang is seen."""
-
-    # The work that it was asked for is done. If that was sampling, there is a rollout.
-    is_done: bool = False
-    rollout: Rollout | None = None
-    faults: tuple[Fault, ...] = ()
-    notes: tuple[str, ...] = ()
-    # Policies that the game needs and the request lacks. The runner waits for them.
-    missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
-    # Why the run cannot go on.
-    failure: str | None = None
-    # How long it sampled for this reply.
-    seconds: float = 0.0
-    # On a cluster, in the reply to `start`: the id of its node.
-    node: str | None = None

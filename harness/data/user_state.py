@@ -1,6 +1,7 @@
 """The state that users' code keeps through a resume, as text that needs no pickle to read."""
 
 import base64
+import functools
 import io
 import json
 import sys
@@ -30,9 +31,9 @@ def encode_state(state: dict[Any, Any], owner: str) -> str:
         ) from None
 
 
-def decode_state(text: str) -> dict[Any, Any]:
-    """Return what `encode_state` was given."""
-    state: dict[Any, Any] = json.loads(text, object_hook=_decoded)
+def decode_state(text: str, device: Any = "cpu") -> dict[Any, Any]:
+    """Return what `encode_state` was given, with its tensors on `device`."""
+    state: dict[Any, Any] = json.loads(text, object_hook=functools.partial(_decoded, device))
     return state
 
 
@@ -62,7 +63,7 @@ def _encoded(value: Any) -> Any:
     raise TypeError(f"it holds a {kind.__name__}")
 
 
-def _decoded(tagged: dict[str, Any]) -> Any:
+def _decoded(device: Any, tagged: dict[str, Any]) -> Any:
     ((kind, content),) = tagged.items()
     match kind:
         case "dict" | "Counter":
@@ -79,5 +80,5 @@ def _decoded(tagged: dict[str, Any]) -> Any:
         case "tensor":
             import torch
 
-            return torch.from_numpy(content)
+            return torch.from_numpy(content).to(device)
     return _COLLECTIONS[kind](content)

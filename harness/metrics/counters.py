@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Self, cast
 
 from harness.metrics.records import CountersData, RunStateData
 from harness.spec.blocks.criteria import POLICY_BUDGET, StopSpec
+from harness.spec.blocks.running import CheckpointsSpec
 from harness.spec.patterns import matches
 
 
@@ -40,6 +42,23 @@ class Counters:
         """Return a copy of the fields, as JSON stores them."""
         return cast(CountersData, dataclasses.asdict(self))
 
+    def add_update(
+        self,
+        env_steps: int,
+        player_steps: Mapping[str, int],
+        policies: Collection[str],
+        seconds: float,
+    ) -> None:
+        """Count one round of play. `player_steps` are the agent steps of policies and guests."""
+        self.env_steps += env_steps
+        self.agent_steps += sum(player_steps.values())
+        self.iterations += env_steps > 0
+        self.seconds += seconds
+        for name in filter(player_steps.__contains__, policies):
+            self.policy_agent_steps[name] = (
+                self.policy_agent_steps.get(name, 0) + player_steps[name]
+            )
+
     def position_of(self, policy: str) -> tuple[int, int]:
         """Return where a policy's schedules stand: the run's env steps, and its agent steps."""
         return self.env_steps, self.policy_agent_steps.get(policy, 0)
@@ -47,6 +66,18 @@ class Counters:
     def used(self, budget: str) -> float:
         """Return how much has been used of the budget with this name."""
         return float(getattr(self, "seconds" if budget == "time" else budget))
+
+
+def passes_multiple(every: int | None, before: int, after: int) -> bool:
+    """Return whether a count has reached another multiple of `every`, if that is set."""
+    return every is not None and after // every > before // every
+
+
+def passes_milestone(rule: CheckpointsSpec, before: Counters, after: Counters) -> bool:
+    """Return whether a checkpoint that is asked for by step falls between these counters."""
+    return passes_multiple(
+        rule.every_env_steps, before.env_steps, after.env_steps
+    ) or passes_multiple(rule.every_agent_steps, before.agent_steps, after.agent_steps)
 
 
 def policy_shares(stop: StopSpec, counters: Counters, pattern: str = "*") -> dict[str, float]:

@@ -1,7 +1,7 @@
-"""The sampling loop of one runner: it takes the trainer's requests, and answers with rollouts."""
+"""The sampling loop of one runner: it plays its games, and cuts the play into rollouts."""
 
+import contextlib
 import copy
-import dataclasses
 import json
 import random
 import traceback
@@ -12,20 +12,20 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import torch
+from torch.autograd.graph import increment_version
 
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
 from harness.data.context import Contexts
-from harness.data.messages import REPLY_SECONDS, Reply, Rollout, SampleRequest
+from harness.data.messages import Orders, Rollout
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment
 from harness.data.user_state import encode_state
-from harness.errors import StopRequestedError
+from harness.errors import RunError, StopRequestedError
 from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
 from harness.policy.description import PolicyDescription
-from harness.policy.network import PolicyNetwork, load_arrays
+from harness.policy.network import PolicyNetwork
 from harness.redaction import redact
 from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.buffer import RolloutBuffer
@@ -35,9 +35,6 @@ from harness.rollout.failures import report_failure
 from harness.rollout.listener import EpisodeListener
 from harness.rollout.matchmaking import Matchmaker
 from harness.rollout.series import EpisodeSeries
-
-# Returns the network in which the collector keeps the named policy's weights. Called once for each.
-NetworkSource = Callable[[str, PolicyDescription], PolicyNetwork]
 
 
 def seed_runner(
@@ -60,11 +57,10 @@ _NO_RULES = ("fork", "observations")
 
 
 class Collector(ABC):
-    """Plays one runner's games with the trainer's weights, and cuts the play into rollouts.
+    """Plays one runner's games, and cuts the play into rollouts. A subclass does the playing.
 
-    Call `open`, then `connect` and `sample` until their replies are done, and at last `close`. Each
-    call returns within moments, so that a stop or a hang is noticed. An exception becomes the
-    reply's `failure`, except for `StopRequestedError`. A subclass does the playing.
+    Its caller reads and clears `faults`, `notes` and `missing_policies`. Any exception but
+    `StopRequestedError` becomes a `RunError`.
     """
 
     def __init__(
@@ -72,24 +68,25 @@ class Collector(ABC):
         plan: Plan,
         runner_index: int,
         seed: int,
-        network_for: NetworkSource,
         listener: EpisodeListener,
-        stop_requested: Callable[[], bool] = lambda: False,
-        contexts: Contexts | None = None,
+        contexts: Contexts,
+        stop_requested: Callable[[], bool],
+        saved: dict[str, Any] | None,
     ) -> None:
-        # The `SampleRequest.version` of the weights that act.
+        # The `Orders.version` of the weights that act.
         self.weight_version: int | None = None
         self._plan = plan
         self._seed = seed
-        self._network_for = network_for
         self._matchmaker = Matchmaker(plan, seed, self._make_actor)
         self._context = RunnerContext(
-            plan, runner_index, listener, stop_requested, self._matchmaker, contexts or Contexts()
+            plan, runner_index, listener, stop_requested, self._matchmaker, contexts
         )
+        self.faults, self.notes = self._context.faults, self._context.notes
+        self.missing_policies = self._context.missing_policies
         self._actors: dict[str, Actor] = {}
         self._resets: int | None = None
-        # A `Rollout.runner_state` to go on from, until that has been done, and the steps of that.
-        self.saved: dict[str, Any] | None = None
+        # A result of `save` to go on from, until that has been done, and the steps of that.
+        self.saved = saved
         self._restoring: Iterator[None] | None = None
         # The `env` block that is played, which lessons can change.
         self._game = plan.spec.env
@@ -98,58 +95,51 @@ class Collector(ABC):
         self._env_steps = 0
         self._agent_steps: Counter[str] = Counter()
         self._set_up()
-        for name, description in plan.policies.items():
-            self._add_policy(name, description)
-
-    def open(self) -> Reply:
-        """Start the games that are slow to start, without waiting for them."""
-
-        def work() -> Reply:
+        with _explaining_errors():
             self._open()
-            return Reply()
 
-        return self._reply(work)
+    def add_policy(self, name: str, network: PolicyNetwork) -> None:
+        """Make the actor and the buffer of a policy that learns. It acts with this very network."""
+        self._actors[name] = self._make_actor(
+            network.description, network, derive_seed(self._seed, name), name
+        )
+        self._matchmaker.add_learner(name, self._actors[name])
 
-    def connect(self, request: SampleRequest) -> Reply:
-        """Bring one more game to its first decisions. The reply is done once all are there."""
+    def connect(self, orders: Orders, should_pause: Callable[[], bool]) -> bool:
+        """Return whether every game is at its first decisions. It pauses as `collect` does."""
+        with _explaining_errors():
+            self._apply(orders)
+            while not (self._is_restored(orders) and self._prepare(orders)):
+                if self.faults or self.missing_policies or should_pause():
+                    return False
+        self._context.stopwatch.take()  # This is start-up, not training time.
+        return True
 
-        def work() -> Reply:
-            self._apply(request)
-            is_done = self._is_restored(request) and self._prepare(request)
-            self._context.stopwatch.take()  # This is start-up, not training time.
-            return Reply(is_done)
+    def collect(
+        self, orders: Orders, env_steps: int, should_pause: Callable[[], bool]
+    ) -> Rollout | None:
+        """Play until the rollout has `env_steps`, or meets one of the orders' quotas.
 
-        return self._reply(work)
-
-    def sample(self, request: SampleRequest, quota: int) -> Reply:
-        """Play on for a moment. The reply has the rollout once that holds `quota` env steps."""
+        Return None at a fault, at a missing policy, or if `should_pause`. The next call goes on.
+        """
 
         def is_full() -> bool:
-            quotas = request.agent_quotas.items()
-            return self._env_steps >= quota or any(self._agent_steps[p] >= n for p, n in quotas)
+            quotas = orders.agent_quotas.items()
+            return self._env_steps >= env_steps or any(self._agent_steps[p] >= n for p, n in quotas)
 
-        def work() -> Reply:
-            start = perf_counter()
-            context = self._context
-            torch.set_num_threads(1)
-            with context.stopwatch.timing("transfer"):
-                self._apply(request)
-            deadline = perf_counter() + REPLY_SECONDS
-            with context.stopwatch.timing_the_rest("recording"):
-                while (
-                    not (is_full() or context.faults or context.missing_policies)
-                    and perf_counter() < deadline
-                ):
-                    if self._is_restored(request) and self._prepare(request):
-                        self._step(quota - self._env_steps, request)
-            if not is_full():
-                return Reply(seconds=perf_counter() - start)
-            with context.stopwatch.timing("transfer"):
-                rollout = self._take_rollout(request)
-            rollout.seconds.update(context.stopwatch.take())
-            return Reply(True, rollout, seconds=perf_counter() - start)
-
-        return self._reply(work)
+        stopwatch = self._context.stopwatch
+        with _explaining_errors():
+            self._apply(orders)
+            with stopwatch.timing_the_rest("recording"):
+                while not is_full():
+                    if self.faults or self.missing_policies or should_pause():
+                        return None
+                    if self._is_restored(orders) and self._prepare(orders):
+                        self._step(env_steps - self._env_steps, orders)
+            with stopwatch.timing("transfer"):
+                rollout = self._take_rollout(orders)
+        rollout.seconds.update(stopwatch.take())
+        return rollout
 
     def build_ahead(self) -> float:
         """Prepare the next reset of the oldest game that allows it, and return the seconds taken.
@@ -169,7 +159,7 @@ class Collector(ABC):
         """Make what the subclass keeps, without starting any game."""
 
     def _open(self) -> None:
-        """Do `open`."""
+        """Start the games that are slow to start, without waiting for them."""
 
     @abstractmethod
     def _make_actor(
@@ -190,17 +180,15 @@ class Collector(ABC):
         """Replace the games by ones of `_game`. No episode is in progress."""
 
     @abstractmethod
-    def _prepare(self, request: SampleRequest) -> bool:
+    def _prepare(self, request: Orders) -> bool:
         """Return whether all games were ready. If not, prepare only one, as a reply may be due."""
 
     @abstractmethod
-    def _step(self, games: int, request: SampleRequest) -> None:
+    def _step(self, games: int, request: Orders) -> None:
         """Take one env step in each game, or in only so many. Count it, and any episode's end."""
 
     @abstractmethod
-    def _cut(
-        self, request: SampleRequest
-    ) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
+    def _cut(self, request: Orders) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
         """Return each actor's experience since the last cut, and the actors that are in play."""
 
     @abstractmethod
@@ -212,12 +200,12 @@ class Collector(ABC):
         """Return the games and episodes just after a cut, as plain data, or None if it cannot."""
 
     @abstractmethod
-    def _restore_games(self, saved: Any, request: SampleRequest) -> Iterator[None]:
+    def _restore_games(self, saved: Any, request: Orders) -> Iterator[None]:
         """Go on from a result of `_save_games`, and yield often, as a reply may be due."""
 
-    def _save(self) -> dict[str, Any] | None:
-        """Return the `Rollout.runner_state`. It shares nothing that is changed later."""
-        if self.saved or self._plan.spec.algorithm.max_lag:
+    def save(self) -> dict[str, Any] | None:
+        """Return the games just after a rollout. It shares nothing that is changed later."""
+        if self.saved:
             return self.saved
         if (games := self._save_games()) is None:
             return None
@@ -233,7 +221,7 @@ class Collector(ABC):
             "globals": (random.getstate(), np.random.get_state()) if has_code else None,
         }
 
-    def _is_restored(self, request: SampleRequest) -> bool:
+    def _is_restored(self, request: Orders) -> bool:
         """Take one step of restoring `saved`, and return whether there was none left to take."""
         if self.saved is None:
             return True
@@ -242,7 +230,7 @@ class Collector(ABC):
             self.saved = self._restoring = None
         return False
 
-    def _restore(self, saved: dict[str, Any], request: SampleRequest) -> Iterator[None]:
+    def _restore(self, saved: dict[str, Any], request: Orders) -> Iterator[None]:
         matchmaker, contexts = self._matchmaker, self._context.contexts
         for series, state in zip(self._all_series(), saved["series"], strict=True):
             series.restore(state)
@@ -269,45 +257,14 @@ class Collector(ABC):
             random.setstate(saved["globals"][0])
             np.random.set_state(saved["globals"][1])
 
-    def _reply(self, work: Callable[[], Reply]) -> Reply:
-        """Return the reply of `work`, or its failure, with what the games have to report."""
-        try:
-            reply = work()
-        except StopRequestedError:
-            raise
-        except Exception as error:
-            reply = Reply(failure=report_failure(error, "Acting"))
-        context = self._context
-        reply = dataclasses.replace(
-            reply,
-            faults=tuple(context.faults),
-            notes=tuple(context.notes),
-            missing_policies=dict(context.missing_policies),
-        )
-        context.faults.clear()
-        context.notes.clear()
-        context.missing_policies.clear()
-        return reply
-
-    def _add_policy(self, name: str, description: PolicyDescription) -> None:
-        """Make the actor and the buffer of a policy that learns."""
-        network = self._network_for(name, description)
-        self._actors[name] = self._make_actor(
-            description, network, derive_seed(self._seed, name), name
-        )
-        self._matchmaker.add_learner(name, self._actors[name])
-
-    def _apply(self, request: SampleRequest) -> None:
-        """Take over the request's new policies, weights, opponents and demand for a reset."""
-        for name in request.descriptions.keys() - self._actors.keys():
-            self._add_policy(name, request.descriptions[name])
-            self.weight_version = None
-        if request.version != self.weight_version:
-            for name, buffer in self._matchmaker.learners.items():
-                load_arrays(self._actors[name].network, request.weights[name])
-                buffer.weight_version = request.version
-                self._actors[name].exploration = request.exploration.get(name, 0.0)
-            self.weight_version = request.version
+    def _apply(self, request: Orders) -> None:
+        """Take over the orders' version, opponents and demand for a reset."""
+        for name, buffer in self._matchmaker.learners.items():
+            if request.version != self.weight_version:  # A fused optimiser leaves no such mark.
+                increment_version(self._actors[name].network.parameters())
+            buffer.weight_version = request.version
+            self._actors[name].exploration = request.exploration.get(name, 0.0)
+        self.weight_version = request.version
         self._context.contexts.env_steps = request.env_steps
         self._matchmaker.opponent_pool = request.opponent_pool
         if self._resets not in (None, request.env_settings.resets):
@@ -322,7 +279,7 @@ class Collector(ABC):
         """Log an episode that ended when this rollout had so many env steps."""
         self._episode_records.append({"env_steps": env_steps, **episode_record(episode)})
 
-    def _take_rollout(self, request: SampleRequest) -> Rollout:
+    def _take_rollout(self, request: Orders) -> Rollout:
         """Cut every episode in progress, and return all that was played since the last rollout."""
         matchmaker = self._matchmaker
         taken, in_play = self._cut(request)
@@ -347,11 +304,37 @@ class Collector(ABC):
         self._env_steps = 0
         self._agent_steps = Counter()
         self._episode_records = []
-        metrics = self._context.listener.on_sample_end(rollout)
-        user_state = {str(self._context.runner_index): self._context.contexts.states()}
-        return dataclasses.replace(
-            rollout, metrics=metrics, user_state=user_state, runner_state=self._save()
-        )
+        return rollout
+
+
+def make_collector(
+    plan: Plan,
+    runner_index: int,
+    seed: int,
+    listener: EpisodeListener,
+    contexts: Contexts,
+    stop_requested: Callable[[], bool],
+    saved: dict[str, Any] | None = None,
+) -> Collector:
+    """Return a runner's collector, whose games are starting. It goes on from `saved`, if given."""
+    from harness.rollout.ragged_collector import RaggedCollector
+
+    kind: type[Collector] = RaggedCollector
+    if plan.path.arrays:  # It loads Numba, which other games do without.
+        from harness.rollout.dense.collector import DenseCollector
+
+        kind = DenseCollector
+    return kind(plan, runner_index, seed, listener, contexts, stop_requested, saved)
+
+
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except StopRequestedError:
+        raise
+    except Exception as error:
+        raise RunError(report_failure(error, "Acting")) from None
 
 
 def _rules_of(env: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from envs.seeding import derive_seed
-from harness.data.messages import SampleRequest
+from harness.data.messages import Orders
 from harness.data.trajectories import Fragment
 from harness.data.user_state import decode_state, encode_state
 from harness.policy.actor import Actor
@@ -55,8 +55,8 @@ class RaggedCollector(Collector):
     ) -> Actor:
         return Actor(description, network, seed)
 
-    def _add_policy(self, name: str, description: PolicyDescription) -> None:
-        super()._add_policy(name, description)
+    def add_policy(self, name: str, network: PolicyNetwork) -> None:
+        super().add_policy(name, network)
         self._policy_groups = policy_groups(self._matchmaker.learners.values())
 
     def _build_ahead(self) -> None:
@@ -71,14 +71,14 @@ class RaggedCollector(Collector):
         for adapter in self.adapters:
             adapter.abandon_episodes()
 
-    def _prepare(self, request: SampleRequest) -> bool:
+    def _prepare(self, request: Orders) -> bool:
         for adapter in self.adapters:
             if not adapter.is_ready:
                 self._record_episodes(adapter.prepare(request.env_settings))
                 return False
         return True
 
-    def _step(self, games: int, request: SampleRequest) -> None:
+    def _step(self, games: int, request: Orders) -> None:
         adapters = self.adapters[:games]
         start = perf_counter()
         decision_counts = compute_actions(
@@ -105,7 +105,7 @@ class RaggedCollector(Collector):
         games = [adapter.save() for adapter in self.adapters]
         return None if None in games else encode_state({"games": games}, "the game")
 
-    def _restore_games(self, saved: str, request: SampleRequest) -> Iterator[None]:
+    def _restore_games(self, saved: str, request: Orders) -> Iterator[None]:
         for adapter, game in zip(self.adapters, decode_state(saved)["games"], strict=True):
             adapter.restore(game)
             yield
@@ -115,9 +115,7 @@ class RaggedCollector(Collector):
             if episode.agent_stats:
                 self._record(episode, self._env_steps)
 
-    def _cut(
-        self, request: SampleRequest
-    ) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
+    def _cut(self, request: Orders) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
         episodes = [episode for adapter in self.adapters for episode in adapter.episodes]
         undecided: dict[RolloutBuffer, list[AgentTrajectory]] = defaultdict(list)
         for episode in episodes:

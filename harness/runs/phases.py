@@ -5,7 +5,6 @@ import dataclasses
 from collections import deque
 
 from harness.console.display import RunLogger
-from harness.data.experience import Experience
 from harness.data.job import Job
 from harness.data.plan import Plan
 from harness.data.trial_result import SCHEDULER, RunOutcome
@@ -158,7 +157,7 @@ class PhaseSequence:
         if phase.checkpoint is not None:
             experience, notes = resuming.experience_for(plan, phase.checkpoint)
             if is_other_game and experience.has_games:
-                experience = Experience({**experience.in_play, "runners": []}, experience.replay)
+                experience = experience.without_games()
                 notes = ["The games begin new episodes, as the game has changed."]
             job = dataclasses.replace(job, experience=experience, unevaluated=unevaluated)
             for note in notes:
@@ -231,7 +230,7 @@ class PhaseSequence:
             return None
 
     def _job(self, plan: Plan, start: TrainingState | None, warm_start: _Origin) -> Job:
-        """Return the trainer's job, with the checkpoint or the warm start that it begins from."""
+        """Return the workers' job, with the checkpoint or the warm start that it begins from."""
         job = Job(plan, local=self._request.local, log_level=self._request.log_level or "INFO")
         if start is not None:
             if stalled := _without_learning_rate(plan, start):

@@ -5,7 +5,7 @@ A checkpoint's manifest is written last, and the checkpoint counts only once tha
 
 import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -117,6 +117,8 @@ class Checkpoints:
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
+        # What `prune` has seen of each checkpoint that it has kept. A manifest never changes.
+        self._kept: dict[str, dict[str, Any]] = {}
 
     def names(self) -> list[str]:
         """Return the checkpoints' names, oldest first, including incomplete ones."""
@@ -233,27 +235,34 @@ class Checkpoints:
 
         `keep` limits both the latest and the milestones. Without it, all milestones stay.
         """
-        manifests = self._manifests()
+        names = self.names()
+        manifests = self._manifests(names, self._kept)
         milestones = [name for name, manifest in manifests.items() if manifest.get("is_milestone")]
         kept = {*list(manifests)[-(keep or _LATEST_KEPT) :], *milestones[-(keep or 0) :]}
         # One whose manifest cannot be read may be a milestone.
-        kept |= set(self.completed()) - manifests.keys()
+        unread = set(names) - manifests.keys()
+        kept |= {name for name in unread if self._storage.child(name).exists(MANIFEST)}
         for policy in {policy for manifest in manifests.values() for policy in manifest["scores"]}:
             kept.update(_ranked(manifests, policy, since)[:1])
-        for name in set(self.names()) - kept:
+        for name in set(names) - kept:
             # One that is in use goes the next time, and is no reason to end the run.
             with contextlib.suppress(StorageError):
                 self._storage.child(name).remove(MANIFEST)
                 self._storage.remove(name)
         for name in list(manifests)[:-_WITH_EXPERIENCE]:
             with contextlib.suppress(StorageError):
-                self._storage.child(name).remove(EXPERIENCE)
+                if manifests[name].get(EXPERIENCE):
+                    self._storage.child(name).remove(EXPERIENCE)
+                    manifests[name][EXPERIENCE] = {}
+        self._kept = {name: manifest for name, manifest in manifests.items() if name in kept}
 
-    def _manifests(self) -> dict[str, dict[str, Any]]:
+    def _manifests(
+        self, names: Sequence[str] | None = None, known: Mapping[str, Any] | None = None
+    ) -> dict[str, dict[str, Any]]:
         manifests = {}
-        for name in self.names():
+        for name in names or self.names():
             with contextlib.suppress(InputError):
-                manifests[name] = self._manifest(name)
+                manifests[name] = (known or {}).get(name) or self._manifest(name)
         return manifests
 
     def _manifest(self, name: str) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Gathers each policy's experience until it is enough for an update."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,20 @@ from harness.metrics.run_state import RunState
 
 
 class BatchAccumulator:
-    """Holds fragments by policy. They stay on-policy, as only taking them changes weights."""
+    """Holds a worker's fragments by policy. They stay on-policy until they are taken."""
 
-    def __init__(self, plan: Plan, run_state: RunState) -> None:
+    def __init__(self, plan: Plan, run_state: RunState, saved: Mapping[str, Any]) -> None:
+        """`saved` is a result of `save`, or several that `Experience` has joined, or empty."""
         self._plan = plan
         self._run_state = run_state
         self._fragments: dict[str, list[Fragment]] = defaultdict(list)
         self._critic_only: dict[str, list[Fragment]] = defaultdict(list)
-        self._agent_steps: Counter[str] = Counter()
+        # Those that are waiting on all workers together.
+        self._agent_steps: Counter[str] = Counter(saved.get("agent_steps", {}))
+        tables = itertools.cycle([self._fragments, self._critic_only])
+        for table, stored in zip(tables, saved.get("fragments", ()), strict=False):
+            for name, fragments in stored.items():
+                table[name] += map(Fragment.from_data, fragments)
 
     def save(self) -> dict[str, Any]:
         """Return the experience that is waiting, as plain data."""
@@ -32,14 +39,6 @@ class BatchAccumulator:
             for table in (self._fragments, self._critic_only)
         ]
         return {"fragments": tables, "agent_steps": dict(self._agent_steps)}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        """Take in a result of `save`."""
-        self._agent_steps.update(saved["agent_steps"])
-        for table, own in zip(
-            (self._fragments, self._critic_only), saved["fragments"], strict=True
-        ):
-            table.update({name: list(map(Fragment.from_data, each)) for name, each in own.items()})
 
     def env_steps_per_round(self) -> int:
         """Return the env steps to sample in one round.
@@ -61,15 +60,16 @@ class BatchAccumulator:
         is_asynchronous = self._plan.spec.algorithm.max_lag > 0
         return self._shortfalls(Counter() if is_asynchronous else self._agent_steps)
 
-    def take_ready(self, rollouts: Sequence[Rollout], is_last: bool) -> TrainBatch:
+    def take_ready(
+        self, rollouts: Sequence[Rollout], played: Counter[str], is_last: bool
+    ) -> TrainBatch:
         """Add a round of rollouts, and return the experience of the policies that are to learn now.
 
-        The run's counters must not include the round yet. With `is_last`, every policy learns.
+        `played` has the round's agent steps on all workers, which therefore agree. The run's
+        counters must not include the round yet. With `is_last`, every policy learns.
         """
         shortfalls = self._shortfalls(self._agent_steps)
-        played = Counter[str]()
         for rollout in rollouts:
-            played.update(rollout.agent_steps)
             for name, fragment in rollout.fragments.items():
                 self._fragments[name].append(fragment)
             for name, fragments in rollout.critic_only.items():

@@ -1,8 +1,11 @@
 """Fails a run that would otherwise go on for ever without getting anywhere."""
 
-from harness.data.job import Update
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 from harness.data.plan import Plan
 from harness.errors import RunError
+from harness.metrics.records import EpisodeRecord
 from harness.metrics.run_state import RunState
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import past_of
@@ -15,6 +18,19 @@ _ENDLESS_ENV_STEPS = 100_000
 _UPDATES_WITHOUT_A_BUDGET = 50
 
 
+@dataclass(frozen=True)
+class Activity:
+    """What all workers have played for one update."""
+
+    env_steps: int
+    # By player, guests included.
+    player_steps: Mapping[str, int]
+    seconds: float
+    # Whether anyone acted and then observed again or ended.
+    has_samples: bool
+    episodes: Sequence[EpisodeRecord]
+
+
 class StallDetector:
     """Watches one attempt's updates for signs that its stop criteria can never be met."""
 
@@ -24,7 +40,7 @@ class StallDetector:
         self._empty_seconds = 0.0
         self._env_steps_without_episode = 0
 
-    def check(self, update: Update, run_state: RunState, is_last: bool) -> None:
+    def check(self, update: Activity, run_state: RunState, is_last: bool) -> None:
         """Count an update, and raise `RunError` if the run has stalled.
 
         `is_last` says that a stop criterion has been met, so that no other update follows.
@@ -36,7 +52,7 @@ class StallDetector:
         if not stop.budgets() and not is_last:
             self._check_policy_budgets(update, run_state)
 
-    def _check_samples(self, update: Update, is_last: bool) -> None:
+    def _check_samples(self, update: Activity, is_last: bool) -> None:
         self._updates += 1
         self._empty_updates = 0 if update.has_samples else self._empty_updates + 1
         self._empty_seconds = 0 if update.has_samples else self._empty_seconds + update.seconds
@@ -55,7 +71,7 @@ class StallDetector:
                 f"observed again or ended. {remedy}"
             )
 
-    def _check_episodes(self, update: Update) -> None:
+    def _check_episodes(self, update: Activity) -> None:
         idle = 0 if update.episodes else self._env_steps_without_episode + update.env_steps
         self._env_steps_without_episode = idle
         limit = max(_ENDLESS_ENV_STEPS, 20 * self._plan.episode_length)
@@ -65,7 +81,7 @@ class StallDetector:
                 "Make the environment end its episodes, or add another budget and resume."
             )
 
-    def _check_policy_budgets(self, update: Update, run_state: RunState) -> None:
+    def _check_policy_budgets(self, update: Activity, run_state: RunState) -> None:
         unfinished = [
             policy
             for policy in run_state.policies

@@ -11,7 +11,7 @@ import numpy as np
 from envs.errors import describe_exception
 from envs.games import Games
 from envs.seeding import derive_seed
-from harness.data.messages import Fault, SampleRequest
+from harness.data.messages import Fault, Orders
 from harness.data.plan import STAGGERED_GAMES
 from harness.data.trajectories import Fragment
 from harness.policy.actor import Actor
@@ -105,7 +105,7 @@ class DenseCollector(Collector):
         self._decisions = Counter()
         self._is_fresh[:] = True
 
-    def _prepare(self, request: SampleRequest) -> bool:
+    def _prepare(self, request: Orders) -> bool:
         if len(self._episodes) == len(self._series):
             return True
         game = next(game for game in range(len(self._series)) if game not in self._episodes)
@@ -136,7 +136,7 @@ class DenseCollector(Collector):
             "memories": self._players.memories(),
         }
 
-    def _restore_games(self, saved: dict[str, Any], request: SampleRequest) -> Iterator[None]:
+    def _restore_games(self, saved: dict[str, Any], request: Orders) -> Iterator[None]:
         contexts, states = self._context.contexts, saved["episodes"]
         episodes = {
             game: DenseEpisode(
@@ -162,7 +162,7 @@ class DenseCollector(Collector):
         place = game * resources.runner_count + self._context.runner_index - 1
         return self._plan.episode_length * place // resources.env_count or None
 
-    def _step(self, games: int, request: SampleRequest) -> None:
+    def _step(self, games: int, request: Orders) -> None:
         simulator = self._games
         games = min(games, len(self._series))
         seconds = self._context.stopwatch.seconds
@@ -236,9 +236,7 @@ class DenseCollector(Collector):
         self._context.faults.append(Fault(cause, max(1, len(self._episodes))))
         self._abandon_episodes()
 
-    def _cut(
-        self, request: SampleRequest
-    ) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
+    def _cut(self, request: Orders) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
         if self._open_steps.any():
             first = self._add_block(self._players.evaluate(0, len(self._series)), _ALL)
             for game in np.flatnonzero(self._open_steps).tolist():
@@ -260,7 +258,7 @@ class DenseCollector(Collector):
         }
         return fragments, {buffer for each in self._episodes.values() for buffer in each.slots}
 
-    def _count(self, segment: Segment, columns: Arrays, request: SampleRequest) -> None:
+    def _count(self, segment: Segment, columns: Arrays, request: Orders) -> None:
         """Add a segment to its episode's statistics, and its shaped rewards to the columns."""
 
         def by_frame(name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from harness.data.job import DriverLink
 from harness.runs.execution.executor import AttemptSource
 from harness.runs.execution.trainable import Trial
 
@@ -9,8 +10,8 @@ from harness.runs.execution.trainable import Trial
 def run_locally(source: AttemptSource, scratch: Path | None) -> None:
     """Run each attempt's trial to its end. This is the `Executor` of `--local`."""
     while (attempt := source.next_attempt()) is not None:
-        # Tune copies a trial's config, which would copy the object behind a bound method.
-        trial = Trial({"job": attempt.job, "stop_requested": lambda: source.stop_requested()})
+        link = DriverLink(source.stop_requested, attempt.judged_at)
+        trial = Trial({"job": attempt.job, "link": link})
         try:
             is_done = False
             while not is_done:

@@ -1,5 +1,6 @@
 """Requests a trial's cores and GPUs, and reports on the wait. Tune would wait in silence."""
 
+import heapq
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -21,33 +22,43 @@ _REMINDER_SECONDS = 60.0
 
 def request_of(config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
     """Return the resources for a trial whose config has the keys of `PendingPlacement.config`."""
-    if not config["node"]:
-        return tune.PlacementGroupFactory(config["bundles"])
-    selectors = [{"ray.io/node-id": config["node"]}, *({} for _ in config["bundles"][1:])]
-    return tune.PlacementGroupFactory(config["bundles"], bundle_label_selector=selectors)
+    bundles, options = config["bundles"], {}
+    if config["node"]:
+        selectors = [{"ray.io/node-id": config["node"]}, *({} for _ in bundles[1:])]
+        options = {"bundle_label_selector": selectors}
+    # A lone worker lives in the trial's process. With several, that process only waits for them.
+    return tune.PlacementGroupFactory(
+        [{}, *bundles] if config["learners"] > 1 else bundles, **options
+    )
 
 
 class PendingPlacement:
     """One trial's wait for its resources."""
 
-    def __init__(self, plan: Plan, say: Callable[[str], None]) -> None:
+    def __init__(self, plan: Plan, say: Callable[[str], None], is_restart: bool) -> None:
+        """After a restart on a cluster that has lost nodes, the trial shares the others' cores."""
         self._plan = plan
         self._say = say
-        self._bundles = plan.spec.resources.bundles()
+        self._may_shrink = is_restart and plan.on_cluster
+        self.bundles = self._bundles_to_ask_for()
         self._since = time.monotonic()
         self._note_at = self._since + (0 if self._shortage() else _FIRST_NOTE_SECONDS)
 
     def config(self) -> dict[str, Any]:
         """Return the trial's `bundles`, and the `node` for the first one if that matters.
 
-        The trainer goes on the driver's node if it can, as losing that node ends the run anyway.
+        The trial goes on the driver's node if it can, as losing that node ends the run anyway.
         """
         node = None
         if self._plan.on_cluster and self._plan.is_alone:
             drivers_node = ray.get_runtime_context().get_node_id()
-            if _fits(self._bundles[0], ray_private.free_resources(drivers_node)):
+            if _fits(self.bundles[0], ray_private.free_resources(drivers_node)):
                 node = drivers_node
-        return {"bundles": self._bundles, "node": node}
+        return {
+            "bundles": self.bundles,
+            "node": node,
+            "learners": self._plan.spec.resources.learner_count,
+        }
 
     def refusal(self) -> str | None:
         """Return why a Ray on one machine can never place the trial, or None if it can."""
@@ -91,19 +102,47 @@ class PendingPlacement:
         self._say(f"{cause}. Waiting up to {left} for an autoscaler or more nodes.")
         return None
 
+    def is_outdated(self) -> bool:
+        """Return whether it should ask again. Ray takes a while to call a node dead."""
+        return self._may_shrink and self._bundles_to_ask_for() != self.bundles
+
+    def _bundles_to_ask_for(self) -> list[dict[str, float]]:
+        resources = self._plan.spec.resources
+        if not self._may_shrink:
+            return resources.bundles()
+        return shrunk_to_fit(resources.bundles(), [node.get("CPU", 0) for node in _nodes()])
+
     def _shortage(self) -> tuple[str, str] | None:
         """Return what even an idle Ray could not grant, and the flag that asks for it."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = _nodes()
         for kind, flag in _FLAGS.items():
-            wanted = math.fsum(bundle.get(kind, 0) for bundle in self._bundles)
+            wanted = math.fsum(bundle.get(kind, 0) for bundle in self.bundles)
             if wanted > (offered := math.fsum(node.get(kind, 0) for node in nodes)):
                 return f"The run asks for {wanted:g} {kind}, but Ray has {offered:g}", flag
-        if not all(any(_fits(bundle, node) for node in nodes) for bundle in self._bundles):
+        if not all(any(_fits(bundle, node) for node in nodes) for bundle in self.bundles):
             return (
                 "A learner needs a GPU and a CPU on one node, but Ray has none such",
                 "--num-gpus",
             )
         return None
+
+
+def shrunk_to_fit(bundles: list[dict[str, float]], cores: list[float]) -> list[dict[str, float]]:
+    """Return the bundles with the largest share of their CPUs that nodes of these `cores` hold."""
+    for twentieths in range(20, 0, -1):
+        sizes = [bundle["CPU"] * twentieths / 20 for bundle in bundles]
+        sizes = [math.floor(size) if size > 1 else size for size in sizes]  # As Ray demands.
+        free = [-each for each in cores]
+        heapq.heapify(free)
+        for size in sizes:
+            heapq.heapreplace(free, free[0] + size)
+        if max(free) < 1e-6:
+            return [bundle | {"CPU": size} for bundle, size in zip(bundles, sizes, strict=True)]
+    return bundles
+
+
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _fits(bundle: Mapping[str, float], offered: Mapping[str, float]) -> bool:

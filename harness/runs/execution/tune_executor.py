@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import time
-import uuid
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from ray.tune.search import Searcher
 
 from envs.errors import describe_exception
 from harness.cluster import ray_private
+from harness.cluster.driver_link import StoreLink
 from harness.cluster.local_ray import environment
 from harness.data.job import LearnerLostError
-from harness.runs.execution import placement
+from harness.data.trial_result import ResultPayload
 from harness.runs.execution.executor import AttemptSource
+from harness.runs.execution.placement import PendingPlacement, request_of
 from harness.runs.execution.trainable import Trial
 from harness.runs.output.attempt import Attempt
 
-# How long a trial that is asked to stop may go on learning. Its last update is saved already.
+# How long a trial that is asked to stop may take to send its last updates.
 _GRACE_SECONDS = 10.0
+_HUNG = "A worker hung for longer than faults.hang_timeout."
 _TUNE_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would stop without saving.
@@ -50,7 +53,7 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
     _start_pyarrow(scratch)
     bridge = TuneBridge(source)
     tuner = tune.Tuner(
-        tune.with_resources(Trial, placement.request_of),
+        tune.with_resources(Trial, request_of),
         tune_config=tune.TuneConfig(
             search_alg=QueueSearcher(bridge),
             scheduler=BridgeScheduler(bridge),
@@ -97,8 +100,23 @@ def _cause_of_death(trial: TuneTrial) -> str:
     return f"The trial's process, which holds the learner, {how}."
 
 
+@dataclass
+class _Running:
+    """An attempt that Tune has been given as a trial."""
+
+    attempt: Attempt
+    link: StoreLink
+    # None once it has its resources.
+    placement: PendingPlacement | None
+    has_result: bool = False
+    has_update: bool = False
+    has_hung: bool = False
+    # A result that is taken in only once Tune has asked the trial for the next.
+    deferred: ResultPayload | None = None
+
+
 class TuneBridge(tune.Callback):
-    """Passes jobs and a stop request to the trials, and their results to the supervisor.
+    """Passes jobs to the trials and their results to the supervisor, and watches for hangs.
 
     Jobs go through Ray's key-value store. Ray ends a process that holds anything in the object
     store when that store dies, and this process must live to save the run.
@@ -110,12 +128,11 @@ class TuneBridge(tune.Callback):
     def __init__(self, source: AttemptSource) -> None:
         self.is_abandoned = False
         self._source = source
-        self._stop_key = f"harness-stop-{uuid.uuid4().hex}"
         self._stop_sent_at: float | None = None
-        # These three are by the trial's id.
-        self._attempts: dict[str, Attempt] = {}
-        self._unplaced: dict[str, placement.PendingPlacement] = {}
-        self._without_result: set[str] = set()
+        # By the trial's id.
+        self._running: dict[str, _Running] = {}
+        # These ask for their resources anew.
+        self._to_repeat: list[Attempt] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickle as an empty callback. Tune stores its settings, which we never restore."""
@@ -126,68 +143,93 @@ class TuneBridge(tune.Callback):
 
     def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
         """Return a new trial's config, None if there is none yet, or `Searcher.FINISHED`."""
-        while (attempt := self._source.next_attempt()) is not None:
-            pending = placement.PendingPlacement(attempt.job.plan, self._source.say)
+        while attempt := self._to_repeat.pop() if self._to_repeat else self._source.next_attempt():
+            pending = PendingPlacement(attempt.job.plan, self._source.say, attempt.is_restarted)
             if refusal := pending.refusal():
                 self._source.retire(attempt, refusal)
                 continue
-            self._attempts[trial_id] = attempt
-            self._unplaced[trial_id] = pending
-            self._without_result.add(trial_id)
-            job_key = f"{self._stop_key}-job-{trial_id}"
-            ray_private.put_value(job_key, ray.cloudpickle.dumps(attempt.job))
-            return {"job_key": job_key, "stop_key": self._stop_key, **pending.config()}
-        return None if self._attempts else Searcher.FINISHED
+            link = StoreLink(attempt.job.plan)
+            self._running[trial_id] = _Running(attempt, link, pending)
+            key, job = f"{link.key} job", replace(attempt.job, bundles=pending.bundles)
+            ray_private.put_value(key, ray.cloudpickle.dumps({"job": job, "link": link}))
+            return {"key": key, **pending.config()}
+        return None if self._running else Searcher.FINISHED
 
     def receive(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Pass a result on, unless that has been done, and return whether the trial is to go on."""
-        attempt = self._attempts[trial_id]
-        self._without_result.discard(trial_id)
-        if trial_result := result["report"].open():
-            self._source.receive(attempt, trial_result)
-        return attempt.outcome is None
+        """Pass on a result that the workers wait for, and return whether the trial is to go on.
+
+        After a signal it does, until it has stopped by itself and sent its last updates.
+        """
+        running, report = self._running[trial_id], result["report"]
+        running.has_result = True
+        if not report.is_awaited:
+            running.deferred = report
+        elif self._pass_on(running, report) and not self._source.stop_requested():
+            return False
+        return not result["done"]
 
     def on_trial_start(self, trial: TuneTrial, **info: object) -> None:
-        self._unplaced.pop(trial.trial_id, None)
+        self._running[trial.trial_id].placement = None
 
     def on_trial_result(self, trial: TuneTrial, result: dict[str, Any], **info: object) -> None:
-        if not self.receive(trial.trial_id, result) and result["done"]:
+        if result["done"]:  # Tune shows its scheduler no such result, unless that has stopped it.
+            self.receive(trial.trial_id, result)
             self._source.retire(self._forget(trial.trial_id))
 
     def on_trial_error(self, trial: TuneTrial, **info: object) -> None:
-        if trial.trial_id in self._attempts:
-            attempt = self._forget(trial.trial_id)
-            self._source.retire(attempt, _cause_of_death(trial), may_restart=True)
+        if running := self._running.get(trial.trial_id):
+            cause = _HUNG if running.has_hung else _cause_of_death(trial)
+            self._source.retire(self._forget(trial.trial_id), cause, may_restart=True)
 
     def on_step_end(self, **info: object) -> None:
-        if self._attempts and self._source.stop_requested():
+        for running in self._running.values():
+            report, running.deferred = running.deferred, None
+            if report and self._pass_on(running, report):
+                running.link.request_stop()
+        if self._running and self._source.stop_requested():
             self._stop_trials()
         else:
-            self._check_placements()
+            self._check_trials()
+
+    def _pass_on(self, running: _Running, report: ResultPayload) -> bool:
+        """Give a result to the supervisor, unless that has been done. Return whether it ends."""
+        if result := report.open():
+            running.has_update |= bool(result.updates)
+            self._source.receive(running.attempt, result)
+            if report.is_awaited:
+                running.link.judge_at(running.attempt.judged_at())
+        return running.attempt.outcome is not None
 
     def _stop_trials(self) -> None:
         """Ask the trials to stop, and leave them once none has anything to save or time is up."""
         now = time.monotonic()
-        if self._stop_sent_at is None:
-            self._stop_sent_at = now
-            ray_private.put_value(self._stop_key, b"1")
-        has_no_results = self._without_result >= self._attempts.keys()
-        if has_no_results or now - self._stop_sent_at > _GRACE_SECONDS:
+        self._stop_sent_at = self._stop_sent_at or now
+        for running in self._running.values():
+            running.link.request_stop()
+        has_results = any(running.has_result for running in self._running.values())
+        if not has_results or now - self._stop_sent_at > _GRACE_SECONDS:
             self.is_abandoned = True
             raise _AbandonedError
 
-    def _check_placements(self) -> None:
-        """Fail the trials that wait for their resources in vain."""
-        is_queued = len(self._attempts) > len(self._unplaced)
-        for trial_id, pending in list(self._unplaced.items()):
-            if failure := pending.check(is_queued):
+    def _check_trials(self) -> None:
+        """Fail the trials that wait for their resources in vain, and kill those that hang."""
+        is_queued = any(running.placement is None for running in self._running.values())
+        for trial_id, running in list(self._running.items()):
+            if running.placement is None:
+                if not running.has_hung and running.link.has_hung(not running.has_update):
+                    running.has_hung = True
+                    self.controller.kill_trial(trial_id)
+            elif running.placement.is_outdated():
+                self.controller.stop_trial(trial_id)
+                self._to_repeat.append(self._forget(trial_id))
+            elif failure := running.placement.check(is_queued):
                 self.controller.stop_trial(trial_id)
                 self._source.retire(self._forget(trial_id), failure)
 
     def _forget(self, trial_id: str) -> Attempt:
-        self._unplaced.pop(trial_id, None)
-        self._without_result.discard(trial_id)
-        return self._attempts.pop(trial_id)
+        running = self._running.pop(trial_id)
+        running.link.close()
+        return running.attempt
 
 
 class QueueSearcher(Searcher):
@@ -217,5 +259,5 @@ class BridgeScheduler(FIFOScheduler):
     def on_trial_result(
         self, tune_controller: object, trial: TuneTrial, result: dict[str, Any]
     ) -> str:
-        self._bridge.controller.release_results(trial)  # Each holds an update's weights.
+        self._bridge.controller.release_results(trial)  # Each holds the run's weights.
         return str(self.CONTINUE if self._bridge.receive(trial.trial_id, result) else self.STOP)

@@ -1,6 +1,8 @@
 """One launch or resume of a run, as the driver sees it."""
 
 import dataclasses
+import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +11,7 @@ from harness.cluster.restarts import RestartBudget
 from harness.console.display import RunLogger
 from harness.console.signals import Interrupted
 from harness.data.context import TRAINER, Contexts
+from harness.data.experience import RETRIES_OF_SAVED_GAMES
 from harness.data.job import Job
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.errors import HarnessError
@@ -17,9 +20,15 @@ from harness.runs.output.context import RunContext
 from harness.runs.output.writer import RunWriter
 from harness.store.run_folder import RunFolder
 
-# Sees each line of metrics, and may end the run before its own criteria do. Its second argument
-# gives the means over the final window.
-EarlyStopper = Callable[[MetricsLine, Callable[[], Mapping[str, Any]]], RunOutcome | None]
+
+@dataclasses.dataclass(frozen=True)
+class EarlyStopper:
+    """A sweep's scheduler, which may end a run before its own criteria do."""
+
+    # Takes the newest line of metrics, and the means over the final window.
+    judge: Callable[[MetricsLine, Mapping[str, Any]], RunOutcome | None] = lambda *_: None
+    # Gives the env steps from which on it must see the next update, while the workers wait.
+    judged_at: Callable[[], float] = lambda: math.inf
 
 
 def interruption(number: int) -> RunOutcome:
@@ -48,7 +57,10 @@ class Attempt:
         self._writer = writer
         self._context = context
         self._logger = logger
-        self._early_stopper = early_stopper
+        self._early_stopper = early_stopper or EarlyStopper()
+        self.judged_at = self._early_stopper.judged_at
+        # By env steps: how often it has been started again from there.
+        self._restarts_at: Counter[int] = Counter()
         faults = job.plan.spec.faults
         self._restarts = RestartBudget(faults.max_restarts, faults.within)
         self._contexts = Contexts()
@@ -57,18 +69,26 @@ class Attempt:
             logger.say(f"What this attempt replaces is kept in {kept}.")
         logger.begin(job.plan.spec)
 
+    @property
+    def is_restarted(self) -> bool:
+        """Whether `job` follows one whose trial has died."""
+        return bool(self._restarts_at)
+
     def receive(self, result: TrialResult) -> None:
         """Log a result, and write a checkpoint if one is due or the attempt has ended."""
+        if self.outcome and self.outcome.status != "interrupted":
+            return  # The workers had gone on before they heard of it.
         self._context.follow_folder()
         self._writer.add(result)
         for note in result.notes:
             self._logger.say(note)
+        lines = result.lines
         early_stop = None
-        if self._early_stopper and result.metrics:
-            early_stop = self._early_stopper(result.metrics, self._writer.final_statistics)
+        if lines:
+            early_stop = self._early_stopper.judge(lines[-1], self._writer.final_statistics)
         outcome = result.outcome or early_stop
-        if result.metrics:
-            self._logger.update(result.metrics, is_last=outcome is not None)
+        for line in lines:
+            self._logger.update(line, is_last=outcome is not None and line is lines[-1])
         if outcome:
             self.end(outcome, overrides=outcome.status == "finished")
         elif self._writer.checkpoint_is_due():
@@ -96,7 +116,7 @@ class Attempt:
                     self.outcome = RunOutcome("failed", str(error))
 
     def restart(self, cause: str) -> bool:
-        """Set `job` to go on from the last update, or return False if it may not be restarted."""
+        """Set `job` to go on from the last report, or return False if it may not be restarted."""
         plan = self.job.plan
         if self.outcome or self._context.interrupts.number or not self._restarts.take():
             return False
@@ -112,6 +132,9 @@ class Attempt:
             )
         counters = job.counters()
         counters.restarts += 1
+        self._restarts_at[counters.env_steps] += 1
+        if self._restarts_at[counters.env_steps] > RETRIES_OF_SAVED_GAMES:
+            job = dataclasses.replace(job, experience=job.experience.without_games())
         if counters.iterations and not job.experience.has_games:
             counters.dropped_episodes += plan.spec.resources.env_count
         progress: RunStateData = {**(job.progress or {}), "counters": counters.to_data()}

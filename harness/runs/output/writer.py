@@ -8,12 +8,19 @@ import contextlib
 import dataclasses
 import time
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from harness.data.experience import Experience, ExperienceCopy
 from harness.data.plan import Plan
 from harness.data.trial_result import RunOutcome, TrialResult
-from harness.metrics.records import AttemptRecord, RunStateData, SummaryHeader
+from harness.metrics.counters import Counters, passes_milestone
+from harness.metrics.records import (
+    AttemptRecord,
+    MetricsLine,
+    RunStateData,
+    RunStatistics,
+    SummaryHeader,
+)
 from harness.metrics.run_state import RunState
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
@@ -21,7 +28,7 @@ from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.runs.output.best import BestWeights, weights_file
 from harness.spec import yaml_text
-from harness.spec.model import CheckpointsSpec
+from harness.spec.blocks.running import CheckpointsSpec
 from harness.store import formats, run_folder, superseded
 from harness.store.checkpoints import TrainingState
 from harness.store.evaluations import VIDEOS
@@ -34,7 +41,7 @@ _SUMMARY_SECONDS = 1.0
 _DEFAULT_INTERVAL = CheckpointsSpec().every
 # The default interval between checkpoints grows, so that they take at most this share of the time.
 _MOST_SAVING_SHARE = 0.04
-# The timers that are measured here, and not by the trainer.
+# The timers that are measured here, and not by the workers.
 _WRITER_TIMERS = ("checkpoints", "logs")
 
 
@@ -53,6 +60,7 @@ class RunWriter:
         self.experience = ExperienceCopy(experience or Experience())
         self._saving_seconds = 0.0
         self._folder = folder
+        self._checkpoints = folder.checkpoints
         self._plan = plan
         self._attempts = attempts
         # The state after the last update.
@@ -65,16 +73,17 @@ class RunWriter:
         self._events: EventFile | None = None
         state = RunState(plan.spec, list(plan.policies), start.progress if start else None)
         self.statistics = state.statistics()
+        # The means over the final window.
+        self.final_statistics = state.final_statistics()
         self._stopwatch = Stopwatch()
         self._stopwatch.seconds |= {k: v for k, v in state.timers.items() if k in _WRITER_TIMERS}
         self._saved_at = self._summarised_at = time.monotonic()
-        self._saved_env_steps = state.counters.env_steps
-        self._saved_agent_steps = state.counters.agent_steps
+        self._saved_counters = state.counters
 
     def begin(self) -> Path | None:
         """Set aside what was written after this attempt's start, and return where, if any was."""
         folder = self._folder
-        env_steps = self._saved_env_steps
+        env_steps = self._saved_counters.env_steps
         kept = superseded.go_back(folder, env_steps if self.snapshot else None, self._best.outdated)
         self._summarise()
         guests.keep_copies(self._plan, folder)
@@ -83,33 +92,21 @@ class RunWriter:
 
     def add(self, result: TrialResult) -> None:
         """Append a result to the logs, and keep its state for the next checkpoint."""
-        if result.metrics and self._events:
+        if lines := result.lines:
             with self._stopwatch.timing("logs"):
-                storage = self._folder.storage
-                for scenario, video in result.videos.items():
-                    name = f"{result.metrics['env_steps']:012d}-{scenario}.mp4"
-                    storage.child(VIDEOS).write(name, video)
-                storage.append(run_folder.EPISODES, formats.encode_lines(result.episodes))
-                if (env_steps := result.metrics["env_steps"]) == self._saved_env_steps:
-                    # The last line comes again, with the evaluation that it lacked.
-                    size = self._folder.size_up_to(run_folder.METRICS, env_steps - 1)
-                    storage.truncate(run_folder.METRICS, size)
-                storage.append(run_folder.METRICS, formats.encode_lines([result.metrics]))
-                self._events.add(result.metrics)
-        self.statistics = result.statistics or self.statistics
-        if result.snapshot and (result.metrics or self.snapshot is None):
+                self._log(result, lines)
+        self.statistics = cast(
+            RunStatistics, (result.statistics or self.statistics) | result.losses
+        )
+        if result.snapshot and (lines or self.snapshot is None):
             self.snapshot = result.snapshot
-            self._best.note(result.snapshot)
-        if result.experience:
+            self.final_statistics = result.final or self.final_statistics
+            for state in [*result.peaks, result.snapshot]:
+                self._best.note(state)
+        if result.experience and lines:
             self.experience.add(result.experience)
         if time.monotonic() - self._summarised_at >= _SUMMARY_SECONDS:
             self._summarise()
-
-    def final_statistics(self) -> dict[str, Any]:
-        """Return the means over the final window, as of the last update."""
-        policies = self.snapshot.policies if self.snapshot else self._plan.policies
-        progress = self.snapshot.progress if self.snapshot else None
-        return RunState(self._plan.spec, list(policies), progress).final_statistics()
 
     def checkpoint_is_due(self) -> bool:
         """Return whether one of the spec's intervals for checkpoints has passed."""
@@ -118,7 +115,7 @@ class RunWriter:
             every = max(every, self._saving_seconds / _MOST_SAVING_SHARE)
         is_late = time.monotonic() - self._saved_at >= every
         return self._is_at_milestone() or (
-            is_late and self.statistics["env_steps"] > self._saved_env_steps
+            is_late and self.statistics["env_steps"] > self._saved_counters.env_steps
         )
 
     def checkpoint(self, is_final: bool = False) -> Path | None:
@@ -139,7 +136,7 @@ class RunWriter:
                 self._write_description_and_best(name)
             progress: RunStateData = {**snapshot.progress, "timers": self._timers()}
             spec = yaml_text.dump(self._plan.spec.to_data())
-            path = folder.checkpoints.save(
+            path = self._checkpoints.save(
                 dataclasses.replace(snapshot, progress=progress),
                 spec,
                 self._is_at_milestone() or (is_final and not self._plan.spec.checkpoints.keep),
@@ -154,13 +151,12 @@ class RunWriter:
             # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
             with contextlib.suppress(StorageError):
                 self._export()
-            folder.checkpoints.prune(self._plan.spec.checkpoints.keep, progress["window"]["since"])
+            self._checkpoints.prune(self._plan.spec.checkpoints.keep, progress["window"]["since"])
         self._best.unsaved.clear()
         self._saved = snapshot
         self._saved_at = time.monotonic()
         self._saving_seconds = self._saved_at - began
-        self._saved_env_steps = snapshot.env_steps
-        self._saved_agent_steps = snapshot.progress["counters"]["agent_steps"]
+        self._saved_counters = Counters.from_progress(snapshot.progress)
         return path
 
     def end(self, outcome: RunOutcome) -> None:
@@ -168,6 +164,21 @@ class RunWriter:
         self._outcome = outcome
         self._summarise()
         self._export()
+
+    def _log(self, result: TrialResult, lines: list[MetricsLine]) -> None:
+        assert self._events is not None
+        storage, env_steps = self._folder.storage, lines[-1]["env_steps"]
+        for scenario, video in result.videos.items():
+            storage.child(VIDEOS).write(f"{env_steps:012d}-{scenario}.mp4", video)
+        episodes = (episode for update in result.updates for episode in update.episodes)
+        storage.append(run_folder.EPISODES, formats.encode_lines(episodes))
+        if env_steps == self._saved_counters.env_steps:
+            # The last line comes again, with the evaluation that it lacked.
+            size = self._folder.size_up_to(run_folder.METRICS, env_steps - 1)
+            storage.truncate(run_folder.METRICS, size)
+        storage.append(run_folder.METRICS, formats.encode_lines(lines))
+        for line in lines:
+            self._events.add(line)
 
     def _write_description_and_best(self, name: str) -> None:
         files = self._folder.policy(name)
@@ -179,14 +190,8 @@ class RunWriter:
 
     def _is_at_milestone(self) -> bool:
         """Return whether a multiple of a step interval has passed since the last checkpoint."""
-        rule = self._plan.spec.checkpoints
-        return any(
-            every and now // every > saved // every
-            for every, now, saved in [
-                (rule.every_env_steps, self.statistics["env_steps"], self._saved_env_steps),
-                (rule.every_agent_steps, self.statistics["agent_steps"], self._saved_agent_steps),
-            ]
-        )
+        now = Counters.from_data(self.statistics)
+        return passes_milestone(self._plan.spec.checkpoints, self._saved_counters, now)
 
     def _description(self, name: str) -> PolicyDescription:
         assert self.snapshot is not None
@@ -205,15 +210,15 @@ class RunWriter:
         self._unexported = None
 
     def _timers(self) -> dict[str, float]:
-        trainers = self.snapshot.progress["timers"] if self.snapshot else {}
-        return {**trainers, **self._stopwatch.seconds}
+        workers = self.snapshot.progress["timers"] if self.snapshot else {}
+        return {**workers, **self._stopwatch.seconds}
 
     def _summarise(self) -> None:
         spec = self._plan.spec
         summary = {
             **summary_header(self._outcome, self._attempts, spec.name, spec.seed),
             **self.statistics,
-            **self.final_statistics(),
+            **self.final_statistics,
         }
         if self._plan.engine:
             summary["engine"] = self._plan.engine

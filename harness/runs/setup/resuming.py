@@ -90,15 +90,20 @@ def experience_for(plan: Plan, checkpoint: Checkpoint) -> tuple[Experience, list
     if not experience.in_play:
         return experience, [f"{anew}, and any replay buffer starts empty."]
     old, new = spec_changes.spec_of(checkpoint), plan.spec
-    kept = experience.in_play
     if _layout_of_rows(old) != _layout_of_rows(new):
         return Experience(), [f"{anew}, and no samples are kept, as their form has changed."]
     if _layout_of_games(old) != _layout_of_games(new):
-        kept = {**kept, "runners": []}
-    experience = Experience(kept, experience.replay)
+        experience = experience.without_games()
+    rest = "All else goes on from the checkpoint."
+    was, now = (spec.resources.learner_count for spec in (old, new))
+    if was != now:
+        rest = f"With {counted(now, 'learner')} in place of {was}, other minibatches are drawn."
+    if was != now and experience.replay:
+        experience = Experience(experience.in_play | {"buffers": [], "given": {}})
+        rest += " Each had its own replay buffers, so these start empty, and warm up again."
     if experience.has_games:
-        return experience, ["The games go on where they were."]
-    return experience, [f"{anew}. All else goes on from the checkpoint."]
+        return experience, ["The games go on where they were.", *[rest] * (was != now)]
+    return experience, [f"{anew}. {rest}"]
 
 
 def _layout_of_rows(spec: Spec) -> object:

@@ -2,7 +2,7 @@
 
 import contextlib
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from harness.data.trial_result import SCHEDULER, RunOutcome
@@ -45,18 +45,18 @@ class Asha:
                 earlier += phase.summary().get("env_steps", 0)
 
     def early_stop(
-        self, run: SweepRun, line: Mapping[str, Any], final: Callable[[], Mapping[str, Any]]
+        self, run: SweepRun, line: Mapping[str, Any], final: Mapping[str, Any]
     ) -> RunOutcome | None:
         """Rank a trial after the update of this line, and return its outcome if it is to stop.
 
-        `final` gives the means over its final window. A trial without a score is neither ranked
+        `final` has the means over its final window. A trial without a score is neither ranked
         nor stopped.
         """
         folder = self._state.folder(run)
         env_steps = present_phase(folder)[1] + line["env_steps"]
         if not self._is_at_rung(run, env_steps):
             return None
-        score = self._score({**line, **final()})
+        score = self._score({**line, **final})
         # The log has only the curves' means, so `replay` needs a record of any other score.
         if score != self._score(line):
             self._state.rung_scores.setdefault(run.name, {})[str(env_steps)] = score
@@ -71,13 +71,15 @@ class Asha:
             SCHEDULER,
         )
 
+    def next_rung(self, run: SweepRun) -> float:
+        """Return the env steps of the first rung at which a run has not been judged."""
+        return float(self._first_rung * self._reduction ** self._rungs_passed.get(run.name, 0))
+
     def _score(self, statistics: Mapping[str, Any]) -> float | None:
         return value_of(statistics, self._sweep.metric, self._sweep.policy)
 
     def _is_at_rung(self, run: SweepRun, env_steps: int) -> bool:
-        """Return whether a run has come to a rung at which it has not been judged."""
-        passed = self._rungs_passed.get(run.name, 0)
-        return env_steps >= self._first_rung * self._reduction**passed
+        return env_steps >= self.next_rung(run)
 
     def _stops(self, run: SweepRun, stage: str, env_steps: int, score: float | None) -> bool:
         """Give a run's score at a rung to its stage's scheduler, and return the verdict."""

@@ -43,15 +43,16 @@ class Population:
         self._sweep = sweep
         self._generation_env_steps = sweep.scheduler.env_steps
 
-    def is_generation_over(self, env_steps: int) -> bool:
-        """Return whether a run at this env step has come to the current generation's end."""
-        return env_steps >= self._generation_env_steps * (self._state.generations + 1)
+    @property
+    def generation_end(self) -> int:
+        """The env steps at which the current generation ends."""
+        return self._generation_env_steps * (self._state.generations + 1)
 
     def is_waiting(self, run: RunFolder) -> bool:
         """Return whether an earlier attempt has trained the run to the generation's end."""
         phase, earlier = present_phase(run)
         last = phase.checkpoints.latest()[0]
-        return last is not None and self.is_generation_over(earlier + last.snapshot.env_steps)
+        return last is not None and earlier + last.snapshot.env_steps >= self.generation_end
 
     def end_generation(self, paused: Sequence[SweepRun]) -> list[CopyRecord]:
         """Copy states and mutate settings among the paused runs, and return the copies made.

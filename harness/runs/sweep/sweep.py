@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.data.trial_result import SCHEDULER, RunOutcome
@@ -12,7 +13,7 @@ from harness.metrics.records import MetricsLine
 from harness.planning.describe import describe_plan
 from harness.planning.room import Room, concurrent_runs
 from harness.runs.output import provenance
-from harness.runs.output.attempt import Attempt
+from harness.runs.output.attempt import Attempt, EarlyStopper
 from harness.runs.output.context import RunContext
 from harness.runs.output.report import write_report
 from harness.runs.output.writer import summary_header
@@ -187,7 +188,9 @@ class Sweep:
             )
             prepared = preparing.prepare(request, held)
             folder = open_run(prepared, held, self._context.display.say)
-            early_stopper = functools.partial(self._early_stop, run)
+            early_stopper = EarlyStopper(
+                functools.partial(self._early_stop, run), functools.partial(self._judged_at, run)
+            )
             self._open[run] = PhaseSequence(prepared, folder, self._context, early_stopper), held
         except HarnessError as error:
             held.close()
@@ -228,17 +231,21 @@ class Sweep:
             self._context.display.say(f"{run.name}: {outcome.reason}.")
 
     def _early_stop(
-        self, run: SweepRun, metrics: MetricsLine, final: Callable[[], Mapping[str, Any]]
+        self, run: SweepRun, metrics: MetricsLine, final: Mapping[str, Any]
     ) -> RunOutcome | None:
         """Return the outcome with which the scheduler stops or pauses a run after an update."""
         if self._asha and run.seed == self._spec.seed:
             return self._asha.early_stop(run, metrics, final)
         if self._asha:
             return self._with_first_seed(run)
-        if self._population:
-            env_steps = present_phase(self._state.folder(run))[1] + metrics["env_steps"]
-            return pbt.PAUSED if self._population.is_generation_over(env_steps) else None
-        return None
+        return pbt.PAUSED if metrics["env_steps"] >= self._judged_at(run) else None
+
+    def _judged_at(self, run: SweepRun) -> float:
+        """Return the env steps of a run's present phase at which the scheduler decides next."""
+        earlier = present_phase(self._state.folder(run))[1]
+        if self._asha and run.seed == self._spec.seed:
+            return self._asha.next_rung(run) - earlier
+        return self._population.generation_end - earlier if self._population else math.inf
 
     def _with_first_seed(self, run: SweepRun) -> RunOutcome | None:
         """Return a run's outcome if ASHA has stopped its trial, which it judges by one seed."""

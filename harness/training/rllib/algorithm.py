@@ -1,104 +1,191 @@
-"""RLlib's `Algorithm`, as a shell around a `Trainer`."""
+"""RLlib's `Algorithm`, as a shell around a run's workers."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import psutil
+import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from envs.references import extend_search_path
 from envs.seeding import derive_seed
 from harness.cluster.ray_private import WithoutLogFolder
 from harness.data.context import TRAINER, Contexts
-from harness.data.job import Job, Update
+from harness.data.experience import Experience
+from harness.data.job import DriverLink, Job, LearnerLostError, Update
+from harness.data.trial_result import TrialResult, outcome_of
 from harness.kernels import blas
-from harness.training.gpu import require_cuda
+from harness.planning.hooks import callback_with
 from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
-from harness.training.rllib.learner_group import RllibLearnerPool
-from harness.training.rllib.runner_group import LocalRunners, RayRunners
-from harness.training.trainer import Trainer
+from harness.training.rllib.env_runner import ArrayEnvRunner
+from harness.training.rllib.learner import WorkerLearner
+from harness.training.rllib.learner_group import LocalWorkers, RemoteWorkers, WorkerFailedError
+from harness.training.worker import Worker
+
+T = TypeVar("T")
+
+
+class RunnerGroup:
+    """All workers' runners. Users' callbacks receive it as `algorithm.env_runner_group`."""
+
+    def __init__(self, workers: LocalWorkers | RemoteWorkers) -> None:
+        self._workers = workers
+
+    @property
+    def local_env_runner(self) -> ArrayEnvRunner | None:
+        """The first runner, if it is in this process."""
+        if self._workers.is_remote or self._workers.config.plan.path.runner_processes:
+            return None
+        return self.foreach_env_runner(lambda runner: runner)[0]
+
+    def foreach_env_runner(
+        self, func: Callable[[ArrayEnvRunner], T], *, local_env_runner: bool = True
+    ) -> list[T]:
+        """Return `func` of each runner. The trainer has no runner of its own to leave out."""
+
+        def on_runners(learner: Any) -> list[T]:
+            return [runner.apply(func) for runner in learner.worker.runners.members]
+
+        found = []
+        for reply in self._workers.foreach_learner(on_runners):
+            if not reply.ok:
+                raise reply.get()
+            found += reply.get()
+        return found
+
+    def stop(self) -> None:
+        """Do nothing, as each worker stops its own."""
 
 
 class ArrayAlgorithm(WithoutLogFolder, Algorithm):
-    """What users' callbacks receive as `algorithm`.
+    """What users' callbacks receive as `algorithm`. It calls the workers and those callbacks.
 
-    It gives a `Trainer` its runners and learners, and calls the callbacks. After each `train()`,
-    `update` says what happened, and `custom_metrics` has what the callbacks logged.
+    `start`, `connect` and `train_to_report` each return a report for the driver. Only a callback
+    with `on_train_result` makes the workers wait after every update.
     """
 
-    env_runner_group: RayRunners | LocalRunners
-    trainer: Trainer
+    learner_group: LocalWorkers | RemoteWorkers
 
-    def __init__(self, job: Job, stop_requested: Callable[[], bool]) -> None:
+    def __init__(self, job: Job, link: DriverLink) -> None:
         self._job = job
-        self._stop_requested = stop_requested
-        self.update: Update | None = None
-        self.custom_metrics: dict[str, Any] = {}
-        super().__init__(build_config(job.plan, job.local))
+        self._link = link
+        self._callers_threads = torch.get_num_threads()
+        self._sees_each_update = callback_with(job.plan.spec, ["on_train_result"]) is not None
+        # With that hook: what users' code has logged in each update since the last report.
+        self._logged: list[dict[str, Any]] = []
+        super().__init__(build_config(job, WorkerLearner))
 
     @classmethod
     def get_default_config(cls) -> PlanConfig:
         return PlanConfig(cls)
 
     def setup(self, config: PlanConfig) -> None:
-        """Start the trainer. RLlib's own `setup` needs a running Ray even for one process."""
-        plan = self._job.plan
+        """Place the learners. RLlib's own `setup` needs a running Ray even for one process."""
+        job, plan = self._job, self._job.plan
         extend_search_path(plan.search_path)
-        if plan.spec.resources.gpus and (self._job.local or plan.spec.resources.learner_count == 1):
-            require_cuda()
-        saved = (self._job.progress or {}).get("user_state", {}).get(TRAINER)
+        saved = (job.progress or {}).get("user_state", {}).get(TRAINER)
         self._contexts = Contexts(saved, derive_seed(plan.spec.seed, plan.attempt, TRAINER))
-        self._contexts.restore_generators(self._job.experience.in_play.get("generators", {}))
+        self._contexts.restore_generators(job.experience.in_play.get("generators", {}))
+        self._contexts.env_steps = job.counters().env_steps
         self.callbacks = self._contexts.make_callbacks(plan.spec)
-        if config.num_env_runners:
-            self.env_runner_group = RayRunners(config)
-        else:
-            self.env_runner_group = LocalRunners(config, self._stop_requested)
+        self.learner_group = (RemoteWorkers if config.num_learners else LocalWorkers)(config)
+        self.env_runner_group = RunnerGroup(self.learner_group)
 
-        def start_learners() -> RllibLearnerPool:
-            pool = RllibLearnerPool(config)
-            self.learner_group = pool.group
-            return pool
+    def start(self) -> TrialResult:
+        """Start the workers, and call the users' `on_algorithm_init`."""
 
-        try:
-            self.trainer = Trainer(
-                self._job, self.env_runner_group, start_learners, self._stop_requested
-            )
-            self._contexts.env_steps = self.trainer.run_state.counters.env_steps
-            for callback in self.callbacks:
-                callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
-        except BaseException:
-            super().cleanup()
-            raise
-        self.trainer.start_clock()
+        def start() -> list[TrialResult]:
+            self.learner_group.create(self._job, self._link)
+            self._job.experience.replay.clear()  # The workers have their own copies.
+            results = self.learner_group.call(Worker.start)
+            with self._link.unwatched():
+                for callback in self.callbacks:
+                    callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
+            return results
+
+        return self._report_of(start)
+
+    def connect(self) -> TrialResult:
+        """Do `Worker.connect`."""
+        return self._report_of(lambda: self.learner_group.call(Worker.connect))
+
+    def train_to_report(self, judged_at: float) -> TrialResult:
+        """Do `Worker.train`."""
+        self._judged_at = judged_at
+        if self._sees_each_update:
+            return self._report_of(self._train_in_step)
+        return self._report_of(lambda: self.learner_group.train(judged_at))
 
     def step(self) -> dict[str, Any]:
         """Run one update, and return the `result` that callbacks receive."""
+        judged_at = self._judged_at
         with self.metrics.log_time(("timers", "training_iteration")):
-            self.update = self.trainer.step()
-        self.metrics.aggregate(self.update.runner_metrics, key="env_runners")
-        logged = self.metrics.compile()
-        self.custom_metrics = users_metrics(logged)
+            self._update = self.learner_group.call(lambda worker: worker.update(judged_at))[0]
+        logged = self._metrics_after(self._update)
+        self._logged.append(users_metrics(logged))
         usage = {
             "cpu_util_percent": psutil.cpu_percent(),
             "ram_util_percent": psutil.virtual_memory().percent,
         }
-        env_steps = self.trainer.run_state.counters.env_steps
-        return {**logged, "perf": usage, "num_env_steps_sampled_lifetime": env_steps}
+        return {**logged, "perf": usage, "num_env_steps_sampled_lifetime": self._update.env_steps}
 
     def log_result(self, result: dict[str, Any]) -> None:
         """Call the users' `on_train_result`."""
-        self._contexts.env_steps = self.trainer.run_state.counters.env_steps
-        for callback in self.callbacks:
-            callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
-        self.custom_metrics |= users_metrics(self._contexts.take_means())
-        self.trainer.keep_user_state(self._contexts.states())
-        if self.update:
-            self.update.experience.in_play["generators"] = self._contexts.generators()
+        self._contexts.env_steps = self._update.env_steps
+        with self._link.unwatched():
+            for callback in self.callbacks:
+                callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
+        self._logged[-1] |= users_metrics(self._contexts.take_means())
 
     def cleanup(self) -> None:
-        """Stop the trainer, the learners and the runners."""
-        self.trainer.close()
+        """Stop the workers."""
         super().cleanup()
+        torch.set_num_threads(self._callers_threads)
         blas.restore_threads()
+
+    def _train_in_step(self) -> list[TrialResult]:
+        """Run updates one by one until a report is due. A callback's failure loses none."""
+        self._logged, outcome = [], None
+        try:
+            self.train()
+            while not self._update.is_reported:
+                self.train()
+        except (WorkerFailedError, LearnerLostError):
+            raise
+        except Exception as error:
+            outcome = outcome_of(error)
+        first, *others = self.learner_group.call(Worker.report)
+        if outcome:
+            first = dataclasses.replace(first, outcome=outcome, evaluation=None)
+        return [first, *others]
+
+    def _report_of(self, work: Callable[[], Sequence[TrialResult]]) -> TrialResult:
+        """Return the workers' reports as one, with what the callbacks here have added."""
+        try:
+            result, *others = work()
+        except WorkerFailedError as failure:
+            return failure.result
+        for index, update in enumerate(result.updates):
+            if self._sees_each_update:
+                logged = self._logged[index]
+            else:
+                logged = users_metrics(self._metrics_after(update) | self._contexts.take_means())
+            if logged and update.metrics:
+                update.metrics["custom"] = logged
+            update.runner_metrics = []
+        if result.snapshot and (states := self._contexts.states()):
+            result.snapshot.progress.setdefault("user_state", {})[TRAINER] = states
+        if result.experience is None:
+            return result
+        experience = Experience.joined(
+            [each.experience for each in (result, *others) if each.experience]
+        )
+        experience.in_play["generators"] = self._contexts.generators()
+        return dataclasses.replace(result, experience=experience)
+
+    def _metrics_after(self, update: Update) -> dict[str, Any]:
+        self.metrics.aggregate(update.runner_metrics, key="env_runners")
+        logged: dict[str, Any] = self.metrics.compile()
+        return logged

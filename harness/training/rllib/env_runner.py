@@ -1,75 +1,114 @@
 """RLlib's env runner, as a shell around a `Collector`."""
 
 import dataclasses
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
+import torch
 from ray.rllib.env.env_runner import EnvRunner
 
 from envs.references import extend_search_path
 from harness.data.context import Contexts
-from harness.data.messages import Reply, SampleRequest
 from harness.data.plan import Plan
-from harness.policy.description import PolicyDescription
-from harness.policy.network import PolicyNetwork
-from harness.rollout.collector import Collector, seed_runner
-from harness.rollout.ragged_collector import RaggedCollector
-from harness.training.rllib.rl_module import module_spec, policy_spec
+from harness.errors import StopRequestedError
+from harness.policy.network import PolicyNetwork, load_arrays
+from harness.rollout.collector import Collector, make_collector, seed_runner
+from harness.training.faults import Loss
+from harness.training.rllib.rl_module import module_of, no_policies
 from harness.training.rllib.user_callbacks import UserHooks
+from harness.training.runners import Handout, Progress
 
 
 class ArrayEnvRunner(EnvRunner):
-    """What the trainer calls, and what users' callbacks receive as `env_runner`.
+    """A `Runner`, which users' callbacks receive as `env_runner`.
 
-    It adds RLlib's `module`, `metrics` and callbacks to a `Collector`, which does the sampling.
+    It adds RLlib's `module`, `metrics` and callbacks to a `Collector`, which does the playing.
     """
 
-    def __init__(self, *, config: Any, worker_index: int, **kwargs: Any) -> None:
+    node: str | None = None
+
+    def __init__(
+        self,
+        *,
+        config: Any,
+        worker_index: int,
+        networks: Mapping[str, PolicyNetwork] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """It acts with its learner's `networks`, or without them with copies of its own."""
         super().__init__(config=config, worker_index=worker_index, **kwargs)
         self._plan: Plan = config.plan
         extend_search_path(self._plan.search_path)
-        self.module = module_spec(self._plan.policies).build()
-        # Only a runner in the trainer's process can hear of a stop while it waits for its game.
-        self.stop_requested: Callable[[], bool] = lambda: False
+        self.module = no_policies().build()
+        self.must_stop: Callable[[], bool] = lambda: False
+        self._shared = networks
+        self._loaded_version: int | None = None
         self._collector: Collector | None = None
 
     def start(
         self,
-        restart_key: object,
-        user_state: dict[str, str] | None = None,
-        saved: dict[str, Any] | None = None,
-    ) -> Reply:
-        """Seed the runner and start its games.
-
-        `seed_runner` explains `restart_key`. `user_state` is this runner's last `Contexts.states`,
-        and `saved` is a `Rollout.runner_state` to go on from.
-        """
-        plan = self._plan
-        seed = seed_runner(plan, self.worker_index, restart_key, saved)
-        contexts = Contexts(user_state, seed)
-        hooks = UserHooks(contexts, plan, self)
-        collector: type[Collector] = RaggedCollector
-        if plan.is_dense:  # It loads Numba, which other games do without.
-            from harness.rollout.dense.collector import DenseCollector
-
-            collector = DenseCollector
-        self._collector = collector(
-            plan, self.worker_index, seed, self._network_for, hooks, self.stop_requested, contexts
+        handout: Handout,
+        restarts: int,
+        user_state: dict[str, str] | None,
+        saved: dict[str, Any] | None,
+    ) -> str | None:
+        """Do `Runner.start`, and return `node`."""
+        plan, index = self._plan, self.worker_index
+        seed = seed_runner(plan, index, (handout.orders.version, restarts), saved)
+        self._contexts = Contexts(user_state, seed)
+        self._hooks = UserHooks(self._contexts, plan, self)
+        self._collector = make_collector(
+            plan, index, seed, self._hooks, self._contexts, self.must_stop, saved
         )
-        self._collector.saved = saved
-        reply = self._collector.open()
-        if plan.on_cluster and reply.failure is None:
-            return dataclasses.replace(reply, node=ray.get_runtime_context().get_node_id())
-        return reply
+        self._take_policies(handout)
+        if plan.on_cluster:
+            self.node = ray.get_runtime_context().get_node_id()
+        return self.node
 
-    def connect(self, request: SampleRequest) -> Reply:
-        """Return `Collector.connect`."""
-        return self._started().connect(request)
+    def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
+        """Do `Runner.play`."""
+        collector, began = self._started(), time.monotonic()
+        torch.set_num_threads(1)
+        self._take_policies(handout)
+        loading = time.monotonic() - began
 
-    def sample(self, request: SampleRequest, quota: int) -> Reply:
-        """Return `Collector.sample`."""
-        return self._started().sample(request, quota)
+        def should_pause() -> bool:
+            if self.must_stop():
+                raise StopRequestedError
+            return time.monotonic() - began > seconds
+
+        rollout = None
+        if env_steps is None:
+            is_done = collector.connect(handout.orders, should_pause)
+        else:
+            rollout = collector.collect(handout.orders, env_steps, should_pause)
+            is_done = rollout is not None
+        if rollout is not None:
+            rollout.seconds["transfer"] = rollout.seconds.get("transfer", 0.0) + loading
+            metrics = self._hooks.on_sample_end(rollout)
+            user_state = {str(self.worker_index): self._contexts.states()}
+            rollout = dataclasses.replace(rollout, metrics=metrics, user_state=user_state)
+        faults = [self._loss(each.cause, each.dropped_episodes) for each in collector.faults]
+        notes, missing = list(collector.notes), dict(collector.missing_policies)
+        collector.faults.clear()
+        collector.notes.clear()
+        collector.missing_policies.clear()
+        return Progress(is_done, rollout, faults, notes, missing)
+
+    def play_and_save(
+        self, handout: Handout, env_steps: int | None, seconds: float
+    ) -> tuple[Progress, dict[str, Any] | None, float]:
+        """Return `play`, the games after any rollout, and the seconds that `play` took."""
+        began = time.monotonic()
+        progress = self.play(handout, env_steps, seconds)
+        took = time.monotonic() - began
+        return progress, self.save() if progress.rollout else None, took
+
+    def save(self) -> dict[str, Any] | None:
+        """Do `Runner.save`. Games that run ahead of the learner cannot be gone on with."""
+        return None if self._plan.spec.algorithm.max_lag else self._started().save()
 
     def build_ahead(self) -> float:
         """Return `Collector.build_ahead`."""
@@ -79,6 +118,10 @@ class ArrayEnvRunner(EnvRunner):
         """End the games, if the runner has been started."""
         if self._collector is not None:
             self._collector.close()
+
+    def sample(self, **kwargs: Any) -> Any:
+        """Refuse RLlib's own way of sampling, which has no weights and no lesson to play with."""
+        raise TypeError("This runner plays only for its worker. Use on_sample_end to see that.")
 
     def get_spaces(self) -> dict[str, Any]:
         """Return no spaces: each policy's description has them."""
@@ -92,8 +135,23 @@ class ArrayEnvRunner(EnvRunner):
         assert self._collector is not None, "The runner has not been started."
         return self._collector
 
-    def _network_for(self, name: str, description: PolicyDescription) -> PolicyNetwork:
-        if name not in self._plan.policies:
-            self.module.add_module(name, policy_spec(description).build())
-        network: PolicyNetwork = self.module[name].network
-        return network
+    def _take_policies(self, handout: Handout) -> None:
+        """Add the policies that are new, and load the weights into any copies."""
+        for name, description in handout.descriptions.items():
+            if name not in self.module:
+                if self._shared is None:
+                    network = PolicyNetwork(description).to(self._plan.path.acting_device).eval()
+                else:
+                    network = self._shared[name]
+                self.module.add_module(name, module_of(network))
+                self._started().add_policy(name, network)
+                self._loaded_version = None
+        if self._loaded_version != handout.orders.version:
+            self._loaded_version = handout.orders.version
+            for name, weights in handout.weights.items():
+                load_arrays(self.module[name].network, weights)
+
+    def _loss(self, report: str, dropped_episodes: int) -> Loss:
+        cause, _, log = report.partition("\n")
+        where = "" if log else f" in runner {self.worker_index}"  # A log says which game it was.
+        return Loss(cause.removesuffix(".") + where, dropped_episodes, log)

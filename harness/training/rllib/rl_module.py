@@ -9,11 +9,9 @@ import numpy as np
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from harness.policy.description import PolicyDescription
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import ActionCodec
@@ -35,7 +33,7 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
     """Wraps a `PolicyNetwork`. A batch's `obs` are its inputs, and `state_in` its LSTM's state."""
 
     def setup(self) -> None:
-        self.network = PolicyNetwork(self.model_config["description"])
+        self.network: PolicyNetwork = self.model_config["network"]
         self.codec = self.network.codec
         self.action_dist_cls = DistributionFactory(self.codec)
 
@@ -51,22 +49,20 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         return self.network.values(embeddings)
 
 
-def policy_spec(description: PolicyDescription) -> RLModuleSpec:
-    """Return the spec from which RLlib builds one policy's module."""
+def no_policies() -> MultiRLModuleSpec:
+    """Return the spec that learners and runners begin with, as a game may report policies later."""
+    return MultiRLModuleSpec(rl_module_specs={})
+
+
+def module_of(network: PolicyNetwork) -> PolicyModule:
+    """Return a module that holds this very network."""
     # RLlib insists on spaces. These are of the arrays that the network takes and gives.
-    inputs = {part.name: _unbounded(part.shape) for part in description.observations}
-    return RLModuleSpec(
-        PolicyModule,
+    inputs = {part.name: _unbounded(part.shape) for part in network.description.observations}
+    return PolicyModule(
         observation_space=gym.spaces.Dict(inputs),
-        action_space=_unbounded((ActionCodec(description.actions).width,)),
-        model_config={"description": description},
+        action_space=_unbounded((network.codec.width,)),
+        model_config={"network": network},
     )
-
-
-def module_spec(policies: Mapping[str, PolicyDescription]) -> MultiRLModuleSpec:
-    """Return the spec of a module that holds all these policies."""
-    specs = {name: policy_spec(description) for name, description in policies.items()}
-    return MultiRLModuleSpec(rl_module_specs=specs)
 
 
 def _unbounded(shape: tuple[int, ...]) -> gym.Space:

@@ -34,6 +34,10 @@ class UserHooks(EpisodeListener):
         self._plan = plan
         self._runner = runner
         self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
+        self._has_logged = False
+        self._sees_samples = any(
+            overrides_any(type(each), RLlibCallback, ["on_sample_end"]) for each in callbacks
+        )
         self.watches_episodes = any(
             overrides_any(type(callback), RLlibCallback, EPISODE_HOOKS) for callback in callbacks
         )
@@ -91,12 +95,15 @@ class UserHooks(EpisodeListener):
 
     def on_sample_end(self, rollout: Rollout) -> dict[str, Any]:
         """Log the episodes under RLlib's usual names, fire the hook, and return all metrics."""
+        if not (self._callbacks or self._contexts.logged or self._has_logged):
+            return {}
+        self._has_logged = True
         metrics = self._runner.metrics
         for record in rollout.episodes:
             total = sum(agent["return"] for agent in record["agents"].values())
             metrics.log_value("episode_return_mean", total, reduce="mean")
             metrics.log_value("episode_len_mean", record["length"], reduce="mean")
-        if self._callbacks:
+        if self._sees_samples:
             # The originals are logged, and stop criteria are judged on them.
             episodes = copy.deepcopy(rollout.episodes)
             self._fire("on_sample_end", samples=dataclasses.replace(rollout, episodes=episodes))

@@ -5,7 +5,7 @@ import gc
 # These imports make a million lasting objects, which the collector would walk again and again.
 gc.disable()
 try:
-    import harness.training.rllib.env_runner  # noqa: F401
+    import harness.training.rllib.algorithm  # noqa: F401
 finally:
     gc.freeze()
     gc.enable()

@@ -10,6 +10,7 @@ from collections import deque
 
 import numpy as np
 
+from harness.data.job import Update
 from harness.data.trial_result import RunOutcome, TrialResult
 from harness.metrics.run_state import RunState
 from harness.store.checkpoints import PolicyState, TrainingState
@@ -83,7 +84,8 @@ class FakeTrainer:
             "update_seconds": {"total": SECONDS_PER_UPDATE},
             "shaping": {},
         }
-        result = TrialResult(snapshot, statistics, metrics, episodes)
+        update = Update(True, True, counters.env_steps, metrics, episodes)
+        result = TrialResult(snapshot, statistics, state.final_statistics(), [update])
         if stop := state.stop():
             outcome = RunOutcome("finished", stop.reason, stop.criterion)
             return dataclasses.replace(result, outcome=outcome)

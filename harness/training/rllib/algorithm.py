@@ -15,7 +15,6 @@ from harness.data.context import TRAINER, Contexts
 from harness.data.experience import Experience
 from harness.data.job import DriverLink, Job, LearnerLostError, Update
 from harness.data.trial_result import TrialResult, outcome_of
-from harness.kernels import blas
 from harness.planning.hooks import callback_with
 from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
@@ -143,7 +142,6 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         """Stop the workers."""
         super().cleanup()
         torch.set_num_threads(self._callers_threads)
-        blas.restore_threads()
 
     def _train_in_step(self) -> list[TrialResult]:
         """Run updates one by one until a report is due. A callback's failure loses none."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.logs import Logged, log
 from harness.algorithms.steps import Steps, StepSource
 from harness.data.trajectories import TrainBatch
 from harness.policy.inputs import Spaces
@@ -29,8 +30,8 @@ Loss = tuple[Tensor, dict[str, Tensor]]
 class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     """Base class of a learning rule. An instance has one loss and one optimiser.
 
-    Each learner has an instance for each policy, or with `Needs.joint_loss`, one for all the
-    policies that use the algorithm. An update runs:
+    Each worker has an instance for each policy, or with `Needs.joint_loss`, one for all the
+    policies that use the algorithm. It is given only that worker's rows. An update runs:
 
         data = prepare_batch(batch)
         for minibatch in minibatches(data, count, seed):
@@ -58,7 +59,7 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
         # Any other values to keep through a resume. They are restored after the constructor.
         self.state: dict[Any, Any] = {}
         # What `log` has been given in this update.
-        self.logged: dict[str, list[float]] = {}
+        self.logged: Logged = {}
 
     @property
     def policy(self) -> str:
@@ -83,41 +84,29 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     def source(self, batch: TrainBatch, policy: str) -> StepSource:
         """Return a policy's rows of the batch, from which `Steps` are cut."""
         description = self.networks[policy].description
-        return StepSource(batch.fragments[policy], description, self.learner, batch.everyone)
+        return StepSource(
+            batch.fragments[policy], description, self.learner, batch.everyone, policy
+        )
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Report a number, or a tensor's mean. The update's mean of these goes into the metrics."""
-        number = value.detach().float().mean() if isinstance(value, Tensor) else value
-        self.logged.setdefault(name, []).append(float(number))
+        log(self.logged, name, value)
 
     def build_optimizer(self, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
         """Return the optimiser. The learner sets its first group's rate to `learning_rate`."""
         return torch.optim.Adam(parameters, eps=1e-5, fused=True)
 
-    @classmethod
-    def shard(cls, spec: SpecT, batch: TrainBatch, learners: int) -> list[TrainBatch]:
-        """Split an instance's batch into one part for each learner. This runs in the trainer.
+    def count_minibatches(self, agent_steps: int, units: int, agent_steps_before: int) -> int:
+        """Return the `count` for `minibatches`, from numbers that are of all workers together.
 
-        Sequences are dealt out evenly. Teams must stay together, so with `Needs.team_batches`
-        each learner gets the whole batch, and `minibatches` should give it a slice of each.
+        `units` are the batch's decisions, or with a memory its chunks. `agent_steps_before` is how
+        many decisions the instance has been given before this batch.
         """
-        if spec.needs.team_batches:
-            return [batch] * learners
-        parts = {name: fragment.shard(learners) for name, fragment in batch.fragments.items()}
-        return [
-            TrainBatch({name: shards[rank] for name, shards in parts.items()})
-            for rank in range(learners)
-        ]
+        return math.ceil(agent_steps / self.spec.minibatch_size)
 
-    @classmethod
-    def count_minibatches(
-        cls, spec: SpecT, batch: TrainBatch, shards: Sequence[TrainBatch], agent_steps_before: int
-    ) -> int:
-        """Return the `count` for `minibatches`. This runs in the trainer, so all learners agree.
-
-        `agent_steps_before` is how many the instance has been given before this batch.
-        """
-        return math.ceil(batch.agent_steps / spec.minibatch_size)
+    def gradient_share(self, minibatch: MinibatchT) -> float:
+        """Return the factor that makes the workers' mean gradient that of all their rows."""
+        return self.learner.share(*self.networks)
 
     @abstractmethod
     def prepare_batch(self, batch: TrainBatch) -> DataT:

@@ -28,9 +28,9 @@ class Dqn(OffPolicyAlgorithm[DqnSpec]):
     def loss(self, minibatch: Transitions, schedules: Schedules) -> Loss:
         """Return the Huber loss between Q(s, a) and `td_target`."""
         network = self.network
-        advantages, features = minibatch.run(network)
+        advantages, values = minibatch.run(network)
         branches = advantages.split(network.codec.branches, 1)
-        q = action_values(network.values(features), branches, minibatch.actions.long())
+        q = action_values(values, branches, minibatch.actions.long())
         loss = functional.huber_loss(q, self.td_target(minibatch))
         return loss, {"value_loss": loss, "q": q.mean()}
 
@@ -40,8 +40,7 @@ class Dqn(OffPolicyAlgorithm[DqnSpec]):
         sizes = self.network.codec.branches
         online, _ = minibatch.run(self.network, later=True, critic=False)
         best_actions = torch.stack([branch.argmax(1) for branch in online.split(sizes, 1)], dim=1)
-        advantages, features = minibatch.run(self.target, later=True)
-        values = self.target.values(features)
+        advantages, values = minibatch.run(self.target, later=True)
         next_value = action_values(values, advantages.split(sizes, 1), best_actions)
         return minibatch.rewards + minibatch.discounts * next_value
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from harness.data.trajectories import Fragment
@@ -18,9 +19,8 @@ class LearnerInfo:
     """Where an instance of an algorithm runs, and what it needs to know of the run."""
 
     device: torch.device
-    # This learner's index, and the number of learners. Their gradients are averaged.
-    rank: int = 0
-    count: int = 1
+    # All the run's workers, each of which has its own rows. Their gradients are averaged.
+    peers: Peers = field(default_factory=Peers)
     # The shape of one row of `fragment.steps["global_state"]`, if the run records that.
     global_state_shape: tuple[int, ...] | None = None
     # The index of each declared agent's team.
@@ -29,9 +29,53 @@ class LearnerInfo:
     descriptions: dict[str, PolicyDescription] = field(default_factory=dict)
     # By policy: gives a fragment from a replay buffer the present rewards of its signals.
     rewards_anew: dict[str, Callable[[Fragment], Fragment]] = field(default_factory=dict)
-    peers: Peers = field(default_factory=Peers)
+    # By policy, in this update: this worker's decisions, and those of all workers.
+    agent_steps: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # It is called before each gradient step.
     on_step: Callable[[], object] = lambda: None
-    shares: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> int:
+        """This worker's index."""
+        return self.peers.rank
+
+    @property
+    def count(self) -> int:
+        """The number of workers."""
+        return self.peers.count
+
+    def share(self, *policies: str) -> float:
+        """Return this worker's decisions of these policies, as a multiple of a worker's mean.
+
+        It is 0 if the worker has none. The rows that it is given are then borrowed, and void.
+        """
+        counts = [self.agent_steps[name] for name in policies if name in self.agent_steps]
+        own, total = map(sum, zip(*counts, strict=True)) if counts else (1, self.count)
+        return self.count * own / total
+
+    def total(self, values: ArrayLike) -> np.ndarray:
+        """Return the sum of all workers' numbers, as float64. All must call this together."""
+        summed = np.array(values, np.float64)
+        self.peers.sum(torch.from_numpy(summed))
+        return summed
+
+    def moments(self, values: Tensor, is_counted: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and variance of all workers' counted `values` [..., rows], as [..., 1].
+
+        All must call this together.
+        """
+
+        def mean(terms: Tensor) -> Tensor:
+            sums = torch.stack([terms, torch.ones_like(terms)]).where(is_counted, 0).sum(-1, True)
+            self.peers.sum(sums)
+            return sums[0] / sums[1]
+
+        centre = mean(values.double())
+        return centre.float(), mean((values - centre).square()).float()
+
+    def key(self, policy: str) -> str:
+        """Return the name under which a checkpoint holds what this worker keeps for a policy."""
+        return f"{policy}, learner {self.rank + 1} of {self.count}"
 
     def rng(self, seed: int) -> np.random.Generator:
         """Return a generator that differs between learners, from a seed that they share."""

@@ -4,6 +4,7 @@ A critic sees the agents of other policies through those policies' encoders, and
 to them.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,16 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.common.minibatches import ROWS_PER_PASS, Critic
+from harness.algorithms.common.minibatches import ROWS_PER_PASS, Critic, ValueFunction, padded
 from harness.algorithms.common.teams import TeamIndex
 from harness.algorithms.frames import NOBODY
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.team_ppo import TeamPpo
 from harness.data.trajectories import Fragment
 from harness.policy.description import GLOBAL_STATE
-from harness.policy.inputs import as_floats
+from harness.policy.inputs import SelectedRows, as_floats
 from harness.policy.layers import ACTIVATIONS, SetAttention, initialised
-from harness.policy.network import PolicyNetwork, Trunk
+from harness.policy.network import NetworkOutputs, PolicyNetwork, Trunk
 from harness.spec.blocks.algorithms import MappoSpec
 
 # The size of a teammate's embedding. It is the same for all policies, so that they can mix.
@@ -58,15 +59,15 @@ class CentralCritic(nn.Module):
 class JointBatch:
     """All the rows of an update, from every policy, numbered one fragment after another."""
 
-    # `TeamIndex.teammate_rows`, on the device.
-    teammate_rows: Tensor
+    # As in `TeamIndex`.
+    teammate_rows: np.ndarray
     # [n, EMBEDDING_SIZE], from the weights before the update: of each row, of any large teams'
     # means, and last of `NOBODY`.
     embeddings: Tensor
 
 
 class TeamCritic:
-    """One policy's value function during one update."""
+    """One policy's `Critic` during one update."""
 
     def __init__(self, mappo: "Mappo", joint: JointBatch, start: int, fragment: Fragment) -> None:
         """`start` is the number of the fragment's first row in `joint`."""
@@ -78,27 +79,45 @@ class TeamCritic:
         if mappo.central_critic.state_encoder is not None:
             self._states = mappo.learner.tensor(fragment.steps[GLOBAL_STATE])
 
-    def __call__(self, rows: Tensor, features: Tensor) -> Tensor:
-        """Return values [rows], from the agent's own `features` and its teammates' embeddings."""
-        rows = rows + self._start
-        teammates = self._joint.teammate_rows[rows]
-        needed, places = teammates.unique(return_inverse=True)
-        embeddings = self._joint.embeddings[needed]
-        if torch.is_grad_enabled():
-            # This policy's rows are encoded again, so that its encoder learns.
-            own = ((needed >= self._start) & (needed < self._stop)).nonzero()[:, 0]
-            inputs = {key: each[needed[own] - self._start] for key, each in self._inputs.items()}
-            embeddings = embeddings.index_put((own,), self._mappo.embed(inputs))
-        flags = torch.stack([teammates != NOBODY, teammates == rows[:, None]], dim=2)
+    def __call__(self, rows: np.ndarray) -> list[ValueFunction]:
+        teammates = self._joint.teammate_rows[rows + self._start]
+        flags = np.stack([teammates != NOBODY, teammates == rows[..., None] + self._start], axis=3)
+        is_own = (teammates >= self._start) & (teammates < self._stop)
+        # Each minibatch takes the embeddings of these rows of the fragment, and then the others'.
+        own, others = [], []
+        places = np.empty(teammates.shape, np.int64)
+        for line, chosen, out in zip(teammates, is_own, places, strict=True):
+            for needed, where in [(own, chosen), (others, ~chosen)]:
+                distinct, out[where] = np.unique(line[where], return_inverse=True)
+                needed.append(distinct)
+        own_rows = padded([each - self._start for each in own])[0]
+        places += ~is_own * own_rows.shape[1]
+        tables = map(self._mappo.learner.tensor, (rows, own_rows, padded(others)[0], places, flags))
+        return [functools.partial(self._values, *line) for line in zip(*tables, strict=True)]
+
+    def _values(
+        self,
+        rows: Tensor,
+        own: Tensor,
+        others: Tensor,
+        places: Tensor,
+        flags: Tensor,
+        outputs: NetworkOutputs,
+    ) -> Tensor:
+        """Return values [rows], from the agent's own `outputs` and its teammates' embeddings."""
+        if torch.is_grad_enabled():  # This policy's rows are encoded again, so its encoder learns.
+            embeddings = self._mappo.embed(SelectedRows(self._inputs, own))
+        else:
+            embeddings = self._joint.embeddings[own + self._start]
+        embeddings = torch.cat([embeddings, self._joint.embeddings[others]])
         # Plain indexing would add up its gradients in an order that depends on threads' timing.
         members = torch.cat([nn.functional.embedding(places, embeddings), flags], dim=2)
         layers = self._mappo.central_critic
-        own_value = self._mappo.network.values(features)
-        summary = layers.attention(members, features)
+        summary = layers.attention(members, outputs.critic_features)
         if layers.state_encoder is not None:
-            states = as_floats(self._states[rows - self._start]).reshape(len(rows), -1)
+            states = as_floats(self._states[rows]).reshape(len(rows), -1)
             summary = summary + layers.state_encoder(states)
-        return own_value + layers.head(summary)[:, 0]
+        return outputs.values + layers.head(summary)[:, 0]
 
 
 class Mappo(TeamPpo):
@@ -147,7 +166,7 @@ def _join(fragments: Sequence[tuple[Mappo, Fragment]], teams: TeamIndex) -> Join
         means = nn.functional.embedding_bag(whole, embeddings, padding_idx=len(embeddings) - 1)
         table = _with_mean_of_team(table, len(table) + timesteps)
         embeddings = torch.cat([*parts, means, nobody])
-    return JointBatch(learner.tensor(table), embeddings)
+    return JointBatch(table, embeddings)
 
 
 def _with_mean_of_team(table: np.ndarray, mean_rows: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ The value sees every member's observation. A member's baseline also sees the oth
 learn the team's λ-return, and the advantage is that return minus the baseline.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.algorithms.base import Schedules
-from harness.algorithms.common.minibatches import Critic, Minibatch
+from harness.algorithms.common.minibatches import Critic, Minibatch, ValueFunction, padded
 from harness.algorithms.common.teams import TeamIndex
 from harness.algorithms.frames import NOBODY
 from harness.algorithms.learner_info import LearnerInfo
@@ -23,7 +24,7 @@ from harness.algorithms.team_ppo import TeamPpo
 from harness.data.trajectories import Fragment, labels
 from harness.policy.inputs import one_hot_actions
 from harness.policy.layers import ACTIVATIONS, initialised
-from harness.policy.network import PolicyNetwork, Trunk
+from harness.policy.network import NetworkOutputs, PolicyNetwork, Trunk
 from harness.spec.blocks.algorithms import PocaSpec
 from harness.spec.blocks.network import ATTENTION_HEADS
 
@@ -110,28 +111,38 @@ class CounterfactualCritic:
         self._inputs = {n: tensor(np.concatenate([each.inputs[n] for each in seen])) for n in names}
         actions = tensor(np.concatenate([each.steps["action"] for each in seen]))
         self._actions = one_hot_actions(actions, poca.network.codec.branches)
-        poca.team_network.most_members.clamp_(min=(self._members != NOBODY).sum(1).max())
+        largest = poca.learner.peers.all_gather(int((self._members != NOBODY).sum(1).max()))
+        poca.team_network.most_members.clamp_(min=max(largest))
 
-    def __call__(self, rows: Tensor, features: Tensor) -> Tensor:
-        """Return [rows, 2 × heads]: the team's values, and then the agent's baselines."""
-        layers, tensor = self._poca.team_network, self._poca.learner.tensor
-        chosen = rows.cpu().numpy()
-        members = self._members[chosen]
+    def __call__(self, rows: np.ndarray) -> list[ValueFunction]:
+        members = self._members[rows]
         is_present = members != NOBODY
-        needed = np.unique(members[is_present])
-        observed = np.where(is_present, np.searchsorted(needed, members), NOBODY)
-        is_other = is_present & (members != self._own[chosen, None]) & self._has_action[members]
-        with_actions = observed + is_other * len(needed)
+        is_other = is_present & (members != self._own[rows, None]) & self._has_action[members]
+        # For each minibatch: the rows that it embeds, and its sets as places among those.
+        needed = [np.unique(line[line != NOBODY]) for line in members]
+        observed = np.where(is_present, list(map(np.searchsorted, needed, members)), NOBODY)
+        embedded, _ = padded(needed)
         # Teammates have the same value, so it is computed once for each time step.
-        _, firsts, shared = np.unique(self._set_ids[chosen], return_index=True, return_inverse=True)
-        sets = tensor(np.concatenate([observed[firsts], with_actions]))
-        values, baselines = layers(self._embeddings(tensor(needed)), sets).tensor_split(
-            [len(firsts)]
-        )
-        both = torch.cat([functional.embedding(tensor(shared), values), baselines], dim=1)
+        distinct = [
+            np.unique(ids, return_index=True, return_inverse=True) for ids in self._set_ids[rows]
+        ]
+        firsts, _ = padded([each[1] for each in distinct])
+        teams = np.take_along_axis(observed, firsts[..., None], axis=1)
+        sets = np.concatenate([teams, observed + is_other * embedded.shape[1]], axis=1)
+        shared = np.array([each[2] for each in distinct])
+        tables = map(self._poca.learner.tensor, (embedded, sets, shared))
+        return [functools.partial(self._values, *line) for line in zip(*tables, strict=True)]
+
+    def _values(
+        self, embedded: Tensor, sets: Tensor, shared: Tensor, outputs: NetworkOutputs
+    ) -> Tensor:
+        """Return [rows, 2 × heads]: the team's values, and then the agent's baselines."""
+        layers = self._poca.team_network
+        values, baselines = layers(self._embeddings(embedded), sets).tensor_split([-len(shared)])
+        both = torch.cat([functional.embedding(shared, values), baselines], dim=1)
         if layers.memory_head is None:
             return both
-        return both + layers.memory_head(features).repeat(1, 2)
+        return both + layers.memory_head(outputs.critic_features).repeat(1, 2)
 
     def _embeddings(self, rows: Tensor) -> Tensor:
         """Return [2 × rows, width]: those of their observations, then those with their actions."""

@@ -66,5 +66,5 @@ class Qmix(Vdn):
             parts = seen_parts(self.networks[name].description)
             rows = len(members.places)
             flat = torch.cat([encoded(p, members.inputs).reshape(rows, -1) for p in parts], dim=1)
-            seen[members.places[members.is_real], : flat.shape[1]] = flat[members.is_real]
+            seen[:, : flat.shape[1]].index_add_(0, members.places, flat * members.is_real[:, None])
         return seen

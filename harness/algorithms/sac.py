@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from harness.algorithms.base import Loss, Schedules
 from harness.algorithms.common.off_policy import OffPolicyAlgorithm, Transitions
 from harness.algorithms.learner_info import LearnerInfo
 from harness.policy.distributions.torch_form import HybridDistribution
+from harness.policy.inputs import one_hot_actions
 from harness.policy.layers import ACTIVATIONS, initialised
 from harness.policy.network import PolicyNetwork, Trunk, TrunkInputs
 from harness.spec.blocks.algorithms import SacSpec
@@ -114,18 +114,16 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
         """
         network = self.network
         codec = network.codec
-        logits, _ = minibatch.run(network)
+        logits, _ = minibatch.run(network, critic=False)
         temperatures = self.log_temperatures.detach().exp()
         td_target = self.td_target(minibatch, temperatures)
 
         seen = self.critics.see(network, minibatch)
         actions = minibatch.actions
-        one_hots = [
-            functional.one_hot(actions[:, branch].long(), size)
-            for branch, size in enumerate(codec.branches)
-        ]
-        continuous = actions[:, len(codec.branches) :]
-        q = self.critics(seen, continuous, torch.cat([actions[:, :0], *one_hots], dim=1))
+        discrete, continuous = one_hot_actions(actions, codec.branches).tensor_split(
+            [sum(codec.branches)], dim=1
+        )
+        q = self.critics(seen, continuous, discrete)
         value_loss = (q - td_target).square().mean()
 
         # The actor's gradient passes through the critics, but must not train them.
@@ -152,7 +150,7 @@ class Sac(OffPolicyAlgorithm[SacSpec]):
 
         Only the first head, that of the game's reward, has the entropy.
         """
-        logits, _ = minibatch.run(self.network, later=True)
+        logits, _ = minibatch.run(self.network, later=True, critic=False)
         values, entropies = self._values_and_entropies(
             self.target,
             self.target.see(self.network, minibatch, later=True),

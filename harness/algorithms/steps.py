@@ -5,14 +5,28 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from harness.algorithms.frames import NOBODY, Frames
 from harness.algorithms.learner_info import LearnerInfo
-from harness.data.trajectories import Fragment
+from harness.data.trajectories import Fragment, take
 from harness.errors import RunError
 from harness.policy import inputs as encoding
 from harness.policy.description import GLOBAL_STATE, TEAM, PolicyDescription
+from harness.policy.tiles import TiledImages
+
+
+def discounted_sums(terms: Tensor, factors: Tensor, longest: int) -> Tensor:
+    """Return S [rows], where S[t] = terms[t] + factors[t] × S[t+1].
+
+    Among any `longest` successive factors one must be 0. Each round doubles the terms summed.
+    """
+    sums, factors = terms.clone(), factors.clone()
+    for reach in (1 << power for power in range(int(longest - 1).bit_length())):
+        sums[:-reach] += factors[:-reach] * sums[reach:]
+        factors[:-reach] = factors[:-reach] * factors[reach:]
+    return sums
 
 
 class StepSource:
@@ -24,11 +38,14 @@ class StepSource:
         description: PolicyDescription,
         learner: LearnerInfo,
         everyone: Mapping[str, Sequence[Fragment]] | None = None,
+        policy: str = "",
     ) -> None:
         self.fragment = fragment
         self.description = description
         self.learner = learner
         self._everyone = everyone
+        # What these rows count for among all workers'. It is 0 for borrowed ones.
+        self.share = learner.share(policy)
 
     def decisions(self) -> "Steps":
         """Return all its decisions, one sequence after another."""
@@ -49,6 +66,21 @@ class StepSource:
             inputs[GLOBAL_STATE] = fragment.steps[GLOBAL_STATE]
         return inputs
 
+    @cached_property
+    def is_counted(self) -> np.ndarray:
+        """[rows]: true for the decisions, unless they are borrowed."""
+        return self.is_decision & bool(self.share)
+
+    @cached_property
+    def input_tensors(self) -> dict[str, Tensor]:
+        """`inputs` on the learner's device."""
+        return {name: self.learner.tensor(column) for name, column in self.inputs.items()}
+
+    def inputs_of(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the `inputs` of some rows, with all images as pixels."""
+        chosen = take(self.inputs, rows).items()
+        return {n: each.pixels() if isinstance(each, TiledImages) else each for n, each in chosen}
+
     def history(self, rows: np.ndarray) -> encoding.History:
         """Return the chunks that these rows lie in, with the memories that they began with."""
         fragment, tensor = self.fragment, self.learner.tensor
@@ -57,7 +89,7 @@ class StepSource:
         all_rows, is_real = fragment.chunk_rows()
         chunks, offsets = np.divmod(np.flatnonzero(is_real)[rows], fragment.chunk_length)
         needed, order = np.unique(chunks, return_inverse=True)
-        inputs = {name: each[all_rows[needed].ravel()] for name, each in self.inputs.items()}
+        inputs = self.inputs_of(all_rows[needed].ravel())
         if TEAM in inputs:  # Padding is nobody's teammate.
             alone = -1 - np.arange(len(inputs[TEAM]))
             inputs[TEAM] = np.where(is_real[needed].ravel(), inputs[TEAM], alone)
@@ -130,7 +162,7 @@ class Steps:
     @cached_property
     def inputs(self) -> dict[str, Tensor]:
         """What the policy's network takes."""
-        own = {name: self._tensor(each[self.rows]) for name, each in self.source.inputs.items()}
+        own = {name: self._tensor(each) for name, each in self.source.inputs_of(self.rows).items()}
         return encoding.InputsWithHistory(own, partial(self.source.history, self.rows))
 
     @cached_property
@@ -226,14 +258,11 @@ class Steps:
 
         The sums end with the agent's last decision in this update. They pass on no gradient.
         """
-        from scipy.signal import lfilter  # It is slow to import, and few runs need it.
-
-        fragment = self.source.fragment
-        spread = np.zeros(len(self.source.is_decision))
-        spread[self.rows] = values.detach().cpu().numpy()
-        sequences = np.split(spread, fragment.row_counts.cumsum()[:-1])
-        sums = np.concatenate([lfilter([1], [1, -factor], each[::-1])[::-1] for each in sequences])
-        return self._tensor(sums[self.rows].astype(np.float32))
+        is_decision, rows = self._tensor(self.source.is_decision), self._tensor(self.rows)
+        spread = torch.zeros_like(is_decision, dtype=torch.float64)
+        spread[rows] = values.detach().to(spread)
+        longest = self.source.fragment.row_counts.max()
+        return discounted_sums(spread, factor * is_decision.double(), longest)[rows].float()
 
     def _column(self, name: str) -> Tensor:
         return self._tensor(self.source.fragment.steps[name][self.rows])

@@ -1,12 +1,13 @@
 """What MAPPO and MA-POCA share: PPO whose critic sees a whole team."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+import torch
 
-from harness.algorithms.common.minibatches import Critic, Minibatch, OnPolicyData
+from harness.algorithms.common.minibatches import Critic, OnPolicyData
 from harness.algorithms.common.returns import gae
 from harness.algorithms.common.teams import TeamIndex
 from harness.algorithms.ppo import Ppo
@@ -23,8 +24,8 @@ class TeamData(OnPolicyData):
     teams: TeamIndex
     start: int
 
-    def shuffle_by_timestep(self, rng: np.random.Generator) -> np.ndarray:
-        """Return a random order of the units, in which a team's of one time step are adjacent."""
+    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        """Keep a team's units of one time step adjacent, so that each is encoded about once."""
         timestep_ids = self.teams.timestep_ids
         keys = rng.random(len(timestep_ids))
         return keys[timestep_ids[self.first_rows + self.start]].argsort(kind="stable")
@@ -63,30 +64,14 @@ class TeamPpo(Ppo):
     def prepare_batch(self, batch: TrainBatch) -> OnPolicyData:
         return self.prepare_batches({self: batch})[self]
 
-    def minibatches(self, data: OnPolicyData, count: int, seed: int) -> Iterator[Minibatch]:
-        """Keep a team's rows together, so that each observation is encoded about once an epoch.
-
-        Every learner has the whole batch, and takes its own slice of each minibatch.
-        """
-        learner = self.learner
-        rng = np.random.default_rng(seed)
-        assert isinstance(data, TeamData)
-
-        def parts() -> Iterator[np.ndarray]:
-            for _ in range(self.spec.epochs):
-                for part in np.array_split(data.shuffle_by_timestep(rng), count):
-                    can_split = len(part) >= learner.count
-                    yield np.array_split(part, learner.count)[learner.rank] if can_split else part
-
-        return data.minibatches(parts())
-
 
 def _assign_posthumous_credit(
     teams: TeamIndex, trained: Sequence[OnPolicyData], critic_only_returns: Sequence[np.ndarray]
 ) -> None:
     """Credit an agent that terminates early with the mean of what its teammates go on to earn."""
     for _ in range(_CREDIT_ROUNDS):
-        targets = np.concatenate([*(data.value_targets for data in trained), *critic_only_returns])
+        targets = torch.cat([data.value_targets for data in trained]).cpu().numpy()
+        targets = np.concatenate([targets, *critic_only_returns])
         values = teams.posthumous_values(targets)
         first = 0
         for data in trained:
@@ -99,8 +84,6 @@ def _assign_posthumous_credit(
 
 def _truncated_returns(fragment: Fragment, spec: PolicyGradientSpec) -> np.ndarray:
     """Return discounted returns [rows] up to the fragment's end, for agents that have no critic."""
-    rewards = fragment.steps["reward"] * spec.reward_scale
-    sequences = fragment.sequences
-    values = np.zeros(len(rewards))
-    _, returns = gae(rewards, values, sequences["length"], sequences["terminated"], spec.gamma, 1)
-    return returns
+    rewards = torch.from_numpy(fragment.steps["reward"] * spec.reward_scale)
+    lengths, terminated = fragment.sequences["length"], fragment.sequences["terminated"]
+    return gae(rewards, torch.zeros_like(rewards), lengths, terminated, spec.gamma, 1)[1].numpy()

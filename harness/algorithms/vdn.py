@@ -26,18 +26,18 @@ class Vdn(TargetAlgorithm[VdnSpec, JointReplay, TeamWindows]):
         super().__init__(spec, networks, learner)
         self.targets = {name: self.make_target(network) for name, network in networks.items()}
         self.aux_modules = nn.ModuleDict({"targets": nn.ModuleList(self.targets.values())})
-        has_state = spec.takes_global_state and learner.global_state_shape is not None
-        self.buffer = JointReplay(networks, learner, spec.replay_size, has_state)
+
+    def make_buffer(self, agent_steps: int) -> JointReplay:
+        has_state = self.spec.takes_global_state and self.learner.global_state_shape is not None
+        return JointReplay(self.networks, self.learner, agent_steps, has_state)
+
+    def store(self, batch: TrainBatch, buffer: JointReplay) -> None:
+        sources = {name: self.source(batch, name) for name in batch.fragments}
+        buffer.add(sources, self.spec.gamma, self.spec.n_step)
 
     def mix(self, values: Tensor, minibatch: TeamWindows, is_target: bool) -> Tensor:
         """Return the team's values [windows, frames] for its members' [windows, frames, agents]."""
         return values.sum(2)
-
-    def prepare_batch(self, batch: TrainBatch) -> JointReplay:
-        sources = {name: self.source(batch, name) for name in batch.fragments}
-        self.buffer.add(sources, self.spec.gamma, self.spec.n_step)
-        self.copy_normalizers()
-        return self.buffer
 
     def minibatches(self, data: JointReplay, count: int, seed: int) -> Iterator[TeamWindows]:
         rng = self.learner.rng(seed)
@@ -68,16 +68,12 @@ class Vdn(TargetAlgorithm[VdnSpec, JointReplay, TeamWindows]):
         for name, members in minibatch.members.items():
             network, target = self.networks[name], self.targets[name]
             sizes = network.codec.branches
-            advantages, features, _ = network(members.inputs, members.rnn_state)
-            branches = advantages.split(sizes, 1)
-            taken = action_values(network.values(features), branches, members.actions)
+            online = network.outputs(members.inputs, members.rnn_state)
+            branches = online.logits.split(sizes, 1)
+            taken = action_values(online.values, branches, members.actions)
             with torch.no_grad():
                 best_actions = torch.stack([branch.argmax(1) for branch in branches], dim=1)
-                advantages, features, _ = target(members.inputs, members.rnn_state)
-                values = target.values(features)
-                best = action_values(values, advantages.split(sizes, 1), best_actions)
+                later = target.outputs(members.inputs, members.rnn_state)
+                best = action_values(later.values, later.logits.split(sizes, 1), best_actions)
             both = both.index_add(1, members.places, torch.stack([taken, best]) * members.is_real)
         return both[0].view(shape), both[1].view(shape).detach()
-
-    def batch_statistics(self, data: JointReplay) -> dict[str, float | None]:
-        return {"replay_size": len(data)}

@@ -1,5 +1,5 @@
-"""Compiled forward and backward passes for plain networks, on NumPy arrays.
+"""Compiled forward and backward passes for plain networks, on a CPU.
 
-They follow `harness.policy.network` and `harness.algorithms.ppo`, and tests hold them equal to
-torch's autograd. For a small network, torch spends a third of its time outside the matrix products.
+They follow `harness.policy.network`, and tests hold them equal to torch's autograd. `passes` makes
+them part of a network, so that they serve any loss, and `forward` acts with them.
 """

@@ -3,33 +3,22 @@
 import numpy as np
 
 from envs.compiling import Kernel
-from harness.kernels import activations, mlp, ppo
+from harness.kernels.compiled import mlp
 
-gradients = Kernel(ppo.gradients, "the learner")
-adam_step = Kernel(ppo.adam_step)
-predict = Kernel(mlp.predict)
-sum_inputs = Kernel(mlp.sum_inputs)
+forward = Kernel(mlp.forward, "the networks' forward pass")
+backward = Kernel(mlp.backward, "the networks' backward pass")
 
 
 def compile_missing() -> None:
-    """Fill the cache by running a network of one weight, so that the trainer need not compile."""
-    if all(each.is_cached for each in (gradients, adam_step, predict, sum_inputs)):
+    """Fill the cache by running a network without layers, so that no worker need compile."""
+    if forward.is_cached and backward.is_cached:
         return
-
-    def floats(*shape: int) -> np.ndarray:
-        return np.zeros(shape, np.float32)
-
-    layers = np.array([(1, 2, 0, 1, 0, mlp.NONE, mlp.NONE, 0, True)], mlp.LAYER)
-    network = mlp.Mlp(layers, floats(4), activations.RELU, np.ones(1, np.int64), 0, *floats(2, 0))
-    rows = np.zeros(1, np.int64)
-    empty = floats(1, 0)
-    seen = mlp.Observations(np.zeros((1, 1), np.uint8), empty, 0, rows, empty > 0, empty, empty)
-    units = ppo.Units(np.zeros((1, 1), np.int64), np.ones((1, 1), bool))
-    targets = ppo.Targets(floats(1, 1), *floats(3, 1))
-    statistics = np.zeros((1, len(ppo.STATISTICS)))
-    loss = ppo.LossWeights(0.2, 0.0, 0.0)
-    scratch = rows, floats(2, 3), floats(1, 4), statistics
-    gradients(network, seen, targets, loss, units, rows, rows, *scratch)
-    adam_step(floats(4), floats(1, 4), floats(2, 4), 1, ppo.AdamSettings(0.0, 0.0, 0.0, 1.0, 0.0))
-    predict(network, seen, rows, floats(3), floats(1, 1), floats(1), empty)
-    sum_inputs(seen, rows, floats(1), np.zeros((2, 1)))
+    flat, empty = np.zeros(0, np.float32), np.zeros((1, 0), np.float32)
+    indices = np.zeros(1, np.int64)
+    network = mlp.Mlp(np.zeros(0, mlp.LAYER), indices, 0, 0, 0, flat, flat)
+    seen = mlp.Observations(
+        empty.astype(np.uint8), indices, 0, empty, indices, empty > 0, empty, empty
+    )
+    shared = network, seen, (0, 0, 1), flat, flat, mlp.Outputs(empty, empty, empty)
+    forward(*shared)
+    backward(*shared, empty, 0, indices)

@@ -1,167 +1,246 @@
-"""Lays a torch `PolicyNetwork` and its inputs out as the arrays that the kernels take."""
+"""Describes a torch `PolicyNetwork` and its inputs as the kernels take them. No weight is copied.
 
+The kernels check nothing, so all that could lead them outside an array is refused here.
+"""
+
+import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.kernels import activations, lstm
-from harness.kernels.mlp import LAYER, NONE, Mlp, Observations
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, VARIANCE_FLOOR
+from harness.kernels.compiled import activations, lstm
+from harness.kernels.compiled.mlp import LAYER, LOGITS, NONE, VALUES, Mlp, Observations, Outputs
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION
 from harness.policy.network import PolicyNetwork, Trunk
 
+# The sections of a network, as bits. A pass leaves out those that it does not need.
+ACTOR, ACTION_HEAD, CRITIC, VALUE_HEAD = 1, 2, 4, 8
+# A block has so many rows, or for an LSTM at least so many sequences.
+_BLOCK_ROWS, _BLOCK_SEQUENCES = 264, 18
+_CACHE_LINE = 16
 _NO_NUMBERS = np.zeros(0, np.float32)
 _NO_AGENTS = np.zeros(0, np.int64)
+_of_thread = threading.local()
+
+
+class UnfitError(ValueError):
+    """A weight or an input is not of the kind that the network's description gives it."""
 
 
 class PackedNetwork:
-    """The layout of a network that `has_kernels`. `parameters` are in the order of its weights."""
+    """The layout of a network that `has_kernels`."""
 
     def __init__(self, network: PolicyNetwork) -> None:
         self._network = network
-        self._activation = activations.CODES[network.description.network.activation]
-        self.parameters: list[Tensor] = []
-        self._layers: list[tuple[int, ...]] = []
-        # Of all activations of one row, with the input and any slopes.
-        has_lstm = network.trunk.lstm is not None
-        self.columns = network.vector_size + (0 if has_lstm else network.prev_action_size)
-        self._state_size = 0
-        if network.critic_trunk is None:
-            self._add_trunk(network.trunk, [network.action_head, network.value_head])
-            self._actor_layers = len(self._layers)
-        else:
-            self._add_trunk(network.trunk, [network.action_head])
-            self._actor_layers = len(self._layers)
-            self._add_trunk(network.critic_trunk, [network.value_head])
-        if network.log_std is not None:
-            self.parameters.append(network.log_std)
-        self._mask = network.description.mask
-        parts = network.description.flat
-        self._pixels = next((part.name for part in parts if part.kind == "pixels"), None)
-        self._numbers = [part.name for part in parts if part.kind != "pixels"]
+        description, codec = network.description, network.codec
+        spec = self._spec = description.network
+        self._activation = activations.CODES[spec.activation]
+        self._inputs = network.vector_size + (0 if spec.lstm else network.prev_action_size)
+        self._input_columns = _whole_lines(self._inputs)
+        self._layers: list[tuple[int, tuple[int, ...]]] = []
+        self._chosen: dict[int, np.ndarray] = {}
+        # For each parameter: its module and name, its shape, and its section.
+        self._places: list[tuple[Any, str]] = []
+        self.shapes: list[tuple[int, ...]] = []
+        self.sections: list[int] = []
+        # Of all activations of one row, with any slopes, and of all transposed matrices.
+        self.columns = self._transposed = self._state_size = 0
+
+        self.width = spec.lstm or spec.hidden[-1]
+        critic, features = actor = ACTOR, self._add_trunk(network.trunk, ACTOR)
+        sizes = self.width, network.action_size
+        self._add_linear(network.action_head, ACTION_HEAD, sizes, features, LOGITS)
+        if network.critic_trunk is not None:
+            critic, features = CRITIC, self._add_trunk(network.critic_trunk, CRITIC)
+        sizes = self.width, 1
+        self._add_linear(network.value_head, VALUE_HEAD, sizes, features, VALUES)
+        if codec.continuous:
+            self._add_parameters(network, ACTION_HEAD, log_std=(codec.continuous,))
+        self._logit_count, self._continuous = codec.logit_count, codec.continuous
+        # These are by whether a pass gives values. First its sections, which include every LSTM.
+        acting = ACTOR | ACTION_HEAD | (critic if spec.lstm else 0)
+        self._forward = acting, acting | critic | VALUE_HEAD
+        # Then the section that gives its features, and their column.
+        self.features = (critic, features) if spec.lstm else actor, (critic, features)
+
+        parts = description.flat
+        self._mask = description.mask
+        self.pixels = next((part for part in parts if part.kind == "pixels"), None)
+        self._numbers = [(part.name, part.size) for part in parts if part.kind != "pixels"]
         earlier = itertools.takewhile(lambda part: part.kind != "pixels", parts)
         self._pixel_start = sum(part.size for part in earlier)
-        # The numbers in one row of each input.
-        self._widths = {part.name: part.size for part in [*parts, *filter(None, [self._mask])]}
-        if network.description.network.agent_id:
-            self._widths[AGENT_INDEX] = 1
-        if network.prev_action_size:
-            self._widths[PREVIOUS_ACTION] = len(network.codec.branches) + network.codec.continuous
+        self._flat_size, self._agents = network.vector_size, len(description.agents) + 1
 
-    def mlp(self, with_critic: bool = True) -> Mlp:
-        """Return a copy of the network as it is now. Without the critic, its values are void."""
-        layers = np.array(
-            self._layers if with_critic else self._layers[: self._actor_layers], LAYER
-        )
-        mean = scale = _NO_NUMBERS
-        if (normalizer := self._network.normalizer) is not None:
-            mean = normalizer.mean.numpy().copy()
-            scale = (normalizer.variance + VARIANCE_FLOOR).rsqrt().numpy()
-        weights, codec = flatten(self.parameters), self._network.codec
-        branches = np.array(codec.branches, np.int64)
-        return Mlp(layers, weights, self._activation, branches, codec.continuous, mean, scale)
+    def parameters(self) -> list[Tensor]:
+        """Return the tensors that the network's layers hold now."""
+        return list(itertools.starmap(getattr, self._places))
+
+    def layers(self, sections: int) -> np.ndarray:
+        """Return the layers of these sections."""
+        if sections not in self._chosen:
+            chosen = [layer for section, layer in self._layers if section & sections]
+            self._chosen[sections] = np.array(chosen, LAYER)
+        return self._chosen[sections]
+
+    def mlp(self, parameters: list[Tensor], with_values: bool) -> Mlp:
+        """Return the network for a forward pass. It is valid while `parameters` stay in place."""
+        for each, shape in zip(parameters, self.shapes, strict=True):
+            is_plain = type(each) is nn.Parameter and each.is_cpu and each.is_contiguous()
+            if not is_plain or each.dtype is not torch.float32 or each.shape != shape:
+                raise UnfitError(f"The kernels take a float32 weight {shape} on the CPU.")
+        addresses = np.array([each.data_ptr() for each in parameters], np.int64)
+        moments = [_NO_NUMBERS, _NO_NUMBERS]
+        if self._spec.normalize:
+            normalizer: Any = self._network.normalizer
+            arrays = normalizer.mean.numpy(), normalizer.variance.numpy()
+            moments = [_fitted("the normaliser", each, 1, self._flat_size)[0] for each in arrays]
+        layers = self.layers(self._forward[with_values])
+        sizes = self._activation, self._continuous, self._input_columns
+        return Mlp(layers, addresses, *sizes, *moments)
 
     def observations(
-        self, inputs: Mapping[str, np.ndarray], memories: np.ndarray | None = None
+        self,
+        read: Callable[[str], np.ndarray],
+        memories: np.ndarray | None,
+        pixel_rows: np.ndarray | None = None,
     ) -> Observations:
-        """Return inputs [rows, ...] and any `memories` [sequences, ...] in the kernels' form."""
-        rows = len(next(iter(inputs.values())))
-        self._check_widths(inputs, rows, memories)
-        pixels = (
-            inputs[self._pixels].reshape(rows, -1)
-            if self._pixels
-            else np.zeros((rows, 0), np.uint8)
-        )
-        numbers = [inputs[name].reshape(rows, -1) for name in self._numbers]
-        joined = np.concatenate([np.zeros((rows, 0), np.float32), *numbers], axis=1)
-        agents = inputs.get(AGENT_INDEX, _NO_AGENTS)
-        # Arrays from Ray's object store are read-only, which is another type to Numba.
+        """Return the inputs [rows, ...] that `read` gives by name, in the kernels' form.
+
+        With `pixel_rows`, it gives the pixels of a whole batch, and these are the rows to take.
+        """
+        first = read(self.pixels.name if self.pixels else self._numbers[0][0])
+        if pixel_rows is None:
+            pixel_rows = _first_rows(len(first))
+        else:
+            _check_range("the rows", pixel_rows, len(first))
+        rows = len(pixel_rows)
+        empty, pixels, forbidden = _without_columns(rows)
+        if self.pixels:
+            pixels = _fitted(self.pixels.name, first, len(first), self.pixels.size, np.uint8)
+        parts = [_fitted(name, read(name), rows, size) for name, size in self._numbers] or [empty]
+        numbers = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        agents, previous = _NO_AGENTS, empty
+        if self._spec.agent_id:
+            agents = _fitted(AGENT_INDEX, read(AGENT_INDEX), 1, rows, np.int64)[0]
+            _check_range(AGENT_INDEX, agents, self._agents)
+        if mask := self._mask:
+            forbidden = _fitted(mask.name, read(mask.name) == 0, rows, mask.size, np.bool_)
+        if self._spec.previous_action:
+            codec = self._network.codec
+            actions = _fitted(PREVIOUS_ACTION, read(PREVIOUS_ACTION), rows, codec.width)
+            chosen = [actions[:, at, None] == np.arange(n) for at, n in enumerate(codec.branches)]
+            previous = np.concatenate([*chosen, actions[:, len(chosen) :]], 1, dtype=np.float32)
+        memories = empty if memories is None else memories
+        if not rows or not len(memories) or rows % len(memories):
+            raise UnfitError(f"{rows} rows are no sequences for {len(memories)} memories.")
+        memories = _fitted("the memory", memories, len(memories), self._state_size)
+        start = self._pixel_start
         return Observations(
-            np.require(pixels, None, ["C", "W"]),
-            joined,
-            self._pixel_start,
-            np.require(agents, None, ["C", "W"]),
-            np.equal(inputs[self._mask.name] if self._mask else joined[:, :0], 0, order="C"),
-            self._previous_actions(inputs, rows),
-            np.require(joined[:, :0] if memories is None else memories, np.float32, ["C", "W"]),
+            pixels, pixel_rows, start, numbers, agents, forbidden, previous, memories
         )
 
-    def _check_widths(
-        self, inputs: Mapping[str, np.ndarray], rows: int, memories: np.ndarray | None
-    ) -> None:
-        """Raise `ValueError` for an array that would lead the kernels outside their arrays."""
-        for name, width in self._widths.items():
-            if (values := inputs[name]).size != rows * width:
-                raise ValueError(
-                    f"The network takes {width} numbers of {name} in each of {rows} rows, but was "
-                    f"given an array of the shape {values.shape}."
-                )
-        if memories is not None and memories.shape[1:] != (self._state_size,):
-            raise ValueError(
-                f"The network has a memory of {self._state_size} numbers, but was given an array "
-                f"of the shape {memories.shape}."
-            )
+    def outputs(self, seen: Observations) -> Outputs:
+        """Return new arrays for the results of a forward pass."""
+        rows = len(seen.pixel_rows)
+        logits = np.empty((rows, self._logit_count), np.float32)
+        return Outputs(logits, np.empty((rows, 1), np.float32), np.empty_like(seen.memories))
 
-    def _previous_actions(self, inputs: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
-        """Return [rows, prev_action_size], with one-hot branches. The index −1 gives zeros."""
-        if not self._network.prev_action_size:
-            return np.zeros((rows, 0), np.float32)
-        actions, branches = inputs[PREVIOUS_ACTION], self._network.codec.branches
-        chosen = [actions[:, at, None] == np.arange(size) for at, size in enumerate(branches)]
-        return np.concatenate([*chosen, actions[:, len(branches) :]], axis=1, dtype=np.float32)
+    def work(self, seen: Observations, start: int, stop: int) -> tuple[tuple[int, ...], np.ndarray]:
+        """Return a kernel's `sequences` and its `work`, which belongs to the calling thread."""
+        length = len(seen.pixel_rows) // len(seen.memories)
+        size = min(stop - start, max(_BLOCK_SEQUENCES, _BLOCK_ROWS // length))
+        room = (size * length + 1) * (self._input_columns + self.columns) + self._transposed
+        if len(getattr(_of_thread, "work", ())) < room:
+            _of_thread.work = aligned(room)
+        return (start, stop, size), _of_thread.work
 
-    def _add_trunk(self, trunk: Trunk, heads: list[Any]) -> None:
-        source = 0
-        for depth, layer in enumerate(trunk.hidden):
-            embedding = None if depth or trunk.agent_embedding is None else trunk.agent_embedding
-            source = self._add_layer([layer], source, embedding, is_head=False)
-        if trunk.lstm is not None:
-            source = self._add_lstm(trunk.lstm, source)
-        self._add_layer(heads, source, None, is_head=True)
-
-    def _add_lstm(self, layer: nn.LSTM, source: int) -> int:
-        """Add an LSTM, and return where it writes."""
-        width, previous, target = layer.hidden_size, self._network.prev_action_size, self.columns
-        places = layer.input_size - previous, width, source, target, self._size()
-        self._layers.append((*places, NONE, self._state_size, previous, False))
-        self.parameters += layer.parameters()
-        self.columns += lstm.scratch_columns(layer.input_size, width)
+    def _add_trunk(self, trunk: Trunk, section: int) -> int:
+        """Add a trunk's layers, and return where the last one writes."""
+        spec, source, inputs = self._spec, NONE, self._inputs
+        for layer, width in zip(trunk.hidden, spec.hidden, strict=True):
+            embeddings = NONE
+            if source == NONE and spec.agent_id:
+                shape = len(self._network.description.agents) + 1, width
+                embeddings = self._add_parameters(trunk.agent_embedding, section, weight=shape)
+            self._add_linear(layer, section, (inputs, width), source, self.columns, embeddings)
+            source, inputs = self.columns, width
+            self.columns += width if self._activation == activations.RELU else 2 * width
+        if not (width := spec.lstm):
+            return source
+        previous, gates, target = self._network.prev_action_size, lstm.GATES * width, self.columns
+        first = self._add_parameters(
+            trunk.lstm,
+            section,
+            weight_ih_l0=(gates, inputs + previous),
+            weight_hh_l0=(gates, width),
+            bias_ih_l0=(gates,),
+            bias_hh_l0=(gates,),
+        )
+        places = source, target, first, NONE, self._transposed, self._state_size, previous
+        self._layers.append((section, (inputs, width, *places)))
+        self._transposed += _whole_lines(gates * (inputs + previous + width))
         self._state_size += 2 * width
+        self.columns += lstm.KEPT * width
         return target
 
-    def _add_layer(
-        self, linears: list[Any], source: int, embedding: nn.Embedding | None, is_head: bool
-    ) -> int:
-        """Add linear layers that have the same input as one, and return where it writes."""
-        embeddings = NONE
-        if embedding is not None:
-            embeddings = self._size()
-            self.parameters.append(embedding.weight)
-        outputs = sum(each.out_features for each in linears)
-        target = self.columns
-        places = linears[0].in_features, outputs, source, target, self._size()
-        self._layers.append((*places, embeddings, NONE, 0, is_head))
-        self.parameters += [each.weight for each in linears] + [each.bias for each in linears]
-        has_slopes = not is_head and self._activation != activations.RELU
-        self.columns += 2 * outputs if has_slopes else outputs
-        return target
+    def _add_linear(
+        self,
+        layer: nn.Module,
+        section: int,
+        sizes: tuple[int, int],
+        source: int,
+        target: int,
+        embeddings: int = NONE,
+    ) -> None:
+        first = self._add_parameters(layer, section, weight=sizes[::-1], bias=sizes[1:])
+        places = source, target, first, embeddings, self._transposed, NONE, 0
+        self._layers.append((section, (*sizes, *places)))
+        self._transposed += _whole_lines(math.prod(sizes))
 
-    def _size(self) -> int:
-        return sum(each.numel() for each in self.parameters)
-
-
-def flatten(tensors: Iterable[Tensor]) -> np.ndarray:
-    """Return a copy of these tensors' values, one after another."""
-    return np.concatenate([each.detach().numpy().ravel() for each in tensors])
+    def _add_parameters(self, module: Any, section: int, **shapes: tuple[int, ...]) -> int:
+        """Add a module's parameters with these names, and return the index of the first."""
+        self._places += [(module, name) for name in shapes]
+        self.shapes += shapes.values()
+        self.sections += [section] * len(shapes)
+        return len(self.shapes) - len(shapes)
 
 
-def unflatten(values: np.ndarray, tensors: Iterable[Tensor]) -> None:
-    """Undo `flatten`, by writing into the tensors."""
-    start = 0
-    with torch.no_grad():
-        for tensor in tensors:
-            tensor.copy_(torch.from_numpy(values[start : start + tensor.numel()]).view_as(tensor))
-            start += tensor.numel()
+def aligned(size: int) -> np.ndarray:
+    """Return a new flat float32 array that begins a cache line, as torch's memory does."""
+    return torch.empty(size, dtype=torch.float32, device="cpu").numpy()
+
+
+def _whole_lines(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE
+
+
+@functools.lru_cache(256)
+def _first_rows(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int64)
+
+
+@functools.lru_cache(256)
+def _without_columns(rows: int) -> tuple[np.ndarray, ...]:
+    return tuple(np.empty((rows, 0), kind) for kind in (np.float32, np.uint8, np.bool_))
+
+
+def _fitted(name: str, values: np.ndarray, rows: int, size: int, kind: type = np.float32) -> Any:
+    """Return `values` as a contiguous array [rows, size], or raise if they are not that."""
+    if values.size != rows * size or values.dtype != kind:
+        raise UnfitError(
+            f"The network takes {rows} × {size} {kind.__name__} values of {name}, but was given "
+            f"an array of the shape {values.shape}, of {values.dtype}."
+        )
+    # Arrays from Ray's object store are read-only, which is another type to Numba.
+    return (values if values.flags.carray else values.copy()).reshape(rows, size)
+
+
+def _check_range(name: str, indices: np.ndarray, count: int) -> None:
+    if indices.view(np.uint64).max(initial=0) >= count:
+        raise UnfitError(f"The values of {name} must lie between 0 and {count - 1}.")

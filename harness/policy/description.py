@@ -141,7 +141,7 @@ class PolicyDescription(BaseModel):
     def has_kernels(self) -> bool:
         """Whether `harness.kernels` runs it: hidden layers and any LSTM, on flat inputs."""
         return (
-            bool(self.flat)
+            bool(self.flat and self.network.hidden)
             and self.flat == [part for part in self.observations if part.kind != "mask"]
             and sum(part.kind == "pixels" for part in self.flat) <= 1
             and not self.network.users_class

@@ -1,12 +1,11 @@
 """Turns the arrays that a game gave into what layers take: scaled, one-hot and normalised."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
 from harness.policy.layers import Normalizer
@@ -32,6 +31,35 @@ class InputsWithHistory(dict[str, Tensor]):
     def __init__(self, inputs: Inputs, history: Callable[[], History]) -> None:
         super().__init__(inputs)
         self.history = history
+
+
+class SelectedRows(MutableMapping[str, Tensor]):
+    """Some `rows` of a batch's `columns`. Each is gathered when first read, or by the kernels."""
+
+    def __init__(self, columns: Inputs, rows: Tensor) -> None:
+        self.columns, self.rows = columns, rows
+        self._gathered: dict[str, Tensor | None] = dict.fromkeys(columns)
+
+    def is_untouched(self, name: str) -> bool:
+        """Return whether an input has been neither read nor replaced."""
+        return self._gathered[name] is None
+
+    def __getitem__(self, name: str) -> Tensor:
+        if (values := self._gathered[name]) is None:
+            values = self._gathered[name] = self.columns[name].index_select(0, self.rows)
+        return values
+
+    def __setitem__(self, name: str, values: Tensor) -> None:
+        self._gathered[name] = values
+
+    def __delitem__(self, name: str) -> None:
+        del self._gathered[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._gathered)
+
+    def __len__(self) -> int:
+        return len(self._gathered)
 
 
 @dataclass(frozen=True)
@@ -143,12 +171,13 @@ def encoded(part: Part, inputs: Inputs) -> Tensor:
     if part.kind != "choices":
         return as_floats(inputs[part.name])
     chosen = inputs[part.name].reshape(-1, part.size).long()
-    return join(_one_hots(chosen - chosen.new_tensor(part.starts), part.sizes))
+    starts = zip(chosen.unbind(1), part.starts, strict=True)
+    return join(_one_hots([column - start for column, start in starts], part.sizes))
 
 
 def one_hot_actions(actions: Tensor, branches: Sequence[int]) -> Tensor:
     """Return `actions` [rows, width] with their discrete branches as one-hots."""
-    return join([*_one_hots(actions[:, : len(branches)], branches), actions[:, len(branches) :]])
+    return join([*_one_hots(actions.unbind(1), branches), actions[:, len(branches) :]])
 
 
 def as_floats(values: Tensor) -> Tensor:
@@ -167,9 +196,9 @@ def _scaled(part: Part, inputs: Inputs) -> Tensor:
     return values if part.shape else values[:, None]
 
 
-def _one_hots(indices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-    """Return a one-hot [rows, size] for each column. The index -1, for no action, gives zeros."""
+def _one_hots(columns: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
+    """Return a one-hot [rows, size] for each size. The index -1, for no action, gives zeros."""
     return [
-        functional.one_hot(indices[:, column].long() + 1, size + 1)[:, 1:].float()
-        for column, size in enumerate(sizes)
+        (indices[:, None] == torch.arange(size, device=indices.device)).float()
+        for indices, size in zip(columns, sizes, strict=False)
     ]

@@ -1,6 +1,7 @@
 """The actor and critic. A saved policy's weights are this module's `state_dict`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class NetworkOutputs(NamedTuple):
     rnn_state: Tensor | None
     # The further outputs of a user's network, each [rows, ...].
     extras: dict[str, Tensor]
+    # [rows]. None if the critic was not asked for.
+    values: Any
 
 
 class PolicyNetwork(InputLayer):
@@ -68,8 +71,10 @@ class PolicyNetwork(InputLayer):
             nn.Parameter(torch.zeros(codec.continuous)) if has_log_std_parameter else None
         )
         self.rnn_state_size = description.rnn_state_size
-        # Whether the trunks compute in bfloat16. The weights and the heads stay in float32.
-        self.uses_bfloat16 = False
+        # Whether the trunks compute in bfloat16 in train mode. Weights and heads stay in float32.
+        self.trains_in_bfloat16 = False
+        # `outputs` in compiled code, which `harness.kernels.passes.use_kernels` provides.
+        self.passes: Callable[[Inputs, Tensor | None, bool], NetworkOutputs | None] | None = None
 
     def forward(
         self, inputs: Inputs, rnn_state: Tensor | None = None, critic: bool = True
@@ -83,12 +88,21 @@ class PolicyNetwork(InputLayer):
         """Return all that it computes. Without `critic`, the features are not to be used."""
         if rnn_state is None and self.rnn_state_size:
             return self._unrolled(inputs, critic)
+        outputs = None
+        if self.passes is not None and not self._uses_bfloat16:
+            outputs = self.passes(inputs, rnn_state, critic)
+        return outputs or self.outputs_in_torch(inputs, rnn_state, critic)
+
+    def outputs_in_torch(
+        self, inputs: Inputs, rnn_state: Tensor | None, critic: bool
+    ) -> NetworkOutputs:
+        """Return `outputs` from torch's own layers, which define them."""
         prepared = self.prepare(inputs)
         if self.own is None:
             features, critic_features, rnn_state = self._trunks(prepared, rnn_state, critic)
             logits, extras = self.action_head(features), {}
         else:
-            with torch.autocast(self._device_type, torch.bfloat16, self.uses_bfloat16):
+            with torch.autocast(self._device_type, torch.bfloat16, self._uses_bfloat16):
                 logits, values, rnn_state, extras = self.own(prepared, inputs, rnn_state, critic)
             critic_features = values[:, None]
         if self._mask is not None:
@@ -101,12 +115,17 @@ class PolicyNetwork(InputLayer):
             logits = torch.cat(
                 [logits, self.log_std.clamp(*LOG_STD_RANGE).expand(len(logits), -1)], dim=1
             )
-        return NetworkOutputs(logits, critic_features, rnn_state, extras)
+        values = self.values(critic_features) if critic else None
+        return NetworkOutputs(logits, critic_features, rnn_state, extras, values)
 
     def values(self, critic_features: Tensor) -> Tensor:
         """Return the values [rows] for the critic features that `forward` returned."""
         values = critic_features if self.own else self.value_head(critic_features)
         return values[:, 0]
+
+    @property
+    def _uses_bfloat16(self) -> bool:
+        return self.trains_in_bfloat16 and self.training
 
     @property
     def _device_type(self) -> str:
@@ -122,9 +141,10 @@ class PolicyNetwork(InputLayer):
         chunks, rnn_state, places = inputs.history()
         # The caller may have changed its rows, as by adding noise.
         chunks = {name: each.index_copy(0, places, inputs[name]) for name, each in chunks.items()}
-        logits, features, _, extras = self.outputs(chunks, rnn_state, critic)
+        logits, features, _, extras, values = self.outputs(chunks, rnn_state, critic)
         extras = {name: each[places] for name, each in extras.items()}
-        return NetworkOutputs(logits[places], features[places], None, extras)
+        values = values[places] if critic else None
+        return NetworkOutputs(logits[places], features[places], None, extras, values)
 
     def _trunks(
         self, inputs: TrunkInputs, rnn_state: Tensor | None, critic: bool
@@ -142,7 +162,7 @@ class PolicyNetwork(InputLayer):
     def _run(
         self, trunk: "Trunk", inputs: TrunkInputs, rnn_state: Tensor | None
     ) -> tuple[Tensor, Any]:
-        if not self.uses_bfloat16:
+        if not self._uses_bfloat16:
             return trunk(inputs, rnn_state)
         with torch.autocast(self._device_type, torch.bfloat16):
             features, rnn_state = trunk(inputs, rnn_state)

@@ -21,7 +21,7 @@ _PREFIX = "behavioural cloning/optimizer/"
 
 
 class Cloner:
-    """One policy's demonstrations and optimiser, on one learner."""
+    """One policy's demonstrations and optimiser, on one worker."""
 
     def __init__(
         self, spec: CloningSpec, network: PolicyNetwork, learner: LearnerInfo, saved: Arrays
@@ -39,6 +39,7 @@ class Cloner:
         self._rows, self._is_trained = rows[is_trained.any(1)], is_trained[is_trained.any(1)]
         self._named = gradients.trainable(network)
         self._optimizer = torch.optim.Adam(self._named.values(), fused=True)
+        self._gradient = gradients.FlatGradient(self._named.values(), learner.peers)
         gradients.load_optimizer(self._optimizer, self._named, with_prefix(_PREFIX, saved))
 
     def to_arrays(self) -> Arrays:
@@ -59,10 +60,11 @@ class Cloner:
         losses = []
         for _ in range(spec.epochs):
             for units in np.array_split(rng.permutation(len(self._rows))[:size], count):
+                self._learner.on_step()
                 loss = self.loss(units)
                 self._optimizer.zero_grad()
                 loss.backward()
-                gradients.average_gradients(list(self._named.values()), learners)
+                self._gradient.average()
                 self._optimizer.step()
                 losses.append(loss.detach())
         return {"cloning_loss": float(torch.stack(losses).mean())}
@@ -73,7 +75,8 @@ class Cloner:
         A chunk begins with an empty memory.
         """
         network, tensor = self._network, self._learner.tensor
-        rows, kept = self._rows[units].ravel(), tensor(self._is_trained[units].ravel())
+        rows = self._rows[units].ravel()
+        kept = tensor(np.flatnonzero(self._is_trained[units]))
         inputs = {name: tensor(column[rows]) for name, column in self._expert.inputs.items()}
         if mask := network.description.mask:  # A person can take what a mask forbids.
             inputs[mask.name] = torch.ones_like(inputs[mask.name])

@@ -1,16 +1,19 @@
 """What every optimiser on a learner needs: agreement between the learners, and a stored form."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from harness.data.user_state import decode_state, encode_state
 from harness.errors import RunError
+from harness.peers import Peers
 from harness.store.formats import Arrays
 
 _STATE_KEY = "json"
+# A dead unit's moments fade for ever, and many CPUs are very slow on the smallest numbers.
+_NEGLIGIBLE = 1e-30
 
 
 def trainable(module: nn.Module, prefix: str = "") -> dict[str, nn.Parameter]:
@@ -18,33 +21,65 @@ def trainable(module: nn.Module, prefix: str = "") -> dict[str, nn.Parameter]:
     return {name: each for name, each in module.named_parameters(prefix) if each.requires_grad}
 
 
-def average_gradients(parameters: Sequence[Tensor], learners: int) -> None:
-    """Replace each gradient by its mean over the learners. One that all of them lack stays None.
+class FlatGradient:
+    """The gradients of some parameters, as one tensor that the workers average and then clip.
 
     torch's DDP allows one forward pass of one module for each backward pass, which would rule out
     a loss over several policies.
     """
-    if learners == 1:
-        return
-    gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
-    has_one = gradients[0].new_tensor([each.grad is not None for each in parameters])
-    flat = torch.cat([*(gradient.flatten() for gradient in gradients), has_one]).div_(learners)
-    distributed.all_reduce(flat)
-    *means, has_one = flat.split([*(each.numel() for each in parameters), len(parameters)])
-    for each, gradient, mean, is_used in zip(
-        parameters, gradients, means, has_one.tolist(), strict=True
-    ):
-        each.grad = gradient.copy_(mean.view_as(gradient)) if is_used else None
+
+    def __init__(self, parameters: Iterable[Tensor], peers: Peers) -> None:
+        self._parameters = list(parameters)
+        self._peers = peers
+        sizes = [each.numel() for each in self._parameters]
+        self._flat = torch.zeros(sum(sizes), device=self._parameters[0].device if sizes else None)
+        self._views = [
+            part.as_strided(each.shape, torch.empty_like(each).stride())
+            for part, each in zip(self._flat.split(sizes), self._parameters, strict=True)
+        ]
+
+    def average(self, share: float = 1, limit: float = 0, held: Collection[int] = ()) -> None:
+        """Make each `grad` the workers' mean of `share` times theirs, with a norm up to `limit`.
+
+        The parameters whose ids are `held` get None. For a lone worker, so do those without a
+        gradient. Among several those count as zeros, since asking would wait for the device.
+        """
+        flat, is_alone = self._flat, self._peers.count == 1
+        stepped = []
+        for each, view in zip(self._parameters, self._views, strict=True):
+            gradient, each.grad = each.grad, None
+            is_trained = each.requires_grad and id(each) not in held
+            if gradient is not None and is_trained and share:
+                view.copy_(gradient)
+            else:
+                view.zero_()
+            if is_trained and not (is_alone and gradient is None):
+                stepped.append((each, view))
+        if share != 1:
+            flat.mul_(share)
+        self._peers.average(flat)
+        if limit:
+            flat.mul_(
+                torch.linalg.vector_norm(flat).add_(1e-6).reciprocal_().mul_(limit).clamp_(max=1)
+            )
+        for each, view in stepped:
+            each.grad = view if each.dtype is view.dtype else view.to(each.dtype)
 
 
-def average_buffers(module: nn.Module, learners: int) -> None:
-    """Give every learner the mean of a module's running statistics."""
-    if learners == 1:
-        return
-    for buffer in module.buffers():
-        total = buffer.double()
-        distributed.all_reduce(total)
-        buffer.copy_(total / learners)
+def average_buffers(module: nn.Module, peers: Peers) -> None:
+    """Give every worker the mean of a module's running statistics."""
+    for buffer in module.buffers() if peers.count > 1 else ():
+        total = buffer.to(torch.float64, copy=True)
+        peers.sum(total)
+        buffer.copy_(total / peers.count)
+
+
+def drop_negligible_moments(optimizer: torch.optim.Optimizer) -> None:
+    """Set to 0 whatever in an optimiser's state is about to become a subnormal number."""
+    for state in optimizer.state.values():
+        for moment in state.values():
+            if isinstance(moment, Tensor) and moment.ndim and moment.dtype is torch.float32:
+                moment.copy_(nn.functional.hardshrink(moment, _NEGLIGIBLE))
 
 
 def optimizer_arrays(
@@ -77,23 +112,16 @@ def state_arrays(state: dict[object, object], owner: str) -> Arrays:
     return {_STATE_KEY: np.frombuffer(encode_state(state, owner).encode(), np.uint8)}
 
 
-def load_state(state: dict[object, object], saved: Arrays) -> None:
-    """Undo `state_arrays`, in place."""
+def load_state(state: dict[object, object], saved: Arrays, device: torch.device) -> None:
+    """Undo `state_arrays`, in place. Its tensors are put on `device`."""
     if _STATE_KEY in saved:
-        state.update(decode_state(saved[_STATE_KEY].tobytes().decode()))
+        state.update(decode_state(saved[_STATE_KEY].tobytes().decode(), device))
 
 
 def fits(module: nn.Module, saved: Arrays) -> bool:
     """Return whether `saved` has exactly the module's arrays, in their shapes."""
     shapes = {key: tuple(value.shape) for key, value in module.state_dict().items()}
     return shapes == {key: array.shape for key, array in saved.items()}
-
-
-def means_of(logged: dict[str, list[float]]) -> dict[str, float | None]:
-    """Empty `logged`, and return each name's mean, or None where that is not finite."""
-    means = {name: float(np.mean(values)) for name, values in logged.items()}
-    logged.clear()
-    return {name: mean if np.isfinite(mean) else None for name, mean in means.items()}
 
 
 def all_parameters(optimizer: torch.optim.Optimizer) -> Iterable[Tensor]:

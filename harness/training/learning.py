@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from envs.errors import describe_exception
 from envs.seeding import derive_seed, seeded_globals
+from harness.algorithms.common import normalizing
 from harness.algorithms.common.minibatches import unit_count
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.logs import Statistics
 from harness.algorithms.registry import policies_by_instance
+from harness.algorithms.steps import StepSource
 from harness.data.experience import ReplayRows
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment, TrainBatch
@@ -34,7 +38,7 @@ from harness.training.cloning import Cloner
 from harness.training.optimization import Updater
 from harness.training.rewards import PolicyRewards
 
-Statistics = dict[str, float | None]
+_LEAST_WEIGHTS_FOR_THREADS = 10_000
 
 
 class Learning:
@@ -59,21 +63,14 @@ class Learning:
         self.networks: dict[str, PolicyNetwork] = {}
         # By the policies that each one trains, in an order that all workers share.
         self.updaters: dict[tuple[str, ...], Updater] = {}
-        self._info = LearnerInfo(
-            device,
-            peers.rank,
-            peers.count,
-            plan.global_state_shape,
-            plan.agent_teams,
-            self.descriptions,
-            peers=peers,
-            on_step=on_step,
-        )
+        game = plan.global_state_shape, plan.agent_teams
+        self._info = LearnerInfo(device, peers, *game, self.descriptions, on_step=on_step)
         # By policy, for those that have them.
         self._rewards: dict[str, PolicyRewards] = {}
         self._cloners: dict[str, Cloner] = {}
         # The agent steps that each updater has been given on all workers. Warming up counts them.
         self._given: Counter[tuple[str, ...]] = Counter()
+        self._torch_threads = 1
         blocks = self._spec.blocks("network").values()
         self._has_users_code = self._spec.learner_code() or any(b.users_class for b in blocks)
 
@@ -95,8 +92,10 @@ class Learning:
                     torch.manual_seed(derive_seed(spec.seed, "weights", name))
                     networks[name] = PolicyNetwork(descriptions[name]).to(info.device)
                 settings = spec.algorithm_for(policies[0])
-                self.updaters[policies] = Updater(settings, networks, states, info)
+                updater = self.updaters[policies] = Updater(settings, networks, states, info)
                 self.networks |= networks
+                if self._plan.path.kernels and info.device.type == "cpu":
+                    self._use_kernels(updater)
             for name, description in descriptions.items():
                 settings, saved = spec.algorithm_for(name), states[name].rewards
                 if settings.intrinsic_rewards or settings.normalize_rewards:
@@ -107,6 +106,7 @@ class Learning:
                 if settings.cloning:
                     self._cloners[name] = Cloner(settings.cloning, self.networks[name], info, saved)
                 self.networks[name].eval()
+        self._torch_threads = self._threads_for_torch()
         # Workers may hear of a game's late behaviours in different orders.
         order = [*self._plan.policies, *sorted(self.networks)]
         self.updaters = dict(sorted(self.updaters.items(), key=lambda p: order.index(p[0][0])))
@@ -119,7 +119,7 @@ class Learning:
         All workers call this together, each with the `batch` of its own games.
         """
         spec = self._spec
-        batch, agent_steps, _ = self._agree(batch)
+        batch, agent_steps, units = self._agree(batch)
         if not agent_steps:
             return {}
         schedules = {
@@ -132,8 +132,7 @@ class Learning:
             for name in filter(self._rewards.__contains__, agent_steps):
                 with stopwatch.timing("rewards"):
                     batch.fragments[name], statistics[name] = self._rewards[name].apply(
-                        batch.fragments[name],
-                        batch.everyone,
+                        self._source(batch, name),
                         agent_steps[name],
                         schedules[name],
                         derive_seed(seed, name),
@@ -144,9 +143,8 @@ class Learning:
                 policies = updater.policies
                 trained = [name for name in policies if name in agent_steps]
                 size = sum(agent_steps[name] for name in trained)
-                own = batch.select(policies)
                 count = updater.algorithm.count_minibatches(
-                    updater.algorithm.spec, own, [own], self._given[policies]
+                    size, sum(units[name] for name in trained), self._given[policies]
                 )
                 self._given[policies] += size
                 with stopwatch.timing("gradients"):
@@ -155,18 +153,20 @@ class Learning:
                     )
                 statistics |= {name: found | statistics[name] for name in trained}
             # This comes after the gradient steps, so that those see inputs scaled as the actor did.
-            owners = {name: updater for updater in prepared for name in updater.policies}
-            for name, fragment in batch.fragments.items():
-                owners[name].update_normalizer(name, fragment)
+            for name in agent_steps:
+                source = self._source(batch, name)
+                normalizing.observe(self.networks[name], source, source.decisions().rows)
                 if cloner := self._cloners.get(name):
                     rate = schedules[name]["cloning_learning_rate"]
                     with stopwatch.timing("cloning"):
                         statistics[name] |= cloner.train(rate, derive_seed(seed, "clone", name))
                 if not all(w.isfinite().all() for w in self.networks[name].state_dict().values()):
                     raise gradients.not_finite(f"A weight of policy {name}")
-        reports = self._peers.all_gather((statistics, self._info.shares))
+        reports = self._peers.all_gather(
+            {n: (s, self._info.share(n)) for n, s in statistics.items()}
+        )
         return {
-            name: {**_means([(own[name], w[name]) for own, w in reports]), "schedules": values}
+            name: {**_means([each[name] for each in reports]), "schedules": values}
             for name, values in schedules.items()
         }
 
@@ -185,7 +185,10 @@ class Learning:
     def save(self) -> dict[str, Any]:
         """Return what `restore` needs of this worker besides the rows of `take_replay`."""
         filled = [key for key, buffer in self._buffers().items() if len(buffer)]
-        return {"given": dict(self._given), "buffers": sorted(filled)}
+        # `states` has those of the first worker.
+        states = self._users_states().items() if self._peers.rank else ()
+        kept = [(key, gradients.state_arrays(state, key)) for key, state in states if state]
+        return {"given": dict(self._given), "buffers": sorted(filled), "kept": kept}
 
     def take_replay(self) -> dict[str, ReplayRows]:
         """Return the rows that this worker's replay buffers have gained since the last call."""
@@ -196,6 +199,11 @@ class Learning:
 
         All workers call this together. `saved["buffers"]` may also name other workers' buffers.
         """
+        kept = dict(saved.get("kept", ()))
+        for key, state in self._users_states().items():
+            if key in kept:
+                state.clear()
+                gradients.load_state(state, kept[key], self._info.device)
         restored = {key: each for key, each in self._buffers().items() if key in replay}
         for key, buffer in restored.items():
             buffer.restore(replay[key])
@@ -207,6 +215,26 @@ class Learning:
 
     def _buffers(self) -> dict[str, Ring]:
         return {k: b for each in self.updaters.values() for k, b in each.replay_buffers().items()}
+
+    def _users_states(self) -> dict[str, dict[Any, Any]]:
+        """Return the `state` of each algorithm and reward model, which may differ by worker."""
+        key = self._info.key
+        states = {key(own[0]): each.algorithm.state for own, each in self.updaters.items()}
+        for name, rewards in self._rewards.items():
+            states |= {f"{key(name)}, {n}": own.model.state for n, own in rewards.models.items()}
+        return states
+
+    def _source(self, batch: TrainBatch, name: str) -> StepSource:
+        fragment, description = batch.fragments[name], self.descriptions[name]
+        return StepSource(fragment, description, self._info, batch.everyone, name)
+
+    def _use_kernels(self, updater: Updater) -> None:
+        from harness.kernels.passes import use_kernels  # Numba is slow to import.
+
+        algorithm = updater.algorithm
+        for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
+            if isinstance(each, PolicyNetwork):
+                use_kernels(each, self._plan.path.threads)
 
     def _agree(self, batch: TrainBatch) -> tuple[TrainBatch, dict[str, int], dict[str, int]]:
         """Return the batch to learn from, and by policy all workers' decisions and units.
@@ -223,9 +251,9 @@ class Learning:
                 agent_steps[name], units[name] = map(sum, zip(*held.values(), strict=True))
                 if len(held) < peers.count:
                     lenders[name] = min(held)
-        self._info.shares.clear()
+        self._info.agent_steps.clear()
         for name, total in agent_steps.items():
-            self._info.shares[name] = peers.count * sizes[peers.rank].get(name, [0])[0] / total
+            self._info.agent_steps[name] = own[name].agent_steps if name in own else 0, total
         if lenders:
             lent = {n: _longest_sequence(own[n]) for n, at in lenders.items() if at == peers.rank}
             for offered in peers.all_gather(lent):
@@ -237,6 +265,12 @@ class Learning:
     def _prepare(self, batch: TrainBatch) -> dict[Updater, object]:
         """Return the prepared data of each updater that has a fragment in the batch."""
         batches = {each: batch.select(policies) for policies, each in self.updaters.items()}
+        for own in batches.values():
+            if self._info.share(
+                *own.fragments
+            ):  # A joint loss needs no borrowed rows beside these.
+                for name in [name for name in own.fragments if not self._info.share(name)]:
+                    del own.fragments[name]
         learning = [each for each, own in batches.items() if own.fragments]
         prepared: dict[object, object] = {}
         for kind in dict.fromkeys(type(each.algorithm) for each in learning):
@@ -244,8 +278,26 @@ class Learning:
             prepared.update(kind.prepare_batches(alike).items())
         return {each: prepared[each.algorithm] for each in learning}
 
+    def _threads_for_torch(self) -> int:
+        """Return 1 where the kernels do nearly all the work, on threads of their own.
+
+        Those sleep while they wait and leave every bit as it is. torch's do neither.
+        """
+        owners = [
+            *self.networks.values(),
+            *(u.algorithm.aux_modules for u in self.updaters.values()),
+        ]
+        owners += [each.model for own in self._rewards.values() for each in own.models.values()]
+        modules = nn.ModuleList(owners)
+        compiled = [each for each in modules.modules() if getattr(each, "passes", None)]
+        others = set(modules.parameters()) - set(nn.ModuleList(compiled).parameters())
+        if compiled and sum(each.numel() for each in others) < _LEAST_WEIGHTS_FOR_THREADS:
+            return 1
+        return self._plan.threads_for(self.descriptions.values())
+
     @contextlib.contextmanager
     def _training(self, seed: int) -> Iterator[None]:
+        torch.set_num_threads(self._torch_threads)
         for network in self.networks.values():
             network.train()
         try:

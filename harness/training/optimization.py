@@ -1,18 +1,17 @@
 """Runs one instance of an algorithm: its gradient steps, and saving and restoring its state."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from harness.algorithms.base import Schedules
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.logs import Statistics, take_means
 from harness.algorithms.registry import AnyAlgorithm, algorithm_class
-from harness.data.trajectories import Fragment
-from harness.policy.layers import Normalizer
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import AUX_PREFIX, PolicyState
@@ -21,13 +20,10 @@ from harness.training import gradients
 
 
 class Updater:
-    """An instance of an algorithm with its optimiser, on one learner.
+    """An instance of an algorithm with its optimiser, on one worker.
 
     If the instance trains several policies, its `aux_modules` are saved with the first of them.
     """
-
-    # Whether it shares each gradient step between threads by itself.
-    has_own_threads = False
 
     def __init__(
         self,
@@ -40,7 +36,7 @@ class Updater:
         self.policies = tuple(networks)
         for name, network in networks.items():
             load_arrays(network, states[name].weights)  # First, so that targets are their copies.
-            network.uses_bfloat16 = spec.precision == "bfloat16"
+            network.trains_in_bfloat16 = spec.precision == "bfloat16"
         self.algorithm = algorithm_class(spec)(spec, networks, learner)
         _adopt_modules(self.algorithm)
 
@@ -50,7 +46,7 @@ class Updater:
             load_arrays(aux_modules, first.aux_modules)
         elif first.optimizer:  # With `init_from` there is none, and the modules may be another's.
             raise gradients.other_layers(f"The algorithm {spec.name}")
-        gradients.load_state(self.algorithm.state, first.user_state)
+        gradients.load_state(self.algorithm.state, first.user_state, learner.device)
 
         # By policy, then by the name that the optimisers' state is stored under.
         self._named = {name: gradients.trainable(network) for name, network in networks.items()}
@@ -67,6 +63,10 @@ class Updater:
             if id(each) in in_networks or id(each) not in taken
         ]
         self.optimizer = self._optimizers[""] = self.algorithm.build_optimizer(self.parameters)
+        self._gradient = gradients.FlatGradient(self.parameters, learner.peers)
+        self._stepped = list({*self.parameters, *gradients.all_parameters(self.optimizer)})
+        # That of the present minibatch, which the algorithm's own optimisers use too.
+        self._share: float | None = None
         for prefix, optimizer in self._optimizers.items():
             for name, named in self._named.items():
                 gradients.load_optimizer(optimizer, named, states[name].optimizer, prefix)
@@ -89,80 +89,73 @@ class Updater:
 
     def replay_buffers(self) -> dict[str, Ring]:
         """Return the algorithm's buffers, under keys that differ between instances and learners."""
-        learner = self.algorithm.learner
-        owner = f"{self.policies[0]}, learner {learner.rank + 1} of {learner.count}"
+        owner = self.algorithm.learner.key(self.policies[0])
         members = _members(self.algorithm)
         return {f"{owner}, {name}": each for name, each in members if isinstance(each, Ring)}
 
     def sgd_epochs(
         self, data: object, trained: Collection[str], count: int, schedules: Schedules, seed: int
-    ) -> dict[str, float | None]:
-        """Take an update's gradient steps on `data`, and return its statistics.
+    ) -> Statistics:
+        """Take an update's gradient steps on `data`, and return this worker's statistics.
 
         Only the networks of the policies in `trained` change. A joint loss may involve frozen ones.
         """
         algorithm = self.algorithm
-        losses = []
-        logged: dict[str, list[Tensor]] = {}
-        networks = algorithm.networks.items()
-        held = [each for name, own in networks if name not in trained for each in own.parameters()]
+        frozen = [own for name, own in algorithm.networks.items() if name not in trained]
+        held = {id(each) for network in frozen for each in network.parameters()}
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]
+        losses = []
+        logged: dict[str, list[tuple[Tensor, float]]] = {}
         for minibatch in algorithm.minibatches(data, count, seed):
-            result = algorithm.loss(minibatch, schedules)
-            loss, statistics = (result, {"loss": result}) if isinstance(result, Tensor) else result
-            self._step(loss, held)
-            algorithm.after_step()
-            losses.append(loss.detach())
-            for name, value in statistics.items():
-                logged.setdefault(name, []).append(torch.as_tensor(value).detach())
+            algorithm.learner.on_step()
+            loss, statistics = self.step(minibatch, schedules, held)
+            if share := self._share:
+                losses.append(loss)
+                for name, value in statistics.items():
+                    logged.setdefault(name, []).append((torch.as_tensor(value).detach(), share))
+        self._share = None
         if losses and not torch.stack(losses).isfinite().all():
             raise gradients.not_finite(f"The loss of policy {', '.join(trained)}")
-        for name, values in logged.items():
-            algorithm.log(name, torch.stack(values))
+        for name, pairs in logged.items():
+            values = torch.stack([value for value, _ in pairs]).float().reshape(len(pairs), -1)
+            shares = values.new_tensor([share for _, share in pairs])
+            algorithm.log(name, values.mean(1) @ shares / shares.sum())
+        gradients.drop_negligible_moments(self.optimizer)
         if algorithm.spec.is_users:
-            gradients.average_buffers(algorithm.aux_modules, algorithm.learner.count)
-        return algorithm.batch_statistics(data) | gradients.means_of(algorithm.logged)
+            gradients.average_buffers(algorithm.aux_modules, algorithm.learner.peers)
+        for network in algorithm.networks.values():
+            if network.description.network.users_class:
+                gradients.average_buffers(network, algorithm.learner.peers)
+        return algorithm.batch_statistics(data) | take_means(algorithm.logged)
 
-    @torch.no_grad()
-    def update_normalizer(self, policy: str, fragment: Fragment) -> None:
-        """Add a fragment's observations, from all learners, to its policy's running statistics."""
-        network = self.algorithm.networks[policy]
-        learner = self.algorithm.learner
-        if network.normalizer is None:
-            return
-        sums = []
-        for rows in np.array_split(np.flatnonzero(fragment.is_decision()), 16):
-            inputs = {key: learner.tensor(column[rows]) for key, column in fragment.inputs.items()}
-            flat = network.flat_inputs(inputs).double()
-            sums.append(
-                torch.stack([torch.ones_like(flat).sum(0), flat.sum(0), flat.square().sum(0)])
-            )
-        total = torch.stack(sums).sum(0)
-        if learner.count > 1:
-            distributed.all_reduce(total)
-        add_moments(network.normalizer, int(total[0, 0]), total[1:])
-
-    def _step(self, loss: Tensor, held: Sequence[nn.Parameter]) -> None:
-        self.optimizer.zero_grad()
+    def step(
+        self, minibatch: object, schedules: Schedules, held: Collection[int] = ()
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Take one gradient step, and return its loss and statistics. It never waits for a GPU."""
+        algorithm = self.algorithm
+        share = self._share = algorithm.gradient_share(minibatch)
+        result = algorithm.loss(minibatch, schedules)
+        loss, statistics = (result, {"loss": result}) if isinstance(result, Tensor) else result
+        for each in self._stepped:  # `zero_grad` takes several times as long.
+            each.grad = None
         loss.backward()
-        gradients.average_gradients(self.parameters, self.algorithm.learner.count)
-        for parameter in held:
-            parameter.grad = None
-        if limit := self.algorithm.spec.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
+        self._gradient.average(share, algorithm.spec.max_gradient_norm, held)
         self.optimizer.step()
+        algorithm.after_step()
+        return loss.detach(), statistics
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Return the optimisers in the algorithm's attributes, set to average their gradients."""
-        learners = self.algorithm.learner.count
+        learner = self.algorithm.learner
 
-        def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
-            gradients.average_gradients(list(gradients.all_parameters(optimizer)), learners)
+        def average(gradient: gradients.FlatGradient, *_: object) -> None:
+            gradient.average(learner.share(*self.policies) if self._share is None else self._share)
 
         members = _members(self.algorithm)
         found = {f"{n}:": each for n, each in members if isinstance(each, torch.optim.Optimizer)}
-        for optimizer in found.values():
-            optimizer.register_step_pre_hook(average)
+        for optimizer in found.values() if learner.count > 1 else ():
+            gradient = gradients.FlatGradient(gradients.all_parameters(optimizer), learner.peers)
+            optimizer.register_step_pre_hook(functools.partial(average, gradient))
         return found
 
 
@@ -184,10 +177,3 @@ def _adopt_modules(algorithm: AnyAlgorithm) -> None:
         owners = [aux, *algorithm.networks.values()]
         if not any(value is each for own in owners for each in (*own.modules(), *own.parameters())):
             setattr(aux, f"own_{name}", value)
-
-
-def add_moments(normalizer: Normalizer, count: int, sums: Tensor) -> None:
-    """Add `count` rows to a normaliser. `sums` [2, size] are of their values and their squares."""
-    mean, square = sums / count
-    variance = (square - mean**2).clamp(min=0)
-    normalizer.add(count, mean.float(), variance.float())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from envs.seeding import derive_seed
 from harness.algorithms.base import Schedules
 from harness.algorithms.common.returns import gae
 from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.logs import Statistics, take_means
 from harness.algorithms.rewards.base import RewardModel
 from harness.algorithms.steps import Steps, StepSource
 from harness.data.trajectories import Fragment, signal_column
@@ -40,10 +41,10 @@ class RunningScale(nn.Module):
         # The number of values and the sum of their squares, for each learner on average.
         self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
 
-    def add(self, values: np.ndarray, learners: int) -> float:
-        """Count `values` in, and return the factor that scales all so far to 1."""
-        self.totals += self.totals.new_tensor([values.size, np.square(values, dtype=float).sum()])
-        gradients.average_buffers(self, learners)
+    def add(self, values: np.ndarray, source: StepSource) -> float:
+        """Count in every worker's `values`, and return the factor that scales all so far to 1."""
+        own = np.array([values.size, np.square(values, dtype=float).sum()]) * bool(source.share)
+        self.totals += self.totals.new_tensor(source.learner.total(own) / source.learner.count)
         count, squares = self.totals.tolist()
         return math.sqrt(count / squares) if squares else 1.0
 
@@ -63,11 +64,12 @@ class ModelTrainer:
         self._factor = self.weight = 1.0
         self._named = gradients.trainable(self.model)
         self._optimizer = torch.optim.Adam([{"params": list(self._named.values())}])
+        self._gradient = gradients.FlatGradient(self._named.values(), learner.peers)
         moments = with_prefix("optimizer/", saved)
         if gradients.fits(self._modules, weights := with_prefix("weights/", saved)):
             load_arrays(self._modules, weights)
             gradients.load_optimizer(self._optimizer, self._named, moments)
-            gradients.load_state(self.model.state, with_prefix("state/", saved))
+            gradients.load_state(self.model.state, with_prefix("state/", saved), learner.device)
         elif moments:  # With `init_from` there are none, and the model may be another.
             raise gradients.other_layers(f"The reward model {spec.name}")
 
@@ -90,13 +92,15 @@ class ModelTrainer:
                 f"The reward of {name} must have the shape [{len(steps)}], with a value for each "
                 f"step, not {list(given.shape)}."
             )
+        if not steps.source.share:
+            given = torch.zeros_like(given)
         if not given.isfinite().all():
             raise RunError(f"The reward of {name} is NaN or infinite. Mend it, and resume.")
         rewards = given.float().cpu().numpy()
         if self._spec.normalize:
             scale = self._modules["scale"]
             assert isinstance(scale, RunningScale)
-            self._factor = scale.add(rewards, self._learner.count)
+            self._factor = scale.add(rewards, steps.source)
         return self._weighted(rewards)
 
     @torch.no_grad()
@@ -113,22 +117,24 @@ class ModelTrainer:
 
     def train(self, steps: Steps, agent_steps: int, learning_rate: float, seed: int) -> None:
         """Take the gradient steps for an update that has `agent_steps` on all learners together."""
-        model, learners = self.model.train(), self._learner.count
+        model, share = self.model.train(), steps.source.share
         model.rng = self._learner.rng(derive_seed(seed, "model"))
         self._optimizer.param_groups[0]["lr"] = learning_rate
+        losses = []
         for rows in self._minibatches(len(steps), agent_steps, seed):
+            self._learner.on_step()
             loss = model.loss(steps[rows]).mean()
-            if not loss.isfinite():
-                raise RunError(
-                    f"The loss of {self._spec.name} is not finite. Lower its learning_rate."
-                )
             self._optimizer.zero_grad()
             if loss.requires_grad:
                 loss.backward()
-            gradients.average_gradients(list(self._named.values()), learners)
+            self._gradient.average(share)
             self._optimizer.step()
             model.log("loss", loss)
-        gradients.average_buffers(model, learners)
+            losses.append(loss.detach())
+        if share and losses and not torch.stack(losses).isfinite().all():
+            raise RunError(f"The loss of {self._spec.name} is not finite. Lower its learning_rate.")
+        if self._spec.is_users or losses:
+            gradients.average_buffers(model, self._learner.peers)
 
     def _minibatches(self, rows: int, agent_steps: int, seed: int) -> Iterator[np.ndarray]:
         spec = self._spec
@@ -142,7 +148,7 @@ class ModelTrainer:
 
 
 class PolicyRewards:
-    """One policy's reward normaliser and reward models, on one learner."""
+    """One policy's reward normaliser and reward models, on one worker."""
 
     def __init__(
         self, spec: AlgorithmSpec, spaces: Spaces, learner: LearnerInfo, saved: Arrays, seed: int
@@ -167,17 +173,16 @@ class PolicyRewards:
 
     def apply(
         self,
-        fragment: Fragment,
-        everyone: Mapping[str, list[Fragment]] | None,
+        source: StepSource,
         agent_steps: int,
         schedules: Schedules,
         seed: int,
-    ) -> tuple[Fragment, dict[str, float | None]]:
+    ) -> tuple[Fragment, Statistics]:
         """Return the fragment with the rewards to learn from, and statistics. Train the models."""
-        source = StepSource(fragment, self._description, self._learner, everyone)
+        fragment = source.fragment
         rewards = fragment.steps["reward"].copy()
         signals: Arrays = {}
-        statistics: dict[str, float | None] = {}
+        statistics: Statistics = {}
         if self._spec.normalize_rewards:
             factor = statistics["reward_factor"] = self._normalising_factor(source)
             rewards = (rewards * factor).clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
@@ -188,15 +193,16 @@ class PolicyRewards:
             trainer.model.schedules = own
             trainer.weight = own["weight"]
             if limit := trainer.model.spec.until_reward_density:
-                density = np.count_nonzero(fragment.steps["reward"][steps.rows]) / len(steps)
+                paid = np.count_nonzero(fragment.steps["reward"][source.is_counted])
+                density = float(self._learner.total(paid)) / agent_steps
                 trainer.weight *= max(0, 1 - density / limit)
             added = trainer.rewards(steps)
             if label in self._spec.signals:
                 signals[signal_column(label)] = np.zeros_like(rewards)
             signals.get(signal_column(label), rewards)[source.is_decision] += added
-            # A model that only counts has no learning rate, but its counts must still be averaged.
+            # A user's model that only counts has no learning rate, but its counts are averaged.
             trainer.train(steps, agent_steps, own.get("learning_rate", 0), derive_seed(seed, label))
-            logged = gradients.means_of(trainer.model.logged) | {"reward": float(added.mean())}
+            logged = take_means(trainer.model.logged) | {"reward": float(added.mean())}
             statistics |= {prefix + name: value for name, value in logged.items()}
         steps_with_rewards = {**fragment.steps, **signals, "reward": rewards}
         return dataclasses.replace(fragment, steps=steps_with_rewards), statistics
@@ -212,9 +218,8 @@ class PolicyRewards:
     def _normalising_factor(self, source: StepSource) -> float:
         """Return one over the running deviation of the discounted returns within a rollout."""
         fragment = source.fragment
-        rewards, sequences = fragment.steps["reward"], fragment.sequences
-        _, returns = gae(
-            rewards, 0 * rewards, sequences["length"], sequences["terminated"], self._spec.gamma, 1
-        )
-        returns = returns[source.is_decision]
-        return self._scale.add(returns - returns.mean(), self._learner.count)
+        rewards = torch.tensor(fragment.steps["reward"])
+        lengths, terminated = fragment.sequences["length"], fragment.sequences["terminated"]
+        _, returns = gae(rewards, 0 * rewards, lengths, terminated, self._spec.gamma, 1)
+        mean, _ = self._learner.moments(returns, torch.from_numpy(source.is_counted))
+        return self._scale.add((returns - mean).numpy()[source.is_decision], source)

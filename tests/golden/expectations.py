@@ -30,7 +30,7 @@ def tolerance(where, expected):
         return 5e-4 * size + 1e-7
     if where.endswith("/exp_avg_sq"):
         return 5e-4 * size + 1e-12
-    return 1e-5 * size + 2e-5 if ".jsonl/" in where else 3e-5
+    return 1e-5 * size + 2e-5 if ".jsonl/" in where or where.endswith(".totals") else 3e-5
 
 
 def read_thinned(folder):

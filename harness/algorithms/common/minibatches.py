@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,48 +14,64 @@ from harness.algorithms.steps import Steps, StepSource
 from harness.data.trajectories import Fragment, labels, signal_column
 from harness.policy.description import TEAM
 from harness.policy.distributions.torch_form import HybridDistribution
-from harness.policy.network import PolicyNetwork
+from harness.policy.inputs import SelectedRows
+from harness.policy.network import NetworkOutputs, PolicyNetwork
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 # A whole batch is evaluated in passes of this size, which bounds the memory that it takes.
 ROWS_PER_PASS = 2048
 
-# Takes row numbers in the fragment [rows] and the network's critic features [rows, features].
-# Returns values [rows], or [rows, heads]: that of the game's reward, those of the spec's `signals`,
-# and optionally a baseline for each of these, from which the advantages are then measured.
-Critic = Callable[[Tensor, Tensor], Tensor]
+# Takes the network's outputs for one minibatch. Returns values [rows], or [rows, heads]: that of
+# the game's reward, those of the spec's `signals`, and optionally a baseline for each of these,
+# from which the advantages are then measured.
+ValueFunction = Callable[[NetworkOutputs], Tensor]
+# Takes row numbers in the fragment [minibatches, rows], and returns each minibatch's function. It
+# looks up whatever depends on the rows, so that no gradient step need wait for the host.
+Critic = Callable[[np.ndarray], Sequence[ValueFunction]]
+
+
+def own_critic(rows: np.ndarray) -> Sequence[ValueFunction]:
+    """The `Critic` that is the network's own value head."""
+    return [lambda outputs: outputs.values] * len(rows)
 
 
 @dataclass
 class Minibatch:
     """The input of one gradient step. Tensors are [rows, ...] unless noted.
 
-    With an LSTM, the rows are chunks of `sequence_length` steps, one after another.
+    All of an update's minibatches have one shape. With an LSTM, the rows are chunks of
+    `sequence_length` steps, one after another.
     """
 
     # Each row's number in the fragment.
-    rows: Tensor
-    observations: dict[str, Tensor]
+    rows: np.ndarray
+    observations: SelectedRows
     # [chunks, state size]: the LSTM's state before each chunk. None without an LSTM.
     rnn_state: Tensor | None
+    # The value function that `value_targets` are for.
+    critic: ValueFunction
     actions: Tensor
     # Of the actions, under the policy that the probability ratio is measured from.
     log_probs: Tensor
-    # Standardised over the whole batch.
+    # Standardised over all workers' batches.
     advantages: Tensor
     value_targets: Tensor
+    # [rows, signals]: the targets of the signals' value heads. None if there are none.
+    signal_targets: Tensor | None
     # False for padding and bootstrap rows. None if there are none.
     mask: Tensor | None
-    # The value function that `value_targets` are for.
-    critic: Critic
+    # What each row counts for in a mean, which is nothing outside `mask`.
+    weights: Tensor
+    # For the loss to fill with the actions' present log-probabilities, for the statistics.
+    new_log_probs: Tensor
+    # The rows that it trains on, as a multiple of their mean over the workers.
+    share: float
     source: StepSource
-    # [rows, signals]: the targets of the signals' value heads. None if there are none.
-    signal_targets: Tensor | None = None
 
     @functools.cached_property
     def steps(self) -> Steps:
         """Everything else that is known of its rows."""
-        return Steps(self.source, self.rows.cpu().numpy())
+        return Steps(self.source, self.rows)
 
 
 def unit_count(fragment: Fragment) -> int:
@@ -63,6 +79,15 @@ def unit_count(fragment: Fragment) -> int:
     if fragment.memories is None:
         return fragment.agent_steps
     return int((-(-fragment.sequences["length"] // fragment.chunk_length)).sum())
+
+
+def padded(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return lists of indices as one table, filled up with 0, and a mask that is false for that."""
+    sizes = np.array(list(map(len, parts)))
+    is_given = np.arange(max(1, sizes.max())) < sizes[:, None]
+    table = np.zeros(is_given.shape, np.int64)
+    table[is_given] = np.concatenate(parts)
+    return table, is_given
 
 
 class OnPolicyData:
@@ -73,46 +98,38 @@ class OnPolicyData:
         source: StepSource,
         network: PolicyNetwork,
         spec: PolicyGradientSpec,
-        critic: Critic | None = None,
+        critic: Critic = own_critic,
     ) -> None:
-        """Find the rows' values, unless the runner has. The default critic is the network's."""
+        """Find the rows' values, unless acting has."""
         fragment = self.fragment = source.fragment
-        self._source = source
-        self.critic: Critic = critic or (lambda rows, features: network.values(features))
-        self._spec = spec
-        self._tensor = source.learner.tensor
-        self._inputs = {name: self._tensor(column) for name, column in source.inputs.items()}
-        self._actions = self._tensor(fragment.steps["action"])
-        self._rnn_states = None if fragment.memories is None else self._tensor(fragment.memories)
+        self._source, self._spec, self._critic = source, spec, critic
+        self._learner = source.learner
+        tensor = self._tensor = source.learner.tensor
+        self._actions = tensor(fragment.steps["action"])
+        self._is_counted = tensor(source.is_counted)
 
         # These tables are [units, rows in each]. Without an LSTM, a unit is one row.
-        self._is_decision = fragment.is_decision()
-        if fragment.memories is None:
-            rows = np.arange(len(self._is_decision))[:, None]
-            is_real = np.ones(rows.shape, bool)
-        else:
-            rows, is_real = fragment.chunk_rows()
-        is_trained = is_real & self._is_decision[rows]
-        self.unit_rows, self.unit_is_trained = rows, is_trained
-        self._rows = self._tensor(rows)
-        self._is_real = self._tensor(is_real)
+        self._rows = np.arange(len(source.is_decision))[:, None]
+        self._is_real = np.ones(self._rows.shape, bool)
+        if fragment.memories is not None:
+            self._rows, self._is_real = fragment.chunk_rows()
+        self._is_trained = self._is_real & source.is_counted[self._rows]
         # [units]: a number for those that must be computed together, as they exchange messages.
-        self._parties = _parties(source.inputs[TEAM][rows]) if TEAM in source.inputs else None
-        self._is_trained = self._tensor(is_trained)
+        self._parties = _parties(source.inputs[TEAM][self._rows]) if TEAM in source.inputs else None
         # The units that hold a decision, and the first row of each.
-        self.trained_units = np.flatnonzero(is_trained.any(1))
-        self.first_rows = rows[self.trained_units, 0]
+        self.trained_units = np.flatnonzero(self._is_trained.any(1))
+        self.first_rows = self._rows[self.trained_units, 0]
 
         # [rows]: under the policy that the probability ratio is measured from.
-        self.log_probs = fragment.steps["log_prob"]
+        self.log_probs = tensor(fragment.steps["log_prob"])
         self._ratios = None
         if "value" in fragment.steps:
-            self._values, self._other_values = fragment.steps["value"], []
+            self._values, self._other_values = tensor(fragment.steps["value"]), []
         else:
-            self._values, *self._other_values, log_probs = self._evaluate(network)[:, is_real]
+            self._values, *self._other_values, log_probs = self._evaluate(network).unbind(1)
             if spec.max_lag:
                 # V-trace corrects towards the present policy, which then also anchors the clip.
-                self._ratios = np.exp((log_probs - self.log_probs).clip(max=0))
+                self._ratios = (log_probs - self.log_probs).clamp(max=0).exp()
                 self.log_probs = log_probs
         self.compute_advantages()
 
@@ -121,20 +138,18 @@ class OnPolicyData:
 
         `final_values` are by sequence. They replace the value 0 at the end of terminated ones.
         """
-        fragment = self.fragment
-        spec = self._spec
-        values = self._values.copy()
-        terminated = fragment.sequences["terminated"].copy()
+        fragment, spec, tensor = self.fragment, self._spec, self._tensor
+        values, terminated = self._values, fragment.sequences["terminated"].copy()
         if final_values:
-            last_rows = fragment.row_counts.cumsum() - 1
-            values[last_rows[list(final_values)]] = list(final_values.values())
+            last_rows = tensor(fragment.row_counts.cumsum()[list(final_values)] - 1)
+            values = values.index_put((last_rows,), values.new_tensor(list(final_values.values())))
             terminated[list(final_values)] = False
-        rewards = fragment.steps["reward"] * spec.reward_scale
+        rewards = tensor(fragment.steps["reward"]) * spec.reward_scale
         self._errors, self.value_targets = self._gae(rewards, values, terminated, spec.gamma)
         self.advantages, self._signal_targets = self._errors, []
         for (label, signal), own in zip(spec.signals.items(), self._other_values, strict=False):
             ends = fragment.sequences["terminated"] & signal.is_episodic
-            rewards = fragment.steps[signal_column(label)]
+            rewards = tensor(fragment.steps[signal_column(label)])
             advantages, targets = self._gae(rewards, own, ends, signal.gamma or 0)
             self.advantages = self.advantages + advantages
             self._signal_targets.append(targets)
@@ -142,89 +157,123 @@ class OnPolicyData:
             self.advantages = sum(self._signal_targets, self.value_targets) - sum(baselines)
 
     def _gae(
-        self, rewards: np.ndarray, values: np.ndarray, terminated: np.ndarray, gamma: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rewards: Tensor, values: Tensor, terminated: np.ndarray, gamma: float
+    ) -> tuple[Tensor, Tensor]:
         spec, lengths = self._spec, self.fragment.sequences["length"]
         return gae(
             rewards, values, lengths, terminated, gamma, spec.gae_lambda, spec.horizon, self._ratios
         )
 
-    @property
     def explained_variance(self) -> float | None:
-        """The share of the value targets' variance that the critic explained. None without any."""
-        variance = self.value_targets[self._is_decision].var()
-        if variance > 1e-12:
-            return float(1 - self._errors[self._is_decision].var() / variance)
-        return None
+        """Return the share of all workers' targets' variance that the critic explained, if any."""
+        both = torch.stack([self._errors, self.value_targets])
+        left, variance = self._learner.moments(both, self._is_counted)[1].flatten().tolist()
+        return 1 - left / variance if variance > 1e-12 else None
 
-    def standardised_advantages(self) -> np.ndarray:
-        """Return the advantages [rows], scaled to mean 0 and deviation 1 over the decisions."""
-        trained = self.advantages[self._is_decision]
-        return (self.advantages - trained.mean()) / max(1e-4, trained.std())
+    def standardised_advantages(self) -> Tensor:
+        """Return the advantages [rows], with mean 0 and deviation 1 over all workers' decisions."""
+        mean, variance = self._learner.moments(self.advantages, self._is_counted)
+        return (self.advantages - mean) / variance.sqrt().clamp(min=1e-4)
 
-    def shuffled_parts(
-        self, count: int, epochs: int, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        """Yield `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
+    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a random order of the units, by their index in `trained_units`."""
+        return rng.permutation(len(self.trained_units))
+
+    def shuffled_parts(self, count: int, epochs: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Return `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
+        # The parts with one more unit follow the lower ranks', so the minibatches are even in all.
+        is_later = np.arange(self._learner.count) > self._learner.rank
+        before = int(self._learner.total(is_later * len(self.trained_units))[self._learner.rank])
+        parts = []
         for _ in range(epochs):
-            if self._parties is None:
-                yield from np.array_split(rng.permutation(len(self.trained_units)), count)
+            if self._parties is None or not len(self.trained_units):
+                own = np.array_split(self.shuffled(rng), count)
             else:
                 parties = labels(self._parties[self.trained_units])
-                yield from _whole_parties(rng.permutation(parties.max() + 1)[parties], count)
+                own = _whole_parties(rng.permutation(parties.max() + 1)[parties], count)
+            parts += [own[(index - before) % count] for index in range(count)]
+        return parts
 
-    def minibatches(self, parts: Iterable[np.ndarray]) -> Iterator[Minibatch]:
-        """Yield a minibatch for each part. A part lists units, by their index in `first_rows`."""
-        advantages = self._tensor(self.standardised_advantages())
-        log_probs = self._tensor(self.log_probs)
-        value_targets = self._tensor(self.value_targets)
-        signals = self._tensor(np.stack(self._signal_targets, 1)) if self._signal_targets else None
-        for part in parts:
-            units = self._tensor(self.trained_units[part])
-            rows, observations, rnn_state = self._select(units)
+    def minibatches(self, parts: Sequence[np.ndarray]) -> Iterator[Minibatch]:
+        """Yield a minibatch for each part, which lists units by their index in `trained_units`.
+
+        All workers call this together, with equally many parts.
+        """
+        units, is_given = padded([self.trained_units[part] for part in parts])
+        is_trained = (self._is_trained[units] & is_given[..., None]).reshape(len(parts), -1)
+        sizes = is_trained.sum(1)
+        shares = self._learner.count * sizes / self._learner.total(sizes).clip(min=1)
+        masks = self._tensor(is_trained)
+        weights = masks / masks.sum(1, keepdim=True).clamp(min=1)
+        # These are [minibatches, rows, ...].
+        rows = self._tensor(self._rows[units].reshape(len(parts), -1))
+        columns = self._actions, self.log_probs, self.standardised_advantages(), self.value_targets
+        actions, log_probs, advantages, targets = (column[rows] for column in columns)
+        signals = torch.stack(self._signal_targets, 1)[rows] if self._signal_targets else None
+        new_log_probs = log_probs.clone()
+        self._kept = new_log_probs, log_probs, weights * weights.new_tensor(shares)[:, None]
+        is_whole = is_trained.all()
+        for index, (numbers, observations, state, critic) in enumerate(
+            self._select(units, is_given)
+        ):
             yield Minibatch(
-                rows=rows,
+                rows=numbers,
                 observations=observations,
-                rnn_state=rnn_state,
-                actions=self._actions.index_select(0, rows),
-                log_probs=log_probs.index_select(0, rows),
-                advantages=advantages.index_select(0, rows),
-                value_targets=value_targets.index_select(0, rows),
-                mask=None if rnn_state is None else self._is_trained[units].flatten(),
-                critic=self.critic,
+                rnn_state=state,
+                critic=critic,
+                actions=actions[index],
+                log_probs=log_probs[index],
+                advantages=advantages[index],
+                value_targets=targets[index],
+                signal_targets=None if signals is None else signals[index],
+                mask=None if is_whole else masks[index],
+                weights=weights[index],
+                new_log_probs=new_log_probs[index],
+                share=float(shares[index]),
                 source=self._source,
-                signal_targets=None if signals is None else signals.index_select(0, rows),
             )
 
-    @torch.no_grad()
-    def _evaluate(self, network: PolicyNetwork) -> np.ndarray:
-        """Return [heads + 1, units, rows in each]: values, and the actions' log-probabilities."""
-        count, length = self._rows.shape
-        units_per_pass = max(1, ROWS_PER_PASS // length)
-        if self._parties is None:
-            passes = np.split(np.arange(count), range(units_per_pass, count, units_per_pass))
-        else:
-            passes = _whole_parties(self._parties, math.ceil(count / units_per_pass))
-        results = []
-        for units in passes:
-            rows, observations, rnn_state = self._select(self._tensor(units))
-            logits, features, _ = network(observations, rnn_state)
-            actions = self._actions.index_select(0, rows)
-            log_probs = HybridDistribution(logits, network.codec).logp(actions)
-            columns = torch.column_stack([self.critic(rows, features), log_probs])
-            results.append(columns.T.reshape(-1, len(units), length).cpu().numpy())
-        in_order = np.empty((len(results[0]), count, length), np.float32)
-        in_order[:, np.concatenate(passes)] = np.concatenate(results, axis=1)
-        return in_order
+    def log_ratios(self) -> tuple[Tensor, Tensor]:
+        """Return the log-ratios that the last `minibatches` had, and their weights in a mean."""
+        new_log_probs, log_probs, weights = self._kept
+        return (new_log_probs - log_probs).where(weights > 0, 0), weights / weights.sum()
 
-    def _select(self, units: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
-        """Return these units' row numbers, observations and initial LSTM states."""
-        rows = self._rows[units].flatten()
-        observations = {name: column.index_select(0, rows) for name, column in self._inputs.items()}
+    @torch.no_grad()
+    def _evaluate(self, network: PolicyNetwork) -> Tensor:
+        """Return [rows, heads + 1]: the critic's values, and the actions' log-probabilities."""
+        count = math.ceil(len(self._rows) / max(1, ROWS_PER_PASS // self._rows.shape[1]))
+        parties = np.arange(len(self._rows)) if self._parties is None else self._parties
+        units, is_given = padded(_whole_parties(parties, count))
+        results = []
+        for _, observations, rnn_state, critic in self._select(units, is_given):
+            outputs = network.outputs(observations, rnn_state)
+            actions = self._actions.index_select(0, observations.rows)
+            log_probs = HybridDistribution(outputs.logits, network.codec).logp(actions)
+            results.append(torch.column_stack([critic(outputs), log_probs]))
+        is_real = self._is_real[units] & is_given[..., None]
+        places = np.empty(len(self._actions), np.int64)
+        places[self._rows[units][is_real]] = np.flatnonzero(is_real)
+        return torch.cat(results)[self._tensor(places)]
+
+    def _select(
+        self, units: np.ndarray, is_given: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, SelectedRows, Tensor | None, ValueFunction]]:
+        """Yield the rows, inputs, first states and critic of each line of a `padded` table."""
+        source, memories = self._source, self.fragment.memories
+        rows = self._rows[units].reshape(len(units), -1)
+        states = None if memories is None else self._tensor(memories[units])
+        teams = None
         if self._parties is not None:  # Padding is nobody's teammate.
-            alone = -1 - torch.arange(len(rows), device=rows.device)
-            observations[TEAM] = observations[TEAM].where(self._is_real[units].flatten(), alone)
-        return rows, observations, None if self._rnn_states is None else self._rnn_states[units]
+            is_real = (self._is_real[units] & is_given[..., None]).reshape(rows.shape)
+            alone = -1 - np.arange(rows.shape[1])
+            teams = self._tensor(np.where(is_real, source.inputs[TEAM][rows], alone))
+        for index, (own, critic) in enumerate(
+            zip(self._tensor(rows), self._critic(rows), strict=True)
+        ):
+            observations = SelectedRows(source.input_tensors, own)
+            if teams is not None:
+                observations[TEAM] = teams[index]
+            yield rows[index], observations, None if states is None else states[index], critic
 
 
 def _parties(team_steps: np.ndarray) -> np.ndarray:

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.base import Algorithm, DataT, MinibatchT
-from harness.algorithms.common.replay import ReplayBuffer, WindowReplay
+from harness.algorithms.base import Algorithm, MinibatchT
+from harness.algorithms.common.replay import ReplayBuffer, Ring, WindowReplay
 from harness.algorithms.common.returns import n_step_returns, n_step_sums
 from harness.algorithms.learner_info import LearnerInfo
 from harness.data.trajectories import Fragment, TrainBatch, signal_column, take
@@ -21,6 +22,7 @@ from harness.spec.blocks.algorithms import OffPolicySpec
 from harness.store.formats import Arrays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+RingT = TypeVar("RingT", bound=Ring)
 SpecT = TypeVar("SpecT", bound=OffPolicySpec)
 
 
@@ -55,76 +57,106 @@ class Transitions:
     def run(
         self, network: PolicyNetwork, later: bool = False, critic: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Return the logits and the critic's features, for the observations or the next ones."""
+        """Return the logits and with `critic` the values, for the observations or the next ones."""
         if (windows := self.windows) is None:
             inputs = self.next_observations if later else self.observations
-            logits, features, _ = network(inputs, critic=critic)
-            return logits, features
-        logits, features, _ = network(windows.inputs, windows.rnn_state, critic)
+            outputs = network.outputs(inputs, critic=critic)
+            return outputs.logits, outputs.values
+        outputs = network.outputs(windows.inputs, windows.rnn_state, critic)
         rows = windows.later if later else windows.now
-        return logits.index_select(0, rows), features.index_select(0, rows)
+        values = outputs.values.index_select(0, rows) if critic else outputs.values
+        return outputs.logits.index_select(0, rows), values
 
 
-class TargetAlgorithm(Algorithm[SpecT, DataT, MinibatchT]):
-    """Takes a gradient step for every few agent steps, and lets target networks follow."""
+class TargetAlgorithm(Algorithm[SpecT, RingT, MinibatchT]):
+    """Adds each batch to a replay buffer, samples that, and lets target networks follow.
+
+    Each worker keeps the rows that it has played, in its share of `replay_size`.
+    """
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
     ) -> None:
         super().__init__(spec, networks, learner)
         self._online_and_target: list[tuple[nn.Module, nn.Module]] = []
-        self._online_weights: list[Tensor] = []
-        self._target_weights: list[Tensor] = []
+        self._weight_pairs: list[tuple[Tensor, Tensor]] = []
+        self._capacity = max(2, spec.replay_size // learner.count)
+        self.buffer = self.make_buffer(self._capacity)
+        # The decisions in this worker's buffer and in all of them.
+        self._held = self._held_by_all = 1
+
+    @abstractmethod
+    def make_buffer(self, agent_steps: int) -> RingT:
+        """Return an empty buffer with room for so many decisions."""
+
+    @abstractmethod
+    def store(self, batch: TrainBatch, buffer: RingT) -> None:
+        """Add a batch to a buffer."""
 
     def make_target(self, online_network: ModuleT) -> ModuleT:
         """Return a frozen copy that moves towards `online_network` by `tau` after each step."""
         target = copy.deepcopy(online_network).requires_grad_(False)
         self._online_and_target.append((online_network, target))
-        self._online_weights += online_network.parameters()
-        self._target_weights += target.parameters()
+        self._weight_pairs += zip(online_network.parameters(), target.parameters(), strict=True)
         return target
 
-    @classmethod
-    def count_minibatches(
-        cls, spec: SpecT, batch: TrainBatch, shards: Sequence[TrainBatch], agent_steps_before: int
-    ) -> int:
+    def count_minibatches(self, agent_steps: int, units: int, agent_steps_before: int) -> int:
         """Return the gradient steps due, counted from the warm-up so that fractions add up."""
+        spec = self.spec
 
-        def steps_by(agent_steps: int) -> int:
-            return math.floor(max(0, agent_steps - spec.warmup) / spec.agent_steps_per_gradient)
+        def steps_by(total: int) -> int:
+            return math.floor(max(0, total - spec.warmup) / spec.agent_steps_per_gradient)
 
-        return steps_by(agent_steps_before + batch.agent_steps) - steps_by(agent_steps_before)
+        return steps_by(agent_steps_before + agent_steps) - steps_by(agent_steps_before)
+
+    def prepare_batch(self, batch: TrainBatch) -> RingT:
+        buffer = self.buffer
+        if self.learner.share(*self.networks):
+            self.store(batch, buffer)
+        elif not len(buffer):  # Borrowed rows are not kept, but there must be some to sample.
+            buffer = self.make_buffer(self._capacity)
+            self.store(batch, buffer)
+        self._held = len(self.buffer)
+        self._held_by_all = int(self.learner.total(self._held))
+        for online, target in self._online_and_target:  # These are the normalisers.
+            for source, copied in zip(online.buffers(), target.buffers(), strict=True):
+                copied.copy_(source)
+        return buffer
+
+    def gradient_share(self, minibatch: MinibatchT) -> float:
+        """Workers draw equally many rows, so each row counts as its buffer's size."""
+        return self.learner.count * self._held / self._held_by_all
 
     @torch.no_grad()
     def after_step(self) -> None:
-        """Move each target towards its online network, in one call for all the weights."""
-        torch._foreach_lerp_(self._target_weights, self._online_weights, self.spec.tau)
+        """Move each target towards its online network."""
+        for online, target in self._weight_pairs:
+            target.lerp_(online, self.spec.tau)
 
-    def copy_normalizers(self) -> None:
-        """Give the targets their online networks' running statistics."""
-        for online, target in self._online_and_target:
-            for source, copied in zip(online.buffers(), target.buffers(), strict=True):
-                copied.copy_(source)
+    def batch_statistics(self, data: RingT) -> dict[str, float | None]:
+        return {"replay_size": self._held_by_all}
 
 
 class OffPolicyAlgorithm(TargetAlgorithm[SpecT, ReplayBuffer | WindowReplay, Transitions]):
-    """Adds each batch to a replay buffer, and takes gradient steps on samples of the buffer."""
+    """Learns from single agents' transitions."""
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
     ) -> None:
         super().__init__(spec, networks, learner)
-        kind = WindowReplay if self.network.rnn_state_size or spec.signals else ReplayBuffer
-        self.buffer = kind(max(2, spec.replay_size // learner.count))
         # For a loss that samples. It is seeded again at each update.
         self.generator = torch.Generator(learner.device)
 
-    def prepare_batch(self, batch: TrainBatch) -> ReplayBuffer | WindowReplay:
+    def make_buffer(self, agent_steps: int) -> ReplayBuffer | WindowReplay:
+        if not (self.network.rnn_state_size or self.spec.signals):
+            return ReplayBuffer(agent_steps)
+        window = max(self.network.description.network.sequence_length, self.spec.n_step)
+        return WindowReplay(max(agent_steps, window + 1))
+
+    def store(self, batch: TrainBatch, buffer: ReplayBuffer | WindowReplay) -> None:
         source = self.source(batch, self.policy)
         fragment = dataclasses.replace(source.fragment, inputs=source.inputs)
-        self.buffer.add(fragment, self.spec.gamma, self.spec.n_step)
-        self.copy_normalizers()
-        return self.buffer
+        buffer.add(fragment, self.spec.gamma, self.spec.n_step)
 
     def minibatches(
         self, data: ReplayBuffer | WindowReplay, count: int, seed: int
@@ -141,9 +173,6 @@ class OffPolicyAlgorithm(TargetAlgorithm[SpecT, ReplayBuffer | WindowReplay, Tra
             yield Transitions(
                 observations, steps["action"], rewards, steps["discount"], next_observations
             )
-
-    def batch_statistics(self, data: ReplayBuffer | WindowReplay) -> dict[str, float | None]:
-        return {"replay_size": len(data) * self.learner.count}
 
     def _transitions(self, fragment: Fragment) -> Transitions:
         """Return each window's first transition, or with a memory all of them."""

@@ -22,6 +22,10 @@ class Ring(ABC):
         self._added = 0
         self._reported = 0
 
+    @abstractmethod
+    def __len__(self) -> int:
+        """Return the number of decisions that can be sampled."""
+
     def take_changes(self) -> ReplayRows:
         """Return a copy of the rows that have been added since the last call."""
         places = self._places(self._added - self._reported)
@@ -79,7 +83,6 @@ class ReplayBuffer(_StepRing):
         self._decisions = np.empty(0, int)
 
     def __len__(self) -> int:
-        """Return the number of transitions that can be sampled."""
         return len(self._decisions)
 
     def add(self, fragment: Fragment, gamma: float, n_step: int) -> None:
@@ -123,7 +126,6 @@ class WindowReplay(_StepRing):
         self._windows: Arrays = {}
 
     def __len__(self) -> int:
-        """Return the number of decisions that can be sampled."""
         if "memory" in self._windows:
             return int(self._windows["length"].sum())
         return len(self._windows.get("length", ()))

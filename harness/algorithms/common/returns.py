@@ -1,21 +1,24 @@
 """GAE (Schulman et al., 2016), V-trace (Espeholt et al., 2018) and n-step returns."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from harness.data.trajectories import Fragment
+from harness.algorithms.steps import discounted_sums
+from harness.data.trajectories import Fragment, positions
 from harness.store.formats import Arrays
 
 
 def gae(
-    rewards: np.ndarray,
-    values: np.ndarray,
+    rewards: Tensor,
+    values: Tensor,
     lengths: np.ndarray,
     terminated: np.ndarray,
     gamma: float,
     gae_lambda: float,
     horizon: int | None = None,
-    ratios: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
+    ratios: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
     """Return advantages and value targets, both [rows], for sequences laid out as in a `Fragment`.
 
     `rewards`, `values` and `ratios` are [rows]. `lengths` and `terminated` are [sequences].
@@ -29,26 +32,18 @@ def gae(
     `ratios` are how much likelier each action is now than when it was taken. With them this is
     V-trace: all of A[t] is multiplied by min(1, ratios[t]).
     """
-    last_rows = (lengths + 1).cumsum() - 1
-    values = values.astype(np.float64)
-    values[last_rows[terminated]] = 0
-    td_errors = rewards + gamma * np.roll(values, -1) - values
-    td_errors[last_rows] = 0
-    decays = np.full(len(values), gamma * gae_lambda)
-    decays[last_rows] = 0
-    if horizon:
-        times = np.arange(len(values)) - np.repeat(last_rows - lengths, lengths + 1)
-        decays[(times + 1) % horizon == 0] = 0
+    times = positions(lengths + 1)
+    is_last = times == np.repeat(lengths, lengths + 1)
+    is_cut = is_last | ((times + 1) % horizon == 0) if horizon else is_last
+    masks = np.stack([is_last, is_cut, is_last & np.repeat(terminated, lengths + 1)])
+    ends, cuts, terminals = torch.from_numpy(masks).to(values.device)
+    values = values.double().masked_fill(terminals, 0)
+    td_errors = (rewards + gamma * values.roll(-1) - values).masked_fill(ends, 0)
+    decays = torch.full_like(values, gamma * gae_lambda).masked_fill(cuts, 0)
     if ratios is not None:
-        td_errors = td_errors * ratios.clip(max=1)
-        decays = decays * ratios.clip(max=1)
-    backwards = []
-    advantage = 0.0
-    for td_error, decay in zip(td_errors[::-1].tolist(), decays[::-1].tolist(), strict=True):
-        advantage = td_error + decay * advantage
-        backwards.append(advantage)
-    advantages = np.array(backwards[::-1])
-    return advantages.astype(np.float32), (advantages + values).astype(np.float32)
+        td_errors, decays = td_errors * ratios.clamp(max=1), decays * ratios.clamp(max=1)
+    advantages = discounted_sums(td_errors, decays, lengths.max() + 1)
+    return advantages.float(), (advantages + values).float()
 
 
 def n_step_returns(fragment: Fragment, gamma: float, n_step: int) -> Arrays:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
+from harness.algorithms.common import normalizing
+from harness.algorithms.logs import Logged, log
 from harness.algorithms.steps import Steps
 from harness.policy.description import PolicyDescription
 from harness.policy.inputs import InputLayer, Spaces
@@ -38,7 +39,7 @@ class RewardModel(nn.Module):
         # For a loss that samples. It is seeded again at each update.
         self.rng = np.random.default_rng(0)
         # What `log` has been given in this update.
-        self.logged: dict[str, list[float]] = {}
+        self.logged: Logged = {}
 
     def reward(self, steps: Steps) -> Tensor:
         """Return the reward [rows] for each decision, before its weight."""
@@ -54,8 +55,7 @@ class RewardModel(nn.Module):
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Report a number, or a tensor's mean. The update's mean of these goes into the metrics."""
-        number = value.detach().float().mean() if isinstance(value, Tensor) else value
-        self.logged.setdefault(name, []).append(float(number))
+        log(self.logged, name, value)
 
 
 class ObservationEncoder(InputLayer):
@@ -73,9 +73,7 @@ class ObservationEncoder(InputLayer):
         """Return new layers for the result of `prepare`, with `further` values as `prev_action`."""
         return Trunk(self.description, self.vector_size, further)
 
-    @torch.no_grad()
     def observe(self, steps: Steps) -> None:
-        """Add an even sample of these steps' observations to the running statistics."""
-        if self.normalizer is not None:
-            flat = self.flat_inputs(steps[:: 1 + len(steps) // ROWS_PER_PASS].inputs)
-            self.normalizer.add(len(flat), flat.mean(0), flat.var(0, correction=0))
+        """Add an even sample of every worker's steps to the running statistics."""
+        stride = 1 + len(steps) * steps.source.learner.count // ROWS_PER_PASS
+        normalizing.observe(self, steps.source, steps.rows[::stride])

@@ -33,12 +33,15 @@ class RareColours(RewardModel):
 
     def reward(self, steps: Steps) -> Tensor:
         source = steps.source
-        self.sequences.mul_(self.spec.memory).add_(len(source.fragment.row_counts))
+        learner, is_own = source.learner, bool(source.share)
+        count = learner.total(is_own * len(source.fragment.row_counts))
+        self.sequences.mul_(self.spec.memory).add_(float(count))
         self.sightings.mul_(self.spec.memory)
         rewards = self.sequences.new_zeros(len(source.sequence_of))
         for name, sightings in zip(self._images, self.sightings, strict=True):
             rows, buckets = colours.first_sightings(source.inputs[name], source.sequence_of)
-            sightings += source.learner.tensor(np.bincount(buckets, minlength=colours.BUCKETS))
-            surprisals = (self.sequences / sightings[source.learner.tensor(buckets)]).log()
-            rewards.index_add_(0, source.learner.tensor(rows), surprisals.clamp(min=0))
-        return rewards[source.learner.tensor(steps.next.rows)]
+            counts = learner.total(is_own * np.bincount(buckets, minlength=colours.BUCKETS))
+            sightings += learner.tensor(counts).float()
+            surprisals = (self.sequences / sightings[learner.tensor(buckets)]).log()
+            rewards.index_add_(0, learner.tensor(rows), surprisals.clamp(min=0))
+        return rewards[learner.tensor(steps.next.rows)]

@@ -1,5 +1,6 @@
 """The action distribution in torch, for losses."""
 
+import functools
 import math
 
 import torch
@@ -9,40 +10,63 @@ from torch.nn import functional
 from harness.policy.description import MASK_PENALTY
 from harness.policy.spaces import ActionCodec
 
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
 
 class HybridDistribution:
     """Categorical branches and a diagonal Gaussian, from `logits` [rows, codec.logit_count]."""
 
     def __init__(self, logits: Tensor, codec: ActionCodec) -> None:
-        sizes = [*codec.branches, codec.continuous, codec.continuous]
-        *self._branch_logits, self.mean, self.log_std = logits.split(sizes, 1)
-        # For each branch: [rows, its size].
-        self.branch_log_probs = [branch.log_softmax(1) for branch in self._branch_logits]
-        self._is_continuous = codec.continuous > 0
+        self._logits, self._discrete = logits, sum(codec.branches)
+        self._continuous = codec.continuous
+        # Each branch is [its size, rows], since torch is slow along a short last axis.
+        self._branch_logits = [logits.T]
+        if len(codec.branches) != 1 or codec.continuous:
+            self._branch_logits = list(logits.T.split([*codec.branches, 2 * codec.continuous]))[:-1]
+        self._log_probs = [branch.log_softmax(0) for branch in self._branch_logits]
+
+    @property
+    def branch_log_probs(self) -> list[Tensor]:
+        """For each branch: [rows, its size]."""
+        return [log_probs.T for log_probs in self._log_probs]
+
+    @functools.cached_property
+    def mean(self) -> Tensor:
+        """[rows, codec.continuous]"""
+        return self._logits.narrow(1, self._discrete, self._continuous)
+
+    @functools.cached_property
+    def log_std(self) -> Tensor:
+        """[rows, codec.continuous]"""
+        return self._logits.narrow(1, self._discrete + self._continuous, self._continuous)
 
     def logp(self, actions: Tensor) -> Tensor:
         """Return the log-probability [rows] of `actions` [rows, codec.width]."""
         terms = [
-            log_probs.gather(1, actions[:, branch, None].long())
-            for branch, log_probs in enumerate(self.branch_log_probs)
+            log_probs.gather(0, actions[None, :, branch].long()).squeeze(0)
+            for branch, log_probs in enumerate(self._log_probs)
         ]
-        if self._is_continuous:
+        if self._continuous:
             noise = (actions[:, len(terms) :] - self.mean) / self.log_std.exp()
-            terms.append(-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi))
-        return torch.cat(terms, 1).sum(1)
+            minus_log_density = self.log_std.addcmul(noise, noise, value=0.5).sum(1)
+            terms.append(-self._continuous * _HALF_LOG_TAU - minus_log_density)
+        return sum(terms[1:], terms[0])
+
+    def logp_squashed(self, drawn: Tensor) -> Tensor:
+        """Return the log-probability [rows] of `drawn`, after tanh of its continuous part."""
+        return self.logp(drawn) - _log_slope_of_tanh(drawn[:, len(self._log_probs) :]).sum(1)
 
     def entropy(self) -> Tensor:
         """Return the entropy [rows], summed over the branches and the continuous actions."""
-        terms = [-log_probs.exp() * log_probs for log_probs in self.branch_log_probs]
-        if self._is_continuous:
-            terms.append(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
-        return torch.cat(terms, 1).sum(1)
+        terms = [-(log_probs.exp() * log_probs).sum(0) for log_probs in self._log_probs]
+        if self._continuous:
+            terms.append(self.log_std.sum(1) + self._continuous * (_HALF_LOG_TAU + 0.5))
+        return sum(terms[1:], terms[0])
 
     def allowed_counts(self) -> list[Tensor]:
         """Return for each branch how many of its actions are not masked [rows]."""
         return [
-            (logits > logits.amax(1, keepdim=True) - MASK_PENALTY / 2).sum(1)
-            for logits in self._branch_logits
+            (logits > logits.amax(0) - MASK_PENALTY / 2).sum(0) for logits in self._branch_logits
         ]
 
     def rsample_squashed(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -52,7 +76,10 @@ class HybridDistribution:
         """
         noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
         raw = self.mean + self.log_std.exp() * noise
-        # log(1 − tanh²), in a form that stays finite.
-        log_det = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-        neg_log_prob = 0.5 * noise**2 + self.log_std + 0.5 * math.log(2 * math.pi) + log_det
+        neg_log_prob = 0.5 * noise**2 + self.log_std + _HALF_LOG_TAU + _log_slope_of_tanh(raw)
         return raw.tanh(), neg_log_prob.sum(1)
+
+
+def _log_slope_of_tanh(values: Tensor) -> Tensor:
+    """Return log(1 − tanh²), in a form that stays finite."""
+    return 2 * (math.log(2) - values - functional.softplus(-2 * values))

@@ -17,7 +17,6 @@ from harness.algorithms.steps import StepSource
 from harness.data import trajectories
 from harness.policy.inputs import Spaces
 from harness.spec.blocks.algorithms import ALGORITHMS
-from harness.training import gradients
 from harness.training.rewards import PolicyRewards
 from tests.support import ROOT, game, last_checkpoint, lines, method_game, same_arrays, weights
 from tests.support.rollouts import start_runner
@@ -207,13 +206,6 @@ def test_rare_colours_logs_no_learning_rate(train):
     assert "rare_colours_learning_rate" not in logged
 
 
-def test_the_counts_of_rare_colours_are_averaged_over_the_learners(train, monkeypatch):
-    averaged = []
-    monkeypatch.setattr(gradients, "average_buffers", lambda module, _: averaged.append(module))
-    train({"env": "coins", KEY: "rare_colours", "stop.env_steps": 100})
-    assert any(isinstance(module, RareColours) for module in averaged)
-
-
 def test_normalised_rewards_do_not_depend_on_the_games_scale():
     runner = start_runner({"env.factory": f"{OWN}:Repeated", "algorithm.normalize_rewards": True})
     source = sources_of(runner, 30)["shared"]
@@ -222,7 +214,7 @@ def test_normalised_rewards_do_not_depend_on_the_games_scale():
         source.fragment.steps["reward"] *= scale
         spaces = Spaces.of(source.description, None)
         rewards = PolicyRewards(runner.plan.spec.algorithm, spaces, source.learner, {}, 0)
-        results.append(rewards.apply(source.fragment, None, 60, {}, 0)[0].steps["reward"])
+        results.append(rewards.apply(source, 60, {}, 0)[0].steps["reward"])
     assert np.allclose(*results, rtol=1e-4)
     scaled = torch.from_numpy(results[0][source.is_decision])
     returns = source.decisions().discounted_sums(scaled, 0.99)

@@ -51,11 +51,11 @@ def test_each_signal_has_its_own_discount_and_their_advantages_add_up(heads, adv
     fragment = two_steps(**{"reward/rnd": [6, 4, 0]})
     source = StepSource(fragment, description, LearnerInfo(torch.device("cpu")))
 
-    def critic(rows, features):
-        return torch.tensor(heads, dtype=torch.float32).expand(len(rows), -1)
+    def critic(rows):
+        return [lambda outputs: torch.tensor(heads).float().expand(len(outputs.values), -1)]
 
     data = OnPolicyData(source, PolicyNetwork(description), plan.spec.algorithm, critic)
-    assert data.advantages[:2] == pytest.approx(advantages)
+    assert data.advantages[:2].tolist() == pytest.approx(advantages)
     (minibatch,) = data.minibatches([np.arange(2)])
     assert minibatch.value_targets.tolist() == pytest.approx([2.8, 2])
     assert minibatch.signal_targets.tolist() == [[10], [8]]

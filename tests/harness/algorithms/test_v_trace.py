@@ -10,19 +10,18 @@ from ray.rllib.algorithms.impala.torch.vtrace_torch_v2 import vtrace_torch
 from harness.algorithms.common import returns
 
 
+def v_trace(rewards, values, terminated, gae_lambda, ratios):
+    """Return the advantages and targets of one sequence, with a discount of 0.9."""
+    rewards, values, ratios = map(torch.tensor, (rewards, values, ratios))
+    sequence = np.array([len(rewards) - 1]), np.array([terminated])
+    found = returns.gae(rewards, values, *sequence, 0.9, gae_lambda, None, ratios)
+    return [each.numpy() for each in found]
+
+
 @given(st.integers(0, 2**32), st.integers(1, 9), st.booleans())
 def test_v_trace_equals_rllibs(seed, length, terminated):
     rewards, values, log_ratios = np.random.default_rng(seed).normal(size=(3, length + 1))
-    ours = returns.gae(
-        rewards,
-        values,
-        np.array([length]),
-        np.array([terminated]),
-        0.9,
-        1,
-        None,
-        np.exp(log_ratios),
-    )
+    ours = v_trace(rewards, values, terminated, 1, np.exp(log_ratios))
     discounts = np.full(length + 1, 0.9)
     discounts[-2] *= not terminated
     columns = [torch.tensor(each[:-1, None]) for each in (log_ratios, discounts, rewards, values)]
@@ -42,9 +41,7 @@ def test_v_trace_with_any_lambda_equals_the_papers_sum(seed, length, terminated,
     """Equation 1 of Espeholt et al. (2018), with the λ of its remark 2, which RLlib lacks."""
     rewards, values, log_ratios = np.random.default_rng(seed).normal(size=(3, length + 1))
     ratios = np.exp(log_ratios)
-    _, targets = returns.gae(
-        rewards, values, np.array([length]), np.array([terminated]), 0.9, gae_lambda, None, ratios
-    )
+    _, targets = v_trace(rewards, values, terminated, gae_lambda, ratios)
     if terminated:
         values[-1] = 0
     clipped = ratios.clip(max=1)

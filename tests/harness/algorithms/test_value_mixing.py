@@ -14,6 +14,7 @@ from harness.algorithms.qmix import Mixer
 from harness.algorithms.registry import algorithm_class
 from harness.data import trajectories
 from harness.data.trajectories import TrainBatch
+from harness.peers import Peers
 from harness.policy.layers import initialised
 from tests.support import game, last_checkpoint, lines, same_arrays, score
 from tests.support.rollouts import start_runner
@@ -40,7 +41,7 @@ def algorithm_after(overrides, *quotas):
         for name in plan.policies
         if (parts := [each.fragments[name] for each in rollouts if name in each.fragments])
     }
-    learner = LearnerInfo(torch.device("cpu"), 0, 1, plan.global_state_shape, plan.agent_teams)
+    learner = LearnerInfo(torch.device("cpu"), Peers(), plan.global_state_shape, plan.agent_teams)
     settings = plan.spec.algorithm
     algorithm = algorithm_class(settings)(settings, runner.networks, learner)
     algorithm.prepare_batch(TrainBatch(fragments))

@@ -35,9 +35,12 @@ def tanh(value: np.float32) -> np.float32:
 
 
 @compiled
-def apply_smooth(code: int, values: np.ndarray, slopes: np.ndarray) -> None:
-    """Apply tanh or swish to flat `values` in place, and write its derivative into `slopes`."""
-    if code == TANH:
+def apply(code: int, values: np.ndarray, slopes: np.ndarray) -> None:
+    """Apply an activation to flat `values` in place. All but ReLU write their derivative too."""
+    if code == RELU:
+        for index in range(len(values)):
+            values[index] = np.float32(0) if values[index] < 0 else values[index]
+    elif code == TANH:
         for index in range(len(values)):
             result = tanh(values[index])
             values[index], slopes[index] = result, _ONE - result * result

@@ -32,19 +32,19 @@ _NORMALIZER = "return scale"
 
 
 class RunningScale(nn.Module):
-    """The root mean square of all the values that it has been given, on any learner."""
+    """The root mean square of all the values that it has been given, on any worker."""
 
     totals: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        # The number of values and the sum of their squares, for each learner on average.
+        # The number of values and the sum of their squares.
         self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
 
     def add(self, values: np.ndarray, source: StepSource) -> float:
         """Count in every worker's `values`, and return the factor that scales all so far to 1."""
         own = np.array([values.size, np.square(values, dtype=float).sum()]) * bool(source.share)
-        self.totals += self.totals.new_tensor(source.learner.total(own) / source.learner.count)
+        self.totals += self.totals.new_tensor(source.learner.total(own))
         count, squares = self.totals.tolist()
         return math.sqrt(count / squares) if squares else 1.0
 

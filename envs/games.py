@@ -20,7 +20,7 @@ class Games(ABC):
     # [games]: whether the episode goes on, and the steps that it has had.
     is_running: np.ndarray
     steps: np.ndarray
-    # An episode that ends after so many steps was cut short, and did not terminate.
+    # The time limit of an episode.
     max_steps: int
     # float64 [games, players].
     rewards: np.ndarray
@@ -28,6 +28,11 @@ class Games(ABC):
     event_counts: np.ndarray
     # [games, players], for episodes that have ended. None if players cannot put each other out.
     steps_out_of_play: np.ndarray | None = None
+
+    @property
+    def truncated(self) -> np.ndarray:
+        """[games]: whether the episode has ended at the time limit, and not by the game's rules."""
+        return (self.is_running == 0) & (self.steps >= self.max_steps)
 
     @abstractmethod
     def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:

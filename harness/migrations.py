@@ -8,8 +8,10 @@ no longer changes, so it uses none of the code that writes today's.
 import hashlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
+
+import numpy as np
 
 from envs.meltingpot.names import SUBSTRATES
 
@@ -34,6 +36,14 @@ def upgrade_spec(data: Data, kind: SpecKind = "spec") -> None:
     if type(version) is int and 0 < version < FORMAT_VERSION:
         upgrade(data, kind, version)
         data["format_version"] = FORMAT_VERSION
+
+
+def upgrade_runners(
+    runners: Iterable[Data | None], version: int, decode: Callable[[str], Data]
+) -> None:
+    """Upgrade a checkpoint's games in play, in place. `decode` reads the text of a user's games."""
+    for runner in filter(None, runners) if version == 1 else ():
+        _runner_from_1(runner, decode)
 
 
 # From version 1, which commits 85c2338 and d18833b wrote. The first lacks keys of the second.
@@ -97,6 +107,88 @@ def _side_from_1(results: Data, index: int, label: str, game: Data | None) -> Da
         "is_other_game": game is not None,
         "game_differences": [],
     }
+
+
+def _runner_from_1(runner: Data, decode: Callable[[str], Data]) -> None:
+    """Give Melting Pot's games and users' games one form, with the agents in one row of seats."""
+    matchmaker, games = runner["matchmaker"], runner.pop("games")
+    matchmaker["series"] = runner.pop("series")
+    carried = {}
+    for actors in (matchmaker["learners"], matchmaker["guests"]):
+        for key, (generator, rows) in actors.items():
+            actors[key], carried[key] = generator, rows
+    play: Data = {"events": {}, "absences": {}, "memories": [], "rows": []}
+    if isinstance(games, str):
+        own = decode(games)["games"]
+        episodes = {game: each.pop("episode") for game, each in enumerate(own) if "episode" in each}
+        for game, episode in episodes.items():
+            tracks = {agent: rows["number"] for agent, (rows, _) in episode["trajectories"].items()}
+            own[game] |= episode["progress"] | {"tracks": tracks}
+            own[game]["global_state"] = episode["global_state"]
+        play["games"], matchmaker["is_fresh"] = own, [False] * len(own)
+        totals = _users_seats_from_1(play, list(episodes.values()), carried)
+    else:
+        episodes, matchmaker["is_fresh"] = games["episodes"], games["is_fresh"].tolist()
+        play["games"], totals = {}, []
+        for game, episode in episodes.items():
+            sums, count = episode["totals"], len(episode["players"])
+            length = len(episode["history"]) // 2 // count
+            play["games"][game] = episode["history"], np.column_stack([sums[0], episode["events"]])
+            memories = {n: each[game * count :][:count] for n, each in games["memories"].items()}
+            play["memories"].append({"seat": len(totals) + np.arange(count), **memories})
+            totals += [(*each, length, 0) for each in sums.T]
+            episode["traces"] = {
+                memory: dict(zip(episode["players"], each, strict=True))
+                for memory, each in episode["fading_sums"].items()
+            }
+    names = ("returns", "shaped_returns", "gains", "gain_times", "decisions", "earned")
+    play["totals"] = dict(zip(names, np.reshape(totals, (-1, len(names))).T, strict=True))
+    seats = [(each["traces"], agent) for each in episodes.values() for agent in each["players"]]
+    play["traces"] = {
+        memory: np.array([traces.get(memory, {}).get(agent, 0.0) for traces, agent in seats])
+        for memory in {memory for traces, _ in seats for memory in traces}
+    }
+    kept = ("id", "seed", "lesson", "parameters", "matchup", "players")
+    play["episodes"] = [
+        {"game": game, "max_length": each.get("cut_at"), **{name: each[name] for name in kept}}
+        for game, each in episodes.items()
+    ]
+    runner["play"] = play
+
+
+def _users_seats_from_1(play: Data, episodes: list[Data], carried: dict[Any, Any]) -> list[Any]:
+    """Add the agents' events, memories and waiting decisions to `play`, and return their totals."""
+    agents = [(episode, agent) for episode in episodes for agent in episode["players"]]
+    totals = []
+    for seat, (episode, agent) in enumerate(agents):
+        counts = episode["counts"][agent]
+        for name, count in counts["behaviour"].items():
+            empty = np.zeros(len(agents)), np.zeros(len(agents), bool)
+            sums, are_named = play["events"].setdefault(name, empty)
+            sums[seat], are_named[seat] = count, True
+        if counts["steps_out_of_play"] is not None:
+            play["absences"][seat] = counts["steps_out_of_play"]
+        waiting, state = episode["trajectories"].get(agent, ({}, {}))
+        names = ("reward", "shaped_reward", "gains", "gain_times", "agent_steps")
+        totals.append((*(counts[name] for name in names), sum(waiting.get("rewards", ()))))
+        memories = {"memory": state.get("rnn_state"), "previous_action": state.get("prev_action")}
+        play["memories"].append(_block_of_one(seat, memories))
+        for row in waiting.get("rows", ()):
+            inputs, (action, logits, drawn), ticks, versions = carried[
+                episode["players"][agent][1][1]
+            ]
+            columns = {**inputs, "action": action, "logits": logits, "drawn": drawn}
+            columns |= {"tick": np.int32(ticks), "weight_version": np.int32(versions)}
+            values = {name: each[row] for name, each in columns.items() if each is not None}
+            values |= {"earned": 0.0, "memory": waiting["last_rnn_state"]}
+            values["global_state"] = next(iter(waiting["global_states"]), None)
+            play["rows"].append(_block_of_one(seat, values))
+    return totals
+
+
+def _block_of_one(seat: int, values: Data) -> Data:
+    given = {"seat": seat, **values}.items()
+    return {name: np.array([each]) for name, each in given if each is not None and np.size(each)}
 
 
 def _spec_from_1(spec: Data) -> None:

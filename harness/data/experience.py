@@ -1,6 +1,7 @@
 """What a run holds besides its policies and counters: games in play, samples and replay buffers."""
 
 import io
+import json
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from harness import migrations
 from harness.data.user_state import decode_state, encode_state
 from harness.spec.blocks.resources import ResourcesSpec
 from harness.store import formats
@@ -73,6 +75,8 @@ class Experience:
         if not files:
             return cls()
         state = decode_state(formats.decode_json(files[_STATE], _STATE)["state"])
+        version = json.loads(files[_STATE])["format_version"]
+        migrations.upgrade_runners(state["in_play"].get("runners", ()), version, decode_state)
         replay = {}
         for key, (added, names) in state["replay"].items():
             columns = {n: np.load(io.BytesIO(files[file])) for n, file in names.items()}

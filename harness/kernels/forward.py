@@ -5,17 +5,17 @@ import numpy as np
 from harness.kernels import calls
 from harness.kernels.packing import PackedNetwork, aligned
 from harness.policy.description import RNN_STATE
-from harness.policy.forward import NetworkOutput
+from harness.policy.forward import Forward, NetworkOutput
 from harness.policy.network import PolicyNetwork
 from harness.store.formats import Arrays
 
 
-class KernelForward:
+class KernelForward(Forward):
     """`TorchForward` for a network that `has_kernels`. It reads the weights where they lie."""
 
     def __init__(self, network: PolicyNetwork, with_values: bool) -> None:
+        super().__init__(network, with_values)
         self._packed = PackedNetwork(network)
-        self.with_values = with_values
         self._activations = np.empty(0, np.float32)
         self.refresh()
 

@@ -1,13 +1,13 @@
 """The forward pass for acting. On a handful of rows, onnxruntime is several times torch's speed."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from harness.policy.description import RNN_STATE
-from harness.policy.network import PolicyNetwork, tensor_of
+from harness.policy.network import PolicyNetwork, arrays_of, tensor_of
 from harness.policy.onnx.actor import ActorGraph, declare_inputs
 from harness.policy.onnx.builder import Graph
 from harness.policy.onnx.runtime import session_for
@@ -25,28 +25,27 @@ class NetworkOutput(NamedTuple):
     values: np.ndarray | None  # [rows], if they were asked for
 
 
-class Forward(Protocol):
-    """Runs a network, with its present weights, on one step of some agents."""
-
-    with_values: bool
-
-    def __call__(self, inputs: Arrays) -> NetworkOutput:
-        """Return the output for `inputs` by name, each [rows, ...], with any LSTM's state."""
-
-
-def default_forward(network: PolicyNetwork, with_values: bool = False) -> Forward:
-    """Return the forward pass in onnxruntime, or in torch for a user's layers."""
-    has_user_code = network.description.network.users_class is not None
-    return (TorchForward if has_user_code else OnnxForward)(network, with_values)
-
-
-class TorchForward:
-    """The forward pass in torch, on the network's device."""
+class Forward(ABC):
+    """Runs a network on one step of some agents."""
 
     def __init__(self, network: PolicyNetwork, with_values: bool = False) -> None:
         self._network = network
-        self._device = next(network.parameters()).device
         self.with_values = with_values
+
+    @abstractmethod
+    def __call__(self, inputs: Arrays) -> NetworkOutput:
+        """Return the output for `inputs` by name, each [rows, ...], with any LSTM's state."""
+
+    def refresh(self) -> None:
+        """Take note that the network's weights have changed."""
+
+
+class TorchForward(Forward):
+    """The network's own forward pass, on its device and with its present weights."""
+
+    def __init__(self, network: PolicyNetwork, with_values: bool = False) -> None:
+        super().__init__(network, with_values)
+        self._device = next(network.parameters()).device
 
     @torch.inference_mode()
     def __call__(self, inputs: Arrays) -> NetworkOutput:
@@ -66,44 +65,27 @@ class TorchForward:
         )
 
 
-class WeightWatch:
-    """Notices writes to the tensors of these state dicts, by torch's count of them."""
+class OnnxForward(Forward):
+    """The forward pass in onnxruntime, with the weights of its first call after each `refresh`."""
 
-    def __init__(self, states: Iterable[Mapping[str, torch.Tensor]]) -> None:
-        self._tensors = [tensor for state in states for tensor in state.values()]
-        self._versions: list[int] | None = None
-
-    def has_changed(self) -> bool:
-        """Return whether any tensor was written since the last call. At first, return True."""
-        before = self._versions
-        self._versions = [each._version for each in self._tensors]  # noqa: SLF001
-        return before != self._versions
-
-
-class OnnxForward:
-    """`TorchForward` in onnxruntime. It compiles again whenever the weights have changed."""
-
-    def __init__(self, network: PolicyNetwork, with_values: bool = False) -> None:
-        self._description = network.description
-        self.with_values = with_values
-        self._rnn_state_size = network.rnn_state_size
-        self._tensors = network.state_dict()
-        self._watch = WeightWatch([self._tensors])
+    _session: Any = None
 
     def __call__(self, inputs: Arrays) -> NetworkOutput:
-        if self._watch.has_changed():
-            self._session = session_for(self._model())
+        self._session = self._session or session_for(self._model())
         logits, *others = self._session.run(None, inputs)
-        rnn_state = others[0] if self._rnn_state_size else None
+        rnn_state = others[0] if self._network.rnn_state_size else None
         return NetworkOutput(logits, rnn_state, others[-1][:, 0] if self.with_values else None)
+
+    def refresh(self) -> None:
+        self._session = None
 
     def _model(self) -> bytes:
         """Return the actor with its present weights as a serialised ONNX model."""
         graph = Graph()
-        description = self._description
-        size = self._rnn_state_size
+        description = self._network.description
+        size = self._network.rnn_state_size
         actor_size = 2 * description.network.lstm
-        weights = {name: tensor.numpy() for name, tensor in self._tensors.items()}
+        weights = arrays_of(self._network)
         tensors = declare_inputs(graph, description)
         if size:
             tensors[RNN_STATE] = graph.columns(graph.input(RNN_STATE, [size]), 0, actor_size)

@@ -12,11 +12,11 @@ from torch import nn
 from torch.nn import functional
 
 from harness.errors import InputError
-from harness.policy.actor import Actor, AgentState
+from harness.policy.actor import Actor, next_state
 from harness.policy.description import RNN_STATE, PolicyDescription
 from harness.policy.forward import NetworkOutput, TorchForward
 from harness.policy.network import PolicyNetwork
-from harness.policy.spaces import Action, Observation, part_of
+from harness.policy.spaces import Action, Observation, part_of, stack_observations
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.draft import Draft
 from harness.spec.patterns import first_match
@@ -37,7 +37,8 @@ class Policy:
     def __init__(self, actor: Actor, has_own_critic: bool = True) -> None:
         self._actor = actor
         self._has_own_critic = has_own_critic
-        self._states: dict[Hashable, AgentState] = {}
+        # Each agent's inputs besides its observation, each [1, ...].
+        self._states: dict[Hashable, Arrays] = {}
 
     @property
     def module(self) -> nn.Module:
@@ -49,7 +50,7 @@ class Policy:
         """A copy of the memory of each agent that has acted, if the network has a memory."""
         size = self._actor.description.actor_state_size
         states = self._states.items()
-        return {a: each.rnn_state[:size].copy() for a, each in states if each.rnn_state is not None}
+        return {a: each[RNN_STATE][0, :size].copy() for a, each in states if RNN_STATE in each}
 
     def reset(self) -> None:
         """Forget all agents' states. Call this when an episode begins."""
@@ -62,11 +63,12 @@ class Policy:
         if not observations:
             return {}
         inputs, states = self._inputs(observations)
-        self._states.update(zip(observations, states, strict=True))
-        actions = self._actor.codec.decode(
-            self._actor.compute_actions(inputs, states, greedy).actions
-        )
-        return dict(zip(observations, actions, strict=True))
+        self._actor.is_greedy = greedy
+        output = self._actor.act(inputs)
+        later = next_state(output)
+        for row, (agent, state) in enumerate(zip(observations, states, strict=True)):
+            self._states[agent] = state | {n: later[n][[row]] for n in later.keys() & state.keys()}
+        return dict(zip(observations, self._actor.codec.decode(output.actions), strict=True))
 
     def logits(self, observations: Mapping[Any, Observation]) -> dict[Any, np.ndarray]:
         """Return each branch's logits, then the continuous actions' means and log deviations."""
@@ -101,25 +103,25 @@ class Policy:
         return dict(zip(observations, () if values is None else values.tolist(), strict=True))
 
     def _run(self, observations: Mapping[Any, Observation], with_values: bool) -> NetworkOutput:
-        inputs, states = self._inputs(observations)
-        if self._actor.rnn_state_size:
-            inputs[RNN_STATE] = np.array([state.rnn_state for state in states])
-        return TorchForward(self._actor.network, with_values)(inputs)
+        return TorchForward(self._actor.network, with_values)(self._inputs(observations)[0])
 
-    def _inputs(self, observations: Mapping[Any, Observation]) -> tuple[Arrays, list[AgentState]]:
+    def _inputs(self, observations: Mapping[Any, Observation]) -> tuple[Arrays, list[Arrays]]:
         """Return the network's inputs and the agents' states. Refuse what does not fit."""
-        description = self._actor.description
+        actor, description = self._actor, self._actor.description
         for agent, observation in observations.items():
             try:
                 for part in description.observations:
                     part_of(observation, part)
             except ValueError as error:
                 raise InputError(f"observations[{agent!r}]{error}.") from None
-        states = [self._states.get(a) or self._actor.initial_state(a) for a in observations]
         teams = dict(enumerate(description.traits.teams))
-        for state in states:
-            state.team = teams.get(state.index, -1)
-        return self._actor.inputs(list(observations.values()), states), states
+        states = [
+            self._states.get(agent)
+            or actor.first_state(agent, teams.get(actor.index_of(agent), -1))
+            for agent in observations
+        ]
+        inputs = stack_observations(description.observations, list(observations.values()))
+        return inputs | {n: np.concatenate([each[n] for each in states]) for n in states[0]}, states
 
 
 def load_policy(
@@ -165,7 +167,7 @@ def _has_own_critic(run: RunFolder, policy: str) -> bool:
 
 def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:
     """Return an actor with a new network that holds `weights`."""
-    return Actor(description, network_with(description, weights), seed)
+    return Actor(network_with(description, weights), seed)
 
 
 def network_with(description: PolicyDescription, weights: Arrays) -> PolicyNetwork:

@@ -1,7 +1,7 @@
 """Players that need no network: one acts at random, one does nothing, and users write their own."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,59 +9,41 @@ import numpy as np
 from envs.errors import EnvSetupError, describe_exception
 from envs.references import resolve
 from harness.errors import RunError
-from harness.policy.actor import AgentState, PolicyOutput, uniform_logits
+from harness.policy.actor import BaseActor, PolicyOutput, uniform_logits
 from harness.policy.description import PolicyDescription
-from harness.policy.distributions.numpy_form import sample
-from harness.policy.spaces import Observation, stack_observations, unstack_observations
+from harness.policy.distributions.sampling import draw_noise, sample
+from harness.policy.spaces import unstack_observations
 from harness.spec.variables import with_values
 from harness.store.formats import Arrays
 
+# The input that holds each agent's instance of a user's class.
+_SCRIPT = "script"
 
-class ScriptedActor:
-    """An `Actor` without a network, which takes random allowed actions or stays idle.
+
+class ScriptedActor(BaseActor):
+    """Takes random allowed actions, or stays idle.
 
     An idle one takes the first allowed action of each branch, which is Melting Pot's no-op, and
     zero for each continuous action.
     """
 
-    rnn_state_size = 0
-    gives_values = False
-
     def __init__(self, description: PolicyDescription, is_idle: bool, seed: int | None) -> None:
-        self.description = description.with_network(action_scale=1.0, action_masks=True)
-        self.codec = self.description.codec()
-        self.input_names = [part.name for part in description.observations]
-        self.rng = None if is_idle else np.random.default_rng(seed)
+        super().__init__(description.with_network(action_scale=1.0, action_masks=True), seed)
+        self._is_idle = is_idle
         # The values that the codec decodes as zeros.
         bounds = self.codec.bounds.values()
         zeros = [-centre / np.where(factor, factor, 1) for centre, factor, _, _ in bounds]
         self._idle_continuous = np.concatenate([np.empty(0), *zeros])
 
-    def initial_state(self, agent: object) -> AgentState:
-        """Return a state that has only the agent's index."""
-        agents = self.description.agents
-        index = agents.index(str(agent)) if str(agent) in agents else len(agents)
-        return AgentState(index, np.empty(0), None)
-
-    def inputs(self, observations: Sequence[Observation], states: Sequence[AgentState]) -> Arrays:
-        """Return the observations' parts by name, each [agents, ...]."""
-        return stack_observations(self.description.observations, observations)
-
-    def compute_actions(
-        self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
-    ) -> PolicyOutput:
-        """Return `act`, since it keeps no state."""
-        return self.act(inputs, greedy)
-
-    def act(self, inputs: Arrays, greedy: bool) -> PolicyOutput:
-        """Return an action for each row of `inputs`. `greedy` has no effect."""
-        logits = uniform_logits(self.description, inputs)
-        output = PolicyOutput(sample(logits, self.codec, self.rng), logits)
-        continuous = output.actions[:, len(self.codec.branches) :]
+    def act(self, inputs: Arrays) -> PolicyOutput:
+        logits = uniform_logits(self, inputs)
+        noise = None if self._is_idle else draw_noise(len(logits), self.codec, self.rng)
+        actions = sample(logits, self.codec, noise)
+        continuous = actions[:, len(self.codec.branches) :]
         continuous[:] = (
-            self._idle_continuous if self.rng is None else self.rng.uniform(-1, 1, continuous.shape)
+            self._idle_continuous if self._is_idle else self.rng.uniform(-1, 1, continuous.shape)
         )
-        return output
+        return PolicyOutput(actions, logits)
 
 
 class UserScriptActor(ScriptedActor):
@@ -73,29 +55,27 @@ class UserScriptActor(ScriptedActor):
         super().__init__(description, False, seed)
         self._reference = reference
         self._args = args
-        # Of the next instance's generator. With its own, an instance can play its episode again.
-        self.next_seed = seed
 
-    def initial_state(self, agent: object) -> AgentState:
-        """Return a state that holds the agent's instance."""
-        state = super().initial_state(agent)
+    def first_state(self, agent: object, team: int = 0, seed: int = 0) -> Arrays:
+        """Return the agent's instance. With its own generator, it can play its episode again."""
+        scripts = np.empty(1, object)
         try:
-            rng = np.random.default_rng(self.next_seed)
-            self.next_seed += 1
-            state.script = make_script(self._reference, self._args, agent, rng)
+            scripts[0] = make_script(
+                self._reference, self._args, agent, np.random.default_rng(seed)
+            )
         except EnvSetupError as error:
             raise RunError(str(error)) from error
-        return state
+        return {_SCRIPT: scripts}
 
-    def compute_actions(
-        self, inputs: Arrays, states: Sequence[AgentState], greedy: bool = False
-    ) -> PolicyOutput:
+    def act(self, inputs: Arrays) -> PolicyOutput:
         """Return the action that each agent's instance takes for its observation."""
-        observations = unstack_observations(self.description.observations, inputs)
+        # A script may keep or change its observation.
+        parts = {name: inputs[name].copy() for name in self.input_names}
+        observations = unstack_observations(self.description.observations, parts)
         actions = []
-        for state, observation in zip(states, observations, strict=True):
+        for script, observation in zip(inputs[_SCRIPT], observations, strict=True):
             try:
-                action = state.script.act(observation)
+                action = script.act(observation)
             except Exception as error:
                 cause = describe_exception(error)
                 raise RunError(f"'{self._reference}' raised {cause}.") from error
@@ -103,7 +83,7 @@ class UserScriptActor(ScriptedActor):
                 actions.append(self.codec.encode(action))
             except ValueError as error:
                 raise RunError(f"The action of '{self._reference}'{error}.") from None
-        return PolicyOutput(np.array(actions), uniform_logits(self.description, inputs))
+        return PolicyOutput(np.array(actions), uniform_logits(self, inputs))
 
 
 def make_script(

@@ -1,18 +1,17 @@
-"""The sampling loop of one runner: it plays its games, and cuts the play into rollouts."""
+"""Plays one runner's games for training, and cuts the play into rollouts."""
 
+import bisect
 import contextlib
 import copy
 import json
 import random
 import traceback
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from torch.autograd.graph import increment_version
 
 from envs.errors import describe_exception
 from envs.seeding import derive_seed
@@ -23,18 +22,20 @@ from harness.data.trajectories import Fragment
 from harness.data.user_state import encode_state
 from harness.errors import RunError, StopRequestedError
 from harness.metrics.records import EpisodeRecord
-from harness.policy.actor import Actor
-from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork
 from harness.redaction import redact
-from harness.rollout.adapters.adapter import RunnerContext
-from harness.rollout.buffer import RolloutBuffer
 from harness.rollout.episode import Episode
-from harness.rollout.episode_record import episode_record
 from harness.rollout.failures import report_failure
-from harness.rollout.listener import EpisodeListener
+from harness.rollout.game import Game
+from harness.rollout.hooks import EpisodeListener, Hooks
+from harness.rollout.listener import Listener
+from harness.rollout.loop import Loop
 from harness.rollout.matchmaking import Matchmaker
-from harness.rollout.series import EpisodeSeries
+from harness.rollout.resuming import restore_play, save_play
+from harness.rollout.table import Cut, Table
+
+# A resume compares the fork by its content, and the observations by their spaces.
+_NO_RULES = ("fork", "observations")
 
 
 def seed_runner(
@@ -52,15 +53,10 @@ def seed_runner(
     return seed
 
 
-# A resume compares the fork by its content, and the observations by their spaces.
-_NO_RULES = ("fork", "observations")
+class Collector(Listener):
+    """A loop with training's players, and a table that stores their decisions.
 
-
-class Collector(ABC):
-    """Plays one runner's games, and cuts the play into rollouts. A subclass does the playing.
-
-    Its caller reads and clears `faults`, `notes` and `missing_policies`. Any exception but
-    `StopRequestedError` becomes a `RunError`.
+    Its methods raise `RunError` when the run cannot go on, and `StopRequestedError`.
     """
 
     def __init__(
@@ -68,77 +64,69 @@ class Collector(ABC):
         plan: Plan,
         runner_index: int,
         seed: int,
-        listener: EpisodeListener,
-        contexts: Contexts,
-        stop_requested: Callable[[], bool],
-        saved: dict[str, Any] | None,
+        listener: EpisodeListener | None = None,
+        contexts: Contexts | None = None,
+        stop_requested: Callable[[], bool] = lambda: False,
+        saved: dict[str, Any] | None = None,
     ) -> None:
-        # The `Orders.version` of the weights that act.
-        self.weight_version: int | None = None
-        self._plan = plan
+        """Start the games that are slow to start. `saved` is a result of `save` to go on from."""
+        self._spec = plan.spec
         self._seed = seed
-        self._matchmaker = Matchmaker(plan, seed, self._make_actor)
-        self._context = RunnerContext(
-            plan, runner_index, listener, stop_requested, self._matchmaker, contexts
+        self._contexts = contexts or Contexts()
+        game, count = Game.of(plan), plan.spec.resources.envs_per_runner
+        self._matchmaker = Matchmaker(plan, game, seed, runner_index)
+        self.loop = loop = Loop(
+            game, self._matchmaker, count, runner_index, stop_requested, contexts
         )
-        self.faults, self.notes = self._context.faults, self._context.notes
-        self.missing_policies = self._context.missing_policies
-        self._actors: dict[str, Actor] = {}
+        self._table = Table(loop)
+        if listener and not game.is_arrays:
+            loop.listeners.append(Hooks(loop, listener))
+        # The caller empties these three.
+        self.faults, self.notes = loop.faults, loop.notes
+        self.missing_policies = self._matchmaker.missing_policies
+        self._saved = saved
+        self._restoring = self._restore(copy.deepcopy(saved))
+        self._version: int | None = None
         self._resets: int | None = None
-        # A result of `save` to go on from, until that has been done, and the steps of that.
-        self.saved = saved
-        self._restoring: Iterator[None] | None = None
-        # The `env` block that is played, which lessons can change.
-        self._game = plan.spec.env
         # Of the rollout in progress.
-        self._episode_records: list[EpisodeRecord] = []
+        self._episodes: list[EpisodeRecord] = []
         self._env_steps = 0
         self._agent_steps: Counter[str] = Counter()
-        self._set_up()
-        with _explaining_errors():
-            self._open()
+        with _reporting():
+            loop.open()
 
     def add_policy(self, name: str, network: PolicyNetwork) -> None:
-        """Make the actor and the buffer of a policy that learns. It acts with this very network."""
-        self._actors[name] = self._make_actor(
-            network.description, network, derive_seed(self._seed, name), name
-        )
-        self._matchmaker.add_learner(name, self._actors[name])
+        """Let a policy act with this very network."""
+        self._matchmaker.add_learner(name, network)
 
-    def connect(self, orders: Orders, should_pause: Callable[[], bool]) -> bool:
-        """Return whether every game is at its first decisions. It pauses as `collect` does."""
-        with _explaining_errors():
+    def connect(self, orders: Orders, should_pause: Callable[[], bool] = lambda: False) -> bool:
+        """Bring every game to its first decisions. Return false if it paused, as `collect` does."""
+        with _reporting():
             self._apply(orders)
-            while not (self._is_restored(orders) and self._prepare(orders)):
-                if self.faults or self.missing_policies or should_pause():
-                    return False
-        self._context.stopwatch.take()  # This is start-up, not training time.
-        return True
+            is_ready = False
+            while not (is_ready or self.faults or self.missing_policies or should_pause()):
+                is_ready = self._prepare()
+        self.loop.stopwatch.take()  # This is start-up, not training time.
+        return is_ready
 
     def collect(
-        self, orders: Orders, env_steps: int, should_pause: Callable[[], bool]
+        self, orders: Orders, env_steps: int, should_pause: Callable[[], bool] = lambda: False
     ) -> Rollout | None:
-        """Play until the rollout has `env_steps`, or meets one of the orders' quotas.
+        """Return a rollout of so many env steps, or fewer if one of the agent quotas is met.
 
-        Return None at a fault, at a missing policy, or if `should_pause`. The next call goes on.
+        After a fault, with a missing policy, or once `should_pause`, it returns None and keeps what
+        it has played. Call it again then.
         """
-
-        def is_full() -> bool:
-            quotas = orders.agent_quotas.items()
-            return self._env_steps >= env_steps or any(self._agent_steps[p] >= n for p, n in quotas)
-
-        stopwatch = self._context.stopwatch
-        with _explaining_errors():
+        loop, quotas = self.loop, orders.agent_quotas.items()
+        with _reporting(), loop.stopwatch.timing_the_rest("recording"):
             self._apply(orders)
-            with stopwatch.timing_the_rest("recording"):
-                while not is_full():
-                    if self.faults or self.missing_policies or should_pause():
-                        return None
-                    if self._is_restored(orders) and self._prepare(orders):
-                        self._step(env_steps - self._env_steps, orders)
-            with stopwatch.timing("transfer"):
-                rollout = self._take_rollout(orders)
-        rollout.seconds.update(stopwatch.take())
+            while self._env_steps < env_steps and all(self._agent_steps[p] < n for p, n in quotas):
+                if self.faults or self.missing_policies or should_pause():
+                    return None
+                if self._prepare():
+                    loop.step(env_steps - self._env_steps)
+            rollout = self._take_rollout()
+        rollout.seconds.update(loop.stopwatch.take())
         return rollout
 
     def build_ahead(self) -> float:
@@ -146,189 +134,145 @@ class Collector(ABC):
 
         This is for the time in which other runners finish and the learner learns.
         """
-        start = perf_counter()
-        self._build_ahead()
+        start, loop = perf_counter(), self.loop
+        ages = {episode.game: episode.length for episode in loop.episodes}
+        with contextlib.suppress(Exception):  # The reset will raise the same, and report it.
+            for game in sorted(range(loop.count), key=lambda game: -ages.get(game, np.inf)):
+                if loop.adapter.build_ahead(game, self._matchmaker.next_seed(game)):
+                    break
         return perf_counter() - start
 
-    @abstractmethod
-    def close(self) -> None:
-        """End all games."""
-
-    @abstractmethod
-    def _set_up(self) -> None:
-        """Make what the subclass keeps, without starting any game."""
-
-    def _open(self) -> None:
-        """Start the games that are slow to start, without waiting for them."""
-
-    @abstractmethod
-    def _make_actor(
-        self, description: PolicyDescription, network: PolicyNetwork, seed: int, learner: str | None
-    ) -> Actor:
-        """Return an actor for a guest, or for the policy `learner`, which its play will train."""
-
-    @abstractmethod
-    def _build_ahead(self) -> None:
-        """Do `build_ahead`."""
-
-    @abstractmethod
-    def _abandon_episodes(self) -> None:
-        """Forget the episodes in progress, so that every game starts a new one."""
-
-    @abstractmethod
-    def _change_game(self) -> None:
-        """Replace the games by ones of `_game`. No episode is in progress."""
-
-    @abstractmethod
-    def _prepare(self, request: Orders) -> bool:
-        """Return whether all games were ready. If not, prepare only one, as a reply may be due."""
-
-    @abstractmethod
-    def _step(self, games: int, request: Orders) -> None:
-        """Take one env step in each game, or in only so many. Count it, and any episode's end."""
-
-    @abstractmethod
-    def _cut(self, request: Orders) -> tuple[dict[RolloutBuffer, Fragment], set[RolloutBuffer]]:
-        """Return each actor's experience since the last cut, and the actors that are in play."""
-
-    @abstractmethod
-    def _all_series(self) -> list[EpisodeSeries]:
-        """Return each game's series."""
-
-    @abstractmethod
-    def _save_games(self) -> Any:
-        """Return the games and episodes just after a cut, as plain data, or None if it cannot."""
-
-    @abstractmethod
-    def _restore_games(self, saved: Any, request: Orders) -> Iterator[None]:
-        """Go on from a result of `_save_games`, and yield often, as a reply may be due."""
-
     def save(self) -> dict[str, Any] | None:
-        """Return the games just after a rollout. It shares nothing that is changed later."""
-        if self.saved:
-            return self.saved
-        if (games := self._save_games()) is None:
-            return None
+        """Return all that it needs to go on from the last rollout, if its games can be saved.
+
+        That shares nothing that is changed later.
+        """
+        if self._saved:
+            return self._saved
+        with _reporting():
+            play = save_play(self.loop, self._table, self._matchmaker)
         # Only users' code draws from the global generators.
-        has_code = bool(self._plan.spec.runner_code())
-        return {
+        has_code = bool(self._spec.runner_code())
+        return play and {
             "seed": self._seed,
-            "game": (json.dumps(_rules_of(self._game.model_dump_json())), self._resets),
-            "series": [each.save() for each in self._all_series()],
-            "games": games,
+            "game": (json.dumps(_rules_of(self.loop.game.env.model_dump_json())), self._resets),
+            "play": play,
             "matchmaker": self._matchmaker.save(),
-            "contexts": self._context.contexts.generators(),
+            "contexts": self._contexts.generators(),
             "globals": (random.getstate(), np.random.get_state()) if has_code else None,
         }
 
-    def _is_restored(self, request: Orders) -> bool:
-        """Take one step of restoring `saved`, and return whether there was none left to take."""
-        if self.saved is None:
-            return True
-        self._restoring = self._restoring or self._restore(copy.deepcopy(self.saved), request)
-        if next(self._restoring, True):
-            self.saved = self._restoring = None
-        return False
+    def close(self) -> None:
+        """End all games."""
+        self.loop.close()
 
-    def _restore(self, saved: dict[str, Any], request: Orders) -> Iterator[None]:
-        matchmaker, contexts = self._matchmaker, self._context.contexts
-        for series, state in zip(self._all_series(), saved["series"], strict=True):
-            series.restore(state)
-        users_states = contexts.states()
-        try:
-            matchmaker.add_saved_guests(saved["matchmaker"])
-            # Otherwise a lesson has just begun, which ends the episodes in progress.
-            game, resets = saved["game"]
-            if (_rules_of(game), resets) == (_rules_of(self._game.model_dump_json()), self._resets):
-                yield from self._restore_games(saved["games"], request)
-            matchmaker.restore(saved["matchmaker"])
-        except Exception as error:
-            traceback.print_exc()
-            self._context.notes.append(
-                f"The games begin new episodes, as going on with theirs raised "
-                f"{describe_exception(error)}."
+    def after_step(self) -> None:
+        self._env_steps += len(self.loop.played)
+        for group in self.loop.decided:
+            self._agent_steps.update(group.counts)
+            if self._spec.self_play:
+                self._matchmaker.count_steps(group)
+
+    def on_end(self, episode: Episode) -> None:
+        if episode.max_length is None and episode.players:
+            # As if the games had taken their steps in turn.
+            later = len(self.loop.played) - bisect.bisect_right(self.loop.played, episode.game)
+            self._episodes.append(
+                {"env_steps": self._env_steps - later, **self.loop.record(episode)}
             )
-            self._abandon_episodes()
-        # Playing the episodes again has run the users' code again.
-        contexts.load(dict.fromkeys(contexts.states(), encode_state({}, "")) | users_states)
-        contexts.take_means()
-        contexts.restore_generators(saved["contexts"])
-        if saved["globals"]:
-            random.setstate(saved["globals"][0])
-            np.random.set_state(saved["globals"][1])
 
-    def _apply(self, request: Orders) -> None:
-        """Take over the orders' version, opponents and demand for a reset."""
-        for name, buffer in self._matchmaker.learners.items():
-            if request.version != self.weight_version:  # A fused optimiser leaves no such mark.
-                increment_version(self._actors[name].network.parameters())
-            buffer.weight_version = request.version
-            self._actors[name].exploration = request.exploration.get(name, 0.0)
-        self.weight_version = request.version
-        self._context.contexts.env_steps = request.env_steps
-        self._matchmaker.opponent_pool = request.opponent_pool
-        if self._resets not in (None, request.env_settings.resets):
-            self._abandon_episodes()
-        self._resets = request.env_settings.resets
-        if (env := request.env_settings.env) and env != self._game:
-            self._abandon_episodes()
-            self._game = env
-            self._change_game()
+    def on_drop(self, episode: Episode) -> None:
+        self._matchmaker.stagger()
 
-    def _record(self, episode: Episode, env_steps: int) -> None:
-        """Log an episode that ended when this rollout had so many env steps."""
-        self._episode_records.append({"env_steps": env_steps, **episode_record(episode)})
+    def _apply(self, orders: Orders) -> None:
+        """Take over the orders' weights, opponents, settings and demand for a reset."""
+        loop, settings = self.loop, orders.env_settings
+        if orders.version != self._version:
+            self._matchmaker.refresh()
+        self._table.weight_version = self._version = orders.version
+        for name, actor in self._matchmaker.learners.items():
+            actor.exploration = orders.exploration.get(name, 0.0)
+        self._contexts.env_steps = orders.env_steps
+        self._matchmaker.opponent_pool = orders.opponent_pool
+        loop.env_settings = settings
+        is_other_game = settings.env and settings.env != loop.game.env
+        if is_other_game or self._resets not in (None, settings.resets):
+            loop.abandon()
+            self._matchmaker.stagger()
+        self._resets = settings.resets
+        if settings.env and is_other_game:
+            loop.change_game(settings.env)
 
-    def _take_rollout(self, request: Orders) -> Rollout:
+    def _prepare(self) -> bool:
+        """Return true if the games are ready. If not, take one step towards that."""
+        return next(self._restoring, True) is True and self.loop.prepare()
+
+    def _restore(self, saved: dict[str, Any] | None) -> Iterator[None]:
+        """Go on from any saved state, and then begin to listen. It yields after each small part."""
+        loop, matchmaker, contexts = self.loop, self._matchmaker, self._contexts
+        if saved:
+            users_states = contexts.states()
+            try:
+                matchmaker.restore_series(saved["matchmaker"])
+                game, resets = saved["game"]
+                # Otherwise a lesson has just begun, which ends the episodes in progress.
+                if (_rules_of(game), resets) == (
+                    _rules_of(loop.game.env.model_dump_json()),
+                    self._resets,
+                ):
+                    yield from restore_play(loop, self._table, matchmaker, saved["play"])
+                else:
+                    matchmaker.stagger()
+                matchmaker.restore_generators(saved["matchmaker"])
+            except Exception as error:
+                traceback.print_exc()
+                self.notes.append(
+                    f"The games begin new episodes, as going on with theirs raised "
+                    f"{describe_exception(error)}."
+                )
+                loop.abandon()
+                matchmaker.stagger()
+                self._table = Table(loop)
+                self._table.weight_version = self._version or 0
+            # Playing the episodes again has run the users' code again.
+            contexts.load(dict.fromkeys(contexts.states(), encode_state({}, "")) | users_states)
+            contexts.take_means()
+            contexts.restore_generators(saved["contexts"])
+            if saved["globals"]:
+                random.setstate(saved["globals"][0])
+                np.random.set_state(saved["globals"][1])
+        self._saved = None
+        loop.listeners += [self._table, self]
+
+    def _take_rollout(self) -> Rollout:
         """Cut every episode in progress, and return all that was played since the last rollout."""
-        matchmaker = self._matchmaker
-        taken, in_play = self._cut(request)
-        fragments = {
-            name: taken[each] for name, each in matchmaker.learners.items() if each in taken
-        }
+        matchmaker, shares_rows = self._matchmaker, self._spec.shares_rows
+        taken, has_samples = Cut({}, False)
+        if self._table in self.loop.listeners:
+            taken, has_samples = self._table.cut(lambda player: shares_rows(player.slot.policy))
         critic_only: dict[str, list[Fragment]] = {}
-        for (policy, _), buffer in matchmaker.guests.items():
-            if buffer in taken and self._plan.spec.shares_rows(policy):
-                critic_only.setdefault(policy, []).append(taken[buffer])
-        matchmaker.forget_old_snapshots(in_play)
+        for (policy, _), actor in matchmaker.guests.items():
+            if actor in taken:
+                critic_only.setdefault(policy, []).append(taken[actor])
+        if not self._saved:
+            matchmaker.forget_old_snapshots(self.loop.episodes)
         rollout = Rollout(
             self._env_steps,
             dict(self._agent_steps),
-            fragments,
-            self._episode_records,
+            {name: taken[actor] for name, actor in matchmaker.learners.items() if actor in taken},
+            self._episodes,
             critic_only=critic_only,
             teams={team: tuple(policies) for team, policies in matchmaker.teams.items()},
-            has_samples=any(fragment.agent_steps for fragment in taken.values()),
+            has_samples=has_samples,
         )
-        rollout.game.take_from(self._context.game)
-        self._env_steps = 0
-        self._agent_steps = Counter()
-        self._episode_records = []
+        rollout.game.take_from(self.loop.statistics)
+        self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []
         return rollout
 
 
-def make_collector(
-    plan: Plan,
-    runner_index: int,
-    seed: int,
-    listener: EpisodeListener,
-    contexts: Contexts,
-    stop_requested: Callable[[], bool],
-    saved: dict[str, Any] | None = None,
-) -> Collector:
-    """Return a runner's collector, whose games are starting. It goes on from `saved`, if given."""
-    from harness.rollout.ragged_collector import RaggedCollector
-
-    kind: type[Collector] = RaggedCollector
-    if plan.path.arrays:  # It loads Numba, which other games do without.
-        from harness.rollout.dense.collector import DenseCollector
-
-        kind = DenseCollector
-    return kind(plan, runner_index, seed, listener, contexts, stop_requested, saved)
-
-
 @contextlib.contextmanager
-def _explaining_errors() -> Iterator[None]:
+def _reporting() -> Iterator[None]:
+    """Turn any failure in the block into a `RunError` that the user can read."""
     try:
         yield
     except StopRequestedError:

@@ -3,16 +3,25 @@
 import statistics
 
 from harness.metrics.records import AgentRecord, EpisodeRecord, MatchRecord
-from harness.metrics.social import social_measures
-from harness.rollout.episode import AgentStats, Episode
+from harness.metrics.social import PlayerOutcome, social_measures
+from harness.rollout.episode import Episode
+from harness.rollout.game import Game
+from harness.rollout.seats import Seats
 
 
-def episode_record(episode: Episode) -> EpisodeRecord:
+def episode_record(episode: Episode, seats: Seats, game: Game) -> EpisodeRecord:
     """Return an episode's record. Guests do not count towards its `return_per_capita`."""
-    has_teams = episode.plan.has_late_spaces or episode.matchup is not None
-    agent_stats = episode.agent_stats
-    learner_returns = [
-        stats.reward for stats in agent_stats.values() if not stats.assignment.is_guest
+    has_teams = game.env.has_late_spaces or episode.matchup is not None
+    agents = {str(a): _agent_record(seats, seat, has_teams) for a, seat in episode.seats.items()}
+    learner_returns = [each["return"] for each in agents.values() if "guest" not in each]
+    outcomes = [
+        PlayerOutcome(
+            seats.returns.item(seat),
+            int(seats.gains[seat]),
+            int(seats.gain_times[seat]),
+            seats.steps_out_of_play.get(seat),
+        )
+        for seat in episode.seats.values()
     ]
     record: EpisodeRecord = {
         "length": episode.length,
@@ -20,38 +29,37 @@ def episode_record(episode: Episode) -> EpisodeRecord:
         "truncated": episode.truncated,
         "id": episode.id,
         "seed": episode.seed,
-        "social": social_measures(list(agent_stats.values()), episode.length),
-        "agents": {
-            str(agent): _agent_record(stats, has_teams) for agent, stats in agent_stats.items()
-        },
+        "social": social_measures(outcomes, episode.length),
+        "agents": agents,
     }
     if episode.lesson is not None:
         record["lesson"] = episode.lesson
     if episode.parameters:
         record["parameters"] = episode.parameters
-    if match := _match_record(episode):
+    if match := _match_record(episode, seats, game):
         record["match"] = match
     return record
 
 
-def _agent_record(stats: AgentStats, has_teams: bool) -> AgentRecord:
+def _agent_record(seats: Seats, seat: int, has_teams: bool) -> AgentRecord:
+    player = seats.players[seat]
+    totals, are_named = seats.event_totals[seat].tolist(), seats.has_event[seat].tolist()
+    events = sorted(zip(seats.event_names, totals, are_named, strict=True))
     record: AgentRecord = {
-        "policy": stats.assignment.player,
-        "return": stats.reward,
-        "shaped_return": float(stats.shaped_reward),
-        "agent_steps": stats.agent_steps,
-        "behaviour": {
-            name: _int_if_whole(stats.behaviour[name]) for name in sorted(stats.behaviour)
-        },
+        "policy": player.name,
+        "return": seats.returns.item(seat),
+        "shaped_return": seats.shaped_returns.item(seat),
+        "agent_steps": seats.decisions.item(seat),
+        "behaviour": {name: _int_if_whole(n) for name, n, is_named in events if n or is_named},
     }
-    if stats.assignment.is_guest:
+    if player.is_guest:
         record["guest"] = True
     if has_teams:
-        record["team"] = stats.slot.team
+        record["team"] = player.slot.team
     return record
 
 
-def _match_record(episode: Episode) -> MatchRecord | None:
+def _match_record(episode: Episode, seats: Seats, game: Game) -> MatchRecord | None:
     """Return the result of an episode in self-play, or None if the learning team was not in it.
 
     The result is the share of the other teams that the learners beat in return per capita. In Unity
@@ -61,9 +69,9 @@ def _match_record(episode: Episode) -> MatchRecord | None:
     if (matchup := episode.matchup) is None:
         return None
     returns: dict[str, list[float]] = {}
-    for stats in episode.agent_stats.values():
-        if episode.plan.spec.plays_itself(stats.slot.policy):
-            returns.setdefault(stats.slot.team, []).append(stats.reward)
+    for seat in episode.seats.values():
+        if game.spec.plays_itself((slot := seats.players[seat].slot).policy):
+            returns.setdefault(slot.team, []).append(seats.returns.item(seat))
     if (ours := returns.pop(matchup.learning_team, None)) is None:
         return None
     leads = [statistics.fmean(ours) - statistics.fmean(theirs) for theirs in returns.values()]
@@ -75,4 +83,4 @@ def _match_record(episode: Episode) -> MatchRecord | None:
 
 
 def _int_if_whole(count: float) -> float:
-    return int(count) if float(count).is_integer() else float(count)
+    return int(count) if count.is_integer() else count

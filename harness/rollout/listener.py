@@ -1,53 +1,32 @@
-"""The interface through which sampling reports to users' callbacks, without knowing RLlib."""
+"""The interface through which a loop tells others what happens in its games."""
 
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
-from harness.data.messages import Rollout
-from harness.rollout.episode import AgentDict, Episode, Step
-
-
-class EpisodeListener(Protocol):
-    """Receives what happens in one runner's games. `index` is a game's number in that runner."""
-
-    # Whether to call the three `on_episode_` methods, and to fill `Episode.outputs` for them.
-    watches_episodes: bool
-
-    def on_env_created(self, index: int, env: Any, env_args: dict[str, Any]) -> None:
-        """Receive a game that has just been made from `env_args`."""
-
-    def on_episode_start(
-        self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
-    ) -> None:
-        """Receive a new episode and its first observations."""
-
-    def on_episode_step(self, index: int, env: Any, episode: Episode, step: Step) -> None:
-        """Receive what the game returned for `episode.actions`."""
-
-    def on_episode_end(self, index: int, env: Any, episode: Episode) -> None:
-        """Receive an episode that is over, after its last `on_episode_step`."""
-
-    def on_sample_end(self, rollout: Rollout) -> dict[str, Any]:
-        """Receive a rollout before it is sent, and return the metrics to send with it."""
+from harness.rollout.episode import Episode
+from harness.rollout.seats import Group
 
 
-class NullListener(EpisodeListener):
-    """A listener that does nothing, for evaluation."""
+class Listener:
+    """Hears of every step. It reads the loop's `seats`, whose totals are always current."""
 
-    watches_episodes = False
+    def on_env_created(self, game: int, env: Any, env_args: dict[str, Any]) -> None:
+        """Receive a game that has just been made from `env_args`. `Games` are not announced."""
 
-    def on_env_created(self, index: int, env: Any, env_args: dict[str, Any]) -> None:
-        pass
+    def on_start(self, episode: Episode) -> None:
+        """Receive an episode whose first agents have their seats and observations."""
 
-    def on_episode_start(
-        self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
-    ) -> None:
-        pass
+    def before_step(self, groups: Sequence[Group]) -> None:
+        """Receive the seats that have just decided. A change to their `action` is played."""
 
-    def on_episode_step(self, index: int, env: Any, episode: Episode, step: Step) -> None:
-        pass
+    def after_step(self) -> None:
+        """Hear that the seats have been paid for a step, or in Unity for a reset."""
 
-    def on_episode_end(self, index: int, env: Any, episode: Episode) -> None:
-        pass
+    def on_leave(self, seats: Sequence[int], terminated: Sequence[bool]) -> None:
+        """Receive the seats whose agents have ended, each with its last observation."""
 
-    def on_sample_end(self, rollout: Rollout) -> dict[str, Any]:
-        return {}
+    def on_end(self, episode: Episode) -> None:
+        """Receive an episode that has ended. Its seats are freed afterwards."""
+
+    def on_drop(self, episode: Episode) -> None:
+        """Receive an episode that was abandoned, or whose game has crashed."""

@@ -1,123 +1,241 @@
-"""Draws who plays in each of an episode's slots: a learner, one of its snapshots, or a guest."""
+"""Draws who plays in each of training's slots: a learner, one of its snapshots, or a guest."""
 
 import dataclasses
 import random
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from envs.description import AgentId
+import numpy as np
+
 from envs.seeding import derive_seed
 from harness.data.messages import OpponentPool
-from harness.data.plan import Plan
+from harness.data.plan import STAGGERED_GAMES, Plan
 from harness.errors import RunError
-from harness.policy.actor import Actor
+from harness.policy.actor import Actor, BaseActor
 from harness.policy.description import PolicyDescription
 from harness.policy.network import PolicyNetwork, arrays_of
 from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
-from harness.rollout.buffer import RolloutBuffer
+from harness.rollout.acting import make_actor
+from harness.rollout.casting import Casting
+from harness.rollout.episode import Episode, Matchup, Player, Slot
+from harness.rollout.game import Game
+from harness.rollout.seats import Group
+from harness.rollout.stage import slot_of
 from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
 from harness.store.formats import Arrays
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
-Player = str | int | None
-# Takes a description, a network, a seed, and the name of the policy that the actor trains, if any.
-ActorFactory = Callable[[PolicyDescription, PolicyNetwork, int, str | None], Actor]
+Guest = str | int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """An agent's place in a game, with the policy that the spec gives it."""
+class Matchmaker(Casting):
+    """Fills the slots of one runner's episodes, and holds each player's actor.
 
-    # The agent's id, or in Unity its behaviour's name.
-    name: str
-    policy: str
-    # Its team in self-play.
-    team: str
-
-
-@dataclass(frozen=True, slots=True)
-class SlotAssignment:
-    """Who fills a slot in one episode, and the buffer that acts for it."""
-
-    # The name that its statistics go under: a policy's, a guest's, or a policy's past.
-    player: str
-    buffer: RolloutBuffer
-    is_guest: bool
-    # The agent whose id the network is shown, if it is not this slot's.
-    plays_as: str | None = None
-    # The bot that plays. The game computes its actions, which replace the buffer's idle ones.
-    bot: str | None = None
-
-
-@dataclass(frozen=True)
-class Matchup:
-    """One draw of self-play: the team that learns, and who plays against it."""
-
-    # The `OpponentPool.turn` that it was drawn in.
-    turn: int
-    learning_team: str
-    # For each policy on another team: the snapshot that plays, or None for the current weights.
-    opponents: dict[str, int | None]
-
-
-class Matchmaker:
-    """Fills the slots of one runner's episodes, and holds each player's `RolloutBuffer`.
-
-    A guest has one buffer for each policy whose slots it has filled.
+    A guest has one actor for each policy whose slots it has filled.
     """
 
-    def __init__(self, plan: Plan, seed: int, make_actor: ActorFactory | None = None) -> None:
-        self.learners: dict[str, RolloutBuffer] = {}
-        self.guests: dict[tuple[str, Player], RolloutBuffer] = {}
+    def __init__(self, plan: Plan, game: Game, seed: int, runner_index: int) -> None:
+        count = plan.spec.resources.envs_per_runner
+        super().__init__([derive_seed(seed, index) for index in range(count)])
+        self.learners: dict[str, Actor] = {}
+        self.guests: dict[tuple[str, Guest], BaseActor] = {}
+        # The policies that a game has asked for, and that are not among the learners.
+        self.missing_policies: dict[str, PolicyDescription] = {}
         # The policies of each team, among those in self-play.
         self.teams: dict[str, set[str]] = {}
-        self._plan = plan
-        self._seed = seed
-        self._actor_for: ActorFactory = make_actor or (lambda *given: Actor(*given[:3]))
-        self._rng = random.Random(derive_seed(seed, "seating"))
         self.opponent_pool: OpponentPool | None = None
+        self._plan = plan
+        self._game = game
+        self._seed = seed
+        self._runner_index = runner_index
+        self._rng = random.Random(derive_seed(seed, "seating"))
         self._bot_slots = {str(agent): bots for agent, bots in plan.bot_slots.items()}
+        # By game: its matchup, the learners' agent steps since that was drawn, and whether its
+        # next episode is cut off.
+        self._matchups: list[Matchup | None] = [None] * count
+        self._steps_in_matchup = np.zeros(count, np.int64)
+        self.stagger()
         for agent in plan.assignment:
             if agent not in plan.bot_slots:
-                self.register(self.slot_of(agent))
+                self._register(slot_of(game, agent))
 
-    def slot_of(self, agent: AgentId) -> Slot:
-        """Return an agent's slot. An agent without a team is a team of one."""
-        policy = self._plan.policy_for(agent)
-        return Slot(str(agent), policy, str(self._plan.teams.get(agent, agent)))
+    @property
+    def has_policies(self) -> bool:
+        return bool(self.learners)
 
-    def draw_slots(self, agents: Iterable[AgentId]) -> dict[AgentId, Slot]:
-        """Return these agents' slots for one episode, with a member of any pool as their policy.
+    def add_learner(self, policy: str, network: PolicyNetwork) -> None:
+        """Add the actor for a policy's current weights."""
+        with_values = self._plan.acts_with_values(policy, network.description)
+        self.learners[policy] = self._actor(network, derive_seed(self._seed, policy), with_values)
 
-        A member is drawn a second time only after all the others have been.
+    def refresh(self) -> None:
+        """Take note that the learners' weights have changed."""
+        opponents = [actor for (_, guest), actor in self.guests.items() if guest is None]
+        for actor in [*self.learners.values(), *opponents]:
+            assert isinstance(actor, Actor)
+            actor.forward.refresh()
+
+    def stagger(self) -> None:
+        """Let each game but one first play part of an episode, which is not logged.
+
+        Many games that step together would otherwise all be in the same part of an episode.
         """
-        slots = {agent: self.slot_of(agent) for agent in agents}
-        undrawn: dict[tuple[str, ...], list[str]] = {}
-        for agent, slot in slots.items():
-            if (pool := self._plan.pools.get(slot.policy)) and slot.name not in self._bot_slots:
-                undrawn[pool] = undrawn.get(pool) or self._rng.sample(pool, len(pool))
-                slots[agent] = dataclasses.replace(slot, policy=undrawn[pool].pop())
-        return slots
+        is_many = self._plan.spec.resources.env_count >= STAGGERED_GAMES
+        self._is_fresh = [is_many and self._game.is_arrays] * len(self.seeds)
 
-    def register(self, slot: Slot) -> None:
+    def new_episode(self, game: int) -> Episode:
+        """Return a game's next episode, which in self-play has a current matchup."""
+        episode = super().new_episode(game)
+        assert episode is not None
+        if self_play := self._plan.spec.self_play:
+            matchup = self._matchups[game]
+            # Episodes that begin together share a draw, as they may be the two sides of a match.
+            is_due = self._steps_in_matchup[game] >= max(1, self_play.swap_every)
+            if matchup is None or is_due or not self._is_current(matchup):
+                self._matchups[game], self._steps_in_matchup[game] = self._draw_matchup(), 0
+        episode.matchup = self._matchups[game]
+        if self._is_fresh[game]:
+            self._is_fresh[game] = False
+            resources = self._plan.spec.resources
+            place = game * resources.runner_count + self._runner_index - 1
+            episode.max_length = self._plan.episode_length * place // resources.env_count or None
+        return episode
+
+    def count_steps(self, decided: Group) -> None:
+        """Count the learners' decisions among these seats' towards their games' matchups."""
+        self._steps_in_matchup[decided.games[0]] += decided.learners
+
+    def meet(self, slot: Slot, description: PolicyDescription) -> PolicyDescription | None:
+        if slot.policy not in self.learners:
+            self.missing_policies.setdefault(slot.policy, description)
+            return None
+        self._register(slot)
+        return self.learners[slot.policy].description
+
+    def cast(self, episode: Episode, slots: Sequence[Slot], is_start: bool) -> list[Player]:
+        """Return who fills each of these slots, which are filled together.
+
+        Bots keep their slots. The matchup decides for the teams that do not learn, and the
+        population's mix for the other slots that it covers. At a start, the mix's guests then give
+        way until there are `min_learners`.
+        """
+        slots, matchup = self._with_pool_members(slots), episode.matchup
+        guests: dict[int, Guest] = {}
+        population = self._plan.spec.population
+        # The slots that the population gave to a guest, which `min_learners` may take back.
+        drawn = []
+        for index, slot in enumerate(slots):
+            if slot.name in self._bot_slots:
+                guests[index] = BACKGROUND
+            elif (
+                matchup and slot.team != matchup.learning_team and slot.policy in matchup.opponents
+            ):
+                guests[index] = matchup.opponents[slot.policy]
+            elif population and population.draws_for(slot.name):
+                (guest,) = self._rng.choices(list(population.mix), list(population.mix.values()))
+                if guest != LEARNER:
+                    guests[index] = guest
+                    drawn.append(index)
+        lacking = min(len(drawn), self._plan.min_learners - (len(slots) - len(guests)))
+        if is_start and lacking > 0:
+            for index in self._rng.sample(drawn, lacking):
+                del guests[index]
+        return [
+            self._guest_in(slot, guests[index])
+            if index in guests
+            else Player(slot.policy, self.learners[slot.policy], slot)
+            for index, slot in enumerate(slots)
+        ]
+
+    def forget_old_snapshots(self, episodes: Iterable[Episode]) -> None:
+        """Drop the actors of snapshots that have left the pool, and play in none of these."""
+        if self.opponent_pool:
+            playing = {player.actor for each in episodes for player in each.players.values()}
+            chances = self.opponent_pool.chances
+            self.guests = {
+                (policy, guest): actor
+                for (policy, guest), actor in self.guests.items()
+                if not isinstance(guest, int) or guest in chances[policy] or actor in playing
+            }
+
+    def describe(self, player: Player) -> tuple[Any, ...]:
+        """Return a player as plain data, for `player_of`."""
+        slot = player.slot
+        key: object = slot.policy
+        if player.is_guest:
+            key = next(key for key, actor in self.guests.items() if actor is player.actor)
+        others = player.name, key, player.is_guest, player.plays_as, player.bot
+        return (slot.name, slot.policy, slot.team), others
+
+    def player_of(self, described: tuple[Any, ...]) -> Player:
+        """Return the player that `describe` gave this for."""
+        slot, (name, key, is_guest, *others) = described
+        actor = self.guests[key] if is_guest else self.learners[key]
+        return Player(name, actor, Slot(*slot), is_guest, *others)
+
+    def save(self) -> dict[str, Any]:
+        """Return how far each game's series of episodes has come, and all generators.
+
+        A snapshot's weights are included if the next orders may lack them: the pool drops its
+        oldest.
+        """
+        pools = self.opponent_pool.weights if self.opponent_pool else {}
+        weights = {
+            (policy, guest): arrays_of(actor.network)
+            for (policy, guest), actor in self.guests.items()
+            if isinstance(guest, int) and isinstance(actor, Actor) and guest <= min(pools[policy])
+        }
+        matchups = [each and dataclasses.astuple(each) for each in self._matchups]
+        return {
+            "series": list(
+                zip(self.counts, self._steps_in_matchup.tolist(), matchups, strict=True)
+            ),
+            "is_fresh": list(self._is_fresh),
+            "generator": self._rng.getstate(),
+            "teams": {team: set(policies) for team, policies in self.teams.items()},
+            "learners": {
+                name: each.rng.bit_generator.state for name, each in self.learners.items()
+            },
+            "guests": {key: each.rng.bit_generator.state for key, each in self.guests.items()},
+            "weights": weights,
+        }
+
+    def restore_series(self, saved: dict[str, Any]) -> None:
+        """Go on with the games' series in a result of `save`, and create its guests' actors."""
+        for game, (count, steps, matchup) in zip(
+            range(len(self.seeds)), saved["series"], strict=True
+        ):
+            self.counts[game], self._steps_in_matchup[game] = count, steps
+            self._matchups[game] = matchup and Matchup(*matchup)
+        self._is_fresh = [a and b for a, b in zip(self._is_fresh, saved["is_fresh"], strict=True)]
+        for policy, guest in saved["guests"]:
+            weights = saved["weights"].get((policy, guest))
+            self.guests[policy, guest] = self._guest_actor(policy, guest, weights)
+
+    def restore_generators(self, saved: dict[str, Any]) -> None:
+        """Go on with the rest of a result of `save`, once the games have been restored."""
+        self._rng.setstate(saved["generator"])
+        self.teams = saved["teams"]
+        for name, state in saved["learners"].items():
+            self.learners[name].rng.bit_generator.state = state
+        for key, state in saved["guests"].items():
+            if state:  # An idle guest needs none.
+                self.guests[key].rng.bit_generator.state = state
+
+    def _register(self, slot: Slot) -> None:
         """Note that the game has this slot, so that its team takes part in self-play."""
         if self._plan.spec.plays_itself(slot.policy):
             self.teams.setdefault(slot.team, set()).add(slot.policy)
 
-    def add_learner(self, policy: str, actor: Actor) -> None:
-        """Add the actor that holds a policy's current weights."""
-        self.learners[policy] = self._make_buffer(policy, actor)
-
-    def is_current(self, matchup: Matchup) -> bool:
+    def _is_current(self, matchup: Matchup) -> bool:
         """Return whether a matchup is of this turn, and its snapshots are still in the pool."""
         assert self.opponent_pool is not None
         chances = self.opponent_pool.chances
         in_pool = all(pick in chances[policy] for policy, pick in matchup.opponents.items())
         return in_pool and matchup.turn == self.opponent_pool.turn
 
-    def draw_matchup(self) -> Matchup | None:
+    def _draw_matchup(self) -> Matchup | None:
         """Draw opponents for the team whose turn it is. Return None unless two teams are known."""
         if self.opponent_pool is None or len(self.teams) < 2:
             return None
@@ -131,148 +249,58 @@ class Matchmaker:
             (opponents[policy],) = self._rng.choices(list(chances), list(chances.values()))
         return Matchup(self.opponent_pool.turn, learning_team, opponents)
 
-    def assign(
-        self, slots: Sequence[Slot], matchup: Matchup | None, min_learners: int = 0
-    ) -> list[SlotAssignment]:
-        """Return who fills each of these slots, which are filled together.
+    def _with_pool_members(self, slots: Sequence[Slot]) -> list[Slot]:
+        """Return the slots with a member of any pool as their policy.
 
-        Bots keep their slots. The matchup decides for the teams that do not learn, and the
-        population's mix for the other slots that it covers. The mix's guests then give way until
-        there are `min_learners`.
+        A member is drawn a second time only after all the others have been.
         """
-        players: dict[int, Player] = {}
-        population = self._plan.spec.population
-        # The slots that the population gave to a guest, which `min_learners` may take back.
-        drawn = []
+        slots = list(slots)
+        undrawn: dict[tuple[str, ...], list[str]] = {}
         for index, slot in enumerate(slots):
-            if slot.name in self._bot_slots:
-                players[index] = BACKGROUND
-            elif (
-                matchup and slot.team != matchup.learning_team and slot.policy in matchup.opponents
-            ):
-                players[index] = matchup.opponents[slot.policy]
-            elif population and population.draws_for(slot.name):
-                (player,) = self._rng.choices(list(population.mix), list(population.mix.values()))
-                if player != LEARNER:
-                    players[index] = player
-                    drawn.append(index)
-        lacking = min(len(drawn), min_learners - (len(slots) - len(players)))
-        for index in self._rng.sample(drawn, max(0, lacking)):
-            del players[index]
-        return [
-            self._assign_guest(slot, players[index])
-            if index in players
-            else SlotAssignment(slot.policy, self.learners[slot.policy], is_guest=False)
-            for index, slot in enumerate(slots)
-        ]
+            if (pool := self._plan.pools.get(slot.policy)) and slot.name not in self._bot_slots:
+                undrawn[pool] = undrawn.get(pool) or self._rng.sample(pool, len(pool))
+                slots[index] = dataclasses.replace(slot, policy=undrawn[pool].pop())
+        return slots
 
-    def forget_old_snapshots(self, in_use: Iterable[RolloutBuffer]) -> None:
-        """Drop the buffers of snapshots that have left the pool, except those `in_use`."""
-        playing = set(in_use)
-        chances = self.opponent_pool.chances if self.opponent_pool else {}
-        self.guests = {
-            (policy, player): buffer
-            for (policy, player), buffer in self.guests.items()
-            if not isinstance(player, int) or player in chances[policy] or buffer in playing
-        }
-
-    def describe(self, assignment: SlotAssignment) -> tuple[Any, ...]:
-        """Return an assignment as plain data, for `assignment_of`."""
-        own = self.guests if assignment.is_guest else self.learners
-        key = next(key for key, buffer in own.items() if buffer is assignment.buffer)
-        return assignment.player, key, assignment.is_guest, assignment.plays_as, assignment.bot
-
-    def assignment_of(self, described: tuple[Any, ...]) -> SlotAssignment:
-        """Return the assignment that `describe` gave this for."""
-        player, key, is_guest, *others = described
-        buffer = self.guests[key] if is_guest else self.learners[key]
-        return SlotAssignment(player, buffer, is_guest, *others)
-
-    def save(self) -> dict[str, Any]:
-        """Return its generator and its buffers at a rollout's end.
-
-        A snapshot's weights are included if the next request may lack them: the pool drops its
-        oldest.
-        """
-        pools = self.opponent_pool.weights if self.opponent_pool else {}
-        weights = {
-            (policy, player): arrays_of(buffer.actor.network)
-            for (policy, player), buffer in self.guests.items()
-            if isinstance(player, int)
-            and isinstance(buffer.actor, Actor)
-            and player <= min(pools[policy])
-        }
-        return {
-            "generator": self._rng.getstate(),
-            "teams": {team: set(policies) for team, policies in self.teams.items()},
-            "learners": {name: buffer.save() for name, buffer in self.learners.items()},
-            "guests": {key: buffer.save() for key, buffer in self.guests.items()},
-            "weights": weights,
-        }
-
-    def add_saved_guests(self, saved: dict[str, Any]) -> None:
-        """Create the guests' buffers of a result of `save`."""
-        for policy, player in saved["guests"]:
-            actor = self._make_actor(policy, player, saved["weights"].get((policy, player)))
-            self.guests[policy, player] = self._make_buffer(policy, actor)
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        """Go on from a result of `save`, whose guests have been added."""
-        self._rng.setstate(saved["generator"])
-        self.teams = saved["teams"]
-        for name, state in saved["learners"].items():
-            self.learners[name].restore(state)
-        for key, state in saved["guests"].items():
-            self.guests[key].restore(state)
-
-    def _assign_guest(self, slot: Slot, player: Player) -> SlotAssignment:
+    def _guest_in(self, slot: Slot, guest: Guest) -> Player:
         policy = slot.policy
         population = self._plan.spec.population
-        bot = population.bots.get(str(player)) if population else None
+        bot = population.bots.get(str(guest)) if population else None
         if slot.name in self._bot_slots:
             bot = self._rng.choice(self._bot_slots[slot.name])
-        if isinstance(player, int) and (policy, player) not in self.guests:
+        if isinstance(guest, int) and (policy, guest) not in self.guests:
             assert self.opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
-            player = player if player in self.opponent_pool.weights[policy] else None
-        if (policy, player) not in self.guests:
-            self.guests[policy, player] = self._make_buffer(
-                policy, self._make_actor(policy, player)
-            )
-        name = player if isinstance(player, str) else past_of(policy)
-        return SlotAssignment(name, self.guests[policy, player], is_guest=True, bot=bot)
+            guest = guest if guest in self.opponent_pool.weights[policy] else None
+        if (policy, guest) not in self.guests:
+            self.guests[policy, guest] = self._guest_actor(policy, guest)
+        name = guest if isinstance(guest, str) else past_of(policy)
+        return Player(name, self.guests[policy, guest], slot, is_guest=True, bot=bot)
 
-    def _make_actor(
-        self, policy: str, player: Player, weights: Arrays | None = None
-    ) -> Actor | ScriptedActor:
+    def _guest_actor(self, policy: str, guest: Guest, weights: Arrays | None = None) -> BaseActor:
         """Return a guest's actor. `weights` are those of a snapshot that has left the pool."""
         population = self._plan.spec.population
-        if player == BACKGROUND or (population and player in population.bots):
-            player = IDLE
-        learner = self.learners[policy].actor
-        seed = derive_seed(self._seed, policy, player)
-        assert isinstance(learner, Actor)
-        if player is None:
-            return self._actor_for(learner.description, learner.network, seed, None)
-        if isinstance(player, int):
+        if guest == BACKGROUND or (population and guest in population.bots):
+            guest = IDLE
+        learner = self.learners[policy]
+        description, seed = learner.description, derive_seed(self._seed, policy, guest)
+        if guest is None:
+            return self._actor(learner.network, seed)
+        if isinstance(guest, int):
             assert self.opponent_pool is not None
-            weights = weights or self.opponent_pool.weights[policy][player]
-            network = network_with(learner.description, weights)
-            return self._actor_for(learner.description, network, seed, None)
-        if player in (RANDOM, IDLE):
-            return ScriptedActor(learner.description, player == IDLE, seed)
-        if population and (scripted := population.scripts.get(player)):
-            return UserScriptActor(
-                learner.description, str(scripted.script), scripted.args or {}, seed
-            )
-        guest = self._plan.guests[player]
-        if problem := guest.mismatch(player, policy, learner.description):
-            raise RunError(problem)
-        network = network_with(guest.description, guest.weights)
-        return self._actor_for(guest.description, network, seed, None)
+            weights = weights or self.opponent_pool.weights[policy][guest]
+        elif guest in (RANDOM, IDLE):
+            return ScriptedActor(description, guest == IDLE, seed)
+        elif population and (scripted := population.scripts.get(guest)):
+            return UserScriptActor(description, str(scripted.script), scripted.args or {}, seed)
+        else:
+            frozen = self._plan.guests[guest]
+            if problem := frozen.mismatch(guest, policy, description):
+                raise RunError(problem)
+            description, weights = frozen.description, frozen.weights
+        device = next(learner.network.parameters()).device
+        return self._actor(network_with(description, weights).to(device), seed)
 
-    def _make_buffer(self, policy: str, actor: Actor | ScriptedActor) -> RolloutBuffer:
-        spec = self._plan.spec
-        has_state = self._plan.global_state_shape is not None
-        greedy = spec.inference == "greedy"
-        return RolloutBuffer(actor, greedy, spec.shares_rows(policy), has_state)
+    def _actor(self, network: PolicyNetwork, seed: int, with_values: bool = False) -> Actor:
+        is_greedy = self._plan.spec.inference == "greedy"
+        return make_actor(network, seed, self._game, is_greedy, with_values)

@@ -1,122 +1,183 @@
 """Computes the reward that agents learn from. Returns are reported in the unshaped reward."""
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from envs.description import GROUP_REWARD, AgentId
 from envs.errors import describe_exception
 from envs.references import resolve
 from harness.data.context import Contexts
+from harness.data.trajectories import labels, positions
 from harness.errors import RunError
-from harness.metrics.env_settings import ShapingWeights
+from harness.metrics.env_settings import EnvSettings, ShapingWeights
+from harness.rollout.episode import AgentDict, Episode
+from harness.rollout.seats import IDENTITIES, Seats
 
-Rewards = dict[AgentId, float]
+
+class Teams:
+    """Who are teammates among some seats. Any other seat is alone."""
+
+    def __init__(self, seats: np.ndarray, teams: np.ndarray, count: int) -> None:
+        """`teams` number the teams of `seats` from 0, in rising order. There are `count` seats."""
+        self._seats = seats
+        self._teams = teams
+        self._sizes = np.bincount(teams)
+        # [count]: the size of each seat's team, and its number of teammates or else 1.
+        self.sizes = np.ones(count)
+        self.sizes[seats] = self._sizes[teams]
+        self.others = np.maximum(self.sizes - 1, 1)
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum of `values` [count] over each seat's team."""
+        totals = values.copy()
+        totals[self._seats] = np.bincount(self._teams, values[self._seats])[self._teams]
+        return totals
+
+    @functools.cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two seats of every ordered pair in a team."""
+        sizes = self._sizes[self._teams]
+        firsts = (self._sizes.cumsum() - self._sizes)[self._teams]
+        return self._seats.repeat(sizes), self._seats[firsts.repeat(sizes) + positions(sizes)]
+
+
+def shaped_rewards(
+    rewards: np.ndarray,
+    events: Mapping[str, np.ndarray],
+    traces: np.ndarray | None,
+    teams: Teams | None,
+    weights: ShapingWeights,
+) -> np.ndarray:
+    """Return one step's `rewards` [seats] under these weights. `events` are [seats] by name.
+
+    With r as a seat's reward, that is:
+
+        cos(svo) r + sin(svo) × the others' mean reward
+        + sharing × (the team's mean reward − r)
+        − envy × mean(max(e_other − e, 0)) − guilt × mean(max(e − e_other, 0))
+        + with `adds_teammates`, the sum of the others' rewards without their group's part
+        + Σ bonus × its events
+
+    The others are its teammates, and e is in `traces`: each step makes it memory × e + r. A seat
+    with no teammate has only r and its bonuses.
+    """
+    shaped = rewards
+    if teams and (weights.svo or weights.sharing):
+        totals = teams.totals(rewards)
+        if angle := math.radians(weights.svo):
+            turned = math.cos(angle) * rewards + math.sin(angle) * (totals - rewards) / teams.others
+            shaped = np.where(teams.sizes > 1, turned, rewards)
+        shaped = shaped + weights.sharing * (totals / teams.sizes - rewards)
+    if teams and traces is not None:
+        ours, theirs = teams.pairs
+        gaps = traces[theirs] - traces[ours]
+        costs = np.where(gaps > 0, weights.envy, -weights.guilt) * gaps
+        shaped = shaped - np.bincount(ours, costs, len(rewards)) / teams.others
+    if teams and weights.adds_teammates:
+        own = rewards - events.get(GROUP_REWARD, 0)
+        shaped = shaped + (teams.totals(own) - own)
+    for name, bonus in weights.bonuses.items():
+        if name in events:
+            shaped = shaped + bonus * events[name]
+    return shaped
 
 
 class Shaper:
-    """Shapes one episode's rewards, step by step."""
+    """Shapes the rewards of all seats, step by step. Those of agents out of play stay as given."""
 
-    def __init__(self, teams: Mapping[AgentId, str], contexts: Contexts | None = None) -> None:
-        self._teams = teams
-        self._contexts = contexts or Contexts()
-        # For each `memory` in use: every agent's fading sum of rewards.
-        self.traces: dict[float, Rewards] = {}
-        # By `_use_of`.
-        self._functions: dict[str, Callable[..., Mapping[AgentId, float]]] = {}
+    def __init__(self, seats: Seats, contexts: Contexts) -> None:
+        self._seats = seats
+        self._contexts = contexts
+        # These follow from the settings and the seating that `_prepare` saw.
+        self._settings = EnvSettings()
+        self._version = -1
+        self._uses: list[tuple[ShapingWeights, np.ndarray]] = []
+        self._teams: Teams | None = None
 
-    def shape(
-        self,
-        rewards: Rewards,
-        events: Mapping[AgentId, Mapping[str, float]],
-        shaping: Mapping[AgentId, ShapingWeights],
-    ) -> Rewards:
-        """Return the shaped reward of each agent in `rewards`, which are those in play.
-
-        With r as the agent's reward, that is:
-
-            cos(svo) r + sin(svo) × the others' mean reward
-            + sharing × (the team's mean reward − r)
-            − envy × mean(max(e_other − e, 0)) − guilt × mean(max(e − e_other, 0))
-            + with `adds_teammates`, the sum of the others' rewards without their group's part
-            + Σ bonus × its events
-
-        The others are its teammates, and agents without a team form one together. Each step makes
-        an agent's e into memory × e + r. An agent with no teammate has only r and its bonuses.
-        """
-        for memory in {
-            weights.memory for weights in shaping.values() if weights.envy or weights.guilt
-        }:
-            before = self.traces.get(memory, {})
-            self.traces[memory] = {a: memory * before.get(a, 0) + r for a, r in rewards.items()}
-        teams: dict[str | None, list[AgentId]] = {}
-        if any(weights.is_social for weights in shaping.values()):
-            for agent in rewards:
-                teams.setdefault(self._teams.get(agent), []).append(agent)
-        shaped = dict(rewards)
-        for team in (team for team in teams.values() if len(team) > 1):
-            total = sum(rewards[agent] for agent in team)
-            for agent in team:
-                shaped[agent] = self._social_reward(
-                    agent, rewards[agent], total, team, shaping[agent]
-                )
-            if adding := [agent for agent in team if shaping[agent].adds_teammates]:
-                own = {a: rewards[a] - events.get(a, {}).get(GROUP_REWARD, 0) for a in team}
-                total = sum(own.values())
-                for agent in adding:
-                    shaped[agent] += total - own[agent]
-        for agent in events.keys() & shaped.keys():
-            bonuses = shaping[agent].bonuses
-            shaped[agent] += sum(bonuses.get(name, 0) * n for name, n in events[agent].items())
+    def shape(self, settings: EnvSettings) -> np.ndarray:
+        """Return the last step's rewards [seats] after the built-in shaping."""
+        seats = self._seats
+        if settings is not self._settings or (self._uses and seats.version != self._version):
+            self._prepare(settings)
+        shaped = rewards = seats.rewards
+        if not self._uses:
+            return shaped
+        for memory in {each.memory for each, _ in self._uses if each.envy or each.guilt}:
+            before = seats.traces.get(memory, 0)
+            seats.traces[memory] = np.where(seats.has_stepped, memory * before + rewards, before)
+        events = dict(zip(seats.event_names, seats.events.T, strict=True))
+        for weights, is_used in self._uses:
+            traces = seats.traces[weights.memory] if weights.envy or weights.guilt else None
+            own = shaped_rewards(rewards, events, traces, self._teams, weights)
+            shaped = np.where(is_used & seats.has_stepped, own, shaped)
         return shaped
 
     def apply_functions(
-        self, shaped: Rewards, shaping: Mapping[AgentId, ShapingWeights], *step: object
-    ) -> Rewards:
-        """Return `shaped` after the users' shaping functions. `step` is (observations, infos).
-
-        Each function sees every agent's reward, but changes only those of the agents that use it.
-        """
-        result = dict(shaped)
-        distinct = {id(weights): weights for weights in shaping.values() if weights.function}
-        uses = {key: _use_of(weights) for key, weights in distinct.items()}
-        for use, weights in dict(zip(uses.values(), distinct.values(), strict=True)).items():
-            for agent, reward in self._call(use, weights, dict(shaped), *step).items():
-                if agent in shaped and uses.get(id(shaping[agent])) == use:
-                    result[agent] = reward
-        return result
-
-    def _social_reward(
         self,
-        agent: AgentId,
-        reward: float,
-        total: float,
-        team: list[AgentId],
-        weights: ShapingWeights,
-    ) -> float:
-        """Return the formula of `shape` without its bonuses. `total` is the team's reward."""
-        others = len(team) - 1
-        value = reward
-        if weights.svo:
-            angle = math.radians(weights.svo)
-            value = math.cos(angle) * reward + math.sin(angle) * (total - reward) / others
-        value += weights.sharing * (total / len(team) - reward)
-        if weights.envy or weights.guilt:
-            traces = self.traces[weights.memory]
-            gaps = [traces[other] - traces[agent] for other in team]
-            value -= (
-                sum(weights.envy * gap if gap > 0 else weights.guilt * -gap for gap in gaps)
-                / others
-            )
-        return value
+        episode: Episode,
+        shaped: np.ndarray,
+        settings: EnvSettings,
+        step: Callable[[Episode], tuple[AgentDict, AgentDict]],
+    ) -> None:
+        """Pass an episode's part of `shaped` through the users' functions, in place.
 
-    def _call(self, use: str, weights: ShapingWeights, *arguments: object) -> Rewards:
-        """Return a shaping function's checked result. A class has an instance for each episode."""
+        `step` returns its observations and infos. Each function sees the reward of every agent in
+        play, but changes only those of the agents that use it.
+        """
+        in_play = self._seats.in_play
+        seats = {agent: seat for agent, seat in episode.seats.items() if in_play[seat]}
+        by_policy = defaultdict(list)
+        for agent in seats:
+            by_policy[episode.players[agent].slot.policy].append(agent)
+        # By text that is the same wherever one function is used with the same arguments.
+        uses: dict[str, tuple[ShapingWeights, set[AgentId]]] = {}
+        for policy, agents in by_policy.items():
+            if (weights := settings.shaping_for(policy)).function:
+                use = f"{weights.function} {weights.function_args or ''}"
+                uses.setdefault(use, (weights, set()))[1].update(agents)
+        if not uses:
+            return
+        rewards = {agent: shaped.item(seat) for agent, seat in seats.items()}
+        seen = step(episode)
+        for use, (weights, users) in uses.items():
+            for agent, reward in self._call(episode, use, weights, dict(rewards), *seen).items():
+                if agent in users:
+                    shaped[seats[agent]] = reward
+
+    def _prepare(self, settings: EnvSettings) -> None:
+        seats = self._seats
+        self._settings, self._version = settings, seats.version
+        every = [settings.shaping, *settings.policy_shaping.values()]
+        self._uses = [(w, seats.in_play.copy()) for w in every if w.is_social or w.bonuses]
+        playing = np.flatnonzero(seats.in_play)
+        if settings.policy_shaping and self._uses:
+            policies = [seats.players[seat].slot.policy for seat in playing.tolist()]
+            chosen = {policy: settings.shaping_for(policy) for policy in set(policies)}
+            for weights, is_used in self._uses:
+                is_used[playing] = [chosen[policy] is weights for policy in policies]
+        self._teams = None
+        if any(each.is_social for each in every):
+            # Agents without a team form one together. Sums go in the order of joining, since a
+            # resumed run may number the seats otherwise.
+            column = dict(zip(IDENTITIES, seats.identities[playing].T, strict=True))
+            teams = labels(column["episode_id"], column["team"])
+            order = np.lexsort((column["track"], teams))
+            self._teams = Teams(playing[order], teams[order], len(seats.in_play))
+
+    def _call(
+        self, episode: Episode, use: str, weights: ShapingWeights, *arguments: object
+    ) -> dict[AgentId, float]:
+        """Return a shaping function's checked result."""
         reference = str(weights.function)
         try:
-            if use not in self._functions:
+            if use not in episode.functions:
                 bound = self._contexts.bind(reference, weights.function_args)
-                self._functions[use] = bound() if isinstance(resolve(reference), type) else bound
-            given = self._functions[use](*arguments)
+                episode.functions[use] = bound() if isinstance(resolve(reference), type) else bound
+            given = episode.functions[use](*arguments)
         except Exception as error:
             raise RunError(f"'{reference}' raised {describe_exception(error)}.") from error
         try:
@@ -126,8 +187,3 @@ class Shaper:
         except (AttributeError, TypeError, ValueError):
             pass
         raise RunError(f"'{reference}' must return a dict from agents to finite numbers.")
-
-
-def _use_of(weights: ShapingWeights) -> str:
-    """Return text that is the same wherever one function is used with the same arguments."""
-    return f"{weights.function} {weights.function_args or ''}"

@@ -18,7 +18,8 @@ from harness.spec.variables import with_values
 
 if TYPE_CHECKING:
     from envs.custom import MultiAgentEnv
-    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+    from harness.rollout.adapters.one_by_one import EnvAdapter
+    from harness.rollout.stage import Stage
 
 
 class CustomKind(EnvKind[CustomEnvSpec]):
@@ -60,13 +61,11 @@ class CustomKind(EnvKind[CustomEnvSpec]):
             with contextlib.suppress(HangError), watching(self.hang_timeout):
                 env.close()
 
-    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+    def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         from harness.rollout.adapters.users_env import UsersEnvAdapter
 
-        parts = (part for each in context.plan.descriptions for part in each.observations)
-        has_masks = any(part.kind == "mask" for part in parts)
-        make_env = functools.partial(self._make, context.runner_index, index, has_masks)
-        return UsersEnvAdapter(context, index, seed, make_env, self.env)
+        make_env = functools.partial(self._make, stage.runner_index, index, stage.game.has_masks)
+        return UsersEnvAdapter(stage, index, make_env, self.env)
 
     @property
     def notices_hangs(self) -> bool:

@@ -14,6 +14,7 @@ from envs.meltingpot.scenarios import Scenario
 from envs.references import resolve
 from harness.data.plan import Plan
 from harness.errors import InputError
+from harness.rollout.game import Game
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.resolving import Phase
@@ -21,7 +22,8 @@ from harness.text import counted
 
 if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
     from envs.meltingpot.bots.players import BotPlayers
-    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+    from harness.rollout.adapters.one_by_one import EnvAdapter
+    from harness.rollout.stage import Stage
 
 SpecT = TypeVar("SpecT", bound=EnvSpec)
 # The values of `env.parameters` that the run may give the game: one mapping for each lesson.
@@ -38,7 +40,7 @@ class EnvKind(ABC, Generic[SpecT]):
 
     # Whether each game is a separate process, which takes a core and has its own timeout.
     runs_in_own_process: ClassVar[bool] = False
-    # Whether it has `make_games`, with which the dense collector plays it.
+    # Whether it has `make_games`, through which it is played as arrays.
     has_games: ClassVar[bool] = False
     # Whether every checkpoint also writes ONNX models, because the game's engine loads those.
     exports_with_checkpoints: ClassVar[bool] = False
@@ -57,14 +59,14 @@ class EnvKind(ABC, Generic[SpecT]):
         """Check the game, and return its agents, spaces and events. Raise `EnvSetupError`.
 
         With `with_global_state`, a game that has one also gives its shape. Its adapter must then
-        call `Episode.set_global_state`.
+        set its `global_state`.
         """
 
     @abstractmethod
-    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
-        """Return the adapter that plays the runner's game number `index`."""
+    def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
+        """Return the adapter that plays the stage's game number `index`."""
 
-    def make_games(self, plan: Plan, count: int) -> Games:
+    def make_games(self, game: Game, count: int) -> Games:
         """Return so many games that step together."""
         raise NotImplementedError
 

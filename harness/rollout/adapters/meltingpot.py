@@ -39,13 +39,15 @@ from harness.rollout.adapters.meltingpot_games import (
     spaces_of,
     substrate_of,
 )
+from harness.rollout.game import Game
 from harness.spec.blocks.environment import MeltingPotSpec
 from harness.spec.model import ResourcesSpec, Spec
 
 if TYPE_CHECKING:
     from envs.meltingpot.bots.players import BotPlayers
     from envs.meltingpot.env import MeltingPotEnv
-    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+    from harness.rollout.adapters.one_by_one import EnvAdapter
+    from harness.rollout.stage import Stage
 
 _LEVEL_SUFFIXES = (".lua", ".png")
 
@@ -95,16 +97,15 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         if self.env.bots and not (plan.spec.has_bots or plan.spec.evaluation):
             yield "No bot plays in this run, so env.bots only serves later evaluations."
 
-    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+    def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         from harness.rollout.adapters.multi_agent_env import AdapterWithBots, MultiAgentEnvAdapter
 
-        plan = context.plan
-        make = functools.partial(self._make, plan.engine or self.env.engine, plan.spec.has_bots)
-        adapter = AdapterWithBots if plan.spec.has_bots else MultiAgentEnvAdapter
-        return adapter(context, index, seed, make, {})
+        game = stage.game
+        make = functools.partial(self._make, game.engine or self.env.engine, game.has_bots)
+        return (AdapterWithBots if game.has_bots else MultiAgentEnvAdapter)(stage, index, make, {})
 
-    def make_games(self, plan: Plan, count: int) -> Games:
-        engine = plan.engine or self.env.engine
+    def make_games(self, game: Game, count: int) -> Games:
+        engine = game.engine or self.env.engine
         return make_games(self._substrate(), count, engine, self.env.deterministic)
 
     @property

@@ -9,15 +9,15 @@ from envs.errors import describe_exception
 from envs.step_checks import BreachError, StepChecks
 from envs.watchdog import HangError, watching
 from harness.errors import RunError
-from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
-from harness.rollout.episode import AgentDict, Step
-from harness.rollout.episode_state import restore_episode, save_episode, save_trajectories
+from harness.rollout.episode import AgentDict, Episode, Step
+from harness.rollout.stage import Stage
 from harness.spec.blocks.environment import CustomEnvSpec
 from harness.spec.variables import with_values
 
 # A runner that has a process of its own is replaced before this margin is over, which is safer.
 _MARGIN_SECONDS = 2.0
+_PROGRESS = ("length", "deciding", "tracks", "joined", "sides")
 
 
 class _HungError(Exception):
@@ -28,44 +28,40 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
     """A game that breaks its contract fails the run, since its numbers could not be trusted."""
 
     def __init__(
-        self,
-        context: RunnerContext,
-        index: int,
-        seed: int,
-        make_env: Callable[[], Any],
-        spec: CustomEnvSpec,
+        self, stage: Stage, index: int, make_env: Callable[[], Any], spec: CustomEnvSpec
     ) -> None:
-        super().__init__(context, index, seed, make_env, with_values(spec.args))
+        super().__init__(stage, index, make_env, with_values(spec.args))
         self._spec = spec
-        self._timeout = context.plan.spec.faults.hang_timeout
+        self._timeout = stage.game.spec.faults.hang_timeout
 
     def save(self) -> dict[str, Any] | None:
         if not (hasattr(self.env, "save_game") and hasattr(self.env, "restore_game")):
             return None
         try:
-            saved = {"game": self.env.save_game()}
+            saved = {"game": self.env.save_game(), "global_state": self.global_state}
         except Exception as error:
             cause = describe_exception(error)
             raise RunError(f"save_game of '{self._spec.factory}' raised {cause}.") from error
-        if episode := self._episode:
-            saved["episode"] = save_episode(episode, self._context.matchmaker)
-            saved["episode"] |= save_trajectories(episode)
+        if self._episode:
+            saved |= {name: getattr(self._episode, name) for name in _PROGRESS}
         return saved
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        episode = saved.get("episode")
-        self._set_up_game(episode["parameters"] if episode else {})
-        self._reset(episode["seed"] if episode else 0)  # Some wrappers refuse to step without one.
+    def restore(self, saved: dict[str, Any], episode: Episode | None) -> None:
+        self._set_up_game(episode.parameters if episode else {})
+        self._reset(episode.seed if episode else 0)  # Some wrappers refuse to step without one.
         self.env.restore_game(saved["game"])
-        if episode:
-            context = self._context
-            self._episode = restore_episode(
-                episode, context.plan, context.matchmaker, context.contexts
-            )
-            for agent in self._episode.agent_stats:
-                self._checks.admit(agent)
-            self.is_ready = True
-            self._after_begin(self._episode, self._episode.deciding, {})
+        if episode is None:
+            return
+        self._episode, self.global_state, self.is_ready = episode, saved["global_state"], True
+        episode.length, episode.sides = saved["length"], saved["sides"]
+        self._seat(episode, dict(episode.players))
+        for agent in episode.players:
+            self._checks.admit(agent)
+        for agent, track in saved["tracks"].items():
+            episode.joined = track
+            self._stage.seats.join(episode, agent)
+        episode.joined = saved["joined"]
+        self._begin(episode, saved["deciding"], {})
 
     def close(self) -> None:
         try:

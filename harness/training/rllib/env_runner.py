@@ -14,7 +14,7 @@ from harness.data.context import Contexts
 from harness.data.plan import Plan
 from harness.errors import StopRequestedError
 from harness.policy.network import PolicyNetwork, load_arrays
-from harness.rollout.collector import Collector, make_collector, seed_runner
+from harness.rollout.collector import Collector, seed_runner
 from harness.training.faults import Loss
 from harness.training.rllib.rl_module import module_of, no_policies
 from harness.training.rllib.user_callbacks import UserHooks
@@ -59,7 +59,7 @@ class ArrayEnvRunner(EnvRunner):
         seed = seed_runner(plan, index, (handout.orders.version, restarts), saved)
         self._contexts = Contexts(user_state, seed)
         self._hooks = UserHooks(self._contexts, plan, self)
-        self._collector = make_collector(
+        self._collector = Collector(
             plan, index, seed, self._hooks, self._contexts, self.must_stop, saved
         )
         self._take_policies(handout)

@@ -19,7 +19,7 @@ from harness.data.plan import Plan
 from harness.errors import RunError
 from harness.rollout.episode import AgentDict, Episode, Step
 from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
-from harness.rollout.listener import EpisodeListener
+from harness.rollout.hooks import EpisodeListener, Outputs
 
 
 class UserHooks(EpisodeListener):
@@ -50,12 +50,10 @@ class UserHooks(EpisodeListener):
         self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
     ) -> None:
         # `policy_for` must not hold the episode, which is the weak key of `_episodes`.
-        agent_stats = episode.agent_stats
+        players = episode.players
 
         def policy_for(agent: AgentId, _: object) -> str:
-            if agent in agent_stats:
-                return agent_stats[agent].assignment.player
-            return self._plan.policy_for(agent)
+            return players[agent].name if agent in players else self._plan.policy_for(agent)
 
         self._episodes[episode] = MultiAgentEpisode(
             observation_space=getattr(env, "observation_spaces", None),
@@ -66,11 +64,13 @@ class UserHooks(EpisodeListener):
         self._episodes[episode].add_env_reset(observations=observations, infos=infos)
         self._fire_for_episode("on_episode_start", index, env, episode)
 
-    def on_episode_step(self, index: int, env: Any, episode: Episode, step: Step) -> None:
+    def on_episode_step(
+        self, index: int, env: Any, episode: Episode, step: Step, outputs: Outputs
+    ) -> None:
         observations, rewards, terminated, truncated, infos = step
-        outputs = {
+        extras = {
             agent: {Columns.ACTION_LOGP: log_prob, Columns.ACTION_DIST_INPUTS: logits}
-            for agent, (log_prob, logits) in episode.outputs.items()
+            for agent, (log_prob, logits) in outputs.items()
         }
         try:
             self._episodes[episode].add_env_step(
@@ -80,7 +80,7 @@ class UserHooks(EpisodeListener):
                 infos,
                 terminateds=terminated,
                 truncateds=truncated,
-                extra_model_outputs=outputs,
+                extra_model_outputs=extras,
             )
         except Exception as error:
             raise RunError(

@@ -13,11 +13,11 @@ from envs.unity.scene import Entry, Scene
 from envs.unity.settings import Settings
 from harness.errors import RunError, StopRequestedError
 from harness.metrics.env_settings import EnvSettings
-from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+from harness.rollout.adapters.one_by_one import EnvAdapter
 from harness.rollout.adapters.unity.behaviours import BehaviourMapper
 from harness.rollout.adapters.unity.episodes import EpisodeTracker, as_step
 from harness.rollout.episode import Episode
-from harness.rollout.matchmaking import Slot
+from harness.rollout.stage import Stage
 from harness.spec.blocks.environment import UnitySpec
 from harness.spec.variables import value_of
 
@@ -27,11 +27,11 @@ _EXCHANGES_BEFORE_NAME_CHECK = 2000
 class UnityAdapter(EnvAdapter):
     """Exchanges actions and observations with one Unity player, or with the Editor."""
 
-    def __init__(self, context: RunnerContext, index: int, seed: int, spec: UnitySpec) -> None:
-        super().__init__(context, index, seed)
+    def __init__(self, stage: Stage, index: int, spec: UnitySpec) -> None:
+        super().__init__(stage, index)
         self._spec = spec
         self._tracker = EpisodeTracker()
-        # The game pauses with these while the trainer makes a policy for a new behaviour.
+        # The game pauses with these until a new behaviour has its policy.
         self._waiting_entries: list[Entry] | None = None
         self._env_settings: EnvSettings | None = None
         # The parameters that are fixed values, for the episodes' records.
@@ -52,61 +52,64 @@ class UnityAdapter(EnvAdapter):
         except UnityError as error:
             raise RunError(str(error)) from None
         self.env.connection.on_wait = self._check_for_stop
-        self._mapper = BehaviourMapper(self._context, self._spec)
+        self._mapper = BehaviourMapper(self._stage, self._spec)
         self._env_settings = None
         if self._spec.path is None:
-            self._context.notes.append(
+            self._stage.notes.append(
                 f"Listening on port {self.env.connection.port}. Press Play in the Unity Editor."
             )
         self._announce_env({})
 
-    def prepare(self, env_settings: EnvSettings) -> list[Episode]:
+    def prepare(self) -> bool:
         """Reset the scene, or go on with the entries that were waiting for a new policy."""
         if self._waiting_entries is not None:
-            return self._process(self._waiting_entries, env_settings)
+            self._process(self._waiting_entries)
+            return True
         if self.env is None:
             self.open()
         try:
-            with self._context.stopwatch.timing("reset"):
-                self._send_parameters(env_settings)
+            with self._stage.stopwatch.timing("reset"):
+                self._send_parameters()
                 entries = self.env.reset()
         except UnityError as error:
             self._handle_error(error)
-            return []
+            return True
         self.env.decoding_seconds = 0.0
         self._began_at = perf_counter()
-        return self._process(entries, env_settings)
+        self._process(entries)
+        return True
 
-    def send(self, env_settings: EnvSettings) -> None:
+    def send(self) -> None:
         start = perf_counter()
         actions: dict[AgentId, Any] = {}
         for episode in self._tracker.episodes:
             actions |= episode.actions
         try:
-            self._send_parameters(env_settings)
+            self._send_parameters()
             self.env.send(actions)
         except UnityError as error:
             raise RunError(str(error)) from None
-        self._context.stopwatch.seconds["simulator"] += perf_counter() - start
+        self._stage.stopwatch.seconds["simulator"] += perf_counter() - start
 
-    def receive(self, env_settings: EnvSettings) -> list[Episode] | None:
+    def receive(self) -> bool:
         start = perf_counter()
         try:
             entries = self.env.receive()
         except UnityError as error:
             self._handle_error(error)
-            return None
+            return False
         decoding = self.env.decoding_seconds
         self.env.decoding_seconds = 0.0
-        seconds = self._context.stopwatch.seconds
+        seconds = self._stage.stopwatch.seconds
         seconds["simulator"] += perf_counter() - start - decoding
         seconds["decoding"] += decoding
         self._exchanges += 1
         if not self._has_trained_agents and self._exchanges > _EXCHANGES_BEFORE_NAME_CHECK:
             self._mapper.require_trained_behaviour(perf_counter() - self._began_at)
-        return self._process(entries, env_settings)
+        self._process(entries)
+        return True
 
-    def abandon_episodes(self) -> None:
+    def forget_episodes(self) -> None:
         self._tracker = EpisodeTracker()
         self._waiting_entries = None
         self.is_ready = False
@@ -115,57 +118,54 @@ class UnityAdapter(EnvAdapter):
         if self.env is not None:
             self.env.connection.hang_up()
 
-    def _process(self, entries: list[Entry], env_settings: EnvSettings) -> list[Episode]:
-        """Pass one exchange's entries to their episodes, and return the episodes that ended.
+    def _process(self, entries: list[Entry]) -> None:
+        """Pass one exchange's entries to their episodes.
 
         If a behaviour has no policy yet, keep the entries for `prepare` instead.
         """
         scene, mapper = self.env, self._mapper
-        self._context.game.take_from(scene.channels.statistics)
+        self._stage.statistics.take_from(scene.channels.statistics)
         while scene.notes:
-            self._context.notes.append(scene.notes.pop(0))
+            self._stage.notes.append(scene.notes.pop(0))
         is_mapped = len(mapper.seen) == len(scene.behaviours)
         self.is_ready = is_mapped or mapper.map_to_policies(scene.behaviours.values())
         self._waiting_entries = None if self.is_ready else entries
         if not self.is_ready:
-            return []
+            return
         trained = [entry for entry in entries if entry.behaviour.full_name in mapper.slots]
         if trained and not self._has_trained_agents:
             self._has_trained_agents = True
             mapper.note_unused_settings(trained)
-        by_episode = self._tracker.by_episode(
-            trained, lambda: self.series.new_episode(env_settings, self._constants)
-        )
-        for episode, its_entries in by_episode.items():
-            self._advance(episode, its_entries, env_settings)
-        return [episode for episode in by_episode if episode.is_over]
+        for episode, own in self._tracker.by_episode(trained, self._new_episode).items():
+            self._take_entries(episode, own)
 
-    def _advance(self, episode: Episode, entries: list[Entry], env_settings: EnvSettings) -> None:
-        """Begin or advance one episode with its entries, after assigning slots to new agents."""
-        is_new = not episode.agent_stats
-        slots = self._mapper.slots
-        new: dict[AgentId, Slot] = {
-            entry.agent: slots[entry.behaviour.full_name]
-            for entry in entries
-            if entry.agent not in episode.agent_stats
-        }
-        if new:
+    def _new_episode(self) -> Episode:
+        episode = self._stage.new_episode(self._index)
+        assert episode is not None, "A scene cannot rest."
+        episode.parameters, episode.max_length = self._constants, None
+        # Its first entries have rewards, so they count as the step that makes its length 0.
+        episode.length = -1
+        return episode
+
+    def _take_entries(self, episode: Episode, entries: list[Entry]) -> None:
+        """Begin or advance one episode with its entries, after seating new agents."""
+        is_new = not episode.seats
+        if new := [entry for entry in entries if entry.agent not in episode.seats]:
+            slots = [self._mapper.slots[entry.behaviour.full_name] for entry in new]
             # `min_learners` holds for groups only: a lone agent could otherwise never be a guest.
-            is_new_group = is_new and entries[0].group
-            episode.assign_slots(new, self._context.plan.min_learners if is_new_group else 0)
+            players = self._stage.casting.cast(episode, slots, is_new and bool(entries[0].group))
+            self._seat(episode, {e.agent: player for e, player in zip(new, players, strict=True)})
         step = as_step(entries, is_over=episode not in self._tracker.episodes)
-        if not is_new:
-            episode.advance(step, env_settings)
-            self._after_step(episode, step)
-            return
-        observations, rewards, _, _, infos = step
-        episode.begin(observations)
-        episode.add_rewards(observations, rewards, infos, env_settings)
-        self._after_begin(episode, observations, infos)
+        if is_new:
+            observations, rewards, _, _, infos = step
+            self._begin(episode, observations, infos)
+            self._pay(episode, rewards, infos)
+        else:
+            self._advance(episode, step)
 
-    def _send_parameters(self, env_settings: EnvSettings) -> None:
+    def _send_parameters(self) -> None:
         """Give the game the environment parameters, whenever there are new settings."""
-        if env_settings is not self._env_settings:
+        if (env_settings := self._stage.env_settings) is not self._env_settings:
             self._env_settings = env_settings
             given = {
                 k: each.model_dump(exclude_none=True) for k, each in env_settings.parameters.items()
@@ -186,23 +186,19 @@ class UnityAdapter(EnvAdapter):
         self._drop_game(error, str(error))
 
     def _check_for_stop(self) -> None:
-        if self._context.stop_requested():
+        if self._stage.stop_requested():
             raise StopRequestedError
 
     def _player_seed(self) -> int:
         """Return the game's seed. A player that replaces a crashed one gets another."""
-        played = self.series.count
-        return (
-            derive_seed(self._seed, "player", played)
-            if played
-            else derive_seed(self._seed, "player")
-        )
+        casting = self._stage.casting
+        seed, played = casting.seeds[self._index], casting.counts[self._index]
+        return derive_seed(seed, "player", played) if played else derive_seed(seed, "player")
 
     def _settings(self) -> Settings:
         """Return this player's settings. Its number among all players sets its port and log."""
-        spec, plan = self._spec, self._context.plan
-        earlier_runners = self._context.runner_index - 1
-        number = earlier_runners * plan.spec.resources.envs_per_runner + self._index
+        spec, stage = self._spec, self._stage
+        number = (stage.runner_index - 1) * stage.count + self._index
         shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
         build_port = None if spec.base_port is None else spec.base_port + number
         return dataclasses.replace(
@@ -211,6 +207,6 @@ class UnityAdapter(EnvAdapter):
             args=value_of(spec.args),
             seed=self._player_seed(),
             no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
-            log_folder=plan.log_folder,
+            log_folder=stage.game.log_folder,
             log_name=f"player-{number + 1}",
         )

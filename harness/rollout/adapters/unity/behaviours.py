@@ -11,9 +11,9 @@ from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.policy.description import PolicyDescription
 from harness.policy.user_network import with_traits
-from harness.rollout.adapters.adapter import RunnerContext
 from harness.rollout.adapters.unity.names import policy_for_behaviour
-from harness.rollout.matchmaking import Slot
+from harness.rollout.episode import Slot
+from harness.rollout.stage import Stage
 from harness.spec.blocks.environment import UnitySpec
 from harness.spec.patterns import matching
 
@@ -21,17 +21,17 @@ from harness.spec.patterns import matching
 class BehaviourMapper:
     """Keeps the behaviours that one player has reported, and the `Slot` of each trained one."""
 
-    def __init__(self, context: RunnerContext, env: UnitySpec) -> None:
+    def __init__(self, stage: Stage, env: UnitySpec) -> None:
         # By full name. Only behaviours that are trained have a slot.
         self.seen: dict[str, Behaviour] = {}
         self.slots: dict[str, Slot] = {}
-        self._context = context
+        self._stage = stage
         self._env = env
 
     def map_to_policies(self, behaviours: Iterable[Behaviour]) -> bool:
         """Map each new behaviour to its policy, and return whether all are mapped.
 
-        A policy that does not exist yet is requested from the trainer. Call again once it does.
+        The casting may not have a behaviour's policy yet. Call again once it does.
         """
         outcomes = [
             self._map_to_policy(each) for each in behaviours if each.full_name not in self.seen
@@ -43,7 +43,7 @@ class BehaviourMapper:
         env = self._env
         shown = sorted({each.name for each in self.seen.values()})
         hint = suggest(env.behaviours[0], shown)
-        if not self._context.matchmaker.learners and (
+        if not self._stage.casting.has_policies and (
             seconds > env.timeout or _is_a_typo(env.behaviours, shown)
         ):
             raise RunError(
@@ -54,37 +54,37 @@ class BehaviourMapper:
 
     def note_unused_settings(self, entries: Iterable[Entry]) -> None:
         """Add a note for each setting that has no effect on the agents of the first decisions."""
-        spec = self._context.plan.spec
+        spec = self._stage.game.spec
         names = [slot.name for slot in self.slots.values()]
         patterns = spec.population.slots if spec.population else []
         for pattern in patterns:
             if not matching(pattern, names):
                 note = f"population.slots has '{pattern}', which the game has not shown so far."
-                self._context.notes.append(note)
+                self._stage.notes.append(note)
         env_settings = env_settings_at(spec, {}, Counters())
         for slot in {self.slots[entry.behaviour.full_name] for entry in entries if not entry.group}:
             shaping = env_settings.shaping_for(slot.policy)
             if shaping.is_social or spec.algorithm_for(slot.policy).needs.team_batches:
-                self._context.notes.append(
+                self._stage.notes.append(
                     f"Agents of {slot.name} are in no group, so they have no teammates for a "
                     "central critic or social preferences. A SimpleMultiAgentGroup makes one."
                 )
 
     def _map_to_policy(self, behaviour: Behaviour) -> bool:
-        context = self._context
+        stage = self._stage
         title = f"The behaviour {behaviour.full_name} ({behaviour.describe()})"
         policy = policy_for_behaviour(
-            self._env, context.plan.spec.policies, behaviour.name, behaviour.team
+            self._env, stage.game.spec.policies, behaviour.name, behaviour.team
         )
+        slot = Slot(behaviour.name, str(policy), str(behaviour.team))
         if policy is None:
             reason = "the spec does not name it"
         elif (description := self._describe(behaviour, policy)) is None:
             policy = None
             reason = "it observes nothing, or has no actions"
-        elif policy not in context.matchmaker.learners:
-            context.missing_policies.setdefault(policy, description)
+        elif (known := stage.casting.meet(slot, description)) is None:
             return False
-        elif not description.has_spaces_of(context.matchmaker.learners[policy].actor.description):
+        elif not description.has_spaces_of(known):
             raise RunError(
                 f"{title} does not have the sensors and actions of its policy, {policy}. If the "
                 "game has changed, start a new run. If two behaviours share that policy, part "
@@ -92,9 +92,8 @@ class BehaviourMapper:
             )
         self.seen[behaviour.full_name] = behaviour
         if policy is not None:
-            self.slots[behaviour.full_name] = Slot(behaviour.name, policy, str(behaviour.team))
-            context.matchmaker.register(self.slots[behaviour.full_name])
-        context.notes.append(
+            self.slots[behaviour.full_name] = slot
+        stage.notes.append(
             f"{title} is played by the policy {policy}."
             if policy
             else f"{title} is not trained, as {reason}. Its actions are zeros."
@@ -103,7 +102,7 @@ class BehaviourMapper:
 
     def _describe(self, behaviour: Behaviour, policy: str) -> PolicyDescription | None:
         """Return the description of a policy for this behaviour, or None for an empty space."""
-        spec = self._context.plan.spec
+        spec = self._stage.game.spec
         try:
             description = PolicyDescription.for_spaces(
                 spec.network_for(policy),

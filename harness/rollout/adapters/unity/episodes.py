@@ -53,7 +53,7 @@ class EpisodeTracker:
                 del self._episode_of[entry.agent]
                 leaving[episode] += 1
         for episode, count in leaving.items():
-            if count == len(episode.trajectories):
+            if count == len(episode.tracks):
                 group_id = self.episodes.pop(episode)
                 if group_id in self._groups and self._groups[group_id].episode is episode:
                     del self._groups[group_id]

@@ -17,7 +17,8 @@ from harness.spec.resolving import Phase
 from harness.text import counted
 
 if TYPE_CHECKING:
-    from harness.rollout.adapters.adapter import EnvAdapter, RunnerContext
+    from harness.rollout.adapters.one_by_one import EnvAdapter
+    from harness.rollout.stage import Stage
 
 _USUAL_TEAM_IDS = range(100)
 
@@ -32,10 +33,10 @@ class UnityKind(EnvKind[UnitySpec]):
         """Return a description without agents, as only a running game reports its behaviours."""
         return EnvDescription({}, {}, event_names=(GROUP_REWARD,))
 
-    def make_adapter(self, context: "RunnerContext", index: int, seed: int) -> "EnvAdapter":
+    def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         from harness.rollout.adapters.unity.adapter import UnityAdapter
 
-        return UnityAdapter(context, index, seed, self.env)
+        return UnityAdapter(stage, index, self.env)
 
     def problems(self, phase: Phase) -> Iterator[str]:
         return checks.problems(phase, self.env)

@@ -4,15 +4,17 @@ import argparse
 import contextlib
 import json
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.commands.flags import SWITCH, Parser, counting_from
-from harness.console.signals import Interrupts
-from harness.errors import InputError
-from harness.evaluation.request import EvalRequest
+from harness.console.signals import Interrupted, Interrupts
+from harness.errors import HarnessError, InputError, StopRequestedError
 from harness.spec.blocks.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 from harness.spec.draft import Setting
 from harness.spec.quantities import parse_count
+
+if TYPE_CHECKING:
+    from harness.evaluation.request import Request
 
 
 def main(arguments: list[str], interrupts: Interrupts) -> int:
@@ -20,30 +22,40 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     flags = parse_flags(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.console.display import Display
-    from harness.evaluation.evaluate import evaluate
+    from harness.evaluation.evaluate import evaluate, send_to_wandb
     from harness.evaluation.result_text import describe, describe_files
     from harness.usercode import session
 
+    error = None
     with (
         session.opened(flags.trust_code, flags.accept_changes),
         contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
         Display() as display,
     ):
-        outcome = evaluate(_request(flags), display, interrupts)
-        writers = outcome.records
-        for line in describe(writers):
-            display.say(line)
-        stored = [writer for writer in writers if writer.has_played]
-        for line in describe_files(stored, outcome.has_baselines):
+        evaluations = _request(flags).evaluations(display.warn)
+        try:
+            evaluate(evaluations, flags.num_workers, flags.address, display, interrupts)
+        except StopRequestedError:
+            pass
+        except Interrupted as interrupt:
+            interrupts.number = interrupt.number
+        except InputError:
+            raise
+        except HarnessError as failure:  # What was completed is shown first.
+            error = failure
+        if flags.wandb and not interrupts.number:
+            send_to_wandb(evaluations, display)
+        stored = [evaluation for evaluation in evaluations if evaluation.has_played]
+        for line in [*describe(evaluations), *describe_files(stored)]:
             display.say(line)
         if interrupts.number:
             display.alert("Interrupted. Only what is listed above was completed and stored.")
     if flags.json:
-        print(json.dumps([entry for writer in writers for entry in writer.entries], indent=2))
+        print(json.dumps([entry for each in evaluations for entry in each.entries], indent=2))
     if interrupts.number:
         return 128 + interrupts.number
-    if outcome.error:
-        raise outcome.error
+    if error:
+        raise error
     if not stored:
         raise InputError("Nothing could be played. The reasons are above.")
     return 0
@@ -109,12 +121,14 @@ def _weights(text: str) -> str:
         ) from None
 
 
-def _request(flags: argparse.Namespace) -> EvalRequest:
+def _request(flags: argparse.Namespace) -> "Request":
+    from harness.evaluation.records import Rules
+    from harness.evaluation.request import Request
+
     settings = [Setting.parse(text) for text in flags.set]
     if flags.env is not None:
         settings.append(Setting(("env", "path"), flags.env, "--env"))
-    renamed = {"scenarios": flags.scenario, "experiment": flags.exp, "workers": flags.num_workers}
-    same = {
-        name: value for name, value in vars(flags).items() if name in EvalRequest.__annotations__
-    }
-    return EvalRequest(settings=settings, **renamed, **same)
+    given = vars(flags) | {"scenarios": flags.scenario, "experiment": flags.exp}
+    given |= {"settings": settings, "trajectories": flags.trajectories or flags.observations}
+    given["rules"] = Rules(**{name: given[name] for name in Rules.__annotations__})
+    return Request(**{name: given[name] for name in Request.__annotations__})

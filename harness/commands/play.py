@@ -19,12 +19,15 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     add("--seed", help="of the episode", type=counting_from(0), default=0, metavar="N")
     add("--set", help="change a key of env", action="append", default=[], metavar="KEY=VALUE")
     parser.add_code_flags()
-    flags = vars(parser.parse(arguments))
+    flags = parser.parse(arguments)
     # Imported late, so that --help and a mistyped flag are answered at once.
-    from harness.evaluation.keyboard import PlayRequest, play
+    from harness.evaluation.keyboard import load_match, play
     from harness.usercode import session
 
-    settings = [Setting.parse(text) for text in flags.pop("set")]
-    with session.opened(flags.pop("trust_code"), flags.pop("accept_changes")):
-        play(PlayRequest(**flags, settings=settings))
+    settings = [Setting.parse(text) for text in flags.set]
+    with session.opened(flags.trust_code, flags.accept_changes):
+        match = load_match(
+            flags.run, flags.scenario, flags.bots, flags.weights, flags.seed, settings
+        )
+        play(match, flags.player, flags.fps)
     return 0

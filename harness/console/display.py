@@ -5,7 +5,7 @@ import ctypes
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self, TextIO
 
 from harness.console import progress_text
@@ -167,15 +167,10 @@ class EvaluationLogger:
         self._display = display
         self._total = total
         self._printed_at = time.monotonic()
-        self._update(0)
+        self.update(0)
 
-    def next_job(self) -> Callable[[int], None]:
-        """Return a function that takes the number of episodes so far in the next job."""
-        before = self._done
-        return lambda episodes: self._update(before + episodes)
-
-    def _update(self, done: int) -> None:
-        self._done = done
+    def update(self, done: int) -> None:
+        """Show the number of episodes so far."""
         if live := self._display.live_view:
             live.show_episodes(done, self._total)
         elif time.monotonic() - self._printed_at >= _EVALUATION_LINE_SECONDS:

@@ -1,192 +1,150 @@
 """Records an evaluation's decisions, with a row for each, and hands them on in pieces."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from envs.description import AgentId
-from envs.games import Games
-from harness.policy.spaces import part_of
+from harness.rollout.columns import Columns
 from harness.rollout.episode import Episode
+from harness.rollout.listener import Listener
+from harness.rollout.loop import Loop
+from harness.rollout.seats import Behaviour, Group
 from harness.store.trajectories import Piece
 
 _NOWHERE = -1
 # A recorder hands its rows on once they take this much memory.
 _MOST_BYTES = 16 * 2**20
-# What a row's Python objects take, beside its arrays.
-_ROW_BYTES = 1000
-
-# Takes each piece.
-Sink = Callable[[Piece], None]
 
 
-class BatchRecorder:
-    """Records games that step together. Call `before` and `after` around each step."""
+class _Rows(Columns):
+    """The decisions of one behaviour's agents, in the order in which they were taken."""
 
-    def __init__(
-        self, games: Games, event_names: Sequence[str], with_observations: bool, sink: Sink
-    ) -> None:
-        self._sink = sink
-        self._games = games
-        self._event_names = event_names
+    def __init__(self) -> None:
+        self.count = 0
+        # By seat: its agent's latest row, which gets the rewards and events until the next.
+        self.latest: dict[int, int] = {}
+
+    def take_closed(self) -> dict[str, np.ndarray]:
+        """Remove all rows but the latest, and return them."""
+        kept = sorted(self.latest.values())
+        closed = {name: np.delete(each[: self.count], kept, 0) for name, each in self.items()}
+        for column in self.values():
+            column[: len(kept)] = column[kept]
+        places = {row: place for place, row in enumerate(kept)}
+        self.latest = {seat: places[row] for seat, row in self.latest.items()}
+        self.count = len(kept)
+        return closed
+
+
+class Recorder(Listener):
+    """Records the decisions in the episodes that are `counted`, until each one's `end`."""
+
+    def __init__(self, loop: Loop, counted: Container[Episode], with_observations: bool) -> None:
+        self._loop = loop
+        self._counted = counted
         self._with_observations = with_observations
-        self._first_step = 0
-        # For each step from there on: its columns, each [games, players, ...].
-        self._steps: list[dict[str, np.ndarray]] = []
+        self._rows: dict[Behaviour, _Rows] = defaultdict(_Rows)
+        # A key for each episode in progress, and by key the number of each that has ended.
+        self._keys: dict[Episode, int] = defaultdict(itertools.count().__next__)
+        self._numbers: dict[int, int] = {}
+        self._pieces: list[Piece] = []
 
-    def before(self, actions: np.ndarray) -> None:
-        """Note the `actions` [games, players], and where and on what they were chosen."""
-        games = self._games
-        cells = np.full((*actions.shape, 2), _NOWHERE, np.int16)
-        for game in np.flatnonzero(games.is_running).tolist():
-            for player, (left, top, side) in games.player_boxes(game).items():
-                cells[game, player] = left // side, top // side
-        step = {"action": actions.astype(np.int16), "x": cells[..., 0], "y": cells[..., 1]}
-        if self._with_observations:
-            step |= {f"observation/{k}": v for k, v in games.observations(slice(None)).items()}
-        self._steps.append(step)
+    def before_step(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            episodes = [self._loop.seats.episodes[seat] for seat in group.numbers]
+            if places := [n for n, episode in enumerate(episodes) if episode in self._counted]:
+                new = self._columns_of(group)
+                new["key"] = np.array(
+                    [self._keys[e] if e in self._counted else -1 for e in episodes]
+                )
+                rows = self._rows[group.behaviour]
+                added = range(rows.count, rows.count + len(places))
+                rows.reserve(added.stop)
+                for name, values in new.items():
+                    rows.write(name, slice(added.start, added.stop), values[places])
+                rows.latest.update(zip(group.array[places].tolist(), added, strict=True))
+                rows.count = added.stop
+        size = sum(c[: rows.count].nbytes for rows in self._rows.values() for c in rows.values())
+        if size >= _MOST_BYTES:
+            self._pieces += self._cut()
 
-    def after(self) -> None:
-        """Note the rewards and events that followed."""
-        counts = enumerate(self._event_names)
-        events = {f"event/{name}": self._games.event_counts[..., i].copy() for i, name in counts}
-        self._steps[-1] |= {"reward": self._games.rewards.copy(), **events}
-
-    def end(self, game: int, episode: Episode) -> None:
-        """Hand on the rest of a game whose episode has just ended."""
-        self._hand_on(game, episode, is_over=True)
-
-    def make_room(self, running: Mapping[int, Episode]) -> None:
-        """Hand on the rows of the games that go on, if there are many. Call it after `end`."""
-        step_bytes = sum(column.nbytes for column in self._steps[0].values())
-        if len(self._steps) * (step_bytes + _ROW_BYTES) >= _MOST_BYTES:
-            for game, episode in running.items():
-                self._hand_on(game, episode, is_over=False)
-            self._first_step += len(self._steps)
-            self._steps = []
-
-    def _hand_on(self, game: int, episode: Episode, is_over: bool) -> None:
-        steps = self._steps
-        agents = list(episode.agent_stats)
-        columns = _identities(episode, agents * len(steps))
-        offsets = np.arange(len(steps)).repeat(len(agents))
-        columns["step"] = self._first_step + offsets
-        columns["is_last"] = (offsets == len(steps) - 1) & is_over
-        for name in steps[0]:
-            values = np.concatenate([step[name][game] for step in steps])
-            is_position = name in ("x", "y")
-            columns[name] = pa.array(values, mask=values == _NOWHERE) if is_position else values
-            if values.ndim > 1:
-                columns[name] = _lists(values)
-        self._sink(Piece.of(pa.table(columns), game, game if is_over else None))
-
-
-@dataclass
-class _Rows:
-    """The rows of an episode that have not been handed on."""
-
-    key: int
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    # By agent: its latest row, which lacks what the agent gets until its next decision.
-    open: dict[AgentId, dict[str, Any]] = field(default_factory=dict)
-    size: int = 0
-
-
-class EpisodeRecorder:
-    """Records any game's episodes. Call `before` and `after` around choosing the actions."""
-
-    def __init__(self, with_observations: bool, sink: Sink) -> None:
-        self._with_observations = with_observations
-        self._sink = sink
-        self._keys = itertools.count()
-        self._episodes: dict[Episode, _Rows] = {}
-        self._waiting: list[tuple[Episode, AgentId, Any]] = []
-
-    def before(self, episodes: Iterable[Episode]) -> None:
-        """Note who is to decide."""
-        self._waiting = [(e, agent, seen) for e in episodes for agent, seen in e.deciding.items()]
-
-    def after(self) -> None:
-        """Note their actions, and their totals so far."""
-        for episode, agent, observation in self._waiting:
-            stats = episode.agent_stats[agent]
-            description = stats.assignment.buffer.actor.description
-            row: dict[str, Any] = {
-                "agent": agent,
-                "step": episode.length,
-                "totals": _totals(episode, agent),
-            }
-            for part in description.actions:
-                name = part.name.replace("observation", "action", 1)
-                row[name] = part_of(episode.actions[agent], part).ravel()
-            for part in description.observations:
-                if self._with_observations:
-                    row[part.name] = np.array(_at(observation, part.path), part.dtype).ravel()
-            held = self._held(episode)
-            if agent in held.open:
-                _close(held.open[agent], row["totals"], is_last=False)
-            held.open[agent] = row
-            held.rows.append(row)
-            held.size += _ROW_BYTES + sum(getattr(each, "nbytes", 0) for each in row.values())
-        if sum(held.size for held in self._episodes.values()) >= _MOST_BYTES:
-            for episode in self._episodes:
-                self._hand_on(episode, None)
+    def after_step(self) -> None:
+        seats = self._loop.seats
+        for rows in self._rows.values():
+            waiting, latest = list(rows.latest), list(rows.latest.values())
+            rows["reward"][latest] += seats.rewards[waiting]
+            rows.write("events", slice(0), seats.events[:0])  # The game may have named a new one.
+            rows["events"][latest] += seats.events[waiting]
 
     def end(self, episode: Episode, number: int) -> None:
-        """Hand on the rest of an episode, which is the job's episode of this number."""
-        for agent, row in self._held(episode).open.items():
-            _close(row, _totals(episode, agent), is_last=True)
-        self._hand_on(episode, number)
-        del self._episodes[episode]
+        """Close an episode, which is the batch's episode of this number."""
+        self._numbers[self._keys[episode]] = number
+        del self._keys[episode]
+        for rows, seat in itertools.product(self._rows.values(), episode.seats.values()):
+            if seat in rows.latest:
+                rows["is_last"][rows.latest.pop(seat)] = True
 
-    def _held(self, episode: Episode) -> _Rows:
-        if episode not in self._episodes:
-            self._episodes[episode] = _Rows(next(self._keys))
-        return self._episodes[episode]
+    def take(self, is_last: bool) -> tuple[Piece, ...]:
+        """Return the pieces that are ready, or at the batch's end all that are left."""
+        pieces, self._pieces = self._pieces, []
+        return (*pieces, *(self._cut() if is_last else ()))
 
-    def _hand_on(self, episode: Episode, number: int | None) -> None:
-        """Hand on the rows that are complete."""
-        held = self._episodes[episode]
-        rows = [row for row in held.rows if "is_last" in row]
-        held.rows, held.size = [row for row in held.rows if "is_last" not in row], 0
-        if not rows:
-            return
-        columns = _identities(episode, [row.pop("agent") for row in rows])
-        for name in dict.fromkeys(name for row in rows for name in row):
-            columns[name] = pa.array([row.get(name) for row in rows])
-        self._sink(Piece.of(pa.table(columns), held.key, number))
+    def _columns_of(self, group: Group) -> dict[str, np.ndarray]:
+        """Return the rows [seats, ...] for what these seats have just decided."""
+        loop, behaviour, count = self._loop, group.behaviour, len(group.numbers)
+        seats, description = loop.seats, behaviour.description
+        players = [seats.players[seat] for seat in group.numbers]
+        columns = {
+            "agent": np.array([str(seats.agents[seat]) for seat in group.numbers], object),
+            "policy": np.array([player.name for player in players], object),
+            "is_focal": np.array([not player.is_guest for player in players]),
+            "step": seats.ticks[group.index].astype(np.int64),
+            "is_last": np.zeros(count, bool),
+        }
+        # Each actor has its own scale for continuous actions.
+        for actor, own in group.by_actor.items():
+            parts = actor.codec.decode_parts(behaviour.columns["action"][own])
+            is_own = [player.actor is actor for player in players]
+            for part, values in zip(description.actions, parts, strict=True):
+                name = part.name.replace("observation", "action", 1)
+                column = columns.setdefault(name, np.zeros((count, part.size), part.dtype))
+                column[is_own] = values.reshape(len(values), -1)
+        if loop.game.is_arrays:
+            cells = np.full((loop.count, len(loop.game.agents), 2), _NOWHERE, np.int16)
+            for game in group.games[0].tolist():
+                for player, (left, top, side) in loop.adapter.boxes(game).items():
+                    cells[game, player] = left // side, top // side
+            columns["x"], columns["y"] = cells.reshape(-1, 2)[group.index].T
+        for part in description.observations if self._with_observations else ():
+            columns[part.name] = behaviour.pixels(part.name, group.index).reshape(count, -1)
+        events = np.zeros((count, len(seats.event_names)))
+        return columns | {"reward": np.zeros(count), "events": events}
 
+    def _cut(self) -> Iterator[Piece]:
+        """Yield a piece for each episode, with its rows that are complete."""
+        tables = defaultdict(list)
+        for rows in self._rows.values():
+            columns = rows.take_closed()
+            keys = columns.pop("key")
+            table, order = self._table(columns), np.argsort(keys, kind="stable")
+            found, firsts = np.unique(keys[order], return_index=True)
+            for key, own in zip(found.tolist(), np.split(order, firsts[1:]), strict=False):
+                tables[key].append(table.take(own))
+        for key, parts in tables.items():
+            table = pa.concat_tables(parts, promote_options="permissive").sort_by("step")
+            yield Piece.of(table, key, self._numbers.pop(key, None))
 
-def _close(row: dict[str, Any], later: Mapping[str, float], is_last: bool) -> None:
-    """Add to a row what its agent got between that decision and these `later` totals."""
-    totals = row.pop("totals")
-    row |= {name: total - totals.get(name, 0) for name, total in later.items()}
-    row["is_last"] = is_last
-
-
-def _identities(episode: Episode, agents: Sequence[AgentId]) -> dict[str, Any]:
-    """Return the columns that say whose decisions these are."""
-    assignments = [episode.agent_stats[agent].assignment for agent in agents]
-    return {
-        "agent": pa.array(map(str, agents), pa.string()),
-        "policy": pa.array((each.player for each in assignments), pa.string()),
-        "is_focal": np.array([not each.is_guest for each in assignments], bool),
-    }
-
-
-def _totals(episode: Episode, agent: AgentId) -> Mapping[str, float]:
-    stats = episode.agent_stats[agent]
-    return {"reward": stats.reward, **{f"event/{k}": float(v) for k, v in stats.behaviour.items()}}
-
-
-def _at(value: Any, path: Sequence[str | int]) -> Any:
-    return _at(value[path[0]], path[1:]) if path else value
-
-
-def _lists(values: np.ndarray) -> pa.Array:
-    """Return a column in which each row holds its array, flattened."""
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+    def _table(self, columns: dict[str, np.ndarray]) -> pa.Table:
+        events = columns.pop("events").T.astype(np.int32 if self._loop.game.is_arrays else float)
+        names = (f"event/{name}" for name in self._loop.seats.event_names)
+        arrays = {}
+        for name, values in (columns | dict(zip(names, events, strict=False))).items():
+            if values.ndim > 1:
+                offsets = np.arange(len(values) + 1) * values.shape[1]
+                arrays[name] = pa.ListArray.from_arrays(offsets, values.ravel())
+            else:
+                arrays[name] = pa.array(values, mask=values < 0 if name in ("x", "y") else None)
+        return pa.table(arrays)

@@ -1,164 +1,140 @@
-"""Carries out `harness evaluate`, on this machine's cores or on a cluster."""
+"""Carries out `harness evaluate`: in this process, on this machine's cores or on a cluster."""
 
 import contextlib
-import dataclasses
 import os
-import tempfile
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from harness.cluster import connection
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
 from harness.console import redirect
 from harness.console.display import Display, EvaluationLogger
-from harness.console.signals import Interrupted, Interrupts
-from harness.errors import HarnessError, InputError, StopRequestedError
-from harness.evaluation import scheduler
-from harness.evaluation.actors import eval_pool
-from harness.evaluation.jobs import EvalJob, plan_jobs
-from harness.evaluation.request import EvalRequest
-from harness.evaluation.results import ResultWriter
-from harness.evaluation.tasks import episode_jobs
+from harness.console.signals import Interrupts
+from harness.errors import InputError
+from harness.evaluation.records import Match
+from harness.evaluation.results import Evaluation
+from harness.evaluation.scheduler import Scheduler
+from harness.evaluation.worker import make_pool
+from harness.planning.planner import missing_program
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.reporting import WandbSpec
 from harness.spec.machine import available_cores
 from harness.store import remote, uploads
-from harness.store.baselines import find_baselines
-from harness.store.evaluations import EVALUATIONS
 from harness.store.run_folder import LOGS, RunFolder
 from harness.tracking.tracker import Tracker
 
-# Less work than this is done before Ray's workers would have made up for their start.
-_WORTH_RAY_SECONDS = 30.0
+# About how long Ray and its workers take to start. They are started if they save more than this.
+_START_SECONDS = 8.0
+# Training's time for an episode includes learning, so it settles only this much work or more.
+_CERTAINLY_LONG_SECONDS = 30.0
 
 
-@dataclasses.dataclass(frozen=True)
-class EvalOutcome:
-    """What an evaluation has played and stored, with one of `records` for each job."""
-
-    records: list[ResultWriter]
-    has_baselines: bool
-    # What ended it early, other than a signal.
-    error: HarnessError | None
-
-
-def evaluate(request: EvalRequest, display: Display, interrupts: Interrupts) -> EvalOutcome:
-    """Play what the request asks for. However it ends, each completed scenario is stored."""
-    if request.workers != 0:
-        request = dataclasses.replace(request, address=connection.job_address(request.address))
-    jobs = plan_jobs(request)
-    has_scenarios = any(job.scenarios for job in jobs)
-    if not has_scenarios and (request.baselines or (request.bots and not _has_bots(jobs))):
-        raise InputError("--baselines and --bots are for scenarios. Add --scenario, or drop them.")
-    first = jobs[0].targets[0]
-    is_final = jobs[0].kind == "scenarios" and first.checkpoint is None
-    if request.wandb and not (is_final and first.policy_set.policies):
-        raise InputError("--wandb adds a trained run's final scores to it. Leave it out here.")
-    baselines = find_baselines(request.baselines) if has_scenarios else None
-    jobs = _with_writable_folders(request, jobs, display)
-    writers = [ResultWriter(request, job, baselines or {}) for job in jobs]
-    error = None
-    if playable := [writer for writer in writers if writer.job.tasks]:
-        for output_dir in {folder for writer in playable for folder in writer.job.output_dirs}:
-            connection.check_lasts(output_dir)
-        try:
-            _play(request, playable, display, interrupts)
-        except StopRequestedError:
-            pass
-        except Interrupted as interrupt:
-            interrupts.number = interrupt.number
-        except InputError:
-            raise
-        except HarnessError as failure:
-            error = failure
-    if request.wandb and not interrupts.number:
-        _send_to_wandb(playable, display)
-    return EvalOutcome(writers, baselines is not None, error)
-
-
-def _with_writable_folders(
-    request: EvalRequest, jobs: Sequence[EvalJob], display: Display
-) -> list[EvalJob]:
-    """Return the jobs, with another place for the results of each run that is read-only."""
-    spare = remote.locate(request.results_dir or "results")
-    if jobs[0].targets[0].policy_set.policies is None:
-        remote.check_writable(jobs[0].output_dirs[0])
-        return list(jobs)
-    folders = dict.fromkeys(folder for job in jobs for folder in job.output_dirs)
-    closed = [folder for folder in folders if not _is_writable(folder / EVALUATIONS)]
-    if not closed:
-        if request.results_dir:
-            raise InputError("--results-dir is for `random` and for read-only runs. Leave it out.")
-        return list(jobs)
-    if request.wandb:
-        raise InputError(f"--wandb writes to {closed[0]}, which is read-only. Leave it out.")
-    if not _is_writable(spare):
-        if request.results_dir:
-            raise InputError(f"--results-dir: {spare} cannot be written to. Name another folder.")
-        spare = Path(tempfile.mkdtemp(prefix="marl-harness-"))
-    moved = {old: spare.joinpath("read-only", *old.parts[1:][-3:]) for old in closed}
-    for old, new in moved.items():
-        display.warn(f"{old} is read-only, so its results are stored in {new}.")
-    return [
-        dataclasses.replace(job, output_dirs=[moved.get(each, each) for each in job.output_dirs])
-        for job in jobs
-    ]
-
-
-def _is_writable(folder: Path) -> bool:
-    """Return whether files can be made in a folder, which need not exist yet."""
-    try:
-        remote.check_writable(folder)
-        tempfile.TemporaryFile(dir=next(filter(os.path.exists, [folder, *folder.parents]))).close()
-    except (InputError, OSError):
-        return False
-    return True
-
-
-def _has_bots(jobs: Sequence[EvalJob]) -> bool:
-    """Return whether a bot is a side of any job, or part of its game."""
-    policy_sets = [target.policy_set for job in jobs for target in job.targets]
-    return any(each.bot or each.plan.bot_slots for each in policy_sets)
-
-
-def _play(
-    request: EvalRequest, writers: Sequence[ResultWriter], display: Display, interrupts: Interrupts
+def evaluate(
+    evaluations: Sequence[Evaluation],
+    workers: int | None,
+    address: str | None,
+    display: Display,
+    interrupts: Interrupts,
 ) -> None:
-    def stop_requested() -> bool:
-        return interrupts.number is not None
+    """Play the evaluations' matches, and store each as it is completed.
 
-    jobs = [writer.job for writer in writers]
-    logs = writers[0].files.storages[0].root / LOGS
+    With 0 `workers`, this process plays. With None it may begin to, and hands over to a worker
+    for each core as soon as its pace shows that they would be quicker.
+    """
+    owners = {match: evaluation for evaluation in evaluations for match in evaluation.matches}
+    phases = [side.phase for each in evaluations for side in each.sides if side.phase]
+    address = connection.job_address(address) if workers != 0 else None
+    if not address and (problem := next(filter(None, map(missing_program, phases)), None)):
+        raise InputError(f"{problem} --env names another.")
+    if not owners:
+        return
+    for root in {
+        each.root.parents[1] for owner in owners.values() for each in owner.files.storages
+    }:
+        connection.check_lasts(root)
+    count = _count_workers(list(owners), workers, address)
+    first = next(iter(owners.values()))
+    folder = first.files.storages[0].root
     with contextlib.ExitStack() as stack:
-        workers = _count_workers(request, jobs)
-        if not request.address:
+        if not address:
             stack.enter_context(confined_to_loopback())
         else:
-            phases = [target.phase for job in jobs for target in job.targets]
-            stack.enter_context(connection.connected(request.address, phases, interrupts))
+            stack.enter_context(connection.connected(address, phases, interrupts))
             connection.check_nodes(phases, None, display)
-            if (free := connection.free_cpus()) < workers and request.workers:
-                display.warn(f"The cluster has room for only {free} of the {workers} workers.")
-            workers = min(workers, free)
+            if (free := connection.free_cpus()) < count and workers:
+                display.warn(f"The cluster has room for only {free} of the {count} workers.")
+            count = min(count, free)
         stack.enter_context(interrupts.deferred())
-        stack.callback(writers[0].upload)
-        stack.enter_context(redirect.output_to(logs / "driver.log", None))
-        total = sum(task.episodes for job in jobs for task in job.tasks)
+        stack.callback(first.upload)
+        stack.enter_context(redirect.output_to(folder / LOGS / "driver.log", None))
         stack.enter_context(display.showing(live=True))
+        scheduler = Scheduler(list(owners), count, display.say, folder)
+        stack.callback(scheduler.close)
+        total = sum(match.rules.episodes for match in owners)
         logger = EvaluationLogger(display, total)
-        if workers and not request.address:
+
+        def play(actors: int, pace: _Pace | None = None) -> None:
+            pool = make_pool(actors, 1, lambda: interrupts.number is not None)
+            try:
+                for result in scheduler.play(pool, lambda: interrupts.number is not None):
+                    if result:
+                        owners[result.match].add(result)
+                    logger.update(int(scheduler.progress))
+                    if pace and not result and pace.workers_would_gain():
+                        return
+            finally:
+                pool.stop()
+
+        if not count:
+            # With late spaces the episodes depend on the number of workers, so no clock sets it.
+            is_free = workers is None and not any(m.plan.has_late_spaces for m in owners)
+            play(0, _Pace(scheduler, total) if is_free else None)
+            count = min(available_cores(), scheduler.batches_left)
+        if count and not address:
             ray = LocalRay()
-            stack.enter_context(ray.running(workers, logs / "ray", "INFO", interrupts))
+            stack.enter_context(ray.running(count, folder / LOGS / "ray", "INFO", interrupts))
             stack.enter_context(_exiting_if_lost(ray, display, interrupts))
-        pool = eval_pool(workers, 1, stop_requested)
-        stack.callback(pool.stop)
-        for writer in writers:
-            policy_sets = [target.policy_set for target in writer.job.targets]
-            callbacks = scheduler.EvalCallbacks(stop_requested, display.say, logger.next_job())
-            folder = writer.files.storages[0].root
-            for result in scheduler.play(writer.job.tasks, policy_sets, pool, callbacks, folder):
-                writer.add(result)
+        if count:
+            play(count)
+
+
+def _count_workers(matches: Sequence[Match], asked: int | None, address: str | None) -> int:
+    """Return the number of Ray actors to begin with. 0 is one worker in this process."""
+    if any(kind_of(match.plan.spec.env).is_single_instance for match in matches):
+        if asked or address:
+            raise InputError("The Editor is a single player. For more, name a build with --env.")
+        return 0
+    most = sum(len(match.batches(match.rules.episodes)) for match in matches)
+    if asked is not None or address:
+        return most if asked is None else min(asked, most)
+    seconds = sum(match.sides[0].seconds * match.rules.episodes for match in matches)
+    count = min(most, available_cores())
+    return count if seconds >= _CERTAINLY_LONG_SECONDS and count > 1 else 0
+
+
+class _Pace:
+    """Times this process's play, to tell whether workers would make up for their start."""
+
+    def __init__(self, scheduler: Scheduler, episodes: int) -> None:
+        self._scheduler = scheduler
+        self._episodes = episodes
+        self._cores = available_cores()
+        self._time, self._progress = time.monotonic(), 0.0
+        # The seconds for an episode, in the last few stretches. Only the least counts, as the
+        # others may include the loading of a game or of bots.
+        self._paces = deque([0.0] * 3, maxlen=3)
+
+    def workers_would_gain(self) -> bool:
+        """Return whether they would finish the rest sooner. Call this after each reply."""
+        now, progress = time.monotonic(), self._scheduler.progress
+        if progress > self._progress and now - self._time > 0.2:
+            self._paces.append((now - self._time) / (progress - self._progress))
+            self._time, self._progress = now, progress
+        workers = max(1, min(self._cores, self._scheduler.batches_left))
+        alone = min(self._paces) * (self._episodes - progress)
+        return alone - alone / workers > _START_SECONDS
 
 
 @contextlib.contextmanager
@@ -186,33 +162,15 @@ def _exiting_if_lost(ray: LocalRay, display: Display, interrupts: Interrupts) ->
         is_over.set()
 
 
-def _count_workers(request: EvalRequest, jobs: Sequence[EvalJob]) -> int:
-    """Return the number of Ray actors to play in. 0 is one worker in this process."""
-    plans = [job.targets[0].policy_set.plan for job in jobs]
-    most = max(
-        sum(len(episode_jobs(task, plan, task.episodes)) for task in job.tasks)
-        for job, plan in zip(jobs, plans, strict=True)
-    )
-    if any(kind_of(plan.spec.env).is_single_instance for plan in plans):
-        if request.workers or request.address:
-            raise InputError("The Editor is a single player. For more, name a build with --env.")
-        return 0
-    if request.workers is not None or request.address:
-        return min(most if request.workers is None else request.workers, most)
-    seconds = sum(job.targets[0].seconds * task.episodes for job in jobs for task in job.tasks)
-    count = min(most, available_cores())
-    return count if seconds >= _WORTH_RAY_SECONDS and count > 1 else 0
-
-
-def _send_to_wandb(writers: Sequence[ResultWriter], display: Display) -> None:
+def send_to_wandb(evaluations: Sequence[Evaluation], display: Display) -> None:
     """Add the new scores to each run in W&B. A run that was never tracked is sent whole."""
-    for target in (writer.job.targets[0] for writer in writers):
-        settings = target.phase.spec.wandb or WandbSpec()
-        top = target.output_dir
+    for side in (each.sides[0] for each in evaluations if each.matches):
+        settings = side.plan.spec.wandb or WandbSpec()
+        top = side.folder
         while RunFolder(top.parent).exists():
             top = top.parent
-        remote.fetch(target.output_dir / "wandb", without=("*run-*", "artifacts"))
+        remote.fetch(side.folder / "wandb", without=("*run-*", "artifacts"))
         tracker = Tracker(top, display.say, display.warn)
-        tracker.follow(target.output_dir, settings.model_copy(update={"enabled": True}))
+        tracker.follow(side.folder, settings.model_copy(update={"enabled": True}))
         tracker.close()
-        uploads.upload(target.output_dir)
+        uploads.upload(side.folder)

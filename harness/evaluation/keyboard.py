@@ -1,23 +1,25 @@
 """Lets a person play one slot of a Melting Pot game in a window."""
 
-import dataclasses
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from envs.games import Games
 from envs.meltingpot import SUBSTRATES
 from envs.meltingpot.games import SubstrateGames
 from harness.errors import InputError, RunError
-from harness.evaluation import targets
-from harness.evaluation.batch import Batch
-from harness.evaluation.tasks import EpisodeJob, EvalTask, PolicySet
-from harness.planning import scenarios
-from harness.policy.network import PolicyNetwork
-from harness.policy.saved import network_with
+from harness.evaluation import sides
+from harness.evaluation.matches import in_scenarios
+from harness.evaluation.playing import MatchPlay
+from harness.evaluation.records import Match, Rules
+from harness.rollout.adapters.arrays import ArrayAdapter
 from harness.rollout.adapters.kind import kind_of
+from harness.rollout.listener import Listener
+from harness.rollout.loop import Loop
+from harness.rollout.seats import Group
+from harness.spec.blocks.partners import RANDOM
 from harness.spec.draft import Setting
 from harness.store import run_folder
 
@@ -37,46 +39,42 @@ _OTHER_KEYS = ("space", *"1234567890", *"zxcvbnmfghjklrtyuiop")
 _HEIGHT, _MARGIN = 528, 8
 
 
-@dataclasses.dataclass(frozen=True)
-class PlayRequest:
-    """The flags of `play`, parsed."""
-
-    run: str
-    player: int
-    scenario: str
-    bots: str | None
-    weights: str
-    fps: int
-    seed: int
-    settings: Sequence[Setting]
-
-
 class _QuitError(Exception):
     """The person has closed the window."""
 
 
-def play(request: PlayRequest) -> None:
+def load_match(
+    run: str, scenario: str, bots: str | None, weights: str, seed: int, settings: Sequence[Setting]
+) -> Match:
+    """Return the episode to play, beside a run's policies or in a substrate beside random ones."""
+    if run in SUBSTRATES and not Path(run).exists():
+        side = sides.from_script(RANDOM, run, Path(), settings, bots)
+    else:
+        (side,) = sides.from_run(run_folder.open_run(run), run, weights, settings, bots)
+    if not kind_of(side.plan.spec.env).has_games:
+        raise InputError("Only Melting Pot can be played from the keyboard. Name such a run.")
+    matches, skipped = in_scenarios(side, [scenario], Rules(1, seed))
+    name, *others = [*(match.name for match in matches), *skipped]
+    if others:
+        raise InputError(f"--scenario matches several. Name one, such as {name}.")
+    if skipped:
+        raise InputError(f"{name} cannot be played. {skipped[name]}")
+    return matches[0]
+
+
+def play(match: Match, player: int, fps: int) -> None:
     """Play one episode, or until the window is closed, and print each player's return."""
-    policy_set, task = _load(request)
-
-    def network_of(owner: PolicySet, policy: str) -> PolicyNetwork:
-        saved = (owner.policies or {})[policy]
-        return network_with(saved.description, saved.weights)
-
-    batch = Batch(EpisodeJob(task, 0), [policy_set], network_of)
-    window = batch.steer = Window(request.player, request.fps)
-    steps = batch.play()
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        if end.value.fault:
-            raise RunError(f"{end.value.fault}.") from None
-        window.count_rewards()
-    except _QuitError:
-        pass
-    finally:
-        pygame.quit()
+    if player >= (count := len(match.plan.assignment)):
+        raise InputError(f"The game has {count} players, so --player must be below {count}.")
+    playing = MatchPlay(match)
+    playing.begin(range(1))
+    window = Window(playing.loop, player, fps)
+    playing.loop.listeners.append(window)
+    with contextlib.suppress(_QuitError), contextlib.ExitStack() as stack:
+        stack.callback(pygame.quit)
+        list(playing.steps())
+    if fault := playing.reply().fault:
+        raise RunError(f"{fault}.")
     print(window.scores())
 
 
@@ -97,45 +95,41 @@ def keys_for(actions: Sequence[Mapping[str, int]]) -> dict[str, tuple[int, str]]
     return keys
 
 
-class Window:
+class Window(Listener):
     """Shows a player's view beside the whole world, and turns keys into that player's action."""
 
-    def __init__(self, player: int, fps: int) -> None:
+    def __init__(self, loop: Loop, player: int, fps: int) -> None:
+        assert isinstance(loop.adapter, ArrayAdapter)
+        games = loop.adapter.games
+        assert isinstance(games, SubstrateGames)
+        self._games = games
+        self._seats = loop.seats
         self._player = player
         self._fps = fps
-        self._games: SubstrateGames | None = None
-        self._returns = np.zeros(0)
+        self._returns = loop.seats.returns.copy()
+        self._keys = keys_for(games.substrate.action_set)
         self._held: list[str] = []
         _open_display()
         self._clock = pygame.time.Clock()
         self._font = pygame.font.Font(None, 24)
+        print("\n".join(f"  {key:8}{meaning}" for key, (_, meaning) in self._keys.items()))
+        print("  escape  quit", flush=True)
 
-    def __call__(self, games: Games, actions: np.ndarray) -> None:
+    def before_step(self, groups: Sequence[Group]) -> None:
         """Show the game, wait for the step's time, and write the person's action."""
-        assert isinstance(games, SubstrateGames)
-        keys = keys_for(games.substrate.action_set)
-        if self._games is None:
-            self._games = games
-            self._returns = np.zeros(actions.shape[1])
-            print("\n".join(f"  {key:8}{meaning}" for key, (_, meaning) in keys.items()))
-            print("  escape  quit", flush=True)
-        self.count_rewards()
-        self._draw(games)
+        self._draw(self._games)
         self._clock.tick(self._fps)
-        pressed = [key for key in self._pressed_keys() if key in keys]
-        actions[0, self._player] = keys[pressed[-1]][0] if pressed else 0
+        pressed = [self._keys[key][0] for key in self._pressed_keys() if key in self._keys]
+        groups[0].behaviour.columns["action"][self._player] = pressed[-1] if pressed else 0
 
-    def count_rewards(self) -> None:
-        """Add the rewards of the last step to the returns."""
-        if self._games is not None:
-            self._returns += self._games.rewards[0]
+    def after_step(self) -> None:
+        self._returns = self._seats.returns.copy()  # The seats are emptied at the episode's end.
 
     def scores(self) -> str:
         """Return a line with the step and the returns."""
-        steps = int(self._games.steps[0]) if self._games else 0
         returns = [f"{each:g}" for each in self._returns]
-        own = returns.pop(self._player) if returns else "0"
-        return f"Step {steps}. You: {own}. Others: {', '.join(returns) or 'none'}."
+        own = returns.pop(self._player)
+        return f"Step {self._games.steps[0]}. You: {own}. Others: {', '.join(returns) or 'none'}."
 
     def _pressed_keys(self) -> list[str]:
         """Return the keys that are held, and then those that went down since the last step."""
@@ -185,26 +179,3 @@ def _open_display() -> None:
             "To watch the policies without one, use `evaluate --video`."
         )
     pygame.font.init()
-
-
-def _load(request: PlayRequest) -> tuple[PolicySet, EvalTask]:
-    """Return who plays the other slots, and the episode to play."""
-    if request.run in SUBSTRATES and not Path(request.run).exists():
-        target = targets.uniform(request.run, Path(), request.settings)
-    else:
-        run = run_folder.open_run(request.run)
-        (target,) = targets.from_run(run, request.run, request.weights, request.settings)
-    plan = scenarios.with_bots_in(request.bots, target.policy_set.plan)
-    if not kind_of(plan.spec.env).has_games:
-        raise InputError("Only Melting Pot can be played from the keyboard. Name such a run.")
-    (name, scenario), *others = scenarios.choose([request.scenario], plan).items()
-    if others:
-        raise InputError(f"--scenario matches several. Name one, such as {name}.")
-    cast = target.policy_set.cast if target.policy_set.policies else None
-    if problem := scenarios.why_skipped(scenario, plan, cast, "--bots"):
-        raise InputError(f"{name} cannot be played. {problem}")
-    count = len(scenario.roles if scenario else plan.assignment)
-    if request.player >= count:
-        raise InputError(f"The game has {count} players, so --player must be below {count}.")
-    task = EvalTask(name, 1, request.seed, scenario=scenario)
-    return dataclasses.replace(target.policy_set, plan=plan), task

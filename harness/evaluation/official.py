@@ -9,13 +9,13 @@ import numpy as np
 
 from envs.meltingpot import imports, pixels
 from harness.errors import InputError
-from harness.evaluation import targets
-from harness.policy.actor import Actor, AgentState
-from harness.policy.description import RNN_STATE
-from harness.policy.distributions.numpy_form import sample
+from harness.evaluation import sides
+from harness.policy.actor import Actor, next_state
 from harness.policy.saved import network_with
+from harness.policy.spaces import stack_observations
 from harness.rollout.adapters.kind import kind_of
 from harness.store import run_folder
+from harness.store.formats import Arrays
 from harness.usercode import session
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 class _State(NamedTuple):
-    agent: AgentState
+    # The network's inputs besides the observation.
+    inputs: Arrays
     # The two together choose the next action, so a step has no side effect.
     seed: int
     step: int
@@ -32,26 +33,22 @@ class _State(NamedTuple):
 class _OfficialPolicy:
     """A `meltingpot.utils.policies.policy.Policy` that plays as one trained agent."""
 
-    def __init__(self, actor: Actor, agent: str, greedy: bool) -> None:
+    def __init__(self, actor: Actor, agent: str) -> None:
         self._actor = actor
         self._agent = agent
-        self._is_greedy = greedy or actor.description.style == "greedy"
 
     def initial_state(self) -> _State:
         """Return an episode's first state. Like DeepMind's bots, it takes a seed from `random`."""
-        return _State(self._actor.initial_state(self._agent), random.getrandbits(32), 0)
+        return _State(self._actor.first_state(self._agent), random.getrandbits(32), 0)
 
     def step(self, timestep: "dm_env.TimeStep", prev_state: _State) -> tuple[int, _State]:
         """Return the action for one player's official timestep, and the next state."""
         actor, (before, seed, step) = self._actor, prev_state
-        inputs = actor.inputs([self._as_trained(timestep.observation)], [before])
-        if before.rnn_state is not None:
-            inputs[RNN_STATE] = before.rnn_state[None]
-        logits, memory, _ = actor.forward(inputs)
-        rng = None if self._is_greedy else np.random.default_rng([seed, step])
-        (action,) = sample(logits, actor.codec, rng)
-        after = AgentState(before.index, action, None if memory is None else memory[0].copy())
-        return int(action[0]), _State(after, seed, step + 1)
+        seen = [self._as_trained(timestep.observation)]
+        actor.rng = np.random.default_rng([seed, step])
+        output = actor.act(stack_observations(actor.description.observations, seen) | before)
+        after = {name: next_state(output).get(name, values) for name, values in before.items()}
+        return int(output.actions[0, 0]), _State(after, seed, step + 1)
 
     def close(self) -> None:
         """Do nothing, as it holds only memory."""
@@ -92,20 +89,19 @@ def load_population(
     The population has a Melting Pot `Policy` for each trained agent, named `<policy>/<agent>`.
     `trust_code` and `accept_changes` are the flags of those names.
     """
-    if weights not in targets.SAVED_WEIGHTS:
+    if weights not in sides.SAVED_WEIGHTS:
         raise InputError(f"`weights` must be latest or best, not {weights!r}.")
     with session.for_loading(trust_code, accept_changes):
-        (target,) = targets.from_run(run_folder.open_run(os.fspath(run)), "", weights, [])
-        trained = target.policy_set
+        (trained,) = sides.from_run(run_folder.open_run(os.fspath(run)), "", weights, [], None)
         if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
             raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
         networks = {n: network_with(p.description, p.weights) for n, p in trained.policies.items()}
     imports.module("utils.policies.policy").Policy.register(_OfficialPolicy)
     population = {}
     names_by_role: dict[str, list[str]] = {}
-    for each in trained.cast:
+    for each in trained.cast or ():
         name = f"{each.policy}/{each.agent}"
-        actor = Actor(trained.policies[each.policy].description, networks[each.policy], None)
-        population[name] = _OfficialPolicy(actor, str(each.agent), greedy)
+        actor = Actor(networks[each.policy], None, is_greedy=greedy)
+        population[name] = _OfficialPolicy(actor, str(each.agent))
         names_by_role.setdefault(str(each.role), []).append(name)
     return population, names_by_role

@@ -1,38 +1,248 @@
-"""What `evaluate` is asked for."""
+"""Reads the flags of `evaluate`, and turns them into evaluations. Nothing is played here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from envs.meltingpot.bots import catalogue
+from envs.meltingpot.variant import Variant
+from harness.errors import InputError
+from harness.evaluation import matches, sides
+from harness.evaluation.records import Rules, Side
+from harness.evaluation.results import Evaluation
+from harness.planning import scenarios
+from harness.rollout.adapters.kind import kind_of
+from harness.spec.blocks.partners import IDLE, RANDOM
+from harness.spec.blocks.reporting import OWN
 from harness.spec.draft import Setting
+from harness.spec.quantities import as_name
+from harness.spec.section import is_reference
+from harness.store import remote, run_folder
+from harness.store.baselines import Baselines, find_baselines, table_name
+from harness.store.evaluations import EVALUATIONS
+from harness.store.run_folder import RunFolder
+from harness.store.storage import StorageError
+from harness.text import short_names
+
+# The keys of `env` that make a variant of a substrate.
+_VARIANT_KEYS = {"roles", *(each.name for each in dataclasses.fields(Variant))}
 
 
-@dataclass(frozen=True)
-class EvalRequest:
-    """The flags of `evaluate`, parsed."""
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The flags that say what `evaluate` is to play, and where the results go."""
 
-    # Folders or URLs, or `random` alone. In cross-play, `random`, `idle` and bots can join them.
+    # Folders or URLs, or a script alone. In cross-play, scripts can join the runs.
     runs: Sequence[str]
+    rules: Rules
     scenarios: Sequence[str]
-    episodes: int
     # `latest`, `best`, a checkpoint's env steps, or `all` for each kept checkpoint.
     weights: str
-    greedy: bool
-    seed: int
-    video: bool
-    trajectories: bool
-    observations: bool
     cross_play: bool
     # For line-ups: who fills the other slots, and the numbers of slots that the run fills.
     partner: str | None
     players: Sequence[int]
-    max_length: int
     settings: Sequence[Setting]
     bots: str | None
     baselines: str | None
-    # For `random`: its game, and where its results go.
+    # The game of a script that plays alone.
     experiment: str | None
     results_dir: str | None
-    # None chooses by the amount of work. With 0, this process plays.
-    workers: int | None
-    address: str | None
     wandb: bool
+
+    def evaluations(self, warn: Callable[[str], None]) -> list[Evaluation]:
+        """Load who plays, and return the evaluations. Raise `InputError` for what is refused."""
+        self._check_flags()
+        first, *others = self.runs
+        is_script = first == RANDOM or (is_reference(first) and _is_script(first))
+        is_alone = is_script and not (others or self.cross_play)
+        evaluations = self._of_script(first) if is_alone else self._of_runs()
+        self._check_uses(evaluations)
+        if is_alone:
+            remote.check_writable(evaluations[0].folders[0])
+        else:
+            self._move_read_only(evaluations, warn)
+        return evaluations
+
+    def _check_flags(self) -> None:
+        """Refuse flags that do not go together."""
+        if self.players and not self.partner:
+            raise InputError(
+                "--players is for line-ups. Say who plays the other slots with --with."
+            )
+        if self.cross_play and self.partner:
+            raise InputError("--cross-play and --with do not go together. Choose one.")
+        flag = "--with" if self.partner else "--cross-play" if self.cross_play else None
+        if flag and (self.scenarios or self.baselines):
+            raise InputError(f"{flag} is in the runs' own game. Drop the flags for scenarios.")
+        if flag and self.weights == "all":
+            raise InputError(
+                "--weights all scores a run by itself. Name one checkpoint's env steps."
+            )
+        if self.cross_play and self.rules.video:
+            raise InputError("--cross-play makes no video. For one, play two runs with --with.")
+        if RANDOM in self.runs and len(self.runs) > 1 and not self.cross_play:
+            raise InputError(f"`{RANDOM}` goes alone. To play a run against it, add --cross-play.")
+
+    def _of_script(self, script: str) -> list[Evaluation]:
+        """Return the evaluations of a script: one for `--exp`, or one for each substrate."""
+        if self.rules.greedy or self.weights != "latest":
+            raise InputError(
+                f"`{script}` has no weights and no greedy actions. Leave those flags out."
+            )
+        folder = self._results_dir / as_name(script)
+
+        def side_in(game: str) -> Side:
+            return sides.from_script(script, game, folder, self.settings, self.bots)
+
+        if self.experiment:
+            side, run = side_in(self.experiment), self._partner_run()
+            return [self._of_side(side, self._partner(run, run.path.name) if run else None)]
+        if not self.scenarios or OWN in self.scenarios:
+            raise InputError(f"`{script}` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
+        by_substrate: dict[str, list[str]] = {}
+        for name, scenario in scenarios.choose(self.scenarios, None).items():
+            by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
+        return [self._in_scenarios(side_in(game), names) for game, names in by_substrate.items()]
+
+    def _of_runs(self) -> list[Evaluation]:
+        """Return the evaluations of trained runs. A sweep's folder stands for the runs in it."""
+        if self.experiment:
+            raise InputError(f"--exp and its game are for `evaluate {RANDOM}`. A run has its own.")
+        scripts = [name for name in self.runs if self.cross_play and _is_script(name)]
+        given = [run_folder.open_run(place) for place in self.runs if place not in scripts]
+        runs = {run.path: run for folder in given for run in _trained_runs_in(folder) or [folder]}
+        # Labels are chosen together, so that a partner's differs from the runs'.
+        other = self._partner_run()
+        paths = list(dict.fromkeys([*runs, *([other.path] if other else [])]))
+        labels = dict(zip(paths, short_names(paths), strict=True)) if paths else {}
+        loaded = [
+            side
+            for path, run in runs.items()
+            for side in sides.from_run(run, labels[path], self.weights, self.settings, self.bots)
+        ]
+        if not self.cross_play:
+            partner = self._partner(other, labels[other.path]) if other else None
+            return [self._of_side(side, partner) for side in loaded]
+        if not loaded or len(loaded) + len(scripts) < 2:
+            raise InputError(
+                "--cross-play needs two runs or more. Name them, or a folder of seeds, or one run "
+                f"and `{RANDOM}`."
+            )
+        folders = [given[0].path] if len(given) == 1 else [side.folder for side in loaded]
+        loaded += [sides.scripted(name, loaded[0]) for name in dict.fromkeys(scripts)]
+        pairs = matches.cross_play(loaded, self.rules)
+        return [Evaluation("cross_play", loaded, pairs, folders, self.settings)]
+
+    def _partner_run(self) -> RunFolder | None:
+        """Return the run that `--with` names, if it names one."""
+        is_run = self.partner and not _is_script(self.partner)
+        return run_folder.open_run(str(self.partner)) if is_run else None
+
+    def _partner(self, run: RunFolder, label: str) -> Side:
+        # A checkpoint's env steps are the evaluated run's, and would mean nothing for its partner.
+        weights = self.weights if self.weights in sides.SAVED_WEIGHTS else "latest"
+        return sides.from_run(run, label, weights, self.settings, self.bots)[0]
+
+    def _of_side(self, side: Side, partner: Side | None) -> Evaluation:
+        """Return a side's line-ups, or else its scenarios. `partner` is `--with`'s run, if any."""
+        if self.partner is None:
+            return self._in_scenarios(side, self.scenarios or [OWN])
+        partner = partner or sides.scripted(self.partner, side)
+        line_ups = matches.line_ups(side, partner, self.players, self.rules)
+        return Evaluation("line_ups", [side, partner], line_ups, [side.folder], self.settings)
+
+    def _in_scenarios(self, side: Side, names: Sequence[str]) -> Evaluation:
+        played, skipped = matches.in_scenarios(side, names, self.rules)
+        evaluation = Evaluation("scenarios", [side], played, [side.folder], self.settings)
+        if skipped or any(match.scenario for match in played):
+            given = [each.path[:2] for each in self.settings if each.value is not None]
+            keys = [path[-1] for path in given if path[0] == "env" and path[-1] in _VARIANT_KEYS]
+            if keys and OWN not in names:
+                raise InputError(
+                    f"A scenario is always played as DeepMind defined it, so --set env.{keys[0]} "
+                    "would have no effect. Leave it out, or add --scenario own."
+                )
+            every = list(scenarios.choose(["all"], side.plan))
+            evaluation.score_on(every, skipped, self._baselines, table_name(self.baselines))
+        return evaluation
+
+    def _check_uses(self, evaluations: Sequence[Evaluation]) -> None:
+        """Refuse flags that these evaluations have no use for."""
+        everyone = [side for each in evaluations for side in each.sides]
+        for side in everyone:
+            if self.rules.video and (problem := kind_of(side.plan.spec.env).why_no_video()):
+                raise InputError(f"--video: {problem}")
+        has_bots = any(side.bot or side.plan.bot_slots for side in everyone)
+        is_unused = self.baselines or (self.bots and not has_bots)
+        if is_unused and not any(each.scored for each in evaluations):
+            raise InputError(
+                "--baselines and --bots are for scenarios. Add --scenario, or drop them."
+            )
+        is_final = everyone[0].policies and everyone[0].checkpoint is None
+        if self.wandb and not (is_final and evaluations[0].kind == "scenarios"):
+            raise InputError("--wandb adds a trained run's final scores to it. Leave it out here.")
+
+    def _move_read_only(
+        self, evaluations: Sequence[Evaluation], warn: Callable[[str], None]
+    ) -> None:
+        """Give the results of each run that is read-only another place."""
+        folders = dict.fromkeys(folder for each in evaluations for folder in each.folders)
+        closed = [folder for folder in folders if not _is_writable(folder / EVALUATIONS)]
+        if not closed:
+            if self.results_dir:
+                raise InputError(
+                    "--results-dir is for `random` and for read-only runs. Leave it out."
+                )
+            return
+        if self.wandb:
+            raise InputError(f"--wandb writes to {closed[0]}, which is read-only. Leave it out.")
+        if not _is_writable(spare := self._results_dir):
+            if self.results_dir:
+                raise InputError(
+                    f"--results-dir: {spare} cannot be written to. Name another folder."
+                )
+            spare = Path(tempfile.mkdtemp(prefix="marl-harness-"))
+        for folder in closed:
+            place = spare.joinpath("read-only", *folder.parts[1:][-3:])
+            warn(f"{folder} is read-only, so its results are stored in {place}.")
+            for evaluation in evaluations:
+                try:
+                    evaluation.files.divert(folder, place)
+                except StorageError as error:
+                    warn(f"A report will not find them. {error}")
+
+    @property
+    def _results_dir(self) -> Path:
+        return remote.locate(self.results_dir or "results")
+
+    @functools.cached_property
+    def _baselines(self) -> Baselines:
+        return find_baselines(self.baselines) or {}
+
+
+def _is_script(name: str) -> bool:
+    """Return whether a name is `random`, or else is no folder and is `idle`, a bot or a script."""
+    if name == RANDOM or remote.is_url(name) or remote.locate(name).exists():
+        return name == RANDOM
+    return name == IDLE or is_reference(name) or catalogue.may_be_bot(name)
+
+
+def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
+    """Return the seeds or trials that have saved a policy, so that the rest hold nothing up."""
+    return [
+        run for run in sweep.members() if any(part.policy_names() for part in [run, *run.phases()])
+    ]
+
+
+def _is_writable(folder: Path) -> bool:
+    """Return whether files can be made in a folder, which need not exist yet."""
+    try:
+        remote.check_writable(folder)
+        tempfile.TemporaryFile(dir=next(filter(os.path.exists, [folder, *folder.parents]))).close()
+    except (InputError, OSError):
+        return False
+    return True

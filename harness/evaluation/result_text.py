@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.evaluation.results import ResultWriter
+from harness.evaluation.results import Evaluation
 from harness.metrics import scores, uncertainty
 from harness.metrics.records import ScenarioRecord
 from harness.metrics.scores import FOCAL
@@ -19,43 +19,43 @@ from harness.text import columns, figure, with_error
 _MOST_NAMED = 20
 
 
-def describe(writers: Sequence[ResultWriter]) -> Iterator[str]:
+def describe(evaluations: Sequence[Evaluation]) -> Iterator[str]:
     """Yield the lines that `evaluate` prints: a table, what was left out, and substrate scores."""
-    scenarios = [entry for writer in writers for entry in writer.scenarios]
-    played = [entry for writer in writers for entry in writer.entries if entry["episodes"]]
-    if played and writers[0].job.kind == "cross_play":
-        yield from _matrix(writers[0])
-    elif played and writers[0].job.kind == "line_ups":
+    scenarios = [entry for each in evaluations for entry in each.scenarios]
+    played = [entry for each in evaluations for entry in each.entries if entry["episodes"]]
+    if played and evaluations[0].kind == "cross_play":
+        yield from _matrix(evaluations[0])
+    elif played and evaluations[0].kind == "line_ups":
         yield from _line_ups(scenarios)
     elif played:
         yield from _table([entry for entry in scenarios if entry["episodes"]])
     if cut := sum(entry["cut_short"] for entry in played):
         yield f"{cut:,} episodes were cut off at --max-length, and count with what they had earned."
-    yield from dict.fromkeys(line for writer in writers for line in _games(writer))
+    yield from dict.fromkeys(line for each in evaluations for line in _games(each))
     yield from _skipped(scenarios)
-    scored = [writer for writer in writers if writer.job.tasks and writer.job.scenarios]
+    scored = [each for each in evaluations if each.matches and each.scored]
     yield from dict.fromkeys(map(_substrate_score, scored))
-    yield from _over_seeds([w for w in writers if w.has_played and w.job.kind == "scenarios"])
+    yield from _over_seeds([e for e in evaluations if e.has_played and e.kind == "scenarios"])
 
 
-def describe_files(writers: Sequence[ResultWriter], has_baselines: bool) -> Iterator[str]:
+def describe_files(evaluations: Sequence[Evaluation]) -> Iterator[str]:
     """Yield where the results and videos are, after a hint if baselines would add to them."""
-    if any(writer.job.scenarios for writer in writers) and not has_baselines:
+    if any(each.scored and not each.baselines for each in evaluations):
         yield baselines.HINT
-    for writer in writers:
-        folder = writer.files.storages[0].root
+    for evaluation in evaluations:
+        folder = evaluation.files.storages[0].root
         yield f"Results: {folder}"
-        for entry in writer.scenarios:
+        for entry in evaluation.scenarios:
             if "video" in entry:
                 yield f"Video: {folder / entry['video']}"
 
 
-def _games(writer: ResultWriter) -> Iterator[str]:
+def _games(evaluation: Evaluation) -> Iterator[str]:
     """Yield a sentence for whoever played in another game than its own, unless a row says so."""
-    host, *others = writer.sides
-    if others and writer.changes:
-        yield f"All played with {', '.join(writer.changes)}."
-    elif writer.job.scenarios and (played := describe_played(host)):
+    host, *others = evaluation.side_records
+    if others and evaluation.changes:
+        yield f"All played with {', '.join(evaluation.changes)}."
+    elif evaluation.scored and (played := describe_played(host)):
         yield f"The scenarios were played with {', '.join(played)}."
     for side in (side for side in others if side["game_differences"]):
         yield (
@@ -64,14 +64,14 @@ def _games(writer: ResultWriter) -> Iterator[str]:
         )
 
 
-def _over_seeds(writers: Sequence[ResultWriter]) -> Iterator[str]:
+def _over_seeds(evaluations: Sequence[Evaluation]) -> Iterator[str]:
     """Yield the statistic of each set of seeds that a report would pool, from these results."""
     stored: dict[Path, list[StoredEvaluation]] = {}
-    for writer in (each for each in writers if each.sides[0]["weights"]):
-        folder = writer.job.targets[0].output_dir
+    for evaluation in (each for each in evaluations if each.sides[0].policies):
+        folder = evaluation.sides[0].folder
         is_phase = folder in [each.path for each in RunFolder(folder.parent).phases()]
         own = stored.setdefault(folder.parent if is_phase else folder, [])
-        own.append(read_evaluation(writer.files.storages[0]))
+        own.append(read_evaluation(evaluation.files.storages[0]))
     if len(stored) < 2:
         return
     sweeps = {run: RunFolder(run.parent) for run in stored}
@@ -101,14 +101,14 @@ def _skipped(entries: Sequence[ScenarioRecord]) -> Iterator[str]:
         yield f"Skipped: {', '.join(list(names)[:_MOST_NAMED])}{more}. {reason}"
 
 
-def _substrate_score(writer: ResultWriter) -> str:
-    target = writer.job.targets[0]
-    substrate = kind_of(target.phase.spec.env).substrate
-    if isinstance(writer.score, float):
-        at = "" if target.checkpoint is None else f" at {target.checkpoint:,} env steps"
-        text = scores.describe_score(writer.scenarios, writer.scored, writer.table)
-        return f"Score of {target.label}{at} on {substrate}: {text}"
-    return f"There is no score for {substrate}, as {writer.score}."
+def _substrate_score(evaluation: Evaluation) -> str:
+    side = evaluation.sides[0]
+    substrate = kind_of(side.plan.spec.env).substrate
+    if isinstance(evaluation.score, float):
+        at = "" if side.checkpoint is None else f" at {side.checkpoint:,} env steps"
+        text = scores.describe_score(evaluation.scenarios, evaluation.scored, evaluation.table)
+        return f"Score of {side.label}{at} on {substrate}: {text}"
+    return f"There is no score for {substrate}, as {evaluation.score}."
 
 
 def _table(entries: Sequence[ScenarioRecord]) -> list[str]:
@@ -158,24 +158,24 @@ def _line_ups(entries: Sequence[ScenarioRecord]) -> list[str]:
     return [*columns(rows), "Returns are per capita, ± one standard error."]
 
 
-def _matrix(writer: ResultWriter) -> list[str]:
+def _matrix(evaluation: Evaluation) -> list[str]:
     """Return the matrix of returns, and below it that of the win rates."""
-    names = [target.label for target in writer.job.targets]
+    names = [side.label for side in evaluation.sides]
 
     def matrix(texts: Sequence[str]) -> list[str]:
         cells = {
-            (e["run"], e["partner"]): text for e, text in zip(writer.cells, texts, strict=True)
+            (e["run"], e["partner"]): text for e, text in zip(evaluation.cells, texts, strict=True)
         }
         rows = [[run, *(cells.get((run, partner), "") for partner in names)] for run in names]
         return columns([["", *names], *rows])
 
-    lines = matrix([with_error(e[FOCAL], e["standard_error"]) for e in writer.cells])
+    lines = matrix([with_error(e[FOCAL], e["standard_error"]) for e in evaluation.cells])
     lines.append(
         "The return per capita of the row's policies beside the column's, ± one standard error."
     )
-    if any(e["win_rate"] is not None for e in writer.cells):
+    if any(e["win_rate"] is not None for e in evaluation.cells):
         lines += matrix(
-            [with_error(e["win_rate"], e["win_rate_standard_error"]) for e in writer.cells]
+            [with_error(e["win_rate"], e["win_rate_standard_error"]) for e in evaluation.cells]
         )
         lines.append("The row's win rate against the column. A draw counts half.")
     return lines

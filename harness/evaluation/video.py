@@ -1,13 +1,17 @@
-"""Enlarges and captions an episode's frames, and encodes them as H.264 in MP4."""
+"""Films an episode: enlarges and captions its frames, and encodes them as H.264 in MP4."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from envs.errors import describe_exception
 from harness.errors import RunError
+from harness.rollout.episode import Episode
+from harness.rollout.listener import Listener
+from harness.rollout.loop import Loop
 
 _FRAMES_PER_SECOND = 15
 # A picture is enlarged by a whole factor, until its longer side has at least so many pixels.
@@ -17,6 +21,45 @@ _MARGIN, _LINE_HEIGHT, _SCORE_WIDTH = 6, 22, 104
 # The caption has the scores of so many players at most.
 _MAX_SCORES = 18
 _FOCAL_COLOUR, _OTHER_COLOUR = "#ffe14d", "#b8b8b8"
+
+
+class Camera(Listener):
+    """Films a loop's first episode. A failure only gives a note, as the scores are worth having."""
+
+    def __init__(self, loop: Loop, note: Callable[[str], None]) -> None:
+        self._loop = loop
+        self._note = note
+        self._video: Video | None = Video()
+        self._episode: Episode | None = None
+
+    def on_start(self, episode: Episode) -> None:
+        if self._episode is None:
+            self._episode = episode
+            self._film(episode)
+
+    def after_step(self) -> None:
+        if self._episode and self._episode in self._loop.stepped:
+            self._film(self._episode)
+
+    def finish(self) -> bytes | None:
+        """Return the MP4 file, if there is one."""
+        return self._video.finish() if self._video else None
+
+    def _film(self, episode: Episode) -> None:
+        if self._video is None:
+            return
+        adapter, totals = self._loop.adapter, self._loop.seats.returns
+        returns = [
+            (totals.item(seat), not episode.players[agent].is_guest)
+            for agent, seat in episode.seats.items()
+        ]
+        boxes = {slot: box for slot, box in adapter.boxes(episode.game).items() if returns[slot][1]}
+        try:
+            self._video.add(adapter.picture(episode.game), episode.length, returns, boxes)
+        except Exception as error:
+            self._video = None
+            cause = f"Rendering raised {describe_exception(error)}."
+            self._note(f"There is no video. {error if isinstance(error, RunError) else cause}")
 
 
 class Video:

@@ -210,9 +210,21 @@ class ActionCodec:
         if self._is_discrete:
             lowest = self._parts[0].starts[0]
             return [int(index) + lowest for (index,) in rows.tolist()]
+        columns = [
+            values.tolist() if part.kind == "choices" and not part.shape else values
+            for part, values in zip(self._parts, self.decode_parts(rows), strict=True)
+        ]
+        if not self._parts[0].path:
+            return list(columns[0])
+        return [
+            _nest(list(zip(self._parts, row, strict=True))) for row in zip(*columns, strict=True)
+        ]
+
+    def decode_parts(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return the game's values [n, *part.shape] of each part, for `rows` [n, width]."""
         discrete_at = 0
         continuous_at = len(self.branches)
-        columns = []
+        parts = []
         for part in self._parts:
             if part.kind == "choices":
                 values = rows[:, discrete_at : discrete_at + part.size] + part.starts
@@ -222,13 +234,8 @@ class ActionCodec:
                 unscaled = rows[:, continuous_at : continuous_at + part.size]
                 values = np.clip(centre + factor * unscaled, low, high)
                 continuous_at += part.size
-            values = values.astype(part.dtype).reshape(len(rows), *part.shape)
-            columns.append(values.tolist() if part.kind == "choices" and not part.shape else values)
-        if not self._parts[0].path:
-            return list(columns[0])
-        return [
-            _nest(list(zip(self._parts, row, strict=True))) for row in zip(*columns, strict=True)
-        ]
+            parts.append(values.astype(part.dtype).reshape(len(rows), *part.shape))
+        return parts
 
 
 def _bounds(part: Part, scale: float) -> tuple[np.ndarray, ...]:

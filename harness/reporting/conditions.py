@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.metrics.scores import ScenarioScores
 from harness.reporting.reading import Run
 from harness.spec.blocks.reporting import OWN
-from harness.store.evaluations import Side, StoredEvaluation, describe_cut, describe_played
+from harness.store.evaluations import SideRecord, StoredEvaluation, describe_cut, describe_played
 from harness.text import short_names
 
 _EARLIER = "earlier"
@@ -108,14 +108,14 @@ def of_cross_play(stored: StoredEvaluation, runs: Sequence[Run]) -> Conditions:
     )
 
 
-def run_of(side: Side, stored: StoredEvaluation, runs: Sequence[Run]) -> Run | None:
+def run_of(side: SideRecord, stored: StoredEvaluation, runs: Sequence[Run]) -> Run | None:
     """Return the run that played a side of a cross-play, if it is among these."""
     named = [run for run in runs if run.folder.path.as_posix().endswith(f"/{side['label']}")]
     if side["run_id"]:
         # A copy has the id of its original, and may have trained on.
         same = [r for r in runs if side["run_id"] in (r.summary.get("id"), r.statistics.get("id"))]
         return next(iter([run for run in same if run in named] or same), None)
-    holders = (run for run in named if stored.folder.parents[1] == run.folder.path.parent)
+    holders = (run for run in named if stored.owner == run.folder.path.parent)
     copies = (r for r in named if stored.folder.name in [e.folder.name for e in r.evaluations])
     return next(itertools.chain(holders, copies), None)
 
@@ -156,14 +156,14 @@ def partner_names(stored: Sequence[StoredEvaluation]) -> dict[Path, str]:
     return {folder: names[who] for folder, who in identities.items()}
 
 
-def identity_of(side: Side, stored: StoredEvaluation) -> str:
+def identity_of(side: SideRecord, stored: StoredEvaluation) -> str:
     """Return what tells a player from all others. Weights that are not known equal no others."""
     if side["weights"] is None:
         return f"{side['label']} {side['code'] or ''}"
     return side["checksum"] or f"{side['label']} {stored.folder.name}"
 
 
-def describe_weights(side: Side, run: Run | None) -> str:
+def describe_weights(side: SideRecord, run: Run | None) -> str:
     """Return which weights a side played, as seen from the run as it is now, if that is at hand.
 
     The last checkpoint holds the latest weights, and `latest` ones grow old when a run trains on.

@@ -26,7 +26,7 @@ from harness.reporting.blocks import Plot, Section, Table, public, shown
 from harness.reporting.measurements import RETURN, TRAINING, USUAL_METRICS, Measurements, measure
 from harness.reporting.measures import checked_metrics
 from harness.reporting.options import ReportOptions
-from harness.store.evaluations import evaluations_in
+from harness.store.evaluations import evaluations_of
 from harness.store.run_folder import RunFolder
 from harness.text import columns, short_names
 
@@ -83,7 +83,7 @@ def build_report(given: Sequence[RunFolder], options: ReportOptions | None = Non
     result.tables.append(curves.as_table(arms, metrics))
     runs = [run for arm in drawn for run in arm.runs]
     everyone = [run for arm in arms for run in arm.runs]
-    stored = [each for folder in given for each in evaluations_in(folder.path)]
+    stored = [each for folder in given for each in evaluations_of(folder.path)]
     stored += [each for run in everyone for each in run.evaluations]
     slowdown = Section("")
     if len(given) == 2:

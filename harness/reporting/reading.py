@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.metrics.records import LessonNames
 from harness.reporting.setting import Setting, setting_of
 from harness.store import formats, run_folder
-from harness.store.evaluations import StoredEvaluation, Weights, evaluations_in, weights_record
+from harness.store.evaluations import StoredEvaluation, Weights, evaluations_of, weights_record
 from harness.store.formats import DamagedError
 from harness.store.run_folder import RunFolder
 
@@ -103,7 +103,7 @@ def read_run(folder: RunFolder, label: str, smoothing: int = 0) -> Run:
         starts[1:-1],
         dict(timers),
         sum(phase.summary().get("env_steps", 0) for phase in phases),
-        evaluations_in(phases[-1].path),
+        evaluations_of(phases[-1].path),
         smoothing,
     )
 

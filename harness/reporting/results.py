@@ -17,7 +17,7 @@ from harness.reporting.measurements import Measurements, Pooled, measure
 from harness.reporting.measures import flat_items
 from harness.reporting.reading import Run
 from harness.store import run_folder
-from harness.store.evaluations import Side, StoredEvaluation, evaluations_in
+from harness.store.evaluations import SideRecord, StoredEvaluation, evaluations_of
 from harness.store.run_folder import RunFolder
 
 Row = dict[str, Any]
@@ -152,7 +152,7 @@ class Results:
     def _entries(self) -> Iterator[tuple[Run, StoredEvaluation, Row]]:
         """Yield every entry that was played. One of cross-play belongs to the run it scores."""
         seen = set()
-        shared = [each for folder in self._given for each in evaluations_in(folder.path)]
+        shared = [each for folder in self._given for each in evaluations_of(folder.path)]
         partners = conditions.partner_names(
             [each for run in self._runs for each in run.evaluations]
         )
@@ -170,7 +170,7 @@ class Results:
                     entries += [*stored.entries, *line_ups]
                 yield from ((run, stored, entry) for entry in entries if entry["episodes"])
 
-    def _sides_of(self, run: Run, stored: StoredEvaluation) -> list[Side]:
+    def _sides_of(self, run: Run, stored: StoredEvaluation) -> list[SideRecord]:
         return [side for side in stored.sides if conditions.run_of(side, stored, self._runs) is run]
 
     def _conditions(self, run: Run, stored: StoredEvaluation, entry: Row) -> Row:

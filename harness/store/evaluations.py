@@ -1,16 +1,20 @@
 """`evaluations/<time>/`: one evaluation's scores, episodes and videos."""
 
 import contextlib
+import dataclasses
 import datetime
+import hashlib
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+from envs.cache import cache_root
+from harness.errors import InputError
 from harness.spec.blocks.reporting import OWN
-from harness.store import formats
+from harness.store import formats, remote
 from harness.store.formats import Arrays, DamagedError
+from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
 
 EVALUATIONS = "evaluations"
@@ -28,7 +32,7 @@ class Weights(TypedDict):
     checksum: str | None
 
 
-class Side(Weights):
+class SideRecord(Weights):
     """One who played in an evaluation: a run's policies, or a script. None stands for unknown."""
 
     label: str
@@ -55,6 +59,26 @@ def weights_record(policies: Mapping[str, Arrays], env_steps: Mapping[str, int])
     return {"env_steps": dict(env_steps), "checksum": formats.checksum(arrays)}
 
 
+def script_record(
+    label: str, code: Mapping[str, str] | None = None, game: Mapping[str, Any] | None = None
+) -> SideRecord:
+    """Return what identifies a script, which has neither weights nor a run."""
+    return {
+        "env_steps": {},
+        "checksum": None,
+        "weights": None,
+        "place": None,
+        "lesson": None,
+        "label": label,
+        "run_id": None,
+        "code": dict(code or {}),
+        "changed_code": [],
+        "game": game,
+        "is_other_game": False,
+        "game_differences": [],
+    }
+
+
 def describe_game(game: Mapping[str, Any] | None) -> str:
     """Return a fork's or a build's name, with enough of its digest to tell it from a namesake."""
     if game is None:
@@ -62,7 +86,7 @@ def describe_game(game: Mapping[str, Any] | None) -> str:
     return f"{game['name']} {game['digest'][:6]}" if game["digest"] else str(game["name"])
 
 
-def describe_played(side: Side, only_changes: bool = False) -> list[str]:
+def describe_played(side: SideRecord, only_changes: bool = False) -> list[str]:
     """Return a phrase for a side's fork or build, and for each file that training did not have."""
     is_named = side["is_other_game"] or (side["game"] and not only_changes)
     code = side["code"] or {}
@@ -75,12 +99,14 @@ def describe_cut(max_length: int | None) -> str:
     return "episodes cut off" + (f" at {max_length:,} env steps" if max_length else "")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class StoredEvaluation:
     """An evaluation's folder, and the contents of its results.json."""
 
     folder: Path
     data: dict[str, Any]
+    # The folder of the run or the sweep that it belongs to.
+    owner: Path
 
     @property
     def entries(self) -> list[dict[str, Any]]:
@@ -93,7 +119,7 @@ class StoredEvaluation:
         return str(self.data.get("weights")).isdecimal()
 
     @property
-    def sides(self) -> list[Side]:
+    def sides(self) -> list[SideRecord]:
         """Who played: the run, then its partner, or all the runs of a cross-play."""
         return list(self.data["sides"])
 
@@ -128,6 +154,13 @@ class EvaluationFiles:
         name = f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         self.storages = [Storage(parent / EVALUATIONS / name) for parent in output_dirs]
 
+    def divert(self, run_path: Path, place: Path) -> None:
+        """Put a read-only run's copy under `place`, and note that in the user's cache."""
+        for index, root in enumerate([storage.root for storage in self.storages]):
+            if root.parents[1] == run_path:
+                self.storages[index] = moved = Storage(place / EVALUATIONS / root.name)
+                _notes_on(run_path).write(root.name, remote.shown(moved.root).encode())
+
     def write_results(self, data: Mapping[str, Any]) -> None:
         """Write results.json, with the time at which the evaluation began."""
         self.write(RESULTS, formats.encode_json({"made": self._made, **data}))
@@ -147,15 +180,37 @@ class EvaluationFiles:
 def read_evaluation(folder: Storage) -> StoredEvaluation:
     """Return the evaluation in a folder."""
     data = formats.decode_json(folder.read(RESULTS), folder.root / RESULTS, "evaluation")
-    return StoredEvaluation(folder.root, data)
+    return StoredEvaluation(folder.root, data, folder.root.parents[1])
 
 
 def evaluations_in(run_path: Path) -> list[StoredEvaluation]:
-    """Return the readable evaluations of a run or a sweep, oldest first."""
-    found = []
+    """Return the readable evaluations in the folder of a run or a sweep, oldest first."""
     parent = Storage(run_path / EVALUATIONS)
-    for folder in [parent.child(name) for name in parent.names()]:
+    return _readable([parent.child(name) for name in parent.names()], run_path)
+
+
+def evaluations_of(run_path: Path) -> list[StoredEvaluation]:
+    """Return `evaluations_in`, and those that this user stored elsewhere as it was read-only."""
+    parent, notes = Storage(run_path / EVALUATIONS), _notes_on(run_path)
+    folders = {name: parent.child(name) for name in parent.names()}
+    for name in set(notes.names()) - set(folders):
+        with contextlib.suppress(InputError):
+            folders[name] = Storage(remote.fetch(remote.locate(notes.read(name).decode())))
+    return _readable(folders.values(), run_path)
+
+
+def _readable(folders: Iterable[Storage], owner: Path) -> list[StoredEvaluation]:
+    found = []
+    for folder in folders:
         if folder.exists(RESULTS):
             with contextlib.suppress(DamagedError):
-                found.append(read_evaluation(folder))
+                found.append(dataclasses.replace(read_evaluation(folder), owner=owner))
     return sorted(found, key=lambda evaluation: str(evaluation.data.get("made")))
+
+
+def _notes_on(run_path: Path) -> Storage:
+    """Return the folder that says where a read-only run's evaluations are, with a file for each."""
+    place = remote.url_of(run_path) or run_path.resolve()
+    # With the id, a later run in the same place does not take them for its own.
+    run = f"{place} {RunFolder(run_path).summary().get('id')}"
+    return Storage(cache_root() / "read-only" / hashlib.sha256(run.encode()).hexdigest()[:32])

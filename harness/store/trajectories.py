@@ -26,9 +26,9 @@ _ROW_GROUP_BYTES = 8 * 2**20
 class Piece:
     """Some rows of one episode, compressed."""
 
-    # Tells the episodes of a job apart while they are played.
+    # Tells the episodes of a batch apart while they are played.
     key: int
-    # Only an episode's last piece has its number within the job.
+    # Only an episode's last piece has its number within the batch.
     number: int | None
     content: bytes
     # The columns of actions that have a list of one number in every row.
@@ -56,7 +56,7 @@ class _Place(NamedTuple):
 
 
 class TrajectoryFile:
-    """Gathers the pieces of one task's jobs, and then writes them as one table."""
+    """Gathers the pieces of one match's batches, and then writes them as one table."""
 
     def __init__(self, folder: Path) -> None:
         """The pieces wait in `folder`, as the system's temporary folder may be in memory."""
@@ -64,33 +64,33 @@ class TrajectoryFile:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._pieces = tempfile.TemporaryFile(dir=folder, prefix=".")  # noqa: SIM115
-        # By job and key: an episode's pieces, and its number within the job.
+        # By batch and key: an episode's pieces, and its number within the batch.
         self._places: dict[tuple[int, int], list[_Place]] = {}
         self._numbers: dict[tuple[int, int], int] = {}
         self._schema = pa.schema([("episode", pa.int64())])
         self._single_actions: frozenset[str] | None = None
-        # By job: the number of its first episode, once all jobs are done.
+        # By batch: the number of its first episode, once all batches are done.
         self.first_episodes: dict[int, int] = {}
 
-    def add(self, job: int, piece: Piece) -> None:
-        """Keep a piece of the job with this number."""
+    def add(self, batch: int, piece: Piece) -> None:
+        """Keep a piece of the batch that begins with this episode."""
         place = _Place(self._pieces.tell(), len(piece.content))
         with writing(self._folder):
             self._pieces.write(piece.content)
             self._pieces.flush()
-        self._places.setdefault((job, piece.key), []).append(place)
+        self._places.setdefault((batch, piece.key), []).append(place)
         if piece.number is not None:
-            self._numbers[job, piece.key] = piece.number
+            self._numbers[batch, piece.key] = piece.number
         schemas = [self._schema, pa.ipc.open_stream(piece.content).schema]
         self._schema = pa.unify_schemas(schemas, promote_options="permissive")
         if self._single_actions is None:
             self._single_actions = piece.single_actions
         self._single_actions &= piece.single_actions
 
-    def forget(self, job: int) -> None:
-        """Drop what a job has sent, as it is to be played again."""
-        self._places = {key: places for key, places in self._places.items() if key[0] != job}
-        self._numbers = {key: number for key, number in self._numbers.items() if key[0] != job}
+    def forget(self, batch: int) -> None:
+        """Drop what a batch has sent, as it is to be played again."""
+        self._places = {key: places for key, places in self._places.items() if key[0] != batch}
+        self._numbers = {key: number for key, number in self._numbers.items() if key[0] != batch}
 
     @property
     def is_empty(self) -> bool:

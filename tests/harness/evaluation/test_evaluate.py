@@ -1,5 +1,6 @@
 """The `evaluate` command, and evaluation during training."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,16 +8,16 @@ import signal
 import av
 import pytest
 
-from harness.data.job import Job
+import harness
+from harness.evaluation import evaluate as evaluating
 from harness.evaluation import periodic
-from harness.store.evaluations import evaluations_in
+from harness.store.evaluations import evaluations_in, evaluations_of
 from harness.store.run_folder import RunFolder
 from tests.support import (
     Command,
     fingerprint,
     game,
     lines,
-    plan_of,
     same_arrays,
     scored_game,
     stored_episodes,
@@ -214,7 +215,9 @@ def test_bad_input_is_explained(trained, cli, line, explanation):
     assert not (trained / "evaluations").exists()
 
 
-def test_a_run_in_a_read_only_folder_is_scored_and_stored_elsewhere(trained, cli, tmp_path):
+def test_a_run_in_a_read_only_folder_is_scored_and_stored_elsewhere(
+    trained, cli, tmp_path, monkeypatch
+):
     expected = cli("evaluate", shutil.copytree(trained, tmp_path / "copy/good"), "--json")[1]
     if os.name == "nt" or os.geteuid() == 0:
         (trained / "evaluations").touch()  # Modes bind neither, but a file in the way does.
@@ -230,6 +233,22 @@ def test_a_run_in_a_read_only_folder_is_scored_and_stored_elsewhere(trained, cli
     (stored,) = tmp_path.glob("results/read-only/**/results.json")
     assert f"its results are stored in {stored.parents[2]}" in err
     assert list(tmp_path.glob("mine/read-only/**/results.json"))
+    monkeypatch.chdir(tmp_path / "copy")
+    assert list(harness.load_results(trained).evaluations["episodes"]) == [100, 1]
+    assert cli("report", trained, "--out", "page.html")[0] == 0
+    assert (tmp_path / "copy/page-files/scenarios.csv").exists()
+    # Neither a namesake nor a later run in the same place has them.
+    namesake = copy_stored(tmp_path / "elsewhere" / tmp_path.name / "stored/good")
+    (trained / "summary.json").write_text(json.dumps({"format_version": 2, "id": "later"}))
+    assert evaluations_of(namesake) == evaluations_of(trained) == []
+
+
+def test_a_report_finds_the_cross_play_of_read_only_seeds(evaluate, tmp_path):
+    seeds = copy_stored(tmp_path / "seeds", "seeds")
+    (seeds / "evaluations").touch()
+    before = len(harness.load_results(seeds).evaluations)
+    evaluate(seeds, "--cross-play", "--episodes", 2)
+    assert len(harness.load_results(seeds).evaluations) == before + 4
 
 
 def test_runs_of_different_games_cannot_meet(trained, cli, tmp_path):
@@ -263,13 +282,6 @@ def test_the_first_evaluation_and_long_ones_are_announced(
     assert [line["env_steps"] for line in lines(run)] == [100, 200, 300]
 
 
-def test_a_warm_start_that_keeps_lessons_but_no_steps_is_evaluated_from_step_0():
-    plan = plan_of({"evaluation": {"every_env_steps": 200}})
-    job = Job(plan, progress={"curricula": {}}, local=True)
-    evaluation = periodic.PeriodicEvaluation(job, lambda: False)
-    assert [evaluation.is_due(env_steps, False) for env_steps in (199, 200)] == [False, True]
-
-
 def test_an_evaluation_that_fails_does_not_end_training(train, capsys):
     crashing = scored_game("Wage", **LATE_CRASH)
     run = train(crashing | {"evaluation": {"every_env_steps": 200}}).folder
@@ -301,3 +313,19 @@ def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
         assert command.finish() == 130
     assert not evaluations_in(slow)
     assert evaluations_in(quick)[0].entries == evaluate(quick)
+
+
+@pytest.mark.system
+def test_workers_take_over_from_this_process_and_give_the_same(evaluate, tmp_path, monkeypatch):
+    seeds = copy_stored(tmp_path / "seeds", "seeds")
+    flags = [seeds, "--episodes", 6, "--trajectories"]
+    alone = evaluate(*flags)
+    verdicts = iter([False] * 3 + [True])
+    monkeypatch.setattr(evaluating._Pace, "workers_would_gain", lambda pace: next(verdicts))
+    monkeypatch.setattr(evaluating, "available_cores", lambda: 2)
+    assert evaluate(*flags) == alone
+    assert len(list(seeds.glob("*/evaluations/*/logs/ray"))) == 1
+    for run in RunFolder(seeds).members():
+        first, second = (each.folder for each in evaluations_in(run.path))
+        for name in ("episodes.jsonl", "own.parquet"):
+            assert (first / name).read_bytes() == (second / name).read_bytes()

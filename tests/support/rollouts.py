@@ -1,53 +1,40 @@
-"""Samples from a `Collector` in the test's process, with neither a trainer nor RLlib's runner."""
+"""Samples from a `Collector` in the test's process, with neither a worker nor RLlib's runner."""
 
-import itertools
-
-from harness.data.messages import SampleRequest
+from harness.data.messages import Orders
 from harness.metrics.env_settings import EnvSettings
-from harness.policy.network import PolicyNetwork, arrays_of
-from harness.rollout.collector import seed_runner
-from harness.rollout.listener import NullListener
-from harness.rollout.ragged_collector import RaggedCollector
+from harness.policy.network import PolicyNetwork
+from harness.rollout.collector import Collector, seed_runner
 from tests.support import plan_of
 
 
 class Runner:
     """A collector for a plan, with the `networks` that it acts with, by policy."""
 
-    def __init__(self, plan, collector=RaggedCollector):
+    def __init__(self, plan):
         self.plan = plan
         self.networks = {}
-        self._late_policies = {}
-        seed = seed_runner(plan, 1, 0)
-        self.collector = collector(plan, 1, seed, self._network_for, NullListener())
-        assert self.collector.open().failure is None
+        self.collector = Collector(plan, 1, seed_runner(plan, 1, 0))
+        self._add_policies(plan.policies)
 
-    def replies(self, quota, version=0, opponent_pool=None):
-        """Yield the replies to a request for `quota` env steps, and add any missing policy."""
-        while True:
-            weights = {name: arrays_of(network) for name, network in self.networks.items()}
-            request = SampleRequest(
-                version, weights, EnvSettings(), self._late_policies, opponent_pool=opponent_pool
-            )
-            reply = self.collector.sample(request, quota)
-            for name, description in reply.missing_policies.items():
-                self._late_policies[name] = description
-                self._network_for(name, description)
-            yield reply
+    def attempt(self, quota, version=0, opponent_pool=None, settings=None):
+        """Return a rollout of `quota` env steps, or None after a fault. Late policies are made."""
+        orders = Orders(version, settings or EnvSettings(), opponent_pool=opponent_pool)
+        missing = self.collector.missing_policies
+        while (rollout := self.collector.collect(orders, quota)) is None and missing:
+            self._add_policies(missing)
+            missing.clear()
+        return rollout
 
-    def roll_out(self, quota, version=0, opponent_pool=None):
+    def roll_out(self, quota, version=0, opponent_pool=None, settings=None):
         """Return a rollout of `quota` env steps, and check that nothing went wrong in it."""
-        for reply in itertools.islice(self.replies(quota, version, opponent_pool), 1000):
-            assert reply.failure is None
-            assert not reply.faults
-            if reply.rollout:
-                return reply.rollout
-        raise AssertionError("The rollout never ended.")
+        rollout = self.attempt(quota, version, opponent_pool, settings)
+        assert not self.collector.faults
+        return rollout
 
-    def _network_for(self, name, description):
-        if name not in self.networks:
+    def _add_policies(self, descriptions):
+        for name, description in descriptions.items():
             self.networks[name] = PolicyNetwork(description)
-        return self.networks[name]
+            self.collector.add_policy(name, self.networks[name])
 
 
 def start_runner(overrides):

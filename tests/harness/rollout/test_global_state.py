@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 from envs.probes import Identity
 from harness.algorithms.ppo import Ppo
 from harness.errors import InputError
-from harness.evaluation.tasks import for_playing
 from harness.spec.blocks.algorithm import Needs
 from harness.spec.blocks.algorithms import ALGORITHMS, PpoSpec
 from tests.method_games import Turns
-from tests.support import game, plan_of, same_arrays, weights
+from tests.support import game, lines, plan_of, same_arrays, weights
 from tests.support.rollouts import start_runner
 
 STATEFUL = {"algorithm.name": "stateful"}
@@ -124,7 +123,14 @@ def test_the_state_is_not_read_unless_it_is_needed():
     runner = start_runner(local_game("FaultyState", fault="raises"))
     assert runner.plan.global_state_shape is None
     assert "global_state" not in runner.roll_out(12).fragments["shared"].steps
-    assert for_playing(plan_of(game("ScriptedWithState") | STATEFUL)).global_state_shape is None
+
+
+def test_an_evaluation_during_training_does_not_read_the_state(train):
+    """A game has enough good states for the run, but not for the evaluation's 300 steps."""
+    evaluation = {"every_env_steps": 100, "episodes": 30}
+    overrides = {"evaluation": evaluation, "stop.env_steps": 100, "faults.max_restarts": 0}
+    run = train(local_game("FaultyState", fault="nan", after=250) | STATEFUL | overrides).folder
+    assert lines(run)[-1]["evaluation"]["own"]["episodes"] == 30
 
 
 @pytest.mark.parametrize(
@@ -147,8 +153,8 @@ def test_a_missing_or_broken_state_is_refused_before_training(env, explanation):
 @pytest.mark.parametrize(("fault", "cause"), [("shape", "has shape (3,)"), ("nan", "holds NaN")])
 def test_a_state_that_breaks_later_is_a_fault_of_the_environment(fault, cause):
     runner = start_runner(local_game("FaultyState", fault=fault, after=30) | STATEFUL)
-    reply = next(each for each in runner.replies(40) if each.faults or each.is_done or each.failure)
-    assert cause in reply.faults[0].cause
+    assert runner.attempt(40) is None
+    assert cause in runner.collector.faults[0].cause
 
 
 def test_the_state_reaches_the_algorithm_and_changes_no_stored_policy(train):

@@ -19,33 +19,15 @@ from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.ppo import Ppo
 from harness.algorithms.steps import StepSource
 from harness.data import trajectories
-from harness.data.messages import Rollout, SampleRequest
-from harness.metrics.env_settings import EnvSettings
+from harness.data.messages import Rollout
 from harness.policy.forward import OnnxForward
-from harness.policy.network import arrays_of
-from harness.training.rllib.config import build_config
-from harness.training.rllib.env_runner import ArrayEnvRunner
-from harness.training.sampler import episodes_in_order
+from harness.training.ledger import episodes_in_order
+from harness.training.rllib.rl_module import module_of, no_policies
 from tests.games import Scripted, Unbuffered
-from tests.support import game, plan_of
+from tests.support import game
+from tests.support.rollouts import start_runner
 
 CPU = LearnerInfo(torch.device("cpu"))
-
-
-def start_runner(overrides):
-    plan = plan_of(overrides)
-    runner = ArrayEnvRunner(config=build_config(plan, in_process=True), worker_index=1)
-    runner.start(0)
-    return runner, plan
-
-
-def roll_out(runner, quota, version=0):
-    weights = {name: arrays_of(module.network) for name, module in runner.module.items()}
-    while True:
-        reply = runner.sample(SampleRequest(version, weights, EnvSettings()), quota)
-        assert not reply.faults and not reply.failure
-        if reply.rollout:
-            return reply.rollout
 
 
 def as_rllib_batch(minibatch):
@@ -83,10 +65,10 @@ def test_a_horizon_cuts_each_sequence_from_its_own_start():
 @pytest.mark.parametrize("network", [{}, {"kind": "lstm", "lstm": 4, "sequence_length": 4}])
 def test_the_loss_equals_rllibs(network):
     settings = {"network": network, "algorithm.value_weight": 0.7}
-    runner, plan = start_runner(game("Scripted") | settings)
-    module = runner.module["shared"]
-    ppo = Ppo(plan.spec.algorithm, {"shared": module.network}, CPU)
-    data = ppo.prepare_batch(trajectories.TrainBatch(roll_out(runner, 21).fragments))
+    runner = start_runner(game("Scripted") | settings)
+    module = module_of(runner.networks["shared"])
+    ppo = Ppo(runner.plan.spec.algorithm, {"shared": module.network}, CPU)
+    data = ppo.prepare_batch(trajectories.TrainBatch(runner.roll_out(21).fragments))
     (minibatch,) = data.minibatches(data.shuffled_parts(1, 1, np.random.default_rng(0)))
     batch = as_rllib_batch(minibatch)
     torch.nn.init.normal_(module.network.action_head.weight)
@@ -100,9 +82,9 @@ def test_the_loss_equals_rllibs(network):
     config = PPOConfig().training(
         clip_param=0.1, vf_loss_coeff=0.7, entropy_coeff=0.3, vf_clip_param=1e9, use_kl_loss=False
     )
-    stock = config.multi_agent(policies={"shared"}).learner_class(
-        config=config, module=runner.module
-    )
+    modules = no_policies().build()
+    modules.add_module("shared", module)
+    stock = config.multi_agent(policies={"shared"}).learner_class(config=config, module=modules)
     stock.build()
     batch[Columns.ACTION_DIST_INPUTS] = outputs[Columns.ACTION_DIST_INPUTS]  # For a KL that is off.
     theirs = stock.compute_losses(fwd_out={"shared": outputs}, batch={"shared": batch})["shared"]
@@ -113,11 +95,11 @@ def test_the_loss_equals_rllibs(network):
 @given(st.integers(0, 99), st.lists(st.integers(1, 12), min_size=1, max_size=6), st.booleans())
 def test_every_decision_arrives_once_with_its_reward_and_next_observation(seed, quotas, shared):
     sharing = {"policies.sharing": "shared" if shared else "independent"}
-    runner, _ = start_runner(game("Scripted", seed=seed) | sharing)
+    runner = start_runner(game("Scripted", seed=seed) | sharing)
     quotas = [*quotas, -sum(quotas) % 7 + 7]  # to the end of an episode
     recorded, version_at = [], [v for v, quota in enumerate(quotas) for _ in range(quota)]
     for version, quota in enumerate(quotas):
-        for part in roll_out(runner, quota, version).fragments.values():
+        for part in runner.roll_out(quota, version).fragments.values():
             seen = part.inputs["observation"].astype(int).tolist()
             is_final = (
                 np.repeat(part.sequences["terminated"], part.row_counts) & ~part.is_decision()
@@ -149,16 +131,16 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     network = {"kind": "lstm", "lstm": 8, "sequence_length": length, "shared_trunk": shared_trunk}
     network |= {"previous_action": True, "agent_id": True}
     overrides = game("Scripted", length=11) | {"network": network, "resources.envs_per_runner": 2}
-    runner, plan = start_runner(overrides)
-    module = runner.module["shared"]
+    runner = start_runner(overrides)
+    module = module_of(runner.networks["shared"])
     torch.nn.init.normal_(module.network.action_head.weight)
-    whole = trajectories.join(
-        [roll_out(runner, quota).fragments["shared"] for quota in (9, 14, 21)]
-    )
+    whole = trajectories.join([runner.roll_out(quota).fragments["shared"] for quota in (9, 14, 21)])
     shards, replayed = whole.shard(3), 0
     for shard in shards:
         data = OnPolicyData(
-            StepSource(shard, module.network.description, CPU), module.network, plan.spec.algorithm
+            StepSource(shard, module.network.description, CPU),
+            module.network,
+            runner.plan.spec.algorithm,
         )
         parts = data.shuffled_parts(unit_count(shard), 1, np.random.default_rng(0))
         for minibatch in data.minibatches(parts):
@@ -178,7 +160,7 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
 
 def test_one_forward_pass_per_policy_per_step(monkeypatch):
     mapping = {"policies.sharing": {"a0": "one", "*": "rest"}, "resources.envs_per_runner": 4}
-    runner, _ = start_runner(game("Scripted", regular=True) | mapping)
+    runner = start_runner(game("Scripted", regular=True) | mapping)
     batch_sizes = []
     forward = OnnxForward.__call__
 
@@ -187,7 +169,7 @@ def test_one_forward_pass_per_policy_per_step(monkeypatch):
         return forward(self, inputs)
 
     monkeypatch.setattr(OnnxForward, "__call__", counting)
-    roll_out(runner, 4 * 5)
+    runner.roll_out(4 * 5)
     assert batch_sizes == [4, 8] * 5
 
 
@@ -216,10 +198,10 @@ class StockModule(TorchRLModule, ValueFunctionAPI):
 def test_advantages_equal_those_of_rllibs_stock_path(seed):
     """Over fragments of 5 and episodes of 7, which end in both ways."""
     args = {"seed": seed, "regular": True, "agents": 1 + seed % 2 * 2}
-    runner, plan = start_runner(
+    runner = start_runner(
         game("Scripted", **args) | {"algorithm.gamma": 0.9, "algorithm.gae_lambda": 0.8}
     )
-    module, env = runner.module["shared"], Unbuffered(**args)
+    module, env = module_of(runner.networks["shared"]), Unbuffered(**args)
     spaces = env.observation_spaces["a0"], env.action_spaces["a0"]
     stock_spec = RLModuleSpec(StockModule, *spaces, model_config={"ours": module})
     config = (
@@ -233,9 +215,11 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
     stock_learner = config.build_learner(spaces=stock_runner.get_spaces())
     outcomes = set()
     for _ in range(10):
-        ours = roll_out(runner, 5).fragments["shared"]
+        ours = runner.roll_out(5).fragments["shared"]
         data = OnPolicyData(
-            StepSource(ours, module.network.description, CPU), module.network, plan.spec.algorithm
+            StepSource(ours, module.network.description, CPU),
+            module.network,
+            runner.plan.spec.algorithm,
         )
         theirs = stock_learner._learner_connector(
             rl_module=stock_learner.module,
@@ -271,13 +255,13 @@ def _ordered(observations, mask):
 
 def test_a_runner_builds_ahead_the_episodes_that_its_games_play_next():
     coins = {"substrate": "coins", "engine": "lua"}
-    runner, _ = start_runner({"env": coins, "resources.envs_per_runner": 2})
-    roll_out(runner, 10)
-    games = runner._collector._games
+    runner = start_runner({"env": coins, "resources.envs_per_runner": 2})
+    runner.roll_out(10)
+    games = runner.collector.loop.adapter.games
     for count in (1, 2, 2):
-        runner.build_ahead()
+        runner.collector.build_ahead()
         built = {game: episode for game, (_, episode) in games._built_ahead.items()}
         assert len(built) == count
-    runner._collector._abandon_episodes()
-    roll_out(runner, 10)
+    runner.collector.loop.abandon()
+    runner.roll_out(10)
     assert games.episodes == built

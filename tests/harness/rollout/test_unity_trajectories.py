@@ -5,38 +5,22 @@ import random
 import numpy as np
 import pytest
 
-from harness.data.messages import SampleRequest
-from harness.metrics.env_settings import EnvSettings
 from harness.planning.planner import make_plan
-from harness.policy.network import PolicyNetwork, arrays_of
 from harness.rollout.adapters.unity.episodes import MAX_GROUP_AGENTS
-from harness.training.rllib.config import build_config
-from harness.training.rllib.env_runner import ArrayEnvRunner
 from tests.players.script import announcement, report
 from tests.support import phases_of
+from tests.support.rollouts import Runner
 from tests.support.unity import replaying, unity_spec
 
 
 def play(tmp_path, messages, quotas):
     """Gives a rollout for each quota, making policies as the trial would."""
     (phase,) = phases_of(unity_spec(replaying(tmp_path, messages)))
-    config = build_config(make_plan(phase, local=True), in_process=True)
-    runner = ArrayEnvRunner(config=config, worker_index=1)
-    runner.start(0)
-    descriptions, weights, rollouts = {}, {}, []
+    runner = Runner(make_plan(phase, local=True))
     try:
-        while len(rollouts) < len(quotas):
-            request = SampleRequest(0, weights, EnvSettings(), descriptions)
-            reply = runner.sample(request, quotas[len(rollouts)])
-            assert not reply.failure and not reply.faults
-            descriptions |= reply.missing_policies
-            weights |= {
-                k: arrays_of(PolicyNetwork(each)) for k, each in reply.missing_policies.items()
-            }
-            rollouts += filter(None, [reply.rollout])
+        return [runner.roll_out(quota) for quota in quotas]
     finally:
-        runner.stop()
-    return rollouts
+        runner.collector.close()
 
 
 def random_script(rng, ticks):

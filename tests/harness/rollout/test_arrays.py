@@ -1,4 +1,4 @@
-"""The dense collector, held equal to the ragged one."""
+"""Games that step together into arrays, held equal to the same games played one by one."""
 
 import dataclasses
 
@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from envs.games import Games
+from envs.games import WAIT, Games
 from envs.meltingpot.compiled.games import CompiledGames
 from envs.meltingpot.substrate import Substrate
 from harness.data import trajectories
-from harness.data.messages import OpponentPool, SampleRequest
+from harness.data.messages import OpponentPool
 from harness.metrics.env_settings import EnvSettings, ShapingWeights
-from harness.policy import ensemble
 from harness.policy.network import arrays_of
 from harness.policy.tiles import TiledImages
 from harness.rollout.adapters.kind import kind_of
-from harness.rollout.dense.collector import DenseCollector
-from harness.rollout.ragged_collector import RaggedCollector
 from tests.frozen_games import Signals
 from tests.support import plan_of
 from tests.support.rollouts import Runner
@@ -56,16 +53,14 @@ def short_episodes(monkeypatch):
     monkeypatch.setattr(Substrate, "_draw_settings", draw_short)
 
 
-@pytest.fixture(autouse=True)
-def no_ensemble(monkeypatch):
-    """Keep the ragged collector from drawing several policies' actions with one generator."""
-    monkeypatch.setattr(ensemble, "_MAX_PRODUCTS", 0)
+def on_path(plan, **path):
+    return dataclasses.replace(plan, path=dataclasses.replace(plan.path, **path))
 
 
-def play(collector, plan, quotas, settings=None, with_pool=False):
+def play(plan, quotas, settings=None, with_pool=False):
     """Return one rollout for each quota, from networks that depend on nothing but the plan."""
     torch.manual_seed(0)
-    runner = Runner(plan, collector)
+    runner = Runner(plan)
     for network in runner.networks.values():
         torch.nn.init.normal_(network.action_head.weight, std=0.3)
     weights = {name: arrays_of(network) for name, network in runner.networks.items()}
@@ -73,17 +68,11 @@ def play(collector, plan, quotas, settings=None, with_pool=False):
     if with_pool:
         snapshots = {name: {5: {k: v / 2 for k, v in own.items()}} for name, own in weights.items()}
         pool = OpponentPool(0, {name: {None: 0.5, 5: 0.5} for name in weights}, snapshots)
-    rollouts = []
-    for version, quota in enumerate(quotas):
-        request = SampleRequest(version, weights, settings or EnvSettings(), opponent_pool=pool)
-        while (reply := runner.collector.sample(request, quota)).rollout is None:
-            assert (reply.failure, reply.faults) == (None, ())
-        rollouts.append(reply.rollout)
-    return rollouts
+    return [runner.roll_out(n, version, pool, settings) for version, n in enumerate(quotas)]
 
 
 def in_order(fragment):
-    """Return a fragment's columns, with its sequences in an order that both collectors share."""
+    """Return a fragment's columns, with its sequences in one order for both ways of playing."""
     sequences = fragment.sequences
     fragment = fragment.select(np.lexsort((sequences["track"], sequences["episode_id"])))
     decisions = fragment.is_decision()
@@ -99,10 +88,12 @@ def in_order(fragment):
 
 
 def assert_same_rollouts(overrides, quotas=(100, 71, 150), **options):
-    """Check that both collectors give the same rollouts, and return the dense one's."""
+    """Check that both ways of playing give the same rollouts, and return those of the arrays."""
     plan = plan_of(overrides | {"resources.envs_per_runner": 3})
-    ragged, dense = (play(c, plan, quotas, **options) for c in (RaggedCollector, DenseCollector))
-    for expected, found in zip(ragged, dense, strict=True):
+    assert plan.path.arrays
+    one_by_one = play(on_path(plan, arrays=False, tiles=False), quotas, **options)
+    together = play(plan, quotas, **options)
+    for expected, found in zip(one_by_one, together, strict=True):
         assert (found.env_steps, found.agent_steps) == (expected.env_steps, expected.agent_steps)
         assert found.fragments.keys() == expected.fragments.keys()
         for policy, fragment in expected.fragments.items():
@@ -112,8 +103,8 @@ def assert_same_rollouts(overrides, quotas=(100, 71, 150), **options):
                 assert ours[name].dtype == column.dtype, name
                 np.testing.assert_allclose(ours[name], column, 1e-5, 1e-5, err_msg=name)
         assert rounded(found.episodes) == rounded(expected.episodes)
-    assert sum(len(rollout.episodes) for rollout in dense) >= 3
-    return dense
+    assert sum(len(rollout.episodes) for rollout in together) >= 3
+    return together
 
 
 def rounded(value):
@@ -125,11 +116,11 @@ def rounded(value):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_gives_the_ragged_collectors_rollouts(name):
+def test_both_give_the_same_rollouts(name):
     assert_same_rollouts(CASES[name])
 
 
-def test_it_shapes_rewards_alike():
+def test_both_shape_rewards_alike():
     shaping = dataclasses.replace(SHAPED, bonuses={"zap": 2.0})
     settings = EnvSettings(shaping, {"player_1": ShapingWeights(svo=-45)}, shapes_every_step=True)
     rollouts = assert_same_rollouts(CASES["independent"], settings=settings)
@@ -137,14 +128,14 @@ def test_it_shapes_rewards_alike():
     assert len(set(rewards.tolist())) > 20
 
 
-def test_it_meets_the_same_opponents_in_self_play():
+def test_both_meet_the_same_opponents_in_self_play():
     teams = {"policies.sharing": "independent", "self_play.swap_every": 0}
     rollouts = assert_same_rollouts(COINS | teams, with_pool=True)
     learned = sum(f.agent_steps for each in rollouts for f in each.fragments.values())
     assert learned == 100 + 71 + 150
 
 
-def test_tiles_stand_for_the_pixels_that_the_ragged_collector_sees():
+def test_tiles_stand_for_the_pixels_of_a_single_game():
     convolutions = [{"filters": 2, "kernel": 8, "stride": 8}]
     full = {
         "env": {"substrate": "coins", "downsample": False},
@@ -159,14 +150,14 @@ class SignalsGames(Games):
 
     max_steps = 10**6
 
-    def __init__(self, plan, count):
-        self._envs = [Signals(**plan.spec.env.args) for _ in range(count)]
+    def __init__(self, game, count):
+        self._envs = [Signals(**game.env.args) for _ in range(count)]
         self._seen = [None] * count
-        self._agents = list(plan.assignment)
+        self._agents = list(game.agents)
         self.is_running = np.zeros(count, bool)
         self.steps = np.zeros(count, int)
         self.rewards = np.zeros((count, len(self._agents)))
-        self.event_counts = np.zeros((*self.rewards.shape, len(plan.event_names)), int)
+        self.event_counts = np.zeros((*self.rewards.shape, len(game.event_names)), int)
 
     def start(self, games, seeds):
         for game, seed in zip(games, seeds, strict=True):
@@ -175,6 +166,8 @@ class SignalsGames(Games):
 
     def advance(self, actions):
         for game, row in enumerate(actions):
+            if row[0] == WAIT:
+                continue
             chosen = dict(zip(self._agents, row, strict=True))
             self._seen[game], _, ended, cut, _ = self._envs[game].step(chosen)
             self.is_running[game] = not (ended["__all__"] or cut["__all__"])
@@ -186,12 +179,14 @@ class SignalsGames(Games):
         return {k: np.float32([[game[a][k] for a in self._agents] for game in seen]) for k in keys}
 
 
-def test_it_obeys_masks(monkeypatch):
+def test_arrays_obey_masks(monkeypatch):
     env = {"factory": "tests.frozen_games:Signals", "args": {"senses": ["action_mask"]}}
     plan = plan_of({"env": env, "resources.envs_per_runner": 3})
     kind = type(kind_of(plan.spec.env))
-    monkeypatch.setattr(kind, "make_games", lambda _, plan, count: SignalsGames(plan, count))
-    fragment = trajectories.join([r.fragments["shared"] for r in play(DenseCollector, plan, [300])])
+    monkeypatch.setattr(kind, "make_games", lambda _, game, count: SignalsGames(game, count))
+    fragment = trajectories.join(
+        [r.fragments["shared"] for r in play(on_path(plan, arrays=True), [300])]
+    )
     decisions = fragment.is_decision()
     masks = fragment.inputs["observation/action_mask"][decisions]
     assert not masks.all()
@@ -200,9 +195,9 @@ def test_it_obeys_masks(monkeypatch):
 
 def test_the_values_from_acting_are_the_critics():
     plan = plan_of(COINS | {"resources.envs_per_runner": 3})
-    (rollout,) = play(DenseCollector, plan, [200])
+    (rollout,) = play(plan, [200])
     torch.manual_seed(0)
-    network = Runner(plan, DenseCollector).networks["shared"]
+    network = Runner(plan).networks["shared"]
     fragment = rollout.fragments["shared"]
     _, features, _ = network({k: torch.tensor(v) for k, v in fragment.inputs.items()}, None)
     expected = network.value_head(features)[:, 0].detach().numpy()
@@ -214,17 +209,17 @@ def test_many_games_end_their_episodes_at_different_times_and_log_only_whole_one
     plan = dataclasses.replace(
         plan_of(COINS | {"resources.envs_per_runner": 12}), episode_length=60
     )
-    episodes = play(DenseCollector, plan, [12 * 119])[0].episodes
+    episodes = play(plan, [12 * 119])[0].episodes
     assert [episode["length"] for episode in episodes] == [60] * 12
     assert np.diff([episode["env_steps"] for episode in episodes]).min() >= 12 * 4
     assert len({episode["id"] for episode in episodes}) == 12
 
 
 def test_a_crash_of_the_simulator_is_one_fault_and_play_goes_on(monkeypatch):
-    runner = Runner(plan_of(COINS | {"resources.envs_per_runner": 3}), DenseCollector)
+    runner = Runner(plan_of(COINS | {"resources.envs_per_runner": 3}))
     runner.roll_out(30)
     with monkeypatch.context() as patch:
         patch.setattr(CompiledGames, "advance", lambda *_: 1 / 0)
-        (fault,) = next(runner.replies(30)).faults
-    assert "ZeroDivisionError" in fault.cause
+        assert runner.attempt(30) is None
+    assert "ZeroDivisionError" in runner.collector.faults.pop().cause
     assert runner.roll_out(30).fragments["shared"].agent_steps == 60

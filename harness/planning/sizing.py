@@ -16,7 +16,6 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 from harness.spec.blocks.resources import ResourcesSpec
 
-_IS_ONE_TRAINER = True
 # With fewer, a runner spends more of a step in Python than in its games and its network.
 _GAMES_PER_RUNNER = 4
 # Threads hold the GIL between their kernels, so further ones gain a worker nothing.
@@ -103,9 +102,10 @@ class Sizing:
         if self._kind.can_run_in_threads:
             limits = [*self._limits(), self._deciding_limit()]
         keys = dict.fromkeys(each.key for each in limits if each.key and each.workers < room.cores)
-        remedy = f"To use more, raise {' and '.join(keys)}."
-        if busy >= room.processes or not keys:
-            remedy = "There is no memory for more processes."
+        remedy = "There is no memory for more processes."
+        if keys and busy < room.processes:
+            *others, last = keys
+            remedy = f"To use more, raise {', '.join(others)}{' and ' * bool(others)}{last}."
         return f"This run keeps about {busy} of the {room.cores} cores busy. {remedy}"
 
     def _has(self, key: str) -> bool:
@@ -118,7 +118,7 @@ class Sizing:
 
     def _deciding_limit(self) -> _Limit:
         given, key = self._given, "resources.learners"
-        if self._has("learners") or _IS_ONE_TRAINER:
+        if self._has("learners"):
             return _Limit(given.learner_count, "the spec says so", key)
         if given.gpus:
             return _Limit(given.learner_count, "there is one for each GPU")
@@ -163,10 +163,13 @@ class Sizing:
         )
 
     def _speed(self, workers: int) -> float:
-        """Return the speed of so many workers with their threads, as a multiple of one core's."""
-        cores = min(self._room.cores, self._work.learning_cores) // workers
-        threads = min(cores, self._given.threads or self._room.threads)
-        return workers * min(1 + _GAIN_PER_THREAD * (threads - 1), _MOST_SPEED_OF_THREADS)
+        """Return the speed of so many workers with their threads, as a multiple of one core's.
+
+        A limit on threads does not count, or it would make a short run start more processes.
+        """
+        threads = min(self._room.cores, self._work.learning_cores) // workers
+        each = min(1 + _GAIN_PER_THREAD * (threads - 1), _MOST_SPEED_OF_THREADS)
+        return min(workers * each, self._work.workers)
 
     def _pays(self, speed: float, with_processes: float) -> bool:
         seconds = min(self._work.core_seconds / speed, self._work.seconds)

@@ -20,9 +20,10 @@ _EPISODES_PER_GAME = 4
 _MOST_GAMES = 1024
 # A worker or a thread that gets less of a minibatch spends longer in waiting for the others.
 _ROWS_PER_WORKER = 256
-_PRODUCTS_PER_CORE = 10**7
-# Acting and learning on one recent core, with the game's own time spread over the products.
-_SECONDS_PER_PRODUCT = 1.8e-11
+_PRODUCTS_PER_CORE = 8 * 10**6
+# On one recent core: a player's part of a game's step, and a product in acting or learning.
+_SECONDS_PER_AGENT_STEP = 3e-6
+_SECONDS_PER_PRODUCT = 1.1e-11
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,13 @@ class Work:
         rows = min(algorithm.minibatch_size, stored)
         # A row is acted on once, and each time that it is learned from costs three such passes.
         passes = 1 + 3 * _uses_of_a_row(algorithm)
+        step_seconds = _SECONDS_PER_AGENT_STEP + passes * products * _SECONDS_PER_PRODUCT
         return cls(
             games_per_update=update // _ENV_STEPS_PER_GAME,
             games_per_budget=env_steps / (_EPISODES_PER_GAME * plan.episode_length),
             rows=rows,
             products=rows * products,
-            core_seconds=env_steps * players * passes * products * _SECONDS_PER_PRODUCT,
+            core_seconds=env_steps * players * step_seconds,
             seconds=stop.time or math.inf,
         )
 

@@ -1,11 +1,22 @@
-import pytest
+import dataclasses
+import functools
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.errors import InputError
+from harness.planning import planner
 from harness.planning.checks import resources as resource_checks
+from harness.planning.describe import describe_path, describe_plan
+from harness.planning.room import BYTES_PER_PROCESS, Room, concurrent_runs
+from harness.planning.sizing import Sizing
 from harness.runs.setup.preparing import prepare
 from harness.runs.setup.request import Request
 from harness.spec import machine, resolving
 from harness.spec.draft import Setting
-from tests.support import QUICK, plan_of
+from tests import support
+from tests.support import QUICK, plan_of, spec_of
 
 CLEAN_UP = {
     "name": "any",
@@ -14,16 +25,34 @@ CLEAN_UP = {
 }
 COMPILED = {"name": "any", "env": "clean_up", "stop": {"env_steps": "10M"}}
 FUNCTION = {"shaping.function": "tests.harness.rollout.test_dense_collector:pay_for_being_ready"}
+ONE_WORKER = {"resources.learners": 1}
+LARGE = "benchmark_large"
 INDEPENDENT = {"policies.sharing": "independent"}
 
 
+def prepared(spec, overrides=None, **options):
+    changes = [Setting.of(key, value, "test") for key, value in (overrides or {}).items()]
+    return prepare(Request(spec, settings=changes, **options), locks=None)
+
+
 def phases_of(spec, overrides=None, **options):
-    settings = [Setting.of(key, value, "test") for key, value in (overrides or {}).items()]
-    return prepare(Request(spec, settings=settings, **options), locks=None).phases
+    return prepared(spec, overrides, **options).phases
+
+
+def plan_for(spec, overrides=None, **options):
+    return prepared(spec, overrides, **options).prepared_phases[0].plan
+
+
+def layout(plan):
+    """Return the workers, the runners, the games of each runner and the threads of each learner."""
+    resources = plan.spec.resources
+    return resources.learners, resources.runners, resources.envs_per_runner, resources.threads
 
 
 @pytest.fixture
 def own(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
     def own(cores, gigabytes):
         monkeypatch.setattr(machine, "available_cores", lambda: cores)
         monkeypatch.setattr(machine, "memory_bytes", lambda: gigabytes * 10**9)
@@ -64,8 +93,10 @@ def test_the_lua_engine_is_sized_for_the_machine(own, cores, gigabytes, settings
         # Each game gets four episodes, so that a short run sees them end.
         (2, {"stop.env_steps": "20k"}, (1, 5, True)),
         (2, {"stop.env_steps": 10}, (1, 1, True)),
-        (8, FUNCTION, (8, 2, False)),
-        (8, {"resources.runners": 8}, (8, 2, False)),
+        (8, FUNCTION | ONE_WORKER, (8, 2, False)),
+        (8, {"resources.runners": 8} | ONE_WORKER, (8, 2, False)),
+        # A worker with a core of its own needs no further process for the user's code.
+        (2, FUNCTION, (2, 8, True)),
     ],
 )
 def test_the_compiled_engine_is_sized_for_the_update_and_the_budget(own, cores, settings, expected):
@@ -82,11 +113,10 @@ def test_the_compiled_engine_is_sized_for_the_update_and_the_budget(own, cores, 
     ],
 )
 def test_processes_take_the_place_of_threads_that_cannot_work(spec, settings, explanation):
-    chosen = settings | {"resources": {"runners": 2, "runner_threads": True}}
-    request = Request(spec, settings=[Setting.of(*each, "test") for each in chosen.items()])
-    (prepared,) = prepare(request, locks=None).prepared_phases
-    assert prepared.plan.spec.resources.runner_processes == 2
-    assert any(explanation in warning for warning in prepared.warnings)
+    chosen = settings | {"resources": {"runners": 2, "runner_threads": True, "learners": 1}}
+    (phase,) = prepared(spec, chosen).prepared_phases
+    assert phase.plan.spec.resources.runner_processes == 2
+    assert any(explanation in warning for warning in phase.warnings)
 
 
 @pytest.mark.parametrize("has_instructions", [False, True])
@@ -108,3 +138,132 @@ def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
     own(8, 16)
     assert phases_of(CLEAN_UP, address="auto")[0].spec.resources.runners == 2
     assert phases_of(QUICK)[0].spec.resources.runners == 2
+
+
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "settings", "expected"),
+    [
+        (1, 16, {}, (1, 1, 512, 1)),
+        (2, 16, {}, (2, 2, 256, 1)),
+        (16, 32, {}, (16, 16, 32, 1)),
+        (128, 256, {}, (64, 128, 4, 2)),
+        # Threads use the cores for whose workers there is no memory.
+        (16, 6, {}, (4, 16, 32, 4)),
+        (16, 32, {"resources.threads": 4}, (4, 16, 32, 4)),
+        (16, 32, {"resources.learners": 0}, (0, 4, 128, 8)),
+        (16, 32, {"resources.runners": 6}, (6, 6, 85, 2)),
+        (8, 32, {"resources.runners": 12}, (6, 12, 42, 1)),
+        (16, 32, {"env.engine": "lua"}, (2, 16, 1, 8)),
+        (4, 32, {"resources.gpus": 2}, (2, 4, 128, 2)),
+        (16, 32, {"stop.iterations": 1}, (1, 4, 4, 8)),
+    ],
+)
+def test_the_large_work_uses_the_whole_machine(own, cores, gigabytes, settings, expected):
+    own(cores, gigabytes)
+    assert layout(plan_for(LARGE, settings)) == expected
+    assert layout(plan_for(LARGE, settings, local=True)) == expected
+
+
+@pytest.mark.parametrize("name", ["benchmark", "clean_up"])
+@pytest.mark.parametrize("cores", [2, 4, 16, 128])
+def test_a_short_run_starts_no_further_process(own, name, cores):
+    own(cores, 256)
+    assert len(plan_for(name).spec.resources.bundles()) == 1
+
+
+@functools.cache
+def unsized(name):
+    return planner.make_plan(support.phases_of(name)[0], local=False)
+
+
+@given(
+    st.sampled_from([LARGE, "baseline", "clean_up_long"]),
+    st.integers(1, 256),
+    st.integers(1, 512),
+    st.integers(1, 16),
+)
+def test_the_machine_is_not_overbooked_and_hardly_changes_the_games(
+    name, cores, processes, threads
+):
+    room = Room(cores, processes * BYTES_PER_PROCESS, min(cores, threads))
+    resources = Sizing(unsized(name), room).resources()
+    on_one_core = Sizing(unsized(name), dataclasses.replace(room, cores=1, threads=1)).resources()
+    assert resources.cpus <= cores
+    assert len(resources.bundles()) <= processes
+    assert max(resources.threads, len(resources.runners_of(0))) <= threads
+    assert resources.runners % resources.learners == 0
+    assert 0 <= on_one_core.env_count - resources.env_count < resources.runners
+
+
+def test_openmps_variable_limits_each_workers_threads_but_not_on_a_cluster(own, monkeypatch):
+    own(4, 16)
+    assert layout(plan_for("clean_up")) == (1, 2, 4, 4)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert layout(plan_for("clean_up")) == (1, 1, 8, 1)
+    assert plan_for("benchmark").path.playing_threads == 1
+    assert layout(plan_for(LARGE)) == (4, 4, 128, 1)
+    assert plan_for("clean_up", {"resources.threads": 3}).path.threads == 3
+    assert layout(plan_for("clean_up", address="auto")) == (1, 2, 4, 2)
+
+
+def test_a_cluster_gets_the_workers_that_are_asked_for(own):
+    own(2, 8)
+    assert layout(plan_for(LARGE, address="auto"))[0] == 1
+    assert layout(plan_for(LARGE, {"resources.learners": 32}, address="auto")) == (32, 32, 16, 1)
+
+
+def test_the_runs_of_a_sweep_share_the_cores_and_the_memory(own):
+    own(16, 32)
+    assert layout(plan_for(LARGE, runs=4)) == (4, 4, 128, 1)
+    assert concurrent_runs([spec_of()], on_cluster=False) == 8
+    own(16, 2 + 7 * BYTES_PER_PROCESS / 10**9)
+    assert concurrent_runs([spec_of()], on_cluster=False) == 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "keys"),
+    [
+        (LARGE, {}, None),
+        (LARGE, ONE_WORKER, "resources.learners."),
+        (COMPILED, {}, "algorithm.minibatch_size and algorithm.env_steps_per_update."),
+        (QUICK, {}, "resources.runners."),
+        ("unity", {"env.path": "game"}, "resources.envs_per_runner."),
+        ("unity", {}, None),
+    ],
+)
+def test_one_line_says_which_keys_would_use_idle_cores(own, spec, settings, keys):
+    own(32, 64)
+    lines = [line for line in describe_plan(plan_for(spec, settings)) if "32 cores" in line]
+    assert [line.partition("raise ")[2] for line in lines] == [keys] * bool(keys)
+
+
+def test_a_dry_run_says_why_there_are_so_many_workers(own):
+    own(16, 32)
+    assert describe_path(plan_for("clean_up"))[:2] == [
+        "It has 1 worker, because the run is too short to repay the start of more.",
+        "It plays 8 games in 2 threads, and it learns on 8 threads.",
+    ]
+
+
+def test_the_editor_has_one_worker(own):
+    (phase,) = prepared("unity", {"resources.gpus": 2}).prepared_phases
+    resources = phase.plan.spec.resources
+    assert (resources.learner_count, resources.env_count, resources.gpus) == (1, 1, 1)
+    assert "one learner trains, and not 2" in phase.warnings[0]
+
+
+def test_a_replay_buffer_must_fit_the_limit_of_the_process(own):
+    own(2, 1)
+    with pytest.raises(InputError, match=r"this machine has 0\.9 GB"):
+        plan_for("clean_up_dqn", {"algorithm.replay_size": "10M"})
+
+
+def test_a_run_from_a_larger_machine_goes_on_with_the_same_games(own):
+    own(128, 256)
+    spec = plan_for(LARGE).spec
+    room = Room(cores=6, memory=12 * BYTES_PER_PROCESS, threads=1)
+    lowered, notes = resource_checks.for_resuming(spec, room)
+    resources = lowered.resources
+    assert (resources.learners, resources.threads, resources.runner_processes) == (4, 1, 0)
+    assert (resources.runners, resources.envs_per_runner, len(notes)) == (128, 4, 2)
+    assert resource_checks.for_resuming(spec, Room.here()) == (spec, [])

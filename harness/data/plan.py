@@ -146,11 +146,6 @@ class Plan:
         return self.path.tiles and fit and not self.needs_pixels
 
     @property
-    def uses_kernels(self) -> bool:
-        """`path.kernels`."""
-        return self.path.kernels
-
-    @property
     def acts_on_gpu(self) -> bool:
         """`path.acting_device`."""
         return self.path.acting_device == "cuda"

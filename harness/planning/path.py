@@ -68,8 +68,6 @@ def _why_no_tiles(plan: Plan) -> str | None:
         return "a scripted policy looks at them"
     if callback := hooks.callback_with(spec, ["on_sample_end"]):
         return f"{callback} is given the samples"
-    if code := spec.learner_code():
-        return f"{code[0]} may look at them"
     for algorithm in spec.blocks("algorithm").values():
         if algorithm.intrinsic_rewards:
             return f"{algorithm.intrinsic_rewards[0].name} looks at them"

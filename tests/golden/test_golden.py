@@ -34,7 +34,7 @@ def test_a_golden_run_gives_the_stored_numbers(name, tmp_path):
 def test_a_golden_run_takes_the_path_that_it_guards(name, path):
     """That is whether it is dense, and whether it uses kernels and tiles."""
     plan = make_plan(phases_of(CASES[name])[0], local=True)
-    assert [plan.is_dense, plan.uses_kernels, plan.uses_tiles] == path
+    assert [plan.path.arrays, plan.path.kernels, plan.path.tiles] == path
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,10 @@ def _construction_problems(phase: Phase, plan: Plan) -> Iterator[str]:
     from harness.policy.network import PolicyNetwork
 
     learner = LearnerInfo(
-        torch.device("cpu"), 0, 1, plan.global_state_shape, plan.agent_teams, dict(plan.policies)
+        torch.device("cpu"),
+        global_state_shape=plan.global_state_shape,
+        teams=plan.agent_teams,
+        descriptions=dict(plan.policies),
     )
     for policies in policies_by_instance(plan.spec, plan.policies):
         settings = plan.spec.algorithm_for(policies[0])

@@ -3,6 +3,7 @@
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from harness.methods import Ppo
 from harness.planning import planner
 from harness.planning.room import Room
 from harness.spec import sources
@@ -30,6 +31,10 @@ class Samples(RLlibCallback):
         pass
 
 
+class Own(Ppo):
+    pass
+
+
 def plan_for(name, overrides=None):
     return planner.make_plan(phases_of(name, overrides)[0], False, TWO_CORES, is_new=True)
 
@@ -52,9 +57,11 @@ def test_a_shipped_experiment_takes_its_path(name):
     assert plan.engine == ("compiled" if plan.spec.env.kind == "meltingpot" else None)
 
 
-@pytest.mark.parametrize("name", ["clean_up", "cooking"])
-def test_a_callback_that_only_reads_results_loses_nothing(name):
-    assert plan_for(name, {"callbacks": f"{__name__}:Reports"}).path == plan_for(name).path
+@pytest.mark.parametrize("name", ["clean_up", "cooking", "benchmark_large"])
+@pytest.mark.parametrize(("key", "code"), [("callbacks", "Reports"), ("algorithm.name", "Own")])
+def test_a_subclass_of_ppo_or_a_callback_that_reads_results_loses_nothing(name, key, code):
+    plain, with_code = plan_for(name), plan_for(name, {key: f"{__name__}:{code}"})
+    assert (with_code.path, with_code.spec.resources) == (plain.path, plain.spec.resources)
 
 
 def test_each_loss_is_explained_by_what_causes_it():

@@ -24,10 +24,14 @@ CLEAN_UP = {
     "stop": {"env_steps": 10},
 }
 COMPILED = {"name": "any", "env": "clean_up", "stop": {"env_steps": "10M"}}
-FUNCTION = {"shaping.function": "tests.harness.rollout.test_dense_collector:pay_for_being_ready"}
+FUNCTION = {"shaping.function": f"{__name__}:pay_nothing"}
 ONE_WORKER = {"resources.learners": 1}
 LARGE = "benchmark_large"
 INDEPENDENT = {"policies.sharing": "independent"}
+
+
+def pay_nothing(rewards, observations, infos):
+    return {}
 
 
 def prepared(spec, overrides=None, **options):

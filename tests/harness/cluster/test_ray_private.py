@@ -1,4 +1,4 @@
-"""Each private name of Ray and torch that the harness relies on still exists.
+"""Each private name of Ray that the harness relies on still exists.
 
 An override whose name has changed would silently never be called, so these tests check that Ray
 still calls it. Run them first after upgrading Ray.

@@ -1,5 +1,6 @@
 """Games and callbacks that tests name as `tests.games:NAME`."""
 
+import copy
 import os
 import random
 import time
@@ -222,31 +223,31 @@ class Agreement(RLlibCallback):
     """Logs, from inside the trial, whether every learner and runner holds the expected weights."""
 
     def on_algorithm_init(self, *, algorithm, **kwargs):
-        self._before = algorithm.trainer.saved_state.policies["shared"].weights
+        self._before = copy.deepcopy(algorithm.get_weights()["shared"])
 
     def on_train_result(self, *, algorithm, metrics_logger, **kwargs):
         def gap(expected, holders):
             return max(float(abs(own[k] - expected[k]).max()) for own in holders for k in expected)
 
         learners = algorithm.learner_group.foreach_learner(
-            lambda learner: learner.policy_states(["shared"])
+            lambda learner: learner.module["shared"].get_state()
         )
         if not all(result.ok for result in learners):  # The next update reports the loss.
             return
-        learners = [result.get()["shared"].weights for result in learners]
+        learners = [result.get() for result in learners]
         runners = algorithm.env_runner_group.foreach_env_runner(
-            lambda runner: arrays_of(runner.module["shared"].network)
+            lambda runner: runner.module["shared"].get_state()
         )
-        after = algorithm.trainer.saved_state.policies["shared"].weights
+        after = algorithm.get_weights()["shared"]
         for name, value in [
             ("learner_count", len(learners)),
             ("learner_gap", gap(after, learners)),
             ("runners", len(runners)),
-            ("runner_gap", gap(self._before, runners)),
+            ("runner_gap", min(gap(each, runners) for each in (self._before, after))),
             ("change", gap(after, [self._before])),
         ]:
             metrics_logger.log_value(name, value, reduce="mean", window=1)
-        self._before = after
+        self._before = copy.deepcopy(after)
 
     def on_checkpoint_saved(self, **kwargs):
         """In the command's own process, where Tune runs."""

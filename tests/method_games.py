@@ -171,7 +171,7 @@ def wordy(rewards, observations, infos):
 class LearnersAgree(RLlibCallback):
     def on_train_result(self, *, algorithm, metrics_logger, **kwargs):
         results = algorithm.learner_group.foreach_learner(
-            lambda learner: learner.policy_states(learner.module.keys())
+            lambda learner: learner.worker.learning.states()
         )
         first, second = (
             {k: state.to_arrays() for k, state in each.get().items()} for each in results

@@ -4,6 +4,7 @@ It all goes through Ray's key-value store, which a worker can read in the middle
 """
 
 import contextlib
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -43,7 +44,8 @@ class StoreLink(DriverLink):
         # A game or a runner that hangs is replaced at less cost, so that is noticed first.
         self._timeout = step_timeout(plan) + self._beat_seconds + self._asking_seconds + 1
         self._is_stopping = False
-        # In a worker.
+        # In the trial's processes.
+        self._is_watched = False
         self._asked_at = self._beaten_at = -float("inf")
         # In the driver.
         self._last_beat: bytes | None = None
@@ -54,9 +56,7 @@ class StoreLink(DriverLink):
         if now - self._asked_at >= self._asking_seconds:
             self._asked_at = now
             self._is_stopping = ray_private.has_value(f"{self.key} stop")
-            if now - self._beaten_at >= self._beat_seconds:
-                self._beaten_at = now
-                self._beat()
+            self._beat()
         return self._is_stopping
 
     def judged_at(self) -> float:
@@ -64,12 +64,27 @@ class StoreLink(DriverLink):
 
     @contextlib.contextmanager
     def unwatched(self) -> Iterator[None]:
-        ray_private.put_value(f"{self.key} unwatched", b"1")
+        is_over = threading.Event()
+        self._beat()
+
+        def keep_beating() -> None:
+            while not is_over.wait(self._beat_seconds):
+                if not self._is_watched:
+                    self._beat()
+
+        threading.Thread(target=keep_beating, name="heartbeat", daemon=True).start()
         try:
             yield
         finally:
-            self._beat()
-            ray_private.pop_value(f"{self.key} unwatched")
+            is_over.set()
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        self._is_watched = True
+        try:
+            yield
+        finally:
+            self._is_watched = False
 
     def request_stop(self) -> None:
         """In the driver: ask the trial to stop."""
@@ -88,15 +103,17 @@ class StoreLink(DriverLink):
             return False
         self._listened_at = now
         beat = ray_private.get_value(f"{self.key} beat")
-        is_alive = beat != self._last_beat or ray_private.has_value(f"{self.key} unwatched")
-        self._last_beat = beat
-        self._silence = 0 if is_alive else self._silence + min(gap, _LONGEST_GAP_SECONDS)
+        self._silence += min(gap, _LONGEST_GAP_SECONDS)
+        if beat != self._last_beat:
+            self._last_beat, self._silence = beat, 0.0
         return self._silence > self._timeout + (START_SECONDS if is_starting else 0)
 
     def close(self) -> None:
         """In the driver: remove the trial's keys, since a cluster's store outlives the run."""
-        for name in ("job", "stop", "judged at", "beat", "unwatched"):
+        for name in ("job", "stop", "judged at", "beat"):
             ray_private.pop_value(f"{self.key} {name}")
 
     def _beat(self) -> None:
-        ray_private.put_value(f"{self.key} beat", uuid.uuid4().bytes)
+        if (now := time.monotonic()) - self._beaten_at >= self._beat_seconds / 2:
+            self._beaten_at = now
+            ray_private.put_value(f"{self.key} beat", uuid.uuid4().bytes)

@@ -70,7 +70,11 @@ class DriverLink:
         return self._judged_at()
 
     def unwatched(self) -> AbstractContextManager[None]:
-        """Return a context in which the workers may be silent for any time."""
+        """Return a context that may take any time, as long as this process lives."""
+        return nullcontext()
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Return a context, within `unwatched`, in which the workers must show that they live."""
         return nullcontext()
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -26,6 +26,8 @@ _INCIDENTAL = re.compile(
 _PHASE = re.compile(r"^phases\.\d+\.")
 # A budget only says how far to go, so it does not matter in how many steps it was raised.
 _STOP = "stop."
+# A run may go on with whatever machine there is. It stays the setting that it was begun as.
+_RESOURCES = "resources."
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ def setting_of(run: RunFolder) -> Setting:
     spec = _flat_spec(run.spec_data())
     changes: list[Change] = []
     borrowed: dict[str, str] = {}
+    first_resources: dict[str, Any] = {}
     attempts: list[tuple[str, Mapping[str, Any]]] = []
     for index, phase in enumerate(phases):
         prefix = "" if phase is run else f"phases.{index}."
@@ -98,6 +101,7 @@ def setting_of(run: RunFolder) -> Setting:
         specs = [each for _, each in trained]
         changes += _spec_changes(list(zip(places, specs, strict=True)))
         spec |= specs[-1] if specs else own
+        first_resources |= {k: v for k, v in (specs or [own])[0].items() if _is_resource(k)}
         borrowed |= _guests(phase, own, prefix)
         parents = [checksum for attempt, _ in trained if (checksum := attempt.get("parent"))]
         if parents and f"{prefix}init_from.run" in own:
@@ -111,11 +115,12 @@ def setting_of(run: RunFolder) -> Setting:
     lineage = f"{trial} of {sweep.summary().get('id')}" if is_pbt else None
     bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
     _relate_parents(run, of_sweep, spec, borrowed)
+    as_begun = {key: value for key, value in spec.items() if not _is_resource(key)}
     return Setting(
         spec,
         {
             key: value
-            for key, value in spec.items()
+            for key, value in (as_begun | first_resources).items()
             if _bears(key, bool(game)) and key not in borrowed
         },
         borrowed,
@@ -174,6 +179,10 @@ def _bears(key: str, knows_game: bool) -> bool:
     return key.partition(".")[0] not in _LABELS and not _INCIDENTAL.match(key)
 
 
+def _is_resource(key: str) -> bool:
+    return _PHASE.sub("", key).startswith(_RESOURCES)
+
+
 def _relate_parents(
     run: RunFolder, of_sweep: Mapping[str, Any], spec: dict[str, Any], borrowed: dict[str, str]
 ) -> None:
@@ -222,7 +231,8 @@ def _spec_changes(specs: Sequence[tuple[str, Mapping[str, Any]]]) -> Iterator[Ch
     for (_, before), (place, after) in pairwise(specs):
         for key in sorted(before.keys() | after.keys()):
             was = _canonical(before.get(key))
-            if was != _canonical(after.get(key)) and not _PHASE.sub("", key).startswith(_STOP):
+            is_free = _PHASE.sub("", key).startswith((_STOP, _RESOURCES))
+            if was != _canonical(after.get(key)) and not is_free:
                 yield Change(key, was, as_text(before.get(key)), place)
 
 

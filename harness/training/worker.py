@@ -164,6 +164,7 @@ class Worker:
     def failure(self, error: Exception) -> TrialResult:
         """Leave the other workers, and return what the driver must know of an error."""
         self._peers.close()
+        self.is_waiting = True
         notes = [*self._notes, *self.runners.take_notes()]
         return self._ledger.failure(outcome_of(error), self.runners.take_faults(), notes)
 

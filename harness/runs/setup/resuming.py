@@ -92,7 +92,8 @@ def experience_for(plan: Plan, checkpoint: Checkpoint) -> tuple[Experience, list
     old, new = spec_changes.spec_of(checkpoint), plan.spec
     if _layout_of_rows(old) != _layout_of_rows(new):
         return Experience(), [f"{anew}, and no samples are kept, as their form has changed."]
-    if _layout_of_games(old) != _layout_of_games(new):
+    runners = len(experience.in_play["runners"])
+    if _layout_of_games(old) != _layout_of_games(new) or runners != new.resources.runner_count:
         experience = experience.without_games()
     rest = "All else goes on from the checkpoint."
     was, now = (spec.resources.learner_count for spec in (old, new))

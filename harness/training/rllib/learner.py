@@ -55,7 +55,7 @@ class WorkerLearner(TorchLearner):
 
     def create_worker(self, job: Job, peers: Peers, link: DriverLink) -> Worker:
         """Make `worker`, without starting it, and return it."""
-        plan = job.plan
+        plan, self.link = job.plan, link
         indices = [number + 1 for number in plan.spec.resources.runners_of(peers.rank)]
 
         def make_runners(learning: Learning) -> list[Runner]:

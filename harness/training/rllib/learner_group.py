@@ -111,7 +111,7 @@ class RemoteWorkers(LearnerGroup):
 
     def create(self, job: Job, link: DriverLink) -> None:
         """Introduce the learners to each other, and give each its worker."""
-        secret = secrets.token_bytes(32)
+        self._link, secret = link, secrets.token_bytes(32)
 
         def create(learner: WorkerLearner, own: bytes) -> None:
             peers = join(secret, ray.util.get_node_ip_address(), _PATIENCE_SECONDS)
@@ -120,7 +120,9 @@ class RemoteWorkers(LearnerGroup):
         # As bytes, since arrays would arrive as views that cannot be written to.
         parts = (ray.cloudpickle.dumps(job.part_of(rank)) for rank in range(len(self._actors)))
         works = (functools.partial(create, own=own) for own in parts)
-        _results([_submit(actor, work) for actor, work in zip(self._actors, works, strict=True)])
+        _results(
+            [actor.attempt.remote(work) for actor, work in zip(self._actors, works, strict=True)]
+        )
 
     def call(self, work: Callable[[Worker], T]) -> list[T]:
         """Return `work` of each worker, or raise `WorkerFailedError`."""
@@ -135,6 +137,16 @@ class RemoteWorkers(LearnerGroup):
             self._queued = None
         return results
 
+    def foreach_learner(self, func: Callable[..., Any], **options: Any) -> RemoteCallResults:
+        """Return `func` of each learner. It may take any time, but a frozen learner is noticed."""
+
+        def call(learner: WorkerLearner, **arguments: Any) -> Any:
+            with learner.link.unwatched():
+                return func(learner, **arguments)
+
+        with self._link.watched():
+            return super().foreach_learner(call, **options)
+
     def shutdown(self) -> None:
         """Let the workers end their games, but do not wait for one that is busy or hangs."""
         actors, self._actors = self._actors, ()
@@ -143,12 +155,8 @@ class RemoteWorkers(LearnerGroup):
         ray_private.kill_learners(self)
 
     def _submit(self, work: Callable[[Worker], Any]) -> list[ray.ObjectRef]:
-        on_learner = ray.put(functools.partial(_on_worker, work))
-        return [_submit(actor, on_learner) for actor in self._actors]
-
-
-def _submit(actor: ray.actor.ActorHandle, work: object) -> ray.ObjectRef:
-    return actor.attempt.remote(work)
+        on_learner = functools.partial(_on_worker, work)
+        return [actor.attempt.remote(on_learner) for actor in self._actors]
 
 
 def _on_worker(work: Callable[[Worker], T], learner: WorkerLearner) -> T:

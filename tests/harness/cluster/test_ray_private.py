@@ -50,6 +50,11 @@ NAMES = {
     "ray.dashboard.modules.dashboard_sdk:SubmissionClient": [
         *("self._do_request(", "self._server_ray_version ="),
     ],
+    "ray.tune.experiment:Trial.set_ray_actor": ["self.temporary_state.ray_actor ="],
+    "ray.rllib.core.learner.learner_group:LearnerGroup": [
+        *("self._workers =", "self._backend_executor =", "self._is_shut_down", "self._learner ="),
+    ],
+    "ray.train._internal.backend_executor:BackendExecutor.shutdown": ["graceful_termination"],
     "ray.rllib.core.learner.learner:Learner": ["self._make_module()"],
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner": ["self._device ="],
 }

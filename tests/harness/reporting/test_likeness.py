@@ -103,7 +103,8 @@ def test_what_does_not_bear_on_results_splits_no_seeds(train, seeds, tmp_path):
         "stop.env_steps": 100,
     }
     run = train(WAGE | incidental | {"seed": 3}).folder
-    resume(run, {"stop.env_steps": 200, "checkpoints.keep": 7})
+    resources = {"resources.learners": 2, "resources.runners": 4}
+    resume(run, {"stop.env_steps": 200, "checkpoints.keep": 7, **resources})
     resume(run, {RATE: 1})  # The run is done, so this trains nothing.
     moved = run.rename(tmp_path / "moved")
     assert [row[2:] for row in estimates(seeds, moved)] == [(4, 10)]

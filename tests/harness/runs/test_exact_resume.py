@@ -64,7 +64,7 @@ def interrupted(train, monkeypatch, settings, at):
 
     def receive_and_stop(attempt, result):
         receive(attempt, result)
-        if result.metrics and result.metrics["iterations"] in at:
+        if result.lines and result.lines[-1]["iterations"] in at:
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
@@ -86,6 +86,35 @@ def assert_same(first, second):
 def test_an_interrupted_run_ends_as_an_unbroken_one(train, monkeypatch, case):
     whole = train(CASES[case], BASE, run_id="whole").folder
     assert_same(whole, interrupted(train, monkeypatch, CASES[case], at=(2, 3)))
+
+
+@pytest.mark.parametrize(
+    "case", ["waiting samples", "self-play", "curriculum", "users' code", "qmix with memory"]
+)
+def test_so_does_a_run_of_several_workers(train, monkeypatch, case):
+    settings = CASES[case] | {"resources.learners": 2, "resources.runners": 2}
+    whole = train(settings, BASE, run_id="whole").folder
+    assert_same(whole, interrupted(train, monkeypatch, settings, at=(3,)))
+
+
+def test_another_number_of_workers_keeps_the_games_and_the_waiting_samples(train, capsys):
+    """Nothing is learned, so the games must go as in an unbroken run."""
+    settings = CASES["waiting samples"] | {"algorithm.learning_rate": 0, "resources.runners": 3}
+    settings |= {"algorithm.epochs": 1, "algorithm.minibatch_size": 10**4}
+    whole = train(settings, BASE, run_id="whole").folder
+    for learners, env_steps in [(3, 130), (2, 260), (1, 390), (2, 780)]:
+        changes = {"resources.learners": learners, "stop.env_steps": 780, "stop.iterations": None}
+        stop = {"stop.iterations": env_steps // 130} if env_steps < 780 else {}
+        run = train(settings | changes | stop, BASE, run_id="run", resume=env_steps > 130).folder
+    assert "With 2 learners in place of 3, other minibatches" in capsys.readouterr().out
+    assert_same(whole, run)
+
+
+def test_another_number_of_workers_begins_its_replay_buffers_anew(train, capsys):
+    run = train(CASES["dqn"] | {"stop.env_steps": 260, "resources.learners": 2}, BASE).folder
+    train({"stop.env_steps": 520, "resources.learners": 1}, None, resume=run)
+    assert "these start empty, and warm up again" in capsys.readouterr().out
+    assert all("loss" in str(line["policies"]) for line in lines(run))
 
 
 def test_a_run_that_lost_its_last_checkpoints_ends_the_same(train):
@@ -135,27 +164,27 @@ def test_a_learner_that_dies_as_it_starts_is_replaced(tmp_path):
 
 
 @pytest.mark.system
-def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driver(tmp_path):
-    settings = CASES["dqn"] | {"stop.env_steps": 13_000, "checkpoints.every_env_steps": 260}
-    settings |= {"resources": {"runners": 1, "envs_per_runner": 4, "learners": 2}}
+def test_a_run_on_ray_ends_the_same_after_losing_a_runner_a_learner_and_its_driver(tmp_path, train):
+    """The unbroken run is local, so this also holds threads and processes to the same bits."""
+    settings = CASES["dqn"] | {"stop.env_steps": 10**9, "checkpoints.every_env_steps": 260}
+    settings |= {"checkpoints.keep": 2, "algorithm.exploration": 0.3}
+    settings |= {"resources": {"runners": 3, "envs_per_runner": 2, "learners": 2}}
     settings["resources.runner_threads"] = False
     (tmp_path / "base.yaml").write_text(yaml.safe_dump(BASE | {"name": "quick"}))
 
     def command(*flags):
         return Command(tmp_path, "--exp", "base.yaml", *flags, overrides=settings)
 
-    with command("--run-id", "whole") as whole:
-        whole.until(lambda: "env steps/s" in whole.output)
-        listening = {each.laddr.ip for each in whole.sockets() if each.status == "LISTEN"}
-        assert whole.finish() == 0
-    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     with command("--run-id", "run") as broken:
-        for updates, title in [(5, RUNNER_TITLE), (30, LEARNER_TITLE)]:
-            broken.until_updates(updates)
+        for title, said in [(RUNNER_TITLE, "Restart 1 of"), (LEARNER_TITLE, "A learner died")]:
+            broken.until_updates(1)
             broken.until(functools.partial(broken.titled, title))[0].kill()
-        broken.until_updates(60)
+            broken.until(lambda said=said: said in broken.output)
+        broken.until_updates(len(lines(broken.run)) + 5)
+        listening = {each.laddr.ip for each in broken.sockets() if each.status == "LISTEN"}
         broken.process.kill()
-    with command("--run-id", "run", "--resume") as resumed:
-        assert resumed.finish() == 0
-    assert summary(resumed.run)["restarts"] == 2
-    assert_same(resumed.run.with_name("whole"), resumed.run)
+    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    settings["stop.env_steps"] = summary(broken.run)["env_steps"] + 20 * 130
+    train(settings, None, resume=broken.run)
+    assert summary(broken.run)["restarts"] == 2
+    assert_same(train(settings, BASE, run_id="whole").folder, broken.run)

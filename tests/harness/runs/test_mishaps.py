@@ -38,7 +38,7 @@ def test_a_run_goes_on_where_its_folder_was_moved(train, monkeypatch, tmp_path):
 
     def receive_and_move(attempt, result):
         receive(attempt, result)
-        if result.lines and result.metrics["iterations"] == 1:
+        if result.lines and result.lines[-1]["iterations"] == 1:
             next(tmp_path.rglob("r")).rename(tmp_path / "moved")
 
     monkeypatch.setattr(Attempt, "receive", receive_and_move)

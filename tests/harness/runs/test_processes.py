@@ -177,6 +177,21 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
 
 
 @pytest.mark.system
+def test_a_frozen_worker_is_replaced_and_ctrl_c_loses_no_update(tmp_path, train):
+    overrides = ENDLESS | {"faults.hang_timeout": 2, "resources.learners": 2}
+    with Command(tmp_path, overrides=overrides) as command:
+        command.until_updates(40)
+        command.titled(LEARNER_TITLE)[0].suspend()
+        command.until(lambda: "A worker hung for longer than faults.hang_timeout" in command.output)
+        command.until_updates(len(lines(command.run)) + 40)
+        os.killpg(command.process.pid, signal.SIGINT)
+        assert command.finish() == 130
+    env_steps = assert_nothing_is_lost(command)
+    assert summary(command.run)["restarts"] == 1
+    assert_curves_are_whole(command.run, range(100, env_steps + 1, 100))
+
+
+@pytest.mark.system
 def test_a_killed_trainer_without_restarts_fails_the_run_and_loses_nothing(tmp_path, train):
     overrides = ENDLESS | {"faults.max_restarts": 0}
     with Command(tmp_path, "--num-workers", 0, overrides=overrides) as command:

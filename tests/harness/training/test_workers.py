@@ -1,0 +1,200 @@
+"""Several equal workers, as threads of the test's process, and what they report to the driver."""
+
+import signal
+
+import pytest
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+import harness
+from harness.data.job import LearnerLostError
+from harness.data.trial_result import INTERRUPTED, TrialResult
+from harness.runs.output.attempt import Attempt
+from harness.store.run_folder import RunFolder
+from harness.training import ledger
+from harness.training.rllib import learner_group
+from harness.training.rllib.learner import Failure
+from harness.training.worker import Worker
+from tests.support import (
+    assert_curves_are_whole,
+    last_checkpoint,
+    lines,
+    same_arrays,
+    scored_game,
+    summary,
+    weights,
+)
+from tests.support.unity import two_behaviours, unity_spec
+
+TWO = {"resources.learners": 2}
+SMALL = {"algorithm.env_steps_per_update": 20, "algorithm.epochs": 1}
+# These differ from run to run.
+TIMED = ("seconds", "update_seconds", "evaluation_seconds")
+TIMED += ("env_steps_per_second", "agent_steps_per_second")
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    """A function that makes reports come after every update, or only when one must.
+
+    It returns a list that gets the number of updates in each.
+    """
+    sizes, receive = [], Attempt.receive
+
+    def count(attempt, result):
+        sizes.append(len(result.updates))
+        receive(attempt, result)
+
+    def reports(seldom):
+        monkeypatch.setattr(ledger, "REPORT_SECONDS", 1e9 if seldom else 0)
+        monkeypatch.setattr(ledger, "_REPORTED_SHARE", 1e-9)
+        sizes.clear()
+        return sizes
+
+    monkeypatch.setattr(Attempt, "receive", count)
+    return reports
+
+
+def untimed(run):
+    return [{k: v for k, v in line.items() if k not in TIMED} for line in lines(run)]
+
+
+def assert_equal_runs(first, second):
+    assert untimed(first) == untimed(second)
+    assert lines(first, "episodes.jsonl") == lines(second, "episodes.jsonl")
+    for which in ("latest", "best"):
+        assert same_arrays(weights(first, which=which), weights(second, which=which))
+
+
+def test_the_games_do_not_depend_on_the_number_of_workers(train):
+    settings = {"resources.runners": 3, "algorithm.learning_rate": 0, "stop.env_steps": 250}
+    runs = [train(settings | {"resources.learners": count}).folder for count in (1, 2, 3)]
+    for run in runs:
+        assert_curves_are_whole(run, [100, 200, 250])
+        assert lines(run, "episodes.jsonl") == lines(runs[0], "episodes.jsonl")
+
+
+def test_callbacks_reach_every_learner_and_every_runner(train):
+    settings = TWO | {"resources.runners": 3, "callbacks": "tests.games:Agreement"}
+    checks = [line["custom"] for line in lines(train(settings).folder)[1:]]
+    assert {(c["learner_count"], c["learner_gap"], c["runners"]) for c in checks} == {(2, 0, 3)}
+    assert min(check["change"] for check in checks) > 0
+
+
+@pytest.mark.parametrize("learners", [1, 2])
+def test_nothing_that_is_stored_depends_on_when_reports_come(train, reports, learners):
+    lessons = [{"name": "first", "until": {"env_steps": 60}}, {"name": "second"}]
+    settings = SMALL | {"resources.learners": learners, "curriculum": lessons}
+    settings |= {"checkpoints.every_env_steps": 250, "stop.env_steps": 800}
+    settings |= {"evaluation": {"every_env_steps": 330, "episodes": 1}}
+    settings |= {"algorithm.learning_rate": 1e-5}  # The score then rises and falls by chance.
+    sizes = reports(seldom=False)
+    often = train(settings).folder
+    assert max(sizes) == 1
+    reports(seldom=True)
+    seldom = train(settings).folder
+    assert [size for size in sizes if size] == [13, 4, 8, 8, 5, 2]
+    assert_equal_runs(often, seldom)
+    assert [line["env_steps"] for line in lines(seldom) if "evaluation" in line] == [340, 660, 800]
+    assert list(map(int, RunFolder(seldom).checkpoints.names())) == [260, 500, 760, 800]
+    best = RunFolder(seldom).policy("shared").read_weights("best").notes["env_steps"]
+    assert best not in (260, 340, 500, 660, 760, 800)
+
+
+@pytest.mark.parametrize("name", ["asha", "pbt"])
+def test_a_scheduler_decides_on_the_same_update_whenever_reports_come(train, reports, name):
+    """No episode has ended at ASHA's first rung, so it asks again after each update."""
+    sweep = {"parameters": {"env.parameters.wage": [5, 1]}}
+    sweep["scheduler"] = {"name": name, "env_steps": 30 if name == "asha" else 130}
+    settings = SMALL | scored_game("Wage", length=25) | {"sweep": sweep}
+    runs = []
+    for seldom in (False, True):
+        sizes = reports(seldom)
+        runs.append([run.folder for run in train(settings).runs])
+    assert max(sizes) > 1
+    for often, seldom in zip(*runs, strict=True):
+        assert_equal_runs(often, seldom)
+    assert summary(runs[1][1])["env_steps"] == (60 if name == "asha" else 300)
+
+
+@pytest.mark.usefixtures("default_signals")
+@pytest.mark.parametrize("learners", [1, 2])
+def test_ctrl_c_loses_none_of_the_updates_since_the_last_report(
+    train, reports, monkeypatch, tmp_path, learners
+):
+    reports(seldom=True)
+    update = Worker.update
+
+    def update_and_interrupt(worker, judged_at):
+        if (done := update(worker, judged_at)).env_steps == 100:
+            signal.raise_signal(signal.SIGINT)
+        return done
+
+    monkeypatch.setattr(Worker, "update", update_and_interrupt)
+    monkeypatch.setattr("harness.training.worker._FINISHING_SECONDS", 1e9)
+    with pytest.raises(KeyboardInterrupt):
+        train(SMALL | {"resources.learners": learners}, run_id="run")
+    run = tmp_path / "quick" / "run"
+    assert_curves_are_whole(run, range(20, 121, 20))
+    assert last_checkpoint(run).env_steps == 120
+
+
+class FailsInTheSecondRunner(RLlibCallback):
+    def on_sample_end(self, *, env_runner, samples, **kwargs):
+        version = samples.fragments["shared"].steps["weight_version"][0]
+        assert (env_runner.worker_index, version) != (2, 7)
+
+
+def test_one_workers_failure_gives_its_cause_and_logs_that_end_with_the_checkpoint(train, reports):
+    reports(seldom=True)
+    settings = SMALL | TWO | {"checkpoints.every_env_steps": 100}
+    with pytest.raises(harness.RunError, match="on_sample_end raised AssertionError") as failure:
+        train(settings | {"callbacks": f"{__name__}:FailsInTheSecondRunner"})
+    run = failure.value.result.folder
+    assert_curves_are_whole(run, range(20, 101, 20))
+    assert last_checkpoint(run).env_steps == summary(run)["env_steps"] == 100
+
+
+class FailsAfterTheFifthUpdate(RLlibCallback):
+    def on_train_result(self, *, result, **kwargs):
+        assert result["training_iteration"] < 5
+
+
+def test_a_failure_between_updates_loses_none(train, reports):
+    reports(seldom=True)
+    with pytest.raises(harness.RunError, match="AssertionError") as failure:
+        train(SMALL | TWO | {"callbacks": f"{__name__}:FailsAfterTheFifthUpdate"})
+    assert last_checkpoint(failure.value.result.folder).env_steps == 100
+
+
+def test_all_workers_share_one_budget_of_restarts(train):
+    crashing = scored_game("Wage", crash_at_wage=1.0) | {"algorithm.env_steps_per_update": 10}
+    with pytest.raises(harness.RunError, match="No restart is left of the 3") as failure:
+        train(crashing | TWO)
+    assert summary(failure.value.result.folder)["restarts"] == 3
+    assert failure.value.result.env_steps <= 20
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "appo"])
+def test_a_behaviour_that_only_one_workers_game_has_shown_is_trained_by_all(
+    train, tmp_path, algorithm
+):
+    """The first runner takes two steps in each round, and the second only one."""
+    spec = unity_spec(two_behaviours(tmp_path, late_at=4), {"Early": 100, "Late": 12})
+    spec["algorithm"] = {"name": algorithm, "env_steps_per_update": 3, "minibatch_size": 100}
+    settings = TWO | {"callbacks": "tests.method_games:LearnersAgree"}
+    run = train(settings, spec).folder
+    assert {line["custom"]["gap"] for line in lines(run)[1:]} == {0}
+    assert last_checkpoint(run).policies["Late"].optimizer
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_cause_is_reported_whichever_worker_answers_first(order):
+    lost, cause = (
+        Failure(TrialResult(), is_secondary=True),
+        Failure(TrialResult(outcome=INTERRUPTED)),
+    )
+    with pytest.raises(learner_group.WorkerFailedError) as raised:
+        learner_group._checked([lost, cause][::order])
+    assert raised.value.result is cause.result
+    with pytest.raises(LearnerLostError, match="A learner died"):
+        learner_group._checked([lost, "a result"][::order])

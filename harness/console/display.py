@@ -145,9 +145,10 @@ class RunLogger:
         if not self._label:
             self.say(text)
 
-    def update(self, metrics: MetricsLine, is_last: bool) -> None:
-        """Show the progress after an update, in the live view or else now and then as a line."""
-        self._pace.add(metrics)
+    def update(self, lines: list[MetricsLine], is_last: bool) -> None:
+        """Show the progress after some updates, in the live view or else now and then as a line."""
+        for line in lines:
+            self._pace.add(line)
         if live := self._display.live_view:
             live.show_run(self._label, self._pace)
         elif is_last or time.monotonic() - self._printed_at >= _RUN_LINE_SECONDS:

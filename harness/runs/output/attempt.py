@@ -82,13 +82,11 @@ class Attempt:
         self._writer.add(result)
         for note in result.notes:
             self._logger.say(note)
-        lines = result.lines
-        early_stop = None
-        if lines:
-            early_stop = self._early_stopper.judge(lines[-1], self._writer.final_statistics)
-        outcome = result.outcome or early_stop
-        for line in lines:
-            self._logger.update(line, is_last=outcome is not None and line is lines[-1])
+        outcome = result.outcome
+        if lines := result.lines:
+            verdict = self._early_stopper.judge(lines[-1], self._writer.final_statistics)
+            outcome = outcome or verdict
+            self._logger.update(lines, is_last=outcome is not None)
         if outcome:
             self.end(outcome, overrides=outcome.status == "finished")
         elif self._writer.checkpoint_is_due():

@@ -251,6 +251,8 @@ class Agreement(RLlibCallback):
 
     def on_checkpoint_saved(self, **kwargs):
         """In the command's own process, where Tune runs."""
+        if not ray.is_initialized():
+            return
         references = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
         Path("references").write_text(str(len(references)))
 

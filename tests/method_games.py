@@ -176,9 +176,9 @@ class LearnersAgree(RLlibCallback):
         first, second = (
             {k: state.to_arrays() for k, state in each.get().items()} for each in results
         )
-        gaps = [
-            abs(first[name][key] - second[name][key]).max() for name in first for key in first[name]
-        ]
+        # With `max_lag`, one may have a behaviour that the other hears of in the next update.
+        both = first.keys() & second.keys()
+        gaps = [abs(first[n][key] - second[n][key]).max() for n in both for key in first[n]]
         metrics_logger.log_value("gap", float(max(gaps)), reduce="mean", window=1)
 
 

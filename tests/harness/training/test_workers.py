@@ -6,6 +6,7 @@ import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import harness
+from envs.probes import Identity
 from harness.data.job import LearnerLostError
 from harness.data.trial_result import INTERRUPTED, TrialResult
 from harness.runs.output.attempt import Attempt
@@ -80,13 +81,28 @@ def test_callbacks_reach_every_learner_and_every_runner(train):
     assert min(check["change"] for check in checks) > 0
 
 
+class Peak(Identity):
+    """Pays more in each of its first 20 episodes, and from then on far less."""
+
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def step(self, action_dict):
+        observations, rewards, *rest = super().step(action_dict)
+        pay = self.episodes if self.episodes <= 20 else -100
+        return observations, {agent: own + pay for agent, own in rewards.items()}, *rest
+
+
 @pytest.mark.parametrize("learners", [1, 2])
 def test_nothing_that_is_stored_depends_on_when_reports_come(train, reports, learners):
     lessons = [{"name": "first", "until": {"env_steps": 60}}, {"name": "second"}]
     settings = SMALL | {"resources.learners": learners, "curriculum": lessons}
     settings |= {"checkpoints.every_env_steps": 250, "stop.env_steps": 800}
     settings |= {"evaluation": {"every_env_steps": 330, "episodes": 1}}
-    settings |= {"algorithm.learning_rate": 1e-5}  # The score then rises and falls by chance.
+    settings["env"] = {"factory": f"{__name__}:Peak"}
     sizes = reports(seldom=False)
     often = train(settings).folder
     assert max(sizes) == 1
@@ -96,8 +112,7 @@ def test_nothing_that_is_stored_depends_on_when_reports_come(train, reports, lea
     assert_equal_runs(often, seldom)
     assert [line["env_steps"] for line in lines(seldom) if "evaluation" in line] == [340, 660, 800]
     assert list(map(int, RunFolder(seldom).checkpoints.names())) == [260, 500, 760, 800]
-    best = RunFolder(seldom).policy("shared").read_weights("best").notes["env_steps"]
-    assert best not in (260, 340, 500, 660, 760, 800)
+    assert RunFolder(seldom).policy("shared").read_weights("best").notes["env_steps"] == 400
 
 
 @pytest.mark.parametrize("name", ["asha", "pbt"])
@@ -166,12 +181,23 @@ def test_a_failure_between_updates_loses_none(train, reports):
     assert last_checkpoint(failure.value.result.folder).env_steps == 100
 
 
+class Brittle(Identity):
+    """Raises on its 75th step. So each of two workers needs two restarts for 400 env steps."""
+
+    age = 0
+
+    def step(self, action_dict):
+        self.age += 1
+        if self.age == 75:
+            raise OSError("worn out")
+        return super().step(action_dict)
+
+
 def test_all_workers_share_one_budget_of_restarts(train):
-    crashing = scored_game("Wage", crash_at_wage=1.0) | {"algorithm.env_steps_per_update": 10}
-    with pytest.raises(harness.RunError, match="No restart is left of the 3") as failure:
-        train(crashing | TWO)
+    settings = TWO | {"env": {"factory": f"{__name__}:Brittle"}, "stop.env_steps": 400}
+    with pytest.raises(harness.RunError, match=r"runner 2\. No restart is left") as failure:
+        train(settings)
     assert summary(failure.value.result.folder)["restarts"] == 3
-    assert failure.value.result.env_steps <= 20
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "appo"])

@@ -178,6 +178,12 @@ def checked_copy(value: Any, space: gym.Space) -> Any:
 
     A `Box` outside its bounds trains well, so it passes, unless it holds pixels.
     """
+    if type(space) is gym.spaces.Box and type(value) is np.ndarray and value.shape == space.shape:
+        # The usual cases, which need less than half the time of the checks below.
+        is_whole = value.dtype.kind in "iu"
+        is_float32 = value.dtype == np.float32
+        if value.dtype == space.dtype and (is_whole or (is_float32 and np.isfinite(value).all())):
+            return value.copy()
     if isinstance(space, gym.spaces.Dict):
         parts = {key: _checked_part(value, key, part) for key, part in space.items()}
         return {**value, **parts} if isinstance(value, Mapping) else parts

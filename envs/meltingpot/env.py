@@ -118,9 +118,8 @@ class MeltingPotEnv(MultiAgentEnv):
             raise RuntimeError("The episode has ended or has not begun. Call reset() first.")
         games = self._started_games()
         games.advance(np.array([self._checked_actions(action_dict)]))
-        # The engine reports both endings alike; only the step count tells the time limit apart.
         has_ended = not self._is_running
-        truncated = has_ended and bool(games.steps[0] >= games.max_steps)
+        truncated = has_ended and bool(games.truncated[0])
         everyone = [*self.agents, "__all__"]
         return (
             self._observe(),

@@ -17,7 +17,7 @@ from harness.spec.variables import with_values
 from harness.store.formats import Arrays
 
 # The input that holds each agent's instance of a user's class.
-_SCRIPT = "script"
+SCRIPT = "script"
 
 
 class ScriptedActor(BaseActor):
@@ -65,7 +65,7 @@ class UserScriptActor(ScriptedActor):
             )
         except EnvSetupError as error:
             raise RunError(str(error)) from error
-        return {_SCRIPT: scripts}
+        return {SCRIPT: scripts}
 
     def act(self, inputs: Arrays) -> PolicyOutput:
         """Return the action that each agent's instance takes for its observation."""
@@ -73,7 +73,7 @@ class UserScriptActor(ScriptedActor):
         parts = {name: inputs[name].copy() for name in self.input_names}
         observations = unstack_observations(self.description.observations, parts)
         actions = []
-        for script, observation in zip(inputs[_SCRIPT], observations, strict=True):
+        for script, observation in zip(inputs[SCRIPT], observations, strict=True):
             try:
                 action = script.act(observation)
             except Exception as error:

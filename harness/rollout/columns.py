@@ -28,14 +28,12 @@ class Columns(dict[str, Any]):
 
     def write(self, name: str, rows: Index, values: Any) -> None:
         """Write `values` [rows, ...]. Memories differ in width, so a column takes the widest."""
-        column = self.get(name)
-        if column is not None and column.shape[1:] == values.shape[1:]:
-            column[rows] = values
-            return
-        if column is None or column.shape[1:] < values.shape[1:]:
-            old = values[:0] if column is None else column
-            column = self[name] = resized(old, (self.size, *values.shape[1:]))
-        column[rows, *map(slice, values.shape[1:])] = values
+        try:
+            self[name][rows] = values
+        except (KeyError, RuntimeError, ValueError):
+            if name not in self or self[name].shape[1:] < values.shape[1:]:
+                self[name] = resized(self.get(name, values[:0]), (self.size, *values.shape[1:]))
+            self[name][rows, *map(slice, values.shape[1:])] = values
 
 
 def resized(array: Any, shape: tuple[int, ...]) -> Any:

@@ -45,12 +45,14 @@ class Behaviour:
     def observe(self, seat: int, observation: Any) -> None:
         """Write one seat's observation, which is in the game's form."""
         for name, part in self._parts:
-            if name not in self.columns:
-                self.columns[name] = np.zeros((self.columns.size, *part.shape), part.dtype)
             value = observation
             for key in part.path:
                 value = value[key]
-            self.columns[name][seat] = value
+            try:
+                self.columns[name][seat] = value
+            except KeyError:
+                self.columns[name] = np.zeros((self.columns.size, *part.shape), part.dtype)
+                self.columns[name][seat] = value
 
     def inputs(self, actor: BaseActor, seats: Index) -> Arrays:
         """Return what an actor takes for these seats. It may share memory with the columns."""

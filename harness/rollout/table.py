@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from harness.data.trajectories import Fragment, concatenate, positions, take
+from harness.data.trajectories import Fragment, positions, take
 from harness.policy.actor import Actor, BaseActor, log_probs
 from harness.policy.description import GLOBAL_STATE, RNN_STATE
+from harness.policy.scripted import SCRIPT
 from harness.policy.tiles import TiledImages
 from harness.rollout.columns import Columns
 from harness.rollout.episode import Episode, Player
@@ -18,6 +19,14 @@ from harness.rollout.seats import IDENTITIES, Behaviour, Group
 from harness.store.formats import Arrays
 
 _OUTPUTS = ("action", "logits", "drawn")
+# `earned` is the reward since the seat's previous row, and `frame` says which global state it has.
+_OWN_COLUMNS = {
+    "seat": np.int64,
+    "tick": np.int32,
+    "weight_version": np.int32,
+    "earned": np.float32,
+    "frame": np.int64,
+}
 
 
 class Cut(NamedTuple):
@@ -35,48 +44,49 @@ class Sheet:
     """
 
     def __init__(self) -> None:
-        # Besides the behaviour's: `seat`, `tick`, `weight_version`, the reward that was `earned`
-        # since the seat's previous row, and the `frame` that has the row's global state.
-        self.columns = Columns()
+        self.columns = Columns({name: np.zeros(0, dtype) for name, dtype in _OWN_COLUMNS.items()})
         self.count = 0
         self._states = Columns()
         self._frames = 0
-        # For each sequence, in the order of closing: its columns, and its player.
-        self.closings: list[Arrays] = []
+        # For each sequence, in the order of closing: its seat, the number of rows by then, and
+        # whether it has terminated or is open. Then its player, and in blocks its identity.
+        self.closings: list[tuple[int, int, bool, bool]] = []
         self.players: list[Player] = []
+        self.identities: list[np.ndarray] = []
 
-    def add(self, rows: Arrays, states: tuple[np.ndarray, np.ndarray] | None) -> slice:
-        """Append rows, and return where. `states` are some global states, and each row's index."""
-        added = slice(self.count, self.count + len(rows["seat"]))
-        self.count = added.stop
+    def extend(self, count: int) -> slice:
+        """Make room for so many more rows, and return where they are."""
+        self.count += count
         self.columns.reserve(self.count)
-        write = self.columns.write
-        for name, values in rows.items():
-            write(name, added, values)
-        if states:
-            first, self._frames = self._frames, self._frames + len(states[0])
-            self._states.reserve(self._frames)
-            self._states.write(GLOBAL_STATE, slice(first, self._frames), states[0])
-            write("frame", added, first + states[1])
-        return added
+        return slice(self.count - count, self.count)
 
-    def take(self, rows: np.ndarray, names: Sequence[str]) -> Arrays:
-        """Return a copy of these rows, in those of the columns that it has, with global states."""
-        taken = {name: self.columns[name].take(rows, 0) for name in names if name in self.columns}
+    def write_states(self, rows: slice, states: np.ndarray, places: np.ndarray) -> None:
+        """Give these rows their global states, which are at `places` among `states`."""
+        first, self._frames = self._frames, self._frames + len(states)
+        self._states.reserve(self._frames)
+        self._states.write(GLOBAL_STATE, slice(first, self._frames), states)
+        self.columns["frame"][rows] = first + places
+
+    def take(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Arrays:
+        """Return a copy of these rows of some columns or of all, with any global states."""
+        taken = {name: self.columns[name].take(rows, 0) for name in names or self.columns}
         if self._frames:
             taken[GLOBAL_STATE] = self._states[GLOBAL_STATE].take(self.columns["frame"][rows], 0)
         return taken
 
-    def start_with(self, rows: Arrays) -> None:
-        """Append a result of `take`."""
-        states = rows.get(GLOBAL_STATE)
-        others = {name: values for name, values in rows.items() if name != GLOBAL_STATE}
-        self.add(others, None if states is None else (states, np.arange(len(states))))
+    def append(self, taken: Arrays) -> None:
+        """Add rows that `take` has returned."""
+        rows = self.extend(len(taken["seat"]))
+        for name, values in taken.items():
+            if name != GLOBAL_STATE:
+                self.columns.write(name, rows, values)
+        if (states := taken.get(GLOBAL_STATE)) is not None:
+            self.write_states(rows, states, np.arange(len(states)))
 
     def clear(self) -> None:
         """Forget all rows."""
         self.count = self._frames = 0
-        self.closings, self.players = [], []
+        self.closings, self.players, self.identities = [], [], []
 
 
 class Table(Listener):
@@ -128,8 +138,10 @@ class Table(Listener):
             if not sheet.count:
                 sheet.clear()
                 continue
-            sequences = concatenate(sheet.closings)
-            rows, firsts, counts = _sorted_rows(sheet, sequences.pop("seat"), sequences.pop("end"))
+            seats, ends, terminated, is_open = np.array(sheet.closings).T
+            sequences = {"terminated": terminated > 0, "is_open": is_open > 0}
+            sequences |= zip(IDENTITIES[:-1], np.concatenate(sheet.identities).T, strict=False)
+            rows, firsts, counts = _sorted_rows(sheet, seats, ends)
             counts[np.isin(sequences["episode_id"], self._dropped)] = 0
             has_samples |= bool((counts > 1).any())
             for actor, own in _sequences_by_actor(sheet.players, counts, keeps_all).items():
@@ -137,41 +149,39 @@ class Table(Listener):
                 chosen = {"length": counts[own] - 1, **take(sequences, own)}
                 fragments[actor] = _fragment(behaviour, sheet, actor, own_rows, chosen)
             lasts = rows[(firsts + counts - 1)[len(counts) - carried.get(behaviour, 0) :]]
-            kept = sheet.take(lasts, [name for name in sheet.columns if name != "frame"])
+            kept = sheet.take(lasts)
             sheet.clear()
-            sheet.start_with(kept)
+            sheet.append(kept)
         self._dropped = []
         return Cut(fragments, has_samples)
 
     def save(self) -> list[Arrays]:
         """Return the rows that the last cut has carried over, in a block for each behaviour."""
-        return [
-            sheet.take(np.arange(sheet.count), [name for name in sheet.columns if name != "frame"])
-            for sheet in self._sheets.values()
-            if sheet.count
-        ]
+        return [each.take(np.arange(each.count)) for each in self._sheets.values() if each.count]
 
     def restore(self, rows: Arrays) -> None:
         """Take in a block from `save`, and give its seats the observations that they had last."""
         behaviour = self._loop.seats.behaviours[rows["seat"][0]]
-        self._sheets[behaviour].start_with(rows)
+        self._sheets[behaviour].append(rows)
         for part in behaviour.description.observations:
             behaviour.columns.write(part.name, rows["seat"], rows[part.name])
 
     def _add(self, group: Group) -> slice:
         """Give each seat a row, and return where those are."""
-        seats, index = self._loop.seats, group.index
-        columns = group.behaviour.columns.items()
-        rows = {name: column[index] for name, column in columns if column.dtype != object}
-        rows["seat"], rows["tick"] = group.array, seats.ticks[index]
-        rows["earned"] = seats.earned[index]
-        rows["weight_version"] = np.full(len(group.numbers), self.weight_version, np.int32)
-        states = None
-        if self._loop.game.global_state_shape is not None:
-            states = self._loop.adapter.global_states(group.games[0]), group.games[1]
-        added = self._sheets[group.behaviour].add(rows, states)
+        seats, index, sheet = self._loop.seats, group.index, self._sheets[group.behaviour]
+        rows, columns = sheet.extend(len(group.numbers)), sheet.columns
+        for name, column in group.behaviour.columns.items():
+            if name != SCRIPT:
+                columns.write(name, rows, column[index])
+        columns["seat"][rows] = group.array
+        columns["tick"][rows] = seats.ticks[index]
+        columns["weight_version"][rows] = self.weight_version
+        columns["earned"][rows] = seats.earned[index]
         seats.earned[index] = 0
-        return added
+        if self._loop.game.global_state_shape is not None:
+            games, places = group.games
+            sheet.write_states(rows, self._loop.adapter.global_states(games), places)
+        return rows
 
     def _bootstrap(self, seats: Sequence[int], terminated: dict[int, bool] | None) -> None:
         """Close these seats' sequences with a row that has their present inputs and values."""
@@ -189,21 +199,10 @@ class Table(Listener):
 
     def _close(self, group: Group, terminated: dict[int, bool] | None) -> None:
         """End these seats' sequences at their latest rows. Without `terminated`, they play on."""
-        seats, sheet, count = self._loop.seats, self._sheets[group.behaviour], len(group.numbers)
-        flags = (
-            [seat in terminated and terminated[seat] for seat in group.numbers]
-            if terminated
-            else False
-        )
-        sheet.closings.append(
-            {
-                "seat": group.array,
-                "end": np.full(count, sheet.count),
-                "terminated": np.full(count, flags),
-                "is_open": np.full(count, terminated is None),
-                **dict(zip(IDENTITIES[:-1], seats.identities[group.array].T, strict=False)),
-            }
-        )
+        seats, sheet = self._loop.seats, self._sheets[group.behaviour]
+        flags, is_open = terminated or {}, terminated is None
+        sheet.closings += [(s, sheet.count, flags.get(s, False), is_open) for s in group.numbers]
+        sheet.identities.append(seats.identities[group.array])
         sheet.players += [seats.players[seat] for seat in group.numbers]
 
 
@@ -241,14 +240,17 @@ def _fragment(
     behaviour: Behaviour, sheet: Sheet, actor: BaseActor, rows: np.ndarray, sequences: Arrays
 ) -> Fragment:
     """Return the fragment of an actor's `sequences`, which have these rows of the sheet."""
-    further = ["value"] * actor.gives_values + ["drawn"] * actor.is_squashed
+    # An actor may have had no turn yet, but only bootstrap rows.
+    further = ["value"] * actor.gives_values + ["drawn"] * (
+        "drawn" in sheet.columns and actor.is_squashed
+    )
     names = [*actor.input_names, "action", "logits", "tick", "weight_version", "earned", *further]
     steps = sheet.take(rows, names)
     inputs: dict[str, Any] = {name: steps.pop(name) for name in actor.input_names}
     for name, tiles in behaviour.tiles.items():
         inputs[name] = TiledImages(inputs[name], tiles()).compacted()
     row_counts = sequences["length"] + 1
-    steps["reward"] = np.roll(steps.pop("earned"), -1).astype(np.float32)
+    steps["reward"] = np.roll(steps.pop("earned"), -1)
     steps["reward"][row_counts.cumsum() - 1] = 0
     steps["log_prob"] = log_probs(actor, steps["logits"], steps.pop("drawn", steps["action"]))
     chunk_length = actor.description.network.sequence_length

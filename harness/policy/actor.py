@@ -137,9 +137,5 @@ def log_probs(actor: BaseActor, logits: np.ndarray, drawn: np.ndarray) -> np.nda
     That of a squashed action is the one after tanh, and `drawn` has it before.
     """
     distribution = HybridDistribution(torch.from_numpy(logits), actor.codec)
-    actions = torch.from_numpy(drawn)
-    logp = distribution.logp(actions)
-    if actor.is_squashed:
-        raw = actions[:, len(actor.codec.branches) :]
-        logp -= 2 * (np.log(2) - raw - torch.nn.functional.softplus(-2 * raw)).sum(1)
-    return logp.numpy()
+    logp = distribution.logp_squashed if actor.is_squashed else distribution.logp
+    return logp(torch.from_numpy(drawn)).numpy()

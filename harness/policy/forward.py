@@ -49,7 +49,6 @@ class TorchForward(Forward):
 
     @torch.inference_mode()
     def __call__(self, inputs: Arrays) -> NetworkOutput:
-        network = self._network
         # One step shows a few hundred of the thousands of tiles that a game has had.
         tensors = {
             name: tensor_of(
@@ -57,12 +56,9 @@ class TorchForward(Forward):
             )
             for name, each in inputs.items()
         }
-        logits, features, state = network.forward(tensors, tensors.get(RNN_STATE), self.with_values)
-        return NetworkOutput(
-            logits.cpu().numpy(),
-            None if state is None else state.cpu().numpy(),
-            network.values(features).cpu().numpy() if self.with_values else None,
-        )
+        outputs = self._network.outputs(tensors, tensors.get(RNN_STATE), self.with_values)
+        given = outputs.logits, outputs.rnn_state, outputs.values
+        return NetworkOutput(*(None if each is None else each.cpu().numpy() for each in given))
 
 
 class OnnxForward(Forward):

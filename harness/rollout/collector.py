@@ -27,7 +27,6 @@ from harness.redaction import redact
 from harness.rollout.episode import Episode
 from harness.rollout.failures import report_failure
 from harness.rollout.game import Game
-from harness.rollout.hooks import EpisodeListener, Hooks
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
 from harness.rollout.matchmaking import Matchmaker
@@ -64,7 +63,7 @@ class Collector(Listener):
         plan: Plan,
         runner_index: int,
         seed: int,
-        listener: EpisodeListener | None = None,
+        listeners_for: Callable[[Loop], list[Listener]] = lambda loop: [],
         contexts: Contexts | None = None,
         stop_requested: Callable[[], bool] = lambda: False,
         saved: dict[str, Any] | None = None,
@@ -79,8 +78,7 @@ class Collector(Listener):
             game, self._matchmaker, count, runner_index, stop_requested, contexts
         )
         self._table = Table(loop)
-        if listener and not game.is_arrays:
-            loop.listeners.append(Hooks(loop, listener))
+        loop.listeners += listeners_for(loop)
         # The caller empties these three.
         self.faults, self.notes = loop.faults, loop.notes
         self.missing_policies = self._matchmaker.missing_policies

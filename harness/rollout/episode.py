@@ -80,10 +80,11 @@ class Episode:
     sides: dict[str, int] = field(default_factory=dict)
     # The users' shaping functions, since a class has an instance for each episode.
     functions: dict[str, Callable[..., AgentDict]] = field(default_factory=dict)
-    # Only in a game that speaks in dicts: the observation of each agent that acts next, the last
-    # step's actions, and what that step or the reset returned.
+    # Only in a game that speaks in dicts: the observation of each agent that acts next, the actions
+    # for its next step and for its last, and what that step or the reset returned.
     deciding: dict[AgentId, Any] = field(default_factory=dict)
     actions: dict[AgentId, Any] = field(default_factory=dict)
+    last_actions: dict[AgentId, Any] = field(default_factory=dict)
     result: Step = ()
 
     @property

@@ -34,7 +34,7 @@ class ArrayAdapter(Adapter):
         self._kind = kind
         self._players = players = len(stage.game.agents)
         stage.seats.reserve(stage.count * players)
-        # By game, in order.
+        # By game.
         self._episodes: dict[int, Episode] = {}
         self._is_playing = np.zeros(stage.count, bool)
         self._max_lengths = np.full(stage.count, _NEVER)
@@ -53,7 +53,7 @@ class ArrayAdapter(Adapter):
 
     @property
     def episodes(self) -> list[Episode]:
-        return list(self._episodes.values())
+        return [self._episodes[game] for game in sorted(self._episodes)]
 
     def open(self) -> None:
         self.games  # noqa: B018
@@ -184,9 +184,14 @@ class ArrayAdapter(Adapter):
                 raise ValueError("a game went otherwise than before, with the same actions")
 
     def abandon(self) -> None:
-        self._stage.news.dropped += self._episodes.values()
+        self._stage.news.dropped += self.episodes
         self._episodes = {}
         self._is_playing[:] = False
+
+    def close(self) -> None:
+        """Free the simulator at once. The Lua engine has room for only so many games."""
+        vars(self).pop("games", None)
+        self._bots = None
 
     def _begin(
         self,
@@ -207,7 +212,7 @@ class ArrayAdapter(Adapter):
         if episode.bots or self._bots:
             self._bots = self._bots or self._kind.make_bots(self.games)
             self._bots.seat(game, episode.bots, episode.seed)
-        self._episodes = dict(sorted({**self._episodes, game: episode}.items()))
+        self._episodes[game] = episode
         self._is_playing[game] = True
         self._max_lengths[game] = episode.max_length or _NEVER
         self._stage.news.begun.append(episode)

@@ -107,6 +107,7 @@ class EnvAdapter(ABC):
     def _advance(self, episode: Episode, step: Step) -> None:
         """Take in one step: seat newcomers, pay the agents, and note those that end."""
         observations, rewards, terminated, truncated, infos = episode.result = step
+        episode.last_actions, episode.actions = episode.actions, {}
         ended = bool(terminated["__all__"])
         episode.truncated = not ended and bool(truncated.get("__all__"))
         episode.is_over = ended or episode.truncated
@@ -222,7 +223,9 @@ class OneByOne(Adapter):
                 actions.update(zip(group.numbers_by_actor[actor], decoded, strict=True))
         for adapter in ready.values():
             for episode in adapter.episodes:
-                episode.actions = {a: actions[episode.seats[a]] for a in episode.deciding}
+                # In Unity, an episode that is not deciding may still wait for its step.
+                for agent in episode.deciding:
+                    episode.actions[agent] = actions[episode.seats[agent]]
                 episode.deciding = {}
             adapter.send()
         self._clear()

@@ -60,7 +60,7 @@ class ArrayEnvRunner(EnvRunner):
         self._contexts = Contexts(user_state, seed)
         self._hooks = UserHooks(self._contexts, plan, self)
         self._collector = Collector(
-            plan, index, seed, self._hooks, self._contexts, self.must_stop, saved
+            plan, index, seed, self._hooks.listeners_for, self._contexts, self.must_stop, saved
         )
         self._take_policies(handout)
         if plan.on_cluster:

@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
@@ -17,81 +18,40 @@ from harness.data.context import Contexts
 from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.rollout.episode import AgentDict, Episode, Step
+from harness.policy.actor import log_probs
+from harness.rollout.adapters.one_by_one import OneByOne
+from harness.rollout.episode import Episode
 from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
-from harness.rollout.hooks import EpisodeListener, Outputs
+from harness.rollout.listener import Listener
+from harness.rollout.loop import Loop
+from harness.rollout.seats import Group
 
 
-class UserHooks(EpisodeListener):
-    """Passes a runner's events on to users' callbacks.
-
-    RLlib's episode objects cost more than the game, so they are built only if a hook takes them.
-    """
+class UserHooks(Listener):
+    """Passes a runner's events on to users' callbacks."""
 
     def __init__(self, contexts: Contexts, plan: Plan, runner: EnvRunner) -> None:
         self._contexts = contexts
-        callbacks = self._callbacks = contexts.make_callbacks(plan.spec)
-        self._plan = plan
+        self._callbacks = contexts.make_callbacks(plan.spec)
         self._runner = runner
-        self._episodes: WeakKeyDictionary[Episode, MultiAgentEpisode] = WeakKeyDictionary()
         self._has_logged = False
-        self._sees_samples = any(
-            overrides_any(type(each), RLlibCallback, ["on_sample_end"]) for each in callbacks
-        )
-        self.watches_episodes = any(
-            overrides_any(type(callback), RLlibCallback, EPISODE_HOOKS) for callback in callbacks
-        )
+        self._sees_samples = self._has_any(["on_sample_end"])
 
-    def on_env_created(self, index: int, env: Any, env_args: dict[str, Any]) -> None:
-        context = EnvContext(env_args, worker_index=self._runner.worker_index, vector_index=index)
+    def listeners_for(self, loop: Loop) -> list[Listener]:
+        """Return what fires the hooks for a loop.
+
+        RLlib's episodes cost more than the game, so they are built only if a hook takes them.
+        """
+        if not self._has_any(EPISODE_HOOKS):
+            return [self]
+        return [
+            self,
+            _EpisodeHooks(loop, functools.partial(self._fire, rl_module=self._runner.module)),
+        ]
+
+    def on_env_created(self, game: int, env: Any, env_args: dict[str, Any]) -> None:
+        context = EnvContext(env_args, worker_index=self._runner.worker_index, vector_index=game)
         self._fire("on_environment_created", env=env, env_context=context)
-
-    def on_episode_start(
-        self, index: int, env: Any, episode: Episode, observations: AgentDict, infos: AgentDict
-    ) -> None:
-        # `policy_for` must not hold the episode, which is the weak key of `_episodes`.
-        players = episode.players
-
-        def policy_for(agent: AgentId, _: object) -> str:
-            return players[agent].name if agent in players else self._plan.policy_for(agent)
-
-        self._episodes[episode] = MultiAgentEpisode(
-            observation_space=getattr(env, "observation_spaces", None),
-            action_space=getattr(env, "action_spaces", None),
-            agent_to_module_mapping_fn=policy_for,
-        )
-        self._fire_for_episode("on_episode_created", index, env, episode)
-        self._episodes[episode].add_env_reset(observations=observations, infos=infos)
-        self._fire_for_episode("on_episode_start", index, env, episode)
-
-    def on_episode_step(
-        self, index: int, env: Any, episode: Episode, step: Step, outputs: Outputs
-    ) -> None:
-        observations, rewards, terminated, truncated, infos = step
-        extras = {
-            agent: {Columns.ACTION_LOGP: log_prob, Columns.ACTION_DIST_INPUTS: logits}
-            for agent, (log_prob, logits) in outputs.items()
-        }
-        try:
-            self._episodes[episode].add_env_step(
-                observations,
-                episode.actions,
-                {**dict.fromkeys(episode.actions.keys() & observations.keys(), 0.0), **rewards},
-                infos,
-                terminateds=terminated,
-                truncateds=truncated,
-                extra_model_outputs=extras,
-            )
-        except Exception as error:
-            raise RunError(
-                "Episode hooks need RLlib's own episode object, which refuses this environment: "
-                f"{describe_exception(error)}. Mend the environment, or train without the hooks."
-            ) from error
-        self._fire_for_episode("on_episode_step", index, env, episode)
-
-    def on_episode_end(self, index: int, env: Any, episode: Episode) -> None:
-        # RLlib's episode is never cut, so it has no earlier chunks.
-        self._fire_for_episode("on_episode_end", index, env, episode, prev_episode_chunks=[])
 
     def on_sample_end(self, rollout: Rollout) -> dict[str, Any]:
         """Log the episodes under RLlib's usual names, fire the hook, and return all metrics."""
@@ -112,17 +72,8 @@ class UserHooks(EpisodeListener):
         reduced: dict[str, Any] = metrics.reduce()
         return reduced
 
-    def _fire_for_episode(
-        self, hook: str, index: int, env: Any, episode: Episode, **arguments: Any
-    ) -> None:
-        self._fire(
-            hook,
-            episode=self._episodes[episode],
-            env=env,
-            env_index=index,
-            rl_module=self._runner.module,
-            **arguments,
-        )
+    def _has_any(self, hooks: Sequence[str]) -> bool:
+        return any(overrides_any(type(each), RLlibCallback, hooks) for each in self._callbacks)
 
     def _fire(self, hook: str, **arguments: Any) -> None:
         for callback in self._callbacks:
@@ -135,3 +86,83 @@ class UserHooks(EpisodeListener):
                 raise RunError(
                     f"The callback {name} raised {describe_exception(error)}."
                 ) from error
+
+
+class _EpisodeHooks(Listener):
+    """Keeps RLlib's object for each episode of games that speak in dicts, and fires its hooks."""
+
+    def __init__(self, loop: Loop, fire: Callable[..., None]) -> None:
+        self._loop = loop
+        self._fire_hook = fire
+        self._episodes: dict[Episode, MultiAgentEpisode] = {}
+        # Those of each seat's last decision, until its episode has taken the step.
+        self._outputs: dict[int, dict[str, Any]] = {}
+
+    def on_start(self, episode: Episode) -> None:
+        players, env = episode.players, self._env_of(episode)
+
+        def policy_for(agent: AgentId, _: object) -> str:
+            return players[agent].name if agent in players else self._loop.game.policy_for(agent)
+
+        self._episodes[episode] = MultiAgentEpisode(
+            observation_space=getattr(env, "observation_spaces", None),
+            action_space=getattr(env, "action_spaces", None),
+            agent_to_module_mapping_fn=policy_for,
+        )
+        self._fire("on_episode_created", episode)
+        observations, infos = episode.result
+        self._episodes[episode].add_env_reset(observations=observations, infos=infos)
+        self._fire("on_episode_start", episode)
+
+    def before_step(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            columns = group.behaviour.columns
+            for actor, seats in group.numbers_by_actor.items():
+                logits = columns["logits"].take(seats, 0)
+                drawn = columns["drawn" if actor.is_squashed else "action"].take(seats, 0)
+                for seat, logp, row in zip(
+                    seats, log_probs(actor, logits, drawn), logits, strict=True
+                ):
+                    self._outputs[seat] = {
+                        Columns.ACTION_LOGP: logp,
+                        Columns.ACTION_DIST_INPUTS: row,
+                    }
+
+    def after_step(self) -> None:
+        # In Unity, an episode that has just begun is among them.
+        for episode in filter(lambda each: each.length, self._loop.stepped):
+            observations, rewards, terminated, truncated, infos = episode.result
+            actions = episode.last_actions
+            try:
+                self._episodes[episode].add_env_step(
+                    observations,
+                    actions,
+                    {**dict.fromkeys(actions.keys() & observations.keys(), 0.0), **rewards},
+                    infos,
+                    terminateds=terminated,
+                    truncateds=truncated,
+                    extra_model_outputs={a: self._outputs.pop(episode.seats[a]) for a in actions},
+                )
+            except Exception as error:
+                raise RunError(
+                    "Episode hooks need RLlib's own episode object, which refuses this "
+                    f"environment: {describe_exception(error)}. Mend the environment, or train "
+                    "without the hooks."
+                ) from error
+            self._fire("on_episode_step", episode)
+            if episode.is_over:
+                # RLlib's episode is never cut, so it has no earlier chunks.
+                self._fire("on_episode_end", episode, prev_episode_chunks=[])
+
+    def on_end(self, episode: Episode) -> None:
+        self._episodes.pop(episode, None)
+
+    on_drop = on_end
+
+    def _env_of(self, episode: Episode) -> Any:
+        assert isinstance(self._loop.adapter, OneByOne)
+        return self._loop.adapter.env_of(episode.game)
+
+    def _fire(self, hook: str, episode: Episode, **arguments: Any) -> None:
+        env, own = self._env_of(episode), self._episodes[episode]
+        self._fire_hook(hook, episode=own, env=env, env_index=episode.game, **arguments)

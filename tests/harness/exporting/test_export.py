@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 import harness
 from envs.unity.scene import Scene
 from envs.unity.settings import Settings
+from harness.data.trajectories import concatenate
 from harness.exporting import contract, to_onnx
-from harness.policy.actor import Actor
+from harness.policy.actor import Actor, next_state
 from harness.policy.description import PolicyDescription
-from harness.policy.forward import TorchForward
 from harness.policy.network import PolicyNetwork
+from harness.policy.spaces import stack_observations
 from harness.spec.blocks.algorithms import ALGORITHMS
 from harness.spec.blocks.network import NetworkSpec
 from tests.games import Mixed
@@ -35,9 +36,7 @@ def random_actor(description):
     layers = {name: 0.3 * torch.randn(value.shape) for name, value in network.state_dict().items()}
     network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
     weights = {name: value.numpy() for name, value in network.state_dict().items()}
-    actor = Actor(description, network, seed=0)
-    actor.forward = TorchForward(network)  # Its usual one is made from the exporter's graph.
-    return actor, to_onnx(description, weights)
+    return Actor(network, seed=0), to_onnx(description, weights)
 
 
 def run(session, inputs):
@@ -186,14 +185,16 @@ def test_a_plain_model_acts_like_any_policy(network, algorithm):
     actor, model = random_actor(description)
     onnx.checker.check_model(onnx.load_from_string(model), full_check=True)
     session = onnxruntime.InferenceSession(model)
-    states = list(map(actor.initial_state, "abc"))
+    actor.is_greedy = True
+    state = concatenate([actor.first_state(agent) for agent in "abc"])
     carried = {"memory": np.zeros((3, 8), np.float32)} if network["lstm"] else {}
     for _ in range(4):
-        inputs = actor.inputs([space.sample() for _ in states], states)
+        inputs = stack_observations(description.observations, [space.sample() for _ in "abc"])
         inputs["observation/rows"][0] = inputs["observation/rows"][1, 1:] = 0
-        expected = actor.codec.decode(actor.compute_actions(inputs, states, greedy=True).actions)
-        if "agent_index" in inputs:
-            inputs["agent_index"] = inputs["agent_index"].astype(np.int64)
+        output = actor.act(inputs | state)
+        expected = actor.codec.decode(output.actions)
+        inputs |= {name: each for name, each in state.items() if name != "memory"}
+        state |= {name: each for name, each in next_state(output).items() if name in state}
         outputs = run(session, inputs | carried)
         carried = {
             k.partition("next_")[2]: v

@@ -9,10 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.data.trajectories import concatenate
 from harness.policy import spaces
-from harness.policy.actor import Actor, PolicyOutput, log_probs
+from harness.policy.actor import Actor, next_state
 from harness.policy.description import PolicyDescription
-from harness.policy.distributions.numpy_form import sample
+from harness.policy.distributions.sampling import draw_noise, sample
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.forward import OnnxForward, TorchForward
 from harness.policy.layers import Normalizer, SetAttention
@@ -28,16 +29,18 @@ CODEC = spaces.ActionCodec(spaces.action_parts(Mixed.action_space))
 def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
     rng = np.random.default_rng(seed)
     logits = rng.normal(size=(5, sum(CODEC.branches) + 2)).astype(np.float32)
-    decisions = PolicyOutput(sample(logits, CODEC, rng), logits)
-    assert all(map(Mixed.action_space.contains, CODEC.decode(decisions.actions)))
+    noise = draw_noise(len(logits), CODEC, rng)
+    drawn = sample(logits, CODEC, noise)
+    in_torch = sample(torch.tensor(logits), CODEC, list(map(torch.tensor, noise)))
+    assert np.allclose(drawn, in_torch.numpy(), atol=1e-5)
+    assert all(map(Mixed.action_space.contains, CODEC.decode(drawn)))
 
     *branches, mean, log_std = torch.tensor(logits).split([*CODEC.branches, 1, 1], 1)
     parts = [torch.distributions.Categorical(logits=branch) for branch in branches]
     parts.append(torch.distributions.Normal(mean[:, 0], log_std[:, 0].exp()))
-    actions = torch.tensor(decisions.actions)
+    actions = torch.tensor(drawn)
     expected = sum(part.log_prob(actions[:, column]) for column, part in enumerate(parts))
     ours = HybridDistribution(torch.tensor(logits), CODEC)
-    assert np.allclose(log_probs(decisions, CODEC), expected, atol=1e-4)
     assert np.allclose(ours.logp(actions), expected, atol=1e-4)
     assert np.allclose(ours.entropy(), sum(part.entropy() for part in parts), atol=1e-4)
 
@@ -45,8 +48,16 @@ def test_sampling_agrees_with_the_learners_distribution_and_with_torchs(seed):
 def test_actions_are_drawn_as_often_as_their_probability():
     codec = spaces.ActionCodec(spaces.action_parts(gym.spaces.Discrete(3)))
     logits = np.log(np.tile(np.float32([0.1, 0.2, 0.7]), (20_000, 1)))
-    chosen = codec.decode(sample(logits, codec, np.random.default_rng(0)))
+    noise = draw_noise(len(logits), codec, np.random.default_rng(0))
+    chosen = codec.decode(sample(logits, codec, noise))
     assert np.bincount(chosen) / 20_000 == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
+
+
+def test_continuous_actions_are_drawn_with_their_mean_and_deviation():
+    codec = spaces.ActionCodec(spaces.action_parts(gym.spaces.Box(-1, 1, (1,))))
+    logits = np.tile(np.float32([3, np.log(0.5)]), (20_000, 1))
+    drawn = sample(logits, codec, draw_noise(len(logits), codec, np.random.default_rng(0)))
+    assert (drawn.mean(), drawn.std()) == pytest.approx((3, 0.5), abs=0.02)
 
 
 def test_numbers_are_scaled_where_bounded_and_always_clipped():
@@ -108,18 +119,19 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
     )
     torch.manual_seed(0)
     network = PolicyNetwork(description)
-    actor = Actor(description, network, seed=0)
-    assert isinstance(actor.forward, OnnxForward)
-    states = list(map(actor.initial_state, "abc"))
+    actor = Actor(network, 0, OnnxForward(network, with_values=True))
+    state = concatenate([actor.first_state(agent) for agent in "abc"])
     for _ in range(2):
         layers = {name: torch.randn(each.shape) / 2 for name, each in network.state_dict().items()}
         network.load_state_dict({k: v.abs() if "variance" in k else v for k, v in layers.items()})
-        inputs = actor.inputs([space.sample() for _ in states], states)
+        actor.forward.refresh()
+        inputs = spaces.stack_observations(
+            description.observations, [space.sample() for _ in "abc"]
+        )
         inputs["observation/action_mask"] *= 255  # Anything but zero allows a choice.
-        actor.compute_actions(inputs, states)
-        if spec.lstm:
-            inputs["memory"] = np.array([state.rnn_state for state in states])
-        both = OnnxForward(network, True)(inputs), TorchForward(network, True)(inputs)
+        later = next_state(actor.act(inputs | state))
+        state |= {name: each for name, each in later.items() if name in state}
+        both = actor.forward(inputs | state), TorchForward(network, True)(inputs | state)
         for ours, torchs in zip(*both, strict=True):
             if ours is None and torchs is None:
                 continue

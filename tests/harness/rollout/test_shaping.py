@@ -4,23 +4,56 @@ import math
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import harness
-from harness.metrics.env_settings import ShapingWeights
+from harness.data.context import Contexts
+from harness.metrics.env_settings import EnvSettings, ShapingWeights
+from harness.policy.description import PolicyDescription
+from harness.policy.scripted import ScriptedActor
+from harness.rollout.episode import Episode, Player, Slot
+from harness.rollout.seats import Seats
 from harness.rollout.shaping import Shaper
+from harness.spec.blocks.network import NetworkSpec
 from tests.support import lines, method_game, summary
 from tests.support.unity import player, unity_spec
 
 REWARDS = {"a": 6.0, "b": 0.0, "c": 3.0}
 
 
+class Table:
+    """Agents that each have a policy of their name, in the episodes that `episode_of` numbers."""
+
+    def __init__(self, agents, teams=None, episode_of=lambda agent: 0):
+        self.seats = Seats(teams or {}, [])
+        self._shaper = Shaper(self.seats, Contexts())
+        spaces = PolicyDescription.for_spaces(NetworkSpec(), *[gym.spaces.Discrete(2)] * 2)
+        episodes = {}
+        for agent in agents:
+            number = episode_of(agent)
+            episode = episodes.setdefault(number, Episode(number, 100 * number, 0))
+            actor = ScriptedActor(spaces, True, None)
+            self.seats.add(episode, agent, Player(agent, actor, Slot(agent, agent, "")))
+            self.seats.join(episode, agent)
+
+    def shape(self, rewards, settings, events=None):
+        seats = self.seats
+        seats.has_stepped[:] = [agent in rewards for agent in seats.agents]
+        seats.rewards[:] = [rewards.get(agent, 0) for agent in seats.agents]
+        for agent, counts in (events or {}).items():
+            for name, count in counts.items():
+                column = seats.event_column(name)
+                seats.events[seats.agents.index(agent), column] = count
+        return dict(zip(seats.agents, self._shaper.shape(settings).tolist(), strict=True))
+
+
 def shape(rewards, events=None, teams=None, **shaping):
-    return Shaper(teams or {}).shape(
-        rewards, events or {}, dict.fromkeys(rewards, ShapingWeights(**shaping))
-    )
+    return Table(rewards, teams).shape(rewards, EnvSettings(ShapingWeights(**shaping)), events)
 
 
 def test_sharing_and_bonuses_by_hand():
@@ -43,12 +76,40 @@ def test_social_value_orientation_by_hand():
 
 def test_inequity_aversion_by_hand_and_by_policy():
     fair = ShapingWeights(envy=2, guilt=0.5, memory=0.5)
-    shaper, shaping = Shaper({}), {"a": fair, "b": ShapingWeights(), "c": fair}
+    table, settings = Table(REWARDS), EnvSettings(fair, {"b": ShapingWeights()})
     # a is ahead by 6 and 3. c is behind by 3 and ahead by 3.
-    assert shaper.shape(REWARDS, {}, shaping) == {"a": 6 - 2.25, "b": 0, "c": 3 - 3 - 0.75}
+    assert table.shape(REWARDS, settings) == {"a": 6 - 2.25, "b": 0, "c": 3 - 3 - 0.75}
     # The sums are now 3, 4 and 1.5.
-    later = shaper.shape({"a": 0, "b": 4, "c": 0}, {}, shaping)
+    later = table.shape({"a": 0, "b": 4, "c": 0}, settings)
     assert later == {"a": -1 - 0.375, "b": 4, "c": -1.5 - 2.5}
+
+
+def test_pocas_reward_has_the_teammates_sum_and_the_groups_reward_once():
+    teams = {"a": "red", "b": "red", "c": "red", "d": "blue"}
+    events = {agent: {"group_reward": 10} for agent in "abc"}
+    rewards = {"a": 11, "b": 12, "c": 14, "d": 100}
+    shaped = shape(rewards, events, teams, adds_teammates=True)
+    assert shaped == {"a": 17, "b": 17, "c": 17, "d": 100}
+
+
+@given(st.permutations("abcdefg"), st.lists(st.integers(-5, 5), min_size=7, max_size=7))
+def test_only_those_in_play_in_an_agents_episode_are_its_teammates(agents, paid):
+    """a, b and c play one episode, from which g has left. d and e play another, and f waits."""
+    weights = {"sharing": 0.3, "svo": 20, "envy": 0.5, "guilt": 0.1, "memory": 0.9}
+    rewards = dict(zip("abcdeg", map(float, paid), strict=False))
+    table = Table(agents, episode_of=lambda agent: {"d": 1, "e": 1, "f": 2}.get(agent, 0))
+    table.seats.leave([agents.index("g")])
+    expected = {"f": 0, "g": rewards["g"]}
+    for episode in ("abc", "de"):
+        expected |= shape({agent: rewards[agent] for agent in episode}, **weights)
+    assert table.shape(rewards, EnvSettings(ShapingWeights(**weights))) == pytest.approx(expected)
+
+
+def test_inequity_is_neither_felt_nor_forgotten_while_an_episode_waits():
+    table, settings = Table("ab"), EnvSettings(ShapingWeights(envy=1, memory=0.5))
+    assert table.shape({"a": 4, "b": 0}, settings) == {"a": 4, "b": -4}
+    assert table.shape({}, settings) == {"a": 0, "b": 0}
+    assert table.shape({"a": 0, "b": 0}, settings) == {"a": 0, "b": -2}
 
 
 @pytest.mark.parametrize(

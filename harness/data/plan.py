@@ -96,7 +96,6 @@ class Plan:
     # These agents' policies in `assignment` only say which spaces they have.
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
     path: RunPath = RunPath()
-    is_dense: bool = False
     # Why it has so many workers, and a line on how to use cores that it leaves idle.
     workers_note: str | None = None
     idle_note: str | None = None
@@ -138,17 +137,6 @@ class Plan:
             if agent not in self.bot_slots
             for member in self.pools.get(policy, [policy])
         ]
-
-    @property
-    def uses_tiles(self) -> bool:
-        """`path.tiles`."""
-        fit = all(each.convolves_by_tile(self.tile_side or 0) for each in self.descriptions)
-        return self.path.tiles and fit and not self.needs_pixels
-
-    @property
-    def acts_on_gpu(self) -> bool:
-        """`path.acting_device`."""
-        return self.path.acting_device == "cuda"
 
     @property
     def shares_networks(self) -> bool:

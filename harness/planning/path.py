@@ -42,8 +42,7 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     ]
     if any(each.images for each in plan.policies.values()):
         reasons.append(_either("Views are kept as tiles", "Views are kept as pixels", no_tiles))
-    path = dataclasses.replace(path, reasons=tuple(reasons))
-    return dataclasses.replace(plan, path=path, is_dense=path.arrays)
+    return dataclasses.replace(plan, path=dataclasses.replace(path, reasons=tuple(reasons)))
 
 
 def _either(fast: str, slow: str, reason: str | None) -> str:

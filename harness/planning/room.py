@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
+from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import machine
 from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.model import Spec
 
-BYTES_PER_PROCESS = 10**9
-# For the driver, the trial and Ray.
+# A worker or a runner with torch, Ray and Numba loaded, and a few games.
+BYTES_PER_PROCESS = 6 * 10**8
+# For the driver, the trial, Ray and an update's experience.
 _BYTES_BESIDE = 2 * 10**9
 _UNLIMITED = 10**6
 
@@ -46,23 +50,37 @@ class Room:
         return max(1, int(min(self.memory / BYTES_PER_PROCESS, _UNLIMITED)))
 
 
-def concurrent_runs(specs: Sequence[Spec], on_cluster: bool) -> int:
-    """Return how many of a sweep's runs may train at once. A cluster queues any that do not fit."""
+def concurrent_runs(specs: Sequence[Spec], plan: Plan, on_cluster: bool) -> int:
+    """Return how many of a sweep's runs may train at once. A cluster queues any that do not fit.
+
+    `specs` are the runs' possible specs, and `plan` gives their spaces.
+    """
     spec = specs[0]
     if kind_of(spec.env).has_fixed_ports:
         return 1
     if spec.resources.concurrent_runs or on_cluster:
         return spec.resources.concurrent_runs or _UNLIMITED
     room = Room.here()
-    return max(1, min(_runs_that_fit(each, room) for each in specs))
+    return max(1, min(_runs_that_fit(each, plan, room) for each in specs))
 
 
-def _runs_that_fit(spec: Spec, room: Room) -> int:
+def replay_bytes(spec: Spec, plan: Plan) -> int:
+    """Return the size of the observations in a spec's replay buffers, with the plan's spaces."""
+    return sum(
+        getattr(spec.algorithm_for(name), "replay_size", 0)
+        * sum(part.size * np.dtype(part.dtype).itemsize for part in description.observations)
+        for name, description in plan.policies.items()
+    )
+
+
+def _runs_that_fit(spec: Spec, plan: Plan, room: Room) -> int:
     resources, kind = spec.resources, kind_of(spec.env)
-    processes = workers = resources.learner_count
+    workers, runners = resources.learner_count, resources.runner_processes
     cores = max(resources.runner_count, workers * (resources.threads or 1))
     if kind.runs_in_own_process:
         cores = resources.env_count + workers
-    if "runners" in resources.model_fields_set or not kind.can_run_in_threads:
-        processes += resources.runner_processes
-    return min(room.cores // cores, room.processes // processes)
+    if kind.can_run_in_threads and "runners" not in resources.model_fields_set:
+        runners = 0
+    # Without runner processes, as much is counted for the games and their experience.
+    memory = (workers + max(1, runners)) * BYTES_PER_PROCESS + replay_bytes(spec, plan)
+    return min(room.cores // cores, int(room.memory // memory))

@@ -6,11 +6,11 @@ threads or runner processes of one.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.data.plan import Plan
 from harness.planning import hooks
-from harness.planning.room import Room
+from harness.planning.room import Room, replay_bytes
 from harness.planning.work import Work
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.algorithms import PolicyGradientSpec
@@ -23,8 +23,8 @@ _MOST_PLAYING_THREADS = 4
 _MOST_THREADS = 8
 # Each further core adds so much of a core's speed to one worker, up to a limit.
 _GAIN_PER_THREAD, _MOST_SPEED_OF_THREADS = 0.6, 2.5
-# Further processes must save twice the time that they take to start.
-_LEAST_SECONDS_SAVED = 10.0
+# Further processes take about three seconds to start, and must clearly repay that.
+_LEAST_SECONDS_SAVED = 5.0
 # Further Lua engines in one process lose more in the CPU's cache than larger batches gain.
 _MOST_LUA_GAMES_PER_RUNNER = 4
 # With fewer products in a minibatch, a core is better spent on building Lua's next episodes.
@@ -44,7 +44,8 @@ class Sizing:
     """The choice of `resources` for one plan, whose policies have been described."""
 
     def __init__(self, plan: Plan, room: Room) -> None:
-        self._plan, self._room = plan, room
+        self._plan = plan
+        self._room = replace(room, memory=room.memory - replay_bytes(plan.spec, plan))
         self._given = plan.spec.resources
         self._kind = kind_of(plan.spec.env)
         self._work = Work.of(plan)
@@ -64,7 +65,7 @@ class Sizing:
 
     def threads(self, resources: ResourcesSpec) -> int:
         """Return the threads that each learner has both cores and work for."""
-        useful = self._work.learning_cores // resources.learner_count
+        useful = self._work.threads(resources.learner_count)
         if self._kind.can_build_ahead and self._work.products < _SMALL_MINIBATCH:
             useful = min(useful, len(self._plan.policies))
         return resources.threads or max(1, min(useful, self.most_threads(resources)))
@@ -167,9 +168,9 @@ class Sizing:
 
         A limit on threads does not count, or it would make a short run start more processes.
         """
-        threads = min(self._room.cores, self._work.learning_cores) // workers
+        threads = min(self._room.cores // workers, self._work.threads(workers))
         each = min(1 + _GAIN_PER_THREAD * (threads - 1), _MOST_SPEED_OF_THREADS)
-        return min(workers * each, self._work.workers)
+        return each * self._work.speed(workers)
 
     def _pays(self, speed: float, with_processes: float) -> bool:
         seconds = min(self._work.core_seconds / speed, self._work.seconds)
@@ -207,7 +208,9 @@ class Sizing:
             threads = min(cores, given.threads or room.threads, _MOST_PLAYING_THREADS)
             each = min(threads, self._fast_runners() // workers)
         else:
-            each = min(cores, room.processes // workers, games // given.envs_per_runner // workers)
+            each = min(
+                cores, room.processes // workers - 1, games // given.envs_per_runner // workers
+            )
         runners = workers * max(1, each)
         chosen = {"runners": runners, "envs_per_runner": max(1, games // runners)}
         return chosen | {"runner_threads": in_worker}
@@ -217,7 +220,7 @@ class Sizing:
         if self._has("runners") or not self._sizes_lua:
             return self._given.runners
         most = self._work.games_per_update // self._given.envs_per_runner
-        return max(1, min(self._room.cores, self._room.processes, most))
+        return max(1, min(self._room.cores, self._room.processes - 1, most))
 
     def _for_slow_games(self, workers: int) -> dict[str, int]:
         runners = self._slow_runners()

@@ -18,9 +18,12 @@ _ENV_STEPS_PER_GAME = 128
 _EPISODES_PER_GAME = 4
 # A compiled game takes about 1 MB.
 _MOST_GAMES = 1024
-# A worker or a thread that gets less of a minibatch spends longer in waiting for the others.
-_ROWS_PER_WORKER = 256
-_PRODUCTS_PER_CORE = 8 * 10**6
+# A core that gets less of a minibatch spends most of its time in waiting for the others.
+_ROWS_PER_WORKER = 128
+_PRODUCTS_PER_THREAD = 10**7
+_ROWS_PER_KERNEL_THREAD = 512
+# What every worker does in a gradient step, whatever its share, takes as long as so many rows.
+_ROWS_OF_A_STEP = 256
 # On one recent core: a player's part of a game's step, and a product in acting or learning.
 _SECONDS_PER_AGENT_STEP = 3e-6
 _SECONDS_PER_PRODUCT = 1.1e-11
@@ -36,6 +39,8 @@ class Work:
     # The rows and the products of the largest minibatch.
     rows: int
     products: int
+    # Whether compiled passes do nearly all of its learning.
+    is_compiled: bool
     # What the run's budget would take on one core, and the time that it is allowed.
     core_seconds: float
     seconds: float
@@ -71,6 +76,10 @@ class Work:
             games_per_budget=env_steps / (_EPISODES_PER_GAME * plan.episode_length),
             rows=rows,
             products=rows * products,
+            is_compiled=bool(plan.engine)
+            and all(each.has_kernels for each in plan.policies.values())
+            and algorithm.needs.state_values
+            and not algorithm.intrinsic_rewards,
             core_seconds=env_steps * players * step_seconds,
             seconds=stop.time or math.inf,
         )
@@ -89,14 +98,20 @@ class Work:
         return "the budget" if is_short else "algorithm.env_steps_per_update"
 
     @property
-    def learning_cores(self) -> int:
-        """The most cores that can share a minibatch, as workers or as their threads."""
-        return max(1, self.products // _PRODUCTS_PER_CORE)
-
-    @property
     def workers(self) -> int:
-        """The most workers that can share a minibatch. Each also exchanges a whole gradient."""
-        return max(1, min(self.learning_cores, self.rows // _ROWS_PER_WORKER))
+        """The most workers that can share a minibatch."""
+        return max(1, self.rows // _ROWS_PER_WORKER)
+
+    def threads(self, workers: int) -> int:
+        """Return the most threads that each of so many workers has learning for."""
+        cores = self.products // _PRODUCTS_PER_THREAD
+        if self.is_compiled:
+            cores = min(cores, self.rows // _ROWS_PER_KERNEL_THREAD)
+        return max(1, cores // workers)
+
+    def speed(self, workers: int) -> float:
+        """Return the speed of so many workers, as a multiple of one's."""
+        return (self.rows + _ROWS_OF_A_STEP) / (self.rows / workers + _ROWS_OF_A_STEP)
 
 
 def _uses_of_a_row(algorithm: AlgorithmSpec) -> float:

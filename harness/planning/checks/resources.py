@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from harness.data.plan import Plan
 from harness.planning import hooks
-from harness.planning.room import BYTES_PER_PROCESS, Room
+from harness.planning.room import BYTES_PER_PROCESS, Room, replay_bytes
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import machine
 from harness.spec.blocks.running import FaultsSpec
@@ -33,11 +31,7 @@ def problems(phase: Phase, spec: Spec) -> Iterator[str]:
 
 def replay_problems(phase: Phase, plan: Plan) -> Iterator[str]:
     """Yield a problem if the replay buffers' observations alone are more than the run may have."""
-    needed = sum(
-        getattr(plan.spec.algorithm_for(name), "replay_size", 0)
-        * sum(part.size * np.dtype(part.dtype).itemsize for part in description.observations)
-        for name, description in plan.policies.items()
-    )
+    needed = replay_bytes(plan.spec, plan)
     if needed > (memory := machine.memory_bytes()):
         yield phase.problem(
             "algorithm.replay_size",
@@ -80,13 +74,12 @@ def for_resuming(spec: Spec, room: Room) -> tuple[Spec, list[str]]:
     resources, notes = spec.resources, []
     if room.is_cluster:
         return spec, notes
-    if not resources.gpus and resources.learner_count > room.processes:
+    # Fewer workers save memory only if they can take in the others' runners.
+    can_merge = resources.runner_threads and not resources.gpus
+    if can_merge and resources.learner_count > room.processes:
         counts = range(1, min(room.processes, room.cores) + 1)
         fewer = max(count for count in counts if resources.runner_count % count == 0)
-        # The same games go on, in the same runners.
-        in_worker = resources.runner_threads or not resources.runner_processes
-        changes = {"runners": resources.runner_count, "runner_threads": in_worker}
-        spec = _changed(spec, learners=fewer, **changes)
+        spec = _changed(spec, learners=fewer, runners=resources.runner_count)
         notes.append(
             f"This machine's memory does not hold {resources.learner_count} learners, "
             f"so the run goes on with {fewer}."
@@ -121,7 +114,7 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
         count = sharing[name]
         yield f"{count} {name} share {cores} cores. They all run, but fewer would be as fast."
     processes = workers + resources.runner_processes
-    if processes > 3 and processes * BYTES_PER_PROCESS > 2 * machine.memory_bytes():
+    if processes * BYTES_PER_PROCESS > machine.memory_bytes():
         yield (
             f"{processes} learners and runners may not fit into this machine's "
             f"{machine.memory_bytes() / 2**30:.1f} GB. Lower --num-learners or --num-workers."

@@ -44,7 +44,8 @@ class Sweep:
         self._spec = spec = prepared.phases[0].spec
         self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
         # Runs are sized for so many at once also with --local, so that they give the same results.
-        self._at_once = min(self._run_count, concurrent_runs(specs, context.on_cluster))
+        fit = concurrent_runs(specs, prepared.prepared_phases[0].plan, context.on_cluster)
+        self._at_once = min(self._run_count, fit)
         self._max_concurrent = 1 if prepared.request.local else self._at_once
         # Beyond what its spec names, a run may take a worker and a runner for each of its cores.
         largest = max(each.resources.cpus for each in specs) + 2 * Room.here(self._at_once).cores

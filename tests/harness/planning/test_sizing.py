@@ -4,7 +4,9 @@ import functools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
+import harness
 from harness.errors import InputError
 from harness.planning import planner
 from harness.planning.checks import resources as resource_checks
@@ -59,7 +61,7 @@ def own(monkeypatch):
 
     def own(cores, gigabytes):
         monkeypatch.setattr(machine, "available_cores", lambda: cores)
-        monkeypatch.setattr(machine, "memory_bytes", lambda: gigabytes * 10**9)
+        monkeypatch.setattr(machine, "memory_bytes", lambda: int(gigabytes * 10**9))
 
     return own
 
@@ -69,7 +71,7 @@ def own(monkeypatch):
     [
         (1, 16, {}, (1, 1)),
         (8, 16, {}, (8, 1)),
-        (8, 6, {}, (4, 1)),
+        (8, 5, {}, (4, 1)),
         (8, 1, {}, (1, 1)),
         (64, 256, {}, (16, 1)),
         (64, 256, {"algorithm.env_steps_per_update": "16k"}, (64, 1)),
@@ -150,9 +152,9 @@ def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
         (1, 16, {}, (1, 1, 512, 1)),
         (2, 16, {}, (2, 2, 256, 1)),
         (16, 32, {}, (16, 16, 32, 1)),
-        (128, 256, {}, (64, 128, 4, 2)),
+        (128, 256, {}, (128, 128, 4, 1)),
         # Threads use the cores for whose workers there is no memory.
-        (16, 6, {}, (4, 16, 32, 4)),
+        (16, 4.5, {}, (4, 16, 32, 4)),
         (16, 32, {"resources.threads": 4}, (4, 16, 32, 4)),
         (16, 32, {"resources.learners": 0}, (0, 4, 128, 8)),
         (16, 32, {"resources.runners": 6}, (6, 6, 85, 2)),
@@ -201,7 +203,7 @@ def test_the_machine_is_not_overbooked_and_hardly_changes_the_games(
 
 def test_openmps_variable_limits_each_workers_threads_but_not_on_a_cluster(own, monkeypatch):
     own(4, 16)
-    assert layout(plan_for("clean_up")) == (1, 2, 4, 4)
+    assert layout(plan_for("clean_up")) == (1, 2, 4, 2)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert layout(plan_for("clean_up")) == (1, 1, 8, 1)
     assert plan_for("benchmark").path.playing_threads == 1
@@ -219,9 +221,12 @@ def test_a_cluster_gets_the_workers_that_are_asked_for(own):
 def test_the_runs_of_a_sweep_share_the_cores_and_the_memory(own):
     own(16, 32)
     assert layout(plan_for(LARGE, runs=4)) == (4, 4, 128, 1)
-    assert concurrent_runs([spec_of()], on_cluster=False) == 8
+    assert concurrent_runs([spec_of()], plan_of(), on_cluster=False) == 8
+    # A buffer of 30M views takes 11 GB.
+    replaying = plan_for("clean_up_dqn", {"algorithm.replay_size": "30M"})
+    assert concurrent_runs([replaying.spec], replaying, on_cluster=False) == 2
     own(16, 2 + 7 * BYTES_PER_PROCESS / 10**9)
-    assert concurrent_runs([spec_of()], on_cluster=False) == 2
+    assert concurrent_runs([spec_of()], plan_of(), on_cluster=False) == 2
 
 
 @pytest.mark.parametrize(
@@ -245,7 +250,7 @@ def test_a_dry_run_says_why_there_are_so_many_workers(own):
     own(16, 32)
     assert describe_path(plan_for("clean_up"))[:2] == [
         "It has 1 worker, because the run is too short to repay the start of more.",
-        "It plays 8 games in 2 threads, and it learns on 8 threads.",
+        "It plays 8 games in 2 threads, and it learns on 2 threads.",
     ]
 
 
@@ -264,10 +269,28 @@ def test_a_replay_buffer_must_fit_the_limit_of_the_process(own):
 
 def test_a_run_from_a_larger_machine_goes_on_with_the_same_games(own):
     own(128, 256)
-    spec = plan_for(LARGE).spec
+    spec = plan_for(LARGE, {"resources.threads": 2}).spec
     room = Room(cores=6, memory=12 * BYTES_PER_PROCESS, threads=1)
     lowered, notes = resource_checks.for_resuming(spec, room)
     resources = lowered.resources
     assert (resources.learners, resources.threads, resources.runner_processes) == (4, 1, 0)
     assert (resources.runners, resources.envs_per_runner, len(notes)) == (128, 4, 2)
     assert resource_checks.for_resuming(spec, Room.here()) == (spec, [])
+
+
+def test_a_stored_run_repeats_and_resumes_on_a_smaller_machine(own, tmp_path):
+    def train(*experiment, **options):
+        return harness.run(*experiment, results_dir=tmp_path, local=True, quiet=True, **options)
+
+    own(4, 16)
+    sizes = {"algorithm.env_steps_per_update": 64, "stop.iterations": 2, "report": False}
+    workers = {"resources": {"learners": 2, "envs_per_runner": 2, "runners": 4, "threads": 2}}
+    first = train(LARGE, overrides=sizes | workers, run_id="first")
+    own(1, 2)
+    again = train(first.folder / "spec.yaml", run_id="again")
+    weights = "policies/shared/latest.safetensors"
+    for name, array in load_file(first.folder / weights).items():
+        assert (load_file(again.folder / weights)[name] == array).all()
+    assert layout(plan_for(None, resume=str(first.folder))) == (1, 4, 2, 1)
+    assert train(resume=first.folder, overrides={"stop.iterations": 3}).env_steps == 192
+    assert layout(plan_for(first.folder / "spec.yaml")) == (2, 4, 2, 2)

@@ -2,7 +2,7 @@
 
 The folders in `stored_runs/` are never regenerated. Those that `tests.support.storing` has a kind
 for were made by commit d18833b, and the others by 85c2338. `stored_runs/actions.json` holds what
-`greedy_actions` gave for each policy then. The paths under /srv in their specs do not exist: a run
+`greedy_actions` gave for each policy then. The paths in their specs do not exist: a run
 must work after it has been moved.
 """
 

@@ -109,7 +109,7 @@ class Turns(MultiAgentEnv):
         if self.tick == 1:
             infos["d"]["steps_out_of_play"] = 3
         ended = {"__all__": False, "d": self.tick == 1}
-        seen = {"abc"[self.tick % 3]: self.state() / 5}
+        seen = dict.fromkeys("abc" if self.tick == 13 else "abc"[self.tick % 3], self.state() / 5)
         return seen, rewards, ended, {"__all__": self.tick == 13}, infos
 
     def state(self):
@@ -184,9 +184,9 @@ KINDS = {
         shaping={"function": "stored_parts:fading"},
     ),
     "turns": _spec(
-        "mappo",
+        "qmix",
         env={"factory": "stored_turns:Turns"},
-        algorithm={"global_state": True},
+        algorithm=_REPLAY | {"mixer_width": 2, "global_state": True},
         network=_MEMORY | {"previous_action": True},
         shaping={"inequity": {"envy": 0.5}},
         population={"mix": {"learner": 3, "random": 1}},

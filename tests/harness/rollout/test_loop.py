@@ -1,5 +1,6 @@
 """The loop's arrays, what it tells its listeners, and how networks act in it."""
 
+import copy
 import dataclasses
 from typing import ClassVar
 
@@ -9,12 +10,14 @@ import torch
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from envs.probes import Identity
+from harness.data.user_state import decode_state, encode_state
 from harness.policy.distributions.sampling import draw_noise, sample
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.network import PolicyNetwork, tensor_of
 from harness.rollout.collector import Collector
 from harness.rollout.columns import Columns
 from harness.rollout.listener import Listener
+from tests.saved_games import Walk
 from tests.support import game, lines, plan_of
 from tests.support.rollouts import Runner, start_runner
 from tests.support.unity import player, unity_spec
@@ -141,6 +144,29 @@ def test_a_crash_costs_only_that_games_episode_and_events_need_no_declaring(monk
     (episode,) = rollout.episodes
     counts = [agent["behaviour"] for agent in episode["agents"].values()]
     assert counts == [{}, {"drifted": 5, "never": 0}]
+
+
+class CutShort(Walk):
+    """Ends at a time limit, at which the agent whose turn it is not has no new observation."""
+
+    def step(self, actions):
+        observations, rewards, ended, _, infos = super().step(actions)
+        return observations, rewards, {"__all__": False}, ended, infos
+
+
+@pytest.mark.parametrize("steps", [5, 22, 23])
+def test_a_saved_collector_goes_on_with_the_decisions_that_were_waiting(steps):
+    network = {"lstm": 4, "sequence_length": 3, "previous_action": True}
+    overrides = {"env": {"factory": f"{__name__}:CutShort"}, "network": network}
+    unbroken = start_runner(overrides)
+    unbroken.roll_out(steps)
+    saved = decode_state(encode_state(unbroken.collector.save(), "the runner"))
+    resumed = copy.copy(unbroken)
+    resumed.collector = Collector(unbroken.plan, 1, saved["seed"], saved=saved)
+    resumed.collector.add_policy("shared", unbroken.networks["shared"])
+    expected, found = (each.roll_out(30, version=1) for each in (unbroken, resumed))
+    assert expected.episodes and found.episodes == expected.episodes
+    np.testing.assert_equal(vars(found.fragments["shared"]), vars(expected.fragments["shared"]))
 
 
 class Counting(RLlibCallback):

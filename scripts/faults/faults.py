@@ -1,4 +1,4 @@
-"""Sends random signals to runs at chosen moments, and resumes each run to its budget.
+"""Kills, stops and freezes the processes of runs at chosen moments, and resumes each run.
 
 Counts runs lost, commands that fail, processes left behind, steps that repeat or go backward in any
 output, and runs that end otherwise than an unbroken one. It adds to the counts in --out until they
@@ -8,6 +8,7 @@ reach --faults. The folder of a run that goes wrong is kept.
 import argparse
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
 import json
@@ -22,24 +23,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-from faulty_run import (
-    MOMENTS,
-    ONE_LEARNER,
-    ONE_PROCESS,
-    ROLES,
-    TWO_LEARNERS,
-    UPDATE,
-    FaultyRun,
-    has_ended,
-)
+from faulty_run import MOMENTS, TITLES, UPDATE, FaultyRun, Layout, has_ended
 
 from harness.cluster.local_ray import confined_to_loopback
 
-SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
+# Ray's processes block SIGINT. The run must notice and end a frozen one, unless that is the driver.
+DRIVERS_SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")
+OTHERS_SIGNALS = ("SIGTERM", "SIGKILL", "SIGSTOP")
 ALGORITHMS = ("ppo", "mappo", "poca", "dqn", "sac", "vdn", "qmix", "appo", "impala")
 # These sample ahead, so they do not repeat.
 ASYNCHRONOUS = ("appo", "impala")
-LAYOUTS = (TWO_LEARNERS, *[ONE_LEARNER] * 2, *[ONE_PROCESS] * 7)
+LAYOUTS = {
+    "two_workers": Layout(workers=2, runners=2),
+    "two_workers_with_runners": Layout(workers=2, runners=3),
+    "one_worker": Layout(workers=1, runners=1),
+    "two_workers_local": Layout(workers=2, runners=2, local=True),
+    "one_worker_local": Layout(workers=1, runners=1, local=True),
+}
 FAILURES = ("runs_lost", "commands_failed", "runs_that_differ", "processes_left", "backward_steps")
 
 # A signal's name, a role and a moment.
@@ -92,7 +92,7 @@ def inject_faults(run: FaultyRun, faults: list[Fault], rng: random.Random) -> Co
 
 
 @functools.cache
-def unbroken(algorithm: str, layout: str, budget: int) -> list[bytes]:
+def unbroken(algorithm: str, layout: Layout, budget: int) -> list[bytes]:
     """Return the result of a run without faults."""
     with tempfile.TemporaryDirectory() as folder:
         inject_faults(
@@ -101,27 +101,33 @@ def unbroken(algorithm: str, layout: str, budget: int) -> list[bytes]:
         return run.result()
 
 
-def try_run(number: int, faults: int) -> Counts:
+def random_fault(layout: Layout, roles: list[str], rng: random.Random) -> Fault:
+    """Return a fault for one of these roles, or for the driver if the layout has none of them."""
+    role = rng.choice([each for each in roles if each in layout.roles()] or ["driver"])
+    name = rng.choice(DRIVERS_SIGNALS if role == "driver" else OTHERS_SIGNALS)
+    # A start may rightly take minutes, so a freeze then would take as long to be noticed.
+    return name, role, rng.choice(MOMENTS[1:] if name == "SIGSTOP" else MOMENTS)
+
+
+def try_run(number: int, flags: argparse.Namespace) -> Counts:
     """Send random faults to the run of this number, and return its counts."""
     rng = random.Random(number)
-    algorithm, layout = ALGORITHMS[number % len(ALGORITHMS)], LAYOUTS[number % len(LAYOUTS)]
-    kinds = itertools.product(SIGNALS, ROLES[:1] if layout == ONE_PROCESS else ROLES, MOMENTS)
-    # Ray's workers block SIGINT, so that would have no effect.
-    possible = [each for each in kinds if each[0] != "SIGINT" or each[1] == "driver"]
-    chosen = rng.choices(possible, k=faults)
-    run = FaultyRun(Path(tempfile.mkdtemp()), algorithm, layout, UPDATE * (7 * faults + 2))
-    counts = Counts(["runs", algorithm, layout])
+    algorithm = ALGORITHMS[number % len(ALGORITHMS)]
+    layout = LAYOUTS[label := flags.layouts[number % len(flags.layouts)]]
+    chosen = [random_fault(layout, flags.roles, rng) for _ in range(flags.faults_per_run)]
+    run = FaultyRun(Path(tempfile.mkdtemp()), algorithm, layout, UPDATE * (12 * len(chosen) + 4))
+    counts = Counts(["runs", algorithm, label])
     counts.update(dict.fromkeys(FAILURES, 0))
     try:
         counts.update(inject_faults(run, chosen, rng))
     except TimeoutError:
         counts["runs_lost"] = 1
     if algorithm not in ASYNCHRONOUS and not counts["runs_lost"]:
-        # With one learner, a run on Ray must also equal the same run in one process.
-        twin = layout if layout == TWO_LEARNERS else ONE_PROCESS
+        # A run on Ray must also equal the same run in one process.
+        twin = dataclasses.replace(layout, local=True)
         differs = run.result() != unbroken(algorithm, twin, run.budget)
         counts.update(runs_compared=1, runs_that_differ=differs)
-    print(number, algorithm, layout, f"{counts['faults']} faults", flush=True)
+    print(number, algorithm, label, f"{counts['faults']} faults", flush=True)
     if failures := {name: counts[name] for name in FAILURES if counts[name]}:
         print(f"  Kept in {run.folder}: {failures} after {chosen}", flush=True)
     else:
@@ -133,6 +139,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--faults-per-run", type=int, default=10)
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    roles = ["driver", *TITLES]
+    parser.add_argument("--roles", nargs="+", choices=roles, default=roles)
     parser.add_argument("--at-once", type=int, default=2, help="runs")
     default = Path(__file__).resolve().parents[2] / "results/reference/faults.json"
     parser.add_argument("--out", type=Path, default=default)
@@ -142,7 +151,7 @@ def main() -> None:
 
     def work(numbers: Iterator[int]) -> None:
         while totals["faults"] < flags.faults:
-            counts = try_run(next(numbers), flags.faults_per_run)
+            counts = try_run(next(numbers), flags)
             with lock:
                 totals.update(counts)
                 record = {name: int(count) for name, count in sorted(totals.items())}

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -18,22 +19,26 @@ from tensorboard.compat.proto.event_pb2 import Event
 import harness
 from harness.commands import run_command
 
-ROLES = ("driver", "runner", "learner")
 MOMENTS = ("start-up", "sampling", "learning", "saving")
-ONE_PROCESS, ONE_LEARNER, TWO_LEARNERS = "--local", "--num-learners=1", "--num-learners=2"
 UPDATE = 400
-TRIAL_TITLES = ("ray::Trial", "ray::ResourceTrainable")
+HANG_SECONDS = 15
+# How the titles of Ray's processes begin. A lone worker lives in the trial's process.
+TITLES = {
+    "trial": ("ray::Trial", "ray::ResourceTrainable"),
+    "worker": ("ray::_WrappedExecutable",),
+    "runner": ("ray::ArrayEnvRunner",),
+}
 
-# Small updates, each with a checkpoint, so that a run passes through every moment often.
+# Small updates and many checkpoints, so that a run passes through every moment often.
 SPEC = f"""
 name: faults
 env: {{substrate: commons_harvest__open, players: 2, max_length: 70}}
 network: {{hidden: [96, 96]}}
 algorithm: {{env_steps_per_update: {UPDATE}, minibatch_size: 200}}
-resources: {{runners: 1, envs_per_runner: 4}}
+resources: {{envs_per_runner: 2, runner_threads: false, threads: 1}}
 faults: {{max_restarts: 100}}
 report: false
-checkpoints: {{every_env_steps: {UPDATE}, keep: 2}}
+checkpoints: {{every_env_steps: {2 * UPDATE}, keep: 2}}
 callbacks: marks:Marks
 """
 MARKS = """
@@ -66,6 +71,28 @@ FORKS.set_forkserver_preload(
 )
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a run is spread over processes."""
+
+    workers: int
+    runners: int
+    local: bool = False
+
+    def roles(self) -> list[str]:
+        """Return the kinds of process that such a run has."""
+        has = {
+            "trial": True,
+            "worker": self.workers > 1,
+            "runner": not 1 < self.workers == self.runners,
+        }
+        return ["driver", *(role for role in TITLES if has[role] and not self.local)]
+
+    def flags(self) -> list[str]:
+        sizes = [f"--num-learners={self.workers}", f"--num-workers={self.runners}"]
+        return [*sizes, "--local" if self.local else f"--set=faults.hang_timeout={HANG_SECONDS}"]
+
+
 def drive(flags: list[str], output: Path, is_cold: bool) -> None:
     """Be a run's driver. Unless it `is_cold`, it starts with the large libraries imported."""
     with output.open("a") as file:
@@ -79,17 +106,15 @@ def drive(flags: list[str], output: Path, is_cold: bool) -> None:
 class FaultyRun:
     """One run, which is started as often as it takes to reach its budget."""
 
-    def __init__(self, folder: Path, algorithm: str, layout: str, budget: int) -> None:
+    def __init__(self, folder: Path, algorithm: str, layout: Layout, budget: int) -> None:
         self.folder = folder
+        self.layout = layout
         self.budget = budget
         self.run = folder / "faults" / "run"
         self.flags = ["--exp", str(folder / "spec.yaml"), "--results-dir", str(folder)]
-        self.flags += ["--run-id", "run", "--algo", algorithm, layout]
+        self.flags += ["--run-id", "run", "--algo", algorithm, *layout.flags()]
         if algorithm in ("dqn", "sac", "vdn", "qmix"):
             self.flags.append("--set=algorithm.agent_steps_per_gradient=200")
-        self.learner_titles = (
-            ("ray::_WrappedExecutable",) if layout == TWO_LEARNERS else TRIAL_TITLES
-        )
         (folder / "spec.yaml").write_text(f"{SPEC}stop: {{env_steps: {budget}}}\n")
         (folder / "marks.py").write_text(MARKS)
         self.processes: set[psutil.Process] = set()
@@ -140,23 +165,23 @@ class FaultyRun:
             self.processes |= set(self.driver.children(recursive=True))
         return [process for process in self.processes if title(process)]
 
-    def target(self, role: str) -> psutil.Process | None:
-        """Return a process that has this role, if there is one yet."""
+    def target(self, role: str, rng: random.Random) -> psutil.Process | None:
+        """Return one of the processes that have this role, if there is one yet."""
         if role == "driver":
             return self.driver
-        titles = ("ray::ArrayEnvRunner",) if role == "runner" else self.learner_titles
-        return next((p for p in self.descendants() if title(p).startswith(titles)), None)
+        found = [each for each in self.descendants() if title(each).startswith(TITLES[role])]
+        return max(found, key=lambda _: rng.random(), default=None)
 
     def reach(self, moment: str, role: str, rng: random.Random) -> psutil.Process | None:
         """Wait for the moment, and return the process to signal, or None if the run ended."""
         if moment == "start-up" and role == "driver":
-            time.sleep(rng.uniform(0.2, 5 if ONE_PROCESS in self.flags else 12))
+            time.sleep(rng.uniform(0.2, 5 if self.layout.local else 12))
             return self.driver
-        self.wait_for(lambda: self.target(role), pause=0.2)
+        self.wait_for(lambda: self.target(role, rng), pause=0.2)
         if moment == "start-up":
-            return self.target(role)
-        self.wait_for(lambda: self.marks("sampled") >= 2, pause=0.02)
-        target = self.target(role)
+            return self.target(role, rng)
+        self.wait_for(lambda: self.marks("sampled") > self.layout.runners, pause=0.02)
+        target = self.target(role, rng)
         if moment == "sampling":
             before = self.marks("began")
             reached = self.wait_for(lambda: self.marks("began") > before)
@@ -169,9 +194,9 @@ class FaultyRun:
         return target if reached else None
 
     def outlives(self, updates: int) -> bool:
-        """Return whether the run goes on training, as it should after losing a runner."""
-        before = self.marks("sampled")
-        return self.wait_for(lambda: self.marks("sampled") >= before + 2 * updates, pause=0.05)
+        """Return whether the run goes on training, as it should after losing a process."""
+        goal = self.marks("sampled") + (1 + updates) * self.layout.runners
+        return self.wait_for(lambda: self.marks("sampled") >= goal, pause=0.05)
 
     def end(self) -> int:
         """Wait for the driver, and return how many processes outlive it by five seconds."""

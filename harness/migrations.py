@@ -205,6 +205,15 @@ def _spec_from_1(spec: Data) -> None:
                 env.setdefault("find_masks", False)
             if phase["checkpoints"].get("keep") == 3:
                 del phase["checkpoints"]["keep"]
+            _resources_from_1(phase["resources"])
+
+
+def _resources_from_1(resources: Data) -> None:
+    """Deal the games out to one runner for each learner, where there were fewer runners."""
+    learners = resources.get("learners") or int(resources.get("gpus", 0))
+    if (runners := max(1, resources.get("runners", 2))) < learners:
+        games = runners * resources.get("envs_per_runner", 1)
+        resources |= {"runners": learners, "envs_per_runner": math.ceil(games / learners)}
 
 
 def _state_from_1(state: Data) -> None:

@@ -15,6 +15,8 @@ import yaml
 from safetensors.numpy import load_file
 
 import harness
+from harness.data.experience import Experience
+from harness.store.run_folder import RunFolder
 from tests.golden.expectations import departures
 from tests.golden.outcome import differences, last_checkpoint, read_checkpoint, read_json, runs_in
 from tests.support import (
@@ -32,6 +34,8 @@ STORED = ROOT / "tests" / "stored_runs"
 NAMES = sorted(path.name for path in STORED.iterdir() if path.is_dir())
 # For these, it is recorded how the release that made them went on with them.
 CONTINUED = [name for name in NAMES if name.split("-", 2)[-1] in storing.KINDS]
+# That release dealt each batch out to its learners, which no run of equal workers repeats.
+CONTINUED.remove("format-1-learners")
 UNITY_BUILD = ROOT / "tests" / "players" / "duel.x86_64"
 # With gradients clipped to nothing, a step leaves the weights alone and only decays Adam's moments.
 STANDSTILL = {"algorithm.learning_rate": 0, "algorithm.max_gradient_norm": 1e-30}
@@ -184,10 +188,7 @@ def assert_arrays_went_on(old, new):
             np.testing.assert_allclose(new[key], was, rtol=0, atol=1e-25, err_msg=key)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.system] * n.endswith("learners")) for n in CONTINUED],
-)
+@pytest.mark.parametrize("name", CONTINUED)
 def test_it_goes_on_as_it_did_in_the_release_that_stored_it(name, run):
     found = departures(name, storing.resume(run).folder)
     assert not found, "\n".join([f"{len(found)} differences:", *found[:20]])
@@ -230,6 +231,26 @@ def test_it_resumes_with_all_of_its_state(run):
         assert [line["env_steps"] for line in lines(folder)] == curve
         assert [step for step, _ in tensorboard_points(folder)] == curve
         assert len(summary(folder)["attempts"]) > len(summary(stored)["attempts"])
+
+
+@pytest.mark.parametrize("name", ["format-1-learners"])
+def test_each_of_several_learners_goes_on_with_its_replay_buffer_and_its_share_of_the_games(run):
+    def replay():
+        return Experience.from_files(RunFolder(run).checkpoints.latest()[0].experience()).replay
+
+    old = replay()
+    harness.run(resume=run, overrides={"stop.env_steps": storing.STORED_AT + 2}, **OPTIONS)
+    new = replay()
+    assert len(old) == 2
+    assert new.keys() == old.keys()
+    for key, rows in old.items():
+        added = new[key].added - rows.added
+        assert added > 0
+        for name, column in rows.columns.items():
+            kept = new[key].columns[name][:-added]
+            np.testing.assert_array_equal(kept, column[-len(kept) :])
+    resources = spec_of(run)["resources"]
+    assert (resources["runners"], resources["envs_per_runner"]) == (2, 1)
 
 
 @pytest.mark.parametrize("name", ["format-1-pbt"])

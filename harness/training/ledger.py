@@ -7,63 +7,28 @@ step or an evaluation, forces a report. Timing only decides when the other repor
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
-from typing import cast
 
-import numpy as np
-
-from envs.unity.statistics import GameStatistics
 from harness.data.job import Job, Update
-from harness.data.messages import Rollout
 from harness.data.trial_result import INTERRUPTED, RunOutcome, TrialResult, outcome_of
 from harness.errors import RunError
 from harness.metrics.counters import Counters, passes_milestone, passes_multiple
 from harness.metrics.env_settings import EnvSettings, env_settings_at
-from harness.metrics.records import EpisodeRecord, LearningStatistics, MetricsLine, RecentStatistics
 from harness.metrics.run_state import RunState
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState, TrainingState
 from harness.store.formats import Arrays
 from harness.text import counted
 from harness.training.faults import FaultCounter, Loss
+from harness.training.rounds import Round, Tally, means
 from harness.training.self_play import SelfPlay
-from harness.training.stall import Activity, StallDetector
+from harness.training.stall import StallDetector
 
 # The most training time between two reports, for each so many workers.
 REPORT_SECONDS = 2.0
 _WORKERS_PER_REPORT = 8
 # A report holds at most one in so many of an attempt's updates, so an early failure loses little.
 _REPORTED_SHARE = 10
-
-# One worker's rollouts without their experience, and the behaviours that its games have reported.
-Played = tuple[list[Rollout], dict[str, PolicyDescription]]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """What all workers together have played in one round."""
-
-    env_steps: int
-    # By player, guests included.
-    player_steps: Counter[str]
-    late: dict[str, PolicyDescription]
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What one worker has to say after an update."""
-
-    # Seconds, by timer.
-    times: dict[str, float]
-    # `Runners.pipeline`
-    pipeline: dict[str, float]
-    notes: list[str]
-    faults: list[Loss]
-    # On a cluster, the ids of its runners' nodes.
-    nodes: set[str]
 
 
 class Ledger:
@@ -102,67 +67,52 @@ class Ledger:
         if self._clock_origin is None:
             self._clock_origin = time.monotonic() - self._run_state.counters.seconds
 
-    def add_round(self, played: Sequence[Played]) -> Totals:
-        """Keep all workers' records of a round for `count`, and return their totals."""
-        self._rollouts = [rollout for rollouts, _ in played for rollout in rollouts]
-        late = {name: each for _, reported in played for name, each in reported.items()}
-        self._totals = Totals(sum(each.env_steps for each in self._rollouts), Counter(), late)
-        for rollout in self._rollouts:
-            self._totals.player_steps.update(rollout.agent_steps)
-        return self._totals
-
-    def count(
-        self,
-        tallies: Sequence[Tally],
-        learned: Mapping[str, LearningStatistics],
-        settings: EnvSettings,
-        judged_at: float,
-    ) -> Update:
-        """Add an update that was played with `settings`, and move lessons and self-play on."""
+    def count(self, played: Round, tallies: Sequence[Tally], judged_at: float) -> Update:
+        """Add an update to the run's state, and move lessons and self-play on."""
         assert self._clock_origin is not None
-        state, rollouts, totals = self._run_state, self._rollouts, self._totals
+        state = self._run_state
         before = Counters.from_data(state.counters.to_data())
         were_learning = [name for name in state.policies if not state.budget_exhausted(name)]
-        seconds = time.monotonic() - self._clock_origin - before.seconds
-        episodes = episodes_in_order(rollouts, before.env_steps)
-        times = _means([tally.times for tally in tallies])
+        played.seconds = time.monotonic() - self._clock_origin - before.seconds
+        times = means([tally.times for tally in tallies])
 
-        state.counters.add_update(totals.env_steps, totals.player_steps, state.policies, seconds)
-        for rollout in rollouts:
+        state.counters.add_update(
+            played.env_steps, played.player_steps, state.policies, played.seconds
+        )
+        for rollout in played.rollouts:
             state.user_state.update({k: v for k, v in rollout.user_state.items() if v})
         state.add_times(times)
-        state.add_episodes(episodes)
+        state.add_episodes(played.episodes)
         self._take_notes(tallies)
         self._notes += state.advance_lessons()
         self._self_play.take_snapshots()
-        self._notes += self._self_play.count(rollouts, totals.player_steps)
+        self._notes += self._self_play.count(played.rollouts, played.player_steps)
         self._outcome = self._outcome_now()
         if self._outcome is None:
             for name in filter(state.budget_exhausted, were_learning):
                 self._notes.append(f"{name} has had its budget, and plays on without learning.")
-        has_samples = any(rollout.has_samples for rollout in rollouts)
-        activity = Activity(totals.env_steps, totals.player_steps, seconds, has_samples, episodes)
         is_last = self._outcome is not None and self._outcome.status == "finished"
         try:
             for fault in (fault for tally in tallies for fault in tally.faults):
                 self._notes += self._faults.count(fault, state.counters)
-            if totals.env_steps:
-                self._stall_detector.check(activity, state, is_last)
+            if played.env_steps:
+                self._stall_detector.check(played, state, is_last)
         except RunError as error:
             self._outcome, is_last = outcome_of(error), False
 
         update = Update(env_steps=state.counters.env_steps)
-        if totals.env_steps:
-            update.metrics = self._line(tallies, learned, settings, {"total": seconds, **times})
-            update.episodes = episodes
-            update.runner_metrics = [each.metrics for each in rollouts if each.metrics]
+        if played.env_steps:
+            update.metrics = played.metrics_line(state.statistics(), times, tallies)
+            update.episodes = played.episodes
+            update.runner_metrics = [each.metrics for each in played.rollouts if each.metrics]
             if (rule := self._spec.evaluation) and (is_last or self._outcome is None):
                 is_due = passes_multiple(rule.every_env_steps, before.env_steps, update.env_steps)
-                self._evaluation = settings if is_due or is_last else None
+                self._evaluation = played.settings if is_due or is_last else None
         self._updates.append(update)
         self._update_count += 1
         update.is_awaited = bool(self._outcome or self._evaluation or update.env_steps >= judged_at)
-        update.is_reported = update.is_awaited or self._is_report_due(before, seconds)
+        is_due = self._is_report_due(before, played.seconds) or any(t.faults for t in tallies)
+        update.is_reported = update.is_awaited or is_due
         return update
 
     def keep_peaks(self, weights_of: Callable[[str], Arrays]) -> None:
@@ -247,57 +197,3 @@ class Ledger:
         new = [note for note in dict.fromkeys(notes) if note not in self._notes_seen]
         self._notes_seen.update(new)
         return new
-
-    def _line(
-        self,
-        tallies: Sequence[Tally],
-        learned: Mapping[str, LearningStatistics],
-        settings: EnvSettings,
-        times: dict[str, float],
-    ) -> MetricsLine:
-        """Return the line of metrics.jsonl for the update that has just been counted."""
-        statistics = self._run_state.statistics()
-        policies = {
-            name: cast(RecentStatistics, {**recent, **learned.get(name, {})})
-            for name, recent in statistics["policies"].items()
-        }
-        line: MetricsLine = {
-            **statistics,
-            "policies": policies,
-            "env_steps_per_second": self._totals.env_steps / times["total"],
-            "agent_steps_per_second": self._totals.player_steps.total() / times["total"],
-            "update_seconds": times,
-            "shaping": settings.shaping.weights(),
-        }
-        if flows := [tally.pipeline for tally in tallies if tally.pipeline]:
-            line["pipeline"] = _means(flows) | {
-                "max_policy_lag": max(flow["max_policy_lag"] for flow in flows),
-                "queue_depth": sum(flow["queue_depth"] for flow in flows),
-            }
-        game = GameStatistics()
-        for rollout in self._rollouts:
-            game.take_from(rollout.game)
-        if values := game.values():
-            line["game"] = values
-        return line
-
-
-def episodes_in_order(rollouts: Sequence[Rollout], env_steps_before: int) -> list[EpisodeRecord]:
-    """Return the rollouts' episodes in the order of their ends, with the run's `env_steps` then.
-
-    The steps are counted as if the runners had taken one step each in turn.
-    """
-    lengths = np.array([rollout.env_steps for rollout in rollouts])
-    records: list[EpisodeRecord] = []
-    for runner, rollout in enumerate(rollouts):
-        is_later = np.arange(len(rollouts)) > runner
-        for record in rollout.episodes:
-            taken = int(np.minimum(lengths, record["env_steps"] - is_later).sum())
-            records.append({**record, "env_steps": env_steps_before + taken})
-    return sorted(records, key=lambda record: record["env_steps"])
-
-
-def _means(tables: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Return the mean of each key over the tables, in which a missing one counts as 0."""
-    names = dict.fromkeys(name for table in tables for name in table)
-    return {name: fmean(table.get(name, 0.0) for table in tables) for name in names}

@@ -1,7 +1,6 @@
-"""One worker's runners: they play a round side by side, or with `max_lag` several rounds ahead."""
+"""One worker's runners: they play their shares of each round side by side."""
 
 import math
-import queue
 import threading
 import time
 from collections import deque
@@ -88,21 +87,15 @@ class Runner(Protocol):
         """End the games."""
 
 
-@dataclass(frozen=True)
-class _Round:
-    """The rollouts of one update that are being played ahead, each with its weights' version."""
-
-    # Of all workers together.
-    env_steps: int
-    rollouts: list[futures.Future[tuple[int, Rollout]]]
-
-
 class Runners:
     """Collects a worker's share of each round, and notes what went wrong on the way.
 
     Each runner has a fixed quota, so that a seed gives the same batch however the runners are
     spread over workers, threads and processes.
     """
+
+    # The timer for the worker's time in `collect`.
+    timer = "sampling"
 
     def __init__(
         self,
@@ -113,10 +106,9 @@ class Runners:
     ) -> None:
         """`add_policies` may be called from any runner's thread."""
         self.members = members
-        # With `max_lag`: the lag and the idle shares of the last update, as metrics.jsonl has them.
+        # If they play ahead: the last update's lag and idle shares, as metrics.jsonl has them.
         self.pipeline: dict[str, float] = {}
         self._resources = plan.spec.resources
-        self._max_lag = plan.spec.algorithm.max_lag
         self._add_policies = add_policies
         self._is_closed = False
         # The ledger counts the whole run's. This ends a rollout that would fail for ever.
@@ -130,15 +122,8 @@ class Runners:
         self._takes_turns = at_once == 1
         self._threads = futures.ThreadPoolExecutor(at_once, "runner")
         self._under_way: set[futures.Future[Any]] = set()
-        self._rounds: deque[_Round] = deque()
-        self._free: queue.SimpleQueue[Runner] = queue.SimpleQueue()
         for runner in members:
             runner.must_stop = lambda: must_stop() or self._is_closed
-            self._free.put(runner)
-        # By runner: when it began the rollout that it is playing ahead.
-        self._busy_since: dict[int, float] = {}
-        self._busy_seconds = 0.0
-        self._taken_at: float | None = None
 
     @property
     def nodes(self) -> set[str]:
@@ -171,17 +156,11 @@ class Runners:
         """
         self._take_newer(handout)
         self._deadline = time.monotonic() + seconds_left
-        if self._max_lag:
-            return self._collect_ahead(env_steps, env_steps_left)
-        total = int(min(env_steps, env_steps_left))
-        return self._on_each(lambda runner: self._rollout(runner, self._share(runner, total)))
+        return self._collect(env_steps, env_steps_left)
 
     def add_times(self, rollouts: Sequence[Rollout], stopwatch: Stopwatch) -> None:
         """Add the runners' timers as parts of `sampling`."""
         stopwatch.add_workers("sampling", [each.seconds for each in rollouts], self._takes_turns)
-        if self._max_lag:  # Then the worker has timed only its wait.
-            parts = [s for name, s in stopwatch.seconds.items() if name.startswith("sampling/")]
-            stopwatch.seconds["sampling"] = sum(parts)
 
     def save(self) -> list[dict[str, Any] | None]:
         """Return each runner's games, as `start` takes them back."""
@@ -206,6 +185,10 @@ class Runners:
         else:
             with futures.ThreadPoolExecutor(len(self.members)) as threads:
                 list(threads.map(lambda runner: runner.stop(), self.members))
+
+    def _collect(self, env_steps: int, env_steps_left: float) -> list[Rollout]:
+        total = int(min(env_steps, env_steps_left))
+        return self._on_each(lambda runner: self._rollout(runner, self._share(runner, total)))
 
     def _share(self, runner: Runner, total: int) -> int:
         return self._resources.share_of(range(runner.worker_index - 1, runner.worker_index), total)
@@ -256,47 +239,3 @@ class Runners:
         with self._lock:
             both = handout, self._handout
             self._handout = max(both, key=lambda h: (len(h.descriptions), h.orders.version))
-
-    def _collect_ahead(self, env_steps: int, env_steps_left: float) -> list[Rollout]:
-        """Queue the rounds of the next `max_lag` updates too, and return the oldest.
-
-        Any free runner begins the next rollout in the queue, so none waits for a slower runner, and
-        all wait for a slow learner. Nothing is counted until an update takes it.
-        """
-        asked_at = time.monotonic()
-        depth = sum(rollout.done() for each in self._rounds for rollout in each.rollouts)
-        while len(self._rounds) <= self._max_lag:
-            unclaimed = env_steps_left - sum(each.env_steps for each in self._rounds)
-            if (total := int(min(env_steps, unclaimed))) <= 0:
-                break
-            shares = [self._share(runner, total) for runner in self.members]
-            self._rounds.append(_Round(total, [self._submit(self._play_ahead, n) for n in shares]))
-        versions, rollouts = zip(*self._results(self._rounds.popleft().rollouts), strict=True)
-
-        lags = [self._handout.orders.version - version for version in versions]
-        with self._lock:
-            now = time.monotonic()
-            busy = self._busy_seconds + sum(now - since for since in self._busy_since.values())
-            self._busy_seconds, self._busy_since = 0.0, dict.fromkeys(self._busy_since, now)
-        period = max(now - (self._taken_at or asked_at), 1e-9)
-        self._taken_at = now
-        self.pipeline = {
-            "policy_lag": sum(lags) / len(lags),
-            "max_policy_lag": max(lags),
-            "queue_depth": depth,
-            "learner_idle": (now - asked_at) / period,
-            "runner_idle": max(0.0, 1 - busy / period / (1 if self._takes_turns else len(lags))),
-        }
-        return list(rollouts)
-
-    def _play_ahead(self, env_steps: int) -> tuple[int, Rollout]:
-        """Return the version of the weights with which a free runner began, and its rollout."""
-        runner = self._free.get()
-        with self._lock:
-            self._busy_since[runner.worker_index] = time.monotonic()
-        try:
-            return self._handout.orders.version, self._rollout(runner, env_steps)
-        finally:
-            with self._lock:
-                self._busy_seconds += time.monotonic() - self._busy_since.pop(runner.worker_index)
-            self._free.put(runner)

@@ -1,14 +1,11 @@
 """Fails a run that would otherwise go on for ever without getting anywhere."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.metrics.records import EpisodeRecord
 from harness.metrics.run_state import RunState
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import past_of
+from harness.training.rounds import Round
 
 # So many updates in a row may be without samples.
 _EMPTY_UPDATES = 3
@@ -16,19 +13,6 @@ _EMPTY_UPDATES = 3
 _ENDLESS_ENV_STEPS = 100_000
 # If the only budgets are per policy: so many updates in a row may count towards none of them.
 _UPDATES_WITHOUT_A_BUDGET = 50
-
-
-@dataclass(frozen=True)
-class Activity:
-    """What all workers have played for one update."""
-
-    env_steps: int
-    # By player, guests included.
-    player_steps: Mapping[str, int]
-    seconds: float
-    # Whether anyone acted and then observed again or ended.
-    has_samples: bool
-    episodes: Sequence[EpisodeRecord]
 
 
 class StallDetector:
@@ -40,7 +24,7 @@ class StallDetector:
         self._empty_seconds = 0.0
         self._env_steps_without_episode = 0
 
-    def check(self, update: Activity, run_state: RunState, is_last: bool) -> None:
+    def check(self, update: Round, run_state: RunState, is_last: bool) -> None:
         """Count an update, and raise `RunError` if the run has stalled.
 
         `is_last` says that a stop criterion has been met, so that no other update follows.
@@ -52,7 +36,7 @@ class StallDetector:
         if not stop.budgets() and not is_last:
             self._check_policy_budgets(update, run_state)
 
-    def _check_samples(self, update: Activity, is_last: bool) -> None:
+    def _check_samples(self, update: Round, is_last: bool) -> None:
         self._updates += 1
         self._empty_updates = 0 if update.has_samples else self._empty_updates + 1
         self._empty_seconds = 0 if update.has_samples else self._empty_seconds + update.seconds
@@ -71,7 +55,7 @@ class StallDetector:
                 f"observed again or ended. {remedy}"
             )
 
-    def _check_episodes(self, update: Activity) -> None:
+    def _check_episodes(self, update: Round) -> None:
         idle = 0 if update.episodes else self._env_steps_without_episode + update.env_steps
         self._env_steps_without_episode = idle
         limit = max(_ENDLESS_ENV_STEPS, 20 * self._plan.episode_length)
@@ -81,7 +65,7 @@ class StallDetector:
                 "Make the environment end its episodes, or add another budget and resume."
             )
 
-    def _check_policy_budgets(self, update: Activity, run_state: RunState) -> None:
+    def _check_policy_budgets(self, update: Round, run_state: RunState) -> None:
         unfinished = [
             policy
             for policy in run_state.policies

@@ -4,17 +4,17 @@ Each worker plays its own games and learns from them. Only gradients, counts and
 episodes pass between workers. The first one also keeps the run's `Ledger`.
 """
 
-import dataclasses
 import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import torch
 
 from harness.data.experience import Experience
 from harness.data.job import DriverLink, Job, Update
-from harness.data.messages import Orders, Rollout
+from harness.data.messages import Orders
 from harness.data.trial_result import TrialResult, outcome_of
 from harness.errors import StopRequestedError
 from harness.metrics.env_settings import env_settings_at
@@ -24,8 +24,10 @@ from harness.peers import Peers
 from harness.policy.description import PolicyDescription
 from harness.training import late_policies
 from harness.training.accumulator import BatchAccumulator
+from harness.training.ahead import RunnersAhead
 from harness.training.learning import Learning
-from harness.training.ledger import Ledger, Tally, Totals
+from harness.training.ledger import Ledger
+from harness.training.rounds import Round, Tally
 from harness.training.runners import Handout, Runner, Runners
 from harness.training.self_play import SelfPlay
 
@@ -66,7 +68,8 @@ class Worker:
         self.learning = Learning(plan, device, peers, self._check_for_stop)
         self._self_play = SelfPlay(plan, self._run_state, self.learning.weights)
         self._ledger = Ledger(job, self._run_state, self._self_play, link.stop_requested)
-        self.runners = Runners(plan, make_runners(self.learning), self._add_late, self._must_stop)
+        kind = RunnersAhead if self._spec.algorithm.max_lag else Runners
+        self.runners = kind(plan, make_runners(self.learning), self._add_late, self._must_stop)
         # The behaviours that this worker's games have reported since the others were told.
         self._late: dict[str, PolicyDescription] = {}
         self._notes: list[str] = []
@@ -93,7 +96,7 @@ class Worker:
         """Wait until every game has asked for its first actions, and create their policies."""
         self.runners.connect()
         with self._lock:
-            self._share([])
+            self._share_late_policies()
             self._notes += late_policies.absence_notes(self._spec, self._run_state.players)
         return self.report()
 
@@ -112,30 +115,35 @@ class Worker:
         stop, counters, peers = self._spec.stop, self._run_state.counters, self._peers
         env_steps_left = (stop.env_steps or math.inf) - counters.env_steps
         seconds_left = (stop.time or math.inf) - counters.seconds
-        stopwatch = Stopwatch()
+        stopwatch, learning_times = Stopwatch(), Stopwatch()
         self._ledger.begin_update()
 
-        playing = "waiting" if self._spec.algorithm.max_lag else "sampling"
-        with stopwatch.timing(playing):
+        # Play this worker's share of the round.
+        with stopwatch.timing(self.runners.timer):
             size, handout = self._accumulator.env_steps_per_round(), self._handout()
             rollouts = self.runners.collect(handout, size, env_steps_left, seconds_left)
 
         with self._lock:
-            with stopwatch.timing(playing):  # This waits for the slowest worker.
-                totals = self._share(rollouts)
+            # Agree on what all have played. This waits for the slowest worker.
+            with stopwatch.timing(self.runners.timer):
+                records = [replace(each, fragments={}, critic_only={}) for each in rollouts]
+                everyones = [each for own in peers.gather(records) for each in own]
+                played = Round(everyones, handout.orders.env_settings, counters.env_steps)
+                env_steps, player_steps = peers.broadcast((played.env_steps, played.player_steps))
+                self._share_late_policies()
+
+            # Learn from its own rows. Each gradient is averaged over the workers.
             with stopwatch.timing("learning"):
-                is_last = totals.env_steps >= env_steps_left
-                batch = self._accumulator.take_ready(rollouts, totals.player_steps, is_last)
-                parts = Stopwatch()
-                learned = self.learning.learn(batch, counters, parts)
-            stopwatch.add_workers("learning", [parts.take()])
+                is_last = env_steps >= env_steps_left
+                batch = self._accumulator.take_ready(rollouts, player_steps, is_last)
+                played.learned = self.learning.learn(batch, counters, learning_times)
+            stopwatch.add_workers("learning", [learning_times.take()])
             self.runners.add_times(rollouts, stopwatch)
 
-            tallies = peers.gather(self._tally(stopwatch))
-            update = Update()
+            # The first worker counts it all, and decides on lessons, snapshots and stopping.
+            tallies, update = peers.gather(self._tally(stopwatch)), Update()
             if peers.rank == 0:
-                settings = handout.orders.env_settings
-                update = self._ledger.count(tallies, learned, settings, judged_at)
+                update = self._ledger.count(played, tallies, judged_at)
                 self._ledger.keep_peaks(self.learning.weights)
             return self._follow(update)
 
@@ -157,7 +165,7 @@ class Worker:
                     **self.learning.save(),
                 }
                 experience = Experience(in_play, self.learning.take_replay())
-                result = dataclasses.replace(result, experience=experience)
+                result = replace(result, experience=experience)
             self._has_unreported = False
         return result
 
@@ -198,16 +206,12 @@ class Worker:
         position = self._run_state.counters.position_of(policy)
         return self._spec.algorithm_for(policy).schedules_at(*position).get("exploration", 0.0)
 
-    def _share(self, rollouts: list[Rollout]) -> Totals:
-        """Give the first worker the records of a round, and return all workers' totals.
-
-        Every worker then has the behaviours that any game has reported.
-        """
-        late, self._late = self._late, {}
-        records = [dataclasses.replace(each, fragments={}, critic_only={}) for each in rollouts]
-        totals = self._peers.broadcast(self._ledger.add_round(self._peers.gather((records, late))))
-        self._add_policies(totals.late)
-        return totals
+    def _share_late_policies(self) -> None:
+        """Give every worker the behaviours that any worker's games have reported."""
+        if self._job.plan.has_late_spaces:
+            reported, self._late = self._peers.gather(self._late), {}
+            late = {name: each for own in reported for name, each in own.items()}
+            self._add_policies(self._peers.broadcast(late))
 
     def _tally(self, stopwatch: Stopwatch) -> Tally:
         runners = self.runners

@@ -206,10 +206,9 @@ _MORE_EVALUATIONS = {
 
 
 def resume(run, **options):
-    """Go on with a stored run until `RESUMED_TO`. Several learners need Ray."""
+    """Go on with a stored run until `RESUMED_TO`."""
     overrides = {"stop.env_steps": RESUMED_TO}
-    local = not run.name.endswith("learners")
-    options = {"local": local, "quiet": True, "trust_code": True, **options}
+    options = {"local": True, "quiet": True, "trust_code": True, **options}
     return harness.run(resume=run, overrides=overrides, **options)
 
 

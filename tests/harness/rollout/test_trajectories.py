@@ -21,8 +21,8 @@ from harness.algorithms.steps import StepSource
 from harness.data import trajectories
 from harness.data.messages import Rollout
 from harness.policy.forward import OnnxForward
-from harness.training.ledger import episodes_in_order
 from harness.training.rllib.rl_module import module_of, no_policies
+from harness.training.rounds import episodes_in_order
 from tests.games import Scripted, Unbuffered
 from tests.support import game
 from tests.support.rollouts import start_runner

@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 import harness
+from harness.data.experience import Experience
 from harness.runs.output.attempt import Attempt
+from harness.store.run_folder import RunFolder
 from tests.support import Command, lines, same_arrays, summary, weights
 from tests.support.commands import LEARNER_TITLE, RUNNER_TITLE
 
@@ -114,7 +116,10 @@ def test_another_number_of_workers_begins_its_replay_buffers_anew(train, capsys)
     run = train(CASES["dqn"] | {"stop.env_steps": 260, "resources.learners": 2}, BASE).folder
     train({"stop.env_steps": 520, "resources.learners": 1}, None, resume=run)
     assert "these start empty, and warm up again" in capsys.readouterr().out
-    assert all("loss" in str(line["policies"]) for line in lines(run))
+    (rows,) = Experience.from_files(
+        RunFolder(run).checkpoints.latest()[0].experience()
+    ).replay.values()
+    assert 3 * 260 < rows.added < 2 * 3 * 260
 
 
 def test_a_run_that_lost_its_last_checkpoints_ends_the_same(train):

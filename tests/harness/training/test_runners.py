@@ -14,8 +14,9 @@ from harness.metrics.counters import Counters
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.run_state import RunState
 from harness.training import runners
+from harness.training.ahead import RunnersAhead
 from harness.training.faults import FaultCounter, Loss
-from harness.training.ledger import episodes_in_order
+from harness.training.rounds import episodes_in_order
 from harness.training.runners import Handout, Progress, Runners
 from tests.support import spec_of
 from tests.support.fake_pool import FakeClock
@@ -60,7 +61,8 @@ class Team:
         plan = Plan(spec, path=RunPath(playing_threads=len(numbers) if threads else 1))
         self.version, self.policies, self.finished = 0, {}, threading.Semaphore(0)
         self.members = [Scripted(number + 1, self.finished) for number in numbers]
-        self.runners = Runners(plan, self.members, self.handout, lambda: False)
+        kind = RunnersAhead if spec.algorithm.max_lag else Runners
+        self.runners = kind(plan, self.members, self.handout, lambda: False)
         self.runners.start(self.handout(), RunState(spec, [], progress), saved)
 
     def handout(self, missing=()):

@@ -170,9 +170,11 @@ def wordy(rewards, observations, infos):
 
 class LearnersAgree(RLlibCallback):
     def on_train_result(self, *, algorithm, metrics_logger, **kwargs):
-        results = algorithm.learner_group.foreach_learner(
-            lambda learner: learner.worker.learning.states()
-        )
+        def states(learner):
+            with learner.worker.lock:
+                return learner.worker.learning.states()
+
+        results = algorithm.learner_group.foreach_learner(states)
         first, second = (
             {k: state.to_arrays() for k, state in each.get().items()} for each in results
         )

@@ -74,7 +74,7 @@ class Worker:
         self._late: dict[str, PolicyDescription] = {}
         self._notes: list[str] = []
         # Held by whichever thread changes the policies. A runner's thread may add a behaviour.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._has_unreported = False
         self._stop_seen_at = math.inf
         # Whether the last report needs an answer before the next update may begin.
@@ -95,7 +95,7 @@ class Worker:
     def connect(self) -> TrialResult:
         """Wait until every game has asked for its first actions, and create their policies."""
         self.runners.connect()
-        with self._lock:
+        with self.lock:
             self._share_late_policies()
             self._notes += late_policies.absence_notes(self._spec, self._run_state.players)
         return self.report()
@@ -123,7 +123,7 @@ class Worker:
             size, handout = self._accumulator.env_steps_per_round(), self._handout()
             rollouts = self.runners.collect(handout, size, env_steps_left, seconds_left)
 
-        with self._lock:
+        with self.lock:
             # Agree on what all have played. This waits for the slowest worker.
             with stopwatch.timing(self.runners.timer):
                 records = [replace(each, fragments={}, critic_only={}) for each in rollouts]
@@ -152,7 +152,7 @@ class Worker:
 
         The results of the other workers have only their parts of the `experience`.
         """
-        with self._lock:
+        with self.lock:
             result = TrialResult()
             if self._peers.rank == 0:
                 states = self._self_play.added_to(self.learning.states())
@@ -183,7 +183,7 @@ class Worker:
 
     def _handout(self) -> Handout:
         """Return what the runners need to play the next round."""
-        with self._lock:
+        with self.lock:
             spec, counters = self._spec, self._run_state.counters
             runners = spec.resources.runner_count
             quotas = self._accumulator.quotas()
@@ -232,14 +232,14 @@ class Worker:
 
     def _add_late(self, descriptions: Mapping[str, PolicyDescription]) -> Handout:
         """Create the policies that one of this worker's games needs, and hand them out."""
-        with self._lock:
+        with self.lock:
             self._late |= descriptions
             self._add_policies(descriptions)
             return self._handout()
 
     def _add_policies(self, descriptions: Mapping[str, PolicyDescription]) -> None:
         for name, description in descriptions.items():
-            with self._lock, _BUILDING:
+            with self.lock, _BUILDING:
                 if name not in self._run_state.policies:
                     players = self._run_state.players
                     self._notes += late_policies.add(

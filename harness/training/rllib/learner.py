@@ -100,7 +100,9 @@ class WorkerLearner(TorchLearner):
         if self.worker is None:
             return
         learning = self.worker.learning
-        for policies, updater in list(learning.updaters.items()):
+        with self.worker.lock:
+            updaters = list(learning.updaters.items())
+        for policies, updater in updaters:
             if policies[0] not in self.module:
                 for name in policies:
                     self.module.add_module(name, module_of(learning.networks[name]))

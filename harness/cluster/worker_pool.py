@@ -1,9 +1,8 @@
-"""Pools of workers: Ray actors, threads or plain objects. Training and evaluation both use them."""
+"""Pools of workers: Ray actors, or an object in this process. Runners and evaluation use them."""
 
+import functools
 import time
-from collections import deque
-from collections.abc import Sequence
-from concurrent import futures
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -40,9 +39,6 @@ class WorkerPool(Protocol[ReplyT]):
 
     count: int
 
-    def share(self, value: object) -> object:
-        """Return a stand-in for an argument that many calls will take, so that it is sent once."""
-
     def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
         """Begin a call. The worker counts as hung if it has not replied in `timeout` seconds."""
 
@@ -77,9 +73,6 @@ class RayWorkerPool(Generic[ReplyT]):
         self._actor_class = ray.remote(num_cpus=cpus)(actor_class)
         self._actors: dict[int, ray.actor.ActorHandle] = {}
         self._calls: dict[ray.ObjectRef, _Call] = {}
-
-    def share(self, value: object) -> object:
-        return ray.put(value)
 
     def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
         if worker not in self._actors:
@@ -139,55 +132,19 @@ class RayWorkerPool(Generic[ReplyT]):
 
 
 class LocalWorkerPool(Generic[ReplyT]):
-    """A `WorkerPool` of objects in this process. Each `poll` runs the oldest call to its end."""
+    """A `WorkerPool` of one object in this process. `poll` runs its call, however long it takes."""
 
-    def __init__(self, workers: Sequence[Any]) -> None:
-        self.count = len(workers)
-        self._workers = workers
-        self._calls: deque[tuple[int, str, tuple[object, ...]]] = deque()
+    count = 1
 
-    def share(self, value: object) -> object:
-        return value
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+        self._call: Callable[[], ReplyT]
 
     def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
-        self._calls.append((worker, method, arguments))
+        self._call = functools.partial(getattr(self._worker, method), *arguments)
 
     def poll(self) -> list[tuple[int, ReplyT | WorkerFailure]]:
-        worker, method, arguments = self._calls.popleft()
-        return [(worker, getattr(self._workers[worker], method)(*arguments))]
+        return [(0, self._call())]
 
     def stop(self) -> None:
-        self._calls.clear()
-        for worker in self._workers:
-            worker.stop()
-
-
-class ThreadWorkerPool(Generic[ReplyT]):
-    """A `WorkerPool` of objects in this process, whose calls run side by side in threads.
-
-    A thread cannot be killed, so the calls' timeouts are not kept to.
-    """
-
-    def __init__(self, workers: Sequence[Any]) -> None:
-        self.count = len(workers)
-        self._workers = workers
-        self._threads = futures.ThreadPoolExecutor(self.count, "worker")
-        self._calls: dict[futures.Future[ReplyT], int] = {}
-
-    def share(self, value: object) -> object:
-        return value
-
-    def call(self, worker: int, timeout: float, method: str, *arguments: object) -> None:
-        self._calls[self._threads.submit(getattr(self._workers[worker], method), *arguments)] = (
-            worker
-        )
-
-    def poll(self) -> list[tuple[int, ReplyT | WorkerFailure]]:
-        done, _ = futures.wait(self._calls, _POLL_SECONDS, futures.FIRST_COMPLETED)
-        return [(self._calls.pop(call), call.result()) for call in done]
-
-    def stop(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-        self._calls.clear()
-        for worker in self._workers:
-            worker.stop()
+        self._worker.stop()

@@ -1,14 +1,18 @@
 """Plays batches of a match's episodes, on the same loop as training."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
 
 from envs.errors import EnvSetupError
 from envs.references import extend_search_path
+from envs.seeding import seeded_globals
 from harness.evaluation.casting import MatchCasting
 from harness.evaluation.records import Match, Reply
 from harness.metrics.env_settings import EnvSettings
@@ -41,6 +45,7 @@ class MatchPlay(Listener):
         self._match = match
         self._game = _game_of(match)
         self._casting = MatchCasting(match, self._game, self.notes.append)
+        self._libraries = ThreadpoolController()
         self._worker = worker
         self._stop_requested = stop_requested
         self._is_scene = match.plan.has_late_spaces
@@ -85,14 +90,15 @@ class MatchPlay(Listener):
     def steps(self) -> Iterator[None]:
         """Play the batch until it is done or its game has crashed. Yield after every step."""
         loop = self.loop
-        loop.open()
-        # The user may have to start the game by hand. Later notes are about training.
-        self.notes += loop.notes
-        while not (loop.faults or self._has_enough()):
-            yield
-            if loop.prepare():
-                self._steps += 1
-                loop.step()
+        with _isolated(self._casting.seeds[0], self._libraries):
+            loop.open()
+            # The user may have to start the game by hand. Later notes are about training.
+            self.notes += loop.notes
+            while not (loop.faults or self._has_enough()):
+                yield
+                if loop.prepare():
+                    self._steps += 1
+                    loop.step()
         self._is_done = not loop.faults
         if self._is_scene:
             loop.close()
@@ -146,6 +152,23 @@ class MatchPlay(Listener):
         is_full = bool(self._begun) and min(self._begun.values()) >= self._size
         has_waited = self._steps - self._last_begun >= self._match.rules.max_length
         return not self._counted and (is_full or has_waited)
+
+
+@contextlib.contextmanager
+def _isolated(seed: int, libraries: ThreadpoolController) -> Iterator[None]:
+    """Use one core and seeded global generators, and leave a training in this process as it was."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with (
+            seeded_globals(seed),
+            torch.random.fork_rng([]),
+            libraries.limit(limits=1, user_api="blas"),
+        ):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _players(episode: Episode) -> set[tuple[str, bool]]:

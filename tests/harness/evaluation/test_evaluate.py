@@ -306,7 +306,9 @@ def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
     slow = train(game("Faulty") | SHORT, run_id="b").folder
     spec = slow / "spec.yaml"
     spec.write_text(spec.read_text().replace("args: {}", "args: {delay: 0.2}"))
-    with Command(tmp_path, quick, slow, "--num-workers", 2, name="evaluate") as command:
+    with Command(
+        tmp_path, quick, slow, "--num-workers", 2, "--trust-code", name="evaluate"
+    ) as command:
         command.until(lambda: evaluations_in(quick))
         assert len(command.titled("ray::EvalActor")) == 2
         os.killpg(command.process.pid, signal.SIGINT)
@@ -326,6 +328,6 @@ def test_workers_take_over_from_this_process_and_give_the_same(evaluate, tmp_pat
     assert evaluate(*flags) == alone
     assert len(list(seeds.glob("*/evaluations/*/logs/ray"))) == 1
     for run in RunFolder(seeds).members():
-        first, second = (each.folder for each in evaluations_in(run.path))
+        first, second = (each.folder for each in evaluations_in(run.path)[-2:])
         for name in ("episodes.jsonl", "own.parquet"):
             assert (first / name).read_bytes() == (second / name).read_bytes()

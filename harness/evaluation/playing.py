@@ -96,7 +96,8 @@ class MatchPlay(Listener):
             self.notes += loop.notes
             while not (loop.faults or self._has_enough()):
                 yield
-                if loop.prepare():
+                # Each game has one episode, so none is left to start after the first step.
+                if (self._steps and not self._is_scene) or loop.prepare():
                     self._steps += 1
                     loop.step()
         self._is_done = not loop.faults

@@ -18,7 +18,10 @@ from envs.meltingpot.install import PINNED, pip_install_without_bots
 
 ROOT = Path(__file__).resolve().parents[2]
 # Only the extra `meltingpot` needs these, and Windows cannot have that.
-NOT_FOR_WINDOWS = ("dmlab2d", "dm-meltingpot", "tensorflow", "jax", "opencv", "libclang", "keras")
+NOT_FOR_WINDOWS = (
+    *("dmlab2d", "dm-meltingpot", "tensorflow", "jax", "opencv", "libclang", "keras"),
+    *("cuda-", "nvidia-", "numba-cuda"),
+)
 # The lock is Linux's, and names no tool that builds a package.
 ALSO_NEEDED = ("colorama", "editables", "setuptools", "pip", "wheel")
 # Wine 8 lacks the library that Rust's extensions get random bytes from.

@@ -84,7 +84,8 @@ class TeamCritic:
         flags = np.stack([teammates != NOBODY, teammates == rows[..., None] + self._start], axis=3)
         is_own = (teammates >= self._start) & (teammates < self._stop)
         # Each minibatch takes the embeddings of these rows of the fragment, and then the others'.
-        own, others = [], []
+        own: list[np.ndarray] = []
+        others: list[np.ndarray] = []
         places = np.empty(teammates.shape, np.int64)
         for line, chosen, out in zip(teammates, is_own, places, strict=True):
             for needed, where in [(own, chosen), (others, ~chosen)]:

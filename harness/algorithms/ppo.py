@@ -57,7 +57,8 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
     ) -> None:
         super().__init__(spec, networks, learner)
         self.signal_head = self._make_signal_head() if spec.signals else None
-        self._last_clip: float | None = None
+        # The clip of the last loss, for the statistics.
+        self.last_clip: float | None = None
 
     def _make_signal_head(self) -> nn.Module | None:
         return initialised(nn.Linear(self.network.trunk.size, len(self.spec.signals)), gain=0.1)
@@ -92,7 +93,7 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
         """Return the weighted sum of the means of `loss_terms`, which are also its statistics."""
         outputs = self.outputs(minibatch)
         minibatch.new_log_probs.copy_(outputs.log_probs.detach())
-        self._last_clip = schedules.get("clip", math.inf)
+        self.last_clip = schedules.get("clip", math.inf)
         terms = self.loss_terms(minibatch, outputs, schedules)
         table = torch.stack([_by_row(name, term, minibatch) for name, term in terms.items()])
         if minibatch.mask is not None:
@@ -147,11 +148,11 @@ class Ppo(Algorithm[PolicyGradientSpec, OnPolicyData, Minibatch]):
 
     def batch_statistics(self, data: OnPolicyData) -> dict[str, float | None]:
         statistics = {"explained_variance": data.explained_variance()}
-        if self._last_clip is not None:
+        if self.last_clip is not None:
             log_ratios, weights = data.log_ratios()
             changes = log_ratios.expm1()
             statistics["kl"] = float(((changes - log_ratios) * weights).sum())
-            statistics["clipped"] = float(((changes.abs() > self._last_clip) * weights).sum())
+            statistics["clipped"] = float(((changes.abs() > self.last_clip) * weights).sum())
         return statistics
 
 

@@ -3,15 +3,16 @@
 import numpy as np
 
 from envs.compiling import Kernel
-from harness.kernels.compiled import mlp
+from harness.kernels.compiled import mlp, ppo
 
 forward = Kernel(mlp.forward, "the networks' forward pass")
 backward = Kernel(mlp.backward, "the networks' backward pass")
+ppo_loss = Kernel(ppo.loss)
 
 
 def compile_missing() -> None:
     """Fill the cache by running a network without layers, so that no worker need compile."""
-    if forward.is_cached and backward.is_cached:
+    if all(each.is_cached for each in (forward, backward, ppo_loss)):
         return
     flat, empty = np.zeros(0, np.float32), np.zeros((1, 0), np.float32)
     indices = np.zeros(1, np.int64)
@@ -22,3 +23,4 @@ def compile_missing() -> None:
     shared = network, seen, (0, 0, 1), flat, flat, mlp.Outputs(empty, empty, empty)
     forward(*shared)
     backward(*shared, empty, 0, indices)
+    ppo_loss(shared[-1], indices, empty, (flat,) * 5, (0.0,) * 3, np.zeros(0), np.zeros(0))

@@ -21,9 +21,7 @@ class KernelForward(Forward):
 
     def refresh(self) -> None:
         """Find the weights anew, in case any has moved in memory."""
-        parameters = self._packed.parameters()
-        self._mlp = self._packed.mlp(parameters, self.with_values)
-        self._memory_in_use = [each.detach() for each in parameters]
+        self._located = self._packed.located(self._packed.parameters())
 
     def __call__(self, inputs: Arrays) -> NetworkOutput:
         packed, state = self._packed, inputs.get(RNN_STATE)
@@ -32,7 +30,7 @@ class KernelForward(Forward):
             self._activations = aligned(size)
         logits, values, after = outputs = packed.outputs(seen)
         work = packed.work(seen, 0, len(seen.memories))
-        calls.forward(self._mlp, seen, *work, self._activations, outputs)
+        calls.forward(self._located.mlps[self.with_values], seen, *work, self._activations, outputs)
         return NetworkOutput(
             logits, None if state is None else after, values[:, 0] if self.with_values else None
         )

@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,15 @@ class UnfitError(ValueError):
     """A weight or an input is not of the kind that the network's description gives it."""
 
 
+class Located(NamedTuple):
+    """A network as it lies in memory. The addresses are valid for as long as this is kept."""
+
+    # For a forward pass without values, and for one with them.
+    mlps: list[Mlp]
+    addresses: list[int]
+    memory: list[Tensor]
+
+
 class PackedNetwork:
     """The layout of a network that `has_kernels`."""
 
@@ -43,6 +52,8 @@ class PackedNetwork:
         self._activation = activations.CODES[spec.activation]
         self._inputs = network.vector_size + (0 if spec.lstm else network.prev_action_size)
         self._input_columns = _whole_lines(self._inputs)
+        self._moments = ["mean", "variance"] if spec.normalize else []
+        self._located: Located | None = None
         self._layers: list[tuple[int, tuple[int, ...]]] = []
         self._chosen: dict[int, np.ndarray] = {}
         # For each parameter: its module and name, its shape, and its section.
@@ -81,28 +92,30 @@ class PackedNetwork:
         """Return the tensors that the network's layers hold now."""
         return list(itertools.starmap(getattr, self._places))
 
+    def located(self, parameters: list[Tensor]) -> Located:
+        """Return where these `parameters` and the normaliser lie."""
+        addresses = [each.data_ptr() if type(each) is nn.Parameter else 0 for each in parameters]
+        moments = [getattr(self._network.normalizer, name) for name in self._moments]
+        addresses += [each.data_ptr() for each in moments]
+        if (known := self._located) is not None and known.addresses == addresses:
+            return known
+        for each, shape in zip(parameters, self.shapes, strict=True):
+            is_plain = type(each) is nn.Parameter and each.is_cpu and each.is_contiguous()
+            if not is_plain or each.dtype is not torch.float32 or each.shape != shape:
+                raise UnfitError(f"The kernels take a float32 weight {shape} on the CPU.")
+        arrays = [_fitted("a normaliser", each.numpy(), 1, self._flat_size)[0] for each in moments]
+        weights = np.array(addresses[: len(parameters)], np.int64)
+        rest = weights, self._activation, self._continuous, self._input_columns
+        mlps = [Mlp(self.layers(own), *rest, *arrays or [_NO_NUMBERS] * 2) for own in self._forward]
+        known = self._located = Located(mlps, addresses, [each.detach() for each in parameters])
+        return known
+
     def layers(self, sections: int) -> np.ndarray:
         """Return the layers of these sections."""
         if sections not in self._chosen:
             chosen = [layer for section, layer in self._layers if section & sections]
             self._chosen[sections] = np.array(chosen, LAYER)
         return self._chosen[sections]
-
-    def mlp(self, parameters: list[Tensor], with_values: bool) -> Mlp:
-        """Return the network for a forward pass. It is valid while `parameters` stay in place."""
-        for each, shape in zip(parameters, self.shapes, strict=True):
-            is_plain = type(each) is nn.Parameter and each.is_cpu and each.is_contiguous()
-            if not is_plain or each.dtype is not torch.float32 or each.shape != shape:
-                raise UnfitError(f"The kernels take a float32 weight {shape} on the CPU.")
-        addresses = np.array([each.data_ptr() for each in parameters], np.int64)
-        moments = [_NO_NUMBERS, _NO_NUMBERS]
-        if self._spec.normalize:
-            normalizer: Any = self._network.normalizer
-            arrays = normalizer.mean.numpy(), normalizer.variance.numpy()
-            moments = [_fitted("the normaliser", each, 1, self._flat_size)[0] for each in arrays]
-        layers = self.layers(self._forward[with_values])
-        sizes = self._activation, self._continuous, self._input_columns
-        return Mlp(layers, addresses, *sizes, *moments)
 
     def observations(
         self,

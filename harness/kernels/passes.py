@@ -17,12 +17,13 @@ from harness.kernels.packing import (
     ACTION_HEAD,
     ACTOR,
     VALUE_HEAD,
+    Located,
     PackedNetwork,
     UnfitError,
     aligned,
 )
 from harness.policy.inputs import Inputs, SelectedRows
-from harness.policy.network import NetworkOutputs, PolicyNetwork
+from harness.policy.network import GRADIENT_ROOM, NetworkOutputs, PolicyNetwork
 
 # A gradient is summed in parts of at least so many rows and sequences. Their number does not
 # depend on the threads that share them, so neither does the result.
@@ -41,21 +42,29 @@ def use_kernels(network: PolicyNetwork, threads: int = 1) -> None:
 
 
 def _structure(network: nn.Module) -> list[tuple[object, ...]]:
-    """Return each layer's name and class, and its tables of hooks that are not empty."""
+    """Return each layer's name, class and settings, and its tables of hooks that are not empty."""
     return [
-        (name, type(each), [key for key, own in vars(each).items() if "hooks" in key and own])
+        (
+            name,
+            type(each),
+            each.extra_repr(),
+            [key for key, own in vars(each).items() if "hooks" in key and own],
+        )
         for name, each in network.named_modules()
     ]
 
 
-class _Call(NamedTuple):
-    """The arguments of `PolicyNetwork.outputs`, and the same for the kernels."""
+class Call(NamedTuple):
+    """One pass: the arguments of `PolicyNetwork.outputs`, and the same for the kernels."""
 
     inputs: Inputs
     rnn_state: Tensor | None
     critic: bool
-    mlp: Mlp
+    parameters: list[Tensor]
+    located: Located
     seen: Observations
+    # The activations, which `forward` keeps for `backward`.
+    kept: np.ndarray
 
 
 class Passes:
@@ -65,94 +74,103 @@ class Passes:
         self._network = network
         self._packed = PackedNetwork(network)
         self._threads = threads
-        # Where each parameter begins in a flat gradient, and where the last one ends.
-        self._starts = np.cumsum([0, *map(math.prod, self._packed.shapes)], dtype=np.int64)
-        self._slices = list(itertools.starmap(slice, itertools.pairwise(self._starts.tolist())))
+        # Where each parameter begins in a flat gradient, and the size of that.
+        *starts, self._size = itertools.accumulate(map(math.prod, self._packed.shapes), initial=0)
+        self._starts = np.array(starts, np.int64)
 
     def __call__(
         self, inputs: Inputs, rnn_state: Tensor | None, critic: bool
     ) -> NetworkOutputs | None:
         """Return the outputs, or None if only torch takes such inputs or weights."""
+        if (call := self.prepare(inputs, rnn_state, critic)) is None:
+            return None
+        tracked = call.parameters if torch.is_grad_enabled() else ()
+        logits, features, state, values = _Function.apply(self, call, *tracked)
+        return NetworkOutputs(logits, features, state, {}, values)
+
+    def prepare(self, inputs: Inputs, rnn_state: Tensor | None, critic: bool) -> Call | None:
+        """Return the pass for these arguments, or None if the kernels cannot take them."""
         packed, parameters = self._packed, self._packed.parameters()
         columns, rows = inputs, None
         pixels = packed.pixels.name if packed.pixels else ""
         if pixels and isinstance(inputs, SelectedRows) and inputs.is_untouched(pixels):
             columns, rows = inputs.columns, inputs.rows
 
-        def read(name: str) -> np.ndarray:
+        def read(name: str) -> Any:
             return _array((columns if name == pixels else inputs)[name])
 
         try:
-            mlp = packed.mlp(parameters, critic)
-            others = (None if each is None else _array(each) for each in (rnn_state, rows))
-            seen = packed.observations(read, *others)
+            located = packed.located(parameters)
+            seen = packed.observations(read, _array(rnn_state), _array(rows))
         except UnfitError:
             return None
-        call = _Call(inputs, rnn_state, critic, mlp, seen)
-        if torch.is_grad_enabled():
-            logits, features, state, values = _Function.apply(self, call, *parameters)
-        else:
-            logits, features, state, values = self.forward(call, self.room_for(call))
-        return NetworkOutputs(logits, features, state, {}, values)
+        kept = aligned(len(seen.pixel_rows) * packed.columns)
+        return Call(inputs, rnn_state, critic, parameters, located, seen, kept)
 
-    def forward(self, call: _Call, kept: np.ndarray) -> tuple[Tensor | None, ...]:
-        """Return the logits, features, state and values, and fill `kept` for `backward`."""
-        packed, seen, rows = self._packed, call.seen, len(call.seen.pixel_rows)
-        outputs = packed.outputs(seen)
+    def forward(self, call: Call) -> Outputs:
+        """Compute a pass."""
+        packed, seen = self._packed, call.seen
+        mlp, outputs = call.located.mlps[call.critic], packed.outputs(seen)
 
         def compute(_: int, start: int, stop: int) -> None:
-            calls.forward(call.mlp, seen, *packed.work(seen, start, stop), kept, outputs)
+            calls.forward(mlp, seen, *packed.work(seen, start, stop), call.kept, outputs)
 
         self._share(compute, seen, min(self._threads, _part_count(seen)))
-        _, column = packed.features[call.critic]
-        features = kept[column * rows : (column + packed.width) * rows].reshape(rows, -1)
-        state = None if call.rnn_state is None else torch.from_numpy(outputs.memories)
-        values = torch.from_numpy(outputs.values[:, 0]) if call.critic else None
-        return torch.from_numpy(outputs.logits), torch.from_numpy(features), state, values
+        return outputs
+
+    def features(self, call: Call) -> np.ndarray:
+        """Return the critic's features [rows, width], after `forward`."""
+        rows, (_, column) = len(call.seen.pixel_rows), self._packed.features[call.critic]
+        return call.kept[column * rows : (column + self._packed.width) * rows].reshape(rows, -1)
 
     def backward(
-        self, call: _Call, kept: np.ndarray, given: Sequence[Tensor | None]
+        self, call: Call, logits: np.ndarray, values: np.ndarray, features: np.ndarray = _NONE
     ) -> list[Tensor | None]:
-        """Return each parameter's gradient, from those for the results of `forward`."""
-        packed, seen = self._packed, call.seen
-        logits, features, _, values = (
-            _NONE if each is None else each.contiguous().numpy().reshape(len(each), -1)
-            for each in given
-        )
-        trunk, column = packed.features[call.critic]
-        reached = (logits, ACTOR | ACTION_HEAD), (features, trunk), (values, trunk | VALUE_HEAD)
-        sections = functools.reduce(int.__or__, (own for each, own in reached if len(each)), 0)
-        mlp = call.mlp._replace(layers=packed.layers(sections))
-        shared = kept, Outputs(logits, values, _NONE), features, column
-        parts = torch.empty(_part_count(seen), self._starts[-1], dtype=torch.float32)
-        first, *others = arrays = parts.numpy()
+        """Return each parameter's gradient from those for the outputs, each [rows or 0, columns].
 
-        def compute(part: int, start: int, stop: int) -> None:
-            arrays[part].fill(0)
-            addresses = parts.data_ptr() + 4 * part * len(first) + 4 * self._starts[:-1]
+        Those that it puts into the `GRADIENT_ROOM` are None.
+        """
+        packed, seen, parameters = self._packed, call.seen, call.parameters
+        trunk, column = packed.features[call.critic]
+        sections = (ACTOR | ACTION_HEAD) * bool(len(logits)) | trunk * bool(len(features))
+        sections |= (trunk | VALUE_HEAD) * bool(len(values))
+        mlp = Mlp(packed.layers(sections), *call.located.mlps[0][1:])
+        shared = call.kept, Outputs(logits, values, _NONE), features, column
+
+        def add_gradient(addresses: np.ndarray, start: int, stop: int) -> None:
             calls.backward(mlp, seen, *packed.work(seen, start, stop), *shared, addresses)
 
-        self._share(compute, seen, len(arrays))
+        count, room = _part_count(seen), GRADIENT_ROOM.get({})
+        if count == 1 and all(each.grad is None and id(each) in room for each in parameters):
+            targets = [room[id(each)] for each in parameters]
+            add_gradient(np.array([each.data_ptr() for each in targets]), 0, len(seen.memories))
+            for each, target, section in zip(parameters, targets, packed.sections, strict=True):
+                each.grad = target if section & sections else None
+            return [None] * len(parameters)
+
+        first, *others = parts = aligned(count * self._size).reshape(count, -1)
+
+        def compute(part: int, start: int, stop: int) -> None:
+            parts[part].fill(0)
+            add_gradient(parts[part].ctypes.data + 4 * self._starts, start, stop)
+
+        self._share(compute, seen, count)
         for other in others:
             first += other
+        pieces = zip(np.split(first, self._starts[1:]), packed.shapes, packed.sections, strict=True)
         return [
-            torch.from_numpy(first[place].reshape(shape)) if section & sections else None
-            for place, shape, section in zip(
-                self._slices, packed.shapes, packed.sections, strict=True
-            )
+            torch.from_numpy(piece.reshape(shape)) if section & sections else None
+            for piece, shape, section in pieces
         ]
 
-    def backward_in_torch(
-        self, call: _Call, parameters: Sequence[Tensor], given: Sequence[Tensor | None]
-    ) -> list[Tensor | None]:
+    def backward_in_torch(self, call: Call, given: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Do as `backward`, if the result is to be differentiated or the state has a gradient."""
-        is_differentiated = torch.is_grad_enabled()
+        parameters, is_differentiated = call.parameters, torch.is_grad_enabled()
         with torch.enable_grad():
             again = self._network.outputs_in_torch(*call[:3])
-        pairs = zip((*again[:3], again.values), given, strict=True)
-        results, slopes = zip(
-            *((a, b) for a, b in pairs if b is not None and a.requires_grad), strict=True
-        )
+        outputs: tuple[Any, ...] = *again[:3], again.values
+        pairs = [(a, b) for a, b in zip(outputs, given, strict=True) if b is not None]
+        results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         trained = [each for each in parameters if each.requires_grad]
         found = iter(
             torch.autograd.grad(
@@ -161,15 +179,11 @@ class Passes:
         )
         return [next(found) if each.requires_grad else None for each in parameters]
 
-    def room_for(self, call: _Call) -> np.ndarray:
-        """Return a new array for a call's activations."""
-        return aligned(len(call.seen.pixel_rows) * self._packed.columns)
-
     def _share(
         self, compute: Callable[[int, int, int], None], seen: Observations, parts: int
     ) -> None:
         """Call `compute(part, first sequence, end)` for each part. Idle threads sleep."""
-        count, work = len(seen.memories), len(seen.pixel_rows) * self._slices[-1].stop
+        count, work = len(seen.memories), len(seen.pixel_rows) * self._size
         threads = min(parts, self._threads) if work >= _LEAST_SHARED_WORK else 1
 
         def run(thread: int) -> None:
@@ -183,25 +197,33 @@ class Passes:
 
 
 class _Function(torch.autograd.Function):
+    """From the parameters to the logits, the features, the next state and the values."""
+
     @staticmethod
-    def forward(ctx: Any, passes: Passes, call: _Call, *parameters: Tensor) -> Any:
-        ctx.passes, ctx.call, ctx.kept = passes, call, passes.room_for(call)
-        results = passes.forward(call, ctx.kept)
-        # Autograd refuses to go on if any of these is changed meanwhile.
-        ctx.save_for_backward(results[1], *parameters)
-        ctx.memory_in_use = [each.data for each in parameters]
+    def forward(ctx: Any, passes: Passes, call: Call, *parameters: Tensor) -> Any:
+        outputs, features = passes.forward(call), torch.from_numpy(passes.features(call))
+        ctx.passes, ctx.call = passes, call
+        ctx.save_for_backward(features, *parameters)
         ctx.set_materialize_grads(False)
-        return results
+        state = None if call.rnn_state is None else torch.from_numpy(outputs.memories)
+        values = torch.from_numpy(outputs.values[:, 0]) if call.critic else None
+        return torch.from_numpy(outputs.logits), features, state, values
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> Any:
-        _, *parameters = ctx.saved_tensors
+        _ = ctx.saved_tensors  # This raises if any of them has been changed since.
         if torch.is_grad_enabled() or given[2] is not None:
-            return None, None, *ctx.passes.backward_in_torch(ctx.call, parameters, given)
-        return None, None, *ctx.passes.backward(ctx.call, ctx.kept, given)
+            return None, None, *ctx.passes.backward_in_torch(ctx.call, given)
+        logits, features, _, values = (
+            _NONE if each is None else each.contiguous().numpy().reshape(each.shape[0], -1)
+            for each in given
+        )
+        return None, None, *ctx.passes.backward(ctx.call, logits, values, features)
 
 
-def _array(values: Tensor) -> np.ndarray:
+def _array(values: Tensor | None) -> Any:
+    if values is None:
+        return None
     if values.requires_grad or not values.is_cpu or values.dtype is torch.bfloat16:
         raise UnfitError("The kernels take constant inputs on the CPU.")
     return values.numpy()

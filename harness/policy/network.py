@@ -1,7 +1,8 @@
 """The actor and critic. A saved policy's weights are this module's `state_dict`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ from harness.policy.user_network import UserNetwork
 from harness.store.formats import Arrays
 
 _VALUES_PER_PASS = 2_000_000
+
+# While a learner backpropagates: by a parameter's id, zeros that compiled passes may add its
+# gradient to, and make its `grad`. That spares a small network a sixth of its step.
+GRADIENT_ROOM: ContextVar[Mapping[int, Tensor]] = ContextVar("gradient room")
 
 
 class NetworkOutputs(NamedTuple):

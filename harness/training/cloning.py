@@ -62,8 +62,7 @@ class Cloner:
             for units in np.array_split(rng.permutation(len(self._rows))[:size], count):
                 self._learner.on_step()
                 loss = self.loss(units)
-                self._optimizer.zero_grad()
-                loss.backward()
+                self._gradient.collect(loss.backward)
                 self._gradient.average()
                 self._optimizer.step()
                 losses.append(loss.detach())

@@ -1,6 +1,7 @@
 """What every optimiser on a learner needs: agreement between the learners, and a stored form."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 from harness.data.user_state import decode_state, encode_state
 from harness.errors import RunError
 from harness.peers import Peers
+from harness.policy.network import GRADIENT_ROOM
 from harness.store.formats import Arrays
+
+T = TypeVar("T")
 
 _STATE_KEY = "json"
 # A dead unit's moments fade for ever, and many CPUs are very slow on the smallest numbers.
@@ -37,6 +41,23 @@ class FlatGradient:
             part.as_strided(each.shape, torch.empty_like(each).stride())
             for part, each in zip(self._flat.split(sizes), self._parameters, strict=True)
         ]
+        # A hook must be given its parameter's gradient by autograd.
+        self._room = {
+            id(each): view
+            for each, view in zip(self._parameters, self._views, strict=True)
+            if not each._backward_hooks  # noqa: SLF001
+        }
+
+    def collect(self, backpropagate: Callable[[], T]) -> T:
+        """Forget the gradients, and return the result of a function that computes new ones."""
+        for each in self._parameters:
+            each.grad = None
+        self._flat.zero_()
+        token = GRADIENT_ROOM.set(self._room)
+        try:
+            return backpropagate()
+        finally:
+            GRADIENT_ROOM.reset(token)
 
     def average(self, share: float = 1, limit: float = 0, held: Collection[int] = ()) -> None:
         """Make each `grad` the workers' mean of `share` times theirs, with a norm up to `limit`.
@@ -45,25 +66,27 @@ class FlatGradient:
         gradient. Among several those count as zeros, since asking would wait for the device.
         """
         flat, is_alone = self._flat, self._peers.count == 1
-        stepped = []
+        of_other_types = []
         for each, view in zip(self._parameters, self._views, strict=True):
-            gradient, each.grad = each.grad, None
-            is_trained = each.requires_grad and id(each) not in held
-            if gradient is not None and is_trained and share:
-                view.copy_(gradient)
-            else:
+            gradient = each.grad
+            if not each.requires_grad or id(each) in held or (gradient is None and is_alone):
                 view.zero_()
-            if is_trained and not (is_alone and gradient is None):
-                stepped.append((each, view))
-        if share != 1:
+                each.grad = None
+            elif gradient is not view:
+                view.copy_(torch.zeros_like(view) if gradient is None else gradient)
+                if each.dtype is view.dtype:
+                    each.grad = view
+                else:
+                    of_other_types.append((each, view))
+        if not share:  # The gradient of borrowed rows may even be NaN.
+            flat.zero_()
+        elif share != 1:
             flat.mul_(share)
         self._peers.average(flat)
         if limit:
-            flat.mul_(
-                torch.linalg.vector_norm(flat).add_(1e-6).reciprocal_().mul_(limit).clamp_(max=1)
-            )
-        for each, view in stepped:
-            each.grad = view if each.dtype is view.dtype else view.to(each.dtype)
+            flat.div_(torch.linalg.vector_norm(flat).clamp_(min=limit).div_(limit))
+        for each, view in of_other_types:
+            each.grad = view.to(each.dtype)
 
 
 def average_buffers(module: nn.Module, peers: Peers) -> None:

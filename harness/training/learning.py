@@ -4,17 +4,15 @@ import contextlib
 import dataclasses
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from envs.errors import describe_exception
 from envs.seeding import derive_seed, seeded_globals
-from harness.algorithms.common import normalizing
-from harness.algorithms.common.minibatches import unit_count
+from harness.algorithms.common import agreement, normalizing
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics
@@ -22,7 +20,7 @@ from harness.algorithms.registry import policies_by_instance
 from harness.algorithms.steps import StepSource
 from harness.data.experience import ReplayRows
 from harness.data.plan import Plan
-from harness.data.trajectories import Fragment, TrainBatch
+from harness.data.trajectories import TrainBatch
 from harness.errors import HarnessError, RunError, StopRequestedError
 from harness.metrics.counters import Counters
 from harness.metrics.records import LearningStatistics
@@ -38,6 +36,7 @@ from harness.training.cloning import Cloner
 from harness.training.optimization import Updater
 from harness.training.rewards import PolicyRewards
 
+# With fewer weights outside the kernels, torch has no use for a second thread.
 _LEAST_WEIGHTS_FOR_THREADS = 10_000
 
 
@@ -71,6 +70,8 @@ class Learning:
         # The agent steps that each updater has been given on all workers. Warming up counts them.
         self._given: Counter[tuple[str, ...]] = Counter()
         self._torch_threads = 1
+        # The networks' layers, without any that a user's code has left in eval mode.
+        self._in_training: list[nn.Module] = []
         blocks = self._spec.blocks("network").values()
         self._has_users_code = self._spec.learner_code() or any(b.users_class for b in blocks)
 
@@ -95,7 +96,7 @@ class Learning:
                 updater = self.updaters[policies] = Updater(settings, networks, states, info)
                 self.networks |= networks
                 if self._plan.path.kernels and info.device.type == "cpu":
-                    self._use_kernels(updater)
+                    updater.use_kernels(self._plan.path.threads)
             for name, description in descriptions.items():
                 settings, saved = spec.algorithm_for(name), states[name].rewards
                 if settings.intrinsic_rewards or settings.normalize_rewards:
@@ -105,6 +106,7 @@ class Learning:
                     info.rewards_anew[name] = self._rewards[name].rewards_anew
                 if settings.cloning:
                     self._cloners[name] = Cloner(settings.cloning, self.networks[name], info, saved)
+                self._in_training += filter(lambda m: m.training, self.networks[name].modules())
                 self.networks[name].eval()
         self._torch_threads = self._threads_for_torch()
         # Workers may hear of a game's late behaviours in different orders.
@@ -119,9 +121,13 @@ class Learning:
         All workers call this together, each with the `batch` of its own games.
         """
         spec = self._spec
-        batch, agent_steps, units = self._agree(batch)
-        if not agent_steps:
+        order = [name for policies in self.updaters for name in policies]
+        fragments, agent_steps, units = agreement.agree(batch.fragments, order, self._info)
+        if not fragments:
             return {}
+        batch = TrainBatch(fragments, batch.critic_only)
+        if spec.aligns_all_agents:
+            batch = dataclasses.replace(batch, everyone=batch.by_policy())
         schedules = {
             name: spec.algorithm_for(name).schedules_at(*counters.position_of(name))
             for name in agent_steps
@@ -162,13 +168,8 @@ class Learning:
                         statistics[name] |= cloner.train(rate, derive_seed(seed, "clone", name))
                 if not all(w.isfinite().all() for w in self.networks[name].state_dict().values()):
                     raise gradients.not_finite(f"A weight of policy {name}")
-        reports = self._peers.all_gather(
-            {n: (s, self._info.share(n)) for n, s in statistics.items()}
-        )
-        return {
-            name: {**_means([each[name] for each in reports]), "schedules": values}
-            for name, values in schedules.items()
-        }
+        means = agreement.mean_statistics(statistics, self._info)
+        return {name: {**own, "schedules": schedules[name]} for name, own in means.items()}
 
     def weights(self, policy: str) -> Arrays:
         """Return a copy of a policy's weights."""
@@ -228,47 +229,12 @@ class Learning:
         fragment, description = batch.fragments[name], self.descriptions[name]
         return StepSource(fragment, description, self._info, batch.everyone, name)
 
-    def _use_kernels(self, updater: Updater) -> None:
-        from harness.kernels.passes import use_kernels  # Numba is slow to import.
-
-        algorithm = updater.algorithm
-        for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
-            if isinstance(each, PolicyNetwork):
-                use_kernels(each, self._plan.path.threads)
-
-    def _agree(self, batch: TrainBatch) -> tuple[TrainBatch, dict[str, int], dict[str, int]]:
-        """Return the batch to learn from, and by policy all workers' decisions and units.
-
-        A worker that has no rows of a policy borrows a sequence, which has the share 0. It then
-        runs the same code as the others, a user's too, and so takes part in every exchange.
-        """
-        peers = self._peers
-        own = {name: each for name, each in batch.fragments.items() if each.agent_steps}
-        sizes = peers.all_gather({n: (f.agent_steps, unit_count(f)) for n, f in own.items()})
-        agent_steps, units, lenders = {}, {}, {}
-        for name in [name for policies in self.updaters for name in policies]:
-            if held := {rank: each[name] for rank, each in enumerate(sizes) if name in each}:
-                agent_steps[name], units[name] = map(sum, zip(*held.values(), strict=True))
-                if len(held) < peers.count:
-                    lenders[name] = min(held)
-        self._info.agent_steps.clear()
-        for name, total in agent_steps.items():
-            self._info.agent_steps[name] = own[name].agent_steps if name in own else 0, total
-        if lenders:
-            lent = {n: _longest_sequence(own[n]) for n, at in lenders.items() if at == peers.rank}
-            for offered in peers.all_gather(lent):
-                own = offered | own
-        batch = TrainBatch({name: own[name] for name in agent_steps}, batch.critic_only)
-        everyone = batch.by_policy() if self._spec.aligns_all_agents else None
-        return dataclasses.replace(batch, everyone=everyone), agent_steps, units
-
     def _prepare(self, batch: TrainBatch) -> dict[Updater, object]:
         """Return the prepared data of each updater that has a fragment in the batch."""
         batches = {each: batch.select(policies) for policies, each in self.updaters.items()}
         for own in batches.values():
-            if self._info.share(
-                *own.fragments
-            ):  # A joint loss needs no borrowed rows beside these.
+            # A joint loss needs no borrowed rows beside the worker's own.
+            if self._info.share(*own.fragments):
                 for name in [name for name in own.fragments if not self._info.share(name)]:
                     del own.fragments[name]
         learning = [each for each, own in batches.items() if own.fragments]
@@ -283,10 +249,8 @@ class Learning:
 
         Those sleep while they wait and leave every bit as it is. torch's do neither.
         """
-        owners = [
-            *self.networks.values(),
-            *(u.algorithm.aux_modules for u in self.updaters.values()),
-        ]
+        owners: list[nn.Module] = [*self.networks.values()]
+        owners += [each.algorithm.aux_modules for each in self.updaters.values()]
         owners += [each.model for own in self._rewards.values() for each in own.models.values()]
         modules = nn.ModuleList(owners)
         compiled = [each for each in modules.modules() if getattr(each, "passes", None)]
@@ -298,14 +262,14 @@ class Learning:
     @contextlib.contextmanager
     def _training(self, seed: int) -> Iterator[None]:
         torch.set_num_threads(self._torch_threads)
-        for network in self.networks.values():
-            network.train()
+        for layer in self._in_training:
+            layer.training = True
         try:
             with self._running_users_code(seed):
                 yield
         finally:
-            for network in self.networks.values():
-                network.eval()
+            for layer in self._in_training:
+                layer.training = False
 
     @contextlib.contextmanager
     def _running_users_code(self, seed: int) -> Iterator[None]:
@@ -325,19 +289,3 @@ class Learning:
         except Exception as error:
             traceback.print_exc()
             raise RunError(f"Training raised {describe_exception(error)}.") from None
-
-
-def _longest_sequence(fragment: Fragment) -> Fragment:
-    return fragment.select(fragment.sequences["length"].argmax(keepdims=True))
-
-
-def _means(reports: Sequence[tuple[Statistics, float]]) -> Statistics:
-    """Return each statistic's mean over the workers that have a value, weighted by their shares."""
-    means: Statistics = {}
-    for key in dict.fromkeys(key for own, _ in reports for key in own):
-        known = [(v, share) for own, share in reports if share and (v := own.get(key)) is not None]
-        values, shares = np.reshape(known, (-1, 2)).T
-        means[key] = (
-            float(values[0] + (values - values[0]) @ shares / shares.sum()) if known else None
-        )
-    return means

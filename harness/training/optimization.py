@@ -1,7 +1,8 @@
 """Runs one instance of an algorithm: its gradient steps, and saving and restoring its state."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from harness.algorithms.base import Schedules
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics, take_means
+from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import AnyAlgorithm, algorithm_class
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
@@ -64,9 +66,12 @@ class Updater:
         ]
         self.optimizer = self._optimizers[""] = self.algorithm.build_optimizer(self.parameters)
         self._gradient = gradients.FlatGradient(self.parameters, learner.peers)
-        self._stepped = list({*self.parameters, *gradients.all_parameters(self.optimizer)})
+        # A user's optimiser may also have parameters that are frozen at first.
+        self._others = set(gradients.all_parameters(self.optimizer)) - set(self.parameters)
         # That of the present minibatch, which the algorithm's own optimisers use too.
         self._share: float | None = None
+        # It gives the loss and its gradient without autograd, for those minibatches that it takes.
+        self._shortcut: Callable[..., Any] | None = None
         for prefix, optimizer in self._optimizers.items():
             for name, named in self._named.items():
                 gradients.load_optimizer(optimizer, named, states[name].optimizer, prefix)
@@ -104,22 +109,20 @@ class Updater:
         frozen = [own for name, own in algorithm.networks.items() if name not in trained]
         held = {id(each) for network in frozen for each in network.parameters()}
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]
-        losses = []
-        logged: dict[str, list[tuple[Tensor, float]]] = {}
+        losses, reported = [], defaultdict(list)
         for minibatch in algorithm.minibatches(data, count, seed):
             algorithm.learner.on_step()
             loss, statistics = self.step(minibatch, schedules, held)
             if share := self._share:
-                losses.append(loss)
+                losses.append((loss, share))
                 for name, value in statistics.items():
-                    logged.setdefault(name, []).append((torch.as_tensor(value).detach(), share))
+                    kept = value.detach() if isinstance(value, Tensor) else value
+                    reported[name].append((kept, share))
         self._share = None
-        if losses and not torch.stack(losses).isfinite().all():
+        if losses and not _weighted_mean(losses).isfinite():
             raise gradients.not_finite(f"The loss of policy {', '.join(trained)}")
-        for name, pairs in logged.items():
-            values = torch.stack([value for value, _ in pairs]).float().reshape(len(pairs), -1)
-            shares = values.new_tensor([share for _, share in pairs])
-            algorithm.log(name, values.mean(1) @ shares / shares.sum())
+        for name, pairs in reported.items():
+            algorithm.log(name, _weighted_mean(pairs))
         gradients.drop_negligible_moments(self.optimizer)
         if algorithm.spec.is_users:
             gradients.average_buffers(algorithm.aux_modules, algorithm.learner.peers)
@@ -130,19 +133,36 @@ class Updater:
 
     def step(
         self, minibatch: object, schedules: Schedules, held: Collection[int] = ()
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    ) -> tuple[Any, Mapping[str, Any]]:
         """Take one gradient step, and return its loss and statistics. It never waits for a GPU."""
-        algorithm = self.algorithm
+        algorithm, shortcut = self.algorithm, self._shortcut
         share = self._share = algorithm.gradient_share(minibatch)
-        result = algorithm.loss(minibatch, schedules)
-        loss, statistics = (result, {"loss": result}) if isinstance(result, Tensor) else result
-        for each in self._stepped:  # `zero_grad` takes several times as long.
-            each.grad = None
-        loss.backward()
+        result = shortcut and self._gradient.collect(
+            lambda: shortcut(algorithm, minibatch, schedules)
+        )
+        if not result:
+            given = algorithm.loss(minibatch, schedules)
+            loss, statistics = (given, {"loss": given}) if isinstance(given, Tensor) else given
+            for each in self._others:
+                each.grad = None
+            self._gradient.collect(loss.backward)
+            result = loss.detach(), statistics
         self._gradient.average(share, algorithm.spec.max_gradient_norm, held)
         self.optimizer.step()
         algorithm.after_step()
-        return loss.detach(), statistics
+        return result
+
+    def use_kernels(self, threads: int) -> None:
+        """Let the compiled passes compute those of its networks that they can, targets too."""
+        from harness.algorithms import small_ppo  # Numba is slow to import.
+        from harness.kernels import passes
+
+        algorithm, spec = self.algorithm, self.algorithm.spec
+        for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
+            if isinstance(each, PolicyNetwork):
+                passes.use_kernels(each, threads)
+        if type(algorithm) is Ppo and not spec.signals and spec.precision == "float32":
+            self._shortcut = small_ppo.backpropagate
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Return the optimisers in the algorithm's attributes, set to average their gradients."""
@@ -157,6 +177,15 @@ class Updater:
             gradient = gradients.FlatGradient(gradients.all_parameters(optimizer), learner.peers)
             optimizer.register_step_pre_hook(functools.partial(average, gradient))
         return found
+
+
+def _weighted_mean(pairs: Sequence[tuple[Any, float]]) -> Tensor:
+    """Return the mean of some numbers or tensors, each of which comes with its weight."""
+    values, weights = zip(*pairs, strict=True)
+    has_tensors = any(isinstance(each, Tensor) for each in values)
+    table = torch.stack([*map(torch.as_tensor, values)]) if has_tensors else torch.tensor(values)
+    means = table.double().reshape(len(values), -1).mean(1)
+    return means @ means.new_tensor(weights) / sum(weights)
 
 
 def _members(algorithm: AnyAlgorithm) -> Iterator[tuple[str, Any]]:

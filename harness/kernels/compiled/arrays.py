@@ -1,7 +1,7 @@
 """Views of flat arrays, and the matrix arithmetic that every layer needs. All is float32."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -45,7 +45,7 @@ def matrix_at(address: int, rows: int, columns: int) -> np.ndarray:
 
 
 @inlined
-def address_of(array: np.ndarray) -> int:
+def address_of(array: np.ndarray) -> Any:
     """Return the address of an array's first value."""
     return np.int64(array.ctypes.data)
 

@@ -9,6 +9,8 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
+from numba.core.types.containers import StarArgUniTuple
+from numba.core.types.misc import CPointer
 from numba.extending import intrinsic
 
 _FEATURES = numba.config.CPU_FEATURES
@@ -29,7 +31,7 @@ def _instruction(write: Callable[..., None]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             write(builder, *cgutils.unpack_tuple(builder, arguments[0]))
 
-        return types.void(types.StarArgUniTuple(types.int64, len(integers))), generate
+        return types.void(StarArgUniTuple(types.int64, len(integers))), generate
 
     return intrinsic(typed)
 
@@ -133,4 +135,4 @@ def floats_at(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _at(builder, _FLOAT, arguments[0])
 
-    return types.CPointer(types.float32)(types.int64), generate
+    return CPointer(types.float32)(types.int64), generate

@@ -1,6 +1,5 @@
 """The action distribution in torch, for losses."""
 
-import functools
 import math
 
 import torch
@@ -17,28 +16,19 @@ class HybridDistribution:
     """Categorical branches and a diagonal Gaussian, from `logits` [rows, codec.logit_count]."""
 
     def __init__(self, logits: Tensor, codec: ActionCodec) -> None:
-        self._logits, self._discrete = logits, sum(codec.branches)
         self._continuous = codec.continuous
+        sizes = [*codec.branches, codec.continuous, codec.continuous]
+        *branches, self.mean, self.log_std = logits.split_with_sizes(sizes, 1)
         # Each branch is [its size, rows], since torch is slow along a short last axis.
-        self._branch_logits = [logits.T]
-        if len(codec.branches) != 1 or codec.continuous:
-            self._branch_logits = list(logits.T.split([*codec.branches, 2 * codec.continuous]))[:-1]
+        self._branch_logits = [branch.T for branch in branches]
         self._log_probs = [branch.log_softmax(0) for branch in self._branch_logits]
+        if codec.continuous:  # [rows]: minus the log of the Gaussian's density at its mean.
+            self._log_width = self.log_std.sum(1) + codec.continuous * _HALF_LOG_TAU
 
     @property
     def branch_log_probs(self) -> list[Tensor]:
         """For each branch: [rows, its size]."""
         return [log_probs.T for log_probs in self._log_probs]
-
-    @functools.cached_property
-    def mean(self) -> Tensor:
-        """[rows, codec.continuous]"""
-        return self._logits.narrow(1, self._discrete, self._continuous)
-
-    @functools.cached_property
-    def log_std(self) -> Tensor:
-        """[rows, codec.continuous]"""
-        return self._logits.narrow(1, self._discrete + self._continuous, self._continuous)
 
     def logp(self, actions: Tensor) -> Tensor:
         """Return the log-probability [rows] of `actions` [rows, codec.width]."""
@@ -48,8 +38,7 @@ class HybridDistribution:
         ]
         if self._continuous:
             noise = (actions[:, len(terms) :] - self.mean) / self.log_std.exp()
-            minus_log_density = self.log_std.addcmul(noise, noise, value=0.5).sum(1)
-            terms.append(-self._continuous * _HALF_LOG_TAU - minus_log_density)
+            terms.append(-self._log_width.add((noise * noise).sum(1), alpha=0.5))
         return sum(terms[1:], terms[0])
 
     def logp_squashed(self, drawn: Tensor) -> Tensor:
@@ -60,7 +49,7 @@ class HybridDistribution:
         """Return the entropy [rows], summed over the branches and the continuous actions."""
         terms = [-(log_probs.exp() * log_probs).sum(0) for log_probs in self._log_probs]
         if self._continuous:
-            terms.append(self.log_std.sum(1) + self._continuous * (_HALF_LOG_TAU + 0.5))
+            terms.append(self._log_width + self._continuous / 2)
         return sum(terms[1:], terms[0])
 
     def allowed_counts(self) -> list[Tensor]:

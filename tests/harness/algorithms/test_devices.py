@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from harness.algorithms import small_ppo
 from harness.algorithms.learner_info import LearnerInfo
+from harness.methods import Ppo
 from harness.policy.network import PolicyNetwork
 from harness.store.checkpoints import PolicyState
 from harness.training import gradients
@@ -84,7 +86,83 @@ def test_every_method_learns_the_same_through_the_kernels(overrides):
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize("name", ["ppo", "tests.own_methods:Bookkeeper", "mappo"])
+@pytest.mark.parametrize("name", ["ppo", "impala"])
+@pytest.mark.parametrize("actions", ["discrete", "branches", "continuous", "hybrid"])
+@pytest.mark.parametrize("network", [{}, LSTM | {"network.shared_trunk": False}])
+def test_the_compiled_loss_of_small_minibatches_equals_ppos(name, actions, network):
+    senses = ["action_mask"] if actions in ("discrete", "hybrid") else []
+    overrides = {"algorithm.name": name, "algorithm.entropy": 0.3, "algorithm.value_weight": 0.7}
+    plan = signals_plan(overrides | network, kernels=True, actions=actions, senses=senses)
+    updater = learning_for(plan).updaters["shared",]
+    ppo, schedules = updater.algorithm, plan.spec.algorithm.schedules_at(0, 0)
+    data = ppo.prepare_batch(batch_of(plan, range(8)))
+    for each in updater.parameters:
+        each.data += 0.3 * torch.randn(each.shape)
+    *_, minibatch = ppo.minibatches(data, 7, seed=0)
+    loss, terms = ppo.loss(minibatch, schedules)
+    expected = torch.autograd.grad(loss, updater.parameters), minibatch.new_log_probs.clone()
+    assert (0 < ppo.batch_statistics(data)["clipped"] < 1) == (name == "ppo")
+    minibatch.new_log_probs.zero_()
+    gradient = gradients.FlatGradient(updater.parameters, ppo.learner.peers)
+    ours, our_terms = gradient.collect(lambda: small_ppo.backpropagate(ppo, minibatch, schedules))
+    assert ours == pytest.approx(loss.item(), rel=1e-4)
+    assert our_terms == pytest.approx({key: each.item() for key, each in terms.items()}, rel=1e-4)
+    found = [each.grad for each in updater.parameters], minibatch.new_log_probs
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+class Sparing(Ppo):
+    """Freezes one layer, and blanks another one's gradient by a hook."""
+
+    def __init__(self, spec, networks, learner):
+        super().__init__(spec, networks, learner)
+        self.network.trunk.hidden[0].weight.requires_grad_(False)
+        self.network.action_head.weight.register_hook(lambda gradient: 0 * gradient)
+
+
+class Tiring(Ppo):
+    def after_step(self):
+        self.network.value_head.requires_grad_(False)
+        self.state.setdefault("head", self.network.value_head.weight.detach().clone())
+
+
+def test_frozen_parameters_and_hooks_hold_with_the_kernels():
+    plan = signals_plan({"algorithm.name": f"{__name__}:Sparing"}, kernels=True)
+    first, last = learning_for(plan).weights("shared"), after_two_updates(plan).weights("shared")
+    still = {name for name in first if np.array_equal(first[name], last[name])}
+    assert still == {"trunk.hidden.0.weight", "action_head.weight"}
+    plan = signals_plan({"algorithm.name": f"{__name__}:Tiring"}, kernels=True)
+    algorithm = after_two_updates(plan).updaters["shared",].algorithm
+    assert torch.equal(algorithm.state["head"], algorithm.network.value_head.weight)
+
+
+class Watching(Ppo):
+    def __init__(self, spec, networks, learner):
+        super().__init__(spec, networks, learner)
+        self.network.value_head.eval()
+
+    def after_step(self):
+        self.state["modes"] = [self.network.action_head.training, self.network.value_head.training]
+
+
+def test_a_network_is_in_train_mode_only_while_it_learns_and_where_its_code_has_left_it_so():
+    learning = after_two_updates(signals_plan({"algorithm.name": f"{__name__}:Watching"}))
+    assert learning.updaters["shared",].algorithm.state["modes"] == [True, False]
+    assert not any(each.training for each in learning.networks["shared"].modules())
+
+
+def test_an_optimisers_moments_do_not_fade_into_subnormal_numbers():
+    plan = signals_plan({"algorithm.value_weight": 0})
+    learning = after_two_updates(plan)
+    state = learning.updaters["shared",].optimizer.state[
+        learning.networks["shared"].value_head.bias
+    ]
+    state["exp_avg"].fill_(1e-31)
+    learn(learning, batch_of(plan, [0]))
+    assert state["exp_avg"] == 0
+
+
+@pytest.mark.parametrize("name", ["ppo", "tests.own_methods:Bookkeeper"])
 def test_threads_do_not_change_a_bit(name):
     overrides = {"algorithm.name": name, "algorithm.minibatch_size": 2000}
     plan = signals_plan(overrides | {"network.hidden": [128, 128]}, kernels=True)

@@ -7,12 +7,10 @@ from hypothesis import strategies as st
 
 from harness.algorithms import mappo
 from harness.algorithms.common.teams import NOBODY, TeamIndex
-from harness.data.messages import OpponentPool, SampleRequest
+from harness.data.messages import OpponentPool
 from harness.data.trajectories import Fragment
-from harness.metrics.env_settings import EnvSettings
-from harness.policy.network import arrays_of
-from tests.harness.rollout.test_trajectories import start_runner
 from tests.support import game, last_checkpoint, lines, method_game, same_arrays
+from tests.support.rollouts import start_runner
 from tests.support.unity import player, unity_spec
 
 
@@ -100,11 +98,9 @@ def test_the_critic_knows_what_only_another_policys_agent_sees(train):
     ],
 )
 def test_neither_a_rival_nor_the_last_mover_is_left_behind(overrides, leavers):
-    runner, _ = start_runner(overrides | {"algorithm.name": "mappo"})
-    weights = {"shared": arrays_of(runner.module["shared"].network)}
+    runner = start_runner(overrides | {"algorithm.name": "mappo"})
     opponent_pool = OpponentPool(0, {"shared": {None: 1}}, {}) if "self_play" in overrides else None
-    request = SampleRequest(0, weights, EnvSettings(), opponent_pool=opponent_pool)
-    rollout = next(filter(None, (runner.sample(request, 8).rollout for _ in range(100))))
+    rollout = runner.roll_out(8, opponent_pool=opponent_pool)
     fragments = [rollout.fragments["shared"], *rollout.critic_only.get("shared", ())]
     assert len(TeamIndex(fragments).early_terminated) == leavers
 

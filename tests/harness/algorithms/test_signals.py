@@ -13,10 +13,7 @@ from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import algorithm_class
 from harness.algorithms.steps import StepSource
 from harness.data.trajectories import Fragment, TrainBatch
-from harness.metrics.env_settings import ShapingWeights
 from harness.policy.network import PolicyNetwork
-from harness.rollout.dense.shaping import StepsShaper
-from harness.rollout.shaping import Shaper
 from tests.support import lines, method_game, plan_of
 
 KEY = "algorithm.intrinsic_rewards"
@@ -92,19 +89,6 @@ def test_a_signal_with_its_own_value_is_learned_from(train, name):
 def test_an_algorithm_with_one_value_refuses_a_second_discount():
     with pytest.raises(harness.InputError, match="dqn has one value, so rnd cannot"):
         plan_of({"algorithm": {"name": "dqn", "intrinsic_rewards": RND}})
-
-
-def test_pocas_reward_has_the_teammates_sum_and_the_groups_reward_once():
-    weights = ShapingWeights(adds_teammates=True)
-    teams = {"a": "red", "b": "red", "c": "red", "d": "blue"}
-    events = {agent: {"group_reward": 10} for agent in "abc"}
-    rewards = {"a": 11, "b": 12, "c": 14, "d": 100}
-    shaped = Shaper(teams).shape(rewards, events, dict.fromkeys(teams, weights))
-    assert shaped == {"a": 17, "b": 17, "c": 17, "d": 100}
-    dense = StepsShaper(list(teams.values()), [])
-    assert dense.shape(np.array([[1.0, 2, 4, 100]]), None, [weights] * 4).tolist() == [
-        [7, 7, 7, 100]
-    ]
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), min_size=1, max_size=6))

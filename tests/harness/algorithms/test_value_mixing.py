@@ -29,7 +29,7 @@ def algorithm_after(overrides, *quotas):
     runner = start_runner(overrides)
     for network in runner.networks.values():
         initialised(network.action_head)
-    for actor in runner.collector._actors.values():
+    for actor in runner.collector._matchmaker.learners.values():
         actor.choose = lambda logits, greedy, actor=actor: type(actor).choose(
             actor, 0 * logits, False
         )

@@ -210,7 +210,7 @@ class Dividing(Ppo):
     """Has a term that is NaN on a single sequence, such as a borrowed one."""
 
     def loss_terms(self, minibatch, outputs, schedules):
-        spread = minibatch.steps.agents.float().std()
+        spread = minibatch.steps.agents.float().std(correction=0)
         return super().loss_terms(minibatch, outputs, schedules) | {"more": outputs.values / spread}
 
 

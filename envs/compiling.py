@@ -7,6 +7,7 @@ function. Ours is named after all the source that can go into a function, wherev
 import contextlib
 import functools
 import hashlib
+import inspect
 import pickle
 import sys
 import threading
@@ -15,8 +16,10 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import filelock
+import llvmlite.binding as llvm
 import numba
-from numba.core import event, types
+from numba.core import codegen, event, types
+from numba.core.types.containers import Tuple
 from numba.extending import register_jitable
 
 from envs.cache import cache_root
@@ -64,7 +67,30 @@ class Kernel:
         return bool(_files_of(self._function))
 
 
+class Loop(Kernel):
+    """Calls the compiled `body(index, *arguments)` for each index below a count."""
+
+    def __init__(self, body: Callable[..., None], label: str | None = None) -> None:
+        super().__init__(_loop_over(body), label)
+
+    def __call__(self, count: int, *arguments: Any) -> None:
+        super().__call__(count, arguments)
+
+
+@functools.cache
+def _loop_over(body: Callable[..., None]) -> Callable[..., None]:
+    def loop(count: int, arguments: tuple[Any, ...]) -> None:
+        for index in range(count):
+            body(index, *arguments)
+
+    # These decide where it is cached, and under which name.
+    loop.__module__, loop.__qualname__ = body.__module__, f"each_{body.__name__}"
+    return loop
+
+
 def _type_of(example: Any) -> types.Type:
+    if type(example) is tuple:
+        return Tuple(list(map(_type_of, example)))
     found = numba.typeof(example)
     # A field of an array of records counts as contiguous whenever there is only one record.
     has_records = isinstance(found, types.Array) and isinstance(found.dtype, types.Record)
@@ -76,20 +102,10 @@ def _load(
     function: Callable[..., Any], signature: tuple[types.Type, ...], label: str | None
 ) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
-    folder = _folder_for(function)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_records_named_by_layout())
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # Of several processes that start together, one compiles and the others load its work.
-            stack.enter_context(filelock.FileLock(folder / "lock"))
-        except OSError as error:
-            outcome = (
-                f"It cannot be kept for the next run ({error}). Set HARNESS_CACHE_DIR to a folder "
-                "that you can write to."
-            )
-        else:
-            outcome = f"This happens once, and is kept in {folder}."
+        can_keep, outcome = stack.enter_context(locked(folder_for(function)))
+        if can_keep:
             with _our_locator():
                 dispatcher.enable_caching()
         if label:
@@ -105,19 +121,44 @@ def _load(
     return cast(Callable[..., Any], dispatcher)
 
 
-def _folder_for(function: Callable[..., Any]) -> Path:
-    return cache_root() / "compiled" / _source_hash(Path(function.__code__.co_filename).parent)
+def folder_for(function: Callable[..., Any]) -> Path:
+    """Return the folder in the cache that is named after all the source beside a function's."""
+    package = Path(inspect.getfile(sys.modules[function.__module__])).parent
+    return cache_root() / "compiled" / _source_hash(package)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[tuple[bool, str]]:
+    """Lock a folder of the cache. Yield whether it can be written, and a sentence on that.
+
+    Of several processes that start together, one then compiles and the others load its work.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(folder / "lock"))
+        except OSError as error:
+            remedy = "Set HARNESS_CACHE_DIR to a folder that you can write to."
+            state = False, f"It cannot be kept for the next run ({error}). {remedy}"
+        else:
+            state = True, f"This happens once, and is kept in {folder}."
+        yield state
 
 
 def _files_of(function: Callable[..., Any]) -> list[Path]:
-    return list(_folder_for(function).glob(f"*.{function.__qualname__}-*.nb[ic]"))
+    return list(folder_for(function).glob(f"*.{function.__qualname__}-*.nb[ic]"))
 
 
 @functools.cache
 def _source_hash(package: Path) -> str:
+    config = numba.config
     # Numba's own key leaves out NUMBA_BOUNDSCHECK and NUMBA_OPT, which change the machine code.
-    settings = numba.__version__, bool(numba.config.BOUNDSCHECK), numba.config.OPT
-    digest = hashlib.sha256(repr(settings).encode())
+    settings = numba.__version__, bool(config.BOUNDSCHECK), config.OPT
+    # Unlike nodes may share a home folder, and one's code is of no use to another.
+    cpu = config.CPU_NAME or llvm.get_host_cpu_name()
+    features = config.CPU_FEATURES, codegen.get_host_cpu_features()
+    machine = sys.version_info[:2], llvm.get_process_triple(), cpu, features
+    digest = hashlib.sha256(repr((settings, machine)).encode())
     for path in [Path(__file__), *sorted(package.rglob("*.py"))]:
         digest.update(path.read_bytes())
     return f"{package.name}-{digest.hexdigest()[:16]}"
@@ -164,7 +205,7 @@ class CacheLocator:
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], source_path: str) -> Self:
-        return cls(_folder_for(function))
+        return cls(folder_for(function))
 
     def ensure_cache_path(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,9 @@ from typing import Any
 
 Event = tuple[str, list[Any]]
 
+# Melting Pot's factory logs no events, so this gives it some.
+FACTORY_EVENTS = Path(__file__).with_name("lua") / "factory_events.lua"
+
 # The fields of an event that hold the index of a player who did it ...
 _DOERS = frozenset(
     b"player_index player source gifter_index eater_player_index predator_player_index "

@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import random
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 
@@ -104,7 +105,8 @@ class Substrate:
     def event_names(self) -> tuple[str, ...]:
         """The names under which the players' events are counted."""
         components = {each["component"] for each in components_in(self._settings["simulation"])}
-        return events.declared_events(self._lua_files(), components)
+        ours = [events.FACTORY_EVENTS] if self.level_name.endswith("factory_of_the_commons") else []
+        return events.declared_events([*self._lua_files(), *ours], components)
 
     @property
     def is_stock_level(self) -> bool:
@@ -121,6 +123,21 @@ class Substrate:
         """Whether it is one of the published games, with its standard roles."""
         is_usual = self.roles == tuple(self._config.default_player_roles)
         return is_usual and self.variant == Variant() and self.package.is_stock
+
+    @property
+    def draw_bounds(self) -> tuple[int, ...] | None:
+        """The bounds of the whole numbers that its config draws for an episode, if they are known.
+
+        Episodes whose draws from `random` are equal have the same settings.
+        """
+        if not self.is_random:
+            return ()
+        if self.name != "coins" or self.variant.config or not self.package.is_stock:
+            return None
+        # Two of five colours, and the map's width and height.
+        config = self._config
+        widths, heights = config.max_width - config.min_width, config.max_height - config.min_height
+        return 5, 4, widths + 1, heights + 1
 
     @functools.cached_property
     def state_shape(self) -> tuple[int, int, int]:
@@ -146,6 +163,15 @@ class Substrate:
         if self.variant.config or not self.package.is_stock:  # Users' code may draw anything.
             return self._checked_draw(seed)
         return self._changed(self._draw_settings(seed)[0])
+
+    def shortened(self, steps: int) -> Self:
+        """Return the same game, but with episodes of at most so many steps."""
+        short: Self = copy.copy(self)
+        short.max_steps = min(steps, self.max_steps)
+        short.variant = dataclasses.replace(self.variant, max_length=short.max_steps)
+        short._settings = {**self._settings, "maxEpisodeLengthFrames": short.max_steps}
+        short._flat_settings = None
+        return short
 
     def lua_settings(self, seed: int) -> dict[str, str]:
         """Return `settings` as the official builder would give them to dmlab2d."""

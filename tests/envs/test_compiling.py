@@ -98,3 +98,15 @@ def test_forms_that_different_processes_compile_have_different_names(package, no
     (script := package / "records.py").write_text(RECORDS)
     names = {subprocess.check_output([sys.executable, script, kind]) for kind in ("i8", "f8")}
     assert len(names) == 2
+
+
+def test_each_kind_of_cpu_has_code_of_its_own(package, tmp_path, monkeypatch):
+    def is_cached():
+        command = [sys.executable, "-B", "-c", "import game; print(game.play.is_cached)"]
+        variables = {"HARNESS_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(ROOT)}
+        return subprocess.check_output(command, env=os.environ | variables, cwd=package, text=True)
+
+    output(package, tmp_path / "cache")
+    assert is_cached() == "True\n"
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    assert is_cached() == "False\n"

@@ -25,6 +25,13 @@ LANES = "\n".join(
         *("p;:q", "SLJS", "S--S", "S__S", "SOOS"),
     )
 )
+# Boats that stay behind land without rowers at each turn, and the others' luck shows every draw.
+EMPTY_BOATS = {
+    "map": LANES,
+    "players": 4,
+    "RaceManager": {"raceStartTime": 12, "semaphoreTimer": 2, "raceDuration": 150},
+    "BoatManager": {"flailEffectiveness": 0.5},
+}
 REACTIONS = {
     name: {"reactants": reactants, "products": products, "fixedSwapOrder": True, "priority": rank}
     for name, reactants, products, rank in [
@@ -181,6 +188,7 @@ VARIANTS = {
             "BoatManager": {"flailEffectiveness": 0.9, "mismatchStrokePenalty": -0.25},
             "Rowing": {"cooldownTime": 0, "playerRole": "other"},
         },
+        EMPTY_BOATS,
     ],
     "chemistry__two_metabolic_cycles_with_distractors": [
         {

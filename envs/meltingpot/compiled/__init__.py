@@ -2,5 +2,5 @@
 
 `levels/` has each level's rules, and `components/` those that several levels share. The other
 modules are the engine: `blueprint` reads a substrate's config, `frame` plays it, `views` draws it,
-and `games` offers a batch of games to Python.
+and `games` offers a batch of games to Python. All that is compiled here compiles for a GPU too.
 """

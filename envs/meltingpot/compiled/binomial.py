@@ -16,10 +16,12 @@ _ROOT_OF_HALF_PI = math.sqrt(math.pi / 2)
 @compiled
 def binomial(rng: Rng, count: int, probability: float) -> int:
     """Return how many of `count` trials succeed."""
+    if count == 0:
+        return 0
     rarer = min(probability, 1 - probability)
     found, chance = 0, rarer
     if count * rarer >= _LARGE_MEAN:
-        mean = math.floor(count * rarer)
+        mean = int(count * rarer)
         found = _with_whole_mean(rng, count, mean)
         # The trials that have failed get the probability that rounding the mean has left over.
         chance = (rarer - mean / count) / (1 - mean / count)
@@ -71,6 +73,7 @@ def _with_whole_mean(rng: Rng, count: int, mean: int) -> int:
             distance = (upper if is_upper else lower) + scale * _exponential(rng)
             height = (upper / (count - mean) if is_upper else 0.0) - distance / scale
         height -= _exponential(rng)
+        # On a GPU, `math.floor` returns a float.
         found = mean + int(math.floor(distance if is_upper else -distance))  # noqa: RUF046
         if 0 <= found <= count:
             ways = _log_orders(count, mean) - _log_orders(count, found)

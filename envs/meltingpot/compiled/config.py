@@ -1,6 +1,6 @@
 """What a component sees of a substrate's config while that is read, and what it can add."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,13 +59,6 @@ class Updater:
     def name(self) -> str:
         """Lua's name for it, which decides its place among updaters of equal priority."""
         return f"_priority_{self.priority}_{self.group}"
-
-    def name_in_episode(self, rank: Callable[[str], Any]) -> str:
-        """Return `name`, with the number that it has where keys come in this order."""
-        if not self.among:
-            return self.name
-        number = sorted(self.among, key=rank).index(self.states[0])
-        return f"{self.name.rpartition('#')[0]}#{number}"
 
 
 @dataclass

@@ -6,39 +6,71 @@ from envs.compiling import compiled
 from envs.games import WAIT
 from envs.meltingpot.compiled import grid, hooks
 from envs.meltingpot.compiled.binomial import binomial
+from envs.meltingpot.compiled.intrinsics import lowest_bit, set_to_zero
+from envs.meltingpot.compiled.key_order import write_orders
 from envs.meltingpot.compiled.rng import below, sample, seed_rng, skip_shuffle
-from envs.meltingpot.compiled.rules import append, avatar_of, is_alive, items, piece_at, state_of
+from envs.meltingpot.compiled.rules import avatar_of, is_alive, items, piece_at, state_of
 from envs.meltingpot.compiled.world import MAX_CONTROLS, MAX_EVENT_TYPES, NONE, Piece, World
 
 # In place of a game's first action, this starts an episode.
 START = -2
 
 
-def play(worlds: np.ndarray, actions: np.ndarray, seeds: np.ndarray) -> None:
-    """Play one frame in each of `worlds` [games], with `actions` [games, players].
+@compiled
+def play(
+    game: int, worlds: np.ndarray, places: np.ndarray, actions: np.ndarray, seeds: np.ndarray
+) -> None:
+    """Play one frame of a game, whose world is at its entry of `places` [games].
 
-    A game that starts takes two `seeds` [games, 2]: one for its map, and one for its play.
+    `actions` are [games, players]. A game that starts takes two `seeds` [games, 2]: one for its
+    map, and one for its play.
     """
-    for game in range(len(worlds)):
-        world = worlds[game]
-        if actions[game, 0] == WAIT:
-            continue
-        world.events.size = 0
-        if actions[game, 0] == START:
-            _start(world, seeds[game, 0], seeds[game, 1])
-        else:
-            _begin_step(world, actions[game])
-        grid.erase_beams(world)
-        _run_updaters(world)
-        world.frame += 1
-        grid.run_requests(world)
-        grid.draw_beams(world)
-        _finish(world)
+    if actions[game, 0] == WAIT:
+        return
+    world = worlds[places[game]]
+    world.events.size = 0
+    if actions[game, 0] == START:
+        _clear(world)
+        write_orders(world, seeds[game, 0])
+        _start(world, seeds[game, 0], seeds[game, 1])
+    else:
+        _begin_step(world, actions[game])
+    grid.erase_beams(world)
+    _run_updaters(world)
+    world.frame += 1
+    grid.run_requests(world)
+    grid.draw_beams(world)
+    _finish(world)
+
+
+@compiled
+def _clear(world: World) -> None:
+    """Empty a world for a new episode of its `level`. Only the parts in use are touched."""
+    level, screen = world.level, world.screen
+    for index in range(world.piece_count):
+        set_to_zero(world.pieces[index])
+    for index in range(len(world.players)):
+        set_to_zero(world.players[index])
+    for index in range(len(world.groups)):
+        world.groups[index].size = 0
+    for index in range(len(world.awake)):
+        world.awake[index] = 0
+    set_to_zero(world.scene)
+    world.frame = world.steps = world.piece_count = 0
+    world.requests.size = world.beams.size = screen.changed.size = 0
+    world.is_running = True
+    screen.width, screen.height, screen.is_torus = level.width, level.height, level.is_torus
+    for cell in range(level.width * level.height):
+        for layer in range(screen.sprites.shape[1]):
+            world.occupants[cell, layer] = screen.sprites[cell, layer] = NONE
+        for side in range(4):
+            screen.stacks[side, cell] = 0
+        screen.has_changed[cell] = False
 
 
 @compiled
 def _start(world: World, map_seed: int, play_seed: int) -> None:
-    """Create the pieces in a world that `CompiledGames` has cleared."""
+    """Create the pieces in an empty world."""
     seed_rng(world.rng, map_seed)
     option = NONE
     for placement in items(world.level.placements):
@@ -68,8 +100,6 @@ def _add_piece(world: World, prefab: int) -> Piece:
     piece.player = world.level.prefabs[prefab].player
     if piece.player != NONE:
         world.players[piece.player].piece = piece.id
-    if piece.components & world.level.update_components:
-        append(world.updating, piece.id)
     return piece
 
 
@@ -119,8 +149,11 @@ def _begin_step(world: World, actions: np.ndarray) -> None:
         player.reward = 0
         for control in range(MAX_CONTROLS):
             player.controls[control] = world.level.actions[action, control]
-    for piece in items(world.updating):
-        hooks.update(world, world.pieces[piece])
+    for word in range(world.piece_count + 63 >> 6):
+        awake = world.awake[word]
+        while awake:
+            hooks.update(world, world.pieces[np.uint64(64 * word + lowest_bit(awake))])
+            awake &= awake - 1
 
 
 @compiled
@@ -136,6 +169,8 @@ def _run_updaters(world: World) -> None:
             if updater.probability < 1:
                 count = binomial(world.rng, count, updater.probability)
             sample(world.rng, members, count)
+        if updater.is_idle:
+            continue
         world.argument = updater.argument
         for member in members[:count]:
             piece = world.pieces[member]

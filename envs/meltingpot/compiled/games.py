@@ -1,11 +1,12 @@
 """A batch of games on the compiled engine."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from envs.compiling import Kernel
+from envs.compiling import Loop
 from envs.games import WAIT
 from envs.meltingpot.compiled import frame, levels
 from envs.meltingpot.compiled.blueprint import Blueprint
@@ -41,8 +42,9 @@ class CompiledGames(SubstrateGames):
         if not count:  # The caller asks whether it can be played.
             for settings in substrate.other_draws:
                 self._read_alike(settings)
-        self._view_shape = view_cells(blueprint.view)
-        self._view_place = int(blueprint.view["forward"]), int(blueprint.view["left"])
+        # A view's rows and columns, and the row and column in which its player stands.
+        self.view_shape = view_cells(blueprint.view)
+        self.view_place = int(blueprint.view["forward"]), int(blueprint.view["left"])
         self._blueprints = [blueprint] * count
         self._worlds = np.zeros(count, self._level.world)
         self._worlds["level"] = blueprint.tables
@@ -51,8 +53,10 @@ class CompiledGames(SubstrateGames):
         self._seeds = np.zeros((count, 2), np.int64)
         self._uses_tiles = False
         self._seeder = np.random.RandomState()
-        self._play = Kernel(
-            frame.play, f"the engine for Melting Pot's level {substrate.level_name}"
+        self.label = f"the engine for Melting Pot's level {substrate.level_name}"
+        self._play = functools.partial(
+            Loop(frame.play, self.label),
+            *(count, self._worlds, np.arange(count), self._actions, self._seeds),
         )
 
         variables = self._worlds["players"][:, :players]
@@ -62,14 +66,8 @@ class CompiledGames(SubstrateGames):
             self.steps_out_of_play = variables["steps_out_of_play"]
         self.is_running = self._worlds["is_running"]
         self.steps = self._worlds["steps"]
-        # A field has room for the largest shape that its observation can have.
-        self._values = {
-            name: variables[field][
-                :, :, *map(slice, substrate.shape_of(name)[: variables[field].ndim - 2])
-            ]
-            for name, field in blueprint.observations.items()
-            if name in individual
-        }
+        self._fields = {n: field for n, field in blueprint.observations.items() if n in individual}
+        self._values = self.values_in(variables)
         for name, values in self._values.items():
             if (values.shape[2:] or (1,)) != (substrate.shape_of(name) or (1,)):
                 raise NotCompilableError(f"its observation {name} has another shape")
@@ -77,27 +75,38 @@ class CompiledGames(SubstrateGames):
     def start(self, games: Sequence[int], seeds: Sequence[int]) -> None:
         self._actions[:] = WAIT
         for game, seed in zip(games, map(env_seed, seeds), strict=True):
-            world = self._worlds[game, ...]
             if self.substrate.is_random:
-                try:
-                    self._blueprints[game] = self._read_alike(self.substrate.settings(seed))
-                except NotCompilableError as error:
-                    cause = f"in some episodes {error}, so it needs the engine lua"
-                    raise self.substrate.build_error(cause) from None
-                world["level"] = self._blueprints[game].tables
-            _clear(world, self._blueprints[game])
-            self._blueprints[game].write_orders(world, seed)
+                self._blueprints[game] = self.blueprint_for(seed)
+                self._worlds["level"][game] = self._blueprints[game].tables
             # The official environment starts its episode with this draw from the seed.
             self._seeder.seed(seed)
             self._seeds[game] = seed, self._seeder.randint(0, 2**31)
             self._actions[game] = frame.START
-        self._play(self._worlds, self._actions, self._seeds)
+        self._play()
 
     def advance(self, actions: np.ndarray) -> None:
         self._check_actions(actions)
         self._actions[: len(actions)] = actions
         self._actions[len(actions) :] = WAIT
-        self._play(self._worlds, self._actions, self._seeds)
+        self._play()
+
+    def blueprint_for(self, seed: int) -> Blueprint:
+        """Return the blueprint of the episode that has this `env_seed`."""
+        try:
+            return self._read_alike(self.substrate.settings(seed))
+        except NotCompilableError as error:
+            cause = f"in some episodes {error}, so it needs the engine lua"
+            raise self.substrate.build_error(cause) from None
+
+    def values_in(self, players: Any) -> dict[str, Any]:
+        """Return the observations but for views, as parts of players' records [games, players]."""
+        # A field has room for the largest shape that its observation can have.
+        return {
+            name: players[field][
+                :, :, *map(slice, self.substrate.shape_of(name)[: players[field].ndim - 2])
+            ]
+            for name, field in self._fields.items()
+        }
 
     def use_tiles(self) -> str:
         self._uses_tiles = True
@@ -110,8 +119,8 @@ class CompiledGames(SubstrateGames):
     def stacks(self, games: slice) -> np.ndarray:
         """Return views as numbers of `renderer.tiles`, int32 [games, players, rows, columns]."""
         screens = self._screens[games]
-        out = np.empty((len(screens), self._players, *self._view_shape), np.int32)
-        self.renderer.stacks(screens, *self._view_place, out)
+        out = np.empty((len(screens), self._players, *self.view_shape), np.int32)
+        self.renderer.stacks(screens, *self.view_place, out)
         return out
 
     def events(self, game: int) -> list[Event]:
@@ -124,7 +133,7 @@ class CompiledGames(SubstrateGames):
         return logged if self.steps[game] else [*started, *logged]
 
     def world_view(self, game: int) -> np.ndarray:
-        return self.renderer.paint(self._world_stacks(game), downsample=False)
+        return self.renderer.paint_world(self._screens[game : game + 1], downsample=False)
 
     def official_observations(
         self, game: int, players: Sequence[int]
@@ -155,14 +164,8 @@ class CompiledGames(SubstrateGames):
         first = games.min()
         return self.stacks(slice(first, games.max() + 1))[games - first, players]
 
-    def _world_stacks(self, game: int) -> np.ndarray:
-        blueprint = self._blueprints[game]
-        stacks = np.empty((1, 1, blueprint.height, blueprint.width), np.int32)
-        self.renderer.stacks(self._screens[game : game + 1], NONE, NONE, stacks)
-        return stacks[0, 0]
-
     def _small_world(self, game: int) -> np.ndarray:
-        return self.renderer.paint(self._world_stacks(game), downsample=True)
+        return self.renderer.paint_world(self._screens[game : game + 1], downsample=True)
 
     def _observe(self, name: str, games: slice) -> np.ndarray:
         if name == "RGB":
@@ -190,25 +193,3 @@ class CompiledGames(SubstrateGames):
         except (LookupError, OverflowError, TypeError, ValueError) as error:
             # If the config is at fault, Lua will say so in its own words.
             raise NotCompilableError(f"reading its config raised {error!r}") from error
-
-
-def _clear(world: np.ndarray, blueprint: Blueprint) -> None:
-    """Empty a world, a record array [], for a new episode. Only the parts in use are touched."""
-    cells = blueprint.width * blueprint.height
-    world["pieces"][: world["piece_count"]] = 0
-    for name in ("frame", "steps", "piece_count", "scene", "players"):
-        world[name] = 0
-    screen = world["screen"]
-    for entries in (
-        screen["changed"],
-        *(world[n] for n in ("requests", "beams", "groups", "updating")),
-    ):
-        entries["size"] = 0
-    world["is_running"] = True
-    world["occupants"][:cells] = NONE
-    screen["sprites"][:cells] = NONE
-    screen["stacks"][:, :cells] = 0
-    screen["has_changed"][:cells] = False
-    screen["width"] = blueprint.width
-    screen["height"] = blueprint.height
-    screen["is_torus"] = blueprint.is_torus

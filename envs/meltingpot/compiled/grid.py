@@ -4,6 +4,7 @@ from typing import Any
 
 from envs.compiling import compiled
 from envs.meltingpot.compiled import hooks, rules
+from envs.meltingpot.compiled.intrinsics import lowest_bit
 from envs.meltingpot.compiled.rng import below, swap
 from envs.meltingpot.compiled.rules import (
     STEP_X,
@@ -15,7 +16,7 @@ from envs.meltingpot.compiled.rules import (
     state_of,
     state_row,
 )
-from envs.meltingpot.compiled.world import MAX_GROUPS, NONE, Piece, World
+from envs.meltingpot.compiled.world import NONE, Piece, World
 
 # What callbacks request is done in a further pass over the queue, up to this many.
 _MAX_PASSES = 129
@@ -162,17 +163,19 @@ def enter_state(world: World, piece: Piece, state: int, old_groups: int) -> None
     piece.state_row = state_row(world, piece, state)
     piece.state = state
     piece.since = world.frame
+    rules.wake(world, piece)
     piece.layer = state_of(world, piece).layer
     if piece.layer != NONE:
         occupy(world, piece)
     groups = state_of(world, piece).groups
-    if groups == old_groups:
-        return
-    for index in range(MAX_GROUPS):
-        if (groups & ~old_groups) >> index & 1:
+    changes = groups ^ old_groups
+    while changes:
+        index = lowest_bit(changes)
+        if groups >> index & 1:
             append(world.groups[index], piece.id)
-        elif (old_groups & ~groups) >> index & 1:
+        else:
             _remove(world.groups[index], piece.id)
+        changes &= changes - 1
 
 
 @compiled

@@ -6,9 +6,8 @@ the requests, so a rule that has just set a state still reads the old one.
 
 from typing import Any
 
-import numpy as np
-
-from envs.compiling import array_view, compiled
+from envs.compiling import compiled
+from envs.meltingpot.compiled.intrinsics import items as items
 from envs.meltingpot.compiled.world import NONE, Piece, Player, World
 
 # The step in x and in y for each orientation.
@@ -16,12 +15,6 @@ STEP_X = (0, 1, 0, -1)
 STEP_Y = (-1, 0, 1, 0)
 # The kinds of request.
 SET_STATE, MOVE, TURN, FACE, TELEPORT, TELEPORT_TO_GROUP, FIRE, CONNECT, DISCONNECT = range(9)
-
-
-@array_view
-def items(entries: Any) -> np.ndarray:
-    """Return the items of a list that are in use."""
-    return entries.items[: entries.size]
 
 
 @compiled
@@ -110,6 +103,22 @@ def is_alive(world: World, avatar: Piece) -> bool:
 def is_pressed(world: World, avatar: Piece, control: int) -> bool:
     """Return whether the player's action in this step presses a control, such as `fireZap`."""
     return player_of(world, avatar).controls[control] == 1
+
+
+@compiled
+def sleep(world: World, piece: Piece) -> None:
+    """Leave out a piece's `update`, until it is woken or enters a state. It would do nothing."""
+    updating = piece.components & world.level.update_components
+    # Another of its components may have work to do.
+    if updating & updating - 1 == 0:
+        world.awake[piece.id >> 6] &= ~(1 << (piece.id & 63))
+
+
+@compiled
+def wake(world: World, piece: Piece) -> None:
+    """Call a piece's `update` from the next step on. An `update` itself must not wake a piece."""
+    if piece.components & world.level.update_components:
+        world.awake[piece.id >> 6] |= 1 << (piece.id & 63)
 
 
 @compiled

@@ -1,57 +1,36 @@
-"""Draws what players see, from a table of the stacks of sprites that have occurred so far.
-
-A stack is a smaller stack with one sprite on top, and stack 0 is the empty one, which is black. A
-game shows only some hundreds of them, so each is blended once, and a view is a grid of stacks.
+"""Draws what players see, as grids of `stacks`.
 
 Bars of stamina show only to viewers who face one way, and their overlaps would make stacks without
 end. So with such sprites, a cell has a stack for each side, of only what shows from there.
+
+A CPU draws a game in one go, and enlarges the tables when they are full. A GPU shares the same
+work among many threads. Its tables cannot grow, so it paints what they lack from the sprites.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from envs.compiling import Kernel, compiled, inlined
+from envs.meltingpot.compiled.intrinsics import items, lowest_bit
 from envs.meltingpot.compiled.painting import paint, paint_means
-from envs.meltingpot.compiled.rules import items
+from envs.meltingpot.compiled.rules import STEP_X, STEP_Y
 from envs.meltingpot.compiled.sprites import Facings
-from envs.meltingpot.compiled.world import MAX_CELLS, MAX_LAYERS, NONE
+from envs.meltingpot.compiled.stacks import (
+    UNKNOWN,
+    Tables,
+    int64,
+    learn,
+    mean_of,
+    mixed,
+    no_room,
+    stack_with,
+)
+from envs.meltingpot.compiled.world import NONE
 from envs.meltingpot.pixels import SPRITE
 
-_BUCKETS = 2**16
 _FIRST_CAPACITY = 2**11
-_UNKNOWN = -1
-_OFF_THE_MAP = -(2**20)
-# To Numba this is `int`, except that `int` keeps a narrower type as it is.
-_int64 = cast(Callable[[Any], int], np.int64)
-
-
-class Tables(NamedTuple):
-    """The arrays of a `Renderer`. A sprite here is 4 × its number + its orientation."""
-
-    # uint8 [sprites, 8, 8, 4].
-    pictures: np.ndarray
-    # [viewpoints, sprites]: the sprite that is shown instead. A viewpoint is 4 × the viewer + its
-    # orientation, and the viewer after the players sees the whole world.
-    shown: np.ndarray
-    # bool [sides, sprites]: whether a side's stacks have the sprite. A single side has them all.
-    is_stacked: np.ndarray
-    # [1]: the number of stacks.
-    size: np.ndarray
-    # [stacks, 3]: the stack below, the sprite on top, and the next stack in the same bucket.
-    links: np.ndarray
-    # The first stack in each bucket of a hash table, or 0.
-    buckets: np.ndarray
-    # [viewpoints, stacks]: the stack that is shown instead, once that is known.
-    seen: np.ndarray
-    # uint8 [stacks, 8, 8, 3], and their mean colours [stacks, 4] with a byte of padding.
-    pixels: np.ndarray
-    means: np.ndarray
-    # Scratch [2, cells]: the parts of a cell's number that a view's rows and its columns give.
-    offsets: np.ndarray
-    # Scratch [layers]: the sprites of one cell, from the bottom up.
-    present: np.ndarray
 
 
 class Renderer:
@@ -60,20 +39,12 @@ class Renderer:
     def __init__(self, viewers: int) -> None:
         self._numbers: dict[tuple[str, Facings], int] = {}
         self._swaps: list[dict[int, int]] = [{} for _ in range(viewers)]
-        self._tables = Tables(
+        self._tables = Tables.empty(
             np.zeros((0, SPRITE, SPRITE, 4), np.uint8),
             np.zeros((4 * viewers, 0), np.int32),
             np.zeros((0, 0), bool),
-            np.ones(1, np.int64),
-            np.zeros((1, 3), np.int32),
-            np.zeros(_BUCKETS, np.int32),
-            np.zeros((4 * viewers, 1), np.int32),
-            np.zeros((1, SPRITE, SPRITE, 3), np.uint8),
-            np.zeros((1, 4), np.uint8),
-            np.zeros((2, MAX_CELLS), np.int64),
-            np.zeros(MAX_LAYERS, np.int64),
+            _FIRST_CAPACITY,
         )
-        self._grow(_FIRST_CAPACITY)
 
     @property
     def tiles(self) -> np.ndarray:
@@ -88,6 +59,11 @@ class Renderer:
         """Let a viewer see some sprites as others, such as its own avatar in a special colour."""
         self._swaps[viewer] |= swaps
 
+    def empty_tables(self, capacity: int) -> Tables:
+        """Return tables with its sprites and without stacks, for a GPU."""
+        self._load_sprites()
+        return Tables.empty(*self._tables[:3], capacity)
+
     def stacks(self, screens: np.ndarray, ahead: int, left: int, out: np.ndarray) -> None:
         """Write the players' views into `out`, int32 [games, players, rows, columns].
 
@@ -95,12 +71,18 @@ class Renderer:
         """
         if len(self._tables.pictures) < 4 * len(self._numbers):
             self._load_sprites()
-        while not _look(self._tables, screens, ahead, left, out):
-            self._grow(2 * len(self._tables.links))
+        while not _draw(self._tables, screens, ahead, left, out):
+            self._tables = self._tables.doubled()
 
     def paint(self, stacks: np.ndarray, downsample: bool) -> np.ndarray:
         """Return pictures uint8 [..., height, width, 3] for `stacks` [..., rows, columns]."""
         return paint_means(self._tables.means, stacks) if downsample else paint(self.tiles, stacks)
+
+    def paint_world(self, screen: np.ndarray, downsample: bool) -> np.ndarray:
+        """Return the whole of a `screen` [1] as uint8 [height, width, 3]."""
+        stacks = np.empty((1, 1, screen["height"][0], screen["width"][0]), np.int32)
+        self.stacks(screen, NONE, NONE, stacks)
+        return self.paint(stacks[0, 0], downsample)
 
     def _load_sprites(self) -> None:
         joined = b"".join(facings for _, facings in self._numbers)
@@ -122,197 +104,230 @@ class Renderer:
             pictures=pictures, shown=shown, is_stacked=is_visible[:sides]
         )
 
-    def _grow(self, capacity: int) -> None:
-        def longer(array: np.ndarray) -> np.ndarray:
-            return np.pad(array, [(0, capacity - len(array))] + [(0, 0)] * (array.ndim - 1))
 
-        old = self._tables
-        seen = np.pad(old.seen, [(0, 0), (0, capacity - len(old.links))], constant_values=_UNKNOWN)
-        self._tables = old._replace(
-            links=longer(old.links),
-            seen=np.ascontiguousarray(seen),
-            pixels=longer(old.pixels),
-            means=longer(old.means),
-        )
-
-
-def _look_at(tables: Tables, screens: np.ndarray, ahead: int, left: int, out: np.ndarray) -> bool:
+def _draw_in_turn(
+    tables: Tables, screens: np.ndarray, ahead: int, left: int, out: np.ndarray
+) -> bool:
     """Do `Renderer.stacks`. Return False if the tables are full, and the call must be repeated."""
-    _, players, rows, columns = out.shape
-    down, across = tables.offsets[0, :rows], tables.offsets[1, :columns]
-    has_sides = len(tables.is_stacked) > 1
     for game in range(len(screens)):
         screen = screens[game]
-        if not (_update_sides(tables, screen) if has_sides else _update_stacks(tables, screen)):
+        if not _restack(tables, screen, 0, 1):
             return False
-        for player in range(players):
-            camera = screen.cameras[player]
-            if ahead == NONE:
-                viewpoint = len(tables.seen) - 4
-                _aim(screen, 0, 0, 0, down, across)
-            elif camera.orientation == NONE:
-                out[game, player] = 0
-                continue
-            else:
-                turns = _int64(camera.orientation)
-                viewpoint = 4 * player + turns
-                x = camera.x + (-left, ahead, left, -ahead)[turns]
-                y = camera.y + (-ahead, -left, ahead, left)[turns]
-                _aim(screen, x, y, turns, down, across)
-            stacks = screen.stacks[viewpoint % 4 if has_sides else 0]
-            while True:
-                unknown = _view(stacks, tables.seen[viewpoint], down, across, out[game, player])
-                if not unknown:
-                    break
-                if not _learn(tables, viewpoint, unknown):
-                    return False
+        screen.changed.size = 0
+        for player in range(out.shape[1]):
+            if not _look(tables, screen, player, ahead, left, out[game, player], 0, 1):
+                return False
     return True
 
 
-_look = Kernel(_look_at)
+_draw = Kernel(_draw_in_turn)
 
 
 @compiled
-def _update_stacks(tables: Tables, screen: Any) -> bool:
-    changed = screen.changed
-    links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
-    while changed.size:
-        cell = changed.items[changed.size - 1]
-        sprites = screen.sprites[cell]
-        stack = 0
-        for layer in layers:
-            sprite = _int64(sprites[np.uint16(layer)])
-            if sprite != NONE:
-                known = _find(links, buckets, stack, sprite)
-                stack = known if known else _stack_with(tables, stack, sprite)
-                if stack == _UNKNOWN:
-                    return False
-        screen.stacks[0, cell] = stack
-        screen.has_changed[cell] = False
-        changed.size -= 1
-    return True
+def restack_part(
+    index: int, tables: Tables, screens: np.ndarray, places: np.ndarray, parts: int
+) -> None:
+    """Restack one of `parts` parts of a screen. `places` [games] are in `screens`, or NONE."""
+    game, part = divmod(index, parts)
+    if places[game] != NONE:
+        _restack(tables, screens[places[game]], part, parts)
 
 
 @compiled
-def _update_sides(tables: Tables, screen: Any) -> bool:
-    """`_update_stacks` for four sides. Doing one side this way slows the other levels."""
-    changed, is_stacked, present = screen.changed, tables.is_stacked, tables.present
-    links, buckets, layers = tables.links, tables.buckets, items(screen.layers)
-    while changed.size:
-        cell = changed.items[changed.size - 1]
-        sprites = screen.sprites[cell]
-        count = 0
-        for layer in layers:
-            present[np.uint64(count)] = sprite = _int64(sprites[np.uint16(layer)])
-            count += sprite != NONE
-        for side in range(len(is_stacked)):
-            stack = 0
-            for index in range(count):
-                sprite = present[np.uint64(index)]
-                if is_stacked[side, np.uint16(sprite)]:
-                    known = _find(links, buckets, stack, sprite)
-                    stack = known if known else _stack_with(tables, stack, sprite)
-                    if stack == _UNKNOWN:
-                        return False
-            screen.stacks[side, cell] = stack
-        screen.has_changed[cell] = False
-        changed.size -= 1
-    return True
+def look_along_row(
+    index: int,
+    tables: Tables,
+    screens: np.ndarray,
+    places: np.ndarray,
+    ahead: int,
+    left: int,
+    out: np.ndarray,
+) -> None:
+    """Write one row of the views `out` [games, players, rows, columns], after `restack_part`."""
+    game, player, row = _row_of(index, out)
+    if places[game] != NONE:
+        screen = screens[places[game]]
+        screen.changed.size = 0
+        _look(tables, screen, player, ahead, left, out[game, player], row, out.shape[2])
+
+
+@compiled
+def paint_row_from_sprites(
+    index: int,
+    tables: Tables,
+    screens: np.ndarray,
+    places: np.ndarray,
+    views: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Paint those cells in one row of the `views` that have no stack, as the tables are full.
+
+    `out` is uint8 [games, players, height, width, 3], with 1 or 8 pixels to the side of a cell.
+    """
+    game, player, row = _row_of(index, views)
+    screen, picture = screens[places[game]], out[game, player]
+    is_small = len(picture) == views.shape[2]
+    for column in range(views.shape[3]):
+        cell = ~int64(views[game, player, row, column])
+        if cell < 0:
+            continue
+        shown = tables.shown[4 * player + screen.cameras[player].orientation]
+        for channel in range(3):
+            total = 0
+            for pixel in range(SPRITE**2):
+                y, x = divmod(pixel, SPRITE)
+                colour = 0
+                for layer in items(screen.layers):
+                    if screen.sprites[cell, layer] != NONE:
+                        above = tables.pictures[shown[screen.sprites[cell, layer]], y, x]
+                        colour = mixed(colour, above[channel], above[3])
+                total += colour
+                if not is_small:
+                    picture[SPRITE * row + y, SPRITE * column + x, channel] = colour
+            if is_small:
+                picture[row, column, channel] = mean_of(total)
 
 
 @inlined
-def _aim(screen: Any, x: int, y: int, turns: int, down: np.ndarray, across: np.ndarray) -> None:
-    """Fill in the offsets of a view that has this position in its top left corner."""
-    xs, ys = (across, down) if turns % 2 == 0 else (down, across)
-    _offsets(xs, x, 1 if turns == 0 or turns == 3 else -1, screen.width, 1, screen.is_torus)
-    _offsets(ys, y, 1 if turns < 2 else -1, screen.height, screen.width, screen.is_torus)
+def _row_of(index: int, views: np.ndarray) -> tuple[int, int, int]:
+    view, row = divmod(index, views.shape[2])
+    game, player = divmod(view, views.shape[1])
+    return game, player, row
 
 
 @inlined
-def _offsets(out: np.ndarray, first: int, step: int, size: int, stride: int, wraps: bool) -> None:
-    for index in range(len(out)):
-        coordinate = first + index * step
-        if 0 <= coordinate < size:
-            out[index] = stride * coordinate
+def _restack(tables: Tables, screen: Any, first: int, step: int) -> bool:
+    """Find the stacks of every `step`th cell that has changed. Return whether all had room."""
+    layers = items(screen.layers)
+    has_room = True
+    index = screen.changed.size - 1 - first
+    while index >= 0:
+        cell = np.uint16(screen.changed.items[np.uint64(index)])
+        if len(tables.is_stacked) > 1:
+            has_room &= _restack_sides(tables, screen, cell)
         else:
-            out[index] = stride * (coordinate % size) if wraps else _OFF_THE_MAP
+            sprites, stack = screen.sprites[cell], 0
+            for layer in layers:
+                sprite = int64(sprites[np.uint16(layer)])
+                if sprite != NONE:
+                    stack = stack_with(tables, stack, sprite)
+            screen.stacks[0, cell] = stack
+            has_room &= stack != no_room(tables)
+        screen.has_changed[cell] = False
+        index -= step
+    return has_room
 
 
 @inlined
-def _view(
-    stacks: np.ndarray, seen: np.ndarray, down: np.ndarray, across: np.ndarray, view: np.ndarray
-) -> int:
-    """Write a view. Return 0, or else the first stack of which it is unknown how it is seen."""
-    for row in range(len(down)):
-        line = down[row]
-        for column in range(len(across)):
-            # A cell off the map becomes the last one, which is always empty.
-            stack = stacks[min(np.uint64(line + across[column]), np.uint64(MAX_CELLS))]
-            shown = seen[np.uint32(stack)]
-            if shown == _UNKNOWN:
-                return _int64(stack)
-            view[row, column] = shown
-    return 0
+def _restack_sides(tables: Tables, screen: Any, cell: np.uint16) -> bool:
+    """Find a cell's stack for each side. Doing a single side this way slows the other levels."""
+    sprites, layers = screen.sprites[cell], items(screen.layers)
+    has_room, present = True, 0
+    for place in range(len(layers)):
+        present |= int64(sprites[np.uint16(layers[np.uint64(place)])] != NONE) << place
+    for side in range(4):
+        stack, rest = 0, present
+        while rest:
+            sprite = np.uint16(sprites[np.uint16(layers[np.uint64(lowest_bit(rest))])])
+            if tables.is_stacked[side, sprite]:
+                stack = stack_with(tables, stack, int64(sprite))
+            rest &= rest - 1
+        screen.stacks[side, cell] = stack
+        has_room &= stack != no_room(tables)
+    return has_room
 
 
-@compiled
-def _learn(tables: Tables, viewpoint: int, stack: int) -> bool:
-    """Find how a stack looks from a viewpoint, beginning with the lowest part that is unknown."""
+@inlined
+def _look(
+    tables: Tables,
+    screen: Any,
+    player: int,
+    ahead: int,
+    left: int,
+    view: np.ndarray,
+    first: int,
+    step: int,
+) -> bool:
+    """Write every `step`th row of a view. Return whether all its stacks had room.
+
+    A cell whose stack had none is written as ~ its number.
+    """
+    camera = screen.cameras[player]
+    turns = int64(camera.orientation)
+    if ahead == NONE:
+        aim = len(tables.seen) - 4, 0, 0, 0
+    elif turns == NONE:
+        # A player that is off the map sees black.
+        aim = 0, NONE, 0, 0
+    else:
+        x = camera.x + ahead * STEP_X[turns] + left * STEP_Y[turns]
+        y = camera.y + ahead * STEP_Y[turns] - left * STEP_X[turns]
+        aim = 4 * player + turns, turns, x, y
+    return _scan(tables, screen, aim, view, first, step, False) or _scan(
+        tables, screen, aim, view, first, step, True
+    )
+
+
+@inlined
+def _scan(
+    tables: Tables,
+    screen: Any,
+    aim: tuple[int, int, int, int],
+    view: np.ndarray,
+    first: int,
+    step: int,
+    learns: bool,
+) -> bool:
+    """Do `_look` for a viewpoint, its orientation and the position of the top left corner.
+
+    Unless it `learns`, it gives up at a stack that is unknown from there. That is much faster.
+    """
+    viewpoint, turns, x, y = aim
     seen = tables.seen[viewpoint]
-    while seen[stack] == _UNKNOWN:
-        part = stack
-        while seen[tables.links[part, 0]] == _UNKNOWN:
-            part = tables.links[part, 0]
-        sprite = tables.shown[viewpoint, tables.links[part, 1]]
-        seen[part] = _stack_with(tables, _int64(seen[tables.links[part, 0]]), _int64(sprite))
-        if seen[part] == _UNKNOWN:
-            return False
-    return True
+    stacks = screen.stacks[turns & len(tables.is_stacked) - 1]
+    is_torus = screen.is_torus != 0 and turns != NONE
+    width = int64(screen.width)
+    height = 0 if turns == NONE else int64(screen.height)
+    # The map's size and stride along a row and down a column, where each begins, and its way.
+    length, stride, start = (width, 1, x) if turns & 1 == 0 else (height, width, y)
+    depth, pitch, top = (height, width, y) if turns & 1 == 0 else (width, 1, x)
+    way, down = 1 - (turns & 2), 1 - (turns + 1 & 2)
+    rows, columns = view.shape
+    has_room, end = True, 0
+    # The map's edges cut the view into bands of columns.
+    while end < columns:
+        begin = end
+        along = _wrapped(start + way * begin, length) if is_torus else start + way * begin
+        passed = along if way > 0 else length - 1 - along
+        if passed < length:
+            end = min(columns, begin + (length - passed if passed >= 0 else -passed))
+        else:
+            end = columns
+        row = first
+        while row < rows:
+            level = _wrapped(top + down * row, depth) if is_torus else top + down * row
+            is_inside = 0 <= passed < length and 0 <= level < depth
+            # The last cell is always empty, and stands for those off the map.
+            cell = level * pitch + along * stride if is_inside else len(stacks) - 1
+            hop = way * stride if is_inside else 0
+            line = view[np.uint64(row)]
+            for column in range(begin, end):
+                stack = np.uint32(stacks[np.uint64(cell)])
+                shown = int64(seen[stack])
+                if shown == UNKNOWN:
+                    if not learns:
+                        return False
+                    shown = learn(tables, viewpoint, int64(stack))
+                    if shown == no_room(tables):
+                        shown, has_room = ~cell, False
+                line[np.uint64(column)] = shown
+                cell += hop
+            row += step
+    return has_room
 
 
 @inlined
-def _bucket(below: int, sprite: int) -> np.uint64:
-    return np.uint64((below * 40503 + sprite * 97) & (_BUCKETS - 1))
-
-
-@inlined
-def _find(links: np.ndarray, buckets: np.ndarray, below: int, sprite: int) -> int:
-    """Return the stack that has a sprite on top of another stack, or 0 if there is none yet."""
-    stack = np.uint32(buckets[_bucket(below, sprite)])
-    while stack and (links[stack, 0] != below or links[stack, 1] != sprite):
-        stack = np.uint32(links[stack, 2])
-    return _int64(stack)
-
-
-@compiled
-def _stack_with(tables: Tables, below: int, sprite: int) -> int:
-    """Return `_find`, adding the stack if it is new. Without room for it, return `_UNKNOWN`."""
-    links = tables.links
-    stack = _find(links, tables.buckets, below, sprite)
-    if stack:
-        return stack
-    bucket = _bucket(below, sprite)
-    stack = tables.size[0]
-    if stack == len(links):
-        return _UNKNOWN
-    tables.size[0] += 1
-    links[stack, 0] = below
-    links[stack, 1] = sprite
-    links[stack, 2] = tables.buckets[bucket]
-    tables.buckets[bucket] = stack
-    _blend(tables.pixels[below], tables.pictures[sprite], tables.pixels[stack], tables.means[stack])
-    return stack
-
-
-@compiled
-def _blend(below: np.ndarray, above: np.ndarray, pixels: np.ndarray, mean: np.ndarray) -> None:
-    for channel in range(3):
-        total = 0
-        for y in range(SPRITE):
-            for x in range(SPRITE):
-                alpha = _int64(above[y, x, 3])
-                mixed = (255 - alpha) * below[y, x, channel] + alpha * above[y, x, channel]
-                pixels[y, x, channel] = (mixed + 127) // 255
-                total += pixels[y, x, channel]
-        # A half goes to the even neighbour.
-        mean[channel] = np.rint(total / SPRITE**2)
+def _wrapped(coordinate: int, size: int) -> int:
+    while not 0 <= coordinate < size:
+        coordinate += size if coordinate < 0 else -size
+    return coordinate

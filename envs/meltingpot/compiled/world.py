@@ -5,7 +5,7 @@ A *piece* is one object on the map, made from a *prefab*. It is always in one of
 such as those of states, are numbers here: `Blueprint.names` has their text.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +45,10 @@ MAX_ACTIONS = 32
 MAX_CONTROLS = 12
 MAX_EVENT_TYPES = 16
 MAX_EVENT_VALUES = 15
+# What `key_order` sorts: the entries of one order, and the texts of all.
+MAX_ENTRIES = 48
+MAX_TEXTS = 256
+MAX_LETTERS = 8192
 # The players that an event is counted for must be among so many of its first values.
 COUNTED_VALUES = 4
 # These are for one frame. `room` holds the most that a game can reach against them.
@@ -69,6 +73,12 @@ def list_of(dtype: Any, capacity: int) -> np.dtype:
     return record({"size": np.int64, "items": (dtype, capacity)})
 
 
+def fill_list(entries: np.ndarray, values: Sequence[Any]) -> None:
+    """Set the items of a record whose type is from `list_of`."""
+    entries["size"] = len(values)
+    entries["items"][: len(values)] = values
+
+
 # All that `views` needs to draw a game. It is the same for every level.
 SCREEN = record(
     indices("width", "height"),
@@ -91,11 +101,15 @@ SCREEN = record(
 # A piece to create. One with `options` creates none, but draws the `option` of those that follow.
 PLACEMENT = record(indices("prefab", "x", "y", "orientation", "options", "option"))
 # Calls a rule for the members of a group, each with this probability, once it has been in its
-# state for `start_frame` frames.
+# state for `start_frame` frames. One that `is_idle` has no rule, and only uses up draws.
 UPDATER = record(
     indices("group", "argument"),
-    {"is_unordered": FLAG, "probability": NUMBER, "start_frame": NUMBER},
+    {"is_unordered": FLAG, "is_idle": FLAG, "probability": NUMBER, "start_frame": NUMBER},
 )
+# A value to be sorted, first by its band and then by the rank of a text. That is `text`, or as many
+# texts further on as there are `rivals`, from `first_rival` on, that rank below `own`.
+ENTRY = record(indices("value", "text", "band", "first_rival", "rivals", "own"))
+_ORDERS = ("updaters", "keys", "players", "spawn_groups", "layers")
 # For each of an event's first values: the column of `event_counts` in which the player that it
 # names is counted, or NONE.
 EVENT_TYPE = record({"code": np.int64, "columns": (INDEX, COUNTED_VALUES)})
@@ -147,8 +161,9 @@ def world_type(
     """Return the type of a world whose level's components add these fields."""
     # What a substrate's config says. It stays the same throughout an episode.
     level = record(
-        indices("player_count", "action_count", "piece_layers"),
+        indices("player_count", "action_count", "piece_layers", "width", "height"),
         {
+            "is_torus": FLAG,
             "max_steps": np.int64,
             # Bits for the components that have these hooks.
             "contact_components": np.int64,
@@ -162,6 +177,9 @@ def world_type(
             "state_rows": (INDEX, (MAX_PREFABS, MAX_NAMES)),
             "prefabs": (record(PREFAB, prefab), MAX_PREFABS),
             "placements": list_of(PLACEMENT, MAX_PLACEMENTS),
+            "orders": record(dict.fromkeys(_ORDERS, list_of(ENTRY, MAX_ENTRIES))),
+            "text_ends": list_of(INDEX, MAX_TEXTS),
+            "letters": (np.uint8, MAX_LETTERS),
         },
     )
     engine = {
@@ -184,12 +202,14 @@ def world_type(
         "requests": list_of(REQUEST, MAX_REQUESTS),
         "beams": list_of(record(indices("cell", "layer", "sprite")), MAX_BEAM_CELLS),
         "groups": (list_of(INDEX, MAX_GROUP_SIZE), MAX_GROUPS),
-        # The pieces that have an `update` hook.
-        "updating": list_of(INDEX, MAX_PIECES),
+        # A bit for each piece that has an `update` hook, unless it sleeps.
+        "awake": (np.int64, MAX_PIECES // 64 + 1),
         "piece_count": np.int64,
         "pieces": (record(PIECE, piece), MAX_PIECES),
         "occupants": (INDEX, (MAX_CELLS, MAX_LAYERS)),
         "screen": SCREEN,
+        # The rank of each of the level's texts in this episode.
+        "ranks": (np.int64, MAX_TEXTS),
         "level": level,
     }
     return record(engine)

@@ -48,7 +48,10 @@ function api:init(settings)
 
   local level = dofile(folder .. '/init.lua')
   for name, member in next, level do self[name] = member end
-  if folder:match('factory_of_the_commons$') then require 'mend_factory'() end
+  if folder:match('factory_of_the_commons$') then
+    require 'mend_factory'()
+    require 'factory_events'
+  end
   local nextFrame, smallViews = function() end, nil
   if isQuick then
     require 'quick_build'(plainPairs)

@@ -23,6 +23,8 @@ from envs.meltingpot.compiled.rules import (
     prefab_of,
     set_state,
     show_state,
+    sleep,
+    wake,
 )
 from envs.meltingpot.compiled.world import (
     FLAG,
@@ -94,6 +96,8 @@ class DensityRegrow(Component):
             show_state(world, apple, settings.waiting[apple.neighbours])
             look = settings.grass if apple.neighbours else settings.bare
             show_state(world, world.pieces[apple.ground], look)
+        if not (apple.pending or world.pieces[apple.ground].pending):
+            sleep(world, apple)
 
     @staticmethod
     def sprout(world: World, apple: Piece, settings: Settings) -> None:
@@ -121,6 +125,7 @@ def _tell_neighbours(world: World, apple: Piece, settings: Settings, change: int
                 eaten = piece_at(world, x, y, settings.eaten_layer)
                 if eaten != NONE and eaten != apple.id:
                     world.pieces[eaten].neighbours += change
+                    wake(world, world.pieces[eaten])
     return live
 
 

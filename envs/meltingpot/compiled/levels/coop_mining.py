@@ -22,6 +22,8 @@ from envs.meltingpot.compiled.rules import (
     player_of,
     prefab_of,
     set_state,
+    sleep,
+    wake,
 )
 from envs.meltingpot.compiled.world import (
     FLAG,
@@ -86,10 +88,14 @@ class Ore(Component):
 
     @staticmethod
     def update(world: World, ore: Piece, settings: Settings) -> None:
+        is_being_mined = False
         for index in range(settings.count):
             ore.countdown[index] -= 1
+            is_being_mined |= ore.countdown[index] > 0
             if ore.countdown[index] == 0:
                 _abandon(world, ore, settings, index)
+        if not is_being_mined:
+            sleep(world, ore)
 
     @staticmethod
     def on_hit(world: World, ore: Piece, settings: Settings, miner: Piece, hit: int) -> bool:
@@ -113,6 +119,7 @@ def _abandon(world: World, ore: Piece, settings: Settings, index: int) -> None:
 def _mine(world: World, ore: Piece, settings: Settings, index: int, miner: Piece) -> None:
     kind = settings.kinds[index]
     ore.countdown[index] = kind.window
+    wake(world, ore)
     set_state(world, ore, kind.partial)
     add_reward(world, miner, prefab_of(world, miner).mine_beam.for_mining[kind.miners - 1])
     emit(world, MINING, miner.player, kind.miners, 0)

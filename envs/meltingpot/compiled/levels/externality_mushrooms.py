@@ -22,6 +22,7 @@ from envs.meltingpot.compiled.rules import (
     player_of,
     prefab_of,
     set_state,
+    sleep,
     state_of,
 )
 from envs.meltingpot.compiled.world import (
@@ -115,31 +116,39 @@ class MushroomGrowable(Component):
 
     @classmethod
     def register(cls, config: ComponentConfig) -> dict[str, Any]:
-        config.add_updater(cls.report, 500, is_unordered=True)
+        # Lua reports changes here, before any other rule of the frame. So `update` can do it.
+        config.add_updater(None, 500)
         return _gone(config)
 
     @staticmethod
     def start(world: World, mushroom: Piece, settings: Settings) -> None:
         _note_change(mushroom, settings)
+        _report_change(world, mushroom)
 
     @staticmethod
     def on_state_change(world: World, mushroom: Piece, settings: Settings, old_state: int) -> None:
         _note_change(mushroom, settings)
 
     @staticmethod
-    def report(world: World, mushroom: Piece, settings: Settings) -> None:
+    def update(world: World, mushroom: Piece, settings: Settings) -> None:
         if mushroom.has_changed:
-            world.scene.counted_beds += 1 if mushroom.has_gone else -1
-            world.scene.beds -= mushroom.is_bed
-            mushroom.is_bed = mushroom.has_gone
-            world.scene.beds += mushroom.is_bed
-            mushroom.has_changed = mushroom.has_gone = False
+            _report_change(world, mushroom)
+        sleep(world, mushroom)
 
 
 @compiled
 def _note_change(mushroom: Piece, settings: Settings) -> None:
     mushroom.has_changed = True
     mushroom.has_gone |= mushroom.state == settings.gone
+
+
+@compiled
+def _report_change(world: World, mushroom: Piece) -> None:
+    world.scene.counted_beds += 1 if mushroom.has_gone else -1
+    world.scene.beds -= mushroom.is_bed
+    mushroom.is_bed = mushroom.has_gone
+    world.scene.beds += mushroom.is_bed
+    mushroom.has_changed = mushroom.has_gone = False
 
 
 class MushroomEating(Component):

@@ -31,7 +31,9 @@ from envs.meltingpot.compiled.rules import (
     prefab_of,
     set_state,
     show_state,
+    sleep,
     state_of,
+    wake,
 )
 from envs.meltingpot.compiled.world import (
     FLAG,
@@ -138,7 +140,7 @@ class Resource(Component):
         **indices("zap_hit", "texture_layer", "crack_layer", "no_texture", "cracked", "whole"),
     }
     piece_fields = {
-        **indices("owner", "texture", "crack"),
+        **indices("owner", "texture", "crack", "paint"),
         **dict.fromkeys(["damage", "frames_since_zap"], np.int32),
         **dict.fromkeys(["is_paying", "was_claimed", "is_destroyed"], FLAG),
     }
@@ -177,6 +179,7 @@ class Resource(Component):
     @staticmethod
     def update(world: World, wall: Piece, settings: Settings) -> None:
         if not wall.damage:
+            sleep(world, wall)
             return
         show_state(world, world.pieces[wall.crack], settings.cracked)
         if wall.frames_since_zap < settings.repair_delay:
@@ -191,13 +194,17 @@ class Resource(Component):
         owner = avatar_of(world, wall.owner)
         if prefab_of(world, owner).taste.role != _PAID_BY_CLAIM:
             add_reward(world, owner, settings.reward)
-        wall.is_paying = True
+        _set_paying(world, wall, True)
+
+    @staticmethod
+    def on_state_change(world: World, wall: Piece, settings: Settings, old_state: int) -> None:
+        wake(world, world.pieces[wall.paint])
 
     @staticmethod
     def release_if_owner_is_out(world: World, wall: Piece, settings: Settings) -> None:
         if is_waiting(world, avatar_of(world, wall.owner)) and not wall.is_destroyed:
             set_state(world, wall, prefab_of(world, wall).initial_state)
-            wall.is_paying = False
+            _set_paying(world, wall, False)
 
     @staticmethod
     def on_hit(world: World, wall: Piece, settings: Settings, hitter: Piece, hit: int) -> bool:
@@ -207,10 +214,11 @@ class Resource(Component):
             return False
         wall.damage += 1
         wall.frames_since_zap = 0
+        wake(world, wall)
         if wall.damage != settings.health:
             return True
         wall.damage = 0
-        wall.is_paying = False
+        _set_paying(world, wall, False)
         wall.is_destroyed = True
         set_state(world, wall, settings.destroyed)
         set_state(world, world.pieces[wall.texture], settings.no_texture)
@@ -220,12 +228,18 @@ class Resource(Component):
 
 
 @compiled
+def _set_paying(world: World, wall: Piece, is_paying: bool) -> None:
+    wall.is_paying = is_paying
+    wake(world, world.pieces[wall.paint])
+
+
+@compiled
 def _claim(world: World, wall: Piece, state: int, avatar: Piece) -> None:
     wall.owner = avatar.player
     if wall.state == state or wall.is_destroyed:
         return
     set_state(world, wall, state)
-    wall.is_paying = False
+    _set_paying(world, wall, False)
     taste = prefab_of(world, avatar).taste
     if taste.role != _PAID_BY_TIME:
         factor = 1.0 if wall.was_claimed else taste.first_claim_factor
@@ -248,6 +262,7 @@ class RewardIndicator(Component):
     @staticmethod
     def post_start(world: World, paint: Piece, settings: Settings) -> None:
         paint.wall = piece_at(world, paint.x, paint.y, settings.wall_layer)
+        world.pieces[paint.wall].paint = paint.id
 
     @staticmethod
     def update(world: World, paint: Piece, settings: Settings) -> None:
@@ -255,6 +270,8 @@ class RewardIndicator(Component):
         show_state(
             world, paint, state_of(world, wall).dry_state if wall.is_paying else settings.hidden
         )
+        if wall.paint == paint.id and not paint.pending:
+            sleep(world, paint)
 
 
 LEVEL = Level(

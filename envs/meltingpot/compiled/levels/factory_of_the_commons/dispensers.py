@@ -93,6 +93,17 @@ class DispenserIndicator(Component):
 
 
 @compiled
+def returns_cube(world: World, hopper: Piece) -> bool:
+    """Return whether a dispenser that serves a hopper hands out a cube."""
+    count = 0
+    for index in range(world.piece_count):
+        sign = world.pieces[index]
+        is_near = (sign.x - hopper.x) ** 2 + (sign.y - hopper.y) ** 2 <= _RADIUS**2
+        count += is_near and prefab_of(world, sign).dispenser_indicator.output == _CUBE_AND_APPLE
+    return count > 0
+
+
+@compiled
 def _send_tokens(world: World, sign: Piece, settings: Settings) -> None:
     """Send the last spare apple, the first two, or the first spare cube and the apple before it."""
     earlier = apple = cube = NONE

@@ -6,13 +6,16 @@ from envs.compiling import compiled
 from envs.meltingpot.compiled import sprites
 from envs.meltingpot.compiled.component import Argument, Component
 from envs.meltingpot.compiled.components.avatar import add_reward, avatar_argument
+from envs.meltingpot.compiled.components.scenery import EDIBLE_CONSUMED
 from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.rules import (
     STEP_X,
     STEP_Y,
     append,
     connect,
     disconnect,
+    emit,
     face,
     fire,
     is_pressed,
@@ -36,6 +39,9 @@ from envs.meltingpot.compiled.world import (
     list_of,
 )
 
+# Melting Pot's factory logs no events. `lua/factory_events.lua` gives it the same as these rules.
+PICKED_UP = declare_event("picked_up", player_index="player")
+
 
 class AppleComponent(Component):
     """Rewards the avatar that steps on it, and vanishes."""
@@ -50,6 +56,7 @@ class AppleComponent(Component):
     def on_enter(world: World, apple: Piece, settings: Settings, avatar: Piece) -> None:
         if apple.state == settings.live:
             add_reward(world, avatar, settings.reward)
+            emit(world, EDIBLE_CONSUMED, avatar.player, 0, 0)
             set_state(world, apple, settings.eaten)
 
 
@@ -57,7 +64,8 @@ class Graspable(Component):
     """Can be picked up in some states, and slips from its carrier's hands in others."""
 
     settings = {"is_present": FLAG}
-    piece_fields = indices("carrier")
+    # The second is 1 + the player who carried it last, or 0.
+    piece_fields = indices("carrier", "last_carrier")
     state_fields = dict.fromkeys(["can_be_grasped", "slips"], FLAG)
 
     @classmethod
@@ -126,6 +134,8 @@ class AvatarGrasp(Component):
             token = world.pieces[ahead]
             if state_of(world, token).can_be_grasped:
                 player.load, token.carrier = ahead, avatar.player
+                token.last_carrier = 1 + avatar.player
+                emit(world, PICKED_UP, avatar.player, 0, 0)
                 append(player.attached, ahead)
                 connect(world, avatar, token)
 

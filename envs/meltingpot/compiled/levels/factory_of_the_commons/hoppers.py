@@ -5,15 +5,20 @@ from typing import Any
 from envs.compiling import compiled
 from envs.meltingpot.compiled.component import Argument, Component
 from envs.meltingpot.compiled.config import ComponentConfig
+from envs.meltingpot.compiled.event_log import declare_event
 from envs.meltingpot.compiled.levels.factory_of_the_commons.countdown import (
     count_down,
     countdown_settings,
     countdown_states,
 )
+from envs.meltingpot.compiled.levels.factory_of_the_commons.dispensers import returns_cube
 from envs.meltingpot.compiled.levels.factory_of_the_commons.grasping import release
 from envs.meltingpot.compiled.queries import FOUND, query_disc
-from envs.meltingpot.compiled.rules import items, piece_at, prefab_of, set_state, show_state
+from envs.meltingpot.compiled.rules import emit, items, piece_at, prefab_of, set_state, show_state
 from envs.meltingpot.compiled.world import FLAG, NONE, NUMBER, Piece, Settings, World, indices
+
+DROPPED = declare_event("dropped_into_hopper", player_index="player")
+USED_UP = declare_event("cube_used_up", player_index="player")
 
 # The frames that are left of a hopper's work when it forgets its input, shuts, and opens.
 _EMPTIES_AT, _SHUTS_AT, _OPENS_AT = 15, 14, 1
@@ -135,10 +140,21 @@ class Receivable(Component):
         is_free = not (token.is_falling or token.has_fallen)
         if is_free and below != NONE and world.pieces[below].is_open:
             _feed(world, world.pieces[below], token, settings.sign_layer)
+            _credit_carrier(world, world.pieces[below], token)
             token.is_falling = True
             token.fall_left = prefab_of(world, token).receiver_drop_animation.frames
         if token.state == settings.live:
             token.has_fallen = False
+
+
+@compiled
+def _credit_carrier(world: World, hopper: Piece, token: Piece) -> None:
+    """Log a token's fall for the player who carried it last, if any."""
+    if token.last_carrier:
+        emit(world, DROPPED, token.last_carrier - 1, 0, 0)
+        if prefab_of(world, token).token.is_blue_cube and not returns_cube(world, hopper):
+            emit(world, USED_UP, token.last_carrier - 1, 0, 0)
+        token.last_carrier = 0
 
 
 @compiled

@@ -16,6 +16,8 @@ from envs.meltingpot.compiled.rules import (
     player_of,
     prefab_of,
     set_state,
+    sleep,
+    wake,
 )
 from envs.meltingpot.compiled.world import (
     FLAG,
@@ -88,6 +90,8 @@ class Harvestable(Component):
             if tree.frames_to_ripen < 1:
                 tree.is_unripe = False
                 set_state(world, tree, prefab_of(world, tree).fruit_type.ripe[tree.fruit])
+        else:
+            sleep(world, tree)
 
     @staticmethod
     def on_enter(world: World, tree: Piece, settings: Settings, avatar: Piece) -> None:
@@ -109,6 +113,7 @@ class Harvestable(Component):
             tree.harvester = NONE
             tree.is_unripe = True
             tree.frames_to_ripen = settings.regrowth_time
+            wake(world, tree)
             set_state(world, tree, prefab_of(world, tree).fruit_type.unripe[tree.fruit])
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from envs.meltingpot.compiled.blueprint.layout import Layout
 from envs.meltingpot.compiled.component import Level
 from envs.meltingpot.compiled.config import check_limit
-from envs.meltingpot.compiled.layout import Layout
 from envs.meltingpot.compiled.world import MAX_BEAM_CELLS, MAX_REQUESTS, NONE
 
 # What a rule does at the most: for the cell where a beam ends, beyond one event for each cell; for

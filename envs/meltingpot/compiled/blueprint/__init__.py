@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from envs.meltingpot.compiled import world as limits
-from envs.meltingpot.compiled.component import Level, layers_with
+from envs.meltingpot.compiled.blueprint.layout import Layout
+from envs.meltingpot.compiled.blueprint.orders import write_entries
+from envs.meltingpot.compiled.blueprint.room import check_room
+from envs.meltingpot.compiled.component import Level
 from envs.meltingpot.compiled.config import (
     NotCompilableError,
     Prefab,
@@ -19,12 +22,9 @@ from envs.meltingpot.compiled.config import (
     check_one_each,
 )
 from envs.meltingpot.compiled.event_log import EVENT_TYPES
-from envs.meltingpot.compiled.key_order import key_rank
-from envs.meltingpot.compiled.layout import Layout
-from envs.meltingpot.compiled.room import check_room
 from envs.meltingpot.compiled.sprites import INVISIBLE
 from envs.meltingpot.compiled.views import Renderer
-from envs.meltingpot.compiled.world import NONE
+from envs.meltingpot.compiled.world import NONE, fill_list
 from envs.meltingpot.events import counted_as
 from envs.meltingpot.pixels import SPRITE
 
@@ -60,7 +60,6 @@ class Blueprint:
         )
         self._check_sizes()
         self.width, self.height = layout.width, layout.height
-        self.is_torus = settings.get("topology") == "TORUS"
         self.view = _the_same("views", [_avatar_argument(each, "view") for each in self._avatars])
         self.observations = _the_same("observations", [a.observations for a in self._avatars])
         # A prefab that is placed later draws over the sprites of the same name.
@@ -74,6 +73,8 @@ class Blueprint:
         check_room(settings, layout, level)
 
         self.tables = np.zeros((), level.world["level"])
+        self.tables["width"], self.tables["height"] = self.width, self.height
+        self.tables["is_torus"] = settings.get("topology") == "TORUS"
         self.tables["player_count"] = len(self._avatars)
         self.tables["max_steps"] = settings["maxEpisodeLengthFrames"]
         self.tables["contact_components"] = level.bits_with("on_enter", "on_leave")
@@ -84,31 +85,30 @@ class Blueprint:
         self._write_prefabs()
         self._write_beams()
         self._write_event_types(event_names)
+        groups = [_avatar_argument(each, "spawnGroup") for each in self._avatars]
+        write_entries(
+            self.tables, level, layout, self._vocabulary, [*self._updaters.values()], groups
+        )
         self.names = list(self._vocabulary.names)
 
-    def write_orders(self, world: np.ndarray, seed: int) -> None:
-        """Write the orders that depend on an episode's seed into its world, a record array []."""
-        rank = key_rank(seed)
-        vocabulary = self._vocabulary
-        updaters = list(self._updaters.values())
-        by_priority = sorted(updaters, key=lambda u: (-u.priority, rank(u.name_in_episode(rank))))
-        fill_list(world["updater_order"], [updaters.index(each) for each in by_priority])
-        keys = vocabulary.keys
-        fill_list(world["key_order"], [keys[key] for key in sorted(keys, key=rank)])
-        ids = self._layout.avatar_ids
-        fill_list(world["player_order"], sorted(ids, key=lambda player: rank(ids[player])))
-        groups = {_avatar_argument(each, "spawnGroup") for each in self._avatars}
-        fill_list(
-            world["spawn_group_order"], [vocabulary.groups[g] for g in sorted(groups, key=rank)]
-        )
-        layers = list(self._level.layers)
-        for prefab in self._layout.prefabs:
-            for component in sorted(prefab.own_layers, key=rank):
-                layers += prefab.own_layers[component]
-        layers = [each for each in dict.fromkeys(layers) if each not in self._level.top_layers]
-        layers = layers_with(layers, **vocabulary.layers_under)
-        drawn = [vocabulary.layers[each] for each in [*layers, *self._level.top_layers]]
-        fill_list(world["screen"]["layers"], drawn)
+    def lengths(self) -> dict[str, tuple[int, ...]]:
+        """Return the shapes that suffice for those arrays of a world that its config bounds.
+
+        A key is the path of a field, such as `screen.sprites`.
+        """
+        vocabulary, layout = self._vocabulary, self._layout
+        cells, layers = self.width * self.height, len(vocabulary.layers)
+        pieces, prefabs = len(layout.placements), len(layout.prefabs)
+        return {
+            **dict.fromkeys(["pieces", "groups.items", "level.placements.items"], (pieces,)),
+            **dict.fromkeys(["occupants", "screen.sprites"], (cells, layers)),
+            **dict.fromkeys(["screen.changed.items", "screen.has_changed"], (cells,)),
+            "screen.stacks": (4, cells),
+            "groups": (len(vocabulary.groups),),
+            "level.prefabs": (prefabs,),
+            "level.states": (int(self.tables["state_rows"].max()) + 1,),
+            "level.state_rows": (prefabs, len(vocabulary.names)),
+        }
 
     def _check_sizes(self) -> None:
         layout = self._layout
@@ -151,8 +151,10 @@ class Blueprint:
         for prefab, count in self._layout.counted:
             for group in {g for state in prefab.states.values() for g in state.get("groups", ())}:
                 sizes[group] += count
+        busy = {u.name for prefab in self._layout.prefabs for u in prefab.updaters if u.rule}
         for index, updater in enumerate(self._updaters.values()):
             row = self.tables["updaters"][index]
+            row["is_idle"] = updater.name not in busy
             row["group"] = self._vocabulary.groups[updater.group]
             for key in ("argument", "is_unordered", "probability", "start_frame"):
                 row[key] = getattr(updater, key)
@@ -247,12 +249,6 @@ class Blueprint:
 
     def _sprite(self, name: str) -> int:
         return self._renderer.add_sprite(name, self._looks.get(name, INVISIBLE))
-
-
-def fill_list(entries: np.ndarray, values: Sequence[Any]) -> None:
-    """Set the items of a record whose type is from `world.list_of`."""
-    entries["size"] = len(values)
-    entries["items"][: len(values)] = values
 
 
 def _avatar_argument(avatar: Prefab, key: str, default: Any = None) -> Any:

@@ -64,10 +64,11 @@ def main() -> None:
     parser.add_argument("--substrates", nargs="+", choices=COMPILED_SUBSTRATES, metavar="NAME")
     parser.add_argument("--seeds", type=int, default=21)
     parser.add_argument("--bots", type=models_folder, metavar="FOLDER")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=OUT)
     flags = parser.parse_args()
     names = flags.substrates or COMPILED_SUBSTRATES
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(flags.processes, multiprocessing.get_context("spawn")) as pool:
         play_one = functools.partial(play, seeds=flags.seeds, bots=flags.bots)
         played = dict(zip(names, pool.map(play_one, names), strict=True))
     if differing := [name for name, recordings in played.items() if not recordings]:
@@ -75,7 +76,7 @@ def main() -> None:
     by_level: dict[str, list[Any]] = defaultdict(list)
     for name, recordings in played.items():
         by_level[Substrate(name).level_name] += recordings
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(flags.processes) as threads:
         audits = list(threads.map(audit, by_level.values()))
     # Levels share components, so a branch counts if any level reached it.
     branches, reached, caught = (

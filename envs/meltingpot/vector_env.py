@@ -2,23 +2,26 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
 from envs.errors import EnvSetupError
-from envs.meltingpot.engines import make_games
+from envs.meltingpot.engines import choose_engine, make_games
 from envs.meltingpot.games import SubstrateGames
 from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from envs.seeding import episode_seed
 
 MAX_GAMES = 4096
+MAX_GAMES_ON_A_GPU = 65536
 _ALL = slice(None)
 
-Observations = dict[str, np.ndarray]
+# A NumPy array, or on a GPU a tensor of torch's.
+Array: TypeAlias = Any
+Observations = dict[str, Array]
 
 
 class VectorStep(NamedTuple):
@@ -27,12 +30,12 @@ class VectorStep(NamedTuple):
     # [games, players, ...] by name. A game that has just ended shows its next episode's first.
     observations: Observations
     # float64 [games, players].
-    rewards: np.ndarray
+    rewards: Array
     # bool [games]: the episode ended by the game's rules, or at its time limit.
-    terminated: np.ndarray
-    truncated: np.ndarray
+    terminated: Array
+    truncated: Array
     # [games, players, events]: counts, in the order of `event_names`.
-    events: np.ndarray
+    events: Array
     # Like `observations`, but a game that has just ended shows its last ones.
     final_observations: Observations
 
@@ -40,7 +43,11 @@ class VectorStep(NamedTuple):
 class MeltingPotVectorEnv:
     """Steps `games` games of a substrate together, and starts each anew when its episode ends.
 
-    The other arguments are `MeltingPotEnv`'s. This needs neither Ray nor torch.
+    With the `device` "cuda" or "cuda:N" it plays on that GPU, and takes and gives torch's tensors.
+    A step then never waits for the GPU, so a CUDA graph can capture it. With "cpu" or "auto" it
+    gives NumPy's arrays, and needs neither Ray nor torch.
+
+    The other arguments are `MeltingPotEnv`'s.
     """
 
     def __init__(
@@ -53,39 +60,83 @@ class MeltingPotVectorEnv:
         downsample: bool = True,
         deterministic: bool = True,
         engine: str = "auto",
+        device: object = "auto",
         **changes: Any,
     ) -> None:
-        if not isinstance(games, int | np.integer) or not 1 <= games <= MAX_GAMES:
-            raise EnvSetupError(
-                f"games must be a whole number from 1 to {MAX_GAMES}, not {games!r}."
-            )
+        self.device = "cpu" if device == "auto" else str(device)
+        most = MAX_GAMES if self.device == "cpu" else MAX_GAMES_ON_A_GPU
+        if not isinstance(games, int | np.integer) or not 1 <= games <= most:
+            raise EnvSetupError(f"games must be a whole number from 1 to {most}, not {games!r}.")
         described = Substrate(substrate, roles, observations, downsample, Variant(**changes))
-        self._games = make_games(described, games, engine, deterministic)
-        self.engine = self._games.engine
+        self._batch: Any
+        if self.device == "cpu":
+            on_the_cpu = make_games(described, games, engine, deterministic)
+            self.engine, self._batch = on_the_cpu.engine, _ArrayBatch(on_the_cpu)
+        else:
+            self.engine, note = choose_engine(described, engine, deterministic)
+            if self.engine != "compiled":
+                cause = note or "The engine lua is asked for."
+                raise EnvSetupError(f"{cause} That cannot play on a GPU. Set the device to cpu.")
+            from envs.meltingpot.device.batch import TensorBatch
+
+            self._batch = TensorBatch(described, int(games), self.device)
         self.games = int(games)
         self.players = len(described.agents)
         self.roles = described.roles
         self.event_names = described.event_names
         # These are one player's.
         self.observation_space = described.observation_space
-        self._actions = len(described.action_set)
-        self.action_space: gym.spaces.Discrete = gym.spaces.Discrete(self._actions)
-        # With one of these, `MeltingPotEnv.reset` starts the episode that a game is now playing.
-        self.episode_seeds: list[int] = []
-        self._seed = 0
-        self._episodes = 0
+        self.action_space: gym.spaces.Discrete = gym.spaces.Discrete(len(described.action_set))
+        self._has_begun = False
+
+    @property
+    def episode_seeds(self) -> list[int]:
+        """With one of these, `MeltingPotEnv.reset` starts the episode that a game is playing."""
+        return self._batch.episode_seeds if self._has_begun else []
 
     def reset(self, seed: int | None = None) -> Observations:
         """Start every game, and return the observations. A seed fixes all episodes from here on."""
-        self._seed = secrets.randbits(63) if seed is None else int(seed)
-        self._episodes = 0
-        self.episode_seeds = [0] * self.games
-        self._start(range(self.games))
-        return self._games.observations(_ALL)
+        observations = self._batch.reset(secrets.randbits(63) if seed is None else int(seed))
+        self._has_begun = True
+        return observations
 
     def step(self, actions: ArrayLike) -> VectorStep:
         """Play one step of every game, with whole numbers [games, players] as actions."""
-        games = self._started()
+        return VectorStep(*self._started().step(actions))
+
+    def check(self) -> None:
+        """Wait for the GPU, and raise any error of the steps so far. Their rewards were NaN then.
+
+        `step` raises it too, a little later, but the replay of a CUDA graph cannot.
+        """
+        self._started().check()
+
+    def render(self, game: int = 0) -> np.ndarray:
+        """Return one game's whole world at full resolution, as uint8 [height, width, 3]."""
+        return self._started().world_view(range(self.games)[game])
+
+    def _started(self) -> Any:
+        if not self._has_begun:
+            raise RuntimeError("No episode has begun. Call reset() first.")
+        return self._batch
+
+
+class _ArrayBatch:
+    """What `MeltingPotVectorEnv` steps on the CPU. Episodes are numbered as they start."""
+
+    def __init__(self, games: SubstrateGames) -> None:
+        self._games = games
+        self._actions = len(games.substrate.action_set)
+        self.world_view = games.world_view
+
+    def reset(self, seed: int) -> Observations:
+        self._seed, self._episodes = seed, 0
+        self.episode_seeds = [0] * len(self._games.steps)
+        self._start(range(len(self.episode_seeds)))
+        return self._games.observations(_ALL)
+
+    def step(self, actions: ArrayLike) -> tuple[Any, ...]:
+        games = self._games
         games.advance(self._checked(np.asarray(actions)))
         has_ended = games.is_running == 0
         truncated = has_ended & (games.steps >= games.max_steps)
@@ -94,11 +145,10 @@ class MeltingPotVectorEnv:
         if has_ended.any():
             self._start(np.flatnonzero(has_ended).tolist())
             observations = games.observations(_ALL)
-        return VectorStep(observations, rewards, has_ended & ~truncated, truncated, events, final)
+        return observations, rewards, has_ended & ~truncated, truncated, events, final
 
-    def render(self, game: int = 0) -> np.ndarray:
-        """Return one game's whole world at full resolution, as uint8 [height, width, 3]."""
-        return self._started().world_view(range(self.games)[game])
+    def check(self) -> None:
+        """On the CPU, a step raises its own errors."""
 
     def _start(self, games: Sequence[int]) -> None:
         for game in games:
@@ -106,16 +156,12 @@ class MeltingPotVectorEnv:
             self._episodes += 1
         self._games.start(games, [self.episode_seeds[game] for game in games])
 
-    def _started(self) -> SubstrateGames:
-        if not self.episode_seeds:
-            raise RuntimeError("No episode has begun. Call reset() first.")
-        return self._games
-
     def _checked(self, actions: np.ndarray) -> np.ndarray:
-        if actions.shape != (self.games, self.players) or actions.dtype.kind not in "iu":
+        shape = self._games.rewards.shape
+        if actions.shape != shape or actions.dtype.kind not in "iu":
             raise ValueError(
-                f"Actions must be whole numbers of the shape ({self.games}, {self.players}), for "
-                f"games and players. These are {actions.dtype} of the shape {actions.shape}."
+                f"Actions must be whole numbers of the shape {shape}, for games and players. "
+                f"These are {actions.dtype} of the shape {actions.shape}."
             )
         if actions.min() < 0 or actions.max() >= self._actions:
             raise ValueError(

@@ -71,7 +71,7 @@ def test_an_edited_config_is_compiled_and_an_edited_builder_is_not(tmp_path):
     edit(fork, "configs/substrates/clean_up.py", "=5000,", "=7,")
     games = MeltingPotVectorEnv("clean_up", 1, fork=str(fork))
     assert (games.engine, games._games.max_steps) == ("compiled", 7)
-    assert MeltingPotVectorEnv("clean_up", 1)._games.max_steps == 5000
+    assert MeltingPotVectorEnv("clean_up", 1)._batch._games.max_steps == 5000
     edit(fork, "utils/substrates/builder.py", "import copy", "import copy, os")
     assert pay_in(fork)[0] == "lua"
 

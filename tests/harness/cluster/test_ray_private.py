@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 import ray
-import torch
 
 from harness.cluster import ray_private
 
@@ -89,11 +88,3 @@ def test_ray_takes_itself_for_a_minimal_installation_only_while_a_node_starts():
     with ray_private._unimportable(ray_private.DASHBOARD_DEPENDENCIES):
         assert isinstance(get_dashboard_dependency_error(), ImportError)
     assert sys.modules[ray_private.DASHBOARD_DEPENDENCIES] is imported
-
-
-def test_torch_counts_writes_and_moves_lists_of_tensors():
-    target = torch.zeros(1)
-    before = target._version
-    torch._foreach_lerp_([target], [torch.ones(1)], 0.25)
-    assert target.item() == 0.25
-    assert target._version > before

@@ -2,12 +2,12 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from harness.data.job import Job
 from harness.data.plan import FrozenPolicy
-from harness.errors import RunError
+from harness.errors import InputError, RunError
 from harness.evaluation.matches import in_scenarios
 from harness.evaluation.records import Match, Rules, Side
 from harness.evaluation.scheduler import Scheduler
@@ -46,6 +46,8 @@ class PeriodicEvaluation:
         self._plan = dataclasses.replace(plan, log_folder=logs, guests={})
         flags = self._spec.model_dump(include={"episodes", "greedy", "video", "max_length"})
         self._rules = Rules(seed=plan.spec.seed, **flags)
+        playable, _ = self._matches(self._spec.scenarios, {}, EnvSettings())
+        self._names = [match.name for match in playable]
         self._seconds: float | None = None  # Of the last evaluation.
         self._stop_requested = stop_requested
         # The workers reserve no cores. They use those of the runners, which wait meanwhile.
@@ -57,7 +59,7 @@ class PeriodicEvaluation:
         last = self._seconds
         if last is not None and last < _LONG_SECONDS:
             return None
-        episodes = counted(len(self._matches({}, EnvSettings())) * self._rules.episodes, "episode")
+        episodes = counted(len(self._names) * self._rules.episodes, "episode")
         took = "" if last is None else f" The last one took {format_duration(last)}."
         return f"An evaluation of {episodes} begins.{took}"
 
@@ -71,16 +73,16 @@ class PeriodicEvaluation:
             )
             for name, state in saved.policies.items()
         }
-        scheduler = Scheduler(
-            self._matches(policies, settings), self._pool.count, done.notes.append
-        )
         where = f"Evaluation at {saved.env_steps:,} env steps"
         try:
+            matches, skipped = self._matches(self._names, policies, settings)
+            done.notes += [f"{where} skips {name}. {reason}" for name, reason in skipped.items()]
+            scheduler = Scheduler(matches, self._pool.count, done.notes.append)
             for result in filter(None, scheduler.play(self._pool, self._stop_requested)):
                 name = result.match.name
                 done.entries[name] = scores.summarise(name, result.records)
                 done.videos |= {name: result.video} if result.video else {}
-        except RunError as error:
+        except (InputError, RunError) as error:
             self._pool.stop()
             done.notes.append(f"{where} failed, and training goes on. {error}")
         if returns := [
@@ -96,9 +98,11 @@ class PeriodicEvaluation:
         """Stop the workers."""
         self._pool.stop()
 
-    def _matches(self, policies: dict[str, FrozenPolicy], settings: EnvSettings) -> list[Match]:
-        """Return the matches in the game of the present lesson."""
+    def _matches(
+        self, names: Sequence[str], policies: dict[str, FrozenPolicy], settings: EnvSettings
+    ) -> tuple[list[Match], dict[str, str]]:
+        """Return `in_scenarios` for these policies, in the game of the lesson in `settings`."""
         env = kind_of(settings.env or self._plan.spec.env).for_evaluation()
         plan = with_bots_in(self._spec.bots, self._plan.in_game(env))
         side = Side("", plan, settings.parameters, policies, plan.trained_agents)
-        return in_scenarios(side, self._spec.scenarios, self._rules)[0]
+        return in_scenarios(side, names, self._rules)

@@ -44,8 +44,9 @@ class MatchPlay(Listener):
         self.notes: list[str] = []
         self._match = match
         self._game = _game_of(match)
-        self._casting = MatchCasting(match, self._game, self.notes.append)
-        self._libraries = ThreadpoolController()
+        with _isolated(0, ThreadpoolController()):  # Building a network draws its first weights.
+            self._casting = MatchCasting(match, self._game, self.notes.append)
+        self._libraries = ThreadpoolController()  # The networks may have loaded another BLAS.
         self._worker = worker
         self._stop_requested = stop_requested
         self._is_scene = match.plan.has_late_spaces

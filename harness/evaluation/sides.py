@@ -150,7 +150,8 @@ def _plan(
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
     plan = with_bots_in(bots, planner.make_plan(phase, local=False))
     plan = plan.in_game(kind_of(plan.spec.env).for_evaluation())
-    return dataclasses.replace(phase, spec=plan.spec), plan
+    spec = phase.spec.model_copy(update={"env": plan.spec.env})
+    return dataclasses.replace(phase, spec=spec), plan
 
 
 def _checked(side: Side) -> Side:

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from envs.probes import Identity
+from harness.data.plan import FrozenPolicy
 from harness.evaluation.records import Match, Rules, Side
 from harness.evaluation.worker import EvalActor
+from harness.policy.network import PolicyNetwork, arrays_of
 from tests.support import plan_of
 
 
@@ -42,7 +44,10 @@ def records_of(match, numbers):
 
 def test_an_episode_depends_on_no_earlier_one_and_leaves_the_callers_generators_alone():
     plan = plan_of({"env": f"{__name__}:Lottery"})
-    match = Match("own", Rules(3, 0), plan, {}, (Side("random", plan),))
+    description = plan.policies["shared"]
+    policies = {"shared": FrozenPolicy(description, arrays_of(PolicyNetwork(description)))}
+    sides = Side("run", plan, {}, policies, plan.trained_agents), Side("random", plan)
+    match = Match("own", Rules(3, 0), plan, {}, sides)
     seed_all(1)
     expected = draws()
     seed_all(1)

@@ -100,7 +100,7 @@ class MeltingPotEnv(MultiAgentEnv):
             self._series = int(seed), 0
         self.episode_seed = env_seed(seed)
         try:
-            self._open_games().start([0], [seed])
+            self.games.start([0], [seed])
         except ValueError as error:
             raise self._substrate.start_error(error) from error
         self._has_begun = True
@@ -108,7 +108,7 @@ class MeltingPotEnv(MultiAgentEnv):
 
     def build_ahead(self, seed: int) -> bool:
         """Do the slow part of the next `reset(seed=seed)` now. Return whether there was any."""
-        return self._open_games().build_ahead(0, seed)
+        return self.games.build_ahead(0, seed)
 
     def step(
         self, action_dict: Mapping[str, Any]
@@ -149,9 +149,11 @@ class MeltingPotEnv(MultiAgentEnv):
 
     @property
     def _is_running(self) -> bool:
-        return self._has_begun and bool(self._open_games().is_running[0])
+        return self._has_begun and bool(self.games.is_running[0])
 
-    def _open_games(self) -> SubstrateGames:
+    @property
+    def games(self) -> SubstrateGames:
+        """The engine's batch of one game."""
         if self._games is None:
             self._games = make_games(self._substrate, 1, self.engine, self._deterministic)
         return self._games
@@ -159,7 +161,7 @@ class MeltingPotEnv(MultiAgentEnv):
     def _started_games(self) -> SubstrateGames:
         if not self._has_begun:
             raise RuntimeError("No episode has begun. Call reset() first.")
-        return self._open_games()
+        return self.games
 
     def _checked_actions(self, action_dict: Mapping[str, Any]) -> list[int]:
         try:

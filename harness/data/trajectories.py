@@ -1,4 +1,4 @@
-"""One policy's experience as arrays: what runners send and learners train on."""
+"""One policy's experience as arrays: what a rollout holds, and what learners train on."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from harness.policy.description import TEAM
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
@@ -24,7 +23,7 @@ class Fragment:
     inputs: Arrays
     # By row: `action`, `logits`, `log_prob` (for policy gradients), `weight_version`, `tick` (the
     # env step in the episode) and `reward` (shaped; all that came before the next decision).
-    # The dense collector may add the critic's `value`, which spares the learner a pass.
+    # Acting may add the critic's `value`, which spares the learner a pass.
     # With a `Plan.global_state_shape` also `global_state`: uint8 pixels, or else float32.
     # On a learner, also a `signal_column` for each intrinsic reward that has its own discount.
     steps: Arrays
@@ -105,25 +104,6 @@ class Fragment:
             sequences=take(self.sequences, sequences),
             memories=None if self.memories is None else self.memories[chunks],
         )
-
-    def shard(self, count: int) -> list["Fragment"]:
-        """Return `count` parts of about equal size, made of whole sequences.
-
-        Teammates who exchange messages stay together. Learners must all step together, so with too
-        few sequences or teams, every part has all of them.
-        """
-        units = np.arange(len(self.sequences["length"]))
-        if TEAM in self.inputs:
-            units = labels(self.sequences["episode_id"], self.sequences["group"])
-        lengths = np.bincount(units, self.sequences["length"]).astype(int)
-        if count == 1 or np.count_nonzero(lengths) < count:
-            return [self] * count
-        loads = np.zeros(count, int)
-        owners = np.empty(len(lengths), int)
-        for unit in np.argsort(-lengths, kind="stable"):
-            owners[unit] = loads.argmin()
-            loads[owners[unit]] += lengths[unit]
-        return [self.select(np.flatnonzero(owners[units] == part)) for part in range(count)]
 
 
 @dataclass(frozen=True)

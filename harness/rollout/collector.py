@@ -74,9 +74,8 @@ class Collector(Listener):
         self._contexts = contexts or Contexts()
         game, count = Game.of(plan), plan.spec.resources.envs_per_runner
         self._matchmaker = Matchmaker(plan, game, seed, runner_index)
-        self.loop = loop = Loop(
-            game, self._matchmaker, count, runner_index, stop_requested, contexts
-        )
+        loop = Loop(game, self._matchmaker, count, runner_index, stop_requested, contexts)
+        self.loop = loop
         self._table = Table(loop)
         loop.listeners += listeners_for(loop)
         # The caller empties these three.
@@ -153,7 +152,7 @@ class Collector(Listener):
         has_code = bool(self._spec.runner_code())
         return play and {
             "seed": self._seed,
-            "game": (json.dumps(_rules_of(self.loop.game.env.model_dump_json())), self._resets),
+            "game": (json.dumps(self._rules()), self._resets),
             "play": play,
             "matchmaker": self._matchmaker.save(),
             "contexts": self._contexts.generators(),
@@ -214,10 +213,7 @@ class Collector(Listener):
                 matchmaker.restore_series(saved["matchmaker"])
                 game, resets = saved["game"]
                 # Otherwise a lesson has just begun, which ends the episodes in progress.
-                if (_rules_of(game), resets) == (
-                    _rules_of(loop.game.env.model_dump_json()),
-                    self._resets,
-                ):
+                if _rules_of(game) == self._rules() and resets == self._resets:
                     yield from restore_play(loop, self._table, matchmaker, saved["play"])
                 else:
                     matchmaker.stagger()
@@ -241,6 +237,9 @@ class Collector(Listener):
                 np.random.set_state(saved["globals"][1])
         self._saved = None
         loop.listeners += [self._table, self]
+
+    def _rules(self) -> Any:
+        return _rules_of(self.loop.game.env.model_dump_json())
 
     def _take_rollout(self) -> Rollout:
         """Cut every episode in progress, and return all that was played since the last rollout."""

@@ -31,7 +31,6 @@ class Game:
     # Whether it is played through `Games`, and whether those give `TiledImages`.
     is_arrays: bool
     uses_tiles: bool
-    has_bots: bool
     # Whether a policy takes an action mask, which a user's game may keep in its infos.
     has_masks: bool
 
@@ -51,6 +50,5 @@ class Game:
             log_folder=plan.log_folder,
             is_arrays=plan.path.arrays,
             uses_tiles=plan.path.tiles,
-            has_bots=plan.spec.has_bots,
             has_masks=any(part.kind == "mask" for part in parts),
         )

@@ -16,7 +16,6 @@ from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.game import Game
 from harness.spec.blocks.environment import EnvSpec
-from harness.spec.model import ResourcesSpec, Spec
 from harness.spec.resolving import Phase
 from harness.text import counted
 
@@ -98,13 +97,6 @@ class EnvKind(ABC, Generic[SpecT]):
     def missing_program(self) -> str | None:
         """Return why this machine cannot start the program in `env.path`, if it cannot."""
         return None
-
-    def default_resources(self, spec: Spec, has_the_machine: bool) -> ResourcesSpec:
-        """Return a new run's `resources`, with defaults for the keys that the spec leaves out.
-
-        `has_the_machine` is false for one of several seeds or trials, and on a cluster.
-        """
-        return spec.resources
 
     def expected_policies(self, plan: Plan) -> list[str] | None:
         """Return the names of the policies that the run will have, or None if that is unknown."""
@@ -228,7 +220,7 @@ class EnvKind(ABC, Generic[SpecT]):
         raise NotImplementedError
 
     def make_bots(self, games: Games) -> "BotPlayers":
-        """Return what plays the bots in games from `make_games`."""
+        """Return what plays the bots in games from `make_games`, or in an environment's `games`."""
         raise NotImplementedError
 
 

@@ -25,7 +25,6 @@ from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from harness.data.plan import Plan
 from harness.errors import InputError
-from harness.rollout.adapters import meltingpot_sizing as sizing
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.rollout.adapters.meltingpot_games import (
     compiled_episode_length,
@@ -41,7 +40,6 @@ from harness.rollout.adapters.meltingpot_games import (
 )
 from harness.rollout.game import Game
 from harness.spec.blocks.environment import MeltingPotSpec
-from harness.spec.model import ResourcesSpec, Spec
 
 if TYPE_CHECKING:
     from envs.meltingpot.bots.players import BotPlayers
@@ -98,11 +96,10 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             yield "No bot plays in this run, so env.bots only serves later evaluations."
 
     def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
-        from harness.rollout.adapters.multi_agent_env import AdapterWithBots, MultiAgentEnvAdapter
+        from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
 
-        game = stage.game
-        make = functools.partial(self._make, game.engine or self.env.engine, game.has_bots)
-        return (AdapterWithBots if game.has_bots else MultiAgentEnvAdapter)(stage, index, make, {})
+        make = functools.partial(self._make, stage.game.engine or self.env.engine)
+        return MultiAgentEnvAdapter(stage, index, make, {})
 
     def make_games(self, game: Game, count: int) -> Games:
         engine = game.engine or self.env.engine
@@ -115,11 +112,6 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     @property
     def can_run_in_threads(self) -> bool:
         return self._compiled_episode_length is not None
-
-    def default_resources(self, spec: Spec, has_the_machine: bool) -> ResourcesSpec:
-        if (length := self._compiled_episode_length) is not None:
-            return sizing.for_compiled_engine(spec, has_the_machine, length)
-        return sizing.for_lua_engine(spec, has_the_machine)
 
     def game_identity(self) -> GameIdentity | None:
         """Return that of a fork, of a Lua level of the user's own, or of both together."""
@@ -270,12 +262,9 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         own = package_of(self.env).folder / "assets" / "saved_models"
         return own if self.env.bots is None and own.is_dir() else models_in(self.env.bots)
 
-    def _make(self, engine: str, with_bots: bool) -> "MeltingPotEnv":
-        from envs.meltingpot.bots.env import EnvWithBots
+    def _make(self, engine: str) -> "MeltingPotEnv":
         from envs.meltingpot.env import MeltingPotEnv
 
         settings = self.env.model_dump(exclude={"kind", "scenario", "bots"})
         settings |= {"engine": engine, "roles": roles_of(self.env), "fork": root_of(self.env)}
-        if with_bots:
-            return EnvWithBots(self._models(), **settings)
         return MeltingPotEnv(settings)

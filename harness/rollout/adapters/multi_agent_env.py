@@ -3,13 +3,17 @@
 import random
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from harness.rollout.adapters.kind import kind_of
 from harness.rollout.adapters.one_by_one import EnvAdapter
 from harness.rollout.episode import AgentDict, Episode, Step
 from harness.rollout.stage import Stage
+
+if TYPE_CHECKING:
+    from envs.meltingpot.bots.players import BotPlayers
 
 
 class MultiAgentEnvAdapter(EnvAdapter):
@@ -23,6 +27,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
         self._make_env = make_env
         self._env_args = env_args
         self._episode: Episode | None = None
+        self._bots: BotPlayers | None = None
 
     @property
     def episodes(self) -> list[Episode]:
@@ -43,11 +48,21 @@ class MultiAgentEnvAdapter(EnvAdapter):
             self._after_call("reset")
             self._episode = episode
             self._seat(episode, stage.cast(episode, observations, True))
+            if episode.bots or self._bots:
+                self._bots = self._bots or kind_of(stage.game.env).make_bots(self.env.games)
+                self._bots.seat(0, episode.bots, episode.seed)
             self._begin(episode, observations, infos)
             self.is_ready = True
         except (Exception, SystemExit) as error:
             self._drop_game(error)
         return True
+
+    def act_for_bots(self) -> None:
+        if self._bots and self._episode:
+            seats = list(self._episode.seats.values())
+            column = self._stage.seats.behaviours[seats[0]].columns["action"]
+            self._bots.act(actions := column[seats].T)
+            column[seats] = actions.T
 
     def receive(self) -> bool:
         """Step the game with the episode's actions."""
@@ -73,7 +88,7 @@ class MultiAgentEnvAdapter(EnvAdapter):
     def _set_up_game(self, parameters: dict[str, Any]) -> None:
         """Make the game if there is none, and give it an episode's parameters."""
         if self.env is None:
-            self.env = self._make_env()
+            self.env, self._bots = self._make_env(), None
             self._announce_env(self._env_args)
         if parameters:
             self.env.set_parameters(dict(parameters))
@@ -99,17 +114,3 @@ class MultiAgentEnvAdapter(EnvAdapter):
             raise ValueError(f"the global state has shape {state.shape}, but must have {shape}")
         if not np.isfinite(state).all():
             raise ValueError("the global state holds NaN or infinity")
-
-
-class AdapterWithBots(MultiAgentEnvAdapter):
-    """Plays a game that computes its bots' actions, as `EnvWithBots` does."""
-
-    def act_for_bots(self) -> None:
-        for episode in self.episodes:
-            for agent, action in self.env.bot_actions().items():
-                seat = episode.seats[agent]
-                self._stage.seats.behaviours[seat].columns["action"][seat] = action
-
-    def _begin(self, episode: Episode, observations: AgentDict, infos: AgentDict) -> None:
-        self.env.seat_bots(episode.bots, episode.seed)
-        super()._begin(episode, observations, infos)

@@ -135,8 +135,8 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
     module = module_of(runner.networks["shared"])
     torch.nn.init.normal_(module.network.action_head.weight)
     whole = trajectories.join([runner.roll_out(quota).fragments["shared"] for quota in (9, 14, 21)])
-    shards, replayed = whole.shard(3), 0
-    for shard in shards:
+    replayed = 0
+    for shard in map(whole.select, np.array_split(np.arange(len(whole.row_counts)), 3)):
         data = OnPolicyData(
             StepSource(shard, module.network.description, CPU),
             module.network,
@@ -154,8 +154,6 @@ def test_the_learner_replays_the_lstm_exactly_as_it_acted(shared_trunk, length):
             assert torch.allclose(now[mask], batch[Columns.ACTION_LOGP][mask], atol=1e-5)
             replayed += int(mask.sum())
     assert replayed == whole.agent_steps
-    sizes = [shard.agent_steps for shard in shards]
-    assert max(sizes) - min(sizes) <= whole.sequences["length"].max()
 
 
 def test_one_forward_pass_per_policy_per_step(monkeypatch):

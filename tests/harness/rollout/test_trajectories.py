@@ -38,15 +38,15 @@ def as_rllib_batch(minibatch):
         Columns.ACTION_LOGP: minibatch.log_probs,
         Columns.ADVANTAGES: minibatch.advantages,
         Columns.VALUE_TARGETS: minibatch.value_targets,
-        Columns.LOSS_MASK: minibatch.mask,
+        Columns.LOSS_MASK: minibatch.weights > 0,
     }
     return {key: column for key, column in batch.items() if column is not None}
 
 
 def test_advantages_by_hand():
     # γ = 0.5, λ = 0.5. Two decisions that end in termination, then two that are cut short.
-    rewards = np.float32([1, 2, 0, 1, 2, 0])
-    values = np.float32([4, 2, 8, 4, 2, 8])
+    rewards = torch.tensor([1.0, 2, 0, 1, 2, 0])
+    values = torch.tensor([4.0, 2, 8, 4, 2, 8])
     gains, targets = returns.gae(
         rewards, values, np.array([2, 2]), np.array([True, False]), gamma=0.5, gae_lambda=0.5
     )
@@ -57,8 +57,8 @@ def test_advantages_by_hand():
 
 def test_a_horizon_cuts_each_sequence_from_its_own_start():
     lengths, ended = np.array([3, 5]), np.array([True, True])
-    rewards = np.float32([1, 1, 1, 0, 1, 1, 1, 1, 1, 0])
-    gains, _ = returns.gae(rewards, np.zeros(10), lengths, ended, 1, 1, horizon=2)
+    rewards = torch.tensor([1.0, 1, 1, 0, 1, 1, 1, 1, 1, 0])
+    gains, _ = returns.gae(rewards, torch.zeros(10), lengths, ended, 1, 1, horizon=2)
     assert gains.tolist() == [2, 1, 1, 0, 2, 1, 2, 1, 1, 0]
 
 
@@ -76,8 +76,9 @@ def test_the_loss_equals_rllibs(network):
     # Put ratios below, within and above the clip, whatever weights were drawn.
     now = module.action_dist_cls(outputs[Columns.ACTION_DIST_INPUTS]).logp(minibatch.actions)
     minibatch.log_probs.copy_(now.detach() + torch.linspace(-0.5, 0.5, now.numel()).view_as(now))
-    loss, statistics = ppo.loss(minibatch, {"clip": 0.1, "entropy": 0.3})
-    assert 0 < statistics["clipped"] < 1
+    loss, _ = ppo.loss(minibatch, {"clip": 0.1, "entropy": 0.3})
+    changes = (minibatch.new_log_probs - minibatch.log_probs).expm1().abs()
+    assert 0 < (changes > 0.1).float() @ minibatch.weights < 1
 
     config = PPOConfig().training(
         clip_param=0.1, vf_loss_coeff=0.7, entropy_coeff=0.3, vf_clip_param=1e9, use_kl_loss=False
@@ -235,7 +236,7 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
             data.value_targets[our_rows], theirs[Columns.VALUE_TARGETS][their_rows], atol=1e-4
         )
         # RLlib hands its advantages over already standardised.
-        gains = data.advantages[our_rows], np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
+        gains = data.advantages[our_rows].numpy(), np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
         assert np.allclose(*[(gain - gain.mean()) / gain.std() for gain in gains], atol=1e-3)
         at_the_end = ours.steps["tick"][~ours.is_decision()] == 7
         outcomes |= set(ours.sequences["terminated"][at_the_end].tolist())

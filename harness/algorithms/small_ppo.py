@@ -1,7 +1,7 @@
-"""PPO's own loss without autograd, for the small minibatches that Unity's games are trained with.
+"""PPO's own loss without autograd, for minibatches of the default size or less.
 
-On 64 rows, torch's cost for each operation is twice that of the whole network. A test holds the
-result equal to that of `Ppo.loss`, which every other case uses.
+torch's cost for each operation is then a third to four fifths of a step, and threads cannot share
+it. A test holds the result equal to that of `Ppo.loss`, which every other case uses.
 """
 
 import math
@@ -15,33 +15,41 @@ from harness.kernels import calls
 from harness.kernels.compiled.ppo import TERMS
 from harness.kernels.passes import Passes
 
-MOST_ROWS = 256
+MOST_ROWS = 1024
 
 
 def backpropagate(
     ppo: Ppo, minibatch: Minibatch, schedules: Schedules
 ) -> tuple[float, dict[str, float]] | None:
-    """Return the loss and fill the `GRADIENT_ROOM`, or return None if the minibatch is large."""
+    """Set each `grad` and return the loss with its terms, or None if the minibatch is large."""
     network = ppo.network
     passes = network.passes
     if len(minibatch.rows) > MOST_ROWS or not isinstance(passes, Passes):
         return None
     if (call := passes.prepare(minibatch.observations, minibatch.rnn_state, critic=True)) is None:
         return None
-    outputs = passes.forward(call)
+    outputs, length = call.outputs, len(minibatch.rows) // len(call.seen.memories)
     factors = ppo.loss_weights(schedules)
     ppo.last_clip = float(schedules.get("clip", math.inf))
     columns = minibatch.log_probs, minibatch.advantages, minibatch.value_targets, minibatch.weights
-    means = np.zeros(len(TERMS))
-    calls.ppo_loss(
-        outputs,
+    shared = (
         np.array(network.codec.branches, np.int64),
         minibatch.actions.numpy(),
         tuple(each.numpy() for each in (*columns, minibatch.new_log_probs)),
         (ppo.last_clip, float(factors["value_loss"]), float(factors["entropy"])),
-        np.empty(outputs.logits.shape[1]),
-        means,
     )
-    passes.backward(call, outputs.logits, outputs.values)
-    terms = dict(zip(TERMS, means.tolist(), strict=True))
+    # By a part's first sequence.
+    means: dict[int, np.ndarray] = {}
+
+    def forward_and_loss(start: int, stop: int) -> None:
+        passes.forward_part(call, start, stop)
+        means[start], scratch = np.zeros(len(TERMS)), np.empty(outputs.logits.shape[1])
+        calls.ppo_loss(outputs, (start * length, stop * length), *shared, scratch, means[start])
+
+    found = passes.backward(call, outputs.logits, outputs.values, before=forward_and_loss)
+    for parameter, gradient in zip(call.parameters, found, strict=True):
+        if gradient is not None:
+            parameter.grad = gradient
+    first, *others = (means[start] for start in sorted(means))
+    terms = dict(zip(TERMS, sum(others, first).tolist(), strict=True))
     return sum(factors.get(name, 1) * mean for name, mean in terms.items()), terms

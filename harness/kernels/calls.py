@@ -23,4 +23,4 @@ def compile_missing() -> None:
     shared = network, seen, (0, 0, 1), flat, flat, mlp.Outputs(empty, empty, empty)
     forward(*shared)
     backward(*shared, empty, 0, indices)
-    ppo_loss(shared[-1], indices, empty, (flat,) * 5, (0.0,) * 3, np.zeros(0), np.zeros(0))
+    ppo_loss(shared[-1], (0, 0), indices, empty, (flat,) * 5, (0.0,) * 3, np.zeros(0), np.zeros(0))

@@ -63,8 +63,9 @@ class Call(NamedTuple):
     parameters: list[Tensor]
     located: Located
     seen: Observations
-    # The activations, which `forward` keeps for `backward`.
+    # What `forward` writes: the activations, for `backward`, and its results.
     kept: np.ndarray
+    outputs: Outputs
 
 
 class Passes:
@@ -77,6 +78,7 @@ class Passes:
         # Where each parameter begins in a flat gradient, and the size of that.
         *starts, self._size = itertools.accumulate(map(math.prod, self._packed.shapes), initial=0)
         self._starts = np.array(starts, np.int64)
+        self._places = list(map(slice, starts, [*starts[1:], self._size]))
 
     def __call__(
         self, inputs: Inputs, rnn_state: Tensor | None, critic: bool
@@ -105,18 +107,19 @@ class Passes:
         except UnfitError:
             return None
         kept = aligned(len(seen.pixel_rows) * packed.columns)
-        return Call(inputs, rnn_state, critic, parameters, located, seen, kept)
+        return Call(
+            inputs, rnn_state, critic, parameters, located, seen, kept, packed.outputs(seen)
+        )
 
-    def forward(self, call: Call) -> Outputs:
+    def forward(self, call: Call) -> None:
         """Compute a pass."""
-        packed, seen = self._packed, call.seen
-        mlp, outputs = call.located.mlps[call.critic], packed.outputs(seen)
+        parts = min(self._threads, _part_count(call.seen))
+        self._share(lambda _, start, stop: self.forward_part(call, start, stop), call.seen, parts)
 
-        def compute(_: int, start: int, stop: int) -> None:
-            calls.forward(mlp, seen, *packed.work(seen, start, stop), call.kept, outputs)
-
-        self._share(compute, seen, min(self._threads, _part_count(seen)))
-        return outputs
+    def forward_part(self, call: Call, start: int, stop: int) -> None:
+        """Compute the sequences from `start` to `stop`, in this thread."""
+        work = self._packed.work(call.seen, start, stop)
+        calls.forward(call.located.mlps[call.critic], call.seen, *work, call.kept, call.outputs)
 
     def features(self, call: Call) -> np.ndarray:
         """Return the critic's features [rows, width], after `forward`."""
@@ -124,11 +127,17 @@ class Passes:
         return call.kept[column * rows : (column + self._packed.width) * rows].reshape(rows, -1)
 
     def backward(
-        self, call: Call, logits: np.ndarray, values: np.ndarray, features: np.ndarray = _NONE
+        self,
+        call: Call,
+        logits: np.ndarray,
+        values: np.ndarray,
+        features: np.ndarray = _NONE,
+        before: Callable[[int, int], None] = lambda start, stop: None,
     ) -> list[Tensor | None]:
         """Return each parameter's gradient from those for the outputs, each [rows or 0, columns].
 
-        Those that it puts into the `GRADIENT_ROOM` are None.
+        Those that it puts into the `GRADIENT_ROOM` are None. `before` is called for each range of
+        sequences, in the thread that takes it, and may write their gradients only then.
         """
         packed, seen, parameters = self._packed, call.seen, call.parameters
         trunk, column = packed.features[call.critic]
@@ -138,6 +147,7 @@ class Passes:
         shared = call.kept, Outputs(logits, values, _NONE), features, column
 
         def add_gradient(addresses: np.ndarray, start: int, stop: int) -> None:
+            before(start, stop)
             calls.backward(mlp, seen, *packed.work(seen, start, stop), *shared, addresses)
 
         count, room = _part_count(seen), GRADIENT_ROOM.get({})
@@ -157,10 +167,10 @@ class Passes:
         self._share(compute, seen, count)
         for other in others:
             first += other
-        pieces = zip(np.split(first, self._starts[1:]), packed.shapes, packed.sections, strict=True)
+        pieces = zip(self._places, packed.shapes, packed.sections, strict=True)
         return [
-            torch.from_numpy(piece.reshape(shape)) if section & sections else None
-            for piece, shape, section in pieces
+            torch.from_numpy(first[place].reshape(shape)) if section & sections else None
+            for place, shape, section in pieces
         ]
 
     def backward_in_torch(self, call: Call, given: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -201,7 +211,8 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, passes: Passes, call: Call, *parameters: Tensor) -> Any:
-        outputs, features = passes.forward(call), torch.from_numpy(passes.features(call))
+        passes.forward(call)
+        outputs, features = call.outputs, torch.from_numpy(passes.features(call))
         ctx.passes, ctx.call = passes, call
         ctx.save_for_backward(features, *parameters)
         ctx.set_materialize_grads(False)

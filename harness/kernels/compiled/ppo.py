@@ -13,6 +13,7 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 def loss(
     outputs: Outputs,
+    rows: tuple[int, int],
     branches: np.ndarray,
     actions: np.ndarray,
     columns: tuple[np.ndarray, ...],
@@ -20,13 +21,14 @@ def loss(
     of_entropy: np.ndarray,
     means: np.ndarray,
 ) -> None:
-    """Replace the `outputs` by the loss's gradient for them, and add the `TERMS` to `means`.
+    """Replace range(*rows) of `outputs` by the loss's gradient, and add its `TERMS` to `means`.
 
     `columns` are as in a `Minibatch`. An infinite clip is none. `of_entropy` is a row of scratch.
     """
     old_log_probs, advantages, targets, weights, new_log_probs = columns
     clip, value_factor, entropy_factor = settings
-    for row, weight in enumerate(weights):
+    for row in range(*rows):
+        weight = weights[row]
         logits, advantage = outputs.logits[row], np.float64(advantages[row])
         new_log_probs[row], entropy = _distribution(logits, branches, actions[row], of_entropy)
         log_ratio = new_log_probs[row] - old_log_probs[row] if weight else 0.0
@@ -60,14 +62,15 @@ def _distribution(
         largest, total, mean = scores[0], 0.0, 0.0
         for score in scores:
             largest = max(largest, score)
-        for score in scores:
-            total += math.exp(score - largest)
-            mean += math.exp(score - largest) * (score - largest)
+        for index, score in enumerate(scores):
+            power = of_entropy[start + index] = math.exp(score - largest)
+            total += power
+            mean += power * (score - largest)
         log_total, mean = math.log(total), mean / total
         log_prob += scores[chosen] - largest - log_total
         entropy += log_total - mean
         for index, score in enumerate(scores):
-            share = math.exp(score - largest) / total
+            share = of_entropy[start + index] / total
             of_entropy[start + index] = share * (mean - (score - largest))
             scores[index] = (index == chosen) - share
         start += size

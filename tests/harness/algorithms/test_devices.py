@@ -89,7 +89,9 @@ def test_every_method_learns_the_same_through_the_kernels(overrides):
 @pytest.mark.parametrize("name", ["ppo", "impala"])
 @pytest.mark.parametrize("actions", ["discrete", "branches", "continuous", "hybrid"])
 @pytest.mark.parametrize("network", [{}, LSTM | {"network.shared_trunk": False}])
-def test_the_compiled_loss_of_small_minibatches_equals_ppos(name, actions, network):
+def test_the_compiled_loss_of_small_minibatches_equals_ppos(monkeypatch, name, actions, network):
+    if actions == "hybrid":
+        monkeypatch.setattr("harness.kernels.passes._part_count", lambda seen: 2)
     senses = ["action_mask"] if actions in ("discrete", "hybrid") else []
     overrides = {"algorithm.name": name, "algorithm.entropy": 0.3, "algorithm.value_weight": 0.7}
     plan = signals_plan(overrides | network, kernels=True, actions=actions, senses=senses)
@@ -164,9 +166,10 @@ def test_an_optimisers_moments_do_not_fade_into_subnormal_numbers():
 
 @pytest.mark.parametrize("name", ["ppo", "tests.own_methods:Bookkeeper"])
 def test_threads_do_not_change_a_bit(name):
-    overrides = {"algorithm.name": name, "algorithm.minibatch_size": 2000}
-    plan = signals_plan(overrides | {"network.hidden": [128, 128]}, kernels=True)
-    batch, results = batch_of(plan, range(150)), []
+    overrides = {"algorithm.name": name, "algorithm.minibatch_size": 1024}
+    plan = signals_plan(overrides | {"network.hidden": [160, 160]}, kernels=True)
+    batch, results = batch_of(plan, [*range(204), 209]), []
+    assert batch.agent_steps == 2048  # Each minibatch's gradient then has two parts.
     for threads in (1, 2):
         learning = learning_for(
             dataclasses.replace(plan, path=dataclasses.replace(plan.path, threads=threads))

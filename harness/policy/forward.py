@@ -57,8 +57,11 @@ class TorchForward(Forward):
             for name, each in inputs.items()
         }
         outputs = self._network.outputs(tensors, tensors.get(RNN_STATE), self.with_values)
-        given = outputs.logits, outputs.rnn_state, outputs.values
-        return NetworkOutput(*(None if each is None else each.cpu().numpy() for each in given))
+        return NetworkOutput(
+            outputs.logits.cpu().numpy(),
+            None if outputs.rnn_state is None else outputs.rnn_state.cpu().numpy(),
+            outputs.values.cpu().numpy() if self.with_values else None,
+        )
 
 
 class OnnxForward(Forward):

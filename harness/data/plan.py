@@ -139,6 +139,12 @@ class Plan:
         ]
 
     @property
+    def playing_cores(self) -> int:
+        """The number of runners that play at once, in all workers together."""
+        resources = self.spec.resources
+        return resources.runner_processes or resources.learner_count * self.path.playing_threads
+
+    @property
     def shares_networks(self) -> bool:
         """Whether the runners act with their learner's own networks, and not with copies."""
         path = self.path

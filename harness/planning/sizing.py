@@ -16,9 +16,12 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 from harness.spec.blocks.resources import ResourcesSpec
 
-# With fewer, a runner spends more of a step in Python than in its games and its network.
-_GAMES_PER_RUNNER = 4
-# Threads hold the GIL between their kernels, so further ones gain a worker nothing.
+# With fewer, a worker spends more of a step in Python than in its games and its network.
+_GAMES_PER_WORKER = 4
+# More do not stay in the CPU's cache, so a worker plays them as several runners, in turn.
+_MOST_GAMES_PER_RUNNER = 64
+# Threads hold the GIL between their kernels. So each needs more games, and few are of any use.
+_GAMES_PER_THREAD = 8
 _MOST_PLAYING_THREADS = 4
 _MOST_THREADS = 8
 # Each further core adds so much of a core's speed to one worker, up to a limit.
@@ -45,16 +48,18 @@ class Sizing:
 
     def __init__(self, plan: Plan, room: Room) -> None:
         self._plan = plan
-        self._room = replace(room, memory=room.memory - replay_bytes(plan.spec, plan))
+        memory = room.memory - replay_bytes(plan.spec, plan)
+        # An evaluation during training has a process for each core that plays.
+        self._room = replace(room, memory=memory / 2 if plan.spec.evaluation else memory)
         self._given = plan.spec.resources
         self._kind = kind_of(plan.spec.env)
+        self._is_fast = self._kind.can_run_in_threads
         self._work = Work.of(plan)
 
     def resources(self) -> ResourcesSpec:
         """Return the plan's `resources`, with a choice for each key that its spec leaves out."""
         workers = self._deciding_limit().workers
-        is_fast = self._kind.can_run_in_threads
-        chosen = self._for_fast_games(workers) if is_fast else self._for_slow_games(workers)
+        chosen = (self._for_fast_games if self._is_fast else self._for_slow_games)(workers)
         chosen["learners"] = workers
         resources = self._given.model_copy(
             update={key: value for key, value in chosen.items() if not self._has(key)}
@@ -80,7 +85,8 @@ class Sizing:
 
     def playing_threads(self, resources: ResourcesSpec) -> int:
         """Return how many runners of one worker play at once in its process."""
-        cores = min(self._room.cores // resources.learner_count, self._room.threads)
+        room = self._room
+        cores = min(room.cores // resources.learner_count, room.threads, _MOST_PLAYING_THREADS)
         most = max(cores, resources.threads or 1) if resources.runner_threads else 1
         return min(len(resources.runners_of(0)), most)
 
@@ -93,14 +99,11 @@ class Sizing:
         room, workers = self._room, resources.learner_count
         if room.is_cluster or room.runs > 1 or resources.gpus or self._kind.is_single_instance:
             return None
-        playing = self._playing_cores(resources)
-        if not (resources.runner_processes or self._kind.runs_in_own_process):
-            playing = workers * self.playing_threads(resources)
-        busy = max(playing, workers * self.threads(resources))
+        busy = max(self._playing_cores(resources), workers * self.threads(resources))
         if busy > min(room.cores / 2, room.cores - 2):
             return None
         limits = [self._games_limit()]
-        if self._kind.can_run_in_threads:
+        if self._is_fast:
             limits = [*self._limits(), self._deciding_limit()]
         keys = dict.fromkeys(each.key for each in limits if each.key and each.workers < room.cores)
         remedy = "There is no memory for more processes."
@@ -113,7 +116,10 @@ class Sizing:
         return key in self._given.model_fields_set
 
     def _playing_cores(self, resources: ResourcesSpec) -> int:
-        return resources.env_count if self._kind.runs_in_own_process else resources.runner_count
+        if self._kind.runs_in_own_process:
+            return resources.env_count
+        in_workers = resources.learner_count * self.playing_threads(resources)
+        return resources.runner_processes or in_workers
 
     # Workers
 
@@ -131,17 +137,22 @@ class Sizing:
                     return _Limit(1, f"each would have its own state of {part.name}", key)
         limit = min(self._limits(), key=lambda each: each.workers)
         workers = max(1, limit.workers)
-        # Workers with fewer runners would wait for the others.
-        while self._has("runners") and given.runner_count % workers:
+        while not self._can_share(workers):
             workers -= 1
         if workers > 1 and not self._pays(self._speed(1), self._speed(workers)):
             return _Limit(1, "the run is too short to repay the start of more", "the budget")
         return _Limit(workers, limit.cause, limit.key)
 
+    def _can_share(self, workers: int) -> bool:
+        """Return whether so many get equal parts of the runners, or of nearly all the games."""
+        if self._has("runners"):
+            return self._given.runner_count % workers == 0
+        return not self._is_fast or self._work.games % workers <= self._work.games / 10
+
     def _limits(self) -> list[_Limit]:
         room, work = self._room, self._work
         processes = room.processes
-        if not self._kind.can_run_in_threads:
+        if not self._is_fast:
             processes -= self._slow_runners()
         return [
             _Limit(room.cores // (self._given.threads or 1), "there are no cores for more"),
@@ -151,16 +162,18 @@ class Sizing:
         ]
 
     def _games_limit(self) -> _Limit:
-        cause, is_fast = "there are too few games for more", self._kind.can_run_in_threads
-        key = self._work.games_key if is_fast else "algorithm.env_steps_per_update"
+        cause = "there are too few games for more"
+        key = self._work.games_key if self._is_fast else "algorithm.env_steps_per_update"
         if self._has("runners") or not self._plan.engine:
             key = "resources.runners"
         if self._kind.runs_in_own_process:
             key = "resources.envs_per_runner"
-        if not is_fast:  # One worker learns for as many runners as it can have threads.
+        if not self._is_fast:  # One worker learns for as many runners as it can have threads.
             return _Limit(self._slow_runners() // _MOST_THREADS, cause, key)
         return _Limit(
-            self._given.runners if self._has("runners") else self._fast_runners(), cause, key
+            self._given.runners if self._has("runners") else self._fast_runners(_GAMES_PER_WORKER),
+            cause,
+            key,
         )
 
     def _speed(self, workers: int) -> float:
@@ -180,9 +193,9 @@ class Sizing:
 
     # Runners and games
 
-    def _fast_runners(self) -> int:
+    def _fast_runners(self, least_games: int) -> int:
         """Return the most runners that the work has games for."""
-        games = self._given.envs_per_runner if self._has("envs_per_runner") else _GAMES_PER_RUNNER
+        games = self._given.envs_per_runner if self._has("envs_per_runner") else least_games
         return max(1, self._work.games // games)
 
     def _for_fast_games(self, workers: int) -> dict[str, int]:
@@ -206,7 +219,9 @@ class Sizing:
             in_worker = given.runner_threads
         if in_worker:
             threads = min(cores, given.threads or room.threads, _MOST_PLAYING_THREADS)
-            each = min(threads, self._fast_runners() // workers)
+            each = max(1, min(threads, self._fast_runners(_GAMES_PER_THREAD) // workers))
+            if most_threads > 1 and not (given.gpus or self._has("envs_per_runner")):
+                each *= math.ceil(games / (workers * each * _MOST_GAMES_PER_RUNNER))
         else:
             each = min(
                 cores, room.processes // workers - 1, games // given.envs_per_runner // workers

@@ -108,7 +108,7 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
         yield "faults.hang_timeout has no effect on this game with --local."
     if local or on_cluster:
         return
-    sharing = {"learners": workers, "runners": resources.runners}
+    sharing = {"learners": workers, "runners": resources.runner_processes}
     sharing["threads of learners"] = workers * (resources.threads or 1)
     if name := next((name for name, count in sharing.items() if count > cores), None):
         count = sharing[name]

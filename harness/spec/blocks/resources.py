@@ -68,7 +68,7 @@ class ResourcesSpec(Section):
         threads = self.threads or 1
         if self.runner_processes:  # Those wait while it learns, so its threads can use their cores.
             return max(1, threads - self.runner_count // self.learner_count)
-        return max(threads, len(self.runners_of(0)))
+        return self.threads or len(self.runners_of(0))
 
     @property
     def cpus(self) -> int:

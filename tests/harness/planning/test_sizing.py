@@ -1,9 +1,6 @@
-import dataclasses
-import functools
+import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import harness
@@ -13,6 +10,7 @@ from harness.planning.checks import resources as resource_checks
 from harness.planning.describe import describe_path, describe_plan
 from harness.planning.room import BYTES_PER_PROCESS, Room, concurrent_runs
 from harness.planning.sizing import Sizing
+from harness.planning.work import Work
 from harness.runs.setup.preparing import prepare
 from harness.runs.setup.request import Request
 from harness.spec import machine, resolving
@@ -95,7 +93,7 @@ def test_the_lua_engine_is_sized_for_the_machine(own, cores, gigabytes, settings
     [
         (2, {}, (2, 8, True)),
         (64, {}, (4, 4, True)),
-        (2, {"algorithm.env_steps_per_update": "1M"}, (2, 512, True)),
+        (2, {"algorithm.env_steps_per_update": "1M"}, (16, 64, True)),
         # Each game gets four episodes, so that a short run sees them end.
         (2, {"stop.env_steps": "20k"}, (1, 5, True)),
         (2, {"stop.env_steps": 10}, (1, 1, True)),
@@ -149,19 +147,19 @@ def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "settings", "expected"),
     [
-        (1, 16, {}, (1, 1, 512, 1)),
-        (2, 16, {}, (2, 2, 256, 1)),
+        (1, 16, {}, (1, 8, 64, 1)),
+        (2, 16, {}, (2, 8, 64, 1)),
         (16, 32, {}, (16, 16, 32, 1)),
         (128, 256, {}, (128, 128, 4, 1)),
         # Threads use the cores for whose workers there is no memory.
         (16, 4.5, {}, (4, 16, 32, 4)),
         (16, 32, {"resources.threads": 4}, (4, 16, 32, 4)),
-        (16, 32, {"resources.learners": 0}, (0, 4, 128, 8)),
+        (16, 32, {"resources.learners": 0}, (0, 8, 64, 8)),
         (16, 32, {"resources.runners": 6}, (6, 6, 85, 2)),
         (8, 32, {"resources.runners": 12}, (6, 12, 42, 1)),
         (16, 32, {"env.engine": "lua"}, (2, 16, 1, 8)),
         (4, 32, {"resources.gpus": 2}, (2, 4, 128, 2)),
-        (16, 32, {"stop.iterations": 1}, (1, 4, 4, 8)),
+        (16, 32, {"stop.iterations": 1}, (1, 2, 8, 8)),
     ],
 )
 def test_the_large_work_uses_the_whole_machine(own, cores, gigabytes, settings, expected):
@@ -177,39 +175,31 @@ def test_a_short_run_starts_no_further_process(own, name, cores):
     assert len(plan_for(name).spec.resources.bundles()) == 1
 
 
-@functools.cache
-def unsized(name):
-    return planner.make_plan(support.phases_of(name)[0], local=False)
-
-
-@given(
-    st.sampled_from([LARGE, "baseline", "clean_up_long"]),
-    st.integers(1, 256),
-    st.integers(1, 512),
-    st.integers(1, 16),
-)
-def test_the_machine_is_not_overbooked_and_hardly_changes_the_games(
-    name, cores, processes, threads
-):
-    room = Room(cores, processes * BYTES_PER_PROCESS, min(cores, threads))
-    resources = Sizing(unsized(name), room).resources()
-    on_one_core = Sizing(unsized(name), dataclasses.replace(room, cores=1, threads=1)).resources()
-    assert resources.cpus <= cores
-    assert len(resources.bundles()) <= processes
-    assert max(resources.threads, len(resources.runners_of(0))) <= threads
-    assert resources.runners % resources.learners == 0
-    assert 0 <= on_one_core.env_count - resources.env_count < resources.runners
+@pytest.mark.parametrize("name", [LARGE, "baseline", "clean_up_long"])
+def test_the_machine_is_not_overbooked_and_hardly_changes_the_games(name):
+    plan, rng = planner.make_plan(support.phases_of(name)[0], local=False), random.Random(0)
+    games = Work.of(plan).games
+    for _ in range(40):
+        cores, processes, threads = (round(2 ** rng.uniform(0, most)) for most in (8, 9, 4))
+        room = Room(cores, processes * BYTES_PER_PROCESS, min(cores, threads))
+        sizing = Sizing(plan, room)
+        resources = sizing.resources()
+        assert resources.cpus <= cores
+        assert len(resources.bundles()) <= processes
+        assert max(resources.threads, sizing.playing_threads(resources)) <= threads
+        assert resources.runners % resources.learners == 0
+        assert 0.88 * games <= resources.env_count <= games, (room, resources)
 
 
 def test_openmps_variable_limits_each_workers_threads_but_not_on_a_cluster(own, monkeypatch):
     own(4, 16)
-    assert layout(plan_for("clean_up")) == (1, 2, 4, 2)
+    assert layout(plan_for("clean_up")) == (1, 1, 8, 2)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert layout(plan_for("clean_up")) == (1, 1, 8, 1)
     assert plan_for("benchmark").path.playing_threads == 1
-    assert layout(plan_for(LARGE)) == (4, 4, 128, 1)
+    assert layout(plan_for(LARGE)) == (4, 8, 64, 1)
     assert plan_for("clean_up", {"resources.threads": 3}).path.threads == 3
-    assert layout(plan_for("clean_up", address="auto")) == (1, 2, 4, 2)
+    assert layout(plan_for("clean_up", address="auto")) == (1, 1, 8, 2)
 
 
 def test_a_cluster_gets_the_workers_that_are_asked_for(own):
@@ -220,7 +210,7 @@ def test_a_cluster_gets_the_workers_that_are_asked_for(own):
 
 def test_the_runs_of_a_sweep_share_the_cores_and_the_memory(own):
     own(16, 32)
-    assert layout(plan_for(LARGE, runs=4)) == (4, 4, 128, 1)
+    assert layout(plan_for(LARGE, runs=4)) == (4, 8, 64, 1)
     assert concurrent_runs([spec_of()], plan_of(), on_cluster=False) == 8
     # A buffer of 30M views takes 11 GB.
     replaying = plan_for("clean_up_dqn", {"algorithm.replay_size": "30M"})
@@ -250,7 +240,7 @@ def test_a_dry_run_says_why_there_are_so_many_workers(own):
     own(16, 32)
     assert describe_path(plan_for("clean_up"))[:2] == [
         "It has 1 worker, because the run is too short to repay the start of more.",
-        "It plays 8 games in 2 threads, and it learns on 2 threads.",
+        "It plays 8 games in 1 thread, and it learns on 2 threads.",
     ]
 
 
@@ -274,7 +264,7 @@ def test_a_run_from_a_larger_machine_goes_on_with_the_same_games(own):
     lowered, notes = resource_checks.for_resuming(spec, room)
     resources = lowered.resources
     assert (resources.learners, resources.threads, resources.runner_processes) == (4, 1, 0)
-    assert (resources.runners, resources.envs_per_runner, len(notes)) == (128, 4, 2)
+    assert (resources.runners, resources.envs_per_runner, len(notes)) == (64, 8, 2)
     assert resource_checks.for_resuming(spec, Room.here()) == (spec, [])
 
 

@@ -5,6 +5,7 @@ It compares what that run learns with what one worker learns from the same games
 
 import argparse
 import contextlib
+import functools
 import json
 import math
 import os
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,10 @@ def train_here(folder: Path, overrides: Record) -> Path:
     ).folder
 
 
-def one_worker(folder: Path) -> list[Record]:
-    """Return what one worker learns, for each seed."""
-    runs = [train_here(folder, {"resources.learners": 1, "seed": seed}) for seed in range(SEEDS)]
-    return [learned(run) for run in runs]
+def over_seeds(workers: int, folder: Path) -> list[Record]:
+    """Return what so many workers learn on one machine, for each seed."""
+    settings = [{"resources.learners": workers, "seed": seed} for seed in range(SEEDS)]
+    return [learned(train_here(folder, each)) for each in settings]
 
 
 def large_batches(folder: Path) -> Record:
@@ -131,7 +132,12 @@ def power_cut(folder: Path) -> Record:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (one_worker, large_batches, power_cut)}
+    parts: dict[str, Callable[[Path], object]] = {
+        "one_worker": functools.partial(over_seeds, 1),
+        "four_workers": functools.partial(over_seeds, NODES),
+        "large_batches": large_batches,
+        "power_cut": power_cut,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--out", type=Path, default=ROOT / "results/reference/nodes.json")

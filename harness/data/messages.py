@@ -9,9 +9,6 @@ from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import EpisodeRecord
 from harness.store.formats import Arrays
 
-# A worker replies at least this often, so that a stop request or a hang is noticed.
-REPLY_SECONDS = 0.25
-
 
 @dataclass(frozen=True)
 class OpponentPool:

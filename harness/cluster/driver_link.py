@@ -18,8 +18,6 @@ from harness.rollout.adapters.kind import kind_of
 # Each worker asks the store so often. In a larger run than this, they ask more seldom.
 _ASKING_SECONDS = 0.5
 _WORKERS_AT_THAT_RATE = 100
-# So many beats fit into the time that counts as a hang.
-_BEATS = 10
 # A longer gap was a pause of the driver, as after Ctrl-Z or a closed lid, and no worker's fault.
 _LONGEST_GAP_SECONDS = 2.0
 
@@ -33,58 +31,42 @@ def step_timeout(plan: Plan) -> float:
 class StoreLink(DriverLink):
     """The link of one trial. The driver and each of the trial's processes have a copy.
 
-    All workers share one heartbeat. If one hangs, the others soon wait for it and fall silent too.
+    Each of those processes asks the store from a thread, so that no worker waits for it. All share
+    one heartbeat: if one worker hangs, the others soon wait for it and fall silent too.
     """
 
     def __init__(self, plan: Plan) -> None:
         self.key = f"harness-{uuid.uuid4().hex}"
         workers = plan.spec.resources.learner_count
         self._asking_seconds = _ASKING_SECONDS * max(1, workers / _WORKERS_AT_THAT_RATE)
-        self._beat_seconds = step_timeout(plan) / _BEATS
         # A game or a runner that hangs is replaced at less cost, so that is noticed first.
-        self._timeout = step_timeout(plan) + self._beat_seconds + self._asking_seconds + 1
+        self._timeout = step_timeout(plan) + self._asking_seconds + 1
         self._is_stopping = False
         # In the trial's processes.
-        self._is_watched = False
-        self._asked_at = self._beaten_at = -float("inf")
+        self._has_moved = self._is_excused = False
         # In the driver.
         self._last_beat: bytes | None = None
         self._listened_at = self._silence = 0.0
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Begin to ask and to beat, in a process that lives only as long as the trial."""
+        vars(self).update(state, _has_moved=False, _is_excused=False)
+        threading.Thread(target=self._keep_in_touch, name="driver-link", daemon=True).start()
+
     def stop_requested(self) -> bool:
-        now = time.monotonic()
-        if now - self._asked_at >= self._asking_seconds:
-            self._asked_at = now
-            self._is_stopping = ray_private.has_value(f"{self.key} stop")
-            self._beat()
+        self._has_moved = True
         return self._is_stopping
 
     def judged_at(self) -> float:
         return float(ray_private.get_value(f"{self.key} judged at") or "inf")
 
     @contextlib.contextmanager
-    def unwatched(self) -> Iterator[None]:
-        is_over = threading.Event()
-        self._beat()
-
-        def keep_beating() -> None:
-            while not is_over.wait(self._beat_seconds):
-                if not self._is_watched:
-                    self._beat()
-
-        threading.Thread(target=keep_beating, name="heartbeat", daemon=True).start()
+    def excused(self, is_excused: bool = True) -> Iterator[None]:
+        before, self._is_excused = self._is_excused, is_excused
         try:
             yield
         finally:
-            is_over.set()
-
-    @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
-        self._is_watched = True
-        try:
-            yield
-        finally:
-            self._is_watched = False
+            self._is_excused = before
 
     def request_stop(self) -> None:
         """In the driver: ask the trial to stop."""
@@ -113,7 +95,13 @@ class StoreLink(DriverLink):
         for name in ("job", "stop", "judged at", "beat"):
             ray_private.pop_value(f"{self.key} {name}")
 
-    def _beat(self) -> None:
-        if (now := time.monotonic()) - self._beaten_at >= self._beat_seconds / 2:
-            self._beaten_at = now
+    def _keep_in_touch(self) -> None:
+        while True:
+            time.sleep(self._asking_seconds)
+            self._ask_and_beat()
+
+    def _ask_and_beat(self) -> None:
+        self._is_stopping = self._is_stopping or ray_private.has_value(f"{self.key} stop")
+        has_moved, self._has_moved = self._has_moved, False
+        if has_moved or self._is_excused:
             ray_private.put_value(f"{self.key} beat", uuid.uuid4().bytes)

@@ -69,12 +69,8 @@ class DriverLink:
         """Return the env steps after which the trial must wait for the driver's verdict."""
         return self._judged_at()
 
-    def unwatched(self) -> AbstractContextManager[None]:
-        """Return a context that may take any time, as long as this process lives."""
-        return nullcontext()
-
-    def watched(self) -> AbstractContextManager[None]:
-        """Return a context, within `unwatched`, in which the workers must show that they live."""
+    def excused(self, is_excused: bool = True) -> AbstractContextManager[None]:
+        """Return a context that may take any time without counting as a hang, or again may not."""
         return nullcontext()
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -87,7 +87,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         """Return the result with the evaluation that is due, if any, in its last line."""
         if not (result.evaluation and result.snapshot and self._evaluation):
             return result
-        with self._link.unwatched():  # It watches its own processes.
+        with self._link.excused():  # It watches its own processes.
             played = self._evaluation.evaluate(result.snapshot, result.evaluation)
         updates = result.updates or [Update(True, True, metrics=self._job.unevaluated)]
         assert updates[-1].metrics is not None

@@ -99,7 +99,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
             self.learner_group.create(self._job, self._link)
             self._job.experience.replay.clear()  # The workers have their own copies.
             results = self.learner_group.call(Worker.start)
-            with self._link.unwatched():
+            with self._link.excused():
                 for callback in self.callbacks:
                     callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
             return results
@@ -133,7 +133,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
     def log_result(self, result: dict[str, Any]) -> None:
         """Call the users' `on_train_result`."""
         self._contexts.env_steps = self._update.env_steps
-        with self._link.unwatched():
+        with self._link.excused():
             for callback in self.callbacks:
                 callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
         self._logged[-1] |= users_metrics(self._contexts.take_means())

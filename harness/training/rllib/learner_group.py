@@ -141,10 +141,10 @@ class RemoteWorkers(LearnerGroup):
         """Return `func` of each learner. It may take any time, but a frozen learner is noticed."""
 
         def call(learner: WorkerLearner, **arguments: Any) -> Any:
-            with learner.link.unwatched():
+            with learner.link.excused():
                 return func(learner, **arguments)
 
-        with self._link.watched():
+        with self._link.excused(False):
             return super().foreach_learner(call, **options)
 
     def shutdown(self) -> None:

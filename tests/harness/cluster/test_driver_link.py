@@ -1,7 +1,6 @@
 """The heartbeat by which the driver notices a hang, on a fake clock and a dict for Ray's store."""
 
 import pickle
-import threading
 from types import SimpleNamespace
 
 import pytest
@@ -21,6 +20,7 @@ def link(monkeypatch):
     calls |= {"has_value": store.__contains__, "pop_value": lambda key: store.pop(key, b"")}
     for name, call in calls.items():
         monkeypatch.setattr(ray_private, name, call)
+    monkeypatch.setattr(StoreLink, "_keep_in_touch", lambda link: None)  # The tests do that.
     link = StoreLink(Plan(spec_of({"faults.hang_timeout": 9})))
     link.worker, link.clock, link.store = pickle.loads(pickle.dumps(link)), clock, store
     return link
@@ -31,6 +31,7 @@ def seconds_until_hung(link, meanwhile=lambda: None, is_starting=False):
     for second in range(1, 1000):
         link.clock.now += 1
         meanwhile()
+        link.worker._ask_and_beat()
         if link.has_hung(is_starting):
             return second
     return None
@@ -38,11 +39,11 @@ def seconds_until_hung(link, meanwhile=lambda: None, is_starting=False):
 
 def test_silence_is_a_hang_and_any_step_ends_it(link):
     assert seconds_until_hung(link, link.worker.stop_requested) is None
-    assert seconds_until_hung(link) == 13
+    assert seconds_until_hung(link) == 12
 
 
 def test_starting_may_take_ten_minutes_more(link):
-    assert 600 < seconds_until_hung(link, is_starting=True) <= 613
+    assert 600 < seconds_until_hung(link, is_starting=True) <= 612
 
 
 def test_a_pause_of_the_driver_is_no_hang(link):
@@ -51,11 +52,12 @@ def test_a_pause_of_the_driver_is_no_hang(link):
     assert not link.has_hung(False)
 
 
-def test_users_code_may_take_any_time(link, monkeypatch):
-    link.worker._beat_seconds, has_beaten = 0.001, threading.Semaphore(0)
-    monkeypatch.setattr(link.worker, "_beat", has_beaten.release)
-    with link.worker.unwatched():
-        assert all(has_beaten.acquire(timeout=60) for _ in range(3))
+def test_users_code_may_take_any_time_unless_it_waits_for_a_frozen_worker(link):
+    with link.worker.excused():
+        assert seconds_until_hung(link) is None
+        with link.worker.excused(False):
+            assert seconds_until_hung(link) == 12
+        assert seconds_until_hung(link) is None
 
 
 def test_a_stop_and_a_verdict_reach_the_workers_and_leave_no_key(link):
@@ -63,7 +65,7 @@ def test_a_stop_and_a_verdict_reach_the_workers_and_leave_no_key(link):
     assert (worker.stop_requested(), worker.judged_at()) == (False, float("inf"))
     link.request_stop()
     link.judge_at(400)
-    link.clock.now += 1
+    worker._ask_and_beat()
     assert (worker.stop_requested(), worker.judged_at()) == (True, 400)
     link.close()
     assert link.store == {}

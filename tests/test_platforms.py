@@ -43,7 +43,7 @@ def test_a_wandb_login_is_found_under_either_name_and_with_any_mode(tmp_path, mo
 def test_a_gpu_that_torch_cannot_use_is_explained(monkeypatch, platform, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
-    monkeypatch.setattr("harness.training.gpu.sys", types.SimpleNamespace(platform=platform))
+    monkeypatch.setattr("envs.cuda.cards.sys", types.SimpleNamespace(platform=platform))
     with pytest.raises(RunError, match=cause):
         require_cuda()
 

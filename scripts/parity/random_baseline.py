@@ -52,8 +52,8 @@ def main() -> None:
     flags, others = parser.parse_known_args()
     others += [f"--episodes={flags.episodes}", f"--baselines={flags.baselines}"]
     table = Path(flags.baselines).name
-    earlier = json.loads(flags.out.read_text()) if flags.out.exists() else {"table": None}
-    rows = {row["scenario"]: row for row in earlier["rows"]} if earlier["table"] == table else {}
+    earlier = json.loads(flags.out.read_text()) if flags.out.exists() else {}
+    rows = {row["scenario"]: row for row in earlier["rows"]} if earlier.get("table") == table else {}
     for substrate in flags.substrates or SUBSTRATES:
         for row in play(substrate, flags.bots, others):
             rows[row["scenario"]] = row

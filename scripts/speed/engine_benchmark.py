@@ -1,4 +1,4 @@
-"""Measures the compiled engine against the Lua engine on one core. Run nothing else meanwhile.
+"""Measures the compiled engine against the Lua engine on one core, in CPU time.
 
 Each plays at random through `MeltingPotVectorEnv`, with every player's observations and with the
 starts of episodes. Each gets the number of games with which it is fastest.
@@ -23,17 +23,17 @@ def microseconds(env: MeltingPotVectorEnv, seed: int) -> float:
     rng = np.random.default_rng(seed)
     actions = rng.integers(env.action_space.n, size=(1000, env.games, env.players))
     steps = ended = 0
-    start = time.perf_counter()
+    start = time.process_time()
     env.reset(seed)
     while ended < env.games:
         step = env.step(actions[steps % len(actions)])
         ended += int(np.sum(step.terminated | step.truncated))
         steps += 1
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     # The last episodes were only started, so one reset for each game is taken off again.
-    start = time.perf_counter()
+    start = time.process_time()
     env.reset(seed)
-    return 1e6 * (seconds - (time.perf_counter() - start)) / (steps * env.games)
+    return 1e6 * (seconds - (time.process_time() - start)) / (steps * env.games)
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--out", type=Path, default=OUT)
     flags = parser.parse_args()
-    record = {}
+    record = json.loads(flags.out.read_text()) if flags.out.exists() else {}
     for name in flags.substrates or COMPILED_SUBSTRATES:
         envs = [MeltingPotVectorEnv(name, games, engine=engine) for engine, games in GAMES.items()]
         for env in envs:
@@ -52,7 +52,7 @@ def main() -> None:
         ratio = round(statistics.median(lua / compiled for compiled, lua in pairs), 1)
         record[name] = {"microseconds": dict(zip(GAMES, medians, strict=True)), "ratio": ratio}
         print(name, record[name], flush=True)
-    flags.out.write_text(json.dumps(record, indent=1) + "\n")
+        flags.out.write_text(json.dumps(record, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -139,7 +139,7 @@ class _ArrayBatch:
         games = self._games
         games.advance(self._checked(np.asarray(actions)))
         has_ended = games.is_running == 0
-        truncated = has_ended & (games.steps >= games.max_steps)
+        truncated = games.truncated
         rewards, events = games.rewards.copy(), games.event_counts.copy()
         observations = final = games.observations(_ALL)
         if has_ended.any():

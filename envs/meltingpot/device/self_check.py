@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from envs.cuda.launching import Launcher
 from envs.errors import EnvSetupError
 from envs.meltingpot.compiled import frame
 from envs.meltingpot.compiled.games import CompiledGames
-from envs.meltingpot.device.games import DeviceGames, Observations
+from envs.meltingpot.device.games import DeviceGames, Outcome
 from envs.meltingpot.substrate import Substrate
 from envs.seeding import episode_seed
 
@@ -52,45 +53,58 @@ def require_equal_games(substrate: Substrate, launcher: Launcher, world: np.dtyp
 def first_difference(games: DeviceGames, steps: int, seed: int = _SEED) -> str | None:
     """Play the same games on the CPU engine, and say what differs first, if anything does."""
     engine = CompiledGames(games.substrate, games.count)
-    numbers = np.arange(games.count)
-
-    def start(chosen: np.ndarray) -> None:
-        engine.start(chosen.tolist(), [episode_seed(seed, n) for n in numbers[chosen].tolist()])
-
-    def comparisons(actions: np.ndarray | None) -> Iterator[tuple[str, torch.Tensor, np.ndarray]]:
-        if actions is None:
-            games.reset(seed)
-            start(numbers)
-        else:
-            outcome = games.step(torch.from_numpy(actions).to(games.error.device))
-            games.check()
-            engine.advance(actions)
-            has_ended = engine.is_running == 0
-            truncated = has_ended & (engine.steps >= engine.max_steps)
-            yield "rewards", outcome.rewards, engine.rewards
-            yield "events", outcome.events, engine.event_counts
-            yield "terminations", outcome.terminated, has_ended & ~truncated
-            yield "truncations", outcome.truncated, truncated
-            yield from _paired(games.final_observations(), engine.observations(_ALL))
-            if not has_ended.any():
-                return
-            numbers[has_ended] += games.count
-            start(np.flatnonzero(has_ended))
-        yield from _paired(games.observations(), engine.observations(_ALL))
-
-    for step, actions in enumerate([None, *_actions(engine, steps, seed)]):
-        for what, found, expected in comparisons(actions):
+    actions = _actions(engine, steps, seed)
+    found = _on_the_device(games, actions, seed)
+    for step, expected in enumerate(_on_the_cpu(engine, actions, seed)):
+        try:
+            tensors = next(found)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            return f"at step {step} it alone has raised {error!r}"
+        for name, values in expected.items():
             # That sum is rounded in another order.
-            is_equal = np.allclose if what == "COLLECTIVE_REWARD" else np.array_equal
-            if not is_equal(found.cpu().numpy(), expected):
-                return f"there is a difference in {what} at step {step}"
+            is_equal = np.allclose if name.endswith("COLLECTIVE_REWARD") else np.array_equal
+            if not is_equal(tensors[name].cpu().numpy(), values):
+                return f"there is a difference in {name} at step {step}"
     return None
 
 
-def _paired(
-    found: Observations, expected: Mapping[str, np.ndarray]
-) -> Iterator[tuple[str, torch.Tensor, np.ndarray]]:
-    return ((name, found[name], values) for name, values in expected.items())
+def _on_the_device(games: DeviceGames, actions: np.ndarray, seed: int) -> Iterator[dict[str, Any]]:
+    games.reset(seed)
+    yield games.observations()
+    for row in torch.from_numpy(actions).to(games.error.device):
+        results = _results(games.step(row), games.final_observations()) | games.observations()
+        games.check()
+        yield results
+
+
+def _on_the_cpu(engine: CompiledGames, actions: np.ndarray, seed: int) -> Iterator[dict[str, Any]]:
+    numbers = np.arange(len(engine.steps))
+
+    def start(chosen: np.ndarray) -> dict[str, np.ndarray]:
+        seeds = [episode_seed(seed, number) for number in numbers[chosen].tolist()]
+        engine.start(chosen.tolist(), seeds)
+        numbers[chosen] += len(numbers)
+        return engine.observations(_ALL)
+
+    yield start(numbers.copy())
+    for row in actions:
+        engine.advance(row)
+        has_ended = engine.is_running == 0
+        truncated = engine.truncated
+        outcome = (
+            engine.rewards.copy(),
+            has_ended & ~truncated,
+            truncated,
+            engine.event_counts.copy(),
+        )
+        yield _results(outcome, engine.observations(_ALL)) | start(np.flatnonzero(has_ended))
+
+
+def _results(outcome: tuple[Any, ...], final: Mapping[str, Any]) -> dict[str, Any]:
+    named = dict(zip(Outcome._fields, outcome, strict=True))
+    return named | {f"the final {name}": values for name, values in final.items()}
 
 
 def _actions(engine: CompiledGames, steps: int, seed: int) -> np.ndarray:

@@ -73,6 +73,13 @@ def test_no_multiplication_is_fused_and_a_users_own_kernels_are_left_as_they_wer
     assert "fma.rn.f64" in cuda.compile_ptx(own, (float64[::1],), cc=H100)[0]
 
 
+def test_a_raise_stores_its_number_and_ends_the_thread_in_nvidias_own_code():
+    ptx, _ = numba_private.to_ptx(count_visit, type_of((no_error(), 0)), H100)
+    numbers_by_message = {text: number for number, text in numba_private.MESSAGES.items()}
+    number = numbers_by_message["This index is forbidden."]
+    assert re.search(rf"\b{number};\s+st\S*\.u64 [^;]+;\s+(//.*\s+)?exit;", ptx)
+
+
 def test_numba_cuda_gets_the_function_that_numpy_has_dropped(monkeypatch):
     monkeypatch.delattr(np, "row_stack", raising=False)
     with numba_private._adapted(H100):

@@ -12,7 +12,8 @@ import torch
 from envs.cuda.launching import Gpu
 from envs.errors import EnvSetupError
 from envs.meltingpot import MeltingPotVectorEnv
-from envs.meltingpot.compiled import frame
+from envs.meltingpot.compiled import frame, levels
+from envs.meltingpot.compiled.world import MAX_REQUESTS
 from envs.meltingpot.device import self_check
 from envs.meltingpot.device.games import DeviceGames
 from envs.meltingpot.substrate import Substrate
@@ -137,6 +138,10 @@ def spoil_a_reward(worlds, error):
     worlds["players"]["reward"].add_(1e-12)
 
 
+def fill_the_queue(worlds, error):
+    worlds["requests"]["size"].fill_(MAX_REQUESTS)
+
+
 def lose_an_error(worlds, error):
     error.zero_()
 
@@ -146,6 +151,7 @@ def lose_an_error(worlds, error):
     [
         (spoil_a_draw, "a difference in"),
         (spoil_a_reward, "a difference in rewards at step 1"),
+        (fill_the_queue, "at step 1 it alone has raised.*outgrown"),
         (lose_an_error, "an error in the rules goes unreported"),
     ],
 )
@@ -178,7 +184,7 @@ def test_a_card_that_plays_differently_is_refused_every_time(card, monkeypatch, 
 def test_a_level_compiles_and_equals_the_cpus(card, case):
     games = DeviceGames(case.substrate().shortened(80), 2, Gpu("cuda"), 2**14)
     assert self_check.first_difference(games, 170) is None
-    assert games.world.itemsize < 600_000
+    assert games.world.itemsize < 0.6 * levels.find(games.substrate.level_name).world.itemsize
 
 
 @needs_cuda

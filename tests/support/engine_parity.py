@@ -25,12 +25,11 @@ LANES = "\n".join(
         *("p;:q", "SLJS", "S--S", "S__S", "SOOS"),
     )
 )
-# Boats that stay behind land without rowers at each turn, and the others' luck shows every draw.
-EMPTY_BOATS = {
-    "map": LANES,
-    "players": 4,
-    "RaceManager": {"raceStartTime": 12, "semaphoreTimer": 2, "raceDuration": 150},
-    "BoatManager": {"flailEffectiveness": 0.5},
+# The boats start at their goal, so whoever takes a left seat lands at once, beside an empty one.
+# Apples that regrow by chance then show any draw too many.
+EMPTY_SEATS = {
+    "map": LANES.replace("SOOS", "RORO"),
+    "RaceManager": {"raceInitialDirection": "S", "raceStartTime": 12, "raceDuration": 400},
 }
 REACTIONS = {
     name: {"reactants": reactants, "products": products, "fixedSwapOrder": True, "priority": rank}
@@ -188,7 +187,7 @@ VARIANTS = {
             "BoatManager": {"flailEffectiveness": 0.9, "mismatchStrokePenalty": -0.25},
             "Rowing": {"cooldownTime": 0, "playerRole": "other"},
         },
-        EMPTY_BOATS,
+        EMPTY_SEATS,
     ],
     "chemistry__two_metabolic_cycles_with_distractors": [
         {

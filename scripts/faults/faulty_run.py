@@ -232,11 +232,13 @@ class FaultyRun:
 
     def is_whole(self) -> bool:
         """Return whether the run has finished with every update and episode exactly once."""
+        if self.status() != 0:
+            return False
         summary = json.loads((self.run / "summary.json").read_text())
         metrics, episodes, events = self.steps()
         harness.load_policy(self.run / "policies" / "shared")
         return bool(
-            (self.status(), summary["status"]) == (0, "finished")
+            summary["status"] == "finished"
             and metrics == events == list(range(UPDATE, self.budget + 1, UPDATE))
             and len(episodes) == summary["episodes"]
         )

@@ -36,6 +36,17 @@ class Handout:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a runner starts from."""
+
+    # The seeds of new games depend on this and on the run's updates, so that no episode recurs.
+    restarts: int
+    # Its last `Contexts.states`, and a result of its `save`.
+    user_state: dict[str, str] | None
+    saved: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
 class Progress:
     """How far a runner has come in one call. Unless it `is_done`, it is called again."""
 
@@ -59,17 +70,8 @@ class Runner(Protocol):
     def node(self) -> str | None:
         """On a cluster, the id of its node."""
 
-    def start(
-        self,
-        handout: Handout,
-        restarts: int,
-        user_state: dict[str, str] | None,
-        saved: dict[str, Any] | None,
-    ) -> object:
-        """Start the games, from a result of `save` if there is one, or else anew.
-
-        New games' seeds depend on the run's updates and `restarts`, so that no episode recurs.
-        """
+    def start(self, handout: Handout, origin: Origin) -> object:
+        """Start the games."""
 
     def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
         """Play on for at most `seconds`, until the rollout has `env_steps`.
@@ -139,7 +141,7 @@ class Runners:
 
         def start(runner: Runner) -> None:
             user_state = run_state.user_state.get(str(runner.worker_index))
-            runner.start(handout, restarts, user_state, games.get(runner.worker_index))
+            runner.start(handout, Origin(restarts, user_state, games.get(runner.worker_index)))
 
         self._on_each(start)
 

@@ -127,8 +127,8 @@ class Worker:
             # Agree on what all have played. This waits for the slowest worker.
             with stopwatch.timing(self.runners.timer):
                 records = [replace(each, fragments={}, critic_only={}) for each in rollouts]
-                everyones = [each for own in peers.gather(records) for each in own]
-                played = Round(everyones, handout.orders.env_settings, counters.env_steps)
+                of_all = [each for own in peers.gather(records) for each in own]
+                played = Round(of_all, handout.orders.env_settings, counters.env_steps)
                 env_steps, player_steps = peers.broadcast((played.env_steps, played.player_steps))
                 self._share_late_policies()
 

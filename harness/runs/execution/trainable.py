@@ -1,5 +1,6 @@
 """The `tune.Trainable` that Tune runs in the trial's process, and `--local` in the driver's."""
 
+import contextlib
 import dataclasses
 import logging
 import pickle
@@ -37,9 +38,12 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         self._must_connect = self._job.plan.has_late_spaces
         # A result that waits for an evaluation that has been announced.
         self._held: TrialResult | None = None
+        # Between its steps it waits for the driver, which may be busy with other trials.
+        self._idling = contextlib.ExitStack()
 
     def step(self) -> dict[str, Any]:
         """Return the run's numeric statistics for Tune, and the `TrialResult` as `report`."""
+        self._idling.close()
         result, self._held = self._held, None
         try:
             if result is None:
@@ -52,6 +56,8 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         except Exception as error:
             result = dataclasses.replace(result or TrialResult(), outcome=outcome_of(error))
         sys.stderr.flush()
+        if result.outcome is None:
+            self._idling.enter_context(self._link.excused())
         numeric = {k: v for k, v in (result.statistics or {}).items() if isinstance(v, int | float)}
         return {**numeric, "done": result.outcome is not None, "report": ResultPayload(result)}
 

@@ -18,7 +18,7 @@ from harness.rollout.collector import Collector, seed_runner
 from harness.training.faults import Loss
 from harness.training.rllib.rl_module import module_of, no_policies
 from harness.training.rllib.user_callbacks import UserHooks
-from harness.training.runners import Handout, Progress
+from harness.training.runners import Handout, Origin, Progress
 
 
 class ArrayEnvRunner(EnvRunner):
@@ -47,20 +47,20 @@ class ArrayEnvRunner(EnvRunner):
         self._loaded_version: int | None = None
         self._collector: Collector | None = None
 
-    def start(
-        self,
-        handout: Handout,
-        restarts: int,
-        user_state: dict[str, str] | None,
-        saved: dict[str, Any] | None,
-    ) -> str | None:
+    def start(self, handout: Handout, origin: Origin) -> str | None:
         """Do `Runner.start`, and return `node`."""
         plan, index = self._plan, self.worker_index
-        seed = seed_runner(plan, index, (handout.orders.version, restarts), saved)
-        self._contexts = Contexts(user_state, seed)
+        seed = seed_runner(plan, index, (handout.orders.version, origin.restarts), origin.saved)
+        self._contexts = Contexts(origin.user_state, seed)
         self._hooks = UserHooks(self._contexts, plan, self)
         self._collector = Collector(
-            plan, index, seed, self._hooks.listeners_for, self._contexts, self.must_stop, saved
+            plan,
+            index,
+            seed,
+            self._hooks.listeners_for,
+            self._contexts,
+            self.must_stop,
+            origin.saved,
         )
         self._take_policies(handout)
         if plan.on_cluster:

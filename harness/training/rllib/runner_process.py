@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import ray
@@ -19,7 +20,7 @@ from harness.errors import HarnessError, RunError, StopRequestedError
 from harness.training.faults import Loss
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.env_runner import ArrayEnvRunner
-from harness.training.runners import Handout, Progress
+from harness.training.runners import Handout, Origin, Progress
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class RunnerProcess(RayWorkerPool[Any]):
         self._is_started = self._has_played = False
         self._losses: list[Loss] = []
         self._has_been_lost = False
-        # How often it has been started from `_saved`.
+        # How often it has been started from the same saved games.
         self._starts = 0
         # When it was told to build ahead, and that call.
         self._building: tuple[float, ray.ObjectRef] | None = None
@@ -71,15 +72,9 @@ class RunnerProcess(RayWorkerPool[Any]):
     def node(self) -> str | None:
         return self._shared.nodes.get(self.worker_index)
 
-    def start(
-        self,
-        handout: Handout,
-        restarts: int,
-        user_state: dict[str, str] | None,
-        saved: dict[str, Any] | None,
-    ) -> None:
+    def start(self, handout: Handout, origin: Origin) -> None:
         """Do `Runner.start`. If the process is lost meanwhile, `play` says so and tries again."""
-        self._restarts, self._user_state, self._saved = restarts, user_state, saved
+        self._origin = origin
         self._start(handout)
 
     def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
@@ -97,7 +92,7 @@ class RunnerProcess(RayWorkerPool[Any]):
 
     def save(self) -> dict[str, Any] | None:
         """Do `Runner.save`."""
-        return self._saved
+        return self._origin.saved
 
     def apply(self, func: Callable[[Any], T]) -> T:
         """Do `Runner.apply`."""
@@ -107,13 +102,13 @@ class RunnerProcess(RayWorkerPool[Any]):
         return result
 
     def _start(self, handout: Handout) -> None:
-        is_given_up = self._starts >= RETRIES_OF_SAVED_GAMES
-        if is_given_up:
-            self._saved = None
+        origin = self._origin
+        if self._starts >= RETRIES_OF_SAVED_GAMES:
+            origin = self._origin = replace(origin, saved=None)
+        elif not handout.orders.version:  # Nothing is kept of the first episodes, so they recur.
+            origin = replace(origin, restarts=0)
         self._starts += 1
-        # Nothing has been kept of the first episodes yet, so they can be played again.
-        restarts = self._restarts if handout.orders.version or is_given_up else 0
-        node = self._call(START_SECONDS, "start", handout, restarts, self._user_state, self._saved)
+        node = self._call(START_SECONDS, "start", handout, origin)
         self._is_started = not self._losses
         self._has_played = self._is_started and handout.orders.version > 0
         if node:
@@ -133,13 +128,13 @@ class RunnerProcess(RayWorkerPool[Any]):
             raise result.exception
         if result.exception is not None:
             raise RunError(f"A runner could not start: {result.exception!r}.")
-        keeps_games = self._saved is not None and self._starts < RETRIES_OF_SAVED_GAMES
+        keeps_games = self._origin.saved is not None and self._starts < RETRIES_OF_SAVED_GAMES
         dropped = self._plan.spec.resources.envs_per_runner * (self._has_played and not keeps_games)
         cause = f"Runner {self.worker_index} {result.cause}"
         self._losses.append(Loss(cause, dropped, node=result.node))
         self._is_started = self._has_played = False
         self._has_been_lost, self._building = True, None
-        self._restarts += 1
+        self._origin = replace(self._origin, restarts=self._origin.restarts + 1)
         return None
 
     def _received(
@@ -156,7 +151,8 @@ class RunnerProcess(RayWorkerPool[Any]):
             rollout.seconds["transfer"] += self._transit
             rollout.seconds["reset"] = rollout.seconds.get("reset", 0.0) + self._overrun
             self._transit = self._overrun = 0.0
-            self._saved, self._user_state = saved, rollout.user_state[str(self.worker_index)]
+            user_state = rollout.user_state[str(self.worker_index)]
+            self._origin = Origin(self._origin.restarts, user_state, saved)
             self._starts, self._has_played = 0, True
             if self._plan.path.build_ahead and not self._plan.spec.algorithm.max_lag:
                 self._building = time.monotonic(), self._actors[0].build_ahead.remote()

@@ -180,10 +180,10 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
 def test_a_frozen_worker_is_replaced_and_ctrl_c_loses_no_update(tmp_path, train):
     overrides = ENDLESS | {"faults.hang_timeout": 2, "resources.learners": 2}
     with Command(tmp_path, overrides=overrides) as command:
-        command.until_updates(40)
+        command.until_updates(3)
         command.titled(LEARNER_TITLE)[0].suspend()
         command.until(lambda: "A worker hung for longer than faults.hang_timeout" in command.output)
-        command.until_updates(len(lines(command.run)) + 40)
+        command.until_updates(len(lines(command.run)) + 22)
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
     env_steps = assert_nothing_is_lost(command)

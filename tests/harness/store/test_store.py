@@ -35,6 +35,16 @@ def test_the_last_few_and_each_policys_best_are_kept(checkpoints):
     assert list(map(int, checkpoints.names())) == [2, 4, 6, 7]
 
 
+def test_pruning_reads_each_manifest_only_once(checkpoints, monkeypatch):
+    read, folders = Storage.read, []
+    monkeypatch.setattr(Storage, "read", lambda s, name: folders.append(s.root) or read(s, name))
+    for env_steps in range(1, 6):
+        checkpoints.save(state_at(env_steps), "", is_milestone=True, experience={"games": b"x"})
+        checkpoints.prune(keep=None)
+    assert len(folders) == len(set(folders)) == 5
+    assert [(each / "experience").exists() for each in folders] == [False] * 3 + [True] * 2
+
+
 @pytest.mark.parametrize("file", ["manifest.json", "state.json", "spec.yaml", "red.safetensors"])
 @pytest.mark.parametrize(
     "damage",

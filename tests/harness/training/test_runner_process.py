@@ -12,7 +12,7 @@ from harness.errors import RunError, StopRequestedError
 from harness.metrics.env_settings import EnvSettings
 from harness.training.faults import Loss
 from harness.training.rllib.runner_process import RunnerProcess
-from harness.training.runners import Handout, Progress
+from harness.training.runners import Handout, Origin, Progress
 from tests.support import spec_of
 
 DEATH = WorkerFailure("died")
@@ -27,7 +27,7 @@ class Scripted(RunnerProcess):
         self.script, self.starts, self.built, self.saves = [], [], [], None
         super().__init__(SimpleNamespace(plan=plan, nodes={}, reference_to=lambda h: h), 2)
         self.handout = Handout(Orders(version, EnvSettings()), {}, {})
-        self.start(self.handout, 0, None, saved)
+        self.start(self.handout, Origin(0, None, saved))
 
     def losses_in_a_rollout(self, *script):
         self.script, losses = list(script), []
@@ -37,7 +37,7 @@ class Scripted(RunnerProcess):
 
     def call(self, worker, timeout, method, handout, *arguments):
         if method == "start":
-            self.starts.append(arguments)
+            self.starts.append(dataclasses.astuple(*arguments))
             self._result = None
             return
         self.timeout = timeout

@@ -17,9 +17,8 @@ from harness.training import runners
 from harness.training.ahead import RunnersAhead
 from harness.training.faults import FaultCounter, Loss
 from harness.training.rounds import episodes_in_order
-from harness.training.runners import Handout, Progress, Runners
+from harness.training.runners import Handout, Origin, Progress, Runners
 from tests.support import spec_of
-from tests.support.fake_pool import FakeClock
 
 DEATH = Progress(faults=[Loss("Runner 1 died", 0)])
 
@@ -35,8 +34,8 @@ class Scripted:
         self.handouts = []
         self._finished = finished
 
-    def start(self, *arguments):
-        self.started_with = arguments[1:]
+    def start(self, handout, origin):
+        self.started_with = origin
 
     def play(self, handout, env_steps, seconds):
         self.handouts.append(handout)
@@ -95,8 +94,8 @@ def test_a_runner_starts_from_its_own_games_and_state(iterations, restarts):
     progress = {"counters": counters, "user_state": {"4": {"code": "its state"}}}
     team = Team(4, {"resources.learners": 2}, rank=1, saved=["its games"], progress=progress)
     assert [member.started_with for member in team.members] == [
-        (restarts, None, "its games"),
-        (restarts, {"code": "its state"}, None),
+        Origin(restarts, None, "its games"),
+        Origin(restarts, {"code": "its state"}, None),
     ]
 
 
@@ -146,12 +145,15 @@ def test_one_runners_error_ends_the_round_while_another_plays_on(max_lag):
 
 
 def test_a_restart_stops_counting_after_faults_within():
-    clock, counters = FakeClock(), Counters()
-    faults = FaultCounter(spec_of({"faults": {"max_restarts": 1, "within": 60}}).faults, clock)
-    for clock.now in (0, 60, 120):
+    now, counters = 0, Counters()
+    faults = FaultCounter(
+        spec_of({"faults": {"max_restarts": 1, "within": 60}}).faults, lambda: now
+    )
+    for step in (0, 60, 60):
+        now += step
         notes = faults.count(Loss("Runner 2 died", 3), counters)
     assert notes == ["Runner 2 died. Restart 1 of the 1 allowed in 1m."]
-    clock.now = 179
+    now += 59
     with pytest.raises(RunError, match="No restart is left of the 1 allowed in 1m"):
         faults.count(Loss("Runner 2 died", 3), counters)
     assert (counters.restarts, counters.dropped_episodes) == (3, 9)
@@ -159,7 +161,7 @@ def test_a_restart_stops_counting_after_faults_within():
 
 @pytest.mark.parametrize(("nodes", "restarts"), [("aaa", 1), ("aba", 2), ([None] * 3, 3)])
 def test_runners_that_are_lost_with_one_node_cost_one_restart(nodes, restarts):
-    faults, counters = FaultCounter(spec_of().faults, FakeClock()), Counters()
+    faults, counters = FaultCounter(spec_of().faults, lambda: 0), Counters()
     for node in nodes:
         faults.count(Loss("It died", 2, node=node), counters)
     assert (counters.restarts, counters.dropped_episodes) == (restarts, 6)

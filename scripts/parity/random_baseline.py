@@ -53,7 +53,9 @@ def main() -> None:
     others += [f"--episodes={flags.episodes}", f"--baselines={flags.baselines}"]
     table = Path(flags.baselines).name
     earlier = json.loads(flags.out.read_text()) if flags.out.exists() else {}
-    rows = {row["scenario"]: row for row in earlier["rows"]} if earlier.get("table") == table else {}
+    rows = (
+        {row["scenario"]: row for row in earlier["rows"]} if earlier.get("table") == table else {}
+    )
     for substrate in flags.substrates or SUBSTRATES:
         for row in play(substrate, flags.bots, others):
             rows[row["scenario"]] = row

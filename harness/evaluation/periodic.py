@@ -52,7 +52,7 @@ class PeriodicEvaluation:
         self._stop_requested = stop_requested
         # The workers reserve no cores. They use those of the runners, which wait meanwhile.
         is_alone = job.local or (resources.runner_count == 1 and not resources.runners)
-        self._pool = make_pool(0 if is_alone else resources.runner_count, 0, stop_requested)
+        self._pool = make_pool(0 if is_alone else plan.playing_cores, 0, stop_requested)
 
     def notice(self) -> str | None:
         """Return a line that explains the coming wait, unless the last one was short."""

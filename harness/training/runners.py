@@ -56,6 +56,8 @@ class Progress:
     notes: Sequence[str] = ()
     # Behaviours that its game has reported, and that the handout lacks.
     missing_policies: dict[str, PolicyDescription] = field(default_factory=dict)
+    # On a cluster, the id of its node.
+    node: str | None = None
 
 
 class Runner(Protocol):
@@ -66,12 +68,8 @@ class Runner(Protocol):
     # Polled while it plays or waits. It raises `StopRequestedError` once this is true.
     must_stop: Callable[[], bool]
 
-    @property
-    def node(self) -> str | None:
-        """On a cluster, the id of its node."""
-
-    def start(self, handout: Handout, origin: Origin) -> object:
-        """Start the games."""
+    def start(self, handout: Handout, origin: Origin) -> Progress:
+        """Start the games, without waiting for those that connect later."""
 
     def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
         """Play on for at most `seconds`, until the rollout has `env_steps`.
@@ -110,6 +108,8 @@ class Runners:
         self.members = members
         # If they play ahead: the last update's lag and idle shares, as metrics.jsonl has them.
         self.pipeline: dict[str, float] = {}
+        # On a cluster: the id of each runner's node.
+        self.nodes: dict[int, str] = {}
         self._resources = plan.spec.resources
         self._add_policies = add_policies
         self._is_closed = False
@@ -127,11 +127,6 @@ class Runners:
         for runner in members:
             runner.must_stop = lambda: must_stop() or self._is_closed
 
-    @property
-    def nodes(self) -> set[str]:
-        """On a cluster, the ids of the runners' nodes."""
-        return {runner.node for runner in self.members if runner.node}
-
     def start(self, handout: Handout, run_state: RunState, saved: Sequence[Any]) -> None:
         """Start every runner, from its place in `saved` if that has one."""
         self._handout, counters = handout, run_state.counters
@@ -141,7 +136,8 @@ class Runners:
 
         def start(runner: Runner) -> None:
             user_state = run_state.user_state.get(str(runner.worker_index))
-            runner.start(handout, Origin(restarts, user_state, games.get(runner.worker_index)))
+            origin = Origin(restarts, user_state, games.get(runner.worker_index))
+            self._take_in(runner, runner.start(handout, origin))
 
         self._on_each(start)
 
@@ -226,15 +222,20 @@ class Runners:
             if seconds <= 0:
                 env_steps, seconds = 0, math.inf
             progress = runner.play(self._handout, env_steps, seconds)
-            self._notes += progress.notes
-            self._faults += progress.faults
-            for fault in progress.faults:
-                with self._lock:
-                    self._fault_counter.count(fault, Counters())
-            if progress.missing_policies:
-                self._take_newer(self._add_policies(progress.missing_policies))
+            self._take_in(runner, progress)
             if progress.is_done:
                 return progress.rollout
+
+    def _take_in(self, runner: Runner, progress: Progress) -> None:
+        if progress.node:
+            self.nodes[runner.worker_index] = progress.node
+        self._notes += progress.notes
+        self._faults += progress.faults
+        for fault in progress.faults:
+            with self._lock:
+                self._fault_counter.count(fault, Counters())
+        if progress.missing_policies:
+            self._take_newer(self._add_policies(progress.missing_policies))
 
     def _take_newer(self, handout: Handout) -> None:
         """Hand this out from now on, unless another thread has left a newer one."""

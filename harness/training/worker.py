@@ -216,7 +216,7 @@ class Worker:
     def _tally(self, stopwatch: Stopwatch) -> Tally:
         runners = self.runners
         notes, faults = runners.take_notes(), runners.take_faults()
-        return Tally(stopwatch.take(), runners.pipeline, notes, faults, runners.nodes)
+        return Tally(stopwatch.take(), runners.pipeline, notes, faults, {*runners.nodes.values()})
 
     def _follow(self, update: Update) -> Update:
         """Take over what the first worker has concluded from an update."""

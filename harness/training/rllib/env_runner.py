@@ -11,6 +11,7 @@ from ray.rllib.env.env_runner import EnvRunner
 
 from envs.references import extend_search_path
 from harness.data.context import Contexts
+from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import StopRequestedError
 from harness.policy.network import PolicyNetwork, load_arrays
@@ -26,8 +27,6 @@ class ArrayEnvRunner(EnvRunner):
 
     It adds RLlib's `module`, `metrics` and callbacks to a `Collector`, which does the playing.
     """
-
-    node: str | None = None
 
     def __init__(
         self,
@@ -47,8 +46,8 @@ class ArrayEnvRunner(EnvRunner):
         self._loaded_version: int | None = None
         self._collector: Collector | None = None
 
-    def start(self, handout: Handout, origin: Origin) -> str | None:
-        """Do `Runner.start`, and return `node`."""
+    def start(self, handout: Handout, origin: Origin) -> Progress:
+        """Do `Runner.start`."""
         plan, index = self._plan, self.worker_index
         seed = seed_runner(plan, index, (handout.orders.version, origin.restarts), origin.saved)
         self._contexts = Contexts(origin.user_state, seed)
@@ -63,9 +62,7 @@ class ArrayEnvRunner(EnvRunner):
             origin.saved,
         )
         self._take_policies(handout)
-        if plan.on_cluster:
-            self.node = ray.get_runtime_context().get_node_id()
-        return self.node
+        return self._progress()
 
     def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
         """Do `Runner.play`."""
@@ -90,12 +87,7 @@ class ArrayEnvRunner(EnvRunner):
             metrics = self._hooks.on_sample_end(rollout)
             user_state = {str(self.worker_index): self._contexts.states()}
             rollout = dataclasses.replace(rollout, metrics=metrics, user_state=user_state)
-        faults = [self._loss(each.cause, each.dropped_episodes) for each in collector.faults]
-        notes, missing = list(collector.notes), dict(collector.missing_policies)
-        collector.faults.clear()
-        collector.notes.clear()
-        collector.missing_policies.clear()
-        return Progress(is_done, rollout, faults, notes, missing)
+        return self._progress(is_done, rollout)
 
     def play_and_save(
         self, handout: Handout, env_steps: int | None, seconds: float
@@ -150,6 +142,17 @@ class ArrayEnvRunner(EnvRunner):
             self._loaded_version = handout.orders.version
             for name, weights in handout.weights.items():
                 load_arrays(self.module[name].network, weights)
+
+    def _progress(self, is_done: bool = False, rollout: Rollout | None = None) -> Progress:
+        """Return these with all that the collector has had to say since the last call."""
+        collector = self._started()
+        faults = [self._loss(each.cause, each.dropped_episodes) for each in collector.faults]
+        notes, missing = list(collector.notes), dict(collector.missing_policies)
+        collector.faults.clear()
+        collector.notes.clear()
+        collector.missing_policies.clear()
+        node = ray.get_runtime_context().get_node_id() if self._plan.on_cluster else None
+        return Progress(is_done, rollout, faults, notes, missing, node)
 
     def _loss(self, report: str, dropped_episodes: int) -> Loss:
         cause, _, log = report.partition("\n")

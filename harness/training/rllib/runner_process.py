@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import ray
 from ray.util.scheduling_strategies import (
@@ -58,7 +58,6 @@ class RunnerProcess(RayWorkerPool[Any]):
         self._shared = shared
         self._plan = shared.plan
         self._is_started = self._has_played = False
-        self._losses: list[Loss] = []
         self._has_been_lost = False
         # How often it has been started from the same saved games.
         self._starts = 0
@@ -68,27 +67,32 @@ class RunnerProcess(RayWorkerPool[Any]):
         self._transit = self._overrun = 0.0
         self._actors[0] = self._start_actor(0)  # It imports while the worker builds its networks.
 
-    @property
-    def node(self) -> str | None:
-        return self._shared.nodes.get(self.worker_index)
-
-    def start(self, handout: Handout, origin: Origin) -> None:
-        """Do `Runner.start`. If the process is lost meanwhile, `play` says so and tries again."""
+    def start(self, handout: Handout, origin: Origin) -> Progress:
+        """Do `Runner.start`. If the process is lost meanwhile, `play` tries again."""
         self._origin = origin
-        self._start(handout)
+        if self._starts >= RETRIES_OF_SAVED_GAMES:
+            origin = self._origin = replace(origin, saved=None)
+        elif not handout.orders.version:  # Nothing is kept of the first episodes, so they recur.
+            origin = replace(origin, restarts=0)
+        self._starts += 1
+        reply = self._call(START_SECONDS, "start", handout, origin)
+        if isinstance(reply, Loss):
+            return Progress(faults=[reply])
+        self._is_started, self._has_played = True, handout.orders.version > 0
+        if reply.node:
+            self._shared.nodes[self.worker_index] = reply.node
+        return cast(Progress, reply)
 
     def play(self, handout: Handout, env_steps: int | None, seconds: float) -> Progress:
         """Do `Runner.play`."""
-        if not (self._is_started or self._losses):
-            self._start(handout)
+        if not self._is_started:
+            return self.start(handout, self._origin)
         began, seconds = time.monotonic(), min(seconds, _CALL_SECONDS)
         timeout = seconds + step_timeout(self._plan)
-        if self._is_started and (
-            reply := self._call(timeout, "play_and_save", handout, env_steps, seconds)
-        ):
-            return self._received(began, *reply)
-        losses, self._losses = self._losses, []
-        return Progress(faults=losses)
+        reply = self._call(timeout, "play_and_save", handout, env_steps, seconds)
+        return (
+            Progress(faults=[reply]) if isinstance(reply, Loss) else self._received(began, *reply)
+        )
 
     def save(self) -> dict[str, Any] | None:
         """Do `Runner.save`."""
@@ -101,21 +105,8 @@ class RunnerProcess(RayWorkerPool[Any]):
         result: T = ray.get(actor.apply.remote(func))
         return result
 
-    def _start(self, handout: Handout) -> None:
-        origin = self._origin
-        if self._starts >= RETRIES_OF_SAVED_GAMES:
-            origin = self._origin = replace(origin, saved=None)
-        elif not handout.orders.version:  # Nothing is kept of the first episodes, so they recur.
-            origin = replace(origin, restarts=0)
-        self._starts += 1
-        node = self._call(START_SECONDS, "start", handout, origin)
-        self._is_started = not self._losses
-        self._has_played = self._is_started and handout.orders.version > 0
-        if node:
-            self._shared.nodes[self.worker_index] = node
-
     def _call(self, timeout: float, method: str, handout: Handout, *arguments: object) -> Any:
-        """Return the result of one of the actor's methods, or None if the actor is lost."""
+        """Return the result of one of the actor's methods, or the `Loss` of the actor."""
         self.call(0, timeout, method, self._shared.reference_to(handout), *arguments)
         results: list[tuple[int, Any]] = []
         while not results:
@@ -131,11 +122,10 @@ class RunnerProcess(RayWorkerPool[Any]):
         keeps_games = self._origin.saved is not None and self._starts < RETRIES_OF_SAVED_GAMES
         dropped = self._plan.spec.resources.envs_per_runner * (self._has_played and not keeps_games)
         cause = f"Runner {self.worker_index} {result.cause}"
-        self._losses.append(Loss(cause, dropped, node=result.node))
         self._is_started = self._has_played = False
         self._has_been_lost, self._building = True, None
         self._origin = replace(self._origin, restarts=self._origin.restarts + 1)
-        return None
+        return Loss(cause, dropped, node=result.node)
 
     def _received(
         self, called_at: float, progress: Progress, saved: dict[str, Any] | None, seconds: float
@@ -179,4 +169,4 @@ class RunnerProcess(RayWorkerPool[Any]):
         if not self._plan.on_cluster:
             return super()._death_of(worker)
         cause = "died (a lost node, a crash in native code, a signal, or too little memory)"
-        return WorkerFailure(cause, self.node)
+        return WorkerFailure(cause, self._shared.nodes.get(self.worker_index))

@@ -38,7 +38,7 @@ class Scripted(RunnerProcess):
     def call(self, worker, timeout, method, handout, *arguments):
         if method == "start":
             self.starts.append(dataclasses.astuple(*arguments))
-            self._result = None
+            self._result = Progress()
             return
         self.timeout = timeout
         rollout = Rollout(5, {}, {}, [], {"transfer": 0}, user_state={"2": {"code": "its state"}})

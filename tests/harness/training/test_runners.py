@@ -26,8 +26,6 @@ DEATH = Progress(faults=[Loss("Runner 1 died", 0)])
 class Scripted:
     """A runner that fills its quota, unless `script` has other results or errors for its calls."""
 
-    node = None
-
     def __init__(self, worker_index, finished):
         self.worker_index = worker_index
         self.script = []
@@ -36,6 +34,7 @@ class Scripted:
 
     def start(self, handout, origin):
         self.started_with = origin
+        return Progress(notes=["Press Play."])
 
     def play(self, handout, env_steps, seconds):
         self.handouts.append(handout)
@@ -97,6 +96,10 @@ def test_a_runner_starts_from_its_own_games_and_state(iterations, restarts):
         Origin(restarts, None, "its games"),
         Origin(restarts, {"code": "its state"}, None),
     ]
+
+
+def test_what_a_runner_says_as_it_starts_is_there_before_it_plays():
+    assert Team(1).runners.take_notes() == ["Press Play."]
 
 
 def test_after_the_deadline_a_runner_is_asked_only_for_what_it_has(monkeypatch):

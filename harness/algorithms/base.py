@@ -34,6 +34,7 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     policies that use the algorithm. It is given only that worker's rows. An update runs:
 
         data = prepare_batch(batch)
+        before_steps(data, schedules)
         for minibatch in minibatches(data, count, seed):
             take a gradient step on loss(minibatch, schedules)
             after_step()
@@ -45,6 +46,8 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
 
     # The class of its `algorithm` block, which also declares its `Needs`.
     Settings: ClassVar[type[AlgorithmSpec]] = AlgorithmSpec
+    # With a joint loss: whether it must have rows of each policy that any worker has rows of.
+    takes_borrowed_rows: ClassVar[bool] = False
 
     def __init__(
         self, spec: SpecT, networks: Mapping[str, PolicyNetwork], learner: LearnerInfo
@@ -64,8 +67,9 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
     @property
     def policy(self) -> str:
         """The name of the policy, for an algorithm that has an instance for each."""
-        (name,) = self.networks
-        return name
+        if len(self.networks) > 1:
+            raise ValueError("with joint_loss there are several policies, so use self.networks")
+        return next(iter(self.networks))
 
     @property
     def network(self) -> PolicyNetwork:
@@ -122,6 +126,9 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
         Override this if instances with separate losses use each other's networks.
         """
         return {each: each.prepare_batch(own) for each, own in batches.items() if own.fragments}
+
+    def before_steps(self, data: DataT, schedules: Schedules) -> None:
+        """Begin this instance's turn. By now, every instance has prepared its batch."""
 
     @abstractmethod
     def minibatches(self, data: DataT, count: int, seed: int) -> Iterator[MinibatchT]:

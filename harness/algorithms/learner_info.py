@@ -2,16 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from harness.algorithms.carried import CarriedStates
 from harness.data.trajectories import Fragment
 from harness.peers import Peers
 from harness.policy.description import PolicyDescription
 from harness.policy.network import tensor_of
+
+
+class Estimates(Protocol):
+    """What an on-policy method has found for a fragment. All are [rows]."""
+
+    advantages: Tensor
+    value_targets: Tensor
+
+    @property
+    def values(self) -> Tensor:
+        """The critic's values, which are 0 after a termination."""
+
+    def ratios(self) -> Tensor:
+        """Return how much likelier each action has become, or 1 before the policy has learned."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,9 @@ class LearnerInfo:
     agent_steps: dict[str, tuple[int, int]] = field(default_factory=dict)
     # It is called before each gradient step.
     on_step: Callable[[], object] = lambda: None
+    # In this update: by a policy, and a fragment's place among those in `TrainBatch.everyone`.
+    estimates: dict[tuple[str, int], Estimates] = field(default_factory=dict)
+    carried: CarriedStates = field(default_factory=CarriedStates)
 
     @property
     def rank(self) -> int:

@@ -16,6 +16,17 @@ from harness.kernels.compiled.ppo import TERMS
 from harness.kernels.passes import Passes
 
 MOST_ROWS = 1024
+# It serves a subclass of `Ppo` that has none of these methods of its own.
+REPLACED: tuple[str, ...] = (
+    "prepare_batch",
+    "minibatches",
+    "outputs",
+    "loss",
+    "loss_terms",
+    "loss_weights",
+)
+# These may give the weights hooks, which only autograd calls.
+REPLACED += ("__init__", "build_optimizer", "before_steps", "after_step")
 
 
 def backpropagate(

@@ -8,13 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.algorithms.carried import Cell
 from harness.algorithms.frames import NOBODY, Frames
-from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.learner_info import Estimates, LearnerInfo
 from harness.data.trajectories import Fragment, take
 from harness.errors import RunError
 from harness.policy import inputs as encoding
 from harness.policy.description import GLOBAL_STATE, TEAM, PolicyDescription
 from harness.policy.tiles import TiledImages
+
+# Values that are nearly equal are not blown up when they are standardised.
+LEAST_DEVIATION = 1e-4
 
 
 def discounted_sums(terms: Tensor, factors: Tensor, longest: int) -> Tensor:
@@ -39,7 +43,10 @@ class StepSource:
         learner: LearnerInfo,
         everyone: Mapping[str, Sequence[Fragment]] | None = None,
         policy: str = "",
+        index: int = 0,
     ) -> None:
+        """`index` is the fragment's place in `everyone[policy]`."""
+        self.key = policy, index
         self.fragment = fragment
         self.description = description
         self.learner = learner
@@ -99,6 +106,17 @@ class StepSource:
             tensor(order * fragment.chunk_length + offsets),
         )
 
+    @property
+    def estimates(self) -> Estimates:
+        """Its values and advantages in this update."""
+        if self.key not in self.learner.estimates:
+            raise RunError(
+                f"There are no values or advantages for all who play as {self.key[0]}. Only Ppo "
+                "and its subclasses have them, after the reward models have run. For guests and "
+                "frozen policies they also need a critic that is not central."
+            )
+        return self.learner.estimates[self.key]
+
     @cached_property
     def sequence_of(self) -> np.ndarray:
         """[rows]: the index of each row's sequence."""
@@ -113,9 +131,9 @@ class StepSource:
                 "To read `all` or `all_next`, set `sees_all_agents = True` in the class's Settings."
             )
         return [
-            StepSource(fragment, self.learner.descriptions[policy], self.learner)
+            StepSource(each, self.learner.descriptions[policy], self.learner, None, policy, index)
             for policy, fragments in self._everyone.items()
-            for fragment in fragments
+            for index, each in enumerate(fragments)
         ]
 
     @cached_property
@@ -207,6 +225,27 @@ class Steps:
         return self._column("reward")
 
     @cached_property
+    def values(self) -> Tensor:
+        """[rows]: the critic's values before this update."""
+        return self.source.estimates.values[self.rows]
+
+    @cached_property
+    def advantages(self) -> Tensor:
+        """[rows]: the advantages in units of reward, neither standardised nor adjusted."""
+        return self.source.estimates.advantages[self.rows]
+
+    @cached_property
+    def value_targets(self) -> Tensor:
+        """[rows]: what the critic learns."""
+        return self.source.estimates.value_targets[self.rows]
+
+    @property
+    def ratios(self) -> Tensor:
+        """[rows]: how much likelier each action is since its policy's turn in this update, or 1."""
+        estimates = self.source.learner.estimates.get(self.source.key)
+        return estimates.ratios()[self.rows] if estimates else torch.ones_like(self.rewards)
+
+    @cached_property
     def ticks(self) -> Tensor:
         """[rows]: the env step within the episode."""
         return self._column("tick").long()
@@ -264,6 +303,33 @@ class Steps:
         longest = self.source.fragment.row_counts.max()
         return discounted_sums(spread, factor * is_decision.double(), longest)[rows].float()
 
+    def standardised(self, values: Tensor, where: Tensor | None = None) -> Tensor:
+        """Return `values` [rows, ...] with mean 0 and deviation 1 over all workers.
+
+        All must call this together. Values outside the mask `where` do not count, and become 0.
+        """
+        is_counted = self._tensor(self.source.is_counted[self.rows])
+        where = torch.ones_like(values, dtype=torch.bool) if where is None else where
+        counted = where & is_counted.view(-1, *[1] * (values.ndim - 1))
+        mean, variance = self.source.learner.moments(values.detach().flatten(), counted.flatten())
+        return ((values - mean) / variance.sqrt().clamp(min=LEAST_DEVIATION)).where(where, 0)
+
+    def unroll(self, name: str, cell: Cell, inputs: Tensor, size: int) -> Tensor:
+        """Return each agent's state [rows, size] after each decision, from `inputs` [rows, ...].
+
+        A state is zeros when the agent's episode begins, and each decision makes it
+        `cell(input, state)`. It goes on under this `name` in the next update, without its gradient.
+        """
+        source = self.source
+        is_whole = np.array_equal(self.rows, np.flatnonzero(source.is_decision))
+        if not is_whole or len(inputs) != len(self):
+            raise RunError(
+                f"To unroll `{name}`, take all of a policy's steps, and an input for each. "
+                "Choose rows from the result."
+            )
+        series, sequences = (source.key[0], name, size), source.fragment.sequences
+        return source.learner.carried.unroll(series, sequences, cell, inputs, bool(source.share))
+
     def _column(self, name: str) -> Tensor:
         return self._tensor(self.source.fragment.steps[name][self.rows])
 
@@ -305,6 +371,10 @@ class JointSteps:
     one_hot_actions = cached_property(lambda self: self._outcome("one_hot_actions"))
     logits = cached_property(lambda self: self._outcome("logits"))
     rewards = cached_property(lambda self: self._outcome("rewards"))
+    values = cached_property(lambda self: self._field("values"))
+    advantages = cached_property(lambda self: self._outcome("advantages"))
+    value_targets = cached_property(lambda self: self._outcome("value_targets"))
+    ratios = property(lambda self: self._field("ratios").where(self.acted, 1))
 
     def _field(self, name: str) -> Tensor:
         return self._gather(lambda steps: {name: getattr(steps, name)})[name]

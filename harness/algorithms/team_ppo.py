@@ -12,6 +12,7 @@ from harness.algorithms.common.returns import gae
 from harness.algorithms.common.teams import TeamIndex
 from harness.algorithms.ppo import Ppo
 from harness.data.trajectories import Fragment, TrainBatch
+from harness.errors import RunError
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 # Through how many successive terminations a reward is passed back. Beyond that the critic does it.
@@ -44,6 +45,8 @@ class TeamPpo(Ppo):
     @classmethod
     def prepare_batches(cls, batches: Mapping[Self, TrainBatch]) -> dict[Self, OnPolicyData]:
         """Find the teams among all agents' rows, then compute each policy's advantages."""
+        if any(own.spec.needs.joint_loss for own in batches):
+            raise RunError("A central critic cannot have joint_loss. Extend Ppo for that.")
         trained = [(own, each) for own in batches for each in batches[own].fragments.values()]
         critic_only = [
             (own, each) for own in batches for each in batches[own].critic_only.get(own.policy, ())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.commands.flags import SWITCH, Parser, counting_from, with_dashes
+from harness.spec.blocks.algorithm import METHODS
 from harness.spec.blocks.algorithms import ALGORITHMS
 
 # Flags that are short for `--set KEY=...`.
@@ -86,7 +87,7 @@ def _add_general_flags(add: Callable[..., None]) -> None:
     add("num-workers", "processes that play", metavar="N")
     add("num-learners", "processes that learn", metavar="N")
     add("num-gpus", "GPUs for the learners", metavar="N")
-    add("algo", f"{', '.join(ALGORITHMS)} or your own module:Class", metavar="NAME")
+    add("algo", f"{', '.join([*METHODS, *ALGORITHMS])} or your own module:Class", metavar="NAME")
     add("downsample", "one pixel for each sprite in Melting Pot", **_TRUE_OR_FALSE)
     add("local", "one process and no Ray, for a debugger", **SWITCH)
     add("no-tune", "the same as --local", dest="local", **SWITCH)

@@ -87,10 +87,9 @@ class Actor(BaseActor):
         self.is_squashed = self.description.style == "squashed"
 
     def first_state(self, agent: object, team: int = 0, seed: int = 0) -> Arrays:
-        no_action = [-1] * len(self.codec.branches) + [0] * self.codec.continuous
         offered = {
             AGENT_INDEX: (self.index_of(agent), np.int64),
-            PREVIOUS_ACTION: (no_action, np.float32),
+            PREVIOUS_ACTION: (self.codec.no_action, np.float32),
             TEAM: (team, np.int64),
         }
         state = {

@@ -17,7 +17,7 @@ from harness.policy.description import RNN_STATE, PolicyDescription
 from harness.policy.forward import NetworkOutput, TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import Action, Observation, part_of, stack_observations
-from harness.spec.blocks.algorithms import ALGORITHMS
+from harness.spec.blocks.algorithms import settings_class
 from harness.spec.draft import Draft
 from harness.spec.patterns import first_match
 from harness.store import remote
@@ -162,7 +162,8 @@ def _has_own_critic(run: RunFolder, policy: str) -> bool:
     draft = Draft(run.spec_data())
     override = first_match(draft.get("policies", "overrides") or {}, policy) or {}
     name = override.get("algorithm", {}).get("name") or draft.get("algorithm", "name")
-    return not (name in ALGORITHMS and ALGORITHMS[name].needs.central_critic)
+    # Loading a policy must not import a user's algorithm.
+    return ":" in str(name) or not settings_class(name).needs.central_critic
 
 
 def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:

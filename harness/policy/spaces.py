@@ -176,6 +176,8 @@ class ActionCodec:
         self.continuous = sum(len(part.low) for part in parts)
         self.width = len(self.branches) + self.continuous
         self.logit_count = sum(self.branches) + 2 * self.continuous
+        # The row that stands for the previous action when an episode begins.
+        self.no_action = [-1] * len(self.branches) + [0] * self.continuous
         first = parts[0]
         self._is_discrete = first.kind == "choices" and not (first.path or first.shape)
         # By a part's path: the centre, the factor, and the lowest and highest values.

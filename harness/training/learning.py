@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import random
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,7 @@ from harness.algorithms.common import agreement, normalizing
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics
+from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import policies_by_instance
 from harness.algorithms.steps import StepSource
 from harness.data.experience import ReplayRows
@@ -144,8 +146,11 @@ class Learning:
                         derive_seed(seed, name),
                     )
             with stopwatch.timing("advantages"):
-                prepared = self._prepare(batch)
-            for updater, data in prepared.items():
+                prepared = list(self._prepare(batch).items())
+                self._estimate_guests(batch)
+            if any(updater.algorithm.spec.needs.sequential for updater, _ in prepared):
+                random.Random(seed).shuffle(prepared)
+            for updater, data in prepared:
                 policies = updater.policies
                 trained = [name for name in policies if name in agent_steps]
                 size = sum(agent_steps[name] for name in trained)
@@ -153,6 +158,8 @@ class Learning:
                     size, sum(units[name] for name in trained), self._given[policies]
                 )
                 self._given[policies] += size
+                with stopwatch.timing("advantages"):
+                    updater.algorithm.before_steps(data, schedules[trained[0]])
                 with stopwatch.timing("gradients"):
                     found = updater.sgd_epochs(
                         data, trained, count, schedules[trained[0]], derive_seed(seed, policies[0])
@@ -168,6 +175,8 @@ class Learning:
                         statistics[name] |= cloner.train(rate, derive_seed(seed, "clone", name))
                 if not all(w.isfinite().all() for w in self.networks[name].state_dict().values()):
                     raise gradients.not_finite(f"A weight of policy {name}")
+        self._info.estimates.clear()
+        self._info.carried.end_update()
         means = agreement.mean_statistics(statistics, self._info)
         return {name: {**own, "schedules": schedules[name]} for name, own in means.items()}
 
@@ -189,7 +198,8 @@ class Learning:
         # `states` has those of the first worker.
         states = self._users_states().items() if self._peers.rank else ()
         kept = [(key, gradients.state_arrays(state, key)) for key, state in states if state]
-        return {"given": dict(self._given), "buffers": sorted(filled), "kept": kept}
+        own = {"buffers": sorted(filled), "kept": kept, "carried": self._info.carried.save()}
+        return {"given": dict(self._given), **own}
 
     def take_replay(self) -> dict[str, ReplayRows]:
         """Return the rows that this worker's replay buffers have gained since the last call."""
@@ -200,6 +210,7 @@ class Learning:
 
         All workers call this together. `saved["buffers"]` may also name other workers' buffers.
         """
+        self._info.carried.restore(saved.get("carried", ()))
         kept = dict(saved.get("kept", ()))
         for key, state in self._users_states().items():
             if key in kept:
@@ -232,9 +243,9 @@ class Learning:
     def _prepare(self, batch: TrainBatch) -> dict[Updater, object]:
         """Return the prepared data of each updater that has a fragment in the batch."""
         batches = {each: batch.select(policies) for policies, each in self.updaters.items()}
-        for own in batches.values():
-            # A joint loss needs no borrowed rows beside the worker's own.
-            if self._info.share(*own.fragments):
+        for updater, own in batches.items():
+            # A joint loss may need no borrowed rows beside the worker's own.
+            if self._info.share(*own.fragments) and not updater.algorithm.takes_borrowed_rows:
                 for name in [name for name in own.fragments if not self._info.share(name)]:
                     del own.fragments[name]
         learning = [each for each, own in batches.items() if own.fragments]
@@ -243,6 +254,18 @@ class Learning:
             alike = {u.algorithm: own for u, own in batches.items() if type(u.algorithm) is kind}
             prepared.update(kind.prepare_batches(alike).items())
         return {each: prepared[each.algorithm] for each in learning}
+
+    def _estimate_guests(self, batch: TrainBatch) -> None:
+        """Find the advantages of guests and frozen policies, if any method may read them."""
+        kinds = [u.algorithm for u in self.updaters.values() if isinstance(u.algorithm, Ppo)]
+        if not any(each.spec.sees_all_agents for each in kinds):
+            return
+        for ppo in (each for each in kinds if not each.spec.needs.central_critic):
+            for name in ppo.networks:
+                scaled = self._rewards[name].normalised if name in self._rewards else lambda f: f
+                fragments = map(scaled, batch.critic_only.get(name, ()))
+                for index, fragment in enumerate(fragments, int(name in batch.fragments)):
+                    ppo.estimate_guest(fragment, name, index)
 
     def _threads_for_torch(self) -> int:
         """Return 1 where the kernels do nearly all the work, on threads of their own.

@@ -161,7 +161,8 @@ class Updater:
         for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
             if isinstance(each, PolicyNetwork):
                 passes.use_kernels(each, threads)
-        if type(algorithm) is Ppo and not spec.signals and spec.precision == "float32":
+        is_plain = isinstance(algorithm, Ppo) and not algorithm.replaces_any(*small_ppo.REPLACED)
+        if is_plain and not (spec.signals or spec.needs.joint_loss) and spec.precision == "float32":
             self._shortcut = small_ppo.backpropagate
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:

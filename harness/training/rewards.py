@@ -45,6 +45,10 @@ class RunningScale(nn.Module):
         """Count in every worker's `values`, and return the factor that scales all so far to 1."""
         own = np.array([values.size, np.square(values, dtype=float).sum()]) * bool(source.share)
         self.totals += self.totals.new_tensor(source.learner.total(own))
+        return self.factor()
+
+    def factor(self) -> float:
+        """Return the factor that scales all values so far to 1."""
         count, squares = self.totals.tolist()
         return math.sqrt(count / squares) if squares else 1.0
 
@@ -184,8 +188,8 @@ class PolicyRewards:
         signals: Arrays = {}
         statistics: Statistics = {}
         if self._spec.normalize_rewards:
-            factor = statistics["reward_factor"] = self._normalising_factor(source)
-            rewards = (rewards * factor).clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+            statistics["reward_factor"] = self._normalising_factor(source)
+            rewards = self.normalised(fragment).steps["reward"]
         for label, trainer in self.models.items():
             steps = source.decisions()
             prefix = f"{label}_"
@@ -206,6 +210,14 @@ class PolicyRewards:
             statistics |= {prefix + name: value for name, value in logged.items()}
         steps_with_rewards = {**fragment.steps, **signals, "reward": rewards}
         return dataclasses.replace(fragment, steps=steps_with_rewards), statistics
+
+    def normalised(self, fragment: Fragment) -> Fragment:
+        """Return a fragment with its rewards at the present scale of `normalize_rewards`."""
+        if not self._spec.normalize_rewards:
+            return fragment
+        rewards = fragment.steps["reward"] * self._scale.factor()
+        rewards = rewards.clip(-_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+        return dataclasses.replace(fragment, steps={**fragment.steps, "reward": rewards})
 
     def rewards_anew(self, fragment: Fragment) -> Fragment:
         """Give a fragment from a replay buffer the rewards that its signals would give now."""

@@ -1,5 +1,6 @@
 """An on-policy batch on the learner's device: its advantages, and minibatches of it."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor
 
 from harness.algorithms.common.returns import gae
-from harness.algorithms.steps import Steps, StepSource
-from harness.data.trajectories import Fragment, labels, signal_column
-from harness.policy.description import TEAM
+from harness.algorithms.steps import LEAST_DEVIATION, Steps, StepSource
+from harness.data.trajectories import Fragment, labels, positions, signal_column
+from harness.errors import RunError
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, TEAM, PolicyDescription
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.inputs import SelectedRows
 from harness.policy.network import NetworkOutputs, PolicyNetwork
@@ -53,7 +55,7 @@ class Minibatch:
     actions: Tensor
     # Of the actions, under the policy that the probability ratio is measured from.
     log_probs: Tensor
-    # Standardised over all workers' batches.
+    # Standardised over all workers' batches, or as `Ppo.adjust_advantages` has made them.
     advantages: Tensor
     value_targets: Tensor
     # [rows, signals]: the targets of the signals' value heads. None if there are none.
@@ -72,6 +74,27 @@ class Minibatch:
     def steps(self) -> Steps:
         """Everything else that is known of its rows."""
         return Steps(self.source, self.rows)
+
+    @property
+    def policy(self) -> str:
+        """The name of the policy whose rows these are."""
+        return self.source.key[0]
+
+
+def as_played_by(fragment: Fragment, description: PolicyDescription) -> Fragment:
+    """Return a guest's fragment as a policy's network takes it. Each sequence has a new memory."""
+    codec = description.codec()
+    previous = np.roll(fragment.steps["action"], 1, axis=0)
+    previous[positions(fragment.row_counts) == 0] = codec.no_action
+    agents = fragment.by_row("agent")
+    inputs = {AGENT_INDEX: agents, PREVIOUS_ACTION: previous, TEAM: agents} | fragment.inputs
+    shape = len(fragment.row_counts), description.rnn_state_size
+    return dataclasses.replace(
+        fragment,
+        inputs={name: inputs[name] for name in description.input_names},
+        memories=np.zeros(shape, np.float32) if description.rnn_state_size else None,
+        chunk_length=int(fragment.row_counts.max()),
+    )
 
 
 def unit_count(fragment: Fragment) -> int:
@@ -102,8 +125,12 @@ class OnPolicyData:
     ) -> None:
         """Find the rows' values, unless acting has."""
         fragment = self.fragment = source.fragment
-        self._source, self._spec, self._critic = source, spec, critic
+        self._source, self._network, self._spec, self._critic = source, network, spec, critic
         self._learner = source.learner
+        self._learner.estimates[source.key] = self
+        # [rows]: what minibatches have in place of the standardised advantages, if anything.
+        self._adjusted: Tensor | None = None
+        self._has_learned = False
         tensor = self._tensor = source.learner.tensor
         self._actions = tensor(fragment.steps["action"])
         self._is_counted = tensor(source.is_counted)
@@ -126,7 +153,7 @@ class OnPolicyData:
         if "value" in fragment.steps:
             self._values, self._other_values = tensor(fragment.steps["value"]), []
         else:
-            self._values, *self._other_values, log_probs = self._evaluate(network).unbind(1)
+            self._values, *self._other_values, log_probs = self._evaluate(critic).unbind(1)
             if spec.max_lag:
                 # V-trace corrects towards the present policy, which then also anchors the clip.
                 self._ratios = (log_probs - self.log_probs).clamp(max=0).exp()
@@ -164,6 +191,33 @@ class OnPolicyData:
             rewards, values, lengths, terminated, gamma, spec.gae_lambda, spec.horizon, self._ratios
         )
 
+    @property
+    def values(self) -> Tensor:
+        """[rows]: the critic's values, which are 0 after a termination."""
+        return self.value_targets - self._errors
+
+    def ratios(self) -> Tensor:
+        """Return how much likelier each action has become [rows], or 1 before the last step."""
+        return self._final_ratios if self._has_learned else torch.ones_like(self.log_probs)
+
+    @functools.cached_property
+    def _final_ratios(self) -> Tensor:
+        return (self._evaluate(own_critic)[:, -1] - self.log_probs).exp()
+
+    @torch.no_grad()
+    def adjust(self, advantages_of: Callable[[Steps], Tensor]) -> None:
+        """Train on the advantages that a function gives for all of the decisions."""
+        steps = self._source.decisions()
+        given = advantages_of(steps)
+        if not isinstance(given, Tensor) or given.shape != (len(steps),):
+            found = list(given.shape) if isinstance(given, Tensor) else type(given).__name__
+            raise RunError(
+                f"`adjust_advantages` must return a tensor with a value for each of the "
+                f"{len(steps)} steps, not {found}."
+            )
+        self._adjusted = torch.zeros_like(self.advantages)
+        self._adjusted[steps.rows] = given.to(self._adjusted)
+
     def explained_variance(self) -> float | None:
         """Return the share of all workers' targets' variance that the critic explained, if any."""
         both = torch.stack([self._errors, self.value_targets])
@@ -173,7 +227,7 @@ class OnPolicyData:
     def standardised_advantages(self) -> Tensor:
         """Return the advantages [rows], with mean 0 and deviation 1 over all workers' decisions."""
         mean, variance = self._learner.moments(self.advantages, self._is_counted)
-        return (self.advantages - mean) / variance.sqrt().clamp(min=1e-4)
+        return (self.advantages - mean) / variance.sqrt().clamp(min=LEAST_DEVIATION)
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
         """Return a random order of the units, by their index in `trained_units`."""
@@ -207,14 +261,15 @@ class OnPolicyData:
         weights = masks / masks.sum(1, keepdim=True).clamp(min=1)
         # These are [minibatches, rows, ...].
         rows = self._tensor(self._rows[units].reshape(len(parts), -1))
-        columns = self._actions, self.log_probs, self.standardised_advantages(), self.value_targets
+        used = self.standardised_advantages() if self._adjusted is None else self._adjusted
+        columns = self._actions, self.log_probs, used, self.value_targets
         actions, log_probs, advantages, targets = (column[rows] for column in columns)
         signals = torch.stack(self._signal_targets, 1)[rows] if self._signal_targets else None
         new_log_probs = log_probs.clone()
         self._kept = new_log_probs, log_probs, weights * weights.new_tensor(shares)[:, None]
         is_whole = is_trained.all()
         for index, (numbers, observations, state, critic) in enumerate(
-            self._select(units, is_given)
+            self._select(units, is_given, self._critic)
         ):
             yield Minibatch(
                 rows=numbers,
@@ -232,6 +287,7 @@ class OnPolicyData:
                 share=float(shares[index]),
                 source=self._source,
             )
+        self._has_learned = True
 
     def log_ratios(self) -> tuple[Tensor, Tensor]:
         """Return the log-ratios that the last `minibatches` had, and their weights in a mean."""
@@ -239,24 +295,24 @@ class OnPolicyData:
         return (new_log_probs - log_probs).where(weights > 0, 0), weights / weights.sum()
 
     @torch.no_grad()
-    def _evaluate(self, network: PolicyNetwork) -> Tensor:
+    def _evaluate(self, critic: Critic) -> Tensor:
         """Return [rows, heads + 1]: the critic's values, and the actions' log-probabilities."""
         count = math.ceil(len(self._rows) / max(1, ROWS_PER_PASS // self._rows.shape[1]))
         parties = np.arange(len(self._rows)) if self._parties is None else self._parties
         units, is_given = padded(_whole_parties(parties, count))
-        results = []
-        for _, observations, rnn_state, critic in self._select(units, is_given):
+        network, results = self._network, []
+        for _, observations, rnn_state, values in self._select(units, is_given, critic):
             outputs = network.outputs(observations, rnn_state)
             actions = self._actions.index_select(0, observations.rows)
             log_probs = HybridDistribution(outputs.logits, network.codec).logp(actions)
-            results.append(torch.column_stack([critic(outputs), log_probs]))
+            results.append(torch.column_stack([values(outputs), log_probs]))
         is_real = self._is_real[units] & is_given[..., None]
         places = np.empty(len(self._actions), np.int64)
         places[self._rows[units][is_real]] = np.flatnonzero(is_real)
         return torch.cat(results)[self._tensor(places)]
 
     def _select(
-        self, units: np.ndarray, is_given: np.ndarray
+        self, units: np.ndarray, is_given: np.ndarray, critic: Critic
     ) -> Iterator[tuple[np.ndarray, SelectedRows, Tensor | None, ValueFunction]]:
         """Yield the rows, inputs, first states and critic of each line of a `padded` table."""
         source, memories = self._source, self.fragment.memories
@@ -267,13 +323,11 @@ class OnPolicyData:
             is_real = (self._is_real[units] & is_given[..., None]).reshape(rows.shape)
             alone = -1 - np.arange(rows.shape[1])
             teams = self._tensor(np.where(is_real, source.inputs[TEAM][rows], alone))
-        for index, (own, critic) in enumerate(
-            zip(self._tensor(rows), self._critic(rows), strict=True)
-        ):
+        for index, (own, values) in enumerate(zip(self._tensor(rows), critic(rows), strict=True)):
             observations = SelectedRows(source.input_tensors, own)
             if teams is not None:
                 observations[TEAM] = teams[index]
-            yield rows[index], observations, None if states is None else states[index], critic
+            yield rows[index], observations, None if states is None else states[index], values
 
 
 def _parties(team_steps: np.ndarray) -> np.ndarray:

@@ -30,6 +30,11 @@ def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
         if unused := [name for name in foreign_keys(algorithm.name) if given.get(name) is not None]:
             names = ", ".join(sorted(unused))
             yield f"{key}: {algorithm.name} has no {names}, so that has no effect."
+    if len(plan.policies) == 1 and (own := spec.algorithm_for(*plan.policies)).needs.sequential:
+        yield (
+            f"{own.name} lets policies learn one after another, which has no effect with only "
+            "one. Set policies.sharing: independent."
+        )
     yield from _idle_settings(phase, plan)
     patterns = {pattern: pattern for pattern in spec.policies.overrides}
     reached = {first_match(patterns, policy) for policy in plan.policies}
@@ -104,8 +109,9 @@ def _unmet_needs(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
     if policy in plan.policies and plan.policies[policy].traits.has_messages:
         yield from _parted_teams(phase, plan, policy)
     for label in algorithm.signals:
-        if not needs.supports_signals or network.module:
-            who = "a whole network of your own" if needs.supports_signals else name
+        has_heads = needs.supports_signals and not needs.joint_loss
+        if not has_heads or network.module:
+            who = "a whole network of your own" if has_heads else name
             text = f"{who} has one value, so {label} cannot have its own gamma. Leave that out."
             yield phase.problem("algorithm.intrinsic_rewards", text)
     if algorithm.cloning and needs.policy_style == "greedy":

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from envs.references import resolve
 from harness.spec.blocks.named import NamedSettings
 from harness.spec.blocks.rewards import AnyRewardSpec, GailSpec, RewardSpec, by_label
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
@@ -20,6 +21,12 @@ PolicyStyle = Literal["stochastic", "greedy", "squashed"]
 
 # These keys govern sampling, which all the policies of a run share.
 RUN_WIDE_KEYS = ("env_steps_per_update", "max_lag")
+
+# The shipped methods that are written as a user's is, with their settings in their own files.
+METHODS = {
+    "happo": "harness.methods.happo:Happo",
+    "advantage_alignment": "harness.methods.advantage_alignment:AdvantageAlignment",
+}
 
 MaxLag = Annotated[Count, Field(ge=0, le=100)]
 GradientNorm = Annotated[Number, Field(ge=0)]
@@ -42,6 +49,8 @@ class Needs:
     # One instance, with one loss and one optimiser, trains all the policies that use it. This is
     # for a module that spans them, such as a mixer of Q-values. It needs `team_batches`.
     joint_loss: bool = False
+    # Its policies learn in an order that is drawn for each update, as each depends on the last.
+    sequential: bool = False
     # It can give an intrinsic reward a value head and a discount of its own.
     supports_signals: bool = False
     # Each agent's reward also has the sum of its teammates'.
@@ -128,6 +137,9 @@ class AlgorithmSpec(NamedSettings):
                 "takes env_steps_per_update or agent_steps_per_update. Set the other to null."
             )
         return self
+
+    def load_class(self) -> Any:
+        return resolve(METHODS[self.name]) if self.name in METHODS else super().load_class()
 
     def schedules_at(self, env_steps: int, agent_steps: int) -> dict[str, float]:
         """Return the value of each `Schedule`. A reward model's keys begin with its label."""

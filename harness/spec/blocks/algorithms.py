@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, field_validator
 
-from harness.spec.blocks.algorithm import AlgorithmSpec, GradientNorm, MaxLag, Needs
+from harness.spec.blocks.algorithm import METHODS, AlgorithmSpec, GradientNorm, MaxLag, Needs
 from harness.spec.blocks.named import find_settings, stored_name
 from harness.spec.quantities import Count, Flag, Number
 from harness.spec.schedule import NonNegativeSchedule, PositiveSchedule, Schedule, ShareSchedule
@@ -181,7 +181,7 @@ class _UnknownAlgorithmSpec(PpoSpec):
 
 
 def _find(name: str) -> type[AlgorithmSpec]:
-    return find_settings(name, ALGORITHMS, AlgorithmSpec, "Algorithm")
+    return find_settings(name, {**ALGORITHMS, **METHODS}, AlgorithmSpec, "Algorithm")
 
 
 def settings_class(name: object) -> type[AlgorithmSpec]:

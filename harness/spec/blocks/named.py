@@ -57,16 +57,19 @@ SettingsT = TypeVar("SettingsT", bound=NamedSettings)
 
 
 def find_settings(
-    name: str, table: Mapping[str, type[SettingsT]], base: type[SettingsT], parent: str
+    name: str, table: Mapping[str, type[SettingsT] | str], base: type[SettingsT], parent: str
 ) -> type[SettingsT]:
     """Return the class of a block with this name, or raise `ValueError` with the remedy.
 
-    A user's class must descend from the one in `harness.methods` that `parent` names.
+    A user's class must descend from the one in `harness.methods` that `parent` names. So must any
+    that the table has as `module:Class`.
     """
     if ":" not in name:
         if name.lower() not in table:
             raise ValueError(f"{show(name)} is not known. {suggest(name, table)}")
-        return table[name.lower()]
+        if not isinstance(row := table[name.lower()], str):
+            return row
+        name = row
     found = resolve(check_reference(name))
     ancestors = [each.__name__ for each in getattr(found, "__mro__", ())]
     if not isinstance(found, type) or parent not in ancestors:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from harness.data.trajectories import Fragment, TrainBatch, join
+from harness.methods import Ppo
 from harness.metrics.counters import Counters
 from harness.metrics.timers import Stopwatch
 from harness.peers import Peers, ThreadGroup
@@ -33,9 +34,9 @@ def batch_of(plan, episodes):
     return TrainBatch({policy: join(own) for policy, own in sequences.items()})
 
 
-def _sequence(description, episode, agent):
+def _sequence(description, episode, agent, length=None):
     rng, codec = np.random.default_rng([episode, agent]), description.codec()
-    length = 2 + (3 * episode + agent) % 7
+    length = length or 2 + (3 * episode + agent) % 7
     rows, chunk = length + 1, description.network.sequence_length
     chosen = [rng.integers(size, size=(rows, 1)) for size in codec.branches]
     actions = np.float32(np.hstack([*chosen, rng.uniform(-0.9, 0.9, (rows, codec.continuous))]))
@@ -83,3 +84,35 @@ def learn_together(plan, *updates):
         return learning, statistics[-1]
 
     return group.run(work)
+
+
+def worked_batch(plan, rewards, first_tick=0, is_open=False, **columns):
+    """Return one episode in which each agent has a row of `rewards`, and every value is 0.
+
+    With `gae_lambda: 0`, the advantages are those rewards. `columns` are the same for all agents.
+    """
+    sequences = {}
+    for agent, (policy, own) in enumerate(zip(plan.assignment.values(), rewards, strict=True)):
+        fragment = _sequence(plan.policies[policy], 0, agent, len(own))
+        given = {"reward": own, "value": np.zeros(len(own)), **columns}
+        fragment.steps.update({n: np.float32([*each, each[0]]) for n, each in given.items()})
+        fragment.steps["tick"] += first_tick
+        about = {"is_open": is_open, "terminated": False, "group": plan.agent_teams[agent]}
+        fragment.sequences.update({key: np.array([value]) for key, value in about.items()})
+        sequences.setdefault(policy, []).append(fragment)
+    return TrainBatch({policy: join(own) for policy, own in sequences.items()})
+
+
+def record_advantages(monkeypatch):
+    """Return a dict that gets the advantages that PPO's loss is given, by agent and then tick."""
+    seen, loss_terms = {}, Ppo.loss_terms
+
+    def recording(ppo, minibatch, outputs, schedules):
+        rows = slice(None) if minibatch.mask is None else minibatch.mask
+        steps, given = minibatch.steps[rows], minibatch.advantages[rows]
+        for agent, tick, advantage in sorted(zip(steps.agents, steps.ticks, given, strict=True)):
+            seen.setdefault(int(agent), {})[int(tick)] = float(advantage)
+        return loss_terms(ppo, minibatch, outputs, schedules)
+
+    monkeypatch.setattr(Ppo, "loss_terms", recording)
+    return seen

@@ -20,7 +20,7 @@ _DESCRIPTIVE: tuple[str, ...] = (
 _DESCRIPTIVE += ("save_game", "restore_game")
 
 
-class _Adapter(MultiAgentEnv):
+class Adapter(MultiAgentEnv):
     """Passes on an environment's optional attributes, its global state, `render` and `close`."""
 
     def __init__(self, inner: Any) -> None:
@@ -53,7 +53,7 @@ class _Adapter(MultiAgentEnv):
         return self.inner if hasattr(self.inner, "state_space") else self.inner.unwrapped
 
 
-class PettingZooAdapter(_Adapter):
+class PettingZooAdapter(Adapter):
     """A PettingZoo parallel environment as a `MultiAgentEnv`.
 
     RLlib's wrapper knows only the first agents, and misses an end that is partly a truncation.
@@ -89,7 +89,7 @@ class PettingZooAdapter(_Adapter):
         return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos
 
 
-class TurnBasedAdapter(_Adapter):
+class TurnBasedAdapter(Adapter):
     """A PettingZoo AEC environment as a `MultiAgentEnv`, in which an env step is one turn."""
 
     def __init__(self, inner: Any) -> None:
@@ -131,7 +131,7 @@ class TurnBasedAdapter(_Adapter):
         return observations, rewards, terminated, {**truncated, "__all__": cut_short}, infos
 
 
-class GymnasiumAdapter(_Adapter):
+class GymnasiumAdapter(Adapter):
     """A Gymnasium environment as a `MultiAgentEnv` with one agent, named `agent`."""
 
     def __init__(self, inner: gym.Env) -> None:

@@ -51,7 +51,7 @@ def check_env(
     touched only if `with_global_state` is set, since a game may use these names for other things.
     """
     declared = describe(env)
-    state_space = _state_space(env) if with_global_state else None
+    state_space = checked_state_space(env) if with_global_state else None
     play = _CheckedPlay(env, state_space, StepChecks(env, finds_masks), hang_timeout)
     lengths = [0]
     deadline = time.monotonic() + max_seconds
@@ -84,7 +84,7 @@ def _space(env: Any, kind: str, agent: AgentId) -> gym.Space:
     return space
 
 
-def _state_space(env: Any) -> gym.Space | None:
+def checked_state_space(env: Any) -> gym.Space | None:
     """Return the space of the environment's global state, or None if it declares none."""
     space = getattr(env, "state_space", None)
     if space is not None and not (isinstance(space, gym.Space) and space.shape is not None):
@@ -148,6 +148,8 @@ class _CheckedPlay:
                 result = function()
         except HangError as error:
             _broken(f"{call} {error}. If it is only slow, raise that.")
+        except BreachError as error:  # From an adapter around the game.
+            _broken(f"in {call}, {error.ending}")
         except Exception as error:
             raise EnvSetupError(
                 f"The environment is broken: {call} raised {describe_exception(error)}. "

@@ -11,6 +11,8 @@ AgentId = Hashable
 # The event that counts the part of an agent's reward that its whole Unity group was given.
 GROUP_REWARD = "group_reward"
 ACTION_MASK = "action_mask"
+# The parameters by which a factory may take the number of games in a batch.
+BATCH_SIZES = ("games", "num_envs")
 # The key of an agent's last info that says for how many env steps others had put it out of play.
 STEPS_OUT_OF_PLAY = "steps_out_of_play"
 
@@ -36,6 +38,8 @@ class EnvDescription:
     engine_note: str | None = None
     # The side of the tiles that its `Games` can give their image as, if they can.
     tile_side: int | None = None
+    # Whether it is a user's simulator that plays as a `Batch`.
+    is_batch: bool = False
     # For each agent that only bots play: the names of those from which each episode draws one.
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
 

@@ -14,9 +14,9 @@ from envs.errors import suggest
 
 AgentDict = Mapping[AgentId, Any]
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # The square of a larger reward is no float32.
-_LARGEST_REWARD = 1e18
+LARGEST_REWARD = 1e18
 STEP_PARTS = ("observations", "rewards", "terminateds", "truncateds", "infos")
 # RLlib's keys for the whole game.
 _ALL, _COMMON = "__all__", "__common__"
@@ -96,7 +96,7 @@ class StepChecks:
         floats = {}
         for agent, given in rewards.items():
             reward = _number(given)
-            if reward is None or _LARGEST_REWARD < abs(reward) < math.inf:
+            if reward is None or LARGEST_REWARD < abs(reward) < math.inf:
                 raise BreachError(f"the reward of {agent!r} is {given!r}, not a number up to 1e18")
             if reward:
                 self._check_known(agent, "a reward")
@@ -199,7 +199,7 @@ def checked_copy(value: Any, space: gym.Space) -> Any:
         raise BreachError(f" is {value!r:.60}, but its space is {space}")
     if array.shape != space.shape:
         raise BreachError(f" has shape {array.shape}, but its space has shape {space.shape}")
-    if array.dtype.kind == "f" and not float(abs(array).max(initial=0)) <= _LARGEST_FLOAT32:
+    if array.dtype.kind == "f" and not float(abs(array).max(initial=0)) <= LARGEST_FLOAT32:
         raise BreachError(" holds NaN or infinity, or a number that float32 cannot hold")
     if not isinstance(space, gym.spaces.Box) or space.dtype == np.uint8 != array.dtype:
         whole = array.astype(space.dtype)

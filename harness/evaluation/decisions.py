@@ -112,7 +112,7 @@ class Recorder(Listener):
                 name = part.name.replace("observation", "action", 1)
                 column = columns.setdefault(name, np.zeros((count, part.size), part.dtype))
                 column[is_own] = values.reshape(len(values), -1)
-        if loop.game.is_arrays:
+        if loop.game.engine:
             cells = np.full((loop.count, len(loop.game.agents), 2), _NOWHERE, np.int16)
             for game in group.games[0].tolist():
                 for player, (left, top, side) in loop.adapter.boxes(game).items():
@@ -138,7 +138,7 @@ class Recorder(Listener):
             yield Piece.of(table, key, self._numbers.pop(key, None))
 
     def _table(self, columns: dict[str, np.ndarray]) -> pa.Table:
-        events = columns.pop("events").T.astype(np.int32 if self._loop.game.is_arrays else float)
+        events = columns.pop("events").T.astype(np.int32 if self._loop.game.engine else float)
         names = (f"event/{name}" for name in self._loop.seats.event_names)
         arrays = {}
         for name, values in (columns | dict(zip(names, events, strict=False))).items():

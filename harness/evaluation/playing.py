@@ -185,7 +185,7 @@ def _game_of(match: Match) -> Game:
     tile = 0 if has_scripts else plan.tile_side or 0
     return dataclasses.replace(
         Game.of(plan),
-        is_arrays=kind_of(plan.spec.env).has_games,
+        is_arrays=kind_of(plan.spec.env).has_games or plan.is_batch,
         uses_tiles=tile > 0 and all(each.convolves_by_tile(tile) for each in networks),
         global_state_shape=None,
     )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # It imports pyarrow.
 # By engine: how many episodes a worker plays together. This does not depend on the number of
 # workers, so that the scores do not either.
 _BATCH_SIZES = {"compiled": 50, "lua": 5}
+_USERS_BATCH_SIZE = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,10 @@ class Match:
         begin at 0, 1, 2 and so on, and two sides swap teams from one to the next.
         """
         episodes = self.rules.episodes
+        if self.plan.is_batch:
+            # A video shows the first episode, and some simulators render all their games at once.
+            firsts = [0, *range(1, episodes, _USERS_BATCH_SIZE), episodes]
+            return list(map(range, firsts, firsts[1:]))
         if not self.plan.has_late_spaces:
             size = _BATCH_SIZES.get(str(self.plan.engine), 1)
             return [range(n, min(n + size, episodes)) for n in range(0, episodes, size)]

@@ -50,7 +50,7 @@ def _either(fast: str, slow: str, reason: str | None) -> str:
 
 
 def _why_no_arrays(plan: Plan) -> str | None:
-    if not kind_of(plan.spec.env).has_games:
+    if not (kind_of(plan.spec.env).has_games or plan.is_batch):
         return "this kind of game has no batched form"
     if callback := hooks.callback_with(plan.spec, hooks.GAME_HOOKS):
         return f"{callback} has a hook that takes a single game or its episode"
@@ -81,7 +81,9 @@ def _why_no_kernels(plan: Plan) -> str | None:
         return None
     if not any(each.has_kernels for each in plan.policies.values()):
         return "only hidden layers and an LSTM on flat inputs are compiled"
-    return None if plan.engine else "a game in Python gains too little to repay loading Numba"
+    if plan.engine or plan.is_batch:
+        return None
+    return "a game in Python gains too little to repay loading Numba"
 
 
 def _why_no_values(plan: Plan) -> str | None:

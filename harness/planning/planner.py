@@ -63,6 +63,7 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
             engine=env.engine,
             engine_note=env.engine_note,
             tile_side=env.tile_side,
+            is_batch=env.is_batch,
             bot_slots=env.bot_slots,
             needs_pixels=bool(spec.population and spec.population.scripts),
         )

@@ -238,6 +238,11 @@ class Sizing:
         return max(1, min(self._room.cores, self._room.processes - 1, most))
 
     def _for_slow_games(self, workers: int) -> dict[str, int]:
+        if self._plan.is_batch:
+            # A step costs much the same for any number of games, so each worker has one batch.
+            runners = self._given.runners if self._has("runners") else 0
+            games = self._kind.stated_games or self._work.games // max(runners, workers)
+            return {"runners": runners, "envs_per_runner": max(1, games)}
         runners = self._slow_runners()
         if runners and not self._has("runners"):
             runners = max(1, runners // workers) * workers

@@ -31,6 +31,8 @@ class Game:
     # Whether it is played through `Games`, and whether those give `TiledImages`.
     is_arrays: bool
     uses_tiles: bool
+    # Whether its arrays come from a user's `Batch` instead.
+    is_batch: bool
     # Whether a policy takes an action mask, which a user's game may keep in its infos.
     has_masks: bool
 
@@ -50,5 +52,6 @@ class Game:
             log_folder=plan.log_folder,
             is_arrays=plan.path.arrays,
             uses_tiles=plan.path.tiles,
+            is_batch=plan.is_batch,
             has_masks=any(part.kind == "mask" for part in parts),
         )

@@ -10,6 +10,7 @@ from harness.policy.actor import Actor
 from harness.policy.description import PREVIOUS_ACTION, RNN_STATE
 from harness.rollout.adapters.adapter import Adapter
 from harness.rollout.adapters.arrays import ArrayAdapter
+from harness.rollout.adapters.batch import BatchAdapter
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.adapters.one_by_one import OneByOne
 from harness.rollout.casting import Casting
@@ -159,7 +160,7 @@ class Loop(Stage):
     def _make_adapter(self) -> Adapter:
         kind = kind_of(self.game.env)
         if self.game.is_arrays:
-            return ArrayAdapter(self, kind)
+            return (BatchAdapter if self.game.is_batch else ArrayAdapter)(self, kind)
         return OneByOne(self, [kind.make_adapter(self, game) for game in range(self.count)])
 
     def _pay(self, episodes: Sequence[Episode]) -> None:

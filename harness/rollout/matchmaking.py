@@ -82,7 +82,8 @@ class Matchmaker(Casting):
         Many games that step together would otherwise all be in the same part of an episode.
         """
         is_many = self._plan.spec.resources.env_count >= STAGGERED_GAMES
-        self._is_fresh = [is_many and self._game.is_arrays] * len(self.seeds)
+        can_cut = self._game.is_arrays and not self._game.is_batch  # A batch ends its own games.
+        self._is_fresh = [is_many and can_cut] * len(self.seeds)
 
     def new_episode(self, game: int) -> Episode:
         """Return a game's next episode, which in self-play has a current matchup."""

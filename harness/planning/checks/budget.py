@@ -27,7 +27,8 @@ def warnings_about(plan: Plan) -> Iterator[str]:
     length = plan.mean_episode_length or plan.episode_length
     # On average, each game is left in the middle of an episode, and a staggered one loses another.
     games = spec.resources.env_count
-    lost = games if plan.path.arrays and games >= STAGGERED_GAMES else games / 2
+    is_staggered = plan.path.arrays and not plan.is_batch and games >= STAGGERED_GAMES
+    lost = games if is_staggered else games / 2
     if (expected := max(0.0, env_steps / length - lost)) < RECENT_EPISODES / 2:
         few = f"Only about {round(expected)} episodes" if expected > 2 else "Hardly any episode"
         yield (

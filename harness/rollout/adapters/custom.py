@@ -1,25 +1,31 @@
-"""A user's RLlib, PettingZoo or Gymnasium environment, made by `env.factory`."""
+"""A user's RLlib, PettingZoo or Gymnasium environment or batch, made by `env.factory`."""
 
 import contextlib
+import dataclasses
 import functools
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from envs.description import EnvDescription
+from envs.description import BATCH_SIZES, EnvDescription
 from envs.digests import GameIdentity
 from envs.errors import EnvSetupError, describe_exception
 from envs.meltingpot import forks
 from envs.watchdog import HangError, watching
+from harness.data.plan import Plan
 from harness.redaction import redact
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
 from harness.spec.blocks.environment import CustomEnvSpec
 from harness.spec.variables import with_values
 
 if TYPE_CHECKING:
+    from envs.batches.batch import Batch
     from envs.custom import MultiAgentEnv
     from harness.rollout.adapters.one_by_one import EnvAdapter
     from harness.rollout.stage import Stage
+
+# The games of the batch that is checked. Few games have so many players, so swapped axes show.
+_CHECKED_GAMES = 11
 
 
 class CustomKind(EnvKind[CustomEnvSpec]):
@@ -29,6 +35,7 @@ class CustomKind(EnvKind[CustomEnvSpec]):
 
     def inspect(self, parameter_sets: ParameterSets, with_global_state: bool) -> EnvDescription:
         """Make the game, give it each set of parameters, and play it against the contract."""
+        from envs.batches.batch import Batch
         from envs.contract import check_env
 
         try:
@@ -39,6 +46,11 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 f"'{self.env.factory}' {error}. If it is slow, raise that."
             ) from None
         try:
+            note = None
+            if isinstance(getattr(env, "batch", None), Batch):
+                if not (note := _why_one_by_one(env, parameter_sets)):
+                    return self._inspect_batch(with_global_state)
+                note += ", so each game is a batch of one. resources.envs_per_runner counts them."
             # The first set goes last, so that the check plays what training starts with.
             for parameters in filter(None, reversed(parameter_sets)):
                 if not hasattr(env, "set_parameters"):
@@ -51,12 +63,13 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 except Exception as error:
                     cause = describe_exception(error)
                     raise EnvSetupError(f"set_parameters({parameters}) raised {cause}.") from error
-            return check_env(
+            checked = check_env(
                 env,
                 with_global_state=with_global_state,
                 hang_timeout=self.hang_timeout,
                 finds_masks=self.env.find_masks,
             )
+            return dataclasses.replace(checked, engine_note=note)
         finally:
             with contextlib.suppress(HangError), watching(self.hang_timeout):
                 env.close()
@@ -66,6 +79,26 @@ class CustomKind(EnvKind[CustomEnvSpec]):
 
         make_env = functools.partial(self._make, stage.runner_index, index, stage.game.has_masks)
         return UsersEnvAdapter(stage, index, make_env, self.env)
+
+    def make_batch(self, games: int, runner_index: int) -> "Batch":
+        from envs.custom import make_batch
+
+        forks.make_default(self.env.fork)
+        args = self.env.args
+        return make_batch(self.env.factory, with_values(args), games, runner_index, redact(args))
+
+    @property
+    def stated_games(self) -> int | None:
+        stated = (self.env.args.get(name) for name in BATCH_SIZES)
+        return next((int(each) for each in stated if isinstance(each, int | float)), None)
+
+    def warnings(self, plan: Plan) -> Iterator[str]:
+        games = plan.spec.resources.envs_per_runner
+        if plan.is_batch and self.stated_games not in (None, games):
+            yield (
+                f"A batch has the {games} games of resources.envs_per_runner, and not the "
+                f"{self.stated_games} of env.args."
+            )
 
     @property
     def notices_hangs(self) -> bool:
@@ -81,6 +114,12 @@ class CustomKind(EnvKind[CustomEnvSpec]):
     def changeable_keys(self) -> list[str]:
         return ["parameters", "fork"]
 
+    def _inspect_batch(self, with_global_state: bool) -> EnvDescription:
+        from envs.batches.contract import check_batch
+
+        with contextlib.closing(self.make_batch(_CHECKED_GAMES, 0)) as batch:
+            return check_batch(batch, with_global_state, self.hang_timeout)
+
     def _make(self, runner_index: int, index: int, searches_infos: bool) -> "MultiAgentEnv":
         from envs.custom import make_env
         from envs.masks import with_flat_masks
@@ -89,3 +128,12 @@ class CustomKind(EnvKind[CustomEnvSpec]):
         args = self.env.args
         env = make_env(self.env.factory, with_values(args), runner_index, index, redact(args))
         return with_flat_masks(env, searches_infos) if self.env.find_masks else env
+
+
+def _why_one_by_one(env: "MultiAgentEnv", parameter_sets: ParameterSets) -> str | None:
+    """Return why the games of the batch that `env` holds cannot step together, if they cannot."""
+    from envs.masks import MaskWrapper
+
+    if isinstance(env, MaskWrapper):
+        return "The action mask is not a flat part of the observation"
+    return "Each episode has its own parameters" if any(parameter_sets) else None

@@ -20,6 +20,7 @@ from harness.spec.resolving import Phase
 from harness.text import counted
 
 if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
+    from envs.batches.batch import Batch
     from envs.meltingpot.bots.players import BotPlayers
     from harness.rollout.adapters.one_by_one import EnvAdapter
     from harness.rollout.stage import Stage
@@ -64,6 +65,15 @@ class EnvKind(ABC, Generic[SpecT]):
     @abstractmethod
     def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         """Return the adapter that plays the stage's game number `index`."""
+
+    def make_batch(self, games: int, runner_index: int) -> "Batch":
+        """Return so many games, if `inspect` has said `is_batch`. Raise `EnvSetupError`."""
+        raise NotImplementedError
+
+    @property
+    def stated_games(self) -> int | None:
+        """The number of games that the block itself gives a batch, if it does."""
+        return None
 
     def make_games(self, game: Game, count: int) -> Games:
         """Return so many games that step together."""

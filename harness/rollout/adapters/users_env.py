@@ -24,6 +24,47 @@ class _HungError(Exception):
     """A `HangError` that has left the game's code."""
 
 
+class Guard:
+    """Calls the game of a factory. One that hangs has crashed, and a breach fails the run."""
+
+    def __init__(self, factory: str, timeout: float | None) -> None:
+        self._factory = factory
+        self._timeout = timeout
+
+    @contextlib.contextmanager
+    def calling(self, what: str, episode: Episode | None = None) -> Iterator[None]:
+        """Watch a block that calls the game. A message names the episode's step, or `what`."""
+        try:
+            with watching(self._timeout, _MARGIN_SECONDS):
+                yield
+        except HangError as error:
+            raise _HungError(error) from error
+        except BreachError as error:
+            where = f"step {episode.length + 1} of an episode" if episode else what
+            text = f"The environment '{self._factory}' is broken: in {where}, {error.ending}"
+            raise RunError(text) from None
+
+    def cause_of(self, error: BaseException) -> str | None:
+        """Return the cause of a fault, if what `calling` has raised is a hang."""
+        return f"The environment {error}" if isinstance(error, _HungError) else None
+
+    def saved_game(self, game: Any) -> Any:
+        """Return the result of a game's `save_game`."""
+        try:
+            return game.save_game()
+        except Exception as error:
+            cause = describe_exception(error)
+            raise RunError(f"save_game of '{self._factory}' raised {cause}.") from error
+
+    def close(self, close: Callable[[], None]) -> None:
+        """Call what closes a game. An exception or a hang is only printed."""
+        try:
+            with self.calling("closing"):
+                close()
+        except Exception:
+            traceback.print_exc()
+
+
 class UsersEnvAdapter(MultiAgentEnvAdapter):
     """A game that breaks its contract fails the run, since its numbers could not be trusted."""
 
@@ -32,16 +73,12 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
     ) -> None:
         super().__init__(stage, index, make_env, with_values(spec.args))
         self._spec = spec
-        self._timeout = stage.game.spec.faults.hang_timeout
+        self._guard = Guard(spec.factory, stage.game.spec.faults.hang_timeout)
 
     def save(self) -> dict[str, Any] | None:
         if not (hasattr(self.env, "save_game") and hasattr(self.env, "restore_game")):
             return None
-        try:
-            saved = {"game": self.env.save_game(), "global_state": self.global_state}
-        except Exception as error:
-            cause = describe_exception(error)
-            raise RunError(f"save_game of '{self._spec.factory}' raised {cause}.") from error
+        saved = {"game": self._guard.saved_game(self.env), "global_state": self.global_state}
         if self._episode:
             saved |= {name: getattr(self._episode, name) for name in _PROGRESS}
         return saved
@@ -64,37 +101,20 @@ class UsersEnvAdapter(MultiAgentEnvAdapter):
         self._begin(episode, saved["deciding"], {})
 
     def close(self) -> None:
-        try:
-            with watching(self._timeout, _MARGIN_SECONDS):
-                super().close()
-        except HangError:
-            traceback.print_exc()
+        self._guard.close(super().close)
 
     def _set_up_game(self, parameters: dict[str, Any]) -> None:
-        with self._calling("its set-up"):
+        with self._guard.calling("its set-up"):
             super()._set_up_game(parameters)
         self._checks = StepChecks(self.env, self._spec.find_masks)
 
     def _reset(self, seed: int) -> Step:
-        with self._calling("a reset"):
+        with self._guard.calling("a reset"):
             return self._checks.reset(self.env.reset(seed=seed))
 
     def _step(self, actions: AgentDict) -> Step:
-        with self._calling("a step"):
+        with self._guard.calling("a step", self._episode):
             return self._checks.step(self.env.step(actions))
 
     def _drop_game(self, error: BaseException, cause: str | None = None) -> None:
-        hung = f"The environment {error}" if isinstance(error, _HungError) else None
-        super()._drop_game(error, cause or hung)
-
-    @contextlib.contextmanager
-    def _calling(self, what: str) -> Iterator[None]:
-        try:
-            with watching(self._timeout, _MARGIN_SECONDS):
-                yield
-        except HangError as error:
-            raise _HungError(error) from error
-        except BreachError as error:
-            where = f"step {self._episode.length + 1} of an episode" if self._episode else what
-            text = f"The environment '{self._spec.factory}' is broken: in {where}, {error.ending}"
-            raise RunError(text) from None
+        super()._drop_game(error, cause or self._guard.cause_of(error))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from harness.errors import InputError
@@ -53,6 +53,9 @@ class Draft:
     # A file and line, or a flag. A value without an entry has its parent's origin.
     origins: dict[KeyPath, str] = field(default_factory=dict)
     phase: str | None = None
+    # Keys of other algorithms than its own, and the paths of those that have been left out.
+    spare_keys: frozenset[str] = frozenset()
+    dropped_keys: frozenset[KeyPath] = frozenset()
 
     def origin(self, path: KeyPath) -> str:
         """Return the file and line, or the flag, that the value at `path` came from."""
@@ -71,7 +74,7 @@ class Draft:
 
     def copy(self) -> "Draft":
         """Return a deep copy."""
-        return Draft(copy.deepcopy(self.data), dict(self.origins), self.phase)
+        return replace(self, data=copy.deepcopy(self.data), origins=dict(self.origins))
 
     def apply(self, setting: Setting) -> None:
         """Set one value in place, and create any blocks on the way to it."""

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from envs.errors import suggest
 from envs.references import extend_search_path
 from harness.errors import InputError, refuse
-from harness.spec import sources
+from harness.spec import algorithm_keys, sources
 from harness.spec.draft import Draft, Setting
 from harness.spec.fork import pin_fork
 from harness.spec.model import Spec
@@ -44,10 +44,16 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
     """
     problems = list(source.problems)
     phases = []
-    for index, draft in enumerate(applied(source, settings, first_open)):
+    drafts = applied(source, settings, first_open)
+    for draft in drafts:
         _find_users_settings(draft, source)
+    algorithm_keys.note_rivals(drafts)
+    for index, draft in enumerate(drafts):
+        # A sweep keeps the keys of all its algorithms for its trials.
+        own = draft.copy() if algorithm_keys.swept_names(draft) else draft
+        algorithm_keys.drop_spare(own)
         try:
-            spec = Spec.model_validate(draft.data, context={"env_steps": _env_step_budget(draft)})
+            spec = Spec.model_validate(own.data, context={"env_steps": _env_step_budget(draft)})
         except ValidationError as error:
             problems += explain(draft, error)
             continue
@@ -67,7 +73,8 @@ def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) ->
     for setting in settings:
         if setting not in source.applied:
             _apply(setting, drafts, first_open)
-    for draft in drafts:
+    for before, draft in zip(source.drafts, drafts, strict=True):
+        algorithm_keys.note_replaced(before, draft)
         sources.expand_shorthands(draft.data)
         sources.anchor_paths(draft, Path.cwd())
         pin_fork(draft, source.folder, settings)
@@ -140,6 +147,7 @@ def _env_step_budget(draft: Draft) -> int | None:
 def _find_users_settings(draft: Draft, source: Source) -> None:
     """Make the user's modules importable, if an `algorithm` block may take its keys from one."""
     blocks = [draft.get("algorithm"), draft.get("policies", "overrides")]
+    blocks += algorithm_keys.swept_names(draft)
     if re.search(r"'[\w.]+:[\w.]+'", repr(blocks)):
         folders = [*(draft.get("python_path") or []), source.folder, Path.cwd()]
         extend_search_path(str(each) for each in folders if each)

@@ -11,6 +11,7 @@ from harness.spec.blocks.algorithms import foreign_keys
 from harness.spec.blocks.network import NetworkSpec
 from harness.spec.patterns import first_match
 from harness.spec.resolving import Phase
+from harness.spec.yaml_text import dotted
 
 
 def problems(phase: Phase, plan: Plan) -> Iterator[str]:
@@ -27,7 +28,9 @@ def warnings_about(phase: Phase, plan: Plan) -> Iterator[str]:
     for key, algorithm in spec.blocks("algorithm").items():
         block = phase.draft.get(*key.split("."))
         given = block if isinstance(block, dict) else {}
-        if unused := [name for name in foreign_keys(algorithm.name) if given.get(name) is not None]:
+        unused = [name for name in foreign_keys(algorithm.name) if given.get(name) is not None]
+        unused += [str(name) for *at, name in phase.draft.dropped_keys if dotted(tuple(at)) == key]
+        if unused:
             names = ", ".join(sorted(unused))
             yield f"{key}: {algorithm.name} has no {names}, so that has no effect."
     if len(plan.policies) == 1 and (own := spec.algorithm_for(*plan.policies)).needs.sequential:

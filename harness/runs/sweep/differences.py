@@ -13,7 +13,6 @@ from harness.planning import effects, planner
 from harness.runs.setup.preparing import PreparedRun
 from harness.runs.sweep.state import SweepState, TrialParams, present_phase, source_of
 from harness.spec import resolving
-from harness.spec.blocks.algorithms import foreign_keys
 from harness.spec.model import Spec
 from harness.spec.patterns import matches
 from harness.spec.quantities import show
@@ -42,8 +41,8 @@ class _TrialPhase:
         spec, plan = self.spec, self._plan()
         inner = key.partition("algorithm.")[2].partition(".")[0]
         for policy in effects.policy_names(plan):
-            if inner in foreign_keys(name := spec.algorithm_for(policy).name):
-                return f"with {name}, which has no such setting"
+            if inner and inner not in type(own := spec.algorithm_for(policy)).model_fields:
+                return f"with {own.name}, which has no such setting"
             for idle, reason in effects.idle_keys(spec, plan, policy).items():
                 if key.endswith(idle):
                     return reason

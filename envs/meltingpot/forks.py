@@ -177,10 +177,16 @@ def _is_complete(folder: Path) -> bool:
 
 def _package_in(folder: Path) -> Package:
     if not _is_complete(folder):
+        problem = "has no configs/substrates, so it is incomplete. Restore that"
+        if (folder / "python").is_dir():
+            problem = (
+                "has the older layout with meltingpot/python, of the versions before 2.2. Copy its "
+                "configs and levels out of it, drop `.python` from their imports, and name the "
+                "config in env.config"
+            )
         raise EnvSetupError(
-            f"The Melting Pot in {folder} has no configs/substrates, so it is incomplete or has "
-            f"an older layout. Move its changes to version {install.VERSION}, or work in another "
-            "folder."
+            f"The Melting Pot in {folder} {problem}. To play the installed version, work in "
+            "another folder."
         )
     files = sorted(files_under(folder, _is_left_out).items())
     stats = [(name, path.stat()) for name, path in files]

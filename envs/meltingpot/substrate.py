@@ -24,7 +24,7 @@ from envs.meltingpot.components import (
 )
 from envs.meltingpot.names import SUBSTRATES
 from envs.meltingpot.settings.changes import change_components
-from envs.meltingpot.settings.config import checked_roles, load_config
+from envs.meltingpot.settings.config import checked_roles, find_level, load_config
 from envs.meltingpot.settings.declarations import Declarations, read_declarations
 from envs.meltingpot.settings.payoffs import fit_payoffs
 from envs.meltingpot.variant import Variant, checked_map
@@ -73,9 +73,7 @@ class Substrate:
         # Whether the settings depend on the episode's seed, as those of `coins` do.
         self._settings, self.is_random = self._draw_settings(seed=0)
         self.level_name: str = self._settings["levelName"]
-        self.level_folder = self.root / self._settings["levelDirectory"] / self.level_name
-        if not (self.level_folder / "init.lua").is_file():
-            raise EnvSetupError(f"{self.name} names a level that is not in {self.level_folder}.")
+        self.level_folder = find_level(self.name, self._settings, variant.config, self.root)
         self._map = self._use_map(variant.map) if variant.map is not None else None
         self._settings = self._changed(self._settings)
         self._flat_settings: dict[str, str] | None = None

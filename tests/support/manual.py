@@ -5,7 +5,7 @@ from pathlib import Path
 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # An example that begins with this comment is a file, which the page's other examples can use.
-FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
+FILE_NAME = re.compile(r"(?:#|--) ([\w/]+\.(?:py|yaml|lua))\n")
 
 
 def examples(page, language):
@@ -16,6 +16,7 @@ def examples(page, language):
 
 def write_files(page, folder=Path()):
     """Write the examples that are files into a folder."""
-    for code in [*examples(page, "python"), *examples(page, "yaml")]:
+    for code in [*examples(page, "python"), *examples(page, "yaml"), *examples(page, "lua")]:
         if named := FILE_NAME.match(code):
+            (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (folder / named[1]).write_text(code, encoding="utf-8")

@@ -1,10 +1,13 @@
 """Loads a substrate's config, and checks the roles that it is to be built with."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from envs.errors import EnvSetupError, describe_exception, suggest
 from envs.meltingpot import forks, imports
+from envs.meltingpot.settings.tutorial import completed
 from envs.meltingpot.variant import Variant
 from envs.references import resolve
 
@@ -22,16 +25,39 @@ def load_config(
     # A user's module imports parts of Melting Pot too, and is spared TensorFlow in the same way.
     with imports.substrate_modules(package):
         module = module or f"meltingpot.configs.substrates.{name}"
-        get_config, build = resolve(f"{module}:get_config"), resolve(f"{module}:build")
+        get_config = resolve(f"{module}:get_config")
         try:
             config = get_config()
         except Exception as error:
             raise EnvSetupError(
                 f"{module}.get_config raised {describe_exception(error)}."
             ) from error
+        if hasattr(config, "lab2d_settings") and not hasattr(sys.modules[module], "build"):
+            config, build = completed(module, config)
+        else:
+            build = resolve(f"{module}:build")
     if lacking := [key for key in _CONFIG_KEYS if not hasattr(config, key)]:
         raise EnvSetupError(f"The config of {module} lacks {lacking[0]}, which Melting Pot's have.")
     return config, build
+
+
+def find_level(game: str, settings: Mapping[str, Any], module: str | None, root: Path) -> Path:
+    """Return the folder of a game's Lua level.
+
+    Its `levelDirectory` starts at `root`, which holds Melting Pot, as in DeepMind's builder. With a
+    user's config it may also start beside that `module`, or where Python finds modules.
+    """
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    starts = [root, *([Path(file).parent, *map(Path, sys.path)] if file else [])]
+    level = Path(settings["levelDirectory"], settings["levelName"])
+    if start := next((each for each in starts if (each / level / "init.lua").is_file()), None):
+        return (start / level).absolute()
+    places = f"{root}, beside {file} or in a folder of python_path" if file else root
+    where = "" if level.is_absolute() else f" in {places}"
+    raise EnvSetupError(
+        f"{game} names a level that is not there: it has no {level / 'init.lua'}{where}. "
+        "Check its levelDirectory and levelName."
+    )
 
 
 def checked_roles(

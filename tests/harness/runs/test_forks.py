@@ -14,8 +14,9 @@ from harness.errors import InputError
 from harness.rollout.adapters.kind import kind_of
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
-from tests.support import Command, summary
+from tests.support import ROOT, Command, summary
 from tests.support.forks import PAY, UPDATERS, edit, make_fork
+from tests.support.manual import write_files
 
 SPEC = {
     "name": "forked",
@@ -155,6 +156,20 @@ def test_a_fork_of_an_older_layout_is_refused(tmp_path):
     (tmp_path / "meltingpot" / "__init__.py").touch()
     with pytest.raises(InputError, match="older layout"):
         train(tmp_path / "results")
+
+
+def test_the_manuals_level_plays_in_the_form_of_deepminds_tutorial(tmp_path, monkeypatch):
+    write_files(ROOT / "docs" / "levels.md", tmp_path)
+    (tmp_path / "meadow.py").rename(tmp_path / "small_meadow.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    games = MeltingPotVectorEnv(None, 1, config="small_meadow", players=1)
+    assert (games.action_space.n, games.reset(0)["RGB"].shape) == (7, (1, 1, 7, 7, 3))
+    rewards = [games.step([[action]]).rewards.item() for action in [1] * 3 + [2] * 3 + [0]]
+    rewards += [games.step([[action]]).rewards.item() for action in [3] * 3 + [4] * 3 + [0]]
+    assert set(rewards) == {0, 1}
+    shutil.rmtree(tmp_path / "levels")
+    with pytest.raises(InputError, match=r"no levels.meadow.init\.lua in .*beside"):
+        train(tmp_path / "results", env={"config": "small_meadow"})
 
 
 @pytest.mark.system

@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+from envs.errors import describe_exception
 from harness.redaction import redact_message
 
 
@@ -31,6 +32,17 @@ class RunError(HarnessError):
 
 class StopRequestedError(Exception):
     """Sampling was abandoned, because the run is to stop."""
+
+
+def describe_failure(activity: str, error: Exception) -> str:
+    """Return the sentence for an unexpected error in an `activity`, such as "Training"."""
+    if (type(error).__module__, type(error).__name__) == ("torch", "OutOfMemoryError"):
+        return (
+            "The GPU has too little free memory. Lower algorithm.env_steps_per_update, "
+            "algorithm.minibatch_size or resources.envs_per_runner, or end other programs that "
+            "use it."
+        )
+    return f"{activity} raised {describe_exception(error)}."
 
 
 def refuse(problems: list[str]) -> None:

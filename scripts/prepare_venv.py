@@ -1,4 +1,4 @@
-"""Make or update .venv with the locked versions, for `train` or for `test`.
+"""Make or update .venv with the locked versions, for `train` with its flags or for `test`.
 
 This script runs on whichever Python the user has, so it imports only the standard library.
 """
@@ -22,6 +22,9 @@ PYTHON = VENV / "Scripts" / "python.exe" if IS_WINDOWS else VENV / "bin" / "pyth
 LOCK = ROOT / "requirements.lock"
 # The versions of Python for which Ray, onnxruntime and the locked NumPy have builds.
 SUPPORTED = ("3.14", "3.13", "3.12", "3.11")
+
+# How a flag or a spec asks for a GPU.
+ASKS_FOR_A_GPU = re.compile(r"""gpus["']?[\s:=]+["']?[0.]*[1-9]|device["']?[\s:=]+["']?cuda""")
 
 # Parity tests need the whole package, but not the bots that its build would download. Its Lua
 # engine has no build for Windows.
@@ -81,6 +84,17 @@ def fingerprint() -> str:
     return hashlib.sha256(b"".join(inputs)).hexdigest()
 
 
+def asks_for_a_gpu(flags: list[str]) -> bool:
+    """Return whether train's flags ask for a GPU, or a spec or a run that they name does."""
+    texts = [" ".join(flags)]
+    for word in (flag.rpartition("=")[2] for flag in flags):
+        for path in (Path(word), Path(word, "spec.yaml"), ROOT / "experiments" / f"{word}.yaml"):
+            with contextlib.suppress(OSError, ValueError):
+                if path.suffix in (".yaml", ".yml") and path.is_file():
+                    texts.append(re.sub("#.*", "", path.read_text(encoding="utf-8")))
+    return any(map(ASKS_FOR_A_GPU.search, texts))
+
+
 def is_ready(purpose: str) -> bool:
     """Return whether the venv's stamp says that nothing has changed since it was prepared."""
     stamp = VENV / f"ready-to-{purpose}"
@@ -96,6 +110,9 @@ def prepare(purpose: str) -> None:
     wanted = fingerprint()
     install("")
     (VENV / "ready-to-train").write_text(wanted)
+    if purpose == "train-on-a-gpu":
+        install("[gpu]")
+        (VENV / f"ready-to-{purpose}").write_text(wanted)
     if purpose == "test":
         run(PYTHON, "-c", INSTALL_MELTING_POT)
         install("[dev]" if IS_WINDOWS else "[dev,meltingpot]")
@@ -109,7 +126,8 @@ def main() -> None:
             "Ray and torch no longer have builds for Intel Macs. Use Linux, as in Docker. On Apple "
             "silicon, name an arm64 Python in the environment variable PYTHON."
         )
-    if is_ready(purpose := sys.argv[1]):
+    purpose = "train-on-a-gpu" if asks_for_a_gpu(sys.argv[2:]) else sys.argv[1]
+    if is_ready(purpose):
         return
     try:
         # Two commands may start at once. NFS locks only files that are open for writing.

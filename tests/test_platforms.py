@@ -168,6 +168,33 @@ def test_setting_up_takes_a_lock_that_nfs_grants_and_happens_once(setting_up, mo
     assert (len(locks), [command[2] for command in commands]) == (1, ["venv", "pip"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_asked"),
+    [
+        ("--exp clean_up --num-gpus 1", True),
+        ("--num-gpus=0.5", True),
+        ("--set resources.gpus=2", True),
+        ("--exp asking.yaml", True),
+        ("--resume run", True),
+        ("--exp clean_up --num-gpus 0 --seed 1", False),
+        ("--exp plain.yaml", False),
+    ],
+)
+def test_asking_for_a_gpu_installs_its_extra_once(
+    setting_up, tmp_path, monkeypatch, flags, is_asked
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/spec.yaml").write_text("resources:\n  gpus: 1.0\n")
+    (tmp_path / "asking.yaml").write_text("resources: {gpus: 1}\n")
+    (tmp_path / "plain.yaml").write_text("resources:\n  gpus: 0.0\n  # gpus: 1\n")
+    main, commands = setting_up
+    sys.argv += flags.split()
+    main()
+    main()
+    assert [command[-1] for command in commands].count(".[gpu]") == is_asked
+
+
 def test_a_venv_of_an_unsupported_python_is_replaced(setting_up, tmp_path):
     main, commands = setting_up
     main.__globals__["run"]()

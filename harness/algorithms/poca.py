@@ -21,7 +21,7 @@ from harness.algorithms.frames import NOBODY
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.ppo import Outputs
 from harness.algorithms.team_ppo import TeamPpo
-from harness.data.trajectories import Fragment, labels
+from harness.data.trajectories import Fragment, joined, labels
 from harness.policy.inputs import one_hot_actions
 from harness.policy.layers import ACTIVATIONS, initialised
 from harness.policy.network import NetworkOutputs, PolicyNetwork, Trunk
@@ -108,8 +108,8 @@ class CounterfactualCritic:
         self._set_ids = labels(*self._members.T)
         self._has_action = np.concatenate([each.is_decision() for each in seen])
         names = [part.name for part in description.observations]
-        self._inputs = {n: tensor(np.concatenate([each.inputs[n] for each in seen])) for n in names}
-        actions = tensor(np.concatenate([each.steps["action"] for each in seen]))
+        self._inputs = {n: tensor(joined([each.inputs[n] for each in seen])) for n in names}
+        actions = tensor(joined([each.steps["action"] for each in seen]))
         self._actions = one_hot_actions(actions, poca.network.codec.branches)
         largest = poca.learner.peers.all_gather(int((self._members != NOBODY).sum(1).max()))
         poca.team_network.most_members.clamp_(min=max(largest))

@@ -16,6 +16,8 @@ from harness.store.formats import Arrays
 
 # With so many games or more, the dense collector staggers their first episodes.
 STAGGERED_GAMES = 8
+# Only a runner that has played with `RunPath.device_games` saves this key.
+ON_DEVICE = "on_device"
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,12 @@ class RunPath:
     image_threads: int = 1
     # Whether runner processes prepare their next resets while the learners work.
     build_ahead: bool = False
+    # Where the workers learn, and where their policies act.
     device: str = "cpu"
     acting_device: str = "cpu"
+    # Whether the games are on the learner's device too, and whether their samples stay there.
+    device_games: bool = False
+    device_samples: bool = False
     # Sentences that explain these choices to the user.
     reasons: tuple[str, ...] = ()
 

@@ -1,6 +1,7 @@
 """One policy's experience as arrays: what a rollout holds, and what learners train on."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ class Fragment:
 
     A sequence is one agent's decisions in time order. With T decisions it has T + 1 rows. The last
     row holds the observation that came after them, for bootstrapping, and is never trained on.
+
+    With `RunPath.device_samples`, the inputs, the memories and the actor's outputs are tensors.
     """
 
     # By row: the network's inputs. Images may be `TiledImages`, but only if no callback sees them.
@@ -47,6 +50,15 @@ class Fragment:
         given = data["inputs"].items()
         inputs = {n: TiledImages(**v) if isinstance(v, dict) else v for n, v in given}
         return cls(**{**data, "inputs": inputs})
+
+    def on_host(self) -> "Fragment":
+        """Return it with NumPy's arrays in place of any tensors."""
+        return dataclasses.replace(
+            self,
+            inputs={name: _on_host(each) for name, each in self.inputs.items()},
+            steps={name: _on_host(each) for name, each in self.steps.items()},
+            memories=_on_host(self.memories),
+        )
 
     @property
     def agent_steps(self) -> int:
@@ -154,17 +166,20 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
         inputs=concatenate([fragment.inputs for fragment in fragments]),
         steps=concatenate([fragment.steps for fragment in fragments]),
         sequences=concatenate([fragment.sequences for fragment in fragments]),
-        memories=np.concatenate(memories) if memories else None,
+        memories=joined(memories) if memories else None,
         chunk_length=fragments[0].chunk_length,
     )
 
 
 def concatenate(tables: Sequence[Arrays]) -> Arrays:
     """Return one table with the rows of all these. They must have the same columns."""
-    return {name: _joined([table[name] for table in tables]) for name in tables[0]}
+    return {name: joined([table[name] for table in tables]) for name in tables[0]}
 
 
-def _joined(columns: list[Any]) -> Any:
+def joined(columns: list[Any]) -> Any:
+    """Return arrays, tensors or `TiledImages` as one, with the rows of all."""
+    if _is_tensor(columns[0]):
+        return sys.modules["torch"].cat(columns)
     is_tiled = isinstance(columns[0], TiledImages)
     return TiledImages.concatenate(columns) if is_tiled else np.concatenate(columns)
 
@@ -188,6 +203,15 @@ def labels(*columns: np.ndarray) -> np.ndarray:
 def positions(counts: np.ndarray) -> np.ndarray:
     """Return each item's index within its group: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+
+
+def _on_host(values: Any) -> Any:
+    return values.cpu().numpy() if _is_tensor(values) else values
+
+
+def _is_tensor(values: Any) -> bool:
+    """The driver loads this module too, and starts without torch."""
+    return hasattr(values, "is_cuda")
 
 
 def _item_indices(counts: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -6,10 +6,9 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from envs.errors import describe_exception
 from harness.data.experience import Experience
 from harness.data.job import Update
-from harness.errors import HarnessError, StopRequestedError
+from harness.errors import HarnessError, StopRequestedError, describe_failure
 from harness.metrics.env_settings import EnvSettings
 from harness.metrics.records import MetricsLine, RunStatistics, Status
 from harness.redaction import redact_message
@@ -43,7 +42,7 @@ def outcome_of(error: Exception) -> RunOutcome:
     traceback.print_exception(error)
     if isinstance(error, HarnessError):
         return RunOutcome("failed", str(error))
-    return RunOutcome("failed", f"Training raised {describe_exception(error)}.")
+    return RunOutcome("failed", describe_failure("Training", error))
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,8 @@ def _plan(
                 f"--set {setting.path[0]} has no effect on an evaluation. "
                 f"Set only keys of {', '.join(_SETTABLE)}."
             )
+        if setting.path == ("env", "device"):
+            raise InputError("An evaluation plays on the CPU. Leave out env.device.")
         if setting.path == ("env", "base_port"):
             raise InputError("An evaluation's players take free ports. Leave out env.base_port.")
     unused = list(_TRAINING_ONLY)
@@ -148,6 +150,9 @@ def _plan(
     dropped.append(Setting(("stop",), {"env_steps": 1}, "evaluate"))
     source = dataclasses.replace(source, drafts=source.drafts[:1])
     (phase,) = resolving.resolve(source, [*dropped, *reached, *settings])
+    if phase.spec.env.wanted_device != "auto":  # That says only where training plays.
+        env = phase.spec.env.model_copy(update={"device": "auto"})
+        phase = dataclasses.replace(phase, spec=phase.spec.model_copy(update={"env": env}))
     plan = with_bots_in(bots, planner.make_plan(phase, local=False))
     plan = plan.in_game(kind_of(plan.spec.env).for_evaluation())
     spec = phase.spec.model_copy(update={"env": plan.spec.env})

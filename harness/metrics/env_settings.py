@@ -65,6 +65,12 @@ class EnvSettings:
         shapings = [self.shaping, *self.policy_shaping.values()]
         return self.shapes_every_step or any(each.is_social for each in shapings)
 
+    @property
+    def shapings_in_use(self) -> list[ShapingWeights]:
+        """Those of all the weights that change a reward, apart from their functions."""
+        shapings = [self.shaping, *self.policy_shaping.values()]
+        return [each for each in shapings if each.is_social or each.bonuses]
+
     def shaping_for(self, policy: str) -> ShapingWeights:
         """Return the weights that shape this policy's rewards."""
         return (self.policy_shaping and first_match(self.policy_shaping, policy)) or self.shaping

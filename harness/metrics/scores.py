@@ -17,7 +17,7 @@ ScenarioScores = Mapping[str, Any]
 FOCAL: Final = "focal_per_capita_return"
 # These say only where the game is and how it is run. A build or a fork is told by its content.
 _SAME_GAME_KEYS = (
-    *("path", "fork", "bots", "engine", "deterministic", "timeout"),
+    *("path", "fork", "bots", "engine", "device", "deterministic", "timeout"),
     *("base_port", "editor_port", "editor_address", "no_graphics_monitor"),
 )
 # The method that stands for a scenario's best exploiter.

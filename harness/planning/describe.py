@@ -27,11 +27,12 @@ def describe_path(plan: Plan) -> list[str]:
     playing = counted(workers * path.playing_threads, "thread")
     if path.runner_processes:
         playing = f"{runners:,} runner process{'es' * (runners > 1)}"
-    learning = "a GPU" if resources.gpus else counted(path.threads, "thread")
+    playing = f"on {counted(workers, 'GPU')}" if path.device_games else f"in {playing}"
+    learning = counted(path.threads, "thread") if path.device == "cpu" else "a GPU"
     learner = "each worker" if workers > 1 else "it"
     because = f", because {plan.workers_note}" if plan.workers_note else ""
     return [
         f"It has {counted(workers, 'worker')}{because}.",
-        f"It plays {games} in {playing}, and {learner} learns on {learning}.",
+        f"It plays {games} {playing}, and {learner} learns on {learning}.",
         *path.reasons,
     ]

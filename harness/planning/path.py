@@ -3,9 +3,11 @@
 import dataclasses
 
 from harness.data.plan import Plan, RunPath
-from harness.planning import hooks
+from harness.errors import InputError
+from harness.planning import devices, hooks
 from harness.planning.room import Room
 from harness.planning.sizing import Sizing
+from harness.planning.work import Work
 from harness.rollout.adapters.kind import kind_of
 
 
@@ -13,13 +15,17 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     """Return the plan with its `path`. Its policies, guests and `resources` must be settled."""
     resources = plan.spec.resources
     no_arrays = _why_no_arrays(plan)
-    no_tiles = no_arrays or _why_no_tiles(plan)
-    no_kernels = _why_no_kernels(plan)
+    cpu_games = _why_games_on_cpu(plan, room)
+    host_samples = cpu_games or devices.why_samples_on_host(plan)
+    no_tiles = no_arrays or (_why_no_tiles(plan) if cpu_games else "a GPU paints them")
+    no_kernels = _why_no_kernels(plan) if cpu_games else "they are on a GPU"
     no_values = no_arrays or _why_no_values(plan)
     in_processes = resources.runner_processes > 0 and not local
     sizing = Sizing(plan, room)
     threads = sizing.threads(resources)
-    device = "cuda" if resources.gpus else "cpu"
+    learns_on_gpu = resources.gpus and not (cpu_games and devices.learns_faster_on_cpu(plan))
+    can_act_there = learns_on_gpu and not (in_processes or no_arrays)
+    acts_on_gpu = not cpu_games or (can_act_there and devices.acts_faster_on_gpu(plan))
     path = RunPath(
         arrays=not no_arrays,
         tiles=not no_tiles,
@@ -32,9 +38,13 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
         # Threads that share an operation all wait for one that has lost its core.
         build_ahead=kind_of(plan.spec.env).can_build_ahead
         and threads * resources.learner_count < room.cores,
-        device=device,
-        acting_device="cpu" if in_processes or no_arrays else device,
+        device=devices.GPU if learns_on_gpu else "cpu",
+        acting_device=devices.GPU if acts_on_gpu else "cpu",
+        device_games=not cpu_games,
+        device_samples=not host_samples,
     )
+    if learns_on_gpu:  # Any kernels then only act.
+        no_kernels = "they are on a GPU"
     reasons = [
         _either("The games step together, into arrays", "Each game steps by itself", no_arrays),
         _either("The networks' passes are compiled", "The networks learn in torch", no_kernels),
@@ -42,7 +52,25 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     ]
     if any(each.images for each in plan.policies.values()):
         reasons.append(_either("Views are kept as tiles", "Views are kept as pixels", no_tiles))
+    if resources.gpus:
+        reasons.append(_either("The games play on the GPU", "The games play on the CPU", cpu_games))
+        if cpu_games:
+            reasons.append(f"The policies act on the {'GPU' if acts_on_gpu else 'CPU'}.")
+        else:
+            kept = "The samples stay on the GPU"
+            reasons.append(_either(kept, "The samples are copied to the host", host_samples))
     return dataclasses.replace(plan, path=dataclasses.replace(path, reasons=tuple(reasons)))
+
+
+def _why_games_on_cpu(plan: Plan, room: Room) -> str | None:
+    spec, games = plan.spec, plan.spec.resources.env_count
+    if spec.is_group:  # Each of its runs is sized by itself.
+        games = max(games, Work.of(plan).device_games(spec.resources.learner_count))
+    reason = devices.why_games_on_cpu(plan, room, games)
+    if reason and spec.env.wanted_device == "cuda":
+        remedy = "Set it to auto" if spec.resources.gpus else "Add --num-gpus 1, or set it to auto"
+        raise InputError(f"env.device: the games cannot play on a GPU, because {reason}. {remedy}.")
+    return reason
 
 
 def _either(fast: str, slow: str, reason: str | None) -> str:

@@ -14,6 +14,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
+from harness.planning import devices
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import (
     algorithm,
@@ -72,6 +73,7 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
     sizing = Sizing(plan, room)
     if is_new:
         spec = spec.model_copy(update={"resources": sizing.resources()})
+    spec, merged = devices.with_one_runner_each(dataclasses.replace(plan, spec=spec), room)
     spec = resources.without_threads(spec)[0]
     refuse(list(resources.problems(phase, spec)))
     search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
@@ -80,7 +82,7 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
         spec=spec,
         search_path=search_path,
         workers_note=sizing.why_so_many_workers() if is_new else None,
-        idle_note=None if spec.is_group else sizing.advice(spec.resources),
+        idle_note=None if spec.is_group else merged or sizing.advice(spec.resources),
     )
     plan = with_path(plan, room, local)
     if plan.path.kernels:

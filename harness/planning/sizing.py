@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 
 from harness.data.plan import Plan
-from harness.planning import hooks
+from harness.planning import devices, hooks
 from harness.planning.room import Room, replay_bytes
 from harness.planning.work import Work
 from harness.rollout.adapters.kind import kind_of
@@ -204,6 +204,12 @@ class Sizing:
         cores = max(1, room.cores // workers)
         # Threads would share any random generator that the user's code draws from.
         most_threads = 1 if hooks.runner_code(self._plan.spec) else _MOST_PLAYING_THREADS
+        runners = given.runner_count if self._has("runners") else workers
+        on_gpus = self._work.device_games(workers)
+        if self._has("envs_per_runner"):
+            on_gpus = runners * given.envs_per_runner
+        if not devices.why_games_on_cpu(self._plan, room, on_gpus):
+            return {"runners": runners, "envs_per_runner": -(-on_gpus // runners)}
         if self._has("runners"):
             each = max(1, math.ceil(given.runners / workers))
             # Runners that are asked of a cluster are meant to be spread over its nodes.

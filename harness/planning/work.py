@@ -18,6 +18,9 @@ _ENV_STEPS_PER_GAME = 128
 _EPISODES_PER_GAME = 4
 # A compiled game takes about 1 MB.
 _MOST_GAMES = 1024
+# A GPU takes as long for a step of a few games as of a thousand, so it gets shorter rollouts.
+_ENV_STEPS_PER_DEVICE_GAME = 32
+_MOST_GAMES_PER_DEVICE = 4096
 # A core that gets less of a minibatch spends most of its time in waiting for the others.
 _ROWS_PER_WORKER = 128
 _PRODUCTS_PER_THREAD = 10**7
@@ -33,6 +36,7 @@ _SECONDS_PER_PRODUCT = 1.1e-11
 class Work:
     """The sizes of a run. A product is one multiplication by a weight in a forward pass."""
 
+    env_steps_per_update: int
     # The most games that leave each a long enough rollout, and each enough episodes.
     games_per_update: int
     games_per_budget: float
@@ -72,6 +76,7 @@ class Work:
         passes = 1 + 3 * _uses_of_a_row(algorithm)
         step_seconds = _SECONDS_PER_AGENT_STEP + passes * products * _SECONDS_PER_PRODUCT
         return cls(
+            env_steps_per_update=update,
             games_per_update=update // _ENV_STEPS_PER_GAME,
             games_per_budget=env_steps / (_EPISODES_PER_GAME * plan.episode_length),
             rows=rows,
@@ -88,6 +93,12 @@ class Work:
     def games(self) -> int:
         """The number of games to play, where they cost little."""
         return max(1, int(min(self.games_per_update, self.games_per_budget, _MOST_GAMES)))
+
+    def device_games(self, workers: int) -> int:
+        """Return the number of games for so many GPUs. Each gets a power of two."""
+        per_update = self.env_steps_per_update / _ENV_STEPS_PER_DEVICE_GAME
+        each = min(min(per_update, self.games_per_budget) / workers, _MOST_GAMES_PER_DEVICE)
+        return workers << max(1, int(each)).bit_length() - 1
 
     @property
     def games_key(self) -> str:

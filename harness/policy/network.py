@@ -241,7 +241,9 @@ class Trunk(nn.Module):
 
 
 def tensor_of(array: Any, device: torch.device) -> Any:
-    """Return an array or `TiledImages` on a device. On a CPU it may share the array's memory."""
+    """Return an array, a tensor or `TiledImages` on a device. It may share their memory."""
+    if isinstance(array, Tensor):
+        return array.to(device)
     if isinstance(array, TiledImages):
         return TiledImages(tensor_of(array.indices, device), tensor_of(array.tiles, device))
     # Arrays from Ray's object store are read-only, which torch cannot express.

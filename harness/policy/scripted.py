@@ -29,7 +29,7 @@ class ScriptedActor(BaseActor):
 
     def __init__(self, description: PolicyDescription, is_idle: bool, seed: int | None) -> None:
         super().__init__(description.with_network(action_scale=1.0, action_masks=True), seed)
-        self._is_idle = is_idle
+        self.is_idle = is_idle
         # The values that the codec decodes as zeros.
         bounds = self.codec.bounds.values()
         zeros = [-centre / np.where(factor, factor, 1) for centre, factor, _, _ in bounds]
@@ -37,11 +37,11 @@ class ScriptedActor(BaseActor):
 
     def act(self, inputs: Arrays) -> PolicyOutput:
         logits = uniform_logits(self, inputs)
-        noise = None if self._is_idle else draw_noise(len(logits), self.codec, self.rng)
+        noise = None if self.is_idle else draw_noise(len(logits), self.codec, self.rng)
         actions = sample(logits, self.codec, noise)
         continuous = actions[:, len(self.codec.branches) :]
         continuous[:] = (
-            self._idle_continuous if self._is_idle else self.rng.uniform(-1, 1, continuous.shape)
+            self._idle_continuous if self.is_idle else self.rng.uniform(-1, 1, continuous.shape)
         )
         return PolicyOutput(actions, logits)
 

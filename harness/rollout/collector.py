@@ -20,21 +20,20 @@ from harness.data.messages import Orders, Rollout
 from harness.data.plan import Plan
 from harness.data.trajectories import Fragment
 from harness.data.user_state import encode_state
-from harness.errors import RunError, StopRequestedError
 from harness.metrics.records import EpisodeRecord
 from harness.policy.network import PolicyNetwork
 from harness.redaction import redact
 from harness.rollout.episode import Episode
-from harness.rollout.failures import report_failure
+from harness.rollout.failures import reporting
 from harness.rollout.game import Game
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
 from harness.rollout.matchmaking import Matchmaker
-from harness.rollout.resuming import restore_play, save_play
+from harness.rollout.resuming import restore_draws, restore_play, save_draws, save_play
 from harness.rollout.table import Cut, Table
 
 # A resume compares the fork by its content, and the observations by their spaces.
-_NO_RULES = ("fork", "observations")
+_NO_RULES = ("fork", "observations", "device")
 
 
 def seed_runner(
@@ -89,7 +88,7 @@ class Collector(Listener):
         self._episodes: list[EpisodeRecord] = []
         self._env_steps = 0
         self._agent_steps: Counter[str] = Counter()
-        with _reporting():
+        with reporting():
             loop.open()
 
     def add_policy(self, name: str, network: PolicyNetwork) -> None:
@@ -98,7 +97,7 @@ class Collector(Listener):
 
     def connect(self, orders: Orders, should_pause: Callable[[], bool] = lambda: False) -> bool:
         """Bring every game to its first decisions. Return false if it paused, as `collect` does."""
-        with _reporting():
+        with reporting():
             self._apply(orders)
             is_ready = False
             while not (is_ready or self.faults or self.missing_policies or should_pause()):
@@ -115,7 +114,7 @@ class Collector(Listener):
         it has played. Call it again then.
         """
         loop, quotas = self.loop, orders.agent_quotas.items()
-        with _reporting(), loop.stopwatch.timing_the_rest("recording"):
+        with reporting(), loop.stopwatch.timing_the_rest("recording"):
             self._apply(orders)
             while self._env_steps < env_steps and all(self._agent_steps[p] < n for p, n in quotas):
                 if self.faults or self.missing_policies or should_pause():
@@ -146,17 +145,14 @@ class Collector(Listener):
         """
         if self._saved:
             return self._saved
-        with _reporting():
+        with reporting():
             play = save_play(self.loop, self._table, self._matchmaker)
-        # Only users' code draws from the global generators.
-        has_code = bool(self._spec.runner_code())
         return play and {
             "seed": self._seed,
             "game": (json.dumps(self._rules()), self._resets),
             "play": play,
             "matchmaker": self._matchmaker.save(),
-            "contexts": self._contexts.generators(),
-            "globals": (random.getstate(), np.random.get_state()) if has_code else None,
+            **save_draws(self._contexts, self._spec),
         }
 
     def close(self) -> None:
@@ -168,7 +164,7 @@ class Collector(Listener):
         for group in self.loop.decided:
             self._agent_steps.update(group.counts)
             if self._spec.self_play:
-                self._matchmaker.count_steps(group)
+                self._matchmaker.count_steps(group.games[0], group.learners)
 
     def on_end(self, episode: Episode) -> None:
         if episode.max_length is None and episode.players:
@@ -231,10 +227,7 @@ class Collector(Listener):
             # Playing the episodes again has run the users' code again.
             contexts.load(dict.fromkeys(contexts.states(), encode_state({}, "")) | users_states)
             contexts.take_means()
-            contexts.restore_generators(saved["contexts"])
-            if saved["globals"]:
-                random.setstate(saved["globals"][0])
-                np.random.set_state(saved["globals"][1])
+            restore_draws(contexts, saved)
         self._saved = None
         loop.listeners += [self._table, self]
 
@@ -265,17 +258,6 @@ class Collector(Listener):
         rollout.game.take_from(self.loop.statistics)
         self._env_steps, self._agent_steps, self._episodes = 0, Counter(), []
         return rollout
-
-
-@contextlib.contextmanager
-def _reporting() -> Iterator[None]:
-    """Turn any failure in the block into a `RunError` that the user can read."""
-    try:
-        yield
-    except StopRequestedError:
-        raise
-    except Exception as error:
-        raise RunError(report_failure(error, "Acting")) from None
 
 
 def _rules_of(env: str) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from harness.policy.distributions.sampling import zeros_beside
 
@@ -41,6 +42,12 @@ def resized(array: Any, shape: tuple[int, ...]) -> Any:
     larger = zeros_beside(array, shape)
     larger[*map(slice, array.shape)] = array
     return larger
+
+
+def where(condition: Any, chosen: Any, others: Any) -> Any:
+    """Return `np.where` for arrays, and `torch.where` for tensors."""
+    library: Any = np if isinstance(condition, np.ndarray) else torch
+    return library.where(condition, chosen, others)
 
 
 def index_of(numbers: list[int]) -> Index:

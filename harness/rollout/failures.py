@@ -1,9 +1,10 @@
 """Turns an exception into the `failure` of a worker's reply."""
 
+import contextlib
 import traceback
+from collections.abc import Iterator
 
-from envs.errors import describe_exception
-from harness.errors import HarnessError
+from harness.errors import HarnessError, RunError, StopRequestedError, describe_failure
 
 
 def report_failure(
@@ -17,4 +18,15 @@ def report_failure(
     traceback.print_exception(error)
     if isinstance(error, (HarnessError, *explained)):
         return str(error)
-    return f"{activity} raised {describe_exception(error)}."
+    return describe_failure(activity, error)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    """Turn any failure of acting in the block into a `RunError` that the user can read."""
+    try:
+        yield
+    except StopRequestedError:
+        raise
+    except Exception as error:
+        raise RunError(report_failure(error, "Acting")) from None

@@ -18,9 +18,9 @@ from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.rollout.acting import make_actor
 from harness.rollout.casting import Casting
+from harness.rollout.columns import Index
 from harness.rollout.episode import Episode, Matchup, Player, Slot
 from harness.rollout.game import Game
-from harness.rollout.seats import Group
 from harness.rollout.stage import slot_of
 from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
 from harness.store.formats import Arrays
@@ -103,9 +103,9 @@ class Matchmaker(Casting):
             episode.max_length = self._plan.episode_length * place // resources.env_count or None
         return episode
 
-    def count_steps(self, decided: Group) -> None:
-        """Count the learners' decisions among these seats' towards their games' matchups."""
-        self._steps_in_matchup[decided.games[0]] += decided.learners
+    def count_steps(self, games: Index, decisions: np.ndarray) -> None:
+        """Count the learners' decisions in these games towards their matchups."""
+        self._steps_in_matchup[games] += decisions
 
     def meet(self, slot: Slot, description: PolicyDescription) -> PolicyDescription | None:
         if slot.policy not in self.learners:

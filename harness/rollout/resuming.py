@@ -1,11 +1,13 @@
 """A loop's episodes in progress as plain data, from which a resumed run goes on with them."""
 
 import dataclasses
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from harness.data.context import Contexts
 from harness.policy.description import PREVIOUS_ACTION, RNN_STATE
 from harness.rollout.episode import Episode, Matchup
 from harness.rollout.listener import Listener
@@ -13,6 +15,7 @@ from harness.rollout.loop import Loop
 from harness.rollout.matchmaking import Matchmaker
 from harness.rollout.seats import Group
 from harness.rollout.table import Table
+from harness.spec.model import Spec
 
 _IDENTITY = ("game", "id", "seed", "max_length", "lesson", "parameters")
 _TOTALS = ("returns", "shaped_returns", "gains", "gain_times", "decisions", "earned")
@@ -101,6 +104,20 @@ def restore_play(
             seats.behaviours[own[0]].columns.write(name, own, values)
     for rows in saved["rows"]:
         table.restore({**rows, "seat": numbers[rows["seat"]]})
+
+
+def save_draws(contexts: Contexts, spec: Spec) -> dict[str, Any]:
+    """Return the generators that users' code draws from. Nothing else uses the global ones."""
+    shared = (random.getstate(), np.random.get_state()) if spec.runner_code() else None
+    return {"contexts": contexts.generators(), "globals": shared}
+
+
+def restore_draws(contexts: Contexts, saved: dict[str, Any]) -> None:
+    """Undo `save_draws`."""
+    contexts.restore_generators(saved["contexts"])
+    if saved["globals"]:
+        random.setstate(saved["globals"][0])
+        np.random.set_state(saved["globals"][1])
 
 
 class _Replay(Listener):

@@ -110,7 +110,34 @@ class Group:
         return Counter([self._seats.players[number].name for number in self.numbers])
 
 
-class Seats:
+class Totals:
+    """Each seat's last step and its episode so far, as arrays or tensors. `Seats` explains each."""
+
+    event_names: list[str]
+    has_stepped: Any
+    rewards: Any
+    events: Any
+    ticks: Any
+    returns: Any
+    gains: Any
+    gain_times: Any
+    shaped_returns: Any
+    event_totals: Any
+    traces: dict[float, Any]
+
+    def add_step(self, shaped: Any) -> None:
+        """Add the last step's rewards and events to the totals, with their `shaped` rewards."""
+        has_gained = self.rewards > 0
+        self.ticks += self.has_stepped
+        self.returns += self.rewards
+        self.gains += has_gained
+        self.gain_times += has_gained * self.ticks
+        self.shaped_returns += shaped
+        if self.event_names:
+            self.event_totals += self.events
+
+
+class Seats(Totals):
     """Who sits where, what each has just been given, and what each has had in its episode."""
 
     def __init__(self, teams: Mapping[AgentId, str], event_names: Sequence[str]) -> None:
@@ -235,16 +262,8 @@ class Seats:
         self._note_change()
 
     def add_step(self, shaped: np.ndarray) -> None:
-        """Add the last step's rewards and events to the totals, with their `shaped` rewards."""
-        has_gained = self.rewards > 0
-        self.ticks += self.has_stepped
-        self.returns += self.rewards
-        self.gains += has_gained
-        self.gain_times += has_gained * self.ticks
-        self.shaped_returns += shaped
+        super().add_step(shaped)
         self.earned += shaped
-        if self.event_names:
-            self.event_totals += self.events
 
     def groups(self, seats: Sequence[int]) -> list[Group]:
         """Return these seats by behaviour. They must be a tuple or a range."""

@@ -3,7 +3,8 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from harness.data.context import Contexts
 from harness.data.trajectories import labels, positions
 from harness.errors import RunError
 from harness.metrics.env_settings import EnvSettings, ShapingWeights
+from harness.rollout.columns import where
 from harness.rollout.episode import AgentDict, Episode
-from harness.rollout.seats import IDENTITIES, Seats
+from harness.rollout.seats import IDENTITIES, Seats, Totals
 
 
 class Teams:
@@ -37,8 +39,17 @@ class Teams:
         totals[self._seats] = np.bincount(self._teams, values[self._seats])[self._teams]
         return totals
 
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """Return for every ordered pair in a team the second's value less the first's."""
+        ours, theirs = self._pairs
+        return values[theirs] - values[ours]
+
+    def sums(self, by_pair: np.ndarray) -> np.ndarray:
+        """Return for each seat [count] the sum over the pairs in which it is the first."""
+        return np.bincount(self._pairs[0], by_pair, len(self.sizes))
+
     @functools.cached_property
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+    def _pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """The two seats of every ordered pair in a team."""
         sizes = self._sizes[self._teams]
         firsts = (self._sizes.cumsum() - self._sizes)[self._teams]
@@ -70,19 +81,39 @@ def shaped_rewards(
         totals = teams.totals(rewards)
         if angle := math.radians(weights.svo):
             turned = math.cos(angle) * rewards + math.sin(angle) * (totals - rewards) / teams.others
-            shaped = np.where(teams.sizes > 1, turned, rewards)
+            shaped = where(teams.sizes > 1, turned, rewards)
         shaped = shaped + weights.sharing * (totals / teams.sizes - rewards)
     if teams and traces is not None:
-        ours, theirs = teams.pairs
-        gaps = traces[theirs] - traces[ours]
-        costs = np.where(gaps > 0, weights.envy, -weights.guilt) * gaps
-        shaped = shaped - np.bincount(ours, costs, len(rewards)) / teams.others
+        gaps = teams.gaps(traces)
+        costs = where(gaps > 0, weights.envy * gaps, -weights.guilt * gaps)
+        shaped = shaped - teams.sums(costs) / teams.others
     if teams and weights.adds_teammates:
         own = rewards - events.get(GROUP_REWARD, 0)
         shaped = shaped + (teams.totals(own) - own)
     for name, bonus in weights.bonuses.items():
         if name in events:
             shaped = shaped + bonus * events[name]
+    return shaped
+
+
+def shaped_step(
+    seats: Totals, uses: Sequence[tuple[ShapingWeights, Any]], teams: Teams | None
+) -> Any:
+    """Return the last step's shaped rewards [seats], as an array or a tensor, and move `traces` on.
+
+    Each of the `uses` has weights, and a mask [seats] of those that they are for.
+    """
+    shaped = rewards = seats.rewards
+    if not uses:
+        return shaped
+    for memory in {each.memory for each, _ in uses if each.envy or each.guilt}:
+        before = seats.traces.get(memory, 0)
+        seats.traces[memory] = where(seats.has_stepped, memory * before + rewards, before)
+    events = dict(zip(seats.event_names, seats.events.T, strict=True))
+    for weights, is_used in uses:
+        traces = seats.traces[weights.memory] if weights.envy or weights.guilt else None
+        own = shaped_rewards(rewards, events, traces, teams, weights)
+        shaped = where(is_used & seats.has_stepped, own, shaped)
     return shaped
 
 
@@ -103,18 +134,7 @@ class Shaper:
         seats = self._seats
         if settings is not self._settings or (self._uses and seats.version != self._version):
             self._prepare(settings)
-        shaped = rewards = seats.rewards
-        if not self._uses:
-            return shaped
-        for memory in {each.memory for each, _ in self._uses if each.envy or each.guilt}:
-            before = seats.traces.get(memory, 0)
-            seats.traces[memory] = np.where(seats.has_stepped, memory * before + rewards, before)
-        events = dict(zip(seats.event_names, seats.events.T, strict=True))
-        for weights, is_used in self._uses:
-            traces = seats.traces[weights.memory] if weights.envy or weights.guilt else None
-            own = shaped_rewards(rewards, events, traces, self._teams, weights)
-            shaped = np.where(is_used & seats.has_stepped, own, shaped)
-        return shaped
+        return shaped_step(seats, self._uses, self._teams)
 
     def apply_functions(
         self,
@@ -151,8 +171,8 @@ class Shaper:
     def _prepare(self, settings: EnvSettings) -> None:
         seats = self._seats
         self._settings, self._version = settings, seats.version
-        every = [settings.shaping, *settings.policy_shaping.values()]
-        self._uses = [(w, seats.in_play.copy()) for w in every if w.is_social or w.bonuses]
+        every = settings.shapings_in_use
+        self._uses = [(weights, seats.in_play.copy()) for weights in every]
         playing = np.flatnonzero(seats.in_play)
         if settings.policy_shaping and self._uses:
             policies = [seats.players[seat].slot.policy for seat in playing.tolist()]

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from harness.data import trajectories
 from harness.data.messages import Rollout
@@ -124,7 +125,11 @@ class BatchAccumulator:
 def _checked(policy: str, fragment: Fragment) -> Fragment:
     """Return the fragment, or raise if an observation in it is not finite."""
     for key, column in fragment.inputs.items():
-        if column.dtype.kind == "f" and not np.isfinite(column).all():
+        if isinstance(column, Tensor):
+            is_finite = not column.is_floating_point() or bool(column.isfinite().all())
+        else:
+            is_finite = column.dtype.kind != "f" or bool(np.isfinite(column).all())
+        if not is_finite:
             raise RunError(
                 f"The environment gave policy {policy} NaN or infinity in its {key}, "
                 "so its loss would not be finite. Mend the environment and resume."

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from envs.errors import describe_exception
 from envs.seeding import derive_seed, seeded_globals
 from harness.algorithms.common import agreement, normalizing
 from harness.algorithms.common.replay import Ring
@@ -23,7 +22,7 @@ from harness.algorithms.steps import StepSource
 from harness.data.experience import ReplayRows
 from harness.data.plan import Plan
 from harness.data.trajectories import TrainBatch
-from harness.errors import HarnessError, RunError, StopRequestedError
+from harness.errors import HarnessError, RunError, StopRequestedError, describe_failure
 from harness.metrics.counters import Counters
 from harness.metrics.records import LearningStatistics
 from harness.metrics.timers import Stopwatch
@@ -75,6 +74,8 @@ class Learning:
         # The networks' layers, without any that a user's code has left in eval mode.
         self._in_training: list[nn.Module] = []
         blocks = self._spec.blocks("network").values()
+        if device.type == "cuda":  # Otherwise a convolution's gradient depends on threads' timing.
+            torch.backends.cudnn.deterministic = True
         self._has_users_code = self._spec.learner_code() or any(b.users_class for b in blocks)
 
     def add_policies(
@@ -179,6 +180,11 @@ class Learning:
         self._info.carried.end_update()
         means = agreement.mean_statistics(statistics, self._info)
         return {name: {**own, "schedules": schedules[name]} for name, own in means.items()}
+
+    def take_notes(self) -> list[str]:
+        """Remove and return the lines for the user so far."""
+        notes = [each.notes for each in self.updaters.values()]
+        return [own.pop(0) for own in notes for _ in range(len(own))]
 
     def weights(self, policy: str) -> Arrays:
         """Return a copy of a policy's weights."""
@@ -311,4 +317,4 @@ class Learning:
             raise
         except Exception as error:
             traceback.print_exc()
-            raise RunError(f"Training raised {describe_exception(error)}.") from None
+            raise RunError(describe_failure("Training", error)) from None

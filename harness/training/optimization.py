@@ -19,6 +19,7 @@ from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.store.checkpoints import AUX_PREFIX, PolicyState
 from harness.store.formats import Arrays
 from harness.training import gradients
+from harness.training.graphed_steps import GraphedSteps
 
 
 class Updater:
@@ -72,6 +73,9 @@ class Updater:
         self._share: float | None = None
         # It gives the loss and its gradient without autograd, for those minibatches that it takes.
         self._shortcut: Callable[..., Any] | None = None
+        # Lines for the user, which the caller takes out.
+        self.notes: list[str] = []
+        self._graphs = GraphedSteps(self.algorithm, self.optimizer, self.notes)
         for prefix, optimizer in self._optimizers.items():
             for name, named in self._named.items():
                 gradients.load_optimizer(optimizer, named, states[name].optimizer, prefix)
@@ -110,9 +114,10 @@ class Updater:
         held = {id(each) for network in frozen for each in network.parameters()}
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]
         losses, reported = [], defaultdict(list)
+        is_graphed = self._graphs.begin(data, count)
         for minibatch in algorithm.minibatches(data, count, seed):
             algorithm.learner.on_step()
-            loss, statistics = self.step(minibatch, schedules, held)
+            loss, statistics = self.step(minibatch, schedules, held, is_graphed)
             if share := self._share:
                 losses.append((loss, share))
                 for name, value in statistics.items():
@@ -132,23 +137,36 @@ class Updater:
         return algorithm.batch_statistics(data) | take_means(algorithm.logged)
 
     def step(
-        self, minibatch: object, schedules: Schedules, held: Collection[int] = ()
+        self,
+        minibatch: Any,
+        schedules: Schedules,
+        held: Collection[int] = (),
+        is_graphed: bool = False,
     ) -> tuple[Any, Mapping[str, Any]]:
         """Take one gradient step, and return its loss and statistics. It never waits for a GPU."""
         algorithm, shortcut = self.algorithm, self._shortcut
         share = self._share = algorithm.gradient_share(minibatch)
-        result = shortcut and self._gradient.collect(
-            lambda: shortcut(algorithm, minibatch, schedules)
-        )
-        if not result:
+
+        def backpropagate(minibatch: Any) -> tuple[Any, Any]:
             given = algorithm.loss(minibatch, schedules)
             loss, statistics = (given, {"loss": given}) if isinstance(given, Tensor) else given
             for each in self._others:
                 each.grad = None
             self._gradient.collect(loss.backward)
-            result = loss.detach(), statistics
-        self._gradient.average(share, algorithm.spec.max_gradient_norm, held)
-        self.optimizer.step()
+            return loss.detach(), statistics
+
+        def descend() -> None:
+            self._gradient.average(share, algorithm.spec.max_gradient_norm, held)
+            self.optimizer.step()
+
+        if is_graphed:
+            result = self._graphs.step(minibatch, backpropagate, descend)
+        else:
+            quick = shortcut and self._gradient.collect(
+                lambda: shortcut(algorithm, minibatch, schedules)
+            )
+            result = quick or backpropagate(minibatch)
+            descend()
         algorithm.after_step()
         return result
 

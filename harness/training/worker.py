@@ -215,7 +215,7 @@ class Worker:
 
     def _tally(self, stopwatch: Stopwatch) -> Tally:
         runners = self.runners
-        notes, faults = runners.take_notes(), runners.take_faults()
+        notes, faults = runners.take_notes() + self.learning.take_notes(), runners.take_faults()
         return Tally(stopwatch.take(), runners.pipeline, notes, faults, {*runners.nodes.values()})
 
     def _follow(self, update: Update) -> Update:

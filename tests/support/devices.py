@@ -35,12 +35,18 @@ class OnCpu:
 
     def __call__(self, body, count, arguments, error, label=None):
         with torch._C._DisableTorchDispatch():
-            Loop(body, label)(count, *mapped(_on_host, arguments))
+            types = mapped(lambda each: getattr(each, "dtype", None), arguments)
+            _loop_for(body, label, types)(count, *mapped(_on_host, arguments))
 
     def games(self, substrate, count, **options):
         """Return games whose worlds have the CPU engine's type, so that they share its code."""
         with mock.patch.object(games, "fitted", lambda world, _: world):
             return games.DeviceGames(substrate, count, self, **options)
+
+
+@functools.cache
+def _loop_for(body, label, types):
+    return Loop(body, label)
 
 
 def _on_host(argument):

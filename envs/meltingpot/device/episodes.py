@@ -3,6 +3,7 @@
 These are the very seeds and draws that Python gets from `hashlib`, `numpy.random` and `random`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -70,15 +71,16 @@ class Series(NamedTuple):
         return cls(*(each.to(device) for each in tensors))
 
 
-def begin(series: Series, seed: int) -> None:
-    """Make the first episodes of a seed the next ones of a series of tensors."""
+def begin(series: Series, seed: int, played: Sequence[int] = ()) -> None:
+    """Set a series of tensors to a seed's first episodes, or those after each game's `played`."""
     prefix = repr((seed, "episode", 0)).removesuffix("0)").encode()
     if len(prefix) > _LONGEST_PREFIX:
         raise EnvSetupError("On a GPU, a seed can have at most 90 digits.")
-    games = range(len(series.numbers))
+    count = len(series.numbers)
+    numbers = [game + count * before for game, before in enumerate(played or [0] * count)]
     series.prefix[: 1 + len(prefix)] = torch.tensor([len(prefix), *prefix])
-    series.numbers[:] = torch.tensor(games)
-    series.next_seeds[:] = torch.tensor([episode_seed(seed, game) for game in games])
+    series.numbers[:] = torch.tensor(numbers)
+    series.next_seeds[:] = torch.tensor([episode_seed(seed, number) for number in numbers])
 
 
 @compiled

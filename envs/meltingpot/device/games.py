@@ -1,5 +1,6 @@
 """A batch of games on the compiled engine, in a device's tensors."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,8 @@ class DeviceGames:
         records = Records(records.data[:, :players], records.dtype)
         self._rewards, self._values = records["reward"], engine.values_in(records)
         self._events = records["event_counts"][:, :, : len(substrate.event_names)]
+        self._absences = records["steps_out_of_play"]
+        self.reports_absence = engine.steps_out_of_play is not None
         # For each game: the world in play, and the one in which its last step was played. A game's
         # two worlds lie side by side.
         self._places = torch.arange(0, 2 * count, 2, device=device)
@@ -85,24 +88,44 @@ class DeviceGames:
         self._views = zeros(2 * count, players, *engine.view_shape, dtype=torch.int32)
         # [1]: the number of the error that has stopped the games, or 0.
         self.error = zeros(1)
+        # All that a step changes, but for the tables, which keep whatever they have been given.
+        self.memory: list[Any] = [self._worlds.data, self._places, self._last_places, self._views]
+        self.memory += [self._has_spare, self.episode_seeds, self._spare_seeds, self.error]
+        self.memory += self._series
 
-    def reset(self, seed: int) -> None:
-        """Start the first episodes of a seed's `Series`."""
-        episodes.begin(self._series, seed)
+    def reset(self, seed: int, played: Sequence[int] = ()) -> None:
+        """Start the first episodes of a seed's `Series`, or those after each game's `played`."""
+        episodes.begin(self._series, seed, played)
         self.error.zero_()
         self._has_spare.zero_()
         self._move_on(torch.ones_like(self._has_spare))
         self._last_places.copy_(self._places)
         self.check()
 
-    def step(self, actions: torch.Tensor) -> Outcome:
-        """Play a step with whole numbers [games, players]. After an error, all rewards are NaN."""
+    def step(
+        self,
+        actions: torch.Tensor,
+        is_playing: torch.Tensor | None = None,
+        limits: torch.Tensor | None = None,
+    ) -> Outcome:
+        """Play a step with whole numbers [games, players]. After an error, all rewards are NaN.
+
+        A game waits unless it `is_playing`, and is truncated at its length in `limits` [games].
+        """
         # The engine refuses an action that is too large, but has other uses for negative ones.
         self._actions.copy_(actions).masked_fill_(self._actions < 0, MAX_ACTIONS)
+        if is_playing is not None:
+            self._actions.masked_fill_(~is_playing[:, None], WAIT)
         self._play(self._places)
+        steps = self._worlds["steps"][self._places]
         has_ended = self._worlds["is_running"][self._places] == 0
-        is_late = self._worlds["steps"][self._places] >= self.substrate.max_steps
+        is_late = steps >= self.substrate.max_steps
+        if limits is not None:
+            is_cut = (steps >= limits) & ~has_ended
+            has_ended, is_late = has_ended | is_cut, is_late | is_cut
         rewards, events = self._rewards[self._places], self._events[self._places]
+        if is_playing is not None:
+            rewards, events = rewards * is_playing[:, None], events * is_playing[:, None, None]
         self._move_on(has_ended)
         rewards.masked_fill_(self.error != 0, torch.nan)
         return Outcome(rewards, has_ended & ~is_late, has_ended & is_late, events)
@@ -116,6 +139,10 @@ class DeviceGames:
         has_ended = (self._last_places != self._places)[:, None, None, None]
         current, last = self._views.chunk(2)
         return self._observe(self._last_places, torch.where(has_ended, last, current))
+
+    def steps_out_of_play(self) -> torch.Tensor:
+        """Return those [games, players] of the episodes that have taken the last step."""
+        return self._absences[self._last_places]
 
     def check(self) -> None:
         """Wait for the device, and raise the error that has stopped the games, if there is one."""

@@ -52,7 +52,7 @@ def mean_statistics(own: Mapping[str, Statistics], learner: LearnerInfo) -> dict
 
 
 def _longest_sequence(fragment: Fragment) -> Fragment:
-    return fragment.select(np.array([fragment.sequences["length"].argmax()]))
+    return fragment.select(np.array([fragment.sequences["length"].argmax()])).on_host()
 
 
 def _means(reports: Sequence[tuple[Statistics, float]]) -> Statistics:

@@ -71,7 +71,8 @@ def without_threads(spec: Spec) -> tuple[Spec, list[str]]:
 
 def for_resuming(spec: Spec, room: Room) -> tuple[Spec, list[str]]:
     """Lower the workers and threads that a run had on a larger machine, and say so."""
-    resources, notes = spec.resources, []
+    resources = spec.resources
+    notes: list[str] = []
     if room.is_cluster:
         return spec, notes
     # Fewer workers save memory only if they can take in the others' runners.
@@ -103,6 +104,11 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
     workers, cores = resources.learner_count, machine.available_cores()
     if 0 < resources.runners < workers:
         yield f"Each learner needs a runner, so there are {workers} and not {resources.runners}."
+    if resources.gpus and plan.path.device == "cpu" and not plan.path.device_games:
+        yield (
+            "The GPU is not used, as a core takes these small gradient steps faster. To use it, "
+            "raise algorithm.minibatch_size, or set env.device: cuda."
+        )
     has_own_timeout = spec.faults.hang_timeout != FaultsSpec().hang_timeout
     if local and has_own_timeout and not kind_of(spec.env).notices_hangs:
         yield "faults.hang_timeout has no effect on this game with --local."
@@ -124,7 +130,7 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
 def slow_precision(plan: Plan, on_cluster: bool) -> Iterator[str]:
     """Yield a warning if bfloat16 is asked for where it makes learning slower."""
     spec = plan.spec
-    if spec.resources.gpus or all(
+    if plan.path.device != "cpu" or all(
         b.precision == "float32" for b in spec.blocks("algorithm").values()
     ):
         return

@@ -20,8 +20,11 @@ from harness.spec.resolving import Phase
 from harness.text import counted
 
 if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
+    import torch
+
     from envs.batches.batch import Batch
     from envs.meltingpot.bots.players import BotPlayers
+    from envs.meltingpot.device.games import DeviceGames
     from harness.rollout.adapters.one_by_one import EnvAdapter
     from harness.rollout.stage import Stage
 
@@ -77,6 +80,14 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def make_games(self, game: Game, count: int) -> Games:
         """Return so many games that step together."""
+        raise NotImplementedError
+
+    def why_no_device_games(self) -> str | None:
+        """Return why its games cannot play on a GPU, or None if it has `make_device_games`."""
+        return "only Melting Pot's compiled engine runs on a GPU"
+
+    def make_device_games(self, count: int, device: "torch.device") -> "DeviceGames":
+        """Return so many games on a GPU, or raise `EnvSetupError` if that cannot play them."""
         raise NotImplementedError
 
     @property

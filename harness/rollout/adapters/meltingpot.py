@@ -42,7 +42,10 @@ from harness.rollout.game import Game
 from harness.spec.blocks.environment import MeltingPotSpec
 
 if TYPE_CHECKING:
+    import torch
+
     from envs.meltingpot.bots.players import BotPlayers
+    from envs.meltingpot.device.games import DeviceGames
     from envs.meltingpot.env import MeltingPotEnv
     from harness.rollout.adapters.one_by_one import EnvAdapter
     from harness.rollout.stage import Stage
@@ -105,6 +108,22 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         engine = game.engine or self.env.engine
         return make_games(self._substrate(), count, engine, self.env.deterministic)
 
+    def why_no_device_games(self) -> str | None:
+        if self._compiled_episode_length is None:
+            return super().why_no_device_games()
+        is_known = self._substrate().draw_bounds is not None
+        return None if is_known else "their config draws its settings in Python"
+
+    def make_device_games(self, count: int, device: "torch.device") -> "DeviceGames":
+        from envs.cuda.launching import Gpu
+        from envs.meltingpot.device.games import DeviceGames
+        from envs.meltingpot.device.self_check import require_equal_games
+
+        gpu, substrate = Gpu(str(device)), self._substrate()
+        games = DeviceGames(substrate, count, gpu)
+        require_equal_games(substrate, gpu, games.world)
+        return games
+
     @property
     def can_build_ahead(self) -> bool:
         return self._compiled_episode_length is None
@@ -134,7 +153,7 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
         }
 
     def changeable_keys(self) -> list[str]:
-        return ["deterministic", "engine", "bots", "fork", "observations"]
+        return ["deterministic", "engine", "device", "bots", "fork", "observations"]
 
     @classmethod
     def ship(cls, code: Path) -> None:
@@ -265,6 +284,6 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def _make(self, engine: str) -> "MeltingPotEnv":
         from envs.meltingpot.env import MeltingPotEnv
 
-        settings = self.env.model_dump(exclude={"kind", "scenario", "bots"})
+        settings = self.env.model_dump(exclude={"kind", "scenario", "bots", "device"})
         settings |= {"engine": engine, "roles": roles_of(self.env), "fork": root_of(self.env)}
         return MeltingPotEnv(settings)

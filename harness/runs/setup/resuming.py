@@ -4,7 +4,7 @@ import dataclasses
 from typing import cast
 
 from harness.data.experience import Experience
-from harness.data.plan import Plan
+from harness.data.plan import ON_DEVICE, Plan
 from harness.data.trial_result import RunOutcome
 from harness.errors import InputError
 from harness.metrics.env_settings import env_settings_at
@@ -92,8 +92,9 @@ def experience_for(plan: Plan, checkpoint: Checkpoint) -> tuple[Experience, list
     old, new = spec_changes.spec_of(checkpoint), plan.spec
     if _layout_of_rows(old) != _layout_of_rows(new):
         return Experience(), [f"{anew}, and no samples are kept, as their form has changed."]
-    runners = len(experience.in_play["runners"])
-    if _layout_of_games(old) != _layout_of_games(new) or runners != new.resources.runner_count:
+    places = [ON_DEVICE in (each or ()) for each in experience.in_play["runners"]]
+    has_other_runners = places != [plan.path.device_games] * new.resources.runner_count
+    if _layout_of_games(old) != _layout_of_games(new) or has_other_runners:
         experience = experience.without_games()
     rest = "All else goes on from the checkpoint."
     was, now = (spec.resources.learner_count for spec in (old, new))

@@ -52,6 +52,11 @@ class EnvSpec(Section):
         return False
 
     @property
+    def wanted_device(self) -> str:
+        """Its `device`, if it is of a kind that can play on a GPU."""
+        return getattr(self, "device", "auto")
+
+    @property
     def fork_folder(self) -> str | None:
         """Its `fork`, if it is of a kind that can play one of Melting Pot."""
         return getattr(self, "fork", None)
@@ -92,6 +97,8 @@ class MeltingPotSpec(VariantSpec, EnvSpec):
     deterministic: Flag = True
     # "auto" is the compiled engine wherever that plays the same game as DeepMind's Lua engine.
     engine: Annotated[Text, one_of(*ENGINES)] = "auto"
+    # Where training plays. "auto" is the run's GPU, wherever that can and is faster.
+    device: Annotated[Text, one_of("auto", "cpu", "cuda")] = "auto"
     # Train in this scenario's focal slots, beside its bots.
     scenario: Annotated[Text, AfterValidator(str.lower)] | None = None
     # The folder of the bots' models, or `download`.

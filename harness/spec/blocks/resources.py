@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from harness.spec.quantities import Count, Flag, Number
 from harness.spec.section import PositiveCount, PositiveDuration, Section
 
+MOST_GAMES_PER_RUNNER = 65_536
+
 
 class ResourcesSpec(Section):
     """The `resources` block. `harness.planning.sizing` chooses the keys that a new run leaves out.
@@ -17,7 +19,7 @@ class ResourcesSpec(Section):
 
     # In all workers together. With 0, each worker plays games itself.
     runners: Annotated[Count, Field(ge=0, le=10_000)] = 2
-    envs_per_runner: Annotated[Count, Field(gt=0, le=10_000)] = 1
+    envs_per_runner: Annotated[Count, Field(gt=0, le=MOST_GAMES_PER_RUNNER)] = 1
     # Whether the runners live in their worker's process, which suits the compiled engine.
     runner_threads: Flag = False
     # The number of workers. 0 is one for each GPU, and at least one.

@@ -34,7 +34,7 @@ def build_config(job: Job, learner_class: type) -> PlanConfig:
     config = PlanConfig()
     config.plan = job.plan
     # RLlib finds its GPU by asking Ray, which would start one.
-    config.gpu_without_ray = job.local and resources.gpus > 0
+    config.gpu_without_ray = job.local and job.plan.path.device == "cuda"
     config.runner_cpus = others[-1]["CPU"] if resources.runner_processes else 0
     config.env_runners(num_env_runners=0 if job.local else resources.runner_processes)
     config.learners(

@@ -9,13 +9,15 @@ import ray
 import torch
 from ray.rllib.env.env_runner import EnvRunner
 
+from envs.errors import EnvSetupError
 from envs.references import extend_search_path
 from harness.data.context import Contexts
 from harness.data.messages import Rollout
 from harness.data.plan import Plan
-from harness.errors import StopRequestedError
+from harness.errors import RunError, StopRequestedError
 from harness.policy.network import PolicyNetwork, load_arrays
 from harness.rollout.collector import Collector, seed_runner
+from harness.rollout.device.collector import DeviceCollector
 from harness.training.faults import Loss
 from harness.training.rllib.rl_module import module_of, no_policies
 from harness.training.rllib.user_callbacks import UserHooks
@@ -44,7 +46,7 @@ class ArrayEnvRunner(EnvRunner):
         self.must_stop: Callable[[], bool] = lambda: False
         self._shared = networks
         self._loaded_version: int | None = None
-        self._collector: Collector | None = None
+        self._collector: Collector | DeviceCollector | None = None
 
     def start(self, handout: Handout, origin: Origin) -> Progress:
         """Do `Runner.start`."""
@@ -52,15 +54,7 @@ class ArrayEnvRunner(EnvRunner):
         seed = seed_runner(plan, index, (handout.orders.version, origin.restarts), origin.saved)
         self._contexts = Contexts(origin.user_state, seed)
         self._hooks = UserHooks(self._contexts, plan, self)
-        self._collector = Collector(
-            plan,
-            index,
-            seed,
-            self._hooks.listeners_for,
-            self._contexts,
-            self.must_stop,
-            origin.saved,
-        )
+        self._collector = self._make_collector(seed, origin.saved)
         self._take_policies(handout)
         return self._progress()
 
@@ -123,7 +117,26 @@ class ArrayEnvRunner(EnvRunner):
         """Raise unless the runner has been started."""
         self._started()
 
-    def _started(self) -> Collector:
+    def _make_collector(
+        self, seed: int, saved: dict[str, Any] | None
+    ) -> Collector | DeviceCollector:
+        """Return the one that is planned, or one on the CPU if the card turns out to be unfit."""
+        plan, index, contexts, notes = self._plan, self.worker_index, self._contexts, []
+        if plan.path.device_games:
+            assert self._shared
+            device = next(next(iter(self._shared.values())).parameters()).device
+            try:
+                return DeviceCollector(plan, index, seed, device, contexts, saved)
+            except EnvSetupError as error:
+                if plan.spec.env.wanted_device != "auto":
+                    raise RunError(f"env.device: {error}") from None
+                saved, notes = None, [f"The games play on the CPU, in new episodes. {error}"]
+        listeners_for = self._hooks.listeners_for
+        collector = Collector(plan, index, seed, listeners_for, contexts, self.must_stop, saved)
+        collector.notes += notes
+        return collector
+
+    def _started(self) -> Collector | DeviceCollector:
         assert self._collector is not None, "The runner has not been started."
         return self._collector
 

@@ -68,7 +68,8 @@ class WorkerLearner(TorchLearner):
                 for index in indices
             ]
 
-        self.worker = Worker(job, peers, self.device, link, make_runners)
+        device = torch.device("cpu") if plan.path.device == "cpu" else self.device
+        self.worker = Worker(job, peers, device, link, make_runners)
         return self.worker
 
     def attempt(self, work: Callable[["WorkerLearner"], T]) -> T | Failure:

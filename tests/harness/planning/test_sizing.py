@@ -158,7 +158,7 @@ def test_neither_a_cluster_nor_another_game_is_sized_for_the_machine(own):
         (16, 32, {"resources.runners": 6}, (6, 6, 85, 2)),
         (8, 32, {"resources.runners": 12}, (6, 12, 42, 1)),
         (16, 32, {"env.engine": "lua"}, (2, 16, 1, 8)),
-        (4, 32, {"resources.gpus": 2}, (2, 4, 128, 2)),
+        (4, 32, {"resources.gpus": 2, "env.device": "cpu"}, (2, 4, 128, 2)),
         (16, 32, {"stop.iterations": 1}, (1, 2, 8, 8)),
     ],
 )

@@ -1,0 +1,103 @@
+"""Decides which of playing, acting and learning a run that has GPUs does on them."""
+
+import importlib.util
+
+from harness.data.plan import Plan
+from harness.planning import hooks
+from harness.planning.room import Room
+from harness.planning.work import Work
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION
+from harness.rollout.adapters.kind import kind_of
+from harness.spec.blocks.algorithms import PolicyGradientSpec
+from harness.spec.blocks.resources import MOST_GAMES_PER_RUNNER
+from harness.spec.model import Spec
+
+GPU = "cuda"
+# A GPU takes half a millisecond for a step of any number of games, in which cores play this many.
+_LEAST_GAMES = 64
+# Without a graph, a GPU takes longer to be given a pass than a core takes for so many products.
+_LEAST_PRODUCTS = 10**8
+
+
+def why_games_on_cpu(plan: Plan, room: Room, games: int) -> str | None:
+    """Return why a run with so many games in all plays them on the CPU, or None if it does not."""
+    spec, wanted = plan.spec, plan.spec.env.wanted_device
+    if wanted == "cpu":
+        return "env.device says so"
+    if not spec.resources.gpus:
+        return "the run has no GPU"
+    if reason := kind_of(spec.env).why_no_device_games() or _what_needs_the_host(plan):
+        return reason
+    # What a cluster's nodes have is not known here.
+    if not (room.is_cluster or importlib.util.find_spec("numba_cuda")):
+        return 'the extra gpu is not installed, as by pip install ".[gpu]"'
+    if wanted == "auto" and games < _LEAST_GAMES * spec.resources.learner_count:
+        return f"a GPU is faster only with {_LEAST_GAMES} games or more"
+    return None
+
+
+def with_one_runner_each(plan: Plan, room: Room) -> tuple[Spec, str | None]:
+    """Return the spec with each GPU's games in one batch, and a sentence if that is news."""
+    spec, resources = plan.spec, plan.spec.resources
+    workers, games = resources.learner_count, resources.env_count
+    if spec.is_group or why_games_on_cpu(plan, room, games):
+        return spec, None
+    each = min(games // workers, MOST_GAMES_PER_RUNNER)
+    merged = {"runners": workers, "envs_per_runner": each, "runner_threads": True}
+    note = f"A GPU plays its games as one runner, so resources.runners is {workers}."
+    changed = spec.model_copy(update={"resources": resources.model_copy(update=merged)})
+    return changed, note if resources.runner_count > workers else None
+
+
+def why_samples_on_host(plan: Plan) -> str | None:
+    """Return why what is played on a GPU is copied to the host after each rollout, if it is."""
+    spec = plan.spec
+    if code := next(iter(spec.learner_code()), hooks.callback_with(spec, ["on_sample_end"])):
+        return f"{code} is given NumPy's arrays"
+    for algorithm in map(spec.algorithm_for, plan.policies):
+        if not isinstance(algorithm, PolicyGradientSpec):
+            return f"the replay buffer of {algorithm.name} is there"
+        for reward in algorithm.intrinsic_rewards:
+            if reward.needs_pixels:
+                return f"{reward.name} reads them there"
+    return None
+
+
+def learns_faster_on_cpu(plan: Plan) -> bool:
+    """Return whether its gradient steps are small and compiled, and have no CUDA graph."""
+    algorithms = list(map(plan.spec.algorithm_for, plan.policies))
+    return (
+        bool(plan.engine and not plan.spec.learner_code())
+        and all(each.has_kernels for each in plan.policies.values())
+        and not any(isinstance(each, PolicyGradientSpec) for each in algorithms)
+        and Work.of(plan).products < _LEAST_PRODUCTS
+    )
+
+
+def acts_faster_on_gpu(plan: Plan) -> bool:
+    """Return whether a policy's pass over one runner's games repays the way there and back."""
+    work = Work.of(plan)
+    rows = plan.spec.resources.envs_per_runner * len(plan.assignment) / max(1, len(plan.policies))
+    return rows * work.products >= _LEAST_PRODUCTS * work.rows
+
+
+def _what_needs_the_host(plan: Plan) -> str | None:
+    spec = plan.spec
+    algorithms, shapings = spec.blocks("algorithm").values(), spec.blocks("shaping").values()
+    lessons = spec.lessons().values()
+    if callback := hooks.callback_with(spec, hooks.GAME_HOOKS):
+        return f"{callback} has a hook that takes a single game or its episode"
+    known = {AGENT_INDEX, PREVIOUS_ACTION, *(p.name for p in plan.descriptions[0].observations)}
+    others = {name for each in plan.descriptions for name in each.input_names} - known
+    obstacles = {
+        "bots play in them": spec.has_bots,
+        "a scripted policy plays in them": spec.population and spec.population.scripts,
+        "a shaping function sees each step": any(each.function for each in shapings),
+        "the global state is learned from": plan.global_state_shape is not None,
+        f"a policy takes the input {min(others, default='')}": others,
+        "they go on during learning, with max_lag": spec.algorithm.max_lag,
+        "a rollout ends by a count of agent steps": spec.stop.policy_agent_steps
+        or any(each.agent_steps_per_update for each in algorithms),
+        "a lesson changes or resets them": any(each.env or each.reset for each in lessons),
+    }
+    return next(filter(obstacles.get, obstacles), None)

@@ -25,6 +25,14 @@ def rewards_each_agent(env: gym.Env) -> bool:
     if len(seen) != len(actions):
         return False
     actions.seed(0)
+    try:
+        reward = _first_reward(env, actions)
+    except Exception:  # It may need its parameters first. If it is broken, its check says how.
+        return False
+    return isinstance(reward, list | tuple) or math.prod(np.shape(reward)) > 1
+
+
+def _first_reward(env: gym.Env, actions: gym.spaces.Tuple) -> Any:
     observations, info = env.reset(seed=0)
     if isinstance(info, Mapping) and ACTION_MASK in info:
         action = allowed_sample(actions, info)
@@ -32,8 +40,7 @@ def rewards_each_agent(env: gym.Env) -> bool:
         has_masks = [isinstance(each, Mapping) and ACTION_MASK in each for each in observations]
         sources = info if isinstance(info, list | tuple) and not any(has_masks) else observations
         action = tuple(map(allowed_sample, actions, sources))
-    reward: Any = env.step(action)[1]
-    return isinstance(reward, list | tuple) or math.prod(np.shape(reward)) > 1
+    return env.step(action)[1]
 
 
 class TupleAdapter(Adapter):

@@ -14,7 +14,7 @@ from harness.planning.room import Room, replay_bytes
 from harness.planning.work import Work
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.algorithms import PolicyGradientSpec
-from harness.spec.blocks.resources import ResourcesSpec
+from harness.spec.blocks.resources import MOST_GAMES_PER_RUNNER, ResourcesSpec
 
 # With fewer, a worker spends more of a step in Python than in its games and its network.
 _GAMES_PER_WORKER = 4
@@ -248,7 +248,10 @@ class Sizing:
             # A step costs much the same for any number of games, so each worker has one batch.
             runners = self._given.runners if self._has("runners") else 0
             games = self._kind.stated_games or self._work.games // max(runners, workers)
-            return {"runners": runners, "envs_per_runner": max(1, games)}
+            return {
+                "runners": runners,
+                "envs_per_runner": min(max(1, games), MOST_GAMES_PER_RUNNER),
+            }
         runners = self._slow_runners()
         if runners and not self._has("runners"):
             runners = max(1, runners // workers) * workers

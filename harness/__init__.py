@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.reporting.results import Results, load_results
     from harness.runs.api import run
     from harness.runs.setup.request import RunResult
+    from harness.runs.tuning import trainable
 
 __all__ = [
     "InputError",
@@ -25,6 +26,7 @@ __all__ = [
     "load_population",
     "load_results",
     "run",
+    "trainable",
 ]
 
 # The module that defines each public name.
@@ -38,6 +40,7 @@ _MODULES = {
     "Results": "reporting.results",
     "run": "runs.api",
     "RunResult": "runs.setup.request",
+    "trainable": "runs.tuning",
 }
 
 

@@ -105,6 +105,7 @@ def test_an_example_spec_is_accepted(cli, monkeypatch, page, text):
     # A dry run does not call a user's code, so a spec that has some is trained briefly.
     has_code = any(f"{file.stem}:" in text for file in Path().glob("*.py"))
     has_code &= "unity" not in text  # It would wait for the Editor.
+    has_code &= "name: rllib" not in text  # It would start Ray.
     brief = ["--local", "--set=stop.env_steps=256", "--set=report=false"]
     status, _, errors = cli("train", "--exp", "example.yaml", *brief if has_code else ["--dry-run"])
     assert status == 0, errors

@@ -13,6 +13,7 @@ from envs.adapters import AgentDict, Step
 from envs.errors import suggest
 from envs.references import resolve
 from envs.seeding import derive_seed
+from envs.unity.behaviours import Behaviour
 from envs.unity.errors import UnityError
 from envs.unity.scene import Entry, Scene
 from envs.unity.settings import Settings
@@ -46,7 +47,7 @@ class UnityEnv(MultiAgentEnv):
         self._max_agents = options["max_agents"]
         channels = [resolve(c) if isinstance(c, str) else c for c in options["side_channels"]]
         self.side_channels = [c() if isinstance(c, type) else c for c in channels]
-        self._scene = Scene(settings, self.side_channels)
+        self._scene = self._open(settings)
         try:
             self.set_parameters(options["parameters"])
             # The decisions with which the next episode begins.
@@ -54,8 +55,10 @@ class UnityEnv(MultiAgentEnv):
         except BaseException:
             self._scene.close()
             raise
-        self._behaviours = dict(self._scene.behaviours)
-        self._reported = set(self._behaviours)
+        shown = self._scene.behaviours
+        self._behaviours = {name: each for name, each in shown.items() if self._includes(each)}
+        self._held = [e for e in self._held if e.behaviour.full_name in self._behaviours]
+        self._reported = set(shown)
         names = {
             f"{name}/{number}": behaviour
             for name, behaviour in self._behaviours.items()
@@ -145,6 +148,13 @@ class UnityEnv(MultiAgentEnv):
     def close(self) -> None:
         """End the player."""
         self._scene.close()
+
+    def _open(self, settings: Settings) -> Scene:
+        return Scene(settings, self.side_channels)
+
+    def _includes(self, behaviour: Behaviour) -> bool:
+        """Return whether a behaviour's agents are among ours. The others' actions are zeros."""
+        return True
 
     def _until_a_decision(self, entries: list[Entry]) -> list[Entry]:
         """Step on until a behaviour that has spaces asks for a decision, and return all entries."""

@@ -90,5 +90,7 @@ class Update:
     # Its line of metrics.jsonl. It has none if time ran out before anything was played.
     metrics: MetricsLine | None = None
     episodes: list[EpisodeRecord] = field(default_factory=list)
+    # The numbers of the runners whose processes were started anew during it.
+    replaced_runners: list[int] = field(default_factory=list)
     # What users' code has logged, as one reduced `MetricsLogger` for each runner.
     runner_metrics: list[dict[str, Any]] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from envs.description import AgentId, team_indices
 from harness.errors import RunError
 from harness.policy.description import PolicyDescription
 from harness.spec.blocks.environment import EnvSpec
+from harness.spec.blocks.stock import StockSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match, matches
 from harness.store.formats import Arrays
@@ -29,6 +31,8 @@ class FrozenPolicy:
 
     def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
         """Return why the guest `name` cannot fill the slots of `policy`, or None if it can."""
+        if self.description.traits.stock:
+            return f"The guest {name} is from the algorithm rllib, so only `evaluate` can play it."
         if self.description.plays_like(slot):
             return None
         return (
@@ -119,6 +123,18 @@ class Plan:
     on_cluster: bool = False
     # False for one of several seeds or trials.
     is_alone: bool = True
+    # What one of RLlib's own algorithms reserves.
+    stock_bundles: tuple[dict[str, float], ...] = ()
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """The resources that Ray must reserve for the run."""
+        return list(self.stock_bundles) or self.spec.resources.bundles()
+
+    @property
+    def cpus(self) -> int:
+        """The number of cores in `bundles`."""
+        return math.ceil(sum(bundle.get("CPU", 0) for bundle in self.bundles))
 
     @property
     def has_late_spaces(self) -> bool:
@@ -180,8 +196,12 @@ class Plan:
         """
         if not self.has_late_spaces:
             return self
+        algorithm = self.spec.algorithm
+        stock = algorithm.network if isinstance(algorithm, StockSpec) else None
         policies = {
-            name: PolicyDescription.model_validate({**data, "network": self.spec.network_for(name)})
+            name: PolicyDescription.model_validate(
+                {**data, "network": stock or self.spec.network_for(name)}
+            )
             for name, data in descriptions.items()
         }
         return dataclasses.replace(self, policies=policies)

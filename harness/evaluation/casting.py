@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from envs.seeding import derive_seed
-from harness.data.plan import TrainedAgent
+from harness.data.plan import FrozenPolicy, TrainedAgent
 from harness.errors import RunError
 from harness.evaluation.records import Match
 from harness.policy.actor import BaseActor
 from harness.policy.description import PolicyDescription
-from harness.policy.saved import network_with
+from harness.policy.saved import actor_with, network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.rollout.acting import make_actor
 from harness.rollout.adapters.kind import kind_of
@@ -41,9 +41,7 @@ class MatchCasting(Casting):
         self._spaces = dict(plan.policies)
         # By side and policy. A script has an actor for each policy whose slots it fills.
         self._actors: dict[tuple[int, str], BaseActor] = {
-            (index, name): make_actor(
-                network_with(policy.description, policy.weights), 0, game, match.rules.greedy
-            )
+            (index, name): _actor_for(policy, game, match.rules.greedy)
             for index, side in enumerate(match.sides)
             for name, policy in (side.policies or {}).items()
         }
@@ -146,3 +144,9 @@ class MatchCasting(Casting):
                 else ScriptedActor(spaces, script != RANDOM, seed)
             )
         return self._actors[key]
+
+
+def _actor_for(policy: FrozenPolicy, game: Game, is_greedy: bool) -> BaseActor:
+    if policy.description.traits.stock:
+        return actor_with(policy.description, policy.weights, 0, is_greedy)
+    return make_actor(network_with(policy.description, policy.weights), 0, game, is_greedy)

@@ -1,5 +1,6 @@
 """A run's saved policies in the form that Melting Pot's own evaluation takes."""
 
+import copy
 import math
 import os
 import random
@@ -11,7 +12,7 @@ from envs.meltingpot import imports, pixels
 from harness.errors import InputError
 from harness.evaluation import sides
 from harness.policy.actor import Actor, next_state
-from harness.policy.saved import network_with
+from harness.policy.saved import actor_with
 from harness.policy.spaces import stack_observations
 from harness.rollout.adapters.kind import kind_of
 from harness.store import run_folder
@@ -95,13 +96,15 @@ def load_population(
         (trained,) = sides.from_run(run_folder.open_run(os.fspath(run)), "", weights, [], None)
         if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
             raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
-        networks = {n: network_with(p.description, p.weights) for n, p in trained.policies.items()}
+        actors = {
+            name: actor_with(each.description, each.weights, None, greedy)
+            for name, each in trained.policies.items()
+        }
     imports.module("utils.policies.policy").Policy.register(_OfficialPolicy)
     population = {}
     names_by_role: dict[str, list[str]] = {}
     for each in trained.cast or ():
         name = f"{each.policy}/{each.agent}"
-        actor = Actor(networks[each.policy], None, is_greedy=greedy)
-        population[name] = _OfficialPolicy(actor, str(each.agent))
+        population[name] = _OfficialPolicy(copy.copy(actors[each.policy]), str(each.agent))
         names_by_role.setdefault(str(each.role), []).append(name)
     return population, names_by_role

@@ -20,7 +20,8 @@ def describe_plan(plan: Plan) -> list[str]:
 def describe_path(plan: Plan) -> list[str]:
     """Return the lines that say how the run is carried out, and why."""
     path, resources = plan.path, plan.spec.resources
-    if plan.spec.is_group:  # Each of its runs is sized for its own settings.
+    # Each of a group's runs is sized for its own settings, and RLlib has no workers of ours.
+    if plan.spec.is_group or plan.spec.algorithm.is_stock:
         return list(path.reasons)
     workers, runners = resources.learner_count, resources.runner_count
     games = counted(resources.env_count, "game")

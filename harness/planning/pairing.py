@@ -117,7 +117,10 @@ def changed_layers(description: PolicyDescription, weights: Arrays) -> str | Non
     if not (reference := description.network.users_class):
         return None
     before = {name: list(array.shape) for name, array in weights.items()}
-    if differences := _differences(before, _layer_shapes(description)):
+    after = _layer_shapes(description)
+    if description.traits.stock:  # Its weights also have target networks and connectors' states.
+        before = {name: shape for name, shape in before.items() if name in after}
+    if differences := _differences(before, after):
         first = next(iter(differences.values()))
         return f"{reference} has other layers than the saved weights: {first}."
     return None
@@ -129,6 +132,7 @@ def init_of(phase: Phase) -> InitSpec:
 
 
 def unknown_source(source: str, old: Policies) -> str:
+    """Return the problem with a source that is none of the `old` policies."""
     return f"the earlier run has no policy '{source}'. {suggest(source, old)}"
 
 
@@ -188,5 +192,9 @@ def _built_shapes(description: str, users_class: Hashable) -> dict[str, list[int
     """Build a network from JSON. The user's class is in the key, as it may be imported anew."""
     from harness.policy.network import PolicyNetwork  # It imports torch.
 
-    layers = PolicyNetwork(PolicyDescription.model_validate_json(description)).state_dict()
-    return {name: list(layer.shape) for name, layer in layers.items()}
+    policy = PolicyDescription.model_validate_json(description)
+    if policy.traits.stock:
+        from harness.rllib.stock import StockPolicy  # It imports RLlib.
+
+        return {name: list(layer.shape) for name, layer in StockPolicy(policy).layers().items()}
+    return {name: list(layer.shape) for name, layer in PolicyNetwork(policy).state_dict().items()}

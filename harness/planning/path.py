@@ -13,6 +13,9 @@ from harness.rollout.adapters.kind import kind_of
 
 def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     """Return the plan with its `path`. Its policies, guests and `resources` must be settled."""
+    if plan.spec.algorithm.is_stock:
+        reason = "RLlib's own runners and learners carry it out, as its config says."
+        return dataclasses.replace(plan, path=RunPath(reasons=(reason,)))
     resources = plan.spec.resources
     no_arrays = _why_no_arrays(plan)
     cpu_games = _why_games_on_cpu(plan, room)

@@ -14,7 +14,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError, refuse
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
-from harness.planning import devices
+from harness.planning import devices, stock
 from harness.planning.assignment import assign, describe_policies
 from harness.planning.checks import (
     algorithm,
@@ -47,12 +47,15 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
     extend_search_path(spec.python_path)
     # What users' modules print as they load must not mix with the output of --dry-run.
     with contextlib.redirect_stdout(sys.stderr):
-        refuse(list(kind_of(spec.env).problems(phase)))
+        refuse([*stock.problems(phase), *kind_of(spec.env).problems(phase)])
         env = _inspect(phase)
         assignment, pools = ({}, {}) if spec.env.has_late_spaces else assign(phase, env)
+        policies = describe_policies(phase, env, assignment, pools)
+        if spec.algorithm.is_stock:
+            policies = stock.described(phase, policies, assignment, env)
         plan = Plan(
             spec,
-            describe_policies(phase, env, assignment, pools),
+            policies,
             assignment,
             pools,
             teams=env.teams,
@@ -69,6 +72,10 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
             needs_pixels=bool(spec.population and spec.population.scripts),
         )
         refuse(list(_problems(phase, plan)))
+        search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
+        plan = dataclasses.replace(plan, search_path=search_path)
+        if spec.algorithm.is_stock:
+            return stock.with_resources(phase, plan)
     room = room or Room.here()
     sizing = Sizing(plan, room)
     if is_new:
@@ -76,11 +83,9 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
     spec, merged = devices.with_one_runner_each(dataclasses.replace(plan, spec=spec), room)
     spec = resources.without_threads(spec)[0]
     refuse(list(resources.problems(phase, spec)))
-    search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
     plan = dataclasses.replace(
         plan,
         spec=spec,
-        search_path=search_path,
         workers_note=sizing.why_so_many_workers() if is_new else None,
         idle_note=None if spec.is_group else merged or sizing.advice(spec.resources),
     )
@@ -106,6 +111,7 @@ def warnings_about(
     yield from resources.without_threads(phase.spec)[1]
     yield from resources.slow_precision(plan, on_cluster)
     yield from user_code.warnings_about(plan)
+    yield from stock.warnings_about(plan)
     yield from keys.warnings_about(phase)
 
 

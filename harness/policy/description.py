@@ -20,6 +20,8 @@ RNN_STATE = "memory"
 TEAM = "team"
 # Only a learner has it, and only a critic is given it.
 GLOBAL_STATE = "global_state"
+# The agent's own rewards in its episode, added up. A loop gives it to an actor whose state has it.
+RETURN_SO_FAR = "return_so_far"
 
 # The torch network and the ONNX graph share these constants.
 LOG_STD_RANGE = (-5, 2)
@@ -28,6 +30,16 @@ VARIANCE_FLOOR = 1e-6
 # Taken off a masked action's logit. It is finite, so that a mask of all zeros masks nothing.
 MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
+
+
+class StockTraits(BaseModel):
+    """What RLlib needs, besides the config, to build a policy that its own algorithm trains."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    module_id: str
+    # Every policy's agents and spaces, as `harness.rllib.stock.described` writes them.
+    cast: str
 
 
 class ModuleTraits(BaseModel):
@@ -41,6 +53,10 @@ class ModuleTraits(BaseModel):
     global_state_shape: tuple[int, ...] | None = None
     # With messages: the index of each agent's team, in the order of `PolicyDescription.agents`.
     teams: tuple[int, ...] = ()
+    # Whether its logits end with the log deviations of continuous actions, as RLlib's do.
+    has_log_std: bool = False
+    # With this, `network.module` names a config, and the policy has no `PolicyNetwork`.
+    stock: StockTraits | None = None
 
 
 class PolicyDescription(BaseModel):
@@ -136,6 +152,11 @@ class PolicyDescription(BaseModel):
     def actor_state_size(self) -> int:
         """The size of the actor's memory: a user's, or the LSTM's hidden and cell state."""
         return self.traits.state_size or 2 * self.network.lstm
+
+    @property
+    def outputs_log_std(self) -> bool:
+        """Whether the deviations of continuous actions depend on the observation."""
+        return self.style == "squashed" or self.traits.has_log_std
 
     @property
     def has_kernels(self) -> bool:

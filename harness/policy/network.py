@@ -61,7 +61,7 @@ class PolicyNetwork(InputLayer):
         super().__init__(description)
         spec, codec = description.network, self.codec
         self._mask = description.mask
-        self._log_std_outputs = codec.continuous if description.style == "squashed" else 0
+        self._log_std_outputs = codec.continuous if description.outputs_log_std else 0
         self.own = UserNetwork(description) if spec.module else None
         if self.own is None:
             sizes = self.vector_size, self.prev_action_size

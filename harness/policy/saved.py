@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from torch import nn
 from torch.nn import functional
 
+from envs.references import resolve
 from harness.errors import InputError
 from harness.policy.actor import Actor, next_state
 from harness.policy.description import RNN_STATE, PolicyDescription
@@ -102,7 +103,25 @@ class Policy:
         values = self._run(observations, True).values if observations else None
         return dict(zip(observations, () if values is None else values.tolist(), strict=True))
 
+    def as_rl_module(self, agent: object = None) -> Any:
+        """Return it as an RLlib `RLModule`. With `network.agent_id`, it plays as `agent`."""
+        description = self._actor.description
+        if description.traits.stock:
+            return self.module
+        if description.network.agent_id and str(agent) not in description.agents:
+            raise InputError(
+                "This policy is told which agent it plays, and an RLModule is not. Give `agent`: "
+                f"one of {', '.join(description.agents)}."
+            )
+        module_for = resolve("harness.rllib.module:module_for")
+        return module_for(self._actor.network, self._actor.index_of(agent))
+
     def _run(self, observations: Mapping[Any, Observation], with_values: bool) -> NetworkOutput:
+        if self._actor.description.traits.stock:
+            raise InputError(
+                "RLlib's connectors give this policy its inputs, so it can only `act`. Its "
+                "`module` is the RLModule."
+            )
         return TorchForward(self._actor.network, with_values)(self._inputs(observations)[0])
 
     def _inputs(self, observations: Mapping[Any, Observation]) -> tuple[Arrays, list[Arrays]]:
@@ -166,9 +185,14 @@ def _has_own_critic(run: RunFolder, policy: str) -> bool:
     return ":" in str(name) or not settings_class(name).needs.central_critic
 
 
-def actor_with(description: PolicyDescription, weights: Arrays, seed: int | None) -> Actor:
-    """Return an actor with a new network that holds `weights`."""
-    return Actor(network_with(description, weights), seed)
+def actor_with(
+    description: PolicyDescription, weights: Arrays, seed: int | None, is_greedy: bool = False
+) -> Actor:
+    """Return an actor with a new network that holds `weights`. Only RLlib's own imports Ray."""
+    if description.traits.stock:
+        stock_actor = resolve("harness.rllib.stock_actor:StockActor")
+        return stock_actor(description, weights, seed, is_greedy)
+    return Actor(network_with(description, weights), seed, is_greedy=is_greedy)
 
 
 def network_with(description: PolicyDescription, weights: Arrays) -> PolicyNetwork:

@@ -18,6 +18,7 @@ from harness.policy.description import (
     PolicyDescription,
 )
 from harness.policy.inputs import Inputs, Spaces, TrunkInputs, as_floats
+from harness.policy.user_rl_module import RLModuleNetwork, is_rl_module
 from harness.spec.variables import with_values
 
 # The sizes of the trial input. They differ from each other, so that swapped axes are noticed.
@@ -66,11 +67,14 @@ def teammate_mean(messages: Tensor, team: Tensor) -> Tensor:
     return (others / (counts[places, None] - 1).clamp(min=1)).view_as(messages)
 
 
-def network_class(reference: str) -> type[Network]:
+def network_class(reference: str) -> Any:
     """Import and return the class in `network.module`, or raise `EnvSetupError`."""
     found = resolve(reference)
-    if not (isinstance(found, type) and issubclass(found, Network)):
-        raise EnvSetupError(f"'{reference}' must be a subclass of harness.methods.Network.")
+    if not (is_rl_module(found) or (isinstance(found, type) and issubclass(found, Network))):
+        raise EnvSetupError(
+            f"'{reference}' must be a subclass of harness.methods.Network, or of RLlib's "
+            "TorchRLModule."
+        )
     return found
 
 
@@ -83,7 +87,13 @@ class UserNetwork(nn.Module):
         self._spaces = Spaces.of(description, description.traits.global_state_shape)
         self._sizes = [torch.Size(shape).numel() for shape in self._spaces.observations.values()]
         self._has_agent_id = spec.agent_id
-        self.module = network_class(str(spec.module))(self._spaces, **with_values(spec.module_args))
+        found, args = network_class(str(spec.module)), with_values(spec.module_args)
+        if is_rl_module(found):
+            self.module: Any = RLModuleNetwork(found, self._spaces, args)
+        elif spec.flatten:
+            raise EnvSetupError("flatten is for a module of RLlib's. Yours has the input `flat`.")
+        else:
+            self.module = found(self._spaces, **args)
 
     def forward(
         self, prepared: TrunkInputs, raw: Inputs, state: Tensor | None, critic: bool
@@ -137,8 +147,14 @@ def with_traits(
     Raise `InputError` if it fails. The global generator is left as it was.
     """
     reference = str(description.network.module)
+    hint = (
+        "It is made from a `Spaces`, and called with a dict of tensors [batch, time, ...] and its "
+        "state."
+    )
     try:
-        sees_state = network_class(reference).sees_global_state
+        if is_rllibs := is_rl_module(found := network_class(reference)):
+            hint = "If it takes a flat observation, set network.flatten: true."
+        sees_state = getattr(found, "sees_global_state", False) and not is_rllibs
         if sees_state and global_state_shape is None:
             raise EnvSetupError(f"'{reference}' sees a global state, but this game has none.")
         traits = ModuleTraits(global_state_shape=global_state_shape if sees_state else None)
@@ -150,16 +166,14 @@ def with_traits(
                 has_messages=module.has_messages,
                 global_state_shape=traits.global_state_shape,
                 teams=tuple(teams) if module.has_messages else (),
+                has_log_std=is_rllibs,
             )
             description = description.model_copy(update={"traits": traits})
             _try(network, description)
     except EnvSetupError as error:
         raise InputError(str(error)) from None
     except Exception as error:
-        raise InputError(
-            f"'{reference}' raised {describe_exception(error)}. It is made from a `Spaces`, and "
-            "called with a dict of tensors [batch, time, ...] and its state."
-        ) from error
+        raise InputError(f"'{reference}' raised {describe_exception(error)}. {hint}") from error
     return description
 
 
@@ -187,7 +201,8 @@ def _try(network: UserNetwork, description: PolicyDescription) -> None:
     outputs: Any = module(inputs, state)
     if not isinstance(outputs, Mapping):
         raise EnvSetupError(f"{name} must return a dict, with at least `logits`.")
-    expected: dict[str, tuple[int, ...]] = {"logits": (*steps, spaces.action_size)}
+    columns = spaces.action_size + spaces.continuous * traits.has_log_std
+    expected: dict[str, tuple[int, ...]] = {"logits": (*steps, columns)}
     if state is not None:
         expected["state"] = tuple(state.shape)
     elif "state" in outputs and outputs["state"] is not None:

@@ -7,7 +7,7 @@ from time import perf_counter
 from harness.data.context import Contexts
 from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
-from harness.policy.description import PREVIOUS_ACTION, RNN_STATE
+from harness.policy.description import PREVIOUS_ACTION, RETURN_SO_FAR, RNN_STATE
 from harness.rollout.adapters.adapter import Adapter
 from harness.rollout.adapters.arrays import ArrayAdapter
 from harness.rollout.adapters.batch import BatchAdapter
@@ -76,6 +76,8 @@ class Loop(Stage):
         memories = []
         for group in groups:
             behaviour, write = group.behaviour, group.behaviour.columns.write
+            if RETURN_SO_FAR in behaviour.columns:
+                write(RETURN_SO_FAR, group.index, seats.returns[group.index])
             for actor, own in group.by_actor.items():
                 if not with_networks and isinstance(actor, Actor):
                     continue

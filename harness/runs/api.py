@@ -68,12 +68,17 @@ def run(
         # The program's handler is back in place, and decides what the signal does.
         signal.raise_signal(interrupts.number)
         raise Interrupted(interrupts.number)
+    raise_unless_finished(result)
+    return result
+
+
+def raise_unless_finished(result: RunResult) -> None:
+    """Raise a `RunError` that has the result, if the run has failed or was interrupted."""
     if result.status != "finished":
         cause, _, log = str(result.stop_reason).partition("\n")
         error = RunError(remote.shown(f"{cause} The run is in {result.folder}.\n{log}".rstrip()))
         error.result = result
         raise error
-    return result
 
 
 @contextlib.contextmanager

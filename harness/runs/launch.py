@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 from harness.runs import closing
 from harness.runs.execution.executor import AttemptSource
 from harness.runs.execution.supervisor import Supervisor
+from harness.runs.output.attempt import EarlyStopper
 from harness.runs.output.context import RunContext
 from harness.runs.phases import PhaseSequence
 from harness.runs.setup import preparing
@@ -27,10 +28,16 @@ from harness.store.uploads import Lease, Uploader
 from harness.tracking.tracker import Tracker
 
 
-def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[RunResult, int]:
+def launch(
+    request: Request,
+    display: Display,
+    interrupts: Interrupts,
+    early_stopper: EarlyStopper | None = None,
+) -> tuple[RunResult, int]:
     """Train as the request asks, and return the result with the command's exit status.
 
     Bad input raises `InputError` before anything is written. Any later end is in the result.
+    `early_stopper` is for a lone run.
     """
     with contextlib.ExitStack() as held:
         if not request.local:
@@ -55,11 +62,17 @@ def launch(request: Request, display: Display, interrupts: Interrupts) -> tuple[
                 run.path, prepared.lease or Lease(run.path, display.say), display.warn
             )
         tracker = Tracker(run.path, display.say, display.warn)
-        context = RunContext(display, interrupts, tracker, uploader, on_cluster, anchor.follow)
+        possible = [*specs, *(phase.spec for phase in prepared.phases)]
+        needs_ray = any(spec.algorithm.is_stock for spec in possible)
+        context = RunContext(
+            display, interrupts, tracker, uploader, on_cluster, anchor.follow, needs_ray
+        )
         for note in prepared.notes:
             display.say(note)
         queue = (
-            Sweep(prepared, specs, run, context) if specs else PhaseSequence(prepared, run, context)
+            Sweep(prepared, specs, run, context)
+            if specs
+            else PhaseSequence(prepared, run, context, early_stopper)
         )
 
         def finalize(outcome: RunOutcome) -> tuple[RunOutcome, int]:

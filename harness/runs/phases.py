@@ -48,7 +48,7 @@ class PhaseSequence:
     ) -> None:
         self.run = run
         self._pending = deque(prepared.prepared_phases)
-        self.cpus = max(phase.plan.spec.resources.cpus for phase in self._pending)
+        self.cpus = max(phase.plan.cpus for phase in self._pending)
         self._phases = prepared.phases
         self._request = prepared.request
         self._context = context

@@ -22,6 +22,7 @@ from harness.spec.blocks.partners import BACKGROUND, LEARNER, PopulationSpec, Se
 from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
 from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.blocks.running import CallbackSpec, CheckpointsSpec, FaultsSpec, InitSpec
+from harness.spec.blocks.stock import StockSpec
 from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import expand_shorthand
 from harness.spec.patterns import first_match
@@ -199,6 +200,8 @@ class Spec(Section):
     def _runner_references(self) -> list[str]:
         names = [block.users_class for block in self.blocks("network").values()]
         names += [block.function for block in self.blocks("shaping").values()]
+        if isinstance(self.algorithm, StockSpec):
+            names.append(self.algorithm.config)
         if self.population:
             names += [guest.script for guest in self.population.guests.values()]
         callbacks = [callback.name for callback in self.callbacks]
@@ -225,6 +228,8 @@ class Spec(Section):
         """Return plain data that resolves to this spec again."""
         data: dict[str, Any] = _with_lists(self.model_dump(exclude_none=True))
         overrides.reduce_to_differences(data)
+        if self.algorithm.is_stock:  # Its config has the networks.
+            del data["network"]
         return data
 
 

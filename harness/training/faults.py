@@ -24,6 +24,8 @@ class Loss:
     log: str = ""
     # On a cluster, the id of the node that a dead runner was on.
     node: str | None = None
+    # The number of a runner whose process was lost.
+    runner: int | None = None
 
 
 class FaultCounter:

@@ -101,6 +101,7 @@ class Ledger:
             self._outcome, is_last = outcome_of(error), False
 
         update = Update(env_steps=state.counters.env_steps)
+        update.replaced_runners = sorted({f.runner for t in tallies for f in t.faults if f.runner})
         if played.env_steps:
             update.metrics = played.metrics_line(state.statistics(), times, tallies)
             update.episodes = played.episodes

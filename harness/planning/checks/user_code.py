@@ -17,6 +17,7 @@ from harness.spec.resolving import Phase
 
 _FIRED_HOOKS = {
     *("on_algorithm_init", "on_train_result", "on_checkpoint_saved"),
+    *("on_evaluate_start", "on_evaluate_end", "on_checkpoint_loaded", "on_env_runners_recreated"),
     *("on_sample_end", *GAME_HOOKS),
 }
 
@@ -132,9 +133,21 @@ def warnings_about(plan: Plan) -> Iterator[str]:
             if hook not in _FIRED_HOOKS:
                 nearest = suggest(hook, _FIRED_HOOKS)
                 yield f"{reference} has {hook}, which is never called. {nearest}"
+            elif reason := _why_idle(hook, plan):
+                yield f"{reference} has {hook}, which is never called, as {reason}."
+
+
+def _why_idle(hook: str, plan: Plan) -> str | None:
+    """Return why this run has no occasion for a hook that others have."""
+    spec = plan.spec
+    if hook.startswith("on_evaluate") and not (spec.evaluation or spec.algorithm.is_stock):
+        return "the spec has no `evaluation`"
+    if hook == "on_env_runners_recreated" and not plan.path.runner_processes:
+        return "a lost process starts this whole run again, which calls on_checkpoint_loaded"
+    return None
 
 
 def _defined_hooks(callback: type) -> list[str]:
-    """Return the `on_` methods that a callback has from classes other than RLlib's."""
-    classes = [each for each in callback.__mro__ if not each.__module__.startswith("ray.")]
+    """Return the `on_` methods that a callback has from classes other than `RLlibCallback`."""
+    classes = [each for each in callback.__mro__ if each.__name__ != "RLlibCallback"]
     return [name for each in classes for name in vars(each) if name.startswith("on_")]

@@ -85,7 +85,7 @@ class ActorGraph:
             columns = [graph.op("Sub", columns[0], self._penalty(self._tensors[mask.name]))]
         if codec.continuous:
             mean = graph.columns(outputs, discrete, codec.continuous)
-            if self._description.style == "squashed":
+            if self._description.outputs_log_std:
                 log_std = graph.columns(outputs, discrete + codec.continuous, codec.continuous)
             else:
                 log_std = graph.op("Add", graph.op("Mul", mean, 0), self._weights["log_std"])

@@ -15,6 +15,7 @@ from envs.watchdog import HangError, watching
 from harness.data.plan import Plan
 from harness.redaction import redact
 from harness.rollout.adapters.kind import EnvKind, ParameterSets
+from harness.rollout.game import Game
 from harness.spec.blocks.environment import CustomEnvSpec
 from harness.spec.variables import with_values
 
@@ -77,7 +78,7 @@ class CustomKind(EnvKind[CustomEnvSpec]):
     def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         from harness.rollout.adapters.users_env import UsersEnvAdapter
 
-        make_env = functools.partial(self._make, stage.runner_index, index, stage.game.has_masks)
+        make_env = functools.partial(self.make_env, stage.game, stage.runner_index, index)
         return UsersEnvAdapter(stage, index, make_env, self.env)
 
     def make_batch(self, games: int, runner_index: int) -> "Batch":
@@ -99,6 +100,9 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 f"A batch has the {games} games of resources.envs_per_runner, and not the "
                 f"{self.stated_games} of env.args."
             )
+
+    def make_env(self, game: Game, runner_index: int, index: int) -> "MultiAgentEnv":
+        return self._make(runner_index, index, game.has_masks)
 
     @property
     def notices_hangs(self) -> bool:

@@ -16,6 +16,7 @@ from harness.data.plan import Plan
 from harness.errors import InputError
 from harness.rollout.game import Game
 from harness.spec.blocks.environment import EnvSpec
+from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 from harness.text import counted
 
@@ -77,6 +78,10 @@ class EnvKind(ABC, Generic[SpecT]):
     def stated_games(self) -> int | None:
         """The number of games that the block itself gives a batch, if it does."""
         return None
+
+    def make_env(self, game: Game, runner_index: int, index: int) -> Any:
+        """Return one game as a `MultiAgentEnv`, for RLlib's own runners."""
+        raise InputError("RLlib's own algorithms cannot play this kind of game. Use one of ours.")
 
     def make_games(self, game: Game, count: int) -> Games:
         """Return so many games that step together."""
@@ -243,6 +248,11 @@ class EnvKind(ABC, Generic[SpecT]):
     def make_bots(self, games: Games) -> "BotPlayers":
         """Return what plays the bots in games from `make_games`, or in an environment's `games`."""
         raise NotImplementedError
+
+
+def exports_with_checkpoints(spec: Spec) -> bool:
+    """Return whether a run writes ONNX models with each checkpoint. RLlib's policies have none."""
+    return kind_of(spec.env).exports_with_checkpoints and not spec.algorithm.is_stock
 
 
 @functools.cache

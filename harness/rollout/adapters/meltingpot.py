@@ -101,8 +101,11 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
     def make_adapter(self, stage: "Stage", index: int) -> "EnvAdapter":
         from harness.rollout.adapters.multi_agent_env import MultiAgentEnvAdapter
 
-        make = functools.partial(self._make, stage.game.engine or self.env.engine)
+        make = functools.partial(self.make_env, stage.game, stage.runner_index, index)
         return MultiAgentEnvAdapter(stage, index, make, {})
+
+    def make_env(self, game: Game, runner_index: int, index: int) -> "MeltingPotEnv":
+        return self._make(game.engine or self.env.engine)
 
     def make_games(self, game: Game, count: int) -> Games:
         engine = game.engine or self.env.engine

@@ -39,7 +39,7 @@ class PendingPlacement:
         """After a restart on a cluster that has lost nodes, the trial shares the others' cores."""
         self._plan = plan
         self._say = say
-        self._may_shrink = is_restart and plan.on_cluster
+        self._may_shrink = is_restart and plan.on_cluster and not plan.stock_bundles
         self.bundles = self._bundles_to_ask_for()
         self._since = time.monotonic()
         self._note_at = self._since + (0 if self._shortage() else _FIRST_NOTE_SECONDS)
@@ -57,7 +57,8 @@ class PendingPlacement:
         return {
             "bundles": self.bundles,
             "node": node,
-            "learners": self._plan.spec.resources.learner_count,
+            # RLlib's bundles begin with that of the trial's process.
+            "learners": 1 if self._plan.stock_bundles else self._plan.spec.resources.learner_count,
         }
 
     def refusal(self) -> str | None:
@@ -107,10 +108,9 @@ class PendingPlacement:
         return self._may_shrink and self._bundles_to_ask_for() != self.bundles
 
     def _bundles_to_ask_for(self) -> list[dict[str, float]]:
-        resources = self._plan.spec.resources
         if not self._may_shrink:
-            return resources.bundles()
-        return shrunk_to_fit(resources.bundles(), [node.get("CPU", 0) for node in _nodes()])
+            return self._plan.bundles
+        return shrunk_to_fit(self._plan.bundles, [node.get("CPU", 0) for node in _nodes()])
 
     def _shortage(self) -> tuple[str, str] | None:
         """Return what even an idle Ray could not grant, and the flag that asks for it."""

@@ -140,7 +140,7 @@ class Supervisor:
         if is_connected():
             return
         stack.enter_context(confined_to_loopback())
-        if first.job.local or self.stop_requested():
+        if (first.job.local and not self._context.needs_ray) or self.stop_requested():
             return
         run = self._queue.run
         number = len(run.summary().get("attempts", [])) or 1

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import pickle
 import sys
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from ray import tune
@@ -16,6 +17,7 @@ from harness.data.trial_result import ResultPayload, TrialResult, outcome_of
 if TYPE_CHECKING:  # The driver, which only starts Tune, is spared the import of torch and RLlib.
     from harness.evaluation.periodic import PeriodicEvaluation
     from harness.training.rllib.algorithm import ArrayAlgorithm
+    from harness.training.rllib.stock.trainer import StockTraining
 
 
 class Trial(ray_private.WithoutLogFolder, tune.Trainable):
@@ -33,7 +35,7 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
             config = pickle.loads(ray_private.pop_value(config["key"]))
         self._job: Job = config["job"]
         self._link: DriverLink = config["link"]
-        self._algorithm: ArrayAlgorithm | None = None
+        self._algorithm: ArrayAlgorithm | StockTraining | None = None
         self._evaluation: PeriodicEvaluation | None = None
         self._must_connect = self._job.plan.has_late_spaces
         # A result that waits for an evaluation that has been announced.
@@ -82,7 +84,12 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
         from harness.training.rllib.algorithm import ArrayAlgorithm
 
         logging.getLogger("ray.rllib").setLevel(self._job.log_level)
-        self._algorithm = ArrayAlgorithm(self._job, self._link)
+        if self._job.plan.spec.algorithm.is_stock:
+            from harness.training.rllib.stock.trainer import StockTraining
+
+            self._algorithm = StockTraining(self._job, self._link)
+        else:
+            self._algorithm = ArrayAlgorithm(self._job, self._link)
         if self._job.plan.spec.evaluation:
             from harness.evaluation.periodic import PeriodicEvaluation
 
@@ -91,12 +98,15 @@ class Trial(ray_private.WithoutLogFolder, tune.Trainable):
 
     def _evaluated(self, result: TrialResult) -> TrialResult:
         """Return the result with the evaluation that is due, if any, in its last line."""
-        if not (result.evaluation and result.snapshot and self._evaluation):
+        if not (result.evaluation and result.snapshot and self._evaluation and self._algorithm):
             return result
         with self._link.excused():  # It watches its own processes.
+            self._algorithm.fire("on_evaluate_start")
             played = self._evaluation.evaluate(result.snapshot, result.evaluation)
+            self._algorithm.fire("on_evaluate_end", evaluation_metrics=deepcopy(played.entries))
         updates = result.updates or [Update(True, True, metrics=self._job.unevaluated)]
         assert updates[-1].metrics is not None
         updates[-1].metrics |= {"evaluation": played.entries, "evaluation_seconds": played.seconds}
+        self._algorithm.add_logged(updates[-1].metrics, result.snapshot)
         notes = [*result.notes, *played.notes]
         return dataclasses.replace(result, updates=updates, notes=notes, videos=played.videos)

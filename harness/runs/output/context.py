@@ -21,3 +21,5 @@ class RunContext:
     on_cluster: bool
     # Called before the run's files are written, in case its folder has been moved.
     follow_folder: Callable[[], None] = lambda: None
+    # Whether any run is of RLlib's own algorithms, which need Ray even in one process.
+    needs_ray: bool = False

@@ -25,7 +25,7 @@ from harness.metrics.run_state import RunState
 from harness.metrics.timers import Stopwatch, as_tree
 from harness.planning import guests
 from harness.policy.description import PolicyDescription
-from harness.rollout.adapters.kind import kind_of
+from harness.rollout.adapters.kind import exports_with_checkpoints
 from harness.runs.output.best import BestWeights, weights_file
 from harness.spec import yaml_text
 from harness.spec.blocks.running import CheckpointsSpec
@@ -145,9 +145,7 @@ class RunWriter:
             for name in snapshot.policies:
                 latest = weights_file(self._plan.spec, snapshot, name)
                 folder.policy(name).write_weights("latest", latest)
-            self._unexported = (
-                snapshot if kind_of(self._plan.spec.env).exports_with_checkpoints else None
-            )
+            self._unexported = snapshot if exports_with_checkpoints(self._plan.spec) else None
             # On Windows, a model that is open in a viewer cannot be replaced until it is closed.
             with contextlib.suppress(StorageError):
                 self._export()

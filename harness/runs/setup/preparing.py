@@ -289,6 +289,8 @@ def _with_warm_start(
     elif start := start_of(run, phases, phase.index):
         if isinstance(start, MlAgentsStart):
             start.check_networks()
+        elif plan.has_late_spaces and plan.spec.algorithm.is_stock:
+            pass  # RLlib's modules are compared once the game has shown its spaces.
         elif plan.has_late_spaces:
             start.check_networks(kind_of(plan.spec.env).expected_policies(plan) or start.names)
         else:

@@ -11,7 +11,7 @@ from harness.metrics.env_settings import env_settings_at
 from harness.metrics.records import MetricsLine
 from harness.metrics.run_state import RunState
 from harness.planning import warm_start
-from harness.rollout.adapters.kind import kind_of
+from harness.rollout.adapters.kind import exports_with_checkpoints
 from harness.runs.setup import spec_changes
 from harness.spec.blocks.environment import VariantSpec
 from harness.spec.model import Spec
@@ -162,6 +162,6 @@ def has_final_files(plan: Plan, run: RunFolder, last: TrainingState) -> bool:
                 return False
     except InputError:
         return False
-    must_export = kind_of(plan.spec.env).exports_with_checkpoints
+    must_export = exports_with_checkpoints(plan.spec)
     is_exported = not must_export or run.exports().keys() >= plan.policies.keys()
     return is_exported and run.summary().get("status") == "finished"

@@ -22,7 +22,7 @@ from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within those keys.
 _FIXED = ["name", "seed", "env", "network", "algorithm.name", "inference"]
-_FIXED += ["policies.sharing", "policies.pool"]
+_FIXED += ["policies.sharing", "policies.pool", "algorithm.config"]
 _FREE = ["network.sequence_length"]
 
 

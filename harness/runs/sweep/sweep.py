@@ -48,7 +48,9 @@ class Sweep:
         self._at_once = min(self._run_count, fit)
         self._max_concurrent = 1 if prepared.request.local else self._at_once
         # Beyond what its spec names, a run may take a worker and a runner for each of its cores.
-        largest = max(each.resources.cpus for each in specs) + 2 * Room.here(self._at_once).cores
+        planned = [each.plan.cpus for each in prepared.prepared_phases]
+        largest = max(*planned, *(each.resources.cpus for each in specs))
+        largest += 2 * Room.here(self._at_once).cores
         self.cpus = self._at_once * largest
         this_attempt = provenance.describe_attempt(prepared.request.command)
         self._attempts = [*run.summary().get("attempts", []), this_attempt]

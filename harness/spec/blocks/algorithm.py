@@ -98,6 +98,8 @@ class AlgorithmSpec(NamedSettings):
     """
 
     needs: ClassVar[Needs] = Needs()
+    # Whether RLlib's own runners and learners carry it out, in place of our workers.
+    is_stock: ClassVar[bool] = False
     # The value of `env_steps_per_update` where the spec gives no size for an update.
     default_env_steps_per_update: ClassVar[int] = 2048
 

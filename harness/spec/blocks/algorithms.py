@@ -6,6 +6,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, WrapValidator, field
 
 from harness.spec.blocks.algorithm import METHODS, AlgorithmSpec, GradientNorm, MaxLag, Needs
 from harness.spec.blocks.named import find_settings, stored_name
+from harness.spec.blocks.stock import StockSpec
 from harness.spec.quantities import Count, Flag, Number
 from harness.spec.schedule import NonNegativeSchedule, PositiveSchedule, Schedule, ShareSchedule
 from harness.spec.section import PositiveCount, Share
@@ -166,6 +167,7 @@ ALGORITHMS: dict[str, type[AlgorithmSpec]] = {
     "sac": SacSpec,
     "vdn": VdnSpec,
     "qmix": QmixSpec,
+    "rllib": StockSpec,
 }
 DEFAULT_ALGORITHM = "ppo"
 

@@ -76,6 +76,8 @@ class NetworkSpec(Section):
     # The user's whole network, in place of all layers, and its arguments.
     module: Reference | None = None
     module_args: dict[Text, Any] | None = None
+    # Give an RLlib module one vector, in place of the game's own observations.
+    flatten: Flag | None = None
     hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128])
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
     # The size of the LSTM that follows the hidden layers, or 0 for none.
@@ -118,6 +120,8 @@ class NetworkSpec(Section):
     def _module_stands_alone(self) -> Self:
         if self.module_args and not self.module:
             raise ValueError("module_args need a module.")
+        if self.flatten and not self.module:
+            raise ValueError("flatten is for a module of RLlib's. Remove it.")
         if not self.module:
             return self
         usual = NetworkSpec(kind=_ADAPTIVE_KIND if self.is_adaptive else "mlp")

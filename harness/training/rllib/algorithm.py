@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.callbacks.utils import make_callback
 
 from envs.references import extend_search_path
 from envs.seeding import derive_seed
@@ -15,7 +16,9 @@ from harness.data.context import TRAINER, Contexts
 from harness.data.experience import Experience
 from harness.data.job import DriverLink, Job, LearnerLostError, Update
 from harness.data.trial_result import TrialResult, outcome_of
+from harness.metrics.records import MetricsLine
 from harness.planning.hooks import callback_with
+from harness.store.checkpoints import TrainingState
 from harness.training.rllib.callbacks import users_metrics
 from harness.training.rllib.config import PlanConfig, build_config
 from harness.training.rllib.env_runner import ArrayEnvRunner
@@ -93,15 +96,15 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         self.env_runner_group = RunnerGroup(self.learner_group)
 
     def start(self) -> TrialResult:
-        """Start the workers, and call the users' `on_algorithm_init`."""
+        """Start the workers, and call the users' hooks for a start and for a resume."""
 
         def start() -> list[TrialResult]:
             self.learner_group.create(self._job, self._link)
             self._job.experience.replay.clear()  # The workers have their own copies.
             results = self.learner_group.call(Worker.start)
-            with self._link.excused():
-                for callback in self.callbacks:
-                    callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
+            self.fire("on_algorithm_init")
+            if self._job.policies and self._job.counters().iterations:
+                self.fire("on_checkpoint_loaded")
             return results
 
         return self._report_of(start)
@@ -133,10 +136,23 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
     def log_result(self, result: dict[str, Any]) -> None:
         """Call the users' `on_train_result`."""
         self._contexts.env_steps = self._update.env_steps
-        with self._link.excused():
-            for callback in self.callbacks:
-                callback.on_train_result(algorithm=self, metrics_logger=self.metrics, result=result)
+        self.fire("on_train_result", result=result)
         self._logged[-1] |= users_metrics(self._contexts.take_means())
+
+    def fire(self, hook: str, **arguments: Any) -> None:
+        """Call one of the users' hooks that take the algorithm."""
+        if hook not in ("on_checkpoint_loaded", "on_env_runners_recreated"):
+            arguments["metrics_logger"] = self.metrics
+        with self._link.excused():
+            make_callback(hook, self.callbacks, kwargs={"algorithm": self, **arguments})
+
+    def add_logged(self, line: MetricsLine, snapshot: TrainingState) -> None:
+        """Add what the hooks of an evaluation have logged and kept to its line and its state."""
+        # The runners' numbers are in the line already.
+        in_trainer = {**self.metrics.compile(), "env_runners": {}}
+        if logged := users_metrics(in_trainer | self._contexts.take_means()):
+            line["custom"] = line.get("custom", {}) | logged
+        self._add_states(snapshot)
 
     def cleanup(self) -> None:
         """Stop the workers."""
@@ -173,8 +189,15 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
             if logged and update.metrics:
                 update.metrics["custom"] = logged
             update.runner_metrics = []
-        if result.snapshot and (states := self._contexts.states()):
-            result.snapshot.progress.setdefault("user_state", {})[TRAINER] = states
+            if update.replaced_runners:
+                self.fire(
+                    "on_env_runners_recreated",
+                    env_runner_group=self.env_runner_group,
+                    env_runner_indices=update.replaced_runners,
+                    is_evaluation=False,
+                )
+        if result.snapshot:
+            self._add_states(result.snapshot)
         if result.experience is None:
             return result
         experience = Experience.joined(
@@ -182,6 +205,10 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         )
         experience.in_play["generators"] = self._contexts.generators()
         return dataclasses.replace(result, experience=experience)
+
+    def _add_states(self, snapshot: TrainingState) -> None:
+        if states := self._contexts.states():
+            snapshot.progress.setdefault("user_state", {})[TRAINER] = states
 
     def _metrics_after(self, update: Update) -> dict[str, Any]:
         self.metrics.aggregate(update.runner_metrics, key="env_runners")

@@ -14,9 +14,16 @@ def users_metrics(logged: Mapping[Any, Any]) -> dict[str, Any]:
     for name, value in logged.items():
         if name == "env_runners":
             found |= users_metrics(value)
-        elif name in _NOT_THE_USERS:
-            continue
-        elif isinstance(value, Mapping) and (inner := users_metrics(value)):
+        elif name not in _NOT_THE_USERS:
+            found |= finite_numbers({name: value})
+    return found
+
+
+def finite_numbers(logged: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return nested mappings with only their finite numbers, as JSON can hold them."""
+    found: dict[str, Any] = {}
+    for name, value in logged.items():
+        if isinstance(value, Mapping) and (inner := finite_numbers(value)):
             found[str(name)] = inner
         elif isinstance(value, numbers.Real) and math.isfinite(value):
             found[str(name)] = float(value)

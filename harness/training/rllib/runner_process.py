@@ -125,7 +125,7 @@ class RunnerProcess(RayWorkerPool[Any]):
         self._is_started = self._has_played = False
         self._has_been_lost, self._building = True, None
         self._origin = replace(self._origin, restarts=self._origin.restarts + 1)
-        return Loss(cause, dropped, node=result.node)
+        return Loss(cause, dropped, node=result.node, runner=self.worker_index)
 
     def _received(
         self, called_at: float, progress: Progress, saved: dict[str, Any] | None, seconds: float

@@ -44,10 +44,9 @@ class UserHooks(Listener):
         """
         if not self._has_any(EPISODE_HOOKS):
             return [self]
-        return [
-            self,
-            _EpisodeHooks(loop, functools.partial(self._fire, rl_module=self._runner.module)),
-        ]
+        fire = functools.partial(self._fire, rl_module=self._runner.module)
+        follows_steps = self._has_any(["on_episode_step", "on_episode_end"])
+        return [self, (_StepHooks if follows_steps else _EpisodeHooks)(loop, fire)]
 
     def on_env_created(self, game: int, env: Any, env_args: dict[str, Any]) -> None:
         context = EnvContext(env_args, worker_index=self._runner.worker_index, vector_index=game)
@@ -89,7 +88,7 @@ class UserHooks(Listener):
 
 
 class _EpisodeHooks(Listener):
-    """Keeps RLlib's object for each episode of games that speak in dicts, and fires its hooks."""
+    """Makes RLlib's object for each episode of games that speak in dicts, and fires its start."""
 
     def __init__(self, loop: Loop, fire: Callable[..., None]) -> None:
         self._loop = loop
@@ -113,6 +112,23 @@ class _EpisodeHooks(Listener):
         observations, infos = episode.result
         self._episodes[episode].add_env_reset(observations=observations, infos=infos)
         self._fire("on_episode_start", episode)
+
+    def on_end(self, episode: Episode) -> None:
+        self._episodes.pop(episode, None)
+
+    on_drop = on_end
+
+    def _env_of(self, episode: Episode) -> Any:
+        assert isinstance(self._loop.adapter, OneByOne)
+        return self._loop.adapter.env_of(episode.game)
+
+    def _fire(self, hook: str, episode: Episode, **arguments: Any) -> None:
+        env, own = self._env_of(episode), self._episodes[episode]
+        self._fire_hook(hook, episode=own, env=env, env_index=episode.game, **arguments)
+
+
+class _StepHooks(_EpisodeHooks):
+    """Also adds each step to those objects, and fires the hooks that see steps."""
 
     def before_step(self, groups: Sequence[Group]) -> None:
         for group in groups:
@@ -153,16 +169,3 @@ class _EpisodeHooks(Listener):
             if episode.is_over:
                 # RLlib's episode is never cut, so it has no earlier chunks.
                 self._fire("on_episode_end", episode, prev_episode_chunks=[])
-
-    def on_end(self, episode: Episode) -> None:
-        self._episodes.pop(episode, None)
-
-    on_drop = on_end
-
-    def _env_of(self, episode: Episode) -> Any:
-        assert isinstance(self._loop.adapter, OneByOne)
-        return self._loop.adapter.env_of(episode.game)
-
-    def _fire(self, hook: str, episode: Episode, **arguments: Any) -> None:
-        env, own = self._env_of(episode), self._episodes[episode]
-        self._fire_hook(hook, episode=own, env=env, env_index=episode.game, **arguments)

@@ -90,7 +90,7 @@ def test_agents_with_other_spaces_are_padded():
     assert not steps.all.flat[:, 0, 3:].any()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [n for n, each in ALGORITHMS.items() if not each.is_stock])
 def test_every_algorithm_learns_from_it_and_the_return_stays_the_games(train, name):
     """The game pays nothing for an action, so only the model's reward can decide it."""
     reward = {"name": f"{OWN}:Matching", "weight": 5, "action": 1}

@@ -54,13 +54,13 @@ class Scripted(RunnerProcess):
 
 def test_a_dead_runner_is_started_with_another_seed():
     runner = Scripted()
-    assert runner.losses_in_a_rollout(DEATH) == [Loss("Runner 2 died", 3)]
+    assert runner.losses_in_a_rollout(DEATH) == [Loss("Runner 2 died", 3, runner=2)]
     assert runner.starts == [(0, None, None), (1, None, None)]
 
 
 def test_a_runner_that_dies_before_the_first_update_keeps_its_seed_once():
     runner = Scripted(version=0)
-    assert runner.losses_in_a_rollout(DEATH, DEATH) == [Loss("Runner 2 died", 0)] * 2
+    assert runner.losses_in_a_rollout(DEATH, DEATH) == [Loss("Runner 2 died", 0, runner=2)] * 2
     assert [restarts for restarts, *_ in runner.starts] == [0, 0, 2]
 
 

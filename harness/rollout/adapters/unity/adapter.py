@@ -196,17 +196,21 @@ class UnityAdapter(EnvAdapter):
         return derive_seed(seed, "player", played) if played else derive_seed(seed, "player")
 
     def _settings(self) -> Settings:
-        """Return this player's settings. Its number among all players sets its port and log."""
-        spec, stage = self._spec, self._stage
+        stage = self._stage
         number = (stage.runner_index - 1) * stage.count + self._index
-        shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
-        build_port = None if spec.base_port is None else spec.base_port + number
-        return dataclasses.replace(
-            Settings(**{name: getattr(spec, name) for name in shared}),
-            port=spec.editor_port if spec.path is None else build_port,
-            args=value_of(spec.args),
-            seed=self._player_seed(),
-            no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
-            log_folder=stage.game.log_folder,
-            log_name=f"player-{number + 1}",
-        )
+        return player_settings(self._spec, number, self._player_seed(), stage.game.log_folder)
+
+
+def player_settings(spec: UnitySpec, number: int, seed: int, log_folder: str | None) -> Settings:
+    """Return a player's settings. Its number among all players, from 0, sets its port and log."""
+    shared = Settings.__annotations__.keys() & UnitySpec.model_fields.keys()
+    build_port = None if spec.base_port is None else spec.base_port + number
+    return dataclasses.replace(
+        Settings(**{name: getattr(spec, name) for name in shared}),
+        port=spec.editor_port if spec.path is None else build_port,
+        args=value_of(spec.args),
+        seed=seed,
+        no_graphics=spec.no_graphics or (spec.no_graphics_monitor and number > 0),
+        log_folder=log_folder,
+        log_name=f"player-{number + 1}",
+    )

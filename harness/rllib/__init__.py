@@ -1,0 +1,1 @@
+"""Policies as RLlib runs them: ours as its modules, and those that its own algorithms train."""

@@ -1,0 +1,1 @@
+"""Trains a stock RLlib `Algorithm` under our stop rules, statistics and checkpoints."""

@@ -1,16 +1,10 @@
 """The tutorial's files and commands, with short budgets, on the package as a wheel has it."""
 
-import os
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
-
 import pytest
 
 from tests.support import ROOT
 from tests.support.bots import DATA
-from tests.support.manual import examples, write_files
+from tests.support.manual import examples, run_on_wheel, write_files
 
 PAGE = ROOT / "docs" / "tutorial.md"
 SHORTER = {
@@ -24,9 +18,6 @@ SHORTER = {
 
 @pytest.mark.system
 def test_the_tutorial_ends_with_a_figure_and_a_table(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
     write_files(PAGE, tmp_path)
     script = "".join(examples(PAGE, "sh"))
     for long, short in SHORTER.items():
@@ -34,13 +25,8 @@ def test_the_tutorial_ends_with_a_figure_and_a_table(tmp_path):
         script = script.replace(long, short)
     if not DATA.exists():  # DeepMind's bots are not part of the project.
         script = "".join(line for line in script.splitlines(True) if "--bots" not in line)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path / "installed")}
-    done = subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "social/sustainability" in done.stdout
+    output = run_on_wheel(script, tmp_path)
+    assert "social/sustainability" in output
     files = tmp_path / "paper-files"
     assert len(list(files.glob("*.pdf"))) >= 3
     table = (files / "evaluation.tex").read_text()

@@ -91,7 +91,9 @@ def speed(pace: Pace) -> str:
         split = f"{idle}, lag {flow['policy_lag']:.1f}, queue {flow['queue_depth']}"
     env_steps = pace.rate("env_steps_per_second")
     agent_steps = pace.rate("agent_steps_per_second")
-    return f"{env_steps:,.0f} env steps/s, {agent_steps:,.0f} agent steps/s ({split})"
+    rates = f"{env_steps:,.0f} env steps/s, {agent_steps:,.0f} agent steps/s"
+    is_untimed = pace.latest["update_seconds"].keys() == {"total"}  # As RLlib's algorithms are.
+    return rates if is_untimed else f"{rates} ({split})"
 
 
 def returns(statistics: RunStatistics) -> str:

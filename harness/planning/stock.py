@@ -107,7 +107,8 @@ def with_resources(phase: Phase, plan: Plan) -> Plan:
         sized(config, resources, local=False)
         if not config.is_multi_agent:
             config.multi_agent(policies=list(plan.policies) or ["any"], policy_mapping_fn=str)
-        bundles = config.algo_class.default_resource_request(config).bundles
+        with stock.quietly():
+            bundles = config.algo_class.default_resource_request(config).bundles
     except EnvSetupError as error:
         raise InputError(phase.problem("algorithm.config", str(error))) from None
     except Exception as error:

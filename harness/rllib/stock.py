@@ -5,10 +5,12 @@ and with the connectors' state as text under `connectors`.
 """
 
 import base64
+import contextlib
 import functools
 import io
+import logging
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -32,6 +34,17 @@ from harness.store.formats import Arrays
 CONNECTORS = "connectors"
 CONNECTOR_COMPONENTS = COMPONENT_ENV_TO_MODULE_CONNECTOR, COMPONENT_MODULE_TO_ENV_CONNECTOR
 _MODULES = "modules/"
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Keep RLlib's remarks on its own API off the terminal. A run's log has them."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def users_config(network: NetworkSpec) -> AlgorithmConfig:
@@ -96,6 +109,7 @@ def agents_of(description: PolicyDescription) -> dict[AgentId, str]:
 class StockPolicy:
     """One policy's module between its connectors, built as an env runner builds them."""
 
+    @quietly()
     def __init__(self, description: PolicyDescription) -> None:
         """Raise `InputError` if the user's code fails."""
         assert description.traits.stock is not None

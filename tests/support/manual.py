@@ -1,7 +1,13 @@
 """Reads the code examples of the manual's pages."""
 
+import os
 import re
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
+
+from tests.support.specs import ROOT
 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # An example that begins with this comment is a file, which the page's other examples can use.
@@ -20,3 +26,17 @@ def write_files(page, folder=Path()):
         if named := FILE_NAME.match(code):
             (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (folder / named[1]).write_text(code, encoding="utf-8")
+
+
+def run_on_wheel(script, folder):
+    """Run a shell script in a folder, on the package as a wheel has it, and return its output."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "installed")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "PYTHONPATH": str(folder / "installed")}
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=folder, env=variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,6 +1,7 @@
 """What is refused or said before one of RLlib's own algorithms trains, and how it is stored."""
 
 import base64
+import logging
 import pickle
 import zlib
 
@@ -94,3 +95,11 @@ def test_a_pickle_in_a_connectors_state_is_never_opened(form):
     stored = stock.to_array({"MeanStdFilter": {"a": [{"mean_array": hidden}]}}, "a test")
     with pytest.raises(harness.InputError, match="holds a pickle"):
         stock.from_array(stored)
+
+
+def test_planning_logs_none_of_rllibs_remarks(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ray.rllib"), "handlers", [caplog.handler])
+    caplog.set_level("INFO", "ray.rllib")
+    plan_with({})
+    logging.getLogger("ray.rllib").info("later")
+    assert set(caplog.messages) == {"later"}

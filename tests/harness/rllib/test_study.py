@@ -1,15 +1,9 @@
 """The page on bringing an RLlib project, with short budgets, on the package as a wheel has it."""
 
-import os
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
-
 import pytest
 
 from tests.support import ROOT, summary, weights
-from tests.support.manual import examples, write_files
+from tests.support.manual import examples, run_on_wheel, write_files
 
 PAGE = ROOT / "docs" / "from-rllib.md"
 SHORTER = {
@@ -22,20 +16,12 @@ SHORTER = {
 
 @pytest.mark.system
 def test_the_project_trains_in_all_three_ways(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
     write_files(PAGE, tmp_path)
     script = "".join(examples(PAGE, "sh"))
     for long, short in SHORTER.items():
         assert long in script
         script = script.replace(long, short)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path / "installed")}
-    done = subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_on_wheel(script, tmp_path)
     runs = [each.parent for each in tmp_path.glob("results/*/*/summary.json")]
     assert [summary(run)["env_steps"] for run in runs] == [256] * 3
     # All three have trained a network of the same layers.

@@ -1,4 +1,4 @@
-"""PPO's own loss without autograd, for minibatches of the default size or less.
+"""PPO's own loss without autograd, for small minibatches.
 
 torch's cost for each operation is then a third to four fifths of a step, and threads cannot share
 it. A test holds the result equal to that of `Ppo.loss`, which every other case uses.
@@ -15,7 +15,7 @@ from harness.kernels import calls
 from harness.kernels.compiled.ppo import TERMS
 from harness.kernels.passes import Passes
 
-MOST_ROWS = 1024
+MOST_ROWS = 2048
 
 
 def backpropagate(

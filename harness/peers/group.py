@@ -15,6 +15,7 @@ from harness.peers.base import PeerLostError, Peers
 from harness.peers.leaders import Leaders
 from harness.peers.links import Links
 from harness.peers.machine import SLOT_BYTES, Machine
+from harness.peers.turns import take_long_turns
 
 T = TypeVar("T")
 
@@ -24,7 +25,9 @@ def join(secret: bytes, host: str, timeout: float) -> Peers:
     world = distributed.group.WORLD
     if world is None or world.size() == 1:
         return Peers()
-    return Group(world.get_group_store(), world.rank(), world.size(), secret, host, timeout)
+    group = Group(world.get_group_store(), world.rank(), world.size(), secret, host, timeout)
+    take_long_turns()
+    return group
 
 
 class Group(Peers):

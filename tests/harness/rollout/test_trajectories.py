@@ -236,7 +236,10 @@ def test_advantages_equal_those_of_rllibs_stock_path(seed):
             data.value_targets[our_rows], theirs[Columns.VALUE_TARGETS][their_rows], atol=1e-4
         )
         # RLlib hands its advantages over already standardised.
-        gains = data.advantages[our_rows].numpy(), np.asarray(theirs[Columns.ADVANTAGES])[their_rows]
+        gains = (
+            data.advantages[our_rows].numpy(),
+            np.asarray(theirs[Columns.ADVANTAGES])[their_rows],
+        )
         assert np.allclose(*[(gain - gain.mean()) / gain.std() for gain in gains], atol=1e-3)
         at_the_end = ours.steps["tick"][~ours.is_decision()] == 7
         outcomes |= set(ours.sequences["terminated"][at_the_end].tolist())

@@ -62,7 +62,7 @@ defaults:
       target: []
       plateau: null
     checkpoints: {every: 60, every_env_steps: null, every_agent_steps: null, keep: null}
-    resources: {runners: 2, envs_per_runner: 1, learners: 0, gpus: 0, concurrent_runs: null, wait: 900}
+    resources: {runners: 2, envs_per_runner: 1, learners: 1, gpus: 0, concurrent_runs: null, wait: 900}
     faults: {max_restarts: 3, within: 3600, hang_timeout: 120}
     evaluation: null
     wandb: null

@@ -129,6 +129,7 @@ def init_of(phase: Phase) -> InitSpec:
 
 
 def unknown_source(source: str, old: Policies) -> str:
+    """Return the clause for a name that no earlier policy has."""
     return f"the earlier run has no policy '{source}'. {suggest(source, old)}"
 
 

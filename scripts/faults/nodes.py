@@ -63,7 +63,7 @@ def traffic(folder: Path, updates: slice) -> list[int]:
 
 def learned(run: Path) -> Record:
     """Return a run's curve, and the return of its last weights on new episodes."""
-    command = [sys.executable, "-m", "harness.evaluate", run, f"--episodes={EPISODES}"]
+    command = [sys.executable, "-m", "harness.evaluate", str(run), f"--episodes={EPISODES}"]
     (result,) = json.loads(subprocess.check_output([*command, "--json", "--local"]))
     curve = {line["env_steps"]: line["return_per_capita"] for line in lines(run)[9::10]}
     return {

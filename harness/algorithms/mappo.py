@@ -155,7 +155,7 @@ def _join(fragments: Sequence[tuple[Mappo, Fragment]], teams: TeamIndex) -> Join
     learner = fragments[0][0].learner
     parts = []
     for own, fragment in fragments:
-        seen = {key: each for key, each in fragment.inputs.items() if key.startswith("observation")}
+        seen = {part.name: fragment.inputs[part.name] for part in own.network.description.parts}
         for start in range(0, fragment.row_counts.sum(), ROWS_PER_PASS):
             rows = slice(start, start + ROWS_PER_PASS)
             parts.append(own.embed({key: learner.tensor(each[rows]) for key, each in seen.items()}))

@@ -7,11 +7,18 @@ import numpy as np
 
 from envs.errors import EnvSetupError
 from envs.unity.demos import Recording, read_demo
-from harness.data.trajectories import Fragment, join, labels, positions
+from harness.data.trajectories import Fragment, concatenate, join, labels, positions
 from harness.errors import InputError
 from harness.policy import spaces
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, TEAM, PolicyDescription
+from harness.policy.description import (
+    AGENT_INDEX,
+    PREVIOUS_ACTION,
+    TEAM,
+    PolicyDescription,
+    preference_inputs,
+)
 from harness.policy.spaces import Part
+from harness.spec.blocks.preferences import draw_preferences
 from harness.store.formats import Arrays
 
 _SUFFIXES = (".demo", ".parquet")
@@ -137,13 +144,16 @@ def _fragment(
     """Return a fragment that has all of the network's inputs. The last three are [sequences]."""
     ticks = positions(lengths + 1)
     previous = np.roll(steps["action"], 1, axis=0)
-    previous[ticks == 0] = np.arange(previous.shape[1]) < len(description.codec().branches)
-    previous[ticks == 0] *= -1  # This stands for no action.
+    previous[ticks == 0] = description.codec().no_action
     further = {
         AGENT_INDEX: np.repeat(agents, lengths + 1),
         PREVIOUS_ACTION: previous,
         TEAM: np.arange(len(ticks)),
     }
+    # The expert stands for every preference, so each episode is given a draw.
+    seeds = range(len(lengths))
+    drawn = [preference_inputs(draw_preferences(description.preferences, n)) for n in seeds]
+    further |= {name: each.repeat(lengths + 1, 0) for name, each in concatenate(drawn).items()}
     return Fragment(
         {name: (inputs | further)[name] for name in description.input_names},
         steps | {"tick": ticks},

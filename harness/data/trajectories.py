@@ -2,12 +2,13 @@
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from harness.policy.description import PreferencePart
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
@@ -104,6 +105,12 @@ class Fragment:
         rows = starts[:, None] + np.arange(self.chunk_length)
         last = np.repeat(ends - 1, self.chunk_counts)[:, None]
         return np.minimum(rows, last), rows <= last
+
+    def with_preferences(self, names: Iterable[str]) -> "Fragment":
+        """Return it with 0 as the input for any of these preferences that it was not shown."""
+        shape = self.row_counts.sum(), 1
+        added = {PreferencePart.of(name).name: np.zeros(shape, np.float32) for name in names}
+        return dataclasses.replace(self, inputs=added | self.inputs)
 
     def select(self, sequences: np.ndarray) -> "Fragment":
         """Return a fragment with the sequences that have these indices."""

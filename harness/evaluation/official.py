@@ -40,7 +40,8 @@ class _OfficialPolicy:
 
     def initial_state(self) -> _State:
         """Return an episode's first state. Like DeepMind's bots, it takes a seed from `random`."""
-        return _State(self._actor.first_state(self._agent), random.getrandbits(32), 0)
+        seed = random.getrandbits(32)
+        return _State(self._actor.first_state(self._agent, seed=seed), seed, 0)
 
     def step(self, timestep: "dm_env.TimeStep", prev_state: _State) -> tuple[int, _State]:
         """Return the action for one player's official timestep, and the next state."""

@@ -2,7 +2,12 @@
 
 import onnx
 
-from harness.policy.description import PREVIOUS_ACTION, RNN_STATE, PolicyDescription
+from harness.policy.description import (
+    PREVIOUS_ACTION,
+    RNN_STATE,
+    PolicyDescription,
+    preference_inputs,
+)
 from harness.policy.distributions.onnx_form import ActionTensors, sample_and_mode
 from harness.policy.onnx.actor import ActorGraph, declare_inputs
 from harness.policy.onnx.builder import CURRENT_OPSET, OPSET, Graph
@@ -14,6 +19,8 @@ def plain_model(description: PolicyDescription, weights: Arrays) -> onnx.ModelPr
     graph = Graph(CURRENT_OPSET if description.network.users_class else OPSET)
     size = description.actor_state_size
     tensors = declare_inputs(graph, description)
+    for name, scale in preference_inputs(dict.fromkeys(description.preferences, 1)).items():
+        tensors[name] = graph.op("Mul", tensors[name], scale)  # The model takes the spec's units.
     if size:
         tensors[RNN_STATE] = graph.input(RNN_STATE, [size])
     actor = ActorGraph(graph, description, weights, tensors)

@@ -1,6 +1,7 @@
 """The shaping weights and environment parameters that hold at one point of a run."""
 
 import functools
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.blocks.environment import EnvSpec
 from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.blocks.parameter import Parameter
+from harness.spec.blocks.preferences import PREFERENCES, Draw
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match
 
@@ -26,6 +28,9 @@ class ShapingWeights:
     envy: float = 0.0
     guilt: float = 0.0
     memory: float = 0.0
+    # The preferences that each player draws, which are 0 above. A loop adds the values [seats].
+    drawn: dict[str, Draw] = field(default_factory=dict)
+    by_seat: dict[str, Any] = field(default_factory=dict)
     # Whether the teammates' rewards are added, as the policy's algorithm asks.
     adds_teammates: bool = False
     function: str | None = None
@@ -34,13 +39,18 @@ class ShapingWeights:
     @property
     def is_social(self) -> bool:
         """Whether an agent's shaped reward depends on its teammates' rewards."""
-        return bool(self.sharing or self.svo or self.envy or self.guilt or self.adds_teammates)
+        return self.has(*PREFERENCES) or self.adds_teammates
+
+    def has(self, *preferences: str) -> bool:
+        """Return whether any of these preferences is drawn, or is not 0."""
+        return any(getattr(self, name) or name in self.drawn for name in preferences)
 
     def weights(self) -> dict[str, float | Measures]:
-        """Return the weights for a metrics line. Social preferences of 0 are left out."""
+        """Return the weights for a metrics line, without those that are drawn or an unused 0."""
         social = {name: getattr(self, name) for name in ("svo", "envy", "guilt")}
         used = {name: value for name, value in social.items() if value}
-        return {"sharing": self.sharing, "bonuses": self.bonuses, **used}
+        sharing = {} if "sharing" in self.drawn else {"sharing": self.sharing}
+        return {**sharing, "bonuses": self.bonuses, **used}
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,8 @@ class EnvSettings:
     resets: int = 0
     # Whether shaping can pay an agent at a step that has no reward and no event.
     shapes_every_step: bool = False
+    # Whether the run draws or shows any social preference.
+    has_preferences: bool = False
 
     @functools.cached_property
     def is_social(self) -> bool:
@@ -107,7 +119,34 @@ def env_settings_at(
         lesson=by_curriculum({name: so_far[-1].name for name, so_far in begun.items()}),
         resets=sum(lesson.reset for lesson in lessons),
         shapes_every_step=any(s.inequity or s.function for s in spec.blocks("shaping").values()),
+        has_preferences=has_preferences(spec),
     )
+
+
+def has_preferences(spec: Spec) -> bool:
+    """Return whether a spec draws or shows any social preference."""
+    blocks = spec.blocks("shaping").values()
+    is_drawn = any(isinstance(each, Draw) for own in blocks for each in _preferences(own).values())
+    return is_drawn or any(each.preferences for each in spec.blocks("network").values())
+
+
+def shown_preferences(spec: Spec, policy: str) -> dict[str, Draw]:
+    """Return the preferences that a policy is shown, as they are at the end of its training."""
+    curricula = spec.curricula()
+    stages = [{name: index} for name, own in curricula.items() for index in range(len(own))]
+    stages.append({name: len(own) - 1 for name, own in curricula.items()})
+    end = Counters(env_steps=sys.maxsize, agent_steps=sys.maxsize)
+    *_, last = every = [env_settings_at(spec, each, end).shaping_for(policy) for each in stages]
+    if (names := spec.network_for(policy).preferences) is None:
+        names = [name for each in every for name in each.drawn]
+    shown = [name for name in PREFERENCES if name in names]
+    return {name: last.drawn.get(name) or Draw(value=getattr(last, name)) for name in shown}
+
+
+def _preferences(shaping: ShapingSpec) -> dict[str, Any]:
+    """Return the `Schedule` or `Draw` of each preference that a block sets."""
+    given = {**dict(shaping), **dict(shaping.inequity or ())}
+    return {name: given[name] for name in PREFERENCES if given.get(name) is not None}
 
 
 def _shaping_weights(
@@ -116,12 +155,12 @@ def _shaping_weights(
     """Return the present values of the layers' schedules. A later layer overrides an earlier."""
     now = counters.env_steps, counters.agent_steps
     values: dict[str, Any] = {"bonuses": {}, "adds_teammates": algorithm.needs.team_rewards}
+    given = {name: each for layer in layers for name, each in _preferences(layer).items()}
+    values["drawn"] = {name: each for name, each in given.items() if isinstance(each, Draw)}
+    values |= {name: each.at(*now) for name, each in given.items() if name not in values["drawn"]}
     for layer in layers:
-        schedules = {"sharing": layer.sharing, "svo": layer.svo}
-        if inequity := layer.inequity:
-            schedules |= {"envy": inequity.envy, "guilt": inequity.guilt}
-            values["memory"] = inequity.memory
-        values |= {name: each.at(*now) for name, each in schedules.items() if each is not None}
+        if layer.inequity:
+            values["memory"] = layer.inequity.memory
         values["bonuses"] |= {event: bonus.at(*now) for event, bonus in layer.bonuses.items()}
         if layer.function not in (None, values.get("function")):
             values |= {"function": layer.function, "function_args": {}}

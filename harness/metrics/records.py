@@ -25,6 +25,7 @@ AgentRecord = TypedDict(
         "agent_steps": int,
         "behaviour": Measures,
         "elo": NotRequired[float],
+        "preferences": NotRequired[Measures],
     },
 )
 

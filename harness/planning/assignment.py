@@ -6,6 +6,7 @@ import re
 from envs.description import AgentId, EnvDescription, team_indices
 from envs.errors import suggest
 from harness.errors import InputError, refuse
+from harness.metrics.env_settings import shown_preferences
 from harness.policy.description import PolicyDescription
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.patterns import first_match, is_pattern, matching
@@ -92,7 +93,10 @@ def describe_policies(
             )
     mismatches = [_network_mismatch(phase, policy) for policy in policies.values()]
     refuse([problem for problem in mismatches if problem])
-    return {name: _with_traits(phase, env, policy) for name, policy in policies.items()}
+    for name, policy in policies.items():
+        policy = policy.model_copy(update={"preferences": shown_preferences(phase.spec, name)})
+        policies[name] = _with_traits(phase, env, policy)
+    return policies
 
 
 def _with_traits(phase: Phase, env: EnvDescription, policy: PolicyDescription) -> PolicyDescription:

@@ -3,6 +3,7 @@
 import importlib.util
 
 from harness.data.plan import Plan
+from harness.metrics.env_settings import has_preferences
 from harness.planning import hooks
 from harness.planning.room import Room
 from harness.planning.work import Work
@@ -94,6 +95,7 @@ def _what_needs_the_host(plan: Plan) -> str | None:
         "a scripted policy plays in them": spec.population and spec.population.scripts,
         "a shaping function sees each step": any(each.function for each in shapings),
         "the global state is learned from": plan.global_state_shape is not None,
+        "players have social preferences of their own": has_preferences(spec),
         f"a policy takes the input {min(others, default='')}": others,
         "they go on during learning, with max_lag": spec.algorithm.max_lag,
         "a rollout ends by a count of agent steps": spec.stop.policy_agent_steps

@@ -157,7 +157,7 @@ def _changed_meanings(old: PolicyDescription, new: PolicyDescription) -> Iterato
     if has_continuous and old.style != new.style:
         yield "only sac squashes its continuous actions"
     pairs = {
-        "observations": (old.observations, new.observations),
+        "observations": (old.parts, new.parts),
         "actions": (old.actions, new.actions),
     }
     for kind, (before, after) in pairs.items():

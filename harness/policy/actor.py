@@ -13,11 +13,13 @@ from harness.policy.description import (
     RNN_STATE,
     TEAM,
     PolicyDescription,
+    preference_inputs,
 )
 from harness.policy.distributions.sampling import draw_noise, sample
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.forward import Forward, TorchForward
 from harness.policy.network import PolicyNetwork
+from harness.spec.blocks.preferences import Draw, draw_preferences
 from harness.store.formats import Arrays
 
 
@@ -47,6 +49,8 @@ class BaseActor(ABC):
         self.rng = np.random.default_rng(seed)
         # The inputs that a fragment of its decisions has.
         self.input_names = [part.name for part in description.observations]
+        # The social preferences that it is shown.
+        self.preferences: dict[str, Draw] = {}
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
     def index_of(self, agent: object) -> int:
@@ -56,7 +60,7 @@ class BaseActor(ABC):
     def first_state(self, agent: object, team: int = 0, seed: int = 0) -> Arrays:
         """Return the inputs besides its observation with which an agent begins, each [1, ...].
 
-        `team` is a number that it shares with its teammates. `seed` is for a script's own draws.
+        `team` is a number that it shares with its teammates. `seed` is for the agent's own draws.
         """
         return {}
 
@@ -82,6 +86,7 @@ class Actor(BaseActor):
         # Epsilon: the share of a greedy policy's actions that are random, while it trains.
         self.exploration = 0.0
         self.input_names = self.description.input_names
+        self.preferences = self.description.preferences
         self.rnn_state_size = network.rnn_state_size
         self.gives_values = self.forward.with_values
         self.is_squashed = self.description.style == "squashed"
@@ -95,6 +100,8 @@ class Actor(BaseActor):
         state = {
             n: np.array([v], dtype) for n, (v, dtype) in offered.items() if n in self.input_names
         }
+        if self.preferences:
+            state |= preference_inputs(draw_preferences(self.preferences, seed))
         if self.rnn_state_size:
             state[RNN_STATE] = np.zeros((1, self.rnn_state_size), np.float32)
         return state

@@ -1,15 +1,17 @@
 """All that is needed, besides weights, to rebuild a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import gymnasium as gym
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from harness.policy import spaces
 from harness.policy.spaces import ActionCodec, Part
 from harness.spec.blocks.algorithm import AlgorithmSpec, PolicyStyle
 from harness.spec.blocks.network import NetworkSpec
+from harness.spec.blocks.preferences import PREFERENCES, Draw
 
 # The network's inputs besides the observation's parts.
 AGENT_INDEX = "agent_index"
@@ -40,6 +42,27 @@ class StockTraits(BaseModel):
     module_id: str
     # Every policy's agents and spaces, as `harness.rllib.stock.described` writes them.
     cast: str
+
+
+class PreferencePart(Part):
+    """One of an agent's own social preferences, which a network takes like an observed number."""
+
+    @classmethod
+    def of(cls, preference: str) -> Self:
+        """Return the part for the preference of this name."""
+        return cls(path=("preferences", preference), kind="numbers", shape=(1,), dtype="float32")
+
+    @property
+    def name(self) -> str:
+        return "/".join(map(str, self.path))
+
+
+def preference_inputs(values: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """Return a network's inputs, each [1, 1], for an agent that has these preferences."""
+    scaled = {name: [[value * PREFERENCES[name].scale]] for name, value in values.items()}
+    return {
+        PreferencePart.of(name).name: np.array(each, np.float32) for name, each in scaled.items()
+    }
 
 
 class ModuleTraits(BaseModel):
@@ -74,6 +97,8 @@ class PolicyDescription(BaseModel):
     is_for_unity: bool = False
     style: PolicyStyle = "stochastic"
     traits: ModuleTraits = ModuleTraits()
+    # The social preferences that it is shown, with what they are drawn from outside training.
+    preferences: dict[str, Draw] = {}
 
     @classmethod
     def for_spaces(
@@ -98,6 +123,11 @@ class PolicyDescription(BaseModel):
         )
 
     @property
+    def parts(self) -> list[Part]:
+        """The observation's parts, and then the preferences."""
+        return [*self.observations, *map(PreferencePart.of, self.preferences)]
+
+    @property
     def images(self) -> list[Part]:
         """The parts that go through the convolutions."""
         is_used = self.network.conv and not self.network.users_class
@@ -118,7 +148,7 @@ class PolicyDescription(BaseModel):
     def flat(self) -> list[Part]:
         """The parts that are flattened, and that the normaliser scales."""
         special = [*self.images, *self.entity_parts]
-        arrays = [part for part in self.observations if part.kind in ("numbers", "pixels")]
+        arrays = [part for part in self.parts if part.kind in ("numbers", "pixels")]
         return [part for part in arrays if part.size and part not in special]
 
     @property
@@ -140,7 +170,7 @@ class PolicyDescription(BaseModel):
             PREVIOUS_ACTION: self.network.previous_action,
             TEAM: self.traits.has_messages,
         }
-        return [*(part.name for part in self.observations), *filter(further.get, further)]
+        return [*(part.name for part in self.parts), *filter(further.get, further)]
 
     @property
     def rnn_state_size(self) -> int:
@@ -163,7 +193,7 @@ class PolicyDescription(BaseModel):
         """Whether `harness.kernels` runs it: hidden layers and any LSTM, on flat inputs."""
         return (
             bool(self.flat and self.network.hidden)
-            and self.flat == [part for part in self.observations if part.kind != "mask"]
+            and self.flat == [part for part in self.parts if part.kind != "mask"]
             and sum(part.kind == "pixels" for part in self.flat) <= 1
             and not self.network.users_class
             and not (self.style == "squashed" and self.codec().continuous)
@@ -192,9 +222,11 @@ class PolicyDescription(BaseModel):
         return next((part for part in self.images if min(self.convolved_size(part)) < 1), None)
 
     def has_spaces_of(self, other: "PolicyDescription") -> bool:
-        """Return whether the two differ in nothing but their network and style."""
+        """Return whether the two differ in nothing but their network, style and draws."""
         same = {"network": other.network, "style": other.style, "traits": other.traits}
-        return self.model_copy(update=same) == other
+        is_shown_alike = self.preferences.keys() == other.preferences.keys()
+        alike = self.model_copy(update={**same, "preferences": other.preferences})
+        return is_shown_alike and alike == other
 
     def plays_like(self, other: "PolicyDescription") -> bool:
         """Return whether the two have the same observations and actions."""

@@ -152,7 +152,7 @@ class InputLayer(nn.Module):
 
 def seen_parts(description: PolicyDescription) -> list[Part]:
     """Return the observation's parts without its mask: the arrays, and then the discrete ones."""
-    arrays = [p for p in description.observations if p.kind in ("numbers", "pixels") and p.size]
+    arrays = [p for p in description.parts if p.kind in ("numbers", "pixels") and p.size]
     return [*arrays, *description.discrete_parts]
 
 

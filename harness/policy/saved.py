@@ -1,5 +1,7 @@
 """Plays a saved policy. Loading it needs neither Ray nor pickle."""
 
+import math
+import numbers
 import os
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -14,11 +16,12 @@ from torch.nn import functional
 from envs.references import resolve
 from harness.errors import InputError
 from harness.policy.actor import Actor, next_state
-from harness.policy.description import RNN_STATE, PolicyDescription
+from harness.policy.description import RNN_STATE, PolicyDescription, preference_inputs
 from harness.policy.forward import NetworkOutput, TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import Action, Observation, part_of, stack_observations
 from harness.spec.blocks.algorithms import settings_class
+from harness.spec.blocks.preferences import PREFERENCES, draw_preferences
 from harness.spec.draft import Draft
 from harness.spec.patterns import first_match
 from harness.store import remote
@@ -40,6 +43,8 @@ class Policy:
         self._has_own_critic = has_own_critic
         # Each agent's inputs besides its observation, each [1, ...].
         self._states: dict[Hashable, Arrays] = {}
+        # The social preferences that have been chosen or drawn for each agent.
+        self._preferences: dict[Hashable, dict[str, float]] = {}
 
     @property
     def module(self) -> nn.Module:
@@ -53,9 +58,30 @@ class Policy:
         states = self._states.items()
         return {a: each[RNN_STATE][0, :size].copy() for a, each in states if RNN_STATE in each}
 
-    def reset(self) -> None:
-        """Forget all agents' states. Call this when an episode begins."""
+    @property
+    def preferences(self) -> dict[Any, dict[str, float]]:
+        """A copy of the social preferences that each agent is shown in this episode."""
+        return {agent: dict(own) for agent, own in self._preferences.items()}
+
+    def reset(self, preferences: Mapping[Any, Mapping[str, float]] | None = None) -> None:
+        """Forget all agents' states. Call this when an episode begins.
+
+        `preferences` are by agent and then by name. Any that are left out are drawn.
+        """
+        for agent, own in (preferences or {}).items():
+            if not (isinstance(own, Mapping) and own.keys() <= self._actor.preferences.keys()):
+                shown = ", ".join(self._actor.preferences) or "none"
+                raise InputError(
+                    f"preferences[{agent!r}] must be a dict of those that this policy is shown, "
+                    f"which are: {shown}."
+                )
+            for name, value in own.items():
+                lowest, highest, wording, _ = PREFERENCES[name]
+                is_number = isinstance(value, numbers.Real) and math.isfinite(value)
+                if not (is_number and lowest <= value <= highest):
+                    raise InputError(f"The {name} of {agent!r} must {wording}, not {value!r}.")
         self._states.clear()
+        self._preferences = {a: self._drawn() | dict(own) for a, own in (preferences or {}).items()}
 
     def act(
         self, observations: Mapping[Any, Observation], greedy: bool = False
@@ -108,6 +134,11 @@ class Policy:
         description = self._actor.description
         if description.traits.stock:
             return self.module
+        if description.preferences:
+            raise InputError(
+                "This policy is shown its social preferences, and an RLModule gets only the "
+                "game's observations. Use `act`, or export it."
+            )
         if description.network.agent_id and str(agent) not in description.agents:
             raise InputError(
                 "This policy is told which agent it plays, and an RLModule is not. Give `agent`: "
@@ -115,6 +146,9 @@ class Policy:
             )
         module_for = resolve("harness.rllib.module:module_for")
         return module_for(self._actor.network, self._actor.index_of(agent))
+
+    def _drawn(self) -> dict[str, float]:
+        return draw_preferences(self._actor.preferences, int(self._actor.rng.integers(2**63)))
 
     def _run(self, observations: Mapping[Any, Observation], with_values: bool) -> NetworkOutput:
         if self._actor.description.traits.stock:
@@ -133,10 +167,13 @@ class Policy:
                     part_of(observation, part)
             except ValueError as error:
                 raise InputError(f"observations[{agent!r}]{error}.") from None
+        for agent in observations if actor.preferences else ():
+            self._preferences[agent] = self._preferences.get(agent) or self._drawn()
         teams = dict(enumerate(description.traits.teams))
         states = [
             self._states.get(agent)
             or actor.first_state(agent, teams.get(actor.index_of(agent), -1))
+            | preference_inputs(self._preferences.get(agent, {}))
             for agent in observations
         ]
         inputs = stack_observations(description.observations, list(observations.values()))

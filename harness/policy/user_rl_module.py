@@ -52,6 +52,11 @@ class RLModuleNetwork(nn.Module):
                 "an RLlib module gets the game's own observations, which normalize, agent_id and "
                 "previous_action do not change. Set network.flatten: true, or turn them off."
             )
+        if not spec.flatten and description.preferences:
+            raise EnvSetupError(
+                "an RLlib module gets the game's own observations, which have no social "
+                "preferences. Set network.flatten: true, or network.preferences: []."
+            )
         observation_space = space_of(description.observations)
         if spec.flatten:
             size = spaces.observation_size + spaces.agents * spec.agent_id

@@ -17,11 +17,13 @@ class OwnColour(nn.Module):
         super().__init__()
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
-        """Return [batch, height * width * 2] features, from `RGB` as [batch, height, width, 3]."""
+        """Return two features for each cell of `RGB` [batch, height, width, 3], and preferences."""
         view = observations["RGB"]
         brightness = view.sum(3, keepdim=True)
         hues = view / (brightness + 1e-6)
         player_hue = hues[:, ROW : ROW + 1, COLUMN : COLUMN + 1]
         distance = (hues - player_hue).abs().sum(3, keepdim=True)
         # Coins are dim, so both are scaled up to about 1 for a coin.
-        return 3 * torch.cat([brightness, brightness * distance * 3], 3).flatten(1)
+        features = 3 * torch.cat([brightness, brightness * distance * 3], 3).flatten(1)
+        shown = [each for name, each in observations.items() if name.startswith("preferences/")]
+        return torch.cat([features, *shown], 1) if shown else features

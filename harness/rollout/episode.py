@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs.description import AgentId
+from envs.seeding import derive_seed
 from harness.metrics.records import LessonNames
 from harness.policy.actor import BaseActor
 
@@ -78,6 +79,8 @@ class Episode:
     joined: int = 0
     # In self-play: an index for each agent that has no team, by its `Slot.team`.
     sides: dict[str, int] = field(default_factory=dict)
+    # In training: the social preferences that each learning agent has drawn or is shown.
+    preferences: dict[AgentId, dict[str, float]] = field(default_factory=dict)
     # The users' shaping functions, since a class has an instance for each episode.
     functions: dict[str, Callable[..., AgentDict]] = field(default_factory=dict)
     # Only in a game that speaks in dicts: the observation of each agent that acts next, the actions
@@ -86,6 +89,10 @@ class Episode:
     actions: dict[AgentId, Any] = field(default_factory=dict)
     last_actions: dict[AgentId, Any] = field(default_factory=dict)
     result: Step = ()
+
+    def seed_of(self, agent: AgentId) -> int:
+        """Return the seed of an agent's own draws: a script's, or its social preferences."""
+        return derive_seed(self.seed, "script", str(agent))
 
     @property
     def bots(self) -> dict[int, str]:

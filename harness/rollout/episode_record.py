@@ -2,17 +2,19 @@
 
 import statistics
 
+from envs.description import AgentId
 from harness.metrics.records import AgentRecord, EpisodeRecord, MatchRecord
 from harness.metrics.social import PlayerOutcome, social_measures
 from harness.rollout.episode import Episode
 from harness.rollout.game import Game
 from harness.rollout.seats import Seats
+from harness.spec.blocks.preferences import draw_preferences
 
 
 def episode_record(episode: Episode, seats: Seats, game: Game) -> EpisodeRecord:
     """Return an episode's record. Guests do not count towards its `return_per_capita`."""
     has_teams = game.env.has_late_spaces or episode.matchup is not None
-    agents = {str(a): _agent_record(seats, seat, has_teams) for a, seat in episode.seats.items()}
+    agents = {str(a): _agent_record(episode, a, seats, has_teams) for a in episode.seats}
     learner_returns = [each["return"] for each in agents.values() if "guest" not in each]
     outcomes = [
         PlayerOutcome(
@@ -41,7 +43,8 @@ def episode_record(episode: Episode, seats: Seats, game: Game) -> EpisodeRecord:
     return record
 
 
-def _agent_record(seats: Seats, seat: int, has_teams: bool) -> AgentRecord:
+def _agent_record(episode: Episode, agent: AgentId, seats: Seats, has_teams: bool) -> AgentRecord:
+    seat = episode.seats[agent]
     player = seats.players[seat]
     totals, are_named = seats.event_totals[seat].tolist(), seats.has_event[seat].tolist()
     events = sorted(zip(seats.event_names, totals, are_named, strict=True))
@@ -52,6 +55,10 @@ def _agent_record(seats: Seats, seat: int, has_teams: bool) -> AgentRecord:
         "agent_steps": seats.decisions.item(seat),
         "behaviour": {name: _int_if_whole(n) for name, n, is_named in events if n or is_named},
     }
+    if drawn := episode.preferences.get(agent):
+        record["preferences"] = drawn
+    elif shown := player.actor.preferences:
+        record["preferences"] = draw_preferences(shown, episode.seed_of(agent))
     if player.is_guest:
         record["guest"] = True
     if has_teams:

@@ -17,6 +17,7 @@ from harness.rollout.casting import Casting
 from harness.rollout.episode import Episode
 from harness.rollout.episode_record import episode_record
 from harness.rollout.game import Game
+from harness.rollout.preferences import SeatPreferences
 from harness.rollout.seats import Group
 from harness.rollout.shaping import Shaper
 from harness.rollout.stage import News, Stage
@@ -46,6 +47,7 @@ class Loop(Stage):
         self.stepped: Sequence[Episode] = ()
         self.decided: Sequence[Group] = ()
         self._shaper = Shaper(self.seats, contexts or Contexts())
+        self._preferences = SeatPreferences(self.seats)
 
     @property
     def episodes(self) -> list[Episode]:
@@ -71,6 +73,7 @@ class Loop(Stage):
         seats, adapter = self.seats, self.adapter
         games = self.count if games is None else min(games, self.count)
         began = perf_counter()
+        self._preferences.drawn(self.env_settings)
         deciding = adapter.deciding(games)
         groups = seats.groups(deciding)
         memories = []
@@ -166,7 +169,7 @@ class Loop(Stage):
         return OneByOne(self, [kind.make_adapter(self, game) for game in range(self.count)])
 
     def _pay(self, episodes: Sequence[Episode]) -> None:
-        settings = self.env_settings
+        settings = self._preferences.drawn(self.env_settings)
         for episode in episodes:
             episode.length += 1
         shaped = self._shaper.shape(settings)

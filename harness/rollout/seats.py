@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from envs.description import AgentId, team_indices
-from envs.seeding import derive_seed
 from harness.policy.actor import BaseActor
 from harness.policy.description import RNN_STATE, PolicyDescription
 from harness.policy.tiles import TiledImages
@@ -230,9 +229,8 @@ class Seats(Totals):
             # In self-play, agents without a team are opponents, so each is a group of one.
             group += episode.sides.setdefault(player.slot.team, len(episode.sides))
         shown = player.plays_as or agent
-        seed = derive_seed(episode.seed, "script", str(agent))
         # Ids are hashes, so the numbers of two episodes' teams do not collide.
-        state = actor.first_state(shown, episode.id + group, seed)
+        state = actor.first_state(shown, episode.id + group, episode.seed_of(agent))
         for name, values in state.items():
             behaviour.columns.write(name, slice(seat, seat + 1), values)
         behaviour.names[actor] = [*dict.fromkeys([*actor.input_names, *state])]

@@ -76,17 +76,20 @@ def shaped_rewards(
     The others are its teammates, and e is in `traces`: each step makes it memory × e + r. A seat
     with no teammate has only r and its bonuses.
     """
-    shaped = rewards
-    if teams and (weights.svo or weights.sharing):
+    shaped, own_value = rewards, weights.by_seat.get
+    if teams and weights.has("svo", "sharing"):
         totals = teams.totals(rewards)
-        if angle := math.radians(weights.svo):
-            turned = math.cos(angle) * rewards + math.sin(angle) * (totals - rewards) / teams.others
+        if weights.has("svo"):
+            lib: Any = np if "svo" in weights.by_seat else math
+            angle = lib.radians(own_value("svo", weights.svo))
+            turned = lib.cos(angle) * rewards + lib.sin(angle) * (totals - rewards) / teams.others
             shaped = where(teams.sizes > 1, turned, rewards)
-        shaped = shaped + weights.sharing * (totals / teams.sizes - rewards)
+        shaped = shaped + own_value("sharing", weights.sharing) * (totals / teams.sizes - rewards)
     if teams and traces is not None:
         gaps = teams.gaps(traces)
-        costs = where(gaps > 0, weights.envy * gaps, -weights.guilt * gaps)
-        shaped = shaped - teams.sums(costs) / teams.others
+        costs = own_value("envy", weights.envy) * teams.sums(gaps.clip(min=0))
+        costs = costs - own_value("guilt", weights.guilt) * teams.sums(gaps.clip(max=0))
+        shaped = shaped - costs / teams.others
     if teams and weights.adds_teammates:
         own = rewards - events.get(GROUP_REWARD, 0)
         shaped = shaped + (teams.totals(own) - own)
@@ -106,12 +109,12 @@ def shaped_step(
     shaped = rewards = seats.rewards
     if not uses:
         return shaped
-    for memory in {each.memory for each, _ in uses if each.envy or each.guilt}:
+    for memory in {each.memory for each, _ in uses if each.has("envy", "guilt")}:
         before = seats.traces.get(memory, 0)
         seats.traces[memory] = where(seats.has_stepped, memory * before + rewards, before)
     events = dict(zip(seats.event_names, seats.events.T, strict=True))
     for weights, is_used in uses:
-        traces = seats.traces[weights.memory] if weights.envy or weights.guilt else None
+        traces = seats.traces[weights.memory] if weights.has("envy", "guilt") else None
         own = shaped_rewards(rewards, events, traces, teams, weights)
         shaped = where(is_used & seats.has_stepped, own, shaped)
     return shaped

@@ -33,7 +33,8 @@ def note_rivals(drafts: Sequence[Draft]) -> None:
 
 def swept_names(draft: Draft) -> list[str]:
     """Return the names of the algorithms that a sweep chooses from."""
-    axes, names = draft.get("sweep", "parameters"), []
+    axes = draft.get("sweep", "parameters")
+    names: list[Any] = []
     for key, axis in axes.items() if isinstance(axes, dict) else ():
         if str(key).endswith("algorithm.name"):
             choices = axis.get("choices") if isinstance(axis, dict) else axis

@@ -90,4 +90,3 @@ def _within(lowest: float, highest: float, wording: str) -> AfterValidator:
 NonNegativeSchedule = Annotated[Schedule, _within(0, math.inf, "be 0 or more")]
 PositiveSchedule = Annotated[Schedule, _within(math.ulp(0), math.inf, "be more than 0")]
 ShareSchedule = Annotated[Schedule, _within(0, 1, "lie between 0 and 1")]
-AngleSchedule = Annotated[Schedule, _within(-180, 180, "lie between -180 and 180 degrees")]

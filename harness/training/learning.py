@@ -128,7 +128,11 @@ class Learning:
         fragments, agent_steps, units = agreement.agree(batch.fragments, order, self._info)
         if not fragments:
             return {}
-        batch = TrainBatch(fragments, batch.critic_only)
+        critic_only = {
+            name: [each.with_preferences(self.descriptions[name].preferences) for each in own]
+            for name, own in batch.critic_only.items()
+        }
+        batch = TrainBatch(fragments, critic_only)
         if spec.aligns_all_agents:
             batch = dataclasses.replace(batch, everyone=batch.by_policy())
         schedules = {

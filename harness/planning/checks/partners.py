@@ -8,6 +8,7 @@ import numpy as np
 
 from envs.errors import EnvSetupError
 from harness.data.plan import Plan
+from harness.metrics.env_settings import shown_preferences
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import ELO
 from harness.spec.blocks.partners import LEARNER, PopulationSpec
@@ -31,6 +32,9 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
         if problem := script_problem(str(guest.script), guest.args or {}, plan):
             yield phase.problem(f"population.guests.{name}", problem)
     if plan.has_late_spaces:
+        if any(shown_preferences(spec, name) for name in ["", *spec.policies.overrides]):
+            text = "this game's models take only sensors, so they cannot be shown a preference."
+            yield phase.problem("network.preferences", f"{text} Set it to [] to draw them unseen.")
         return
     if len(_self_play_team_sizes(plan)) == 1:
         text = (

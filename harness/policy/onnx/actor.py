@@ -28,7 +28,7 @@ def declare_inputs(graph: Graph, description: PolicyDescription) -> dict[str, st
     """
     spec = description.network
     tensors = {}
-    for part in description.observations:
+    for part in description.parts:
         tensor = graph.input(part.name, part.shape, part.dtype)
         if part.dtype != "float32":
             tensor = graph.cast(tensor, "float32")

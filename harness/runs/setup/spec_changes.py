@@ -6,6 +6,7 @@ from typing import Any
 from harness import redaction
 from harness.data.plan import Plan
 from harness.errors import InputError, refuse
+from harness.metrics.env_settings import shown_preferences
 from harness.planning import pairing, warm_start
 from harness.redaction import is_variable
 from harness.rollout.adapters.kind import kind_of
@@ -58,6 +59,10 @@ def check_against_checkpoint(
             problems += _override_problems(phase, old, plan.spec, name)
     problems += _lesson_problems(phase, plan.spec, checkpoint)
     refuse(problems)
+    for name in checkpoint.snapshot.policies:
+        before, after = (list(shown_preferences(each, name)) for each in (old, plan.spec))
+        if before != after:
+            raise InputError(_cannot_change(phase, ("network", "preferences"), before, after))
     if set(checkpoint.snapshot.policies) != set(plan.policies) or not _spaces_agree(run, plan):
         raise InputError(
             "The environment's agents or spaces are not those that this run was trained on. "

@@ -7,8 +7,9 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from envs.errors import suggest
 from harness.spec.blocks.algorithms import AnyAlgorithmSpec
 from harness.spec.blocks.network import NetworkSpec
+from harness.spec.blocks.preferences import schedule_or_draw
 from harness.spec.quantities import Count, Number, OneOrMany, Text, parse_name, parse_text, show
-from harness.spec.schedule import AngleSchedule, NonNegativeSchedule, Schedule, ShareSchedule
+from harness.spec.schedule import Schedule
 from harness.spec.section import Reference, Section, without_nulls
 
 SHARING = ("shared", "independent", "by_role", "by_team")
@@ -29,8 +30,8 @@ class InequitySpec(Section):
     """Inequity aversion (Hughes et al., 2018). It is off with the default weights."""
 
     # The penalty for each unit by which others are ahead (envy) or behind (guilt).
-    envy: NonNegativeSchedule = Schedule.constant(0.0)
-    guilt: NonNegativeSchedule = Schedule.constant(0.0)
+    envy: Annotated[Any, schedule_or_draw("envy")] = Schedule.constant(0.0)
+    guilt: Annotated[Any, schedule_or_draw("guilt")] = Schedule.constant(0.0)
     # The decay, per env step, of the smoothed rewards that are compared.
     memory: Annotated[Number, Field(ge=0, lt=1)] = 0.95
 
@@ -39,9 +40,9 @@ class ShapingSpec(Section):
     """The `shaping` block. In a lesson or an override, keys that are left out keep their values."""
 
     # The part of each reward that is pooled and split evenly.
-    sharing: ShareSchedule | None = None
+    sharing: Annotated[Any, schedule_or_draw("sharing")] = None
     # Social value orientation, in degrees: 0 is selfish, 45 prosocial and -45 competitive.
-    svo: AngleSchedule | None = None
+    svo: Annotated[Any, schedule_or_draw("svo")] = None
     inequity: InequitySpec | None = None
     # Extra reward for each event of that name, to the agent that it is counted for.
     bonuses: Annotated[dict[Text, Schedule], BeforeValidator(without_nulls)] = Field(

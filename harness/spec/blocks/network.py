@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from harness.spec.blocks.preferences import PREFERENCES
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text
 from harness.spec.section import Reference, Section, one_of
 
@@ -87,6 +88,8 @@ class NetworkSpec(Section):
     # Tell the network which agent it plays, so that agents who share it can take different jobs.
     agent_id: Flag = False
     previous_action: Flag = False
+    # The agent's own social preferences that it is shown. By default, those that are drawn.
+    preferences: Annotated[list[Annotated[Text, one_of(*PREFERENCES)]], OneOrMany] | None = None
     # Scale flat inputs by their running mean and deviation.
     normalize: Flag = False
     # Whether the critic shares the actor's layers, or has separate ones.

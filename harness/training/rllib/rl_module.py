@@ -57,7 +57,7 @@ def no_policies() -> MultiRLModuleSpec:
 def module_of(network: PolicyNetwork) -> PolicyModule:
     """Return a module that holds this very network."""
     # RLlib insists on spaces. These are of the arrays that the network takes and gives.
-    inputs = {part.name: _unbounded(part.shape) for part in network.description.observations}
+    inputs = {part.name: _unbounded(part.shape) for part in network.description.parts}
     return PolicyModule(
         observation_space=gym.spaces.Dict(inputs),
         action_space=_unbounded((network.codec.width,)),

@@ -56,6 +56,7 @@ def test_each_gpu_plays_its_games_in_one_batch(name, overrides, workers, games):
         ({"env.engine": "lua"}, "only Melting Pot's compiled engine"),
         ({"callbacks": f"{__name__}:Watching"}, "Watching has a hook"),
         ({"shaping.function": "tests.saved_games:Streaks"}, "a shaping function"),
+        ({"shaping.svo": {"choices": [0, 45]}, "network.preferences": []}, "social preferences"),
         ({"algorithm.name": "appo"}, "with max_lag"),
         ({"algorithm.name": "mappo", "algorithm.global_state": True}, "the global state"),
         ({"stop.policy_agent_steps": 10**7}, "a count of agent steps"),

@@ -71,7 +71,7 @@ def test_an_edited_config_is_compiled_and_an_edited_builder_is_not(tmp_path):
     fork = make_fork(tmp_path / "fork")
     edit(fork, "configs/substrates/clean_up.py", "=5000,", "=7,")
     games = MeltingPotVectorEnv("clean_up", 1, fork=str(fork))
-    assert (games.engine, games._games.max_steps) == ("compiled", 7)
+    assert (games.engine, games._batch._games.max_steps) == ("compiled", 7)
     assert MeltingPotVectorEnv("clean_up", 1)._batch._games.max_steps == 5000
     edit(fork, "utils/substrates/builder.py", "import copy", "import copy, os")
     assert pay_in(fork)[0] == "lua"
@@ -94,7 +94,7 @@ def test_a_users_config_builds_on_the_fork_of_each_game(tmp_path, monkeypatch, i
     finally:
         forks.take_modules()
         sys.modules.update(others)
-    assert [each._games.max_steps for each in games] == [5000, 7, 5000]
+    assert [each._batch._games.max_steps for each in games] == [5000, 7, 5000]
 
 
 def test_a_fork_is_found_in_each_place_and_known_by_its_content(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from harness.rollout.columns import Columns
+from harness.rollout.columns import Columns, resized
 from harness.rollout.episode import Episode
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
@@ -76,7 +76,8 @@ class Recorder(Listener):
         for rows in self._rows.values():
             waiting, latest = list(rows.latest), list(rows.latest.values())
             rows["reward"][latest] += seats.rewards[waiting]
-            rows.write("events", slice(0), seats.events[:0])  # The game may have named a new one.
+            if rows["events"].shape[1] < seats.events.shape[1]:  # The game has named a new one.
+                rows["events"] = resized(rows["events"], (rows.size, seats.events.shape[1]))
             rows["events"][latest] += seats.events[waiting]
 
     def end(self, episode: Episode, number: int) -> None:

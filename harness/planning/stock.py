@@ -55,6 +55,8 @@ def problems(phase: Phase) -> Iterator[str]:
         refused["self_play"] = _OURS
     if is_mlagents_start(spec.init_from):
         refused["init_from"] = f"ML-Agents' networks are not RLlib's. {_OURS}"
+    if spec.init_from and spec.init_from.partial:
+        refused["init_from.partial"] = _OURS
     if spec.shaping != ShapingSpec():
         refused["shaping"] = "Change the rewards in a learner's connector."
     for key, remedy in refused.items():

@@ -15,6 +15,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR, COMPONENT_MODULE_TO_ENV_CONNECTOR
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
@@ -186,6 +187,8 @@ def from_array(array: np.ndarray) -> dict[str, Any]:
 
 def _holds_pickle(value: Any) -> bool:
     """Look where `MeanStdFilter` keeps its arrays: in text, which it loads with pickle allowed."""
+    if isinstance(value, torch.Tensor):
+        value = value.numpy()
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind not in "biuf":
             return True

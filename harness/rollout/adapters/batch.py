@@ -58,7 +58,12 @@ class BatchAdapter(Adapter):
     def prepare(self) -> bool:
         stage = self._stage
         games = range(stage.count) if self._starting is None else self._starting.nonzero()[0]
-        if not (episodes := [each for game in games if (each := stage.new_episode(int(game)))]):
+        episodes = []
+        for game in games:
+            if episode := stage.new_episode(int(game)):  # Each is cast before the next is made.
+                episode.players = stage.cast(episode, stage.game.agents, True)
+                episodes.append(episode)
+        if not episodes:
             return True
         if self._starting is None:
             try:
@@ -67,8 +72,6 @@ class BatchAdapter(Adapter):
             except (Exception, SystemExit) as error:
                 self._crash(error)
                 return False
-        for episode in episodes:
-            episode.players = stage.cast(episode, stage.game.agents, True)
         self._starting = np.zeros(stage.count, bool)
         self._begin(episodes)
         return False

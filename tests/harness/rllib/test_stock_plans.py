@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import harness
@@ -87,6 +88,11 @@ def test_sizes_come_from_the_spec_or_else_the_config_and_the_stored_spec_repeats
     stored = yaml.safe_load(yaml.safe_dump(plan.spec.to_data()))
     assert (stored["algorithm"], "network" in stored) == (SPEC["algorithm"], False)
     assert plan_with({}, stored)[1].spec == plan.spec
+
+
+def test_a_tensor_in_a_connectors_state_comes_back():
+    state = stock.from_array(stock.to_array({"mine": torch.arange(3.0)}, "a test"))
+    assert state["mine"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("form", [bytes.decode, bytes, lambda b: np.frombuffer(b, np.uint8)])

@@ -1,5 +1,7 @@
 """Users' batches, Gymnasium's vector environments and VMAS play on the array path."""
 
+from collections import Counter
+
 import av
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ def batch(name, games=6, **args):
 
 
 def evaluate(cli, run, *flags):
-    status, _, errors = cli("evaluate", run, "--num-workers=0", *flags)
+    status, _, errors = cli("evaluate", run, *flags, "--num-workers=0")
     assert status == 0, errors
 
 
@@ -89,6 +91,14 @@ def test_agents_with_their_own_spaces_learn_and_are_evaluated(train, cli):
     assert all(each["agents"]["namer"]["return"] == each["length"] for each in episodes)
     # The best aim that ignores the observation earns 0.5.
     assert np.mean([each["agents"]["aimer"]["return"] / each["length"] for each in episodes]) > 0.65
+
+
+def test_two_sides_swap_seats_from_each_game_of_a_batch_to_the_next(train, cli):
+    run = train(batch("Clocks")).folder
+    evaluate(cli, run, "random", "--cross-play", "--episodes=10")
+    first_seats = [next(iter(each["agents"].values()))["policy"] for each in stored_episodes(run)]
+    # Each side also plays ten episodes against itself.
+    assert sorted(Counter(first_seats).values()) == [15, 15]
 
 
 def test_a_video_shows_one_episode_and_an_evaluation_can_cut_episodes_short(train, cli):

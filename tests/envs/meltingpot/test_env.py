@@ -35,8 +35,10 @@ for seed in (1, 2):
 
 CROWDED = """
 import mmap
+import numpy  # First, or its libraries may fill the gap.
 crowd = [mmap.mmap(-1, 2**24, prot=0) for _ in range(400)]
-del crowd[10:14]  # A gap in the middle of it, where the engine would be loaded.
+crowd += [mmap.mmap(-1, 2**20, prot=0) for _ in range(200)]  # These fill any earlier gaps.
+del crowd[200:204]  # A gap in the middle of it, where the engine would be loaded.
 from envs.meltingpot import imports, jit
 imports.import_dmlab2d()
 crowd += [mmap.mmap(-1, 2**24, prot=0) for _ in range(400)]
@@ -148,7 +150,7 @@ def test_events_count_for_the_doer_and_the_receiver():
 @pytest.mark.system
 def test_luajit_has_room_in_a_crowded_process():
     assert float(python(CROWDED)[0]) > 0.4
-    unguarded = CROWDED.replace("imports.import_dmlab2d()", "import numpy; import dmlab2d")
+    unguarded = CROWDED.replace("imports.import_dmlab2d()", "import dmlab2d")
     # Linux chooses addresses at random, and once in about 100 starts leaves room by luck.
     assert any(float(python(unguarded)[0]) < 0.2 for _ in range(5))
 

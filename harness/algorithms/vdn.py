@@ -29,7 +29,7 @@ class Vdn(TargetAlgorithm[VdnSpec, JointReplay, TeamWindows]):
 
     def make_buffer(self, agent_steps: int) -> JointReplay:
         has_state = self.spec.takes_global_state and self.learner.global_state_shape is not None
-        return JointReplay(self.networks, self.learner, agent_steps, has_state)
+        return JointReplay(self.networks, self.learner, agent_steps, has_state, self.spec.n_step)
 
     def store(self, batch: TrainBatch, buffer: JointReplay) -> None:
         sources = {name: self.source(batch, name) for name in batch.fragments}

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import re
 import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -26,6 +27,9 @@ from envs.meltingpot.device import games
 
 H100 = {"name": "emulated H100", "major": 9, "minor": 0, "multi_processor_count": 1}
 
+# Two workers' threads that patch one name at once would leave the patch in place.
+_PATCHING = threading.Lock()
+
 
 class OnCpu:
     """A `Launcher` that runs each body in a loop. A `raise` comes through at once."""
@@ -40,7 +44,7 @@ class OnCpu:
 
     def games(self, substrate, count, **options):
         """Return games whose worlds have the CPU engine's type, so that they share its code."""
-        with mock.patch.object(games, "fitted", lambda world, _: world):
+        with _PATCHING, mock.patch.object(games, "fitted", lambda world, _: world):
             return games.DeviceGames(substrate, count, self, **options)
 
 

@@ -70,6 +70,7 @@ class JointReplay(Ring):
         learner: LearnerInfo,
         agent_steps: int,
         keeps_global_state: bool,
+        n_step: int,
     ) -> None:
         self._networks = networks
         self._learner = learner
@@ -86,7 +87,7 @@ class JointReplay(Ring):
         self._by_policy: dict[str, dict[str, np.ndarray]] = {name: {} for name in networks}
         self._by_frame: dict[str, np.ndarray] = {}
         self._starts = np.empty(0, int)
-        self._n_step = 1
+        self._n_step = n_step
 
     def __len__(self) -> int:
         """Return the number of decisions that it holds."""

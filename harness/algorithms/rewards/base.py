@@ -75,5 +75,7 @@ class ObservationEncoder(InputLayer):
 
     def observe(self, steps: Steps) -> None:
         """Add an even sample of every worker's steps to the running statistics."""
-        stride = 1 + len(steps) * steps.source.learner.count // ROWS_PER_PASS
-        normalizing.observe(self, steps.source, steps.rows[::stride])
+        learner = steps.source.learner
+        stride = 1 + len(steps) * learner.count // ROWS_PER_PASS
+        first = learner.rank * stride // learner.count  # All workers have the same demonstrations.
+        normalizing.observe(self, steps.source, steps.rows[first::stride])

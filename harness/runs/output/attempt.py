@@ -129,7 +129,8 @@ class Attempt:
                 experience=self._writer.experience.whole(),
             )
         counters = job.counters()
-        counters.restarts += 1
+        # An earlier restart may have died before it reported anything.
+        counters.restarts = max(counters.restarts, self.job.counters().restarts) + 1
         self._restarts_at[counters.env_steps] += 1
         if self._restarts_at[counters.env_steps] > RETRIES_OF_SAVED_GAMES:
             job = dataclasses.replace(job, experience=job.experience.without_games())

@@ -184,6 +184,20 @@ def test_a_trainer_that_dies_before_its_first_result_is_counted_too(supervise):
     assert started_with == [(0, 0), (1, 0), (2, 0), (3, 0)]
 
 
+def test_deaths_between_two_reports_all_count(supervise):
+    started_with = []
+
+    def die_after_one_report(source, queue):
+        while attempt := source.next_attempt():
+            if not started_with:
+                source.receive(attempt, TrialResult(STATE))
+            started_with.append(attempt.job.counters().restarts)
+            source.retire(attempt, "It died.", may_restart=True)
+
+    supervise(die_after_one_report)
+    assert started_with == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_a_dead_trainer_goes_on_from_its_last_update(supervise, on_cluster):
     started_with = []

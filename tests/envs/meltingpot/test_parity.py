@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 import harness
-from envs.meltingpot import SUBSTRATES, MeltingPotEnv, forks, imports, lua_engine, pixels, shortcuts
+from envs.meltingpot import (
+    SUBSTRATES,
+    MeltingPotEnv,
+    engines,
+    forks,
+    imports,
+    lua_engine,
+    pixels,
+    shortcuts,
+)
 from envs.meltingpot.events import count_events
 from envs.meltingpot.games import env_seed
 from envs.meltingpot.names import PERMITTED_OBSERVATIONS
@@ -125,6 +134,7 @@ def test_a_whole_episode_on_the_compiled_engine_is_the_official_one(official):
 def test_a_changed_melting_pot_is_played_without_shortcuts(official, monkeypatch, caplog):
     monkeypatch.setattr(forks.Package, "has_stock_rules", property(lambda _: False))
     monkeypatch.setattr(shortcuts, "are_safe", shortcuts.are_safe.__wrapped__)
+    engines._log_once.cache_clear()  # Another test may have had the same note.
     assert compare("coins", official, "auto") > 50
     assert "coins runs on the slower Lua engine" in caplog.text
     assert "not those of version 2.4.1" in caplog.text

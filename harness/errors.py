@@ -4,7 +4,6 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from envs.errors import describe_exception
 from harness.redaction import redact_message
 
 
@@ -36,6 +35,8 @@ class StopRequestedError(Exception):
 
 def describe_failure(activity: str, error: Exception) -> str:
     """Return the sentence for an unexpected error in an `activity`, such as "Training"."""
+    from envs.errors import describe_exception  # Not before `check_envs_is_ours` has run.
+
     if (type(error).__module__, type(error).__name__) == ("torch", "OutOfMemoryError"):
         return (
             "The GPU has too little free memory. Lower algorithm.env_steps_per_update, "

@@ -195,7 +195,7 @@ class Spy(RLlibCallback):
     def on_episode_start(self, *, episode, env_runner, **kwargs):
         episode.custom_data["steps"] = 0
         weights = arrays_of(env_runner.module["shared"].network)
-        self.calls.append(("start", (env_runner._collector.weight_version, weights)))
+        self.calls.append(("start", (env_runner._collector._version, weights)))
 
     def on_episode_step(self, *, episode, **kwargs):
         episode.custom_data["steps"] += 1

@@ -35,8 +35,11 @@ class WorkerFailedError(Exception):
     """A worker has failed or was stopped within an update. `result` says how."""
 
     def __init__(self, result: TrialResult) -> None:
-        super().__init__(result.outcome)
+        super().__init__(result)  # Tune copies an error, from its arguments.
         self.result = result
+
+    def __str__(self) -> str:
+        return str(self.result.outcome)
 
 
 class LocalWorkers(LearnerGroup):

@@ -224,3 +224,16 @@ def test_the_cause_is_reported_whichever_worker_answers_first(order):
     assert raised.value.result is cause.result
     with pytest.raises(LearnerLostError, match="A learner died"):
         learner_group._checked([lost, "a result"][::order])
+
+
+class FailsWhileWatching(RLlibCallback):
+    def on_episode_start(self, **_):
+        raise ValueError("its own fault")
+
+    def on_train_result(self, **_):
+        pass
+
+
+def test_a_workers_failure_keeps_its_cause_under_a_callback_for_each_update(train):
+    with pytest.raises(harness.RunError, match="on_episode_start raised ValueError: its own fault"):
+        train({"callbacks": f"{__name__}:FailsWhileWatching"})

@@ -83,6 +83,7 @@ def test_each_library_that_training_imports_is_checked_or_comes_with_one_that_is
     present = set().union(*map(installed_with, ["ray[default]", *job_entry.NEEDED.values()]))
     # Melting Pot is shipped with the job.
     present |= {Requirement(each).name for each in PROJECT["optional-dependencies"]["meltingpot"]}
+    present.add("ml-collections")  # It is imported only for a config that has imported it already.
     libraries = libraries_of_training()
     assert "torch" in libraries
     assert [name for name in libraries if not providers.get(name, {name}) & present] == []

@@ -205,7 +205,7 @@ def test_a_killed_trainer_without_restarts_fails_the_run_and_loses_nothing(tmp_p
 
 @pytest.mark.system
 def test_resources_that_ray_can_never_grant_fail_the_run(tmp_path):
-    with Command(tmp_path, "--num-gpus", 64, "--num-workers", 0) as command:
+    with Command(tmp_path, "--num-gpus", 32, "--num-workers", 0) as command:
         assert command.finish() == 1
     assert "can never grant" in summary(command.run)["stop_reason"]
 

@@ -93,11 +93,14 @@ def _trust_of_the_module(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _trust_of_the_test(_trust_of_the_module, monkeypatch):
+def _trust_of_the_test(_trust_of_the_module):
     """Give each test a copy of that record, so that none passes on what another has trusted."""
     folder = tempfile.mkdtemp(dir=_trusted.name)
     shutil.copytree(_trust_of_the_module, folder, dirs_exist_ok=True)
-    monkeypatch.setenv("HARNESS_TRUST_DIR", folder)
+    # With the fixture `monkeypatch` here, every test's patches would outlast its other fixtures.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARNESS_TRUST_DIR", folder)
+        yield
 
 
 @pytest.fixture

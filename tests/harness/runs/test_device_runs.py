@@ -49,9 +49,10 @@ def gpu(request):
 
 
 @pytest.fixture
-def stand_in():
+def stand_in(monkeypatch):
     with cpu_as_gpu():
         yield
+        monkeypatch.undo()  # First, as tests patch over the stand-in.
 
 
 @pytest.mark.parametrize("case", CASES)

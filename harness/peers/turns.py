@@ -1,10 +1,12 @@
 """Asks Linux to switch seldom between workers that share a core."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import struct
 import sys
+from pathlib import Path
 
 # Python has no `sched_setattr`, nor has glibc before 2.41.
 _SYSTEM_CALLS = {"x86_64": 314, "aarch64": 274}
@@ -13,12 +15,16 @@ _NANOSECONDS = 100_000_000
 
 
 def take_long_turns() -> None:
-    """Let this thread, and those that it starts, keep a core until they wait.
+    """Let this process's threads keep a core until they wait, and take none on waking.
 
-    Each switch costs a worker its games and weights in the CPU's cache. Its share of the machine
-    stays the same.
+    Each switch costs a worker its games and weights in the CPU's cache, and gloo's and Ray's
+    threads wake hundreds of times a second. The process's share of the machine stays the same.
     """
-    if sys.platform == "linux" and os.sched_getscheduler(0) in (os.SCHED_OTHER, os.SCHED_BATCH):
-        fields = os.SCHED_BATCH, 0, os.nice(0), 0, _NANOSECONDS, 0, 0
-        if number := _SYSTEM_CALLS.get(platform.machine()):
-            ctypes.CDLL(None).syscall(number, 0, struct.pack("IIQiIQQQ", 48, *fields), 0)
+    if sys.platform != "linux" or not (number := _SYSTEM_CALLS.get(platform.machine())):
+        return
+    for thread in (int(each.name) for each in Path("/proc/self/task").glob("*")):
+        with contextlib.suppress(OSError):  # It may have ended.
+            if os.sched_getscheduler(thread) in (os.SCHED_OTHER, os.SCHED_BATCH):
+                niceness = os.getpriority(os.PRIO_PROCESS, thread)
+                fields = os.SCHED_BATCH, 0, niceness, 0, _NANOSECONDS, 0, 0
+                ctypes.CDLL(None).syscall(number, thread, struct.pack("IIQiIQQQ", 48, *fields), 0)

@@ -71,6 +71,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
     learner_group: LocalWorkers | RemoteWorkers
 
     def __init__(self, job: Job, link: DriverLink) -> None:
+        extend_search_path(job.plan.search_path)
         self._job = job
         self._link = link
         self._callers_threads = torch.get_num_threads()
@@ -86,7 +87,6 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
     def setup(self, config: PlanConfig) -> None:
         """Place the learners. RLlib's own `setup` needs a running Ray even for one process."""
         job, plan = self._job, self._job.plan
-        extend_search_path(plan.search_path)
         saved = (job.progress or {}).get("user_state", {}).get(TRAINER)
         self._contexts = Contexts(saved, derive_seed(plan.spec.seed, plan.attempt, TRAINER))
         self._contexts.restore_generators(job.experience.in_play.get("generators", {}))

@@ -1,25 +1,28 @@
-"""How a worker's thread is scheduled."""
+"""How a worker's threads are scheduled."""
 
 import os
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import ROOT
+
+WORKER = """
+import os
+from concurrent.futures import ThreadPoolExecutor
 from harness.peers.turns import take_long_turns
+other = ThreadPoolExecutor(1)
+niceness = other.submit(os.nice, 1).result()
+take_long_turns()
+assert other.submit(os.nice, 0).result() == niceness
+print(os.sched_getscheduler(0), other.submit(os.sched_getscheduler, 0).result())
+"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has such turns.")
-def test_long_turns_keep_the_niceness_and_pass_to_the_threads_that_play():
-    def worker():
-        niceness = os.nice(1)
-        take_long_turns()
-        with ThreadPoolExecutor(1) as runners:
-            return runners.submit(os.sched_getscheduler, 0).result(), os.nice(0) - niceness
-
-    before = os.sched_getscheduler(0)
-    if before != os.SCHED_OTHER:
+def test_all_threads_take_long_turns_and_keep_their_niceness():
+    if os.sched_getscheduler(0) not in (os.SCHED_OTHER, os.SCHED_BATCH):
         pytest.skip("The tests run under another scheduling policy.")
-    with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(worker).result() == (os.SCHED_BATCH, 0)
-    assert os.sched_getscheduler(0) == before
+    policies = subprocess.check_output([sys.executable, "-c", WORKER], cwd=ROOT, text=True)
+    assert policies.split() == [str(os.SCHED_BATCH)] * 2

@@ -237,3 +237,16 @@ class FailsWhileWatching(RLlibCallback):
 def test_a_workers_failure_keeps_its_cause_under_a_callback_for_each_update(train):
     with pytest.raises(harness.RunError, match="on_episode_start raised ValueError: its own fault"):
         train({"callbacks": f"{__name__}:FailsWhileWatching"})
+
+
+@pytest.mark.system
+def test_a_callback_that_only_python_path_leads_to_is_found_under_ray(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "watching.py").write_text(
+        "from ray.rllib.callbacks.callbacks import RLlibCallback\n"
+        "class Watch(RLlibCallback):\n"
+        "    def on_train_result(self, **_): pass\n"
+    )
+    overrides = {"python_path": [str(tmp_path / "mine")], "callbacks": "watching:Watch"}
+    with Command(tmp_path, "--num-workers=0", overrides=overrides) as command:
+        assert command.finish() == 0, command.output

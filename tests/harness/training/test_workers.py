@@ -16,6 +16,7 @@ from harness.training.rllib import learner_group
 from harness.training.rllib.learner import Failure
 from harness.training.worker import Worker
 from tests.support import (
+    Command,
     assert_curves_are_whole,
     last_checkpoint,
     lines,

@@ -33,7 +33,7 @@ class Vdn(TargetAlgorithm[VdnSpec, JointReplay, TeamWindows]):
 
     def store(self, batch: TrainBatch, buffer: JointReplay) -> None:
         sources = {name: self.source(batch, name) for name in batch.fragments}
-        buffer.add(sources, self.spec.gamma, self.spec.n_step)
+        buffer.add(sources, self.spec.gamma)
 
     def mix(self, values: Tensor, minibatch: TeamWindows, is_target: bool) -> Tensor:
         """Return the team's values [windows, frames] for its members' [windows, frames, agents]."""

@@ -93,14 +93,13 @@ class JointReplay(Ring):
         """Return the number of decisions that it holds."""
         return int(self._by_frame["acted"].sum()) if self._by_frame else 0
 
-    def add(self, sources: Mapping[str, StepSource], gamma: float, n_step: int) -> None:
+    def add(self, sources: Mapping[str, StepSource], gamma: float) -> None:
         """Store an update's rows, which are by policy."""
-        self._n_step = max(self._n_step, n_step)
         fragments = [source.fragment for source in sources.values()]
         frames = Frames(fragments, len(self._team_sizes), by_team=True)
         if frames.rows.shape[1] > len(self._team_sizes):
             raise RunError("A team's value needs all agents to be listed in `possible_agents`.")
-        table = self._frame_table(frames, sources, gamma, n_step)
+        table = self._frame_table(frames, sources, gamma)
         count = len(frames.series)
         first = max(0, count - self._capacity)
         places = (self._added + np.arange(count) - first) % self._capacity
@@ -161,7 +160,7 @@ class JointReplay(Ring):
         )
 
     def _frame_table(
-        self, frames: Frames, sources: Mapping[str, StepSource], gamma: float, n_step: int
+        self, frames: Frames, sources: Mapping[str, StepSource], gamma: float
     ) -> dict[str, np.ndarray]:
         """Return all that is kept by frame, each [frames, ...]."""
         fragments = [source.fragment for source in sources.values()]
@@ -175,7 +174,7 @@ class JointReplay(Ring):
         indices = [list(self._networks).index(name) for name in sources]
         policies = np.repeat(np.array(indices, np.int16), np.diff(frames.starts))
         table = {
-            **n_step_sums(team_rewards, counts, ~alive.any(1), gamma, n_step),
+            **n_step_sums(team_rewards, counts, ~alive.any(1), gamma, self._n_step),
             "acted": acted,
             "alive": alive,
             "policy": np.where(is_there, policies[rows], NOBODY),

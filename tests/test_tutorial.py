@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import ROOT
 from tests.support.bots import DATA
-from tests.support.manual import examples, run_on_wheel, write_files
+from tests.support.manual import run_on_wheel, shortened_script, write_files
 
 PAGE = ROOT / "docs" / "tutorial.md"
 SHORTER = {
@@ -19,10 +19,7 @@ SHORTER = {
 @pytest.mark.system
 def test_the_tutorial_ends_with_a_figure_and_a_table(tmp_path):
     write_files(PAGE, tmp_path)
-    script = "".join(examples(PAGE, "sh"))
-    for long, short in SHORTER.items():
-        assert long in script
-        script = script.replace(long, short)
+    script = shortened_script(PAGE, SHORTER)
     if not DATA.exists():  # DeepMind's bots are not part of the project.
         script = "".join(line for line in script.splitlines(True) if "--bots" not in line)
     output = run_on_wheel(script, tmp_path)

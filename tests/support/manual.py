@@ -40,3 +40,12 @@ def run_on_wheel(script, folder):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def shortened_script(page, shorter):
+    """Return a page's shell commands, with each key of `shorter` replaced by its value."""
+    script = "".join(examples(page, "sh"))
+    for long, short in shorter.items():
+        assert long in script
+        script = script.replace(long, short)
+    return script

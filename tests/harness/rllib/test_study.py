@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import ROOT, summary, weights
-from tests.support.manual import examples, run_on_wheel, write_files
+from tests.support.manual import run_on_wheel, shortened_script, write_files
 
 PAGE = ROOT / "docs" / "from-rllib.md"
 SHORTER = {
@@ -17,10 +17,7 @@ SHORTER = {
 @pytest.mark.system
 def test_the_project_trains_in_all_three_ways(tmp_path):
     write_files(PAGE, tmp_path)
-    script = "".join(examples(PAGE, "sh"))
-    for long, short in SHORTER.items():
-        assert long in script
-        script = script.replace(long, short)
+    script = shortened_script(PAGE, SHORTER)
     run_on_wheel(script, tmp_path)
     runs = [each.parent for each in tmp_path.glob("results/*/*/summary.json")]
     assert [summary(run)["env_steps"] for run in runs] == [256] * 3

@@ -47,6 +47,7 @@ class StoreLink(DriverLink):
         # In the driver.
         self._last_beat: bytes | None = None
         self._listened_at = self._silence = 0.0
+        self._is_starting = True
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Begin to ask and to beat, in a process that lives only as long as the trial."""
@@ -78,7 +79,11 @@ class StoreLink(DriverLink):
         """In the driver: set `judged_at`."""
         ray_private.put_value(f"{self.key} judged at", str(env_steps).encode())
 
-    def has_hung(self, is_starting: bool) -> bool:
+    def note_update(self) -> None:
+        """In the driver: count an update as a beat. The first may come before any other beat."""
+        self._is_starting, self._silence = False, 0.0
+
+    def has_hung(self) -> bool:
         """In the driver: return whether the trial has been silent for too long. Ask often."""
         now = time.monotonic()
         if (gap := now - self._listened_at) < _LONGEST_GAP_SECONDS / 2:
@@ -88,7 +93,7 @@ class StoreLink(DriverLink):
         self._silence += min(gap, _LONGEST_GAP_SECONDS)
         if beat != self._last_beat:
             self._last_beat, self._silence = beat, 0.0
-        return self._silence > self._timeout + (START_SECONDS if is_starting else 0)
+        return self._silence > self._timeout + (START_SECONDS if self._is_starting else 0)
 
     def close(self) -> None:
         """In the driver: remove the trial's keys, since a cluster's store outlives the run."""

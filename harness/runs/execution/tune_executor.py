@@ -109,7 +109,6 @@ class _Running:
     # None once it has its resources.
     placement: PendingPlacement | None
     has_result: bool = False
-    has_update: bool = False
     has_hung: bool = False
     # A result that is taken in only once Tune has asked the trial for the next.
     deferred: ResultPayload | None = None
@@ -194,7 +193,8 @@ class TuneBridge(tune.Callback):
     def _pass_on(self, running: _Running, report: ResultPayload) -> bool:
         """Give a result to the supervisor, unless that has been done. Return whether it ends."""
         if result := report.open():
-            running.has_update |= bool(result.updates)
+            if result.updates:
+                running.link.note_update()
             self._source.receive(running.attempt, result)
             if report.is_awaited:
                 running.link.judge_at(running.attempt.judged_at())
@@ -216,7 +216,7 @@ class TuneBridge(tune.Callback):
         is_queued = any(running.placement is None for running in self._running.values())
         for trial_id, running in list(self._running.items()):
             if running.placement is None:
-                if not running.has_hung and running.link.has_hung(not running.has_update):
+                if not running.has_hung and running.link.has_hung():
                     running.has_hung = True
                     self.controller.kill_trial(trial_id)
             elif running.placement.is_outdated():

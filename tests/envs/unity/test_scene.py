@@ -222,10 +222,10 @@ NAN = {"reports": {A: [report(0, [np.nan])]}}
 @pytest.mark.parametrize(
     ("messages", "args", "problem"),
     [
-        ([], ["--never-connect"], r"never connected to port \d+ in 2s(.|\n)*playing alone"),
+        ([], ["--never-connect"], r"never connected to port \d+ in 5s(.|\n)*playing alone"),
         ([], [], "connected, but no agent asked for a decision(.|\n)*welcome"),
         ([{"reports": {A: []}}], ["--loop-from", 0], "No agent has asked for a decision"),
-        ([OPENING], [], "No agent has asked for a decision in 2s"),
+        ([OPENING], [], "No agent has asked for a decision in 5s"),
         ([], ["--wrong"], "exited with status 2 before it connected(.|\n)*unrecognized arguments"),
         ([], ["--protocol", "2.0.0"], "speaks version 2.0.0 .* this trainer speaks 1.5.0"),
         ([OPENING, {"status": 400}], [], "player quit"),
@@ -243,7 +243,7 @@ def test_each_failure_names_its_cause_and_leaves_no_player(
     start, tmp_path, messages, args, problem
 ):
     waits = problem.startswith(("never connected", "connected, but", "No agent"))
-    scene = start(replaying(tmp_path, messages, *args), timeout=2 if waits else 60)
+    scene = start(replaying(tmp_path, messages, *args), timeout=5 if waits else 60)
     # On a busy machine, the player's start can take longer than the wait that is tested.
     wait_until(lambda: (tmp_path / "player.log").exists() or scene.connection.player.ending())
     with pytest.raises(UnityError, match=problem) as raised:

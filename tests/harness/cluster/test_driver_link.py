@@ -26,33 +26,44 @@ def link(monkeypatch):
     return link
 
 
-def seconds_until_hung(link, meanwhile=lambda: None, is_starting=False):
+def seconds_until_hung(link, meanwhile=lambda: None):
     """Return the seconds after which the driver calls it a hang, or None if not within 1,000."""
     for second in range(1, 1000):
         link.clock.now += 1
         meanwhile()
         link.worker._ask_and_beat()
-        if link.has_hung(is_starting):
+        if link.has_hung():
             return second
     return None
 
 
 def test_silence_is_a_hang_and_any_step_ends_it(link):
+    link.note_update()
     assert seconds_until_hung(link, link.worker.stop_requested) is None
     assert seconds_until_hung(link) == 12
 
 
 def test_starting_may_take_ten_minutes_more(link):
-    assert 600 < seconds_until_hung(link, is_starting=True) <= 612
+    assert 600 < seconds_until_hung(link) <= 612
+
+
+def test_the_silence_of_a_slow_start_ends_with_the_first_update(link):
+    for _ in range(300):
+        link.clock.now += 1
+        assert not link.has_hung()
+    link.note_update()
+    assert seconds_until_hung(link) == 12
 
 
 def test_a_pause_of_the_driver_is_no_hang(link):
-    link.has_hung(False)
+    link.note_update()
+    link.has_hung()
     link.clock.now += 3600
-    assert not link.has_hung(False)
+    assert not link.has_hung()
 
 
 def test_users_code_may_take_any_time_unless_it_waits_for_a_frozen_worker(link):
+    link.note_update()
     with link.worker.excused():
         assert seconds_until_hung(link) is None
         with link.worker.excused(False):

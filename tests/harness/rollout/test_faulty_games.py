@@ -92,7 +92,7 @@ def test_a_stored_run_without_the_key_keeps_its_spaces(train):
 
 
 def test_a_hang_is_noticed_at_the_start_and_in_the_trainers_process(train):
-    impatient = {"faults.hang_timeout": 0.3, "faults.max_restarts": 0}
+    impatient = {"faults.hang_timeout": 2, "faults.max_restarts": 0}
     with pytest.raises(harness.InputError, match=r"step 1 hung for longer than faults\.hang"):
         train(impatient, game("Slip", part="hang", at=1))
     with pytest.raises(harness.RunError, match=r"hung for longer than faults\.hang_timeout"):

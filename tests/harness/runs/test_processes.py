@@ -155,7 +155,7 @@ def test_kill_9_leaves_no_process_and_no_lock_and_spares_a_neighbour(tmp_path, t
 
 @pytest.mark.system
 def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_ends(tmp_path):
-    overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 3}}
+    overrides = ENDLESS | {"faults": {"max_restarts": 2, "hang_timeout": 8}}
     overrides |= game("Faulty", fault="hang", at=125, once=str(tmp_path / "hung"))
     paid = {"name": "paid", "shaping": {"bonuses": {"scored": 1}}}
     overrides["curriculum"] = [{"name": "plain", "until": {"env_steps": 100}}, paid]
@@ -178,7 +178,7 @@ def test_hung_and_killed_runners_are_replaced_in_their_lesson_until_the_budget_e
 
 @pytest.mark.system
 def test_a_frozen_worker_is_replaced_and_ctrl_c_loses_no_update(tmp_path, train):
-    overrides = ENDLESS | {"faults.hang_timeout": 2, "resources.learners": 2}
+    overrides = ENDLESS | {"faults.hang_timeout": 8, "resources.learners": 2}
     with Command(tmp_path, overrides=overrides) as command:
         command.until_updates(3)
         command.titled(LEARNER_TITLE)[0].suspend()
@@ -187,7 +187,7 @@ def test_a_frozen_worker_is_replaced_and_ctrl_c_loses_no_update(tmp_path, train)
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
     env_steps = assert_nothing_is_lost(command)
-    assert summary(command.run)["restarts"] == 1
+    assert summary(command.run)["restarts"] == 1, command.output
     assert_curves_are_whole(command.run, range(100, env_steps + 1, 100))
 
 

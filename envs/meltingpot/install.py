@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-import filelock
-
-from envs.cache import cache_root
+from envs.cache import cache_root, holding
 from envs.errors import EnvSetupError
 from envs.references import added_folders
 
@@ -159,7 +157,7 @@ def _install_once(name: str) -> None:
         )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{target.parent}.lock"):
+        with holding(Path(f"{target.parent}.lock"), "installing Melting Pot", 1200):
             if not target.exists():
                 _install(name, target)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -11,11 +11,10 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
 import rich.console
 import rich.progress
 
-from envs.cache import cache_root
+from envs.cache import cache_root, holding
 from envs.errors import EnvSetupError
 from envs.meltingpot import install
 from envs.meltingpot.names import DOWNLOAD
@@ -54,7 +53,7 @@ def _download(url: str, target: Path) -> None:
     partial = target.with_name(f"{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{target}.lock"):
+        with holding(Path(f"{target}.lock"), "downloading the bots", 3600):
             if target.is_dir():  # Another process has done it meanwhile.
                 return
             shutil.rmtree(partial, ignore_errors=True)

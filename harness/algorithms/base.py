@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from harness.algorithms.common.muon import Muon
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Logged, log
 from harness.algorithms.steps import Steps, StepSource
@@ -98,7 +99,8 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
 
     def build_optimizer(self, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
         """Return the optimiser. The learner sets its first group's rate to `learning_rate`."""
-        return torch.optim.Adam(parameters, eps=1e-5, fused=True)
+        kind = Muon if self.spec.optimizer == "muon" else torch.optim.Adam
+        return kind(parameters, eps=1e-5, fused=True)
 
     def count_minibatches(self, agent_steps: int, units: int, agent_steps_before: int) -> int:
         """Return the `count` for `minibatches`, from numbers that are of all workers together.

@@ -17,7 +17,7 @@ from harness.spec.section import PositiveCount, Section, one_of
 
 
 class Schedule(Section):
-    """A number, a straight line `{start, end, over}`, or `{points: [[position, value], ...]}`."""
+    """A number, a ramp `{start, end, over}`, or `{points: [[position, value], ...]}`."""
 
     start: Number | None = None
     end: Number | None = None
@@ -26,6 +26,8 @@ class Schedule(Section):
     points: list[tuple[Count, Number]] | None = None
     # The unit of positions, by default env steps. In `algorithm`, agent steps are one policy's.
     unit: Annotated[Text, one_of("env_steps", "agent_steps")] | None = None
+    # The way from each corner to the next: by default a straight line, or half a cosine wave.
+    shape: Annotated[Text, one_of("linear", "cosine")] | None = None
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -61,7 +63,7 @@ class Schedule(Section):
         return self.at(0) if len(self.corners()) == 1 else as_mapping(self)
 
     def corners(self) -> list[tuple[int, float]]:
-        """Return the (position, value) pairs between which the schedule is linear."""
+        """Return the (position, value) pairs that the schedule passes through."""
         if self.points is not None:
             return self.points
         assert self.start is not None and self.end is not None and self.over is not None
@@ -73,7 +75,10 @@ class Schedule(Section):
         position = agent_steps if self.unit == "agent_steps" else env_steps
         for (begin, first), (finish, last) in itertools.pairwise(corners):
             if position < finish:
-                return first + (last - first) * max(0, position - begin) / (finish - begin)
+                done, length = max(0, position - begin), finish - begin
+                if self.shape == "cosine":
+                    return first + (last - first) * math.sin(math.pi / 2 * done / length) ** 2
+                return first + (last - first) * done / length
         return corners[-1][1]
 
 

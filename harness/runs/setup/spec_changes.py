@@ -23,7 +23,7 @@ from harness.store.run_folder import RunFolder
 
 # What the stored weights and curves depend on, and the exceptions within those keys.
 _FIXED = ["name", "seed", "env", "network", "algorithm.name", "inference"]
-_FIXED += ["policies.sharing", "policies.pool", "algorithm.config"]
+_FIXED += ["policies.sharing", "policies.pool", "algorithm.config", "algorithm.optimizer"]
 _FREE = ["network.sequence_length"]
 
 
@@ -100,9 +100,10 @@ def _alters_sweep(path: KeyPath, old: Spec, new: Spec) -> bool:
 def _override_problems(phase: Phase, old: Spec, new: Spec, policy: str) -> Iterator[str]:
     """Yield a problem if `policies.overrides` changes a policy's algorithm or its network."""
     prefix = ("policies", "overrides", policy)
-    was, now = (spec.algorithm_for(policy).name for spec in (old, new))
-    if was != now:
-        yield _cannot_change(phase, (*prefix, "algorithm", "name"), was, now)
+    for key in ("name", "optimizer"):
+        was, now = (getattr(spec.algorithm_for(policy), key) for spec in (old, new))
+        if was != now:
+            yield _cannot_change(phase, (*prefix, "algorithm", key), was, now)
     before, after = (spec.network_for(policy).model_dump() for spec in (old, new))
     for path, was, now in changes_between(before, after):
         if path != ("sequence_length",):

@@ -18,7 +18,7 @@ from harness.spec.patterns import is_pattern, matches
 _MOST_CHECKED = 200
 # The keys that PBT can change in the middle of a run, and the exceptions among them.
 _MUTABLE = ("algorithm.*", "shaping.*", "env.parameters.*", "policies.overrides.*")
-_IMMUTABLE = ("*algorithm.name", "*.network*")
+_IMMUTABLE = ("*algorithm.name", "*algorithm.optimizer", "*.network*")
 
 
 def possible_specs(prepared: PreparedRun) -> list[Spec]:

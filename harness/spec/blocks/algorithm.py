@@ -112,6 +112,7 @@ class AlgorithmSpec(NamedSettings):
     # In agent steps of one policy, summed over all learners.
     minibatch_size: PositiveCount = 1024
     learning_rate: NonNegativeSchedule = Schedule.constant(5e-4)
+    optimizer: Annotated[Text, one_of("adam", "muon")] = "adam"
     gamma: Share = 0.99
     # Multiplies the rewards that the algorithm learns from.
     reward_scale: Number = 1.0

@@ -70,6 +70,8 @@ class EnvSettings:
     shapes_every_step: bool = False
     # Whether the run draws or shows any social preference.
     has_preferences: bool = False
+    # The present value of `population.share`.
+    mixed_share: float = 1.0
 
     @functools.cached_property
     def is_social(self) -> bool:
@@ -104,6 +106,7 @@ def env_settings_at(
         parameters |= lesson.parameters
         if lesson.env:
             env = (env or spec.env).changed_by(lesson.env)
+    mixes = [each for each in (spec.population, *(own.population for own in lessons)) if each]
     return EnvSettings(
         shaping=_shaping_weights(layers, spec.algorithm, counters),
         policy_shaping={
@@ -120,6 +123,7 @@ def env_settings_at(
         resets=sum(lesson.reset for lesson in lessons),
         shapes_every_step=any(s.inequity or s.function for s in spec.blocks("shaping").values()),
         has_preferences=has_preferences(spec),
+        mixed_share=mixes[-1].share.at(counters.env_steps, counters.agent_steps) if mixes else 1.0,
     )
 
 

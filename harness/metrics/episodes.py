@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from harness.metrics.records import AgentRecord, EpisodeRecord, Measures, RecentStatistics
-from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
+from harness.spec.blocks.criteria import (
+    BEHAVIOUR,
+    ELO,
+    RECENT_EPISODES,
+    REWARD_DENSITY,
+    SOCIAL,
+    SOCIAL_MEASURES,
+)
 
 # The run's own policies together, without guests. No policy can have this name.
 EVERYONE = ""
@@ -27,6 +34,9 @@ def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
     }
     if ratings := [agent["elo"] for agent in agents if "elo" in agent]:
         measures[ELO] = math.fsum(ratings) / len(ratings)
+    if all("rewarded_steps" in agent for agent in agents):
+        rewarded = sum(agent["rewarded_steps"] for agent in agents)
+        measures[REWARD_DENSITY] = rewarded / max(1, sum(agent["agent_steps"] for agent in agents))
     for event in {event for agent in agents for event in agent["behaviour"]}:
         count = sum(agent["behaviour"].get(event, 0) for agent in agents)
         measures[BEHAVIOUR + event] = count / len(agents)

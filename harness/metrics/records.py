@@ -23,6 +23,7 @@ AgentRecord = TypedDict(
         "return": float,
         "shaped_return": float,
         "agent_steps": int,
+        "rewarded_steps": NotRequired[int],
         "behaviour": Measures,
         "elo": NotRequired[float],
         "preferences": NotRequired[Measures],

@@ -81,9 +81,7 @@ class RunState:
         self._plateau = targets.PlateauWatch()
         if same_measure and "plateau" in saved:
             self._plateau = targets.PlateauWatch(**saved["plateau"])
-        self.league = None
-        if spec.self_play is not None:
-            self.league = League(spec.self_play, saved.get("league", {}))
+        self.league = League(spec.league, saved.get("league", {})) if spec.league else None
         stored = saved.get("curricula", {})
         self._curricula = {
             name: CurriculumState(name, lessons, self._kept, stored.get(name, {}))
@@ -115,7 +113,7 @@ class RunState:
         curricula = self._curricula.values()
         of_this_lesson = []
         for record in records:
-            if self.league:
+            if self.league and self._spec.self_play:
                 self.league.rate(record)
             measures = measure_by_player(record)
             self.recent.add(measures)
@@ -190,7 +188,7 @@ class RunState:
             **self.recent.statistics(),
             "policies": {policy: self.recent.statistics(policy) for policy in self.players},
         }
-        if self.league:
+        if self.league and self._spec.self_play:
             statistics["self_play"] = self.league.statistics()
         lesson = by_curriculum({name: state.lesson.name for name, state in self._curricula.items()})
         index = by_curriculum(self.lesson_indices)

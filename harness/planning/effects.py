@@ -63,7 +63,7 @@ def of_run(spec: Spec) -> dict[str, Any]:
             ((each.env or spec.env).model_dump(exclude={"parameters"}), each.parameters)
             for each in games
         ],
-        "lessons": [(lesson.until, lesson.reset) for lesson in spec.lessons().values()],
+        "lessons": [(each.until, each.reset, each.population) for each in spec.lessons().values()],
     }
 
 

@@ -183,10 +183,8 @@ class Collector(Listener):
         if orders.version != self._version:
             self._matchmaker.refresh()
         self._table.weight_version = self._version = orders.version
-        for name, actor in self._matchmaker.learners.items():
-            actor.exploration = orders.exploration.get(name, 0.0)
+        self._matchmaker.follow(orders)
         self._contexts.env_steps = orders.env_steps
-        self._matchmaker.opponent_pool = orders.opponent_pool
         loop.env_settings = settings
         is_other_game = settings.env and settings.env != loop.game.env
         if is_other_game or self._resets not in (None, settings.resets):

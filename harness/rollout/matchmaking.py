@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from envs.seeding import derive_seed
-from harness.data.messages import OpponentPool
+from harness.data.messages import OpponentPool, Orders
 from harness.data.plan import STAGGERED_GAMES, Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor, BaseActor
@@ -22,7 +22,7 @@ from harness.rollout.columns import Index
 from harness.rollout.episode import Episode, Matchup, Player, Slot
 from harness.rollout.game import Game
 from harness.rollout.stage import slot_of
-from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, RANDOM, past_of
+from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, NOISY, PAST, RANDOM, past_of
 from harness.store.formats import Arrays
 
 # A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
@@ -45,6 +45,7 @@ class Matchmaker(Casting):
         # The policies of each team, among those in self-play.
         self.teams: dict[str, set[str]] = {}
         self.opponent_pool: OpponentPool | None = None
+        self._mixed_share = 1.0
         self._plan = plan
         self._game = game
         self._seed = seed
@@ -69,12 +70,19 @@ class Matchmaker(Casting):
         with_values = self._plan.acts_with_values(policy, network.description)
         self.learners[policy] = self._actor(network, derive_seed(self._seed, policy), with_values)
 
+    def follow(self, orders: Orders) -> None:
+        """Take over the orders' exploration, snapshots and share of mixed episodes."""
+        for name, actor in self.learners.items():
+            actor.exploration = orders.exploration.get(name, 0.0)
+        self.opponent_pool = orders.opponent_pool
+        self._mixed_share = orders.env_settings.mixed_share
+
     def refresh(self) -> None:
         """Take note that the learners' weights have changed."""
-        opponents = [actor for (_, guest), actor in self.guests.items() if guest is None]
-        for actor in [*self.learners.values(), *opponents]:
-            assert isinstance(actor, Actor)
-            actor.forward.refresh()
+        networks = [each.network for each in self.learners.values()]
+        for actor in [*self.learners.values(), *self.guests.values()]:
+            if isinstance(actor, Actor) and actor.network in networks:
+                actor.forward.refresh()
 
     def stagger(self) -> None:
         """Let each game but one first play part of an episode, which is not logged.
@@ -118,12 +126,15 @@ class Matchmaker(Casting):
         """Return who fills each of these slots, which are filled together.
 
         Bots keep their slots. The matchup decides for the teams that do not learn, and the
-        population's mix for the other slots that it covers. At a start, the mix's guests then give
-        way until there are `min_learners`.
+        population's mix for the other slots that it covers, in its share of the episodes. At a
+        start, the mix's guests then give way until there are `min_learners`.
         """
         slots, matchup = self._with_pool_members(slots), episode.matchup
         guests: dict[int, Guest] = {}
         population = self._plan.spec.population
+        # Agents may join later, so the episode's seed decides.
+        if population and random.Random(episode.seed).random() >= self._mixed_share:
+            population = None
         # The slots that the population gave to a guest, which `min_learners` may take back.
         drawn = []
         for index, slot in enumerate(slots):
@@ -269,13 +280,16 @@ class Matchmaker(Casting):
         bot = population.bots.get(str(guest)) if population else None
         if slot.name in self._bot_slots:
             bot = self._rng.choice(self._bot_slots[slot.name])
+        name = guest if isinstance(guest, str) else past_of(policy)
+        if guest == PAST and population and population.has(PAST):
+            assert self.opponent_pool is not None
+            guest = self._rng.choice(list(self.opponent_pool.weights[policy]))
         if isinstance(guest, int) and (policy, guest) not in self.guests:
             assert self.opponent_pool is not None
             # An agent can join a match whose snapshot has since left the pool.
             guest = guest if guest in self.opponent_pool.weights[policy] else None
         if (policy, guest) not in self.guests:
             self.guests[policy, guest] = self._guest_actor(policy, guest)
-        name = guest if isinstance(guest, str) else past_of(policy)
         return Player(name, self.guests[policy, guest], slot, is_guest=True, bot=bot)
 
     def _guest_actor(self, policy: str, guest: Guest, weights: Arrays | None = None) -> BaseActor:
@@ -287,6 +301,10 @@ class Matchmaker(Casting):
         description, seed = learner.description, derive_seed(self._seed, policy, guest)
         if guest is None:
             return self._actor(learner.network, seed)
+        if guest == NOISY and population and NOISY not in population.guests:
+            noisy = make_actor(learner.network, seed, self._game)
+            noisy.exploration = population.settings_of(NOISY)["noise"]
+            return noisy
         if isinstance(guest, int):
             assert self.opponent_pool is not None
             weights = weights or self.opponent_pool.weights[policy][guest]

@@ -18,7 +18,14 @@ from harness.spec.blocks.criteria import Curriculum, Lesson, Statistic, StopSpec
 from harness.spec.blocks.environment import AnyEnvSpec, spec_defaults_for
 from harness.spec.blocks.learning import PoliciesSpec, ShapingSpec
 from harness.spec.blocks.network import NetworkSpec
-from harness.spec.blocks.partners import BACKGROUND, LEARNER, PopulationSpec, SelfPlaySpec, past_of
+from harness.spec.blocks.partners import (
+    BACKGROUND,
+    LEARNER,
+    PAST,
+    PopulationSpec,
+    SelfPlaySpec,
+    past_of,
+)
 from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
 from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.blocks.running import CallbackSpec, CheckpointsSpec, FaultsSpec, InitSpec
@@ -127,6 +134,13 @@ class Spec(Section):
     def plays_itself(self, policy: str) -> bool:
         """Return whether a policy takes part in self-play."""
         return self.self_play is not None and self.self_play.includes(policy)
+
+    @property
+    def league(self) -> SelfPlaySpec | None:
+        """Which policies have snapshots and how many, for self-play or for a mix with `past`."""
+        if self.population and self.population.has(PAST):
+            return SelfPlaySpec(**self.population.settings_of(PAST))
+        return self.self_play
 
     @property
     def has_bots(self) -> bool:

@@ -16,13 +16,14 @@ class SelfPlay:
     """Keeps the snapshots' weights in step with the `League`, and moves the teams' turns on.
 
     All workers have the same weights and the same league, so each takes its own snapshots. In a run
-    without self-play it does nothing.
+    without self-play it only takes any snapshots that a population draws.
     """
 
     def __init__(
         self, plan: Plan, run_state: RunState, weights_of: Callable[[str], Arrays]
     ) -> None:
         self._plan = plan
+        self._rule = plan.spec.league
         self._run_state = run_state
         self._weights_of = weights_of
         # By policy, then by the policy's agent steps when the snapshot was taken.
@@ -37,10 +38,10 @@ class SelfPlay:
 
     def take_snapshots(self) -> None:
         """Take the snapshots that are due, and drop those that have left the league."""
-        if not (league := self._run_state.league):
+        if not (self._rule and (league := self._run_state.league)):
             return
         steps = self._run_state.counters.policy_agent_steps
-        for name in filter(self._plan.spec.plays_itself, self._run_state.policies):
+        for name in filter(self._rule.includes, self._run_state.policies):
             # With a count, the policy's budget holds the run open even before its team's turn.
             taken_at = steps.setdefault(name, 0)
             is_new = league.enter(name, taken_at)
@@ -64,7 +65,7 @@ class SelfPlay:
 
     def count(self, rollouts: Sequence[Rollout], agent_steps: Counter[str]) -> list[str]:
         """Count all runners' agent steps towards the turn, and return lines for the user."""
-        if not (league := self._run_state.league):
+        if not (self._plan.spec.self_play and (league := self._run_state.league)):
             return []
         teams: dict[str, set[str]] = {}
         for rollout in rollouts:

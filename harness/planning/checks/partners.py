@@ -11,7 +11,7 @@ from harness.data.plan import Plan
 from harness.metrics.env_settings import shown_preferences
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import ELO
-from harness.spec.blocks.partners import LEARNER, PopulationSpec
+from harness.spec.blocks.partners import LEARNER, PAST, PopulationSpec
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
 
@@ -27,6 +27,10 @@ def problems(phase: Phase, plan: Plan) -> Iterator[str]:
     if spec.policies.pool and (spec.self_play or plan.has_late_spaces):
         what = "self_play" if spec.self_play else "a game that names its agents only as it runs"
         yield phase.problem("policies.pool", f"does not work with {what}. Leave it out.")
+    if spec.self_play and population and population.has(PAST):
+        text = "cannot be drawn in self_play, which has snapshots of its own. Leave one out."
+        yield phase.problem(f"population.mix.{PAST}", text)
+    yield from _share_problems(phase, plan)
     yield from _bot_problems(phase, plan)
     for name, guest in (population.scripts if population else {}).items():
         if problem := script_problem(str(guest.script), guest.args or {}, plan):
@@ -63,6 +67,17 @@ def script_problem(reference: str, args: Mapping[str, Any], plan: Plan) -> str |
     except EnvSetupError as error:
         return str(error)
     return None
+
+
+def _share_problems(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a problem for a lesson's share without a mix, and for a mix that is never drawn."""
+    blocks = plan.spec.blocks("population")
+    if blocks.get("population") is None:
+        for key in filter(blocks.get, blocks):
+            yield phase.problem(key, "has nobody to draw. Add `population.mix` at the top.")
+    elif not any(value for each in blocks.values() for _, value in each.share.corners()):
+        text = "is always 0, so the mix is never drawn. Raise it, here or in a lesson."
+        yield phase.problem("population.share", text)
 
 
 def _bot_problems(phase: Phase, plan: Plan) -> Iterator[str]:

@@ -71,10 +71,8 @@ class DeviceCollector:
 
     def connect(self, orders: Orders, should_pause: Callable[[], bool] = lambda: False) -> bool:
         """Take over the orders, and start the games unless they are in play."""
-        matchmaker = self._matchmaker
-        for name, actor in matchmaker.learners.items():
-            actor.exploration = orders.exploration.get(name, 0.0)
-        matchmaker.opponent_pool, self._contexts.env_steps = orders.opponent_pool, orders.env_steps
+        self._matchmaker.follow(orders)
+        self._contexts.env_steps = orders.env_steps
         self._lesson = orders.env_settings.lesson
         if not self._episodes:
             with reporting():

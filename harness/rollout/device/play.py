@@ -65,8 +65,9 @@ class Seating:
         self.is_greedy = isinstance(actor, ScriptedActor) and actor.is_idle
         self.explores = False
         if isinstance(actor, Actor):
-            self.explores = actor.description.style == "greedy" and not actor.is_greedy
-            self.is_greedy = actor.is_greedy or self.explores
+            has_values = actor.description.style == "greedy"
+            self.explores = (has_values or actor.exploration > 0) and not actor.is_greedy
+            self.is_greedy = actor.is_greedy or has_values
 
     def outputs(self, columns: Mapping[str, Tensor], rows: Any, seats: Any) -> NetworkOutputs:
         """Run the network on some `rows` of `columns`, which are of these `seats`."""

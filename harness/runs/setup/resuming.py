@@ -123,8 +123,11 @@ def _layout_of_rows(spec: Spec) -> object:
 def _layout_of_games(spec: Spec) -> object:
     """Return the settings that decide which games there are, and who can be in them."""
     resources = spec.resources
-    players = spec.population and spec.population.model_dump(exclude={"mix"})
-    return resources.runner_count, resources.envs_per_runner, spec.env, players, not spec.self_play
+    players = spec.population and spec.population.model_dump(
+        include={"guests", "slots", "min_learners"}
+    )
+    snapshots = not spec.self_play, not spec.league
+    return resources.runner_count, resources.envs_per_runner, spec.env, players, snapshots
 
 
 def already_met(plan: Plan, run: RunFolder, start: TrainingState) -> RunOutcome | None:

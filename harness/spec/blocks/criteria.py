@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from envs.errors import suggest
 from harness.spec.blocks.learning import ShapingSpec
 from harness.spec.blocks.parameter import Parameter
+from harness.spec.blocks.partners import PopulationChange
 from harness.spec.blocks.variant import VariantSpec
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Number, OneOrMany, Text, show
@@ -25,6 +26,8 @@ SOCIAL_MEASURES = ("efficiency", "equality", "sustainability", "peace")
 SOCIAL = "social/"
 # Under self-play: the rating of the learners after the episode.
 ELO = "elo"
+# The share of the learners' decisions that the game paid for. It is measured if a lesson asks.
+REWARD_DENSITY = "reward_density"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
 POLICY_BUDGET = "policy_agent_steps"
 # The curves are means over this many episodes, and the final window has at least as many.
@@ -125,14 +128,16 @@ class LessonEnd(Section):
     env_steps: PositiveCount | None = None
     # Only episodes that began in this lesson count.
     target: Target | None = None
+    # A target for `REWARD_DENSITY`, which needs no knowledge of the game's returns.
+    reward_density: Annotated[Number, Field(gt=0, le=1)] | None = None
     min_episodes: Annotated[Count, Field(ge=0)] = 0
     # If given, `progress` refers to this policy's budget, and `min_episodes` to its episodes.
     policy: Text | None = None
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        if self.progress is None and not (self.env_steps or self.target):
-            raise ValueError("needs progress, env_steps or target.")
+        if self.progress is None and not (self.env_steps or self.target or self.reward_density):
+            raise ValueError("needs progress, env_steps, target or reward_density.")
         return self
 
 
@@ -144,6 +149,7 @@ class Lesson(Section):
     # Changes to a Melting Pot substrate. The episodes in progress are then abandoned.
     env: VariantSpec | None = None
     shaping: ShapingSpec = Field(default_factory=ShapingSpec)
+    population: PopulationChange | None = None
     # Abandon the episodes that are in progress when the lesson begins.
     reset: Flag = False
     until: LessonEnd | None = None

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from envs.errors import suggest
 from harness.spec.patterns import matches
 from harness.spec.quantities import Count, Name, Number, OneOrMany, Text
+from harness.spec.schedule import Schedule, ShareSchedule
 from harness.spec.section import (
     PositiveCount,
     Reference,
@@ -19,6 +20,10 @@ from harness.spec.section import (
 
 # The names in `population.mix` that need no entry under `guests`.
 LEARNER, RANDOM, IDLE = "learner", "random", "idle"
+# So do the learner with random actions mixed in, and its snapshots. A guest may take these names.
+NOISY, PAST = "noisy", "past"
+# The keys of `population` that only these have a use for, with their defaults.
+_KEYS_OF = {NOISY: {"noise": 0.3}, PAST: {"save_every": 1_000_000, "window": 4}}
 # The name under which the bots of `env.scenario` appear in a run's statistics.
 BACKGROUND = "background"
 
@@ -86,10 +91,16 @@ class GuestSpec(Section):
         return self
 
 
+class PopulationChange(Section):
+    """A lesson's `population` block."""
+
+    share: ShareSchedule
+
+
 class PopulationSpec(Section):
     """The `population` block: who may fill the agents' slots, and how often."""
 
-    # The weight of `learner`, `random`, `idle` and each guest, in the draw for a slot.
+    # The weight of `learner`, `random`, `idle`, `noisy`, `past` and each guest, in a slot's draw.
     mix: Annotated[dict[Text, Annotated[Number, Field(ge=0)]], BeforeValidator(without_nulls)]
     # Frozen policies from other runs, and bots.
     guests: Annotated[dict[Name, GuestSpec], BeforeValidator(without_nulls)] = Field(
@@ -99,12 +110,24 @@ class PopulationSpec(Section):
     slots: Annotated[list[Text], OneOrMany] = Field(default=["*"], min_length=1)
     # The fewest learners among the agents with which an episode begins.
     min_learners: Annotated[Count, Field(ge=0)] = 1
+    # The share of episodes whose slots are drawn. In the others, everyone learns.
+    share: ShareSchedule = Schedule.constant(1)
+    # The share of `noisy`'s actions that are random.
+    noise: Share | None = None
+    # For `past`: the agent steps of a policy between its snapshots, and how many are kept.
+    save_every: PositiveCount | None = None
+    window: Annotated[Count, Field(gt=0, le=1000)] | None = None
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         known = [LEARNER, RANDOM, IDLE, *self.guests]
         if len({name.lower() for name in known}) < len(known):
             raise ValueError(f"guests need names of their own, and not {', '.join(known[:3])}.")
+        for name, keys in _KEYS_OF.items():
+            known.append(name)
+            for key in keys:
+                if getattr(self, key) is not None and not self.has(name):
+                    raise ValueError(f"{key} is for `{name}`. Give that a weight in mix.")
         for name in self.mix.keys() - set(known):
             raise ValueError(f"mix has '{name}', which is not a guest. {suggest(name, known)}")
         for name in self.guests.keys() - self.mix.keys():
@@ -122,6 +145,14 @@ class PopulationSpec(Section):
     def scripts(self) -> dict[str, GuestSpec]:
         """The guests that are scripted policies."""
         return {name: guest for name, guest in self.guests.items() if guest.script}
+
+    def has(self, name: str) -> bool:
+        """Return whether the mix has the built-in partner of this name."""
+        return name in self.mix and name not in self.guests
+
+    def settings_of(self, name: str) -> dict[str, Any]:
+        """Return the values of the keys that belong to `noisy` or to `past`."""
+        return _KEYS_OF[name] | self.model_dump(include=set(_KEYS_OF[name]), exclude_none=True)
 
     def draws_for(self, slot: str) -> bool:
         """Return whether the slot of this name is filled by a draw from `mix`."""

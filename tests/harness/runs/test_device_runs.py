@@ -12,7 +12,13 @@ from harness.rollout.adapters.meltingpot import MeltingPotKind
 from harness.rollout.device.play import Play
 from harness.training.optimization import Updater
 from tests.harness.runs.test_exact_resume import BASE as ON_THE_CPU
-from tests.harness.runs.test_exact_resume import MATRIX, MEMORY, assert_same, interrupted
+from tests.harness.runs.test_exact_resume import (
+    MATRIX,
+    MEMORY,
+    WEAK_PARTNERS,
+    assert_same,
+    interrupted,
+)
 from tests.support import lines, same_arrays, summary, weights
 from tests.support.devices import needs_cuda, needs_the_extra
 from tests.support.graphs import ON_A_GPU, Recorder, cpu_as_gpu, recording
@@ -29,6 +35,7 @@ CASES = {
     "ppo": SCHEDULES | {"algorithm.intrinsic_rewards": {"name": "rnd", "gamma": 0.5}},
     "memory": MEMORY | {"shaping.inequity": {"envy": 1}, "network.normalize": True},
     "mappo": {"algorithm.name": "mappo", "population.mix": {"learner": 0.7, "random": 0.3}},
+    "weak partners and muon": WEAK_PARTNERS,
     "poca": {"algorithm.name": "poca", "policies.pool": 2},
     "self-play": {
         "env": {"substrate": MATRIX, "max_length": 40},

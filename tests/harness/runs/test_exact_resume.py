@@ -27,8 +27,23 @@ OFF_POLICY = {"algorithm.warmup": 200, "algorithm.replay_size": 700}
 OFF_POLICY |= {"algorithm.agent_steps_per_gradient": 100}
 MEMORY = {"network.lstm": 8, "network.sequence_length": 4, "network.previous_action": True}
 OWN_GAME = {"env": {"factory": "tests.saved_games:Walk"}, "resources.envs_per_runner": 2}
+WEAK_PARTNERS = {
+    "population": {
+        "mix": {"learner": 1, "noisy": 1, "past": 1},
+        "share": 0.3,
+        "save_every": 200,
+        "window": 2,
+    },
+    "curriculum": [
+        {"name": "few", "until": {"reward_density": 0.9, "env_steps": 390}},
+        {"name": "many", "population": {"share": 0.8}},
+    ],
+    "algorithm.optimizer": "muon",
+    "network.hidden": [32],
+}
 CASES = {
     "ppo": {},
+    "weak partners and muon": WEAK_PARTNERS,
     "memory and inequity": MEMORY | {"shaping.inequity": {"envy": 1}, "network.normalize": True},
     "waiting samples": {
         "algorithm": {"agent_steps_per_update": 300},
@@ -91,7 +106,15 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(train, monkeypatch, case):
 
 
 @pytest.mark.parametrize(
-    "case", ["waiting samples", "self-play", "curriculum", "users' code", "qmix with memory"]
+    "case",
+    [
+        "waiting samples",
+        "self-play",
+        "weak partners and muon",
+        "curriculum",
+        "users' code",
+        "qmix with memory",
+    ],
 )
 def test_so_does_a_run_of_several_workers(train, monkeypatch, case):
     settings = CASES[case] | {"resources.learners": 2, "resources.runners": 2}

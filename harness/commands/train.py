@@ -160,6 +160,7 @@ def _dry_run(request: Request) -> int:
             print(f"Warning: {warning}", file=sys.stderr)
     data = yaml_text.parse(resolving.to_yaml(prepared.phases), "spec").data
     print(yaml_text.dump(redact(data)), end="")
-    for line in kind_of(prepared.phases[0].spec.env).describe_changeable():
+    spec = prepared.phases[0].spec
+    for line in () if spec.substrates else kind_of(spec.env).describe_changeable():
         print(f"# {printable(line)}")
     return 0

@@ -12,6 +12,9 @@ def describe_plan(plan: Plan) -> list[str]:
     lines = [f"{spec.name} stops at the first of: {'; '.join(describe_criteria(spec))}."]
     if spec.inference:
         lines.append(f"Nothing is learned, and actions are {spec.inference}.")
+    if names := spec.substrates:
+        others = f"The first is {names[0]}:" if names[1:] else f"That is {names[0]}:"
+        lines.append(f"It has a run for each seed of {counted(len(names), 'substrate')}. {others}")
     if plan.engine_note:
         lines.append(plan.engine_note)
     return [*lines, *kind_of(spec.env).describe(plan), *filter(None, [plan.idle_note])]

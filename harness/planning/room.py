@@ -83,4 +83,9 @@ def _runs_that_fit(spec: Spec, plan: Plan, room: Room) -> int:
         runners = 0
     # Without runner processes, as much is counted for the games and their experience.
     memory = (workers + max(1, runners)) * BYTES_PER_PROCESS + replay_bytes(spec, plan)
-    return min(room.cores // cores, int(room.memory // memory))
+    fitting = min(room.cores // cores, int(room.memory // memory))
+    if resources.gpus:  # Otherwise the runs that wait for a GPU would have a share of the cores.
+        import torch
+
+        return min(fitting, int(torch.cuda.device_count() / resources.gpus))
+    return fitting

@@ -24,7 +24,7 @@ from harness.runs.api import raise_unless_finished
 from harness.runs.launch import launch
 from harness.runs.output.attempt import EarlyStopper
 from harness.runs.setup.request import Request, RunResult
-from harness.runs.sweep.state import present_phase
+from harness.runs.sweep.state import GROUP_KEYS, present_phase
 from harness.spec import machine, sources
 from harness.spec.draft import Setting
 from harness.spec.model import Spec
@@ -58,8 +58,8 @@ def trainable(
     except ValueError as error:
         raise InputError(f"report_every: {error}") from None
     source = sources.find(spec)
-    if any(draft.get(key) for draft in source.drafts for key in ("seeds", "sweep")):
-        raise InputError("A trial is one run. Move the spec's seeds and sweep into param_space.")
+    for key in (key for key in GROUP_KEYS for draft in source.drafts if draft.get(key)):
+        raise InputError(f"A trial is one run. Move the spec's {key} into param_space.")
     members = {
         "experiment": spec,
         "overrides": dict(overrides or {}),
@@ -94,8 +94,8 @@ class SpecTrainable(tune.Trainable):
             os.chdir(self.home)
         given = {**dict(_dotted(self.overrides)), **dict(_dotted(config))}
         self._settings = [Setting.of(k, plain_data(v), "param_space") for k, v in given.items()]
-        if given.keys() & {"seeds", "sweep", "name"}:
-            raise InputError("A trial is one run of its spec. Leave out seeds, sweep and name.")
+        for key in given.keys() & {*GROUP_KEYS, "name"}:
+            raise InputError(f"A trial is one run of its spec. Leave out {key}.")
         self._folder = self._free_folder()
         self._thread: threading.Thread | None = None
         # From the run: its metrics, its result or its error. To the run: how to end, or None.

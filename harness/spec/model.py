@@ -15,7 +15,7 @@ from harness.spec import overrides
 from harness.spec.blocks.algorithm import AlgorithmSpec
 from harness.spec.blocks.algorithms import AnyAlgorithmSpec
 from harness.spec.blocks.criteria import Curriculum, Lesson, Statistic, StopSpec
-from harness.spec.blocks.environment import AnyEnvSpec, spec_defaults_for
+from harness.spec.blocks.environment import AnyEnvSpec, MeltingPotSpec, spec_defaults_for
 from harness.spec.blocks.learning import PoliciesSpec, ShapingSpec
 from harness.spec.blocks.network import NetworkSpec
 from harness.spec.blocks.partners import (
@@ -30,7 +30,7 @@ from harness.spec.blocks.reporting import EvaluationSpec, WandbSpec
 from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.blocks.running import CallbackSpec, CheckpointsSpec, FaultsSpec, InitSpec
 from harness.spec.blocks.stock import StockSpec
-from harness.spec.blocks.sweep import SweepSpec
+from harness.spec.blocks.sweep import Substrates, SweepSpec, with_first_substrate
 from harness.spec.draft import expand_shorthand
 from harness.spec.patterns import first_match
 from harness.spec.quantities import Count, Flag, Name, OneOrMany, Text
@@ -58,6 +58,8 @@ class Spec(Section):
     seed: Annotated[Count, Field(ge=0)] = 0
     # The number of runs to train, with consecutive seeds from `seed` on.
     seeds: Annotated[Count, Field(gt=0, le=1000)] | None = None
+    # Makes it a suite, which has those runs for each of these, in place of `env.substrate`.
+    substrates: Substrates | None = None
     sweep: SweepSpec | None = None
     env: AnyEnvSpec
     policies: PoliciesSpec = Field(default_factory=PoliciesSpec)
@@ -85,6 +87,8 @@ class Spec(Section):
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {"stop": {}, "algorithm": {}, **data}
+        if "substrates" in data:
+            data = {"seeds": 1, **with_first_substrate(data)}
         for switch in ("self_play", "wandb"):
             if isinstance(data.get(switch), bool):
                 data[switch] = {} if data[switch] else None
@@ -101,9 +105,18 @@ class Spec(Section):
                 self.env.changed_by(lesson.env)
         return self
 
+    @model_validator(mode="after")
+    def _can_be_a_suite(self) -> Self:
+        if self.substrates and self.sweep:
+            raise ValueError("a suite has no `sweep`. Train one for each setting, and report all.")
+        is_published = isinstance(self.env, MeltingPotSpec) and not self.env.config
+        if self.substrates and (not is_published or self.env.has_bot_slots):
+            raise ValueError("`env` names another game than `substrates`. Leave one of them out.")
+        return self
+
     @property
     def is_group(self) -> bool:
-        """Whether the spec stands for several runs: seeds, or a sweep."""
+        """Whether the spec stands for several runs: seeds, a suite or a sweep."""
         return self.seeds is not None or self.sweep is not None
 
     def network_for(self, policy: str) -> NetworkSpec:

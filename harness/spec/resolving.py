@@ -59,6 +59,9 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
             continue
         if index == 0 and spec.init_from and not (spec.init_from.run or spec.init_from.checkpoints):
             problems.append(located(draft, ("init_from",), "needs `run`, the run to start from."))
+        if spec.substrates and any(s.path == ("env", "substrate") and s.value for s in settings):
+            text = "has no effect on a suite. Choose with --set substrates=NAME, or a pattern."
+            problems.append(located(draft, ("env", "substrate"), text))
         phases.append(Phase(draft.phase, _with_search_path(spec, source.folder), draft))
     refuse(problems)
     return phases

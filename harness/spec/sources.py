@@ -252,10 +252,32 @@ def _from_document(
     phases = data.pop("phases", None)
     expand_shorthands(data)
     base = Draft({**data, "name": data.get("name") or name}, {**origins, (): origin})
-    drafts = [base] if phases is None else _split_phases(base, phases)
+    drafts = _extended(base) if "extends" in data else [base]
+    if phases is not None and drafts[0].phase:
+        where = base.origin(("phases",))
+        raise InputError(f"{where}: phases: {data['extends']} has its own. Leave one of them out.")
+    drafts = drafts if phases is None else _split_phases(drafts[0], phases)
     for draft in drafts:
         anchor_paths(draft, folder or Path.cwd())
     return Source(drafts, folder, document.problems)
+
+
+def _extended(own: Draft) -> list[Draft]:
+    """Return the drafts of the shipped experiment that `own` extends, with its values in them."""
+    shipped, name = shipped_experiments(), own.data.pop("extends")
+    if name is None:
+        return [own]
+    if not isinstance(name, str) or name not in shipped:
+        raise InputError(
+            f"{own.origin(('extends',))}: extends: {show(name)} is not a shipped experiment. "
+            f"{suggest(name, shipped)}"
+        )
+    drafts = read(shipped[name]).drafts
+    for draft in drafts:
+        draft.data.pop("description", None)
+        _override(draft, own.data, (), own, ())
+        draft.origins |= {at: text for at, text in own.origins.items() if at[:1] == ("phases",)}
+    return drafts
 
 
 def _split_phases(base: Draft, phases: Any) -> list[Draft]:

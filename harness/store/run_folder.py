@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from envs.meltingpot.names import SUBSTRATES
 from harness import migrations
 from harness.errors import InputError
 from harness.spec import yaml_text
@@ -37,6 +38,7 @@ REPORT = "report.html"
 TRIALS = "trials.json"
 WINNER = "winner.yaml"
 _LOCK = ".lock"
+_MEMBERS = ("seed-", "trial-", *(f"{name}-seed-" for name in SUBSTRATES))
 
 
 class RunFolder:
@@ -160,10 +162,15 @@ class RunFolder:
         return [run for name in numbered if (run := RunFolder(self.path / name)).exists()]
 
     def members(self) -> list["RunFolder"]:
-        """Return the folders of a sweep's seeds or trials that have begun, in order."""
-        names = [name for name in self.storage.names() if name.startswith(("seed-", "trial-"))]
+        """Return the folders of a sweep's seeds, trials or substrates that have begun, in order."""
+        names = [name for name in self.storage.names() if name.startswith(_MEMBERS)]
         names.sort(key=lambda name: [part.zfill(20) for part in name.split("-")])
         return [run for name in names if (run := RunFolder(self.path / name)).exists()]
+
+    def is_suite(self) -> bool:
+        """Return whether its members are the runs of one spec on several substrates."""
+        spec = self.spec_data()
+        return any(each.get("substrates") for each in spec.get("phases", [spec]))
 
     def summary(self) -> dict[str, Any]:
         """Return the contents of summary.json, or an empty dict if it is missing or damaged.

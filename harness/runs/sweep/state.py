@@ -17,6 +17,9 @@ from harness.store.run_folder import TRIALS, RunFolder
 
 # The values of one trial, by the spec's dotted key.
 TrialParams = dict[str, Any]
+# The keys that make a spec stand for several runs.
+GROUP_KEYS = ("seeds", "substrates", "sweep")
+_SUBSTRATE = "env.substrate"
 
 # PBT gave the run `trial` the state of the run `from` after a generation, and new settings.
 CopyRecord = TypedDict(
@@ -42,8 +45,10 @@ class SweepState:
         stored = {}
         if folder.storage.exists(TRIALS):
             stored = formats.decode_json(folder.storage.read(TRIALS), folder.path / TRIALS)
-        # Seeds alone are one trial that changes nothing.
-        self.trial_params: list[TrialParams] = stored.get("trials", [] if spec.sweep else [{}])
+        self.trial_params: list[TrialParams] = stored.get("trials", [])
+        if not spec.sweep:  # Seeds alone are one trial that changes nothing.
+            wanted = [{_SUBSTRATE: name} for name in spec.substrates or ()] or [{}]
+            self.trial_params += [each for each in wanted if each not in self.trial_params]
         # For PBT: the number of generations that have ended, and the copies made after them.
         self.generations: int = stored.get("generations", 0)
         self.copies: list[CopyRecord] = stored.get("copies", [])
@@ -59,15 +64,21 @@ class SweepState:
     def runs_of(self, trial: int) -> list[SweepRun]:
         """Return a trial's runs, one for each seed."""
         spec = self.spec
-        prefix = [f"trial-{trial:03d}"] if spec.sweep else []
+        prefix = [f"trial-{trial:03d}"] if spec.sweep else [*self.trial_params[trial].values()]
         return [
             SweepRun(trial, seed, "-".join([*prefix, f"seed-{seed}"] if spec.seeds else prefix))
             for seed in range(spec.seed, spec.seed + (spec.seeds or 1))
         ]
 
     def runs(self) -> list[SweepRun]:
-        """Return the runs of all trials so far, whether they have begun or not."""
-        return [run for trial in range(len(self.trial_params)) for run in self.runs_of(trial)]
+        """Return the runs of all trials so far: those that have begun, and those that are to."""
+        runs = (run for trial in range(len(self.trial_params)) for run in self.runs_of(trial))
+        return [run for run in runs if self.is_wanted(run) or self.folder(run).exists()]
+
+    def is_wanted(self, run: SweepRun) -> bool:
+        """Return False for a suite's run whose substrate the spec has since ceased to name."""
+        named = self.spec.substrates
+        return not named or self.trial_params[run.trial][_SUBSTRATE] in named
 
     def folder(self, run: SweepRun) -> RunFolder:
         """Return a run's folder, which need not exist yet."""
@@ -103,7 +114,7 @@ def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | No
         settings.append(Setting(("seed",), seed, "seeds"))
     source = resolving.as_source(phases)
     for draft in source.drafts:
-        draft.data = {key: draft.data[key] for key in draft.data if key not in ("seeds", "sweep")}
+        draft.data = {key: draft.data[key] for key in draft.data if key not in GROUP_KEYS}
     drafts = resolving.applied(source, settings)
     for draft in drafts:
         if seed is not None and phases[0].spec.seeds and (parent := draft.get("init_from", "run")):

@@ -61,7 +61,7 @@ class SweepStatistics(TypedDict):
     return_episodes: int
     metric: str
     score: MeanEstimate | None
-    # Seeds alone have neither of these two. `winner` is the index of a trial.
+    # Seeds and suites have neither of these two. `winner` is the index of a trial.
     goal: NotRequired[str]
     winner: NotRequired[int | None]
     # The swept keys whose trials all ended alike.
@@ -133,6 +133,8 @@ def statistics_of(state: SweepState, rows: Sequence[Row]) -> SweepStatistics:
     sweep = state.spec.sweep
     best = winner(state, rows)
     chosen = _pooled([row for row in rows if not sweep or row["trial"] == best])
+    if state.spec.substrates:  # Their returns have no common scale.
+        chosen = []
     scores = [row["score"] for row in chosen if row["score"] is not None]
     by_key: Sequence[Mapping[str, Any]] = rows
     found = {

@@ -32,7 +32,7 @@ from harness.store.run_folder import RunFolder
 
 
 class Sweep:
-    """The `AttemptQueue` of a sweep or of several seeds. Each run is a `PhaseSequence`."""
+    """The `AttemptQueue` of a sweep, a suite or several seeds. Each run is a `PhaseSequence`."""
 
     def __init__(
         self, prepared: PreparedRun, specs: Sequence[Spec], run: RunFolder, context: RunContext
@@ -42,7 +42,8 @@ class Sweep:
         self._prepared = prepared
         self._context = context
         self._spec = spec = prepared.phases[0].spec
-        self._run_count = (spec.sweep.size if spec.sweep else 1) * (spec.seeds or 1)
+        trials = spec.sweep.size if spec.sweep else len(spec.substrates or ()) or 1
+        self._run_count = trials * (spec.seeds or 1)
         # Runs are sized for so many at once also with --local, so that they give the same results.
         fit = concurrent_runs(specs, prepared.prepared_phases[0].plan, context.on_cluster)
         self._at_once = min(self._run_count, fit)
@@ -56,7 +57,7 @@ class Sweep:
         self._attempts = [*run.summary().get("attempts", []), this_attempt]
         self._has_changed = run.summary().get("status") != "finished"
         self._state = SweepState(run, spec)
-        self._waiting = deque(self._state.runs())
+        self._waiting = deque(filter(self._state.is_wanted, self._state.runs()))
         # The runs that have begun and not ended, each with the lock on its folder.
         self._open: dict[SweepRun, tuple[PhaseSequence, contextlib.ExitStack]] = {}
         self._under_way: dict[Attempt, SweepRun] = {}
@@ -199,7 +200,7 @@ class Sweep:
             held.close()
             self._record_refusal(run, RunOutcome("failed", str(error)))
             return False
-        if params and not request.resume:
+        if self._spec.sweep and not request.resume:
             self._context.display.say(f"{run.name}: {summary.describe_params(params)}")
         return True
 

@@ -1,16 +1,49 @@
-"""The `sweep` block: which settings are tried, how they are chosen, and which trials are cut."""
+"""The `sweep` block, which says what is tried and how, and the `substrates` of a suite."""
 
 import math
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from envs.errors import suggest
+from envs.meltingpot.names import SUBSTRATES
 from harness.spec.blocks.criteria import Metric
-from harness.spec.quantities import Count, Number, Text
+from harness.spec.patterns import matching
+from harness.spec.quantities import Count, Number, OneOrMany, Text, show
 from harness.spec.section import PositiveCount, Section, one_of, without_nulls
 
 MAX_TRIALS = 10_000
-_NOT_SWEPT = ("name", "seeds", "sweep", "wandb", "format_version")
+_NOT_SWEPT = ("name", "seeds", "substrates", "sweep", "wandb", "format_version")
+
+
+def substrates_named(pattern: str) -> list[str]:
+    """Return the substrates that a name, a pattern or `all` stands for."""
+    return matching("*" if pattern.lower() == "all" else pattern.lower(), SUBSTRATES)
+
+
+def with_first_substrate(spec: dict[str, Any]) -> dict[str, Any]:
+    """Return an unchecked suite with its first substrate in `env`, on which it is checked."""
+    given, env = spec["substrates"], spec.get("env", {})
+    if not isinstance(env, dict) or env.keys() & {"factory", "path"}:
+        return spec
+    patterns = given if isinstance(given, list) else [given]
+    # A pattern that matches none is reported under its own key.
+    first = [*(name for each in patterns for name in substrates_named(str(each))), *SUBSTRATES][0]
+    return {**spec, "env": {**env, "substrate": first}}
+
+
+def _as_substrates(patterns: list[str]) -> list[str]:
+    for pattern in (each for each in patterns if not substrates_named(each)):
+        around = f"*{pattern}*"
+        remedy = f"Did you mean '{around}'?" if substrates_named(around) else ""
+        raise ValueError(
+            f"no substrate matches {show(pattern)}. {remedy or suggest(pattern, SUBSTRATES)}"
+        )
+    return list(dict.fromkeys(name for each in patterns for name in substrates_named(each)))
+
+
+# Names or patterns, which become the names that they match.
+Substrates = Annotated[list[Text], OneOrMany, Field(min_length=1), AfterValidator(_as_substrates)]
 
 
 class Axis(Section):

@@ -1,0 +1,5 @@
+description: The recipe `baseline` on every substrate. `evaluate` and `report` give one table.
+extends: baseline
+# To train only some, add a pattern: --set 'substrates=*_cooking__*'.
+substrates: all
+env: {substrate: null}

@@ -19,8 +19,11 @@ _ADVICE = "It is in a call that cannot be interrupted. If you end the process, -
 class HangError(BaseException):
     """A watched call took too long. It is no `Exception`, which the hung code might catch."""
 
-    def __init__(self) -> None:
-        super().__init__(f"hung for longer than faults.hang_timeout ({_watchdog.limit:g}s)")
+    def __init__(self, message: str = "") -> None:
+        """Only a copy is given its `message`."""
+        super().__init__(
+            message or f"hung for longer than faults.hang_timeout ({_watchdog.limit:g}s)"
+        )
 
 
 class _Watchdog:

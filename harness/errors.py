@@ -15,6 +15,10 @@ class HarnessError(Exception):
     def __init__(self, message: str = "") -> None:
         super().__init__(redact_message(message))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy it without its constructor, which in a subclass may take other arguments."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class InputError(HarnessError):
     """A spec, flag or folder was refused. Nothing has been changed."""

@@ -24,8 +24,11 @@ class Interrupted(KeyboardInterrupt):
     """The signal with this `number` has arrived."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(f"interrupted by {signal.Signals(number).name}")
+        super().__init__(number)
         self.number = number
+
+    def __str__(self) -> str:
+        return f"interrupted by {signal.Signals(self.number).name}"
 
 
 class Interrupts:

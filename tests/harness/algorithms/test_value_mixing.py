@@ -174,3 +174,15 @@ def test_qmix_resumes_with_its_mixer_and_sees_melting_pots_world(train):
 def test_a_global_state_that_is_asked_for_must_be_there(train):
     with pytest.raises(harness.InputError, match="qmix needs a global state"):
         train({"algorithm.name": "qmix", "algorithm.global_state": True})
+
+
+def test_a_restored_buffer_gives_the_same_windows_before_it_has_new_rows():
+    memory = {"network.lstm": 4, "network.sequence_length": 2}
+    vdn, _ = algorithm_after({"algorithm.name": "vdn", "algorithm.n_step": 3, **memory}, 20)
+    restored = vdn.make_buffer(vdn.spec.replay_size)
+    restored.restore(vdn.buffer.take_changes())
+    found, expected = (each.sample(32, np.random.default_rng(0)) for each in (restored, vdn.buffer))
+    assert found.alive.shape[1] == 2 + 3
+    assert found.targets.max() == 1 + 3
+    for name in ("alive", "rewards", "discounts", "targets"):
+        assert torch.equal(getattr(found, name), getattr(expected, name))

@@ -50,6 +50,11 @@ def test_a_key_of_our_own_loop_is_refused(key, value):
         plan_with({key: value})
 
 
+def test_a_start_from_only_the_layers_that_fit_is_refused(tmp_path):
+    with pytest.raises(harness.InputError, match=r"init_from\.partial: has no effect on RLlib's"):
+        plan_with({"init_from": {"run": str(tmp_path), "partial": True}})
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

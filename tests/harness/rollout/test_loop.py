@@ -146,6 +146,25 @@ def test_a_crash_costs_only_that_games_episode_and_events_need_no_declaring(monk
     assert counts == [{}, {"drifted": 5, "never": 0}]
 
 
+class Late(Identity):
+    """Names its first event at its 13th step, and another from its 16th on."""
+
+    age = 0
+
+    def step(self, action_dict):
+        self.age += 1
+        *others, _ = super().step(action_dict)
+        events = {"first": 2} if self.age == 13 else {"second": 1} if self.age >= 16 else {}
+        return *others, {"agent_1": {"events": events}}
+
+
+def test_an_event_that_is_first_named_late_is_counted_from_that_step():
+    overrides = {"env.factory": f"{__name__}:Late", "resources.envs_per_runner": 1}
+    episodes = Runner(plan_of(overrides | {"resources.runners": 1})).roll_out(30).episodes
+    counts = [each["agents"]["agent_1"]["behaviour"] for each in episodes]
+    assert counts == [{}, {"first": 2, "second": 5}, {"second": 10}]
+
+
 class CutShort(Walk):
     """Ends at a time limit, at which the agent whose turn it is not has no new observation."""
 

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from harness.algorithms.common.muon import Muon
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Logged, log
-from harness.algorithms.steps import Steps, StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data.trajectories import TrainBatch
 from harness.policy.inputs import Spaces
 from harness.policy.network import PolicyNetwork
@@ -84,7 +85,7 @@ class Algorithm(ABC, Generic[SpecT, DataT, MinibatchT]):
 
     def steps(self, batch: TrainBatch) -> dict[str, Steps]:
         """Return the decisions of each policy that has any in the batch."""
-        return {name: self.source(batch, name).decisions() for name in batch.fragments}
+        return {name: Steps(self.source(batch, name)) for name in batch.fragments}
 
     def source(self, batch: TrainBatch, policy: str) -> StepSource:
         """Return a policy's rows of the batch, from which `Steps` are cut."""

@@ -24,7 +24,8 @@ from harness.algorithms.common.minibatches import (
     own_critic,
 )
 from harness.algorithms.learner_info import LearnerInfo
-from harness.algorithms.steps import Steps, StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data.trajectories import Fragment, TrainBatch
 from harness.errors import RunError
 from harness.policy.distributions.torch_form import HybridDistribution

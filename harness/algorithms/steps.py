@@ -1,21 +1,18 @@
 """Experience as tensors, for reward models and users' losses. Each is computed when first read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from harness.algorithms.carried import Cell
-from harness.algorithms.frames import NOBODY, Frames
-from harness.algorithms.learner_info import Estimates, LearnerInfo
-from harness.data.trajectories import Fragment, take
+from harness.algorithms.joint_steps import JointSteps
+from harness.algorithms.step_source import StepSource
 from harness.errors import RunError
 from harness.policy import inputs as encoding
-from harness.policy.description import GLOBAL_STATE, TEAM, PolicyDescription
-from harness.policy.tiles import TiledImages
+from harness.policy.description import GLOBAL_STATE
 
 # Values that are nearly equal are not blown up when they are standardised.
 LEAST_DEVIATION = 1e-4
@@ -33,136 +30,13 @@ def discounted_sums(terms: Tensor, factors: Tensor, longest: int) -> Tensor:
     return sums
 
 
-class StepSource:
-    """One policy's fragment on a learner, and what `Steps` of it have in common."""
-
-    def __init__(
-        self,
-        fragment: Fragment,
-        description: PolicyDescription,
-        learner: LearnerInfo,
-        everyone: Mapping[str, Sequence[Fragment]] | None = None,
-        policy: str = "",
-        index: int = 0,
-    ) -> None:
-        """`index` is the fragment's place in `everyone[policy]`."""
-        self.key = policy, index
-        self.fragment = fragment
-        self.description = description
-        self.learner = learner
-        self._everyone = everyone
-        # What these rows count for among all workers'. It is 0 for borrowed ones.
-        self.share = learner.share(policy)
-
-    def decisions(self) -> "Steps":
-        """Return all its decisions, one sequence after another."""
-        return Steps(self, np.flatnonzero(self.is_decision))
-
-    @cached_property
-    def is_decision(self) -> np.ndarray:
-        """[rows]: false for the bootstrap rows."""
-        return self.fragment.is_decision()
-
-    @cached_property
-    def inputs(self) -> dict[str, np.ndarray]:
-        """All that the policy's network takes on a learner, by name."""
-        fragment, inputs = self.fragment, dict(self.fragment.inputs)
-        if TEAM in inputs:
-            inputs[TEAM] = fragment.team_steps()
-        if self.description.traits.global_state_shape:
-            inputs[GLOBAL_STATE] = fragment.steps[GLOBAL_STATE]
-        return inputs
-
-    @cached_property
-    def is_counted(self) -> np.ndarray:
-        """[rows]: true for the decisions, unless they are borrowed."""
-        return self.is_decision & bool(self.share)
-
-    @cached_property
-    def input_tensors(self) -> dict[str, Tensor]:
-        """`inputs` on the learner's device."""
-        return {name: self.learner.tensor(column) for name, column in self.inputs.items()}
-
-    def inputs_of(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the `inputs` of some rows, with all images as pixels."""
-        chosen = take(self.inputs, rows).items()
-        return {n: each.pixels() if isinstance(each, TiledImages) else each for n, each in chosen}
-
-    def history(self, rows: np.ndarray) -> encoding.History:
-        """Return the chunks that these rows lie in, with the memories that they began with."""
-        fragment, tensor = self.fragment, self.learner.tensor
-        if fragment.memories is None:
-            raise RunError("These steps are of a policy without a memory, so none can be unrolled.")
-        all_rows, is_real = fragment.chunk_rows()
-        chunks, offsets = np.divmod(np.flatnonzero(is_real)[rows], fragment.chunk_length)
-        needed, order = np.unique(chunks, return_inverse=True)
-        inputs = self.inputs_of(all_rows[needed].ravel())
-        if TEAM in inputs:  # Padding is nobody's teammate.
-            alone = -1 - np.arange(len(inputs[TEAM]))
-            inputs[TEAM] = np.where(is_real[needed].ravel(), inputs[TEAM], alone)
-        return encoding.History(
-            {name: tensor(each) for name, each in inputs.items()},
-            tensor(fragment.memories[needed]),
-            tensor(order * fragment.chunk_length + offsets),
-        )
-
-    @property
-    def estimates(self) -> Estimates:
-        """Its values and advantages in this update."""
-        if self.key not in self.learner.estimates:
-            raise RunError(
-                f"There are no values or advantages for all who play as {self.key[0]}. Only Ppo "
-                "and its subclasses have them, after the reward models have run. For guests and "
-                "frozen policies they also need a critic that is not central."
-            )
-        return self.learner.estimates[self.key]
-
-    @cached_property
-    def sequence_of(self) -> np.ndarray:
-        """[rows]: the index of each row's sequence."""
-        counts = self.fragment.row_counts
-        return np.repeat(np.arange(len(counts)), counts)
-
-    @cached_property
-    def others(self) -> list["StepSource"]:
-        """A source for each fragment of the whole update."""
-        if self._everyone is None:
-            raise RunError(
-                "To read `all` or `all_next`, set `sees_all_agents = True` in the class's Settings."
-            )
-        return [
-            StepSource(each, self.learner.descriptions[policy], self.learner, None, policy, index)
-            for policy, fragments in self._everyone.items()
-            for index, each in enumerate(fragments)
-        ]
-
-    @cached_property
-    def frames(self) -> Frames:
-        """The frames of the whole update."""
-        return Frames([each.fragment for each in self.others], len(self.description.agents))
-
-    @cached_property
-    def frame_of(self) -> np.ndarray:
-        """[rows]: each row's place in `frames`."""
-        return self.frames.find(self.fragment.by_row("episode_id"), self.fragment.steps["tick"])
-
-    @cached_property
-    def column_of(self) -> np.ndarray:
-        """[rows]: the column of each row's agent in `frames`."""
-        if self._everyone is None:
-            return self.fragment.by_row("agent")
-        tracks = np.concatenate([each.fragment.by_row("track") for each in self.others])
-        rows = self.frames.rows[self.frame_of]
-        is_own = (rows != NOBODY) & (tracks[rows] == self.fragment.by_row("track")[:, None])
-        return is_own.argmax(1)
-
-
 class Steps:
     """Some of one policy's decisions. Every tensor is [rows, ...]."""
 
-    def __init__(self, source: StepSource, rows: np.ndarray) -> None:
+    def __init__(self, source: StepSource, rows: np.ndarray | None = None) -> None:
+        """Without `rows`, take all the source's decisions, one sequence after another."""
         self.source = source
-        self.rows = rows
+        self.rows = np.flatnonzero(source.is_decision) if rows is None else rows
         self._tensor = source.learner.tensor
 
     def __len__(self) -> int:
@@ -281,16 +155,16 @@ class Steps:
         return encoding.as_floats(self._column(GLOBAL_STATE))
 
     @cached_property
-    def all(self) -> "JointSteps":
+    def all(self) -> JointSteps:
         """Every agent of the episode at the same env step."""
         source = self.source
-        return JointSteps(source, source.frames.rows[source.frame_of[self.rows]])
+        return JointSteps(source, source.frames.rows[source.frame_of[self.rows]], Steps)
 
     @cached_property
-    def all_next(self) -> "JointSteps":
+    def all_next(self) -> JointSteps:
         """Every agent at the next env step at which any has an observation."""
         source = self.source
-        return JointSteps(source, source.frames.rows_after(source.frame_of[self.rows]))
+        return JointSteps(source, source.frames.rows_after(source.frame_of[self.rows]), Steps)
 
     def discounted_sums(self, values: Tensor, factor: float) -> Tensor:
         """Return Σ factor^k × `values` [rows], over each agent's decisions from this one on.
@@ -336,71 +210,3 @@ class Steps:
     def _of_sequences(self, name: str) -> Tensor:
         source = self.source
         return self._tensor(source.fragment.sequences[name][source.sequence_of[self.rows]])
-
-
-class JointSteps:
-    """All agents at the times of some steps. Every tensor is [rows, agents, ...].
-
-    An agent that has no observation at that time has zeros. Where agents' spaces differ, their
-    tensors are padded with zeros to the largest shape.
-    """
-
-    def __init__(self, source: StepSource, table: np.ndarray) -> None:
-        self._source = source
-        self._table = table
-        self._tensor = source.learner.tensor
-
-    @cached_property
-    def present(self) -> Tensor:
-        """True for the agents that have an observation."""
-        return self._tensor(self._table != NOBODY)
-
-    @cached_property
-    def acted(self) -> Tensor:
-        """True for those whose action is known. It is not after an episode's or a rollout's end."""
-        return self._tensor((self._table != NOBODY) & self._source.frames.is_decision[self._table])
-
-    @cached_property
-    def observations(self) -> dict[str, Tensor]:
-        """As `Steps.observations`."""
-        return self._gather(lambda steps: steps.observations)
-
-    flat = cached_property(lambda self: self._field("flat"))
-    teams = cached_property(lambda self: self._field("teams"))
-    actions = cached_property(lambda self: self._outcome("actions"))
-    one_hot_actions = cached_property(lambda self: self._outcome("one_hot_actions"))
-    logits = cached_property(lambda self: self._outcome("logits"))
-    rewards = cached_property(lambda self: self._outcome("rewards"))
-    values = cached_property(lambda self: self._field("values"))
-    advantages = cached_property(lambda self: self._outcome("advantages"))
-    value_targets = cached_property(lambda self: self._outcome("value_targets"))
-    ratios = property(lambda self: self._field("ratios").where(self.acted, 1))
-
-    def _field(self, name: str) -> Tensor:
-        return self._gather(lambda steps: {name: getattr(steps, name)})[name]
-
-    def _outcome(self, name: str) -> Tensor:
-        """Return a field that only decisions have."""
-        values = self._field(name)
-        return values * self.acted.view(*self.acted.shape, *[1] * (values.ndim - 2))
-
-    def _gather(self, read: Callable[[Steps], Mapping[str, Tensor]]) -> dict[str, Tensor]:
-        starts = self._source.frames.starts
-        parts: dict[str, list[tuple[tuple[Tensor, ...], Tensor]]] = {}
-        for source, start, end in zip(self._source.others, starts, starts[1:], strict=False):
-            where = np.nonzero((self._table >= start) & (self._table < end))
-            # One row is always read, so that the shapes do not depend on who is present.
-            rows = np.append(self._table[where] - start, 0)
-            for name, values in read(Steps(source, rows)).items():
-                parts.setdefault(name, []).append((tuple(map(self._tensor, where)), values[:-1]))
-        return {name: self._padded(each) for name, each in parts.items()}
-
-    def _padded(self, parts: Sequence[tuple[tuple[Tensor, ...], Tensor]]) -> Tensor:
-        if len({values.ndim for _, values in parts}) > 1:
-            parts = [(where, values[..., None].flatten(1)) for where, values in parts]
-        shape = map(max, zip(*(values.shape[1:] for _, values in parts), strict=True))
-        joint = parts[0][1].new_zeros(*self._table.shape, *shape)
-        for where, values in parts:
-            place: tuple[Any, ...] = (*where, *map(slice, values.shape[1:]))
-            joint[place] = values
-        return joint

@@ -18,7 +18,8 @@ from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics
 from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import policies_by_instance
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data.experience import ReplayRows
 from harness.data.plan import Plan
 from harness.data.trajectories import TrainBatch
@@ -173,7 +174,7 @@ class Learning:
             # This comes after the gradient steps, so that those see inputs scaled as the actor did.
             for name in agent_steps:
                 source = self._source(batch, name)
-                normalizing.observe(self.networks[name], source, source.decisions().rows)
+                normalizing.observe(self.networks[name], source, Steps(source).rows)
                 if cloner := self._cloners.get(name):
                     rate = schedules[name]["cloning_learning_rate"]
                     with stopwatch.timing("cloning"):

@@ -14,7 +14,8 @@ from harness.algorithms.common.returns import gae
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics, take_means
 from harness.algorithms.rewards.base import RewardModel
-from harness.algorithms.steps import Steps, StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data.trajectories import Fragment, signal_column
 from harness.errors import RunError
 from harness.policy.inputs import Spaces
@@ -191,7 +192,7 @@ class PolicyRewards:
             statistics["reward_factor"] = self._normalising_factor(source)
             rewards = self.normalised(fragment).steps["reward"]
         for label, trainer in self.models.items():
-            steps = source.decisions()
+            steps = Steps(source)
             prefix = f"{label}_"
             own = {k.removeprefix(prefix): v for k, v in schedules.items() if k.startswith(prefix)}
             trainer.model.schedules = own
@@ -221,7 +222,7 @@ class PolicyRewards:
 
     def rewards_anew(self, fragment: Fragment) -> Fragment:
         """Give a fragment from a replay buffer the rewards that its signals would give now."""
-        steps = StepSource(fragment, self._description, self._learner).decisions()
+        steps = Steps(StepSource(fragment, self._description, self._learner))
         for label in self._spec.signals:
             if (rewards := self.models[label].replayed_rewards(steps)) is not None:
                 fragment.steps[signal_column(label)][steps.rows] = rewards

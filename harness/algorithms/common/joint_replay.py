@@ -11,7 +11,7 @@ from harness.algorithms.common.replay import Ring
 from harness.algorithms.common.returns import n_step_sums
 from harness.algorithms.frames import NOBODY, Frames
 from harness.algorithms.learner_info import LearnerInfo
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
 from harness.data.trajectories import labels, positions
 from harness.errors import RunError
 from harness.policy.description import GLOBAL_STATE, TEAM

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from harness.algorithms.common.returns import gae
-from harness.algorithms.steps import LEAST_DEVIATION, Steps, StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import LEAST_DEVIATION, Steps
 from harness.data.trajectories import Fragment, labels, positions, signal_column
 from harness.errors import RunError
 from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, TEAM, PolicyDescription
@@ -207,7 +208,7 @@ class OnPolicyData:
     @torch.no_grad()
     def adjust(self, advantages_of: Callable[[Steps], Tensor]) -> None:
         """Train on the advantages that a function gives for all of the decisions."""
-        steps = self._source.decisions()
+        steps = Steps(self._source)
         given = advantages_of(steps)
         if not isinstance(given, Tensor) or given.shape != (len(steps),):
             found = list(given.shape) if isinstance(given, Tensor) else type(given).__name__

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
 from harness.policy.inputs import InputLayer, SelectedRows
 
 # The inputs are summed in parts of this size, which stay in a CPU's cache.

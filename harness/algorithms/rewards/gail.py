@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.algorithms.rewards.base import ROWS_PER_PASS, ObservationEncoder, RewardModel
-from harness.algorithms.steps import Steps, StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data import demonstrations
 from harness.policy.inputs import Spaces, TrunkInputs, as_floats
 from harness.policy.layers import initialised
@@ -68,7 +69,7 @@ class Gail(RewardModel):
         """Return the expert's decisions on the learner of `steps`. They alone scale the inputs."""
         if self._expert_steps is None:
             source = StepSource(self._expert, self.inputs.description, steps.source.learner)
-            self._expert_steps = source.decisions()
+            self._expert_steps = Steps(source)
             if self.inputs.normalizer is not None and not self.inputs.normalizer.count:
                 self.inputs.observe(self._expert_steps)
         return self._expert_steps

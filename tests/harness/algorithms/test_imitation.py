@@ -12,9 +12,12 @@ import harness
 from envs.errors import EnvSetupError
 from envs.unity.demos import read_demo
 from harness.algorithms.learner_info import LearnerInfo
+from harness.algorithms.rewards import base as rewards_base
 from harness.algorithms.rewards.gail import Gail
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data import demonstrations
+from harness.peers import ThreadGroup
 from harness.policy.description import PolicyDescription
 from harness.policy.inputs import Spaces
 from harness.policy.network import PolicyNetwork
@@ -135,7 +138,7 @@ def test_gails_reward_and_loss_by_hand(expert):
     description = description_for(expert)
     spec = Gail.Settings(name="gail", demonstrations=str(expert), vail=True)
     model = Gail(spec, Spaces.of(description, None))
-    steps = StepSource(demonstrations.load(str(expert), description), description, CPU).decisions()
+    steps = Steps(StepSource(demonstrations.load(str(expert), description), description, CPU))
     for layer in (model.code_mean, model.head):
         torch.nn.init.zeros_(layer.weight)
     model.head.bias.data[:] = math.log(3)
@@ -177,3 +180,20 @@ def test_an_evaluations_trajectories_teach_another_run(train, cli, tmp_path, met
         f"{'gail' if 'name' in block else key}_loss"
         in lines(result.folder)[-1]["policies"]["shared"]
     )
+
+
+def test_workers_scale_gails_inputs_from_different_rows_of_the_demonstrations(expert, monkeypatch):
+    description = description_for(expert)
+    fragment = demonstrations.load(str(expert), description)
+    monkeypatch.setattr(rewards_base, "ROWS_PER_PASS", 2 * fragment.agent_steps)  # Every other row.
+    group = ThreadGroup(2, take_turns=True)
+
+    def mean_of_inputs(rank):
+        encoder = rewards_base.ObservationEncoder(description, [4])
+        learner = LearnerInfo(CPU.device, group.peers[rank])
+        encoder.observe(Steps(StepSource(fragment, description, learner)))
+        return encoder.normalizer.mean
+
+    expected = fragment.inputs["observation/obs_0"][fragment.is_decision()].mean(0)
+    for mean in group.run(mean_of_inputs):
+        np.testing.assert_allclose(mean, expected, atol=5e-3)

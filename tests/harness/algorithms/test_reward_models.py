@@ -13,7 +13,8 @@ from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.rewards.curiosity import Curiosity
 from harness.algorithms.rewards.rare_colours import RareColours
 from harness.algorithms.rewards.rnd import Rnd
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data import trajectories
 from harness.policy.inputs import Spaces
 from harness.spec.blocks.algorithms import ALGORITHMS
@@ -46,7 +47,7 @@ def sources_of(runner, *quotas):
 def test_all_agents_are_aligned_by_step_however_they_come_and_go(seed, quotas, shared):
     sharing = {"policies.sharing": "shared" if shared else "independent"}
     runner = start_runner(game("Scripted", seed=seed) | sharing | {KEY: f"{OWN}:Matching"})
-    every = [source.decisions() for source in sources_of(runner, *quotas).values()]
+    every = [Steps(source) for source in sources_of(runner, *quotas).values()]
     every = [steps for steps in every if len(steps)]
     decided = {
         (episode, tick, agent): (flat, action, logits, reward)
@@ -71,7 +72,7 @@ def test_all_agents_are_aligned_by_step_however_they_come_and_go(seed, quotas, s
 
 def test_the_next_frame_and_discounted_sums_stay_within_an_episode():
     runner = start_runner({"env.factory": f"{OWN}:Repeated", KEY: f"{OWN}:Matching"})
-    steps = sources_of(runner, 20)["shared"].decisions()
+    steps = Steps(sources_of(runner, 20)["shared"])
     assert torch.equal(steps.terminated, steps.ticks == 9)
     assert torch.equal(steps.all_next.acted.all(1), steps.ticks < 9)
     # Each sees the other's last action.
@@ -84,7 +85,7 @@ def test_the_next_frame_and_discounted_sums_stay_within_an_episode():
 def test_agents_with_other_spaces_are_padded():
     env = {"factory": "mpe2.simple_speaker_listener_v4:parallel_env"}
     runner = start_runner({"env": env, "policies.sharing": "independent", KEY: f"{OWN}:Matching"})
-    steps = sources_of(runner, 5)["speaker_0"].decisions()
+    steps = Steps(sources_of(runner, 5)["speaker_0"])
     assert (steps.all.flat.shape, steps.all.logits.shape) == ((5, 2, 11), (5, 2, 5))
     assert torch.equal(steps.all.flat[:, 0, :3], steps.flat)
     assert not steps.all.flat[:, 0, 3:].any()
@@ -143,7 +144,7 @@ def model_and_steps(model_class, overrides, **settings):
     runner = start_runner(overrides)
     source = sources_of(runner, 40)["shared"]
     spec = model_class.Settings(name="any", **settings)
-    return model_class(spec, Spaces.of(source.description, None)), source.decisions()
+    return model_class(spec, Spaces.of(source.description, None)), Steps(source)
 
 
 def fit(model, steps):
@@ -217,7 +218,7 @@ def test_normalised_rewards_do_not_depend_on_the_games_scale():
         results.append(rewards.apply(source, 60, {}, 0)[0].steps["reward"])
     assert np.allclose(*results, rtol=1e-4)
     scaled = torch.from_numpy(results[0][source.is_decision])
-    returns = source.decisions().discounted_sums(scaled, 0.99)
+    returns = Steps(source).discounted_sums(scaled, 0.99)
     assert returns.std(correction=0).item() == pytest.approx(1, rel=1e-3)
 
 

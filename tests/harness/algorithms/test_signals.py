@@ -11,7 +11,7 @@ from harness.algorithms.common.minibatches import OnPolicyData
 from harness.algorithms.common.replay import WindowReplay
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.registry import algorithm_class
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
 from harness.data.trajectories import Fragment, TrainBatch
 from harness.policy.network import PolicyNetwork
 from tests.support import lines, method_game, plan_of

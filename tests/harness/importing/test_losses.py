@@ -11,7 +11,8 @@ from harness.algorithms.poca import Poca
 from harness.algorithms.rewards.curiosity import Curiosity
 from harness.algorithms.rewards.gail import Gail
 from harness.algorithms.rewards.rnd import Rnd
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
+from harness.algorithms.steps import Steps
 from harness.data import demonstrations
 from harness.data.trajectories import Fragment, TrainBatch
 from harness.importing.checkpoint import MlAgentsCheckpoint
@@ -50,7 +51,7 @@ def own(reference, monkeypatch):
         network=convert_actor(checkpoint, description),
         spaces=Spaces.of(description, None),
         fragment=fragment,
-        steps=StepSource(first, description, CPU).decisions(),
+        steps=Steps(StepSource(first, description, CPU)),
         expected=torch.load(reference / "poca" / "expected.pth", weights_only=True),
     )
 

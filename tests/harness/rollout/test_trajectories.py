@@ -17,7 +17,7 @@ from harness.algorithms.common import returns
 from harness.algorithms.common.minibatches import OnPolicyData, unit_count
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.ppo import Ppo
-from harness.algorithms.steps import StepSource
+from harness.algorithms.step_source import StepSource
 from harness.data import trajectories
 from harness.data.messages import Rollout
 from harness.policy.forward import OnnxForward

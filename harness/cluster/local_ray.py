@@ -22,6 +22,7 @@ from harness.store.storage import writing
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system: use loopback only.
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # Huge pages for large tensors, which are otherwise slow to get.
     "THP_MEM_ALLOC_ENABLE": os.environ.get("THP_MEM_ALLOC_ENABLE", "1"),
     "NCCL_SOCKET_IFNAME": "lo",
@@ -73,21 +74,22 @@ class LocalRay:
 
     @contextlib.contextmanager
     def running(
-        self, cpus: int, logs: Path, log_level: str, interrupts: Interrupts
+        self, cpus: int, workers: int, logs: Path, log_level: str, interrupts: Interrupts
     ) -> Iterator[None]:
         """Call `start` and at last `stop`, and keep the command's signal handlers through both."""
         try:
             with interrupts.around_ray():
-                self.start(cpus, logs, log_level)
+                self.start(cpus, logs, log_level, workers)
             yield
         finally:
             with interrupts.around_ray():
                 self.stop()
 
-    def start(self, cpus: int, logs: Path, log_level: str) -> None:
+    def start(self, cpus: int, logs: Path, log_level: str, workers: int = 0) -> None:
         """Start Ray with its logs in `logs`, and connect to it.
 
         It offers `cpus` cores even on a machine with fewer, so that the run can be placed.
+        `workers` processes import torch and RLlib meanwhile, and then become the first actors.
         """
         import ray
 
@@ -95,8 +97,10 @@ class LocalRay:
             logs.mkdir(parents=True, exist_ok=True)
             (self.folder / _SESSION).mkdir()
             self._logs_are_linked = _link(self.folder / _SESSION / "logs", logs.absolute())
-        with environment({reaper.MARK: str(self.folder)}):
-            node = ray_private.start_head_node(self.folder, _SESSION, cpus)
+        runtime_env = _quoted_python()
+        ahead = 0 if runtime_env else workers  # Those would have none, and so never be used.
+        with environment({reaper.MARK: str(self.folder), **_own_import_path()}):
+            node = ray_private.start_head_node(self.folder, _SESSION, cpus, ahead)
         self._services = node.services
         self._first_processes = reaper.marked_processes(str(self.folder))
         self._logs = logs.resolve()
@@ -104,8 +108,7 @@ class LocalRay:
         with contextlib.chdir(self.folder):
             ray.init(
                 address=node.address,
-                job_config=ray_private.job_config(_own_import_path()),
-                runtime_env=_quoted_python(),
+                runtime_env=runtime_env,
                 log_to_driver=False,
                 logging_level=log_level,
             )
@@ -190,10 +193,12 @@ def _quoted_python() -> dict[str, str]:
     return {} if quoted == sys.executable or os.name == "nt" else {"py_executable": quoted}
 
 
-def _own_import_path() -> list[str]:
-    """Return the folder in which workers find the harness, unless it is in site-packages."""
+def _own_import_path() -> dict[str, str]:
+    """Return the variable by which workers find this harness, unless it is in site-packages."""
     root = str(IMPORT_ROOT)
-    return [] if root in [*site.getsitepackages(), site.getusersitepackages()] else [root]
+    if root in [*site.getsitepackages(), site.getusersitepackages()]:
+        return {}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))}
 
 
 @contextlib.contextmanager

@@ -7,13 +7,14 @@ Each function imports its part of Ray, so that a command loads only the parts th
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,7 @@ SYSTEM_CONFIG = {
     "preload_python_modules": ["harness.training.rllib.worker_start"],
     # Only a dashboard reads the history of calls, which would grow as the run goes on.
     "task_events_report_interval_ms": 0,
-    # Tune's actors set variables of their own, so they cannot use workers started ahead.
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
+    "enable_worker_prestart": True,
     # With Ray's 15, a worker gets a thirtieth of any core that another program wants too.
     "worker_niceness": 0,
 }
@@ -47,11 +46,11 @@ class HeadNode:
     services: dict[str, subprocess.Popen[bytes]]
 
 
-def start_head_node(folder: Path, session_name: str, cpus: int) -> HeadNode:
+def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) -> HeadNode:
     """Start a Ray of one node, with its files in `folder` and with no dashboard or HTTP server.
 
     `ray.init()` always starts the dashboard's process, which asks cloud metadata addresses who
-    hosts it, whatever the settings.
+    hosts it, whatever the settings. `workers` processes start at once and wait to become actors.
     """
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
     from ray._private.node import Node
@@ -63,6 +62,10 @@ def start_head_node(folder: Path, session_name: str, cpus: int) -> HeadNode:
             pass
 
         def start_raylet(self, *arguments: object, **options: object) -> None:
+            spec = self.get_resource_and_label_spec()
+            offered = spec.to_resource_dict()
+            # Ray would start a worker for each core.
+            spec.num_cpus, spec.to_resource_dict = workers, lambda: offered
             # Ray starts the node's agent without its servers for jobs and metrics only where it
             # finds a minimal installation.
             with _unimportable(DASHBOARD_DEPENDENCIES):
@@ -81,7 +84,8 @@ def start_head_node(folder: Path, session_name: str, cpus: int) -> HeadNode:
         include_dashboard=False,
         include_log_monitor=False,
         resource_isolation_config=ResourceIsolationConfig(),
-        _system_config=dict(SYSTEM_CONFIG),
+        # It keeps so many idle workers, also while a trial has reserved every core.
+        _system_config=SYSTEM_CONFIG | {"num_workers_soft_limit": workers},
     )
     node = NodeWithoutDashboard(
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
@@ -115,13 +119,6 @@ def single_node_mode() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
-
-
-def job_config(import_path: Sequence[str]) -> Any:
-    """Return the `JobConfig` that puts these folders on the `sys.path` of Ray's workers."""
-    import ray
-
-    return ray.job_config.JobConfig(_py_driver_sys_path=list(import_path))
 
 
 def free_resources(node_id: str) -> dict[str, float]:
@@ -228,6 +225,12 @@ class TuneController:
 
     def __init__(self, schedulers_view: Any) -> None:
         self._controller = schedulers_view._tune_controller
+
+    def use_idle_workers(self) -> None:
+        """Give trials no environment variables of their own, for which Ray starts new processes."""
+        import ray
+
+        self._controller._class_cache.get = functools.cache(ray.remote)
 
     def stop_trial(self, trial_id: str) -> None:
         """End a trial, which may still be waiting for its resources."""

@@ -94,7 +94,8 @@ def evaluate(
             count = min(available_cores(), scheduler.batches_left)
         if count and not address:
             ray = LocalRay()
-            stack.enter_context(ray.running(count, folder / LOGS / "ray", "INFO", interrupts))
+            logs = folder / LOGS / "ray"
+            stack.enter_context(ray.running(count, count, logs, "INFO", interrupts))
             stack.enter_context(_exiting_if_lost(ray, display, interrupts))
         if count:
             play(count)

@@ -146,9 +146,9 @@ class Supervisor:
         number = len(run.summary().get("attempts", [])) or 1
         logs = run.storage.child(LOGS).root / f"ray-{number}"
         self._ray = LocalRay()
-        stack.enter_context(
-            self._ray.running(self._queue.cpus, logs, first.job.log_level, self._interrupts)
-        )
+        job, cpus = first.job, self._queue.cpus
+        workers = 0 if job.local else job.plan.spec.resources.actors
+        stack.enter_context(self._ray.running(cpus, workers, logs, job.log_level, self._interrupts))
 
     @contextlib.contextmanager
     def _ending_all_attempts(self) -> Iterator[None]:

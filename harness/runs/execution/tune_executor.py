@@ -46,17 +46,21 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
 
     Tune's own files go to `scratch`, since the run's folder holds all that is worth keeping.
     """
-    if scratch is None:
+    if scratch:
+        _tune(source, scratch, is_private=True)
+    else:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            run_with_tune(source, Path(folder))
-        return
+            _tune(source, Path(folder), is_private=False)
+
+
+def _tune(source: AttemptSource, scratch: Path, is_private: bool) -> None:
     _start_pyarrow(scratch)
     bridge = TuneBridge(source)
     tuner = tune.Tuner(
         tune.with_resources(Trial, request_of),
         tune_config=tune.TuneConfig(
             search_alg=QueueSearcher(bridge),
-            scheduler=BridgeScheduler(bridge),
+            scheduler=BridgeScheduler(bridge, is_private),
             num_samples=-1,
             # Tune's own name holds the config, which makes a path too long for Windows.
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -249,12 +253,16 @@ class QueueSearcher(Searcher):
 class BridgeScheduler(FIFOScheduler):
     """Stops a trial when its attempt has ended in the driver, as when a sweep cuts it."""
 
-    def __init__(self, bridge: TuneBridge) -> None:
+    def __init__(self, bridge: TuneBridge, is_private: bool) -> None:
+        """`is_private` says that we started this Ray, whose workers so have our variables."""
         super().__init__()
         self._bridge = bridge
+        self._is_private = is_private
 
     def on_trial_add(self, tune_controller: object, trial: TuneTrial) -> None:
         self._bridge.controller = ray_private.TuneController(tune_controller)
+        if self._is_private:
+            self._bridge.controller.use_idle_workers()
 
     def on_trial_result(
         self, tune_controller: object, trial: TuneTrial, result: dict[str, Any]

@@ -60,6 +60,11 @@ class ResourcesSpec(Section):
         return 0 if self.runner_threads or is_one_each else self.runners
 
     @property
+    def actors(self) -> int:
+        """The number of Ray's actors: the trial, any workers outside it, and runners' processes."""
+        return 1 + (self.learner_count if self.learner_count > 1 else 0) + self.runner_processes
+
+    @property
     def env_count(self) -> int:
         """The number of games in all runners together."""
         return self.runner_count * self.envs_per_runner

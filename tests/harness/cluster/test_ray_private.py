@@ -23,6 +23,7 @@ NAMES = {
     "ray._private.node:Node": [
         "self.start_api_server(",
         "self.start_raylet(",
+        "self.get_resource_and_label_spec(),",
         "self.all_processes[",
         "shutdown_at_exit",
         "ray_init_cluster",
@@ -32,10 +33,12 @@ NAMES = {
         *("include_log_monitor", "resource_isolation_config", "_system_config"),
     ],
     "ray._private.resource_isolation_config:ResourceIsolationConfig": [],
-    "ray._private.services:start_raylet": ["get_dashboard_dependency_error()", '"--minimal"'],
+    "ray._private.services:start_raylet": [
+        *("get_dashboard_dependency_error()", '"--minimal"', "spec.to_resource_dict()"),
+        '"--num_prestart_python_workers={}".format(int(resource_and_label_spec.num_cpus))',
+    ],
     "ray._private.services:get_node_ip_address": ["ray_constants.ENABLE_RAY_CLUSTER"],
     "ray._private.state:available_resources_per_node": [],
-    "ray.job_config:JobConfig": ["_py_driver_sys_path"],
     "ray.experimental.internal_kv:_internal_kv_put": [],
     "ray.experimental.internal_kv:_internal_kv_get": [],
     "ray.experimental.internal_kv:_internal_kv_del": [],
@@ -44,6 +47,7 @@ NAMES = {
     "ray.tune.execution.tune_controller:TrialRunnerWrapper": ["self._tune_controller ="],
     "ray.tune.execution.tune_controller:TuneController": [
         *("self._trial_to_actor", "self._actor_manager =", "def stop_trial(", "def get_trial("),
+        "self._class_cache.get(trainable_cls)",
     ],
     "ray.air.execution._internal:RayActorManager.clear_actor_task_futures": [],
     "ray.dashboard.modules.dashboard_sdk:SubmissionClient": [

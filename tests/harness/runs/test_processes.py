@@ -57,6 +57,7 @@ def test_two_learners_agree_and_neither_ctrl_c_nor_the_death_of_one_loses_work(t
     overrides = ENDLESS | {"callbacks": "tests.games:Agreement", "network.normalize": True}
     with Command(tmp_path, "--num-learners", 2, overrides=overrides) as command:
         command.until_updates(25)
+        assert not command.titled("ray::IDLE")  # Those that started with Ray have become actors.
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 130
     env_steps = assert_nothing_is_lost(command)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from harness.errors import InputError, RunError
     from harness.evaluation.official import load_population
-    from harness.policy.saved import Policy, load_policy
+    from harness.policy.saved import Policy, load_policies, load_policy
     from harness.reporting.results import Results, load_results
     from harness.runs.api import run
     from harness.runs.setup.request import RunResult
@@ -22,6 +22,7 @@ __all__ = [
     "Results",
     "RunError",
     "RunResult",
+    "load_policies",
     "load_policy",
     "load_population",
     "load_results",
@@ -34,6 +35,7 @@ _MODULES = {
     "InputError": "errors",
     "RunError": "errors",
     "Policy": "policy.saved",
+    "load_policies": "policy.saved",
     "load_policy": "policy.saved",
     "load_population": "evaluation.official",
     "load_results": "reporting.results",

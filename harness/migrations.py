@@ -51,6 +51,8 @@ def upgrade_runners(
 
 def _arrays_from_1(notes: Data) -> None:
     notes["sha256"] = None
+    if "from" in notes:
+        notes |= {"member": "", "run_id": None, "others": []}
     if "env_steps" in notes:
         notes |= {"standard_error": None, "episodes": None, "window_since": 0}
 
@@ -106,6 +108,7 @@ def _side_from_1(results: Data, index: int, label: str, game: Data | None) -> Da
         "game": game,
         "is_other_game": game is not None,
         "game_differences": [],
+        "partners": [],
     }
 
 
@@ -254,6 +257,7 @@ def _summary_from_1(summary: Data) -> None:
         origin = f"{attempt['started']} {summary.get('seed')} {attempt.get('command')}"
         attempt["id"] = hashlib.sha256(origin.encode()).hexdigest()[:32]
         attempt |= dict.fromkeys(["env_steps", "code", "game", "changes", "met", "parent"])
+        attempt["partners"] = None
     summary["id"] = attempts[0]["id"] if attempts else None
     if summary.get("score"):
         summary["score"]["statistic"] = "iqm"

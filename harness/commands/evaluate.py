@@ -11,7 +11,6 @@ from harness.console.signals import Interrupted, Interrupts
 from harness.errors import HarnessError, InputError, StopRequestedError
 from harness.spec.blocks.reporting import MAX_LENGTH, PROTOCOL_EPISODES
 from harness.spec.draft import Setting
-from harness.spec.quantities import parse_count
 
 if TYPE_CHECKING:
     from harness.evaluation.request import Request
@@ -77,16 +76,16 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     )
     add("scenario", "a name, a pattern, `all`, or `own` (the default)", metavar="NAME", **several)
     add("episodes", "for each scenario (default: %(default)s)", default=PROTOCOL_EPISODES, **count)
-    weights: dict[str, Any] = {"type": _weights, "metavar": "latest|best|all|ENV_STEPS"}
-    add("weights", "which of each policy's, or which kept checkpoints", default="latest", **weights)
+    parser.add_weights("--weights", "which of each policy's, or which kept checkpoints")
     add("greedy", "take the likeliest actions", **SWITCH)
     add("seed", "of the episodes", type=counting_from(0), default=0, metavar="N")
     add("video", "record each scenario's first episode", **SWITCH)
     add("trajectories", "store every decision, with its reward and position", **SWITCH)
     add("observations", "the same, and what each agent saw", **SWITCH)
     add("cross-play", "play the runs with each other", **SWITCH)
-    partners = "a run, `random`, `idle`, a bot or a module:Class"
+    partners = "a run, a folder of runs, `random`, `idle`, a bot or a module:Class"
     add("with", f"play line-ups with {partners}", dest="partner", metavar="WHO")
+    parser.add_weights("--with-weights", "those of the runs that --with names", None)
     players: dict[str, Any] = {"type": counting_from(0), "metavar": "K"}
     add("players", "the run's slots in a line-up (default: each number)", **players, **several)
     add("baselines", "DeepMind's table, or `download`", metavar="FILE")
@@ -107,18 +106,6 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     if flags.address and flags.num_workers == 0:
         raise InputError("--address needs workers. Leave out --local or --num-workers 0.")
     return flags
-
-
-def _weights(text: str) -> str:
-    """Return `latest`, `best`, `all`, or a checkpoint's env steps in plain digits."""
-    if (word := text.strip().lower()) in ("latest", "best", "all"):
-        return word
-    try:
-        return str(parse_count(word))
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"must be latest, best, all or a checkpoint's env steps, not {text!r}"
-        ) from None
 
 
 def _request(flags: argparse.Namespace) -> "Request":

@@ -10,7 +10,7 @@ from harness.commands.flags import Parser
 from harness.console.signals import Interrupts
 from harness.errors import InputError
 from harness.importing.results import MlAgentsResults
-from harness.store import remote, run_folder, uploads
+from harness.store import remote, run_folder, uploads, weights
 from harness.store.formats import DamagedError
 from harness.store.storage import Storage
 from harness.text import printable
@@ -21,9 +21,9 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Write a run's policies as ONNX files, print their paths, and return the exit status."""
     parser = Parser("export", description="Write a run's policies as ONNX, one file for each.")
     add = parser.add_argument
-    add("run", help="a run's folder, or the results or a .pt of mlagents-learn", metavar="RUN")
+    add("run", help="a run, a folder of runs, or results of mlagents-learn", metavar="RUN")
     add("--out", help="where the files go (default: RUN/exports, or ./exports)", metavar="DIR")
-    add("--weights", choices=["latest", "best"], default="latest")
+    parser.add_weights("--weights", "which of each policy's, or which kept checkpoints")
     add("--policy", help="only this one (repeatable)", action="append")
     add("--observations", help='for a .pt: its sensors, as in "84x84x3, 8"', metavar="SHAPES")
     parser.add_code_flags()
@@ -32,42 +32,47 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         raise InputError("--out is empty. Name a folder, or leave it out.")
     place = os.path.expanduser(flags.run)  # noqa: PTH111
     if checkpoints := MlAgentsResults(Path(place)).checkpoints():
-        files, folder = _of_checkpoints(place, checkpoints, flags), Path()
+        out = remote.locate(flags.out or run_folder.EXPORTS)
+        files = {out / n: each for n, each in _of_checkpoints(place, checkpoints, flags).items()}
     elif flags.observations is not None:
         raise InputError(f"--observations is for a checkpoint of ML-Agents, and {place} is none.")
     else:
         with session.opened(flags.trust_code, flags.accept_changes):
-            files, folder = _of_run(place, flags)
-    out = remote.locate(flags.out or folder / run_folder.EXPORTS)
+            files = _of_runs(place, flags)
     for file, content in files.items():
-        Storage(out).write(file, content)
-    uploads.upload(out)
+        Storage(file.parent).write(file.name, content)
+    for folder in dict.fromkeys(file.parent for file in files):
+        uploads.upload(folder)
     for file in files:
-        print(printable(remote.shown(out / file)))
+        print(printable(remote.shown(file)))
     return 0
 
 
-def _of_run(place: str, flags: argparse.Namespace) -> tuple[dict[str, bytes], Path]:
-    """Return each file's content by its name, and the run's folder."""
+def _of_runs(place: str, flags: argparse.Namespace) -> dict[Path, bytes]:
+    """Return each file's content by its path. Each of several runs has a folder of its own."""
     # Imported late, so that --help and a mistyped flag are answered at once.
     from harness.exporting import to_onnx
     from harness.planning import warm_start
 
-    run = warm_start.find_source(place, key=None)
-    policies = warm_start.stored_policies(run)
-    names = _chosen(flags.policy, policies, run.path)
-    admitting.admit_policies(run, [policies[name].model_dump() for name in names])
     files = {}
-    for name in names:
+    for saved in weights.find(place, flags.weights):
+        run, out = saved.run, saved.run.path / run_folder.EXPORTS
+        if flags.out:
+            out = remote.locate(flags.out) / (saved.run_name if saved.is_of_several else "")
+        names = _chosen(flags.policy, run.policy_names(), run.path)
+        policies = warm_start.stored_policies(run, names)
+        admitting.admit_policies(run, [each.model_dump() for each in policies.values()])
         # In the run's own folder, NAME.onnx is always the latest weights.
-        file = f"{name}.best.onnx" if flags.weights == "best" else f"{name}.onnx"
-        weights = run.policy(name).read_weights(flags.weights).arrays
-        try:
-            files[file] = to_onnx(policies[name], weights)
-        except (KeyError, ValueError):
-            problem = "its weights are not those of its description"
-            raise DamagedError(run.policy(name).storage.root, problem) from None
-    return files, run.path
+        suffix = ".onnx" if saved.which == "latest" else f".{saved.which}.onnx"
+        for name in filter(saved.policy_names().__contains__, names):
+            try:
+                files[out / f"{name}{suffix}"] = to_onnx(policies[name], saved.read(name).arrays)
+            except (KeyError, ValueError):
+                problem = "its weights are not those of its description"
+                raise DamagedError(run.policy(name).storage.root, problem) from None
+    if not files:
+        raise InputError(f"{place} did not yet have {flags.policy[0]} at that checkpoint.")
+    return files
 
 
 def _of_checkpoints(
@@ -75,8 +80,8 @@ def _of_checkpoints(
 ) -> dict[str, bytes]:
     from harness.importing.exporting import export_checkpoint
 
-    if flags.weights == "best":
-        raise InputError("mlagents-learn keeps no best weights. Name the .pt file that you want.")
+    if flags.weights != "latest":
+        raise InputError("--weights is not for mlagents-learn. Name the .pt file that you want.")
     names = _chosen(flags.policy, checkpoints, place)
     if flags.observations is not None and len(names) > 1:
         raise InputError(f"--observations is for one behaviour. Add --policy, such as {names[0]}.")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from envs.errors import suggest
 from harness.errors import InputError
-from harness.spec.quantities import parse_count
+from harness.spec.quantities import parse_count, parse_weights
 
 SWITCH: dict[str, Any] = {"action": "store_true"}
 _MOST = 10**7
@@ -28,6 +28,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--trust-code", help=trust, **SWITCH)
         accept = "use your modules, fork or build as they are now, not as the run was trained"
         self.add_argument("--accept-changes", help=accept, **SWITCH)
+
+    def add_weights(self, flag: str, text: str, default: str | None = "latest") -> None:
+        """Add a flag that chooses a run's saved weights."""
+        metavar = "latest|best|all|ENV_STEPS"
+        self.add_argument(flag, help=text, type=_weights, default=default, metavar=metavar)
 
     def parse(self, arguments: Sequence[str], stray_hint: str = "") -> argparse.Namespace:
         """Return the flags. `stray_hint` is added to the error for an argument without a flag."""
@@ -59,3 +64,10 @@ def counting_from(least: int) -> Callable[[str], int]:
         return count
 
     return parse
+
+
+def _weights(text: str) -> str:
+    try:
+        return parse_weights(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None

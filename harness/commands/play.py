@@ -14,7 +14,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     add("--player", help="whose place you take", type=counting_from(0), default=0, metavar="N")
     add("--scenario", help="play beside this scenario's bots too", default=OWN, metavar="NAME")
     add("--bots", help="the folder of Melting Pot's assets, or `download`", metavar="DIR")
-    add("--weights", choices=["latest", "best"], default="latest")
+    parser.add_weights("--weights", "which of each policy's, or which kept checkpoint")
     add("--fps", help="env steps a second", type=counting_from(1), default=8, metavar="N")
     add("--seed", help="of the episode", type=counting_from(0), default=0, metavar="N")
     add("--set", help="change a key of env", action="append", default=[], metavar="KEY=VALUE")

@@ -28,6 +28,8 @@ class FrozenPolicy:
 
     description: PolicyDescription
     weights: Arrays
+    # For a guest: the id of the run that it is from, if that is known.
+    run_id: str | None = None
 
     def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
         """Return why the guest `name` cannot fill the slots of `policy`, or None if it can."""
@@ -110,7 +112,8 @@ class Plan:
     # Why it has so many workers, and a line on how to use cores that it leaves idle.
     workers_note: str | None = None
     idle_note: str | None = None
-    guests: Mapping[str, FrozenPolicy] = field(default_factory=dict)
+    # By guest and then by member, such as `seed-0@128000`.
+    guests: Mapping[str, Mapping[str, FrozenPolicy]] = field(default_factory=dict)
     # Whether anything but networks reads the images, such as a scripted policy.
     needs_pixels: bool = False
     # How often the run has been started before, or 0 if it has kept no step. Seeds depend on it.
@@ -142,9 +145,14 @@ class Plan:
         return self.spec.env.has_late_spaces
 
     @property
+    def guest_members(self) -> list[FrozenPolicy]:
+        """The members of all guests that are from runs."""
+        return [each for members in self.guests.values() for each in members.values()]
+
+    @property
     def descriptions(self) -> list[PolicyDescription]:
         """The descriptions of all the policies and guests that are known."""
-        return [*self.policies.values(), *(each.description for each in self.guests.values())]
+        return [*self.policies.values(), *(each.description for each in self.guest_members)]
 
     @property
     def bots(self) -> list[str]:

@@ -22,6 +22,7 @@ from harness.rollout.seats import Group
 from harness.spec.blocks.partners import RANDOM
 from harness.spec.draft import Setting
 from harness.store import run_folder
+from harness.store.weights import find, only
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
@@ -50,7 +51,8 @@ def load_match(
     if run in SUBSTRATES and not Path(run).exists():
         side = sides.from_script(RANDOM, run, Path(), settings, bots)
     else:
-        (side,) = sides.from_run(run_folder.open_run(run), run, weights, settings, bots)
+        saved = only(find(run_folder.open_run(run).path, weights))
+        (side,) = sides.from_run(saved.run, run, saved.which, settings, bots)
     if not kind_of(side.plan.spec.env).has_games:
         raise InputError("Only Melting Pot can be played from the keyboard. Name such a run.")
     matches, skipped = in_scenarios(side, [scenario], Rules(1, seed))

@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import random
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from harness.policy.actor import Actor, next_state
 from harness.policy.saved import actor_with
 from harness.policy.spaces import stack_observations
 from harness.rollout.adapters.kind import kind_of
+from harness.spec.quantities import ALL, parse_weights
 from harness.store import run_folder
 from harness.store.formats import Arrays
+from harness.store.weights import find
 from harness.usercode import session
 
 if TYPE_CHECKING:
@@ -80,32 +82,34 @@ class _OfficialPolicy:
 
 def load_population(
     run: str | os.PathLike[str],
-    weights: Literal["latest", "best"] = "latest",
+    weights: str | int = "latest",
     greedy: bool = False,
     *,
     trust_code: bool = False,
     accept_changes: bool = False,
 ) -> tuple[dict[str, _OfficialPolicy], dict[str, list[str]]]:
-    """Return a Melting Pot run as the `population` and `names_by_role` of `evaluate_population`.
+    """Return Melting Pot runs as the `population` and `names_by_role` of `evaluate_population`.
 
-    The population has a Melting Pot `Policy` for each trained agent, named `<policy>/<agent>`.
+    The population has a Melting Pot `Policy` for each trained agent, named `<policy>/<agent>`. With
+    `all` or a folder of runs, each name begins with its run and any checkpoint, as `seed-0@1000/`.
     `trust_code` and `accept_changes` are the flags of those names.
     """
-    if weights not in sides.SAVED_WEIGHTS:
-        raise InputError(f"`weights` must be latest or best, not {weights!r}.")
-    with session.for_loading(trust_code, accept_changes):
-        (trained,) = sides.from_run(run_folder.open_run(os.fspath(run)), "", weights, [], None)
-        if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
-            raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
-        actors = {
-            name: actor_with(each.description, each.weights, None, greedy)
-            for name, each in trained.policies.items()
-        }
-    imports.module("utils.policies.policy").Policy.register(_OfficialPolicy)
     population = {}
     names_by_role: dict[str, list[str]] = {}
-    for each in trained.cast or ():
-        name = f"{each.policy}/{each.agent}"
-        population[name] = _OfficialPolicy(copy.copy(actors[each.policy]), str(each.agent))
-        names_by_role.setdefault(str(each.role), []).append(name)
+    with session.for_loading(trust_code, accept_changes):
+        for saved in find(run_folder.open_run(os.fspath(run)).path, weights):
+            (trained,) = sides.from_run(saved.run, "", saved.which, [], None)
+            if trained.policies is None or kind_of(trained.plan.spec.env).substrate is None:
+                raise InputError(f"{run} was not trained on Melting Pot. Play it with load_policy.")
+            actors = {
+                name: actor_with(each.description, each.weights, None, greedy)
+                for name, each in trained.policies.items()
+            }
+            is_of_many = saved.is_of_several or parse_weights(weights) == ALL
+            prefix = f"{saved.name}/" if is_of_many else ""
+            for each in trained.cast or ():
+                name = f"{prefix}{each.policy}/{each.agent}"
+                population[name] = _OfficialPolicy(copy.copy(actors[each.policy]), str(each.agent))
+                names_by_role.setdefault(str(each.role), []).append(name)
+    imports.module("utils.policies.policy").Policy.register(_OfficialPolicy)
     return population, names_by_role

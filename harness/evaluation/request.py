@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from envs.meltingpot.bots import catalogue
@@ -18,13 +18,14 @@ from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import OWN
 from harness.spec.draft import Setting
-from harness.spec.quantities import as_name
+from harness.spec.quantities import ALL, as_name
 from harness.spec.section import is_reference
 from harness.store import remote, run_folder
 from harness.store.baselines import Baselines, find_baselines, table_name
 from harness.store.evaluations import EVALUATIONS
 from harness.store.run_folder import RunFolder
 from harness.store.storage import StorageError
+from harness.store.weights import trained_runs_in
 from harness.text import short_names
 
 # The keys of `env` that make a variant of a substrate.
@@ -42,8 +43,9 @@ class Request:
     # `latest`, `best`, a checkpoint's env steps, or `all` for each kept checkpoint.
     weights: str
     cross_play: bool
-    # For line-ups: who fills the other slots, and the numbers of slots that the run fills.
+    # For line-ups: who fills the other slots and with which weights, and how many the run fills.
     partner: str | None
+    with_weights: str | None
     players: Sequence[int]
     settings: Sequence[Setting]
     bots: str | None
@@ -78,10 +80,8 @@ class Request:
         flag = "--with" if self.partner else "--cross-play" if self.cross_play else None
         if flag and (self.scenarios or self.baselines):
             raise InputError(f"{flag} is in the runs' own game. Drop the flags for scenarios.")
-        if flag and self.weights == "all":
-            raise InputError(
-                "--weights all scores a run by itself. Name one checkpoint's env steps."
-            )
+        if self.with_weights and (not self.partner or _is_script(self.partner)):
+            raise InputError("--with-weights is for a run that --with names. Leave it out.")
         if self.cross_play and self.rules.video:
             raise InputError("--cross-play makes no video. For one, play two runs with --with.")
         if RANDOM in self.runs and len(self.runs) > 1 and not self.cross_play:
@@ -99,8 +99,8 @@ class Request:
             return sides.from_script(script, game, folder, self.settings, self.bots)
 
         if self.experiment:
-            side, run = side_in(self.experiment), self._partner_run()
-            return [self._of_side(side, self._partner(run, run.path.name) if run else None)]
+            side, runs = side_in(self.experiment), self._partner_runs()
+            return self._of_side(side, self._partners(runs, {r.path: r.path.name for r in runs}))
         if not self.scenarios or OWN in self.scenarios:
             raise InputError(f"`{script}` needs a game. Give --scenario NAME, or --exp NAME|FILE.")
         by_substrate: dict[str, list[str]] = {}
@@ -114,46 +114,59 @@ class Request:
             raise InputError(f"--exp and its game are for `evaluate {RANDOM}`. A run has its own.")
         scripts = [name for name in self.runs if self.cross_play and _is_script(name)]
         given = [run_folder.open_run(place) for place in self.runs if place not in scripts]
-        runs = {run.path: run for folder in given for run in _trained_runs_in(folder) or [folder]}
+        runs = {run.path: run for folder in given for run in trained_runs_in(folder) or [folder]}
         # Labels are chosen together, so that a partner's differs from the runs'.
-        other = self._partner_run()
-        paths = list(dict.fromkeys([*runs, *([other.path] if other else [])]))
+        others = self._partner_runs()
+        paths = list(dict.fromkeys([*runs, *(each.path for each in others)]))
         labels = dict(zip(paths, short_names(paths), strict=True)) if paths else {}
         loaded = [
             side
             for path, run in runs.items()
             for side in sides.from_run(run, labels[path], self.weights, self.settings, self.bots)
         ]
+        if self.weights == ALL and (self.cross_play or self.partner):
+            loaded = list(map(sides.named_by_checkpoint, loaded))
         if not self.cross_play:
-            partner = self._partner(other, labels[other.path]) if other else None
-            return [self._of_side(side, partner) for side in loaded]
+            partners = self._partners(others, labels)
+            return [each for side in loaded for each in self._of_side(side, partners)]
         if not loaded or len(loaded) + len(scripts) < 2:
             raise InputError(
                 "--cross-play needs two runs or more. Name them, or a folder of seeds, or one run "
                 f"and `{RANDOM}`."
             )
-        folders = [given[0].path] if len(given) == 1 else [side.folder for side in loaded]
+        folders = [given[0].path] if len(given) == 1 else list({s.folder: 0 for s in loaded})
         loaded += [sides.scripted(name, loaded[0]) for name in dict.fromkeys(scripts)]
         pairs = matches.cross_play(loaded, self.rules)
         return [Evaluation("cross_play", loaded, pairs, folders, self.settings)]
 
-    def _partner_run(self) -> RunFolder | None:
-        """Return the run that `--with` names, if it names one."""
-        is_run = self.partner and not _is_script(self.partner)
-        return run_folder.open_run(str(self.partner)) if is_run else None
+    def _partner_runs(self) -> list[RunFolder]:
+        """Return the runs that `--with` names, if it names any."""
+        if not self.partner or _is_script(self.partner):
+            return []
+        folder = run_folder.open_run(self.partner)
+        return trained_runs_in(folder) or [folder]
 
-    def _partner(self, run: RunFolder, label: str) -> Side:
+    def _partners(self, runs: Sequence[RunFolder], labels: Mapping[Path, str]) -> list[Side]:
         # A checkpoint's env steps are the evaluated run's, and would mean nothing for its partner.
-        weights = self.weights if self.weights in sides.SAVED_WEIGHTS else "latest"
-        return sides.from_run(run, label, weights, self.settings, self.bots)[0]
+        weights = self.with_weights or ("best" if self.weights == "best" else "latest")
+        return [
+            sides.named_by_checkpoint(side)
+            for run in runs
+            for side in sides.from_run(run, labels[run.path], weights, self.settings, self.bots)
+        ]
 
-    def _of_side(self, side: Side, partner: Side | None) -> Evaluation:
-        """Return a side's line-ups, or else its scenarios. `partner` is `--with`'s run, if any."""
+    def _of_side(self, side: Side, partners: Sequence[Side]) -> list[Evaluation]:
+        """Return a side's line-ups, or else its scenarios. `partners` are `--with`'s runs."""
         if self.partner is None:
-            return self._in_scenarios(side, self.scenarios or [OWN])
-        partner = partner or sides.scripted(self.partner, side)
-        line_ups = matches.line_ups(side, partner, self.players, self.rules)
-        return Evaluation("line_ups", [side, partner], line_ups, [side.folder], self.settings)
+            return [self._in_scenarios(side, self.scenarios or [OWN])]
+        evaluations = []
+        for partner in partners or [sides.scripted(self.partner, side)]:
+            pair, line_ups = (
+                [side, partner],
+                matches.line_ups(side, partner, self.players, self.rules),
+            )
+            evaluations.append(Evaluation("line_ups", pair, line_ups, [side.folder], self.settings))
+        return evaluations
 
     def _in_scenarios(self, side: Side, names: Sequence[str]) -> Evaluation:
         played, skipped = matches.in_scenarios(side, names, self.rules)
@@ -229,13 +242,6 @@ def _is_script(name: str) -> bool:
     if name == RANDOM or remote.is_url(name) or remote.locate(name).exists():
         return name == RANDOM
     return name == IDLE or is_reference(name) or catalogue.may_be_bot(name)
-
-
-def _trained_runs_in(sweep: RunFolder) -> list[RunFolder]:
-    """Return the seeds or trials that have saved a policy, so that the rest hold nothing up."""
-    return [
-        run for run in sweep.members() if any(part.policy_names() for part in [run, *run.phases()])
-    ]
 
 
 def _is_writable(folder: Path) -> bool:

@@ -22,9 +22,10 @@ from harness.spec.resolving import Phase
 from harness.spec.section import is_reference
 from harness.spec.sources import Experiment, Source
 from harness.spec.yaml_text import dotted
-from harness.store import exposure, remote
+from harness.store import exposure
 from harness.store.evaluations import SideRecord, script_record, weights_record
 from harness.store.run_folder import RunFolder
+from harness.store.weights import SavedWeights, find
 from harness.usercode import admitting, copies, files
 from harness.usercode.naming import Named
 
@@ -34,19 +35,18 @@ _TRAINING_ONLY = (
     *("seeds", "self_play", "shaping", "sweep", "policies.frozen", "algorithm.intrinsic_rewards"),
 )
 _SETTABLE = ("env", "faults", "python_path")
-# The values of `--weights` that name no checkpoint.
-SAVED_WEIGHTS = ("latest", "best")
 
 
 def from_run(
     run: RunFolder, label: str, weights: str, settings: Sequence[Setting], bots: str | None
 ) -> list[Side]:
-    """Load a run's weights: one side, or for `all` one for each checkpoint that it has kept.
+    """Load one run's weights: one side, or for `all` one for each checkpoint that it has kept.
 
     A run with phases stands for its last phase. The game is at the lesson last reached.
     `settings` and `bots` are the user's `--set` and `--bots`.
     """
-    run = warm_start.find_source(str(run.path), key=None)
+    found = find(run.path, weights)
+    run = found[0].run
     source = sources.find(run.path)
     unused = [Setting.of(key, None, "evaluate") for key in _TRAINING_ONLY if "algorithm" not in key]
     admitted = admitting.admit(run, Named().add_source(source, unused).add_policies(run), settings)
@@ -60,12 +60,13 @@ def from_run(
             trained = _plan(source, reached, kept, bots)[1]
     summary = run.summary()
     met = frozenset(exposure.met_by(run))
+    partners = sorted(exposure.trained_with(run))
     sides = []
-    for which in [weights] if weights in SAVED_WEIGHTS else _checkpoints(run, weights):
-        policies, env_steps = _load(run, which)
+    for saved in found:
+        policies, env_steps = _load(saved)
         record: SideRecord = {
             **weights_record({name: each.weights for name, each in policies.items()}, env_steps),
-            "weights": which if which in SAVED_WEIGHTS else str(int(which)),
+            "weights": saved.which,
             "place": "/".join(run.path.parts[1:][-4:]),
             "lesson": summary.get("lesson"),
             "label": label,
@@ -75,6 +76,7 @@ def from_run(
             "game": game,
             "is_other_game": is_other_game,
             "game_differences": [],
+            "partners": partners,
         }
         cast = [each for each in trained.trained_agents if each.policy in policies]
         side = Side(
@@ -85,6 +87,14 @@ def from_run(
         )
         sides.append(_checked(side))
     return sides
+
+
+def named_by_checkpoint(side: Side) -> Side:
+    """Return the side with a label that tells it from its run's other checkpoints."""
+    if side.checkpoint is None:
+        return side
+    label = f"{side.label}@{side.checkpoint}"
+    return dataclasses.replace(side, label=label, record={**side.record, "label": label})
 
 
 def from_script(
@@ -176,27 +186,9 @@ def _checked(side: Side) -> Side:
     return side
 
 
-def _checkpoints(run: RunFolder, wanted: str) -> list[str]:
-    """Return the names of the checkpoints that `wanted` stands for: `all`, or env steps."""
-    remote.fetch(run.path / "checkpoints", without=())
-    kept = run.checkpoints.completed()
-    if found := [name for name in kept if wanted == "all" or int(name) == int(wanted)]:
-        return found
-    if not kept:
-        raise InputError(f"{run.path} has kept no checkpoint. Leave out --weights.")
-    raise InputError(
-        f"{run.path} has no checkpoint at {wanted} env steps. Give --weights all, or one of "
-        f"{', '.join(str(int(name)) for name in kept)}."
-    )
-
-
-def _load(run: RunFolder, weights: str) -> tuple[dict[str, FrozenPolicy], dict[str, int]]:
-    """Return the policies with `latest`, `best` or a checkpoint's weights, and their env steps."""
-    descriptions = warm_start.stored_policies(run)
-    if weights in SAVED_WEIGHTS:
-        files = {name: run.policy(name).read_weights(weights) for name in descriptions}
-        policies = {name: FrozenPolicy(descriptions[name], f.arrays) for name, f in files.items()}
-        return policies, {name: file.notes.get("env_steps", 0) for name, file in files.items()}
-    saved = run.checkpoints.load(weights).snapshot
-    policies = {n: FrozenPolicy(descriptions[n], s.weights) for n, s in saved.policies.items()}
-    return policies, dict.fromkeys(policies, saved.env_steps)
+def _load(saved: SavedWeights) -> tuple[dict[str, FrozenPolicy], dict[str, int]]:
+    """Return the policies with these weights, and the env steps of each."""
+    descriptions = warm_start.stored_policies(saved.run, saved.policy_names())
+    files = {name: saved.read(name) for name in descriptions}
+    policies = {name: FrozenPolicy(descriptions[name], f.arrays) for name, f in files.items()}
+    return policies, {name: file.notes.get("env_steps", 0) for name, file in files.items()}

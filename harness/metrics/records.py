@@ -19,6 +19,7 @@ AgentRecord = TypedDict(
     {
         "policy": str,
         "guest": NotRequired[bool],
+        "member": NotRequired[str],
         "team": NotRequired[str],
         "return": float,
         "shaped_return": float,
@@ -309,6 +310,8 @@ class AttemptRecord(TypedDict):
     changes: list[SpecChange] | None
     # The scenarios and bots that its weights have trained beside, also before this run.
     met: list[str] | None
+    # The same for the runs that were its guests, by their ids.
+    partners: list[str] | None
     # The checksum of the weights that it started from, with `init_from` or after another phase.
     parent: str | None
 

@@ -47,7 +47,7 @@ class MlAgentsStart:
             text = "ML-Agents' checkpoints are for Unity games, and this experiment's is not one."
             raise InputError(phase.problem("init_from", text))
         if init.weights != "latest" or init.partial:
-            text = "ML-Agents' checkpoints have no best weights, and are loaded only whole."
+            text = "ML-Agents' checkpoints have no other weights, and are loaded only whole."
             raise InputError(phase.problem("init_from", f"{text} Leave out weights and partial."))
         if phase.spec.policies.sharing == "by_team":
             text = "ML-Agents has one network for all of a behaviour's teams. Use by_role."

@@ -1,7 +1,6 @@
 """Starts a run's policies from those of another run or phase."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -18,31 +17,24 @@ from harness.planning.pairing import (
 )
 from harness.policy.description import PolicyDescription
 from harness.spec.resolving import Phase
-from harness.store import exposure, remote
-from harness.store.checkpoints import PolicyState
+from harness.store import remote, weights
+from harness.store.checkpoints import EXPERIENCE, PolicyState, name_of
 from harness.store.evaluations import weights_record
 from harness.store.formats import DamagedError
 from harness.store.run_folder import RunFolder
 from harness.usercode import admitting
 
 
-def find_source(path: str, key: str | None = "init_from") -> RunFolder:
-    """Return the run at `path`, or the last of its phases that has saved policies.
+def find_source(path: str, which: str = "latest", key: str = "init_from") -> RunFolder:
+    """Return the run at `path`, or its last phase that has saved policies, if it has these weights.
 
-    `key` is the setting that gave the path, for messages. Without one, a remote run's checkpoints
-    are not fetched.
+    `key` is the setting that gave the path, for messages.
     """
-    run = RunFolder(remote.locate(path) if "://" in path else Path(path))
-    # Only a new run's start takes the critics that checkpoints hold.
-    remote.fetch(run.path, [name for name in remote.BULK if not key or name != "checkpoints"])
-    for candidate in [run, *reversed(run.phases())]:
-        if candidate.policy_names():
-            return candidate
-    where = f"{key}: " if key else ""
-    if members := run.members():
-        raise InputError(f"{where}{path} holds several runs. Name one, such as {members[0].path}.")
-    problem = "has saved no policy yet" if run.exists() else "is not a run's folder"
-    raise InputError(f"{where}{path} {problem}. Name a folder that holds `policies`.")
+    hint = "For a run from each, set `seeds`, or sweep init_from.run or init_from.weights."
+    try:
+        return weights.only(weights.find(path, which), hint * (key == "init_from")).run
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
 
 
 def parent_of_seed(path: str, seed: int) -> str:
@@ -58,10 +50,10 @@ def parent_of_seed(path: str, seed: int) -> str:
     return f"{path.rstrip('/')}/seed-{seed}" if seeds else path
 
 
-def stored_policies(run: RunFolder) -> dict[str, PolicyDescription]:
-    """Return the description of each policy that a run has saved."""
+def stored_policies(run: RunFolder, names: Iterable[str] = ()) -> dict[str, PolicyDescription]:
+    """Return the description of these policies of a run, or else of each that it has saved."""
     policies = {}
-    for name in run.policy_names():
+    for name in names or run.policy_names():
         try:
             policies[name] = PolicyDescription.model_validate(run.policy(name).read_description())
         except ValidationError:
@@ -77,15 +69,13 @@ class WarmStart:
     def __init__(self, phase: Phase, run: RunFolder) -> None:
         self._phase = phase
         self._init = init_of(phase)
-        self._path = run.path
+        self.run = run
         # About the policies that have been given their weights so far.
         self.warnings: list[str] = []
-        self._old = stored_policies(run)
-        # The scenarios and bots that the weights have trained beside.
-        self.met = exposure.met_by(run)
-        self._weights = {
-            name: run.policy(name).read_weights(self._init.weights).arrays for name in self._old
-        }
+        saved = weights.only(weights.find(run.path, self._init.weights))
+        self._which = f"the {saved.which} weights"
+        self._old = stored_policies(run, saved.policy_names())
+        self._weights = {name: saved.read(name).arrays for name in self._old}
         self.checksum = weights_record(self._weights, {})["checksum"]
         described = [each.model_dump() for each in self._old.values()]
         admitting.admit_policies(run, described, prefers_live=True)
@@ -93,7 +83,12 @@ class WarmStart:
             if problem := changed_layers(description, self._weights[name]):
                 raise InputError(phase.problem("init_from", f"{problem} Restore its code."))
         # Fresh critics would soon undo a trained actor. Only checkpoints have the old ones.
-        checkpoint, damage = run.checkpoints.latest()
+        if saved.checkpoint is None:
+            remote.fetch(run.path / "checkpoints", without=[EXPERIENCE])
+            checkpoint, damage = run.checkpoints.latest()
+        else:
+            checkpoint, damage = run.checkpoints.load(name_of(saved.checkpoint)), []
+            self._which = f"the weights at {saved.checkpoint:,} env steps"
         if damage:
             start = f"those of {checkpoint.path}" if checkpoint else "fresh ones"
             self.warnings.append(f"{' '.join(damage)} The critics are {start}.")
@@ -160,12 +155,12 @@ class WarmStart:
         by_start: dict[str, list[str]] = {}
         for name, origin in fitted.items():
             arrays = self._weights[origin.source].items()
-            weights = {key: array for key, array in arrays if key not in origin.skipped}
+            kept = {key: array for key, array in arrays if key not in origin.skipped}
             aux_modules = {} if origin.skipped else self._aux_modules.get(origin.source, {})
             rewards = self._rewards.get(origin.source, {})
-            states[name] = PolicyState(weights, aux_modules=aux_modules, rewards=rewards)
+            states[name] = PolicyState(kept, aux_modules=aux_modules, rewards=rewards)
             skipped = f", except {', '.join(sorted(origin.skipped))}" if origin.skipped else ""
-            start = f"from the {self._init.weights} weights of {origin.source}{skipped}"
+            start = f"from {self._which} of {origin.source}{skipped}"
             by_start.setdefault(start, []).append(name)
             if origin.changes:
                 self.warnings.append(
@@ -177,4 +172,4 @@ class WarmStart:
             for start, names in by_start.items()
             if names
         ]
-        return states, f"From {self._path}: {'; '.join(clauses)}."
+        return states, f"From {self.run.path}: {'; '.join(clauses)}."

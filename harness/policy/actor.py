@@ -22,6 +22,9 @@ from harness.policy.network import PolicyNetwork
 from harness.spec.blocks.preferences import Draw, draw_preferences
 from harness.store.formats import Arrays
 
+# int64: the input that says which of an actor's `members` plays a row.
+MEMBER = "member"
+
 
 class PolicyOutput(NamedTuple):
     """The actions of one forward pass, and what they were drawn from."""
@@ -51,6 +54,8 @@ class BaseActor(ABC):
         self.input_names = [part.name for part in description.observations]
         # The social preferences that it is shown.
         self.preferences: dict[str, Draw] = {}
+        # If it acts for several policies at once: the index of each, by its name.
+        self.members: dict[str | None, int] = {}
         self._indices = {agent: index for index, agent in enumerate(description.agents)}
 
     def index_of(self, agent: object) -> int:

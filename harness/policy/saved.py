@@ -4,8 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Hashable, Mapping
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +25,10 @@ from harness.spec.draft import Draft
 from harness.spec.patterns import first_match
 from harness.store import remote
 from harness.store.formats import Arrays
-from harness.store.policies import PolicyFiles
+from harness.store.policies import DESCRIPTION, PolicyFiles
 from harness.store.run_folder import RunFolder
 from harness.store.storage import Storage
+from harness.store.weights import SavedWeights, choices_in, find, only
 from harness.usercode import admitting, grants, session
 
 
@@ -182,21 +182,67 @@ class Policy:
 
 def load_policy(
     folder: str | os.PathLike[str],
-    weights: Literal["latest", "best"] = "latest",
+    weights: str | int = "latest",
     seed: int | None = None,
     *,
     import_code: bool = True,
     trust_code: bool = False,
     accept_changes: bool = False,
 ) -> Policy:
-    """Load the policy in `<run>/policies/<policy>`. `seed` is for sampling its actions.
+    """Load the policy in `<run>/policies/<policy>`, or a run's only one.
 
+    `weights` is `latest`, `best` or a checkpoint's env steps. `seed` is for sampling its actions.
     Without `import_code`, a policy that needs any code but ours raises `InputError`, even the
     user's own. `trust_code` and `accept_changes` are the flags of those names.
     """
-    folder = remote.fetch(remote.locate(folder)) if remote.is_url(folder) else folder
-    files = PolicyFiles(Storage(Path(folder)))
-    run = RunFolder(Path(folder).resolve().parent.parent)
+    found = _find(folder, weights)
+    saved = only(list(found), "load_policies loads them all.")
+    files, *others = found[saved]
+    if others:
+        raise InputError(
+            f"{folder} has several policies. Name one, such as {files.storage.root}, or use "
+            "load_policies."
+        )
+    with session.for_loading(trust_code, accept_changes):
+        return _load(saved, files, seed, import_code)
+
+
+def load_policies(
+    folder: str | os.PathLike[str],
+    weights: str | int = "latest",
+    seed: int | None = None,
+    *,
+    import_code: bool = True,
+    trust_code: bool = False,
+    accept_changes: bool = False,
+) -> dict[str, Policy]:
+    """Load all the policies in a policy's folder, a run or a folder of runs.
+
+    Their names are such as `seed-0/shared`, or for a checkpoint `seed-0@128000/shared`. `weights`
+    may also be `all`. The other arguments are those of `load_policy`.
+    """
+    with session.for_loading(trust_code, accept_changes):
+        return {
+            f"{saved.name}/{files.storage.root.name}": _load(saved, files, seed, import_code)
+            for saved, policies in _find(folder, weights).items()
+            for files in policies
+        }
+
+
+def _find(folder: str | os.PathLike[str], weights: object) -> dict[SavedWeights, list[PolicyFiles]]:
+    """Return the weights that are named, each with the folders of its policies."""
+    path = remote.fetch(remote.locate(folder)).resolve()
+    if path.parent.name == "policies" or (path / DESCRIPTION).exists():
+        run, files = RunFolder(path.parent.parent), PolicyFiles(Storage(path))
+        files.read_description()  # It says if there is no such policy.
+        return {
+            SavedWeights(run, run.path.name, each): [files] for each in choices_in(run, weights)
+        }
+    return {each: list(map(each.run.policy, each.policy_names())) for each in find(folder, weights)}
+
+
+def _load(saved: SavedWeights, files: PolicyFiles, seed: int | None, import_code: bool) -> Policy:
+    folder = files.storage.root
     try:
         description = PolicyDescription.model_validate(files.read_description())
         reference = description.network.users_class
@@ -204,13 +250,12 @@ def load_policy(
             raise InputError(
                 f"{folder} needs the code {reference!r}. If you trust it, allow import_code."
             )
-        with session.for_loading(trust_code, accept_changes):
-            admitting.admit_policies(run, [description.model_dump()])
-            actor = actor_with(description, files.read_weights(weights).arrays, seed)
+        admitting.admit_policies(saved.run, [description.model_dump()])
+        actor = actor_with(description, files.read_weights(saved.which).arrays, seed)
     except (ValidationError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder} is damaged: {cause}. Resuming its run rewrites it.") from None
-    return Policy(actor, _has_own_critic(run, Path(folder).resolve().name))
+    return Policy(actor, _has_own_critic(saved.run, folder.name))
 
 
 def _has_own_critic(run: RunFolder, policy: str) -> bool:

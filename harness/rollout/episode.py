@@ -39,6 +39,13 @@ class Player:
     plays_as: str | None = None
     # The bot that plays. The game computes its actions, which replace the actor's idle ones.
     bot: str | None = None
+    # Which of a guest's members it is, if that has several.
+    member: str | None = None
+
+    @property
+    def member_index(self) -> int:
+        """Its index among its actor's members."""
+        return self.actor.members.get(self.member, 0)
 
 
 @dataclass(frozen=True)

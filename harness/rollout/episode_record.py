@@ -69,6 +69,8 @@ def _agent_record(episode: Episode, agent: AgentId, seats: Seats, has_teams: boo
         record["preferences"] = draw_preferences(shown, episode.seed_of(agent))
     if player.is_guest:
         record["guest"] = True
+    if player.member:
+        record["member"] = player.member
     if has_teams:
         record["team"] = player.slot.team
     return record

@@ -2,17 +2,19 @@
 
 import dataclasses
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from envs.seeding import derive_seed
 from harness.data.messages import OpponentPool, Orders
-from harness.data.plan import STAGGERED_GAMES, Plan
+from harness.data.plan import STAGGERED_GAMES, FrozenPolicy, Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor, BaseActor
 from harness.policy.description import PolicyDescription
+from harness.policy.ensemble import Ensemble, EnsembleActor
 from harness.policy.network import PolicyNetwork, arrays_of
 from harness.policy.saved import network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
@@ -25,14 +27,16 @@ from harness.rollout.stage import slot_of
 from harness.spec.blocks.partners import BACKGROUND, IDLE, LEARNER, NOISY, PAST, RANDOM, past_of
 from harness.store.formats import Arrays
 
-# A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent.
+# A guest's name, a snapshot's `taken_at`, or None for the current weights as an opponent. Where a
+# guest's members differ in shape, the later shapes are `<name>/1`, `<name>/2` and so on.
 Guest = str | int | None
 
 
 class Matchmaker(Casting):
     """Fills the slots of one runner's episodes, and holds each player's actor.
 
-    A guest has one actor for each policy whose slots it has filled.
+    A guest has one actor for each policy whose slots it has filled, which all of its members of one
+    shape share.
     """
 
     def __init__(self, plan: Plan, game: Game, seed: int, runner_index: int) -> None:
@@ -46,6 +50,14 @@ class Matchmaker(Casting):
         self.teams: dict[str, set[str]] = {}
         self.opponent_pool: OpponentPool | None = None
         self._mixed_share = 1.0
+        # By guest: each member's name, with its shape. Then by shape: its members and its network.
+        self._members: dict[Guest, list[tuple[str, str]]] = {}
+        self._shapes: dict[str, dict[str, FrozenPolicy]] = {}
+        self._ensembles: dict[str, Ensemble] = {}
+        for name, members in plan.guests.items():
+            shapes = _by_shape(name, members)
+            self._members[name] = [(each, shape) for shape, own in shapes.items() for each in own]
+            self._shapes |= shapes
         self._plan = plan
         self._game = game
         self._seed = seed
@@ -177,7 +189,7 @@ class Matchmaker(Casting):
         key: object = slot.policy
         if player.is_guest:
             key = next(key for key, actor in self.guests.items() if actor is player.actor)
-        others = player.name, key, player.is_guest, player.plays_as, player.bot
+        others = player.name, key, player.is_guest, player.plays_as, player.bot, player.member
         return (slot.name, slot.policy, slot.team), others
 
     def player_of(self, described: tuple[Any, ...]) -> Player:
@@ -281,6 +293,9 @@ class Matchmaker(Casting):
         if slot.name in self._bot_slots:
             bot = self._rng.choice(self._bot_slots[slot.name])
         name = guest if isinstance(guest, str) else past_of(policy)
+        member = None
+        if len(members := self._members.get(guest, ())) > 1:
+            member, guest = self._rng.choice(members)
         if guest == PAST and population and population.has(PAST):
             assert self.opponent_pool is not None
             guest = self._rng.choice(list(self.opponent_pool.weights[policy]))
@@ -290,7 +305,7 @@ class Matchmaker(Casting):
             guest = guest if guest in self.opponent_pool.weights[policy] else None
         if (policy, guest) not in self.guests:
             self.guests[policy, guest] = self._guest_actor(policy, guest)
-        return Player(name, self.guests[policy, guest], slot, is_guest=True, bot=bot)
+        return Player(name, self.guests[policy, guest], slot, is_guest=True, bot=bot, member=member)
 
     def _guest_actor(self, policy: str, guest: Guest, weights: Arrays | None = None) -> BaseActor:
         """Return a guest's actor. `weights` are those of a snapshot that has left the pool."""
@@ -299,6 +314,7 @@ class Matchmaker(Casting):
             guest = IDLE
         learner = self.learners[policy]
         description, seed = learner.description, derive_seed(self._seed, policy, guest)
+        device = next(learner.network.parameters()).device
         if guest is None:
             return self._actor(learner.network, seed)
         if guest == NOISY and population and NOISY not in population.guests:
@@ -313,13 +329,34 @@ class Matchmaker(Casting):
         elif population and (scripted := population.scripts.get(guest)):
             return UserScriptActor(description, str(scripted.script), scripted.args or {}, seed)
         else:
-            frozen = self._plan.guests[guest]
-            if problem := frozen.mismatch(guest, policy, description):
-                raise RunError(problem)
-            description, weights = frozen.description, frozen.weights
-        device = next(learner.network.parameters()).device
+            return self._frozen_actor(policy, guest, seed, device)
         return self._actor(network_with(description, weights).to(device), seed)
+
+    def _frozen_actor(self, policy: str, shape: str, seed: int, device: torch.device) -> Actor:
+        """Return an actor for a guest's members of one shape."""
+        first, *others = (members := self._shapes[shape]).values()
+        if problem := first.mismatch(shape, policy, self.learners[policy].description):
+            raise RunError(problem)
+        if not others:
+            return self._actor(network_with(first.description, first.weights).to(device), seed)
+        if shape not in self._ensembles:
+            weights = {name: each.weights for name, each in members.items()}
+            self._ensembles[shape] = Ensemble(first.description, weights).to(device)
+        return EnsembleActor(self._ensembles[shape], seed, self._plan.spec.inference == "greedy")
 
     def _actor(self, network: PolicyNetwork, seed: int, with_values: bool = False) -> Actor:
         is_greedy = self._plan.spec.inference == "greedy"
         return make_actor(network, seed, self._game, is_greedy, with_values)
+
+
+def _by_shape(
+    guest: str, members: Mapping[str, FrozenPolicy]
+) -> dict[str, dict[str, FrozenPolicy]]:
+    """Return a guest's members in groups that can act as one. A user's network acts alone."""
+    shapes: dict[str, dict[str, FrozenPolicy]] = {}
+    for name, member in members.items():
+        is_alone = member.description.network.users_class
+        shapes.setdefault(name if is_alone else member.description.model_dump_json(), {})[name] = (
+            member
+        )
+    return {f"{guest}/{n}" if n else guest: own for n, own in enumerate(shapes.values())}

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from envs.description import AgentId, team_indices
-from harness.policy.actor import BaseActor
+from harness.policy.actor import MEMBER, BaseActor
 from harness.policy.description import RNN_STATE, PolicyDescription
 from harness.policy.tiles import TiledImages
 from harness.rollout.columns import Columns, Index, index_of, resized
@@ -231,6 +231,8 @@ class Seats(Totals):
         shown = player.plays_as or agent
         # Ids are hashes, so the numbers of two episodes' teams do not collide.
         state = actor.first_state(shown, episode.id + group, episode.seed_of(agent))
+        if actor.members:
+            state[MEMBER] = np.array([player.member_index], np.int64)
         for name, values in state.items():
             behaviour.columns.write(name, slice(seat, seat + 1), values)
         behaviour.names[actor] = [*dict.fromkeys([*actor.input_names, *state])]

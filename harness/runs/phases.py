@@ -172,17 +172,20 @@ class PhaseSequence:
         self, phase: PreparedPhase, folder: RunFolder, start: TrainingState | None, origin: _Origin
     ) -> AttemptRecord:
         """Copy the user's code into the folder, and return the record of the phase's attempt."""
-        guests = [each.description.network.users_class for each in phase.plan.guests.values()]
+        guests = [each.description.network.users_class for each in phase.plan.guest_members]
         found = files.files_of([phase.plan.spec], also=filter(None, guests))
         session.refresh(found)
         grants.remember_content(Named().add_spec(phase.plan.spec.to_data()), found)
         for line in copies.keep(folder, found):
             self._logger.announce(line)
         met = exposure.met_in(Draft(phase.plan.spec.to_data()))
-        if start is not None:
-            met |= exposure.met_by(folder) | exposure.met_by_donors(folder)
-        if isinstance(origin, WarmStart):
-            met |= origin.met
+        partners = {
+            each.run_id for each in phase.plan.guest_members if not phase.plan.spec.inference
+        }
+        earlier = [] if start is None else [folder, *exposure.donors_of(folder)]
+        for each in [*earlier, origin.run] if isinstance(origin, WarmStart) else earlier:
+            met |= exposure.met_by(each)
+            partners |= exposure.trained_with(each)
         record = self._this_attempt.copy()
         if folder is not self.run:  # Each phase is a run of its own.
             record["id"] = f"{record['id']}-{phase.index + 1}"
@@ -191,6 +194,7 @@ class PhaseSequence:
         record["game"] = phase.game
         record["changes"] = phase.changes
         record["met"] = sorted(met)
+        record["partners"] = sorted(filter(None, partners))
         if isinstance(origin, WarmStart) and start is None:
             record["parent"] = origin.checksum
         return record
@@ -200,7 +204,8 @@ class PhaseSequence:
     ) -> list[AttemptRecord]:
         """Record changes that are in spec.yaml now, though nothing is trained with them."""
         summary = folder.summary()
-        as_before = {key: summary["attempts"][-1].get(key) for key in ("code", "game", "met")}
+        kept = ("code", "game", "met", "partners")
+        as_before = {key: summary["attempts"][-1].get(key) for key in kept}
         changed = {"env_steps": start.env_steps, "changes": phase.changes}
         summary["attempts"].append({**self._this_attempt, **as_before, **changed})
         folder.write_json(run_folder.SUMMARY, summary)

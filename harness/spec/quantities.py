@@ -1,5 +1,6 @@
 """The kinds of value in a spec, each parsed from the ways people write it."""
 
+import contextlib
 import math
 import re
 from decimal import Decimal
@@ -8,6 +9,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 LARGEST_COUNT = 10**15
+# The value of `weights` that stands for every checkpoint that a run has kept.
+ALL = "all"
 
 _NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+")
@@ -112,6 +115,18 @@ def parse_name(value: Any) -> str:
     return text
 
 
+def parse_weights(value: Any) -> str:
+    """Return `latest`, `best`, `all`, or a checkpoint's env steps in plain digits."""
+    if (word := str(value).strip().lower()) in ("latest", "best", ALL):
+        return word
+    with contextlib.suppress(ValueError):
+        if (env_steps := parse_count(word)) >= 0:
+            return str(env_steps)
+    raise ValueError(
+        f"must be latest, best, all or a checkpoint's env steps such as 128k, not {show(value)}."
+    )
+
+
 def as_name(text: str) -> str:
     """Return the nearest text that `parse_name` accepts."""
     name = re.sub(r"[^\w .+=@,()-]", "_", text).encode()[:100].decode(errors="ignore")
@@ -128,5 +143,6 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
 Text = Annotated[str, BeforeValidator(parse_text)]
 Name = Annotated[str, BeforeValidator(parse_name)]
+WeightsChoice = Annotated[str, BeforeValidator(parse_weights)]
 # Marks a list whose brackets may be left out when it has one member.
 OneOrMany = BeforeValidator(_as_list)

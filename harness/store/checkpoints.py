@@ -190,6 +190,14 @@ class Checkpoints:
         state = _read_policy(self._storage.child(name), manifest, policy)
         return state.weights, manifest["scores"].get(policy)
 
+    def policies_at(self, env_steps: int) -> list[str]:
+        """Return the names of a checkpoint's policies, or raise `InputError`."""
+        return sorted(self._manifest(name_of(env_steps))["scores"])
+
+    def is_milestone(self, env_steps: int) -> bool:
+        """Return whether a checkpoint was saved as a milestone, or raise `InputError`."""
+        return bool(self._manifest(name_of(env_steps)).get("is_milestone"))
+
     def latest(self) -> tuple[Checkpoint | None, list[str]]:
         """Return the newest usable checkpoint, if any, and the problem with each newer one."""
         problems: list[str] = []

@@ -51,6 +51,8 @@ class SideRecord(Weights):
     is_other_game: bool
     # For a partner: the keys in which its own game differs from the one that was played.
     game_differences: Sequence[str]
+    # The ids of the runs that were its guests in training.
+    partners: Sequence[str]
 
 
 def weights_record(policies: Mapping[str, Arrays], env_steps: Mapping[str, int]) -> Weights:
@@ -76,6 +78,7 @@ def script_record(
         "game": game,
         "is_other_game": False,
         "game_differences": [],
+        "partners": [],
     }
 
 

@@ -1,7 +1,7 @@
-"""Which scenarios and bots a run's weights have trained beside."""
+"""Which scenarios, bots and other runs a run's weights have trained beside."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from envs.meltingpot.scenarios import all_scenarios
 from harness.errors import InputError
@@ -22,41 +22,66 @@ def met_in(draft: Draft) -> set[str]:
     return met | {g["bot"] for g in guests.values() if isinstance(g, dict) and g.get("bot")}
 
 
-def met_by(run: RunFolder, seen: frozenset[str] = frozenset()) -> set[str]:
-    """Return all that a run's weights have met, also before it began.
+def met_by(run: RunFolder) -> set[str]:
+    """Return the scenarios and bots that a run's weights have met, also before it began."""
+    return _recalled(run, "met", met_in)
 
-    What its attempts do not record is taken from its spec, and from the runs that it stems from.
+
+def trained_with(run: RunFolder) -> set[str]:
+    """Return the ids of the runs that were guests of a run's weights, also before it began."""
+    return _recalled(run, "partners", _partners_in)
+
+
+def _recalled(
+    run: RunFolder,
+    key: str,
+    named_in: Callable[[Draft], set[str]],
+    seen: frozenset[str] = frozenset(),
+) -> set[str]:
+    """Return all that a run's attempts record under a key.
+
+    What they do not record is taken from its spec, and from the runs that it stems from.
     """
-    records = [each.get("met") for each in run.summary().get("attempts", [])]
+    records = [each.get(key) for each in run.summary().get("attempts", [])]
     met = {name for record in records for name in record or ()}
     if (records and records[-1] is not None) or (place := str(run.path.resolve())) in seen:
         return met
     with contextlib.suppress(InputError):
         draft = sources.find(run.path).drafts[0]
-        met |= met_in(draft)
+        met |= named_in(draft)
         for earlier in run.path.glob(f"checkpoints/*/{run_folder.SPEC}"):
             with contextlib.suppress(InputError):
-                met |= met_in(sources.read(earlier).drafts[0])
+                met |= named_in(sources.read(earlier).drafts[0])
         for parent in _parents(run, draft):
-            met |= met_by(parent, seen | {place})
+            met |= _recalled(parent, key, named_in, seen | {place})
     return met
 
 
-def met_by_donors(run: RunFolder) -> set[str]:
-    """Return what the trials have met whose weights population-based training gave to this one."""
-    return {name for donor in _donors(run) for name in met_by(donor)}
+def _partners_in(draft: Draft) -> set[str]:
+    """Return the ids of the runs that are at the places of one phase's guests."""
+    ids = set()
+    for name in () if draft.get("inference") else draft.get("population", "guests") or ():
+        if isinstance(place := draft.get("population", "guests", name, "run"), str):
+            with contextlib.suppress(InputError):
+                ids.add(_outline_of(place).summary().get("id"))
+    return set(filter(None, ids))
 
 
 def _parents(run: RunFolder, draft: Draft) -> Iterator[RunFolder]:
-    yield from _donors(run)
+    yield from donors_of(run)
     if isinstance(place := draft.get("init_from", "run"), str):
-        parent = RunFolder(remote.locate(place))
-        remote.fetch_outlines(parent.path, depth=0)
-        remote.fetch_outlines(parent.path, depth=1)
-        yield [parent, *parent.phases()][-1]
+        yield _outline_of(place)
 
 
-def _donors(run: RunFolder) -> Iterator[RunFolder]:
+def _outline_of(place: str) -> RunFolder:
+    """Return a run or its last phase, with at least its spec and its summary."""
+    run = RunFolder(remote.locate(place))
+    remote.fetch_outlines(run.path, depth=0)
+    remote.fetch_outlines(run.path, depth=1)
+    return [run, *run.phases()][-1]
+
+
+def donors_of(run: RunFolder) -> Iterator[RunFolder]:
     """Yield the trials that a trial, or its phase, has been given the state of."""
     for trial in (run.path, run.path.parent):
         sweep = RunFolder(trial.parent)

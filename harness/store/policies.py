@@ -46,9 +46,12 @@ class PolicyFiles:
         return formats.decode_json(self.storage.read(DESCRIPTION), self.storage.root / DESCRIPTION)
 
     def read_weights(self, which: str) -> ArrayFile:
-        """Return these weights. Raise `InputError` if they are missing or damaged."""
-        if which not in ("latest", "best"):
-            raise InputError(f"A policy's weights are 'latest' or 'best', not {which!r}.")
+        """Return these weights, or those of the run's checkpoint at so many env steps.
+
+        Raise `InputError` if they are missing or damaged.
+        """
+        if which.isdecimal():
+            return ArrayFile(self._in("checkpoints", int(which))[0], {"env_steps": int(which)})
         name = f"{which}.safetensors"
         path = self.storage.root / name
         try:
@@ -78,18 +81,22 @@ class PolicyFiles:
 
     def _in_checkpoints(self, weights: ArrayFile) -> Iterator[Arrays]:
         """Yield the weights that the run's checkpoints hold of the same update."""
-        folder = self.storage.root.resolve()
         env_steps = weights.notes.get("env_steps")
-        if folder.parent.name != "policies" or not isinstance(env_steps, int):
+        if self.storage.root.resolve().parent.name != "policies" or not isinstance(env_steps, int):
             return
         for kind in ("checkpoints", "inherited"):
-            checkpoints = Storage(folder.parent.parent / kind)
             with contextlib.suppress(InputError):
-                remote.fetch(checkpoints.root / name_of(env_steps), without=[EXPERIENCE])
-                arrays, score = Checkpoints(checkpoints).policy_at(env_steps, folder.name)
+                arrays, score = self._in(kind, env_steps)
                 # A run that went back may have come to these env steps twice.
                 if score == weights.notes.get(RETURN, weights.notes.get(ELO)):
                     yield arrays
+
+    def _in(self, kind: str, env_steps: int) -> tuple[Arrays, float | None]:
+        """Return the policy's weights and score in one of its run's checkpoints of this kind."""
+        folder = self.storage.root.resolve()
+        checkpoints = Storage(folder.parent.parent / kind)
+        remote.fetch(checkpoints.root / name_of(env_steps), without=[EXPERIENCE])
+        return Checkpoints(checkpoints).policy_at(env_steps, folder.name)
 
 
 def _are_equal(ours: Arrays, theirs: Arrays) -> bool:

@@ -108,7 +108,7 @@ class Named:
 
     def add_policies(self, run: RunFolder, kind: str = "policies") -> "Named":
         """Add what a run's saved policies name, or with `guests`, its copies of those."""
-        for file in sorted((run.path / kind).glob("*/policy.json")):
+        for file in sorted((run.path / kind).glob("**/policy.json")):
             self.add_policy(_json(file))
         return self
 

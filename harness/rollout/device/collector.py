@@ -13,7 +13,7 @@ from harness.data.context import Contexts
 from harness.data.messages import Fault, Orders, Rollout
 from harness.data.plan import ON_DEVICE, Plan
 from harness.metrics.timers import Stopwatch
-from harness.policy.actor import BaseActor
+from harness.policy.actor import MEMBER, BaseActor
 from harness.policy.network import PolicyNetwork
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.device import cutting
@@ -176,6 +176,10 @@ class DeviceCollector:
             if seating.number in present
         }
         self.play.begin(steps, both, policies, orders.env_settings)
+        if MEMBER in self.play.inputs:
+            players = (each.players.values() for each in [*self._episodes, *following])
+            members = [player.member_index for own in players for player in own]
+            self.play.choose_members(np.reshape(members, both.shape))
         return following, casts
 
     def _cut(

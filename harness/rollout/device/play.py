@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
-from harness.policy.actor import Actor, BaseActor
+from harness.policy.actor import MEMBER, Actor, BaseActor
 from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, RNN_STATE
 from harness.policy.distributions.sampling import sample
 from harness.policy.graphs import Graphed, Results
@@ -112,6 +112,10 @@ class Play:
             self.inputs[PREVIOUS_ACTION] = zeros(seats, codec.width)
         if width := max(each.rnn_state_size for each in plan.descriptions):
             self.inputs[RNN_STATE] = zeros(seats, width)
+        # By seat: which of its actor's members plays in the next episode.
+        self._next_members = zeros(seats, dtype=torch.int64)
+        if any(len(members) > 1 for members in plan.guests.values()):
+            self.inputs[MEMBER] = zeros(seats, dtype=torch.int64)
         self._outputs = {
             "action": zeros(seats, codec.width),
             "logits": zeros(seats, codec.logit_count),
@@ -200,6 +204,10 @@ class Play:
             numbers = np.array([self.seatings[actor].number for actor in users], np.int64)
             self._uses.append((weights, self.tensor(numbers)))
 
+    def choose_members(self, members: np.ndarray) -> None:
+        """Say which of its actor's members each seat has, in the form of `begin`'s `casts`."""
+        self.inputs[MEMBER][:], self._next_members[:] = self.tensor(members).flatten(1)
+
     @torch.no_grad()
     def step(self, games: int, generator: torch.Generator | None) -> None:
         """Take one env step in so many of the first games."""
@@ -273,6 +281,8 @@ class Play:
         last["cast"] = self._cast[:, None].clone()
         self.look(has_ended)
         self._cast.copy_(torch.where(has_ended, self._next_cast, self._cast))
+        if (members := self.inputs.get(MEMBER)) is not None:
+            members.copy_(torch.where(has_ended, self._next_members, members))
         self.limits.masked_fill_(ending > 0, NO_LIMIT)
         return last | {
             "rewards": outcome.rewards.flatten(),

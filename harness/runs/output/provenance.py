@@ -38,6 +38,7 @@ def describe_attempt(command: str) -> AttemptRecord:
         "game": None,
         "changes": None,
         "met": None,
+        "partners": None,
         "parent": None,
     }
 

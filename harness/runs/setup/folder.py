@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from harness.planning import guests
 from harness.runs.setup import mlagents_options
 from harness.runs.setup.preparing import PreparedRun
 from harness.spec import resolving
@@ -32,7 +33,7 @@ def open_run(
     if (run := prepared.run) is not None:
         for name, content in files.items():
             run.storage.write_if_changed(name, content)
-        return run
+        return _with_guests(run, prepared)
 
     def free_name() -> None:
         if (old := prepared.displaced) is not None:
@@ -47,6 +48,14 @@ def open_run(
         parent = request.results / prepared.phases[0].spec.name
         run = create_run(parent, request.run_id, files, free_name)
     held.enter_context(run.locked())
+    return _with_guests(run, prepared)
+
+
+def _with_guests(run: RunFolder, prepared: PreparedRun) -> RunFolder:
+    """Return the run, with copies of the guests of its seeds, its trials and its later phases."""
+    for phase in prepared.prepared_phases:
+        if prepared.is_group or (phase.index and not prepared.request.folder):
+            guests.reserve_copies(phase.plan, run)
     return run
 
 

@@ -24,11 +24,14 @@ def _predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunF
         spec = phases[index].spec
         seeds = range(spec.seed, spec.seed + (spec.seeds or 0))
         parents = [warm_start.parent_of_seed(init.run, seed) for seed in seeds] or [init.run]
-        first, *_ = map(warm_start.find_source, dict.fromkeys(parents))  # Each must be there.
+        # Each must be there.
+        first, *_ = (warm_start.find_source(each, init.weights) for each in dict.fromkeys(parents))
         return first
     if index == 0 or run is None:
         return None
-    return warm_start.find_source(str(phase_before(run, phases, index).path))
+    return warm_start.find_source(
+        str(phase_before(run, phases, index).path), init.weights if init else "latest"
+    )
 
 
 def phase_before(run: RunFolder, phases: list[Phase], index: int) -> RunFolder:

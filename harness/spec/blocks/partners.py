@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from envs.errors import suggest
 from harness.spec.patterns import matches
-from harness.spec.quantities import Count, Name, Number, OneOrMany, Text
+from harness.spec.quantities import Count, Name, Number, OneOrMany, Text, WeightsChoice
 from harness.spec.schedule import Schedule, ShareSchedule
 from harness.spec.section import (
     PositiveCount,
@@ -59,8 +59,9 @@ class SelfPlaySpec(Section):
 
 
 class GuestSpec(Section):
-    """A frozen policy from another run, one of Melting Pot's bots, or a user's scripted policy."""
+    """Frozen policies from other runs, one of Melting Pot's bots, or a user's scripted policy."""
 
+    # A run, or a folder of seeds or trials.
     run: Text | None = None
     bot: Text | None = None
     script: Reference | None = None
@@ -68,7 +69,7 @@ class GuestSpec(Section):
     args: dict[Text, Any] | None = None
     # By default that run's only policy.
     policy: Text | None = None
-    weights: Annotated[Text, one_of("latest", "best")] = "latest"
+    weights: WeightsChoice = "latest"
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:

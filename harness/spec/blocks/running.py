@@ -1,20 +1,20 @@
 """The small blocks on how a run starts, is saved, is watched and survives faults."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
     model_serializer,
+    model_validator,
 )
 
-from harness.spec.quantities import Count, Flag, Text
+from harness.spec.quantities import ALL, Count, Flag, Text, WeightsChoice
 from harness.spec.section import (
     PositiveCount,
     PositiveDuration,
     Reference,
     Section,
-    one_of,
 )
 
 
@@ -49,7 +49,7 @@ class InitSpec(Section):
     checkpoints: dict[Text, Text] | None = None
     # From the results of `mlagents-learn`, also keep the step counts, the lessons and the ratings.
     progress: Flag | None = None
-    weights: Annotated[Text, one_of("latest", "best")] = "latest"
+    weights: WeightsChoice = "latest"
     # Maps names or patterns of new policies to old policies. A policy that is left out starts
     # afresh. By default each takes the old policy of the same name, or the only old policy.
     policies: dict[Text, Text] | None = None
@@ -59,6 +59,13 @@ class InitSpec(Section):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return {"run": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        # With a run, the message comes later, and lists its checkpoints.
+        if self.weights == ALL and not self.run:
+            raise ValueError("a phase starts from one checkpoint, and not all. Give its env steps.")
+        return self
 
 
 class CallbackSpec(Section):

@@ -192,7 +192,7 @@ def test_in_unity_cross_play_each_run_takes_a_team(train, evaluate):
         ("RUN --with idle --players 3", "from 0 to 2"),
         ("RUN --with idle --cross-play", "do not go together"),
         ("RUN --with idle --scenario all", "own game"),
-        ("RUN --with idle --weights all", "by itself"),
+        ("RUN --with idle --with-weights all", "is for a run that --with names"),
         ("RUN --with nobody", "is not a run's folder"),
         ("RUN --with coins__puppet_defector_0", "Only Melting Pot has bots"),
         ("RUN --weights 7", "has no checkpoint at 7"),

@@ -38,8 +38,7 @@ class CentralCritic(nn.Module):
     def __init__(self, network: PolicyNetwork, global_state_shape: Sequence[int] | None) -> None:
         super().__init__()
         activation = ACTIVATIONS[network.description.network.activation]
-        feed_forward = network.description.with_network(lstm=0, agent_id=False)
-        self.encoder = Trunk(feed_forward, network.vector_size, 0)
+        self.encoder = Trunk(network.description.feed_forward(), network.vector_size, 0)
         self.project = initialised(nn.Linear(self.encoder.size, EMBEDDING_SIZE), gain=1)
         # Each teammate also has a flag for being present, and one for being the agent itself.
         self.attention = SetAttention(

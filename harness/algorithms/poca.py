@@ -44,7 +44,7 @@ class TeamNetwork(nn.Module):
         self.continuous = network.codec.continuous
         widths = spec.hidden or [network.trunk.size]
         width = math.ceil(widths[0] / ATTENTION_HEADS) * ATTENTION_HEADS
-        one_layer = network.description.with_network(lstm=0, agent_id=False, hidden=[width])
+        one_layer = network.description.feed_forward(hidden=[width])
         self.observed = Trunk(one_layer, network.vector_size, 0)
         self.acted = Trunk(one_layer, network.vector_size, network.action_size)
         self.attention = initialised(nn.Linear(width, 3 * width), math.sqrt(3) * _ATTENTION_GAIN)
@@ -56,7 +56,7 @@ class TeamNetwork(nn.Module):
             )
         self.head = initialised(nn.Linear(widths[-1] + 1, heads), gain=0.1)
         self.memory_head = None
-        if spec.lstm:
+        if spec.has_memory:
             self.memory_head = initialised(nn.Linear(network.trunk.size, heads), gain=0.1)
         self.register_buffer("most_members", torch.ones(1))
 

@@ -31,7 +31,7 @@ Seen = TrunkInputs | Tensor
 class TwinCritics(nn.Module):
     """Two Q-networks. Each takes the continuous actions, and adds a term for each discrete one.
 
-    With a memory, the actions join after the LSTM, so that it remembers only what happened.
+    With a memory, the actions join after it, so that it remembers only what happened.
     """
 
     def __init__(self, network: PolicyNetwork, heads: int) -> None:
@@ -41,7 +41,7 @@ class TwinCritics(nn.Module):
         spec = description.network
         if not spec.hidden:
             description = description.with_network(hidden=[network.trunk.size])
-        action_inputs = network.prev_action_size + (0 if spec.lstm else continuous)
+        action_inputs = network.prev_action_size + (0 if spec.has_memory else continuous)
         trunks = [Trunk(description, network.vector_size, action_inputs) for _ in range(2)]
         self.trunks = nn.ModuleList(trunks)
         self._outputs = heads, 1 + sum(network.codec.branches)
@@ -55,7 +55,7 @@ class TwinCritics(nn.Module):
                 initialised(nn.Linear(trunk.size + continuous, trunk.size)),
                 ACTIVATIONS[spec.activation](),
             )
-            for trunk in (trunks if spec.lstm else ())
+            for trunk in (trunks if spec.has_memory else ())
         )
 
     def see(self, network: PolicyNetwork, minibatch: Transitions, later: bool = False) -> Seen:

@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.kernels.compiled import activations, lstm
+from harness.kernels.compiled import activations, cells, lstm, min_gru, mlp
 from harness.kernels.compiled.mlp import LAYER, LOGITS, NONE, VALUES, Mlp, Observations, Outputs
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION
+from harness.policy.description import AGENT_INDEX, CELL_WAVES, CELL_WIDTH, PREVIOUS_ACTION
+from harness.policy.layers import CellEncoder
 from harness.policy.network import PolicyNetwork, Trunk
 
 # The sections of a network, as bits. A pass leaves out those that it does not need.
@@ -54,7 +55,7 @@ class PackedNetwork:
         self._input_columns = _whole_lines(self._inputs)
         self._moments = ["mean", "variance"] if spec.normalize else []
         self._located: Located | None = None
-        self._layers: list[tuple[int, tuple[int, ...]]] = []
+        self._layers: list[tuple[int, dict[str, int]]] = []
         self._chosen: dict[int, np.ndarray] = {}
         # For each parameter: its module and name, its shape, and its section.
         self._places: list[tuple[Any, str]] = []
@@ -62,6 +63,7 @@ class PackedNetwork:
         self.sections: list[int] = []
         # Of all activations of one row, with any slopes, and of all transposed matrices.
         self.columns = self._transposed = self._state_size = 0
+        self._scratch = cells.room(spec.cells) if spec.cells else 0
 
         self.width = spec.lstm or spec.hidden[-1]
         critic, features = actor = ACTOR, self._add_trunk(network.trunk, ACTOR)
@@ -74,11 +76,11 @@ class PackedNetwork:
         if codec.continuous:
             self._add_parameters(network, ACTION_HEAD, log_std=(codec.continuous,))
         self._logit_count, self._continuous = codec.logit_count, codec.continuous
-        # These are by whether a pass gives values. First its sections, which include every LSTM.
-        acting = ACTOR | ACTION_HEAD | (critic if spec.lstm else 0)
+        # These are by whether a pass gives values. First its sections, which have every memory.
+        acting = ACTOR | ACTION_HEAD | (critic if spec.has_memory else 0)
         self._forward = acting, acting | critic | VALUE_HEAD
         # Then the section that gives its features, and their column.
-        self.features = (critic, features) if spec.lstm else actor, (critic, features)
+        self.features = (critic, features) if spec.has_memory else actor, (critic, features)
 
         parts = description.flat
         self._mask = description.mask
@@ -114,7 +116,8 @@ class PackedNetwork:
         """Return the layers of these sections."""
         if sections not in self._chosen:
             chosen = [layer for section, layer in self._layers if section & sections]
-            self._chosen[sections] = np.array(chosen, LAYER)
+            rows = [tuple(each.get(name, 0) for name in LAYER.names or ()) for each in chosen]
+            self._chosen[sections] = np.array(rows, LAYER)
         return self._chosen[sections]
 
     def observations(
@@ -169,6 +172,7 @@ class PackedNetwork:
         length = len(seen.pixel_rows) // len(seen.memories)
         size = min(stop - start, max(_BLOCK_SEQUENCES, _BLOCK_ROWS // length))
         room = (size * length + 1) * (self._input_columns + self.columns) + self._transposed
+        room = _whole_lines(room) + self._scratch
         if len(getattr(_of_thread, "work", ())) < room:
             _of_thread.work = aligned(room)
         return (start, stop, size), _of_thread.work
@@ -176,17 +180,24 @@ class PackedNetwork:
     def _add_trunk(self, trunk: Trunk, section: int) -> int:
         """Add a trunk's layers, and return where the last one writes."""
         spec, source, inputs = self._spec, NONE, self._inputs
-        for layer, width in zip(trunk.hidden, spec.hidden, strict=True):
-            embeddings = NONE
-            if source == NONE and spec.agent_id:
+        places = self._add_cells(trunk.cells, section) if trunk.cells else {}
+        for depth, (layer, width) in enumerate(zip(trunk.hidden, spec.hidden, strict=True)):
+            if depth == 0 and spec.agent_id:
                 shape = len(self._network.description.agents) + 1, width
                 embeddings = self._add_parameters(trunk.agent_embedding, section, weight=shape)
-            self._add_linear(layer, section, (inputs, width), source, self.columns, embeddings)
-            source, inputs = self.columns, width
+                places["embeddings"] = embeddings
+            self._add_linear(layer, section, (inputs, width), source, self.columns, **places)
+            source, inputs, places = self.columns, width, {}
             self.columns += width if self._activation == activations.RELU else 2 * width
+            if depth == 0 and trunk.min_gru:
+                gates = min_gru.GATES * width
+                shapes = {"weight": (gates, width), "bias": (gates,)}
+                first = self._add_parameters(trunk.min_gru.gates, section, **shapes)
+                own = {"kind": mlp.MIN_GRU, "source": source, "parameter": first, "inputs": width}
+                source = self._add_memory(section, own, width, gates * width, 1, min_gru.KEPT)
         if not (width := spec.lstm):
             return source
-        previous, gates, target = self._network.prev_action_size, lstm.GATES * width, self.columns
+        previous, gates = self._network.prev_action_size, lstm.GATES * width
         first = self._add_parameters(
             trunk.lstm,
             section,
@@ -195,26 +206,50 @@ class PackedNetwork:
             bias_ih_l0=(gates,),
             bias_hh_l0=(gates,),
         )
-        places = source, target, first, NONE, self._transposed, self._state_size, previous
-        self._layers.append((section, (inputs, width, *places)))
-        self._transposed += _whole_lines(gates * (inputs + previous + width))
-        self._state_size += 2 * width
-        self.columns += lstm.KEPT * width
-        return target
+        own = {"kind": mlp.LSTM, "source": source, "parameter": first, "inputs": inputs}
+        weights = gates * (inputs + previous + width)
+        return self._add_memory(section, own | {"previous": previous}, width, weights, 2, lstm.KEPT)
+
+    def _add_cells(self, encoder: CellEncoder, section: int) -> dict[str, int]:
+        """Add a cell encoder, and return the fields by which a linear layer reads it."""
+        features, description = self._spec.cells, self._network.description
+        shapes = {"weight": (CELL_WIDTH, 6 * len(CELL_WAVES)), "bias": (CELL_WIDTH,)}
+        first = self._add_parameters(encoder.hidden, section, **shapes)
+        self._add_parameters(encoder.out, section, weight=(features, CELL_WIDTH), bias=(features,))
+        size, target = description.cell_count * features, self.columns
+        layer = {"kind": mlp.CELLS, "inputs": self._inputs, "outputs": size, "target": target}
+        layer |= {"parameter": first, "own_cell": description.own_cell}
+        self._layers.append((section, layer))
+        self.columns += size
+        return {"further": size, "beside": target}
+
+    def _add_memory(
+        self, section: int, layer: dict[str, int], width: int, weights: int, state: int, kept: int
+    ) -> int:
+        """Add a memory, and return where it writes. `state` and `kept` are multiples of `width`."""
+        layer = layer | {"outputs": width, "target": self.columns, "memory": self._state_size}
+        self._layers.append((section, layer | {"transpose": self._transposed}))
+        self._transposed += _whole_lines(weights)
+        self._state_size += state * width
+        self.columns += kept * width
+        return layer["target"]
 
     def _add_linear(
         self,
-        layer: nn.Module,
+        module: nn.Module,
         section: int,
         sizes: tuple[int, int],
         source: int,
         target: int,
-        embeddings: int = NONE,
+        **places: int,
     ) -> None:
-        first = self._add_parameters(layer, section, weight=sizes[::-1], bias=sizes[1:])
-        places = source, target, first, embeddings, self._transposed, NONE, 0
-        self._layers.append((section, (*sizes, *places)))
-        self._transposed += _whole_lines(math.prod(sizes))
+        inputs, outputs = sizes
+        shape = outputs, inputs + places.get("further", 0)
+        first = self._add_parameters(module, section, weight=shape, bias=(outputs,))
+        layer = {"kind": mlp.LINEAR, "inputs": inputs, "outputs": outputs, "embeddings": NONE}
+        layer |= {"source": source, "target": target, "parameter": first}
+        self._layers.append((section, layer | places | {"transpose": self._transposed}))
+        self._transposed += _whole_lines(math.prod(shape))
 
     def _add_parameters(self, module: Any, section: int, **shapes: tuple[int, ...]) -> int:
         """Add a module's parameters with these names, and return the index of the first."""

@@ -141,6 +141,8 @@ def _network_mismatch(phase: Phase, policy: PolicyDescription) -> str | None:
     if network.attention and not policy.entity_parts and not network.is_adaptive:
         text = "no observation has the shape rows × features. Set it to 0."
         return phase.problem("network.attention", text)
+    if problem := policy.why_no_cells():
+        return phase.problem("network.cells", problem)
     if image := policy.too_small_image():
         remedy = kind_of(phase.spec.env).small_image_remedy
         return phase.problem(

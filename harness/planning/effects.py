@@ -29,8 +29,8 @@ def idle_keys(spec: Spec, plan: Plan, policy: str) -> dict[str, str]:
     """
     network, algorithm = spec.network_for(policy), spec.algorithm_for(policy)
     idle = {}
-    if not (network.lstm or network.module):
-        idle["network.sequence_length"] = "without network.lstm"
+    if not (network.has_memory or network.module):
+        idle["network.sequence_length"] = "without network.lstm or network.min_gru"
     if not algorithm.is_users:
         if algorithm.needs.policy_style == "greedy":
             idle["network.shared_trunk"] = f"with {algorithm.name}, which has no critic"

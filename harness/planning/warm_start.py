@@ -144,7 +144,9 @@ class WarmStart:
             for name, source in sources.items()
         }
         buildable = {
-            name: source for name, source in sources.items() if not new[name].too_small_image()
+            name: source
+            for name, source in sources.items()
+            if not (new[name].too_small_image() or new[name].why_no_cells())
         }
         fit(self._phase, self._old, new, buildable)
 

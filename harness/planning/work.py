@@ -144,8 +144,9 @@ def _products_per_row(network: NetworkSpec, description: PolicyDescription | Non
                 channels = layer.filters
             width += height * breadth * channels
         else:
-            width += part.size
+            width += part.size + part.is_image * part.size // 3 * network.cells
     for size in network.hidden:
         products, width = products + width * size, size
+    products += 3 * network.hidden[0] ** 2 if network.min_gru else 0
     products += 4 * network.lstm * (width + network.lstm)
     return products if network.shared_trunk else 2 * products

@@ -1,5 +1,6 @@
 """All that is needed, besides weights, to rebuild a policy."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -32,6 +33,11 @@ VARIANCE_FLOOR = 1e-6
 # Taken off a masked action's logit. It is finite, so that a mask of all zeros masks nothing.
 MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2
+# A cell encoder takes sin(speed × v + phase) of each channel's value v, from 0 to 255. The short
+# waves set apart colours that differ little, as those of a pot with two or three tomatoes do.
+CELL_WAVES = [(2 * math.pi / 512 * 4**n, phase) for n in range(4) for phase in (0, math.pi / 2)]
+CELL_WIDTH = 32
+MOST_CELLS = 1024
 
 
 class StockTraits(BaseModel):
@@ -139,6 +145,35 @@ class PolicyDescription(BaseModel):
         return [part for part in self.observations if part.is_image and part.kind == "pixels"]
 
     @property
+    def cell_count(self) -> int:
+        """With `network.cells`: the number of pixels in its one image."""
+        return math.prod(self.pixel_images[0].shape[:2])
+
+    @property
+    def own_cell(self) -> int:
+        """With `network.cells`: the own cell's place among those, counted row by row."""
+        height, width, _ = self.pixel_images[0].shape
+        row, column = self.network.own_cell or (max(0, height - 2), width // 2)
+        return row * width + column
+
+    def why_no_cells(self) -> str | None:
+        """Return why `network.cells` does not suit the observations, if it is set and does not."""
+        if not self.network.cells:
+            return None
+        if [part.shape[2] for part in self.pixel_images] != [3]:
+            return "needs exactly one image of uint8 pixels, with 3 channels. Set it to 0."
+        height, width, _ = self.pixel_images[0].shape
+        if self.cell_count > MOST_CELLS:
+            return (
+                f"takes each pixel for a cell, and {height}×{width} are more than {MOST_CELLS}. "
+                "Downsample the image, or use conv."
+            )
+        row, column = self.network.own_cell or (0, 0)
+        if row >= height or column >= width:
+            return f"own_cell lies outside the image of {height}×{width}. Count from 0."
+        return None
+
+    @property
     def entity_parts(self) -> list[Part]:
         """The parts that go through attention."""
         is_used = self.network.attention and not self.network.users_class
@@ -174,14 +209,17 @@ class PolicyDescription(BaseModel):
 
     @property
     def rnn_state_size(self) -> int:
-        """The size of the memory, for the actor and any critic that has a separate LSTM."""
-        is_double = self.network.lstm and not self.network.shared_trunk
+        """The size of the memory, for the actor and any critic that has a separate one."""
+        is_double = self.network.has_memory and not self.network.shared_trunk
         return self.actor_state_size * (2 if is_double else 1)
 
     @property
     def actor_state_size(self) -> int:
-        """The size of the actor's memory: a user's, or the LSTM's hidden and cell state."""
-        return self.traits.state_size or 2 * self.network.lstm
+        """The size of the actor's memory: a user's, a minGRU's, or an LSTM's two halves."""
+        network = self.network
+        return self.traits.state_size or (
+            network.hidden[0] if network.min_gru else 2 * network.lstm
+        )
 
     @property
     def outputs_log_std(self) -> bool:
@@ -190,7 +228,7 @@ class PolicyDescription(BaseModel):
 
     @property
     def has_kernels(self) -> bool:
-        """Whether `harness.kernels` runs it: hidden layers and any LSTM, on flat inputs."""
+        """Whether `harness.kernels` runs it: hidden layers on flat inputs, any cells and memory."""
         return (
             bool(self.flat and self.network.hidden)
             and self.flat == [part for part in self.parts if part.kind != "mask"]
@@ -235,6 +273,10 @@ class PolicyDescription(BaseModel):
     def with_network(self, **changes: object) -> Self:
         """Return a copy with these keys of `network` changed."""
         return self.model_copy(update={"network": self.network.model_copy(update=changes)})
+
+    def feed_forward(self, **changes: object) -> Self:
+        """Return the same without a memory and without `agent_id`, for a critic or a reward."""
+        return self.with_network(lstm=0, min_gru=False, agent_id=False, **changes)
 
     def mismatch(self, settings: AlgorithmSpec) -> str | None:
         """Return why the algorithm that set `style` cannot train this policy, if it cannot."""

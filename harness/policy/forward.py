@@ -83,7 +83,7 @@ class OnnxForward(Forward):
         graph = Graph()
         description = self._network.description
         size = self._network.rnn_state_size
-        actor_size = 2 * description.network.lstm
+        actor_size = description.actor_state_size
         weights = arrays_of(self._network)
         tensors = declare_inputs(graph, description)
         if size:
@@ -91,7 +91,7 @@ class OnnxForward(Forward):
         actor = ActorGraph(graph, description, weights, tensors)
         graph.output("logits", actor.logits(), [description.codec().logit_count])
         critic = actor
-        # A critic with a separate LSTM needs its state in any case, for learning.
+        # A critic with a separate memory needs its state in any case, for learning.
         if not description.network.shared_trunk and (size or self.with_values):
             weights = weights | {
                 name.replace(_CRITIC, "trunk."): array

@@ -109,6 +109,8 @@ class TrunkInputs(NamedTuple):
     agent_index: Tensor | None
     # [rows, prev_action_size]: its branches as one-hots, and then its continuous actions.
     prev_action: Tensor | None
+    # For a cell encoder: uint8 [rows, height, width, 3].
+    view: Tensor | None = None
 
 
 class InputLayer(nn.Module):
@@ -121,6 +123,7 @@ class InputLayer(nn.Module):
         codec = self.codec = ActionCodec(description.actions)
         self._images = description.images
         self._entity_parts = description.entity_parts
+        self._view = description.pixel_images[0].name if spec.cells else None
         self._flat = description.flat
         self._discrete_parts = description.discrete_parts
         self._has_previous_action = spec.previous_action
@@ -147,7 +150,8 @@ class InputLayer(nn.Module):
         images = [inputs[part.name] for part in self._images]
         entities = [inputs[part.name] for part in self._entity_parts]
         vector = join(vectors) if vectors else None
-        return TrunkInputs(vector, images, entities, inputs.get(AGENT_INDEX), previous)
+        view = inputs[self._view] if self._view else None
+        return TrunkInputs(vector, images, entities, inputs.get(AGENT_INDEX), previous, view)
 
 
 def seen_parts(description: PolicyDescription) -> list[Part]:

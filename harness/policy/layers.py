@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from harness.policy.description import (
     ATTENTION_ROUNDS,
+    CELL_WAVES,
+    CELL_WIDTH,
     MASK_PENALTY,
     NORMALIZED_RANGE,
     VARIANCE_FLOOR,
@@ -58,6 +60,65 @@ class ResidualBlock(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         """Return an image of the same shape, [batch, channels, height, width]."""
         return image + self.second(self.activation(self.first(self.activation(image))))
+
+
+class CellEncoder(nn.Module):
+    """Gives each cell of a view a few features, from its colour and that of the agent's own cell.
+
+    All cells share its weights. So what it learns of a colour, such as that it matches one's own,
+    holds at every place.
+    """
+
+    waves: Tensor
+
+    def __init__(self, features: int, own_cell: int, activation: nn.Module) -> None:
+        super().__init__()
+        self._own_cell = own_cell
+        self.activation = activation
+        self.hidden = initialised(nn.Linear(6 * len(CELL_WAVES), CELL_WIDTH))
+        # A small gain makes a network start out much like one on pixels alone.
+        self.out = initialised(nn.Linear(CELL_WIDTH, features), gain=0.3)
+        speeds, phases = torch.tensor(CELL_WAVES, dtype=torch.float64).T
+        waves = (torch.arange(256)[:, None] * speeds + phases).sin()
+        self.register_buffer("waves", waves.float(), persistent=False)
+
+    def forward(self, view: Tensor) -> Tensor:
+        """Return [rows, cells × features] for `view`, uint8 [rows, height, width, 3]."""
+        waves = functional.embedding(view.flatten(1, 2).int(), self.waves).flatten(2)
+        of_cell, of_own = self.hidden.weight.chunk(2, dim=1)
+        own = functional.linear(waves[:, self._own_cell, None], of_own, self.hidden.bias)
+        return self.out(self.activation(functional.linear(waves, of_cell) + own)).flatten(1)
+
+
+class MinGru(nn.Module):
+    """A minGRU (Feng et al., 2024) beside a skip connection.
+
+    From the input x alone come a candidate c and two sigmoid gates z and g:
+
+        h[t] = h[t−1] + z × (c − h[t−1]),  and the output is x + g × h[t].
+
+    g begins small, so a network learns at first as it would without a memory.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gates = initialised(nn.Linear(width, 3 * width), gain=1)
+        _, writing, reading = self.gates.bias.data.chunk(3)
+        # The units begin by remembering for 2 to 150 steps.
+        writing.copy_(torch.linspace(0, -5, width))
+        reading.fill_(-2)
+
+    def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outputs for `inputs` [sequences × steps, width], and the last `state`."""
+        gates = self.gates(inputs).float().unflatten(0, (len(state), -1))
+        candidates, writing, reading = gates.chunk(3, dim=2)
+        sums, kept = writing.sigmoid() * candidates, (-writing).sigmoid()
+        # No gate depends on the state, so each round can double the steps that are summed.
+        for reach in (1 << power for power in range((gates.shape[1] - 1).bit_length())):
+            sums = sums + kept * functional.pad(sums[:, :-reach], (0, 0, reach, 0))
+            kept = kept * functional.pad(kept[:, :-reach], (0, 0, reach, 0), value=1)
+        states = sums + kept * state[:, None]
+        return inputs + (reading.sigmoid() * states).flatten(0, 1), states[:, -1]
 
 
 class SetAttention(nn.Module):

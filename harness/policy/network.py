@@ -20,7 +20,14 @@ from harness.policy.inputs import (
     as_floats,
     join,
 )
-from harness.policy.layers import ACTIVATIONS, SetAttention, convolutions, initialised
+from harness.policy.layers import (
+    ACTIVATIONS,
+    CellEncoder,
+    MinGru,
+    SetAttention,
+    convolutions,
+    initialised,
+)
 from harness.policy.tiles import TiledImages
 from harness.policy.user_encoder import UserEncoder
 from harness.policy.user_network import UserNetwork
@@ -175,8 +182,9 @@ class PolicyNetwork(InputLayer):
 
 
 class Trunk(nn.Module):
-    """Convolutions and attention, then the hidden layers, then the LSTM.
+    """Convolutions, attention and a cell encoder, then the hidden layers, then the LSTM.
 
+    A minGRU follows the first hidden layer, so the others can combine its memory with the view.
     The previous action goes into the LSTM, or without one into the hidden layers.
     """
 
@@ -200,6 +208,10 @@ class Trunk(nn.Module):
             for part in description.entity_parts
         )
         size += spec.attention * len(self.attention)
+        self.cells = None
+        if spec.cells:
+            self.cells = CellEncoder(spec.cells, description.own_cell, activation())
+            size += spec.cells * description.cell_count
         self.hidden = nn.ModuleList()
         for width in spec.hidden:
             self.hidden.append(_linear(description, size, width, gain=math.sqrt(2)))
@@ -211,12 +223,13 @@ class Trunk(nn.Module):
         self.lstm = (
             nn.LSTM(size + prev_action_size, spec.lstm, batch_first=True) if spec.lstm else None
         )
+        self.min_gru = MinGru(spec.hidden[0]) if spec.min_gru else None
         self.size = spec.lstm or size
 
     def forward(
         self, inputs: TrunkInputs, rnn_state: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the features [rows, size], and the LSTM's next state [sequences, 2 × width]."""
+        """Return the features [rows, size], and any memory's next state [sequences, its size]."""
         encoded = [] if inputs.vector is None else [inputs.vector]
         if self.encoder is not None:
             encoded = [self.encoder(inputs.vector)]
@@ -225,14 +238,17 @@ class Trunk(nn.Module):
         for attention, entities in zip(self.attention, inputs.entities, strict=True):
             encoded.append(attention(entities, inputs.vector))
         prev_action = [] if inputs.prev_action is None else [inputs.prev_action]
-        features = join([*encoded, *(prev_action if self.lstm is None else [])])
+        cells = [] if self.cells is None else [self.cells(inputs.view)]
+        features = join([*encoded, *(prev_action if self.lstm is None else []), *cells])
         for depth, layer in enumerate(self.hidden):
             features = layer(features)
             if depth == 0 and self.agent_embedding is not None:
                 features = features + self.agent_embedding(inputs.agent_index)
             features = self.activation(features)
+            if depth == 0 and self.min_gru is not None:
+                features, rnn_state = self.min_gru(features, rnn_state)
         if self.lstm is None:
-            return features, None
+            return features, None if self.min_gru is None else rnn_state
         assert rnn_state is not None
         sequences = join([features, *prev_action]).unflatten(0, (len(rnn_state), -1))
         state = tuple(half.contiguous() for half in rnn_state[None].chunk(2, dim=2))

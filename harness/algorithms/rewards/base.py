@@ -62,12 +62,12 @@ class ObservationEncoder(InputLayer):
     """Standardises flat observations, and makes trunks that have the policy's convolutions."""
 
     def __init__(self, policy: PolicyDescription, hidden: Sequence[int]) -> None:
-        plain: dict[str, object] = {"hidden": list(hidden), "normalize": True, "lstm": 0}
+        plain: dict[str, object] = {"hidden": list(hidden), "normalize": True, "cells": 0}
         plain["activation"] = "swish"  # A ReLU that has died could never match its target.
-        plain |= dict.fromkeys(["agent_id", "previous_action"], False)
+        plain["previous_action"] = False
         if policy.network.users_class:
             plain |= {"module": None, "encoder": None, "conv": [], "attention": 0}
-        super().__init__(policy.with_network(**plain))
+        super().__init__(policy.feed_forward(**plain))
 
     def make_trunk(self, further: int = 0) -> Trunk:
         """Return new layers for the result of `prepare`, with `further` values as `prev_action`."""

@@ -1,4 +1,4 @@
-"""The forward and backward pass of hidden layers, any LSTM, an action head and a value head.
+"""The forward and backward pass of hidden layers, any cell encoder and memory, and the two heads.
 
 Both go through their rows in blocks, whose inputs are read anew and stay in the cache.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envs.compiling import array_view, inlined
-from harness.kernels.compiled import activations, lstm
+from harness.kernels.compiled import activations, cells, lstm, min_gru
 from harness.kernels.compiled.arrays import (
     Block,
     add,
@@ -30,10 +30,13 @@ NONE = -1
 # writes those at `target`, which any activation's slopes follow unless that is ReLU.
 # `parameter` is the index of its first parameter, and `embeddings` that of the agents' or NONE.
 # `transpose` is the place of its transposed matrix in a forward pass's work.
-# An LSTM also reads `previous` columns of the previous action, and its state begins at the column
-# `memory`, which is NONE for every other layer.
+# A memory's state begins at the column `memory`. An LSTM also reads `previous` columns of the
+# previous action. A linear layer may also read `further` activations from the column `beside` on,
+# which a cell encoder has written. That has the `inputs` of the layer which reads it.
 _PLACES = ("source", "target", "parameter", "embeddings", "transpose", "memory", "previous")
-LAYER = np.dtype([(name, np.int64) for name in ("inputs", "outputs", *_PLACES)])
+_PLACES += ("further", "beside", "own_cell")
+LAYER = np.dtype([(name, np.int64) for name in ("kind", "inputs", "outputs", *_PLACES)])
+LINEAR, LSTM, MIN_GRU, CELLS = range(4)
 # The targets of the heads.
 LOGITS, VALUES = -2, -3
 
@@ -80,10 +83,15 @@ class Outputs(NamedTuple):
 
 @array_view
 def _parameters(layer: np.void, addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a linear layer's matrix [outputs, inputs] and its bias."""
+    """Return a linear layer's matrix [outputs, inputs + further] and its bias."""
     first, outputs = layer["parameter"], layer["outputs"]
     bias = matrix_at(addresses[first + 1], 1, outputs)[0]
-    return matrix_at(addresses[first], outputs, layer["inputs"]), bias
+    return matrix_at(addresses[first], outputs, layer["inputs"] + layer["further"]), bias
+
+
+@array_view
+def _transposed_matrix(layer: np.void, values: np.ndarray) -> np.ndarray:
+    return matrix(values, layer["transpose"], layer["inputs"] + layer["further"], layer["outputs"])
 
 
 @array_view
@@ -156,10 +164,12 @@ def forward(
     length = total // len(seen.memories)
     transposed = work[(size * length + 1) * mlp.input_columns :]
     for layer in mlp.layers:
-        if layer["memory"] == NONE:
-            place = matrix(transposed, layer["transpose"], layer["inputs"], layer["outputs"])
-            transpose(_parameters(layer, mlp.weights)[0], place)
-        else:
+        if layer["kind"] == LINEAR:
+            transpose(_parameters(layer, mlp.weights)[0], _transposed_matrix(layer, transposed))
+        elif layer["kind"] == MIN_GRU:
+            place = min_gru.transposed_matrix(layer, transposed)
+            transpose(min_gru.parameters(layer, mlp.weights)[0], place)
+        elif layer["kind"] == LSTM:
             for index, place in enumerate(lstm.transposes(layer, transposed)):
                 transpose(lstm.parameters(layer, mlp.weights)[index], place)
     for first in range(start, stop, size):
@@ -167,12 +177,16 @@ def forward(
         kept = Block(activations_kept, total, first * length, (last - first) * length)
         inputs = matrix(work, 0, kept.size + 1, mlp.input_columns)
         _read_inputs(mlp, seen, kept.first, inputs)
+        memories, after = seen.memories[first:last], outputs.memories[first:last]
         for layer in mlp.layers:
-            if layer["memory"] == NONE:
+            if layer["kind"] == LINEAR:
                 _linear(mlp, layer, seen, transposed, _source(layer, inputs, kept), kept, outputs)
+            elif layer["kind"] == CELLS:
+                cells.forward(layer, mlp, seen, work, kept)
+            elif layer["kind"] == MIN_GRU:
+                min_gru.forward(layer, mlp.weights, transposed, memories, kept, after)
             else:
-                previous, after = seen.previous[kept.first :], outputs.memories[first:last]
-                memories = seen.memories[first:last]
+                previous = seen.previous[kept.first :]
                 lstm.forward(layer, mlp.weights, transposed, previous, memories, kept, after)
     log_std = matrix_at(mlp.weights[-1], 1, mlp.continuous)[0]
     for row in range(start * length, stop * length):
@@ -199,8 +213,10 @@ def _linear(
         copy(bias, out[row, :width])
         if layer["embeddings"] != NONE:
             add(out[row], _embedding(layer, mlp.weights, seen.agents[kept.first + row]))
-    right = matrix(transposed, layer["transpose"], layer["inputs"], width)
-    add_product(source, right, out[:, :width])
+    right, inputs = _transposed_matrix(layer, transposed), layer["inputs"]
+    add_product(source, right[:inputs], out[:, :width])
+    if layer["further"]:
+        add_product(part(kept, layer["beside"], layer["further"]), right[inputs:], out)
     if layer["target"] >= 0:
         slopes = _slopes(mlp, layer, kept)
         activations.apply(mlp.activation, out.reshape(-1), slopes.reshape(-1))
@@ -244,14 +260,18 @@ def backward(
                     copy(of_features[kept.first :].reshape(-1), delta)
                 else:
                     delta[:] = 0
+        memories = seen.memories[first:last]
         for position in range(len(mlp.layers) - 1, -1, -1):
             layer = mlp.layers[position]
-            if layer["memory"] == NONE:
+            if layer["kind"] == LINEAR:
                 source = _source(layer, inputs, kept)
                 _linear_backward(mlp, layer, seen, source, kept, deltas, given, gradients)
+            elif layer["kind"] == CELLS:
+                cells.backward(layer, mlp, seen, work, kept, deltas, gradients)
+            elif layer["kind"] == MIN_GRU:
+                min_gru.backward(layer, mlp.weights, memories, kept, deltas, gradients)
             else:
                 previous = seen.previous[kept.first : kept.first + kept.size]
-                memories = seen.memories[first:last]
                 lstm.backward(layer, mlp.weights, previous, memories, kept, deltas, gradients)
     log_std = matrix_at(mlp.weights[-1], 1, mlp.continuous)[0]
     for action, value in enumerate(log_std):
@@ -279,11 +299,15 @@ def _linear_backward(
         slopes = _slopes(mlp, layer, kept)
         activations.through(mlp.activation, delta.reshape(-1), slopes.reshape(-1))
     for_matrix, for_bias = _parameters(layer, gradients)
-    add_product(delta.T, source, for_matrix)
+    weights = _parameters(layer, mlp.weights)[0]
+    inputs, further = layer["inputs"], layer["further"]
+    add_product(delta.T, source, for_matrix[:, :inputs])
+    if further:
+        add_product(delta.T, part(kept, layer["beside"], further), for_matrix[:, inputs:])
+        add_product(delta, weights[:, inputs:], part(deltas, layer["beside"], further))
     add_rows(delta, for_bias)
     if layer["embeddings"] != NONE:
         for row in range(kept.size):
             add(_embedding(layer, gradients, seen.agents[kept.first + row]), delta[row])
     if layer["source"] != NONE:
-        earlier = part(deltas, layer["source"], layer["inputs"])
-        add_product(delta, _parameters(layer, mlp.weights)[0], earlier)
+        add_product(delta, weights, part(deltas, layer["source"], inputs))

@@ -101,9 +101,9 @@ def _unmet_needs(phase: Phase, plan: Plan, policy: str) -> Iterator[str]:
     algorithm = plan.spec.algorithm_for(policy)
     name, needs = algorithm.name, algorithm.needs
     network = plan.spec.network_for(policy)
-    if not needs.supports_memory and network.lstm:
-        text = f"{name} learns from single steps, so it cannot train an LSTM."
-        yield phase.problem("network", f"{text} Set lstm to 0, or use ppo.")
+    if not needs.supports_memory and network.has_memory:
+        text = f"{name} learns from single steps, so it cannot train an LSTM or a minGRU."
+        yield phase.problem("network", f"{text} Leave it out, or use ppo.")
     if not needs.supports_own_network and network.module:
         text = f"{name} builds its critics from the built-in layers. Use network.encoder, or ppo"
         yield phase.problem("network.module", f"{text} with a `critic` method in your network.")

@@ -7,6 +7,7 @@ import numpy as np
 from harness.policy.description import (
     AGENT_INDEX,
     ATTENTION_ROUNDS,
+    CELL_WAVES,
     LOG_STD_RANGE,
     MASK_PENALTY,
     NORMALIZED_RANGE,
@@ -66,7 +67,7 @@ class ActorGraph:
         self._codec = description.codec()
         self._weights = weights
         self._tensors = tensors
-        # The LSTM's next state, if there is one.
+        # The memory's next state, if there is one.
         self.rnn_state: str | None = None
         # A user's whole network has no heads of ours, so its features are its logits.
         self.features = self._users_network() if self._spec.module else self._trunk()
@@ -126,7 +127,8 @@ class ActorGraph:
             name = f"trunk.attention.{index}"
             encoded.append(self._attend(name, tensors[part.name], part.shape[0], vector))
         prev_action = self._previous_action()
-        features = graph.join([*encoded, *([] if self._spec.lstm else prev_action)])
+        cells = [self._cells()] if self._spec.cells else []
+        features = graph.join([*encoded, *([] if self._spec.lstm else prev_action), *cells])
         for depth in range(len(self._spec.hidden)):
             features = self._linear(f"trunk.hidden.{depth}", features)
             if depth == 0 and self._spec.agent_id:
@@ -134,6 +136,8 @@ class ActorGraph:
                 embedding = graph.op("Gather", embeddings, tensors[AGENT_INDEX], axis=0)
                 features = graph.op("Add", features, embedding)
             features = self._activate(features)
+            if depth == 0 and self._spec.min_gru:
+                features = self._min_gru_step(features)
         return (
             self._lstm_step(graph.join([features, *prev_action])) if self._spec.lstm else features
         )
@@ -225,6 +229,31 @@ class ActorGraph:
             context = self._linear(f"{layers}.merge", graph.op("Flatten", pooled, axis=1))
             summaries.append(context)
         return graph.op("Sum", *summaries)
+
+    def _cells(self) -> str:
+        """Return the output of `CellEncoder`."""
+        graph, description = self._graph, self._description
+        image = self._tensors[description.pixel_images[0].name]
+        colours = graph.op("Transpose", image, perm=[0, 2, 3, 1])
+        colours = graph.reshape(colours, [description.cell_count, 3])
+        speeds, phases = np.transpose(CELL_WAVES)
+        angles = graph.op("MatMul", colours, np.kron(np.eye(3), 255 * speeds))
+        waves = graph.op("Sin", graph.op("Add", angles, np.tile(phases, 3)))
+        of_cell, of_own = np.split(self._weights["trunk.cells.hidden.weight"].T, 2)
+        own = graph.op("MatMul", graph.columns(waves, description.own_cell, 1), of_own)
+        own = graph.op("Add", own, self._weights["trunk.cells.hidden.bias"])
+        hidden = self._activate(graph.op("Add", graph.op("MatMul", waves, of_cell), own))
+        return graph.op("Flatten", self._linear_by_row("trunk.cells.out", hidden), axis=1)
+
+    def _min_gru_step(self, features: str) -> str:
+        """Add one step of `MinGru`, set `rnn_state`, and return its output."""
+        graph, width, state = self._graph, self._spec.hidden[0], self._tensors[RNN_STATE]
+        gates = self._linear("trunk.min_gru.gates", features)
+        candidate, *others = (graph.columns(gates, n * width, width) for n in range(3))
+        writing, reading = (graph.op("Sigmoid", each) for each in others)
+        change = graph.op("Mul", writing, graph.op("Sub", candidate, state))
+        self.rnn_state = graph.op("Add", state, change)
+        return graph.op("Add", features, graph.op("Mul", reading, self.rnn_state))
 
     def _lstm_step(self, features: str) -> str:
         """Add one step of the LSTM, set `rnn_state`, and return the hidden state.

@@ -36,6 +36,7 @@ class ConvLayer(Section):
 
 
 _LAYER_KEYS = ("conv", "encoder", "hidden", "activation", "lstm", "shared_trunk", "attention")
+_LAYER_KEYS += ("cells", "min_gru")
 _ADAPTIVE_KIND = "unity"
 _NETWORK_KINDS: dict[str, dict[str, Any]] = {
     "mlp": {},
@@ -71,6 +72,10 @@ class NetworkSpec(Section):
     kind: Annotated[Text, one_of(*_NETWORK_KINDS)] = "mlp"
     # Applied to each image. Without them, images are flattened.
     conv: list[ConvLayer] = Field(default_factory=list)
+    # The features that one small network gives each cell of a view, beside its flattened pixels.
+    cells: Annotated[Count, Field(ge=0, le=64)] = 0
+    # The row and column of the cell that all others are shown. By default Melting Pot's player's.
+    own_cell: tuple[_WidthOrNone, _WidthOrNone] | None = None
     # The user's torch module, in place of `conv`, `attention` and flattening, and its arguments.
     encoder: Reference | None = None
     encoder_args: dict[Text, Any] | None = None
@@ -83,7 +88,9 @@ class NetworkSpec(Section):
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
     # The size of the LSTM that follows the hidden layers, or 0 for none.
     lstm: _WidthOrNone = 0
-    # Agent steps through which gradients flow back in the LSTM.
+    # A cheaper memory, which adds to the first hidden layer's output.
+    min_gru: Flag = False
+    # Agent steps through which gradients flow back in a memory.
     sequence_length: _Width = 32
     # Tell the network which agent it plays, so that agents who share it can take different jobs.
     agent_id: Flag = False
@@ -113,6 +120,11 @@ class NetworkSpec(Section):
     def is_adaptive(self) -> bool:
         """Whether `conv` and `attention` may go unused, as the observations are not yet known."""
         return self.kind == _ADAPTIVE_KIND
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it has one of the built-in memories."""
+        return bool(self.lstm or self.min_gru)
 
     @property
     def users_class(self) -> str | None:
@@ -145,6 +157,12 @@ class NetworkSpec(Section):
             raise ValueError("kind mlp has no conv layers. Remove them, or set kind: conv.")
         if self.encoder and not self.is_adaptive and (self.conv or self.attention):
             raise ValueError("an encoder takes the place of conv and attention. Remove them.")
+        if self.cells and (self.conv or self.encoder):
+            raise ValueError("cells does not go with conv or an encoder. Use kind mlp or lstm.")
+        if self.own_cell and not self.cells:
+            raise ValueError("own_cell needs cells.")
+        if self.min_gru and (self.lstm or not self.hidden):
+            raise ValueError("min_gru needs a hidden layer, and takes the place of an lstm.")
         if not self.hidden and (self.agent_id or not self.encoder):
             raise ValueError("hidden needs a layer, unless there is an encoder and no agent_id.")
         if self.encoder_args and not self.encoder:

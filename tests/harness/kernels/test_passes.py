@@ -32,7 +32,7 @@ def networks(spaces=SPACES[2], threads=1, **keys):
     """Return a network with random weights, and a copy of it that uses the kernels."""
     spec = NetworkSpec(**{"hidden": [20, 7], **keys})
     plain = PolicyNetwork(PolicyDescription.for_spaces(spec, *spaces, agents="abc"))
-    for each in [*plain.parameters(), *plain.buffers()]:
+    for each in plain.state_dict().values():
         if each.is_floating_point():
             each.data += 0.1 * torch.randn(each.shape)
     compiled = copy.deepcopy(plain)
@@ -81,6 +81,8 @@ def is_compiled(outputs):
             "hidden": st.lists(st.integers(1, 150), min_size=1, max_size=3),
             "activation": st.sampled_from(["tanh", "swish"]),
             "lstm": st.sampled_from([0, 0, 3, 20]),
+            "min_gru": st.booleans(),
+            "cells": st.sampled_from([0, 1, 4, 17]),
             **dict.fromkeys(
                 ["shared_trunk", "agent_id", "normalize", "previous_action"], st.booleans()
             ),
@@ -92,6 +94,8 @@ def is_compiled(outputs):
 def test_outputs_and_gradients_equal_torchs(seed, spaces, keys, sizes, used):
     """A parameter that the used outputs do not depend on gets None from both."""
     torch.manual_seed(seed)
+    keys["min_gru"] &= not keys["lstm"]
+    keys["cells"] *= spaces[0] is not NUMBERS
     pair = networks(spaces, **keys)
     columns, state = inputs_for(pair[0], *sizes)
     rows = torch.randperm(sizes[0] * sizes[1])
@@ -106,7 +110,29 @@ def test_outputs_and_gradients_equal_torchs(seed, spaces, keys, sizes, used):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("keys", [{}, {"hidden": [300, 270]}, EVERYTHING | {"shared_trunk": False}])
+@pytest.mark.parametrize("colours", [2, 256])
+def test_cells_are_encoded_alike_whether_few_or_all_of_their_colours_differ(colours):
+    """A block of these rows has more cells than the kernel takes at a time."""
+    view = gym.spaces.Box(0, 255, (13, 12, 3), np.uint8)
+    pair = networks((view, SPACES[0][1]), cells=3, own_cell=(2, 11), activation="tanh")
+    inputs = {"observation": 255 - torch.randint(colours, (300, *view.shape)).byte()}
+    expected, found = (each.outputs(inputs) for each in pair)
+    assert is_compiled(found)
+    assert_close(found, expected)
+    assert_close(
+        gradients(pair[1], found.values.mean()), gradients(pair[0], expected.values.mean())
+    )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"hidden": [300, 270]},
+        EVERYTHING | {"shared_trunk": False},
+        EVERYTHING | {"shared_trunk": False, "lstm": 0, "min_gru": True, "cells": 2},
+    ],
+)
 @pytest.mark.parametrize("critic", [True, False])
 def test_relu_learns_and_acts_as_in_torch(keys, critic):
     plain, compiled = networks(activation="relu", **keys)

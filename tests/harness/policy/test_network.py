@@ -98,6 +98,8 @@ NETWORKS = st.fixed_dictionaries(
         **dict.fromkeys(["previous_action", "action_masks"], st.booleans()),
         "activation": st.sampled_from(["relu", "tanh", "swish"]),
         "lstm": st.sampled_from([0, 3]),
+        "min_gru": st.booleans(),
+        "cells": st.sampled_from([0, 2]),
         "attention": st.sampled_from([0, 4]),
         "conv": st.sampled_from([[], [{"filters": 2, "kernel": 2}]]),
     }
@@ -113,6 +115,8 @@ def test_the_compiled_forward_pass_is_torchs_also_after_new_weights(settings, al
         "action_mask": gym.spaces.MultiBinary(sum(CODEC.branches)),
     }
     space = gym.spaces.Dict(parts, seed=0)
+    settings["min_gru"] &= not settings["lstm"]
+    settings["cells"] *= not settings["conv"]
     spec = NetworkSpec(kind="unity", hidden=[8, 5], **settings)
     description = PolicyDescription.for_spaces(
         spec, space, Mixed.action_space, "ab", style=ALGORITHMS[algorithm].needs.policy_style

@@ -26,6 +26,7 @@ BASE = {
 OFF_POLICY = {"algorithm.warmup": 200, "algorithm.replay_size": 700}
 OFF_POLICY |= {"algorithm.agent_steps_per_gradient": 100}
 MEMORY = {"network.lstm": 8, "network.sequence_length": 4, "network.previous_action": True}
+CELLS_AND_MIN_GRU = MEMORY | {"network.lstm": 0, "network.min_gru": True, "network.cells": 2}
 OWN_GAME = {"env": {"factory": "tests.saved_games:Walk"}, "resources.envs_per_runner": 2}
 WEAK_PARTNERS = {
     "population": {
@@ -45,6 +46,8 @@ CASES = {
     "ppo": {},
     "weak partners and muon": WEAK_PARTNERS,
     "memory and inequity": MEMORY | {"shaping.inequity": {"envy": 1}, "network.normalize": True},
+    "cells and min_gru": CELLS_AND_MIN_GRU | {"policies.sharing": {"player_0": "one", "*": "rest"}},
+    "sac with min_gru": OFF_POLICY | CELLS_AND_MIN_GRU | {"algorithm.name": "sac"},
     "waiting samples": {
         "algorithm": {"agent_steps_per_update": 300},
         "policies.sharing": {"player_0": "one", "*": "others"},

@@ -125,6 +125,8 @@ class BehaviourMapper:
             )
         if problem := description.mismatch(spec.algorithm_for(policy)):
             raise RunError(f"The behaviour {behaviour.name} cannot be trained: {problem}")
+        if problem := description.why_no_cells():
+            raise RunError(f"In the behaviour {behaviour.name}, network.cells: {problem}")
         if image := description.too_small_image():
             raise RunError(
                 f"{behaviour.name} has a picture of {image.shape[0]}×{image.shape[1]} pixels, too "

@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
+from envs import scratch
 from envs.unity import guard
 from envs.unity.builds import find_program
 from envs.unity.errors import UnityError
@@ -32,7 +31,7 @@ class Player:
     def __init__(self, settings: Settings, port: int) -> None:
         assert settings.path is not None
         self.program = find_program(settings.path)
-        self._temporary = None if settings.log_folder else tempfile.mkdtemp(prefix="unity-")
+        self._temporary = None if settings.log_folder else scratch.make("unity-")
         folder = Path(settings.log_folder or str(self._temporary)).absolute()
         self._output = _new_file(folder, settings.log_name)
         user_log = _log_named_in(list(settings.args))
@@ -99,7 +98,7 @@ class Player:
             if not self._output.stat().st_size:
                 self._output.unlink()
         if self._temporary:
-            shutil.rmtree(self._temporary, ignore_errors=True)
+            scratch.remove(self._temporary)
 
     def _read_line(self) -> str:
         assert self._guard.stdout

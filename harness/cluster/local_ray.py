@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from envs import scratch
 from harness.cluster import ray_private, reaper
 from harness.console.signals import Interrupts
 from harness.paths import IMPORT_ROOT
@@ -57,7 +58,7 @@ class LocalRay:
         if os.name != "nt" and (len(parent) > _LONGEST_TEMPORARY_FOLDER or not parent.isascii()):
             parent = "/tmp"
         with writing(Path(parent)):
-            self.folder = Path(tempfile.mkdtemp(prefix="harness-", dir=parent))
+            self.folder = scratch.make(parent=parent)
         self._services: dict[str, subprocess.Popen[bytes]] = {}
         self._first_processes: set[psutil.Process] = set()
         self._logs: Path | None = None
@@ -143,6 +144,7 @@ class LocalRay:
                 process.kill()
                 process.wait()
             psutil.wait_procs(ended, timeout=3)
+        scratch.remove(self.folder)
         if self._reaper.stdin:
             self._reaper.stdin.close()
 

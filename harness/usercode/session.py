@@ -1,12 +1,10 @@
 """The user's code in this process during one command: what is allowed, and what is imported."""
 
-import atexit
 import contextlib
 import importlib
 import os
 import shutil
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +12,7 @@ from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 from types import ModuleType
 
-from envs import references
+from envs import references, scratch
 from envs.meltingpot import forks
 from harness.store import remote
 from harness.text import printable
@@ -137,8 +135,7 @@ def serve(played: Files, beside: Mapping[Path, bool]) -> None:
     the files came from, each with whether it is the user's. Their other data is linked in.
     """
     session = current()
-    folder = Path(tempfile.mkdtemp(prefix=references.SERVED_PREFIX))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder = scratch.make(references.SERVED_PREFIX.removeprefix(scratch.PREFIX))
     for name, path in played.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / name)

@@ -9,7 +9,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from envs import scratch
 from envs.errors import describe_exception
+from harness.cluster.connection import watch_head
 from harness.cluster.local_ray import LocalRay, confined_to_loopback, is_connected
 from harness.console import redirect
 from harness.data.trial_result import RunOutcome, TrialResult
@@ -22,6 +24,7 @@ from harness.store.run_folder import LOGS, RunFolder
 # After a signal, a process that has not ended by itself in this time is stuck.
 _STUCK_SECONDS = 20.0
 _NO_REASON = "The trial ended without a reason."
+_HEAD_LOST = "The cluster's head has stopped answering. It may have run out of memory or time."
 
 
 class AttemptQueue(Protocol):
@@ -74,6 +77,7 @@ class Supervisor:
         self._ray: LocalRay | None = None
         self._lock = threading.RLock()
         self._is_over = threading.Event()
+        self._head_is_lost = threading.Event()
 
     def run(self) -> RunOutcome:
         """Run all the queue's attempts, and return the command's outcome."""
@@ -138,6 +142,8 @@ class Supervisor:
     def _start_ray_if_needed(self, first: Attempt, stack: contextlib.ExitStack) -> None:
         """Start a private Ray. A cluster, or the Ray of a user's program, is used as it is."""
         if is_connected():
+            if self._context.on_cluster:
+                watch_head(self._head_is_lost, until=self._is_over)
             return
         stack.enter_context(confined_to_loopback())
         if (first.job.local and not self._context.needs_ray) or self.stop_requested():
@@ -188,10 +194,9 @@ class Supervisor:
         signalled_at = None
         while not self._is_over.is_set():
             interrupts.poll(0.05)
-            if lost := self._ray and self._ray.lost_service():
+            if lost := self._why_ray_is_lost():
                 interrupts.poll(0.2)  # A signal for the whole group may have reached Ray first.
-                cause = f"Ray's {lost} process died, perhaps for lack of memory."
-                self._end_all(RunOutcome("failed", cause))
+                self._end_all(RunOutcome("failed", lost))
             elif interrupts.number and signalled_at is None:
                 signalled_at = time.monotonic()
                 self._end_all(interruption(interrupts.number))
@@ -202,6 +207,11 @@ class Supervisor:
             if interrupts.owns_process and (lost or interrupts.insistent or is_stuck):
                 self._exit_now()
 
+    def _why_ray_is_lost(self) -> str | None:
+        if service := self._ray and self._ray.lost_service():
+            return f"Ray's {service} process died, perhaps for lack of memory."
+        return _HEAD_LOST if self._head_is_lost.is_set() else None
+
     def _exit_now(self) -> None:
         self._lock.acquire()  # Never released, so that no write begins.
         status = 1
@@ -210,5 +220,6 @@ class Supervisor:
             status = self._on_exit(self._conclude())
             if self._ray:
                 self._ray.kill()
+            scratch.remove_all()
         finally:
             os._exit(status)

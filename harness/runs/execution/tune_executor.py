@@ -15,6 +15,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from envs.errors import describe_exception
+from envs.scratch import temporary
 from harness.cluster import ray_private
 from harness.cluster.driver_link import StoreLink
 from harness.cluster.local_ray import environment
@@ -49,8 +50,8 @@ def run_with_tune(source: AttemptSource, scratch: Path | None) -> None:
     if scratch:
         _tune(source, scratch, is_private=True)
     else:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            _tune(source, Path(folder), is_private=False)
+        with temporary() as folder:
+            _tune(source, folder, is_private=False)
 
 
 def _tune(source: AttemptSource, scratch: Path, is_private: bool) -> None:

@@ -61,7 +61,7 @@ def launch(
             uploader = Uploader(
                 run.path, prepared.lease or Lease(run.path, display.say), display.warn
             )
-        tracker = Tracker(run.path, display.say, display.warn)
+        tracker = Tracker(run.path, display.say, display.warn, trains=True)
         possible = [*specs, *(phase.spec for phase in prepared.phases)]
         needs_ray = any(spec.algorithm.is_stock for spec in possible)
         context = RunContext(
@@ -79,20 +79,16 @@ def launch(
             tracker.close(lambda: interrupts.insistent)
             try:
                 if uploader:
-                    uploader.finish(lambda: interrupts.insistent)
+                    uploader.finish(lambda: bool(interrupts.number), lambda: interrupts.insistent)
             except HarnessError as error:
                 outcome = RunOutcome("failed", str(error))
             anchor.close()
             moved = RunFolder(anchor.place)
             return outcome, closing.close(moved, outcome, request, display, interrupts.number)
 
-        def on_exit(outcome: RunOutcome) -> int:
-            status = finalize(outcome)[1]
-            remote.drop_copies()
-            return status
-
         executor = functools.partial(_run_trials, request.local)
-        outcome, status = finalize(Supervisor(queue, executor, context, on_exit, leave.close).run())
+        supervisor = Supervisor(queue, executor, context, lambda end: finalize(end)[1], leave.close)
+        outcome, status = finalize(supervisor.run())
         result = read_result(RunFolder(anchor.place))
     # On a full disk the summary may lack the outcome.
     return dataclasses.replace(result, status=outcome.status, stop_reason=outcome.reason), status

@@ -36,16 +36,15 @@ def put(system: Any, key: str, content: bytes) -> None:
         file.write(content)
 
 
-def upload(system: Any, key: str, file: str) -> bool:
-    """Do as `put` with a local file, piece by piece. Return whether that file exists."""
-    if not Path(file).exists():
-        return False
+def upload(system: Any, key: str, file: str, start: int, end: int) -> None:
+    """Do as `put` with these bytes of a local file, piece by piece."""
     with (
         Path(file).open("rb") as source,
         system.open_output_stream(key, compression=None) as target,
     ):
-        shutil.copyfileobj(source, target, _PIECE_BYTES)
-    return True
+        source.seek(start)
+        while piece := source.read(min(_PIECE_BYTES, end - source.tell())):
+            target.write(piece)
 
 
 def download(system: Any, key: str, file: str) -> bool:
@@ -72,21 +71,32 @@ def copy(system: Any, key: str, target: str) -> None:
 
 
 def listing(system: Any, key: str) -> list[str]:
-    """Return the keys of all the objects under a folder.
+    """Return the keys of all the objects under a folder."""
+    return [entry.path for entry in _entries(system, key, recursive=True) if entry.is_file]
 
-    A listing of one level would not do, as on GCS it leaves out the folders.
-    """
+
+def folders(system: Any, key: str) -> list[str]:
+    """Return the keys of the folders in a folder."""
+    if system.type_name == "s3":
+        return [entry.path for entry in _entries(system, key, recursive=False) if not entry.is_file]
+    # On GCS, pyarrow's listing of one level leaves out the folders.
+    inner = (each.removeprefix(f"{key}/").partition("/") for each in listing(system, key))
+    return list({f"{key}/{name}" for name, slash, _ in inner if slash})
+
+
+def delete_folder(system: Any, key: str) -> None:
+    """Delete all the objects under a folder, if there are any."""
     from pyarrow import fs
 
-    found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
-    return [entry.path for entry in found if entry.is_file]
+    if system.get_file_info(key).type == fs.FileType.Directory:  # GCS would raise a plain OSError.
+        with contextlib.suppress(FileNotFoundError):
+            system.delete_dir(key)
 
 
 def drop_if_empty(system: Any, key: str) -> None:
     """Delete the empty object with which pyarrow marks a folder after a deletion in it."""
     if not listing(system, key):
-        with contextlib.suppress(FileNotFoundError):
-            system.delete_dir(key)
+        delete_folder(system, key)
 
 
 def main() -> None:
@@ -114,6 +124,12 @@ def main() -> None:
         while True:
             threading.Thread(target=answer, args=pickle.load(sys.stdin.buffer)).start()
     os._exit(0)  # Nobody waits for the requests that are still open.
+
+
+def _entries(system: Any, key: str, recursive: bool) -> Any:
+    from pyarrow import fs
+
+    return system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
 
 
 def _perform(action: Callable[..., Any], scheme: str, key: str, *arguments: Any) -> Any:

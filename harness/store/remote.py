@@ -4,22 +4,20 @@ All other code works on local paths. Each process has separate copies, so a read
 run. In this module, a path names both a local copy and the stored object that it stands for.
 """
 
-import atexit
 import contextlib
 import fnmatch
 import itertools
 import os
 import re
-import shutil
-import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from envs import scratch
 from harness.errors import InputError
-from harness.store import object_client, object_server
+from harness.store import object_client, object_server, parts
 from harness.store.storage import StorageError
 
 _REMEDIES = {
@@ -44,7 +42,6 @@ _OUTLINE = ("spec.yaml", "source.yaml", "summary.json")
 
 # The temporary folder of this process's copies.
 _root: Path | None = None
-_is_kept = False
 # The `signature` that each local file had when it last equalled the stored object.
 known: dict[Path, tuple[int, int]] = {}
 
@@ -60,25 +57,25 @@ def locate(place: str | os.PathLike[str]) -> Path:
     if not is_url(text):
         return Path(os.path.expanduser(text.removeprefix("file://"))).absolute()  # noqa: PTH111
     scheme, _, rest = text.partition("://")
-    parts = [part for part in rest.split("/") if part]
-    if "@" in rest.partition("/")[0] or "?" in rest or (parts and ":" in parts[0]):
+    names = [name for name in rest.split("/") if name]
+    if "@" in rest.partition("/")[0] or "?" in rest or (names and ":" in names[0]):
         raise InputError(
             "A storage URL cannot hold keys or options, as it is written to logs. Use "
             "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
         )
-    if scheme not in SCHEMES or not parts or {".", ".."} & set(parts):
+    if scheme not in SCHEMES or not names or {".", ".."} & set(names):
         raise InputError(
             f"{text} is not a place for runs. Use s3://BUCKET/..., gs://... or a folder."
         )
-    return _copies_root().joinpath(scheme, *parts)
+    return _copies_root().joinpath(scheme, *names)
 
 
 def url_of(path: Path) -> str | None:
     """Return the URL that a local copy stands for, or None for any other path."""
     if _root is None or not path.is_relative_to(_root):
         return None
-    scheme, *parts = path.relative_to(_root).parts or ("",)
-    return f"{scheme}://{'/'.join(parts)}" if parts else None
+    scheme, *names = path.relative_to(_root).parts or ("",)
+    return f"{scheme}://{'/'.join(names)}" if names else None
 
 
 def shown(text: object) -> str:
@@ -91,17 +88,10 @@ def shown(text: object) -> str:
     return text
 
 
-def keep_copies() -> str:
-    """Keep the local copies at exit, as an upload has failed, and return their folder."""
-    global _is_kept
-    _is_kept = True
-    return str(_copies_root())
-
-
-def drop_copies() -> None:
-    """Delete the local copies, unless `keep_copies` was called."""
-    if _root is not None and not _is_kept:
-        shutil.rmtree(_root, ignore_errors=True)
+def keep_copies(is_kept: bool = True) -> Path:
+    """Say whether the local copies hold work that the store lacks, and return their folder."""
+    scratch.keep(_copies_root(), is_kept)
+    return _copies_root()
 
 
 def fetch(folder: Path, without: Collection[str] = BULK) -> Path:
@@ -109,24 +99,30 @@ def fetch(folder: Path, without: Collection[str] = BULK) -> Path:
 
     Files and folders whose names match a pattern in `without` are not fetched.
     """
-    if url_of(folder):
-        with reaching(folder, InputError):
-            files = [path for path in listing(folder) if path not in known or path.name in _OUTLINE]
-            for pattern in [*without, ".*"]:
-                files = [f for f in files if not fnmatch.filter(_named_parts(f, folder), pattern)]
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(_download, files))
+    if not url_of(folder):
+        return folder
+    with reaching(folder, InputError), ThreadPoolExecutor(8) as pool:
+        files = listing(folder)
+        for pattern in [*without, ".*"]:
+            files = [f for f in files if not fnmatch.filter(_named_parts(f, folder), pattern)]
+        files = [f for f in files if (parts.log_of(f) or f) not in known or f.name in _OUTLINE]
+        fetched = set(itertools.compress(files, list(pool.map(_download, files))))
+        for log in set(filter(None, map(parts.log_of, files))):
+            parts.join(log)
+            if log in fetched:
+                known[log] = signature(log)
     return folder
 
 
 def fetch_outlines(folder: Path, depth: int) -> None:
     """Fetch the specs and summaries of the runs that lie `depth` levels below a folder."""
-    if not url_of(folder):
+    if not url_of(folder) or ".." in folder.parts:
         return
+    runs = [folder]
+    for _ in range(depth):
+        runs = [inner for each in runs for inner in subfolders(each)]
     with reaching(folder, InputError), ThreadPoolExecutor(8) as pool:
-        paths = listing(folder) if depth else [folder / name for name in _OUTLINE]
-        paths = [path for path in paths if len(path.relative_to(folder).parts) == depth + 1]
-        list(pool.map(_download, [path for path in paths if path.name in _OUTLINE]))
+        list(pool.map(_download, [run / name for run in runs for name in _OUTLINE]))
 
 
 def check_writable(folder: Path) -> None:
@@ -140,9 +136,16 @@ def check_writable(folder: Path) -> None:
 def listing(folder: Path) -> list[Path]:
     """Return the paths of all the objects under a folder."""
     keys = _call(object_server.listing, folder)
-    names = [key.removeprefix(_key(folder)).strip("/").split("/") for key in keys]
-    # A key is any text, and must not lead out of the copy.
-    return [folder.joinpath(*parts) for parts in names if ".." not in parts]
+    return _paths(folder, keys)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Return the sorted folders in a folder, which may be local. Nothing is fetched."""
+    if not url_of(folder):
+        return sorted(folder.glob("*/"))
+    with reaching(folder, InputError):
+        found = _paths(folder, _call(object_server.folders, folder))
+    return sorted(path for path in found if not path.name.startswith("."))
 
 
 def get(path: Path) -> bytes | None:
@@ -156,14 +159,24 @@ def put(path: Path, content: bytes) -> None:
     _call(object_server.put, path, content)
 
 
-def put_copy(path: Path) -> bool:
-    """Do as `put` with the local copy, which is not read into memory. Return whether it exists."""
-    return bool(_call(object_server.upload, path, str(path)))
+def put_file(path: Path, file: Path, start: int, end: int) -> None:
+    """Do as `put` with these bytes of a local file, which are not read into memory."""
+    _call(object_server.upload, path, str(file), start, end)
+
+
+def get_file(path: Path, file: Path) -> bool:
+    """Write an object into a local file, and return whether that object exists."""
+    return bool(_call(object_server.download, path, str(file)))
 
 
 def delete(path: Path) -> None:
     """Delete an object, if it exists."""
     _call(object_server.delete, path)
+
+
+def delete_folder(folder: Path) -> None:
+    """Delete all the objects under a folder, if there are any."""
+    _call(object_server.delete_folder, folder)
 
 
 def drop_if_empty(folder: Path) -> None:
@@ -203,24 +216,32 @@ def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]
 def _copies_root() -> Path:
     global _root
     if _root is None:
-        _root = Path(tempfile.mkdtemp(prefix="harness-copies-")).resolve()
-        atexit.register(drop_copies)
+        _root = scratch.make("copies-")
     return _root
 
 
-def _download(path: Path) -> None:
-    """Fetch one file, unless its copy was changed here or a running writer has since deleted it."""
+def _download(path: Path) -> bool:
+    """Fetch a file, unless its copy was changed here or it has been deleted. Return if it was."""
     is_changed_here = path.exists() and known.get(path) != signature(path)
     partial = path.with_name(f".{uuid.uuid4().hex}")
-    if not is_changed_here and _call(object_server.download, path, str(partial)):
-        partial.replace(path)
+    if is_changed_here or not get_file(path, partial):
+        return False
+    partial.replace(path)
+    if not parts.log_of(path):
         known[path] = signature(path)
+    return True
 
 
 def _named_parts(path: Path, folder: Path) -> list[str]:
     """Return the parts of a path that the harness named. Users name policies and their code."""
-    parts = path.relative_to(folder).parts
-    return list(itertools.takewhile(lambda part: part not in ("policies", "code"), parts))
+    names = (parts.log_of(path) or path).relative_to(folder).parts
+    return list(itertools.takewhile(lambda name: name not in ("policies", "code"), names))
+
+
+def _paths(folder: Path, keys: list[str]) -> list[Path]:
+    """Return the paths of keys under a folder. A key is any text, and must not lead out of it."""
+    listed = [key.removeprefix(_key(folder)).strip("/").split("/") for key in keys]
+    return [folder.joinpath(*names) for names in listed if ".." not in names]
 
 
 def _key(path: Path) -> str:

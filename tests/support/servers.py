@@ -16,8 +16,10 @@ import pytest
 
 from tests.support.commands import wait_until
 
-# Below the ports that the system hands out, with a separate range for each xdist worker.
-_FIRST_PORT = 20_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 24)
+# Below the ports that the system hands out, with a separate range for each xdist worker. Other
+# processes differ too, as SeaweedFS names sockets in /tmp by its ports, in any network namespace.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:])
+_FIRST_PORT = 20_000 + 500 * (_WORKER % 24)
 _PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 500))
 _S3_ACCESS_KEY = "tester"
 _S3_SECRET_KEY = "an-s3-secret"
@@ -118,7 +120,7 @@ class Service:
 
 
 @contextlib.contextmanager
-def s3_store():
+def s3_store(host="127.0.0.1"):
     """Run SeaweedFS with a bucket `runs`, and yield the environment variables that lead to it."""
     weed = program("weed")
     with tempfile.TemporaryDirectory() as name:
@@ -130,13 +132,14 @@ def s3_store():
         ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
         flags = [f"-{key}={port}" for key, port in ports.items()]
         flags += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3"]
+        flags += [f"-s3.ip.bind={host}"] if host != "127.0.0.1" else []
         flags += ["-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}", f"-dir={folder}"]
         flags += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
         server = Service([weed, "server", *flags], folder / "log", cwd=folder)
         try:
-            server.until(lambda: _make_bucket(ports["s3.port"]))
+            server.until(lambda: _make_bucket(host, ports["s3.port"]))
             yield {
-                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+                "AWS_ENDPOINT_URL": f"http://{host}:{ports['s3.port']}",
                 "AWS_ACCESS_KEY_ID": _S3_ACCESS_KEY,
                 "AWS_SECRET_ACCESS_KEY": _S3_SECRET_KEY,
             }
@@ -171,15 +174,15 @@ def gcs_store(folder):
         server.kill()
 
 
-def _make_bucket(port):
+def _make_bucket(host, port):
     """Make the bucket, write to it and return True. Raise `OSError` until the server is ready."""
     from pyarrow import fs
 
-    socket.create_connection(("127.0.0.1", port)).close()
+    socket.create_connection((host, port)).close()
     store = fs.S3FileSystem(
         access_key=_S3_ACCESS_KEY,
         secret_key=_S3_SECRET_KEY,
-        endpoint_override=f"127.0.0.1:{port}",
+        endpoint_override=f"{host}:{port}",
         scheme="http",
         region="us-east-1",
         allow_bucket_creation=True,

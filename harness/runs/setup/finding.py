@@ -21,10 +21,10 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
     named = request.resume if isinstance(request.resume, str) else request.run_id
     if named and request.run_id and Path(named).name != request.run_id:
         raise InputError("--resume and --run-id name different runs. Give one of them.")
+    experiments = []
     if not remote.is_url(named):
-        experiment = request.results / source.name if source else None
-        remote.fetch_outlines(experiment or request.results, depth=1 if experiment else 2)
-    experiments = [request.results / source.name] if source else sorted(request.results.glob("*/"))
+        results = request.results
+        experiments = [results / source.name] if source else remote.subfolders(results)
     if named is not None:
         found = _runs_named(named, experiments, may_be_path=isinstance(request.resume, str))
     elif source is None:
@@ -32,12 +32,13 @@ def find_run(request: Request, source: Source | None) -> RunFolder:
     elif source.folder and RunFolder(source.folder).exists():
         found = [RunFolder(source.folder)]  # --exp names the spec.yaml of a run.
     else:
+        remote.fetch_outlines(experiments[0], depth=1)
         # Playing a run with --inference must not change which run is the latest.
         found = [run for run in run_folder.runs_in(experiments[0]) if not _is_inference(run)][-1:]
     if len(found) > 1:
         raise InputError(f"Several experiments have a run '{named}'. Say which with --exp.")
     if not found:
-        raise _not_found(named, experiments, experiments[0] if source else request.results)
+        raise _not_found(named, experiments, request.results / (source.name if source else ""))
     run = RunFolder(found[0].path.resolve())
     parent = RunFolder(run.path.parent)
     is_phase = parent.exists() and run.path in [phase.path for phase in parent.phases()]
@@ -52,6 +53,8 @@ def _runs_named(name: str, experiments: Sequence[Path], may_be_path: bool) -> li
         remote.fetch_outlines(place.parent, depth=0)
         if (run := RunFolder(place)).exists():
             return [run]
+    for folder in experiments:
+        remote.fetch_outlines(folder / name, depth=0)
     return [run for folder in experiments if (run := RunFolder(folder / name)).exists()]
 
 
@@ -62,9 +65,10 @@ def _is_inference(run: RunFolder) -> bool:
 
 
 def _not_found(name: str | None, experiments: Sequence[Path], searched: Path) -> InputError:
-    known = [run.path.name for folder in experiments for run in run_folder.runs_in(folder)]
     if remote.is_url(name):
         return InputError(f"There is no run to resume at {name}. Check the URL.")
+    inner = (path for folder in experiments for path in remote.subfolders(folder))
+    known = [path.name for path in inner if remote.url_of(path) or RunFolder(path).exists()]
     which = f"'{name}' " if name else ""
     hint = suggest(name, known) if known else "Check --results-dir, or drop --resume to start."
     return InputError(f"There is no run {which}to resume in {searched}. {hint}")

@@ -130,10 +130,11 @@ def _find_start(request: Request, source: Source | None, origin: str) -> str:
     name = str(request.initialize_from)
     if remote.is_url(name):
         return name
-    remote.fetch_outlines(request.results, depth=2)
     in_experiment = [request.results / source.name / name] if source else []
-    others = [parent / name for parent in sorted(request.results.glob("*/"))]
+    others = [parent / name for parent in remote.subfolders(request.results)]
     for places in (in_experiment, [Path(name).absolute()], others):
+        for place in places:
+            remote.fetch_outlines(place, depth=0)
         found = [place for place in places if name and RunFolder(place).exists()]
         if len(found) > 1:
             raise InputError(f"Several experiments have a run '{name}'. Name its folder instead.")

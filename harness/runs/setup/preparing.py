@@ -26,7 +26,7 @@ from harness.spec.quantities import parse_name
 from harness.spec.resolving import Phase
 from harness.spec.sources import Source
 from harness.spec.yaml_text import dotted
-from harness.store import remote, run_folder
+from harness.store import parts, remote, run_folder
 from harness.store.checkpoints import Checkpoint
 from harness.store.run_folder import RunFolder
 from harness.store.uploads import Lease
@@ -178,6 +178,8 @@ def _lock_and_fetch(
             lease = Lease(run.path, say)
             locks.callback(lease.release)
         remote.fetch(run.path, without=("ray-*",))
+    elif request.folder is None and locks is not None:
+        parts.join_all(run.path)
     run.summary()  # Refuses a newer format.
     return lease
 

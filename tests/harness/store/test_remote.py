@@ -7,10 +7,16 @@ import pytest
 from pyarrow import fs
 
 import harness
+from envs import scratch
+from harness.errors import InputError
 from harness.runs.setup import resuming
-from harness.store import object_server, remote, uploads
+from harness.runs.setup.finding import find_run
+from harness.runs.setup.request import Request
+from harness.spec import sources
+from harness.store import object_server, parts, remote, uploads
 from harness.store.run_folder import RunFolder
-from tests.support import Command, assert_curves_are_whole, game, summary
+from harness.store.storage import StorageError
+from tests.support import QUICK, Command, assert_curves_are_whole, game, summary
 from tests.support.servers import free_port, gcs_store
 
 pytestmark = pytest.mark.system
@@ -162,13 +168,124 @@ def test_work_that_cannot_be_uploaded_is_kept(url, cli, elsewhere, monkeypatch):
 
     elsewhere()
     monkeypatch.setattr(remote, "put", refuse_arrays)
-    monkeypatch.setattr(remote, "_is_kept", False)
+    monkeypatch.setattr(uploads, "_PATIENT_SECONDS", 0)
+    monkeypatch.setattr(uploads, "_behind", set())
+    monkeypatch.setattr(scratch, "_locks", {})
     status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", url, "--run-id=a")
-    remote.drop_copies()
+    scratch.remove_all()
     assert status == 1, err
     assert "quota exceeded" in err
     assert str(remote._root) in err
     assert summary(remote.locate(f"{url}/quick/a"))["env_steps"] == 300
+    scratch.remove(remote._root)
+
+
+def test_a_run_that_ends_while_the_store_is_away_waits_for_it(url, cli, elsewhere, monkeypatch):
+    upload, finish, refused = uploads.upload, uploads.Uploader.finish, []
+
+    def away(*arguments):
+        if len(refused) < 4:
+            refused.extend(refused[:1])
+            raise StorageError("It is away.")
+        upload(*arguments)
+
+    def finish_and_count(*arguments):
+        refused.append(True)
+        finish(*arguments)
+
+    monkeypatch.setattr(uploads, "upload", away)
+    monkeypatch.setattr(uploads.Uploader, "finish", finish_and_count)
+    monkeypatch.setattr(uploads, "_RETRY_SECONDS", 0)
+    status, _, err = cli("train", "--exp=quick.yaml", "--local", "--results-dir", url, "--run-id=a")
+    assert status == 0, err
+    assert "The last upload is tried again for 10 minutes" in err
+    assert remote._root not in scratch._kept
+    assert summary(elsewhere(f"{url}/quick/a"))["status"] == "finished"
+
+
+def stored_copy(run, target):
+    """Copy a run's objects as they are, as `aws s3 sync` does, and return the copy."""
+    for path in remote.listing(run):
+        remote.get_file(path, target / path.relative_to(run))
+    return target
+
+
+@pytest.mark.parametrize("store", ["url", "gs_url"])
+def test_a_growing_log_is_sent_a_few_times_in_all_and_always_reads_back(
+    store, request, elsewhere, monkeypatch, tmp_path
+):
+    url, draw, sent, put_file = (
+        request.getfixturevalue(store),
+        random.Random(0),
+        [],
+        remote.put_file,
+    )
+
+    def counted(path, file, start, end):
+        sent.append(end - start)
+        put_file(path, file, start, end)
+
+    def assert_stored():
+        uploads.upload(run.path)
+        with monkeypatch.context() as reader:
+            reader.setattr(remote, "_root", None)
+            copy = remote.fetch(remote.locate(url), without=())
+        assert (copy / log.name).read_bytes() == log.read_bytes()
+        assert not parts.folder_of(copy / log.name).exists()
+
+    monkeypatch.setattr(remote, "put_file", counted)
+    monkeypatch.setattr(uploads, "_SMALL_LOG_BYTES", 0)
+    run = RunFolder(remote.locate(url))
+    log = run.path / "episodes.jsonl"
+    run.storage.write("spec.yaml", b"")
+    run.write_json("summary.json", {"status": "running"})
+    for step in range(28):
+        run.storage.append(log.name, draw.randbytes(5000))
+        assert_stored() if step % 9 == 0 else uploads.upload(run.path)
+    assert sum(sent) < 2.5 * log.stat().st_size  # Sent whole each time, it would be 14.5 times.
+    by_hand = stored_copy(run.path, tmp_path / "by hand")
+    assert (by_hand / log.name).stat().st_size < log.stat().st_size
+    parts.join_all(by_hand)
+    assert (by_hand / log.name).read_bytes() == log.read_bytes()
+
+    # Another machine resumes, goes back, and is further on than before by its next upload.
+    run = RunFolder(elsewhere(url))
+    log = run.path / log.name
+    for cut in (20_000, 0, 1000, 0):
+        run.storage.truncate(log.name, log.stat().st_size - cut)
+        run.storage.append(log.name, draw.randbytes(cut + 5000))
+        assert_stored()
+    run.write_json("summary.json", {"status": "finished"})
+    uploads.upload(run.path)
+    assert [path.name for path in remote.listing(run.path) if parts.log_of(path)] == []
+    assert remote.get(log) == log.read_bytes()
+
+
+def test_a_run_that_was_copied_with_its_logs_in_parts_resumes_whole(train):
+    run = train().folder
+    log = run / "metrics.jsonl"
+    first, *others = log.read_bytes().splitlines(keepends=True)
+    part = parts.after(log, len(first))
+    part.parent.mkdir()
+    part.write_bytes(b"".join(others))
+    log.write_bytes(first)
+    train({"stop.env_steps": 400}, spec=None, resume=run)
+    assert_curves_are_whole(run, range(100, 401, 100))
+    assert not part.parent.exists()
+
+
+def test_finding_a_run_on_s3_lists_no_runs_files(url, train, elsewhere, monkeypatch):
+    train(results_dir=url, run_id="a")
+    monkeypatch.setattr(remote, "listing", None)
+    for resume, source in [(True, sources.find(QUICK)), ("a", None)]:
+        elsewhere()
+        found = find_run(Request(None, results_dir=url, resume=resume), source)
+        assert remote.url_of(found.path) == f"{url}/quick/a"
+    with pytest.raises(InputError, match=r"no run 'aa' to resume .* from: a"):
+        find_run(Request(None, results_dir=url, resume="aa"), None)
+    monkeypatch.setattr(object_server, "listing", None)
+    store, key = object_server._filesystem.__wrapped__("s3", "runs", None), url.partition("://")[2]
+    assert object_server.folders(store, key) == [f"{key}/quick"]
 
 
 @pytest.mark.parametrize(

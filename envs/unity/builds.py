@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from envs import sent
 from envs.digests import GameIdentity, cached_digest, files_under
 from envs.unity.errors import UnityError
 
@@ -22,7 +23,7 @@ def build_name(path: str) -> str:
 
 def find_program(path: str, platform: str = sys.platform) -> Path:
     """Return the executable of the build at `path`. Raise `UnityError` with a remedy if none."""
-    given = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises
+    given = Path(os.path.expanduser(sent.local(path))).absolute()  # noqa: PTH111
     stem = _stem(given)
     candidates = _candidates(given, stem, platform)
     # Path's own tests raise on a name that is too long.
@@ -54,8 +55,7 @@ def build_identity(path: str) -> GameIdentity:
     if program.parts[-3:-1] == ("Contents", "MacOS"):
         data, files = program.parents[1], {}
     else:
-        data = Path(f"{_stem(program)}_Data")
-        data = data if data.is_dir() else program.with_name("Data")  # As the player looks for it.
+        data = _data_folder(program)
         libraries = {name: program.with_name(name) for name in _LIBRARIES}
         files = {"program": program} | {n: file for n, file in libraries.items() if file.is_file()}
     try:
@@ -63,6 +63,26 @@ def build_identity(path: str) -> GameIdentity:
         return {"name": build_name(path), "digest": cached_digest(program, files)}
     except OSError as error:
         raise UnityError(f"The Unity build {path} cannot be read: {error}.") from None
+
+
+def linux_build_files(path: str) -> dict[str, Path]:
+    """Return the files of the Linux build at `path` by relative name, the program first.
+
+    Return none if there is no such build. A program without Unity's data may need any other file.
+    """
+    given = Path(path)
+    found = filter(os.path.isfile, _candidates(given, _stem(given), "linux"))
+    if not (program := next(found, None)) or not (data := _data_folder(program.resolve())).is_dir():
+        return {}
+    program = program.resolve()
+    libraries = {file.name: file for file in sorted(data.parent.glob("*.so*")) if file.is_file()}
+    inner = files_under(data, _WRITTEN.fullmatch)
+    return {program.name: program} | libraries | {f"{data.name}/{n}": inner[n] for n in inner}
+
+
+def _data_folder(program: Path) -> Path:
+    data = Path(f"{_stem(program)}_Data")
+    return data if data.is_dir() else program.with_name("Data")  # As the player looks for it.
 
 
 def _stem(path: Path) -> Path:

@@ -4,7 +4,8 @@ import contextlib
 import json
 import os
 import socket
-import tempfile
+import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,13 +13,14 @@ from typing import Any
 
 import psutil
 
-from harness.cluster import credentials, node_check, shipping
+from envs import scratch, sent
+from harness.cluster import credentials, node_check, parcels, shipping
 from harness.cluster.local_ray import is_connected
 from harness.console import redirect
 from harness.console.display import Display
 from harness.console.signals import Interrupts
 from harness.errors import InputError, refuse
-from harness.spec.resolving import RAY_UNPACKED, Phase
+from harness.spec.resolving import Phase
 from harness.store import remote
 from harness.store.storage import Storage, StorageError
 
@@ -28,6 +30,7 @@ _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # A worker may import RLlib before any of our code, which would keep it from importing these.
 _WORKER_VARIABLES = {"RLLIB_TEST_NO_TF_IMPORT": "1", "RLLIB_TEST_NO_JAX_IMPORT": "1"}
 _CONNECT_SECONDS = 10.0
+_LOOK_SECONDS = 3.0
 # A node may have to fetch our code, or to install Melting Pot.
 _CHECK_SECONDS = 600.0
 _SHARED = "Use --results-dir s3://BUCKET/..., or a folder on a disk that all nodes mount."
@@ -45,7 +48,7 @@ def job_address(named: str | None) -> str | None:
 
 def check_lasts(home: Path) -> None:
     """Raise `InputError` if results in the folder `home` would be deleted with the job."""
-    if RAY_UNPACKED in home.parts:
+    if sent.RAY_UNPACKED in home.parts:
         raise InputError(f"{home} is in the job's own folder, which Ray deletes. {_SHARED}")
 
 
@@ -64,7 +67,7 @@ def join(
     if not address and not (is_connected() and len(_living_nodes()) > 1):
         return False
     if address:
-        leave.enter_context(connected(address, phases, interrupts))
+        leave.enter_context(connected(address, phases, interrupts, home))
     if in_job() and STOP_WAIT not in os.environ:
         display.warn(
             "Ray kills a stopped job after 3 seconds, which may be too few to save it. "
@@ -75,7 +78,9 @@ def join(
 
 
 @contextlib.contextmanager
-def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> Iterator[None]:
+def connected(
+    address: str, phases: Sequence[Phase], interrupts: Interrupts, home: Path | None = None
+) -> Iterator[None]:
     """Connect to the cluster for the block. Outside a job, send it our code and the user's."""
     import ray
 
@@ -86,13 +91,15 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
         return
     _check_reachable(address)
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            shipped = {} if in_job() else shipping.pack(Path(scratch), phases)
+        with scratch.temporary() as folder:
+            shipped = {} if in_job() else shipping.pack(folder, phases, results=home)
+            if parcels.are_listed(shipped.get("working_dir") or sent.listing()[0]):
+                shipped["worker_process_setup_hook"] = f"{parcels.__name__}.unpack"
             # Ray refuses a variable that the job has set too.
             job = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {}
             taken = job.get("env_vars") or {}
             shipped["env_vars"] = {k: v for k, v in _WORKER_VARIABLES.items() if k not in taken}
-            with redirect.output_to(Path(scratch, "log"), None), interrupts.around_ray():
+            with redirect.output_to(folder / "log", None), interrupts.around_ray():
                 ray.init(address, runtime_env=shipped, logging_level="ERROR")
     except InputError:
         raise
@@ -109,6 +116,34 @@ def connected(address: str, phases: Sequence[Phase], interrupts: Interrupts) -> 
     finally:
         with interrupts.around_ray():
             ray.shutdown()
+
+
+def watch_head(is_lost: threading.Event, until: threading.Event) -> None:
+    """Have a thread set `is_lost` if the cluster's head stops accepting connections.
+
+    Ray waits for a head to come back, and then ends this process without a word. Half of that time
+    is left to save the run.
+    """
+    import ray
+
+    host, _, port = ray.get_runtime_context().gcs_address.rpartition(":")
+    patience = float(os.environ.get("RAY_gcs_rpc_server_reconnect_timeout_s", "60")) / 2  # noqa: SIM112
+
+    def watch() -> None:
+        # Counted and not timed, as this process may have been suspended.
+        misses = 0
+        while misses * _LOOK_SECONDS < patience:
+            began = time.monotonic()
+            try:
+                socket.create_connection((host.strip("[]"), int(port)), _LOOK_SECONDS).close()
+                misses = 0
+            except OSError:
+                misses += 1
+            if until.wait(max(0.0, began + _LOOK_SECONDS - time.monotonic())):
+                return
+        is_lost.set()
+
+    threading.Thread(target=watch, name="harness-head", daemon=True).start()
 
 
 def free_cpus() -> int:

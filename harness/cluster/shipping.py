@@ -1,22 +1,25 @@
-"""Gathers what a cluster's nodes need: our code, Melting Pot and the user's modules.
+"""Gathers what a cluster's nodes need: our code, Melting Pot, the user's modules and their data.
 
-They go as folders, which Ray caches by content. It would cache a wheel by its name.
+Code goes as folders, which Ray caches by content. It would cache a wheel by its name.
 """
 
+import bisect
 import contextlib
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from envs.digests import files_under
 from envs.errors import EnvSetupError
 from envs.meltingpot import forks
+from envs.meltingpot.bots.assets import model_files
 from envs.references import extend_search_path, searchable
+from envs.unity.builds import linux_build_files
 from harness import redaction
-from harness.cluster import credentials
+from harness.cluster import credentials, parcels
 from harness.cluster.job_files import files_for
 from harness.errors import InputError, refuse
 from harness.paths import IMPORT_ROOT
@@ -28,19 +31,27 @@ from harness.spec.resolving import Phase
 from harness.text import printable
 from harness.usercode import files
 from harness.usercode.files import Files
+from harness.usercode.naming import Named
 
-# Ray refuses a larger package.
-_MOST_BYTES = 500 * 2**20
 _NEVER = shutil.ignore_patterns("__pycache__", "*.pyc", ".*")
 _OURS = ("harness", "envs")
+# Unity's own runtime, whose settings have names that look like those of keys.
+_MONO = "/MonoBleedingEdge/"
 
 
 def pack(
-    scratch: Path, phases: Sequence[Phase], extras: Iterable[Path] = (), named: Iterable[str] = ()
+    scratch: Path,
+    phases: Sequence[Phase],
+    extras: Iterable[Path] = (),
+    named: Iterable[str] = (),
+    results: Path | None = None,
+    bots: str | None = None,
 ) -> dict[str, Any]:
     """Copy the code and `extras` into `scratch`, and return the `runtime_env` that names them.
 
     `named` are the texts of the command, among which may be references to more modules.
+    Large files go through the folder of `results`, if that is in object storage. `bots` is a folder
+    of them that no spec names.
     """
     work, code = scratch / "work", scratch / "code"
     work.mkdir()
@@ -62,9 +73,57 @@ def pack(
     sent = _under(roots, levels) | needed
     for path in extras:
         sent |= _included(path)
-    _copy(_without_credentials(sent), work)
-    (work / "shipped-by-marl-harness").touch()  # Ray takes no empty folder.
-    return {"working_dir": str(work), "py_modules": [str(code / name) for name in _OURS]}
+    large = parcels.Parcels(scratch, results)
+    try:
+        _copy(_beside_parcels(_without_credentials(sent), large), work)
+        for place, found, main in _data_of(phases, bots):
+            if found and not large.add_place(place, _without_credentials(found), main):
+                print(
+                    f"Warning: {printable(place)} is too large for Ray to send, so the nodes must "
+                    f"have it at that path. {parcels.REMEDY}",
+                    file=sys.stderr,
+                )
+    except OSError as error:
+        raise InputError(f"Cannot ship a file: {error}. Mend or move it.") from None
+    large.write_listing(work)
+    packages = [str(code / name) for name in _OURS]
+    return {"working_dir": str(work), "py_modules": [*packages, *large.packages]}
+
+
+def _beside_parcels(found: Files, large: parcels.Parcels) -> Files:
+    """Return what fits the working directory's package, and send the largest files as a parcel."""
+    names = sorted(found, key=lambda name: (not name.endswith(".py"), found[name].stat().st_size))
+    # Modules and small files stay, as Ray may need them to set the job up.
+    count = bisect.bisect(
+        range(1, len(names) + 1),
+        False,
+        key=lambda count: not parcels.fits_a_package({n: found[n] for n in names[:count]}),
+    )
+    if names[count:] and not large.add({name: found[name] for name in names[count:]}):
+        raise InputError(
+            f"The files are too large for Ray to send, above all {found[names[-1]]}. "
+            f"{parcels.REMEDY} Or put it in the image or on a shared disk."
+        )
+    return {name: found[name] for name in names[:count]}
+
+
+def _data_of(phases: Sequence[Phase], bots: str | None) -> Iterator[tuple[str, Files, str]]:
+    """Yield each path of a build, bots or demonstrations, with its files here and its main file.
+
+    A stored spec can name any path, so only files of those kinds count.
+    """
+    paths = Named().add_source(sources.Source([phase.draft for phase in phases])).paths
+    for key, place in dict.fromkeys([*paths, *([("bots", bots)] if bots else [])]):
+        if key == "path":
+            yield place, (build := linux_build_files(place)), next(iter(build), "")
+        elif key == "bots":
+            yield place, model_files(place), ""
+    blocks = [block for phase in phases for block in phase.spec.blocks("algorithm").values()]
+    for place in dict.fromkeys(path for block in blocks for path in block.demonstrations.values()):
+        from harness.data.demonstrations import files_at  # It loads torch.
+
+        with contextlib.suppress(InputError):  # They may lie on a disk of the nodes.
+            yield place, {file.name: file for file in files_at(place)}, ""
 
 
 def _level_files(spec: Spec) -> list[Path]:
@@ -105,7 +164,11 @@ def _included(path: Path) -> Files:
 
 def _without_credentials(found: Files) -> Files:
     """Return the files that may be sent, and name the others."""
-    kept_back = [name for name, path in found.items() if redaction.is_credential_file(path)]
+    kept_back = [
+        name
+        for name, path in found.items()
+        if _MONO not in name and redaction.is_credential_file(path)
+    ]
     if kept_back:
         print(
             f"Warning: not sent, as they hold credentials: {printable(', '.join(kept_back))}. "
@@ -116,12 +179,6 @@ def _without_credentials(found: Files) -> Files:
 
 
 def _copy(found: Files, folder: Path) -> None:
-    sizes = {path: path.stat().st_size for path in found.values()}
-    if sum(sizes.values()) > _MOST_BYTES:
-        raise InputError(
-            f"The files are too large to ship, above all {max(sizes, key=sizes.__getitem__)}. "
-            "Put such data in the image or on a shared disk."
-        )
     for name, path in found.items():
         try:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,13 @@ if __name__ == "__main__":
         remedy = "Give its nodes the image of scripts/cluster/Dockerfile, or use --runtime-env."
         print(f"Error: {found} {remedy}", file=sys.stderr)
         sys.exit(2)
+    from harness.cluster.parcels import unpack
     from harness.commands import run_command
+    from harness.errors import InputError
 
+    try:
+        unpack()
+    except (InputError, OSError) as error:
+        print(f"Error: The job's files cannot be fetched. {error}", file=sys.stderr)
+        sys.exit(2)
     run_command(sys.argv[1], sys.argv[2:])

@@ -4,10 +4,9 @@ import argparse
 import datetime
 import os
 import sys
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envs import scratch
 from harness.commands.flags import SWITCH, Parser
 from harness.console.signals import Interrupted, Interrupts
 from harness.errors import InputError
@@ -33,11 +32,11 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         options.append(f"--runtime-env={flags.runtime_env}")
     if flags.python != "python":
         options.append(f"--python={flags.python}")
-    with session_for(job_command), tempfile.TemporaryDirectory() as scratch:
+    with session_for(job_command), scratch.temporary() as folder:
         bundle = bundle_of(job_command, [*_submit_command(flags.address), *options, "--"])
         jobs = Jobs(flags.address)
         jobs.check_version()
-        packed = packing.pack(bundle, Path(scratch), flags.include, flags.runtime_env, flags.python)
+        packed = packing.pack(bundle, folder, flags.include, flags.runtime_env, flags.python)
         job = jobs.submit(**packed)
     print(f"Submitted the job {job}.", flush=True)
     if flags.detach:

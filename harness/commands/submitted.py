@@ -29,7 +29,11 @@ _SPEC = "submitted-spec.yaml"
 # The flags that name a folder or a file, which the job must find at the same place.
 _PATH_FLAGS = ("--env", "--init-from", "--bots", "--baselines")
 # The keys that say where the files to ship are.
-_PLACES = [("python_path",), ("env", "fork")]
+_PLACES = [
+    ("python_path",),
+    ("evaluation", "bots"),
+    *(("env", k) for k in ("fork", "path", "bots")),
+]
 
 
 def session_for(arguments: list[str]) -> contextlib.AbstractContextManager[None]:
@@ -48,6 +52,7 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
         flags = evaluate.parse_flags(arguments[1:])
         runs = [*flags.runs, *([flags.partner] if flags.partner else [])]
         settings = [Setting.parse(text) for text in flags.set]
+        settings += [Setting(("env", "path"), flags.env, "--env")] if flags.env else []
         phases = [phase for run in runs for phase in _stored_phases(run, settings)]
         # A partner may also be a word, such as `random` or a bot's name.
         is_folder = flags.partner is not None and Path(flags.partner).is_dir()
@@ -55,7 +60,11 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
         arguments = _with_absolute_paths(arguments[1:], path_flags)
         if len({phase.spec.env.fork_folder for phase in phases}) == 1:
             arguments = _with_forks(arguments, [dataclasses.replace(phases[0], name=None)])
-        return JobBundle("evaluate", arguments, "evaluate", phases)
+        bots = flags.bots and (DOWNLOAD if flags.bots == DOWNLOAD else remote.locate(flags.bots))
+        results = remote.locate(flags.results_dir) if flags.results_dir else _results_of(runs[0])
+        return JobBundle(
+            "evaluate", arguments, "evaluate", phases, results=results, bots=bots and str(bots)
+        )
     return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
 
 
@@ -77,13 +86,14 @@ def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
             "--results-dir s3://BUCKET/..., or the absolute path of a folder that all nodes mount."
         )
     variables = _resume_variables(arguments, submit)
+    results = _results_of(named) if place == named else remote.locate(place)
     arguments = _with_absolute_paths(arguments, _PATH_FLAGS)
     if source is None:
         with contextlib.suppress(InputError):
             named = remote.shown(find_run(request, None).path)
         phases = _stored_phases(named, request.settings)
         arguments = _with_forks(arguments, phases)
-        return JobBundle("train", arguments, "resume", phases, variables=variables)
+        return JobBundle("train", arguments, "resume", phases, {}, variables, results)
     admitting.admit_source(source, request.settings)
     phases = resolving.resolve(source, request.settings)
     arguments = _with_forks(arguments, phases)
@@ -99,7 +109,13 @@ def _train_bundle(arguments: list[str], submit: Sequence[str]) -> JobBundle:
             name = _SPEC
             files[name] = spec_file(source)
         arguments = ["--exp", name, *_without(arguments, "--exp")]
-    return JobBundle("train", arguments, phases[0].spec.name, phases, files, variables)
+    return JobBundle("train", arguments, phases[0].spec.name, phases, files, variables, results)
+
+
+def _results_of(run: str) -> Path | None:
+    """Return the folder of the experiments that holds a run in object storage."""
+    path = remote.locate(run)
+    return next(filter(remote.url_of, [path.parent.parent, path]), None)
 
 
 def _resume_variables(arguments: Sequence[str], submit: Sequence[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from envs import sent
 from envs.errors import EnvSetupError
 from envs.unity.demos import Recording, read_demo
 from harness.data.trajectories import Fragment, concatenate, join, labels, positions
@@ -28,7 +29,7 @@ _HOW = "Record them with Unity's Demonstration Recorder, or with `evaluate RUN -
 
 def check(path: str) -> None:
     """Raise `InputError` unless there are demonstrations at `path`, and Unity's can be read."""
-    for file in _files(Path(path)):
+    for file in files_at(path):
         if file.suffix.lower() == ".demo":
             _recording(file)
 
@@ -39,10 +40,12 @@ def load(path: str, description: PolicyDescription) -> Fragment:
     A sequence is an episode. The steps have only `action`, `reward` and `tick`.
     """
     readers = {".demo": _from_demo, ".parquet": _from_table}
-    return join([readers[file.suffix.lower()](file, description) for file in _files(Path(path))])
+    return join([readers[file.suffix.lower()](file, description) for file in files_at(path)])
 
 
-def _files(path: Path) -> list[Path]:
+def files_at(named: str) -> list[Path]:
+    """Return the files of the demonstrations that a spec names, or raise `InputError`."""
+    path = Path(sent.local(named))
     members = sorted(path.iterdir()) if path.is_dir() else [path]
     files = [each for each in members if each.suffix.lower() in _SUFFIXES and each.is_file()]
     if not files:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from envs.errors import suggest
 from envs.references import extend_search_path
+from envs.sent import RAY_UNPACKED
 from harness.errors import InputError, refuse
 from harness.spec import algorithm_keys, sources
 from harness.spec.draft import Draft, Setting
@@ -18,8 +19,6 @@ from harness.spec.problems import explain, located
 from harness.spec.quantities import parse_count
 from harness.spec.sources import Source
 
-# Part of the path of every folder into which Ray unpacks a job's files. Ray later deletes these.
-RAY_UNPACKED = "runtime_resources"
 # The origin of a trial's settings.
 SWEPT = "sweep.parameters"
 

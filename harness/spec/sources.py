@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from envs import sent
 from envs.errors import suggest
 from envs.meltingpot.names import DOWNLOAD, SUBSTRATES
 from harness import migrations
@@ -161,7 +162,7 @@ def anchor_paths(draft: Draft, folder: Path) -> None:
     def absolute(path: Any) -> Any:
         if not isinstance(path, str) or "://" in path or _is_another_systems(path):
             return path
-        return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+        return sent.anchored(path, folder)
 
     if paths := draft.get("python_path"):
         members = paths if isinstance(paths, list) else [paths]

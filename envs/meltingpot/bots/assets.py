@@ -14,7 +14,9 @@ from typing import BinaryIO
 import rich.console
 import rich.progress
 
+from envs import sent
 from envs.cache import cache_root, holding
+from envs.digests import files_under
 from envs.errors import EnvSetupError
 from envs.meltingpot import install
 from envs.meltingpot.names import DOWNLOAD
@@ -38,7 +40,7 @@ def models_folder(named: str | None) -> Path:
         return downloaded
     if named is None:
         return install.require_package("meltingpot") / "assets" / "saved_models"
-    folder = Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - Path's can raise
+    folder = Path(os.path.expanduser(sent.local(named))).absolute()  # noqa: PTH111
     if not folder.is_dir():
         raise EnvSetupError(
             f"The bots' folder {named} does not exist. Name Melting Pot's unpacked assets, "
@@ -46,6 +48,16 @@ def models_folder(named: str | None) -> Path:
         )
     inner = [folder / "assets" / "saved_models", folder / "saved_models"]
     return next((each for each in inner if each.is_dir()), folder)
+
+
+def model_files(named: str) -> dict[str, Path]:
+    """Return the files of the models in the folder `named`, by their names in `saved_models`."""
+    if named == DOWNLOAD or not os.path.isdir(named):  # noqa: PTH112 - Path's can raise
+        return {}
+    folder = models_folder(named)
+    models = sorted(file.parent for file in folder.glob("*/*/saved_model.pb"))
+    inner = (file for model in models for file in files_under(model, lambda _: False).values())
+    return {file.relative_to(folder).as_posix(): file for file in inner}
 
 
 def _download(url: str, target: Path) -> None:

@@ -40,6 +40,9 @@ class JobBundle:
     # More files, by their name in the job's working directory.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
+    # The folder of the results, and a folder of bots that only the arguments name.
+    results: Path | None = None
+    bots: str | None = None
 
 
 def spec_file(source: Source) -> bytes:
@@ -66,7 +69,9 @@ def pack(
     refuse(list(credentials.in_command([python, *bundle.arguments])))
     named = [word.rpartition("=")[2] for word in bundle.arguments]
     included = [Path(each).resolve() for each in extras]
-    shipped = shipping.pack(scratch, bundle.phases, included, filter(is_reference, named))
+    shipped = shipping.pack(
+        scratch, bundle.phases, included, filter(is_reference, named), bundle.results, bundle.bots
+    )
     # The job trusts what its submitter does, on whichever node it starts.
     for name, content in {**bundle.files, trust.FILE: trust.for_job()}.items():
         Path(shipped["working_dir"], name).write_bytes(content)

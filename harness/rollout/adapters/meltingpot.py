@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from envs import sent
 from envs.description import EnvDescription
 from envs.digests import GameIdentity, files_under, source_digest
 from envs.errors import EnvSetupError, suggest
@@ -219,8 +220,9 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
 
     def with_bots_in(self, named: str) -> MeltingPotSpec:
         folder = models_in(named)
-        # Each node of a cluster makes its own download.
-        return self.env.model_copy(update={"bots": named if named == DOWNLOAD else str(folder)})
+        # Each node of a cluster has its own download, or its own copy of what was sent.
+        is_by_node = named == DOWNLOAD or sent.local(named) != named
+        return self.env.model_copy(update={"bots": named if is_by_node else str(folder)})
 
     def bot_mismatch(self, bot: str, roles: Collection[str]) -> str | None:
         if bot == catalogue.NO_OP_BOT:

@@ -11,7 +11,9 @@ import shutil
 import pytest
 import yaml
 
+from envs.unity.builds import build_identity
 from harness.store import remote
+from tests.harness.cluster.test_parcels import make_build
 from tests.own_methods import EVERYTHING
 from tests.support import (
     QUICK,
@@ -199,8 +201,33 @@ def test_each_node_is_checked_for_the_build_and_the_storage(cluster, submit, s3_
     with cluster.extra_node(cpus=1, AWS_SECRET_ACCESS_KEY="wrong"):
         status, output = submit("--", "--env", "gone", "--results-dir", s3_url)
     assert status == 2, output
-    assert output.count("A Unity build is not shipped") == 2
+    assert output.count("It was not sent") == 2
     assert output.count("fails to use the results' storage") == 1
+
+
+def test_a_build_that_only_the_submitter_has_is_played_on_the_nodes(
+    cluster, submit, s3_url, tmp_path, monkeypatch
+):
+    """Its files are too many bytes for the Jobs API. The included ones fit a package."""
+    player = ROOT / "tests" / "players" / "balance.x86_64"
+    script = f'#!/bin/sh\ntest -s "${{0%.*}}_Data/level0" && ./tools/run && exec {player} "$@"'
+    build = make_build(tmp_path / "build", script, 101 * 2**20)
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools" / "run").write_text("#!/bin/sh\ntest -s tools/b -a -s tools/a")
+    (tmp_path / "tools" / "run").chmod(0o755)
+    for name in "ab":
+        with (tmp_path / "tools" / name).open("wb") as file:
+            file.truncate(51 * 2**20)
+    identity = build_identity(str(build))
+    train = ["--env", build, "--results-dir", s3_url, "--run-id=a", "--set=report=false"]
+    status, output = submit("--detach", "--include=tools", "--", *train, "--set=stop.env_steps=20")
+    assert status == 0, output
+    shutil.rmtree(build.parent)
+    status, output = submit("--follow", re.search(r"--follow (\S+)", output)[1])
+    assert status == 0, output
+    copy = download(f"{s3_url}/game/a", monkeypatch)
+    assert summary(copy)["attempts"][0]["game"] == identity
+    assert yaml.safe_load((copy / "spec.yaml").read_text())["env"]["path"] == str(build)
 
 
 def test_a_wrong_token_is_explained(cluster, tmp_path, monkeypatch):

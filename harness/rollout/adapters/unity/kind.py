@@ -113,7 +113,7 @@ class UnityKind(EnvKind[UnitySpec]):
 
     def node_problems(self) -> Iterator[str]:
         if missing := self.missing_program():
-            remedy = "A Unity build is not shipped: put it in the image or on a shared disk."
+            remedy = "It was not sent, so put it in the image or on a shared disk."
             yield f"{missing} {remedy}"
 
     def for_evaluation(self) -> UnitySpec:

@@ -6,6 +6,7 @@ import netrc
 import os
 import threading
 import urllib.parse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ _SETTINGS: dict[str, Any] = {
     "silent": True,
     "symlink": False,
     "init_timeout": 30,
-    # These would describe the sender, and not the processes that train.
-    "x_disable_stats": True,
+    "x_stats_track_process_tree": True,
+    # These would describe the sender, and name the user and the host.
     "x_disable_meta": True,
     "x_save_requirements": False,
     "disable_git": True,
@@ -39,12 +40,19 @@ def is_disabled() -> bool:
         return wandb.setup().settings.mode == "disabled"
 
 
-def open_run(**arguments: Any) -> tuple[Any, str | None]:
-    """Call `wandb.init`, and return the run and the reason why it is offline, if it is."""
+def open_run(
+    watched: int | None, on_stop: Callable[[], None], **arguments: Any
+) -> tuple[Any, str | None]:
+    """Call `wandb.init`, and return the run and the reason why it is offline, if it is.
+
+    With the id of a `watched` process, its family's and its machine's use of CPUs, GPUs and memory
+    are logged. `on_stop` is called if someone stops the run in W&B.
+    """
+    system = {"x_stats_pid": watched} if watched else {"x_disable_stats": True}
     arguments |= {
         "reinit": "create_new",
         "resume": "allow",
-        "settings": wandb.Settings(**_SETTINGS),
+        "settings": wandb.Settings(stop_fn=on_stop, **_SETTINGS | system),
     }
     with _lock:
         if (reason := why_offline()) is None:

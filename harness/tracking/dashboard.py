@@ -37,10 +37,17 @@ PANELS = {
         "Restarts": "progress/restarts",
     },
 }
+# The keys of the summary that are compared by substrate, by title.
+SUITE = {
+    "Score, each scenario capped at 1": "final/capped_substrate_score",
+    "Score": "final/substrate_score",
+    "Final return per capita": "final/return_per_capita",
+    "Env steps a second": "final/env_steps_per_second",
+}
 
 
 def build_workspace(entity: str, project: str, name: str) -> Any:
-    """Return an unsaved `wandb_workspaces` workspace that has `PANELS`."""
+    """Return an unsaved `wandb_workspaces` workspace with `PANELS`, a suite's and scaling's."""
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as panels
 
@@ -53,6 +60,31 @@ def build_workspace(entity: str, project: str, name: str) -> Any:
             name=section, panels=[plot(*each) for each in metrics.items()], is_open=True
         )
         for section, metrics in PANELS.items()
+    ]
+    substrate = panels.Config("env.substrate")
+    suite = [
+        panels.BarPlot(
+            title=title,
+            metrics=[key],
+            groupby=substrate,
+            max_runs_to_show=1000,
+            max_bars_to_show=49,
+        )
+        for title, key in SUITE.items()
+    ]
+    speed = panels.SummaryMetric("final/env_steps_per_second")
+    scaling = [
+        panels.ScatterPlot(title="Speed by workers", x=panels.SummaryMetric("workers"), y=speed),
+        panels.ScatterPlot(
+            title="Return by speed", x=speed, y=panels.SummaryMetric("final/return_per_capita")
+        ),
+        panels.LinePlot(
+            title="Return by training time", x="progress/seconds", y=["returns/per_capita"]
+        ),
+    ]
+    sections += [
+        workspaces.Section(name="Suite", panels=suite),
+        workspaces.Section(name="Scaling", panels=scaling),
     ]
     settings = workspaces.WorkspaceSettings(x_axis=ENV_STEPS)
     return workspaces.Workspace(entity, project, name=name, sections=sections, settings=settings)

@@ -46,7 +46,7 @@ def main() -> None:
     threads = []
     for request in map(json.loads, sys.stdin):
         if folder := request.get("follow"):
-            streams[folder] = Stream(Path(folder), request["config"], reply)
+            streams[folder] = Stream(Path(folder), request["config"], reply, streams)
             threads.append(threading.Thread(target=send, args=[streams[folder]]))
             threads[-1].start()
         else:

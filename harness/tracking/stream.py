@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ from harness.store.evaluations import VIDEOS, StoredEvaluation, evaluations_in
 from harness.store.formats import DamagedError
 from harness.store.policies import DESCRIPTION
 from harness.store.run_folder import RunFolder
-from harness.tracking import connecting, names
+from harness.tracking import connecting, names, pacing
 
 _STATE = "state.json"
 _POLL_SECONDS = 1.0
 # How long to wait for the sender of an attempt that was killed a moment ago.
 _LOCK_SECONDS = 15.0
 _FINAL = ("return_per_capita", "return_standard_error", "return_episodes", "lessons_left")
+_SCORES = ("substrate_score", "capped_substrate_score")
+_STOPPED = "A run was stopped or deleted in W&B, which does not end its training. Ctrl-C does."
 _COLUMNS = (
     *("scenario", "episodes", "focal_per_capita_return", "standard_error"),
     *("background_per_capita_return", "normalised_score"),
@@ -38,13 +40,20 @@ class Stream:
     sending, so no point is sent twice, even if the run later goes back to a checkpoint.
     """
 
-    def __init__(self, folder: Path, config: dict[str, Any], reply: Callable[..., None]) -> None:
+    def __init__(
+        self, folder: Path, config: dict[str, Any], reply: Callable[..., None], streams: Sized
+    ) -> None:
+        """`streams` has all that are under way, and so share W&B's rate limit."""
+        self._streams = streams
         self._folder = RunFolder(folder)
         self._files = self._folder.storage.child("wandb")
         self._config = config
         self._reply = reply
         self._released = threading.Event()
         self._bytes_read = 0
+        # The training time of the last line that was sent, and the newest line if that was not.
+        self._sent_seconds = 0.0
+        self._held_back: list[dict[str, Any]] = []
 
     def release(self) -> None:
         """Signal that the run's files are complete, so that `run` sends the rest and returns."""
@@ -84,12 +93,15 @@ class Stream:
         # In another project it is another W&B run, which gets everything.
         has_moved = any(options.get(k) != stored["options"].get(k) for k in ("project", "entity"))
         new = {"id": uuid.uuid4().hex[:12], "env_steps": -1, "evaluations": [], "policies": {}}
+        new |= {"files": 0, "files_at": 0}
         kept = {} if has_moved or is_deleted else stored
         self._state: dict[str, Any] = {**new, **kept, "options": options}
         self._save()
         spec = yaml_text.read_file(self._folder.path / run_folder.SPEC).data
         remember(spec)
         self._run, offline = connecting.open_run(
+            self._config["watched"],
+            lambda: self._reply(say=_STOPPED),
             id=self._state["id"],
             dir=self._folder.path,
             config=for_sharing(spec),
@@ -115,33 +127,53 @@ class Stream:
         try:
             while not is_last:
                 is_last = self._released.wait(_POLL_SECONDS)
-                self._send_metrics()
+                self._send_metrics(is_last)
                 self._send_evaluations(is_last)
             summary = self._folder.summary()
             status = summary.get("status")
             facts = ("status", "stop_reason", "stop_criterion", "commit")
             self._run.summary.update(for_sharing({key: summary.get(key) for key in facts}))
             final = {f"final/{k}": summary[k] for k in _FINAL if summary.get(k) is not None}
-            self._run.summary.update(final)
+            if summary.get("seconds"):
+                final["final/env_steps_per_second"] = summary["env_steps"] / summary["seconds"]
+            resources = self._folder.spec_data().get("resources") or {}
+            self._run.summary.update(final | {"workers": resources.get("learners") or 1})
             self._send_policies()
         finally:
             self._run.finish(exit_code=0 if status in ("finished", "interrupted") else 1)
 
-    def _send_metrics(self) -> None:
-        sent = self._state["env_steps"]
-        if not (lines := [line for line in self._new_lines() if line["env_steps"] > sent]):
+    def _send_metrics(self, is_last: bool) -> None:
+        """Send the new lines that are due. An attempt's last line always is."""
+        lines = []
+        for line in self._new_lines():
+            if line["env_steps"] <= self._state["env_steps"]:
+                self._sent_seconds = line["seconds"]
+            elif pacing.is_line_due(line, self._sent_seconds, len(self._streams)):
+                lines.append(line)
+                self._sent_seconds, self._held_back = line["seconds"], []
+            else:
+                self._held_back = [line]
+        if not (lines := lines + (self._held_back if is_last else [])):
             return
+        rows = [names.tidy(line) | self._media(line) for line in lines]
         self._state["env_steps"] = lines[-1]["env_steps"]
         self._save()
-        for line in lines:
-            values: dict[str, Any] = names.tidy(line)
-            for scenario in line.get("evaluation", {}):
-                file = self._folder.path / VIDEOS / f"{line['env_steps']:012d}-{scenario}.mp4"
-                if file.exists():
-                    values[f"video/{scenario}"] = wandb.Video(str(file), format="mp4")
-            if "evaluation" in line:
-                values["scenarios"] = _table(line["evaluation"].values())
-            self._run.log(values, step=line["env_steps"], commit=True)
+        for line, row in zip(lines, rows, strict=True):
+            self._run.log(row, step=line["env_steps"], commit=True)
+
+    def _media(self, line: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the table and the videos of a line's evaluation, if it has one and is due."""
+        if "evaluation" not in line:
+            return {}
+        env_steps, state = line["env_steps"], self._state
+        folder = self._folder.path / VIDEOS
+        files = {name: folder / f"{env_steps:012d}-{name}.mp4" for name in line["evaluation"]}
+        files = {name: file for name, file in files.items() if file.exists()}
+        if not pacing.are_files_due(1 + len(files), env_steps, state["files"], state["files_at"]):
+            return {}
+        state |= {"files": state["files"] + 1 + len(files), "files_at": env_steps}
+        videos = {f"video/{n}": wandb.Video(str(file), format="mp4") for n, file in files.items()}
+        return {**videos, "scenarios": _table(line["evaluation"].values())}
 
     def _new_lines(self) -> Iterator[dict[str, Any]]:
         path = self._folder.path / run_folder.METRICS
@@ -206,6 +238,8 @@ def _evaluation_values(
     played = [(each.qualified_name(e), e["episodes"]) for each in alike for e in each.entries]
     named = {for_sharing(evaluation.qualified_name(e)): e for e in evaluation.entries}
     yield "scenarios", _table(entry | {"scenario": name} for name, entry in named.items())
+    if evaluation is max(reversed(alike), key=_weight_of_score) and _weight_of_score(evaluation):
+        yield from ((f"final/{key}", evaluation.data.get(key)) for key in _SCORES)
     for name, entry in named.items():
         most = max(count for other, count in played if other == evaluation.qualified_name(entry))
         if 0 < entry["episodes"] == most:
@@ -213,6 +247,14 @@ def _evaluation_values(
             yield f"final_env_steps/{name}", max(side["env_steps"].values(), default=0)
         if video := evaluation.video(entry):
             yield f"video/{name}", wandb.Video(str(video), format="mp4")
+
+
+def _weight_of_score(evaluation: StoredEvaluation) -> int:
+    """Return the episodes behind a plain evaluation's score on the substrate, or 0 without one."""
+    entries = evaluation.entries
+    is_plain = all(evaluation.qualified_name(entry) == entry["scenario"] for entry in entries)
+    has_score = evaluation.data.get("substrate_score") is not None
+    return sum(entry["episodes"] for entry in entries) if is_plain and has_score else 0
 
 
 def _table(entries: Iterable[Mapping[str, Any]]) -> wandb.Table:

@@ -27,10 +27,18 @@ _MAX_LISTED = 4
 class Tracker:
     """The driver's link to the sender process, which starts when the first run needs it.
 
-    `top` is the folder of the command's run or sweep.
+    `top` is the folder of the command's run or sweep. If this process `trains`, the use of its
+    machine is logged too.
     """
 
-    def __init__(self, top: Path, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        top: Path,
+        say: Callable[[str], None],
+        warn: Callable[[str], None],
+        trains: bool = False,
+    ) -> None:
+        self._watched = os.getpid() if trains else None
         self._top = top
         self._say = say
         self._warn = warn
@@ -57,6 +65,7 @@ class Tracker:
             "defaults": defaults,
             "stated": spec.model_dump(exclude={"enabled"}, exclude_none=True),
             "is_a_copy": remote.url_of(folder) is not None,
+            "watched": self._watched,
         }
         self._followed.add(folder)
         self._requests.put({"follow": str(folder), "config": config})

@@ -60,3 +60,4 @@ class Recorded:
         self.history = [_values(each.item) for each in by_kind.get("history", [])]
         self.summary = _values(item for each in by_kind.get("summary", []) for item in each.update)
         self.config = _values(item for run in self.runs for item in run.config.update)
+        self.system = _values(item for each in by_kind.get("stats", []) for item in each.item)

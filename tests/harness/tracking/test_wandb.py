@@ -5,12 +5,18 @@ import json
 import re
 import shlex
 import threading
+import tomllib
 
 import psutil
 import pytest
+from packaging.requirements import Requirement
 
+from harness.spec.blocks.reporting import WandbSpec
+from harness.store import formats
+from harness.store.evaluations import script_record
+from harness.store.run_folder import RunFolder
 from harness.tracking import dashboard, tracker
-from tests.support import QUICK, Command, game, last_checkpoint, lines, summary, wait_until
+from tests.support import QUICK, ROOT, Command, game, last_checkpoint, lines, summary, wait_until
 from tests.support.servers import answering
 from tests.support.wandb_files import Recorded
 
@@ -45,12 +51,17 @@ def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
     assert list(run.glob("wandb/*/files/media/videos/**/*.mp4"))
 
     logged = {name for point in recorded.history for name in point}
-    sections = dashboard.build_workspace("e", "p", "n").sections
+    *sections, suite, scaling = dashboard.build_workspace("e", "p", "n").sections
     assert [each.name for each in sections] == ["Returns", "Behaviour", "Learning", "Speed"]
     for panel in (panel for section in sections for panel in section.panels):
         assert panel.x in logged
         pattern = panel.metric_regex or f"^{panel.y[0]}$"
         assert any(re.search(pattern, name) for name in logged), panel.title
+    *scattered, by_time = scaling.panels
+    assert {axis.name for each in scattered for axis in (each.x, each.y)} <= recorded.summary.keys()
+    assert {by_time.x, *by_time.y} <= logged
+    # The two scores come from an evaluation on scenarios.
+    assert [each.metrics[0] in recorded.summary for each in suite.panels] == [0, 0, 1, 1]
 
     status, out, _ = cli("evaluate", run, "--wandb", "--episodes", 3)
     again = Recorded(run)
@@ -67,6 +78,54 @@ def test_a_run_is_recorded_whole_and_every_panel_has_data(train, cli):
     unlike = Recorded(run).summary
     assert unlike["final/own"] == 2
     assert "final/own (greedy, episodes cut off at 1 env steps)" in unlike
+
+
+def test_a_fast_runs_history_is_thinned_and_its_scores_fill_the_suites_panels(train):
+    run = RunFolder(train().folder)
+    line = lines(run.path)[-1]
+    # 10^9 env steps at 15 updates a second, with 50 evaluations.
+    fast = [
+        line | {"env_steps": 66_667 * n, "iterations": n, "seconds": n / 15}
+        for n in range(1, 15_001)
+    ]
+    for each in fast[10::300]:
+        each["evaluation"] = {"own": {"scenario": "own", "focal_per_capita_return": 1}}
+    run.storage.write("metrics.jsonl", formats.encode_lines(fast))
+    for name, episodes, score in [("1", 20, 0.5), ("2", 2, 0.9)]:
+        entry = {"scenario": "s_0", "episodes": episodes, "cut_short": 0}
+        data = {"scenarios": [entry | {"focal_per_capita_return": 1}], "is_complete": True}
+        data |= {"sides": [script_record("run")], "greedy": False, "max_length": None}
+        data |= {"substrate_score": score, "capped_substrate_score": score / 2}
+        run.write_json(f"evaluations/{name}/results.json", data)
+    sender = tracker.Tracker(run.path, print, print)
+    sender.follow(run.path, WandbSpec())
+    sender.release(run.path)
+    wait_until(lambda: Recorded(run.path).exits)
+    sender.close()
+    recorded = Recorded(run.path)
+    steps = [point["_step"] for point in recorded.history]
+    assert 1000 < len(steps) < 1200 and steps[-1] == fast[-1]["env_steps"]
+    assert sum("evaluation/own" in point for point in recorded.history) == 50
+    assert [recorded.summary[key] for key in [*dashboard.SUITE.values()][:2]] == [0.25, 0.5]
+    assert not recorded.system  # This process did not train the run.
+
+
+def test_the_machines_use_is_logged_for_the_process_that_trains(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_X_STATS_SAMPLING_INTERVAL", "0.2")
+    overrides = game("Faulty", delay=0.01) | {"stop.env_steps": 10**9}
+    with Command(tmp_path, "--local", "--wandb", overrides=overrides) as command:
+        command.until_updates(1)
+        megabytes = command.process.memory_info().rss / 2**20
+
+        def has_seen_the_trainer():
+            system = Recorded(command.run).system
+            return {"cpu", "memory_percent"} <= system.keys() and (
+                system["proc.memory.rssMB"] > 0.9 * megabytes
+            )
+
+        command.until(has_seen_the_trainer)
+        command.process.terminate()
+        assert command.finish() == 143
 
 
 def test_seeds_and_phases_are_runs_of_one_group(train):
@@ -196,6 +255,13 @@ def test_the_dashboard_is_saved_on_the_server(tmp_path, monkeypatch):
             assert command.finish() == 0, command.output
     assert "/team/marl-harness?nw=abc" in command.output
     assert "returns/per_capita" in saved[0]["spec"]
+
+
+def test_the_oldest_workspaces_that_we_allow_work_with_our_wandb():
+    """0.4.0 and 0.4.1 import a module that `wandb` has dropped."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (wanted,) = [r for r in map(Requirement, project["dependencies"]) if "workspaces" in r.name]
+    assert list(wanted.specifier.filter(["0.4.0", "0.4.1", "0.4.2"])) == ["0.4.2"]
 
 
 def test_in_the_mode_disabled_nothing_is_recorded(train, monkeypatch, capsys):

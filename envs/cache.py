@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -13,8 +13,18 @@ _SILENT_SECONDS = 2.0
 
 def cache_root() -> Path:
     """Return the folder in `HARNESS_CACHE_DIR`, or else the platform's usual one."""
-    root = os.environ.get("HARNESS_CACHE_DIR") or platformdirs.user_cache_dir("marl-harness")
-    return Path(root).expanduser().absolute()
+    return user_folder("HARNESS_CACHE_DIR", platformdirs.user_cache_dir)
+
+
+def user_folder(variable: str, usual: Callable[[str], str]) -> Path:
+    """Return the folder in a variable, or else the `usual` one of `platformdirs`.
+
+    A user id without a home gets one that cannot be made, as a read-only home does.
+    """
+    try:
+        return Path(os.environ.get(variable) or usual("marl-harness")).expanduser().absolute()
+    except RuntimeError:
+        return Path(os.devnull, "no-home-folder").absolute()
 
 
 @contextlib.contextmanager

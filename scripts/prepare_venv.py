@@ -1,9 +1,8 @@
 """Make or update .venv with the locked versions, for `train` with its flags or for `test`.
 
-This script runs on whichever Python the user has, so it imports only the standard library.
+This script runs on whichever Python the user has, from 3.6 on, so it imports only the standard
+library.
 """
-
-from __future__ import annotations
 
 import contextlib
 import hashlib
@@ -38,7 +37,7 @@ sys.exit(done.stderr if done.returncode else 0)
 """
 
 
-def run(*command: str | Path) -> None:
+def run(*command: "str | Path") -> None:
     """Run a command in the checkout, and exit with advice if the command fails."""
     environment = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     if subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr).returncode != 0:
@@ -61,7 +60,9 @@ def supported_python() -> str:
     for name in [] if os.environ.get("PYTHON") else SUPPORTED:
         # pyenv leaves commands on the path for versions that are not active.
         found = shutil.which(f"python{name}")
-        if found and not subprocess.run([found, "-V"], capture_output=True).returncode:
+        if found and not subprocess.call(
+            [found, "-V"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ):
             return found
     sys.exit(
         f"This needs Python {SUPPORTED[-1]} to {SUPPORTED[0]}, not {own}. Name one in the "
@@ -84,7 +85,7 @@ def fingerprint() -> str:
     return hashlib.sha256(b"".join(inputs)).hexdigest()
 
 
-def asks_for_a_gpu(flags: list[str]) -> bool:
+def asks_for_a_gpu(flags: "list[str]") -> bool:
     """Return whether train's flags ask for a GPU, or a spec or a run that they name does."""
     texts = [" ".join(flags)]
     for word in (flag.rpartition("=")[2] for flag in flags):

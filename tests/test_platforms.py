@@ -1,7 +1,9 @@
 """What differs on Windows and macOS. Their faults are injected, as the tests run on Linux."""
 
+import ast
 import ctypes
 import platform
+import re
 import runpy
 import shutil
 import subprocess
@@ -14,6 +16,8 @@ import pytest
 import torch
 import wandb
 
+from envs import compiling
+from envs.cache import cache_root
 from harness.cluster import reaper
 from harness.console import display
 from harness.errors import RunError
@@ -22,6 +26,7 @@ from harness.store import storage
 from harness.text import shell_command
 from harness.tracking import connecting
 from harness.training.gpu import require_cuda
+from harness.usercode import trust
 from tests.support import ROOT, Command, servers
 from tests.support.unity import player, unity_spec
 
@@ -212,6 +217,34 @@ def test_an_unsupported_python_gives_way_to_one_on_the_path(setting_up, monkeypa
     monkeypatch.setattr(shutil, "which", {"python3.97": sys.executable}.get)
     main()
     assert commands[0][:3] == [sys.executable, "-m", "venv"]
+
+
+def test_setting_up_can_begin_on_python_3_6():
+    """That is `python3` on many clusters, which have a newer one under another name."""
+    source = (ROOT / "scripts" / "prepare_venv.py").read_text()
+    nodes = list(ast.walk(ast.parse(source, feature_version=(3, 6))))
+    hints = [node.annotation for node in nodes if isinstance(node, ast.arg)]
+    assert not any(isinstance(hint, ast.Subscript | ast.BinOp) for hint in hints)
+    assert not re.search("__future__|capture_output|text=True|removeprefix|removesuffix", source)
+
+
+def test_a_user_id_without_a_home_is_told_where_to_keep_trust(monkeypatch, capsys):
+    pwd = pytest.importorskip("pwd")
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    for name in (
+        "HOME",
+        "XDG_CACHE_HOME",
+        "XDG_DATA_HOME",
+        "HARNESS_CACHE_DIR",
+        "HARNESS_TRUST_DIR",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(trust, "_read", {})
+    monkeypatch.setattr(trust, "_unwritable", set())
+    trust.remember([("call", "mine:make")])
+    assert "Set HARNESS_TRUST_DIR" in capsys.readouterr().err
+    with compiling.locked(cache_root() / "compiled") as (can_keep, sentence):
+        assert not can_keep and "HARNESS_CACHE_DIR" in sentence
 
 
 @pytest.mark.system

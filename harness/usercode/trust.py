@@ -6,12 +6,13 @@ A run carries no mark, so there is nothing in it to forge or to reuse, and the f
 import contextlib
 import hashlib
 import json
-import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
+
+from envs.cache import user_folder
 
 FOLDER_VARIABLE = "HARNESS_TRUST_DIR"
 FILE = "trusted.txt"
@@ -26,8 +27,7 @@ _unwritable: set[Path] = set()
 
 def file() -> Path:
     """Return the file, which need not exist."""
-    folder = os.environ.get(FOLDER_VARIABLE) or platformdirs.user_data_dir("marl-harness")
-    return Path(folder).expanduser().absolute() / FILE
+    return user_folder(FOLDER_VARIABLE, platformdirs.user_data_dir) / FILE
 
 
 def allows(grant: Grant) -> bool:

@@ -21,19 +21,29 @@ export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN
 
+trap 'echo "Less than five minutes are left, and training has not begun. Raise --time." >&2; exit 1' USR1
+
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+# The address by which this node reaches the others. Its own name may lead to a loopback address.
+head=$(python -c 'import socket, sys
+probe = socket.socket(type=socket.SOCK_DGRAM)
+probe.connect((sys.argv[1], 9))
+print(probe.getsockname()[0])' "${nodes[-1]}")
 port=$((20000 + SLURM_JOB_ID % 10000))
-address="${nodes[0]}:$port"
+address="$head:$port"
 
 start_ray() {
     srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
-        ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --node-ip-address="$1" "${@:2}" &
+        ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
 }
 
 # This script runs on the first node, which makes that the head and the run's writer.
-start_ray "${nodes[0]}" --head --port="$port" --include-dashboard=false
-for _ in $(seq 60); do
-    ray health-check --address="$address" 2>/dev/null && break
+start_ray "${nodes[0]}" --head --node-ip-address="$head" --port="$port" --include-dashboard=false
+until timeout 60 ray health-check --address="$address" >/dev/null 2>&1; do
+    if [ "$SECONDS" -gt 300 ] || ! kill -0 $! 2>/dev/null; then
+        echo "Ray's head did not start. Its errors are above." >&2
+        exit 1
+    fi
     sleep 2
 done
 for node in "${nodes[@]:1}"; do

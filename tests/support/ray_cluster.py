@@ -77,7 +77,7 @@ class Cluster:
             yield node
         finally:
             node.kill()
-            self._nodes[0].until(lambda: self._living_node_count() == 1)
+            self._nodes[0].until(lambda: self.living_node_count() == 1)
 
     def titled(self, title):
         """Return the cluster's processes whose title starts with `title`, or one of several."""
@@ -88,7 +88,7 @@ class Cluster:
         """Return the text that the Jobs API gives to anyone who lists the jobs."""
         return self._get("/api/jobs/")
 
-    def ray(self, *arguments):
+    def ray(self, *arguments, timeout=300):
         """Run the `ray` command as on a node. Both of its streams are in the result's `stdout`."""
         return subprocess.run(
             [self._python, "-m", "ray.scripts.scripts", *map(str, arguments)],
@@ -97,10 +97,11 @@ class Cluster:
             env=self._variables,
             cwd=self._folder,
             text=True,
-            timeout=300,
+            timeout=timeout,
         )
 
-    def _living_node_count(self):
+    def living_node_count(self):
+        """Return how many nodes the dashboard takes for alive."""
         nodes = json.loads(self._get("/api/v0/nodes"))["data"]["result"]["result"]
         return sum(node["state"] == "ALIVE" for node in nodes)
 

@@ -24,7 +24,8 @@ _IS_SWITCH = "IN_THE_SWITCHS_NAMESPACE"
 _IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
 _UNSHARE = ["unshare", *([] if _IS_ROOT else ["--map-root-user"])]
 _NSENTER = ["nsenter", *([] if _IS_ROOT else ["--user", "--preserve-credentials"])]
-_BRIDGE = "ip link add bridge0 type bridge && ip link set bridge0 up"
+# Without an address of its own, a bridge takes another whenever a port comes or goes.
+_BRIDGE = "ip link add bridge0 address 02:00:00:00:00:01 type bridge && ip link set bridge0 up"
 _OWN_SHM = "mount -t tmpfs -o size=64m shm /dev/shm"
 _CABLE = "ip link add {port} type veth peer name eth0"
 # It notes, at the same point of every update, how many bytes each node has sent so far.

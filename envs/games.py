@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from envs.description import EnvDescription
+
 # Given as a game's actions, it leaves the game as it is.
 WAIT = -1
 
@@ -28,6 +30,11 @@ class Games(ABC):
     event_counts: np.ndarray
     # [games, players], for episodes that have ended. None if players cannot put each other out.
     steps_out_of_play: np.ndarray | None = None
+
+    @property
+    @abstractmethod
+    def description(self) -> EnvDescription:
+        """The players, their spaces and the events."""
 
     @property
     def truncated(self) -> np.ndarray:

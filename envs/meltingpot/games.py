@@ -1,11 +1,13 @@
 """A batch of games of one substrate, whichever engine plays them."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
+from envs.description import EnvDescription
 from envs.games import Games
 from envs.meltingpot.events import Event
 from envs.meltingpot.pixels import downsample
@@ -29,6 +31,10 @@ class SubstrateGames(Games):
         self.max_steps = substrate.max_steps
         # In games without a zapper, players leave the map for peaceful reasons.
         self._reports_absence = "zap" in substrate.event_names
+
+    @functools.cached_property
+    def description(self) -> EnvDescription:
+        return self.substrate.describe()
 
     def observations(self, games: slice) -> dict[str, np.ndarray]:
         return {name: self._observation(name, games) for name in self.substrate.observation_space}

@@ -13,8 +13,9 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -246,6 +247,22 @@ class TuneController:
         """Let go of a trial's results so far. Tune would hold each until the trial ends."""
         actor = self._controller._trial_to_actor[trial]
         self._controller._actor_manager.clear_actor_task_futures(actor)
+
+
+# RLlib's episodes
+
+
+def mark_last_step(episode: Any, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+    """Note what `MultiAgentEpisode.add_env_step` does besides filling the buffers.
+
+    RLlib repeats these for an agent that terminates without any. Its classes have `__slots__`, so
+    a name that has changed raises an error.
+    """
+    episode._last_step_time = now = time.perf_counter()
+    for agent, own in episode.agent_episodes.items():
+        own._last_step_time = now
+        own._last_added_observation = observations.get(agent)
+        own._last_added_infos = infos.get(agent) or {}
 
 
 # The Jobs API

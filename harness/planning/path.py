@@ -83,9 +83,7 @@ def _either(fast: str, slow: str, reason: str | None) -> str:
 def _why_no_arrays(plan: Plan) -> str | None:
     if not (kind_of(plan.spec.env).has_games or plan.is_batch):
         return "this kind of game has no batched form"
-    if callback := hooks.callback_with(plan.spec, hooks.GAME_HOOKS):
-        return f"{callback} has a hook that takes a single game or its episode"
-    return None
+    return hooks.why_single_games(plan.spec)
 
 
 def _why_no_tiles(plan: Plan) -> str | None:

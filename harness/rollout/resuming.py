@@ -129,6 +129,7 @@ class _Replay(Listener):
     def before_step(self, groups: Sequence[Group]) -> None:
         for group in groups:
             group.behaviour.columns["action"][group.index] = self.actions[group.index]
+            group.behaviour.columns["logits"][group.index] = np.nan  # They were not saved.
 
 
 def _seats_of(episodes: Sequence[Episode]) -> np.ndarray:

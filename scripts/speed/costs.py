@@ -17,7 +17,7 @@ from works import WORKS
 # The number of updates of each work.
 UPDATES = {
     **{"reference": 16, "lstm": 5, "pixels": 4, "lua": 4},
-    **{"shaping": 16, "function": 16, "hook": 3},
+    **{"shaping": 16, "function": 16, "hook": 16, "end_hook": 16},
 }
 
 

@@ -32,6 +32,13 @@ class WatchSteps(RLlibCallback):
         """Do nothing."""
 
 
+class HearEnds(RLlibCallback):
+    """A callback that reads the return of each episode that ends."""
+
+    def on_episode_end(self, *, episode: Any, metrics_logger: Any, **_: Any) -> None:
+        metrics_logger.log_value("total", episode.get_return())
+
+
 def change_nothing(rewards: object, observations: object, infos: object) -> dict[str, float]:
     """Return no change to any reward."""
     return {}

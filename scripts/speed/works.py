@@ -70,6 +70,7 @@ WORKS = {
     "function": Work(settings=_OWN_CODE | {"shaping.function": "own_code:change_nothing"}),
     "callback": Work(settings=_OWN_CODE | {"callbacks": "own_code:ReadResults"}),
     "hook": Work(settings=_OWN_CODE | {"callbacks": "own_code:WatchSteps"}),
+    "end_hook": Work(settings=_OWN_CODE | {"callbacks": "own_code:HearEnds"}),
     "dqn": Work("clean_up_dqn"),
     "qmix": Work("clean_up_dqn", {"algorithm.name": "qmix"}),
     "pettingzoo": Work("connect_four"),

@@ -20,6 +20,13 @@ _FIRED_HOOKS = {
     *("on_evaluate_start", "on_evaluate_end", "on_checkpoint_loaded", "on_env_runners_recreated"),
     *("on_sample_end", *GAME_HOOKS),
 }
+_INSTEAD = {
+    "on_sub_environment_created": "Use on_environment_created",
+    "on_postprocess_trajectory": "Use on_sample_end",
+    "on_create_policy": "Use on_algorithm_init",
+    "on_learn_on_batch": "Use on_sample_end or on_train_result",
+    "on_workers_recreated": "Use on_env_runners_recreated",
+}
 
 
 def import_problems(phase: Phase, local: bool) -> Iterator[str]:
@@ -43,6 +50,12 @@ def callback_problems(phase: Phase) -> Iterator[str]:
             found = resolve(reference)
             if not (isinstance(found, type) and issubclass(found, RLlibCallback)):
                 raise EnvSetupError(f"'{reference}' must be a subclass of RLlibCallback.")
+            for hook in _defined_hooks(found):
+                if hook not in _FIRED_HOOKS and hasattr(RLlibCallback, hook):
+                    raise EnvSetupError(
+                        f"{reference} has {hook}, which RLlib calls only for offline data or on "
+                        f"its old API stack. {_INSTEAD.get(hook, 'Remove it')}."
+                    )
             _check_arguments(reference, found, callback.args, "args")
             Contexts().bind(reference, callback.args)()
         except EnvSetupError as error:

@@ -46,6 +46,10 @@ class Adapter(ABC):
         """Return the observations and infos of an episode's last step, by agent."""
 
     @abstractmethod
+    def described(self, game: int) -> Any:
+        """Return what has a game's `observation_spaces` and `action_spaces`, if it states them."""
+
+    @abstractmethod
     def global_states(self, games: np.ndarray) -> np.ndarray:
         """Return the present global state [games, ...] of these games, which are in order."""
 

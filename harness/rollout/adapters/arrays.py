@@ -140,6 +140,9 @@ class ArrayAdapter(Adapter):
                 infos[agent][STEPS_OUT_OF_PLAY] = steps
         return observations, infos
 
+    def described(self, game: int) -> Any:
+        return self.games.description
+
     def global_states(self, games: np.ndarray) -> np.ndarray:
         states = self.games.global_states(slice(games[0], games[-1] + 1))
         return states if len(states) == len(games) else states[games - games[0]]

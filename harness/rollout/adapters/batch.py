@@ -119,6 +119,9 @@ class BatchAdapter(Adapter):
         counts = self._stage.seats.events[game * self._players :][: self._players]
         return observations, event_infos(agents, self._stage.game.event_names, counts)
 
+    def described(self, game: int) -> Any:
+        return self._batch and self._batch.description
+
     def global_states(self, games: np.ndarray) -> np.ndarray:
         states: np.ndarray = self._states[games]
         return states

@@ -234,6 +234,9 @@ class OneByOne(Adapter):
     def last_step(self, episode: Episode) -> tuple[AgentDict, AgentDict]:
         return episode.result[0], episode.result[-1]
 
+    def described(self, game: int) -> Any:
+        return self.env_of(game)
+
     def global_states(self, games: np.ndarray) -> np.ndarray:
         return np.array([self.adapters[game].global_state for game in games])
 

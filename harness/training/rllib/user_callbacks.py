@@ -7,24 +7,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
-from ray.rllib.core.columns import Columns
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
-from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
-from envs.description import AgentId
 from envs.errors import describe_exception
 from harness.data.context import Contexts
 from harness.data.messages import Rollout
 from harness.data.plan import Plan
 from harness.errors import RunError
-from harness.policy.actor import log_probs
 from harness.rollout.adapters.one_by_one import OneByOne
 from harness.rollout.episode import Episode
 from harness.rollout.hook_names import EPISODE_HOOKS, overrides_any
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
-from harness.rollout.seats import Group
+from harness.rollout.seats import Behaviour
+from harness.training.rllib.episodes import EpisodeBuilder, Snapshot
 
 
 class UserHooks(Listener):
@@ -38,15 +35,10 @@ class UserHooks(Listener):
         self._sees_samples = self._has_any(["on_sample_end"])
 
     def listeners_for(self, loop: Loop) -> list[Listener]:
-        """Return what fires the hooks for a loop.
-
-        RLlib's episodes cost more than the game, so they are built only if a hook takes them.
-        """
-        if not self._has_any(EPISODE_HOOKS):
-            return [self]
+        """Return what fires the hooks for a loop."""
+        hooks = [hook for hook in EPISODE_HOOKS if self._has_any([hook])]
         fire = functools.partial(self._fire, rl_module=self._runner.module)
-        follows_steps = self._has_any(["on_episode_step", "on_episode_end"])
-        return [self, (_StepHooks if follows_steps else _EpisodeHooks)(loop, fire)]
+        return [self, _EpisodeHooks(loop, hooks, fire)] if hooks else [self]
 
     def on_env_created(self, game: int, env: Any, env_args: dict[str, Any]) -> None:
         context = EnvContext(env_args, worker_index=self._runner.worker_index, vector_index=game)
@@ -88,84 +80,51 @@ class UserHooks(Listener):
 
 
 class _EpisodeHooks(Listener):
-    """Makes RLlib's object for each episode of games that speak in dicts, and fires its start."""
+    """Fires the `hooks` that take an episode. It follows the steps only if one of them sees any."""
 
-    def __init__(self, loop: Loop, fire: Callable[..., None]) -> None:
+    def __init__(self, loop: Loop, hooks: Sequence[str], fire: Callable[..., None]) -> None:
         self._loop = loop
+        self._hooks = hooks
         self._fire_hook = fire
-        self._episodes: dict[Episode, MultiAgentEpisode] = {}
-        # Those of each seat's last decision, until its episode has taken the step.
-        self._outputs: dict[int, dict[str, Any]] = {}
+        self._follows_steps = "on_episode_step" in hooks or "on_episode_end" in hooks
+        self._builders: dict[Episode, EpisodeBuilder] = {}
+        # Those of the seats, as of this `Seats.version`.
+        self._behaviours: tuple[int, set[Behaviour]] = -1, set()
 
     def on_start(self, episode: Episode) -> None:
-        players, env = episode.players, self._env_of(episode)
-
-        def policy_for(agent: AgentId, _: object) -> str:
-            return players[agent].name if agent in players else self._loop.game.policy_for(agent)
-
-        self._episodes[episode] = MultiAgentEpisode(
-            observation_space=getattr(env, "observation_spaces", None),
-            action_space=getattr(env, "action_spaces", None),
-            agent_to_module_mapping_fn=policy_for,
-        )
+        builder = self._builders[episode] = EpisodeBuilder(self._loop, episode)
         self._fire("on_episode_created", episode)
-        observations, infos = episode.result
-        self._episodes[episode].add_env_reset(observations=observations, infos=infos)
+        builder.start()
         self._fire("on_episode_start", episode)
 
-    def on_end(self, episode: Episode) -> None:
-        self._episodes.pop(episode, None)
-
-    on_drop = on_end
-
-    def _env_of(self, episode: Episode) -> Any:
-        assert isinstance(self._loop.adapter, OneByOne)
-        return self._loop.adapter.env_of(episode.game)
-
-    def _fire(self, hook: str, episode: Episode, **arguments: Any) -> None:
-        env, own = self._env_of(episode), self._episodes[episode]
-        self._fire_hook(hook, episode=own, env=env, env_index=episode.game, **arguments)
-
-
-class _StepHooks(_EpisodeHooks):
-    """Also adds each step to those objects, and fires the hooks that see steps."""
-
-    def before_step(self, groups: Sequence[Group]) -> None:
-        for group in groups:
-            columns = group.behaviour.columns
-            for actor, seats in group.numbers_by_actor.items():
-                logits = columns["logits"].take(seats, 0)
-                drawn = columns["drawn" if actor.is_squashed else "action"].take(seats, 0)
-                for seat, logp, row in zip(
-                    seats, log_probs(actor, logits, drawn), logits, strict=True
-                ):
-                    self._outputs[seat] = {
-                        Columns.ACTION_LOGP: logp,
-                        Columns.ACTION_DIST_INPUTS: row,
-                    }
-
     def after_step(self) -> None:
-        # In Unity, an episode that has just begun is among them.
-        for episode in filter(lambda each: each.length, self._loop.stepped):
-            observations, rewards, terminated, truncated, infos = episode.result
-            actions = episode.last_actions
-            try:
-                self._episodes[episode].add_env_step(
-                    observations,
-                    actions,
-                    {**dict.fromkeys(actions.keys() & observations.keys(), 0.0), **rewards},
-                    infos,
-                    terminateds=terminated,
-                    truncateds=truncated,
-                    extra_model_outputs={a: self._outputs.pop(episode.seats[a]) for a in actions},
-                )
-            except Exception as error:
-                raise RunError(
-                    "Episode hooks need RLlib's own episode object, which refuses this "
-                    f"environment: {describe_exception(error)}. Mend the environment, or train "
-                    "without the hooks."
-                ) from error
-            self._fire("on_episode_step", episode)
+        if not self._follows_steps:
+            return
+        loop, seats = self._loop, self._loop.seats
+        if self._behaviours[0] != seats.version:
+            self._behaviours = seats.version, set(filter(None, seats.behaviours))
+        snapshot, fires_steps = (
+            Snapshot(loop, self._behaviours[1]),
+            "on_episode_step" in self._hooks,
+        )
+        for episode in loop.stepped:
+            if not episode.length:  # In Unity, an episode that has just begun is among them.
+                continue
+            self._builders[episode].add_step(snapshot)
+            if fires_steps:
+                self._fire("on_episode_step", episode)
             if episode.is_over:
                 # RLlib's episode is never cut, so it has no earlier chunks.
                 self._fire("on_episode_end", episode, prev_episode_chunks=[])
+
+    def on_end(self, episode: Episode) -> None:
+        self._builders.pop(episode, None)
+
+    on_drop = on_end
+
+    def _fire(self, hook: str, episode: Episode, **arguments: Any) -> None:
+        if hook in self._hooks:
+            adapter, built = self._loop.adapter, self._builders[episode].built()
+            # Games step together only if no hook reads `env`.
+            env = adapter.env_of(episode.game) if isinstance(adapter, OneByOne) else None
+            self._fire_hook(hook, episode=built, env=env, env_index=episode.game, **arguments)

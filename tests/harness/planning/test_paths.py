@@ -14,7 +14,7 @@ FAST = "arrays kernels values"
 OTHER_PATHS = {
     "coins": "arrays values",  # It has an encoder.
     "cooking": "arrays tiles values",
-    "own_parts": "processes",  # It has a hook on episodes.
+    "own_parts": "arrays values processes",  # It has an encoder, and code for each step.
     "connect_four": "processes",
     "unity": "kernels",
     "unity_appo": "kernels processes",

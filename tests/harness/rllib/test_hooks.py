@@ -1,11 +1,16 @@
 """The hooks that our own loop fires in the trainer, and what each kind of hook costs."""
 
+import functools
+from contextlib import nullcontext
+
+import numpy as np
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from harness.errors import InputError
 from harness.planning import planner
-from tests.support import QUICK, lines, phases_of, plan_of
+from tests.support import QUICK, ROOT, lines, phases_of, plan_of
 
 PROJECT, HERE = "tests.rllib_project", "tests.harness.rllib.test_hooks"
 
@@ -19,7 +24,7 @@ class InTrainer(RLlibCallback):
         pass
 
     on_checkpoint_loaded = on_train_result = on_env_runners_recreated = on_evaluate_end
-    on_learn_on_batch = on_evaluate_offline_end = on_evaluate_end
+    on_episode_ended = on_evaluate_end
 
 
 class Starts(RLlibCallback):
@@ -48,9 +53,64 @@ def test_each_hook_that_is_never_called_is_named():
     phase = phases_of(QUICK, {"callbacks": f"{HERE}:InTrainer"})[0]
     warnings = planner.warnings_about(phase, planner.make_plan(phase, local=True), local=True)
     assert {each.split()[2].rstrip(",") for each in warnings if "is never called" in each} == {
-        *("on_evaluate_end", "on_env_runners_recreated"),
-        *("on_learn_on_batch", "on_evaluate_offline_end"),
+        *("on_evaluate_end", "on_env_runners_recreated", "on_episode_ended")
     }
+
+
+class Given(RLlibCallback):
+    """Tests give it its hook."""
+
+
+@pytest.mark.parametrize("hook", [name for name in vars(RLlibCallback) if name.startswith("on_")])
+def test_each_of_rllibs_hooks_is_documented_or_refused(hook, monkeypatch):
+    monkeypatch.setattr(Given, hook, lambda self, **kwargs: None)
+    rows = [
+        row for row in (ROOT / "docs/extending.md").read_text().split("\n") if row[:5] == "| `on"
+    ]
+    is_documented = any(f"`{hook}`" in row.split("|")[1] for row in rows)
+    with nullcontext() if is_documented else pytest.raises(InputError, match=f"has {hook}, which"):
+        plan_of({"callbacks": f"{HERE}:Given"})
+
+
+def wrapped(hook):
+    return functools.wraps(hook)(lambda *arguments, **keywords: hook(*arguments, **keywords))
+
+
+@pytest.mark.parametrize(
+    ("hook", "is_together"),
+    [
+        (lambda self, *, episode, env, env_index, **kwargs: episode.get_return(), True),
+        (lambda self, *, env, **kwargs: env.render(), False),
+        (lambda self, *, env, **kwargs: lambda: env, False),
+        (lambda self, **others: others["env"], False),
+        (lambda self, *, env, **kwargs: locals(), False),
+        (wrapped(lambda self, *, env, **kwargs: env), False),
+        (functools.partialmethod(lambda self, unused, *, env, **kwargs: env, 1), False),
+    ],
+)
+def test_only_a_hook_that_may_use_its_env_parts_the_games(hook, is_together, monkeypatch):
+    monkeypatch.setattr(Given, "on_episode_step", hook)
+    assert plan_of({"env": "coins", "callbacks": f"{HERE}:Given"}).path.arrays == is_together
+
+
+class Totals(RLlibCallback):
+    def on_episode_start(self, *, episode, **kwargs):
+        episode.custom_data["steps"] = 0
+
+    def on_episode_step(self, *, episode, **kwargs):
+        episode.custom_data["steps"] += 1
+
+    def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+        logp = episode.agent_episodes["player_0"].get_extra_model_outputs("action_logp")
+        metrics_logger.log_value("steps", episode.custom_data["steps"], reduce="min")
+        metrics_logger.log_value("unknown", int(np.isnan(logp).sum()), reduce="max")
+
+
+def test_a_resume_shows_hooks_the_whole_of_the_episodes_that_it_goes_on_with(train):
+    settings = {"env": {"substrate": "coins", "max_length": 80}, "callbacks": f"{HERE}:Totals"}
+    run = train(settings | {"resources.envs_per_runner": 2, "stop.env_steps": 100}).folder
+    train({"stop.env_steps": 200}, None, resume=run)
+    assert lines(run)[-1]["custom"] == {"steps": 80, "unknown": 50}
 
 
 def test_hooks_in_the_trainer_leave_the_games_and_the_learner_as_they_are():

@@ -149,6 +149,7 @@ class SignalsGames(Games):
     """`Signals` as a batch. Melting Pot has no masks to test with."""
 
     max_steps = 10**6
+    description = None
 
     def __init__(self, game, count):
         self._envs = [Signals(**game.env.args) for _ in range(count)]

@@ -150,8 +150,8 @@ def test_the_number_of_games_follows_the_update_unless_the_spec_states_it():
 
 
 class CountsEpisodes(RLlibCallback):
-    def on_episode_end(self, *, episode, metrics_logger, **_):
-        metrics_logger.log_value("seen_length", len(episode))
+    def on_episode_end(self, *, episode, env, metrics_logger, **_):
+        metrics_logger.log_value("seen_length", len(episode) * env.batch.games)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ class EnvDescription:
     tile_side: int | None = None
     # Whether it is a user's simulator that plays as a `Batch`.
     is_batch: bool = False
+    # The device of such a simulator's tensors, unless that is the CPU.
+    batch_device: str | None = None
     # For each agent that only bots play: the names of those from which each episode draws one.
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
 

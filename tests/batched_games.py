@@ -38,6 +38,41 @@ class Listed(gym.Env):
         return self._cues
 
 
+class Afar(torch.Tensor):
+    """Stands in for a tensor on a GPU: it says that it is there, and NumPy cannot read it."""
+
+    device = torch.device("cuda", 0)
+
+    @classmethod
+    def of(cls, array):
+        tensor = torch.as_tensor(np.array(array))
+        return tensor.requires_grad_(tensor.is_floating_point()).as_subclass(cls)
+
+    @classmethod
+    def taken(cls, tensor):
+        assert isinstance(tensor, cls), "the game was given something that is not on its device"
+        return tensor.numpy(force=True)
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        return self.as_subclass(torch.Tensor).numpy(force=True)
+
+    def __array__(self, *_, **__):
+        return self.numpy()
+
+
+@pytest.fixture
+def afar(monkeypatch):
+    """Let `torch.tensor` make tensors on the device of `Afar`."""
+    made = torch.tensor
+
+    def tensor(data, device=None, **options):
+        return Afar.of(data) if device == Afar.device else made(data, device=device, **options)
+
+    monkeypatch.setattr(torch, "tensor", tensor)
+
+
 class Step(NamedTuple):
     observations: Any
     rewards: Any
@@ -68,7 +103,7 @@ class Clocks:
         return self._observe()
 
     def step(self, actions):
-        assert torch.is_tensor(actions) == self._in_torch
+        actions = Afar.taken(actions) if self._in_torch else actions
         self._calls += 1
         if self._calls == self._crashes_at:
             raise OSError("the simulator has died")
@@ -103,10 +138,7 @@ class Clocks:
         return self._out(np.stack([games, players, self._times[games], noise], 2))
 
     def _out(self, array):
-        if not self._in_torch:
-            return array
-        # NumPy cannot read such a tensor by itself, as it cannot one on a GPU.
-        return torch.tensor(array, requires_grad=array.dtype == float)
+        return Afar.of(array) if self._in_torch else array
 
 
 class Unlike:
@@ -192,9 +224,27 @@ class Clock(gym.Env):
         return seen, float(action), ended and not is_odd, ended and is_odd, {}
 
 
-def vector_clocks(num_envs, mode):
+class InTorch(gym.vector.VectorWrapper):
+    """A vector environment that takes and gives only tensors on its device."""
+
+    def reset(self, *, seed=None, options=None):
+        options = options and {"reset_mask": Afar.taken(options["reset_mask"])}
+        observations, infos = self.env.reset(seed=seed, options=options)
+        return Afar.of(observations), infos
+
+    def step(self, actions):
+        *arrays, infos = self.env.step(Afar.taken(actions))
+        if "final_obs" in infos:
+            infos["final_obs"] = Afar.of(
+                [np.zeros(4) if e is None else e for e in infos["final_obs"]]
+            )
+        return *map(Afar.of, arrays), infos
+
+
+def vector_clocks(num_envs, mode, in_torch=False):
     makers = [lambda game=game: Clock(game) for game in range(num_envs)]
-    return gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode[mode])
+    env = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode[mode])
+    return InTorch(env) if in_torch else env
 
 
 def require_simulator(name, monkeypatch):

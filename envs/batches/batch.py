@@ -1,12 +1,14 @@
 """The interface of a user's games that step together and start themselves anew."""
 
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from envs.batches.arrays import Leaves, checked_array
+from envs.batches.arrays import Leaves, checked_array, is_tensor, nested
 from envs.description import EnvDescription
 from envs.step_checks import LARGEST_REWARD, BreachError
 
@@ -39,6 +41,8 @@ class Batch(ABC):
     state_space: gym.Space | None = None
     # The actions that are allowed [games, ...], if the simulator keeps them in its infos.
     masks: Any = None
+    # The `torch.device` of its tensors, which is known after `reset`. None if it gives no tensors.
+    device: Any = None
 
     def __init__(self, inner: Any, games: int, description: EnvDescription) -> None:
         self.inner = inner
@@ -73,6 +77,21 @@ class Batch(ABC):
         """Close the simulator, if it can be closed."""
         if hasattr(self.inner, "close"):
             self.inner.close()
+
+    def _note_device(self, first: Any) -> None:
+        """Set `device` from the observations that the simulator's `reset` has returned."""
+        while isinstance(first, Mapping | tuple | list) and first:
+            first = next(iter(first.values() if isinstance(first, Mapping) else first))
+        self.device = first.device if is_tensor(first) else None
+
+    def _given(self, array: np.ndarray) -> Any:
+        """Return an array as the simulator takes it: as a tensor on its device, if it has one."""
+        return (
+            array if self.device is None else sys.modules["torch"].tensor(array, device=self.device)
+        )
+
+    def _in_games_form(self, space: gym.Space, leaves: Leaves) -> Any:
+        return nested(space, {path: self._given(array) for path, array in leaves.items()})
 
     def _rewards(self, rewards: Any) -> np.ndarray:
         """Return checked rewards [games, players]."""

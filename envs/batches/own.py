@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from envs.batches.arrays import Leaves, checked_array, checked_leaves, is_tensor, merged, nested
+from envs.batches.arrays import Leaves, checked_array, checked_leaves, is_tensor, merged
 from envs.batches.batch import Batch, BatchStep
 from envs.description import AgentId, EnvDescription
 from envs.errors import EnvSetupError
@@ -17,10 +17,7 @@ _FIELDS = ("observations", "rewards", "terminated", "truncated", "events", "fina
 
 
 class OwnBatch(Batch):
-    """Its arrays are [games, players, ...], or with each agent's own spaces dicts by agent.
-
-    If its observations are tensors, it is given its actions as tensors on their device.
-    """
+    """Its arrays are [games, players, ...], or with each agent's own spaces dicts by agent."""
 
     def __init__(self, inner: Any) -> None:
         for name in ("games", "players"):
@@ -41,19 +38,14 @@ class OwnBatch(Batch):
         )
         super().__init__(inner, int(inner.games), description)
         self.state_space = getattr(inner, "state_space", None)
-        self._device: Any = None
 
     @property
     def can_save(self) -> bool:
         return hasattr(self.inner, "save_game") and hasattr(self.inner, "restore_game")
 
     def reset(self, seed: int) -> list[Leaves]:
-        first = observations = self.inner.reset(seed=seed)
-        checked = self._observations(observations, "observations")
-        while isinstance(first, Mapping | tuple | list) and first:
-            first = next(iter(first.values() if isinstance(first, Mapping) else first))
-        self._device = first.device if is_tensor(first) else None
-        return checked
+        self._note_device(observations := self.inner.reset(seed=seed))
+        return self._observations(observations, "observations")
 
     def step(self, actions: list[Leaves]) -> BatchStep:
         step = _fields_of(self.inner.step(self._actions(actions)))
@@ -129,13 +121,6 @@ class OwnBatch(Batch):
             return dict(zip(self.description.agents, each, strict=True))
         leaves = {path: np.stack([own[path] for own in actions], 1) for path in actions[0]}
         return self._in_games_form(self.action_spaces[0], leaves)
-
-    def _in_games_form(self, space: gym.Space, leaves: Leaves) -> Any:
-        if self._device is None:
-            return nested(space, leaves)
-        import torch
-
-        return nested(space, {p: torch.tensor(a, device=self._device) for p, a in leaves.items()})
 
 
 def _of(agent: AgentId, given: Any, name: str) -> Any:

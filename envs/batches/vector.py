@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from envs.batches.arrays import Leaves, checked_array, checked_leaves, merged, nested, stacked
+from envs.batches.arrays import Leaves, checked_array, checked_leaves, is_tensor, merged, stacked
 from envs.batches.batch import Batch, BatchStep
 from envs.description import ACTION_MASK, EnvDescription
 from envs.step_checks import BreachError
@@ -29,11 +29,13 @@ class VectorBatch(Batch):
 
     def reset(self, seed: int) -> list[Leaves]:
         observations, infos = self.inner.reset(seed=seed)
-        self._ended[:], self.masks = False, infos.get(ACTION_MASK)
+        self._note_device(observations)
+        self._ended[:] = False
+        self._note_masks(infos)
         return self._observations(observations)
 
     def step(self, actions: list[Leaves]) -> BatchStep:
-        step = self.inner.step(nested(self.action_spaces[0], actions[0]))
+        step = self.inner.step(self._in_games_form(self.action_spaces[0], actions[0]))
         final = observations = self._observations(step[0])
         rewards = self._rewards(checked_array(step[1], (self.games,), "rewards")[:, None])
         terminated, truncated = (
@@ -41,7 +43,7 @@ class VectorBatch(Batch):
             self._flags(step[3], "truncated"),
         )
         infos, starting = step[4], terminated | truncated
-        self.masks = infos.get("final_info", infos).get(ACTION_MASK)
+        self._note_masks(infos.get("final_info", infos))
         if self._mode == AutoresetMode.NEXT_STEP:
             if "final_obs" in infos:
                 raise BreachError(
@@ -53,12 +55,16 @@ class VectorBatch(Batch):
             final = self._with_final(observations, starting, infos)
         elif starting.any():
             final = [{path: array.copy() for path, array in final[0].items()}]
-            first = self.inner.reset(options={"reset_mask": starting.copy()})[0]
+            first = self.inner.reset(options={"reset_mask": self._given(starting.copy())})[0]
             observations = merged(starting, self._observations(first), final)
         return BatchStep(final, rewards, terminated, truncated, starting, observations)
 
     def render(self, game: int) -> Any:
         return (self.inner.render() or [None] * self.games)[game]
+
+    def _note_masks(self, infos: Any) -> None:
+        masks = infos.get(ACTION_MASK)
+        self.masks = masks.numpy(force=True) if is_tensor(masks) else masks
 
     def _observations(self, given: Any) -> list[Leaves]:
         return [checked_leaves(given, self.observation_spaces[0], (self.games,), "observations")]

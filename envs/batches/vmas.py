@@ -39,6 +39,7 @@ class VmasBatch(Batch):
             episode_length=inner.max_steps or 1,
         )
         super().__init__(inner, inner.num_envs, description)
+        self.device = inner.device
         self._generators = list(inner.vmas_random_state)
 
     def reset(self, seed: int) -> list[Leaves]:
@@ -46,10 +47,8 @@ class VmasBatch(Batch):
             return self._observations(self.inner.reset(seed=seed))
 
     def step(self, actions: list[Leaves]) -> BatchStep:
-        import torch
-
         inner = self.inner
-        tensors = [torch.tensor(own[()], device=inner.device) for own in actions]
+        tensors = [self._given(own[()]) for own in actions]
         with self._own_generators():
             seen, rewards, terminated, truncated, _ = inner.step(tensors)
             final = observations = self._observations(seen)

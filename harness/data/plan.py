@@ -106,6 +106,7 @@ class Plan:
     engine_note: str | None = None
     tile_side: int | None = None
     is_batch: bool = False
+    batch_device: str | None = None
     # These agents' policies in `assignment` only say which spaces they have.
     bot_slots: Mapping[AgentId, tuple[str, ...]] = field(default_factory=dict)
     path: RunPath = RunPath()

@@ -55,8 +55,14 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     ]
     if any(each.images for each in plan.policies.values()):
         reasons.append(_either("Views are kept as tiles", "Views are kept as pixels", no_tiles))
+    if plan.batch_device:
+        reasons.append(
+            f"The games play on {plan.batch_device}, and each step is copied to the host."
+        )
+    elif resources.gpus:
+        why = "their batch has no tensors on a GPU" if plan.is_batch else cpu_games
+        reasons.append(_either("The games play on the GPU", "The games play on the CPU", why))
     if resources.gpus:
-        reasons.append(_either("The games play on the GPU", "The games play on the CPU", cpu_games))
         if cpu_games:
             reasons.append(f"The policies act on the {'GPU' if acts_on_gpu else 'CPU'}.")
         else:

@@ -68,6 +68,7 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
             engine_note=env.engine_note,
             tile_side=env.tile_side,
             is_batch=env.is_batch,
+            batch_device=env.batch_device,
             bot_slots=env.bot_slots,
             needs_pixels=bool(spec.population and spec.population.scripts),
         )

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from envs.description import BATCH_SIZES, EnvDescription
 from envs.digests import GameIdentity
@@ -47,8 +47,8 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 f"'{self.env.factory}' {error}. If it is slow, raise that."
             ) from None
         try:
-            note = None
-            if isinstance(getattr(env, "batch", None), Batch):
+            note, batch = None, getattr(env, "batch", None)
+            if isinstance(batch, Batch):
                 if not (note := _why_one_by_one(env, parameter_sets)):
                     return self._inspect_batch(with_global_state)
                 note += ", so each game is a batch of one. resources.envs_per_runner counts them."
@@ -70,7 +70,9 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 hang_timeout=self.hang_timeout,
                 finds_masks=self.env.find_masks,
             )
-            return dataclasses.replace(checked, engine_note=note)
+            return dataclasses.replace(
+                checked, engine_note=note, batch_device=note and _device_of(batch)
+            )
         finally:
             with contextlib.suppress(HangError), watching(self.hang_timeout):
                 env.close()
@@ -100,6 +102,12 @@ class CustomKind(EnvKind[CustomEnvSpec]):
                 f"A batch has the {games} games of resources.envs_per_runner, and not the "
                 f"{self.stated_games} of env.args."
             )
+        resources = plan.spec.resources
+        if (plan.batch_device or "").startswith("cuda"):
+            if not resources.gpus:
+                yield "The games need a GPU, and the run reserves none. Add --num-gpus 1."
+            elif resources.runner_processes:
+                yield "The games need a GPU, and runners reserve none. Set resources.runners: 0."
 
     def make_env(self, game: Game, runner_index: int, index: int) -> "MultiAgentEnv":
         return self._make(runner_index, index, game.has_masks)
@@ -122,7 +130,8 @@ class CustomKind(EnvKind[CustomEnvSpec]):
         from envs.batches.contract import check_batch
 
         with contextlib.closing(self.make_batch(_CHECKED_GAMES, 0)) as batch:
-            return check_batch(batch, with_global_state, self.hang_timeout)
+            checked = check_batch(batch, with_global_state, self.hang_timeout)
+        return dataclasses.replace(checked, batch_device=_device_of(batch))
 
     def _make(self, runner_index: int, index: int, searches_infos: bool) -> "MultiAgentEnv":
         from envs.custom import make_env
@@ -132,6 +141,12 @@ class CustomKind(EnvKind[CustomEnvSpec]):
         args = self.env.args
         env = make_env(self.env.factory, with_values(args), runner_index, index, redact(args))
         return with_flat_masks(env, searches_infos) if self.env.find_masks else env
+
+
+def _device_of(batch: Any) -> str | None:
+    """Return the name of the device of a batch that has been played, unless that is the CPU."""
+    name = str(batch.device or "cpu")
+    return None if name.startswith("cpu") else name
 
 
 def _why_one_by_one(env: "MultiAgentEnv", parameter_sets: ParameterSets) -> str | None:

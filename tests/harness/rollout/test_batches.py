@@ -10,7 +10,11 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from envs.custom import make_batch
 from harness.errors import InputError
 from harness.planning.planner import make_plan, warnings_about
-from tests.batched_games import require_simulator
+from harness.rollout.adapters.kind import kind_of
+from tests.batched_games import (
+    afar,  # noqa: F401
+    require_simulator,
+)
 from tests.support import lines, phases_of, plan_of, same_arrays, stored_episodes, summary, weights
 from tests.support.rollouts import start_runner
 
@@ -37,9 +41,14 @@ CLOCKS = {
     "numpy": batch("Clocks"),
     "torch": batch("Clocks", in_torch=True),
     **{mode: batch("vector_clocks", mode=mode) for mode in ("NEXT_STEP", "SAME_STEP", "DISABLED")},
+    **{
+        f"{mode} in torch": batch("vector_clocks", mode=mode, in_torch=True)
+        for mode in ("SAME_STEP", "DISABLED")
+    },
 }
 
 
+@pytest.mark.usefixtures("afar")
 @pytest.mark.parametrize("form", CLOCKS)
 def test_every_step_is_stored_once_with_its_reward_and_the_last_observation(form):
     runner = start_runner(CLOCKS[form])
@@ -59,6 +68,34 @@ def test_every_step_is_stored_once_with_its_reward_and_the_last_observation(form
             ended += not is_open
         assert {each["length"] for each in rollout.episodes} == {3, 4, 5}
     assert ended >= 16 * players
+
+
+@pytest.mark.usefixtures("afar")
+def test_a_batch_on_another_device_trains_resumes_and_is_evaluated_as_one_in_numpy(train, cli):
+    settings = {"algorithm.name": "mappo", "algorithm.global_state": True}
+    expected = train(CLOCKS["numpy"] | settings).folder
+    run = train(CLOCKS["torch"] | settings | {"stop.iterations": 1}).folder
+    train({"stop.iterations": None}, None, resume=run)
+    assert same_arrays(weights(expected, "shared"), weights(run, "shared"))
+    evaluate(cli, run, "--episodes=3")
+
+
+@pytest.mark.usefixtures("afar")
+@pytest.mark.parametrize(
+    ("settings", "place", "warning"),
+    [
+        (CLOCKS["numpy"] | {"resources.gpus": 1}, "the CPU, because their batch has no", None),
+        (CLOCKS["torch"] | {"resources.gpus": 1, "resources.runners": 0}, "cuda:0, and each", None),
+        (CLOCKS["torch"] | {"resources.gpus": 1, "resources.runners": 2}, "cuda:0", "runners: 0"),
+        (CLOCKS["torch"] | {"env.parameters.wind": 1}, "cuda:0", "Add --num-gpus 1"),
+    ],
+)
+def test_the_plan_says_where_a_batch_plays(settings, place, warning):
+    plan = plan_of(settings)
+    (reason,) = (each for each in plan.path.reasons if each.startswith("The games play on"))
+    assert reason.startswith(f"The games play on {place}")
+    warnings = kind_of(plan.spec.env).warnings(plan)
+    assert [warning in each for each in warnings] == ([True] if warning else [])
 
 
 def test_a_game_that_has_ended_gives_the_critic_its_last_global_state():

@@ -52,6 +52,9 @@ class LearnerInfo:
     # In this update: by a policy, and a fragment's place among those in `TrainBatch.everyone`.
     estimates: dict[tuple[str, int], Estimates] = field(default_factory=dict)
     carried: CarriedStates = field(default_factory=CarriedStates)
+    # As `Spec.graphs_networks`, and whether the spec has any `network_code`.
+    may_capture: bool = False
+    has_users_code: bool = False
 
     @property
     def rank(self) -> int:

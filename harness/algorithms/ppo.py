@@ -70,6 +70,8 @@ class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
         self.signal_head = self._make_signal_head() if spec.signals else None
         # The clip of the last loss, for the statistics.
         self.last_clip: float | None = None
+        # It keeps the tensor of the present weights alive, which a CUDA graph goes on reading.
+        self._factors = functools.lru_cache(1)(_constant)
 
     def replaces_any(self, *methods: str) -> bool:
         """Return whether any of these methods is not `Ppo`'s own."""
@@ -171,7 +173,7 @@ class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
             table = table.where(minibatch.mask, 0)
         means = table.float() @ minibatch.weights
         weights = self.loss_weights(schedules)
-        factors = _constant(tuple(weights.get(name, 1) for name in terms), means.device)
+        factors = self._factors(tuple(weights.get(name, 1) for name in terms), means.device)
         return means @ factors, dict(zip(terms, means.detach().unbind(), strict=True))
 
     def loss_weights(self, schedules: Schedules) -> dict[str, float]:
@@ -253,6 +255,5 @@ def _by_row(name: str, term: Tensor, minibatch: Minibatch) -> Tensor:
     return term if term.ndim else term.to(minibatch.weights.device).expand(shape)
 
 
-@functools.lru_cache(256)
 def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=torch.float32, device=device)

@@ -22,6 +22,7 @@ _CREDIT_ROUNDS = 3
 class TeamData(OnPolicyData):
     """A policy's data, whose rows are those of `teams` from `start` on."""
 
+    looks_up_rows = True
     teams: TeamIndex
     start: int
 

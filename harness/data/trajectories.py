@@ -56,9 +56,9 @@ class Fragment:
         """Return it with NumPy's arrays in place of any tensors."""
         return dataclasses.replace(
             self,
-            inputs={name: _on_host(each) for name, each in self.inputs.items()},
-            steps={name: _on_host(each) for name, each in self.steps.items()},
-            memories=_on_host(self.memories),
+            inputs={name: to_numpy(each) for name, each in self.inputs.items()},
+            steps={name: to_numpy(each) for name, each in self.steps.items()},
+            memories=to_numpy(self.memories),
         )
 
     @property
@@ -187,8 +187,11 @@ def joined(columns: list[Any]) -> Any:
     """Return arrays, tensors or `TiledImages` as one, with the rows of all."""
     if _is_tensor(columns[0]):
         return sys.modules["torch"].cat(columns)
-    is_tiled = isinstance(columns[0], TiledImages)
-    return TiledImages.concatenate(columns) if is_tiled else np.concatenate(columns)
+    if isinstance(columns[0], TiledImages):
+        starts = np.cumsum([0, *(len(each.tiles) for each in columns)]).tolist()
+        indices = [each.indices + start for each, start in zip(columns, starts, strict=False)]
+        return TiledImages(joined(indices), joined([each.tiles for each in columns]))
+    return np.concatenate(columns)
 
 
 def take(table: Arrays, rows: np.ndarray | list[int]) -> Arrays:
@@ -212,7 +215,10 @@ def positions(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
-def _on_host(values: Any) -> Any:
+def to_numpy(values: Any) -> Any:
+    """Return a tensor as an array, also within `TiledImages`, and anything else as it is."""
+    if isinstance(values, TiledImages):
+        return TiledImages(to_numpy(values.indices), to_numpy(values.tiles))
     return values.cpu().numpy() if _is_tensor(values) else values
 
 

@@ -6,6 +6,8 @@ from envs.compiling import Kernel
 
 # Colours are counted in so many buckets. A view of tiles has only a few hundred colours in all.
 BUCKETS = 2**16
+# A colour times this, without its lowest bits, gives its bucket.
+SCATTER, DROPPED_BITS = 2654435761, 13
 
 
 def _first_sightings(
@@ -22,7 +24,7 @@ def _first_sightings(
             colour = 0
             for channel in range(pixels.shape[2]):
                 colour = (colour * 256 + pixels[row, pixel, channel]) % 2**31
-            bucket = (colour * 2654435761 >> 13) % BUCKETS
+            bucket = (colour * SCATTER >> DROPPED_BITS) % BUCKETS
             if seen_in[bucket] != sequences[row]:
                 seen_in[bucket] = sequences[row]
                 if count < len(out):

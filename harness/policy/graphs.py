@@ -1,10 +1,12 @@
 """Replays work on tensors as a CUDA graph, once that has given the same bits as the work itself."""
 
+import contextlib
+import gc
 import io
 import pickle
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -56,7 +58,8 @@ class CudaRecorder:
             finally:
                 graph.capture_end()
 
-        results = self.run(record)
+        with _capturing():
+            results = self.run(record)
         self._graph = graph
         return results
 
@@ -65,6 +68,26 @@ class CudaRecorder:
         assert self._graph is not None
         with torch.cuda.device(self._device):
             self._graph.replay()
+
+
+@contextlib.contextmanager
+def _capturing() -> Iterator[None]:
+    """Keep a capture apart from every other graph.
+
+    Freeing a graph within a capture spoils that capture, so no garbage is collected. It also frees
+    the workspace that cuBLAS has for its stream, which other graphs would go on writing to. With no
+    workspace at hand, a capture makes one in its own memory. torch's compiler does the same.
+    """
+    forget_workspaces = torch._C._cuda_clearCublasWorkspaces  # noqa: SLF001
+    collects = gc.isenabled()
+    gc.disable()
+    forget_workspaces()
+    try:
+        yield
+    finally:
+        forget_workspaces()
+        if collects:
+            gc.enable()
 
 
 # By the type of a device. On any other, work is always done eagerly.
@@ -78,14 +101,18 @@ class Graphed:
     both and compares them. Later calls only replay. If capturing fails or a bit differs, it adds a
     sentence to `notes`, and does the work eagerly from then on.
 
-    A replay runs no Python. So work that `is_users` is first done twice, and is captured only if
-    the second time has changed no Python object and drawn no random number. It is also compared
-    after each `renew`.
+    A replay runs no Python, and no check can find all that Python keeps. So users' code is given to
+    a graph only if they have vouched for it. Work that `is_users` is still first done twice, and is
+    captured only if the second time has changed no Python object within reach and drawn no random
+    number. It is also compared after each `renew`.
     """
 
-    def __init__(self, name: str, device: torch.device, notes: list[str], is_users: bool) -> None:
+    def __init__(
+        self, name: str, device: torch.device, notes: list[str], is_allowed: bool, is_users: bool
+    ) -> None:
         self._name, self._device, self._notes, self._is_users = name, device, notes, is_users
-        self._recorder = RECORDERS[device.type](device) if device.type in RECORDERS else None
+        kind = RECORDERS.get(device.type) if is_allowed else None
+        self._recorder = kind(device) if kind else None
         self._is_checked = False
         self.is_capturing = False
         self.renew()
@@ -100,6 +127,10 @@ class Graphed:
         self._results: Results | None = None
         self._survey: _Survey | None = None
         self._is_checked &= not self._is_users
+
+    def compare_again(self) -> None:
+        """Let the next call that would only replay also do the work, and compare."""
+        self._is_checked = False
 
     def give_up(self, reason: str) -> None:
         """Do the work eagerly from here on, and say why."""

@@ -28,6 +28,7 @@ from harness.policy.layers import (
     convolutions,
     initialised,
 )
+from harness.policy.lookup import look_up
 from harness.policy.tiles import TiledImages
 from harness.policy.user_encoder import UserEncoder
 from harness.policy.user_network import UserNetwork
@@ -252,7 +253,9 @@ class Trunk(nn.Module):
         assert rnn_state is not None
         sequences = join([features, *prev_action]).unflatten(0, (len(rnn_state), -1))
         state = tuple(half.contiguous() for half in rnn_state[None].chunk(2, dim=2))
-        outputs, state = self.lstm(sequences, state)
+        # On a GPU, autocast gives an LSTM float16, in which its gradients would underflow.
+        with torch.autocast("cuda", enabled=False):
+            outputs, state = self.lstm(sequences.float() if sequences.is_cuda else sequences, state)
         return outputs.flatten(0, 1), torch.cat(state, dim=2)[0]
 
 
@@ -263,7 +266,10 @@ def tensor_of(array: Any, device: torch.device) -> Any:
     if isinstance(array, TiledImages):
         return TiledImages(tensor_of(array.indices, device), tensor_of(array.tiles, device))
     # Arrays from Ray's object store are read-only, which torch cannot express.
-    return torch.from_numpy(np.require(array, requirements="W")).to(device)
+    values = torch.from_numpy(np.require(array, requirements="W"))
+    # From pinned memory a GPU fetches it by itself, while the host goes on.
+    is_gpu = device.type == "cuda"
+    return values.pin_memory().to(device, non_blocking=True) if is_gpu else values.to(device)
 
 
 def arrays_of(module: nn.Module) -> Arrays:
@@ -296,7 +302,7 @@ def _convolved(layers: Any, images: Tensor | TiledImages) -> Tensor:
         kernel = layers[0].weight.permute(0, 2, 3, 1).flatten(1)
         tiles = as_floats(images.tiles).flatten(1)
         by_tile = layers[1](functional.linear(tiles, kernel, layers[0].bias))
-        first = functional.embedding(images.indices, by_tile).permute(0, 3, 1, 2)
+        first = look_up(images.indices, by_tile).permute(0, 3, 1, 2)
         if len(layers) == 2:
             return first.flatten(1)
         # Flattening reorders memory. After it, the activation's gradient has its input's order.

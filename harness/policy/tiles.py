@@ -4,7 +4,6 @@ Numbers of tiles take a fiftieth of the pixels' memory. And a convolution whose 
 are one tile can be computed once for each tile and looked up, with the same values and gradients.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,8 +30,8 @@ class TiledImages:
         """Return these rows, as `torch.Tensor.index_select` does."""
         return type(self)(self.indices.index_select(dim, rows), self.tiles)
 
-    def pixels(self) -> np.ndarray:
-        """Return the images, if these are NumPy arrays. `indices` may have more leading axes."""
+    def pixels(self) -> Any:
+        """Return the images. `indices` may have more leading axes."""
         *leading, rows, columns = self.indices.shape
         _, side, _, channels = self.tiles.shape
         lines = self.tiles[self.indices].swapaxes(-4, -3)
@@ -43,6 +42,8 @@ class TiledImages:
 
         A gradient's last digits depend on the tiles' order, which must not depend on earlier play.
         """
+        if not isinstance(self.indices, np.ndarray):
+            return self._compacted_tensors()
         used = np.flatnonzero(np.bincount(self.indices.ravel(), minlength=len(self.tiles)))
         pixels = self.tiles[used].reshape(len(used), -1)
         texts = pixels.view(f"V{pixels.shape[1]}")[:, 0]
@@ -51,9 +52,13 @@ class TiledImages:
         numbers[used] = places
         return type(self)(numbers[self.indices], self.tiles[used[firsts]])
 
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Return the rows of all parts, whose tiles may differ."""
-        starts = np.cumsum([0, *(len(part.tiles) for part in parts)]).tolist()
-        indices = [part.indices + start for part, start in zip(parts, starts, strict=False)]
-        return cls(np.concatenate(indices), np.concatenate([part.tiles for part in parts]))
+    def _compacted_tensors(self) -> Self:
+        """Black tiles fill their number up to a power of two, so that the shapes seldom change."""
+        numbers = self.indices.new_zeros(len(self.tiles))
+        numbers[self.indices] = 1
+        used = numbers.nonzero()[:, 0]
+        distinct, places = self.tiles[used].unique(dim=0, return_inverse=True)
+        numbers[used] = places.int()
+        tiles = distinct.new_zeros(2 ** len(distinct).bit_length(), *distinct.shape[1:])
+        tiles[: len(distinct)] = distinct
+        return type(self)(numbers[self.indices], tiles)

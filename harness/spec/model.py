@@ -41,6 +41,9 @@ from harness.spec.section import (
     without_nulls,
 )
 
+# The modules of the code that shipped experiments name.
+RECIPES = "harness.recipes."
+
 
 def _check_format(version: int) -> int:
     if version > FORMAT_VERSION:
@@ -219,10 +222,22 @@ class Spec(Section):
         blocks = self.blocks("algorithm").values()
         return [part.name for block in blocks for part in block.parts if part.is_users]
 
+    def network_code(self) -> list[str]:
+        """Return the user's code that is part of the networks or is given them, and may hook in."""
+        classes = [block.users_class for block in self.blocks("network").values()]
+        names = [*self.learner_code(), *(each.name for each in self.callbacks), *classes]
+        return [name for name in names if name and not name.startswith(RECIPES)]
+
+    @property
+    def graphs_networks(self) -> bool:
+        """Whether the networks' passes may be CUDA graphs, whose replays run no Python."""
+        stated = self.resources.cuda_graphs
+        return not self.network_code() if stated is None else stated
+
     def runner_code(self) -> list[str]:
         """Return the `references` that run in the runners, without the shipped recipes."""
         references = self._runner_references()
-        return [each for each in references if not each.startswith("harness.recipes.")]
+        return [each for each in references if not each.startswith(RECIPES)]
 
     def _runner_references(self) -> list[str]:
         names = [block.users_class for block in self.blocks("network").values()]

@@ -3,18 +3,20 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from harness.algorithms.base import Schedules
 from harness.algorithms.common.minibatches import Minibatch, OnPolicyData
 from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import AnyAlgorithm
 from harness.algorithms.team_ppo import TeamData
 from harness.policy.graphs import Graphed, Results, copied
 from harness.policy.inputs import SelectedRows
+from harness.policy.tiles import TiledImages
 from harness.training import gradients
 
 # With fewer steps in an update, capturing one takes longer than the replays save.
@@ -28,7 +30,10 @@ Outcome = tuple[Any, dict[str, Any]]
 
 
 class GraphedSteps:
-    """One algorithm's steps. Each update has its own graph, which holds its batch and schedules.
+    """One algorithm's steps. A graph holds every number that is not in a tensor.
+
+    So built-in PPO keeps its graph until a shape changes, or a schedule other than the learning
+    rate. Any other step may read its update's data too, and is captured anew in each.
 
     A lone worker's graph has the whole step. With peers or users' code it ends with the gradients,
     and averaging them, the optimiser and `after_step` follow eagerly.
@@ -38,27 +43,35 @@ class GraphedSteps:
         self, algorithm: AnyAlgorithm, optimizer: torch.optim.Optimizer, notes: list[str]
     ) -> None:
         self._algorithm, self._optimizer = algorithm, optimizer
+        learner = algorithm.learner
         networks = [each.description.network for each in algorithm.networks.values()]
-        is_users = algorithm.spec.is_users or any(each.users_class for each in networks)
-        self._is_whole = algorithm.learner.count == 1 and not is_users
+        is_users = learner.has_users_code or any(each.users_class for each in networks)
+        self._is_whole = learner.count == 1 and not is_users
+        self._lasts = type(algorithm) is Ppo and not is_users
         name = f"A gradient step of {', '.join(algorithm.networks)}"
-        self._graphed = Graphed(name, algorithm.learner.device, notes, is_users)
-        # What the graph reads in place of each minibatch's own tensors.
+        self._graphed = Graphed(name, learner.device, notes, learner.may_capture, is_users)
+        # Only these minibatches are known to differ in nothing but their tensors.
+        is_known = isinstance(algorithm, Ppo) and type(algorithm).minibatches is Ppo.minibatches
+        self._is_in_use = is_known and self._graphed.is_on
+        # What the graph reads in place of each minibatch's own tensors, and as the learning rate.
         self._inputs: list[Tensor] = []
+        self._rate = torch.zeros((), device=learner.device)
+        self._constants: object = None
+        self._updates = 0
 
-    def begin(self, data: object, count: int) -> bool:
+    def begin(self, data: object, count: int, schedules: Schedules, held: Collection[int]) -> bool:
         """Return whether it takes the steps of an update that has `count` in each epoch."""
-        self._graphed.renew()
-        self._inputs = []
-        algorithm = self._algorithm
-        # Only these minibatches are known to differ in nothing but their tensors' values.
-        return (
-            self._graphed.is_on
-            and isinstance(algorithm, Ppo)
-            and type(algorithm).minibatches is Ppo.minibatches
-            and type(data) in (OnPolicyData, TeamData)
-            and count * algorithm.spec.epochs >= _LEAST_STEPS
-        )
+        if not (self._is_in_use and type(data) in (OnPolicyData, TeamData)):
+            return False
+        self._rate.fill_(schedules["learning_rate"])
+        constants = {**schedules, "learning_rate": None}, set(held)
+        earlier, self._constants = self._constants, constants
+        self._updates += 1
+        if not (self._lasts and constants == earlier):
+            self._graphed.renew()
+        elif self._updates.bit_count() == 1:  # A number that has gone stale would show.
+            self._graphed.compare_again()
+        return self._lasts or count * self._algorithm.spec.epochs >= _LEAST_STEPS
 
     def step(
         self,
@@ -70,7 +83,9 @@ class GraphedSteps:
         algorithm, graphed, is_whole = self._algorithm, self._graphed, self._is_whole
         own: list[Tensor] = []
         _mapped(minibatch, own.append)
-        self._inputs = self._inputs or list(map(torch.empty_like, own))
+        if [each.shape for each in own] != [each.shape for each in self._inputs]:
+            self._inputs = list(map(torch.empty_like, own))
+            graphed.renew()
         for fixed, each in zip(self._inputs, own, strict=True):
             fixed.copy_(each)
         parameters = [] if is_whole else self._parameters
@@ -86,8 +101,7 @@ class GraphedSteps:
             if "steps" in vars(placed):
                 graphed.give_up("it reads minibatch.steps, which the host looks up")
             if is_whole:
-                self._optimizer.param_groups[0]["capturable"] = graphed.is_capturing
-                descend()
+                self._descend(descend)
             return {
                 "loss": loss,
                 "log_probs": placed.new_log_probs,
@@ -96,11 +110,7 @@ class GraphedSteps:
                 **{("gradient", place): each.grad for place, each in enumerate(parameters)},
             }
 
-        try:
-            results = dict(graphed(work, self._state, self._inputs))
-        finally:
-            if is_whole:
-                self._optimizer.param_groups[0]["capturable"] = False
+        results = dict(graphed(work, self._state, self._inputs))
         minibatch.new_log_probs.copy_(results.pop("log_probs"))
         for place, each in enumerate(parameters):
             each.grad = results.pop(("gradient", place))
@@ -114,6 +124,15 @@ class GraphedSteps:
         if not is_whole:
             descend()
         return loss, statistics
+
+    def _descend(self, descend: Callable[[], None]) -> None:
+        group = self._optimizer.param_groups[0]
+        usual = {key: group[key] for key in ("lr", "capturable")}
+        group.update(lr=self._rate, capturable=self._graphed.is_capturing)
+        try:
+            descend()
+        finally:
+            group.update(usual)
 
     @functools.cached_property
     def _parameters(self) -> Sequence[Tensor]:
@@ -148,8 +167,10 @@ def _mapped(value: Any, convert: Callable[[Tensor], Any]) -> Any:
     if isinstance(value, functools.partial):
         arguments = [_mapped(each, convert) for each in value.args]
         return functools.partial(value.func, *arguments, **value.keywords)
-    if isinstance(value, SelectedRows):
-        rows = SelectedRows(value.columns, convert(value.rows))
-        rows.update({n: convert(value[n]) for n in value if not value.is_untouched(n)})
+    if isinstance(value, TiledImages):
+        return TiledImages(convert(value.indices), convert(value.tiles))
+    if isinstance(value, SelectedRows):  # Its columns last for only one update.
+        rows = SelectedRows({}, convert(value.rows))
+        rows.update({name: _mapped(each, convert) for name, each in value.items()})
         return rows
     return value

@@ -65,7 +65,15 @@ class Learning:
         # By the policies that each one trains, in an order that all workers share.
         self.updaters: dict[tuple[str, ...], Updater] = {}
         game = plan.global_state_shape, plan.agent_teams
-        self._info = LearnerInfo(device, peers, *game, self.descriptions, on_step=on_step)
+        self._info = LearnerInfo(
+            device,
+            peers,
+            *game,
+            self.descriptions,
+            on_step=on_step,
+            may_capture=plan.spec.graphs_networks,
+            has_users_code=bool(plan.spec.network_code()),
+        )
         # By policy, for those that have them.
         self._rewards: dict[str, PolicyRewards] = {}
         self._cloners: dict[str, Cloner] = {}
@@ -75,8 +83,6 @@ class Learning:
         # The networks' layers, without any that a user's code has left in eval mode.
         self._in_training: list[nn.Module] = []
         blocks = self._spec.blocks("network").values()
-        if device.type == "cuda":  # Otherwise a convolution's gradient depends on threads' timing.
-            torch.backends.cudnn.deterministic = True
         self._has_users_code = self._spec.learner_code() or any(b.users_class for b in blocks)
 
     def add_policies(

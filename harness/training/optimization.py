@@ -114,7 +114,7 @@ class Updater:
         held = {id(each) for network in frozen for each in network.parameters()}
         self.optimizer.param_groups[0]["lr"] = schedules["learning_rate"]
         losses, reported = [], defaultdict(list)
-        is_graphed = self._graphs.begin(data, count)
+        is_graphed = self._graphs.begin(data, count, schedules, held)
         for minibatch in algorithm.minibatches(data, count, seed):
             algorithm.learner.on_step()
             loss, statistics = self.step(minibatch, schedules, held, is_graphed)

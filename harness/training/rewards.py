@@ -230,9 +230,9 @@ class PolicyRewards:
 
     def _normalising_factor(self, source: StepSource) -> float:
         """Return one over the running deviation of the discounted returns within a rollout."""
-        fragment = source.fragment
-        rewards = torch.tensor(fragment.steps["reward"])
+        fragment, tensor = source.fragment, self._learner.tensor
+        rewards = tensor(fragment.steps["reward"])
         lengths, terminated = fragment.sequences["length"], fragment.sequences["terminated"]
         _, returns = gae(rewards, 0 * rewards, lengths, terminated, self._spec.gamma, 1)
-        mean, _ = self._learner.moments(returns, torch.from_numpy(source.is_counted))
-        return self._scale.add((returns - mean).numpy()[source.is_decision], source)
+        mean, _ = self._learner.moments(returns, tensor(source.is_counted))
+        return self._scale.add((returns - mean).cpu().numpy()[source.is_decision], source)

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,12 @@ from torch import Tensor
 from harness.algorithms.common.returns import gae
 from harness.algorithms.step_source import StepSource
 from harness.algorithms.steps import LEAST_DEVIATION, Steps
-from harness.data.trajectories import Fragment, labels, positions, signal_column
+from harness.data.trajectories import Fragment, joined, labels, positions, signal_column, to_numpy
 from harness.errors import RunError
 from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, TEAM, PolicyDescription
 from harness.policy.distributions.torch_form import HybridDistribution
 from harness.policy.inputs import SelectedRows
-from harness.policy.network import NetworkOutputs, PolicyNetwork
+from harness.policy.network import NetworkOutputs, PolicyNetwork, tensor_of
 from harness.spec.blocks.algorithms import PolicyGradientSpec
 
 # A whole batch is evaluated in passes of this size, which bounds the memory that it takes.
@@ -46,8 +47,8 @@ class Minibatch:
     `sequence_length` steps, one after another.
     """
 
-    # Each row's number in the fragment.
-    rows: np.ndarray
+    # Each row's number in the fragment, as an array or on the device.
+    rows: Any
     observations: SelectedRows
     # [chunks, state size]: the LSTM's state before each chunk. None without an LSTM.
     rnn_state: Tensor | None
@@ -74,7 +75,7 @@ class Minibatch:
     @functools.cached_property
     def steps(self) -> Steps:
         """Everything else that is known of its rows."""
-        return Steps(self.source, self.rows)
+        return Steps(self.source, to_numpy(self.rows))
 
     @property
     def policy(self) -> str:
@@ -105,17 +106,30 @@ def unit_count(fragment: Fragment) -> int:
     return int((-(-fragment.sequences["length"] // fragment.chunk_length)).sum())
 
 
-def padded(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return lists of indices as one table, filled up with 0, and a mask that is false for that."""
-    sizes = np.array(list(map(len, parts)))
-    is_given = np.arange(max(1, sizes.max())) < sizes[:, None]
+def padded(parts: Sequence[Any]) -> tuple[Any, Any]:
+    """Return lists of indices as one table, filled up with 0, and a mask that is false for that.
+
+    The lists are arrays or tensors, and so is the result.
+    """
+    sizes, listed = np.array(list(map(len, parts))), joined(list(parts))
+    width = max(1, sizes.max())
+    if isinstance(listed, Tensor):
+        mask = torch.arange(width, device=listed.device) < tensor_of(sizes[:, None], listed.device)
+        return listed.new_zeros(mask.shape).masked_scatter_(mask, listed), mask
+    is_given = np.arange(width) < sizes[:, None]
     table = np.zeros(is_given.shape, np.int64)
-    table[is_given] = np.concatenate(parts)
+    table[is_given] = listed
     return table, is_given
 
 
 class OnPolicyData:
-    """One policy's fragment, with the `advantages` and `value_targets` of its rows."""
+    """One policy's fragment, with the `advantages` and `value_targets` of its rows.
+
+    If the samples are on a device, so are its tables of rows, and the host orders no minibatch.
+    """
+
+    # Whether its critic and its order need those tables on the host.
+    looks_up_rows = False
 
     def __init__(
         self,
@@ -136,17 +150,26 @@ class OnPolicyData:
         self._actions = tensor(fragment.steps["action"])
         self._is_counted = tensor(source.is_counted)
 
+        self._is_on_device = isinstance(fragment.steps["action"], Tensor) and not (
+            self.looks_up_rows or TEAM in source.inputs
+        )
+        placed: Any = tensor if self._is_on_device else np.asarray
+        is_counted, count = placed(source.is_counted), len(source.is_counted)
+
         # These tables are [units, rows in each]. Without an LSTM, a unit is one row.
-        self._rows = np.arange(len(source.is_decision))[:, None]
-        self._is_real = np.ones(self._rows.shape, bool)
+        self._rows: Any
         if fragment.memories is not None:
-            self._rows, self._is_real = fragment.chunk_rows()
-        self._is_trained = self._is_real & source.is_counted[self._rows]
+            self._rows, self._is_real = map(placed, fragment.chunk_rows())
+        else:
+            device = self._learner.device
+            rows = torch.arange(count, device=device) if self._is_on_device else np.arange(count)
+            self._rows, self._is_real = rows[:, None], rows[:, None] >= 0
+        self._is_trained = self._is_real & is_counted[self._rows]
         # [units]: a number for those that must be computed together, as they exchange messages.
         self._parties = _parties(source.inputs[TEAM][self._rows]) if TEAM in source.inputs else None
-        # The units that hold a decision, and the first row of each.
-        self.trained_units = np.flatnonzero(self._is_trained.any(1))
-        self.first_rows = self._rows[self.trained_units, 0]
+        # The units that hold a decision.
+        has_decision = self._is_trained[:, 0]
+        self.trained_units = has_decision.nonzero()[(..., 0) if self._is_on_device else 0]
 
         # [rows]: under the policy that the probability ratio is measured from.
         self.log_probs = tensor(fragment.steps["log_prob"])
@@ -230,11 +253,20 @@ class OnPolicyData:
         mean, variance = self._learner.moments(self.advantages, self._is_counted)
         return (self.advantages - mean) / variance.sqrt().clamp(min=LEAST_DEVIATION)
 
-    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        """Return a random order of the units, by their index in `trained_units`."""
-        return rng.permutation(len(self.trained_units))
+    @functools.cached_property
+    def first_rows(self) -> Any:
+        """The first row of each of `trained_units`."""
+        return self._rows[self.trained_units, 0]
 
-    def shuffled_parts(self, count: int, epochs: int, rng: np.random.Generator) -> list[np.ndarray]:
+    def shuffled(self, rng: np.random.Generator) -> Any:
+        """Return a random order of the units, by their index in `trained_units`."""
+        if not self._is_on_device:
+            return rng.permutation(len(self.trained_units))
+        device = self._learner.device
+        generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+        return torch.randperm(len(self.trained_units), generator=generator, device=device)
+
+    def shuffled_parts(self, count: int, epochs: int, rng: np.random.Generator) -> list[Any]:
         """Return `count` parts for `minibatches` for each epoch. An epoch has every unit once."""
         # The parts with one more unit follow the lower ranks', so the minibatches are even in all.
         is_later = np.arange(self._learner.count) > self._learner.rank
@@ -242,21 +274,22 @@ class OnPolicyData:
         parts = []
         for _ in range(epochs):
             if self._parties is None or not len(self.trained_units):
-                own = np.array_split(self.shuffled(rng), count)
+                split: Any = torch.tensor_split if self._is_on_device else np.array_split
+                own = split(self.shuffled(rng), count)
             else:
                 parties = labels(self._parties[self.trained_units])
                 own = _whole_parties(rng.permutation(parties.max() + 1)[parties], count)
             parts += [own[(index - before) % count] for index in range(count)]
         return parts
 
-    def minibatches(self, parts: Sequence[np.ndarray]) -> Iterator[Minibatch]:
+    def minibatches(self, parts: Sequence[Any]) -> Iterator[Minibatch]:
         """Yield a minibatch for each part, which lists units by their index in `trained_units`.
 
         All workers call this together, with equally many parts.
         """
         units, is_given = padded([self.trained_units[part] for part in parts])
         is_trained = (self._is_trained[units] & is_given[..., None]).reshape(len(parts), -1)
-        sizes = is_trained.sum(1)
+        sizes = to_numpy(is_trained.sum(1))
         shares = self._learner.count * sizes / self._learner.total(sizes).clip(min=1)
         masks = self._tensor(is_trained)
         weights = masks / masks.sum(1, keepdim=True).clamp(min=1)
@@ -268,7 +301,7 @@ class OnPolicyData:
         signals = torch.stack(self._signal_targets, 1)[rows] if self._signal_targets else None
         new_log_probs = log_probs.clone()
         self._kept = new_log_probs, log_probs, weights * weights.new_tensor(shares)[:, None]
-        is_whole = is_trained.all()
+        is_whole = sizes.min() == is_trained.shape[1]
         for index, (numbers, observations, state, critic) in enumerate(
             self._select(units, is_given, self._critic)
         ):
@@ -298,7 +331,9 @@ class OnPolicyData:
     @torch.no_grad()
     def _evaluate(self, critic: Critic) -> Tensor:
         """Return [rows, heads + 1]: the critic's values, and the actions' log-probabilities."""
-        count = math.ceil(len(self._rows) / max(1, ROWS_PER_PASS // self._rows.shape[1]))
+        # A GPU takes longer to be given a small pass than to compute it.
+        size = max(ROWS_PER_PASS, self._spec.minibatch_size * self._is_on_device)
+        count = math.ceil(len(self._rows) / max(1, size // self._rows.shape[1]))
         parties = np.arange(len(self._rows)) if self._parties is None else self._parties
         units, is_given = padded(_whole_parties(parties, count))
         network, results = self._network, []
@@ -307,14 +342,14 @@ class OnPolicyData:
             actions = self._actions.index_select(0, observations.rows)
             log_probs = HybridDistribution(outputs.logits, network.codec).logp(actions)
             results.append(torch.column_stack([values(outputs), log_probs]))
-        is_real = self._is_real[units] & is_given[..., None]
+        is_real = to_numpy(self._is_real)[units] & is_given[..., None]
         places = np.empty(len(self._actions), np.int64)
-        places[self._rows[units][is_real]] = np.flatnonzero(is_real)
+        places[to_numpy(self._rows)[units][is_real]] = np.flatnonzero(is_real)
         return torch.cat(results)[self._tensor(places)]
 
     def _select(
-        self, units: np.ndarray, is_given: np.ndarray, critic: Critic
-    ) -> Iterator[tuple[np.ndarray, SelectedRows, Tensor | None, ValueFunction]]:
+        self, units: Any, is_given: Any, critic: Critic
+    ) -> Iterator[tuple[Any, SelectedRows, Tensor | None, ValueFunction]]:
         """Yield the rows, inputs, first states and critic of each line of a `padded` table."""
         source, memories = self._source, self.fragment.memories
         rows = self._rows[units].reshape(len(units), -1)

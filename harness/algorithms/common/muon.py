@@ -58,7 +58,7 @@ class Muon(torch.optim.Adam):
         momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
         direction = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
         size = learning_rate * _STEP_SIZE * math.sqrt(max(direction.shape))
-        weight.sub_(direction.reshape(weight.shape), alpha=size)
+        weight.sub_(direction.reshape(weight.shape) * size)  # In a graph, the rate is a tensor.
 
 
 def _is_large_matrix(weight: Tensor) -> bool:

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from harness.algorithms.steps import discounted_sums
-from harness.data.trajectories import Fragment, positions
+from harness.data.trajectories import Fragment
+from harness.policy.network import tensor_of
 from harness.store.formats import Arrays
 
 
@@ -32,11 +33,13 @@ def gae(
     `ratios` are how much likelier each action is now than when it was taken. With them this is
     V-trace: all of A[t] is multiplied by min(1, ratios[t]).
     """
-    times = positions(lengths + 1)
-    is_last = times == np.repeat(lengths, lengths + 1)
-    is_cut = is_last | ((times + 1) % horizon == 0) if horizon else is_last
-    masks = np.stack([is_last, is_cut, is_last & np.repeat(terminated, lengths + 1)])
-    ends, cuts, terminals = torch.from_numpy(masks).to(values.device)
+    counts = tensor_of(lengths + 1, values.device)
+    lasts, nowhere = counts.cumsum(0) - 1, torch.zeros_like(values, dtype=torch.bool)
+    cuts = ends = nowhere.index_fill(0, lasts, True)
+    terminals = nowhere.index_put((lasts,), tensor_of(terminated, values.device))
+    if horizon:
+        befores = (lasts - counts).repeat_interleave(counts, output_size=len(values))
+        cuts = ends | ((torch.arange(len(values), device=values.device) - befores) % horizon == 0)
     values = values.double().masked_fill(terminals, 0)
     td_errors = (rewards + gamma * values.roll(-1) - values).masked_fill(ends, 0)
     decays = torch.full_like(values, gamma * gae_lambda).masked_fill(cuts, 0)

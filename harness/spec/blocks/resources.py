@@ -28,6 +28,8 @@ class ResourcesSpec(Section):
     threads: Annotated[Count, Field(gt=0, le=1024)] | None = None
     # The total, split evenly between the learners.
     gpus: Annotated[Number, Field(ge=0, le=1000)] = 0.0
+    # Whether a GPU replays its work as CUDA graphs. By default, all that has none of users' code.
+    cuda_graphs: Flag | None = None
     # Seeds or trials that train at once. By default as many as the machine has room for.
     concurrent_runs: PositiveCount | None = None
     # Seconds to wait for a cluster that is too small to grow.

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from harness.policy.graphs import Graphed
+from harness.policy.lookup import Lookup
 from tests.support.devices import needs_cuda
 from tests.support.graphs import recording
 
@@ -24,7 +25,7 @@ class Summing:
     def __init__(self, device, factor=lambda self: 2, is_users=False):
         self.given, self.total = torch.zeros(2, device=device)
         self.factor, self.kept, self.notes, self.calls = factor, {}, [], 0
-        self.graphed = Graphed("Summing", device, self.notes, is_users)
+        self.graphed = Graphed("Summing", device, self.notes, True, is_users)
 
     def work(self):
         self.calls += 1
@@ -87,6 +88,47 @@ def test_so_does_work_whose_objects_cannot_be_looked_into(device):
     summing.kept["lock"] = threading.Lock()
     assert summing.sums(range(1, 5)) == [2, 6, 12, 20]
     assert "looking into its objects raised TypeError" in summing.notes[0]
+
+
+def test_a_later_comparison_finds_a_number_that_has_gone_stale(device):
+    summing = Summing(device)
+    assert summing.sums([1, 2, 3]) == [2, 6, 12]
+    summing.factor = lambda self: 1
+    summing.graphed.compare_again()
+    assert summing.sums([4, 5]) == [16, 21]
+    assert "its replay gave other numbers" in summing.notes[0]
+
+
+def test_a_graph_outlives_another_that_has_shared_its_stream(device):
+    """On a GPU, freeing a graph frees cuBLAS's workspace, which a long thin product uses."""
+    given, notes = torch.rand(2**17, 16, device=device), []
+
+    def work():
+        return {"product": given.T @ given}
+
+    kept, dropped = (Graphed("A product", device, notes, True, False) for _ in range(2))
+    for graphed in (kept, dropped) * 2:
+        expected = graphed(work, lambda: ())["product"].clone()
+    del dropped, graphed
+    torch.cuda.empty_cache()
+    assert torch.equal(kept(work, lambda: ())["product"], expected)
+    assert not notes
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [0, 1e-20, 1, 1e20])
+def test_the_lookup_of_tiles_is_an_embedding_whose_gradient_has_no_order(device, dtype, size):
+    table = torch.randn(5, 16, device=device, dtype=dtype, requires_grad=True)
+    indices = torch.randint(4, (300, 7), device=device, dtype=torch.int32)
+    above = (size * torch.randn(300, 7, 16, device=device)).to(dtype)
+    assert torch.equal(Lookup.apply(indices, table), table[indices])
+    first, second = (
+        torch.autograd.grad(Lookup.apply(indices[order], table), table, above[order])[0]
+        for order in (slice(None), torch.randperm(300))
+    )
+    assert torch.equal(first, second)
+    exact = torch.zeros_like(table).double().index_put_((indices.long(),), above.double(), True)
+    torch.testing.assert_close(first, exact.to(dtype), rtol=torch.finfo(dtype).eps, atol=size / 1e9)
 
 
 def test_a_cpu_just_does_the_work():

@@ -96,6 +96,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("env", "another Unity build", metavar="PATH")
     add("num-workers", "processes that play; 0 is this one", type=counting_from(0), metavar="N")
     add("local", "the same as --num-workers 0", dest="num_workers", action="store_const", const=0)
+    add("num-gpus", "1 plays on this machine's GPU", type=int, choices=(0, 1), default=0)
     add("address", "play on the Ray cluster that this machine is in", metavar="auto|HOST:PORT")
     add("wandb", "add the scores and videos to the run in W&B", **SWITCH)
     add("exp", "the game of `random`, if no scenario names it", metavar="NAME|FILE")
@@ -103,6 +104,8 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     add("results-dir", f"where {homeless} have their results (default: results)", metavar="DIR")
     parser.add_code_flags()
     flags = parser.parse(arguments)
+    if flags.address and flags.num_gpus:
+        raise InputError("--num-gpus plays on this machine. Leave it out, or --address.")
     if flags.address and flags.num_workers == 0:
         raise InputError("--address needs workers. Leave out --local or --num-workers 0.")
     return flags

@@ -31,7 +31,9 @@ class MatchCasting(Casting):
     Each game plays one of the batch's episodes. Only a scene with late spaces plays them all.
     """
 
-    def __init__(self, match: Match, game: Game, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, match: Match, game: Game, note: Callable[[str], None], device: str = "cpu"
+    ) -> None:
         super().__init__([])
         self._match = match
         self._note = note
@@ -41,7 +43,7 @@ class MatchCasting(Casting):
         self._spaces = dict(plan.policies)
         # By side and policy. A script has an actor for each policy whose slots it fills.
         self._actors: dict[tuple[int, str], BaseActor] = {
-            (index, name): _actor_for(policy, game, match.rules.greedy)
+            (index, name): _actor_for(policy, game, match.rules.greedy, device)
             for index, side in enumerate(match.sides)
             for name, policy in (side.policies or {}).items()
         }
@@ -146,7 +148,8 @@ class MatchCasting(Casting):
         return self._actors[key]
 
 
-def _actor_for(policy: FrozenPolicy, game: Game, is_greedy: bool) -> BaseActor:
+def _actor_for(policy: FrozenPolicy, game: Game, is_greedy: bool, device: str) -> BaseActor:
     if policy.description.traits.stock:
         return actor_with(policy.description, policy.weights, 0, is_greedy)
-    return make_actor(network_with(policy.description, policy.weights), 0, game, is_greedy)
+    network = network_with(policy.description, policy.weights).to(device)
+    return make_actor(network, 0, game, is_greedy)

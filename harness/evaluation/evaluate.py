@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.cluster import connection
 from harness.cluster.local_ray import LocalRay, confined_to_loopback
@@ -41,9 +41,30 @@ def evaluate(
     """Play the evaluations' matches, and store each as it is completed.
 
     With 0 `workers`, this process plays. With None it may begin to, and hands over to a worker
-    for each core as soon as its pace shows that they would be quicker.
+    for each core as soon as its pace shows that they would be quicker. It plays all that
+    is on a GPU itself.
     """
     owners = {match: evaluation for evaluation in evaluations for match in evaluation.matches}
+    if any(match.rules.num_gpus for match in owners):
+        from envs.cuda.cards import problem_for_torch
+
+        if problem := problem_for_torch():
+            raise InputError(f"{problem} For the CPU, leave out --num-gpus.")
+        for match in filter(lambda match: match.why_on_cpu, owners):
+            display.say(f"{match.name} plays on the CPU, because {match.why_on_cpu}.")
+        on_gpu = {match: owners.pop(match) for match in list(owners) if not match.why_on_cpu}
+        _play(evaluations, on_gpu, 0, None, display, interrupts)
+    _play(evaluations, owners, workers, address, display, interrupts)
+
+
+def _play(
+    evaluations: Sequence[Evaluation],
+    owners: Mapping[Match, Evaluation],
+    workers: int | None,
+    address: str | None,
+    display: Display,
+    interrupts: Interrupts,
+) -> None:
     phases = [side.phase for each in evaluations for side in each.sides if side.phase]
     address = connection.job_address(address) if workers != 0 else None
     if not address and (problem := next(filter(None, map(missing_program, phases)), None)):
@@ -165,7 +186,7 @@ def _exiting_if_lost(ray: LocalRay, display: Display, interrupts: Interrupts) ->
 
 def send_to_wandb(evaluations: Sequence[Evaluation], display: Display) -> None:
     """Add the new scores to each run in W&B. A run that was never tracked is sent whole."""
-    for side in (each.sides[0] for each in evaluations if each.matches):
+    for side in (each.sides[0] for each in evaluations if each.has_played):
         settings = side.plan.spec.wandb or WandbSpec()
         top = side.folder
         while RunFolder(top.parent).exists():

@@ -22,7 +22,6 @@ from harness.rollout.episode import Episode
 from harness.rollout.game import Game
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
-from harness.spec.section import is_reference
 
 if TYPE_CHECKING:  # They import pyarrow and FFmpeg.
     from harness.evaluation.decisions import Recorder
@@ -43,7 +42,7 @@ class MatchPlay(Listener):
             extend_search_path(side.plan.search_path)
         self.notes: list[str] = []
         self._match = match
-        self._game = _game_of(match)
+        self._game = game_of(match)
         with _isolated(0, ThreadpoolController()):  # Building a network draws its first weights.
             self._casting = MatchCasting(match, self._game, self.notes.append)
         self._libraries = ThreadpoolController()  # The networks may have loaded another BLAS.
@@ -177,15 +176,13 @@ def _players(episode: Episode) -> set[tuple[str, bool]]:
     return {(player.name, player.is_guest) for player in episode.players.values()}
 
 
-def _game_of(match: Match) -> Game:
+def game_of(match: Match) -> Game:
     """Return the match's game, played in the quickest way that all its players allow."""
-    plan, sides = match.plan, match.sides
-    networks = [policy.description for side in sides for policy in (side.policies or {}).values()]
-    has_scripts = any(side.policies is None and is_reference(side.label) for side in sides)
-    tile = 0 if has_scripts else plan.tile_side or 0
+    plan = match.plan
+    tile = 0 if match.has_scripts else plan.tile_side or 0
     return dataclasses.replace(
         Game.of(plan),
         is_arrays=kind_of(plan.spec.env).has_games or plan.is_batch,
-        uses_tiles=tile > 0 and all(each.convolves_by_tile(tile) for each in networks),
+        uses_tiles=tile > 0 and all(each.convolves_by_tile(tile) for each in match.networks),
         global_state_shape=None,
     )

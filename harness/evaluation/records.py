@@ -1,5 +1,6 @@
 """What an evaluation is made of: `Side`s play a `Match`, which has a `Result`."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,9 @@ from envs.meltingpot.scenarios import Scenario
 from envs.seeding import derive_seed
 from harness.data.plan import FrozenPolicy, Plan, TrainedAgent
 from harness.metrics.records import EpisodeRecord
+from harness.planning.devices import why_players_on_cpu
+from harness.policy.description import PolicyDescription
+from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.parameter import Parameter
 from harness.spec.blocks.partners import IDLE, RANDOM
 from harness.spec.blocks.reporting import MAX_LENGTH
@@ -24,6 +28,7 @@ if TYPE_CHECKING:  # It imports pyarrow.
 # workers, so that the scores do not either.
 _BATCH_SIZES = {"compiled": 50, "lua": 5}
 _USERS_BATCH_SIZE = 50
+_GPU_BATCH_SIZE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +102,7 @@ class Rules:
     trajectories: bool = False
     observations: bool = False
     max_length: int = MAX_LENGTH
+    num_gpus: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +119,36 @@ class Match:
     scenario: Scenario | None = None
     # How many slots the first of two sides fills. By default it is half, or every other team.
     players: int | None = None
+
+    @property
+    def networks(self) -> list[PolicyDescription]:
+        """The descriptions of the sides' policies."""
+        return [each.description for side in self.sides for each in (side.policies or {}).values()]
+
+    @property
+    def bots(self) -> list[str]:
+        """The names of the bots that may play, in a scenario or as a side."""
+        return [*self.plan.bots, *filter(None, (side.bot for side in self.sides))]
+
+    @property
+    def has_scripts(self) -> bool:
+        """Whether a user's script plays."""
+        return any(side.policies is None and is_reference(side.label) for side in self.sides)
+
+    @functools.cached_property
+    def why_on_cpu(self) -> str | None:
+        """Why it is not played on a GPU, or None if it is."""
+        env, rules = self.plan.spec.env, self.rules
+        obstacles = {
+            "no GPU is asked for": not rules.num_gpus,
+            "a video or decisions are recorded": rules.video or rules.trajectories,
+            "a scripted policy plays": self.has_scripts,
+        }
+        return (
+            next(filter(obstacles.get, obstacles), None)
+            or kind_of(env).why_no_device_games()
+            or why_players_on_cpu(env, self.networks or self.plan.descriptions, self.bots)
+        )
 
     def seed_of(self, episode: int) -> int:
         """Return the seed of the episode with this number. It does not depend on who plays."""
@@ -131,6 +167,7 @@ class Match:
             return list(map(range, firsts, firsts[1:]))
         if not self.plan.has_late_spaces:
             size = _BATCH_SIZES.get(str(self.plan.engine), 1)
+            size = size if self.why_on_cpu else _GPU_BATCH_SIZE
             return [range(n, min(n + size, episodes)) for n in range(0, episodes, size)]
         count = min(episodes, -(-workers // len(self.sides)) * len(self.sides))
         return [range(first, episodes, count) for first in range(count)]

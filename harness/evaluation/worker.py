@@ -11,6 +11,7 @@ from harness.evaluation.records import Match, Reply
 from harness.rollout.failures import report_failure
 
 if TYPE_CHECKING:  # Only a process that plays has to import torch.
+    from harness.evaluation.on_device import DeviceMatchPlay
     from harness.evaluation.playing import MatchPlay
 
 # A worker replies so often, so that a stop or a hang is noticed.
@@ -31,7 +32,7 @@ class EvalActor:
         self._number = number
         self._stop_requested = stop_requested
         self._match: Match
-        self._play: MatchPlay | None = None
+        self._play: MatchPlay | DeviceMatchPlay | None = None
         self._steps: Generator[None] | None = None
 
     def begin(self, match: Match | None, batch: range) -> Reply:
@@ -63,8 +64,13 @@ class EvalActor:
         self._steps = self._play = None
 
     def _play_batch(self, batch: range) -> Generator[None]:
-        from harness.evaluation.playing import MatchPlay
+        if self._match.why_on_cpu:
+            from harness.evaluation.playing import MatchPlay
 
-        self._play = self._play or MatchPlay(self._match, self._number, self._stop_requested)
+            self._play = self._play or MatchPlay(self._match, self._number, self._stop_requested)
+        else:
+            from harness.evaluation.on_device import DeviceMatchPlay
+
+            self._play = self._play or DeviceMatchPlay(self._match)
         self._play.begin(batch)
         yield from self._play.steps()

@@ -1,15 +1,18 @@
 """Decides which of playing, acting and learning a run that has GPUs does on them."""
 
 import importlib.util
+from collections.abc import Sequence
 
 from harness.data.plan import Plan
 from harness.metrics.env_settings import has_preferences
 from harness.planning import hooks
 from harness.planning.room import Room
 from harness.planning.work import Work
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
 from harness.rollout.adapters.kind import kind_of
+from harness.rollout.game import Game
 from harness.spec.blocks.algorithms import PolicyGradientSpec
+from harness.spec.blocks.environment import EnvSpec
 from harness.spec.blocks.resources import MOST_GAMES_PER_RUNNER
 from harness.spec.model import Spec
 
@@ -37,6 +40,18 @@ def why_games_on_cpu(plan: Plan, room: Room, games: int) -> str | None:
     return None
 
 
+def why_players_on_cpu(
+    env: EnvSpec, descriptions: Sequence[PolicyDescription], bots: Sequence[str]
+) -> str | None:
+    """Return why games with these networks and bots cannot play on a GPU, if they cannot."""
+    known = {AGENT_INDEX, PREVIOUS_ACTION, *(part.name for part in descriptions[0].observations)}
+    if others := {name for each in descriptions for name in each.input_names} - known:
+        return f"a policy takes the input {min(others)}"
+    if any(each.traits.stock for each in descriptions):
+        return "a policy from RLlib plays in them"
+    return kind_of(env).why_no_device_bots(bots) if bots else None
+
+
 def with_one_runner_each(plan: Plan, room: Room) -> tuple[Spec, str | None]:
     """Return the spec with each GPU's games in one batch, and a sentence if that is news."""
     spec, resources = plan.spec, plan.spec.resources
@@ -58,9 +73,6 @@ def why_samples_on_host(plan: Plan) -> str | None:
     for algorithm in map(spec.algorithm_for, plan.policies):
         if not isinstance(algorithm, PolicyGradientSpec):
             return f"the replay buffer of {algorithm.name} is there"
-        for reward in algorithm.intrinsic_rewards:
-            if reward.needs_pixels:
-                return f"{reward.name} reads them there"
     return None
 
 
@@ -88,18 +100,15 @@ def _what_needs_the_host(plan: Plan) -> str | None:
     lessons = spec.lessons().values()
     if callback := hooks.callback_with(spec, hooks.GAME_HOOKS):
         return f"{callback} has a hook that takes a single game or its episode"
-    known = {AGENT_INDEX, PREVIOUS_ACTION, *(p.name for p in plan.descriptions[0].observations)}
-    others = {name for each in plan.descriptions for name in each.input_names} - known
     obstacles = {
-        "bots play in them": spec.has_bots,
         "a scripted policy plays in them": spec.population and spec.population.scripts,
         "a shaping function sees each step": any(each.function for each in shapings),
         "the global state is learned from": plan.global_state_shape is not None,
         "players have social preferences of their own": has_preferences(spec),
-        f"a policy takes the input {min(others, default='')}": others,
         "they go on during learning, with max_lag": spec.algorithm.max_lag,
         "a rollout ends by a count of agent steps": spec.stop.policy_agent_steps
         or any(each.agent_steps_per_update for each in algorithms),
         "a lesson changes or resets them": any(each.env or each.reset for each in lessons),
     }
-    return next(filter(obstacles.get, obstacles), None)
+    reason = next(filter(obstacles.get, obstacles), None)
+    return reason or why_players_on_cpu(spec.env, plan.descriptions, Game.of(plan).bots)

@@ -20,7 +20,7 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
     no_arrays = _why_no_arrays(plan)
     cpu_games = _why_games_on_cpu(plan, room)
     host_samples = cpu_games or devices.why_samples_on_host(plan)
-    no_tiles = no_arrays or (_why_no_tiles(plan) if cpu_games else "a GPU paints them")
+    no_tiles = no_arrays or _why_no_tiles(plan)
     no_kernels = _why_no_kernels(plan) if cpu_games else "they are on a GPU"
     no_values = no_arrays or _why_no_values(plan)
     in_processes = resources.runner_processes > 0 and not local
@@ -68,6 +68,11 @@ def with_path(plan: Plan, room: Room, local: bool) -> Plan:
         else:
             kept = "The samples stay on the GPU"
             reasons.append(_either(kept, "The samples are copied to the host", host_samples))
+    if learns_on_gpu and resources.cuda_graphs is None and (code := plan.spec.network_code()):
+        reasons.append(
+            f"The networks run without CUDA graphs, whose replays would skip the Python of "
+            f"{code[0]}. If that keeps nothing from call to call, set resources.cuda_graphs: true."
+        )
     return dataclasses.replace(plan, path=dataclasses.replace(path, reasons=tuple(reasons)))
 
 

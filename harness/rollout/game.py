@@ -35,11 +35,14 @@ class Game:
     is_batch: bool
     # Whether a policy takes an action mask, which a user's game may keep in its infos.
     has_masks: bool
+    # The bots that may play, in a scenario or a population.
+    bots: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         """Return the game that a plan trains on."""
         parts = (part for each in plan.descriptions for part in each.observations)
+        population = plan.spec.population
         return cls(
             spec=plan.spec,
             env=plan.spec.env,
@@ -54,4 +57,5 @@ class Game:
             uses_tiles=plan.path.tiles,
             is_batch=plan.is_batch,
             has_masks=any(part.kind == "mask" for part in parts),
+            bots=(*plan.bots, *(population.bots.values() if population else ())),
         )

@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from envs.cuda import cards
 from harness.planning import devices
 from harness.policy import graphs
 from harness.rollout.adapters.meltingpot import MeltingPotKind
@@ -99,6 +100,7 @@ def cpu_as_gpu():
 
     with (
         mock.patch.object(devices, "GPU", "cpu"),
+        mock.patch.object(cards, "problem_for_torch", lambda: None),
         mock.patch.object(learner, "require_cuda", lambda: None),
         mock.patch.object(MeltingPotKind, "make_device_games", make_games),
     ):

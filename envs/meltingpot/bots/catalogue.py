@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import DecodeError
 from safetensors import SafetensorError
@@ -18,6 +18,9 @@ from envs.errors import EnvSetupError
 from envs.meltingpot import forks, imports
 from envs.meltingpot.bots.network import BotNetwork
 from envs.meltingpot.forks import Package
+
+if TYPE_CHECKING:
+    from envs.meltingpot.substrate import Substrate
 
 NO_OP_BOT = "noop_bot"
 _MODEL_FILE = "saved_model.pb"
@@ -80,6 +83,22 @@ def why_unplayable(
                 f"The model {folder.as_posix()} is not a known network, as {found}. "
                 "To play it, run: pip install tensorflow"
             )
+    return None
+
+
+def why_not_on_device(names: Iterable[str], models: Path, substrate: "Substrate") -> str | None:
+    """Return why the first of these bots that cannot play on a GPU cannot."""
+    for name in sorted(set(names) - {NO_OP_BOT}):
+        if (bot := all_bots(substrate.package)[name]).make_puppeteer:
+            return f"{name} is a puppet, whose goals Python chooses at every step"
+        network = network_in(models / bot.model)
+        if (
+            isinstance(network, str)
+            or network.goal
+            or not network.sees_by_tile
+            or network.action_count != len(substrate.action_set)
+        ):
+            return f"{name} has an unusual network"
     return None
 
 

@@ -52,7 +52,7 @@ class DeviceGames:
         self.substrate, self.count, self._launcher = substrate, count, launcher
         self._engine = engine = CompiledGames(substrate, 0)
         players = len(substrate.agents)
-        device = launcher.device
+        device, self.view_shape = launcher.device, engine.view_shape
         blueprints = all_blueprints(engine)
         self.world = fitted(levels.find(substrate.level_name).world, blueprints)
         tables = np.zeros(len(blueprints), self.world["level"])
@@ -86,17 +86,26 @@ class DeviceGames:
         )
         # The views as stacks. The second half has the last ones of the games that have just ended.
         self._views = zeros(2 * count, players, *engine.view_shape, dtype=torch.int32)
+        self._uses_tiles = False
+        # Whether a view has been given as tiles although a cell of it had none.
+        self._lacked_tiles = zeros(1, dtype=torch.bool)
         # [1]: the number of the error that has stopped the games, or 0.
         self.error = zeros(1)
         # All that a step changes, but for the tables, which keep whatever they have been given.
         self.memory: list[Any] = [self._worlds.data, self._places, self._last_places, self._views]
         self.memory += [self._has_spare, self.episode_seeds, self._spare_seeds, self.error]
-        self.memory += self._series
+        self.memory += [self._lacked_tiles, *self._series]
 
-    def reset(self, seed: int, played: Sequence[int] = ()) -> None:
-        """Start the first episodes of a seed's `Series`, or those after each game's `played`."""
+    def reset(self, seed: int, played: Sequence[int] = (), firsts: Sequence[int] = ()) -> None:
+        """Start the first episodes of a seed's `Series`, or those after each game's `played`.
+
+        `firsts` are other seeds for those episodes.
+        """
         episodes.begin(self._series, seed, played)
+        if firsts:
+            self._series.next_seeds[:] = torch.tensor(firsts)
         self.error.zero_()
+        self._lacked_tiles.zero_()
         self._has_spare.zero_()
         self._move_on(torch.ones_like(self._has_spare))
         self._last_places.copy_(self._places)
@@ -140,6 +149,43 @@ class DeviceGames:
         current, last = self._views.chunk(2)
         return self._observe(self._last_places, torch.where(has_ended, last, current))
 
+    def use_tiles(self) -> str:
+        """Give views as `view_tiles` from here on, and return that observation's name."""
+        self._uses_tiles = True
+        return "RGB"
+
+    @property
+    def tiles(self) -> torch.Tensor:
+        """The pictures of all stacks, uint8 [stacks, 8, 8, 3]. Their order depends on races."""
+        return self._tables.pixels
+
+    def view_tiles(self) -> torch.Tensor:
+        """Return the views as numbers of `tiles`, int32 [games, players, rows, columns]."""
+        return self._as_tiles(self._views[: self.count])
+
+    def official_values(self, name: str) -> torch.Tensor:
+        """Return an individual observation [games, players, ...] other than the view."""
+        return self._values[name][self._places]
+
+    def make_room(self) -> bool:
+        """Wait for the device, and begin the tables anew if they are half full.
+
+        Return whether it has. Any numbers of tiles from before are then void.
+        """
+        if 2 * int(self._tables.size) < len(self.tiles):
+            return False
+        empty = self._engine.renderer.empty_tables(len(self.tiles))
+        for table, values in zip(self._tables, empty, strict=True):
+            table.copy_(torch.from_numpy(values))
+        # A spare has not been drawn yet, so only the worlds in play have stacks.
+        screens, places = self._worlds["screen"], self._places
+        changed = screens["changed"]
+        changed["size"][places] = screens["width"][places].long() * screens["height"][places]
+        items = changed["items"]
+        items[places] = torch.arange(items.shape[1], dtype=items.dtype, device=items.device)
+        self._move_on(torch.zeros_like(self._has_spare))
+        return True
+
     def steps_out_of_play(self) -> torch.Tensor:
         """Return those [games, players] of the episodes that have taken the last step."""
         return self._absences[self._last_places]
@@ -149,6 +195,11 @@ class DeviceGames:
         if number := int(self.error):
             message = self._launcher.message_of(number).rstrip(".")
             raise RuntimeError(f"{message}. That has stopped all games, until they are reset.")
+        if self._lacked_tiles:
+            raise RuntimeError(
+                "The games have shown more tiles within one rollout than a GPU has room for. "
+                "Play fewer games, or set the device to cpu."
+            )
 
     def world_view(self, game: int) -> np.ndarray:
         """Return a picture of a game's whole world, as uint8 [height, width, 3] on the host."""
@@ -174,14 +225,11 @@ class DeviceGames:
         self._places ^= has_ended
         self._has_spare &= ~has_ended
         self.episode_seeds.copy_(torch.where(has_ended, self._spare_seeds, self.episode_seeds))
-        if "RGB" in self.substrate.observation_space.spaces:
-            places = torch.cat([self._places, torch.where(has_ended, self._last_places, NONE)])
-            screens = self._tables, self._worlds["screen"], places
-            rows = self._views.shape[:3].numel()
-            self._launch(views.restack_part, len(places) * _PARTS, *screens, _PARTS)
-            self._launch(
-                views.look_along_row, rows, *screens, *self._engine.view_place, self._views
-            )
+        places = torch.cat([self._places, torch.where(has_ended, self._last_places, NONE)])
+        screens = self._tables, self._worlds["screen"], places
+        rows = self._views.shape[:3].numel()
+        self._launch(views.restack_part, len(places) * _PARTS, *screens, _PARTS)
+        self._launch(views.look_along_row, rows, *screens, *self._engine.view_place, self._views)
 
     def _start_spares(self, is_due: torch.Tensor) -> None:
         series, spares = self._series, self._places ^ 1
@@ -201,7 +249,8 @@ class DeviceGames:
         found = {}
         for name, space in self.substrate.observation_space.spaces.items():
             if name == "RGB":
-                found[name] = self._paint(places, stacks)
+                is_tiled = self._uses_tiles
+                found[name] = self._as_tiles(stacks) if is_tiled else self._paint(places, stacks)
                 continue
             found[name] = out = stacks.new_empty(
                 *stacks.shape[:2], *space.shape or (), dtype=_FLOAT
@@ -211,6 +260,10 @@ class DeviceGames:
             else:
                 out.copy_(self._values[name][places].reshape(out.shape))
         return found
+
+    def _as_tiles(self, stacks: torch.Tensor) -> torch.Tensor:
+        self._lacked_tiles |= stacks.amin() < 0
+        return stacks.clamp(min=0)
 
     def _paint(self, places: torch.Tensor, stacks: torch.Tensor) -> torch.Tensor:
         *leading, rows, columns = stacks.shape

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # Adapters need torch, which checking a spec does not.
 
     from envs.batches.batch import Batch
     from envs.meltingpot.bots.players import BotPlayers
+    from envs.meltingpot.device.bots import DeviceBot
     from envs.meltingpot.device.games import DeviceGames
     from harness.rollout.adapters.one_by_one import EnvAdapter
     from harness.rollout.stage import Stage
@@ -243,6 +244,14 @@ class EnvKind(ABC, Generic[SpecT]):
 
     def why_no_bots(self, bots: Sequence[str], setting: str) -> str | None:
         """Return why these bots do not load, if they do not. `setting` names their folder."""
+        raise NotImplementedError
+
+    def why_no_device_bots(self, bots: Sequence[str]) -> str | None:
+        """Return why these bots cannot play on a GPU, or None if `make_device_bots` has them."""
+        return "bots play in them"
+
+    def make_device_bots(self, bots: Sequence[str], games: "DeviceGames") -> dict[str, "DeviceBot"]:
+        """Return these bots by name, but for idle ones. Raise `EnvSetupError` for an unfit GPU."""
         raise NotImplementedError
 
     def make_bots(self, games: Games) -> "BotPlayers":

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     import torch
 
     from envs.meltingpot.bots.players import BotPlayers
+    from envs.meltingpot.device.bots import DeviceBot
     from envs.meltingpot.device.games import DeviceGames
     from envs.meltingpot.env import MeltingPotEnv
     from harness.rollout.adapters.one_by_one import EnvAdapter
@@ -249,6 +250,14 @@ class MeltingPotKind(EnvKind[MeltingPotSpec]):
             return catalogue.why_unplayable(bots, models, package)
         except EnvSetupError as error:
             return str(error)
+
+    def why_no_device_bots(self, bots: Sequence[str]) -> str | None:
+        return catalogue.why_not_on_device(bots, self._models(), self._substrate())
+
+    def make_device_bots(self, bots: Sequence[str], games: "DeviceGames") -> dict[str, "DeviceBot"]:
+        from envs.meltingpot.device.bots import bots_in
+
+        return bots_in(games, bots, self._models())
 
     def make_bots(self, games: Games) -> "BotPlayers":
         from envs.meltingpot.bots.players import BotPlayers

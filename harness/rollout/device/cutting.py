@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from harness.data.trajectories import Fragment, positions
+from harness.data.trajectories import Fragment
 from harness.metrics.records import EpisodeRecord
 from harness.policy.description import RNN_STATE
 from harness.policy.distributions.torch_form import HybridDistribution
+from harness.policy.tiles import TiledImages
 from harness.rollout.device.play import TERMINATED, TOTALS, TRUNCATED, Play, Seating
 from harness.rollout.episode import Episode
 from harness.rollout.episode_record import episode_record
@@ -45,28 +46,31 @@ def fragment_of(
 ) -> Fragment | None:
     """Return an actor's experience, if it has any. `groups` are those of the players.
 
-    Only the rewards go to the host. Each row's number is worked out there, and sent the other way.
+    The host works only by sequence. Of the rows, it gets the rewards and the ticks.
     """
     actor, columns = seating.actor, play.rows
     own, players = np.nonzero(stretches.casts == seating.number)
     if not len(own):
         return None
     counts = stretches.lengths[own] + 1
-    times, lasts = positions(counts), counts.cumsum() - 1
+    total, lasts = int(counts.sum()), counts.cumsum() - 1
     starts = (2 * stretches.firsts[own] * play.games.count + stretches.games[own]) * play.players
-    numbers = (starts + players).repeat(counts) + 2 * play.seats * times
-    numbers[lasts] -= play.seats
-    rows = play.tensor(numbers)
+    by_sequence = np.stack([counts, lasts, starts + players, stretches.ticks[own]])
+    sizes, ends, first_rows, first_ticks = play.tensor(by_sequence)
+    sequence = torch.repeat_interleave(sizes, output_size=total)
+    times = torch.arange(total, device=play.device) - (ends + 1 - sizes)[sequence]
+    rows = first_rows[sequence] + 2 * play.seats * times
+    rows[ends] -= play.seats
     seats = rows % play.seats
 
     steps = {name: columns[name][rows] for name in ("action", "logits")}
     steps["log_prob"] = HybridDistribution(steps["logits"], actor.codec).logp(steps["action"])
     if actor.gives_values:
-        ends, steps["value"] = play.tensor(lasts), columns["value"][rows]
+        steps["value"] = columns["value"][rows]
         steps["value"][ends] = seating.outputs(columns, rows[ends], seats[ends]).values
     steps["reward"] = columns["reward"][rows].float().cpu().numpy()
-    steps["tick"] = (stretches.ticks[own].repeat(counts) + times).astype(np.int32)
-    steps["weight_version"] = np.full(len(times), version, np.int32)
+    steps["tick"] = (first_ticks[sequence] + times).int().cpu().numpy()
+    steps["weight_version"] = np.full(total, version, np.int32)
     sequences = {
         "length": counts - 1,
         "terminated": stretches.endings[own] == TERMINATED,
@@ -79,8 +83,11 @@ def fragment_of(
     }
     chunk_length, memories = actor.description.network.sequence_length, None
     if size := actor.rnn_state_size:
-        memories = columns[RNN_STATE][play.tensor(numbers[times % chunk_length == 0]), :size]
-    inputs: dict = seating.inputs(columns, rows, seats)
+        memories = columns[RNN_STATE][rows[times % chunk_length == 0], :size]
+    inputs = {
+        name: each.compacted() if isinstance(each, TiledImages) else each
+        for name, each in seating.inputs(columns, rows, seats).items()
+    }
     return Fragment(inputs, steps, sequences, memories, chunk_length)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,22 +12,27 @@ from torch import Tensor
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.policy.actor import MEMBER, Actor, BaseActor
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, RNN_STATE
+from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, RNN_STATE, PolicyDescription
 from harness.policy.distributions.sampling import sample
 from harness.policy.graphs import Graphed, Results
 from harness.policy.network import NetworkOutputs
 from harness.policy.scripted import ScriptedActor
+from harness.policy.tiles import TiledImages
 from harness.rollout.columns import Columns
+from harness.rollout.episode import Player
 from harness.rollout.seats import Totals
 from harness.rollout.shaping import shaped_step
+from harness.spec.model import RECIPES
 
 if TYPE_CHECKING:
+    from envs.meltingpot.device.bots import DeviceBot
     from envs.meltingpot.device.games import DeviceGames
 
 # The first lines of `Play.totals`. Those of the events follow.
 TOTALS = ("ticks", "returns", "gains", "gain_times", "shaped_returns")
 # How an episode has ended at a step. It is 0 if it goes on.
 TERMINATED, TRUNCATED = 1, 2
+_BOT_STATE = "bot_state"
 NO_LIMIT = torch.iinfo(torch.int64).max
 
 
@@ -52,14 +57,21 @@ class FixedTeams:
 
 
 class Seating:
-    """One actor on the device. It computes for all seats that it may fill, whoever is in them."""
+    """An actor or a bot on the device. It computes for all seats that it may fill."""
 
     def __init__(
-        self, actor: BaseActor, number: int, seats: Any, agents: Tensor, graphed: Graphed
+        self,
+        player: Player,
+        number: int,
+        seats: Any,
+        agents: Tensor,
+        tiles: Mapping[str, Tensor],
+        graphed: Graphed,
     ) -> None:
         """`agents` [all seats] has the index by which the actor knows each one's agent."""
-        self.actor, self.number, self.seats, self.graphed = actor, number, seats, graphed
-        self.agents = agents
+        self.player, self.number, self.seats, self.graphed = player, number, seats, graphed
+        self.actor = actor = player.actor
+        self.agents, self._tiles = agents, tiles
         self.exploration = torch.zeros((), device=agents.device)
         self.network = actor.network if isinstance(actor, Actor) else None
         self.is_greedy = isinstance(actor, ScriptedActor) and actor.is_idle
@@ -76,12 +88,13 @@ class Seating:
         memory = columns[RNN_STATE][rows, :size] if size else None
         return self.network.outputs(inputs, memory, self.actor.gives_values)
 
-    def inputs(self, columns: Mapping[str, Tensor], rows: Any, seats: Any) -> dict[str, Tensor]:
+    def inputs(self, columns: Mapping[str, Tensor], rows: Any, seats: Any) -> dict[str, Any]:
         """Return what the actor takes for those, without its memory."""
-        return {
+        inputs = {
             name: self.agents[seats] if name == AGENT_INDEX else columns[name][rows]
             for name in self.actor.input_names
         }
+        return inputs | {name: TiledImages(inputs[name], own) for name, own in self._tiles.items()}
 
 
 class Play:
@@ -93,29 +106,42 @@ class Play:
     rollout may have any length, and the weights of shaping may change.
     """
 
-    def __init__(self, plan: Plan, games: "DeviceGames", notes: list[str]) -> None:
-        self.games, self._plan, self._notes = games, plan, notes
+    def __init__(
+        self,
+        plan: Plan,
+        games: "DeviceGames",
+        notes: list[str],
+        descriptions: Sequence[PolicyDescription],
+        bots: Mapping[str, "DeviceBot"],
+        uses_tiles: bool,
+    ) -> None:
+        """`descriptions` are those of all networks that may play, and `bots` are by name."""
+        self.games, self._spec, self._notes, self._bots = games, plan.spec, notes, bots
         self.device = device = games.error.device
         self.players = len(plan.assignment)
         self.seats = seats = games.count * self.players
-        description = plan.descriptions[0]
+        description = descriptions[0]
         self._codec = codec = description.codec()
         zeros = functools.partial(torch.zeros, device=device)
 
-        # By seat: what the actors take now, and what they gave last.
+        # By seat: what the actors take now, what of it they remember, and what they gave last.
         self._keys = {part.name: str(part.path[0]) for part in description.observations}
+        tiled = games.use_tiles() if uses_tiles else None
+        self._tiles = {name: games.tiles for name, key in self._keys.items() if key == tiled}
         self.inputs = {
-            part.name: zeros(seats, *part.shape, dtype=getattr(torch, part.dtype))
+            part.name: zeros(seats, *games.view_shape, dtype=torch.int32)
+            if part.name in self._tiles
+            else zeros(seats, *part.shape, dtype=getattr(torch, part.dtype))
             for part in description.observations
         }
-        if any(each.network.previous_action for each in plan.descriptions):
-            self.inputs[PREVIOUS_ACTION] = zeros(seats, codec.width)
-        if width := max(each.rnn_state_size for each in plan.descriptions):
-            self.inputs[RNN_STATE] = zeros(seats, width)
-        # By seat: which of its actor's members plays in the next episode.
-        self._next_members = zeros(seats, dtype=torch.int64)
-        if any(len(members) > 1 for members in plan.guests.values()):
-            self.inputs[MEMBER] = zeros(seats, dtype=torch.int64)
+        self.memories: dict[str, Tensor] = {}
+        if any(each.network.previous_action for each in descriptions):
+            self.memories[PREVIOUS_ACTION] = zeros(seats, codec.width)
+        if width := max(each.rnn_state_size for each in descriptions):
+            self.memories[RNN_STATE] = zeros(seats, width)
+        self.inputs |= self.memories
+        if bots:
+            self.memories[_BOT_STATE] = zeros(seats, max(b.state_size for b in bots.values()))
         self._outputs = {
             "action": zeros(seats, codec.width),
             "logits": zeros(seats, codec.logit_count),
@@ -123,8 +149,8 @@ class Play:
         }
         # Exponential noise for each action, and for the choice to explore.
         self._noise = zeros(seats, codec.logit_count + 1)
-        # By seat: the number of the actor in this episode, and in the next.
-        self._cast, self._next_cast = zeros(2, seats, dtype=torch.int64)
+        # [2, seats], in this episode and in the next: the seating's number, and its member's.
+        self._cast, self._next_cast = zeros(2, 2, seats, dtype=torch.int64)
         # By game: the length at which its episode is cut short.
         self.limits = zeros(games.count, dtype=torch.int64)
         self._is_playing = zeros(games.count, self.players, dtype=torch.bool)
@@ -142,71 +168,85 @@ class Play:
         )
         self._teams: Any = FixedTeams(plan.agent_teams, games.count, device)
 
-        self.seatings: dict[BaseActor, Seating] = {}
+        # By actor and bot.
+        self.seatings: dict[tuple[BaseActor, str | None], Seating] = {}
         self._numbers = itertools.count()
-        # Users' code may change a network in ways that a graph would miss.
-        self._has_users_code = bool(plan.spec.learner_code() or plan.spec.callbacks)
-        self._stepping = Graphed("The games' step", device, notes, is_users=False)
+        may_capture = plan.spec.resources.cuda_graphs is not False
+        self._stepping = Graphed("The games' step", device, notes, may_capture, is_users=False)
         # The rollout so far. `by_step` has each game's `ending`, and the `totals` and `absences`.
         self.rows, self.by_step, self.steps = Columns(), Columns(), 0
 
-    def seat(self, actor: BaseActor, policy: str) -> int:
-        """Return the number of an actor that fills a policy's slots."""
-        if actor not in self.seatings:
-            agents, count = list(self._plan.assignment), self.games.count
-            own = {each.agent for each in self._plan.trained_agents if each.policy == policy}
-            seats: Any = slice(None)
-            if len(own) < len(agents):
-                seats = self.tensor(np.flatnonzero([agent in own for agent in agents] * count))
-            is_users = bool(actor.description.network.users_class)
-            graphed = Graphed(f"Acting for {policy}", self.device, self._notes, is_users)
-            indices = self.tensor(np.tile(list(map(actor.index_of, agents)), count))
-            self.seatings[actor] = Seating(actor, next(self._numbers), seats, indices, graphed)
-        return self.seatings[actor].number
+    def seat(self, player: Player, fills: np.ndarray, agents: np.ndarray) -> None:
+        """Add a seating for a player's actor and bot.
+
+        [games, players]: the seats that it `fills` at times, and each one's index among `agents`.
+        """
+        spec, actor = self._spec, player.actor
+        if MEMBER in actor.input_names and MEMBER not in self.inputs:
+            self.inputs[MEMBER] = self._cast[1]
+            self._stepping.renew()
+        seats = slice(None) if fills.all() else self.tensor(np.flatnonzero(fills))
+        may_capture = spec.graphs_networks
+        if own_class := actor.description.network.users_class:  # It may be a guest's.
+            may_capture &= bool(spec.resources.cuda_graphs) or own_class.startswith(RECIPES)
+        name = f"Acting for {player.bot or player.slot.policy}"
+        graphed = Graphed(name, self.device, self._notes, may_capture, self._is_users(actor))
+        self.seatings[actor, player.bot] = Seating(
+            player, next(self._numbers), seats, self.tensor(agents.ravel()), self._tiles, graphed
+        )
+
+    def cast_of(self, players: Collection[Player]) -> list[list[int]]:
+        """Return the numbers of some players' seatings, and those of their members."""
+        numbers = [self.seatings[each.actor, each.bot].number for each in players]
+        return [numbers, [each.member_index for each in players]]
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return a copy of an array on the device."""
         return torch.tensor(array, device=self.device)
 
-    def look(self, has_begun: Tensor) -> None:
-        """Take in the games' observations, and clear the memories where an episode has begun."""
+    def look(self) -> None:
+        """Take in the games' observations."""
         observations = self.games.observations()
         for name, key in self._keys.items():
             self.inputs[name].copy_(observations[key].flatten(0, 1))
-        for name, first in ((PREVIOUS_ACTION, -1), (RNN_STATE, 0)):
-            if name in self.inputs:
-                self.inputs[name].masked_fill_(has_begun[:, None], first)
 
-    def begin(
-        self,
-        steps: int,
-        casts: np.ndarray,
-        policies: Mapping[BaseActor, str],
-        settings: EnvSettings,
-    ) -> None:
+    def start(self, limits: Sequence[int | None]) -> None:
+        """Take up games that have just been reset, each with any length at which it is cut."""
+        self.limits[:] = self.tensor(np.array([each or NO_LIMIT for each in limits]))
+        self._forget(torch.ones(self.seats, dtype=torch.bool, device=self.device))
+        self.look()
+
+    def begin(self, steps: int, casts: np.ndarray, settings: EnvSettings) -> None:
         """Begin a rollout of at most so many steps.
 
-        `casts` [2, games, players] are the numbers of the actors in the episodes in progress, and
-        in any that follow. `policies` has those actors, each with the policy whose slots it fills.
+        `casts` [2, games, 2, players] has `cast_of` the episodes in progress, and any that follow.
         """
-        self.steps, self._settings = 0, settings
+        self.steps = 0
         self.rows.reserve(2 * steps * self.seats)
         self.by_step.reserve(steps)
-        self._cast[:], self._next_cast[:] = self.tensor(casts).flatten(1)
-        self._acting = [self.seatings[actor] for actor in policies]
+        self._cast[:], self._next_cast[:] = self.tensor(casts).transpose(1, 2).flatten(2)
+        present = set(np.flatnonzero(np.bincount(casts[:, :, 0].ravel())).tolist())
+        self._acting = [each for each in self.seatings.values() if each.number in present]
         for each in self._acting:
             each.exploration.fill_(getattr(each.actor, "exploration", 0))
-            if self._has_users_code or each.actor.description.network.users_class:
+            if self._is_users(each.actor):
                 each.graphed.renew()
         self._uses = []
         for weights in settings.shapings_in_use:
-            users = [a for a, name in policies.items() if settings.shaping_for(name) is weights]
-            numbers = np.array([self.seatings[actor].number for actor in users], np.int64)
-            self._uses.append((weights, self.tensor(numbers)))
+            users = [
+                s for s in self._acting if settings.shaping_for(s.player.slot.policy) is weights
+            ]
+            self._uses.append((weights, self.tensor(np.array([s.number for s in users], np.int64))))
 
-    def choose_members(self, members: np.ndarray) -> None:
-        """Say which of its actor's members each seat has, in the form of `begin`'s `casts`."""
-        self.inputs[MEMBER][:], self._next_members[:] = self.tensor(members).flatten(1)
+    def finish(self) -> np.ndarray:
+        """Wait for the rollout, raise any error in it, and return `ending` [steps, games]."""
+        self.games.check()
+        return self.by_step["ending"][: self.steps].cpu().numpy()
+
+    def make_room(self) -> None:
+        """Keep the tiles from running out. Those of the last rollout's rows are then void."""
+        if self.games.make_room():
+            self.look()
 
     @torch.no_grad()
     def step(self, games: int, generator: torch.Generator | None) -> None:
@@ -242,8 +282,17 @@ class Play:
             sums.masked_fill_(last["has_ended"], 0)
         self.steps += 1
 
+    def _is_users(self, actor: BaseActor) -> bool:
+        """Users' code may change a network between rollouts, in ways that a graph would miss."""
+        return bool(self._spec.network_code() or actor.description.network.users_class)
+
     def _state(self, seating: Seating | None = None) -> object:
-        return seating and seating.network, self.inputs, self._outputs, self._cast, self.limits
+        changed = self.inputs, self.memories, self._outputs, self._cast, self.limits
+        return seating and seating.network, changed
+
+    def _forget(self, has_begun: Tensor) -> None:
+        for name, memory in self.memories.items():
+            memory.masked_fill_(has_begun[:, None], -1 if name == PREVIOUS_ACTION else 0)
 
     def _act(self, seating: Seating) -> Results:
         seats, found = seating.seats, {}
@@ -257,8 +306,11 @@ class Play:
         if seating.explores:
             is_random = (-noise[:, -1:]).exp() < seating.exploration
             actions = torch.where(is_random, sample(0 * logits, self._codec, gumbel), actions)
-        is_own = ((self._cast == seating.number) & self._is_playing.view(-1))[seats]
-        columns = self.inputs | self._outputs
+        if bot := self._bots.get(seating.player.bot or ""):
+            state = self.memories[_BOT_STATE][seats, : bot.state_size]
+            actions, found[_BOT_STATE] = bot.act(seats, state, gumbel[0])
+        is_own = ((self._cast[0] == seating.number) & self._is_playing.view(-1))[seats]
+        columns = self.memories | self._outputs
         for name, new in (found | {"action": actions, "logits": logits}).items():
             if new is not None:  # A memory may be narrower than its column.
                 rows = new.reshape(len(new), -1)
@@ -278,11 +330,10 @@ class Play:
         final = games.final_observations()
         last = {name: final[key].flatten(0, 1) for name, key in self._keys.items()}
         last |= {name: each.clone() for name, each in self.inputs.items() if name not in last}
-        last["cast"] = self._cast[:, None].clone()
-        self.look(has_ended)
+        last["cast"] = self._cast[0, :, None].clone()
+        self.look()
+        self._forget(has_ended)
         self._cast.copy_(torch.where(has_ended, self._next_cast, self._cast))
-        if (members := self.inputs.get(MEMBER)) is not None:
-            members.copy_(torch.where(has_ended, self._next_members, members))
         self.limits.masked_fill_(ending > 0, NO_LIMIT)
         return last | {
             "rewards": outcome.rewards.flatten(),

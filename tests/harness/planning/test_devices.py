@@ -116,4 +116,4 @@ def test_games_on_the_cpu_act_and_learn_where_that_is_faster(name, overrides, ac
 def test_a_dry_run_says_where_the_games_and_their_samples_are(cli):
     _, output, errors = cli("train", "--exp", "baseline", "--num-gpus", 1, "--dry-run")
     assert "It plays 256 games on 1 GPU, and it learns on a GPU." in output + errors
-    assert "copied to the host, because rare_colours reads them there." in output + errors
+    assert "The samples stay on the GPU." in output + errors

@@ -16,6 +16,7 @@ from harness.data.messages import Orders
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.policy.network import PolicyNetwork
+from harness.policy.tiles import TiledImages
 from harness.rollout.adapters.meltingpot import MeltingPotKind
 from harness.rollout.collector import Collector
 from harness.rollout.device.collector import DeviceCollector
@@ -72,7 +73,8 @@ def sequences_of(fragment):
     for index in range(len(fragment.row_counts)):
         own = fragment.select(np.array([index])).on_host()
         key = own.sequences["episode_id"].item(), own.sequences["track"].item()
-        found[key] = own.inputs | own.steps | own.sequences
+        inputs = {n: v.pixels() if isinstance(v, TiledImages) else v for n, v in own.inputs.items()}
+        found[key] = inputs | own.steps | own.sequences
         found[key] |= {} if own.memories is None else {"memories": own.memories}
     return found
 
@@ -133,11 +135,8 @@ def test_its_fragments_and_records_are_those_of_the_cpus_loop(case):
             assert ours == theirs
         assert found.fragments.keys() == expected.fragments.keys()
         for name, fragment in found.fragments.items():
-            assert all(isinstance(each, torch.Tensor) for each in fragment.inputs.values())
-            fragment_on_cpu = expected.fragments[name]
-            for key, images in fragment_on_cpu.inputs.items():
-                fragment_on_cpu.inputs[key] = getattr(images, "pixels", lambda x=images: x)()
-            ours, theirs = sequences_of(fragment), sequences_of(fragment_on_cpu)
+            assert not any(isinstance(each, np.ndarray) for each in fragment.inputs.values())
+            ours, theirs = sequences_of(fragment), sequences_of(expected.fragments[name])
             assert ours.keys() == theirs.keys()
             for key, own in theirs.items():
                 assert ours[key].keys() == own.keys()

@@ -1,9 +1,11 @@
 """Whole runs whose games are on the device: on a CPU in a GPU's place, and on any real one."""
 
 import contextlib
+import itertools
 
 import pytest
 import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import harness
 from envs.errors import EnvSetupError
@@ -33,6 +35,13 @@ SCHEDULES = {
 }
 CASES = {
     "ppo": SCHEDULES | {"algorithm.intrinsic_rewards": {"name": "rnd", "gamma": 0.5}},
+    "lasting": {
+        "algorithm.learning_rate": SCHEDULES["algorithm.learning_rate"],
+        "algorithm.optimizer": "muon",
+        "algorithm.normalize_rewards": True,
+        "algorithm.intrinsic_rewards": "rare_colours",
+        "network.hidden": [32],
+    },
     "memory": MEMORY | {"shaping.inequity": {"envy": 1}, "network.normalize": True},
     "mappo": {"algorithm.name": "mappo", "population.mix": {"learner": 0.7, "random": 0.3}},
     "weak partners and muon": WEAK_PARTNERS,
@@ -44,6 +53,11 @@ CASES = {
     "convolutions": {
         "network": {"kind": "conv", "conv": [{"filters": 2, "kernel": 3, "stride": 2}]}
     },
+    "tiles": {
+        "env.downsample": False,
+        "network": {"kind": "deepmind", "lstm": 8, "sequence_length": 8},
+    },
+    "cells and min_gru": CELLS_AND_MIN_GRU,
     "happo": {"algorithm.name": "happo", "policies.sharing": "independent"},
     "dqn": {"algorithm.name": "dqn", "algorithm.warmup": 200},
 }
@@ -107,6 +121,34 @@ class Looking(Ppo):
         return super().loss_terms(minibatch, outputs, schedules) | own
 
 
+def counted_in_a_closure():
+    calls = itertools.count()
+    return lambda: float(next(calls) % 9 > 4)
+
+
+class Hiding(Ppo):
+    """No look at its attributes shows its count, and the first steps all have one weight."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.weight = counted_in_a_closure()
+
+    def loss_weights(self, schedules):
+        return {"value_loss": self.weight()}
+
+
+class Hooking(RLlibCallback):
+    """It hides a count in the networks' forward passes."""
+
+    def on_algorithm_init(self, *, algorithm, **others):
+        weight = counted_in_a_closure()
+        head = algorithm.env_runner_group.local_env_runner.module["shared"].network.action_head
+        head.register_forward_hook(lambda layer, given, logits: logits * (1 + 9 * weight()))
+
+
+VOUCHED = {"resources.cuda_graphs": True}
+
+
 def learned(folder):
     """Return the numbers that learning has logged. A mean's last digits depend on alignment."""
     tables = [line["policies"]["shared"].items() for line in lines(folder, "metrics.jsonl")]
@@ -116,11 +158,11 @@ def learned(folder):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        *((CASES[case], None) for case in ("ppo", "memory", "mappo", "convolutions")),
-        ({"algorithm.name": f"{__name__}:Logging"}, None),
+        *((CASES[case], None) for case in ("ppo", "lasting", "memory", "mappo", "tiles")),
+        (VOUCHED | {"algorithm.name": f"{__name__}:Logging"}, None),
         ({"network": {"encoder": "harness.recipes.coins:OwnColour"}}, None),
-        ({"algorithm.name": f"{__name__}:Counting"}, "it changes Python objects"),
-        ({"algorithm.name": f"{__name__}:Looking"}, "it reads minibatch.steps"),
+        (VOUCHED | {"algorithm.name": f"{__name__}:Counting"}, "it changes Python objects"),
+        (VOUCHED | {"algorithm.name": f"{__name__}:Looking"}, "it reads minibatch.steps"),
     ],
 )
 def test_graphs_change_no_bit_of_a_run(stand_in, train, capsys, monkeypatch, settings, words):
@@ -138,6 +180,29 @@ def test_graphs_change_no_bit_of_a_run(stand_in, train, capsys, monkeypatch, set
     assert [str(words) in line for line in said] == [True] * bool(words), said
     # Acting and the games have at most 3 × 17 steps each. The others are gradient steps.
     assert (replays > 102) == (words is None)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"algorithm.name": f"{__name__}:Hiding"}, {"callbacks": f"{__name__}:Hooking"}]
+)
+def test_a_count_that_users_code_hides_goes_on_as_without_graphs(stand_in, train, settings):
+    settings = settings | ON_A_GPU | {"stop.env_steps": 260}
+    found = []
+    with recording():
+        for graphs in ({"resources.cuda_graphs": False}, {}):
+            before = Recorder.replays
+            found.append(weights(train(settings | graphs, ON_THE_CPU).folder))
+            assert (Recorder.replays > before) == (not graphs)  # The games' step is still one.
+    assert same_arrays(*found)
+
+
+def test_built_in_ppo_keeps_one_graph_while_its_learning_rate_falls(stand_in, train, monkeypatch):
+    captures, capture = [], Recorder.capture
+    monkeypatch.setattr(Recorder, "capture", lambda *given: captures.append(1) or capture(*given))
+    rate = {"algorithm.learning_rate": SCHEDULES["algorithm.learning_rate"]}
+    with recording():
+        train(rate | ON_A_GPU | {"stop.env_steps": 390}, ON_THE_CPU)
+    assert len(captures) == 3  # Acting, the games' step and the gradient step.
 
 
 def test_a_checkpoint_moves_between_the_two_kinds_of_games(gpu, train, capsys):
@@ -161,7 +226,7 @@ def test_a_run_that_demanded_a_gpu_is_evaluated_without_one(train, cli):
         run = train(ON_A_GPU | {"stop.env_steps": 130}, ON_THE_CPU).folder
     assert cli("evaluate", run, "--episodes", 1)[0] == 0
     status, _, errors = cli("evaluate", run, "--set", "env.device=cuda")
-    assert status == 2 and "An evaluation plays on the CPU" in errors
+    assert status == 2 and "Leave out env.device" in errors
 
 
 def test_games_that_go_otherwise_on_resuming_begin_anew(stand_in, train, capsys, monkeypatch):

@@ -6,7 +6,7 @@ With `max_lag`, samples are older than the weights, and V-trace takes the place 
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -49,6 +49,8 @@ class Outputs:
     extras: dict[str, Tensor]
     # [rows, heads − 1]: what the `Critic` gives besides `values`, if anything.
     other_values: Any
+    # It takes the arguments of `Ppo.loss_terms`, and returns its result if the kernels have that.
+    known_terms: Callable[..., dict[str, Tensor] | None] | None = None
 
 
 class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
@@ -168,7 +170,7 @@ class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
         minibatch.new_log_probs.copy_(outputs.log_probs.detach())
         self.last_clip = schedules.get("clip", math.inf)
         terms = self.loss_terms(minibatch, outputs, schedules)
-        table = torch.stack([_by_row(name, term, minibatch) for name, term in terms.items()])
+        table = torch.stack([by_row(name, term, minibatch) for name, term in terms.items()])
         if minibatch.mask is not None:
             table = table.where(minibatch.mask, 0)
         means = table.float() @ minibatch.weights
@@ -203,6 +205,8 @@ class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
             value_loss   (V − target)², or its mean over the game's reward and the signals
             entropy      H
         """
+        if outputs.known_terms and (terms := outputs.known_terms(minibatch, outputs, schedules)):
+            return terms
         log_ratio = outputs.log_probs - minibatch.log_probs
         if minibatch.mask is not None:  # An overflow in a row that is left out would give NaN.
             log_ratio = log_ratio * minibatch.mask
@@ -243,7 +247,7 @@ def _each(data: OnPolicyData | dict[str, OnPolicyData]) -> list[OnPolicyData]:
     return list(data.values()) if isinstance(data, dict) else [data]
 
 
-def _by_row(name: str, term: Tensor, minibatch: Minibatch) -> Tensor:
+def by_row(name: str, term: Tensor, minibatch: Minibatch) -> Tensor:
     """Return a term of the loss as [rows]."""
     shape = minibatch.rows.shape
     if not isinstance(term, Tensor) or term.shape not in (shape, ()):

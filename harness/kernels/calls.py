@@ -7,12 +7,12 @@ from harness.kernels.compiled import mlp, ppo
 
 forward = Kernel(mlp.forward, "the networks' forward pass")
 backward = Kernel(mlp.backward, "the networks' backward pass")
-ppo_loss = Kernel(ppo.loss)
+ppo_forward, ppo_backward = Kernel(ppo.forward), Kernel(ppo.backward)
 
 
 def compile_missing() -> None:
     """Fill the cache by running a network without layers, so that no worker need compile."""
-    if all(each.is_cached for each in (forward, backward, ppo_loss)):
+    if all(each.is_cached for each in (forward, backward, ppo_forward, ppo_backward)):
         return
     flat, empty = np.zeros(0, np.float32), np.zeros((1, 0), np.float32)
     indices = np.zeros(1, np.int64)
@@ -23,4 +23,6 @@ def compile_missing() -> None:
     shared = network, seen, (0, 0, 1), flat, flat, mlp.Outputs(empty, empty, empty)
     forward(*shared)
     backward(*shared, empty, 0, indices)
-    ppo_loss(shared[-1], (0, 0), indices, empty, (flat,) * 5, (0.0,) * 3, np.zeros(0), np.zeros(0))
+    terms = ppo.Terms(empty, empty, empty)
+    ppo_forward(shared[-1], (0, 0), indices, empty, (flat,) * 5, 0.0, terms)
+    ppo_backward(terms, (0, 0), empty, shared[-1])

@@ -1,7 +1,6 @@
 """The kernels as an autograd function inside a network's own forward pass."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +29,7 @@ from harness.policy.network import GRADIENT_ROOM, NetworkOutputs, PolicyNetwork
 _PART_ROWS, _PART_SEQUENCES, _MOST_PARTS = 512, 8, 8
 # In rows times weights. Handing less to another thread takes longer than doing it.
 _LEAST_SHARED_WORK = 20_000_000
-_NONE = np.empty((0, 0), np.float32)
+NO_GRADIENT = np.empty((0, 0), np.float32)
 
 
 def use_kernels(network: PolicyNetwork, threads: int = 1) -> None:
@@ -75,10 +74,7 @@ class Passes:
         self._network = network
         self._packed = PackedNetwork(network)
         self._threads = threads
-        # Where each parameter begins in a flat gradient, and the size of that.
-        *starts, self._size = itertools.accumulate(map(math.prod, self._packed.shapes), initial=0)
-        self._starts = np.array(starts, np.int64)
-        self._places = list(map(slice, starts, [*starts[1:], self._size]))
+        self._sizes = list(map(math.prod, self._packed.shapes))
 
     def __call__(
         self, inputs: Inputs, rnn_state: Tensor | None, critic: bool
@@ -111,10 +107,11 @@ class Passes:
             inputs, rnn_state, critic, parameters, located, seen, kept, packed.outputs(seen)
         )
 
-    def forward(self, call: Call) -> None:
-        """Compute a pass."""
+    def forward(self, call: Call, compute: Callable[[int, int], None]) -> None:
+        """Let the threads `compute` a pass, each for a range of sequences as in `forward_part`."""
         parts = min(self._threads, _part_count(call.seen))
-        self._share(lambda _, start, stop: self.forward_part(call, start, stop), call.seen, parts)
+        threads = self._threads_for(call.seen, parts)
+        self._share(lambda _, start, stop: compute(start, stop), call.seen, parts, threads)
 
     def forward_part(self, call: Call, start: int, stop: int) -> None:
         """Compute the sequences from `start` to `stop`, in this thread."""
@@ -131,7 +128,7 @@ class Passes:
         call: Call,
         logits: np.ndarray,
         values: np.ndarray,
-        features: np.ndarray = _NONE,
+        features: np.ndarray = NO_GRADIENT,
         before: Callable[[int, int], None] = lambda start, stop: None,
     ) -> list[Tensor | None]:
         """Return each parameter's gradient from those for the outputs, each [rows or 0, columns].
@@ -144,57 +141,69 @@ class Passes:
         sections = (ACTOR | ACTION_HEAD) * bool(len(logits)) | trunk * bool(len(features))
         sections |= (trunk | VALUE_HEAD) * bool(len(values))
         mlp = Mlp(packed.layers(sections), *call.located.mlps[0][1:])
-        shared = call.kept, Outputs(logits, values, _NONE), features, column
+        shared = call.kept, Outputs(logits, values, NO_GRADIENT), features, column
 
         def add_gradient(addresses: np.ndarray, start: int, stop: int) -> None:
             before(start, stop)
             calls.backward(mlp, seen, *packed.work(seen, start, stop), *shared, addresses)
 
-        count, room = _part_count(seen), GRADIENT_ROOM.get({})
-        if count == 1 and all(each.grad is None and id(each) in room for each in parameters):
+        room, reached = GRADIENT_ROOM.get({}), [own & sections for own in packed.sections]
+        if all(each.grad is None and id(each) in room for each in parameters):
             targets = [room[id(each)] for each in parameters]
-            add_gradient(np.array([each.data_ptr() for each in targets]), 0, len(seen.memories))
-            for each, target, section in zip(parameters, targets, packed.sections, strict=True):
-                each.grad = target if section & sections else None
+            self._add_up(add_gradient, seen, targets)
+            for each, target, is_reached in zip(parameters, targets, reached, strict=True):
+                each.grad = target if is_reached else None
             return [None] * len(parameters)
+        pieces = torch.zeros(sum(self._sizes), dtype=torch.float32).split(self._sizes)
+        self._add_up(add_gradient, seen, pieces)
+        found = zip(pieces, packed.shapes, reached, strict=True)
+        return [piece.view(shape) if is_reached else None for piece, shape, is_reached in found]
 
-        first, *others = parts = aligned(count * self._size).reshape(count, -1)
+    def in_torch(self, call: Call) -> list[Tensor | None]:
+        """Return what `_Function` does, from torch's own layers."""
+        outputs = self._network.outputs_in_torch(*call[:3])
+        return [*outputs[:3], outputs.values]
+
+    def _add_up(
+        self,
+        add_gradient: Callable[[np.ndarray, int, int], None],
+        seen: Observations,
+        targets: Sequence[Tensor],
+    ) -> None:
+        """Add the parts' gradients to `targets` in their order. Those are zeros in one tensor."""
+        addresses, parts = np.array([each.data_ptr() for each in targets]), _part_count(seen)
+        if parts == 1:
+            add_gradient(addresses, 0, len(seen.memories))
+            return
+        offsets, last = addresses - addresses.min(), addresses.argmax()
+        size = offsets[last] // 4 + self._sizes[last]
+        total = targets[addresses.argmin()].as_strided([size], [1]).numpy()
+        # A lone thread takes the parts in order, so they can share room that stays in its cache.
+        threads = self._threads_for(seen, parts)
+        others = aligned((parts - 1 if threads > 1 else 1) * size).reshape(-1, size)
 
         def compute(part: int, start: int, stop: int) -> None:
-            parts[part].fill(0)
-            add_gradient(parts[part].ctypes.data + 4 * self._starts, start, stop)
+            if not part:
+                add_gradient(addresses, start, stop)
+                return
+            (own := others[(part - 1) % len(others)]).fill(0)
+            add_gradient(own.ctypes.data + offsets, start, stop)
+            if threads == 1:
+                np.add(total, own, total)
 
-        self._share(compute, seen, count)
-        for other in others:
-            first += other
-        pieces = zip(self._places, packed.shapes, packed.sections, strict=True)
-        return [
-            torch.from_numpy(first[place].reshape(shape)) if section & sections else None
-            for place, shape, section in pieces
-        ]
+        self._share(compute, seen, parts, threads)
+        for own in others if threads > 1 else ():
+            total += own
 
-    def backward_in_torch(self, call: Call, given: Sequence[Tensor | None]) -> list[Tensor | None]:
-        """Do as `backward`, if the result is to be differentiated or the state has a gradient."""
-        parameters, is_differentiated = call.parameters, torch.is_grad_enabled()
-        with torch.enable_grad():
-            again = self._network.outputs_in_torch(*call[:3])
-        outputs: tuple[Any, ...] = *again[:3], again.values
-        pairs = [(a, b) for a, b in zip(outputs, given, strict=True) if b is not None]
-        results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-        trained = [each for each in parameters if each.requires_grad]
-        found = iter(
-            torch.autograd.grad(
-                results, trained, slopes, create_graph=is_differentiated, allow_unused=True
-            )
-        )
-        return [next(found) if each.requires_grad else None for each in parameters]
+    def _threads_for(self, seen: Observations, parts: int) -> int:
+        work = len(seen.pixel_rows) * sum(self._sizes)
+        return min(parts, self._threads) if work >= _LEAST_SHARED_WORK else 1
 
     def _share(
-        self, compute: Callable[[int, int, int], None], seen: Observations, parts: int
+        self, compute: Callable[[int, int, int], None], seen: Observations, parts: int, threads: int
     ) -> None:
         """Call `compute(part, first sequence, end)` for each part. Idle threads sleep."""
-        count, work = len(seen.memories), len(seen.pixel_rows) * self._size
-        threads = min(parts, self._threads) if work >= _LEAST_SHARED_WORK else 1
+        count = len(seen.memories)
 
         def run(thread: int) -> None:
             for part in range(thread, parts, threads):
@@ -211,7 +220,7 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, passes: Passes, call: Call, *parameters: Tensor) -> Any:
-        passes.forward(call)
+        passes.forward(call, functools.partial(passes.forward_part, call))
         outputs, features = call.outputs, torch.from_numpy(passes.features(call))
         ctx.passes, ctx.call = passes, call
         ctx.save_for_backward(features, *parameters)
@@ -223,13 +232,38 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> Any:
         _ = ctx.saved_tensors  # This raises if any of them has been changed since.
-        if torch.is_grad_enabled() or given[2] is not None:
-            return None, None, *ctx.passes.backward_in_torch(ctx.call, given)
-        logits, features, _, values = (
-            _NONE if each is None else each.contiguous().numpy().reshape(each.shape[0], -1)
-            for each in given
+        passes, call, (logits, features, state, values) = ctx.passes, ctx.call, given
+        if torch.is_grad_enabled() or state is not None:
+            again = functools.partial(passes.in_torch, call)
+            return None, None, *backward_in_torch(again, given, call.parameters)
+        return None, None, *passes.backward(call, *map(as_rows, (logits, values, features)))
+
+
+def as_rows(gradient: Tensor | None) -> np.ndarray:
+    """Return an output's gradient as `Passes.backward` takes it."""
+    if gradient is None:
+        return NO_GRADIENT
+    return gradient.contiguous().numpy().reshape(gradient.shape[0], -1)
+
+
+def backward_in_torch(
+    compute: Callable[[], Sequence[Any]], given: Sequence[Tensor | None], parameters: list[Tensor]
+) -> list[Tensor | None]:
+    """Return each parameter's gradient, from those `given` for what `compute` returns.
+
+    Unlike that of the kernels, it can be differentiated, and can begin at the memory.
+    """
+    is_differentiated = torch.is_grad_enabled()
+    with torch.enable_grad():
+        pairs = [(a, b) for a, b in zip(compute(), given, strict=True) if b is not None]
+    results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+    trained = [each for each in parameters if each.requires_grad]
+    found = iter(
+        torch.autograd.grad(
+            results, trained, slopes, create_graph=is_differentiated, allow_unused=True
         )
-        return None, None, *ctx.passes.backward(ctx.call, logits, values, features)
+    )
+    return [next(found) if each.requires_grad else None for each in parameters]
 
 
 def _array(values: Tensor | None) -> Any:

@@ -1,5 +1,6 @@
 """What every optimiser on a learner needs: agreement between the learners, and a stored form."""
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from harness.store.formats import Arrays
 
 T = TypeVar("T")
 
+_ADAMS_STATE = operator.itemgetter("step", "exp_avg", "exp_avg_sq")
 _STATE_KEY = "json"
 # A dead unit's moments fade for ever, and many CPUs are very slow on the smallest numbers.
 _NEGLIGIBLE = 1e-30
@@ -87,6 +89,29 @@ class FlatGradient:
             flat.div_(torch.linalg.vector_norm(flat).clamp_(min=limit).div_(limit))
         for each, view in of_other_types:
             each.grad = view.to(each.dtype)
+
+
+def step(optimizer: torch.optim.Optimizer) -> None:
+    """Do `optimizer.step()`. For the usual Adam on a CPU, leave out its Python but not its kernel.
+
+    That Python takes twice as long as the kernel does on a small network.
+    """
+    group, *others = optimizer.param_groups
+    weights = [each for each in group["params"] if each.grad is not None]
+    states = [optimizer.state.get(each) for each in weights]
+    is_usual = type(optimizer) is torch.optim.Adam and group["fused"] and not others
+    is_usual = is_usual and not (group["amsgrad"] or group["weight_decay"] or group["maximize"])
+    is_hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks  # noqa: SLF001
+    if is_hooked or not (is_usual and weights and weights[0].is_cpu and all(states)):
+        optimizer.step()
+        return
+    counts, means, squares = zip(*map(_ADAMS_STATE, states), strict=True)
+    slopes, (beta1, beta2) = [each.grad for each in weights], group["betas"]
+    settings = {"lr": group["lr"], "beta1": beta1, "beta2": beta2, "eps": group["eps"]}
+    settings |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    with torch.no_grad():
+        torch._foreach_add_(counts, 1)
+        torch._fused_adam_(weights, slopes, means, squares, [], counts, **settings)
 
 
 def average_buffers(module: nn.Module, peers: Peers) -> None:

@@ -12,7 +12,6 @@ from harness.algorithms.base import Schedules
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics, take_means
-from harness.algorithms.ppo import Ppo
 from harness.algorithms.registry import AnyAlgorithm, algorithm_class
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
@@ -71,7 +70,7 @@ class Updater:
         self._others = set(gradients.all_parameters(self.optimizer)) - set(self.parameters)
         # That of the present minibatch, which the algorithm's own optimisers use too.
         self._share: float | None = None
-        # It gives the loss and its gradient without autograd, for those minibatches that it takes.
+        # It gives the loss and its gradient sooner, for those minibatches that it takes.
         self._shortcut: Callable[..., Any] | None = None
         # Lines for the user, which the caller takes out.
         self.notes: list[str] = []
@@ -147,24 +146,25 @@ class Updater:
         algorithm, shortcut = self.algorithm, self._shortcut
         share = self._share = algorithm.gradient_share(minibatch)
 
+        def collect(backward: Callable[[], object]) -> None:
+            for each in self._others:
+                each.grad = None
+            self._gradient.collect(backward)
+
         def backpropagate(minibatch: Any) -> tuple[Any, Any]:
             given = algorithm.loss(minibatch, schedules)
             loss, statistics = (given, {"loss": given}) if isinstance(given, Tensor) else given
-            for each in self._others:
-                each.grad = None
-            self._gradient.collect(loss.backward)
+            collect(loss.backward)
             return loss.detach(), statistics
 
         def descend() -> None:
             self._gradient.average(share, algorithm.spec.max_gradient_norm, held)
-            self.optimizer.step()
+            gradients.step(self.optimizer)
 
         if is_graphed:
             result = self._graphs.step(minibatch, backpropagate, descend)
         else:
-            quick = shortcut and self._gradient.collect(
-                lambda: shortcut(algorithm, minibatch, schedules)
-            )
+            quick = shortcut and shortcut(minibatch, schedules, collect)
             result = quick or backpropagate(minibatch)
             descend()
         algorithm.after_step()
@@ -172,16 +172,14 @@ class Updater:
 
     def use_kernels(self, threads: int) -> None:
         """Let the compiled passes compute those of its networks that they can, targets too."""
-        from harness.algorithms import small_ppo  # Numba is slow to import.
+        from harness.algorithms import compiled_ppo  # Numba is slow to import.
         from harness.kernels import passes
 
-        algorithm, spec = self.algorithm, self.algorithm.spec
+        algorithm = self.algorithm
         for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
             if isinstance(each, PolicyNetwork):
                 passes.use_kernels(each, threads)
-        is_plain = isinstance(algorithm, Ppo) and not algorithm.replaces_any(*small_ppo.REPLACED)
-        if is_plain and not (spec.signals or spec.needs.joint_loss) and spec.precision == "float32":
-            self._shortcut = small_ppo.backpropagate
+        self._shortcut = compiled_ppo.shortcut_for(algorithm)
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Return the optimisers in the algorithm's attributes, set to average their gradients."""

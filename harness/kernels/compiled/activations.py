@@ -1,5 +1,7 @@
 """The hidden layers' activations, and their slopes."""
 
+import math
+
 import numpy as np
 
 from envs.compiling import compiled, inlined
@@ -11,6 +13,22 @@ _ONE = np.float32(1)
 # Beyond this, a sigmoid is 0 or 1 in float32.
 _REACH = np.float32(20)
 _SQUARINGS = 6
+_LOG_2, _HALF = np.float32(math.log(2)), np.float32(0.5)
+# Below the first, `exp` gives 0, so that no subnormal number slows what follows.
+_LEAST, _MOST = np.float32(-60), np.float32(88)
+
+
+@inlined
+def exp(value: np.float32) -> np.float32:
+    """Return e^value, as 2^n times a series. Unlike `math.exp`, that can be vectorised."""
+    limited = _MOST if value > _MOST else value
+    limited = _LEAST if limited < _LEAST else limited
+    doublings = np.floor(limited * (_ONE / _LOG_2) + _HALF)
+    rest, power = limited - doublings * _LOG_2, _ONE
+    for order in range(7, 0, -1):
+        power = _ONE + power * rest * np.float32(1 / order)
+    scale = np.int32(np.int32(doublings) + 127 << 23).view(np.float32)
+    return np.float32(0) if value < _LEAST else power * scale
 
 
 @inlined

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from harness.algorithms import small_ppo
 from harness.algorithms.learner_info import LearnerInfo
 from harness.methods import Ppo
 from harness.policy.network import PolicyNetwork
@@ -84,33 +83,6 @@ def test_every_method_learns_the_same_through_the_kernels(overrides):
     found, expected = (after_two_updates(signals_plan(overrides, own)) for own in (True, False))
     assert all(each.passes for each in found.networks.values())
     assert_close(found, expected)
-
-
-@pytest.mark.parametrize("name", ["ppo", "impala"])
-@pytest.mark.parametrize("actions", ["discrete", "branches", "continuous", "hybrid"])
-@pytest.mark.parametrize("network", [{}, LSTM | {"network.shared_trunk": False}])
-def test_the_compiled_loss_of_small_minibatches_equals_ppos(monkeypatch, name, actions, network):
-    if actions == "hybrid":
-        monkeypatch.setattr("harness.kernels.passes._part_count", lambda seen: 2)
-    senses = ["action_mask"] if actions in ("discrete", "hybrid") else []
-    overrides = {"algorithm.name": name, "algorithm.entropy": 0.3, "algorithm.value_weight": 0.7}
-    plan = signals_plan(overrides | network, kernels=True, actions=actions, senses=senses)
-    updater = learning_for(plan).updaters["shared",]
-    ppo, schedules = updater.algorithm, plan.spec.algorithm.schedules_at(0, 0)
-    data = ppo.prepare_batch(batch_of(plan, range(8)))
-    for each in updater.parameters:
-        each.data += 0.3 * torch.randn(each.shape)
-    *_, minibatch = ppo.minibatches(data, 7, seed=0)
-    loss, terms = ppo.loss(minibatch, schedules)
-    expected = torch.autograd.grad(loss, updater.parameters), minibatch.new_log_probs.clone()
-    assert (0 < ppo.batch_statistics(data)["clipped"] < 1) == (name == "ppo")
-    minibatch.new_log_probs.zero_()
-    gradient = gradients.FlatGradient(updater.parameters, ppo.learner.peers)
-    ours, our_terms = gradient.collect(lambda: small_ppo.backpropagate(ppo, minibatch, schedules))
-    assert ours == pytest.approx(loss.item(), rel=1e-4)
-    assert our_terms == pytest.approx({key: each.item() for key, each in terms.items()}, rel=1e-4)
-    found = [each.grad for each in updater.parameters], minibatch.new_log_probs
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
 class Sparing(Ppo):

@@ -39,6 +39,13 @@ def _parts(layer: np.void, block: Block) -> tuple[np.ndarray, ...]:
 
 
 @array_view
+def _each_gate(gates: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return one row's input gate, forget gate, candidate and output gate."""
+    width = len(gates) // GATES
+    return gates[:width], gates[width : 2 * width], gates[2 * width : 3 * width], gates[3 * width :]
+
+
+@array_view
 def parameters(layer: np.void, addresses: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the matrices for the inputs and for the last outputs, and torch's two biases."""
     first, gates = layer["parameter"], GATES * layer["outputs"]
@@ -99,7 +106,7 @@ def forward(
 def _open_gates(gates: np.ndarray) -> None:
     """Apply each gate's activation to one row's `gates`."""
     width = len(gates) // GATES
-    candidates = gates[2 * width : 3 * width]
+    candidates = _each_gate(gates)[2]
     for index in range(width):  # tanh(x) = 2 sigmoid(2x) − 1, which lets one loop do all gates.
         candidates[index] += candidates[index]
     for index in range(len(gates)):
@@ -114,12 +121,7 @@ def _step(
 ) -> None:
     """Write one row's new `cell`, its tanh and the output, from the cell `before`."""
     width = len(cell)
-    entering, kept, candidate, leaving = (
-        gates,
-        gates[width:],
-        gates[2 * width :],
-        gates[3 * width :],
-    )
+    entering, kept, candidate, leaving = _each_gate(gates)
     for index in range(width):
         cell[index] = kept[index] * before[index] + entering[index] * candidate[index]
     for index in range(width):
@@ -172,14 +174,8 @@ def _step_back(
 ) -> None:
     """Write one row's gradient `of_gates`, and turn `of_cell` into that of the cell `before`."""
     width = len(of_cell)
-    entering, kept, candidate, leaving = (
-        gates,
-        gates[width:],
-        gates[2 * width :],
-        gates[3 * width :],
-    )
-    of_kept, of_candidate = of_gates[width:], of_gates[2 * width :]
-    of_leaving = of_gates[3 * width :]
+    entering, kept, candidate, leaving = _each_gate(gates)
+    of_entering, of_kept, of_candidate, of_leaving = _each_gate(of_gates)
     # A loop is vectorised only if it has few arrays that might overlap.
     for index in range(width):
         slope = _ONE - squashed[index] * squashed[index]
@@ -189,7 +185,7 @@ def _step_back(
         of_leaving[index] = of_output[index] * squashed[index] * slope
     for index in range(width):
         slope = entering[index] * (_ONE - entering[index])
-        of_gates[index] = of_cell[index] * candidate[index] * slope
+        of_entering[index] = of_cell[index] * candidate[index] * slope
     for index in range(width):
         slope = _ONE - candidate[index] * candidate[index]
         of_candidate[index] = of_cell[index] * entering[index] * slope

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,20 @@ if TYPE_CHECKING:
     from envs.meltingpot.bots.players import BotPlayers
 
 _NEVER = np.iinfo(np.int64).max
+# To observe so many waiting games takes about as long as one more call of the simulator.
+_LONGEST_GAP = 4
+
+
+class _Playing(NamedTuple):
+    """The games that take a step, in the forms that a step needs."""
+
+    games: list[int]
+    episodes: list[Episode]
+    seats: Sequence[int]
+    # [all games]
+    mask: np.ndarray
+    # They cover these games, and few others.
+    spans: list[slice]
 
 
 class ArrayAdapter(Adapter):
@@ -36,7 +50,8 @@ class ArrayAdapter(Adapter):
         stage.seats.reserve(stage.count * players)
         # By game.
         self._episodes: dict[int, Episode] = {}
-        self._is_playing = np.zeros(stage.count, bool)
+        # By how many of the first games may step. It is emptied when an episode begins or ends.
+        self._playing: dict[int, _Playing] = {}
         self._max_lengths = np.full(stage.count, _NEVER)
         # [games, steps, players]: the actions of each game's episode.
         self._history = np.zeros((stage.count, 1, players), np.uint16)
@@ -62,7 +77,7 @@ class ArrayAdapter(Adapter):
         stage, games = self._stage, self.games
         if len(self._episodes) == stage.count:
             return True
-        idle = np.flatnonzero(~self._is_playing).tolist()
+        idle = [game for game in range(stage.count) if game not in self._episodes]
         episode = next(filter(None, map(stage.new_episode, idle)), None)
         if episode is None:
             return True
@@ -77,9 +92,7 @@ class ArrayAdapter(Adapter):
         return False
 
     def deciding(self, games: int) -> Sequence[int]:
-        if len(self._episodes) == self._stage.count:
-            return range(games * self._players)
-        return tuple(np.flatnonzero(self._is_playing[:games].repeat(self._players)).tolist())
+        return self._among_first(games).seats
 
     def act_for_bots(self, games: int) -> None:
         if self._bots:
@@ -89,41 +102,34 @@ class ArrayAdapter(Adapter):
         if not groups:
             return ()
         stage, simulator, seats = self._stage, self.games, self._stage.seats
-        steps = self._is_playing
-        played: Sequence[int] = range(games)
-        episodes = self.episodes
-        actions = self._actions().astype(np.int64)
-        if simulator.steps.max() >= self._history.shape[1]:
-            shape = stage.count, 2 * int(simulator.steps.max()), self._players
-            self._history = resized(self._history, shape)
-        self._history[np.arange(stage.count), simulator.steps] = actions
-        if some_wait := min(games, len(episodes)) < stage.count:
-            steps = steps & (np.arange(stage.count) < games)
-            played = np.flatnonzero(steps).tolist()
-            episodes = episodes[: len(played)]
-            actions[~steps] = WAIT
+        played, episodes, _, mask, spans = self._among_first(games)
+        actions, steps = self._actions().astype(np.int64), simulator.steps
+        if (longest := int(steps.max())) >= self._history.shape[1]:
+            self._history = resized(self._history, (stage.count, 2 * longest, self._players))
+        self._history[np.arange(stage.count), steps] = actions
+        if some_wait := len(played) < stage.count:
+            actions[~mask] = WAIT
         began = perf_counter()
         try:
             simulator.advance(actions)
             advanced = perf_counter()
-            observations = simulator.observations(slice(None))
+            for span in spans:
+                self._show(span, simulator.observations(span))
         except Exception as error:
             self._crash(error)
             return ()
         stage.stopwatch.seconds["simulator"] += advanced - began
         stage.stopwatch.seconds["decoding"] += perf_counter() - advanced
-        for key, values in observations.items():
-            self._behaviour.columns[_name_of(key)] = values.reshape(-1, *values.shape[2:])
-        seats.has_stepped.reshape(actions.shape)[:] = steps[:, None]
-        seats.rewards.reshape(actions.shape)[:] = simulator.rewards
-        seats.events.reshape(simulator.event_counts.shape)[:] = simulator.event_counts
+        rewards = seats.rewards.reshape(actions.shape)
+        events = seats.events.reshape(simulator.event_counts.shape)
+        seats.has_stepped.reshape(actions.shape)[:] = mask[:, None]
+        rewards[:], events[:] = simulator.rewards, simulator.event_counts
         if some_wait:
-            seats.rewards[~seats.has_stepped] = seats.events[~seats.has_stepped] = 0
+            rewards[~mask] = events[~mask] = 0
         stage.news.stepped = episodes
-        has_ended = steps & ((simulator.is_running == 0) | (simulator.steps >= self._max_lengths))
-        if has_ended.any():
-            for game in np.flatnonzero(has_ended).tolist():
-                self._end(game)
+        has_ended = mask & ((simulator.is_running == 0) | (simulator.steps >= self._max_lengths))
+        for game in has_ended.nonzero()[0].tolist():
+            self._end(game)
         return played
 
     def last_step(self, episode: Episode) -> tuple[AgentDict, AgentDict]:
@@ -188,13 +194,39 @@ class ArrayAdapter(Adapter):
 
     def abandon(self) -> None:
         self._stage.news.dropped += self.episodes
-        self._episodes = {}
-        self._is_playing[:] = False
+        self._episodes, self._playing = {}, {}
 
     def close(self) -> None:
         """Free the simulator at once. The Lua engine has room for only so many games."""
         vars(self).pop("games", None)
         self._bots = None
+
+    def _among_first(self, count: int) -> _Playing:
+        """Return those of the first so many games that have an episode."""
+        if count not in self._playing:
+            games, spans = sorted(game for game in self._episodes if game < count), list[slice]()
+            for game in games:
+                is_near = spans and game - spans[-1].stop <= _LONGEST_GAP
+                spans.append(slice(spans.pop().start if is_near else game, game + 1))
+            mask = np.zeros(self._stage.count, bool)
+            mask[games] = True
+            seats: Sequence[int] = range(count * self._players)
+            if len(games) < count:
+                seats = tuple(mask.repeat(self._players).nonzero()[0].tolist())
+            episodes = [self._episodes[game] for game in games]
+            self._playing[count] = _Playing(games, episodes, seats, mask, spans)
+        return self._playing[count]
+
+    def _show(self, games: slice, observations: Mapping[str, np.ndarray]) -> None:
+        """Give these games' seats their observations, which are [games, players, ...]."""
+        columns = self._behaviour.columns
+        seats = slice(games.start * self._players, games.stop * self._players)
+        for key, values in observations.items():
+            by_seat = values.reshape(-1, *values.shape[2:])
+            if len(by_seat) == columns.size:
+                columns[_name_of(key)] = by_seat
+            else:
+                columns.write(_name_of(key), seats, by_seat)
 
     def _begin(
         self,
@@ -210,19 +242,18 @@ class ArrayAdapter(Adapter):
         self._behaviour: Behaviour = seats.behaviours[game * self._players]
         if self._tiled:
             self._behaviour.tiles = {self._tiled: lambda: self.games.tiles}
-        for key, (values,) in observations.items():
-            self._behaviour.columns.write(_name_of(key), self._seats_of(game), values)
+        self._show(slice(game, game + 1), observations)
         if episode.bots or self._bots:
             self._bots = self._bots or self._kind.make_bots(self.games)
             self._bots.seat(game, episode.bots, episode.seed)
         self._episodes[game] = episode
-        self._is_playing[game] = True
+        self._playing = {}
         self._max_lengths[game] = episode.max_length or _NEVER
         self._stage.news.begun.append(episode)
 
     def _end(self, game: int) -> None:
         games, stage, episode = self.games, self._stage, self._episodes.pop(game)
-        self._is_playing[game] = False
+        self._playing = {}
         episode.is_over = not games.is_running[game]
         episode.truncated = bool(games.truncated[game])
         episode.final_reward = float(games.rewards[game].sum())

@@ -14,7 +14,7 @@ from harness.errors import RunError
 from harness.peers.base import PeerLostError, Peers
 from harness.peers.leaders import Leaders
 from harness.peers.links import Links
-from harness.peers.machine import SLOT_BYTES, Machine
+from harness.peers.machine import Machine, memory_bytes
 from harness.peers.turns import take_long_turns
 
 T = TypeVar("T")
@@ -25,9 +25,8 @@ def join(secret: bytes, host: str, timeout: float) -> Peers:
     world = distributed.group.WORLD
     if world is None or world.size() == 1:
         return Peers()
-    group = Group(world.get_group_store(), world.rank(), world.size(), secret, host, timeout)
     take_long_turns()
-    return group
+    return Group(world.get_group_store(), world.rank(), world.size(), secret, host, timeout)
 
 
 class Group(Peers):
@@ -80,7 +79,7 @@ class Group(Peers):
         else:
             address = self._unseal(bytes.fromhex(store.get(key).decode()))
             links.connect(ranks[0], address, self.rank, self._secret)
-        memory = links.share_memory((len(ranks) + 1) * SLOT_BYTES, self._sign(key.encode()), leads)
+        memory = links.share_memory(memory_bytes(len(ranks)), self._sign(key.encode()), leads)
         self._machine = Machine(ranks, self.rank, links, memory)
         if leads:
             index = list(machines).index(host.encode())
@@ -99,6 +98,8 @@ class Group(Peers):
                 # NCCL does not notice a dead peer. Neither line waits for the GPU.
                 self._wait_for_all()
                 self._nccl.allreduce([flat]).wait()
+            elif self.count == len(self._ranks) == 2:
+                self._machine.sum_of_pair(flat)
             else:
                 self._machine.sum(flat, self._leaders.sum)
             if not tensor.is_contiguous():

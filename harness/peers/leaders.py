@@ -1,10 +1,7 @@
 """Collectives between machines, through gloo. One worker of each machine takes part."""
 
-import contextlib
 import functools
 import os
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -25,8 +22,10 @@ class Leaders:
         if count > 1:
             gloo: Any = distributed.ProcessGroupGloo
             options = gloo._Options()
-            with ThreadPoolExecutor(1) as thread:
-                options._devices = [thread.submit(_make_device, host).result()]
+            # By itself, gloo listens where the host's name points, which often is loopback.
+            interface = os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
+            where = {"interface": interface} if interface else {"hostname": host}
+            options._devices = [gloo.create_device(**where, lazy_init=False)]
             options._timeout = timedelta(seconds=timeout)
             self._gloo = gloo(distributed.PrefixStore("leaders", store), index, count, options)
 
@@ -79,15 +78,3 @@ class Leaders:
             problem = silence if "Timed out" in str(error) else "has died or has left the others"
         # Raised out here, it keeps no traceback alive that holds gloo's connections open.
         raise PeerLostError(f"A worker on another machine {problem}.")
-
-
-def _make_device(host: str) -> Any:
-    """Start gloo's thread for sockets. It inherits the scheduling that this gives the caller's."""
-    if sys.platform == "linux":
-        # That thread spins on a lock that the sender holds, so it must not take the sender's core.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    # By itself, gloo listens where the host's name points, which often is loopback.
-    interface = os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
-    where = {"interface": interface} if interface else {"hostname": host}
-    return distributed.ProcessGroupGloo.create_device(**where, lazy_init=False)

@@ -78,7 +78,7 @@ class Links:
             return mmap.mmap(file.fileno(), size)
 
     def send(self, ranks: Sequence[int], call: int, number: int) -> None:
-        """Send two numbers to each of these ranks. This never waits, as each gets one at a time."""
+        """Send two numbers to each of these ranks. This never waits, as few are ever unread."""
         message = _MESSAGE.pack(call, number)
         for rank in ranks:
             try:

@@ -3,6 +3,8 @@
 Each worker has a slot, and one more slot holds the result. In a round, each follower fills its
 slot, tells the leader and sleeps until the leader answers. So the slots are read only while their
 owners wait, and the result is written only while nobody reads it.
+
+A run of two workers adds up without a leader, so that the later of them never sleeps.
 """
 
 import itertools
@@ -20,6 +22,13 @@ from harness.peers.links import Links
 SLOT_BYTES = 4 << 20
 # Waking another worker to help takes about as long as adding up this much.
 _BYTES_FOR_EACH_ADDER = 1 << 20
+# Each of a pair takes turns between two further slots, as the other may still be reading the last.
+_SLOTS_OF_A_PAIR = 4
+
+
+def memory_bytes(workers: int) -> int:
+    """Return the size of the memory that so many workers of a machine share."""
+    return (workers + _SLOTS_OF_A_PAIR + 1) * SLOT_BYTES
 
 
 class Machine:
@@ -30,7 +39,7 @@ class Machine:
         self._index = ranks.index(rank)
         whole = memoryview(memory)
         self._slots = [whole[at : at + SLOT_BYTES] for at in range(0, len(whole), SLOT_BYTES)]
-        self._call = 0
+        self._call = self._turn = 0
 
     def sum(self, flat: Tensor, across: Callable[[Tensor], None]) -> None:
         """Add up a vector in place. The leader calls `across` on the machine's sum meanwhile."""
@@ -50,6 +59,18 @@ class Machine:
                 across(result)
             self._release(everyone)
             piece.copy_(result)
+
+    def sum_of_pair(self, flat: Tensor) -> None:
+        """Do as `sum`, for a run whose only two workers are on this machine."""
+        self._begin(f"sum {flat.dtype} {len(flat)}")
+        other, size = [self._ranks[1 - self._index]], SLOT_BYTES // flat.itemsize
+        for piece in flat.split(size) if len(flat) > size else [flat]:
+            self._turn = 1 - self._turn
+            first = 2 + 2 * self._turn
+            self._view(first + self._index, piece).copy_(piece)
+            self._links.send(other, self._call, 0)
+            self._receive(other)
+            piece.add_(self._view(first + 1 - self._index, piece).to(piece.device))
 
     def gather(self, data: bytes) -> list[bytes]:
         """Return all workers' bytes to the leader, and [] to the others."""
@@ -99,14 +120,17 @@ class Machine:
         if self._index:
             self._links.send(self._ranks[:1], self._call, number)
             return []
-        messages = self._links.receive(self._ranks[1:workers])
-        if any(call != self._call for call, _ in messages):
-            raise out_of_step()
-        return [number, *(theirs for _, theirs in messages)]
+        return [number, *self._receive(self._ranks[1:workers])]
 
     def _release(self, workers: int, number: int = 0) -> int:
         """Let the first `workers` wait for the leader. All of them get its number."""
         if self._index:
-            return self._links.receive(self._ranks[:1])[0][1]
+            return self._receive(self._ranks[:1])[0]
         self._links.send(self._ranks[1:workers], self._call, number)
         return number
+
+    def _receive(self, ranks: Sequence[int]) -> list[int]:
+        messages = self._links.receive(ranks)
+        if any(call != self._call for call, _ in messages):
+            raise out_of_step()
+        return [number for _, number in messages]

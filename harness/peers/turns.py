@@ -1,4 +1,4 @@
-"""Asks Linux to switch seldom between workers that share a core."""
+"""Asks Linux to switch seldom between a run's processes where they share a core."""
 
 import contextlib
 import ctypes
@@ -14,16 +14,20 @@ _SYSTEM_CALLS = {"x86_64": 314, "aarch64": 274}
 _NANOSECONDS = 100_000_000
 
 
-def take_long_turns() -> None:
-    """Let this process's threads keep a core until they wait, and take none on waking.
+def take_long_turns(process: int | str = "self") -> None:
+    """Let a process's threads, and later ones, keep a core until they wait and take none on waking.
 
-    Each switch costs a worker its games and weights in the CPU's cache, and gloo's and Ray's
-    threads wake hundreds of times a second. The process's share of the machine stays the same.
+    Each switch costs a worker its games and weights in the CPU's cache, and keeps the others
+    waiting. gloo's and Ray's threads wake hundreds of times a second, and one of gloo's spins on a
+    lock that the sender holds. The process's share of the machine stays the same.
     """
     if sys.platform != "linux" or not (number := _SYSTEM_CALLS.get(platform.machine())):
         return
-    for thread in (int(each.name) for each in Path("/proc/self/task").glob("*")):
-        with contextlib.suppress(OSError):  # It may have ended.
+    threads = []
+    with contextlib.suppress(OSError):  # The process may have ended.
+        threads = [int(each.name) for each in Path(f"/proc/{process}/task").iterdir()]
+    for thread in threads:
+        with contextlib.suppress(OSError):
             if os.sched_getscheduler(thread) in (os.SCHED_OTHER, os.SCHED_BATCH):
                 niceness = os.getpriority(os.PRIO_PROCESS, thread)
                 fields = os.SCHED_BATCH, 0, niceness, 0, _NANOSECONDS, 0, 0

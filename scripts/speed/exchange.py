@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 
 from harness.peers import Group
+from harness.peers.turns import take_long_turns
 
 # The size of the reference network's gradient.
 WEIGHTS = 65_000
@@ -42,6 +43,7 @@ def cost(call: Callable[[], object], peers: Group, repeats: int) -> dict[str, fl
 def measure(rank: int, count: int, machines: int, secret: bytes, out: Path) -> None:
     """Be one worker. The first writes the figures to `out`."""
     torch.set_num_threads(1)
+    take_long_turns()
     store = torch.distributed.FileStore(f"{out}.store", count)
     peers = Group(store, rank, count, secret, f"127.0.0.{1 + rank % machines}", 60)
     gradient, repeats = torch.zeros(WEIGHTS), 400 // count

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import pickle
 import secrets
 import time
@@ -12,11 +13,12 @@ import ray
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.utils.actor_manager import RemoteCallResults, ResultOrError
 
-from harness.cluster import ray_private
+from harness.cluster import ray_private, reaper
 from harness.data.job import DriverLink, Job, LearnerLostError
 from harness.data.trial_result import TrialResult
 from harness.errors import HarnessError
 from harness.peers import Peers, ThreadGroup, join
+from harness.peers.turns import take_long_turns
 from harness.training.rllib.config import PlanConfig
 from harness.training.rllib.learner import Failure, WorkerLearner
 from harness.training.rllib.rl_module import no_policies
@@ -126,6 +128,10 @@ class RemoteWorkers(LearnerGroup):
         _results(
             [actor.attempt.remote(work) for actor, work in zip(self._actors, works, strict=True)]
         )
+        # A runner's process would inherit this from Ray's, and must answer its simulator at once.
+        if (own_ray := os.environ.get(reaper.MARK)) and not job.plan.path.runner_processes:
+            for process in reaper.marked_processes(own_ray):
+                take_long_turns(process.pid)
 
     def call(self, work: Callable[[Worker], T]) -> list[T]:
         """Return `work` of each worker, or raise `WorkerFailedError`."""

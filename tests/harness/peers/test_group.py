@@ -120,6 +120,20 @@ def test_calls_in_quick_succession_never_see_each_others_data(machines):
     assert run_peers(len(ranks), work, machines=machines) == [(r, len(ranks)) for r in ranks]
 
 
+def test_a_pair_adds_up_many_long_vectors_in_a_row():
+    tensors = torch.randn(2, SLOT_BYTES // 4 + 1000)
+    sizes = [1000, 1000, 1000, len(tensors[0]), 7] * 4
+
+    def work(peers):
+        totals = [(turn + tensors[peers.rank, :size]) for turn, size in enumerate(sizes)]
+        for total in totals:
+            peers.sum(total)
+        return totals
+
+    expected = [(turn + tensors[:, :size]).sum(0) for turn, size in enumerate(sizes)]
+    torch.testing.assert_close(run_peers(2, work), [expected] * 2, rtol=0, atol=0)
+
+
 def test_objects_of_unequal_sizes_arrive_whole():
     sizes = [0, 2 * SLOT_BYTES + 5, 3]
     values = [np.random.default_rng(size).bytes(size) for size in sizes]
@@ -144,9 +158,10 @@ def test_bytes_that_fill_a_slot_exactly_arrive_whole():
         lambda peers: peers.gather(None),
     ],
 )
-def test_workers_that_make_different_calls_are_told_so(other):
+@pytest.mark.parametrize(("count", "odd"), [(3, 2), (2, 0), (2, 1)])
+def test_workers_that_make_different_calls_are_told_so(other, count, odd):
     with pytest.raises(RunError, match="out of step"):
-        run_peers(3, lambda peers: other(peers) if peers.rank == 2 else peers.sum(torch.zeros(3)))
+        run_peers(count, lambda own: other(own) if own.rank == odd else own.sum(torch.zeros(3)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stands in for the other systems")

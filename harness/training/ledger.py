@@ -27,8 +27,10 @@ from harness.training.stall import StallDetector
 # The most training time between two reports, for each so many workers.
 REPORT_SECONDS = 2.0
 _WORKERS_PER_REPORT = 8
-# A report holds at most one in so many of an attempt's updates, so an early failure loses little.
+# At first a report holds at most one in so many of an attempt's updates, so that an early failure
+# loses little. After so many env steps that ends, as it would take a tenth of a fast run's time.
 _REPORTED_SHARE = 10
+_EARLY_ENV_STEPS = 10_000
 
 
 class Ledger:
@@ -46,6 +48,7 @@ class Ledger:
         groups = math.ceil(spec.resources.learner_count / _WORKERS_PER_REPORT)
         self._report_seconds = min(REPORT_SECONDS * groups, spec.checkpoints.every)
         self._update_count = 0
+        self._early_until = run_state.counters.env_steps + _EARLY_ENV_STEPS
         # When the run would have begun if it had never paused. None during a pause.
         self._clock_origin: float | None = None
         self._notes_seen: set[str] = set()
@@ -180,9 +183,10 @@ class Ledger:
         counters = self._run_state.counters
         if len(self._updates) == 1:
             self._reported_seconds = before.seconds
+        is_early = before.env_steps < self._early_until
         return (
             passes_milestone(self._spec.checkpoints, before, counters)
-            or len(self._updates) >= self._update_count // _REPORTED_SHARE
+            or (is_early and len(self._updates) >= self._update_count // _REPORTED_SHARE)
             or counters.seconds + seconds - self._reported_seconds > self._report_seconds
         )
 

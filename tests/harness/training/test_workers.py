@@ -116,6 +116,14 @@ def test_nothing_that_is_stored_depends_on_when_reports_come(train, reports, lea
     assert RunFolder(seldom).policy("shared").read_weights("best").notes["env_steps"] == 400
 
 
+def test_only_the_first_updates_are_reported_before_their_time(train, reports, monkeypatch):
+    sizes = reports(seldom=True)
+    monkeypatch.setattr(ledger, "_REPORTED_SHARE", 10)
+    monkeypatch.setattr(ledger, "_EARLY_ENV_STEPS", 50)
+    train(SMALL | {"stop.env_steps": 200, "checkpoints.every": 1e9})
+    assert [size for size in sizes if size] == [1, 1, 1, 7]
+
+
 @pytest.mark.parametrize("name", ["asha", "pbt"])
 def test_a_scheduler_decides_on_the_same_update_whenever_reports_come(train, reports, name):
     """No episode has ended at ASHA's first rung, so it asks again after each update."""

@@ -6,8 +6,9 @@ needs no autograd here, and a subclass needs it only for what it adds. Tests hol
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -25,7 +26,6 @@ from harness.kernels.passes import NO_GRADIENT, Call, Passes, as_rows, backward_
 Outcome = tuple[float, dict[str, float]]
 # It is `FlatGradient.collect`.
 Collect = Callable[[Callable[[], Any]], Any]
-Shortcut = Callable[[Minibatch, Schedules, Collect], Outcome | None]
 
 # `torch.autograd.backward` without its checks in Python, which the engine repeats.
 _run_backward = torch.autograd.Variable._execution_engine.run_backward  # noqa: SLF001
@@ -35,25 +35,37 @@ _NOT_SERVED = ("prepare_batch", "minibatches", "outputs", "loss")
 _NEED_AUTOGRAD = ("loss_terms", "__init__", "build_optimizer", "before_steps", "after_step")
 
 
-def shortcut_for(algorithm: object) -> Shortcut | None:
-    """Return what takes the place of this algorithm's `loss` and of `backward`, if anything can.
-
-    That sets each `grad`, or returns None for a minibatch that the kernels cannot take.
-    """
+def serves(algorithm: object) -> TypeGuard[Ppo]:
+    """Return whether a `Shortcut` can take the place of this algorithm's `loss`."""
     if not isinstance(algorithm, Ppo) or algorithm.replaces_any(*_NOT_SERVED):
-        return None
+        return False
     spec = algorithm.spec
-    if spec.signals or spec.needs.joint_loss or spec.precision != "float32":
-        return None
-    take = _Step.with_autograd if algorithm.replaces_any(*_NEED_AUTOGRAD) else _Step.alone
+    return not (spec.signals or spec.needs.joint_loss) and spec.precision == "float32"
 
-    def shortcut(minibatch: Minibatch, schedules: Schedules, collect: Collect) -> Outcome | None:
-        if not isinstance(passes := algorithm.network.passes, Passes):
+
+class Shortcut:
+    """Does the work of `Ppo.loss` and of its `backward`."""
+
+    def __init__(self, ppo: Ppo) -> None:
+        self._ppo = ppo
+        self._is_plain = not ppo.replaces_any(*_NEED_AUTOGRAD)
+        self._has_given_up = False
+
+    def __call__(
+        self, minibatch: Minibatch, schedules: Schedules, collect: Collect
+    ) -> Outcome | None:
+        """Set each `grad`, or return None if only torch can take this step."""
+        if self._has_given_up or not isinstance(passes := self._ppo.network.passes, Passes):
             return None
-        call = passes.prepare(minibatch.observations, minibatch.rnn_state, critic=True)
-        return call and take(_Step(algorithm, passes, call, minibatch, schedules), collect)
-
-    return shortcut
+        read = minibatch.log_probs, minibatch.advantages, minibatch.value_targets
+        if any(each.dtype is not torch.float32 or each.requires_grad for each in read):
+            return None
+        if not (call := passes.prepare(minibatch.observations, minibatch.rnn_state, critic=True)):
+            return None
+        step = _Step(self._ppo, passes, call, minibatch, schedules)
+        outcome = step.alone(collect) if self._is_plain else step.with_autograd(collect)
+        self._has_given_up = outcome is None
+        return outcome
 
 
 class _Step:
@@ -92,20 +104,32 @@ class _Step:
         collect(backward)
         return self._outcome(TERMS, factors, self.terms.table[: len(TERMS)])
 
-    def with_autograd(self, collect: Collect) -> Outcome:
-        """Backpropagate the `loss_terms` of a subclass. Their weighted sum needs no graph."""
-        minibatch, schedules = self._minibatch, self._schedules
-        logits, features, values, *own, log_probs = _Function.apply(self, *self.call.parameters)
+    def with_autograd(self, collect: Collect) -> Outcome | None:
+        """Backpropagate the `loss_terms` of a subclass. Their weighted sum needs no graph.
 
-        def own_terms(*arguments: Any) -> dict[str, Tensor] | None:
-            is_same = _fingerprint(own, *arguments) == expected
+        No gradient passes between the outputs and PPO's terms, as all are of one function. Return
+        None if the subclass has looked for one there.
+        """
+        minibatch, schedules, clip = self._minibatch, self._schedules, self._schedules.get("clip")
+        results = _Function.apply(self, *self.call.parameters)
+        logits, features, values, *own, log_probs = results
+
+        def own_terms(given: Minibatch, found: Outputs, now: Schedules) -> dict[str, Tensor] | None:
+            is_same = all(map(operator.is_, _sources(given, found), sources))
+            is_same = is_same and _versions(*own, *sources) == versions and now.get("clip") == clip
             return dict(zip(TERMS, own, strict=True)) if is_same else None
 
         outputs = Outputs(logits, log_probs, own[2], values, features, {}, None, own_terms)
-        # This keeps the tensors, so that no other can get the id of one.
-        read = vars(minibatch).copy()  # noqa: F841
-        expected = _fingerprint(own, minibatch, outputs, schedules)
-        named = self._ppo.loss_terms(minibatch, outputs, schedules)
+        sources = _sources(minibatch, outputs)
+        versions = _versions(*own, *sources)
+        try:
+            named = self._ppo.loss_terms(minibatch, outputs, schedules)
+        except RuntimeError as error:
+            if "used in the graph" not in str(error):
+                raise
+            return None
+        if any(each._backward_hooks or each.retains_grad for each in results):  # noqa: SLF001
+            return None
         terms, factors = [by_row(*each, minibatch) for each in named.items()], self._factors(named)
         weights = minibatch.weights.numpy()
         roots = [
@@ -113,6 +137,8 @@ class _Step:
             for term, factor in zip(terms, factors, strict=True)
             if term.requires_grad
         ]
+        if not roots:
+            return None
         collect(lambda: _run_backward(*zip(*roots, strict=True), False, False, (), True, True))
         table = np.array([term.detach().float().numpy() for term in terms])
         return self._outcome(named, factors, table)
@@ -133,11 +159,13 @@ class _Step:
         terms = Ppo.loss_terms(self._ppo, self._minibatch, outputs, self._schedules).values()
         return [outputs.logits, outputs.features, outputs.values, *terms, outputs.log_probs]
 
-    def _factors(self, names: Any) -> list[float]:
+    def _factors(self, names: Collection[str]) -> list[float]:
         weights = self._ppo.loss_weights(self._schedules)
         return [float(weights.get(name, 1)) for name in names]
 
-    def _outcome(self, names: Any, factors: Sequence[float], table: np.ndarray) -> Outcome:
+    def _outcome(
+        self, names: Collection[str], factors: Sequence[float], table: np.ndarray
+    ) -> Outcome:
         """Return the loss and the terms' means, from the `table` [terms, rows]."""
         if (mask := self._minibatch.mask) is not None:
             table = np.where(mask.numpy(), table, 0)
@@ -185,11 +213,12 @@ def _added(found: np.ndarray, direct: Tensor | None, sources: list[Tensor | None
     return found if any(each is not None for each in sources) else NO_GRADIENT
 
 
-def _fingerprint(
-    terms: Sequence[Tensor], minibatch: Minibatch, outputs: Outputs, schedules: Schedules
-) -> list[object]:
-    """Return what changes if a subclass replaces or writes to anything that the terms come from."""
+def _sources(minibatch: Minibatch, outputs: Outputs) -> tuple[Tensor | None, ...]:
+    """Return all the tensors that `Ppo.loss_terms` reads. A subclass may replace any."""
     read = minibatch.log_probs, minibatch.advantages, minibatch.value_targets, minibatch.mask
-    tensors = *terms, *read, outputs.log_probs, outputs.entropies, outputs.values
-    versions = [(id(each), getattr(each, "_version", 0)) for each in tensors]
-    return [*versions, minibatch.signal_targets is None, schedules.get("clip")]
+    return *read, minibatch.signal_targets, outputs.log_probs, outputs.entropies, outputs.values
+
+
+def _versions(*tensors: Tensor | None) -> list[int]:
+    """Return how often each has been written to."""
+    return [each._version for each in tensors if each is not None]  # noqa: SLF001

@@ -179,7 +179,8 @@ class Updater:
         for each in [*algorithm.networks.values(), *algorithm.aux_modules.modules()]:
             if isinstance(each, PolicyNetwork):
                 passes.use_kernels(each, threads)
-        self._shortcut = compiled_ppo.shortcut_for(algorithm)
+        if compiled_ppo.serves(algorithm):
+            self._shortcut = compiled_ppo.Shortcut(algorithm)
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Return the optimisers in the algorithm's attributes, set to average their gradients."""

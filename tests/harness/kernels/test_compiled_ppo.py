@@ -9,6 +9,7 @@ import torch
 from harness.methods import Ppo
 from harness.training import gradients
 from tests.harness.algorithms.batches import batch_of, learning_for, signals_plan
+from tests.harness.algorithms.test_devices import after_two_updates, assert_close
 from tests.harness.algorithms.test_workers import LSTM
 
 TWO_TRUNKS = {"network.shared_trunk": False}
@@ -83,6 +84,11 @@ class Changing(Ppo):
             weight = self.network.trunk.hidden[0].weight
             total = terms["policy_loss"] @ minibatch.weights
             terms["slope"] = torch.autograd.grad(total, weight, create_graph=True)[0].square().sum()
+        elif way == "hooks the logits":
+            outputs.logits.register_hook(lambda gradient: 0 * gradient)
+        elif way == "differentiates by the logits":
+            total = terms["policy_loss"].sum()
+            self.log("slope", torch.autograd.grad(total, outputs.logits, retain_graph=True)[0])
         return terms
 
 
@@ -96,6 +102,13 @@ class Changing(Ppo):
 def test_a_subclass_gets_the_gradient_of_whatever_it_makes_of_the_terms(way):
     overrides = {"algorithm.name": f"{__name__}:Changing", "algorithm.way": way}
     compare_with_torch(overrides | TWO_TRUNKS, actions="hybrid")
+
+
+@pytest.mark.parametrize("way", ["hooks the logits", "differentiates by the logits"])
+def test_a_subclass_that_looks_between_the_outputs_and_the_terms_learns_as_in_torch(way):
+    overrides = {"algorithm.name": f"{__name__}:Changing", "algorithm.way": way}
+    found, expected = (after_two_updates(signals_plan(overrides, own)) for own in (True, False))
+    assert_close(found, expected)
 
 
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1}, {"amsgrad": True}])

@@ -108,7 +108,7 @@ class CounterfactualCritic:
         self._set_ids = labels(*self._members.T)
         self._has_action = np.concatenate([each.is_decision() for each in seen])
         names = [part.name for part in description.parts]
-        seen = [each.with_preferences(description.preferences) for each in seen]
+        seen = [each.with_shown(description) for each in seen]
         self._inputs = {n: tensor(joined([each.inputs[n] for each in seen])) for n in names}
         actions = tensor(joined([each.steps["action"] for each in seen]))
         self._actions = one_hot_actions(actions, poca.network.codec.branches)

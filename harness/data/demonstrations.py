@@ -14,6 +14,7 @@ from harness.policy import spaces
 from harness.policy.description import (
     AGENT_INDEX,
     PREVIOUS_ACTION,
+    PREVIOUS_REWARD,
     TEAM,
     PolicyDescription,
     preference_inputs,
@@ -151,6 +152,7 @@ def _fragment(
     further = {
         AGENT_INDEX: np.repeat(agents, lengths + 1),
         PREVIOUS_ACTION: previous,
+        PREVIOUS_REWARD: (np.roll(steps["reward"], 1) * (ticks > 0)).astype(np.float32)[:, None],
         TEAM: np.arange(len(ticks)),
     }
     # The expert stands for every preference, so each episode is given a draw.

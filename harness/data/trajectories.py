@@ -2,13 +2,13 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from harness.policy.description import PreferencePart
+from harness.policy.description import PolicyDescription
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
 
@@ -106,10 +106,10 @@ class Fragment:
         last = np.repeat(ends - 1, self.chunk_counts)[:, None]
         return np.minimum(rows, last), rows <= last
 
-    def with_preferences(self, names: Iterable[str]) -> "Fragment":
-        """Return it with 0 as the input for any of these preferences that it was not shown."""
+    def with_shown(self, description: PolicyDescription) -> "Fragment":
+        """Return it with 0 as the input for all that a policy is shown, and its player was not."""
         shape = self.row_counts.sum(), 1
-        added = {PreferencePart.of(name).name: np.zeros(shape, np.float32) for name in names}
+        added = {part.name: np.zeros(shape, np.float32) for part in description.shown}
         return dataclasses.replace(self, inputs=added | self.inputs)
 
     def select(self, sequences: np.ndarray) -> "Fragment":

@@ -12,6 +12,7 @@ from envs.meltingpot import imports, pixels
 from harness.errors import InputError
 from harness.evaluation import sides
 from harness.policy.actor import Actor, next_state
+from harness.policy.description import PREVIOUS_REWARD
 from harness.policy.saved import actor_with
 from harness.policy.spaces import stack_observations
 from harness.rollout.adapters.kind import kind_of
@@ -49,6 +50,8 @@ class _OfficialPolicy:
         """Return the action for one player's official timestep, and the next state."""
         actor, (before, seed, step) = self._actor, prev_state
         seen = [self._as_trained(timestep.observation)]
+        if PREVIOUS_REWARD in before:
+            before = before | {PREVIOUS_REWARD: np.full((1, 1), timestep.reward or 0, np.float32)}
         actor.rng = np.random.default_rng([seed, step])
         output = actor.act(stack_observations(actor.description.observations, seen) | before)
         after = {name: next_state(output).get(name, values) for name, values in before.items()}

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from harness.metrics.records import AgentRecord, EpisodeRecord, Measures, RecentStatistics
@@ -89,7 +89,7 @@ class RecentEpisodes:
 
 
 def as_statistics(
-    mean: Callable[[str], float | None], metrics: Iterable[str], player: str
+    mean: Callable[[str], float | None], metrics: Collection[str], player: str
 ) -> RecentStatistics:
     """Return a player's means as the logs have them. `metrics` has the events that occurred."""
     events = sorted(name for name in metrics if name.startswith(BEHAVIOUR))
@@ -100,6 +100,8 @@ def as_statistics(
         "length": mean("length"),
         "behaviour": {name.removeprefix(BEHAVIOUR): mean(name) for name in events},
     }
+    if REWARD_DENSITY in metrics:
+        means["reward_density"] = mean(REWARD_DENSITY)
     if player == EVERYONE:
         means["social"] = {name: mean(SOCIAL + name) for name in SOCIAL_MEASURES}
     return means

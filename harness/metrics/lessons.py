@@ -7,13 +7,7 @@ from harness.metrics import targets
 from harness.metrics.counters import Counters, budget_used, policy_shares
 from harness.metrics.episodes import RecentEpisodes
 from harness.metrics.records import CurriculumData, EpisodeRecord, Measures
-from harness.spec.blocks.criteria import (
-    RECENT_EPISODES,
-    REWARD_DENSITY,
-    Lesson,
-    LessonEnd,
-    StopSpec,
-)
+from harness.spec.blocks.criteria import Lesson, LessonEnd, StopSpec
 from harness.spec.patterns import matches
 
 _Value = TypeVar("_Value")
@@ -72,11 +66,8 @@ class CurriculumState:
         until = self.lesson.until
         if until is None or self.episodes < until.min_episodes:
             return None
-        density = until.reward_density and self.recent.mean(REWARD_DENSITY, RECENT_EPISODES)
         if until.target and (met := targets.describe_if_met(until.target, self.recent, policies)):
             reason = met
-        elif until.reward_density and density and density >= until.reward_density:
-            reason = f"{density:.2%} of the decisions are rewarded"
         elif until.env_steps and counters.env_steps >= until.env_steps:
             reason = f"{until.env_steps:,} env steps have passed"
         elif until.progress is not None and _progress(until, stop, counters) >= until.progress:

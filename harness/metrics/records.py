@@ -85,6 +85,7 @@ class RecentStatistics(TypedDict):
     shaped_return_per_capita: float | None
     length: float | None
     behaviour: dict[str, float | None]
+    reward_density: NotRequired[float | None]
     # Only for all players together.
     social: NotRequired[dict[str, float | None]]
 

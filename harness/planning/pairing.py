@@ -151,7 +151,7 @@ def _changed_meanings(old: PolicyDescription, new: PolicyDescription) -> Iterato
     """Yield a clause for each difference that no layer's shape shows."""
     has_continuous = new.codec().continuous > 0
     scales = ["action_scale"] if has_continuous else []
-    for key in ("activation", "action_masks", *scales):
+    for key in ("activation", "action_masks", "own_cell", *scales):
         if (was := getattr(old.network, key)) != (now := getattr(new.network, key)):
             yield f"network.{key} was {was} and is {now}"
     if has_continuous and old.style != new.style:

@@ -10,6 +10,7 @@ from harness.policy.description import (
     AGENT_INDEX,
     MASK_PENALTY,
     PREVIOUS_ACTION,
+    PREVIOUS_REWARD,
     RNN_STATE,
     TEAM,
     PolicyDescription,
@@ -100,6 +101,7 @@ class Actor(BaseActor):
         offered = {
             AGENT_INDEX: (self.index_of(agent), np.int64),
             PREVIOUS_ACTION: (self.codec.no_action, np.float32),
+            PREVIOUS_REWARD: ([0], np.float32),
             TEAM: (team, np.int64),
         }
         state = {
@@ -130,7 +132,8 @@ class Actor(BaseActor):
 def next_state(output: PolicyOutput) -> Arrays:
     """Return the inputs that follow from a decision, of which an actor may take any."""
     memory = {} if output.rnn_state is None else {RNN_STATE: output.rnn_state}
-    return {PREVIOUS_ACTION: output.actions, **memory}
+    unpaid = np.zeros((len(output.actions), 1), np.float32)
+    return {PREVIOUS_ACTION: output.actions, PREVIOUS_REWARD: unpaid, **memory}
 
 
 def uniform_logits(actor: BaseActor, inputs: Arrays) -> np.ndarray:

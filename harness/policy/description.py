@@ -17,6 +17,8 @@ from harness.spec.blocks.preferences import PREFERENCES, Draw
 # The network's inputs besides the observation's parts.
 AGENT_INDEX = "agent_index"
 PREVIOUS_ACTION = "previous_action"
+# The game's own rewards to the agent since its previous decision.
+PREVIOUS_REWARD = "previous_reward"
 # Exported models have an input of this name, so it must not change.
 RNN_STATE = "memory"
 # int64: a number that teammates share who decide together. Only a user's network can take it.
@@ -50,13 +52,13 @@ class StockTraits(BaseModel):
     cast: str
 
 
-class PreferencePart(Part):
-    """One of an agent's own social preferences, which a network takes like an observed number."""
+class ShownPart(Part):
+    """A number that a network takes like an observed one, though the game does not give it."""
 
     @classmethod
-    def of(cls, preference: str) -> Self:
-        """Return the part for the preference of this name."""
-        return cls(path=("preferences", preference), kind="numbers", shape=(1,), dtype="float32")
+    def of(cls, *path: str) -> Self:
+        """Return the part whose name has these words."""
+        return cls(path=path, kind="numbers", shape=(1,), dtype="float32")
 
     @property
     def name(self) -> str:
@@ -67,7 +69,8 @@ def preference_inputs(values: Mapping[str, float]) -> dict[str, np.ndarray]:
     """Return a network's inputs, each [1, 1], for an agent that has these preferences."""
     scaled = {name: [[value * PREFERENCES[name].scale]] for name, value in values.items()}
     return {
-        PreferencePart.of(name).name: np.array(each, np.float32) for name, each in scaled.items()
+        ShownPart.of("preferences", name).name: np.array(each, np.float32)
+        for name, each in scaled.items()
     }
 
 
@@ -130,8 +133,15 @@ class PolicyDescription(BaseModel):
 
     @property
     def parts(self) -> list[Part]:
-        """The observation's parts, and then the preferences."""
-        return [*self.observations, *map(PreferencePart.of, self.preferences)]
+        """The observation's parts, and then those that it is shown."""
+        return [*self.observations, *self.shown]
+
+    @property
+    def shown(self) -> list[Part]:
+        """The agent's social preferences and its previous reward, as far as it is shown them."""
+        paths = [("preferences", name) for name in self.preferences]
+        rewards = [(PREVIOUS_REWARD,)] if self.network.previous_reward else []
+        return [ShownPart.of(*path) for path in [*paths, *rewards]]
 
     @property
     def images(self) -> list[Part]:

@@ -15,7 +15,12 @@ from torch.nn import functional
 from envs.references import resolve
 from harness.errors import InputError
 from harness.policy.actor import Actor, next_state
-from harness.policy.description import RNN_STATE, PolicyDescription, preference_inputs
+from harness.policy.description import (
+    PREVIOUS_REWARD,
+    RNN_STATE,
+    PolicyDescription,
+    preference_inputs,
+)
 from harness.policy.forward import NetworkOutput, TorchForward
 from harness.policy.network import PolicyNetwork
 from harness.policy.spaces import Action, Observation, part_of, stack_observations
@@ -45,6 +50,8 @@ class Policy:
         self._states: dict[Hashable, Arrays] = {}
         # The social preferences that have been chosen or drawn for each agent.
         self._preferences: dict[Hashable, dict[str, float]] = {}
+        # Whether it takes the previous reward, and has been given none since it last acted.
+        self._awaits_rewards = False
 
     @property
     def module(self) -> nn.Module:
@@ -81,6 +88,7 @@ class Policy:
                 if not (is_number and lowest <= value <= highest):
                     raise InputError(f"The {name} of {agent!r} must {wording}, not {value!r}.")
         self._states.clear()
+        self._awaits_rewards = False
         self._preferences = {a: self._drawn() | dict(own) for a, own in (preferences or {}).items()}
 
     def act(
@@ -95,7 +103,15 @@ class Policy:
         later = next_state(output)
         for row, (agent, state) in enumerate(zip(observations, states, strict=True)):
             self._states[agent] = state | {n: later[n][[row]] for n in later.keys() & state.keys()}
+        self._awaits_rewards = self._actor.description.network.previous_reward
         return dict(zip(observations, self._actor.codec.decode(output.actions), strict=True))
+
+    def add_rewards(self, rewards: Mapping[Any, float]) -> None:
+        """Take in a step's rewards by agent. Only `network.previous_reward` has a use for them."""
+        self._awaits_rewards = False
+        for agent in rewards.keys() & self._states.keys():
+            if PREVIOUS_REWARD in (state := self._states[agent]):
+                state[PREVIOUS_REWARD] += rewards[agent]
 
     def logits(self, observations: Mapping[Any, Observation]) -> dict[Any, np.ndarray]:
         """Return each branch's logits, then the continuous actions' means and log deviations."""
@@ -134,10 +150,10 @@ class Policy:
         description = self._actor.description
         if description.traits.stock:
             return self.module
-        if description.preferences:
+        if description.shown:
             raise InputError(
-                "This policy is shown its social preferences, and an RLModule gets only the "
-                "game's observations. Use `act`, or export it."
+                "This policy is shown its social preferences or its rewards, and an RLModule gets "
+                "only the game's observations. Use `act`, or export it."
             )
         if description.network.agent_id and str(agent) not in description.agents:
             raise InputError(
@@ -161,6 +177,10 @@ class Policy:
     def _inputs(self, observations: Mapping[Any, Observation]) -> tuple[Arrays, list[Arrays]]:
         """Return the network's inputs and the agents' states. Refuse what does not fit."""
         actor, description = self._actor, self._actor.description
+        if self._awaits_rewards and observations.keys() & self._states.keys():
+            raise InputError(
+                "This policy is shown its previous reward. Call `add_rewards` after each step."
+            )
         for agent, observation in observations.items():
             try:
                 for part in description.observations:

@@ -47,10 +47,12 @@ class RLModuleNetwork(nn.Module):
         spec = description.network
         if "max_seq_len" in model_config:
             raise EnvSetupError("max_seq_len is network.sequence_length here. Set that instead.")
-        if not spec.flatten and (spec.normalize or spec.agent_id or spec.previous_action):
+        is_told = spec.agent_id or spec.previous_action or spec.previous_reward
+        if not spec.flatten and (spec.normalize or is_told):
             raise EnvSetupError(
-                "an RLlib module gets the game's own observations, which normalize, agent_id and "
-                "previous_action do not change. Set network.flatten: true, or turn them off."
+                "an RLlib module gets the game's own observations, which normalize, agent_id, "
+                "previous_reward and previous_action do not change. Set network.flatten: true, or "
+                "turn them off."
             )
         if not spec.flatten and description.preferences:
             raise EnvSetupError(

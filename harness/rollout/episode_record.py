@@ -8,15 +8,15 @@ from harness.metrics.social import PlayerOutcome, social_measures
 from harness.rollout.episode import Episode
 from harness.rollout.game import Game
 from harness.rollout.seats import Seats
+from harness.spec.blocks.criteria import REWARD_DENSITY
 from harness.spec.blocks.preferences import draw_preferences
-from harness.spec.model import Spec
 
 
 def episode_record(episode: Episode, seats: Seats, game: Game) -> EpisodeRecord:
     """Return an episode's record. Guests do not count towards its `return_per_capita`."""
     has_teams = game.env.has_late_spaces or episode.matchup is not None
     agents = {str(a): _agent_record(episode, a, seats, has_teams) for a in episode.seats}
-    if episode.lesson and _measures_density(game.spec):
+    if any(each.metric == REWARD_DENSITY for each in game.spec.statistics().values()):
         for agent, seat in episode.seats.items():
             agents[str(agent)]["rewarded_steps"] = int(seats.gains[seat])
     learner_returns = [each["return"] for each in agents.values() if "guest" not in each]
@@ -45,10 +45,6 @@ def episode_record(episode: Episode, seats: Seats, game: Game) -> EpisodeRecord:
     if match := _match_record(episode, seats, game):
         record["match"] = match
     return record
-
-
-def _measures_density(spec: Spec) -> bool:
-    return any(each.until and each.until.reward_density for each in spec.lessons().values())
 
 
 def _agent_record(episode: Episode, agent: AgentId, seats: Seats, has_teams: bool) -> AgentRecord:

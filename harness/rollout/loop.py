@@ -7,7 +7,7 @@ from time import perf_counter
 from harness.data.context import Contexts
 from harness.metrics.records import EpisodeRecord
 from harness.policy.actor import Actor
-from harness.policy.description import PREVIOUS_ACTION, RETURN_SO_FAR, RNN_STATE
+from harness.policy.description import PREVIOUS_ACTION, PREVIOUS_REWARD, RETURN_SO_FAR, RNN_STATE
 from harness.rollout.adapters.adapter import Adapter
 from harness.rollout.adapters.arrays import ArrayAdapter
 from harness.rollout.adapters.batch import BatchAdapter
@@ -105,6 +105,8 @@ class Loop(Stage):
             seats.decisions[group.index] += 1
             if PREVIOUS_ACTION in columns:
                 columns[PREVIOUS_ACTION][group.index] = columns["action"][group.index]
+            if PREVIOUS_REWARD in columns:
+                columns[PREVIOUS_REWARD][group.index] = 0
 
         self.played, self.decided = adapter.advance(games, groups), groups
         if self.news.dropped:

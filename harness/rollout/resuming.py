@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.data.context import Contexts
-from harness.policy.description import PREVIOUS_ACTION, RNN_STATE
+from harness.policy.description import PREVIOUS_ACTION, PREVIOUS_REWARD, RNN_STATE
 from harness.rollout.episode import Episode, Matchup
 from harness.rollout.listener import Listener
 from harness.rollout.loop import Loop
@@ -35,7 +35,7 @@ def save_play(loop: Loop, table: Table, matchmaker: Matchmaker) -> dict[str, Any
     memories = []
     for group in seats.groups(tuple(numbers.tolist())):
         columns = group.behaviour.columns
-        names = [name for name in (RNN_STATE, PREVIOUS_ACTION) if name in columns]
+        names = [name for name in (RNN_STATE, PREVIOUS_ACTION, PREVIOUS_REWARD) if name in columns]
         memories.append(
             {"seat": places[group.array], **{n: columns[n][group.array] for n in names}}
         )

@@ -15,7 +15,7 @@ import numpy as np
 
 from envs.description import AgentId, team_indices
 from harness.policy.actor import MEMBER, BaseActor
-from harness.policy.description import RNN_STATE, PolicyDescription
+from harness.policy.description import PREVIOUS_REWARD, RNN_STATE, PolicyDescription
 from harness.policy.tiles import TiledImages
 from harness.rollout.columns import Columns, Index, index_of, resized
 from harness.rollout.episode import Episode, Player
@@ -264,6 +264,9 @@ class Seats(Totals):
     def add_step(self, shaped: np.ndarray) -> None:
         super().add_step(shaped)
         self.earned += shaped
+        for behaviour in self._behaviours:
+            if PREVIOUS_REWARD in behaviour.columns:
+                behaviour.columns[PREVIOUS_REWARD][: len(self.rewards), 0] += self.rewards
 
     def groups(self, seats: Sequence[int]) -> list[Group]:
         """Return these seats by behaviour. They must be a tuple or a range."""

@@ -136,7 +136,7 @@ class Learning:
         if not fragments:
             return {}
         critic_only = {
-            name: [each.with_preferences(self.descriptions[name].preferences) for each in own]
+            name: [each.with_shown(self.descriptions[name]) for each in own]
             for name, own in batch.critic_only.items()
         }
         batch = TrainBatch(fragments, critic_only)

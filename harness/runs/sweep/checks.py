@@ -9,7 +9,7 @@ from harness.runs.setup.preparing import PreparedRun
 from harness.runs.sweep import differences
 from harness.runs.sweep.state import source_of
 from harness.spec import resolving
-from harness.spec.blocks.criteria import BEHAVIOUR, ELO
+from harness.spec.blocks.criteria import BEHAVIOUR, ELO, REWARD_DENSITY
 from harness.spec.blocks.sweep import SweepSpec
 from harness.spec.draft import Setting
 from harness.spec.model import Spec
@@ -65,6 +65,9 @@ def _problems(prepared: PreparedRun, sweep: SweepSpec) -> Iterator[tuple[str, st
         yield "sweep.metric", f"the game has no event '{event}'. {suggest(event, plan.event_names)}"
     if sweep.metric == ELO and not plan.spec.self_play:
         yield "sweep.metric", "there is no elo without self_play. Choose another."
+    watched = [each.metric for each in plan.spec.statistics().values()]
+    if sweep.metric == REWARD_DENSITY and REWARD_DENSITY not in watched:
+        yield "sweep.metric", "is measured only if a stop rule or a lesson has it. Choose another."
     if sweep.policy and is_pattern(sweep.policy):
         yield "sweep.policy", "must name one policy, not a pattern."
     yield from _scheduler_problems(prepared, sweep)

@@ -26,7 +26,7 @@ SOCIAL_MEASURES = ("efficiency", "equality", "sustainability", "peace")
 SOCIAL = "social/"
 # Under self-play: the rating of the learners after the episode.
 ELO = "elo"
-# The share of the learners' decisions that the game paid for. It is measured if a lesson asks.
+# The share of the learners' decisions that the game paid for. It is measured if a rule asks.
 REWARD_DENSITY = "reward_density"
 BUDGETS = ("env_steps", "agent_steps", "episodes", "iterations", "time")
 POLICY_BUDGET = "policy_agent_steps"
@@ -35,7 +35,7 @@ RECENT_EPISODES = 20
 
 
 def _check_metric(name: str) -> str:
-    known = [*METRICS, ELO, *(SOCIAL + measure for measure in SOCIAL_MEASURES)]
+    known = [*METRICS, ELO, REWARD_DENSITY, *(SOCIAL + measure for measure in SOCIAL_MEASURES)]
     if name in known or name.startswith(BEHAVIOUR):
         return name
     if name.startswith("behavior/"):
@@ -128,16 +128,14 @@ class LessonEnd(Section):
     env_steps: PositiveCount | None = None
     # Only episodes that began in this lesson count.
     target: Target | None = None
-    # A target for `REWARD_DENSITY`, which needs no knowledge of the game's returns.
-    reward_density: Annotated[Number, Field(gt=0, le=1)] | None = None
     min_episodes: Annotated[Count, Field(ge=0)] = 0
     # If given, `progress` refers to this policy's budget, and `min_episodes` to its episodes.
     policy: Text | None = None
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        if self.progress is None and not (self.env_steps or self.target or self.reward_density):
-            raise ValueError("needs progress, env_steps, target or reward_density.")
+        if self.progress is None and not (self.env_steps or self.target):
+            raise ValueError("needs progress, env_steps or target.")
         return self
 
 

@@ -95,6 +95,7 @@ class NetworkSpec(Section):
     # Tell the network which agent it plays, so that agents who share it can take different jobs.
     agent_id: Flag = False
     previous_action: Flag = False
+    previous_reward: Flag = False
     # The agent's own social preferences that it is shown. By default, those that are drawn.
     preferences: Annotated[list[Annotated[Text, one_of(*PREFERENCES)]], OneOrMany] | None = None
     # Scale flat inputs by their running mean and deviation.

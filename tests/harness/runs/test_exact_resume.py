@@ -27,6 +27,7 @@ OFF_POLICY = {"algorithm.warmup": 200, "algorithm.replay_size": 700}
 OFF_POLICY |= {"algorithm.agent_steps_per_gradient": 100}
 MEMORY = {"network.lstm": 8, "network.sequence_length": 4, "network.previous_action": True}
 CELLS_AND_MIN_GRU = MEMORY | {"network.lstm": 0, "network.min_gru": True, "network.cells": 2}
+REWARDS = {"network.previous_reward": True}
 OWN_GAME = {"env": {"factory": "tests.saved_games:Walk"}, "resources.envs_per_runner": 2}
 WEAK_PARTNERS = {
     "population": {
@@ -36,7 +37,10 @@ WEAK_PARTNERS = {
         "window": 2,
     },
     "curriculum": [
-        {"name": "few", "until": {"reward_density": 0.9, "env_steps": 390}},
+        {
+            "name": "few",
+            "until": {"target": {"metric": "reward_density", "at_least": 0.9}, "env_steps": 390},
+        },
         {"name": "many", "population": {"share": 0.8}},
     ],
     "algorithm.optimizer": "muon",
@@ -56,7 +60,8 @@ CASES = {
         "env": {"substrate": MATRIX, "max_length": 60},
         "self_play": {"save_every": 100, "window": 2, "team_change": 200, "latest": 0.2},
     },
-    "population": {"population.mix": {"learner": 0.5, "random": 0.5}, "algorithm.name": "mappo"},
+    "population": REWARDS
+    | {"population.mix": {"learner": 0.5, "random": 0.5}, "algorithm.name": "mappo"},
     "curriculum": {
         "curriculum": [
             {"name": "short", "until": {"env_steps": 390}},
@@ -74,7 +79,7 @@ CASES = {
     "dqn": OFF_POLICY | {"algorithm.name": "dqn"},
     "sac with memory": OFF_POLICY | MEMORY | {"algorithm.name": "sac"},
     "qmix with memory": OFF_POLICY | MEMORY | {"algorithm.name": "qmix"},
-    "a user's game": OWN_GAME | MEMORY,
+    "a user's game": OWN_GAME | MEMORY | REWARDS,
 }
 
 

@@ -19,7 +19,7 @@ EASY = {
     "report": False,
 }
 FADING = [
-    {"name": "alone", "until": {"reward_density": 0.9}},
+    {"name": "alone", "until": {"target": {"metric": "reward_density", "at_least": 0.9}}},
     {"name": "together", "population": {"share": 0.5}},
 ]
 
@@ -52,6 +52,7 @@ def test_partners_come_once_rewards_are_found_and_the_run_is_judged_beside_them(
     assert paid == returns_of("shared", alone)
     assert statistics.fmean(paid[:100]) < 0.8 < statistics.fmean(paid[-100:])
     assert len(together) >= 400
+    assert summary(run.folder)["reward_density"] == pytest.approx(run.return_per_capita)
     assert statistics.fmean(map(has_guest, together)) == pytest.approx(0.5, abs=0.13)
 
 

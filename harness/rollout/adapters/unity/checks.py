@@ -30,7 +30,7 @@ def problems(phase: Phase, env: UnitySpec) -> Iterator[str]:
         text = "a Unity agent has no lasting name. Use by_role, by_team, shared or a mapping."
         yield phase.problem("policies.sharing", text)
     for key, network in spec.blocks("network").items():
-        for option in ("agent_id", "previous_action"):
+        for option in ("agent_id", "previous_action", "previous_reward"):
             if getattr(network, option):
                 text = "Unity could not give it to the exported model. Turn it off."
                 yield phase.problem(f"{key}.{option}", text)

@@ -2,7 +2,8 @@
 # Starts Ray on the allocation and trains on it. With marl-harness's environment active, in a folder
 # that all nodes mount:
 #   sbatch scripts/cluster/slurm.sbatch --exp clean_up --seeds 5
-# Five minutes before its time is up, the run is saved and the job is queued again, to resume.
+# Five minutes before its time is up, the run is saved and the job is queued again, to resume. To go
+# on with an earlier job's run, give --resume RUN.
 #SBATCH --job-name=marl-harness
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -60,11 +61,18 @@ for _ in range(150):
 sys.exit("Not all nodes joined Ray within five minutes. Their errors are above.")
 ' "$address" "${#nodes[@]}"
 
-python -m harness.train --address "$address" --run-id "slurm-$SLURM_JOB_ID" --resume-or-start "$@" &
-trainer=$!
+run=(--run-id "slurm-$SLURM_JOB_ID" --resume-or-start)
+for word in "$@"; do
+    if [ "${word%%=*}" = --resume ]; then run=(); fi
+done
+# A run that ends early prints how to resume it, and this job's Ray is gone by then.
+HARNESS_SUBMITTED_AS="sbatch $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o || true)"
+export HARNESS_SUBMITTED_AS
 signal=none
-trap 'signal=late; kill -TERM "$trainer"' USR1
-trap 'signal=cancelled; kill -TERM "$trainer"' TERM
+trap 'signal=late; kill -TERM $!' USR1
+trap 'signal=cancelled; kill -TERM $!' TERM
+python -m harness.train --address "$address" ${run[@]+"${run[@]}"} "$@" &
+trainer=$!
 
 status=0
 wait "$trainer" || status=$?

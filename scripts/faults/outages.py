@@ -23,7 +23,10 @@ from tests.support.servers import s3_store
 
 STORE, RESULTS = "10.77.0.253", "s3://runs/outages"
 SHORT_CUT_SECONDS, STORE_AWAY_SECONDS = 10, 150
-JOBS = {"workers": ["--num-learners=2"], "sweep": ["--set=sweep.parameters={seed: [0, 1]}"]}
+JOBS = {
+    "workers": ["--num-learners=2"],
+    "sweep": ["--num-workers=0", "--set=sweep.parameters={seed: [0, 1]}"],
+}
 # The job of each run, by the run's folder.
 RUNS = {"workers": "workers", "sweep/trial-000": "sweep", "sweep/trial-001": "sweep"}
 
@@ -48,7 +51,7 @@ class Drill:
 
     def submit(self, job: str, *more: str) -> None:
         """Submit a job by the command that starts or resumes it, and follow it."""
-        flags = ["--address", f"http://{host(self.head)}:8265", "--", "--exp=slow.yaml", *JOBS[job]]
+        flags = ["--address", self.cluster.url, "--", "--exp=slow.yaml", *JOBS[job]]
         flags += ["--results-dir", RESULTS, "--run-id", job, "--resume-or-start", *more]
         command = Command(self.cluster.folder, *flags, name="submit")
         self.jobs[job] = self._stack.enter_context(command)

@@ -53,6 +53,7 @@ SlurmdPidFile={disk}/slurmd.pid
 NodeName=node[0-1] CPUs=1 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES
 """
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 FAKE_HEAD = "f" * 51 + "00000"
 
 
@@ -155,7 +156,7 @@ def kuberay(cluster: NamespaceCluster) -> Record:
         entrypoint = shlex.split(job["entrypoint"].replace("BUCKET", "runs"))
         entrypoint += ["--seeds=2", "--set=stop.iterations=2", "--set=report=false"]
         runtime_env = json.dumps(yaml.safe_load(job["runtimeEnvYAML"]))
-        flags = ["--address", f"http://{host(head)}:8265", "--runtime-env-json", runtime_env]
+        flags = ["--address", cluster.url, "--runtime-env-json", runtime_env]
         done = cluster.ray("job", "submit", *flags, "--", *entrypoint, timeout=1500)
         print(done.stdout)
         require(not done.returncode, "the job has failed")
@@ -168,21 +169,32 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
     small = {"CPU": 1, "object_store_memory": 10**8}
     kinds = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}}
     kinds["small"] = {"resources": small, "node_config": {}, "min_workers": 0, "max_workers": 2}
-    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
+    # Under its own name, it would need a file of defaults that Ray's wheel lacks.
+    provider = {"type": "external", "module": PROVIDER}
+    provider |= {"use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "trial", "max_workers": 2, "idle_timeout_minutes": 0.2, "auth": {}}
     config |= {"provider": provider | {"launch_multiple": True, "gcs_address": cluster.address}}
     config |= {"available_node_types": kinds, "head_node_type": "ray.head.default"}
+    config |= {f"{whose}setup_commands": [] for whose in ("", "head_", "worker_")}
+    config |= {f"{whose}_start_ray_commands": [] for whose in ("head", "worker")}
+    config |= {"initialization_commands": [], "cluster_synced_files": [], "file_mounts": {}}
     (file := cluster.folder / "autoscaling.yaml").write_text(yaml.safe_dump(config))
     head = cluster.add_node()
     flags = ["--head", "--dashboard-host=0.0.0.0", f"--autoscaling-config={file}"]
     names = ("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING")
     variables = dict.fromkeys(names, FAKE_HEAD) | {"RAY_FAKE_CLUSTER": "1"}
+    variables["RAY_enable_autoscaler_v2"] = "1"
     cluster.start_rays({head: [*flags, *ray_flags(head, 0)]}, **variables)
-    cluster.url = f"http://{host(head)}:8265"
     write_project(cluster.folder)
     run = cluster.folder / "results/slow/sweep"
-    flags = ["--exp=slow.yaml", "--results-dir", str(run.parents[1]), "--run-id=sweep"]
+    flags = [
+        "--exp=slow.yaml",
+        "--results-dir",
+        str(run.parents[1]),
+        "--run-id=sweep",
+        "--num-workers=0",
+    ]
     flags += [f"--set=sweep.parameters={{stop.env_steps: [{10**9}, {2 * UPDATE}]}}"]
     counts = [0]
 
@@ -208,7 +220,7 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
                 require((stop.finish(), job.finish()) == (0, 143), "the job did not stop")
             seconds_until("The last node is removed", lambda: has_nodes(0))
         finally:
-            print(job.output)
+            print(job.output, *(log.read_text() for log in cluster.folder.rglob("monitor.err")))
     trials = [whole(run / name) for name in ("trial-000", "trial-001")]
     outcomes = [(each["status"], each["restarts"]) for each in trials]
     require(outcomes == [("interrupted", 0), ("finished", 0)], f"the trials ended as {outcomes}")

@@ -81,11 +81,12 @@ def sent_bytes(folder):
 class NamespaceCluster(Cluster):
     """Nodes that are numbered from 0, which is the head."""
 
-    def __init__(self, variables=None):
+    def __init__(self):
         # The nodes share the compiled code, which each would otherwise compile for itself.
         own = {"HARNESS_CACHE_DIR": str(cache_root()), "RAY_USAGE_STATS_ENABLED": "0"}
         own["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
-        super().__init__(own | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"} | (variables or {}))
+        own["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = "240"  # For a busy machine.
+        super().__init__(own | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"})
         self.address = f"{host(0)}:{_PORT}"
         self.folder, self.disk = self._folder, self._folder / "disk"
         self.disk.mkdir()
@@ -135,6 +136,9 @@ class NamespaceCluster(Cluster):
         self._rays |= started
         for ray in started.values():
             ray.until(lambda log=ray.log: "Ray runtime started" in log.read_text())
+        for node in (node for node in flags if "--dashboard-host=0.0.0.0" in flags[node]):
+            self.url = f"http://{host(node)}:8265"
+            started[node].until(self.job_listing)
 
     def set_link(self, node, is_up):
         """Connect a node to the bridge, or have all that it sends and is sent get lost."""

@@ -28,8 +28,9 @@ STAND_INS = {
     "scontrol": 'if [ "$1" = show ]; then echo a; echo b; else echo "scontrol $*" >> calls; fi',
     "srun": 'echo "srun $* $RAY_AUTH_MODE" >> calls',
     "ray": "true",
+    "squeue": "echo slurm.sbatch",
     "python": """[ "$1" = -c ] && echo 10.0.0.1 && exit; trap 'sleep 0.5; exit 143' TERM
-echo "python $*" >> calls; while true; do sleep 0.1; done""",
+echo "$HARNESS_SUBMITTED_AS" > again; echo "python $*" >> calls; while true; do sleep 0.1; done""",
 }
 
 
@@ -94,14 +95,15 @@ def test_the_image_copies_all_that_the_wheel_is_built_from():
 
 
 @pytest.mark.system
-def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path):
+@pytest.mark.parametrize(("given", "run_id"), [("--exp=coins", "slurm-7"), ("--resume=run", None)])
+def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path, given, run_id):
     for name, body in STAND_INS.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     slurm = {"SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "4"}
     variables = os.environ | slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     calls = tmp_path / "calls"
-    command = ["bash", SCRIPTS / "slurm.sbatch", "--exp", "coins"]
+    command = ["bash", SCRIPTS / "slurm.sbatch", given]
     with subprocess.Popen(command, cwd=tmp_path, env=variables) as script:
         wait_until(lambda: calls.exists() and calls.read_text().count("\n") == 3)
         script.send_signal(signal.SIGUSR1)
@@ -109,7 +111,9 @@ def test_the_slurm_script_saves_the_run_and_requeues_when_time_is_short(tmp_path
     assert script.returncode == 143
     assert last == "scontrol requeue 7"
     (flags,) = [line.split()[3:] for line in started if line.startswith("python")]
-    assert request_of(parse_flags(flags), flags).address == "10.0.0.1:20007"
+    request = request_of(parse_flags(flags), flags)
+    assert (request.address, request.run_id) == ("10.0.0.1:20007", run_id)
+    assert (tmp_path / "again").read_text() == "sbatch slurm.sbatch\n"
     assert any("--nodelist=b" in line and line.endswith(":20007 token") for line in started)
 
 

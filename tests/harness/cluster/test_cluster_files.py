@@ -23,7 +23,7 @@ from tests.support import ROOT, wait_until
 
 SCRIPTS = ROOT / "scripts" / "cluster"
 # From KubeRay's repository, where it is in ray-operator/config/crd/bases.
-KUBERAY = Path(os.environ.get("KUBERAY_SCHEMA", ROOT.parent / "kuberay" / "ray.io_rayjobs.yaml"))
+KUBERAY = Path(os.environ.get("KUBERAY_SCHEMA", ""))
 STAND_INS = {
     "scontrol": 'if [ "$1" = show ]; then echo a; echo b; else echo "scontrol $*" >> calls; fi',
     "srun": 'echo "srun $* $RAY_AUTH_MODE" >> calls',
@@ -51,7 +51,7 @@ def test_the_ray_jobs_pods_are_given_a_token():
     assert job["rayClusterSpec"]["authOptions"] == {"mode": "token"}
 
 
-@pytest.mark.skipif(not KUBERAY.exists(), reason=f"KubeRay's schema is not at {KUBERAY}")
+@pytest.mark.skipif(not KUBERAY.is_file(), reason="KUBERAY_SCHEMA does not name KubeRay's schema")
 def test_the_ray_job_fits_kuberays_schema():
     import jsonschema
 

@@ -36,6 +36,8 @@ EPISODES = 200
 UPDATE, MINIBATCH = 6000, 400
 # In place of its 10 games, 45 epochs and rate of 5e-5, with which it takes four times as long.
 GAMES, EPOCHS, LEARNING_RATE = 60, 10, 3e-4
+# What the side `ours` has in place of those epochs and that rate.
+OWN = {"epochs": 4, "learning_rate": 2e-3, "normalize_rewards": True}
 
 # The CPU time at the end of each update of this process's run.
 update_ends: list[float] = []
@@ -78,9 +80,6 @@ def our_spec(task: str, algorithm: str, is_alike: bool) -> dict[str, Any]:
     }
 
 
-OWN = {"epochs": 4, "learning_rate": 2e-3, "normalize_rewards": True}
-
-
 def our_policy(spec: dict[str, Any], folder: str) -> Any:
     """Train here, and return the greedy policy in the form that TorchRL plays."""
     run = harness.run(spec, results_dir=folder, local=True, quiet=True).folder
@@ -113,7 +112,9 @@ def greedy_return(task: Any, policy: Any) -> float:
     """Return the mean return per capita. Every policy is given the same starts."""
     env = task.get_env_fun(EPISODES, True, 12345, "cpu")()
     with torch.no_grad(), set_exploration_type(ExplorationType.DETERMINISTIC):
-        played = env.rollout(task.max_steps(env), policy, break_when_any_done=False)
+        played = env.rollout(
+            task.max_steps(env), policy, break_when_any_done=False, trust_policy=True
+        )
     # Only each game's first episode counts, as the first to end would be the shortest.
     ends = played["next", "done"][..., 0].float()
     (group,) = env.group_map
@@ -150,6 +151,7 @@ def print_table(rows: list[dict[str, Any]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--updates", type=int, default=10, help=f"each of {UPDATE} env steps")
@@ -157,7 +159,7 @@ def main() -> None:
     flags = parser.parse_args()
     rows = json.loads(flags.out.read_text()) if flags.out.exists() else []
     for seed, task, algorithm, side in itertools.product(
-        flags.seeds, TASKS, flags.algorithms, flags.sides
+        flags.seeds, flags.tasks, flags.algorithms, flags.sides
     ):
         run = {"side": side, "task": task, "algorithm": algorithm, "seed": seed}
         run["env_steps"] = flags.updates * UPDATE

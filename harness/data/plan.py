@@ -33,8 +33,6 @@ class FrozenPolicy:
 
     def mismatch(self, name: str, policy: str, slot: PolicyDescription) -> str | None:
         """Return why the guest `name` cannot fill the slots of `policy`, or None if it can."""
-        if self.description.traits.stock:
-            return f"The guest {name} is from the algorithm rllib, so only `evaluate` can play it."
         if self.description.plays_like(slot):
             return None
         return (

@@ -16,7 +16,7 @@ from harness.policy.spaces import unstack_observations
 from harness.spec.variables import with_values
 from harness.store.formats import Arrays
 
-# The input that holds each agent's instance of a user's class.
+# The input that holds each agent's own object, such as an instance of a user's class.
 SCRIPT = "script"
 
 

@@ -1,6 +1,7 @@
 """Plays a policy that a stock `Algorithm` has trained, through its own connectors."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from harness.errors import HarnessError, InputError, RunError
 from harness.policy.actor import BaseActor, PolicyOutput, uniform_logits
 from harness.policy.description import RETURN_SO_FAR, PolicyDescription
 from harness.policy.rllib_forms import logit_columns
+from harness.policy.scripted import SCRIPT
 from harness.policy.spaces import unstack_observations
 from harness.rllib import stock
 from harness.store.formats import Arrays
 
-# The input that holds each agent's `_Life`.
-_LIFE = "life"
+# RLlib's distributions draw from torch's global generator, which runners' threads share.
+_DRAWING = threading.Lock()
 
 
 class _Life:
@@ -73,16 +75,16 @@ class StockActor(BaseActor):
         shown = self._agents.get(str(agent), next(iter(self._agents.values())))
         self._is_restored = False
         lives = np.array([_Life(shown, self._policy)])
-        return {_LIFE: lives, RETURN_SO_FAR: np.array([math.nan])}
+        return {SCRIPT: lives, RETURN_SO_FAR: np.array([math.nan])}
 
     def act(self, inputs: Arrays) -> PolicyOutput:
         parts = {name: inputs[name].copy() for name in self.input_names}
         observations = unstack_observations(self.description.observations, parts)
-        lives, returns = inputs[_LIFE].tolist(), inputs[RETURN_SO_FAR].tolist()
+        lives, returns = inputs[SCRIPT].tolist(), inputs[RETURN_SO_FAR].tolist()
         for life, observation, so_far in zip(lives, observations, returns, strict=True):
             life.observe(observation, so_far)
         try:
-            with torch.random.fork_rng([]), torch.no_grad():
+            with _DRAWING, torch.random.fork_rng([]), torch.no_grad():
                 torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
                 outputs = self._decide([life.episode for life in lives], math.isnan(returns[0]))
         except HarnessError:

@@ -16,7 +16,7 @@ from harness.policy.actor import Actor, BaseActor
 from harness.policy.description import PolicyDescription
 from harness.policy.ensemble import Ensemble, EnsembleActor
 from harness.policy.network import PolicyNetwork, arrays_of
-from harness.policy.saved import network_with
+from harness.policy.saved import actor_with, network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
 from harness.rollout.acting import make_actor
 from harness.rollout.casting import Casting
@@ -332,11 +332,14 @@ class Matchmaker(Casting):
             return self._frozen_actor(policy, guest, seed, device)
         return self._actor(network_with(description, weights).to(device), seed)
 
-    def _frozen_actor(self, policy: str, shape: str, seed: int, device: torch.device) -> Actor:
+    def _frozen_actor(self, policy: str, shape: str, seed: int, device: torch.device) -> BaseActor:
         """Return an actor for a guest's members of one shape."""
         first, *others = (members := self._shapes[shape]).values()
         if problem := first.mismatch(shape, policy, self.learners[policy].description):
             raise RunError(problem)
+        if first.description.traits.stock:
+            is_greedy = self._plan.spec.inference == "greedy"
+            return actor_with(first.description, first.weights, seed, is_greedy)
         if not others:
             return self._actor(network_with(first.description, first.weights).to(device), seed)
         if shape not in self._ensembles:

@@ -23,12 +23,14 @@ from tests.support import (
     last_checkpoint,
     lines,
     same_arrays,
+    score,
     summary,
     weights,
 )
 from tests.support.commands import TRAINER_TITLE
 from tests.support.forks import make_fork
 from tests.support.ray_cluster import Cluster
+from tests.support.wandb_files import Recorded
 
 pytestmark = pytest.mark.system
 
@@ -183,6 +185,34 @@ def test_a_job_ships_a_users_methods_and_trains_as_local_does(submit, tmp_path, 
     assert status == 0, output
     local = train(EVERYTHING | {"resources.runners": 1})
     assert same_arrays(weights(tmp_path / "quick" / "job"), weights(local.folder))
+
+
+def test_a_job_trains_rllibs_own_algorithm_with_a_runner_and_is_tracked(submit, tmp_path):
+    shutil.copy(ROOT / "tests/rllib_project.py", tmp_path / "project.py")
+    spec = {
+        "env": "envs.probes:Identity",
+        "algorithm": {
+            "name": "rllib",
+            "config": "project:ppo",
+            "config_args": {"connector": "filter"},
+        },
+        "callbacks": "project:Hooks",
+        "resources": {"runners": 1},
+        "stop": {"env_steps": 300},
+        "wandb": True,
+        "report": False,
+    }
+    (tmp_path / "stock.yaml").write_text(yaml.safe_dump(spec))
+    flags = ["--exp", tmp_path / "stock.yaml", "--results-dir", tmp_path, "--run-id", "a"]
+    status, output = submit("--", *flags)
+    assert status == 0, output
+    logged, history = lines(tmp_path / "stock/a"), Recorded(tmp_path / "stock/a").history
+    assert [(each["env_steps"], each["custom"]["ends"]) for each in logged] == [
+        (steps, 10) for steps in (100, 200, 300)
+    ]
+    assert history[-1]["returns/policy/shared"] == logged[-1]["return_per_capita"]
+    assert logged[-1]["policies"]["shared"]["policy_loss"] in history[-1].values()
+    assert score(tmp_path / "stock/a/policies/shared", "envs.probes:Identity", episodes=3) > 4.5
 
 
 def test_a_plain_ray_job_needs_lasting_storage_and_is_warned_about_stopping(cluster, s3_url):

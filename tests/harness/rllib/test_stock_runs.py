@@ -152,6 +152,22 @@ def test_melting_pot_trains_and_is_scored_beside_bots(train, cli):
     assert evaluated(cli, result.folder, *flags)["length"] == 20
 
 
+def test_its_policy_is_a_partner_in_training_and_in_an_evaluation(train, cli):
+    partner = train({}, spec(env_steps=400, connector="rewards")).folder
+    population = {
+        "guests": {"stock": {"run": str(partner)}},
+        "mix": {"stock": 1},
+        "slots": "agent_1",
+    }
+    run = train({"population": population, "algorithm.name": "mappo"}).folder
+    train({"stop.env_steps": 400}, None, resume=run)
+    guests = [each["agents"]["agent_1"] for each in lines(run, "episodes.jsonl")]
+    assert [each["policy"] for each in guests] == ["stock"] * 40
+    assert sum(each["return"] for each in guests) / 40 > 4.5  # At random, 2.5.
+    beside = evaluated(cli, run, "--with", partner, "--players", 1, "--episodes", 20)
+    assert beside["background_per_capita_return"] > 4.5
+
+
 def test_unity_has_an_episode_for_each_life_and_a_budget_for_each_policy(train, cli):
     overrides = {"stop": {"policy_agent_steps": 400}, "policies.sharing": "by_team"}
     result = train(overrides, spec(env=player("duel"), batch=20, connector="flatten"))

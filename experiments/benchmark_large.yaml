@@ -2,4 +2,4 @@ description: The work of `benchmark` in updates and minibatches that are large e
 env: {substrate: clean_up, observations: [RGB]}
 network: {hidden: [128, 128]}
 algorithm: {env_steps_per_update: 65536, epochs: 2, minibatch_size: 16384}
-stop: {iterations: 32}
+stop: {iterations: 128}

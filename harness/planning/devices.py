@@ -21,6 +21,13 @@ GPU = "cuda"
 _LEAST_GAMES = 64
 # Without a graph, a GPU takes longer to be given a pass than a core takes for so many products.
 _LEAST_PRODUCTS = 10**8
+# In seconds, from a prototype on an H100: starting CUDA and its libraries, a gradient step with a
+# graph and without, and a step of all games, with a part for each of a game's players.
+_START, _GRAPHED_STEP, _EAGER_STEP, _GAME_STEP, _PLAYER_STEP = 8, 4e-4, 4e-3, 3e-4, 1e-4
+# What else an update takes.
+_UPDATE = 0.01
+# So many cores' worth of games can be sent to one learner. That time is known less well.
+_MOST_FEEDING_SPEED, _FEEDING_MARGIN = 8, 1.5
 
 
 def why_games_on_cpu(plan: Plan, room: Room, games: int) -> str | None:
@@ -76,13 +83,37 @@ def why_samples_on_host(plan: Plan) -> str | None:
     return None
 
 
+def is_faster_without_gpu(plan: Plan, room: Room, speed: float) -> bool:
+    """Return whether a run of Melting Pot would end sooner on cores as fast as `speed` of them.
+
+    It is false where the spec says where to play, and where the work or the cores are unknown.
+    """
+    spec, resources, work = plan.spec, plan.spec.resources, Work.of(plan)
+    is_known = plan.engine and not (spec.network_code() or spec.is_group or room.is_cluster)
+    if not (resources.gpus and is_known and spec.env.wanted_device == "auto"):
+        return False
+    has_graphs = spec.graphs_networks and isinstance(spec.algorithm, PolicyGradientSpec)
+    step = work.gradient_steps * (_GRAPHED_STEP if has_graphs else _EAGER_STEP)
+    step += _UPDATE / work.env_steps_per_update
+    margin = 1.0
+    if why_games_on_cpu(plan, room, resources.env_count):
+        step += (work.step_seconds - work.learning_seconds) / min(speed, _MOST_FEEDING_SPEED)
+        margin = _FEEDING_MARGIN
+    else:
+        step += (_GAME_STEP + _PLAYER_STEP * len(plan.assignment)) / resources.env_count
+    share_saved = 1 - margin * step * speed / work.step_seconds
+    seconds = min(work.core_seconds / speed, work.seconds)
+    return share_saved <= 0 or share_saved * seconds < margin * _START
+
+
 def learns_faster_on_cpu(plan: Plan) -> bool:
-    """Return whether its gradient steps are small and compiled, and have no CUDA graph."""
+    """Return whether its gradient steps are small, and have no graph or wait for a slow game."""
     algorithms = list(map(plan.spec.algorithm_for, plan.policies))
+    has_graphs = any(isinstance(each, PolicyGradientSpec) for each in algorithms)
     return (
-        bool(plan.engine and not plan.spec.learner_code())
+        not (plan.has_late_spaces or plan.is_batch or plan.spec.learner_code())
         and all(each.has_kernels for each in plan.policies.values())
-        and not any(isinstance(each, PolicyGradientSpec) for each in algorithms)
+        and not (has_graphs and plan.engine)
         and Work.of(plan).products < _LEAST_PRODUCTS
     )
 

@@ -32,6 +32,7 @@ from harness.planning.room import Room
 from harness.planning.sizing import Sizing
 from harness.rollout.adapters.kind import ParameterSets, kind_of
 from harness.spec.blocks.environment import EnvSpec
+from harness.spec.blocks.resources import ResourcesSpec
 from harness.spec.model import Spec
 from harness.spec.resolving import Phase
 
@@ -80,7 +81,7 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
     room = room or Room.here()
     sizing = Sizing(plan, room)
     if is_new:
-        spec = spec.model_copy(update={"resources": sizing.resources()})
+        spec, sizing = _sized(plan, sizing, room)
     spec, merged = devices.with_one_runner_each(dataclasses.replace(plan, spec=spec), room)
     spec = resources.without_threads(spec)[0]
     refuse(list(resources.problems(phase, spec)))
@@ -98,6 +99,20 @@ def make_plan(phase: Phase, local: bool, room: Room | None = None, is_new: bool 
     return plan
 
 
+def _sized(plan: Plan, sizing: Sizing, room: Room) -> tuple[Spec, Sizing]:
+    """Return a new run's spec with its `resources`, which leave out a GPU that would slow it."""
+
+    def changed(resources: ResourcesSpec) -> Plan:
+        return dataclasses.replace(plan, spec=plan.spec.model_copy(update={"resources": resources}))
+
+    sized = changed(sizing.resources())
+    if plan.spec.resources.gpus:
+        on_cpu = Sizing(changed(plan.spec.resources.model_copy(update={"gpus": 0.0})), room)
+        if devices.is_faster_without_gpu(sized, room, on_cpu.speed):
+            return changed(on_cpu.resources()).spec, on_cpu
+    return sized.spec, sizing
+
+
 def warnings_about(
     phase: Phase, plan: Plan, local: bool, on_cluster: bool = False
 ) -> Iterator[str]:
@@ -109,6 +124,7 @@ def warnings_about(
     yield from algorithm.warnings_about(phase, plan)
     yield from partners.warnings_about(plan)
     yield from resources.warnings_about(plan, local, on_cluster)
+    yield from resources.unused_gpu(phase, plan)
     yield from resources.without_threads(phase.spec)[1]
     yield from resources.slow_precision(plan, on_cluster)
     yield from user_code.warnings_about(plan)

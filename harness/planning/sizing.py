@@ -90,6 +90,11 @@ class Sizing:
         most = max(cores, resources.threads or 1) if resources.runner_threads else 1
         return min(len(resources.runners_of(0)), most)
 
+    @property
+    def speed(self) -> float:
+        """The speed of `resources()` on the CPU, as a multiple of one core's."""
+        return self._speed(self._deciding_limit().workers)
+
     def why_so_many_workers(self) -> str:
         """Return the cause of the number of workers in `resources()`."""
         return self._deciding_limit().cause

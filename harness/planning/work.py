@@ -48,6 +48,10 @@ class Work:
     # What the run's budget would take on one core, and the time that it is allowed.
     core_seconds: float
     seconds: float
+    # For one env step: its time on one core, the part of that for learning, and its gradient steps.
+    step_seconds: float
+    learning_seconds: float
+    gradient_steps: float
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -87,6 +91,9 @@ class Work:
             and not algorithm.intrinsic_rewards,
             core_seconds=env_steps * players * step_seconds,
             seconds=stop.time or math.inf,
+            step_seconds=players * step_seconds,
+            learning_seconds=players * (passes - 1) * products * _SECONDS_PER_PRODUCT,
+            gradient_steps=players * _uses_of_a_row(algorithm) / max(1, rows),
         )
 
     @property

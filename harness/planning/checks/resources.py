@@ -104,11 +104,6 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
     workers, cores = resources.learner_count, machine.available_cores()
     if 0 < resources.runners < workers:
         yield f"Each learner needs a runner, so there are {workers} and not {resources.runners}."
-    if resources.gpus and plan.path.device == "cpu" and not plan.path.device_games:
-        yield (
-            "The GPU is not used, as a core takes these small gradient steps faster. To use it, "
-            "raise algorithm.minibatch_size, or set env.device: cuda."
-        )
     has_own_timeout = spec.faults.hang_timeout != FaultsSpec().hang_timeout
     if local and has_own_timeout and not kind_of(spec.env).notices_hangs:
         yield "faults.hang_timeout has no effect on this game with --local."
@@ -124,6 +119,22 @@ def warnings_about(plan: Plan, local: bool, on_cluster: bool) -> Iterator[str]:
         yield (
             f"{processes} learners and runners may not fit into this machine's "
             f"{machine.memory_bytes() / 2**30:.1f} GB. Lower --num-learners or --num-workers."
+        )
+
+
+def unused_gpu(phase: Phase, plan: Plan) -> Iterator[str]:
+    """Yield a warning if a GPU is asked for, and neither plays nor learns."""
+    path = plan.path
+    if phase.spec.resources.gpus and not plan.spec.resources.gpus:
+        yield (
+            "The GPU is not used, as this machine's cores would finish these small updates sooner. "
+            "Larger ones suit it, as in clean_up_gpu. To use it anyway, set env.device to where "
+            "the games are to play: cuda or cpu."
+        )
+    elif plan.spec.resources.gpus and path.device == "cpu" and not path.device_games:
+        yield (
+            "The GPU is not used, as a core takes these small gradient steps faster. To use it, "
+            "raise algorithm.minibatch_size" + ", or set env.device: cuda" * bool(plan.engine) + "."
         )
 
 

@@ -1,5 +1,7 @@
 """No shipped experiment falls from the fast path that it is meant to take."""
 
+import sys
+
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
@@ -12,6 +14,7 @@ from tests.support import phases_of
 TWO_CORES = Room(cores=2, memory=10**10, threads=2)
 FAST = "arrays kernels values"
 OTHER_PATHS = {
+    **dict.fromkeys(["baseline_gpu", "clean_up_gpu"], "arrays values"),
     "coins": "arrays values",  # It has an encoder.
     "cooking": "arrays tiles values",
     "own_parts": "arrays values processes",  # It has an encoder, and code for each step.
@@ -52,6 +55,8 @@ def parts_of(path):
 
 @pytest.mark.parametrize("name", sources.shipped_experiments())
 def test_a_shipped_experiment_takes_its_path(name):
+    if name.endswith("_gpu") and sys.platform != "linux":
+        pytest.skip("the extra gpu is not installed")
     plan = plan_for(name)
     assert parts_of(plan.path) == OTHER_PATHS.get(name, FAST)
     assert plan.engine == ("compiled" if plan.spec.env.kind == "meltingpot" else None)

@@ -1,6 +1,7 @@
 """Errors whose message alone tells a user the cause and the remedy."""
 
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,9 @@ def describe_failure(activity: str, error: Exception) -> str:
     """Return the sentence for an unexpected error in an `activity`, such as "Training"."""
     from envs.errors import describe_exception  # Not before `check_envs_is_ours` has run.
 
-    if (type(error).__module__, type(error).__name__) == ("torch", "OutOfMemoryError"):
+    # Only torch's own allocator has a class for it, and not CUDA's start or NVIDIA's libraries.
+    is_named = (type(error).__module__, type(error).__name__) == ("torch", "OutOfMemoryError")
+    if is_named or re.search("CUDA error: out of memory|_STATUS_ALLOC_FAILED", str(error)):
         return (
             "The GPU has too little free memory. Lower algorithm.env_steps_per_update, "
             "algorithm.minibatch_size or resources.envs_per_runner, or end other programs that "

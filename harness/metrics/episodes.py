@@ -37,8 +37,11 @@ def measure(agents: Iterable[AgentRecord], length: int) -> Measures:
     if all("rewarded_steps" in agent for agent in agents):
         rewarded = sum(agent["rewarded_steps"] for agent in agents)
         measures[REWARD_DENSITY] = rewarded / max(1, sum(agent["agent_steps"] for agent in agents))
-    for event in {event for agent in agents for event in agent["behaviour"]}:
-        count = sum(agent["behaviour"].get(event, 0) for agent in agents)
+    counts: Measures = {}
+    for agent in agents:
+        for event, count in agent["behaviour"].items():
+            counts[event] = counts.get(event, 0) + count
+    for event, count in counts.items():
         measures[BEHAVIOUR + event] = count / len(agents)
     return measures
 
@@ -51,8 +54,13 @@ def measure_by_player(record: EpisodeRecord) -> dict[str, Measures]:
             by_player.setdefault(EVERYONE, []).append(agent)
         by_player.setdefault(agent["policy"], []).append(agent)
     social = {SOCIAL + name: value for name, value in record.get("social", {}).items()}
-    length = record["length"]
-    return {player: measure(agents, length) | social for player, agents in by_player.items()}
+    found: dict[str, Measures] = {}
+    for player, agents in by_player.items():
+        is_everyone = EVERYONE in found and agents == by_player[EVERYONE]
+        found[player] = (
+            found[EVERYONE] if is_everyone else measure(agents, record["length"]) | social
+        )
+    return found
 
 
 class RecentEpisodes:

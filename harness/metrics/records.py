@@ -58,6 +58,8 @@ class EpisodeRecord(TypedDict):
     match: NotRequired[MatchRecord]
     social: Measures
     agents: dict[str, AgentRecord]
+    # Beyond `log_episodes`: the log has one episode in so many here.
+    stands_for: NotRequired[int]
     # An evaluation stopped it at its `max_length`.
     cut_short: NotRequired[bool]
     # In an evaluation of Unity: 1, 0.5 or 0, by the sign of the reward with which it terminated.

@@ -78,6 +78,8 @@ class Spec(Section):
     faults: FaultsSpec = Field(default_factory=FaultsSpec)
     evaluation: EvaluationSpec | None = None
     wandb: WandbSpec | None = None
+    # Beyond so many, episodes.jsonl has only a sample. By default it has all, except on a GPU.
+    log_episodes: PositiveCount | None = None
     # Write report.html when the run finishes.
     report: Flag = True
     init_from: InitSpec | None = None

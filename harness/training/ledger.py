@@ -14,6 +14,7 @@ from harness.data.trial_result import INTERRUPTED, RunOutcome, TrialResult, outc
 from harness.errors import RunError
 from harness.metrics.counters import Counters, passes_milestone, passes_multiple
 from harness.metrics.env_settings import EnvSettings, env_settings_at
+from harness.metrics.records import EpisodeRecord
 from harness.metrics.run_state import RunState
 from harness.policy.description import PolicyDescription
 from harness.store.checkpoints import PolicyState, TrainingState
@@ -31,6 +32,10 @@ _WORKERS_PER_REPORT = 8
 # loses little. After so many env steps that ends, as it would take a tenth of a fast run's time.
 _REPORTED_SHARE = 10
 _EARLY_ENV_STEPS = 10_000
+# A GPU's games wait while a report copies them, so this many count as a full group of workers.
+_GPU_GAMES_PER_REPORT = 2048
+# A GPU ends a million episodes in 10⁹ env steps, whose lines would take more than a gigabyte.
+LOGGED_ON_A_GPU = 20_000
 
 
 class Ledger:
@@ -46,6 +51,10 @@ class Ledger:
         self._faults = FaultCounter(spec.faults)
         self._self_play = self_play
         groups = math.ceil(spec.resources.learner_count / _WORKERS_PER_REPORT)
+        self._logged_episodes = spec.log_episodes
+        if job.plan.path.device_games:
+            groups = max(groups, math.ceil(spec.resources.envs_per_runner / _GPU_GAMES_PER_REPORT))
+            self._logged_episodes = spec.log_episodes or LOGGED_ON_A_GPU
         self._report_seconds = min(REPORT_SECONDS * groups, spec.checkpoints.every)
         self._update_count = 0
         self._early_until = run_state.counters.env_steps + _EARLY_ENV_STEPS
@@ -107,7 +116,7 @@ class Ledger:
         update.replaced_runners = sorted({f.runner for t in tallies for f in t.faults if f.runner})
         if played.env_steps:
             update.metrics = played.metrics_line(state.statistics(), times, tallies)
-            update.episodes = played.episodes
+            update.episodes = self._to_log(played.episodes, before.episodes)
             update.runner_metrics = [each.metrics for each in played.rollouts if each.metrics]
             if (rule := self._spec.evaluation) and (is_last or self._outcome is None):
                 is_due = passes_multiple(rule.every_env_steps, before.env_steps, update.env_steps)
@@ -172,6 +181,21 @@ class Ledger:
             outcome = outcome_of(error)
         losses = {"restarts": counters.restarts, "dropped_episodes": counters.dropped_episodes}
         return TrialResult(notes=[*self._notes, *lines], outcome=outcome, losses=losses)
+
+    def _to_log(self, records: list[EpisodeRecord], before: int) -> list[EpisodeRecord]:
+        """Return those to log, which beyond the limit are equally many in each doubling."""
+        if (limit := self._logged_episodes) is None or before + len(records) <= limit:
+            return records
+        note = (
+            f"Beyond {limit:,} episodes, episodes.jsonl has only a sample. All of them still "
+            "count in the statistics. For more lines, raise log_episodes."
+        )
+        self._notes += self._unseen([note])
+        kept: list[EpisodeRecord] = []
+        for number, record in enumerate(records, before):
+            if number % (stride := 2 ** (number // limit).bit_length()) == 0:
+                kept.append({**record, "stands_for": stride} if stride > 1 else record)
+        return kept
 
     def _outcome_now(self) -> RunOutcome | None:
         if stop := self._run_state.stop():

@@ -93,9 +93,10 @@ def episodes_in_order(rollouts: Sequence[Rollout], env_steps_before: int) -> lis
     records: list[EpisodeRecord] = []
     for runner, rollout in enumerate(rollouts):
         is_later = np.arange(len(rollouts)) > runner
-        for record in rollout.episodes:
-            taken = int(np.minimum(lengths, record["env_steps"] - is_later).sum())
-            records.append({**record, "env_steps": env_steps_before + taken})
+        ends = np.array([record["env_steps"] for record in rollout.episodes], np.int64)
+        totals = env_steps_before + np.minimum(lengths, ends[:, None] - is_later).sum(1)
+        pairs = zip(rollout.episodes, totals.tolist(), strict=True)
+        records += [{**record, "env_steps": total} for record, total in pairs]
     return sorted(records, key=lambda record: record["env_steps"])
 
 

@@ -69,6 +69,8 @@ class WorkerLearner(TorchLearner):
             ]
 
         device = torch.device("cpu") if plan.path.device == "cpu" else self.device
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # Ray shows each worker all of a node's GPUs.
         self.worker = Worker(job, peers, device, link, make_runners)
         return self.worker
 

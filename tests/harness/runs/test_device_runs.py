@@ -15,6 +15,7 @@ from harness.rollout.device.play import Play
 from harness.training.optimization import Updater
 from tests.harness.runs.test_exact_resume import BASE as ON_THE_CPU
 from tests.harness.runs.test_exact_resume import (
+    CELLS_AND_MIN_GRU,
     MATRIX,
     MEMORY,
     WEAK_PARTNERS,
@@ -248,6 +249,7 @@ def test_an_unfit_card_leaves_the_games_on_the_cpu_unless_it_was_demanded(
         raise EnvSetupError("The card is unfit.")
 
     monkeypatch.setattr(MeltingPotKind, "make_device_games", refuse)
+    monkeypatch.setattr("harness.planning.devices.is_faster_without_gpu", lambda *_: False)
     settings = {"resources.gpus": 1, "resources.envs_per_runner": 32, "stop.env_steps": 130}
     assert summary(train(settings, ON_THE_CPU).folder)["status"] == "finished"
     assert "play on the CPU, in new episodes. The card is unfit." in capsys.readouterr().out
@@ -258,6 +260,8 @@ def test_an_unfit_card_leaves_the_games_on_the_cpu_unless_it_was_demanded(
 @pytest.mark.parametrize("place", [(Play, "__init__"), (Play, "step"), (Updater, "step")])
 def test_a_lack_of_memory_gets_the_keys_to_lower(stand_in, train, monkeypatch, place):
     def exhaust(*_):
+        if place[1] == "__init__":
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
     monkeypatch.setattr(*place, exhaust)

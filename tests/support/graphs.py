@@ -1,6 +1,10 @@
-"""Stand-ins under which a run that asks for a GPU takes the GPU's path on a CPU."""
+"""Stand-ins under which a run that asks for a GPU takes the GPU's path on a CPU.
+
+`python -m tests.support.graphs FLAGS` is `harness train --local FLAGS` under them.
+"""
 
 import contextlib
+import sys
 from unittest import mock
 
 import torch
@@ -8,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from envs.cuda import cards
+from harness.commands import run_command
 from harness.planning import devices
 from harness.policy import graphs
 from harness.rollout.adapters.meltingpot import MeltingPotKind
@@ -105,3 +110,8 @@ def cpu_as_gpu():
         mock.patch.object(MeltingPotKind, "make_device_games", make_games),
     ):
         yield
+
+
+if __name__ == "__main__":
+    with cpu_as_gpu(), recording():
+        run_command("train", ["--local", *sys.argv[1:]])

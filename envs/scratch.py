@@ -27,7 +27,7 @@ _kept: set[Path] = set()
 
 def make(kind: str = "", parent: str | None = None) -> Path:
     """Return a new private folder, whose name begins with `PREFIX` and `kind`. Raise `OSError`."""
-    folder = Path(tempfile.mkdtemp(prefix=PREFIX + kind, dir=parent)).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX + kind, dir=parent))
     _locks[folder] = filelock.FileLock(folder / _LOCK, thread_local=False)
     with contextlib.suppress(OSError, NotImplementedError):  # Some clusters' disks have no locks.
         _locks[folder].acquire()

@@ -14,20 +14,18 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeVar
 
 _PIECE_BYTES = 16 * 2**20
+_READS = 10
+T = TypeVar("T")
 # By bucket, for those that are not in the user's default region.
 _regions: dict[str, str] = {}
 
 
 def get(system: Any, key: str) -> bytes | None:
     """Return an object's content, or None if it does not exist."""
-    try:
-        with system.open_input_stream(key, compression=None) as file:
-            return bytes(file.read())
-    except FileNotFoundError:
-        return None
+    return _read(system, key, lambda source: bytes(source.read()))
 
 
 def put(system: Any, key: str, content: bytes) -> None:
@@ -49,14 +47,14 @@ def upload(system: Any, key: str, file: str, start: int, end: int) -> None:
 
 def download(system: Any, key: str, file: str) -> bool:
     """Write an object into a local file, piece by piece. Return whether that object exists."""
-    try:
-        source = system.open_input_stream(key, compression=None)
-    except FileNotFoundError:
-        return False
-    Path(file).parent.mkdir(parents=True, exist_ok=True)
-    with source, Path(file).open("wb") as target:
-        shutil.copyfileobj(source, target, _PIECE_BYTES)
-    return True
+
+    def save(source: BinaryIO) -> bool:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        with Path(file).open("wb") as target:
+            shutil.copyfileobj(source, target, _PIECE_BYTES)
+        return True
+
+    return bool(_read(system, key, save))
 
 
 def delete(system: Any, key: str) -> None:
@@ -124,6 +122,25 @@ def main() -> None:
         while True:
             threading.Thread(target=answer, args=pickle.load(sys.stdin.buffer)).start()
     os._exit(0)  # Nobody waits for the requests that are still open.
+
+
+def _read(system: Any, key: str, take: Callable[[BinaryIO], T]) -> T | None:
+    """Return what `take` makes of one version of an object, or None if there is no object.
+
+    On S3, pyarrow asks for an object's size and then for so many bytes. If a running writer
+    replaces it in between, they are cut short or end in garbage.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        for _ in range(_READS):
+            with system.open_input_stream(key, compression=None) as source:
+                version, taken = source.metadata(), take(source)
+            if system.type_name != "s3":
+                return taken
+            with system.open_input_stream(key, compression=None) as again:
+                if again.metadata() == version:
+                    return taken
+        raise OSError("it changes faster than it can be read")
+    return None
 
 
 def _entries(system: Any, key: str, recursive: bool) -> Any:

@@ -9,6 +9,7 @@ import fnmatch
 import itertools
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -216,7 +217,7 @@ def reaching(path: Path, kind: type[Exception] = StorageError) -> Iterator[None]
 def _copies_root() -> Path:
     global _root
     if _root is None:
-        _root = scratch.make("copies-")
+        _root = scratch.make("copies-", os.path.realpath(tempfile.gettempdir()))
     return _root
 
 

@@ -223,7 +223,7 @@ def _put(path: Path, size: int, content: bytes | None, is_whole: bool = False) -
 
     A log is stored whole once it has doubled, so all its uploads come to a few times its size.
     """
-    log = _logs.get(path)
+    log = _logs.get(path) if path in remote.known else None  # --force moves a run away.
     next_part = parts.after(path, size) if parts.is_log(path) else None
     is_part = log and _SMALL_LOG_BYTES < size < 2 * log.whole and size >= log.size and not is_whole
     if log and next_part and is_part and parts.after(path, log.size) == log.next_part:

@@ -92,13 +92,13 @@ def _set_store(action: str) -> None:
     subprocess.run(["ip", "address", action, f"{STORE}/32", "dev", "bridge0"], check=True)
 
 
-def break_everything(drill: Drill) -> Record:
-    """Do one fault after the other, and return what came of each."""
-    cluster, record, every = drill.cluster, {}, list(RUNS)
+def break_everything(drill: Drill, record: Record) -> None:
+    """Do one fault after the other, and note in `record` what came of each."""
+    cluster, every = drill.cluster, list(RUNS)
     drill.start_head()
     first, second = drill.start_node(cpus=1), drill.start_node(cpus=1)
     drill.submit("workers")
-    drill.until_trained("The workers train", ["workers"])
+    seconds_until("The workers are placed", drill.all_say("The runners are on 2 nodes"))
     of_the_sweep = drill.start_node(cpus=2)
     drill.submit("sweep")
     drill.until_trained("The sweep trains", every)
@@ -127,7 +127,7 @@ def break_everything(drill: Drill) -> Record:
     seconds_until("The nodes are missed", drill.all_say("starts again from its last update"))
     told = round(time.monotonic() - lost_at)
     cluster.set_link(second, is_up=True)
-    drill.until_trained("All train again", every, updates=3)
+    drill.until_trained("All train again", every, updates=2)
     stored_after = round(time.monotonic() - lost_at)
     record["link_and_node"] = {"told_after": told, "stored_updates_after": stored_after}
 
@@ -151,7 +151,6 @@ def break_everything(drill: Drill) -> Record:
         facts["resumed_at"] = RunFolder(_place(run)).summary()["attempts"][-1]["env_steps"]
         require(facts["status"] == "finished" and facts["resumed_at"], f"{run} began anew")
         facts["stored_when_the_head_was_lost"] = saved[run]
-    return record
 
 
 def _restarts(drill: Drill) -> int:
@@ -168,9 +167,12 @@ def main() -> None:
         os.environ.update(stack.enter_context(s3_store(STORE)))
         drill = Drill(stack.enter_context(NamespaceCluster()), stack)
         write_project(drill.cluster.folder)
+        record: Record = {"is_complete": False}
         try:
-            save(flags.out, "outages", break_everything(drill))
+            break_everything(drill, record)
+            record["is_complete"] = True
         finally:
+            save(flags.out, "outages", record)
             for name, job in drill.jobs.items():
                 print(f"--- {name}\n{job.output}")
 

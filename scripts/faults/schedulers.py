@@ -18,7 +18,7 @@ import yaml
 from slow_runs import ROOT, UPDATE, Record, require, save, seconds_until, whole, write_project
 
 from harness.store import remote
-from tests.support import Command, summary
+from tests.support import summary
 from tests.support.namespaces import SWITCH, NamespaceCluster, become_the_switch, host, ray_flags
 from tests.support.servers import s3_store
 
@@ -53,7 +53,16 @@ SlurmdPidFile={disk}/slurmd.pid
 NodeName=node[0-1] CPUs=1 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES
 """
-PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+# Ray's local test provider. A node gives its agents only 15 seconds to choose their own ports.
+PROVIDER = """
+import itertools
+from ray._private import parameter
+from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
+
+AGENTS = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+PORTS, Params = itertools.count(7000), parameter.RayParams
+parameter.RayParams = lambda **given: Params(**given | {f"{a}_port": next(PORTS) for a in AGENTS})
+"""
 FAKE_HEAD = "f" * 51 + "00000"
 
 
@@ -170,7 +179,8 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
     kinds = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}}
     kinds["small"] = {"resources": small, "node_config": {}, "min_workers": 0, "max_workers": 2}
     # Under its own name, it would need a file of defaults that Ray's wheel lacks.
-    provider = {"type": "external", "module": PROVIDER}
+    provider = {"type": "external", "module": "provider.FakeMultiNodeProvider"}
+    (cluster.folder / "provider.py").write_text(PROVIDER)
     provider |= {"use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "trial", "max_workers": 2, "idle_timeout_minutes": 0.2, "auth": {}}
@@ -184,18 +194,17 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
     flags = ["--head", "--dashboard-host=0.0.0.0", f"--autoscaling-config={file}"]
     names = ("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING")
     variables = dict.fromkeys(names, FAKE_HEAD) | {"RAY_FAKE_CLUSTER": "1"}
-    variables["RAY_enable_autoscaler_v2"] = "1"
-    cluster.start_rays({head: [*flags, *ray_flags(head, 0)]}, **variables)
-    write_project(cluster.folder)
+    variables |= {"RAY_enable_autoscaler_v2": "1", "PYTHONPATH": f"{ROOT}:{cluster.folder}"}
+    cluster.start_rays({head: [*flags, *ray_flags(head, 0)]}, **INSTALLED | variables)
     run = cluster.folder / "results/slow/sweep"
-    flags = [
-        "--exp=slow.yaml",
-        "--results-dir",
-        str(run.parents[1]),
-        "--run-id=sweep",
-        "--num-workers=0",
-    ]
-    flags += [f"--set=sweep.parameters={{stop.env_steps: [{10**9}, {2 * UPDATE}]}}"]
+    train = ["--exp", write_project(cluster.folder), "--results-dir", run.parents[1]]
+    train += ["--run-id=sweep", "--num-workers=0"]
+    train += [f"--set=sweep.parameters={{stop.env_steps: [{10**9}, {2 * UPDATE}]}}"]
+    # This provider's nodes share a folder, where each would unpack sent files over the others'.
+    flags = ["--address", cluster.url, "--submission-id=sweep", "--runtime-env-json"]
+    flags += [json.dumps({"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "180"}})]
+    entrypoint = ["python", "-m", "harness.train", *train]
+    job = cluster.serve(head, "ray", "job", "submit", *flags, "--", *entrypoint, **INSTALLED)
     counts = [0]
 
     def has_nodes(count: int) -> bool:
@@ -205,22 +214,18 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
             counts.append(now)
         return bool(now == count)
 
-    with Command(cluster.folder, "--address", cluster.url, "--", *flags, name="submit") as job:
-        try:
-            seconds_until("Two nodes are added", lambda: has_nodes(2))
-            seconds_until("The short trial's node is removed", lambda: has_nodes(1))
-            then = summary(run / "trial-000")["env_steps"]
-            seconds_until(
-                "The long one goes on", lambda: summary(run / "trial-000")["env_steps"] > then
-            )
-            name = re.findall(r"Submitted the job (\S+)\.", job.output)[0]
-            with Command(
-                cluster.folder, "--address", cluster.url, "--stop", name, name="submit"
-            ) as stop:
-                require((stop.finish(), job.finish()) == (0, 143), "the job did not stop")
-            seconds_until("The last node is removed", lambda: has_nodes(0))
-        finally:
-            print(job.output, *(log.read_text() for log in cluster.folder.rglob("monitor.err")))
+    def env_steps() -> int:
+        return int(summary(run / "trial-000")["env_steps"])
+
+    try:
+        seconds_until("Two nodes are added", lambda: has_nodes(2))
+        seconds_until("The short trial's node is removed", lambda: has_nodes(1))
+        then = env_steps()
+        seconds_until("The long trial goes on", lambda: env_steps() > then)
+        cluster.ray("job", "stop", "--address", cluster.url, "sweep")
+        seconds_until("The last node is removed", lambda: has_nodes(0))
+    finally:
+        print(job.log.read_text(), *map(Path.read_text, cluster.folder.rglob("monitor.err")))
     trials = [whole(run / name) for name in ("trial-000", "trial-001")]
     outcomes = [(each["status"], each["restarts"]) for each in trials]
     require(outcomes == [("interrupted", 0), ("finished", 0)], f"the trials ended as {outcomes}")

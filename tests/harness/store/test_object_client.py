@@ -99,6 +99,34 @@ def test_a_write_is_one_request_to_the_gateways_path_in_the_buckets_own_region(m
     assert accepted == [("PUT", "/gateway/bucket/object")] * 2
 
 
+@pytest.mark.parametrize("later", [b"short", b"a much longer text"])
+def test_an_object_that_is_replaced_while_it_is_read_comes_whole(monkeypatch, tmp_path, later):
+    versions = []
+
+    class Replaced(Empty):
+        def do_HEAD(self):
+            content = versions.pop() if versions else later
+            self.send_response(200)
+            self.send_header("ETag", f'"{content.hex()}"')
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+
+        def do_GET(self):
+            content = later[: int(self.headers["Range"].partition("-")[2]) + 1]
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes 0-{len(content) - 1}/{len(later)}")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    with serving(Replaced, monkeypatch) as path:
+        versions.append(b"the first")
+        assert remote.get(path) == later
+        versions.append(b"the first")
+        assert remote.get_file(path, tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == later
+
+
 def test_an_expired_login_to_gcs_is_a_failure_of_storage_with_its_remedy(monkeypatch, tmp_path):
     """pyarrow raises no `OSError` for it, and uploads are tried again only after our own error."""
     path = remote.locate("gs://bucket/object")

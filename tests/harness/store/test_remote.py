@@ -260,6 +260,12 @@ def test_a_growing_log_is_sent_a_few_times_in_all_and_always_reads_back(
     assert [path.name for path in remote.listing(run.path) if parts.log_of(path)] == []
     assert remote.get(log) == log.read_bytes()
 
+    # A run that takes the name, and whose log begins alike, has nothing to add to.
+    remote.move(run.path, run.path.with_name(f"{run.path.name}.old-1"))
+    run.write_json("summary.json", {"status": "running"})
+    run.storage.append(log.name, b"more")
+    assert_stored()
+
 
 def test_a_run_that_was_copied_with_its_logs_in_parts_resumes_whole(train):
     run = train().folder

@@ -21,7 +21,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     parser.add_argument("--figures", choices=["svg", "pdf"], default="svg", help="their format")
     add = parser.add_argument
     several: dict[str, Any] = {"action": "append", "default": []}
-    add("--label", help="once for each RUN, or for each setting", metavar="TEXT", **several)
+    add("--label", help="once for each RUN or setting; may have $maths$", metavar="TEXT", **several)
     add("--metric", help="plot and tabulate only these (repeatable)", metavar="NAME", **several)
     add(
         "--smooth",
@@ -31,6 +31,9 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         metavar="ENV_STEPS",
     )
     add("--size", help="of the figures' files", type=_size, metavar="column|page|WxH")
+    renaming = "another text for an axis, as in 'env steps=Steps' (repeatable)"
+    add("--axis-label", help=renaming, type=_renaming, metavar="OLD=NEW", **several)
+    add("--seed-lines", help="draw each seed (default: if there is room)", choices=["show", "hide"])
     over_seeds = "over seeds: the mean with Student's t, or the interquartile mean with a bootstrap"
     add("--statistic", help=over_seeds, choices=["mean", "iqm"], default="mean")
     flags = parser.parse(arguments)
@@ -51,7 +54,9 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
             f"--out names the page, so it must end in .html, as in {out / 'page.html'}."
         )
     options = ReportOptions(
-        flags.label, flags.metric, flags.smooth, flags.statistic, flags.figures, flags.size
+        *(flags.label, flags.metric, flags.smooth, flags.statistic, flags.figures, flags.size),
+        axis_labels=dict(flags.axis_label),
+        seed_lines=flags.seed_lines and flags.seed_lines == "show",
     )
     report = build_report(runs, options)
     try:
@@ -59,10 +64,17 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     except StorageError as error:
         raise StorageError(f"{error} --out chooses another place.") from None
     uploads.upload(out.parent)
-    for line in [*report.lines(), *notes, f"Tables and figures: {folder.beside(out)}"]:
+    for line in [*report.lines, *notes, f"Tables and figures: {folder.beside(out)}"]:
         print(printable(remote.shown(line)))
     print(printable(remote.shown(f"Report: {out}")))
     return 0
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = (part.strip() for part in text.partition("="))
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"must be like 'env steps=Steps', not {text!r}")
+    return old, new
 
 
 def _size(text: str) -> tuple[float, float]:

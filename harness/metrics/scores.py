@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
 from harness.metrics.episodes import measure
@@ -80,6 +80,12 @@ def wins(records: Sequence[EpisodeRecord], guests: bool) -> list[float]:
     return results
 
 
+def has_winners(cells: Iterable[ScenarioScores]) -> bool:
+    """Return whether any episode of a cross-play was no draw. With a common reward, none is."""
+    rated = (cell for cell in cells if cell.get("win_rate") is not None)
+    return any(cell["win_rate"] != 0.5 or cell["win_rate_standard_error"] for cell in rated)
+
+
 def summarise(scenario: str, records: Sequence[EpisodeRecord]) -> ScenarioRecord:
     """Return a scenario's scores, as means over its episodes."""
     focal = _side_scores(per_capita(records, guests=False))
@@ -151,6 +157,13 @@ def substrate_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str])
     return statistics.fmean(played[name]["normalised_score"] for name in scenarios)
 
 
+def capped_score(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float:
+    """Return a `substrate_score` that is a number, with each scenario capped at 1."""
+    return statistics.fmean(
+        min(1, each["normalised_score"]) for each in _scored(entries, scenarios)
+    )
+
+
 def substrate_error(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -> float | None:
     """Return the standard error of a `substrate_score` that is a number, over its episodes."""
     errors = [entry["normalised_standard_error"] for entry in _scored(entries, scenarios)]
@@ -172,6 +185,11 @@ def method_scores(entries: Sequence[ScenarioScores], scenarios: Sequence[str]) -
     }
 
 
+def best_method(methods: Mapping[str, float]) -> str | None:
+    """Return the method with the highest score among those that saw no bot, if there is one."""
+    return max(methods.keys() - {EXPLOITER}, key=lambda m: (methods[m], -len(m), m), default=None)
+
+
 def describe_score(
     entries: Sequence[ScenarioScores], scenarios: Sequence[str], table: str = ""
 ) -> str:
@@ -184,7 +202,7 @@ def describe_score(
     if exploited := sum(bool(entry.get("is_exploiter")) for entry in scored):
         text += f" It is an exploiter in {exploited} of them."
     methods = method_scores(entries, scenarios)
-    best = max(methods.keys() - {EXPLOITER}, key=lambda m: (methods[m], -len(m), m), default="")
+    best = best_method(methods) or ""
     for method, title, detail in [
         (best, "best method that saw no bot", best),
         (EXPLOITER, "best exploiter", "chosen for each scenario"),

@@ -3,13 +3,14 @@
 import csv
 import functools
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.axes import Axes
 
 from harness import redaction
-from harness.text import figure, printable
+from harness.reporting import maths
+from harness.text import columns, figure, printable
 
 Cell = str | int | float | None
 
@@ -37,6 +38,12 @@ class Table:
             and any(row[index] not in (None, "") for row in self.rows)
         ]
 
+    def lines(self) -> Iterator[str]:
+        """Yield the caption and the rows for a terminal."""
+        yield from [f"{shown(self.caption)}:"] if self.caption else []
+        filled = self.filled()
+        yield from columns([[shown(row[i]) for i in filled] for row in [self.header, *self.rows]])
+
     def to_csv(self) -> bytes:
         """Return the table as CSV in UTF-8."""
         text = io.StringIO()
@@ -57,6 +64,11 @@ class Plot:
     size: tuple[float, float] = (3.4, 2.4)
     # Small print inside the figure, so that its file says what it shows wherever it goes.
     note: str = ""
+    # Without a `y_label`, the title says what is measured, and in a paper labels that axis.
+    x_label: str = ""
+    y_label: str = ""
+    # In inches, for one that needs more than the usual height of a figure in a paper.
+    least_height: float = 0.0
 
     @property
     def is_wide(self) -> bool:
@@ -83,10 +95,15 @@ def public(text: str) -> str:
     return str(redaction.for_sharing(text))
 
 
+def visible(text: str) -> str:
+    """Return text that is public and printable, with its formulas still marked."""
+    return printable(public(text))
+
+
 def shown(cell: Cell) -> str:
-    """Return a cell as the page and the terminal show it."""
+    """Return a cell as plain text."""
     if isinstance(cell, str):
-        return printable(public(cell))
+        return maths.as_typed(visible(cell))
     return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else figure(cell)
 
 
@@ -94,4 +111,5 @@ def _escape_formula(cell: Cell) -> Cell:
     """Return a cell with a quote in front if a spreadsheet would run it as a formula."""
     if not isinstance(cell, str):
         return cell
-    return f"'{public(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else public(cell)
+    text = maths.as_typed(public(cell))
+    return f"'{text}" if cell.lstrip().startswith(("=", "+", "-", "@")) else text

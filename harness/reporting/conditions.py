@@ -203,6 +203,12 @@ def _aids(run: Run) -> str:
     return ", ".join(phrases)
 
 
+def size_of(entries: Sequence[ScenarioScores]) -> tuple[int, int]:
+    """Return the number of episodes that ran to their end, and the number of all."""
+    episodes = sum(each["episodes"] for each in entries)
+    return episodes - sum(each["cut_short"] for each in entries), episodes
+
+
 def shared_phrases(conditions: Sequence[Conditions]) -> list[str]:
     """Return the phrases that all of these conditions have."""
     first, *others = conditions or [Conditions()]

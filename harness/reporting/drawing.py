@@ -1,18 +1,22 @@
 """The look of every figure, and its rendering as SVG or PDF."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.mathtext import MathTextParser
 
-from harness.reporting.blocks import Plot, shown
+from harness.reporting import maths
+from harness.reporting.blocks import Plot, visible
+from harness.reporting.options import PAPER_SIZES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
@@ -30,7 +34,8 @@ _STYLE: Any = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
-    "text.parse_math": False,  # A name may have a dollar sign.
+    "text.parse_math": True,
+    "mathtext.fontset": "dejavusans",
     "text.usetex": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "marl-harness",
@@ -44,20 +49,29 @@ def colour(index: int) -> str:
 
 
 def label(text: str, max_length: int = 36) -> str:
-    """Return printable text of at most `max_length` characters. Longer text keeps its end."""
-    text = shown(text)
-    return text if len(text) <= max_length else f"…{text[1 - max_length :]}"
+    """Return text for Matplotlib, through which all names must pass. A long one keeps its end."""
+    return _escaped(_shortened(text, max_length))
 
 
 def wrapped(text: str, width: int = 36) -> str:
-    """Return printable text in lines of at most `width` characters, so that none of it is lost."""
-    return textwrap.fill(label(text, 8 * width), width, break_on_hyphens=False)
+    """Return a `label` in lines of about `width` characters, so that none of it is lost."""
+    lines = maths.wrap(_shortened(text, 16 * width), width)
+    return _escaped("\n".join(lines))
+
+
+def _shortened(text: str, max_length: int) -> str:
+    text = visible(text)
+    is_whole = len(text) <= max_length or maths.has_formula(text)
+    return text if is_whole else f"…{text[1 - max_length :]}"
+
+
+def _escaped(text: str) -> str:
+    return maths.as_typed(text, dollar="\\$")
 
 
 def legend(axes: Axes, handles: Mapping[str, Artist | Container], inside: bool = False) -> None:
     """Add a legend for the handles, which are keyed by name, beside the plot or inside it."""
-    # Without the space, Matplotlib would leave out a name that begins with an underscore.
-    texts = [" " + wrapped(name, 44).replace("\n", "\n ") for name in handles]
+    texts = [wrapped(name, 44) for name in handles]
     place: dict[str, Any]
     owner: Any = axes
     if inside:
@@ -66,16 +80,28 @@ def legend(axes: Axes, handles: Mapping[str, Artist | Container], inside: bool =
         owner = axes.figure
         lines = "\n".join(texts).splitlines()
         fitting = max(1, _NARROW_CHARACTERS // (6 + max(map(len, lines), default=0)))
-        place = {"loc": "outside lower center", "fontsize": 7, "ncols": fitting}
+        place = {"loc": "outside upper center", "fontsize": 7, "ncols": fitting}
         place |= {"columnspacing": 1.0, "handlelength": 1.4}
     else:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(texts) // 13}
-    owner.legend(list(handles.values()), texts, handletextpad=0.3, **place)
+    owner.legend(list(handles.values()), texts, handletextpad=0.6, **place)
+
+
+def keep_in_view(axes: Axes, values: np.ndarray) -> None:
+    """Cut the y axis off near these values. The interval of few seeds can be many times as high."""
+    if not np.isclose(values.min(), values.max()):
+        (low, high), room = axes.get_ylim(), np.ptp(values) / 4
+        axes.set_ylim(max(low, values.min() - room), min(high, values.max() + room))
+
+
+def inches(axes: Axes) -> float:
+    """Return the width of a plot's figure."""
+    return float(axes.figure.bbox.width / axes.figure.dpi)
 
 
 def is_narrow(axes: Axes) -> bool:
     """Return whether a plot is about as wide as one column of a page."""
-    return bool(axes.figure.bbox.width / axes.figure.dpi < 4.5)
+    return inches(axes) < 4.5
 
 
 def render(plot: Plot, kind: str, size: tuple[float, float] | None = None) -> bytes:
@@ -87,25 +113,33 @@ def render(plot: Plot, kind: str, size: tuple[float, float] | None = None) -> by
     style = _STYLE | ({"font.size": 8} if size else {})
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # About glyphs that only the browser has.
-        canvas = Figure(size or plot.size, layout="constrained")
+        width, height = size or plot.size
+        height = max(height, plot.least_height) if size in PAPER_SIZES.values() else height
+        canvas = Figure((width, height), layout="constrained")
         axes = canvas.add_subplot()
         plot.draw(axes)
-        if size is None or (axes.get_xlabel() and axes.get_ylabel()):
-            axes.set_title(label(plot.title, 90 if plot.is_wide and not size else 38))
-        else:
-            (axes.set_ylabel if axes.get_xlabel() else axes.set_xlabel)(label(plot.title, 38))
+        x_label, y_label = plot.x_label, plot.y_label
+        if size is None:
+            axes.set_title(label(plot.title, 90 if plot.is_wide else 38))
+        elif not y_label:
+            x_label, y_label = (x_label, plot.title) if x_label else (plot.title, "")
+        axes.set_xlabel(wrapped(x_label, int(13 * width)))
+        axes.set_ylabel(wrapped(y_label, int(11 * height)))
         if plot.note:
-            _add_note(axes, plot.note)
+            note = wrapped(plot.note, int(20 * width))
+            canvas.supxlabel(note, x=0.99, ha="right", size=6, color="#555555")
         canvas.savefig(
             file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
         )
     return file.getvalue()
 
 
-def _add_note(axes: Axes, note: str) -> None:
-    """Write small print below the plot, flush with its right edge."""
-    inches = axes.figure.bbox.width / axes.figure.dpi
-    text = textwrap.fill(shown(note), int(inches * (20 if is_narrow(axes) else 13)))
-    below: Any = ("axes fraction", axes.xaxis.label)
-    place: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points"}
-    axes.annotate(text, (1, 0), xycoords=below, ha="right", va="top", size=6, c="#555555", **place)
+def formula(text: str, points: float) -> tuple[bytes, float]:
+    """Return a formula as SVG in a font of this size, and how far it reaches below its line."""
+    file, font = io.BytesIO(), FontProperties(size=points)
+    with matplotlib.rc_context(_STYLE | {"svg.fonttype": "path"}):
+        width, height, depth, *_ = MathTextParser("path").parse(f"${text}$", 72, font)
+        canvas = Figure((max(1, width) / 72, max(1, height) / 72))
+        canvas.text(0, depth / max(1, height), f"${text}$", fontproperties=font)
+        canvas.savefig(file, format="svg", transparent=True, metadata={"Date": None})
+    return file.getvalue(), float(depth)

@@ -20,7 +20,8 @@ from harness.text import counted
 CONTENTS = "contents.json"
 # The names that reports give to files, for a folder that has no such list.
 _OUR_NAMES = re.compile(
-    r"(training|evaluation|scenarios)\.tex"
+    r"(training|evaluation|scenarios|cross-play(-partners)?)\.tex|suite\.(tex|json|csv|svg|pdf)"
+    r"|(scenarios-social|suite-table|unscored)\.csv|cross-play-methods\.(csv|svg|pdf)"
     r"|(result|probability-of-improvement|runs|estimates|measurements|curves|scenarios|baselines"
     r"|checkpoints|cross-play|line-ups|slowdown|versions|time|settings)\.csv"
     r"|((return|evaluation|elo|behaviour|social|learning|scenarios|checkpoints|schelling|custom)-.+"

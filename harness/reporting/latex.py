@@ -7,15 +7,15 @@ import itertools
 import math
 import statistics
 import string
-import textwrap
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.metrics import uncertainty
 from harness.metrics.uncertainty import MeanEstimate, Statistic
+from harness.reporting import cross_play, maths
 from harness.reporting.arms import Arm
-from harness.reporting.blocks import shown
+from harness.reporting.blocks import visible
 from harness.reporting.measurements import (
     RETURN,
     SUBSTRATE,
@@ -36,10 +36,45 @@ _ESCAPES = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    **{char: f"\\ensuremath{{{command}}}" for char, command in maths.SYMBOLS.items()},
+}
+# What pdfLaTeX sets as it stands, in any font encoding.
+_NATIVE = "ßæÆœŒøØłŁıȷ–—‘’“”¡¿§¶©°£"  # noqa: RUF001
+# The command for each combining mark.
+_ACCENTS = {
+    unicodedata.lookup(f"COMBINING {name}"): command
+    for name, command in {
+        **{"GRAVE ACCENT": "`", "ACUTE ACCENT": "'", "CIRCUMFLEX ACCENT": "^", "TILDE": "~"},
+        **{"MACRON": "=", "BREVE": "u", "DOT ABOVE": ".", "DIAERESIS": '"', "RING ABOVE": "r"},
+        **{"DOUBLE ACUTE ACCENT": "H", "CARON": "v", "CEDILLA": "c", "DOT BELOW": "d"},
+    }.items()
 }
 # The notes below a table are broken into lines about as long as its rows, but no shorter than this.
 _LEAST_NOTE_WIDTH = 72
-_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+
+
+class Letters:
+    """Gives each phrase that is marked in one table its letter."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, str] = {}
+        self._unused = itertools.chain(
+            string.ascii_lowercase, map("n{}".format, itertools.count(1))
+        )
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """Each letter, with its phrase."""
+        return [(letter, phrase) for phrase, letter in self._given.items()]
+
+    def mark(self, phrases: Sequence[str]) -> str:
+        """Return the raised letters of these phrases."""
+        for phrase in phrases:
+            self._given[phrase] = self._given.get(phrase) or next(self._unused)
+        letters = ",".join(self._given[phrase] for phrase in phrases)
+        return f"\\textsuperscript{{{letters}}}" if phrases else ""
 
 
 @dataclass
@@ -58,9 +93,13 @@ class _Line:
 
 
 def tables(
-    arms: Sequence[Arm], measured: Measurements, metrics: Sequence[str], statistic: Statistic
+    arms: Sequence[Arm],
+    measured: Measurements,
+    together: Sequence[Pooled],
+    metrics: Sequence[str],
+    statistic: Statistic,
 ) -> Iterator[tuple[str, str]]:
-    """Yield the name and the text of each table that has any number in it."""
+    """Yield the name and the text of each table that has any number. `together` is cross-play."""
     pooled = measured.pooled(statistic)
     final = [p for p in pooled if p.scenario == TRAINING]
     training = [(title_of(name), p) for name in metrics for p in final if p.metric == name]
@@ -74,10 +113,15 @@ def tables(
     method = uncertainty.describe_method(statistic)
     is_left_out = not all(each.is_newest for each in measured.rows)
     left_out = ["Evaluations of earlier weights are left out"] if is_left_out else []
+    kinds = [(p.scenario.capitalize(), p) for p in together if p.scenario in cross_play.KINDS]
+    partners = [(p.scenario, p) for p in together if p.scenario not in cross_play.KINDS]
+    unmet = "A run's return per capita, as a mean over the partners that it did not train with"
     for name, cells, notes in [
         ("training", training, ["At the end of training"]),
         ("evaluation", evaluation, left_out),
         ("scenarios", [(each.scenario, each) for each in others], left_out),
+        ("cross-play", kinds, [cross_play.describe_kinds(together)]),
+        ("cross-play-partners", partners, [unmet]),
     ]:
         if cells:
             present = {each.arm for _, each in cells}
@@ -88,12 +132,32 @@ def tables(
                 rows = [list(row) for row in zip(*rows, strict=True)]
                 rows[0][0] = "Focal return"
             general = [("", note) for note in [method, *notes, *without]]
-            yield f"{name}.tex", _tabular(rows, [*general, *marks])
+            yield f"{name}.tex", tabular(rows, [*general, *marks])
 
 
 def escaped(text: str) -> str:
-    """Return LaTeX that prints this text as it is."""
-    return "".join(_ESCAPES.get(char, char) for char in shown(text))
+    """Return LaTeX that prints this text as it is, and sets the formulas that are marked in it."""
+    parts = []
+    for part, is_formula in maths.pieces(unicodedata.normalize("NFC", visible(text))):
+        if is_formula:
+            parts.append("$" + part.replace("\\text{", "\\textrm{") + "$")
+        else:  # Two hyphens would become a dash.
+            parts.append("".join(map(_character, part)).replace("--", "-{}-").replace("--", "-{}-"))
+    return "".join(parts)
+
+
+def _character(char: str) -> str:
+    if char in _ESCAPES or char.isascii() or char in _NATIVE:
+        return _ESCAPES.get(char, char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
+    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    if (plain := unicodedata.normalize("NFKC", char)) != char:
+        text = "".join(map(_character, plain))
+        form = unicodedata.decomposition(char).partition(">")[0].lstrip("<")
+        return f"\\text{form}script{{{text}}}" if form in ("super", "sub") else text
+    # pdfLaTeX has no font for it, and would stop. XeLaTeX and LuaLaTeX can have one.
+    return f"\\ifdefined\\Umathchar {char}\\else{{[}}U+{ord(char):04X}{{]}}\\fi{{}}"
 
 
 def rounded(estimates: Sequence[MeanEstimate]) -> list[str]:
@@ -137,8 +201,7 @@ def _rows(
     a cell.
     """
     said = {(i, h): line.phrases(h) for i, line in enumerate(lines) for h in line.cells}
-    letters: dict[str, str] = {}
-    unused = itertools.chain(string.ascii_lowercase, map("n{}".format, itertools.count(1)))
+    letters = Letters()
 
     def take(places: Sequence[tuple[int, str]]) -> list[str]:
         """Remove the phrases that all these cells have, and return them."""
@@ -148,9 +211,7 @@ def _rows(
         return shared
 
     def mark(places: Sequence[tuple[int, str]]) -> str:
-        for phrase in (phrases := take(places)):
-            letters[phrase] = letters.get(phrase) or next(unused)
-        return f"\\textsuperscript{{{','.join(letters[p] for p in phrases)}}}" if phrases else ""
+        return letters.mark(take(places))
 
     everywhere = take(list(said))
     rows = [["Setting", "Seeds"]]
@@ -166,21 +227,22 @@ def _rows(
         for index, row in enumerate(rows[1:]):
             row.append(cells.get(index, "--"))
     notes = [("", f"Throughout: {'; '.join(everywhere)}")] if everywhere else []
-    return rows, notes + [(letter, phrase) for phrase, letter in letters.items()]
+    return rows, notes + letters.notes
 
 
-def _tabular(rows: Sequence[Sequence[str]], notes: Sequence[tuple[str, str]]) -> str:
-    """Return a table with its notes inside it, so that they go wherever it goes."""
-    header, *body = (f"  {' & '.join(row)} \\\\" for row in rows)
+def tabular(rows: Sequence[Sequence[str]], notes: Sequence[tuple[str, str]]) -> str:
+    """Return a table with its notes inside it, which go where it goes. An empty row is a rule."""
+    header, *body = (f"  {' & '.join(row)} \\\\" if row else "  \\midrule" for row in rows)
     count = len(rows[0])
     width = max(_LEAST_NOTE_WIDTH, 14 * count)
     below = []
     for letter, text in notes:
-        for number, part in enumerate(textwrap.wrap(f"{shown(text)}.", width, **_WHOLE_WORDS)):
+        for number, part in enumerate(maths.wrap(f"{visible(text)}.", width, break_words=False)):
             lead = "\\quad " if number else f"\\textsuperscript{{{letter}}}" if letter else ""
             below.append(
                 f"  \\multicolumn{{{count}}}{{l}}{{\\footnotesize {lead}{escaped(part)}}} \\\\"
             )
-    top = ["% It needs \\usepackage{booktabs}.", f"\\begin{{tabular}}{{l{'r' * (count - 1)}}}"]
+    packages = "booktabs" + ",amssymb" * ("\\mathbb" in "".join([header, *body, *below]))
+    top = [f"% It needs \\usepackage{{{packages}}}.", f"\\begin{{tabular}}{{l{'r' * (count - 1)}}}"]
     lines = [*top, "  \\toprule", header, "  \\midrule", *body, "  \\bottomrule", *below]
     return "\n".join([*lines, "\\end{tabular}", ""])

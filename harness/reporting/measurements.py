@@ -161,7 +161,7 @@ def _fullest(run: Run) -> list[_Played]:
         for entry in stored.entries
         if entry["episodes"] and entry[FOCAL] is not None
     ]
-    played.sort(key=lambda p: (p.entry["episodes"] - p.entry["cut_short"], p.entry["episodes"]))
+    played.sort(key=lambda each: conditions.size_of([each.entry]))
     fullest = {(p.entry["scenario"], p.conditions.without("cut", "exploiter")): p for p in played}
     return [fullest[key] for key in sorted(fullest, key=lambda key: (len(key[0]), *key))]
 

@@ -1,8 +1,8 @@
 """What the flags of `report` choose about its figures and tables."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 # In inches: one column and both columns of the usual two-column page.
@@ -25,6 +25,10 @@ class ReportOptions:
     # The format of the figures' files, "svg" or "pdf", and their size in inches.
     figures: str = "svg"
     size: tuple[float, float] | None = None
+    # Other texts for the figures' axes, by the text that each replaces.
+    axis_labels: Mapping[str, str] = field(default_factory=dict)
+    # Whether each seed is drawn. By default that is done where there is room.
+    seed_lines: bool | None = None
 
 
 def parse_size(text: str) -> tuple[float, float]:

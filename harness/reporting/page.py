@@ -2,35 +2,42 @@
 
 import base64
 import datetime
+import functools
 import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
-from harness.reporting import (
-    checkpoint_scores,
-    comparing,
-    curves,
-    drawing,
-    latex,
-    line_ups,
-    scenarios,
-    timing,
-)
-from harness.reporting.arms import Arm, read_study
-from harness.reporting.blocks import Plot, Section, Table, public, shown
+from envs.errors import suggest
+from harness.errors import InputError
+from harness.reporting import cross_play, drawing, latex, maths, suite
+from harness.reporting.arms import Arm, Study, read_study
+from harness.reporting.blocks import Cell, Plot, Section, Table, public, shown, visible
 from harness.reporting.measurements import RETURN, TRAINING, USUAL_METRICS, Measurements, measure
 from harness.reporting.measures import checked_metrics
 from harness.reporting.options import ReportOptions
+from harness.reporting.reading import Run
+from harness.reporting.sections import (
+    checkpoint_scores,
+    comparing,
+    curves,
+    line_ups,
+    matrices,
+    scenarios,
+    suites,
+    timing,
+)
 from harness.store.evaluations import evaluations_of
-from harness.store.run_folder import RunFolder
-from harness.text import columns, short_names
+from harness.store.run_folder import SUITE, RunFolder
+from harness.text import short_names
 
 _MAX_ROWS = 200
+_FORMULA_POINTS = 9.5
 
 
 @dataclass(frozen=True)
@@ -39,16 +46,19 @@ class Report:
 
     page: str
     sections: Sequence[Section]
-    # The sections that the terminal shows too.
-    headlines: Sequence[Section]
+    # What the terminal shows.
+    lines: Sequence[str]
     # The tables for a paper, by the name of their file.
     latex: Mapping[str, str]
     options: ReportOptions
+    suite_table: suite.SuiteTable | None = None
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Yield (name, content) of each table as CSV or LaTeX, and of each plot."""
         kind, size = self.options.figures, self.options.size
         yield from ((name, text.encode()) for name, text in self.latex.items())
+        if self.suite_table:
+            yield SUITE, self.suite_table.to_json()
         taken: set[str] = set()
         for section in self.sections:
             for table in section.tables:
@@ -60,22 +70,39 @@ class Report:
                 taken.add(name)
                 yield f"{name}.{kind}", drawing.render(plot, kind, size)
 
-    def lines(self) -> Iterator[str]:
-        """Yield the lines for the terminal."""
-        for section in self.headlines:
-            yield from map(shown, section.notes)
-            for table in (table for table in section.tables if table.name != "runs"):
-                rows = [[shown(r[i]) for i in table.filled()] for r in [table.header, *table.rows]]
-                yield from [*([f"{table.caption}:"] if table.caption else []), *columns(rows), ""]
-
 
 def build_report(given: Sequence[RunFolder], options: ReportOptions | None = None) -> Report:
-    """Return the report on the given runs and sweeps, which need not have finished."""
+    """Return the report on the given runs, sweeps and suites, which need not have finished."""
     options = options or ReportOptions()
-    study = read_study(given, options.labels, options.smoothing)
+    marked = {text: maths.marked(text) for text in [*options.labels, *options.axis_labels.values()]}
+    labels = [marked[label][0] for label in options.labels]
+    study = read_study(given, labels, options.smoothing)
+    metrics = checked_metrics(options.metrics, study.arms)
+    measured = measure(study.arms, list(dict.fromkeys([*USUAL_METRICS, *metrics])))
+    if any(folder.is_suite() for folder in given):
+        report = _of_suites(given, labels, study, metrics, measured, options)
+    else:
+        report = _of_runs(given, study, metrics, measured, options)
+    _rename_axes(report.sections, {old: marked[new][0] for old, new in options.axis_labels.items()})
+    refused = [
+        f"{shown(formula)} stays text, as it is no formula that both LaTeX and the figures can set."
+        for _, formulas in marked.values()
+        for formula in formulas
+    ]
+    names = [f"{folder.path.parent.name}/{folder.path.name}" for folder in given]
+    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return replace(report, page=_render(title, report.sections), lines=[*refused, *report.lines])
+
+
+def _of_runs(
+    given: Sequence[RunFolder],
+    study: Study,
+    metrics: Sequence[str],
+    measured: Measurements,
+    options: ReportOptions,
+) -> Report:
+    """Return the report that compares settings, without its page."""
     by_folder, arms, statistic = study.by_folder, study.arms, options.statistic
-    metrics = checked_metrics(options.metrics, arms)
-    measured = measure(arms, list(dict.fromkeys([*USUAL_METRICS, *metrics])))
     drawn = _best(arms, measured, given[0].summary() if len(given) == 1 else {})
     result = comparing.result(study, drawn, measured, statistic)
     if len(drawn) < len(arms):
@@ -92,9 +119,10 @@ def build_report(given: Sequence[RunFolder], options: ReportOptions | None = Non
         )
     elif len(given) == 1 and [len(arm.runs) for arm in arms] == [1, 1]:
         slowdown = timing.slowdown(arms[0].runs, arms[1].runs, [arm.label for arm in arms])
-    returns = (
-        curves.chosen(drawn, metrics, statistic) if metrics else curves.returns(drawn, statistic)
-    )
+    returns = curves.chosen(drawn, metrics, options) if metrics else curves.returns(drawn, options)
+    pairs = cross_play.matrices(stored, arms)
+    together = cross_play.by_method(pairs, statistic)
+    played = matrices.cross_play(pairs, together, arms, options)
     others = [] if metrics else [curves.behaviour, curves.social, curves.learning]
     video = scenarios.video(runs)
     sections = [
@@ -102,9 +130,9 @@ def build_report(given: Sequence[RunFolder], options: ReportOptions | None = Non
         returns,
         scenarios.evaluation(drawn, measured, statistic),
         checkpoint_scores.against_steps(drawn, measured),
-        line_ups.cross_play(stored, everyone),
+        played,
         line_ups.line_ups(everyone, runs),
-        *(section_of(drawn, statistic) for section_of in others),
+        *(section_of(drawn, options) for section_of in others),
         video,
         slowdown,
         timing.where_time_went(drawn),
@@ -116,11 +144,69 @@ def build_report(given: Sequence[RunFolder], options: ReportOptions | None = Non
         for s in sections
         if s.plots or s.tables or s.videos or s.listings or (s.notes and s in always)
     ]
-    names = [f"{folder.path.parent.name}/{folder.path.name}" for folder in given]
-    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-    headline = Section("", result.notes, tables=[t for t in result.tables if t.is_shown])
-    for_paper = dict(latex.tables(arms, measured, metrics or USUAL_METRICS, statistic))
-    return Report(_render(title, sections), sections, [slowdown, headline], for_paper, options)
+    lines = [line for each in (slowdown, result) for line in _lines(each)]
+    lines += [line for t in played.tables if t.name != "cross-play" for line in [*t.lines(), ""]]
+    for_paper = latex.tables(arms, measured, together, metrics or USUAL_METRICS, statistic)
+    return Report("", sections, lines, dict(for_paper), options)
+
+
+def _of_suites(
+    given: Sequence[RunFolder],
+    labels: Sequence[str],
+    study: Study,
+    metrics: Sequence[str],
+    measured: Measurements,
+    options: ReportOptions,
+) -> Report:
+    """Return the report that has a row and a plot for each substrate, without its page."""
+    table = suite.table_of(given, study.arms, labels, options.statistic)
+    names = suite.names_of(given, labels)
+    runs: dict[str, dict[str, list[Run]]] = {}
+    firsts: dict[str, Arm] = {}
+    for arm in sorted(study.arms, key=lambda arm: suite.substrate_of(arm.runs[0])):
+        for run in arm.runs:
+            name, own = suite.suite_of(run, names), runs.setdefault(suite.substrate_of(run), {})
+            firsts.setdefault(name, Arm(name, [run]))
+            label = f"{name} ({run.standing})" if run.standing else name
+            is_like = label not in own or own[label][0] in arm.runs
+            own.setdefault(label if is_like else arm.label, []).append(run)
+    training = comparing.result(study, [], measured, options.statistic)
+    training.tables = [replace(t, is_shown=t.name == "runs") for t in training.tables]
+    training.tables.append(curves.as_table(study.arms, metrics))
+    runs = {suites.short_name(substrate): own for substrate, own in runs.items()}
+    sections = [
+        suites.scores(table),
+        *(curves.by_substrate(runs, metric, options) for metric in metrics or [RETURN]),
+        replace(training, title="Runs"),
+        replace(scenarios.evaluation([], measured, options.statistic), notes=[]),
+        comparing.settings(list(firsts.values())),
+    ]
+    sections = [each for each in sections if each.plots or each.tables or each.listings]
+    for_paper = {"suite.tex": suites.as_latex(table)} if table.rows else {}
+    return Report("", sections, list(suites.lines(table)), for_paper, options, table)
+
+
+def _lines(section: Section) -> Iterator[str]:
+    yield from map(shown, section.notes)
+    for table in (table for table in section.tables if table.is_shown and table.name != "runs"):
+        yield from [*table.lines(), ""]
+
+
+def _rename_axes(sections: Sequence[Section], texts: Mapping[str, str]) -> None:
+    """Give the plots the user's texts, in place. Refuse to replace one that no plot has."""
+    fields = ("title", "x_label", "y_label")
+    known = {getattr(plot, key) for each in sections for plot in each.plots for key in fields} - {
+        ""
+    }
+    for old in (old for old in texts if old.lower() not in map(str.lower, known)):
+        names = list(map(shown, known))
+        raise InputError(f"--axis-label: no figure has the label '{old}'. {suggest(old, names)}")
+    new = {old.lower(): text for old, text in texts.items()}
+    for section in sections:
+        for index, plot in enumerate(section.plots):
+            own = {key: getattr(plot, key) for key in fields}
+            renamed: dict[str, Any] = {k: new.get(v.lower(), v) for k, v in own.items()}
+            section.plots[index] = replace(plot, **renamed)
 
 
 def _best(arms: Sequence[Arm], measured: Measurements, summary: Mapping[str, Any]) -> list[Arm]:
@@ -143,10 +229,33 @@ def _best(arms: Sequence[Arm], measured: Measurements, summary: Mapping[str, Any
 def _render(title: str, sections: Sequence[Section]) -> str:
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.filters |= {"shown": shown, "base64": _base64, "svg": _svg, "filled": _filled}
+    templates.filters |= {"rich": _rich, "cell": functools.partial(_rich, may_break=True)}
     template = templates.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     made = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"
     page = template.render(title=shown(title), sections=sections, made=made, most=_MAX_ROWS)
     return page.encode(errors="backslashreplace").decode()
+
+
+def _rich(cell: Cell, may_break: bool = False) -> Markup:
+    """Return HTML with each formula as an image. With `may_break`, a long name can take lines."""
+    if not isinstance(cell, str):
+        return escape(shown(cell))
+    parts = []
+    for text, is_formula in maths.pieces(visible(cell)):
+        words = (
+            re.split(r"(?<=[_/.])(?=[A-Za-z])", text) if may_break and len(text) > 16 else [text]
+        )
+        parts.append(_formula(text) if is_formula else Markup("<wbr>").join(words))
+    return Markup().join(parts)
+
+
+@functools.cache
+def _formula(text: str) -> Markup:
+    svg, depth = drawing.formula(text, _FORMULA_POINTS)
+    image = Markup(
+        '<img alt="${}$" style="vertical-align: -{}pt" src="data:image/svg+xml;base64,{}">'
+    )
+    return image.format(text, round(depth, 1), _base64(svg))
 
 
 def _filled(table: Table) -> list[tuple[int, bool]]:

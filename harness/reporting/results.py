@@ -11,7 +11,7 @@ import pandas as pd
 from harness.errors import InputError
 from harness.metrics import uncertainty
 from harness.metrics.uncertainty import Statistic
-from harness.reporting import conditions
+from harness.reporting import conditions, cross_play, suite
 from harness.reporting.arms import read_study
 from harness.reporting.measurements import Measurements, Pooled, measure
 from harness.reporting.measures import flat_items
@@ -37,8 +37,11 @@ class Results:
     of the spec that differs between the runs.
     """
 
-    def __init__(self, given: Sequence[RunFolder], statistic: Statistic) -> None:
-        self._arms = arms = read_study(given).arms
+    def __init__(
+        self, given: Sequence[RunFolder], statistic: Statistic, labels: Sequence[str] = ()
+    ) -> None:
+        self._arms = arms = read_study(given, labels).arms
+        self._labels = labels
         self._statistic = statistic
         self._given = given
         self._runs = [run for arm in arms for run in arm.runs]
@@ -85,6 +88,25 @@ class Results:
 
         rows = ((p.arm.runs[0], row(p)) for p in self._measured.pooled(self._statistic))
         return self._table(rows).drop(columns=["run", "seed"])
+
+    @cached_property
+    def cross_play(self) -> pd.DataFrame:
+        """A row for each setting and kind of `partners`, with the return's statistic over seeds."""
+        stored = [each for folder in self._given for each in evaluations_of(folder.path)]
+        stored += [each for run in self._runs for each in run.evaluations]
+        found = cross_play.by_method(cross_play.matrices(stored, self._arms), self._statistic)
+        rows = (
+            (p.arm.runs[0], {"partners": p.scenario, "conditions": str(p.conditions), **p.estimate})
+            for p in sorted(found, key=lambda each: self._arms.index(each.arm))
+        )
+        return self._table(rows).drop(columns=["run", "seed"])
+
+    @cached_property
+    def suite(self) -> pd.DataFrame:
+        """A row for each substrate's score and for each mean. `cause` says why one has none."""
+        table = suite.table_of(self._given, self._arms, self._labels, self._statistic)
+        columns = [*suite.Row.__annotations__, "cause"]
+        return pd.DataFrame([*table.rows, *table.unscored], columns=columns)
 
     @cached_property
     def _measured(self) -> Measurements:
@@ -206,11 +228,16 @@ class Results:
         return ["run", "setting", "seed", *self.settings]
 
 
-def load_results(*paths: str | os.PathLike[str], statistic: Statistic = "mean") -> Results:
+def load_results(
+    *paths: str | os.PathLike[str], statistic: Statistic = "mean", labels: Sequence[str] = ()
+) -> Results:
     """Return the tables of these runs. A path is a run, a folder of seeds or trials, or a URL.
 
-    `statistic` is that of the table `estimates`: "mean", or "iqm" for the interquartile mean.
+    `statistic` is the one over seeds: "mean", or "iqm" for the interquartile mean. `labels` name
+    the paths or their settings, as `report --label` does.
     """
+    if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
+        raise InputError("`labels` must be a list with a text for each path, or for each setting.")
     if statistic not in list(uncertainty.NAMES):
         raise InputError(f"`statistic` must be mean or iqm, not {statistic!r}.")
     if not paths:
@@ -219,7 +246,7 @@ def load_results(*paths: str | os.PathLike[str], statistic: Statistic = "mean") 
         if not isinstance(path, str | os.PathLike):
             raise InputError("load_results takes each path as an argument. Write `*paths`.")
     runs = (run_folder.open_run(os.fspath(path)) for path in paths)
-    return Results(list({run.path: run for run in runs}.values()), statistic)
+    return Results(list({run.path: run for run in runs}.values()), statistic, labels)
 
 
 def _cell(value: Any) -> Any:

@@ -190,7 +190,7 @@ def _relate_parents(
 
     Such a parent is the same seed of another run, or for a phase by itself, the phase before it.
     """
-    own_seed = re.compile(rf"[/\\]seed-{run.summary().get('seed')}$")
+    own_seed = re.compile(rf"[-/\\]seed-{run.summary().get('seed')}$")
     for key in [key for key in spec if key.endswith("init_from.run")]:
         path = str(spec[key])
         if path != of_sweep.get(key) and own_seed.search(path):
@@ -269,5 +269,7 @@ def _guests(phase: RunFolder, spec: Mapping[str, Any], prefix: str) -> dict[str,
     for name in phase.storage.child("guests").names():
         if (key := f"{prefix}population.guests.{name}.run") in spec:
             with contextlib.suppress(InputError):
-                found[key] = formats.checksum(phase.guest(name).read_weights("latest").arrays)
+                first = phase.guest(name).read_weights("latest")
+                sums = [formats.checksum(first.arrays), *first.notes.get("others", ())]
+                found[key] = digest(sums, 64) if sums[1:] else sums[0]
     return found

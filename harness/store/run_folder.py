@@ -37,6 +37,8 @@ REPORT = "report.html"
 # In the folder of several seeds or of a sweep: its runs, and the spec of the best.
 TRIALS = "trials.json"
 WINNER = "winner.yaml"
+# In a suite's folder: the table that `evaluate` printed last.
+SUITE = "suite.json"
 _LOCK = ".lock"
 _MEMBERS = ("seed-", "trial-", *(f"{name}-seed-" for name in SUBSTRATES))
 
@@ -164,7 +166,7 @@ class RunFolder:
     def members(self) -> list["RunFolder"]:
         """Return the folders of a sweep's seeds, trials or substrates that have begun, in order."""
         names = [name for name in self.storage.names() if name.startswith(_MEMBERS)]
-        names.sort(key=lambda name: [part.zfill(20) for part in name.split("-")])
+        names.sort(key=lambda name: [p.zfill(20 * p.isdecimal()) for p in name.split("-")])
         return [run for name in names if (run := RunFolder(self.path / name)).exists()]
 
     def is_suite(self) -> bool:

@@ -8,7 +8,7 @@ import av
 import pytest
 
 from harness.metrics import scores
-from harness.reporting.line_ups import schelling_curves
+from harness.reporting.sections.line_ups import schelling_curves
 from harness.store.evaluations import evaluations_in
 from tests.support import lines, stored_episodes
 

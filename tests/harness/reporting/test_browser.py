@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness.reporting.test_suite_table import KITCHEN, SMALL, write_run
 from tests.scored_games import Rude
 from tests.support.servers import program
 
@@ -11,6 +12,26 @@ QUIET_BROWSER = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-first-run", "--host-resolver-rules=MAP * ^NOTFOUND"),
 ]
+
+
+def test_no_table_is_cut_off_in_a_window_of_a_usual_width(cli, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    browser = program("chromium", "chromium-browser", "google-chrome")
+    substrate = "chemistry__three_metabolic_cycles_with_plentiful_distractors"
+    baselines = dict.fromkeys([f"{substrate}_0", f"{KITCHEN}_2"], SMALL["coins_0"])
+    for name in baselines:
+        write_run(tmp_path / "suite", name[:-2], 0, {name: -1234.5}, baselines)
+    assert cli("report", "suite", "--label", r"A long name, with $\beta=0.5$")[0] == 0
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser, args=QUIET_BROWSER).new_page()
+        page.set_viewport_size({"width": 1200, "height": 800})
+        page.goto((tmp_path / "suite" / "report.html").as_uri())
+        hidden = page.eval_on_selector_all(
+            ".table", "a => a.map(t => t.scrollWidth - t.clientWidth)"
+        )
+        assert hidden == [0] * 5
+        assert 20 < page.locator("th img").evaluate("image => image.naturalWidth") < 80
 
 
 def test_three_commands_give_a_page_that_a_browser_shows_without_a_network(cli, tmp_path):

@@ -11,7 +11,7 @@ from harness.metrics.scores import FOCAL
 from harness.metrics.uncertainty import Statistic
 from harness.reporting import conditions, drawing
 from harness.reporting.arms import Arm
-from harness.reporting.blocks import Cell, Plot, Section, Table
+from harness.reporting.blocks import Plot, Section, Table
 from harness.reporting.measurements import (
     RETURN,
     SCORE,
@@ -23,12 +23,13 @@ from harness.reporting.measurements import (
     Pooled,
 )
 from harness.reporting.reading import Run
+from harness.reporting.suite import has_only_idle_bots
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import VIDEOS, StoredEvaluation
 
 _MAX_VIDEO_BYTES = 20 * 2**20
-_MARKERS = "x+12^v<>sd"
+_MARKERS = "x+_^v<>sd1"
 # One for each way in which an arm was evaluated.
 _OUR_MARKERS = "oDsP*X"
 # The columns of the table of scenarios.
@@ -51,7 +52,7 @@ def evaluation(drawn: Sequence[Arm], measured: Measurements, statistic: Statisti
     section.notes += _notes(newest, measured)
     if len(newest) < len(rows):
         section.notes.append("Evaluations of earlier weights are left out of this section.")
-    section.tables.append(_scenario_table([m for m in newest if m.scenario != SUBSTRATE]))
+    section.tables += _scenario_tables([m for m in newest if m.scenario != SUBSTRATE])
     tables = list(dict.fromkeys(each.table for each in newest if each.table))
     if tables:
         section.tables.append(_baseline_table(tables))
@@ -98,24 +99,35 @@ def _notes(rows: Sequence[Measurement], measured: Measurements) -> list[str]:
     ]
 
 
-def _scenario_table(measurements: Sequence[Measurement]) -> Table:
-    """Return a row for each entry, or one for each table of baselines that has normalised it."""
+def _scenario_tables(measurements: Sequence[Measurement]) -> list[Table]:
+    """Return a row for each entry, or one for each table of baselines that has normalised it.
+
+    The page has no room for the social measures beside the returns, so they get a second table.
+    """
     normalised = {
         (m.run, m.scenario, m.conditions.without("table")) for m in measurements if m.table
     }
-    rows: list[list[Cell]] = [
+    rows: list[list[Any]] = [
         [each.scenario, each.run.label, str(each.conditions.without("table"))]
+        + ["only idle" if has_only_idle_bots(each.scenario) else None]
         + list(map(each.entries[0].get, _COLUMNS.values()))
         + ([each.value, each.table.name] if each.table else [None, None])
         + [each.entries[0]["social"].get(measure) for measure in SOCIAL_MEASURES]
         for each in sorted(measurements, key=lambda each: (len(each.scenario), each.scenario))
         if (each.run, each.scenario, each.conditions) not in normalised
     ]
-    header = ["scenario", "run", "players", *_COLUMNS, "normalised", "table", *SOCIAL_MEASURES]
-    if len(names := {each.table.name for each in measurements if each.table}) != 1:
-        return Table("scenarios", header, rows, "Returns are per capita")
-    caption = f"Returns are per capita, and are normalised with the table {names.pop()}"
-    return Table("scenarios", header, rows, caption, only_in_csv=["table"])
+    header = ["scenario", "run", "players", "bots", *_COLUMNS, "normalised", "table"]
+    header += SOCIAL_MEASURES
+    caption, hidden = "Returns are per capita", list(SOCIAL_MEASURES)
+    if len(names := {each.table.name for each in measurements if each.table}) == 1:
+        caption += f", and are normalised with the table {names.pop()}"
+        hidden.append("table")
+    count = len(SOCIAL_MEASURES)
+    social = list(dict.fromkeys((*row[:3], *row[-count:]) for row in rows))
+    return [
+        Table("scenarios", header, rows, caption, only_in_csv=hidden),
+        Table("scenarios-social", [*header[:3], *SOCIAL_MEASURES], social, "Social measures"),
+    ]
 
 
 def video(runs: Sequence[Run]) -> Section:
@@ -187,8 +199,20 @@ def _plot(
         notes.append("A single run has a bar of two standard errors each way")
     names = sorted({each.scenario for each in pooled}, key=lambda name: (len(name), name))
     draw = functools.partial(_draw_scores, names, arms, series, baselines)
-    height = max(3.0 if baselines else 2.0, 1.3 + len(names) * (0.25 + 0.08 * len(series)))
-    return [Plot(f"scenarios-{title}", title, draw, (9.6, height), ". ".join(notes))]
+    if substrate := _substrate_of(names):
+        x_label, height, least = f"scenario of {substrate}", 3.6, 3.0 if baselines else 0
+    else:
+        x_label, least = "", 1.6 + 0.25 * len(names)
+        height = max(3.0 if baselines else 2.0, 1.3 + len(names) * (0.25 + 0.08 * len(series)))
+    note = ". ".join(notes)
+    return [Plot(f"scenarios-{title}", title, draw, (9.6, height), note, x_label, "", least)]
+
+
+def _substrate_of(scenarios: Sequence[str]) -> str | None:
+    """Return the substrate that all these are numbered scenarios of, if there is one."""
+    substrate = scenarios[0].rpartition("_")[0]
+    is_one = all(name.removeprefix(f"{substrate}_").isdecimal() for name in scenarios)
+    return substrate if is_one and not substrate.startswith(OWN) else None
 
 
 def _draw_scores(
@@ -198,7 +222,16 @@ def _draw_scores(
     baselines: Mapping[str, Any],
     axes: Axes,
 ) -> None:
-    """Draw each series' score in each scenario, and the baselines' means."""
+    """Draw each series' score in each scenario, and the baselines' means.
+
+    One substrate's scenarios go from left to right by their numbers. Others go down by their names.
+    """
+    is_numbered = _substrate_of(names) is not None
+    size = 3.5 if drawing.is_narrow(axes) else 6
+
+    def plot(place: Any, value: Any, *form: str, **style: Any) -> Any:
+        return axes.plot(*((place, value) if is_numbered else (value, place)), *form, **style)[0]
+
     handles: dict[str, Any] = {}
     owners = [own[0].arm for own in series.values()]
     for index, (label, own) in enumerate(series.items()):
@@ -206,23 +239,27 @@ def _draw_scores(
         marker = _OUR_MARKERS[owners[:index].count(owners[index]) % len(_OUR_MARKERS)]
         style: dict[str, Any] = {"color": drawing.colour(arms.index(owners[index])), "zorder": 3}
         for each in own:
-            row, value = names.index(each.scenario) + shift, each.estimate["value"]
+            place, value = names.index(each.scenario) + shift, each.estimate["value"]
             margin = 2 * (each.members[0].standard_error or 0)
             ends = [each.estimate["low"], each.estimate["high"]]
             ends = [value - margin, value + margin] if len(each.members) == 1 else ends
             if None not in ends:
-                axes.plot(ends, [row] * 2, lw=2, **style)
-            (handles[label],) = axes.plot(value, row, marker, ms=6, **style)
+                plot([place] * 2, ends, lw=size / 3, **style)
+            handles[label] = plot(place, value, marker, ms=size, **style)
     is_normalised = next(iter(series.values()))[0].metric == SCORE
-    known = {row: baselines[name] for row, name in enumerate(names) if baselines.get(name)}
+    known = {place: baselines[name] for place, name in enumerate(names) if baselines.get(name)}
     for index, method in enumerate(sorted({m for own in known.values() for m in own["methods"]})):
-        for row, baseline in known.items():
+        style = {"color": "#555555", "mfc": "none", "ms": size + 0.5, "mew": 0.7}
+        for place, baseline in known.items():
             if (mean := baseline["methods"].get(method)) is not None:
-                x = scores.normalise(mean, baseline) if is_normalised else mean
-                marker = _MARKERS[index % len(_MARKERS)]
-                (handles[f"{method}*"],) = axes.plot(
-                    x, row, marker, color="#777777", mfc="none", ms=6
-                )
-    axes.set_yticks(range(len(names)), [drawing.label(name, 56) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
+                value = scores.normalise(mean, baseline) if is_normalised else mean
+                handles[f"{method}*"] = plot(place, value, _MARKERS[index % len(_MARKERS)], **style)
+    if is_numbered:
+        numbers = [name.rpartition("_")[2] for name in names]
+        axes.set_xticks(range(len(names)), numbers, size=6 if len(names) > 12 else None)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    else:
+        room = int(6 * drawing.inches(axes))
+        axes.set_yticks(range(len(names)), [drawing.wrapped(name, room) for name in names])
+        axes.set_ylim(len(names) - 0.5, -0.5)
     drawing.legend(axes, handles)

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from harness.reporting import drawing
 from harness.reporting.arms import Arm
 from harness.reporting.blocks import Cell, Plot, Section, Table
-from harness.reporting.comparing import differences
 from harness.reporting.reading import Run
+from harness.reporting.sections.comparing import differences
 from harness.text import figure
 
 # The share by which the speeds of two equal runs may differ on a shared machine.
@@ -46,7 +46,15 @@ def where_time_went(arms: Sequence[Arm]) -> Section:
     leaves = _leaves(parts)
     draw = functools.partial(_draw, leaves, times)
     height = 1 + len(leaves) * (0.14 + 0.06 * len(times))
-    section.plots.append(Plot("time", "Milliseconds per env step", draw, (9.6, height)))
+    section.plots.append(
+        Plot(
+            "time",
+            "Milliseconds per env step",
+            draw,
+            (9.6, height),
+            least_height=0.9 + 0.14 * len(leaves),
+        )
+    )
     return section
 
 

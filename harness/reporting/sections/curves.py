@@ -1,5 +1,6 @@
 """Sections of curves against env steps: returns, behaviour, social measures and learning."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,11 +11,11 @@ from matplotlib.axes import Axes
 
 from harness.metrics import uncertainty
 from harness.metrics.episodes import value_of
-from harness.metrics.uncertainty import Statistic
 from harness.reporting import conditions, drawing
 from harness.reporting.arms import Arm
 from harness.reporting.blocks import Cell, Plot, Section, Table
 from harness.reporting.measures import EVALUATION, learning_metrics, read_metric, title_of
+from harness.reporting.options import ReportOptions
 from harness.reporting.reading import POINTS, Run
 from harness.spec.blocks.criteria import BEHAVIOUR, ELO, RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 
@@ -30,51 +31,64 @@ Reader = Callable[[Mapping[str, Any]], float | None]
 Series = Mapping[str, tuple[Sequence[Run], Reader]]
 
 
-def chosen(arms: Sequence[Arm], metrics: Sequence[str], statistic: Statistic) -> Section:
+def chosen(arms: Sequence[Arm], metrics: Sequence[str], options: ReportOptions) -> Section:
     """Return the section with a wide plot of each of these metrics."""
-    section = Section("Learning curves", [_method(arms, statistic)])
+    section = Section("Learning curves", [_method(arms, options)])
     for name in metrics:
-        section.plots.append(_plot(name, title_of(name), _series(arms, name), statistic, _WIDE))
+        section.plots.append(_plot(name, title_of(name), _series(arms, name), options, _WIDE))
     return section
 
 
-def returns(arms: Sequence[Arm], statistic: Statistic) -> Section:
+def returns(arms: Sequence[Arm], options: ReportOptions) -> Section:
     """Return the section on returns in training, periodic evaluations and Elo ratings."""
     section = Section("Learning curves")
     main = _by_arm(arms, _metric("return_per_capita"))
     if not _has_points(main):
         section.notes.append("No episode has ended yet, so there is no return.")
         return section
-    section.notes.append(_method(arms, statistic))
-    section.plots.append(_plot("return", "Return per capita", main, statistic, _WIDE))
+    section.notes.append(_method(arms, options))
+    section.plots.append(_plot("return", "Return per capita", main, options, _WIDE))
     policies = _names(arms, lambda line: line.get("policies", {}))
     readers = {name: _metric("return_per_capita", name) for name in policies}
     if len(policies) > 1 and len(arms) == 1:
         by_policy = {name: (arms[0].runs, read) for name, read in readers.items()}
-        plot = _plot("return-by-policy", "Return by policy", by_policy, statistic, _WIDE)
+        plot = _plot("return-by-policy", "Return by policy", by_policy, options, _WIDE)
         section.plots.append(plot)
     elif len(policies) > 1:
         series = {f"Return of {name}": _by_arm(arms, read) for name, read in readers.items()}
-        _add_plots(section, "return", series, statistic)
+        _add_plots(section, "return", series, options)
     played = _names(arms, lambda line: line.get("evaluation", {}))
     series = {f"Evaluation: {name}": _series(arms, EVALUATION + name) for name in played}
-    _add_plots(section, "evaluation", series, statistic)
+    _add_plots(section, "evaluation", series, options)
     rated = _names(arms, lambda line: line.get("self_play", {}).get("elo", {}))
     series = {f"Elo of {name}": _by_arm(arms, _metric(ELO, name)) for name in rated}
-    _add_plots(section, "elo", series, statistic)
+    _add_plots(section, "elo", series, options)
     return section
 
 
-def behaviour(arms: Sequence[Arm], statistic: Statistic) -> Section:
+def by_substrate(
+    runs: Mapping[str, Mapping[str, Sequence[Run]]], metric: str, options: ReportOptions
+) -> Section:
+    """Return the section with a small plot for each substrate, from its runs by their label."""
+    title, read = title_of(metric), functools.partial(read_metric, metric)
+    section = Section(f"{title} in training")
+    for substrate, own in runs.items():
+        if _has_points(series := {label: (each, read) for label, each in own.items()}):
+            plot = _plot(f"{metric}-{substrate}", substrate, series, options)
+            section.plots.append(dataclasses.replace(plot, y_label=title))
+    return section
+
+
+def behaviour(arms: Sequence[Arm], options: ReportOptions) -> Section:
     """Return the section with a curve for each kind of event."""
     section = Section("Behaviour", ["Events per player and episode."])
     events = _names(arms, lambda line: line.get("behaviour", {}))
     series = {name: _series(arms, BEHAVIOUR + name) for name in events}
-    _add_plots(section, "behaviour", series, statistic)
+    _add_plots(section, "behaviour", series, options)
     return section
 
 
-def social(arms: Sequence[Arm], statistic: Statistic) -> Section:
+def social(arms: Sequence[Arm], options: ReportOptions) -> Section:
     """Return the section with a curve for each social measure."""
     note = (
         "Efficiency is everyone's reward per env step. Equality is one minus the Gini coefficient "
@@ -83,16 +97,16 @@ def social(arms: Sequence[Arm], statistic: Statistic) -> Section:
     )
     section = Section("Social measures", [note])
     series = {name.capitalize(): _series(arms, SOCIAL + name) for name in SOCIAL_MEASURES}
-    _add_plots(section, "social", series, statistic)
+    _add_plots(section, "social", series, options)
     return section
 
 
-def learning(arms: Sequence[Arm], statistic: Statistic) -> Section:
+def learning(arms: Sequence[Arm], options: ReportOptions) -> Section:
     """Return the section on losses and speed."""
     section = Section("Learning", ["Losses are means over the policies that learned."])
     names = [name for name in learning_metrics(arms) if name not in _SELDOM_WANTED]
     series = {name: _series(arms, name) for name in [*names, "env_steps_per_second"]}
-    _add_plots(section, "learning", series, statistic)
+    _add_plots(section, "learning", series, options)
     return section
 
 
@@ -113,7 +127,7 @@ def as_table(arms: Sequence[Arm], metrics: Sequence[str] = ()) -> Table:
     return Table("curves", ["setting", "run", "env_steps", *columns], rows, is_shown=False)
 
 
-def _method(arms: Sequence[Arm], statistic: Statistic) -> str:
+def _method(arms: Sequence[Arm], options: ReportOptions) -> str:
     """Return the sentences that say what the curves' points and lines are."""
     note = (
         f"Each point is a mean over the last {RECENT_EPISODES} episodes, or as many as had ended."
@@ -121,15 +135,14 @@ def _method(arms: Sequence[Arm], statistic: Statistic) -> str:
     if width := arms[0].runs[0].smoothing:
         note += f" The curves are then averaged over {width:,} env steps around each point."
     if any(len(arm.runs) > 1 for arm in arms):
-        name, method = uncertainty.NAMES[statistic]
-        note += (
-            f" Thin lines are seeds. A thick one is their {name}, in its 95% interval ({method})."
-        )
+        name, method = uncertainty.NAMES[options.statistic]
+        note += f" A thick line is the seeds' {name}, in its 95% interval ({method})."
+        note += "" if options.seed_lines is False else " Thin lines are seeds."
     return note
 
 
 def _add_plots(
-    section: Section, stem: str, series: Mapping[str, Series], statistic: Statistic
+    section: Section, stem: str, series: Mapping[str, Series], options: ReportOptions
 ) -> None:
     """Add a small plot for each title's series that has points, as far as there is room."""
     titles = [title for title in series if _has_points(series[title])]
@@ -137,7 +150,7 @@ def _add_plots(
         # These need not have the series of the main plot, whose legend the small ones rely on.
         needs_legend = stem == "evaluation" and len(series[title]) > _MAX_IN_SMALL_LEGEND
         size = _WIDE if needs_legend else Plot.size
-        section.plots.append(_plot(f"{stem}-{title}", title, series[title], statistic, size))
+        section.plots.append(_plot(f"{stem}-{title}", title, series[title], options, size))
     if left_out := titles[_MAX_PLOTS:]:
         section.notes.append(f"Not drawn, for lack of room: {', '.join(left_out)}.")
 
@@ -146,19 +159,19 @@ def _plot(
     name: str,
     title: str,
     series: Series,
-    statistic: Statistic,
+    options: ReportOptions,
     size: tuple[float, float] = Plot.size,
 ) -> Plot:
-    """Return a plot of the series. Only a wide plot shows each seed."""
+    """Return a plot of the series. By default, only a wide plot shows each seed."""
     is_pooled = any(len(runs) > 1 for runs, _ in series.values())
-    notes = [uncertainty.describe_method(statistic)] if is_pooled else []
+    notes = [uncertainty.describe_method(options.statistic)] if is_pooled else []
     # A plot of one series has no legend, but its label may say what is unusual about it.
     notes += [label for label in series if len(series) == 1 and label.endswith(")")]
-    draw = functools.partial(_draw, series, statistic, size == _WIDE)
-    return Plot(name, title, draw, size, ". ".join(notes))
+    draw = functools.partial(_draw, series, options, size == _WIDE)
+    return Plot(name, title, draw, size, ". ".join(notes), "env steps")
 
 
-def _draw(series: Series, statistic: Statistic, is_wide: bool, axes: Axes) -> None:
+def _draw(series: Series, options: ReportOptions, is_wide: bool, axes: Axes) -> None:
     handles = {}
     phase_starts: set[int] = set()
     drawn: list[np.ndarray] = []
@@ -172,22 +185,19 @@ def _draw(series: Series, statistic: Statistic, is_wide: bool, axes: Axes) -> No
         x, y = curves[0].T
         if len(curves) > 1:
             x, values = _on_one_grid(curves)
-            y, ends = uncertainty.summarise(values, statistic) if len(x) else (x, None)
+            y, ends = uncertainty.summarise(values, options.statistic) if len(x) else (x, None)
             if ends:
                 axes.fill_between(x, *ends, alpha=0.18, lw=0, **style)
-            if (is_wide and len(curves) * len(series) <= _MAX_SEEDS_DRAWN) or not len(x):
+            has_room = is_wide and len(curves) * len(series) <= _MAX_SEEDS_DRAWN
+            if (has_room if options.seed_lines is None else options.seed_lines) or not len(x):
                 for curve in curves:
                     axes.plot(*curve.T, alpha=0.55, lw=0.6, **style)
         marker = "o" if len(x) < 12 else None
         (handles[name],) = axes.plot(x, y, lw=1.7, ls=dashes, marker=marker, ms=3, **style)
     for start in sorted(phase_starts)[:20]:
         axes.axvline(start, color="#999999", lw=0.8, ls=":")
-    seen = np.concatenate(drawn)[:, 1] if drawn else np.zeros(1)
-    if not np.isclose(seen.min(), seen.max()):
-        # The interval of two or three seeds can be many times as high as their curves.
-        (low, high), room = axes.get_ylim(), np.ptp(seen) / 4
-        axes.set_ylim(max(low, seen.min() - room), min(high, seen.max() + room))
-    axes.set_xlabel("env steps")
+    if drawn:
+        drawing.keep_in_view(axes, np.concatenate(drawn)[:, 1])
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(4 if drawing.is_narrow(axes) else 8))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))

@@ -38,7 +38,7 @@ def against_steps(drawn: Sequence[Arm], measured: Measurements) -> Section:
         shared = conditions.shared_phrases([_how(curve[0]) for curve in curves])
         note = f"Each line is one run{', '.join(['', *shared])}. Bars are two standard errors"
         draw = functools.partial(_draw, drawn, curves, shared)
-        section.plots.append(Plot(f"checkpoints-{name}", name, draw, (3.4, 2.6), note))
+        section.plots.append(Plot(f"checkpoints-{name}", name, draw, (3.4, 2.6), note, "env steps"))
     if rows:
         header = ["scenario", "run", "env steps", "score", "standard error", "conditions"]
         caption = "A scenario's score is its focal return per capita"
@@ -81,6 +81,5 @@ def _draw(arms: Sequence[Arm], curves: Sequence[Curve], shared: Sequence[str], a
             color=drawing.colour(arms.index(arm)),
         )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel("env steps")
     if len(arms) > 1 or len(handles) > 1:
         drawing.legend(axes, handles, inside=True)

@@ -1,0 +1,1 @@
+"""The sections of a report, each with its notes, plots and tables."""

@@ -31,7 +31,8 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout),
         Display() as display,
     ):
-        evaluations = _request(flags).evaluations(display.warn)
+        request = _request(flags)
+        evaluations = request.evaluations(display.warn)
         try:
             evaluate(evaluations, flags.num_workers, flags.address, display, interrupts)
         except StopRequestedError:
@@ -45,7 +46,13 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         if flags.wandb and not interrupts.number:
             send_to_wandb(evaluations, display)
         stored = [evaluation for evaluation in evaluations if evaluation.has_played]
-        for line in [*describe(evaluations), *describe_files(stored)]:
+        if request.suites and not (flags.scenario or evaluations[0].sides[0].checkpoint):
+            from harness.evaluation import suites  # It imports Matplotlib.
+
+            lines = list(suites.describe(request.suites, evaluations))
+        else:
+            lines = [*describe(evaluations), *describe_files(stored)]
+        for line in lines:
             display.say(line)
         if interrupts.number:
             display.alert("Interrupted. Only what is listed above was completed and stored.")
@@ -72,7 +79,7 @@ def parse_flags(arguments: list[str]) -> argparse.Namespace:
     several: dict[str, Any] = {"action": "append", "default": []}
     count: dict[str, Any] = {"type": counting_from(1), "metavar": "N"}
     parser.add_argument(
-        "runs", nargs="+", help="a run, a folder of seeds or trials, or `random`", metavar="RUN"
+        "runs", nargs="+", help="a run, seeds, a sweep, a suite, or `random`", metavar="RUN"
     )
     add("scenario", "a name, a pattern, `all`, or `own` (the default)", metavar="NAME", **several)
     add("episodes", "for each scenario (default: %(default)s)", default=PROTOCOL_EPISODES, **count)

@@ -13,6 +13,7 @@ from harness.errors import InputError
 from harness.evaluation import matches, sides
 from harness.evaluation.records import Rules, Side
 from harness.evaluation.results import Evaluation
+from harness.metrics.scores import has_scale
 from harness.planning import scenarios
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.partners import IDLE, RANDOM
@@ -61,13 +62,23 @@ class Request:
         first, *others = self.runs
         is_script = first == RANDOM or (is_reference(first) and _is_script(first))
         is_alone = is_script and not (others or self.cross_play)
-        evaluations = self._of_script(first) if is_alone else self._of_runs()
+        evaluations = self._of_script(first) if is_alone else self._of_runs(warn)
         self._check_uses(evaluations)
         if is_alone:
             remote.check_writable(evaluations[0].folders[0])
         else:
             self._move_read_only(evaluations, warn)
+        for evaluation in evaluations if self.suites else ():
+            evaluation.go_on(self.rules)
         return evaluations
+
+    @functools.cached_property
+    def suites(self) -> list[RunFolder]:
+        """The folders that are given, if any of them is a suite that is to play scenarios."""
+        if self.cross_play or self.partner or any(map(_is_script, self.runs)):
+            return []
+        given = list({run.path: run for run in map(run_folder.open_run, self.runs)}.values())
+        return given if any(folder.is_suite() for folder in given) else []
 
     def _check_flags(self) -> None:
         """Refuse flags that do not go together."""
@@ -108,7 +119,7 @@ class Request:
             by_substrate.setdefault(scenario.substrate if scenario else "", []).append(name)
         return [self._in_scenarios(side_in(game), names) for game, names in by_substrate.items()]
 
-    def _of_runs(self) -> list[Evaluation]:
+    def _of_runs(self, warn: Callable[[str], None]) -> list[Evaluation]:
         """Return the evaluations of trained runs. A sweep's folder stands for the runs in it."""
         if self.experiment:
             raise InputError(f"--exp and its game are for `evaluate {RANDOM}`. A run has its own.")
@@ -119,6 +130,8 @@ class Request:
         others = self._partner_runs()
         paths = list(dict.fromkeys([*runs, *(each.path for each in others)]))
         labels = dict(zip(paths, short_names(paths), strict=True)) if paths else {}
+        if self.suites:
+            return self._of_suites({labels[path]: run for path, run in runs.items()}, warn)
         loaded = [
             side
             for path, run in runs.items()
@@ -138,6 +151,39 @@ class Request:
         loaded += [sides.scripted(name, loaded[0]) for name in dict.fromkeys(scripts)]
         pairs = matches.cross_play(loaded, self.rules)
         return [Evaluation("cross_play", loaded, pairs, folders, self.settings)]
+
+    def _of_suites(
+        self, runs: Mapping[str, RunFolder], warn: Callable[[str], None]
+    ) -> list[Evaluation]:
+        """Return each run's scenarios: by default those that make its substrate's score.
+
+        A run that cannot be loaded holds up no other.
+        """
+        if not (self.scenarios or self._baselines):
+            raise InputError(
+                "A suite is scored beside DeepMind's results. Add --baselines with their table or "
+                "`download`, or choose what to play with --scenario."
+            )
+        named = scenarios.choose(self.scenarios or ["all"], None)
+        if not self.scenarios:
+            named = {n: each for n, each in named.items() if has_scale(n, self._baselines.get(n))}
+        evaluations, problems = [], {}
+        for label, run in runs.items():
+            try:
+                for side in sides.from_run(run, label, self.weights, self.settings, self.bots):
+                    substrate = kind_of(side.plan.spec.env).substrate
+                    own = [
+                        n for n, each in named.items() if not each or each.substrate == substrate
+                    ]
+                    if own or not self.scenarios:
+                        evaluations.append(self._in_scenarios(side, own))
+            except InputError as error:
+                problems[label] = str(error)
+        if not evaluations:
+            raise InputError([*problems.values(), "No run is of those scenarios' substrates."][0])
+        for label, problem in problems.items():
+            warn(f"{label} is left out: {problem}")
+        return evaluations
 
     def _partner_runs(self) -> list[RunFolder]:
         """Return the runs that `--with` names, if it names any."""
@@ -171,7 +217,7 @@ class Request:
     def _in_scenarios(self, side: Side, names: Sequence[str]) -> Evaluation:
         played, skipped = matches.in_scenarios(side, names, self.rules)
         evaluation = Evaluation("scenarios", [side], played, [side.folder], self.settings)
-        if skipped or any(match.scenario for match in played):
+        if not played or skipped or any(match.scenario for match in played):
             given = [each.path[:2] for each in self.settings if each.value is not None]
             keys = [path[-1] for path in given if path[0] == "env" and path[-1] in _VARIANT_KEYS]
             if keys and OWN not in names:

@@ -33,9 +33,9 @@ def describe(evaluations: Sequence[Evaluation]) -> Iterator[str]:
         yield f"{cut:,} episodes were cut off at --max-length, and count with what they had earned."
     yield from dict.fromkeys(line for each in evaluations for line in _games(each))
     yield from _skipped(scenarios)
-    scored = [each for each in evaluations if each.matches and each.scored]
+    scored = [each for each in evaluations if (each.matches or each.has_played) and each.scored]
     yield from dict.fromkeys(map(_substrate_score, scored))
-    yield from _over_seeds([e for e in evaluations if e.has_played and e.kind == "scenarios"])
+    yield from _over_seeds([each for each in evaluations if each.kind == "scenarios"])
 
 
 def describe_files(evaluations: Sequence[Evaluation]) -> Iterator[str]:
@@ -64,15 +64,20 @@ def _games(evaluation: Evaluation) -> Iterator[str]:
         )
 
 
-def _over_seeds(evaluations: Sequence[Evaluation]) -> Iterator[str]:
-    """Yield the statistic of each set of seeds that a report would pool, from these results."""
+def stored_by_run(evaluations: Sequence[Evaluation]) -> dict[Path, list[StoredEvaluation]]:
+    """Return what has been stored of these evaluations, by the folder of their run."""
     stored: dict[Path, list[StoredEvaluation]] = {}
-    for evaluation in (each for each in evaluations if each.sides[0].policies):
+    for evaluation in (each for each in evaluations if each.is_stored and each.sides[0].policies):
         folder = evaluation.sides[0].folder
         is_phase = folder in [each.path for each in RunFolder(folder.parent).phases()]
         own = stored.setdefault(folder.parent if is_phase else folder, [])
         own.append(read_evaluation(evaluation.files.storages[0]))
-    if len(stored) < 2:
+    return stored
+
+
+def _over_seeds(evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    """Yield the statistic of each set of seeds that a report would pool, from these results."""
+    if len(stored := stored_by_run(evaluations)) < 2:
         return
     sweeps = {run: RunFolder(run.parent) for run in stored}
     given = dict.fromkeys(r.parent if s.storage.exists(TRIALS) else r for r, s in sweeps.items())
@@ -173,7 +178,7 @@ def _matrix(evaluation: Evaluation) -> list[str]:
     lines.append(
         "The return per capita of the row's policies beside the column's, ± one standard error."
     )
-    if any(e["win_rate"] is not None for e in evaluation.cells):
+    if scores.has_winners(evaluation.cells):
         lines += matrix(
             [with_error(e["win_rate"], e["win_rate_standard_error"]) for e in evaluation.cells]
         )

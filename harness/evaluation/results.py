@@ -7,7 +7,7 @@ from typing import Literal, cast
 from envs.meltingpot.bots.catalogue import NO_OP_BOT
 from harness import redaction
 from harness.evaluation.matches import game_differences
-from harness.evaluation.records import Match, Result, Side
+from harness.evaluation.records import Match, Result, Rules, Side
 from harness.metrics import scores
 from harness.metrics.records import CrossPlayRecord, ScenarioRecord, ScoreRecord
 from harness.metrics.scores import FOCAL
@@ -15,7 +15,13 @@ from harness.spec.draft import Setting
 from harness.spec.yaml_text import dotted
 from harness.store import uploads
 from harness.store.baselines import Baselines
-from harness.store.evaluations import EvaluationFiles, SideRecord, describe_played
+from harness.store.evaluations import (
+    EvaluationFiles,
+    SideRecord,
+    StoredEvaluation,
+    describe_played,
+    evaluations_of,
+)
 
 
 class Evaluation:
@@ -53,6 +59,7 @@ class Evaluation:
         self.table = ""
         self.baselines: Baselines = {}
         self._matches_left = len(matches)
+        self.is_stored = False
 
     def score_on(
         self, names: Sequence[str], skipped: Mapping[str, str], baselines: Baselines, table: str
@@ -65,6 +72,42 @@ class Evaluation:
         for name, reason in skipped.items():
             self._add_scenario(scores.skipped(name, reason))
 
+    def go_on(self, rules: Rules) -> None:
+        """Take over what an earlier command has stored of the same evaluation, and store it now."""
+        place = self.files.storages[0].root.parent
+        for earlier in reversed(evaluations_of(self.folders[0])):
+            if earlier.folder.parent == place and self._is_same(earlier, rules):
+                self.files.reopen(earlier)
+                played = {each["scenario"]: each for each in earlier.entries if each["episodes"]}
+                self.scenarios = [e for e in self.scenarios if e["scenario"] not in played]
+                for entry in played.values():
+                    self._add_scenario(cast(ScenarioRecord, entry))
+                self.matches = [
+                    match for match in self.matches if self._row_of(match) not in played
+                ]
+                self._matches_left = len(self.matches)
+                break
+        if self.scenarios or not self.matches:
+            self._save(rules)
+            self.upload()
+
+    def _is_same(self, earlier: StoredEvaluation, rules: Rules) -> bool:
+        """Return whether these weights played in this way there, with no less recorded."""
+        data, header = earlier.data, self._header(rules)
+        kept = ("checksum", "code", "game")
+        played = [entry for entry in earlier.entries if entry["episodes"]]
+        return (
+            "scenarios" in data
+            and not (rules.trajectories or (rules.video and not all("video" in e for e in played)))
+            and all(data[key] == header[key] for key in header.keys() - {"sides"})
+            and all(earlier.sides[0].get(key) == self.side_records[0].get(key) for key in kept)
+            and data["baseline_table"] == self._baseline_table
+            and all(entry["episodes"] == rules.episodes for entry in played)
+        )
+
+    def _row_of(self, match: Match) -> str:
+        return scores.row_name(match.name, self.changes)
+
     @property
     def entries(self) -> list[ScoreRecord]:
         """The scenarios or the cells, whichever it has."""
@@ -73,7 +116,7 @@ class Evaluation:
     @property
     def has_played(self) -> bool:
         """Whether any episode has been played and stored."""
-        return self._matches_left < len(self.matches)
+        return any(entry["episodes"] for entry in self.entries)
 
     @property
     def score(self) -> float | str | None:
@@ -83,7 +126,7 @@ class Evaluation:
     def add(self, result: Result) -> None:
         """Score a completed match, and store the scores, its episodes and its recordings."""
         match = result.match
-        entry = scores.summarise(scores.row_name(match.name, self.changes), result.records)
+        entry = scores.summarise(self._row_of(match), result.records)
         labels = [side.label for side in match.sides]
         if result.video:
             entry["video"] = f"{match.name}.mp4"
@@ -103,7 +146,7 @@ class Evaluation:
         else:
             self._add_scenario(entry)
         self._matches_left -= 1
-        self._save()
+        self._save(match.rules)
         self.files.add_episodes({**where, **record} for record in result.records)
         self.upload()
 
@@ -147,11 +190,14 @@ class Evaluation:
         order = [side.label for side in self.sides]
         self.cells.sort(key=lambda c: sorted(map(order.index, [c["run"], c["partner"]])))
 
-    def _save(self) -> None:
-        rules, host = self.matches[0].rules, self.sides[0].record
-        data: dict[str, object] = {
-            "is_complete": not self._matches_left,
-            "weights": host["weights"] or "latest",
+    @property
+    def _baseline_table(self) -> dict[str, object] | None:
+        baselines = {name: self.baselines.get(name) for name in self.scored}
+        return {"name": self.table, "baselines": baselines} if self.table else None
+
+    def _header(self, rules: Rules) -> dict[str, object]:
+        return {
+            "weights": self.sides[0].record["weights"] or "latest",
             "greedy": rules.greedy,
             "seed": rules.seed,
             "max_length": rules.max_length,
@@ -159,23 +205,27 @@ class Evaluation:
             "game_changes": self.changes,
             "sides": self.side_records,
         }
-        runs = [side.label for side in self.sides]
+
+    def _save(self, rules: Rules) -> None:
+        host, runs = self.sides[0].record, [side.label for side in self.sides]
+        data = {"is_complete": not self._matches_left, **self._header(rules)}
         if self.kind == "cross_play":
             data |= {"runs": runs, "cross_play": self.cells}
         elif self.kind == "line_ups":
             data |= {"runs": runs, "env_steps": host["env_steps"], "line_ups": self.scenarios}
         else:
-            score = self.score
-            baselines = {name: self.baselines.get(name) for name in self.scored}
-            table = {"name": self.table, "baselines": baselines}
+            is_scored = isinstance(self.score, float)
+            capped = scores.capped_score(self.scenarios, self.scored) if is_scored else None
             data |= {
                 "env_steps": host["env_steps"],
-                "baseline_table": table if self.table else None,
+                "baseline_table": self._baseline_table,
                 "substrate_scenarios": self.scored,
-                "substrate_score": score if isinstance(score, float) else None,
+                "substrate_score": self.score if is_scored else None,
+                "capped_substrate_score": capped,
                 "scenarios": self.scenarios,
             }
         self.files.write_results(data)
+        self.is_stored = True
 
 
 def _key_of(setting: str) -> str:

@@ -32,7 +32,8 @@ from harness.usercode.naming import Named
 # These keys bear only on training, and may name code or runs that are not at hand.
 _TRAINING_ONLY = (
     *("callbacks", "curriculum", "evaluation", "init_from", "population", "resources"),
-    *("seeds", "self_play", "shaping", "sweep", "policies.frozen", "algorithm.intrinsic_rewards"),
+    *("seeds", "self_play", "shaping", "substrates", "sweep"),
+    *("policies.frozen", "algorithm.intrinsic_rewards"),
 )
 _SETTABLE = ("env", "faults", "python_path")
 
@@ -150,7 +151,9 @@ def _plan(
                 f"Set only keys of {', '.join(_SETTABLE)}."
             )
         if setting.path == ("env", "device"):
-            raise InputError("An evaluation plays on the CPU. Leave out env.device.")
+            raise InputError(
+                "An evaluation plays on a GPU with --num-gpus 1. Leave out env.device."
+            )
         if setting.path == ("env", "base_port"):
             raise InputError("An evaluation's players take free ports. Leave out env.base_port.")
     unused = list(_TRAINING_ONLY)

@@ -148,7 +148,7 @@ class StoredEvaluation:
 class EvaluationFiles:
     """The writer of one evaluation, with a copy under each of the given folders.
 
-    Each evaluation has a new folder, so it needs no lock and can be written while the run trains.
+    Each evaluation has its own folder, so it needs no lock and can be written as the run trains.
     """
 
     def __init__(self, output_dirs: Iterable[Path]) -> None:
@@ -163,6 +163,10 @@ class EvaluationFiles:
             if root.parents[1] == run_path:
                 self.storages[index] = moved = Storage(place / EVALUATIONS / root.name)
                 _notes_on(run_path).write(root.name, remote.shown(moved.root).encode())
+
+    def reopen(self, earlier: StoredEvaluation) -> None:
+        """Write on in an earlier evaluation's folder."""
+        self.storages = [Storage(remote.fetch(earlier.folder, without=["logs"]))]
 
     def write_results(self, data: Mapping[str, Any]) -> None:
         """Write results.json, with the time at which the evaluation began."""

@@ -37,17 +37,23 @@ def find_source(path: str, which: str = "latest", key: str = "init_from") -> Run
         raise InputError(f"{key}: {error}") from None
 
 
-def parent_of_seed(path: str, seed: int) -> str:
-    """Return the run with this seed if `path` is a folder of seeds, and otherwise `path`."""
+def parent_of_seed(path: str, seed: int, substrate: str | None) -> str:
+    """Return the run with this seed if `path` is a folder of seeds, and otherwise `path`.
+
+    Of a suite, only the runs of this substrate count, and a lone one serves every seed.
+    """
     folder = RunFolder(remote.locate(path))
     remote.fetch_outlines(folder.path, depth=1)
-    seeds = [each.path.name for each in folder.members() if each.path.name.startswith("seed-")]
-    if seeds and f"seed-{seed}" not in seeds:
+    prefix = f"{substrate}-seed-" if (is_suite := folder.is_suite()) else "seed-"
+    seeds = [each.path.name for each in folder.members() if each.path.name.startswith(prefix)]
+    name = seeds[0] if is_suite and len(seeds) == 1 else f"{prefix}{seed}"
+    if (seeds or is_suite) and name not in seeds:
+        only = f", only {', '.join(seeds)}" if seeds else ""
         raise InputError(
-            f"init_from: {path} has no seed-{seed} for seed {seed} to start from, only "
-            f"{', '.join(seeds)}. Train those seeds, or name one run for all."
+            f"init_from: {path} has no {name} for seed {seed} to start from{only}. "
+            "Train those seeds, or name one run for all."
         )
-    return f"{path.rstrip('/')}/seed-{seed}" if seeds else path
+    return f"{path.rstrip('/')}/{name}" if seeds else path
 
 
 def stored_policies(run: RunFolder, names: Iterable[str] = ()) -> dict[str, PolicyDescription]:

@@ -1,6 +1,7 @@
 """`policies/<policy>/`: a description, and the latest and best weights."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from harness.store.formats import ArrayFile, Arrays, DamagedError
 from harness.store.storage import Storage
 
 DESCRIPTION = "policy.json"
+# Ends the name of the array that has a packed matrix's unit for each row.
+_UNIT = "/unit"
 _REMEDY = "Copy it again from its source, or resume its run, which rewrites it from a checkpoint."
 
 
@@ -55,7 +58,7 @@ class PolicyFiles:
         name = f"{which}.safetensors"
         path = self.storage.root / name
         try:
-            weights = formats.decode_arrays(self.storage.read(name), path)
+            weights = _unpacked(formats.decode_arrays(self.storage.read(name), path))
             problem = soundness.non_finite(weights.arrays)
             if problem or (not weights.is_verified and (problem := self._unseen_damage(weights))):
                 raise DamagedError(path, problem)
@@ -97,6 +100,34 @@ class PolicyFiles:
         checkpoints = Storage(folder.parent.parent / kind)
         remote.fetch(checkpoints.root / name_of(env_steps), without=[EXPERIENCE])
         return Checkpoints(checkpoints).policy_at(env_steps, folder.name)
+
+
+def packed(weights: ArrayFile, dtype: str) -> ArrayFile:
+    """Return the weights with each layer's matrix as float16 or int8, scaled row by row.
+
+    Biases and the statistics of a normaliser are few, and stay as they are.
+    """
+    arrays = dict(weights.arrays)
+    for name, array in weights.arrays.items():
+        if array.dtype == np.float32 and array.ndim > 1 and "weight" in name.rpartition(".")[2]:
+            largest = np.abs(array).max(tuple(range(1, array.ndim)), keepdims=True, initial=1e-30)
+            scaled = array / (unit := largest / 127)
+            arrays[name] = (scaled.round() if dtype == "int8" else scaled).astype(dtype)
+            arrays[name + _UNIT] = unit
+    return ArrayFile(arrays, weights.notes | {"packed": dtype})
+
+
+def _unpacked(weights: ArrayFile) -> ArrayFile:
+    """Return the weights as a network takes them, whether they were `packed` or not."""
+    if "packed" not in weights.notes:
+        return weights
+    stored = weights.arrays
+    arrays = {
+        name: array.astype(np.float32) * stored[name + _UNIT] if name + _UNIT in stored else array
+        for name, array in stored.items()
+        if not name.endswith(_UNIT)
+    }
+    return dataclasses.replace(weights, arrays=arrays)
 
 
 def _are_equal(ours: Arrays, theirs: Arrays) -> bool:

@@ -23,7 +23,9 @@ def _predecessor(run: RunFolder | None, phases: list[Phase], index: int) -> RunF
     if init is not None and init.run:
         spec = phases[index].spec
         seeds = range(spec.seed, spec.seed + (spec.seeds or 0))
-        parents = [warm_start.parent_of_seed(init.run, seed) for seed in seeds] or [init.run]
+        substrate = getattr(spec.env, "substrate", None)
+        parents = [warm_start.parent_of_seed(init.run, seed, substrate) for seed in seeds]
+        parents = parents or [init.run]
         # Each must be there.
         first, *_ = (warm_start.find_source(each, init.weights) for each in dict.fromkeys(parents))
         return first

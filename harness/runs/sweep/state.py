@@ -118,5 +118,7 @@ def source_of(phases: Sequence[Phase], params: Mapping[str, Any], seed: int | No
     drafts = resolving.applied(source, settings)
     for draft in drafts:
         if seed is not None and phases[0].spec.seeds and (parent := draft.get("init_from", "run")):
-            draft.data["init_from"]["run"] = parent_of_seed(parent, seed)
+            draft.data["init_from"]["run"] = parent_of_seed(
+                parent, seed, draft.get("env", "substrate")
+            )
     return Source(drafts)

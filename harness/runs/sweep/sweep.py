@@ -10,6 +10,7 @@ from typing import Any
 from harness.data.trial_result import SCHEDULER, RunOutcome
 from harness.errors import HarnessError
 from harness.metrics.records import MetricsLine
+from harness.planning import planner
 from harness.planning.describe import describe_plan
 from harness.planning.room import Room, concurrent_runs
 from harness.runs.output import provenance
@@ -26,9 +27,24 @@ from harness.runs.sweep import differences, pbt, search, summary
 from harness.runs.sweep.asha import Asha
 from harness.runs.sweep.state import SweepRun, SweepState, present_phase, source_of
 from harness.spec import resolving
+from harness.spec.draft import Setting
 from harness.spec.model import Spec
+from harness.spec.sources import Source
 from harness.store import run_folder
 from harness.store.run_folder import RunFolder
+
+
+def _with_one_budget(source: Source, local: bool) -> Source:
+    """Return a suite's run with no more env steps than its players have agent steps for.
+
+    Schedules last for `stop.env_steps`, so they then end with the run on every substrate.
+    """
+    for draft, phase in zip(source.drafts, resolving.resolve(source), strict=True):
+        if (stop := phase.spec.stop).env_steps and stop.agent_steps:
+            players = len(planner.make_plan(phase, local).assignment)
+            most = min(stop.env_steps, max(1, stop.agent_steps // players))
+            draft.apply(Setting(("stop", "env_steps"), most, draft.origin(("stop", "agent_steps"))))
+    return source
 
 
 class Sweep:
@@ -180,8 +196,9 @@ class Sweep:
         shared = self._prepared.request
         held = contextlib.ExitStack()
         try:
+            source = source_of(self._prepared.phases, params, run.seed)
             request = Request(
-                source_of(self._prepared.phases, params, run.seed),
+                _with_one_budget(source, shared.local) if self._spec.substrates else source,
                 resume=folder.exists(),
                 folder=folder.path,
                 local=shared.local,

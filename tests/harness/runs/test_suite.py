@@ -71,6 +71,15 @@ def test_a_resume_adds_substrates_and_seeds_and_trains_nothing_again(simulate):
         simulate({"substrates": None, "env.substrate": "coins"}, None, resume=folder)
 
 
+def test_schedules_end_with_a_run_whose_agent_steps_run_out_first(simulate):
+    overrides = {"substrates": ["coins", "clean_up"], "stop.agent_steps": 700}
+    result = simulate(
+        overrides | {"algorithm.entropy": {"start": 1, "end": 0}}, SUITE, names_length
+    )
+    specs = [phases_of(run.folder)[0].spec for run in result.runs]
+    assert [(s.stop.env_steps, s.algorithm.entropy.over) for s in specs] == [(100, 100), (200, 200)]
+
+
 def test_a_substrate_that_fails_stops_no_other_and_is_resumed(simulate):
     def failing(spec, env_steps):
         if spec.env.substrate == KITCHENS[0]:

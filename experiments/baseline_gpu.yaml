@@ -4,12 +4,12 @@ extends: baseline
 env: {device: cuda}
 algorithm:
   env_steps_per_update: 65536
-  minibatch_size: 8192
+  minibatch_size: 16384
   precision: bfloat16
   intrinsic_rewards:
     - name: rare_colours
       normalize: true
-      weight: [[0, 0], [15M, 0], [16M, 0.02], [50M, 0]]
+      weight: [[0, 0], [5M, 0], [6M, 0.05]]
       until_reward_density: 0.01
 resources: {gpus: 1, runners: 1, envs_per_runner: 512}
-stop: {env_steps: 100M}
+stop: {env_steps: 100M, agent_steps: null}

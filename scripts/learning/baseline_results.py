@@ -1,4 +1,4 @@
-"""Trains the experiment `baseline` on substrates, and scores it on their scenarios.
+"""Trains the experiment `plain` on substrates, and scores it on their scenarios.
 
 Each run gets an entry in `results/reference/baseline/`, with its commands, curve and scores. A run
 that has one is skipped, and one that was stopped is resumed. It ends with the table of all entries.
@@ -22,29 +22,35 @@ SETTINGS = {"selfish": [], "prosocial": ["--set", "shaping.sharing=1"]}
 def record(substrate: str, setting: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:
     """Train a run unless it has finished, score it, and return its entry."""
     run_id = f"{substrate}-{setting}-{flags.env_steps}-{seed}"
-    folder = Path("results", "baseline", run_id)
-    train = ["train", "--exp", "baseline", "--set", f"env.substrate={substrate}"]
+    folder = Path("results", "plain", run_id)
+    train = ["train", "--exp", "plain", "--set", f"env.substrate={substrate}"]
     train += ["--set", f"stop.env_steps={flags.env_steps}", *SETTINGS[setting]]
     train += ["--seed", str(seed), "--run-id", run_id, "--resume-or-start"]
     train += ["--num-workers", "1", "--local"]
     summary = ROOT / folder / "summary.json"
     if not summary.exists() or json.loads(summary.read_text())["status"] != "finished":
         run(train)
+    evaluate, scenarios = scored(substrate, folder, flags)
+    return {
+        "commands": [shlex.join(["harness", *train]), evaluate],
+        "env_steps": json.loads(summary.read_text())["env_steps"],
+        "score": round(statistics.mean(e["normalised_score"] for e in scenarios.values()), 3),
+        "scenarios": scenarios,
+        "curve": curve(ROOT / folder / "metrics.jsonl"),
+    }
+
+
+def scored(substrate: str, folder: Path, flags: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """Score a run on the scenarios in DeepMind's table. Return the command and their results."""
     table = pd.read_feather(flags.baselines)
     listed = sorted(set(table.loc[table["substrate"] == substrate, "scenario"]))
     evaluate = ["evaluate", folder.as_posix(), *(f"--scenario={name}" for name in listed)]
     evaluate += ["--episodes", str(flags.episodes), "--local", "--json"]
     entries = json.loads(run([*evaluate, "--bots", flags.bots, "--baselines", flags.baselines]))
     evaluate += ["--bots", "BOTS", "--baselines", Path(flags.baselines).name]
-    trained = json.loads(summary.read_text())
     keys = ("focal_per_capita_return", "standard_error", "normalised_score")
-    return {
-        "commands": [shlex.join(["harness", *command]) for command in (train, evaluate)],
-        "env_steps": trained["env_steps"],
-        "score": round(statistics.mean(each["normalised_score"] for each in entries), 3),
-        "scenarios": {e["scenario"]: {key: round(e[key], 3) for key in keys} for e in entries},
-        "curve": curve(ROOT / folder / "metrics.jsonl"),
-    }
+    scenarios = {e["scenario"]: {key: round(e[key], 3) for key in keys} for e in entries}
+    return shlex.join(["harness", *evaluate]), scenarios
 
 
 def recorded(substrate: str) -> dict[str, dict[str, Any]]:
@@ -78,7 +84,7 @@ def main() -> None:
         if str(seed) in recorded(substrate).get(key, {}):
             continue
         entry = record(substrate, setting, seed, flags)
-        with FileLock(ROOT / "results/baseline/lock"):  # One script can run on each core.
+        with FileLock(ROOT / "results/plain/lock"):  # One script can run on each core.
             entries = recorded(substrate)
             entries.setdefault(key, {})[str(seed)] = entry
             text = json.dumps(entries, indent=1)

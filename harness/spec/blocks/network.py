@@ -159,7 +159,7 @@ class NetworkSpec(Section):
         if self.encoder and not self.is_adaptive and (self.conv or self.attention):
             raise ValueError("an encoder takes the place of conv and attention. Remove them.")
         if self.cells and (self.conv or self.encoder):
-            raise ValueError("cells does not go with conv or an encoder. Use kind mlp or lstm.")
+            raise ValueError("cells does not go with conv or an encoder. Set it to 0.")
         if self.own_cell and not self.cells:
             raise ValueError("own_cell needs cells.")
         if self.min_gru and (self.lstm or not self.hidden):

@@ -193,6 +193,21 @@ def test_a_frozen_worker_is_replaced_and_ctrl_c_loses_no_update(tmp_path, train)
 
 
 @pytest.mark.system
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has such turns.")
+def test_rays_own_processes_take_no_core_from_several_workers(tmp_path):
+    if (ours := os.sched_getscheduler(0)) not in (os.SCHED_OTHER, os.SCHED_BATCH):
+        pytest.skip("The tests run under another scheduling policy.")
+    with Command(tmp_path, "--num-learners", 2, "--num-workers", 0, overrides=ENDLESS) as command:
+        command.until_updates(1)
+        services = [each for each in command.family() if each.name() in ("raylet", "gcs_server")]
+        processes = [*services, *command.titled(LEARNER_TITLE)]
+        assert [os.sched_getscheduler(each.pid) for each in processes] == [os.SCHED_BATCH] * 4
+        assert os.sched_getscheduler(command.process.pid) == ours
+        os.killpg(command.process.pid, signal.SIGINT)
+        assert command.finish() == 130
+
+
+@pytest.mark.system
 def test_a_killed_trainer_without_restarts_fails_the_run_and_loses_nothing(tmp_path, train):
     overrides = ENDLESS | {"faults.max_restarts": 0}
     with Command(tmp_path, "--num-workers", 0, overrides=overrides) as command:

@@ -60,11 +60,9 @@ def bundle_of(arguments: list[str], submit: Sequence[str]) -> JobBundle:
         arguments = _with_absolute_paths(arguments[1:], path_flags)
         if len({phase.spec.env.fork_folder for phase in phases}) == 1:
             arguments = _with_forks(arguments, [dataclasses.replace(phases[0], name=None)])
-        bots = flags.bots and (DOWNLOAD if flags.bots == DOWNLOAD else remote.locate(flags.bots))
+        bots = None if flags.bots in (None, DOWNLOAD) else str(remote.locate(flags.bots))
         results = remote.locate(flags.results_dir) if flags.results_dir else _results_of(runs[0])
-        return JobBundle(
-            "evaluate", arguments, "evaluate", phases, results=results, bots=bots and str(bots)
-        )
+        return JobBundle("evaluate", arguments, "evaluate", phases, results=results, bots=bots)
     return _train_bundle(arguments[1:] if arguments[0] == "train" else arguments, submit)
 
 

@@ -53,16 +53,7 @@ SlurmdPidFile={disk}/slurmd.pid
 NodeName=node[0-1] CPUs=1 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES
 """
-# Ray's local test provider. A node gives its agents only 15 seconds to choose their own ports.
-PROVIDER = """
-import itertools
-from ray._private import parameter
-from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
-
-AGENTS = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
-PORTS, Params = itertools.count(7000), parameter.RayParams
-parameter.RayParams = lambda **given: Params(**given | {f"{a}_port": next(PORTS) for a in AGENTS})
-"""
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 FAKE_HEAD = "f" * 51 + "00000"
 
 
@@ -179,8 +170,7 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
     kinds = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}}
     kinds["small"] = {"resources": small, "node_config": {}, "min_workers": 0, "max_workers": 2}
     # Under its own name, it would need a file of defaults that Ray's wheel lacks.
-    provider = {"type": "external", "module": "provider.FakeMultiNodeProvider"}
-    (cluster.folder / "provider.py").write_text(PROVIDER)
+    provider: Record = {"type": "external", "module": PROVIDER}
     provider |= {"use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "trial", "max_workers": 2, "idle_timeout_minutes": 0.2, "auth": {}}
@@ -194,7 +184,7 @@ def autoscaler(cluster: NamespaceCluster) -> Record:
     flags = ["--head", "--dashboard-host=0.0.0.0", f"--autoscaling-config={file}"]
     names = ("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING")
     variables = dict.fromkeys(names, FAKE_HEAD) | {"RAY_FAKE_CLUSTER": "1"}
-    variables |= {"RAY_enable_autoscaler_v2": "1", "PYTHONPATH": f"{ROOT}:{cluster.folder}"}
+    variables["RAY_enable_autoscaler_v2"] = "1"
     cluster.start_rays({head: [*flags, *ray_flags(head, 0)]}, **INSTALLED | variables)
     run = cluster.folder / "results/slow/sweep"
     train = ["--exp", write_project(cluster.folder), "--results-dir", run.parents[1]]

@@ -12,7 +12,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
-from tests.support import QUICK, lines, summary, wait_until  # noqa: E402
+from tests.support import QUICK, lines, summary  # noqa: E402
 
 UPDATE = 40
 Record = dict[str, Any]
@@ -62,7 +62,9 @@ def require(holds: object, problem: str) -> None:
 def seconds_until(what: str, condition: Callable[[], object], limit: float = 900) -> int:
     """Wait for a condition, say so, and return the seconds that it took."""
     start = time.monotonic()
-    wait_until(lambda: condition() or time.sleep(1), limit)
+    while not condition():
+        require(time.monotonic() - start < limit, f"this has not come true: {what}")
+        time.sleep(1)
     print(f"{what}: after {(seconds := round(time.monotonic() - start))} s", flush=True)
     return seconds
 

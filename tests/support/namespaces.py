@@ -85,9 +85,7 @@ class NamespaceCluster(Cluster):
         # The nodes share the compiled code, which each would otherwise compile for itself.
         own = {"HARNESS_CACHE_DIR": str(cache_root()), "RAY_USAGE_STATS_ENABLED": "0"}
         own["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
-        # A busy machine is slow to start a node.
-        own["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = "240"
-        own["RAY_raylet_start_wait_time_s"] = "240"
+        own["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = "240"  # For a busy machine.
         super().__init__(own | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"})
         self.address = f"{host(0)}:{_PORT}"
         self.folder, self.disk = self._folder, self._folder / "disk"

@@ -75,7 +75,8 @@ class CellEncoder(nn.Module):
         super().__init__()
         self._own_cell = own_cell
         self.activation = activation
-        self.hidden = initialised(nn.Linear(6 * len(CELL_WAVES), CELL_WIDTH))
+        self.hidden = nn.Linear(6 * len(CELL_WAVES), CELL_WIDTH)
+        initialised(self.hidden)
         # A small gain makes a network start out much like one on pixels alone.
         self.out = initialised(nn.Linear(CELL_WIDTH, features), gain=0.3)
         speeds, phases = torch.tensor(CELL_WAVES, dtype=torch.float64).T
@@ -102,7 +103,8 @@ class MinGru(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gates = initialised(nn.Linear(width, 3 * width), gain=1)
+        self.gates = nn.Linear(width, 3 * width)
+        initialised(self.gates, gain=1)
         _, writing, reading = self.gates.bias.data.chunk(3)
         # The units begin by remembering for 2 to 150 steps.
         writing.copy_(torch.linspace(0, -5, width))

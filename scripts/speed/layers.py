@@ -50,10 +50,11 @@ def main() -> None:
     torch.set_num_threads(1)
     for substrate in parser.parse_args().substrates:
         views, networks = random_views(substrate), {}
-        spaces = gym.spaces.Box(0, 255, views.shape[1:], np.uint8), gym.spaces.Discrete(8)
+        space = gym.spaces.Box(0, 255, views.shape[1:], np.uint8)
         for name, keys in NETWORKS.items():
             spec = NetworkSpec.model_validate(keys | {"normalize": True})
-            networks[name] = PolicyNetwork(PolicyDescription.for_spaces(spec, *spaces))
+            description = PolicyDescription.for_spaces(spec, space, gym.spaces.Discrete(8))
+            networks[name] = PolicyNetwork(description)
             if "torch" not in name:
                 use_kernels(networks[name])
         rounds = [[seconds_of(each, views) for each in networks.values()] for _ in range(ROUNDS)]

@@ -35,8 +35,8 @@ class ConvLayer(Section):
         return self
 
 
-_LAYER_KEYS = ("conv", "encoder", "hidden", "activation", "lstm", "shared_trunk", "attention")
-_LAYER_KEYS += ("cells", "min_gru")
+_LAYER_KEYS = ["conv", "encoder", "hidden", "activation", "lstm", "shared_trunk", "attention"]
+_LAYER_KEYS += ["cells", "min_gru"]
 _ADAPTIVE_KIND = "unity"
 _NETWORK_KINDS: dict[str, dict[str, Any]] = {
     "mlp": {},

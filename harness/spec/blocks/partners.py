@@ -23,7 +23,10 @@ LEARNER, RANDOM, IDLE = "learner", "random", "idle"
 # So do the learner with random actions mixed in, and its snapshots. A guest may take these names.
 NOISY, PAST = "noisy", "past"
 # The keys of `population` that only these have a use for, with their defaults.
-_KEYS_OF = {NOISY: {"noise": 0.3}, PAST: {"save_every": 1_000_000, "window": 4}}
+_KEYS_OF: dict[str, dict[str, Any]] = {
+    NOISY: {"noise": 0.3},
+    PAST: {"save_every": 1_000_000, "window": 4},
+}
 # The name under which the bots of `env.scenario` appear in a run's statistics.
 BACKGROUND = "background"
 

@@ -13,6 +13,7 @@ from tests.support.stored_runs import copy_stored
 def _no_workers_by_the_clock(monkeypatch):
     """Keep a busy machine from making an evaluation start Ray."""
     monkeypatch.setattr(evaluating, "_START_SECONDS", math.inf)
+    monkeypatch.setattr(evaluating, "_CERTAINLY_LONG_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -174,10 +174,16 @@ def _matrix(evaluation: Evaluation) -> list[str]:
         rows = [[run, *(cells.get((run, partner), "") for partner in names)] for run in names]
         return columns([["", *names], *rows])
 
-    lines = matrix([with_error(e[FOCAL], e["standard_error"]) for e in evaluation.cells])
+    sides = evaluation.side_records
+    met = [{a["label"], b["label"]} for a in sides for b in sides if b["run_id"] in a["partners"]]
+    marks = [" *" * ({e["run"], e["partner"]} in met) for e in evaluation.cells]
+    returns = [with_error(e[FOCAL], e["standard_error"]) for e in evaluation.cells]
+    lines = matrix(list(map(str.__add__, returns, marks)))
     lines.append(
         "The return per capita of the row's policies beside the column's, ± one standard error."
     )
+    if any(marks):
+        lines.append("* One of the two runs was a guest in the other's training.")
     if scores.has_winners(evaluation.cells):
         lines += matrix(
             [with_error(e["win_rate"], e["win_rate_standard_error"]) for e in evaluation.cells]

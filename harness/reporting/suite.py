@@ -51,6 +51,8 @@ class Row(TypedDict):
     # The fewest and the most that any of its substrates has.
     seeds: int
     most_seeds: int
+    # The fewest that any of its scenarios was played for.
+    episodes: int
     # The most that any of its runs has trained for.
     env_steps: int
     agent_steps: int
@@ -113,7 +115,7 @@ class _Scored:
     # One seed's entries, for their baselines.
     entries: Sequence[scores.ScenarioScores]
     notes: Sequence[str]
-    runs: Sequence[Run]
+    members: Sequence[Measurement]
 
 
 def table_of(
@@ -224,7 +226,7 @@ def _pooled(sets: Sequence[Sequence[Measurement]], runs: int, shared: Sequence[s
         each.run.summary.get("seed"): {entry["scenario"]: entry[SCORE] for entry in each.entries}
         for each in members
     }
-    return _Scored(normalised, first.entries, list(filter(None, notes)), [m.run for m in members])
+    return _Scored(normalised, first.entries, list(filter(None, notes)), members)
 
 
 def _rows(
@@ -281,7 +283,8 @@ def _row(
     method = method or scores.best_method(methods)
     capped, seeds = ours(1), [len(own.normalised) for own, _ in parts]
     notes = [own.notes for own, _ in parts]
-    summaries = [run.summary for own, _ in parts for run in own.runs]
+    members = [each for own, _ in parts for each in own.members]
+    summaries = [each.run.summary for each in members]
     return {
         "suite": suite,
         "substrate": None,
@@ -291,6 +294,7 @@ def _row(
         "idle_scenarios": [n for _, names in parts for n in names if has_only_idle_bots(n)],
         "seeds": min(seeds),
         "most_seeds": max(seeds),
+        "episodes": min(entry["episodes"] for each in members for entry in each.entries),
         "env_steps": max(summary.get("env_steps", 0) for summary in summaries),
         "agent_steps": max(summary.get("agent_steps", 0) for summary in summaries),
         "score": capped["value"],

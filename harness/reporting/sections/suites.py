@@ -137,7 +137,8 @@ def _explanation(table: SuiteTable, names_scenarios: bool = True) -> list[str]:
         "capped at 1 unless it says uncapped",
         f"DeepMind's: the best single method ({_method(rows[0]['single_method'])}), the best "
         "method for each substrate, and the exploiters, which alone trained beside the bots",
-        f"Seeds for each substrate: {_seeds(rows)}. No run had more than "
+        f"Seeds for each substrate: {_seeds(rows)}. Episodes for each scenario: at least "
+        f"{min(row['episodes'] for row in rows):,}. No run had more than "
         f"{max(row['env_steps'] for row in rows):,} env steps or "
         f"{max(row['agent_steps'] for row in rows):,} agent steps",
     ]

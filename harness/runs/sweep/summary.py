@@ -174,6 +174,8 @@ def describe_sweep(run: RunFolder) -> list[str]:
     lines = columns(table if "winner" in summary else [cells[:-1] for cells in table])
     for key in summary.get("without_effect", []):
         lines.append(f"{key} had no effect: its trials ended with the same weights and scores.")
+    if run.is_suite():
+        lines.append("For scores beside DeepMind's, give this suite's folder to `evaluate`.")
     if "winner" in summary:
         lines += _verdict(run, summary, rows)
         rows = [row for row in rows if row["trial"] == summary["winner"]]

@@ -118,5 +118,5 @@ def test_a_partner_that_has_trained_on_counts_once(methods, cli, tmp_path):
     sp, fcp = (shutil.copytree(each, tmp_path / each.name) for each in methods)
     harness.run(resume=fcp, overrides={"stop.env_steps": 40}, local=True)
     assert means(sp, fcp).loc[("SP", "with FCP at 20"), "value"] == 44
-    play(cli, sp, fcp, "--cross-play")
+    assert play(cli, sp, fcp, "--cross-play").count(" *") == 4
     assert means(sp, fcp).loc[("SP", "held-out"), "value"] == 10  # All earn the wage.

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from harness.algorithms.common.muon import Muon
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Logged, log
+from harness.algorithms.muon import Muon
 from harness.algorithms.step_source import StepSource
 from harness.algorithms.steps import Steps
 from harness.data.trajectories import TrainBatch

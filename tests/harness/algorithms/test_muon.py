@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import harness
-from harness.algorithms.common.muon import Muon
+from harness.algorithms.muon import Muon
 from harness.spec.schedule import Schedule
 
 

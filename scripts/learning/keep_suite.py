@@ -33,10 +33,11 @@ def first_seeds(suite: RunFolder) -> list[RunFolder]:
     return runs
 
 
-def keep_outline(source: RunFolder, target: RunFolder) -> None:
+def keep_outline(source: RunFolder, target: RunFolder, dtype: str) -> None:
     """Copy a folder's spec, its summary and a thin curve, without anything private."""
     target.storage.write(SPEC, yaml_text.dump(redaction.for_sharing(source.spec_data())).encode())
-    target.write_json(SUMMARY, redaction.for_sharing(source.summary()))
+    # With the same summary, a report would take the two for one run.
+    target.write_json(SUMMARY, redaction.for_sharing(source.summary()) | {"kept_as": dtype})
     if lines := list(source.records(METRICS, limit=_POINTS)):
         points = [{key: line[key] for key in _CURVE} for line in lines]
         target.storage.write(METRICS, formats.encode_lines(points))
@@ -45,14 +46,15 @@ def keep_outline(source: RunFolder, target: RunFolder) -> None:
 def keep(suite: RunFolder, out: Path, dtype: str) -> int:
     """Write the small copy of a suite with its matrices in `dtype`, and return its bytes."""
     runs, copy = first_seeds(suite), RunFolder(out)
-    keep_outline(suite, copy)
+    keep_outline(suite, copy, dtype)
     summary, names = copy.summary(), [run.path.name for run in runs]
     rows = [row for row in summary["runs"] if row["folder"] in names]
     copy.write_json(SUMMARY, summary | {"runs": rows})
     copy.storage.write(TRIALS, suite.storage.read(TRIALS))
     for run in runs:
         for part in [run, *run.phases()]:
-            keep_outline(part, target := RunFolder(out / part.path.relative_to(suite.path)))
+            target = RunFolder(out / part.path.relative_to(suite.path))
+            keep_outline(part, target, dtype)
         for name in part.policy_names():  # Those of the last phase.
             policy, kept = part.policy(name), target.policy(name)
             kept.write_description(policy.read_description())

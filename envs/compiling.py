@@ -15,19 +15,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
-import filelock
 import llvmlite.binding as llvm
 import numba
 from numba.core import codegen, event, types
 from numba.core.types.containers import Tuple
 from numba.extending import register_jitable
 
-from envs.cache import cache_root
+from envs.cache import cache_root, holding
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Compiled code allocates nothing, so it needs no reference counts, which would double its time.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+# After waiting so long for another process's compiler, a process compiles for itself alone.
+PATIENCE_SECONDS = 60.0
 
 _loading = threading.Lock()
 
@@ -101,24 +103,34 @@ def _type_of(example: Any) -> types.Type:
 def _load(
     function: Callable[..., Any], signature: tuple[types.Type, ...], label: str | None
 ) -> Callable[..., Any]:
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_records_named_by_layout())
-        can_keep, outcome = stack.enter_context(locked(folder_for(function)))
-        if can_keep:
+    def load(uses_cache: bool, on_miss: Callable[[], None]) -> Callable[..., Any]:
+        dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+        if uses_cache:
             with _our_locator():
                 dispatcher.enable_caching()
-        if label:
-            notice = _Notice(f"Compiling {label}. {outcome}")
-            stack.enter_context(event.install_listener("numba:compile", notice))
-        try:
+        listener = _OnCompile(dispatcher, on_miss)
+        with _records_named_by_layout(), event.install_listener("numba:compile", listener):
             dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast(Callable[..., Any], dispatcher)
+
+    def refuse() -> None:
+        raise FileNotFoundError
+
+    def announce() -> None:
+        if label:
+            print(f"Compiling {label}. {outcome}", file=sys.stderr, flush=True)
+
+    # Numba replaces each file at once, so loading needs no lock.
+    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        return load(True, refuse)
+    with locked(folder_for(function)) as (can_keep, outcome):
+        try:
+            return load(can_keep, announce)
         except (EOFError, pickle.UnpicklingError):  # A power cut can leave a file half written.
             for path in _files_of(function):
                 path.unlink()
-            dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    return cast(Callable[..., Any], dispatcher)
+            return load(can_keep, announce)
 
 
 def folder_for(function: Callable[..., Any]) -> Path:
@@ -136,7 +148,9 @@ def locked(folder: Path) -> Iterator[tuple[bool, str]]:
     with contextlib.ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(folder / "lock"))
+            stack.enter_context(holding(folder / "lock", "compiling", PATIENCE_SECONDS))
+        except TimeoutError as error:
+            state = False, f"It cannot be kept for the next run, as {error}."
         except OSError as error:
             remedy = "Set HARNESS_CACHE_DIR to a folder that you can write to."
             state = False, f"It cannot be kept for the next run ({error}). {remedy}"
@@ -220,15 +234,15 @@ class CacheLocator:
         return "kernel"
 
 
-class _Notice(event.Listener):
-    """Prints a line when Numba first starts to compile, which it does not for a cached function."""
+class _OnCompile(event.Listener):
+    """Calls `action` when a dispatcher starts to compile, which it does not for cached code."""
 
-    def __init__(self, line: str) -> None:
-        self._lines = [line]
+    def __init__(self, dispatcher: object, action: Callable[[], None]) -> None:
+        self._dispatcher, self._action = dispatcher, action
 
-    def on_start(self, _: object) -> None:
-        if self._lines:
-            print(self._lines.pop(), file=sys.stderr, flush=True)
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] is self._dispatcher:
+            self._action()
 
     def on_end(self, _: object) -> None:
         pass

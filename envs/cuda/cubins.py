@@ -52,9 +52,12 @@ def cubin_for(
     """
     key = hashlib.sha256(repr((version(), str(type_of(arguments)), capability)).encode())
     path = compiling.folder_for(body) / f"{body.__name__}-{key.hexdigest()[:16]}.zip"
+    # A file may be half written, by a power cut or by another process, which its checksums show.
+    if_unreadable = contextlib.suppress(OSError, KeyError, zipfile.BadZipFile)
+    with if_unreadable:
+        return _read(path)
     with compiling.locked(path.parent) as (can_keep, outcome):
-        # A power cut can leave a file half written, which its checksums show.
-        with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile):
+        with if_unreadable:
             return _read(path)
         if label:
             print(f"Compiling {label} for the GPU. {outcome}", file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import filelock
 import pytest
 
 from tests.support import ROOT
@@ -45,11 +46,26 @@ def output(package, cache):
 
 def test_concurrent_first_starts_compile_once_and_write_only_to_the_cache(package, tmp_path):
     running = [start(package, tmp_path / "my caché") for _ in range(3)]
-    printed = sorted(process.communicate()[0] for process in running)
-    assert printed[:2] == ["42\n"] * 2
-    assert printed[2].startswith("Compiling the test game. This happens once")
-    assert printed[2].endswith("\n42\n")
+    printed = [process.communicate()[0] for process in running]
+    assert "".join(printed).count("Compiling") == 1
+    assert "Compiling the test game. This happens once" in "".join(printed)
+    assert [each.splitlines()[-1] for each in printed] == ["42"] * 3
     assert sorted(path.name for path in package.iterdir()) == ["game.py", "rules.py"]
+
+
+def test_a_process_that_keeps_the_lock_stops_no_other(package, tmp_path):
+    (package / "game.py").write_text(f"{MAIN}import envs.compiling as c; c.PATIENCE_SECONDS = 0.1")
+    output(package, tmp_path / "cache")
+    (folder,) = (tmp_path / "cache/compiled").iterdir()
+    with filelock.FileLock(folder / "lock"):
+        assert output(package, tmp_path / "cache") == "42\n"
+        for path in folder.glob("*.nb?"):
+            path.unlink()
+        waiting, compiling, result = output(package, tmp_path / "cache").splitlines()
+    assert waiting == "Waiting up to 0.1 seconds for another process, which is compiling."
+    assert compiling.endswith("If it is suspended, resume or end it.")
+    assert result == "42"
+    assert not list(folder.glob("*.nb?"))
 
 
 def test_an_upgrade_of_a_function_that_it_calls_compiles_it_again(package, tmp_path):

@@ -73,8 +73,9 @@ class Component:
     ignored: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        for function in cls._static_methods().values():
-            compiled(function)
+        for name, function in cls._static_methods().items():
+            # These are called for hundreds of pieces in a frame, and most have little to do.
+            compiled(function, forceinline=name == "update" or name not in _HOOKS)
 
     @classmethod
     def register(cls, config: Any) -> dict[str, Any] | None:

@@ -173,7 +173,7 @@ def _run_updaters(world: World) -> None:
             continue
         world.argument = updater.argument
         for member in members[:count]:
-            piece = world.pieces[member]
+            piece = world.pieces[np.uint16(member)]
             if world.frame - piece.since >= updater.start_frame:
                 hooks.run_rule(world, piece, state_of(world, piece).rules[index])
 

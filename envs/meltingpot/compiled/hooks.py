@@ -13,6 +13,7 @@ from numba.np.numpy_support import as_dtype
 
 from envs.compiling import OPTIONS
 from envs.meltingpot.compiled.component import Level
+from envs.meltingpot.compiled.rules import prefab_of
 from envs.meltingpot.compiled.world import Piece, World
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,8 +22,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _hook(declared: F) -> F:
     """Make compiled calls of `declared` go to the level's components."""
     parameters = list(inspect.signature(declared).parameters)
+    is_hot = declared.__name__ in ("update", "run_rule")
 
-    @overload(declared, jit_options=OPTIONS, strict=False)
+    @overload(declared, jit_options=OPTIONS | {"forceinline": is_hot}, strict=False)
     def for_level(*types: Any) -> Callable[..., Any]:
         level = Level.of_world(as_dtype(types[0]))
         return _write(declared.__name__, parameters, level)
@@ -40,10 +42,10 @@ def _write(name: str, parameters: list[str], level: Level) -> Callable[..., Any]
         calls = [(f"piece.components & {level.bit(c)}", c, getattr(c, name)) for c in having]
         further = parameters[2:]
     lines = [f"def {name}({', '.join(parameters)}):", " is_blocked = False"]
-    namespace: dict[str, Any] = {"__name__": __name__}
+    namespace: dict[str, Any] = {"__name__": __name__, "prefab_of": prefab_of}
     for index, (test, component, function) in enumerate(calls):
         namespace[f"function_{index}"] = function
-        settings = f"world.level.prefabs[piece.prefab].{component.field_name()}"
+        settings = f"prefab_of(world, piece).{component.field_name()}"
         call = f"function_{index}({', '.join(['world', 'piece', settings, *further])})"
         lines.append(f" if {test}: {'is_blocked |= ' if name == 'on_hit' else ''}{call}")
     exec("\n".join([*lines, " return is_blocked"]), namespace)

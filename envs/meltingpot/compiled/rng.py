@@ -48,13 +48,13 @@ def _refill(rng: Rng) -> None:
     rng.used -= _WORDS
 
 
-@compiled
+@inlined
 def draw(rng: Rng) -> uint64:
     """Return the next 64 random bits."""
     while rng.used >= _WORDS:
         _refill(rng)
     rng.used += 1
-    return _tempered(rng.words[rng.used - 1])
+    return _tempered(rng.words[uint64(rng.used - 1)])
 
 
 @inlined
@@ -65,7 +65,7 @@ def _tempered(bits: uint64) -> uint64:
     return bits ^ (bits >> uint64(43))
 
 
-@compiled
+@inlined
 def uniform(rng: Rng) -> float:
     """Return a number in [0, 1)."""
     return min(float(draw(rng)) * 2.0**-64, 1 - 2.0**-53)
@@ -75,10 +75,16 @@ def uniform(rng: Rng) -> float:
 def below(rng: Rng, count: int) -> int:
     """Return a whole number in [0, count), for a count below 2³², by Lemire's method."""
     size = uint64(count)
+    return int(np.int64(_scaled(_unbiased(rng, size), size)))
+
+
+@inlined
+def _unbiased(rng: Rng, size: uint64) -> uint64:
+    """Return the next draw that is fit to be `_scaled` to this size."""
     bits = draw(rng)
     while bits * size < size and bits * size < (uint64(0) - size) % size:
         bits = draw(rng)
-    return int(np.int64(_scaled(bits, size)))
+    return bits
 
 
 @inlined
@@ -89,7 +95,7 @@ def _scaled(bits: uint64, size: uint64) -> uint64:
 
 
 @compiled
-def swap(items: np.ndarray, first: int, second: int) -> None:
+def swap(items: np.ndarray, first: int | uint64, second: int | uint64) -> None:
     """Exchange two of the items."""
     items[first], items[second] = items[second], items[first]
 
@@ -101,9 +107,12 @@ def shuffle(rng: Rng, items: np.ndarray) -> None:
     if len(items) and is_even:
         swap(items, 1, below(rng, 2))
     for index in range(2 if is_even else 1, len(items), 2):
-        first, second = divmod(below(rng, (index + 1) * (index + 2)), index + 2)
-        swap(items, index, first)
-        swap(items, index + 1, second)
+        # This is the `divmod` of a number below both sizes' product, without a slow division.
+        size, next_size = uint64(index + 1), uint64(index + 2)
+        bits = _unbiased(rng, size * next_size)
+        first = _scaled(bits, size)
+        swap(items, uint64(index), first)
+        swap(items, size, _scaled(bits, size * next_size) - first * next_size)
 
 
 @inlined

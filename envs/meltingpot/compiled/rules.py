@@ -6,6 +6,8 @@ the requests, so a rule that has just set a state still reads the old one.
 
 from typing import Any
 
+from numpy import uint16
+
 from envs.compiling import compiled
 from envs.meltingpot.compiled.intrinsics import items as items
 from envs.meltingpot.compiled.world import NONE, Piece, Player, World
@@ -72,13 +74,13 @@ def state_row(world: World, piece: Piece, state: int) -> int:
 @compiled
 def state_of(world: World, piece: Piece) -> Any:
     """Return the record of the state that a piece is in."""
-    return world.level.states[piece.state_row]
+    return world.level.states[uint16(piece.state_row)]
 
 
 @compiled
 def prefab_of(world: World, piece: Piece) -> Any:
     """Return the record of a piece's prefab, which has each of its components' settings."""
-    return world.level.prefabs[piece.prefab]
+    return world.level.prefabs[uint16(piece.prefab)]
 
 
 @compiled

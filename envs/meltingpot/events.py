@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ _DOERS = frozenset(
 )
 # ... and of one to whom it was done, who is counted under NAME_received.
 _RECEIVERS = frozenset(b"target receipient_index eaten_player_index prey_player_index".split())
+# A coin is counted a second time, by whether these two fields name the same colour.
+_COIN, _COLOURS = "coin_consumed", (b"player_coin_type", b"coin_type")
+_OWN_COIN, _OTHER_COIN = f"{_COIN}_own", f"{_COIN}_other"
 
 _METHOD_OR_EVENT = re.compile(
     r"^function (?P<component>\w+):"
@@ -36,8 +40,19 @@ def count_events(events: Iterable[Event]) -> dict[int, dict[str, int]]:
                 continue
             if label := counted_as(name, key):
                 player = counts.setdefault(int(fields[position + 1].item()) - 1, {})
-                player[label] = player.get(label, 0) + 1
+                for each in (label, *_by_colour(label, fields)):
+                    player[each] = player.get(each, 0) + 1
     return counts
+
+
+def _by_colour(label: str, fields: list[Any]) -> list[str]:
+    if label != _COIN:
+        return []
+    values = {key: value for key, value in pairwise(fields) if type(key) is bytes}
+    if not values.keys() >= {*_COLOURS}:
+        return []
+    own, found = map(values.get, _COLOURS)
+    return [_OWN_COIN if own == found else _OTHER_COIN]
 
 
 def counted_as(event: str, field: bytes) -> str | None:
@@ -59,6 +74,8 @@ def declared_events(lua_files: Iterable[Path], components: Collection[str]) -> t
                 keys = {key.encode() for key in re.findall(r"['\"](\w+)['\"]", match["fields"])}
                 if keys & _DOERS:
                     names.add(match["event"])
+                    if match["event"] == _COIN and keys.issuperset(_COLOURS):
+                        names |= {_OWN_COIN, _OTHER_COIN}
                 if keys & _RECEIVERS:
                     names.add(f"{match['event']}_received")
     return tuple(sorted(names))

@@ -13,21 +13,24 @@ from envs.meltingpot.events import Event
 # A key whose value Melting Pot has left out is of the kind "nothing".
 FieldKind = Literal["player", "number", "name", "vector", "one_hot", "nothing"]
 
-# Each event's name and fields, by its code.
-EVENT_TYPES: dict[int, tuple[str, Mapping[str, FieldKind]]] = {}
+# By an event's code: its name, any further names under which it is counted, and its fields.
+EVENT_TYPES: dict[int, tuple[tuple[str, ...], Mapping[str, FieldKind]]] = {}
 
 
-def declare_event(name: str, /, **fields: FieldKind) -> int:
-    """Return the code with which rules `emit` an event. Players must be in its first 4 values."""
+def declare_event(*names: str, **fields: FieldKind) -> int:
+    """Return the code with which rules `emit` an event. Players must be in its first 4 values.
+
+    The first name is Melting Pot's. The event is counted under each of them.
+    """
     # The code is compiled into the rules, so it must not depend on which levels are imported.
-    code = zlib.crc32(repr((name, fields)).encode())
-    EVENT_TYPES[code] = name, fields
+    code = zlib.crc32(repr((names, fields)).encode())
+    EVENT_TYPES[code] = names, fields
     return code
 
 
 def official_event(code: int, values: np.ndarray, names: Sequence[str]) -> Event:
     """Return a logged event as `(name, [b'dict', key, value, ...])`, with players from 1."""
-    name, fields = EVENT_TYPES[code]
+    (name, *_), fields = EVENT_TYPES[code]
     parts: list[Any] = [b"dict"]
     position = 0
     for key, kind in fields.items():

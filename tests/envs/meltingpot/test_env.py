@@ -146,6 +146,11 @@ def test_events_count_for_the_doer_and_the_receiver():
     assert count_events(events) == {0: {"zap": 1}, 2: {"zap_received": 1, "player_cleaned": 1}}
 
 
+def test_a_coin_without_colours_in_a_users_level_is_counted_once():
+    events = [("coin_consumed", [b"dict", b"player_index", np.array(1.0)])]
+    assert count_events(events) == {0: {"coin_consumed": 1}}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.system
 def test_luajit_has_room_in_a_crowded_process():

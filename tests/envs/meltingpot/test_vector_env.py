@@ -93,3 +93,17 @@ def test_threads_draw_the_maps_of_their_own_seeds():
         sys.setswitchinterval(interval)
     assert len(set(alone)) > 20
     assert together == alone
+
+
+@pytest.mark.parametrize("engine", ["compiled", "lua"])
+def test_coins_of_the_own_and_of_the_others_colour_are_counted_apart(engine):
+    quick = {"ChoiceCoinRegrow": {"regrowRate": 0.05}}
+    env = MeltingPotVectorEnv("coins", 1, engine=engine, components=quick)
+    assert env.event_names == ("coin_consumed", "coin_consumed_other", "coin_consumed_own")
+    env.reset(seed=0)
+    steps = [env.step(row) for row in np.random.default_rng(0).integers(7, size=(250, 1, 2))]
+    every, other, own = np.array([step.events[0] for step in steps]).transpose(2, 0, 1)
+    assert min(*own.sum(0), *other.sum(0)) > 5
+    assert np.array_equal(every, own + other)
+    # Each coin pays its collector 1, and one of the other's colour costs that player 2.
+    assert np.array_equal([step.rewards[0] for step in steps], every - 2 * other[:, ::-1])

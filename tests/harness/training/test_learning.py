@@ -128,7 +128,10 @@ def test_melting_pot_with_deepminds_network_reports_behaviour(train):
         assert player["return"] <= collected
         assert (collected - player["return"]) % 2 == 0
     reported = lines(result.folder)[-1]["policies"]["shared"]
-    assert reported["behaviour"] == {"coin_consumed": pytest.approx(sum(coins) / len(coins))}
+    behaviour = dict(reported["behaviour"])
+    assert behaviour.pop("coin_consumed") == pytest.approx(sum(coins) / len(coins))
+    assert behaviour.keys() <= {"coin_consumed_own", "coin_consumed_other"}
+    assert sum(behaviour.values()) == pytest.approx(sum(coins) / len(coins))
     assert math.isfinite(reported["policy_loss"])
 
 

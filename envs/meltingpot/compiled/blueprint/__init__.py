@@ -239,11 +239,11 @@ class Blueprint:
         check_limit(len(event_names), limits.MAX_EVENT_TYPES, "kinds of event")
         columns = {name: column for column, name in enumerate(event_names)}
         kinds = []
-        for code, (name, fields) in EVENT_TYPES.items():
+        for code, (names, fields) in EVENT_TYPES.items():
             keys = [key for key, kind in fields.items() if kind != "nothing"]
             keys = [*keys, *[""] * limits.COUNTED_VALUES][: limits.COUNTED_VALUES]
-            labels = [counted_as(name, key.encode()) for key in keys]
-            if name in columns:
+            for name in filter(columns.__contains__, names):
+                labels = [counted_as(name, key.encode()) for key in keys]
                 kinds.append((code, [columns.get(label or "", NONE) for label in labels]))
         fill_list(self.tables["event_types"], kinds)
 

@@ -16,8 +16,11 @@ from envs.meltingpot.compiled.rules import (
 )
 from envs.meltingpot.compiled.world import NUMBER, Piece, Settings, World
 
-COIN_CONSUMED = declare_event(
-    "coin_consumed", player_index="player", player_coin_type="name", coin_type="name"
+OWN_CONSUMED, OTHER_CONSUMED = (
+    declare_event(
+        "coin_consumed", name, player_index="player", player_coin_type="name", coin_type="name"
+    )
+    for name in ("coin_consumed_own", "coin_consumed_other")
 )
 
 
@@ -84,11 +87,12 @@ class Coin(Component):
         if coin.state == own:
             add_reward(world, avatar, settings.self_match * role.self_match)
             add_reward(world, partner, settings.other_match * role.other_match)
+            emit(world, OWN_CONSUMED, avatar.player, own, coin.state)
         else:
             add_reward(world, avatar, settings.self_mismatch * role.self_mismatch)
             add_reward(world, partner, settings.other_mismatch * role.other_mismatch)
             player_of(world, partner).was_robbed = 1
-        emit(world, COIN_CONSUMED, avatar.player, own, coin.state)
+            emit(world, OTHER_CONSUMED, avatar.player, own, coin.state)
         set_state(world, coin, settings.taken)
         player_of(world, avatar).coins += 1
         if settings.ends_episode and player_of(world, avatar).coins >= settings.coins_to_end:

@@ -1,5 +1,6 @@
 """The choice of an engine, and whole runs on each."""
 
+import json
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from envs.meltingpot.substrate import Substrate
 from envs.meltingpot.variant import Variant
 from harness.planning.describe import describe_plan
 from tests.support import ROOT, lines, plan_of, same_arrays, summary, weights
+from tests.support.bots import real_bots
+from tests.support.drawn_variants import substrates_by_level
 
 SPEC = {
     "name": "engines",
@@ -109,10 +112,7 @@ def test_runners_give_the_same_bits_as_threads_as_processes_and_locally(tmp_path
         assert outcome(folder) == outcome(local)
 
 
-@pytest.mark.system
-def test_a_compiled_substrate_trains_and_is_filmed_without_dmlab2d(tmp_path):
-    on_lua = SPEC | {"env": {"substrate": "coins", "engine": "lua"}}
-    code = f"""
+WITHOUT_DMLAB2D = """
 import platform, sys
 from envs.meltingpot import install
 find = install.find_package
@@ -125,15 +125,46 @@ class Absent:
 sys.meta_path.insert(0, Absent)
 import harness
 from harness.commands import run_command
-done = harness.run({SPEC!r}, results_dir={str(tmp_path)!r}, local=True, quiet=True)
+"""
+
+
+def without_dmlab2d(code):
+    command = [sys.executable, "-c", WITHOUT_DMLAB2D + code]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.system
+def test_every_level_trains_and_one_is_filmed_without_dmlab2d(tmp_path):
+    names = [each[0] for each in substrates_by_level().values()]
+    on_lua = SPEC | {"env": {"substrate": "coins", "engine": "lua"}}
+    short = SPEC | {"resources": {"runners": 1}, "stop": {"env_steps": 32}}
+    short |= {"algorithm": {"env_steps_per_update": 32, "minibatch_size": 32, "epochs": 1}}
+    printed = without_dmlab2d(f"""
+options = dict(results_dir={str(tmp_path)!r}, local=True, quiet=True)
+for name in {names!r}:
+    env = dict(substrate=name, max_length=16)
+    done = harness.run({short!r} | dict(name=name, env=env), **options)
 try:
-    harness.run({on_lua!r}, results_dir={str(tmp_path)!r}, local=True)
+    harness.run({on_lua!r}, **options)
 except harness.InputError as error:
     print(error)
 run_command("evaluate", [str(done.folder), "--episodes", "1", "--video", "--local"])
-"""
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+""")
+    for name in names:
+        (folder,) = (path.parent for path in tmp_path.glob(f"{name}/*/summary.json"))
+        assert summary(folder)["engine"] == "compiled"
+        assert {each["length"] for each in lines(folder, "episodes.jsonl")} == {16}
     assert list(tmp_path.rglob("*.mp4"))
-    assert "glibc 2.17 is not supported" in done.stdout
-    assert "COMPILED_SUBSTRATES run without it" in done.stdout
+    assert "glibc 2.17 is not supported" in printed
+    assert "COMPILED_SUBSTRATES run without it" in printed
+
+
+@pytest.mark.system
+def test_a_scenario_with_a_bot_is_played_without_dmlab2d(tmp_path):
+    flags = ["--bots", str(real_bots()), "--results-dir", str(tmp_path), "--local", "--json"]
+    flags += ["--episodes", "1", "--max-length", "20"]
+    arguments = ["random", "--scenario", "hidden_agenda_0", *flags]
+    (entry,) = json.loads(without_dmlab2d(f"run_command('evaluate', {arguments!r})"))
+    assert (entry["scenario"], entry["episodes"]) == ("hidden_agenda_0", 1)

@@ -5,19 +5,23 @@ scripts/parity/gpu_parity.py does for all substrates what is done here for a sam
 
 import contextlib
 
+import numba
 import numpy as np
 import pytest
 import torch
 
+from envs.compiling import compiled
+from envs.cuda import numba_private
 from envs.cuda.launching import Gpu
 from envs.errors import EnvSetupError
 from envs.meltingpot import MeltingPotVectorEnv
-from envs.meltingpot.compiled import frame, levels
+from envs.meltingpot.compiled import frame, hooks, levels
 from envs.meltingpot.compiled.world import MAX_REQUESTS
 from envs.meltingpot.device import self_check
 from envs.meltingpot.device.games import DeviceGames
 from envs.meltingpot.substrate import Substrate
 from tests.support.devices import DRIVER, emulated_gpu, needs_cuda, needs_the_extra
+from tests.support.drawn_variants import substrates_by_level
 from tests.support.engine_parity import VARIANTS, Case
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("gpu_env"), needs_the_extra]
@@ -185,6 +189,36 @@ def test_a_level_compiles_and_equals_the_cpus(card, case):
     games = DeviceGames(case.substrate().shortened(80), 2, Gpu("cuda"), 2**14)
     assert self_check.first_difference(games, 170) is None
     assert games.world.itemsize < 0.6 * levels.find(games.substrate.level_name).world.itemsize
+
+
+@compiled
+def call_every_hook(index, worlds):
+    world = worlds[0]
+    piece, other = world.pieces[0], world.pieces[index]
+    hooks.start(world, piece)
+    hooks.post_start(world, piece)
+    hooks.update(world, piece)
+    hooks.run_rule(world, piece, index)
+    hooks.on_enter(world, piece, other)
+    hooks.on_leave(world, piece, other)
+    hooks.on_hit(world, piece, other, index)
+    hooks.on_state_change(world, piece, other.state)
+    hooks.observe(world, piece)
+
+
+PLAYED_ABOVE = {"clean_up", "coins", "externality_mushrooms", "predator_prey"}
+
+
+@pytest.mark.parametrize("name", sorted(substrates_by_level().keys() - PLAYED_ABOVE))
+def test_the_rules_of_every_other_level_compile_for_a_gpu(name):
+    """All levels share the rest of a frame. Without it and the assembler, this takes a third."""
+    level = levels.find(name)
+    worlds = numba.types.Tuple([numba.from_dtype(level.world)[:]])
+    ptx, modules = numba_private.to_ptx(call_every_hook, worlds, (9, 0))
+    assert ".entry" in ptx
+    code = "".join(modules)
+    for component, rule in level.rules:
+        assert f"{component.__name__}{len(rule.__name__)}{rule.__name__}" in code
 
 
 @needs_cuda

@@ -400,7 +400,7 @@ class Recording:
 
     case: Case
     actions: np.ndarray
-    checksums: list[int]
+    checksums: list[int | None]
 
 
 def role_sets(name):
@@ -509,9 +509,13 @@ def checksum(summary, official):
     return total
 
 
-def compare(case, policy_folder=None):
-    """Play a case on both engines, assert that every frame is equal, and return its `Recording`."""
-    substrate = case.substrate()
+def compare(case, policy_folder=None, keeps_checksums=True, substrate=None):
+    """Play a case on both engines, assert that every frame is equal, and return its `Recording`.
+
+    Without checksums this is quicker, but the recording cannot be replayed. Cases that differ only
+    in their seeds and styles can share a `substrate`, which then prepares Lua's settings once.
+    """
+    substrate = substrate or case.substrate()
     both = LuaGames(substrate, 1, deterministic=True), CompiledGames(substrate, 1)
     choose = _player(case, both[1], policy_folder)
     players = range(len(substrate.agents))
@@ -530,7 +534,7 @@ def compare(case, policy_folder=None):
                 if key != "WORLD.RGB" or player == 0:
                     assert ours[player][key].dtype == value.dtype, f"the type of {key} differs"
                     assert np.array_equal(ours[player][key], value), f"{key} differs {where}"
-        checksums.append(checksum(expected, theirs[0]))
+        checksums.append(checksum(expected, theirs[0]) if keeps_checksums else None)
         if not both[0].is_running[0]:
             return Recording(case, np.array(played, np.int8), checksums)
         played.append(choose(both[1].observations(ONE) if case.style == "trained" else None))

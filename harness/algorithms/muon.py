@@ -3,6 +3,7 @@
 `torch.optim.Muon` takes nothing but matrices, and computes in bfloat16, which most CPUs lack.
 """
 
+import inspect
 import math
 from typing import Any
 
@@ -47,7 +48,8 @@ class Muon(torch.optim.Adam):
                     self._step_matrix(weight, group["lr"])
                     taken.append((weight, weight.grad))
                     weight.grad = None  # So that Adam passes over it.
-        super().step()
+        # torch wraps each class's `step` to call the hooks, which must run only once.
+        inspect.unwrap(torch.optim.Adam.step)(self)
         for weight, gradient in taken:
             weight.grad = gradient
 

@@ -32,6 +32,16 @@ def test_matrices_step_as_with_torchs_muon_and_all_else_as_with_adam():
         assert (own - other.view_as(own)).norm() < 0.05 * (own - start).norm()
 
 
+def test_a_hook_runs_once_for_a_step_and_sees_the_gradients():
+    """Workers average the gradients of an algorithm's own optimisers in such a hook."""
+    weight, seen = nn.Parameter(torch.randn(32, 32)), []
+    torch.optim.Adam([weight])  # The first one makes torch wrap Adam's `step`.
+    optimizer, weight.grad = Muon([weight]), torch.ones(32, 32)
+    optimizer.register_step_pre_hook(lambda *_: seen.append(weight.grad is not None))
+    optimizer.step()
+    assert seen == [True]
+
+
 def test_a_resumed_run_keeps_its_optimizer(train):
     train({"algorithm.optimizer": "muon", "stop.iterations": 1}, run_id="run")
     with pytest.raises(harness.InputError, match="optimizer: cannot change"):

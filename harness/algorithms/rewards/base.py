@@ -64,7 +64,7 @@ class ObservationEncoder(InputLayer):
     def __init__(self, policy: PolicyDescription, hidden: Sequence[int]) -> None:
         plain: dict[str, object] = {"hidden": list(hidden), "normalize": True, "cells": 0}
         plain["activation"] = "swish"  # A ReLU that has died could never match its target.
-        plain["previous_action"] = False
+        plain["previous_action"] = plain["previous_reward"] = False
         if policy.network.users_class:
             plain |= {"module": None, "encoder": None, "conv": [], "attention": 0}
         super().__init__(policy.feed_forward(**plain))

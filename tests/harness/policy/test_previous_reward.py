@@ -1,14 +1,18 @@
 """A network's input of the agent's previous reward, wherever the policy plays."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import harness
+from harness.algorithms.rewards.base import ObservationEncoder
 from harness.exporting.plain_model import plain_model
+from harness.policy.description import PolicyDescription
 from harness.policy.forward import TorchForward
 from harness.policy.network import arrays_of
 from harness.policy.onnx.runtime import session_for
+from harness.spec.blocks.network import NetworkSpec
 from tests.method_games import Pair
 from tests.support import QUICK
 
@@ -78,3 +82,10 @@ def test_so_it_is_in_games_that_step_together(train):
     for shown, ticks, rewards in sequences:
         assert np.array_equal(shown[1:], rewards[:-1])
         assert ticks[0] or not shown[0]
+
+
+def test_the_built_in_reward_models_do_not_see_it():
+    spaces = gym.spaces.Box(0, 1, (4,)), gym.spaces.Discrete(2)
+    policy = PolicyDescription.for_spaces(NetworkSpec(previous_reward=True), *spaces)
+    assert "previous_reward" in policy.input_names
+    assert ObservationEncoder(policy, [4]).vector_size == 4

@@ -8,6 +8,7 @@ are then repeated, for the size of a folder after 10⁹ env steps.
 
 import collections
 import contextlib
+import ctypes
 import json
 import pickle
 import statistics
@@ -38,6 +39,9 @@ from harness.training.optimization import Updater
 from harness.training.worker import Worker
 
 GAMES, STEPS, PLAYERS, EPISODE_LENGTH, UPDATES = 4096, 32, 7, 1400, 5
+_TRIES = 2000
+# glibc's numbers for the most memory maps, and for the free memory that it keeps.
+_MAPS, _KEPT = -4, -1
 SETTINGS = {
     "env.observations": ["READY_TO_SHOOT"],
     "env.device": "cuda",
@@ -52,6 +56,8 @@ PARTS: list[tuple[Any, str, str]] = [
     (Play, "step", "launching"),
     (Updater, "step", "launching"),
     (cutting, "records_of", "episodes"),
+    (cutting, "fragment_of", "cutting"),
+    (Updater, "sgd_epochs", "minibatches"),
     (Ledger, "count", "ledger"),
     (Learning, "learn", "learning"),
 ]
@@ -63,7 +69,8 @@ class MadeUpGames:
     reports_absence = True
 
     def __init__(self, kind: MeltingPotKind, count: int, device: torch.device) -> None:
-        self.count, self.error, self._steps = count, torch.zeros(1), torch.arange(count)
+        self.count, self.error = count, torch.zeros(1)
+        self._steps = torch.arange(count) * EPISODE_LENGTH // count
         self._ones = torch.ones(count, PLAYERS, dtype=torch.float64)
         events = len(kind._substrate().event_names)  # noqa: SLF001
         self._events = torch.ones(count, PLAYERS, events)
@@ -86,6 +93,13 @@ class Clock(TorchDispatchMode):
         super().__init__()
         self.seconds: dict[str, float] = collections.defaultdict(float)
         self._parts, self._since = ["other"], time.thread_time()
+        # What the clock itself adds to an operation. The rest stands for launching that on a GPU.
+        self._own_seconds, number = 0.0, torch.zeros(1)
+        for name, context in {"plain": contextlib.nullcontext(), "watched": self}.items():
+            with context, self.part(name):
+                for _ in range(_TRIES):
+                    number.add_(number)
+        self._own_seconds = (self.seconds["watched"] - self.seconds["plain"]) / _TRIES
 
     @contextlib.contextmanager
     def part(self, name: str) -> Iterator[None]:
@@ -109,7 +123,7 @@ class Clock(TorchDispatchMode):
     ) -> Any:
         began = time.thread_time()
         result = function(*args, **kwargs or {})
-        self._since += time.thread_time() - began
+        self._since += time.thread_time() - began + self._own_seconds
         return result
 
     def _switch(self) -> None:
@@ -145,6 +159,9 @@ def measure() -> dict[str, float]:
     sys.path.append(str(ROOT))
     from tests.support.graphs import Recorder, cpu_as_gpu, recording
 
+    # Giving the stand-in's tensors back to the system would count as the host's work.
+    for key, value in {_MAPS: 0, _KEPT: 2**31 - 1}.items():
+        ctypes.CDLL(None).mallopt(key, value)
     clock, updates, reports = Clock(), [], []
     update, report, replay, begin = Worker.update, Worker.report, Recorder.replay, History.__init__
 

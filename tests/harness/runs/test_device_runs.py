@@ -80,6 +80,8 @@ def stand_in(monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_a_seed_repeats_a_run_however_often_it_is_resumed(gpu, train, monkeypatch, capsys, case):
     settings = CASES[case] | ON_A_GPU
+    if gpu == "cuda" and case in ("lasting", "memory", "tiles"):
+        settings |= {"algorithm.precision": "bfloat16"}
     whole = train(settings, ON_THE_CPU, run_id="whole").folder
     assert_same(whole, interrupted(train, monkeypatch, settings, at=(3,)))
     assert summary(whole)["env_steps"] == 780

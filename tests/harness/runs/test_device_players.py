@@ -84,7 +84,7 @@ def test_what_a_gpu_cannot_evaluate_plays_on_the_cpu_and_says_so(cli):
 
 def test_a_run_beside_bots_resumes_exactly(gpu, bots, train, monkeypatch, capsys):  # noqa: F811
     env = {"substrate": SUBSTRATE, "scenario": SCENARIO, "bots": bots, "max_length": 9}
-    sizes = {"resources.envs_per_runner": 1, "algorithm.env_steps_per_update": 8}
+    sizes = {"resources": {"runners": 1, "envs_per_runner": 2}, "algorithm.env_steps_per_update": 8}
     settings = {"env": env, "stop.env_steps": 40} | sizes | ON_A_GPU
     with recording():
         whole = train(settings, BASE, run_id="whole").folder

@@ -95,7 +95,9 @@ class Clock(TorchDispatchMode):
         self._parts, self._since = ["other"], time.thread_time()
         # What the clock itself adds to an operation. The rest stands for launching that on a GPU.
         self._own_seconds, number = 0.0, torch.zeros(1)
-        for name, context in {"plain": contextlib.nullcontext(), "watched": self}.items():
+        # The first use imports parts of torch.
+        contexts = {"first": self, "plain": contextlib.nullcontext(), "watched": self}
+        for name, context in contexts.items():
             with context, self.part(name):
                 for _ in range(_TRIES):
                     number.add_(number)

@@ -134,7 +134,7 @@ def test_the_gpu_must_be_asked_for_and_the_extra_installed(keeps_the_gpu, monkey
         ("clean_up", {}, "cpu", "cuda"),
         ("benchmark", {}, "cpu", "cuda"),
         ("connect_four", {}, "cpu", "cuda"),
-        ("connect_four", {"algorithm.minibatch_size": 64}, "cpu", "cpu"),
+        ("connect_four", {"network": {"kind": "mlp", "hidden": [16]}}, "cpu", "cpu"),
         ("clean_up_dqn", {}, "cpu", "cpu"),
         ("clean_up_dqn", {"algorithm.minibatch_size": 8192}, "cpu", "cuda"),
         (LARGE, {"env.device": "cpu", "resources.runners": 1}, "cuda", "cuda"),

@@ -222,7 +222,7 @@ class EpisodeBuilder:
         for name in episode.seats:
             agent = self._agent(name, [snapshot])
             (actions[name],), (rewards[name],) = agent.actions(0), agent.rewards(0)
-        flags = {"__all__": not episode.truncated}, {"__all__": episode.truncated}
+        flags: Any = {"__all__": not episode.truncated}, {"__all__": episode.truncated}
         return actions, observations, rewards, *flags, infos
 
     def _add_in_full(self, snapshot: Snapshot, actions: AgentDict, *step: AgentDict) -> None:

@@ -96,7 +96,7 @@ class Clock(TorchDispatchMode):
         # What the clock itself adds to an operation. The rest stands for launching that on a GPU.
         self._own_seconds, number = 0.0, torch.zeros(1)
         # The first use imports parts of torch.
-        contexts = {"first": self, "plain": contextlib.nullcontext(), "watched": self}
+        contexts: dict = {"first": self, "plain": contextlib.nullcontext(), "watched": self}
         for name, context in contexts.items():
             with context, self.part(name):
                 for _ in range(_TRIES):

@@ -157,8 +157,9 @@ class DeviceCollector:
                 if agent in plan.bot_slots:
                     own = {each for each, bots in plan.bot_slots.items() if player.bot in bots}
                 agents = self._game.agents
-                line = [[each in own for each in agents], list(map(player.actor.index_of, agents))]
-                play.seat(player, *(np.tile(each, (self._count, 1)) for each in line))
+                fills = np.tile([each in own for each in agents], (self._count, 1))
+                indices = np.tile(list(map(player.actor.index_of, agents)), (self._count, 1))
+                play.seat(player, fills, indices)
         return play.cast_of(episode.players.values())
 
     def _next_episode(self, game: int, drawn: Episode) -> Episode:

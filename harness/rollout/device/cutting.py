@@ -84,7 +84,7 @@ def fragment_of(
     chunk_length, memories = actor.description.network.sequence_length, None
     if size := actor.rnn_state_size:
         memories = columns[RNN_STATE][rows[times % chunk_length == 0], :size]
-    inputs = {
+    inputs: dict = {
         name: each.compacted() if isinstance(each, TiledImages) else each
         for name, each in seating.inputs(columns, rows, seats).items()
     }

@@ -28,6 +28,8 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HARNESS_NO_INSTALL"] = "1"
+# A slow machine must not make an evaluation start Ray, in this process or in a child.
+os.environ["HARNESS_EVALUATE_LOCAL"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Without a file of credentials, Google's client would ask a cloud's metadata address.
 os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = os.devnull

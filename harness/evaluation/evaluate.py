@@ -71,6 +71,8 @@ def _play(
         raise InputError(f"{problem} --env names another.")
     if not owners:
         return
+    if workers is None and not address and os.environ.get("HARNESS_EVALUATE_LOCAL") == "1":
+        workers = 0
     for root in {
         each.root.parents[1] for owner in owners.values() for each in owner.files.storages
     }:

@@ -1,19 +1,10 @@
 """Fixtures for the tests of `evaluate`."""
 
 import json
-import math
 
 import pytest
 
-from harness.evaluation import evaluate as evaluating
 from tests.support.stored_runs import copy_stored
-
-
-@pytest.fixture(autouse=True)
-def _no_workers_by_the_clock(monkeypatch):
-    """Keep a busy machine from making an evaluation start Ray."""
-    monkeypatch.setattr(evaluating, "_START_SECONDS", math.inf)
-    monkeypatch.setattr(evaluating, "_CERTAINLY_LONG_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -317,11 +317,21 @@ def test_workers_give_what_one_process_gives_and_ctrl_c_keeps_what_is_done(
     assert evaluations_in(quick)[0].entries == evaluate(quick)
 
 
+def test_a_variable_keeps_even_long_work_in_this_process(evaluate, trained, monkeypatch):
+    monkeypatch.setattr(evaluating, "_CERTAINLY_LONG_SECONDS", 0)
+    monkeypatch.setattr(evaluating._Pace, "workers_would_gain", lambda pace: True)
+    monkeypatch.setattr(evaluating, "available_cores", lambda: 2)
+    monkeypatch.setattr(evaluating, "LocalRay", lambda: pytest.fail("It started Ray."))
+    assert evaluate(trained, "--episodes", 120)[0]["episodes"] == 120
+
+
 @pytest.mark.system
 def test_workers_take_over_from_this_process_and_give_the_same(evaluate, tmp_path, monkeypatch):
     seeds = copy_stored(tmp_path / "seeds", "seeds")
     flags = [seeds, "--episodes", 6, "--trajectories"]
     alone = evaluate(*flags)
+    monkeypatch.delenv("HARNESS_EVALUATE_LOCAL")
+    monkeypatch.setattr(evaluating, "_CERTAINLY_LONG_SECONDS", float("inf"))
     verdicts = iter([False] * 3 + [True])
     monkeypatch.setattr(evaluating._Pace, "workers_would_gain", lambda pace: next(verdicts))
     monkeypatch.setattr(evaluating, "available_cores", lambda: 2)

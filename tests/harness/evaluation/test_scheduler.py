@@ -144,7 +144,6 @@ def test_workers_are_started_once_they_would_gain(
     now = 0
     monkeypatch.setattr(evaluate.time, "monotonic", lambda: now)
     monkeypatch.setattr(evaluate, "available_cores", lambda: cores)
-    monkeypatch.setattr(evaluate, "_START_SECONDS", 8)
     scheduler = Scheduler([dataclasses.replace(matches[0], rules=Rules(episodes, 0))], 1, print)
     polls, pace = scheduler.play(Pool(1), lambda: False), evaluate._Pace(scheduler, episodes)
     for seconds in stretches:

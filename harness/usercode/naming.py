@@ -108,7 +108,9 @@ class Named:
 
     def add_policies(self, run: RunFolder, kind: str = "policies") -> "Named":
         """Add what a run's saved policies name, or with `guests`, its copies of those."""
-        for file in sorted((run.path / kind).glob("**/policy.json")):
+        folder = run.path / kind
+        # A guest's members are one level deeper. `**` would skip a folder that is a link.
+        for file in sorted([*folder.glob("*/policy.json"), *folder.glob("*/*/policy.json")]):
             self.add_policy(_json(file))
         return self
 

@@ -11,7 +11,9 @@ import yaml
 
 import harness
 from harness.spec.sources import SHIPPED
+from harness.store.run_folder import RunFolder
 from harness.usercode import files, trust
+from harness.usercode.naming import Named
 from tests.support import ROOT, summary
 
 GAME = {"env": "own_game:Game"}
@@ -37,6 +39,17 @@ def as_without_record(run):
     """Take from a run what the first format did not have."""
     attempts = [each | {"code": None} for each in summary(run)["attempts"]]
     edit(run / "summary.json", attempts=attempts)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Links need a privilege there.")
+@pytest.mark.parametrize("place", ["policies/shared", "guests/old", "guests/old/1"])
+def test_a_policy_counts_even_if_its_folder_is_a_link(tmp_path, place):
+    (tmp_path / "aside").mkdir()
+    (tmp_path / "aside" / "policy.json").write_text(json.dumps(ENCODER))
+    (tmp_path / place).parent.mkdir(parents=True)
+    (tmp_path / place).symlink_to(tmp_path / "aside")
+    named = Named().add_policies(RunFolder(tmp_path), place.partition("/")[0])
+    assert list(named.references) == ["own_encoder:Flat"]
 
 
 def test_no_command_or_function_runs_its_code(lab):

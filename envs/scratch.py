@@ -34,7 +34,9 @@ def make(kind: str = "", parent: str | None = None) -> Path:
         keep(folder, False)
     for other in set(folder.parent.glob(f"{PREFIX}*")) - _locks.keys():
         with contextlib.suppress(OSError):
-            if (other / _DISPOSABLE).stat().st_uid == folder.stat().st_uid:
+            # A system's cleaner may delete the old lock of a folder that is still in use.
+            is_marked = (other / _DISPOSABLE).exists() and (other / _LOCK).exists()
+            if is_marked and other.lstat().st_uid == folder.stat().st_uid:
                 filelock.FileLock(other / _LOCK, blocking=False).acquire().lock.release()
                 shutil.rmtree(other)
     return folder

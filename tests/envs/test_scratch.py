@@ -53,3 +53,13 @@ def test_a_forked_child_that_exits_leaves_the_folder(tmp_path):
     process, _ = owner_in(tmp_path)
     line = "os.fork() or sys.exit(); os.wait(); scratch.make(parent=sys.argv[1])"
     assert process.communicate(f"{line}; print(folder.exists())")[0].strip() == "True"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="A held lock cannot be deleted there.")
+def test_a_folder_in_use_stays_when_a_cleaner_has_deleted_its_lock(tmp_path):
+    process, folder = owner_in(tmp_path)
+    (folder / scratch._LOCK).unlink()
+    scratch.remove(scratch.make(parent=str(tmp_path)))
+    is_left = folder.exists()
+    process.communicate("pass")
+    assert is_left

@@ -274,6 +274,11 @@ def _extended(own: Draft) -> list[Draft]:
             f"{suggest(name, shipped)}"
         )
     drafts = read(shipped[name]).drafts
+    if own.get("env", "substrate") and own.data.get("substrates", drafts[0].get("substrates")):
+        raise InputError(
+            f"{own.origin(('env', 'substrate'))}: env.substrate: has no effect on a suite. "
+            "Choose with `substrates: NAME`, or a pattern."
+        )
     for draft in drafts:
         draft.data.pop("description", None)
         _override(draft, own.data, (), own, ())

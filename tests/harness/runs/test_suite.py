@@ -122,3 +122,9 @@ def test_what_a_suite_cannot_honour_is_refused(cli, flags, message):
 def test_only_a_shipped_experiment_can_be_extended():
     with pytest.raises(InputError, match=r"not a shipped experiment.*baseline"):
         phases_of({"extends": "basline"})
+
+
+def test_a_spec_that_extends_a_suite_cannot_choose_with_env():
+    with pytest.raises(InputError, match="Choose with `substrates: NAME`"):
+        phases_of({"extends": "suite", "env": "coins"})
+    assert phases_of({"extends": "suite", "substrates": "coins"})[0].spec.substrates == ["coins"]

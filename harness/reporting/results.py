@@ -126,8 +126,9 @@ class Results:
     @cached_property
     def agents(self) -> pd.DataFrame:
         """A row for each agent in each episode of training."""
+        keys = ("phase", "episode", "env_steps", "stands_for")
         return self._table(
-            (run, {key: record[key] for key in ("phase", "episode", "env_steps")} | agent)
+            (run, {key: record[key] for key in keys if key in record} | agent)
             for run, record in self._log(run_folder.EPISODES)
             for agent in _agents(record)
         )
@@ -160,16 +161,21 @@ class Results:
     def _log(self, name: str) -> Iterator[tuple[Run, Row]]:
         """Yield a log's records, with env steps and episodes counted through all phases."""
         for run in self._runs:
-            before = episode = 0
+            before = earlier = 0
             for phase in run.folder.phases() or [run.folder]:
                 label = None if phase is run.folder else phase.path.name.partition("-")[2]
+                episode = -1
                 for record in phase.records(name):
                     place: Row = {"phase": label}
                     if name == run_folder.EPISODES:
-                        place["episode"] = episode
-                        episode += 1
+                        # A sample has the episodes whose numbers are multiples of its stride.
+                        stride = record.get("stands_for", 1)
+                        episode = (episode // stride + 1) * stride
+                        place["episode"] = earlier + episode
                     yield run, place | record | {"env_steps": before + record["env_steps"]}
-                before += phase.summary().get("env_steps", 0)
+                summary = phase.summary()
+                before += summary.get("env_steps", 0)
+                earlier += max(episode + 1, summary.get("episodes", 0))
 
     def _entries(self) -> Iterator[tuple[Run, StoredEvaluation, Row]]:
         """Yield every entry that was played. One of cross-play belongs to the run it scores."""
@@ -222,6 +228,8 @@ class Results:
         table = pd.DataFrame(records) if records else pd.DataFrame(columns=self._leading_columns())
         if "phase" in table and table["phase"].isna().all():
             table = table.drop(columns="phase")
+        if "stands_for" in table:  # A weighted mean would drop the rows that lack it.
+            table["stands_for"] = table["stands_for"].fillna(1).astype(int)
         return _with_zero_counts(table, "behaviour/")
 
     def _leading_columns(self) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import harness
 from envs.errors import EnvSetupError
 from envs.meltingpot.bots import catalogue
 from envs.meltingpot.bots.network import PREVIOUS_ACTION, BotNetwork, Layer
@@ -147,5 +148,9 @@ def test_a_log_with_a_sample_of_the_episodes_says_so_and_changes_no_statistic(tr
     numbers = [0, 1, 2, 3, 4, 6, 8, 12, 16]
     assert [each.pop("stands_for", 1) for each in kept[:9]] == [1, 1, 1, 1, 2, 2, 4, 4, 8]
     assert kept[:9] == [every[number] for number in numbers]
+    results = harness.load_results(sampled)
+    assert list(results.episodes["episode"][:9]) == numbers
+    assert list(results.episodes["stands_for"][:9]) == [1, 1, 1, 1, 2, 2, 4, 4, 8]
+    assert set(results.agents["stands_for"]) == set(results.episodes["stands_for"])
     for key in ("episodes", "return_per_capita", "return_episodes", "policies"):
         assert summary(whole)[key] == summary(sampled)[key]

@@ -46,7 +46,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         if flags.wandb and not interrupts.number:
             send_to_wandb(evaluations, display)
         stored = [evaluation for evaluation in evaluations if evaluation.has_played]
-        if request.suites and not (flags.scenario or evaluations[0].sides[0].checkpoint):
+        if request.suites and not flags.scenario and evaluations[0].sides[0].checkpoint is None:
             from harness.evaluation import suites  # It imports Matplotlib.
 
             lines = list(suites.describe(request.suites, evaluations))

@@ -19,7 +19,7 @@ import harness
 from envs.meltingpot import install
 from harness.commands import run_command
 from tests.players.launchers import make_launchers
-from tests.support import QUICK, seeds, servers, signals_not_ignored, tiers
+from tests.support import QUICK, manual, seeds, servers, signals_not_ignored, tiers
 
 # Whatever a test builds from stock Ray stays on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -151,6 +151,12 @@ def default_signals():
     """Let this process and its children hear SIGINT and SIGHUP, also under nohup."""
     with signals_not_ignored():
         yield
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Build the one wheel that the manual's pages are run from, and return where it is unpacked."""
+    return manual.install_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="session")

@@ -17,12 +17,12 @@ SHORTER = {
 
 
 @pytest.mark.system
-def test_the_tutorial_ends_with_a_figure_and_a_table(tmp_path):
+def test_the_tutorial_ends_with_a_figure_and_a_table(wheel, tmp_path):
     write_files(PAGE, tmp_path)
     script = shortened_script(PAGE, SHORTER)
     if not DATA.exists():  # DeepMind's bots are not part of the project.
         script = "".join(line for line in script.splitlines(True) if "--bots" not in line)
-    output = run_on_wheel(script, tmp_path)
+    output = run_on_wheel(wheel, script, tmp_path)
     assert "social/sustainability" in output
     files = tmp_path / "paper-files"
     assert len(list(files.glob("*.pdf"))) >= 3

@@ -28,13 +28,18 @@ def write_files(page, folder=Path()):
             (folder / named[1]).write_text(code, encoding="utf-8")
 
 
-def run_on_wheel(script, folder):
-    """Run a shell script in a folder, on the package as a wheel has it, and return its output."""
+def install_wheel(folder):
+    """Build the package's wheel, and return the folder that it is unpacked in."""
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "installed")
+    return folder / "installed"
+
+
+def run_on_wheel(installed, script, folder):
+    """Run a shell script in a folder, on the package as a wheel has it, and return its output."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = os.environ | {"PATH": path, "PYTHONPATH": str(folder / "installed")}
+    variables = os.environ | {"PATH": path, "PYTHONPATH": str(installed)}
     done = subprocess.run(
         ["sh", "-ec", script], cwd=folder, env=variables, capture_output=True, text=True
     )

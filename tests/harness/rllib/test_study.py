@@ -15,10 +15,10 @@ SHORTER = {
 
 
 @pytest.mark.system
-def test_the_project_trains_in_all_three_ways(tmp_path):
+def test_the_project_trains_in_all_three_ways(wheel, tmp_path):
     write_files(PAGE, tmp_path)
     script = shortened_script(PAGE, SHORTER)
-    run_on_wheel(script, tmp_path)
+    run_on_wheel(wheel, script, tmp_path)
     runs = [each.parent for each in tmp_path.glob("results/*/*/summary.json")]
     assert [summary(run)["env_steps"] for run in runs] == [256] * 3
     # All three have trained a network of the same layers.

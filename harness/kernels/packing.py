@@ -177,6 +177,13 @@ class PackedNetwork:
             _of_thread.work = aligned(room)
         return (start, stop, size), _of_thread.work
 
+    def last_transposed(self, seen: Observations) -> np.ndarray:
+        """Return a copy of the matrices that this thread's last pass, of one step, transposed."""
+        (_, _, size), work = self.work(seen, 0, len(seen.memories))
+        kept = aligned(self._transposed)
+        kept[:] = work[(size + 1) * self._input_columns :][: self._transposed]
+        return kept
+
     def _add_trunk(self, trunk: Trunk, section: int) -> int:
         """Add a trunk's layers, and return where the last one writes."""
         spec, source, inputs = self._spec, NONE, self._inputs

@@ -27,9 +27,7 @@ from harness.usercode import admitting, files, session
 Members = Mapping[str, FrozenPolicy]
 
 
-def load_guests(
-    phase: Phase, plan: Plan, own: RunFolder | None, outer: RunFolder | None = None
-) -> Plan:
+def load_guests(phase: Phase, plan: Plan, own: RunFolder | None, outer: RunFolder | None) -> Plan:
     """Return the plan with its guests' networks and weights. Refuse any that do not fit a slot.
 
     Copies come first, whatever has become of the runs that they are from: those in the phase's

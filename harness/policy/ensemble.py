@@ -1,7 +1,8 @@
 """Many frozen networks of one shape as a single one, in which each row has its own weights."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ from torch.nn import functional
 
 from harness.policy.actor import MEMBER, Actor
 from harness.policy.description import PolicyDescription
+from harness.policy.forward import Forward
 from harness.policy.inputs import Inputs, TrunkInputs, as_floats
+from harness.policy.layers import CellEncoder
 from harness.policy.network import NetworkOutputs, PolicyNetwork
 from harness.policy.tiles import TiledImages
 from harness.store.formats import Arrays
@@ -24,6 +27,8 @@ class _Rows:
 
 class _Stacked(nn.Module):
     """A layer's arrays for all members, each [members, ...]."""
+
+    weight: Tensor
 
     def __init__(self, rows: _Rows, **arrays: Tensor) -> None:
         super().__init__()
@@ -92,6 +97,20 @@ class _Embedding(_Stacked):
         return self.weight[self._rows.members, indices]
 
 
+class _Cells(nn.Module):
+    """A `CellEncoder` that calls its first layer, as a stacked one cannot be taken apart."""
+
+    def __init__(self, encoder: CellEncoder, own_cell: int) -> None:
+        super().__init__()
+        self.encoder, self._own_cell = encoder, own_cell
+
+    def forward(self, view: Tensor) -> Tensor:
+        encoder = self.encoder
+        waves = functional.embedding(view.flatten(1, 2).int(), encoder.waves).flatten(2)
+        pairs = torch.cat([waves, waves[:, self._own_cell, None].expand_as(waves)], dim=2)
+        return encoder.out(encoder.activation(encoder.hidden(pairs))).flatten(1)
+
+
 _STACKED: dict[type, Any] = {
     nn.Linear: _Linear,
     nn.Conv2d: _Conv2d,
@@ -105,17 +124,17 @@ class Ensemble(PolicyNetwork):
     """The actors of many networks. The input `MEMBER` says whose weights each row has.
 
     It is a `PolicyNetwork` whose layers hold all members' weights, so a pass takes as many
-    operations for a hundred as for two. It takes single steps, and has no critic.
+    operations for a hundred as for two. It takes single steps, and gives no values.
     """
 
-    def __init__(self, description: PolicyDescription, members: Mapping[str, Arrays]) -> None:
-        """`members` has each one's weights by its name. None may have layers of a user's."""
-        super().__init__(description.with_network(shared_trunk=True))
-        self.members: dict[str | None, int] = {name: index for index, name in enumerate(members)}
+    def __init__(self, description: PolicyDescription, members: Sequence[Arrays]) -> None:
+        """`members` has each one's weights. The network must have no layers of a user's."""
+        super().__init__(description)
+        self._last = len(members) - 1
         self._rows = _Rows()
 
         def stacked(key: str) -> Tensor:
-            return torch.from_numpy(np.stack([each[key] for each in members.values()]))
+            return torch.from_numpy(np.stack([each[key] for each in members]))
 
         for name, layer in list(self.named_modules()):
             if kind := _STACKED.get(type(layer)):
@@ -130,6 +149,8 @@ class Ensemble(PolicyNetwork):
             self._broadcast.append((owner, name))
             vectors[name] = stacked(key)
         self._vectors = _Stacked(self._rows, **vectors)
+        if self.trunk.cells:
+            self.set_submodule("trunk.cells", _Cells(self.trunk.cells, description.own_cell))
         # A trunk would take the images in parts, and so lose track of their members.
         self._convolutions = self.trunk.conv
         self.trunk.conv = nn.ModuleList(nn.Identity() for _ in self._convolutions)
@@ -139,7 +160,7 @@ class Ensemble(PolicyNetwork):
     ) -> NetworkOutputs:
         """Return each row's logits and next state, by the weights of its member."""
         # On a GPU it also computes for the rows of other actors, which may have more members.
-        self._rows.members = inputs[MEMBER].clamp(max=len(self.members) - 1)
+        self._rows.members = inputs[MEMBER].clamp(max=self._last)
         for owner, name in self._broadcast:
             vars(owner)[name] = self._vectors.own(name)
         return self.outputs_in_torch(inputs, rnn_state, False)
@@ -154,9 +175,17 @@ class Ensemble(PolicyNetwork):
 
 
 class EnsembleActor(Actor):
-    """Acts for all of an ensemble's members in one pass."""
+    """Acts for all of a guest's members of one shape, with a `forward` that takes `MEMBER`."""
 
-    def __init__(self, network: Ensemble, seed: int, is_greedy: bool) -> None:
-        super().__init__(network, seed, is_greedy=is_greedy)
-        self.members = network.members
+    def __init__(
+        self, network: PolicyNetwork, names: Iterable[str], forward: Forward, is_greedy: bool
+    ) -> None:
+        super().__init__(network, None, forward, is_greedy)
+        self.members = {name: index for index, name in enumerate(names)}
         self.input_names = [*self.input_names, MEMBER]
+
+    def seeded(self, seed: int) -> Self:
+        """Return another actor for the same members, which has a generator of its own."""
+        actor = copy.copy(self)
+        actor.rng = np.random.default_rng(seed)
+        return actor

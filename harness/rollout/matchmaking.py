@@ -14,11 +14,11 @@ from harness.data.plan import STAGGERED_GAMES, FrozenPolicy, Plan
 from harness.errors import RunError
 from harness.policy.actor import Actor, BaseActor
 from harness.policy.description import PolicyDescription
-from harness.policy.ensemble import Ensemble, EnsembleActor
+from harness.policy.ensemble import EnsembleActor
 from harness.policy.network import PolicyNetwork, arrays_of
 from harness.policy.saved import actor_with, network_with
 from harness.policy.scripted import ScriptedActor, UserScriptActor
-from harness.rollout.acting import make_actor
+from harness.rollout.acting import make_actor, make_ensemble
 from harness.rollout.casting import Casting
 from harness.rollout.columns import Index
 from harness.rollout.episode import Episode, Matchup, Player, Slot
@@ -53,7 +53,7 @@ class Matchmaker(Casting):
         # By guest: each member's name, with its shape. Then by shape: its members and its network.
         self._members: dict[Guest, list[tuple[str, str]]] = {}
         self._shapes: dict[str, dict[str, FrozenPolicy]] = {}
-        self._ensembles: dict[str, Ensemble] = {}
+        self._ensembles: dict[str, EnsembleActor] = {}
         for name, members in plan.guests.items():
             shapes = _by_shape(name, members)
             self._members[name] = [(each, shape) for shape, own in shapes.items() for each in own]
@@ -344,8 +344,11 @@ class Matchmaker(Casting):
             return self._actor(network_with(first.description, first.weights).to(device), seed)
         if shape not in self._ensembles:
             weights = {name: each.weights for name, each in members.items()}
-            self._ensembles[shape] = Ensemble(first.description, weights).to(device)
-        return EnsembleActor(self._ensembles[shape], seed, self._plan.spec.inference == "greedy")
+            is_greedy = self._plan.spec.inference == "greedy"
+            on = device if self._plan.path.device_games or device.type != "cpu" else None
+            made = make_ensemble(first.description, weights, self._game, on, is_greedy)
+            self._ensembles[shape] = made
+        return self._ensembles[shape].seeded(seed)
 
     def _actor(self, network: PolicyNetwork, seed: int, with_values: bool = False) -> Actor:
         is_greedy = self._plan.spec.inference == "greedy"

@@ -92,7 +92,7 @@ def _number_pairs(
             colour = np.int64(_colour(view, cell))
             slot = ((own << 24 | colour) * 0x1E3779B97F4A7C15 >> 64 - _SLOT_BITS) & _SLOTS - 1
             while True:
-                code = np.int64(slots[slot]) - 1
+                code = int(slots[slot]) - 1
                 if code < 0:
                     code, count = count, count + 1
                     slots[slot], pairs[2 * code], pairs[2 * code + 1] = count, colour, own

@@ -33,8 +33,10 @@ NONE = -1
 # A memory's state begins at the column `memory`. An LSTM also reads `previous` columns of the
 # previous action. A linear layer may also read `further` activations from the column `beside` on,
 # which a cell encoder has written. That has the `inputs` of the layer which reads it.
-_PLACES = ("source", "target", "parameter", "embeddings", "transpose", "memory", "previous")
-_PLACES += ("further", "beside", "own_cell")
+_PLACES = (
+    *("source", "target", "parameter", "embeddings", "transpose", "memory", "previous"),
+    *("further", "beside", "own_cell"),
+)
 LAYER = np.dtype([(name, np.int64) for name in ("kind", "inputs", "outputs", *_PLACES)])
 LINEAR, LSTM, MIN_GRU, CELLS = range(4)
 # The targets of the heads.
@@ -58,6 +60,9 @@ class Mlp(NamedTuple):
     # Of each input, as in a `Normalizer`. Without one, these are empty.
     mean: np.ndarray
     variance: np.ndarray
+    # Only for frozen networks of this shape that take one step together. By row, the addresses of
+    # its network's transposed matrices, its mean, its variance and then its `weights`.
+    members: np.ndarray = np.zeros((0, 0), np.int64)
 
 
 class Observations(NamedTuple):
@@ -164,6 +169,8 @@ def forward(
     length = total // len(seen.memories)
     transposed = work[(size * length + 1) * mlp.input_columns :]
     for layer in mlp.layers:
+        if len(mlp.members):
+            break
         if layer["kind"] == LINEAR:
             transpose(_parameters(layer, mlp.weights)[0], _transposed_matrix(layer, transposed))
         elif layer["kind"] == MIN_GRU:
@@ -172,29 +179,54 @@ def forward(
         elif layer["kind"] == LSTM:
             for index, place in enumerate(lstm.transposes(layer, transposed)):
                 transpose(lstm.parameters(layer, mlp.weights)[index], place)
-    for first in range(start, stop, size):
-        last = min(first + size, stop)
+    first = start
+    while first < stop:
+        last = _end_of_block(mlp.members, first, min(first + size, stop))
+        own, matrices = mlp, transposed
+        if len(mlp.members):
+            own = _member(mlp, mlp.members[first])
+            matrices = matrix_at(mlp.members[first, 0], 1, len(transposed))[0]
         kept = Block(activations_kept, total, first * length, (last - first) * length)
         inputs = matrix(work, 0, kept.size + 1, mlp.input_columns)
-        _read_inputs(mlp, seen, kept.first, inputs)
+        _read_inputs(own, seen, kept.first, inputs)
         memories, after = seen.memories[first:last], outputs.memories[first:last]
         for layer in mlp.layers:
             if layer["kind"] == LINEAR:
-                _linear(mlp, layer, seen, transposed, _source(layer, inputs, kept), kept, outputs)
+                _linear(own, layer, seen, matrices, _source(layer, inputs, kept), kept, outputs)
             elif layer["kind"] == CELLS:
-                cells.forward(layer, mlp, seen, work, kept)
+                cells.forward(layer, own, seen, work, kept)
             elif layer["kind"] == MIN_GRU:
-                min_gru.forward(layer, mlp.weights, transposed, memories, kept, after)
+                min_gru.forward(layer, own.weights, matrices, memories, kept, after)
             else:
                 previous = seen.previous[kept.first :]
-                lstm.forward(layer, mlp.weights, transposed, previous, memories, kept, after)
-    log_std = matrix_at(mlp.weights[-1], 1, mlp.continuous)[0]
-    for row in range(start * length, stop * length):
-        logits = outputs.logits[row]
-        for action in range(seen.forbidden.shape[1]):
-            logits[action] -= np.float32(MASK_PENALTY) * np.float32(seen.forbidden[row, action])
-        for action, value in enumerate(log_std):
-            logits[action - mlp.continuous] = _limited(value, _LOWEST_LOG_STD, _HIGHEST_LOG_STD)
+                lstm.forward(layer, own.weights, matrices, previous, memories, kept, after)
+        log_std = matrix_at(own.weights[-1], 1, mlp.continuous)[0]
+        for row in range(first * length, last * length):
+            logits = outputs.logits[row]
+            for action in range(seen.forbidden.shape[1]):
+                logits[action] -= np.float32(MASK_PENALTY) * np.float32(seen.forbidden[row, action])
+            for action, value in enumerate(log_std):
+                logits[action - mlp.continuous] = _limited(value, _LOWEST_LOG_STD, _HIGHEST_LOG_STD)
+        first = last
+
+
+@inlined
+def _end_of_block(members: np.ndarray, first: int, last: int) -> int:
+    """Return `last`, or an earlier row that has another network than `first` has."""
+    for row in range(first + 1, min(last, len(members))):
+        if members[row, 0] != members[first, 0]:
+            return row
+    return last
+
+
+@array_view
+def _member(mlp: Mlp, addresses: np.ndarray) -> Mlp:
+    """Return the network that a row of `mlp.members` stands for."""
+    mean = matrix_at(addresses[1], 1, len(mlp.mean))[0]
+    variance = matrix_at(addresses[2], 1, len(mlp.mean))[0]
+    activation, continuous, columns = mlp.activation, mlp.continuous, mlp.input_columns
+    weights, members = addresses[3:], mlp.members
+    return Mlp(mlp.layers, weights, activation, continuous, columns, mean, variance, members)
 
 
 @vectorised

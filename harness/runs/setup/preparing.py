@@ -249,7 +249,8 @@ def _plan_phase(
         warnings.append(problem)
     game = remembered.game_of(plan.spec.env)
     phase = PreparedPhase(index, resolved, plan, warnings=warnings, game=game)
-    plan = guests.load_guests(resolved, plan, run and phase.folder_in(run))
+    outer = RunFolder(request.folder.parent) if request.folder else run
+    plan = guests.load_guests(resolved, plan, run and phase.folder_in(run), outer)
     return dataclasses.replace(phase, plan=with_path(plan, room, request.local))
 
 

@@ -1,5 +1,7 @@
 """In an ensemble, each row gets what its member's own network gives."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,9 +10,9 @@ import torch
 from harness.policy import spaces
 from harness.policy.actor import MEMBER, Actor
 from harness.policy.description import RNN_STATE, PolicyDescription
-from harness.policy.ensemble import Ensemble, EnsembleActor
 from harness.policy.network import PolicyNetwork, arrays_of
 from harness.policy.tiles import TiledImages
+from harness.rollout.acting import make_ensemble
 from harness.spec.blocks.network import NetworkSpec
 from tests.games import Mixed
 
@@ -29,21 +31,26 @@ NETWORKS = {
         "kind": "conv",
         "conv": [{"filters": 3, "kernel": 3, "stride": 2, "residual_blocks": 1}],
     },
+    "cells": {"cells": 2, "min_gru": True, "shared_trunk": False},
     "attention": {"attention": 8, "activation": "swish"},
 }
+# The kernels take no discrete observations.
+FLAT = gym.spaces.Dict({name: each for name, each in SPACE.items() if name != "symbol"})
 ROWS = 9
 
 
-def actors_for(network, style="stochastic"):
+def actors_for(network, style="stochastic", space=SPACE):
     spec = NetworkSpec.model_validate({"hidden": [7, 5], **network})
-    description = PolicyDescription.for_spaces(spec, SPACE, Mixed.action_space, "abc", style=style)
+    description = PolicyDescription.for_spaces(spec, space, Mixed.action_space, "abc", style=style)
     networks = [PolicyNetwork(description) for _ in range(4)]
     for each in networks:
         for name, values in each.state_dict().items():
             if values.is_floating_point():
                 values.uniform_(0.1, 2) if "variance" in name else values.normal_(std=0.3)
     members = {str(index): arrays_of(each) for index, each in enumerate(networks)}
-    return EnsembleActor(Ensemble(description, members), 0, True), [Actor(n, 0) for n in networks]
+    ensemble = make_ensemble(description, members, SimpleNamespace(is_arrays=True), None, True)
+    assert (space is FLAT) == ("Kernel" in type(ensemble.forward).__name__)
+    return ensemble, [Actor(each, 0) for each in networks]
 
 
 def inputs_for(actor):
@@ -59,10 +66,16 @@ def inputs_for(actor):
     return inputs
 
 
-@pytest.mark.parametrize("style", ["stochastic", "squashed"])
-@pytest.mark.parametrize("network", NETWORKS)
-def test_each_row_has_the_logits_and_the_memory_of_its_member(network, style):
-    ensemble, actors = actors_for(NETWORKS[network], style)
+@pytest.mark.parametrize(
+    ("network", "style", "space"),
+    [
+        *((name, "stochastic", SPACE) for name in NETWORKS),
+        *((name, "stochastic", FLAT) for name in ("mlp", "lstm", "cells")),
+        ("mlp", "squashed", SPACE),
+    ],
+)
+def test_each_row_has_the_logits_and_the_memory_of_its_member(network, style, space):
+    ensemble, actors = actors_for(NETWORKS[network], style, space)
     inputs, size = inputs_for(actors[0]), ensemble.rnn_state_size
     expected = [actor.act(inputs) for actor in actors]
     if size:

@@ -8,6 +8,7 @@ import torch
 
 from harness.data.messages import Orders
 from harness.data.plan import FrozenPolicy
+from harness.kernels.forward import EnsembleKernelForward
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.policy.ensemble import Ensemble
@@ -31,8 +32,9 @@ def test_each_seat_is_played_by_the_member_on_record_in_one_pass(on_device, monk
     torch.set_num_threads(1)  # As in a runner.
     population = {"mix": {"few": 1, "many": 2}, "guests": {"few": "here", "many": "there"}}
     overrides = BASE | MEMORY | {"population": population, "algorithm.name": "mappo"}
-    passes, outputs = [], Ensemble.outputs
-    monkeypatch.setattr(Ensemble, "outputs", lambda *given: passes.append(1) or outputs(*given))
+    owner, name = (Ensemble, "outputs") if on_device else (EnsembleKernelForward, "__call__")
+    passes, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: passes.append(1) or real(*given))
     with cpu_as_gpu() if on_device else contextlib.nullcontext():
         plan = plan_of(overrides | (ON_A_GPU if on_device else {}))
         description = plan.policies["shared"]
@@ -56,4 +58,4 @@ def test_each_seat_is_played_by_the_member_on_record_in_one_pass(on_device, monk
                 assert actions[record["id"], player] == {int(agent["member"])}
                 seen.add(agent["member"])
     assert len(seen) > 5
-    assert len(passes) <= len(guests) * 200
+    assert 0 < len(passes) <= len(guests) * 200

@@ -3,8 +3,10 @@
 import collections
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import harness
 from harness.policy.network import arrays_of
@@ -137,6 +139,32 @@ def test_trials_of_other_shapes_are_one_guest_and_resume(train):
     train({"stop.env_steps": 800}, None, resume=broken)
     assert_same(whole, broken)
     assert {each.partition("@")[0] for each in members_in(whole)} == {"trial-000", "trial-001"}
+
+
+class Breaking(RLlibCallback):
+    """Fails the first time that a run has trained, after it has deleted the partners' folder."""
+
+    def __init__(self, folder):
+        self._folder = Path(folder)
+
+    def on_train_result(self, **_):
+        if self._folder.exists():
+            shutil.rmtree(self._folder)
+            raise RuntimeError("The partners are gone.")
+
+
+@pytest.mark.parametrize("later", ["seed-1", "2-mixed"])
+def test_what_begins_later_gets_the_guests_that_the_run_began_with(seeds, train, later):
+    spec = QUICK | beside(seeds) | {"seeds": 2}
+    if later == "2-mixed":
+        spec = QUICK | {"phases": [{"name": "alone"}, {"name": "mixed", **beside(seeds)}]}
+    whole = train(None, spec).folder
+    breaking = [{"name": f"{__name__}:Breaking", "args": {"folder": str(seeds)}}]
+    with pytest.raises(harness.RunError) as failure:
+        train({"callbacks": breaking, "faults.max_restarts": 0}, spec)
+    broken = train(None, None, resume=failure.value.result.folder).folder
+    assert members_in(whole / later) == members_in(broken / later)
+    assert not seeds.exists() and len(set(members_in(broken / later))) > 1
 
 
 def test_a_copy_that_lacks_a_member_is_not_played(seeds, train):

@@ -16,11 +16,9 @@ def describe_plan(plan: Plan) -> list[str]:
         others = f"The first is {names[0]}:" if names[1:] else f"That is {names[0]}:"
         lines.append(f"It has a run for each seed of {counted(len(names), 'substrate')}. {others}")
     for name, members in plan.guests.items():
-        first, *others = list(members)
-        if others:
-            lines.append(
-                f"The guest {name} has {len(others) + 1} members: {first} to {others[-1]}."
-            )
+        if len(members) > 1:
+            first, *_, last = members
+            lines.append(f"The guest {name} has {len(members)} members: {first} to {last}.")
     if plan.engine_note:
         lines.append(plan.engine_note)
     return [*lines, *kind_of(spec.env).describe(plan), *filter(None, [plan.idle_note])]

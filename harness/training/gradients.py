@@ -98,7 +98,7 @@ def step(optimizer: torch.optim.Optimizer) -> None:
     """
     group, *others = optimizer.param_groups
     weights = [each for each in group["params"] if each.grad is not None]
-    states = [optimizer.state.get(each) for each in weights]
+    states = [optimizer.state.get(each, {}) for each in weights]
     is_usual = type(optimizer) is torch.optim.Adam and group["fused"] and not others
     is_usual = is_usual and not (group["amsgrad"] or group["weight_decay"] or group["maximize"])
     is_hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks  # noqa: SLF001

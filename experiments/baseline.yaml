@@ -20,5 +20,4 @@ algorithm:
       normalize: true
       weight: [[0, 0], [500k, 0], [600k, 0.05]]
       until_reward_density: 0.01
-# With its last update, no run has more than 100M agent steps.
-stop: {env_steps: 10M, agent_steps: 99.5M}
+stop: {env_steps: 10M}

@@ -12,4 +12,4 @@ algorithm:
       weight: [[0, 0], [5M, 0], [6M, 0.05]]
       until_reward_density: 0.01
 resources: {gpus: 1, runners: 1, envs_per_runner: 512}
-stop: {env_steps: 100M, agent_steps: null}
+stop: {env_steps: 100M}

@@ -29,7 +29,8 @@ def statuses(folder):
 
 def test_the_shipped_suite_is_the_baseline_on_every_substrate():
     own = {"name", "description", "seeds", "substrates"}
-    suite, recipe = phases_of("suite"), phases_of("baseline", {"env.substrate": SUBSTRATES[0]})
+    first = {"env.substrate": SUBSTRATES[0], "stop.agent_steps": "99.5M"}
+    suite, recipe = phases_of("suite"), phases_of("baseline", first)
     assert suite[0].spec.substrates == list(SUBSTRATES)
     assert [p.spec.model_dump(exclude=own) for p in suite] == [
         p.spec.model_dump(exclude=own) for p in recipe

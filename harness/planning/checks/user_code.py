@@ -20,12 +20,13 @@ _FIRED_HOOKS = {
     *("on_evaluate_start", "on_evaluate_end", "on_checkpoint_loaded", "on_env_runners_recreated"),
     *("on_sample_end", *GAME_HOOKS),
 }
+# For the hooks of RLlib's old API stack.
 _INSTEAD = {
-    "on_sub_environment_created": "Use on_environment_created",
-    "on_postprocess_trajectory": "Use on_sample_end",
-    "on_create_policy": "Use on_algorithm_init",
-    "on_learn_on_batch": "Use on_sample_end or on_train_result",
-    "on_workers_recreated": "Use on_env_runners_recreated",
+    "on_sub_environment_created": "Use on_environment_created.",
+    "on_postprocess_trajectory": "Use on_sample_end.",
+    "on_create_policy": "Use on_algorithm_init.",
+    "on_learn_on_batch": "Use on_sample_end or on_train_result.",
+    "on_workers_recreated": "Use on_env_runners_recreated.",
 }
 
 
@@ -50,12 +51,6 @@ def callback_problems(phase: Phase) -> Iterator[str]:
             found = resolve(reference)
             if not (isinstance(found, type) and issubclass(found, RLlibCallback)):
                 raise EnvSetupError(f"'{reference}' must be a subclass of RLlibCallback.")
-            for hook in _defined_hooks(found):
-                if hook not in _FIRED_HOOKS and hasattr(RLlibCallback, hook):
-                    raise EnvSetupError(
-                        f"{reference} has {hook}, which RLlib calls only for offline data or on "
-                        f"its old API stack. {_INSTEAD.get(hook, 'Remove it')}."
-                    )
             _check_arguments(reference, found, callback.args, "args")
             Contexts().bind(reference, callback.args)()
         except EnvSetupError as error:
@@ -144,7 +139,7 @@ def warnings_about(plan: Plan) -> Iterator[str]:
     for reference in (callback.name for callback in plan.spec.callbacks):
         for hook in _defined_hooks(resolve(reference)):
             if hook not in _FIRED_HOOKS:
-                nearest = suggest(hook, _FIRED_HOOKS)
+                nearest = _INSTEAD.get(hook) or suggest(hook, _FIRED_HOOKS)
                 yield f"{reference} has {hook}, which is never called. {nearest}"
             elif reason := _why_idle(hook, plan):
                 yield f"{reference} has {hook}, which is never called, as {reason}."

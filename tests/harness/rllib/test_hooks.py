@@ -1,15 +1,14 @@
 """The hooks that our own loop fires in the trainer, and what each kind of hook costs."""
 
 import functools
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
-from harness.errors import InputError
 from harness.planning import planner
+from harness.planning.checks import user_code
 from tests.support import QUICK, ROOT, lines, phases_of, plan_of
 
 PROJECT, HERE = "tests.rllib_project", "tests.harness.rllib.test_hooks"
@@ -62,14 +61,14 @@ class Given(RLlibCallback):
 
 
 @pytest.mark.parametrize("hook", [name for name in vars(RLlibCallback) if name.startswith("on_")])
-def test_each_of_rllibs_hooks_is_documented_or_refused(hook, monkeypatch):
+def test_each_of_rllibs_hooks_is_documented_or_warned_of(hook, monkeypatch):
     monkeypatch.setattr(Given, hook, lambda self, **kwargs: None)
     rows = [
         row for row in (ROOT / "docs/extending.md").read_text().split("\n") if row[:5] == "| `on"
     ]
     is_documented = any(f"`{hook}`" in row.split("|")[1] for row in rows)
-    with nullcontext() if is_documented else pytest.raises(InputError, match=f"has {hook}, which"):
-        plan_of({"callbacks": f"{HERE}:Given"})
+    warnings = user_code.warnings_about(plan_of({"callbacks": f"{HERE}:Given"}))
+    assert any(f"has {hook}, which is never called. " in each for each in warnings) != is_documented
 
 
 def wrapped(hook):

@@ -12,6 +12,7 @@ from harness.algorithms.base import Schedules
 from harness.algorithms.common.replay import Ring
 from harness.algorithms.learner_info import LearnerInfo
 from harness.algorithms.logs import Statistics, take_means
+from harness.algorithms.muon import Muon
 from harness.algorithms.registry import AnyAlgorithm, algorithm_class
 from harness.policy.network import PolicyNetwork, arrays_of, load_arrays
 from harness.spec.blocks.algorithm import AlgorithmSpec
@@ -74,6 +75,8 @@ class Updater:
         self._shortcut: Callable[..., Any] | None = None
         # Lines for the user, which the caller takes out.
         self.notes: list[str] = []
+        if self.algorithm.spec.optimizer == "muon" and not isinstance(self.optimizer, Muon):
+            self.notes.append("algorithm.optimizer has no effect with your own `build_optimizer`.")
         self._graphs = GraphedSteps(self.algorithm, self.optimizer, self.notes)
         for prefix, optimizer in self._optimizers.items():
             for name, named in self._named.items():

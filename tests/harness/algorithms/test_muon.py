@@ -6,6 +6,7 @@ from torch import nn
 
 import harness
 from harness.algorithms.muon import Muon
+from harness.methods import Ppo
 from harness.spec.schedule import Schedule
 
 
@@ -52,3 +53,14 @@ def test_a_cosine_schedule_is_half_a_wave_between_each_two_corners():
     schedule = Schedule(points=[(100, 0), (400, 4), (700, 2)], shape="cosine")
     values = [schedule.at(step) for step in range(0, 900, 100)]
     assert values == pytest.approx([0, 0, 1, 3, 4, 3.5, 2.5, 2, 2])
+
+
+class WithSgd(Ppo):
+    def build_optimizer(self, parameters):
+        return torch.optim.SGD(parameters)
+
+
+@pytest.mark.parametrize("name", ["ppo", f"{__name__}:WithSgd"])
+def test_a_run_says_when_its_algorithm_leaves_muon_out(name, train, capsys):
+    train({"algorithm.name": name, "algorithm.optimizer": "muon"})
+    assert ("algorithm.optimizer has no effect" in capsys.readouterr().out) == (name != "ppo")

@@ -71,7 +71,8 @@ def _of_runs(place: str, flags: argparse.Namespace) -> dict[Path, bytes]:
                 problem = "its weights are not those of its description"
                 raise DamagedError(run.policy(name).storage.root, problem) from None
     if not files:
-        raise InputError(f"{place} did not yet have {flags.policy[0]} at that checkpoint.")
+        missing = flags.policy[0] if flags.policy else "a policy"
+        raise InputError(f"{place} did not yet have {missing} at that checkpoint.")
     return files
 
 

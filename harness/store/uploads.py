@@ -183,13 +183,14 @@ class Uploader:
         problem = None
         while not self._is_over:
             before, problem = problem, self._upload(with_ray_logs=False)
-            copies = _note_lag(self, is_behind=problem is not None or self._is_over)
+            copies = _note_lag(self, is_behind=problem is not None)
             if problem and not before:
                 self._warn(f"{problem} Uploading is tried again. The run is safe under {copies}.")
             elif before and not problem:
                 self._warn("Uploading works again, and has caught up.")
             self._due.wait(_UPLOAD_SECONDS)
             self._due.clear()
+        _note_lag(self, is_behind=True)  # The last round may have undone what `finish` noted.
         deadline = time.monotonic() + _PATIENT_SECONDS
         for tries in itertools.count():
             self._problem = self._upload(with_ray_logs=False) or self._upload(with_ray_logs=True)

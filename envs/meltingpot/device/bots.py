@@ -24,7 +24,7 @@ class DeviceBot:
 
     def __init__(self, name: str, network: BotNetwork, games: DeviceGames) -> None:
         """Raise `EnvSetupError` unless the games' device computes what the CPU does."""
-        self._network, self._games = network, games
+        self._network, self._games, games.draws_views = network, games, True
         self._device = games.error.device
         self.state_size = network.memory_size + 1
         first, *others = network.convolutions

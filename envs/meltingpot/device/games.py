@@ -87,6 +87,8 @@ class DeviceGames:
         # The views as stacks. The second half has the last ones of the games that have just ended.
         self._views = zeros(2 * count, players, *engine.view_shape, dtype=torch.int32)
         self._uses_tiles = False
+        # Bots turn this on before a reset, as they have views even where no policy has.
+        self.draws_views = "RGB" in substrate.observation_space.spaces
         # Whether a view has been given as tiles although a cell of it had none.
         self._lacked_tiles = zeros(1, dtype=torch.bool)
         # [1]: the number of the error that has stopped the games, or 0.
@@ -225,6 +227,8 @@ class DeviceGames:
         self._places ^= has_ended
         self._has_spare &= ~has_ended
         self.episode_seeds.copy_(torch.where(has_ended, self._spare_seeds, self.episode_seeds))
+        if not self.draws_views:
+            return
         places = torch.cat([self._places, torch.where(has_ended, self._last_places, NONE)])
         screens = self._tables, self._worlds["screen"], places
         rows = self._views.shape[:3].numel()

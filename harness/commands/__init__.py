@@ -29,9 +29,9 @@ def run_command(name: str, arguments: list[str] | None = None) -> NoReturn:
             status = command.main(arguments, interrupts)
         sys.stdout.flush()
     except HarnessError as error:
-        from harness.store.remote import shown
-
-        print(f"Error: {shown(error)}", file=sys.stderr)
+        # Only that module makes paths that stand for URLs, and it needs an `envs` that is ours.
+        remote = sys.modules.get("harness.store.remote")
+        print(f"Error: {remote.shown(error) if remote else error}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt as interrupt:
         early = " before training began. Nothing was changed" if name == "train" else ""

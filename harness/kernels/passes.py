@@ -175,9 +175,9 @@ class Passes:
         if parts == 1:
             add_gradient(addresses, 0, len(seen.memories))
             return
-        offsets, last = addresses - addresses.min(), int(addresses.argmax())
+        offsets, last = addresses - addresses.min(), addresses.argmax()
         size = offsets[last] // 4 + self._sizes[last]
-        total = targets[addresses.argmin()].as_strided([size], [1]).numpy()
+        total = targets[int(addresses.argmin())].as_strided([size], [1]).numpy()
         # A lone thread takes the parts in order, so they can share room that stays in its cache.
         threads = self._threads_for(seen, parts)
         others = aligned((parts - 1 if threads > 1 else 1) * size).reshape(-1, size)

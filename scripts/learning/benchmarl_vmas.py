@@ -37,7 +37,7 @@ UPDATE, MINIBATCH = 6000, 400
 # In place of its 10 games, 45 epochs and rate of 5e-5, with which it takes four times as long.
 GAMES, EPOCHS, LEARNING_RATE = 60, 10, 3e-4
 # What the side `ours` has in place of those epochs and that rate.
-OWN = {"epochs": 4, "learning_rate": 2e-3, "normalize_rewards": True}
+OWN = {"epochs": 2, "learning_rate": 3e-3, "normalize_rewards": True}
 
 # The CPU time at the end of each update of this process's run.
 update_ends: list[float] = []

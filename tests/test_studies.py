@@ -25,13 +25,14 @@ def test_co_play_trains_beside_checkpoints_and_is_scored_beside_others(wheel, tm
         "--exp kitchen.yaml": f"--exp kitchen.yaml --set {' --set '.join(small)}",
         "--seeds 4": "--seeds 2",
         "--seeds 3": "--seeds 1",
+        "--set stop.env_steps=4M": "",
         "--episodes 10": "--episodes 2",
     }
     table = table_of(wheel, tmp_path, "co-play.md", shorter, "strangers.py", "table")
     assert list(table.index) == [256, 512]
     assert table.shape == (2, 6) and table.notna().all(axis=None)
     results = tmp_path / "results" / "kitchen"
-    run = results / "co-play"
+    (run,) = {each.parent for each in results.glob("co-play/**/metrics.jsonl")}
     agents = [agent for each in lines(run, "episodes.jsonl") for agent in each["agents"].values()]
     members = {f"seed-{seed}@{env_steps}" for seed in (0, 1) for env_steps in (256, 512)}
     assert {agent.get("member") for agent in agents} == {None, *members}

@@ -26,7 +26,7 @@ _MOST_PLAYING_THREADS = 4
 _MOST_THREADS = 8
 # Each further core adds so much of a core's speed to one worker, up to a limit.
 _GAIN_PER_THREAD, _MOST_SPEED_OF_THREADS = 0.6, 2.5
-# Further processes take about three seconds to start, and must clearly repay that.
+# Further processes take two or three seconds to start, and must clearly repay that.
 _LEAST_SECONDS_SAVED = 5.0
 # Further Lua engines in one process lose more in the CPU's cache than larger batches gain.
 _MOST_LUA_GAMES_PER_RUNNER = 4

@@ -36,8 +36,9 @@ EPISODES = 200
 UPDATE, MINIBATCH = 6000, 400
 # In place of its 10 games, 45 epochs and rate of 5e-5, with which it takes four times as long.
 GAMES, EPOCHS, LEARNING_RATE = 60, 10, 3e-4
-# What the side `ours` has in place of those epochs and that rate.
-OWN = {"epochs": 2, "learning_rate": 3e-3, "normalize_rewards": True}
+# What the side `ours` has in their place. Our MAPPO's critic is dear, so that takes fewer epochs.
+OWN = {"learning_rate": {"start": 4e-3, "end": 2e-4}, "normalize_rewards": True}
+OWN_STEPS = {"ippo": {"epochs": 4}, "mappo": {"epochs": 2, "minibatch_size": 512}}
 
 # The CPU time at the end of each update of this process's run.
 update_ends: list[float] = []
@@ -72,7 +73,7 @@ def our_spec(task: str, algorithm: str, is_alike: bool) -> dict[str, Any]:
             "entropy": 0,
             "env_steps_per_update": UPDATE,
             "minibatch_size": MINIBATCH * TASKS[task],
-            **(alike if is_alike else OWN),
+            **(alike if is_alike else OWN | OWN_STEPS[algorithm]),
         },
         "resources": {"envs_per_runner": GAMES, "learners": 1, "threads": 1},
         "callbacks": "__main__:Clock",

@@ -169,18 +169,18 @@ def has_only_idle_bots(scenario: str) -> bool:
 def _with_newest_table(arms: Sequence[Arm]) -> tuple[str | None, Sequence[Arm], list[str]]:
     """Return the table used last, the arms without scores by others, and a note on those."""
 
-    def table_of(stored: Any) -> str | None:
+    def name_of(stored: Any) -> str | None:
         return (stored.data.get("baseline_table") or {}).get("name")
 
-    made = [each for arm in arms for run in arm.runs for each in run.evaluations if table_of(each)]
+    made = [each for arm in arms for run in arm.runs for each in run.evaluations if name_of(each)]
     if not made:
         return None, arms, []
-    newest = table_of(max(made, key=lambda each: each.data["made"]))
-    if not (others := sorted({str(table_of(each)) for each in made} - {newest})):
+    newest = name_of(max(made, key=lambda each: each.data["made"]))
+    if not (others := sorted({str(name_of(each)) for each in made} - {newest})):
         return newest, arms, []
 
     def kept(run: Run) -> Run:
-        own = [each for each in run.evaluations if table_of(each) not in others]
+        own = [each for each in run.evaluations if name_of(each) not in others]
         return dataclasses.replace(run, evaluations=own)
 
     arms = [dataclasses.replace(arm, runs=list(map(kept, arm.runs))) for arm in arms]
@@ -277,8 +277,9 @@ def _row(
         return _over_seeds(by_seed, statistic)
 
     theirs = [scores.method_scores(own.entries, names) for own, names in parts]
+    known = dict.fromkeys(name for each in theirs for name in each)
     # As in DeepMind's notebook, a method gets 0 where it has no result.
-    methods = {name: statistics.fmean(t.get(name, 0) for t in theirs) for t in theirs for name in t}
+    methods = {name: statistics.fmean(each.get(name, 0) for each in theirs) for name in known}
     best = [scores.best_method(each) for each in theirs]
     method = method or scores.best_method(methods)
     capped, seeds = ours(1), [len(own.normalised) for own, _ in parts]

@@ -23,7 +23,7 @@ from harness.store.storage import writing
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system: use loopback only.
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # Workers that start ahead get no variables from Tune.
     # Huge pages for large tensors, which are otherwise slow to get.
     "THP_MEM_ALLOC_ENABLE": os.environ.get("THP_MEM_ALLOC_ENABLE", "1"),
     "NCCL_SOCKET_IFNAME": "lo",

@@ -274,6 +274,8 @@ class Spec(Section):
         overrides.reduce_to_differences(data)
         if self.algorithm.is_stock:  # Its config has the networks.
             del data["network"]
+        if self.substrates:  # It only stands in for them, to be checked.
+            del data["env"]["substrate"]
         return data
 
 

@@ -58,8 +58,8 @@ def resolve(source: Source, settings: Sequence[Setting] = (), first_open: int = 
             continue
         if index == 0 and spec.init_from and not (spec.init_from.run or spec.init_from.checkpoints):
             problems.append(located(draft, ("init_from",), "needs `run`, the run to start from."))
-        if spec.substrates and any(s.path == ("env", "substrate") and s.value for s in settings):
-            text = "has no effect on a suite. Choose with --set substrates=NAME, or a pattern."
+        if spec.substrates and draft.get("env", "substrate"):
+            text = "has no effect on a suite. Leave it out, and choose with `substrates`."
             problems.append(located(draft, ("env", "substrate"), text))
         phases.append(Phase(draft.phase, _with_search_path(spec, source.folder), draft))
     refuse(problems)
@@ -72,6 +72,9 @@ def applied(source: Source, settings: Sequence[Setting], first_open: int = 0) ->
     A setting reaches every phase from index `first_open` on, or the one that `phases.N.key` names.
     """
     drafts = [draft.copy() for draft in source.drafts]
+    if any(setting.path == ("substrates",) and setting.value for setting in settings):
+        for draft in drafts[first_open:]:
+            sources.forget_substrate(draft)
     for setting in settings:
         if setting not in source.applied:
             _apply(setting, drafts, first_open)

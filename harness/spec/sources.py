@@ -229,6 +229,12 @@ def expand_shorthands(data: dict[Any, Any]) -> None:
         data[block] = expand_shorthand(block, value) or value
 
 
+def forget_substrate(draft: Draft) -> None:
+    """Unset `env.substrate` in place, before an override puts `substrates` in its stead."""
+    if draft.get("env", "substrate"):
+        draft.data["env"]["substrate"] = None
+
+
 def _from_document(
     document: Document, origin: str, name: str, folder: Path | None, settings: Sequence[Setting]
 ) -> Source:
@@ -274,11 +280,6 @@ def _extended(own: Draft) -> list[Draft]:
             f"{suggest(name, shipped)}"
         )
     drafts = read(shipped[name]).drafts
-    if own.get("env", "substrate") and own.data.get("substrates", drafts[0].get("substrates")):
-        raise InputError(
-            f"{own.origin(('env', 'substrate'))}: env.substrate: has no effect on a suite. "
-            "Choose with `substrates: NAME`, or a pattern."
-        )
     for draft in drafts:
         draft.data.pop("description", None)
         _override(draft, own.data, (), own, ())
@@ -318,6 +319,8 @@ def _override(
 
     Blocks are merged key by key. Any other value, such as a schedule, is replaced whole.
     """
+    if not at and values.get("substrates"):
+        forget_substrate(draft)
     for key, value in values.items():
         path = (*at, key)
         is_block = len(path) == 1 or path[1:] in _MERGED_MAPPINGS

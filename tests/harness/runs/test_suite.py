@@ -6,7 +6,7 @@ import torch
 from envs.meltingpot import SUBSTRATES
 from harness import InputError
 from harness.planning.room import concurrent_runs
-from harness.spec import machine
+from harness.spec import machine, resolving
 from tests.support import fingerprint, phases_of, plan_of, summary, weights
 
 KITCHENS = ["collaborative_cooking__cramped", "collaborative_cooking__crowded"]
@@ -110,7 +110,8 @@ def test_as_many_runs_train_at_once_as_there_are_cores_and_gpus_for(monkeypatch,
         (["--set=substrates=cooking"], "Did you mean '*cooking*'?"),
         (["--set=substrates=coinz"], "coins"),
         (["--set=substrates=[]"], "substrates"),
-        (["--set=env.substrate=coins"], "Choose with --set substrates="),
+        (["--set=env.substrate=coins"], "choose with `substrates`"),
+        (["--set=env=coins", "--set=substrates=clean_up"], "choose with `substrates`"),
         (["--set=env.scenario=coins_0"], "names another game"),
         (["--set=sweep.parameters={algorithm.gamma: [0.5, 0.9]}"], "a suite has no `sweep`"),
     ],
@@ -125,7 +126,33 @@ def test_only_a_shipped_experiment_can_be_extended():
         phases_of({"extends": "basline"})
 
 
-def test_a_spec_that_extends_a_suite_cannot_choose_with_env():
-    with pytest.raises(InputError, match="Choose with `substrates: NAME`"):
-        phases_of({"extends": "suite", "env": "coins"})
-    assert phases_of({"extends": "suite", "substrates": "coins"})[0].spec.substrates == ["coins"]
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"extends": "suite", "env": "coins"},
+        {"extends": "baseline", "env": "coins", "substrates": "clean_up"},
+        SUITE | {"env": "coins"},
+        SUITE | {"env": {"substrate": KITCHENS[0]}},
+        SUITE | {"phases": [{}, {"env": "coins"}]},
+    ],
+)
+def test_a_suite_cannot_choose_with_env(spec):
+    with pytest.raises(InputError, match=r"env\.substrate: has no effect on a suite"):
+        phases_of(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "flags"),
+    [
+        ({"extends": "suite", "substrates": "coins"}, {}),
+        ({"extends": "baseline", "substrates": "coins"}, {}),
+        ("baseline", {"substrates": "coins"}),
+        ("clean_up", {"substrates": "coins"}),
+    ],
+)
+def test_substrates_replace_an_inherited_substrate_and_the_stored_spec_opens(spec, flags, tmp_path):
+    (phase,) = phases = phases_of(spec, flags)
+    assert (phase.spec.substrates, phase.spec.env.substrate) == (["coins"], "coins")
+    (tmp_path / "spec.yaml").write_text(resolving.to_yaml(phases))
+    for stored in (tmp_path, phase.spec.to_data()):
+        assert phases_of(stored)[0].spec == phase.spec

@@ -7,7 +7,7 @@ needs no autograd here, and a subclass needs it only for what it adds. Tests hol
 
 import math
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -20,7 +20,9 @@ from harness.algorithms.ppo import Outputs, Ppo, by_row
 from harness.kernels import calls
 from harness.kernels.compiled import mlp
 from harness.kernels.compiled.ppo import LINES, TERMS, Terms
-from harness.kernels.passes import NO_GRADIENT, Call, Passes, as_rows, backward_in_torch
+from harness.kernels.passes import NO_GRADIENT, Call, Passes, backward_in_torch
+from harness.policy.distributions.torch_form import HybridDistribution
+from harness.policy.network import NetworkOutputs
 
 # A step's loss and its statistics.
 Outcome = tuple[float, dict[str, float]]
@@ -49,115 +51,128 @@ class Shortcut:
     def __init__(self, ppo: Ppo) -> None:
         self._ppo = ppo
         self._is_plain = not ppo.replaces_any(*_NEED_AUTOGRAD)
-        self._has_given_up = False
 
     def __call__(
         self, minibatch: Minibatch, schedules: Schedules, collect: Collect
     ) -> Outcome | None:
-        """Set each `grad`, or return None if only torch can take this step."""
-        if self._has_given_up or not isinstance(passes := self._ppo.network.passes, Passes):
+        """Set each `grad`. If only torch can take this step, do nothing and return None."""
+        if not isinstance(passes := self._ppo.network.passes, Passes):
             return None
         read = minibatch.log_probs, minibatch.advantages, minibatch.value_targets
         if any(each.dtype is not torch.float32 or each.requires_grad for each in read):
             return None
-        if not (call := passes.prepare(minibatch.observations, minibatch.rnn_state, critic=True)):
-            return None
-        step = _Step(self._ppo, passes, call, minibatch, schedules)
-        outcome = step.alone(collect) if self._is_plain else step.with_autograd(collect)
-        self._has_given_up = outcome is None
-        return outcome
+        inputs = minibatch.observations, minibatch.rnn_state
+        if self._is_plain:
+            call = passes.prepare(*inputs, critic=True)
+            return call and _Step(self._ppo, minibatch, schedules).alone(passes, call, collect)
+        found = passes(*inputs, critic=True)
+        return found and _Step(self._ppo, minibatch, schedules).with_autograd(found, collect)
 
 
 class _Step:
     """One minibatch's forward and backward pass."""
 
-    def __init__(
-        self, ppo: Ppo, passes: Passes, call: Call, minibatch: Minibatch, schedules: Schedules
-    ) -> None:
-        self.passes, self.call = passes, call
+    def __init__(self, ppo: Ppo, minibatch: Minibatch, schedules: Schedules) -> None:
         self._ppo, self._minibatch, self._schedules = ppo, minibatch, schedules
-        rows, logits = call.outputs.logits.shape
-        self.terms = Terms(*(np.empty((n, rows), np.float32) for n in (LINES, logits, logits)))
-        self._length = rows // len(call.seen.memories)
-        self._weights = minibatch.weights.numpy()
+        self._weights, codec = minibatch.weights.numpy(), ppo.network.codec
+        lines = LINES, codec.logit_count, codec.logit_count
+        self._terms = Terms(*(np.empty((n, len(self._weights)), np.float32) for n in lines))
         ppo.last_clip = float(schedules.get("clip", math.inf))
         read = minibatch.log_probs, minibatch.advantages, minibatch.value_targets
         columns = *map(Tensor.numpy, read), self._weights, minibatch.new_log_probs.numpy()
-        branches = np.array(ppo.network.codec.branches, np.int64)
-        self._shared = branches, minibatch.actions.numpy(), columns, ppo.last_clip, self.terms
+        branches = np.array(codec.branches, np.int64)
+        self._shared = branches, minibatch.actions.numpy(), columns, ppo.last_clip, self._terms
 
-    def alone(self, collect: Collect) -> Outcome:
+    def alone(self, passes: Passes, call: Call, collect: Collect) -> Outcome:
         """Backpropagate PPO's own loss, each part of the rows while it is in the CPU's cache."""
-        call, outputs, factors = self.call, self.call.outputs, self._factors(TERMS)
+        outputs, factors = call.outputs, self._factors(TERMS)
         given = np.array([*factors, 0], np.float32)[:, None] * self._weights
+        length = len(self._weights) // len(call.seen.memories)
 
         def before(start: int, stop: int) -> None:
-            self.forward_part(start, stop)
-            self.backward_part(start, stop, given, outputs)
+            passes.forward_part(call, start, stop)
+            calls.ppo_forward(outputs, rows := (start * length, stop * length), *self._shared)
+            calls.ppo_backward(self._terms, rows, given, outputs)
 
         def backward() -> None:
-            found = self.passes.backward(call, outputs.logits, outputs.values, before=before)
+            found = passes.backward(call, outputs.logits, outputs.values, before=before)
             for parameter, gradient in zip(call.parameters, found, strict=True):
                 if gradient is not None:
                     parameter.grad = gradient
 
         collect(backward)
-        return self._outcome(TERMS, factors, self.terms.table[: len(TERMS)])
+        return self._outcome(TERMS, factors, self._terms.table[: len(TERMS)])
 
-    def with_autograd(self, collect: Collect) -> Outcome | None:
+    def with_autograd(self, found: NetworkOutputs, collect: Collect) -> Outcome:
         """Backpropagate the `loss_terms` of a subclass. Their weighted sum needs no graph.
 
-        No gradient passes between the outputs and PPO's terms, as all are of one function. Return
-        None if the subclass has looked for one there.
+        The graph leads from PPO's terms through the log-probabilities to the logits, as torch's
+        does, so a subclass may take or hook a gradient at any of them.
         """
         minibatch, schedules, clip = self._minibatch, self._schedules, self._schedules.get("clip")
-        results = _Function.apply(self, *self.call.parameters)
-        logits, features, values, *own, log_probs = results
+        logits, values, table = found.logits, found.values, self._terms.table
+        arrays = mlp.Outputs(logits.detach().numpy(), values.detach().numpy()[:, None], NO_GRADIENT)
+        calls.ppo_forward(arrays, (0, len(self._weights)), *self._shared)
+        entropies, log_probs = _Known.apply(table[2:4], self._by_logits, self._distribution, logits)
+        losses = _Known.apply(table[:2], self._by_outputs, self._losses, log_probs, values)
+        own = *losses, entropies
 
         def own_terms(given: Minibatch, found: Outputs, now: Schedules) -> dict[str, Tensor] | None:
             is_same = all(map(operator.is_, _sources(given, found), sources))
-            is_same = is_same and _versions(*own, *sources) == versions and now.get("clip") == clip
+            is_same = is_same and _versions(*watched) == versions and now.get("clip") == clip
             return dict(zip(TERMS, own, strict=True)) if is_same else None
 
-        outputs = Outputs(logits, log_probs, own[2], values, features, {}, None, own_terms)
+        features = found.critic_features
+        outputs = Outputs(logits, log_probs, entropies, values, features, {}, None, own_terms)
         sources = _sources(minibatch, outputs)
-        versions = _versions(*own, *sources)
-        try:
-            named = self._ppo.loss_terms(minibatch, outputs, schedules)
-        except RuntimeError as error:
-            if "used in the graph" not in str(error):
-                raise
-            return None
-        if any(each._backward_hooks or each.retains_grad for each in results):  # noqa: SLF001
-            return None
-        terms, factors = [by_row(*each, minibatch) for each in named.items()], self._factors(named)
-        weights = minibatch.weights.numpy()
-        roots = [
-            (term, torch.from_numpy(weights * factor))
-            for term, factor in zip(terms, factors, strict=True)
-            if term.requires_grad
-        ]
-        if not roots:
-            return None
+        versions = _versions(*(watched := (logits, *losses, *sources)))
+        named = self._ppo.loss_terms(minibatch, outputs, schedules)
+        is_kept = len(named) >= len(own) and all(map(operator.is_, named.values(), own))
+        is_hooked = any(t._backward_hooks or t.retains_grad for t in (*own, log_probs))  # noqa: SLF001
+        # Where nobody sees the gradient of PPO's terms, it can start at the network's outputs.
+        skipped = len(own) if is_kept and not is_hooked and _versions(*watched) == versions else 0
+        terms = [by_row(*each, minibatch) for each in [*named.items()][skipped:]]
+        factors = self._factors(named)
+        slopes = np.array(factors, np.float32)[:, None] * minibatch.weights.numpy()
+        pairs = list(zip(terms, slopes[skipped:], strict=True))
+        if skipped:
+            ends = self._gradients(slopes[:skipped])
+            pairs += (logits, ends.logits), (values, ends.values[:, 0])
+        pairs = [pair for pair in pairs if pair[0].requires_grad] or pairs  # Or torch is to raise.
+        roots = [(each, torch.from_numpy(slope)) for each, slope in pairs]
         collect(lambda: _run_backward(*zip(*roots, strict=True), False, False, (), True, True))
-        table = np.array([term.detach().float().numpy() for term in terms])
-        return self._outcome(named, factors, table)
+        lines = [*table[:skipped], *(term.detach().float().numpy() for term in terms)]
+        return self._outcome(named, factors, np.array(lines))
 
-    def forward_part(self, start: int, stop: int) -> None:
-        """Compute the network and the terms for the sequences from `start` to `stop`."""
-        self.passes.forward_part(self.call, start, stop)
-        rows = start * self._length, stop * self._length
-        calls.ppo_forward(self.call.outputs, rows, *self._shared)
+    def _gradients(self, given: Iterable[Any], first: int = 0) -> mlp.Outputs:
+        """Return the outputs' gradients, from any `given` for the table's lines from `first` on."""
+        count, rows = self._terms.of_entropy.shape
+        table = np.zeros((4, rows), np.float32)
+        for line, each in enumerate(given, first):
+            if each is not None:
+                table[line] = each
+        out = mlp.Outputs(*(np.empty((rows, n), np.float32) for n in (count, 1)), NO_GRADIENT)
+        calls.ppo_backward(self._terms, (0, rows), table, out)
+        return out
 
-    def backward_part(self, start: int, stop: int, given: np.ndarray, out: mlp.Outputs) -> None:
-        """Write these sequences' gradients for the network's outputs."""
-        calls.ppo_backward(self.terms, (start * self._length, stop * self._length), given, out)
+    def _distribution(self, logits: Tensor) -> list[Tensor]:
+        distribution = HybridDistribution(logits, self._ppo.network.codec)
+        return [distribution.entropy(), distribution.logp(self._minibatch.actions)]
 
-    def in_torch(self) -> list[Tensor]:
-        """Return what `_Function` does, from the code that defines it."""
-        outputs = self._ppo.outputs(self._minibatch)
-        terms = Ppo.loss_terms(self._ppo, self._minibatch, outputs, self._schedules).values()
-        return [outputs.logits, outputs.features, outputs.values, *terms, outputs.log_probs]
+    def _by_logits(self, *given: Tensor | None) -> list[Tensor]:
+        """Return the gradient of the logits, from those `given` for the `_distribution`."""
+        arrays = (None if each is None else each.numpy() for each in given)
+        return [torch.from_numpy(self._gradients(arrays, TERMS.index("entropy")).logits)]
+
+    def _losses(self, log_probs: Tensor, values: Tensor) -> list[Tensor]:
+        unread = torch.empty(0)
+        outputs = Outputs(unread, log_probs, unread, values, unread, {}, None)
+        return [*Ppo.loss_terms(self._ppo, self._minibatch, outputs, self._schedules).values()][:2]
+
+    def _by_outputs(self, *given: Tensor | None) -> list[Tensor | None]:
+        """Return the gradients of the arguments of `_losses`, from those `given` for them."""
+        pairs = zip(given, self._terms.table[4:], strict=True)
+        return [None if a is None else torch.from_numpy(a.numpy() * slope) for a, slope in pairs]
 
     def _factors(self, names: Collection[str]) -> list[float]:
         weights = self._ppo.loss_weights(self._schedules)
@@ -174,43 +189,26 @@ class _Step:
         return loss, dict(zip(names, means, strict=True))
 
 
-class _Function(torch.autograd.Function):
-    """From the parameters to the logits, features and values, the `TERMS` and the log-probs."""
+class _Known(torch.autograd.Function):
+    """Joins the `lines` [results, rows] that the kernels have computed to their `inputs`.
+
+    `slopes` takes the results' gradients to the inputs'. `in_torch` computes the same results
+    from the inputs, for a gradient that is itself to be differentiated.
+    """
 
     @staticmethod
-    def forward(ctx: Any, step: _Step, *parameters: Tensor) -> Any:
-        passes, outputs = step.passes, step.call.outputs
-        passes.forward(step.call, step.forward_part)
-        arrays = outputs.logits, passes.features(step.call), outputs.values[:, 0]
-        results = tuple(map(torch.from_numpy, (*arrays, *step.terms.table[:4])))
-        ctx.step = step
-        ctx.save_for_backward(results[1], *parameters)
+    def forward(ctx: Any, lines: np.ndarray, slopes: Any, in_torch: Any, *inputs: Tensor) -> Any:
+        ctx.known = slopes, in_torch, inputs
         ctx.set_materialize_grads(False)
-        return results
+        return tuple(map(torch.from_numpy, lines))
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> Any:
-        _ = ctx.saved_tensors  # This raises if any of them has been changed since.
-        step, call = ctx.step, ctx.step.call
-        if torch.is_grad_enabled():
-            return None, *backward_in_torch(step.in_torch, given, call.parameters)
-        of_logits, of_features, of_values, *of_terms = given
-        table = np.zeros((4, len(call.outputs.logits)), np.float32)
-        for line, each in enumerate(of_terms):
-            if each is not None:
-                table[line] = each.numpy()
-        out = mlp.Outputs(*map(np.empty_like, call.outputs))
-        step.backward_part(0, len(call.seen.memories), table, out)
-        logits = _added(out.logits, of_logits, [of_terms[0], *of_terms[2:]])
-        values = _added(out.values, of_values, of_terms[1:2])
-        return None, *step.passes.backward(call, logits, values, as_rows(of_features))
-
-
-def _added(found: np.ndarray, direct: Tensor | None, sources: list[Tensor | None]) -> np.ndarray:
-    """Return an output's whole gradient: that `found` from its `sources`, and its `direct` one."""
-    if direct is not None:
-        return np.add(found, as_rows(direct), found)
-    return found if any(each is not None for each in sources) else NO_GRADIENT
+        slopes, in_torch, inputs = ctx.known
+        if not torch.is_grad_enabled():
+            return None, None, None, *slopes(*given)
+        views = [each.view_as(each) for each in inputs]  # So that their hooks are called only once.
+        return None, None, None, *backward_in_torch(lambda: in_torch(*views), given, views)
 
 
 def _sources(minibatch: Minibatch, outputs: Outputs) -> tuple[Tensor | None, ...]:

@@ -61,6 +61,7 @@ class Changing(Ppo):
 
     def loss_terms(self, minibatch, outputs, schedules):
         way = self.spec.way
+        self.state["calls"] = self.state.get("calls", 0) + 1
         if way == "replaces advantages":
             minibatch.advantages = minibatch.advantages + 1
         elif way == "writes to targets":
@@ -86,16 +87,28 @@ class Changing(Ppo):
             terms["slope"] = torch.autograd.grad(total, weight, create_graph=True)[0].square().sum()
         elif way == "hooks the logits":
             outputs.logits.register_hook(lambda gradient: 0 * gradient)
-        elif way == "differentiates by the logits":
-            total = terms["policy_loss"].sum()
-            self.log("slope", torch.autograd.grad(total, outputs.logits, retain_graph=True)[0])
+        elif way == "hooks the log-probabilities":
+            outputs.log_probs.register_hook(lambda gradient: 3 * gradient)
+        elif way.startswith("differentiates"):
+            names, keeps_graph = ("logits", "log_probs", "values"), "twice" in way
+            total = sum(terms.values()).sum() + outputs.logits.softmax(1)[:, 0].sum()
+            inputs = [getattr(outputs, name) for name in names]
+            slopes = torch.autograd.grad(total, inputs, retain_graph=True, create_graph=keeps_graph)
+            for name, slope in zip(names, slopes, strict=True):
+                terms[name] = slope.reshape(len(slope), -1).tanh().mean(1)
         return terms
+
+
+LOOKS = [
+    *("hooks the logits", "hooks the log-probabilities"),
+    *("differentiates by the outputs", "differentiates by the outputs twice"),
+]
 
 
 @pytest.mark.parametrize(
     "way",
     [
-        *("adds", "scales a term", "drops the critic", "differentiates"),
+        *("adds", "scales a term", "drops the critic", "differentiates", *LOOKS),
         *("replaces advantages", "writes to targets", "replaces outputs", "narrows the clip"),
     ],
 )
@@ -104,11 +117,13 @@ def test_a_subclass_gets_the_gradient_of_whatever_it_makes_of_the_terms(way):
     compare_with_torch(overrides | TWO_TRUNKS, actions="hybrid")
 
 
-@pytest.mark.parametrize("way", ["hooks the logits", "differentiates by the logits"])
+@pytest.mark.parametrize("way", LOOKS)
 def test_a_subclass_that_looks_between_the_outputs_and_the_terms_learns_as_in_torch(way):
     overrides = {"algorithm.name": f"{__name__}:Changing", "algorithm.way": way}
     found, expected = (after_two_updates(signals_plan(overrides, own)) for own in (True, False))
     assert_close(found, expected)
+    calls = [each.updaters["shared",].algorithm.state["calls"] for each in (found, expected)]
+    assert calls[0] == calls[1]
 
 
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1}, {"amsgrad": True}])

@@ -33,7 +33,8 @@ class GraphedSteps:
     """One algorithm's steps. A graph holds every number that is not in a tensor.
 
     So built-in PPO keeps its graph until a shape changes, or a schedule other than the learning
-    rate. Any other step may read its update's data too, and is captured anew in each.
+    rate. Any other step may read its update's data too, and is captured anew in each. A short
+    update captures only what has lasted since the update before.
 
     A lone worker's graph has the whole step. With peers or users' code it ends with the gradients,
     and averaging them, the optimiser and `after_step` follow eagerly.
@@ -58,6 +59,8 @@ class GraphedSteps:
         self._rate = torch.zeros((), device=learner.device)
         self._constants: object = None
         self._updates = 0
+        # Whether this update has too few steps for a graph of its own, and so goes without one.
+        self._is_short = self._is_eager = False
 
     def begin(self, data: object, count: int, schedules: Schedules, held: Collection[int]) -> bool:
         """Return whether it takes the steps of an update that has `count` in each epoch."""
@@ -67,11 +70,13 @@ class GraphedSteps:
         constants = {**schedules, "learning_rate": None}, set(held)
         earlier, self._constants = self._constants, constants
         self._updates += 1
+        self._is_short, self._is_eager = count * self._algorithm.spec.epochs < _LEAST_STEPS, False
         if not (self._lasts and constants == earlier):
-            self._graphed.renew()
+            self._renew()
         elif self._updates.bit_count() == 1:  # A number that has gone stale would show.
             self._graphed.compare_again()
-        return self._lasts or count * self._algorithm.spec.epochs >= _LEAST_STEPS
+        # Steps that may be replayed later all take this way, so that a resume changes no bit.
+        return self._lasts or not self._is_short
 
     def step(
         self,
@@ -85,7 +90,7 @@ class GraphedSteps:
         _mapped(minibatch, own.append)
         if [each.shape for each in own] != [each.shape for each in self._inputs]:
             self._inputs = list(map(torch.empty_like, own))
-            graphed.renew()
+            self._renew()
         for fixed, each in zip(self._inputs, own, strict=True):
             fixed.copy_(each)
         parameters = [] if is_whole else self._parameters
@@ -110,7 +115,7 @@ class GraphedSteps:
                 **{("gradient", place): each.grad for place, each in enumerate(parameters)},
             }
 
-        results = dict(graphed(work, self._state, self._inputs))
+        results = dict(work() if self._is_eager else graphed(work, self._state, self._inputs))
         minibatch.new_log_probs.copy_(results.pop("log_probs"))
         for place, each in enumerate(parameters):
             each.grad = results.pop(("gradient", place))
@@ -124,6 +129,10 @@ class GraphedSteps:
         if not is_whole:
             descend()
         return loss, statistics
+
+    def _renew(self) -> None:
+        self._graphed.renew()
+        self._is_eager = self._is_short
 
     def _descend(self, descend: Callable[[], None]) -> None:
         group = self._optimizer.param_groups[0]

@@ -199,13 +199,22 @@ def test_a_count_that_users_code_hides_goes_on_as_without_graphs(stand_in, train
     assert same_arrays(*found)
 
 
-def test_built_in_ppo_keeps_one_graph_while_its_learning_rate_falls(stand_in, train, monkeypatch):
+SHORT = {"algorithm.epochs": 1, "algorithm.minibatch_size": 10_000}
+
+
+@pytest.mark.parametrize(
+    ("changing", "settings", "graphs"),
+    [("learning_rate", {}, 1), ("learning_rate", SHORT, 1), ("entropy", SHORT, 0)],
+)
+def test_built_in_ppo_captures_only_a_step_that_it_will_replay(
+    stand_in, train, monkeypatch, changing, settings, graphs
+):
     captures, capture = [], Recorder.capture
     monkeypatch.setattr(Recorder, "capture", lambda *given: captures.append(1) or capture(*given))
-    rate = {"algorithm.learning_rate": SCHEDULES["algorithm.learning_rate"]}
+    schedule = {f"algorithm.{changing}": SCHEDULES[f"algorithm.{changing}"]}
     with recording():
-        train(rate | ON_A_GPU | {"stop.env_steps": 390}, ON_THE_CPU)
-    assert len(captures) == 3  # Acting, the games' step and the gradient step.
+        train(schedule | settings | ON_A_GPU | {"stop.env_steps": 390}, ON_THE_CPU)
+    assert len(captures) == 2 + graphs  # Acting and the games' step have one each.
 
 
 def test_a_checkpoint_moves_between_the_two_kinds_of_games(gpu, train, capsys):

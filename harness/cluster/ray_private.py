@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from harness.cluster.reaper import MARK
+from harness.errors import RunError
 
 # The package whose import tells Ray that its dashboard's dependencies are installed.
 DASHBOARD_DEPENDENCIES = "ray.dashboard.optional_deps"
@@ -29,10 +31,14 @@ SYSTEM_CONFIG = {
     "preload_python_modules": ["harness.training.rllib.worker_start"],
     # Only a dashboard reads the history of calls, which would grow as the run goes on.
     "task_events_report_interval_ms": 0,
+    # Even a minimal agent would serve them over HTTP, to every user of the machine.
+    "enable_metrics_collection": False,
     "enable_worker_prestart": True,
     # With Ray's 15, a worker gets a thirtieth of any core that another program wants too.
     "worker_niceness": 0,
 }
+_UNUSED_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
+_AGENT_SECONDS = 600
 
 
 # Starting a node
@@ -57,6 +63,7 @@ def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) ->
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.resource_isolation_config import ResourceIsolationConfig
+    from ray._raylet import RUNTIME_ENV_AGENT_PORT_NAME, get_port_filename, persist_port
 
     class NodeWithoutDashboard(Node):
         def start_api_server(self, **kwargs: object) -> None:
@@ -67,8 +74,13 @@ def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) ->
             offered = spec.to_resource_dict()
             # Ray would start a worker for each core.
             spec.num_cpus, spec.to_resource_dict = workers, lambda: offered
-            # Ray starts the node's agent without its servers for jobs and metrics only where it
-            # finds a minimal installation.
+            # The raylet dies if an agent needs over 15 s to write down its port, and no setting
+            # changes that. So it is told beforehand, with -1 for those that nothing here calls.
+            for name in _UNUSED_PORTS:
+                persist_port(self.get_session_dir_path(), self.node_id, name, -1)
+            self._ray_params.runtime_env_agent_port = _reserved_port()
+            # Ray starts the node's agent without its server for jobs only where it finds a
+            # minimal installation.
             with _unimportable(DASHBOARD_DEPENDENCIES):
                 super().start_raylet(*arguments, **options)
 
@@ -92,7 +104,22 @@ def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) ->
         parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True
     )
     services = {name: infos[0].process for name, infos in node.all_processes.items()}
+    # No request may go to that port before the agent has it.
+    name = get_port_filename(node.node_id, RUNTIME_ENV_AGENT_PORT_NAME)
+    deadline = time.monotonic() + _AGENT_SECONDS
+    while not Path(node.get_session_dir_path(), name).exists():
+        if services["raylet"].poll() is not None or time.monotonic() > deadline:
+            raise RunError("Ray's agent did not start. See runtime_env_agent.* in the run's logs.")
+        time.sleep(0.02)
     return HeadNode(node.address, services)
+
+
+def _reserved_port() -> int:
+    """Return a port on loopback that the system hands to nobody for a minute, as it is closing."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+        return int(server.getsockname()[1])
 
 
 @contextlib.contextmanager

@@ -4,15 +4,21 @@ An override whose name has changed would silently never be called, so these test
 still calls it. Run them first after upgrading Ray.
 """
 
+import contextlib
 import importlib
 import inspect
+import os
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import ray
 
 from harness.cluster import ray_private
+from harness.cluster.local_ray import LocalRay, confined_to_loopback
+from harness.errors import RunError
+from tests.support import wait_until
 
 # Each has the private names that its source must use. Attributes that are set in a constructor,
 # and calls of the methods that we override, can be seen only there.
@@ -25,6 +31,8 @@ NAMES = {
         "self.start_raylet(",
         "self.get_resource_and_label_spec(),",
         "self.all_processes[",
+        "self._ray_params.runtime_env_agent_port,",
+        *("def node_id(", "def get_session_dir_path("),
         "shutdown_at_exit",
         "ray_init_cluster",
     ],
@@ -92,3 +100,42 @@ def test_ray_takes_itself_for_a_minimal_installation_only_while_a_node_starts():
     with ray_private._unimportable(ray_private.DASHBOARD_DEPENDENCIES):
         assert isinstance(get_dashboard_dependency_error(), ImportError)
     assert sys.modules[ray_private.DASHBOARD_DEPENDENCIES] is imported
+
+
+@contextlib.contextmanager
+def ray_whose_agents_first(statement, folder, monkeypatch):
+    (folder / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        "if sys.argv[0].endswith(('agent.py', os.path.join('agent', 'main.py'))):\n"
+        f"    {statement}\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    # A bare task needs no torch.
+    monkeypatch.setitem(ray_private.SYSTEM_CONFIG, "preload_python_modules", [])
+    with confined_to_loopback():
+        node = LocalRay()
+        try:
+            node.start(1, folder / "logs", "WARNING")
+            yield node
+        finally:
+            node.stop()
+
+
+@pytest.mark.system
+def test_a_node_starts_with_late_agents_and_serves_no_metrics(tmp_path, monkeypatch):
+    with ray_whose_agents_first("time.sleep(16)", tmp_path, monkeypatch) as node:
+        # It is the agent that sets up a task's variables.
+        task = ray.remote(runtime_env={"env_vars": {"WORD": "late"}})(lambda: os.environ["WORD"])
+        assert ray.get(task.remote(), timeout=300) == "late"
+        log = tmp_path / "logs" / "dashboard_agent.log"
+        wait_until(lambda: log.exists() and " modules." in log.read_text().partition("Loaded")[2])
+        children = psutil.Process(node._services["raylet"].pid).children()
+        (agent,) = [each for each in children if "dashboardagent" in str(each.cmdline()).lower()]
+        assert [each for each in agent.net_connections() if each.status == "LISTEN"] == []
+
+
+@pytest.mark.system
+def test_a_node_whose_agents_die_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(ray_private, "_AGENT_SECONDS", float("inf"))
+    with pytest.raises(RunError, match="agent did not start"):
+        ray_whose_agents_first("time.sleep(2); os._exit(1)", tmp_path, monkeypatch).__enter__()

@@ -88,11 +88,11 @@ def _alters_sweep(path: KeyPath, old: Spec, new: Spec) -> bool:
     """Return whether a change alters what has been tried, or how it is judged.
 
     Seeds can be added, but not to a sweep. Trials can be added, but not to PBT's population.
-    A suite may name other substrates.
+    A suite may name other substrates, and any number of seeds for them.
     """
     if path == ("substrates",):
         return not (old.substrates and new.substrates)
-    if path == ("seeds",):
+    if path == ("seeds",) and not (new.substrates and new.seeds):
         return old.sweep is not None or not (old.seeds and new.seeds and new.seeds > old.seeds)
     if path == ("sweep", "trials") and old.sweep and new.sweep:
         is_pbt = old.sweep.scheduler is not None and old.sweep.scheduler.name == "pbt"

@@ -49,6 +49,10 @@ class SweepState:
         if not spec.sweep:  # Seeds alone are one trial that changes nothing.
             wanted = [{_SUBSTRATE: name} for name in spec.substrates or ()] or [{}]
             self.trial_params += [each for each in wanted if each not in self.trial_params]
+        # A suite keeps the runs of an earlier command that had more seeds.
+        begun = [run.path.name for run in folder.members()] if spec.substrates else []
+        ends = [int(seed) + 1 for name in begun if (seed := name.rpartition("-")[2]).isdecimal()]
+        self._seeds = range(spec.seed, max([spec.seed + (spec.seeds or 1), *ends]))
         # For PBT: the number of generations that have ended, and the copies made after them.
         self.generations: int = stored.get("generations", 0)
         self.copies: list[CopyRecord] = stored.get("copies", [])
@@ -67,7 +71,7 @@ class SweepState:
         prefix = [f"trial-{trial:03d}"] if spec.sweep else [*self.trial_params[trial].values()]
         return [
             SweepRun(trial, seed, "-".join([*prefix, f"seed-{seed}"] if spec.seeds else prefix))
-            for seed in range(spec.seed, spec.seed + (spec.seeds or 1))
+            for seed in self._seeds
         ]
 
     def runs(self) -> list[SweepRun]:
@@ -76,9 +80,12 @@ class SweepState:
         return [run for run in runs if self.is_wanted(run) or self.folder(run).exists()]
 
     def is_wanted(self, run: SweepRun) -> bool:
-        """Return False for a suite's run whose substrate the spec has since ceased to name."""
-        named = self.spec.substrates
-        return not named or self.trial_params[run.trial][_SUBSTRATE] in named
+        """Return False for a suite's run whose substrate or seed the spec has ceased to name."""
+        spec = self.spec
+        is_named = (
+            not spec.substrates or self.trial_params[run.trial][_SUBSTRATE] in spec.substrates
+        )
+        return is_named and run.seed < spec.seed + (spec.seeds or 1)
 
     def folder(self, run: SweepRun) -> RunFolder:
         """Return a run's folder, which need not exist yet."""

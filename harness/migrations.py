@@ -108,7 +108,7 @@ def _side_from_1(results: Data, index: int, label: str, game: Data | None) -> Da
         "game": game,
         "is_other_game": game is not None,
         "game_differences": [],
-        "partners": [],
+        "partners": None,
     }
 
 

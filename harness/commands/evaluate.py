@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import sys
 from typing import TYPE_CHECKING, Any
@@ -46,12 +47,13 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
         if flags.wandb and not interrupts.number:
             send_to_wandb(evaluations, display)
         stored = [evaluation for evaluation in evaluations if evaluation.has_played]
-        if request.suites and not flags.scenario and evaluations[0].sides[0].checkpoint is None:
+        lines = itertools.chain(describe(evaluations), describe_files(stored))
+        if request.suites:
             from harness.evaluation import suites  # It imports Matplotlib.
 
-            lines = list(suites.describe(request.suites, evaluations))
-        else:
-            lines = [*describe(evaluations), *describe_files(stored)]
+            is_table = not flags.scenario and evaluations[0].sides[0].checkpoint is None
+            shown = suites.describe(request.suites, evaluations) if is_table else lines
+            lines = itertools.chain(shown, suites.store_tables(request.suites))
         for line in lines:
             display.say(line)
         if interrupts.number:

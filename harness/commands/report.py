@@ -13,7 +13,7 @@ def main(arguments: list[str], interrupts: Interrupts) -> int:
     """Write the report's page and its files, print its findings, and return the exit status."""
     parser = Parser("report", description="Write one HTML page about one run or many.")
     parser.add_argument(
-        "runs", nargs="+", help="a run, or a folder of seeds or trials", metavar="RUN"
+        "runs", nargs="+", help="a run, a folder of seeds or trials, or a suite", metavar="RUN"
     )
     parser.add_argument(
         "--out", help="default: RUN/report.html, or for several, ./report.html", metavar="FILE"

@@ -12,7 +12,7 @@ from harness.reporting.measurements import RETURN, SUBSTRATE, measure
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.store import baselines
-from harness.store.evaluations import StoredEvaluation, describe_played, read_evaluation
+from harness.store.evaluations import StoredEvaluation, describe_played
 from harness.store.run_folder import TRIALS, RunFolder
 from harness.text import columns, figure, with_error
 
@@ -42,12 +42,10 @@ def describe_files(evaluations: Sequence[Evaluation]) -> Iterator[str]:
     """Yield where the results and videos are, after a hint if baselines would add to them."""
     if any(each.scored and not each.baselines for each in evaluations):
         yield baselines.HINT
-    for evaluation in evaluations:
-        folder = evaluation.files.storages[0].root
-        yield f"Results: {folder}"
-        for entry in evaluation.scenarios:
-            if "video" in entry:
-                yield f"Video: {folder / entry['video']}"
+    for stored in (stored for evaluation in evaluations for stored in evaluation.stored()):
+        yield f"Results: {stored.folder}"
+        entries = [*stored.entries, *stored.data.get("line_ups", [])]
+        yield from (f"Video: {file}" for file in map(stored.video, entries) if file)
 
 
 def _games(evaluation: Evaluation) -> Iterator[str]:
@@ -67,11 +65,10 @@ def _games(evaluation: Evaluation) -> Iterator[str]:
 def stored_by_run(evaluations: Sequence[Evaluation]) -> dict[Path, list[StoredEvaluation]]:
     """Return what has been stored of these evaluations, by the folder of their run."""
     stored: dict[Path, list[StoredEvaluation]] = {}
-    for evaluation in (each for each in evaluations if each.is_stored and each.sides[0].policies):
+    for evaluation in (each for each in evaluations if each.sides[0].policies):
         folder = evaluation.sides[0].folder
         is_phase = folder in [each.path for each in RunFolder(folder.parent).phases()]
-        own = stored.setdefault(folder.parent if is_phase else folder, [])
-        own.append(read_evaluation(evaluation.files.storages[0]))
+        stored.setdefault(folder.parent if is_phase else folder, []).extend(evaluation.stored())
     return stored
 
 
@@ -175,7 +172,8 @@ def _matrix(evaluation: Evaluation) -> list[str]:
         return columns([["", *names], *rows])
 
     sides = evaluation.side_records
-    met = [{a["label"], b["label"]} for a in sides for b in sides if b["run_id"] in a["partners"]]
+    hosts = [(side["label"], side["partners"] or ()) for side in sides]
+    met = [{host, side["label"]} for host, ids in hosts for side in sides if side["run_id"] in ids]
     marks = [" *" * ({e["run"], e["partner"]} in met) for e in evaluation.cells]
     returns = [with_error(e[FOCAL], e["standard_error"]) for e in evaluation.cells]
     lines = matrix(list(map(str.__add__, returns, marks)))

@@ -11,6 +11,7 @@ from harness.evaluation.records import Match, Result, Rules, Side
 from harness.metrics import scores
 from harness.metrics.records import CrossPlayRecord, ScenarioRecord, ScoreRecord
 from harness.metrics.scores import FOCAL
+from harness.reporting.setting import digest
 from harness.spec.draft import Setting
 from harness.spec.yaml_text import dotted
 from harness.store import uploads
@@ -21,6 +22,7 @@ from harness.store.evaluations import (
     StoredEvaluation,
     describe_played,
     evaluations_of,
+    read_evaluation,
 )
 
 
@@ -58,8 +60,12 @@ class Evaluation:
         self.scored: list[str] = []
         self.table = ""
         self.baselines: Baselines = {}
+        self._baseline_table: dict[str, object] | None = None
         self._matches_left = len(matches)
-        self.is_stored = False
+        self._is_stored = False
+        # The same evaluation's other parts, and the scenarios that were played there.
+        self._earlier: list[StoredEvaluation] = []
+        self._taken_over: set[str] = set()
 
     def score_on(
         self, names: Sequence[str], skipped: Mapping[str, str], baselines: Baselines, table: str
@@ -69,25 +75,33 @@ class Evaluation:
         self.scored = listed or list(names)  # Tables are older than some scenarios.
         self.table = table if listed else ""
         self.baselines = baselines
+        if listed:
+            own = {name: baselines[name] for name in listed}
+            self._baseline_table = {
+                "name": table,
+                "digest": digest(baselines, 16),
+                "baselines": own,
+            }
         for name, reason in skipped.items():
             self._add_scenario(scores.skipped(name, reason))
 
     def go_on(self, rules: Rules) -> None:
-        """Take over what an earlier command has stored of the same evaluation, and store it now."""
-        place = self.files.storages[0].root.parent
-        for earlier in reversed(evaluations_of(self.folders[0])):
-            if earlier.folder.parent == place and self._is_same(earlier, rules):
-                self.files.reopen(earlier)
-                played = {each["scenario"]: each for each in earlier.entries if each["episodes"]}
-                self.scenarios = [e for e in self.scenarios if e["scenario"] not in played]
-                for entry in played.values():
-                    self._add_scenario(cast(ScenarioRecord, entry))
-                self.matches = [
-                    match for match in self.matches if self._row_of(match) not in played
-                ]
-                self._matches_left = len(self.matches)
-                break
-        if self.scenarios or not self.matches:
+        """Take over the scenarios that other commands have played in the same way.
+
+        Those stay in their folders, and only the rest is stored in this one. So commands that run
+        at once never write the same file.
+        """
+        self._earlier = [e for e in evaluations_of(self.folders[0]) if self._is_same(e, rules)]
+        known = [cast(ScenarioRecord, entry) for each in self._earlier for entry in each.entries]
+        played = {entry["scenario"]: entry for entry in known if entry["episodes"]}
+        self._taken_over = set(played)
+        self.scenarios = [e for e in self.scenarios if e["scenario"] not in played]
+        has_news = any(entry not in known for entry in self.scenarios)
+        for entry in played.values():
+            self._add_scenario(entry)
+        self.matches = [match for match in self.matches if self._row_of(match) not in played]
+        self._matches_left = len(self.matches)
+        if has_news or not (self.matches or self._earlier):
             self._save(rules)
             self.upload()
 
@@ -96,14 +110,20 @@ class Evaluation:
         data, header = earlier.data, self._header(rules)
         kept = ("checksum", "code", "game")
         played = [entry for entry in earlier.entries if entry["episodes"]]
+        tables = (data.get("baseline_table") or {}, self._baseline_table or {})
         return (
             "scenarios" in data
             and not (rules.trajectories or (rules.video and not all("video" in e for e in played)))
             and all(data[key] == header[key] for key in header.keys() - {"sides"})
             and all(earlier.sides[0].get(key) == self.side_records[0].get(key) for key in kept)
-            and data["baseline_table"] == self._baseline_table
+            and tables[0].get("digest") == tables[1].get("digest")
             and all(entry["episodes"] == rules.episodes for entry in played)
         )
+
+    def stored(self) -> list[StoredEvaluation]:
+        """Return the evaluations that it has gone on from, and what it has stored itself."""
+        own = [read_evaluation(self.files.storages[0])] if self._is_stored else []
+        return [*self._earlier, *own]
 
     def _row_of(self, match: Match) -> str:
         return scores.row_name(match.name, self.changes)
@@ -190,11 +210,6 @@ class Evaluation:
         order = [side.label for side in self.sides]
         self.cells.sort(key=lambda c: sorted(map(order.index, [c["run"], c["partner"]])))
 
-    @property
-    def _baseline_table(self) -> dict[str, object] | None:
-        baselines = {name: self.baselines.get(name) for name in self.scored}
-        return {"name": self.table, "baselines": baselines} if self.table else None
-
     def _header(self, rules: Rules) -> dict[str, object]:
         return {
             "weights": self.sides[0].record["weights"] or "latest",
@@ -222,10 +237,10 @@ class Evaluation:
                 "substrate_scenarios": self.scored,
                 "substrate_score": self.score if is_scored else None,
                 "capped_substrate_score": capped,
-                "scenarios": self.scenarios,
+                "scenarios": [e for e in self.scenarios if e["scenario"] not in self._taken_over],
             }
         self.files.write_results(data)
-        self.is_stored = True
+        self._is_stored = True
 
 
 def _key_of(setting: str) -> str:

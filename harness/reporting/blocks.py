@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from harness.reporting import maths
 from harness.text import columns, figure, printable
 
 Cell = str | int | float | None
+# How a spreadsheet's formula begins. A negative number is none.
+_FORMULA = re.compile(r"\s*(?!-\d+(\.\d+)?(e-?\d+)?\Z)[=+@-]")
 
 
 @dataclass(frozen=True)
@@ -112,4 +115,4 @@ def _escape_formula(cell: Cell) -> Cell:
     if not isinstance(cell, str):
         return cell
     text = maths.as_typed(public(cell))
-    return f"'{text}" if cell.lstrip().startswith(("=", "+", "-", "@")) else text
+    return f"'{text}" if _FORMULA.match(text) else text

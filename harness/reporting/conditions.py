@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.metrics.scores import ScenarioScores
 from harness.reporting.reading import Run
+from harness.reporting.setting import unlike_keys
 from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import SideRecord, StoredEvaluation, describe_cut, describe_played
 from harness.text import short_names
@@ -40,6 +41,8 @@ class Conditions:
     aids: str = ""
     # The baselines that a score is normalised with, and the scenarios that it covers.
     table: str = ""
+    # In cross-play: the runs whose training partners are not known.
+    partners: str = ""
 
     @property
     def phrases(self) -> list[str]:
@@ -97,7 +100,7 @@ def of_cross_play(stored: StoredEvaluation, runs: Sequence[Run]) -> Conditions:
     weights = {side["label"]: describe_weights(side, run) for side, run in sides}
     phrases = set(weights.values())
     games = [run.setting.game_values for _, run in sides if run]
-    keys = sorted({k for one in games for k in one if any(o.get(k) != one[k] for o in games)})
+    keys = sorted(unlike_keys(games))
     unlike = [f"runs that were trained with different {', '.join(keys)}"] if keys else []
     is_cut = any(cell["cut_short"] for cell in stored.data["cross_play"])
     return Conditions(
@@ -195,7 +198,7 @@ def _aids(run: Run) -> str:
     keys += [change.name for change in run.setting.changes]
     used = [name for name, pattern in _AIDS.items() if any(map(pattern.search, keys))]
     phrases = [f"trained with {' and '.join(used)}"] if used else []
-    folder = [run.folder, *run.folder.phases()][-1]
+    folder = run.last_phase
     with contextlib.suppress(InputError):
         descriptions = [folder.policy(name).read_description() for name in folder.policy_names()]
         if any(each.get("traits", {}).get("has_messages") for each in descriptions):

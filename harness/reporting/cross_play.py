@@ -1,6 +1,7 @@
 """What cross-play says about methods: each setting's return by the kind of its partners."""
 
 import dataclasses
+import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,9 @@ from harness.reporting.arms import Arm
 from harness.reporting.conditions import Conditions
 from harness.reporting.measurements import RETURN, Measurement, Pooled
 from harness.reporting.reading import Run
-from harness.store.evaluations import SideRecord, StoredEvaluation
+from harness.store import exposure
+from harness.store.evaluations import SideRecord, StoredEvaluation, evaluations_of
+from harness.store.run_folder import RunFolder
 
 # The kinds of partners, each with what it stands for.
 KINDS = {
@@ -26,6 +29,7 @@ KINDS = {
 SELF_PLAY, CROSS_PLAY, HELD_OUT, TRAINING_PARTNERS = KINDS
 # Begins the name of the mean with one setting, script or other run.
 WITH = "with "
+_GUEST_RUN = re.compile(r"population\.guests\.[^.]+\.run$")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class Player:
         steps = max(self.side["env_steps"].values(), default=0)
         return f"{self.arm.label} at {steps:,}" if self.is_outdated else self.arm.label
 
+    @property
+    def has_unknown_partners(self) -> bool:
+        """Whether some run that was its guest in training may be missing from its record."""
+        spec = self.run.setting.values if self.run else {}
+        places = {value for key, value in spec.items() if _GUEST_RUN.search(key)}
+        partners = self.side["partners"]
+        return bool(self.side["weights"]) and (partners is None or len(partners) < len(places))
+
     def trained_with(self, other: "Player") -> bool:
         """Return whether either was a guest of the other, or both are checkpoints of one run."""
         is_same_run = self.side["run_id"] and self.side["run_id"] == other.side["run_id"]
@@ -60,7 +72,7 @@ class Player:
     def hosted(self, other: "Player") -> bool:
         """Return whether the other was among its guests in training."""
         if other.side["weights"]:
-            return other.side["run_id"] in self.side["partners"]
+            return other.side["run_id"] in (self.side["partners"] or ())
         if self.run is None:
             return False
         name = other.side["label"]
@@ -81,10 +93,12 @@ class Matrix:
     conditions: Conditions
 
 
-def matrices(stored: Sequence[StoredEvaluation], arms: Sequence[Arm]) -> list[Matrix]:
+def matrices(given: Sequence[RunFolder], arms: Sequence[Arm]) -> list[Matrix]:
     """Return the fullest matrix of each set of weights and way of playing, the newest first."""
     arm_of = {run: arm for arm in arms for run in arm.runs}
     runs = list(arm_of)
+    stored = [each for folder in given for each in evaluations_of(folder.path)]
+    stored += [each for run in runs for each in run.evaluations]
     fullest: dict[Any, StoredEvaluation] = {}
     played = [each for each in stored if each.data.get("cross_play")]
     played.sort(key=lambda each: (conditions.size_of(each.data["cross_play"]), each.data["made"]))
@@ -96,6 +110,9 @@ def matrices(stored: Sequence[StoredEvaluation], arms: Sequence[Arm]) -> list[Ma
         named = {}
         for side in each.sides:
             run = conditions.run_of(side, each, runs) if side["weights"] else None
+            if run and side["partners"] is None:
+                partners = sorted(exposure.trained_with(run.last_phase))
+                side = {**side, "run_id": run.statistics.get("id"), "partners": partners}
             weights = conditions.describe_weights(side, run)
             identity = conditions.identity_of(side, each)
             named[side["label"]] = Player(
@@ -107,7 +124,11 @@ def matrices(stored: Sequence[StoredEvaluation], arms: Sequence[Arm]) -> list[Ma
             key=lambda p: (arms.index(p.arm) if p.arm else len(arms), groups.index(p.group))
         )
         cells = {(named[c["run"]], named[c["partner"]]): c for c in each.data["cross_play"]}
-        found.append(Matrix(players, cells, conditions.of_cross_play(each, runs)))
+        how = conditions.of_cross_play(each, runs)
+        if unknown := ", ".join(p.side["label"] for p in players if p.has_unknown_partners):
+            phrase = f"unknown training partners of {unknown}, which may count as held out"
+            how = dataclasses.replace(how, partners=phrase)
+        found.append(Matrix(players, cells, how))
     return found
 
 

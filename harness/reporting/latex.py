@@ -5,6 +5,7 @@ Whatever sets a number apart is a letter beside it, and is spelled out below the
 
 import itertools
 import math
+import re
 import statistics
 import string
 import unicodedata
@@ -141,8 +142,8 @@ def escaped(text: str) -> str:
     for part, is_formula in maths.pieces(unicodedata.normalize("NFC", visible(text))):
         if is_formula:
             parts.append("$" + part.replace("\\text{", "\\textrm{") + "$")
-        else:  # Two hyphens would become a dash.
-            parts.append("".join(map(_character, part)).replace("--", "-{}-").replace("--", "-{}-"))
+        else:  # Two hyphens would become a dash, and two commas or apostrophes a quotation mark.
+            parts.append(re.sub(r"([-,'])(?=\1)", r"\1{}", "".join(map(_character, part))))
     return "".join(parts)
 
 

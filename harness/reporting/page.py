@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 
 from envs.errors import suggest
 from harness.errors import InputError
-from harness.reporting import cross_play, drawing, latex, maths, suite
+from harness.reporting import cross_play, drawing, latex, maths, suite, suite_scores
 from harness.reporting.arms import Arm, Study, read_study
 from harness.reporting.blocks import Cell, Plot, Section, Table, public, shown, visible
 from harness.reporting.measurements import RETURN, TRAINING, USUAL_METRICS, Measurements, measure
@@ -32,7 +32,6 @@ from harness.reporting.sections import (
     suites,
     timing,
 )
-from harness.store.evaluations import evaluations_of
 from harness.store.run_folder import SUITE, RunFolder
 from harness.text import short_names
 
@@ -110,8 +109,6 @@ def _of_runs(
     result.tables.append(curves.as_table(arms, metrics))
     runs = [run for arm in drawn for run in arm.runs]
     everyone = [run for arm in arms for run in arm.runs]
-    stored = [each for folder in given for each in evaluations_of(folder.path)]
-    stored += [each for run in everyone for each in run.evaluations]
     slowdown = Section("")
     if len(given) == 2:
         slowdown = timing.slowdown(
@@ -120,7 +117,7 @@ def _of_runs(
     elif len(given) == 1 and [len(arm.runs) for arm in arms] == [1, 1]:
         slowdown = timing.slowdown(arms[0].runs, arms[1].runs, [arm.label for arm in arms])
     returns = curves.chosen(drawn, metrics, options) if metrics else curves.returns(drawn, options)
-    pairs = cross_play.matrices(stored, arms)
+    pairs = cross_play.matrices(given, arms)
     together = cross_play.by_method(pairs, statistic)
     played = matrices.cross_play(pairs, together, arms, options)
     others = [] if metrics else [curves.behaviour, curves.social, curves.learning]
@@ -160,12 +157,12 @@ def _of_suites(
 ) -> Report:
     """Return the report that has a row and a plot for each substrate, without its page."""
     table = suite.table_of(given, study.arms, labels, options.statistic)
-    names = suite.names_of(given, labels)
+    names = suite_scores.names_of(given, labels)
     runs: dict[str, dict[str, list[Run]]] = {}
     firsts: dict[str, Arm] = {}
-    for arm in sorted(study.arms, key=lambda arm: suite.substrate_of(arm.runs[0])):
+    for arm in sorted(study.arms, key=lambda arm: arm.runs[0].substrate):
         for run in arm.runs:
-            name, own = suite.suite_of(run, names), runs.setdefault(suite.substrate_of(run), {})
+            name, own = suite_scores.suite_of(run, names), runs.setdefault(run.substrate, {})
             firsts.setdefault(name, Arm(name, [run]))
             label = f"{name} ({run.standing})" if run.standing else name
             is_like = label not in own or own[label][0] in arm.runs

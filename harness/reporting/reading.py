@@ -51,6 +51,16 @@ class Run:
         return "stopped early" if self.summary.get("stop_criterion") == "scheduler" else ""
 
     @property
+    def substrate(self) -> str:
+        """The substrate of its last phase, or "" if it has none."""
+        return str(self.setting.game_values.get("env.substrate", ""))
+
+    @property
+    def last_phase(self) -> RunFolder:
+        """The folder of its last phase to have begun, or without phases its own."""
+        return [self.folder, *self.folder.phases()][-1]
+
+    @property
     def lesson(self) -> str:
         """Where it stands in its curricula, or "" if it has none."""
         return self.describe_lesson(self.statistics.get("lesson"))
@@ -64,8 +74,7 @@ class Run:
     @cached_property
     def saved_weights(self) -> dict[str, Weights]:
         """What identifies its `latest` and `best` weights now, as far as they can be read."""
-        folder = [self.folder, *self.folder.phases()][-1]
-        found = {}
+        folder, found = self.last_phase, {}
         for which in ("latest", "best"):
             with contextlib.suppress(InputError):
                 files = {n: folder.policy(n).read_weights(which) for n in folder.policy_names()}

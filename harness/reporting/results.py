@@ -16,6 +16,7 @@ from harness.reporting.arms import read_study
 from harness.reporting.measurements import Measurements, Pooled, measure
 from harness.reporting.measures import flat_items
 from harness.reporting.reading import Run
+from harness.reporting.setting import unlike_keys
 from harness.store import run_folder
 from harness.store.evaluations import SideRecord, StoredEvaluation, evaluations_of
 from harness.store.run_folder import RunFolder
@@ -46,9 +47,8 @@ class Results:
         self._given = given
         self._runs = [run for arm in arms for run in arm.runs]
         settings = [{k: _cell(v) for k, v in run.setting.values.items()} for run in self._runs]
-        keys = dict.fromkeys(key for each in settings for key in each)
         # The keys of the spec that differ, which are columns of every table.
-        self.settings = [key for key in keys if len({repr(s.get(key)) for s in settings}) > 1]
+        self.settings = unlike_keys(settings)
         labels = [arm.label for arm in arms for _ in arm.runs]
         self._identities = {
             run.label: {
@@ -92,9 +92,7 @@ class Results:
     @cached_property
     def cross_play(self) -> pd.DataFrame:
         """A row for each setting and kind of `partners`, with the return's statistic over seeds."""
-        stored = [each for folder in self._given for each in evaluations_of(folder.path)]
-        stored += [each for run in self._runs for each in run.evaluations]
-        found = cross_play.by_method(cross_play.matrices(stored, self._arms), self._statistic)
+        found = cross_play.by_method(cross_play.matrices(self._given, self._arms), self._statistic)
         rows = (
             (p.arm.runs[0], {"partners": p.scenario, "conditions": str(p.conditions), **p.estimate})
             for p in sorted(found, key=lambda each: self._arms.index(each.arm))

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -28,6 +29,8 @@ _PHASE = re.compile(r"^phases\.\d+\.")
 _STOP = "stop."
 # A run may go on with whatever machine there is. It stays the setting that it was begun as.
 _RESOURCES = "resources."
+# Keys that a suite sets for each of its substrates. Schedules last as long as a run's budget.
+_PER_GAME = re.compile(r"^(env\.substrate|stop\.env_steps|init_from\.run|resources\..+)$|\.over$")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,11 @@ class Setting:
         return {key: value for key, value in plain.items() if key.startswith("env.")}
 
     @property
+    def recipe(self) -> dict[str, Any]:
+        """The values of `spec` that one recipe has on every substrate."""
+        return {k: v for k, v in self.spec.items() if not _PER_GAME.search(_PHASE.sub("", k))}
+
+    @cached_property
     def key(self) -> str:
         """A short text that is equal for two runs just if they are of one setting."""
         changes = [(change.name, change.was, change.until) for change in self.changes]
@@ -115,6 +123,12 @@ def setting_of(run: RunFolder) -> Setting:
     lineage = f"{trial} of {sweep.summary().get('id')}" if is_pbt else None
     bearing = [change for change in changes if _bears(change.name, bool(game)) and not lineage]
     _relate_parents(run, of_sweep, spec, borrowed)
+    prefix, is_seed, seed = run.path.name.rpartition("seed-")
+    first_seed = f"{prefix}seed-{sweep.summary().get('seed') if of_sweep else seed}"
+    if is_seed and first_seed != run.path.name and sweep.storage.exists(first_seed):
+        # A later command sizes its seeds for the room that it has, which is like a resume.
+        first = setting_of(RunFolder(sweep.path / first_seed)).spec
+        first_resources = {k: v for k, v in first.items() if _is_resource(k)} or first_resources
     as_begun = {key: value for key, value in spec.items() if not _is_resource(key)}
     return Setting(
         spec,
@@ -141,6 +155,12 @@ def _flat_spec(data: Mapping[str, Any]) -> dict[str, Any]:
 def digest(value: Any, length: int = 6) -> str:
     """Return a short name for plain data."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:length]
+
+
+def unlike_keys(tables: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the keys whose values are not the same in all these tables."""
+    keys = dict.fromkeys(key for table in tables for key in table)
+    return [key for key in keys if len({_canonical(table.get(key)) for table in tables}) > 1]
 
 
 def as_text(value: Any) -> str:

@@ -52,7 +52,7 @@ class SideRecord(Weights):
     # For a partner: the keys in which its own game differs from the one that was played.
     game_differences: Sequence[str]
     # The ids of the runs that were its guests in training.
-    partners: Sequence[str]
+    partners: Sequence[str] | None
 
 
 def weights_record(policies: Mapping[str, Arrays], env_steps: Mapping[str, int]) -> Weights:
@@ -163,10 +163,6 @@ class EvaluationFiles:
             if root.parents[1] == run_path:
                 self.storages[index] = moved = Storage(place / EVALUATIONS / root.name)
                 _notes_on(run_path).write(root.name, remote.shown(moved.root).encode())
-
-    def reopen(self, earlier: StoredEvaluation) -> None:
-        """Write on in an earlier evaluation's folder."""
-        self.storages = [Storage(remote.fetch(earlier.folder, without=["logs"]))]
 
     def write_results(self, data: Mapping[str, Any]) -> None:
         """Write results.json, with the time at which the evaluation began."""

@@ -37,7 +37,7 @@ REPORT = "report.html"
 # In the folder of several seeds or of a sweep: its runs, and the spec of the best.
 TRIALS = "trials.json"
 WINNER = "winner.yaml"
-# In a suite's folder: the table that `evaluate` printed last.
+# In a suite's folder: the table of all its evaluations.
 SUITE = "suite.json"
 _LOCK = ".lock"
 _MEMBERS = ("seed-", "trial-", *(f"{name}-seed-" for name in SUBSTRATES))

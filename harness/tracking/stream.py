@@ -250,11 +250,11 @@ def _evaluation_values(
 
 
 def _weight_of_score(evaluation: StoredEvaluation) -> int:
-    """Return the episodes behind a plain evaluation's score on the substrate, or 0 without one."""
+    """Return the episodes for each scenario of a plain evaluation with a score, or else 0."""
     entries = evaluation.entries
     is_plain = all(evaluation.qualified_name(entry) == entry["scenario"] for entry in entries)
     has_score = evaluation.data.get("substrate_score") is not None
-    return sum(entry["episodes"] for entry in entries) if is_plain and has_score else 0
+    return max([0, *(entry["episodes"] for entry in entries)]) if is_plain and has_score else 0
 
 
 def _table(entries: Iterable[Mapping[str, Any]]) -> wandb.Table:

@@ -10,8 +10,10 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from harness import InputError, redaction
+from harness.runs.setup.folder import ADDITIVE_COUNTERS
 from harness.spec import yaml_text
 from harness.store import formats, policies, run_folder
 from harness.store.run_folder import METRICS, SPEC, SUMMARY, TRIALS, RunFolder
@@ -21,21 +23,28 @@ _CURVE = ("env_steps", "agent_steps", "seconds", "return_per_capita")
 _POINTS = 50
 
 
-def first_seeds(suite: RunFolder) -> list[RunFolder]:
-    """Return the first seed of each substrate. Refuse a suite of which any has not finished."""
-    rows = suite.summary().get("runs", []) if suite.is_suite() else []
-    firsts = list({row["trial"]: row["folder"] for row in reversed(rows)}.values())
-    runs = [RunFolder(suite.path / name) for name in sorted(firsts)]
-    if not runs:
+def first_seeds(suite: RunFolder) -> list[dict[str, Any]]:
+    """Return the summary's row for each substrate's first seed. All must have finished."""
+    every = suite.summary().get("runs", []) if suite.is_suite() else []
+    rows = list({row["trial"]: row for row in reversed(every)}.values())[::-1]
+    if not rows:
         raise InputError(f"{suite.path} is not a suite. Name a folder that --exp suite has made.")
-    if late := [run.path.name for run in runs if run.summary().get("status") != "finished"]:
-        raise InputError(f"{', '.join(late)} did not finish. Resume the suite first.")
-    return runs
+    statuses = {
+        r["folder"]: RunFolder(suite.path / r["folder"]).summary().get("status") for r in rows
+    }
+    if late := [name for name, status in statuses.items() if status != "finished"]:
+        raise InputError(f"{', '.join(late)} did not finish. Resume the suite with those first.")
+    return rows
 
 
 def keep_outline(source: RunFolder, target: RunFolder, dtype: str) -> None:
     """Copy a folder's spec, its summary and a thin curve, without anything private."""
-    target.storage.write(SPEC, yaml_text.dump(redaction.for_sharing(source.spec_data())).encode())
+    spec = source.spec_data()
+    # These keys name only what the suite's last command trained.
+    for phase in spec.get("phases", [spec]) if source.is_suite() else ():
+        phase |= {"substrates": [row["settings"]["env.substrate"] for row in first_seeds(source)]}
+        phase.pop("seeds", None)
+    target.storage.write(SPEC, yaml_text.dump(redaction.for_sharing(spec)).encode())
     # With the same summary, a report would take the two for one run.
     target.write_json(SUMMARY, redaction.for_sharing(source.summary()) | {"kept_as": dtype})
     if lines := list(source.records(METRICS, limit=_POINTS)):
@@ -45,13 +54,12 @@ def keep_outline(source: RunFolder, target: RunFolder, dtype: str) -> None:
 
 def keep(suite: RunFolder, out: Path, dtype: str) -> int:
     """Write the small copy of a suite with its matrices in `dtype`, and return its bytes."""
-    runs, copy = first_seeds(suite), RunFolder(out)
+    rows, copy = first_seeds(suite), RunFolder(out)
     keep_outline(suite, copy, dtype)
-    summary, names = copy.summary(), [run.path.name for run in runs]
-    rows = [row for row in summary["runs"] if row["folder"] in names]
-    copy.write_json(SUMMARY, summary | {"runs": rows})
+    totals = {key: sum(row[key] for row in rows) for key in ADDITIVE_COUNTERS}
+    copy.write_json(SUMMARY, copy.summary() | totals | {"runs": redaction.for_sharing(rows)})
     copy.storage.write(TRIALS, suite.storage.read(TRIALS))
-    for run in runs:
+    for run in (RunFolder(suite.path / row["folder"]) for row in rows):
         for part in [run, *run.phases()]:
             target = RunFolder(out / part.path.relative_to(suite.path))
             keep_outline(part, target, dtype)

@@ -14,7 +14,7 @@ from harness.reporting.blocks import Cell, Section, Table
 from harness.reporting.measurements import RETURN, SUBSTRATE, TRAINING, Measurements, Pooled
 from harness.reporting.measures import title_of
 from harness.reporting.reading import Run
-from harness.reporting.setting import as_text
+from harness.reporting.setting import as_text, unlike_keys
 from harness.spec import yaml_text
 from harness.spec.blocks.criteria import RECENT_EPISODES, SOCIAL, SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
@@ -79,9 +79,7 @@ def settings(arms: Sequence[Arm]) -> Section:
 
 def differences(tables: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
     """Return a row of a key and its values, for each key whose value differs between tables."""
-    keys = dict.fromkeys(key for table in tables for key in table)
-    rows: list[list[Cell]] = [[key, *(as_text(table.get(key)) for table in tables)] for key in keys]
-    return [row for row in rows if len(set(row[1:])) > 1]
+    return [[key, *(as_text(table.get(key)) for table in tables)] for key in unlike_keys(tables)]
 
 
 def _notes(study: Study) -> list[str]:

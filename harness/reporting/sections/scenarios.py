@@ -23,7 +23,7 @@ from harness.reporting.measurements import (
     Pooled,
 )
 from harness.reporting.reading import Run
-from harness.reporting.suite import has_only_idle_bots
+from harness.reporting.suite_scores import has_only_idle_bots
 from harness.spec.blocks.criteria import SOCIAL_MEASURES
 from harness.spec.blocks.reporting import OWN
 from harness.store.evaluations import VIDEOS, StoredEvaluation
@@ -143,7 +143,7 @@ def video(runs: Sequence[Run]) -> Section:
             for entry in reversed([*each.entries, *each.data.get("line_ups", [])])
             if (file := each.video(entry))
         ]
-        during = [run.folder, *run.folder.phases()][-1].storage.child(VIDEOS)
+        during = run.last_phase.storage.child(VIDEOS)
         found = found or [
             (f"{run.label} in training, {n}", during.root / n) for n in during.names()
         ]

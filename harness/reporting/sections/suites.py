@@ -9,7 +9,15 @@ from matplotlib.axes import Axes
 from harness.metrics import uncertainty
 from harness.reporting import drawing, latex
 from harness.reporting.blocks import Cell, Plot, Section, Table, shown
-from harness.reporting.suite import ALL, TUNED, WITHOUT_IDLE, Row, SuiteTable
+from harness.reporting.suite import (
+    ALL,
+    FIRST_SEED,
+    TUNED,
+    WITHOUT_IDLE,
+    Row,
+    SuiteTable,
+    joint_notes,
+)
 from harness.text import counted
 
 _METHODS = {"acb": "ACB", "opre": "OPRE", "vmpo": "V-MPO", "prosocial": "prosocial"}
@@ -57,13 +65,13 @@ def lines(table: SuiteTable) -> Iterator[str]:
 def as_latex(table: SuiteTable) -> str:
     """Return the table for a paper, with whatever sets a number apart in the notes below it."""
     suites, everywhere, letters = table.suites, _everywhere(table), latex.Letters()
-    header = ["Substrate", *(h for s in suites for h in (latex.escaped(s), "Uncapped"))]
+    header = ["Substrate", "Seeds", *(h for s in suites for h in (latex.escaped(s), "Uncapped"))]
     rows: list[list[str]] = [[*header, *(each.capitalize() for each in _THEIRS)]]
     for line in _lines(table):
         first = next(iter(line.values()))
         if first["mean_over"] == ALL:
             rows.append([])
-        cells = [latex.escaped(_name(first, short=True))]
+        cells = [latex.escaped(_name(first, short=True)), _seeds(list(line.values()))]
         for row in map(line.get, suites):
             own = [note for note in (row["notes"] if row else ()) if note not in everywhere]
             numbers = [_score(row, table, r" \pm "), f"{row['uncapped_score']:z.2f}"] if row else []
@@ -98,6 +106,7 @@ def _name(row: Row, short: bool = False) -> str:
         return f"{short_name(name) if short else name} {marks}".rstrip()
     count = row["substrates"]
     titles = {ALL: f"Mean of {count}", WITHOUT_IDLE: "Mean without idle scenarios"}
+    titles[FIRST_SEED] = f"Mean of {count}, first seed"
     return titles.get(str(row["mean_over"]), f"Mean of the {count} {row['mean_over']}")
 
 
@@ -132,17 +141,18 @@ def _everywhere(table: SuiteTable) -> list[str]:
 def _explanation(table: SuiteTable, names_scenarios: bool = True) -> list[str]:
     """Return the sentences that say how to read the table, without their full stops."""
     rows = [row for row in table.rows if row["substrate"]]
+    env_steps = [row["env_steps"] for row in rows]
+    budget = " to ".join(f"{each:,}" for each in sorted({min(env_steps), max(env_steps)}))
     notes = [
         f"Scores are normalised with DeepMind's table {table.baselines}, and each scenario is "
         "capped at 1 unless it says uncapped",
         f"DeepMind's: the best single method ({_method(rows[0]['single_method'])}), the best "
         "method for each substrate, and the exploiters, which alone trained beside the bots",
-        f"Seeds for each substrate: {_seeds(rows)}. Episodes for each scenario: at least "
-        f"{min(row['episodes'] for row in rows):,}. No run had more than "
-        f"{max(row['env_steps'] for row in rows):,} env steps or "
+        f"Episodes for each scenario: at least {min(row['episodes'] for row in rows):,}. "
+        f"A run had {budget} env steps, and at most "
         f"{max(row['agent_steps'] for row in rows):,} agent steps",
     ]
-    if any(row["low"] is not None for row in rows):
+    if any(row["seeds"] > 1 for row in rows):
         notes.append(uncertainty.describe_method(table.statistic))
     if everywhere := _everywhere(table):
         notes.append(f"Throughout: {'; '.join(everywhere)}")
@@ -151,7 +161,7 @@ def _explanation(table: SuiteTable, names_scenarios: bool = True) -> list[str]:
     if idle := list(dict.fromkeys(name for row in rows for name in row["idle_scenarios"])):
         which = ", ".join(idle) if names_scenarios else f"{counted(len(idle), 'scenario')} in all"
         notes.append(f"† Has scenarios with only idle bots: {which}")
-    return notes + [note.removesuffix(".") for note in table.notes]
+    return notes + table.notes
 
 
 def _apart(table: SuiteTable) -> dict[tuple[str, str, str], list[str]]:
@@ -192,7 +202,9 @@ def _plot(table: SuiteTable) -> Plot:
     note = f"Each scenario is capped at 1. DeepMind's are from the table {table.baselines}"
     marks = "".join(_name(row) for row in table.rows)
     note += ". * For tuning" * ("*" in marks) + ". † Has idle scenarios" * ("†" in marks)
-    note += "".join(f". {each.capitalize()}" for each in _everywhere(table) if "trained" in each)
+    if played := joint_notes([row["notes"] for row in table.rows if row["substrate"]]):
+        note += f". Conditions: {'; '.join(played)}"
+    note += "".join(f". {each}" for each in table.notes)
     draw = functools.partial(_draw, drawn, table.suites)
     size = (9.6, 1.8 + 0.2 * len(drawn))
     return Plot("suite", "Normalised score", draw, size, note, least_height=1.5 + 0.13 * len(drawn))

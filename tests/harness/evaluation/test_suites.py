@@ -11,7 +11,7 @@ import harness
 from harness.evaluation.results import Evaluation
 from harness.store.evaluations import evaluations_in
 from harness.store.run_folder import open_run
-from tests.support import ROOT, weights
+from tests.support import ROOT, fingerprint, summary, weights
 
 pytestmark = pytest.mark.usefixtures("no_cached_baselines")
 
@@ -80,6 +80,45 @@ def test_an_evaluation_goes_on_where_it_stopped_and_ends_in_the_table(suite, cli
 
     assert cli("evaluate", suite, *FLAGS, "--greedy", "--scenario=*cramped_2")[0] == 0
     assert played[3:] == [f"{KITCHENS[1]}_2"]
+
+
+def test_two_evaluations_at_once_lose_nothing(suite, cli, monkeypatch):
+    first, add = f"--scenario={KITCHENS[0]}_2", Evaluation.add
+    without_bots = f"--scenario={KITCHENS[0]}_0"
+
+    def add_after_another_command(evaluation, result):
+        monkeypatch.setattr(Evaluation, "add", add)
+        assert cli("evaluate", suite, *FLAGS, first)[0] == 0
+        add(evaluation, result)
+
+    run = suite / f"{KITCHENS[0]}-seed-0"
+    assert cli("evaluate", suite, *FLAGS, without_bots)[0] == 2  # Both go on from this one.
+    monkeypatch.setattr(Evaluation, "add", add_after_another_command)
+    others = ("--scenario=own", without_bots, "--scenario=*cramped_2")
+    assert cli("evaluate", suite, *FLAGS, *others)[0] == 0
+    before = fingerprint(run / "evaluations")
+    entries = json.loads(cli("evaluate", suite, *FLAGS, first, "--json")[1])
+    assert [each["scenario"] for each in entries if each["episodes"]] == ["own", f"{KITCHENS[0]}_2"]
+    assert fingerprint(run / "evaluations") == before
+    rows = json.loads((suite / "suite.json").read_text())["rows"]
+    assert [row["substrate"] for row in rows[:2]] == KITCHENS[:2]
+
+
+def test_a_suite_is_trained_in_parts_with_more_seeds_for_some(suite, keep_suite, cli):
+    def resume(substrates, seeds, **keys):
+        overrides = {"substrates": substrates, "seeds": seeds, **keys}
+        assert harness.run(resume=suite, overrides=overrides, local=True).status == "finished"
+
+    # As if the machine had other room by now.
+    resume(KITCHENS[1], 2, resources={"envs_per_runner": 3})
+    resume(KITCHENS[0], 1)
+    assert len(summary(suite)["runs"]) == len(open_run(str(suite)).members()) == 4
+    assert cli("evaluate", suite, *FLAGS)[0] == 0
+    table = harness.load_results(suite).suite.set_index("substrate")
+    assert table.loc[KITCHENS[:2], "seeds"].tolist() == [1, 2]
+    keep_suite(open_run(str(suite)), kept := suite.with_name("kept"), 25)
+    assert open_run(str(kept)).spec_data()["substrates"] == KITCHENS
+    assert [row["folder"] for row in summary(kept)["runs"]] == [f"{k}-seed-0" for k in KITCHENS]
 
 
 def test_a_damaged_run_holds_up_no_other_and_a_table_is_asked_for(suite, cli):

@@ -78,6 +78,18 @@ def test_each_kind_of_partners_has_its_mean_and_training_partners_count_in_no_ot
     )
 
 
+def test_an_evaluation_that_names_no_training_partners_takes_them_from_its_runs(methods, tmp_path):
+    sp, fcp = (shutil.copytree(each, tmp_path / each.name) for each in methods)
+    for file in tmp_path.rglob("results.json"):  # As the release has stored it.
+        data = json.loads(file.read_text()) | {"format_version": 1}
+        file.write_text(json.dumps({key: data[key] for key in data.keys() - {"sides"}}))
+    found = means(sp, fcp)
+    assert found["value"].to_dict() == means(*methods)["value"].to_dict()
+    assert not found["conditions"].str.contains("unknown").any()
+    alone = typeset(report_on(sp), "cross-play.tex")
+    assert "unknown training partners of fcp/seed-0, fcp/seed-1, which may count" in alone
+
+
 def test_an_interval_allows_for_seeds_that_are_each_others_partners(methods):
     margins = means(*methods).eval("(high - low) / 2")
     assert margins["SP", "self-play"] == pytest.approx(

@@ -8,6 +8,7 @@ import pytest
 import harness
 from envs.meltingpot import SUBSTRATES
 from harness.metrics import scores
+from harness.reporting.blocks import Table
 from harness.store.baselines import find_baselines
 from harness.store.evaluations import EvaluationFiles, script_record
 from harness.store.run_folder import RunFolder
@@ -29,13 +30,22 @@ METHODS = {
 SMALL = {name: {"lowest": 0, "highest": 100, "methods": own} for name, own in METHODS.items()}
 
 
-def write_run(suite, substrate, seed, returns, baselines=SMALL, table="small.csv", **summary):
+def write_run(
+    suite,
+    substrate,
+    seed,
+    returns,
+    baselines=SMALL,
+    table="small.csv",
+    keys=(),
+    greedy=False,
+    **summary,
+):
     """Write a run that earned `returns` by scenario. None stands for bots that are missing."""
     for folder, spec in [(suite, {"substrates": "all"}), (suite / f"{substrate}-seed-{seed}", {})]:
         run = RunFolder(folder)
-        run.storage.write(
-            "spec.yaml", json.dumps(spec or {"env": {"substrate": substrate}}).encode()
-        )
+        own = {"env": {"substrate": substrate}, **dict(keys)}
+        run.storage.write("spec.yaml", json.dumps(spec or own).encode())
         facts = {} if spec else {"seed": seed, "env_steps": 10, **summary}
         run.write_json("summary.json", {"status": "finished", **facts})
     entries = []
@@ -47,8 +57,9 @@ def write_run(suite, substrate, seed, returns, baselines=SMALL, table="small.csv
             entry |= {"background_standard_error": 1, "social": dict.fromkeys(entry["social"], 0.5)}
         entries.append(scores.with_baseline(entry, baselines[name]))
     side = script_record("run") | {"weights": "latest", "env_steps": {"shared": 10}}
-    how = {"weights": "latest", "greedy": False, "max_length": 10**5, "sides": [side]}
-    known = {"name": table, "baselines": {name: baselines[name] for name in returns}}
+    how = {"weights": "latest", "greedy": greedy, "max_length": 10**5, "sides": [side]}
+    known = {"name": table, "digest": str(baselines[next(iter(baselines))])}
+    known["baselines"] = {name: baselines[name] for name in returns}
     found = {"baseline_table": known, "substrate_scenarios": list(returns), "scenarios": entries}
     EvaluationFiles([run.path]).write_results({"game_changes": [], **how, **found})
 
@@ -126,12 +137,12 @@ def test_every_form_of_the_table_has_its_numbers_and_its_marks(suite, cli, tmp_p
     assert (stored["rows"][0]["suite"], stored["rows"][0]["score"]) == (r"$\beta$ 5%", 0.5)
     assert "only idle" in (files / "scenarios.csv").read_text()
     latex = (files / "suite.tex").read_text()
-    assert r"Mean of 3 & $0.40 \pm 0.42$ & $0.73$" in latex
+    assert r"Mean of 3 & 2 & $0.40 \pm 0.42$ & $0.73$" in latex
     assert (files / "suite.svg").exists()
     compiled(tmp_path, latex)
 
 
-def test_unlike_runs_are_marked_and_means_cover_the_same_substrates(suite, tmp_path):
+def test_unlike_runs_are_marked_and_each_mean_covers_the_same_substrates(suite, tmp_path):
     other = tmp_path / "theirs"
     write_run(other, "coins", 0, {"coins_0": 10})
     write_run(other, "coins", 1, {"coins_0": 99}, status="failed")
@@ -139,16 +150,63 @@ def test_unlike_runs_are_marked_and_means_cover_the_same_substrates(suite, tmp_p
     table = rows_of(suite, other).set_index("suite", append=True)
     assert table.loc[("coins", "theirs"), "score"] == 0.1
     assert "1 of its 2 seeds" in table.loc[("coins", "theirs"), "notes"]
-    assert table.loc["all", "score"].to_dict() == pytest.approx({"ours": 0.4, "theirs": 0.15})
-    assert "in part: unfinished" in table.loc[("all", "theirs"), "notes"]
+    assert table.loc["shared", "score"].to_dict() == pytest.approx({"ours": 0.4, "theirs": 0.15})
+    assert table.loc["all", "substrates"].to_dict() == {"ours": 3}
+    assert "in part: unfinished" in table.loc[("shared", "theirs"), "notes"]
     report = report_on(suite, other)
-    assert "The means cover only" in typeset(report, "suite.tex")
-    assert "suite" in plots(report)
+    assert "Mean of the 2 shared" in typeset(report, "suite.tex")
+    assert "in part: unfinished" in plots(report)["suite"].note
 
 
-def test_scores_of_two_tables_are_never_in_one_mean(suite):
+def test_one_greedy_evaluation_takes_no_mean_from_the_others(suite):
+    write_run(suite, "coins", 0, {"coins_0": 90}, greedy=True)
+    means = rows_of(suite).dropna(subset="mean_over").set_index("suite", append=True)["score"]
+    assert means.loc["all"].to_dict() == pytest.approx({"ours, sampled": 0.4})
+    assert means.loc["shared"].to_dict() == {"ours, greedy": 0.9, "ours, sampled": 0.5}
+
+
+def test_further_seeds_of_the_tuned_substrates_leave_a_mean_on_one_seed(suite):
+    write_run(suite, "coins", 2, {"coins_0": 80})
+    write_run(suite, KITCHEN, 2, {f"{KITCHEN}_0": -20, f"{KITCHEN}_2": 300})
+    table = rows_of(suite).loc[["all", "all, first seed", "tuned"]]
+    assert list(table["score"]) == pytest.approx([1.3 / 3, 1.1 / 3, 0.5])
+    assert (list(table["seeds"]), list(table["most_seeds"])) == ([2, 1, 3], [3, 1, 3])
+    # The tuned means are 0.4, 0.5 and 0.6. Student's t is 4.303.
+    assert list(table["high"].dropna()) == pytest.approx([0.5 + 0.4303 / 3**0.5], abs=1e-4)
+    assert "Interquartile mean" in typeset(report_on(suite, statistic="iqm"), "suite.tex")
+
+
+def test_substrates_of_different_recipes_are_said_to_be(tmp_path):
+    for name, steps, gamma in [("coins", 10, 0.9), ("daycare", 5, 0.5)]:
+        algorithm = {"gamma": gamma, "entropy": {"start": 1, "end": 0, "over": steps}}
+        keys = {
+            "algorithm": algorithm,
+            "stop": {"env_steps": steps},
+            "resources": {"runners": steps},
+        }
+        write_run(tmp_path / "ours", name, 0, {f"{name}_0": 50}, keys=keys, env_steps=steps)
+    latex = typeset(report_on(tmp_path / "ours"), "suite.tex")
+    assert "The substrates of ours were trained with different algorithm.gamma." in latex
+    assert "A run had 5 to 10 env steps" in latex
+
+
+@pytest.mark.parametrize("name", ["wider.csv", "small.csv"])
+def test_scores_of_two_tables_are_never_in_one_mean(suite, name):
     wider = {name: each | {"highest": 200} for name, each in SMALL.items()}
-    write_run(suite, "coins", 0, {"coins_0": 40}, wider, "wider.csv")
+    write_run(suite, "coins", 0, {"coins_0": 40}, wider, name)
+    write_run(suite, "daycare", 0, {"daycare_0": 30}, table="renamed.csv")
     report = report_on(suite)
-    assert [row["score"] for row in report.suite_table.rows] == [0.2, 0.2]
-    assert "Evaluations with the table small.csv are left out." in report.lines
+    assert [row["score"] for row in report.suite_table.rows[:4]] == pytest.approx(
+        [0.5, 0.4, 0.3, 0.4]
+    )
+    assert f"Evaluations with another table ({name}) are left out." in report.lines
+    for seed in (0, 1):
+        write_run(suite, "coins", seed, {"coins_0": 40}, wider, name)
+        write_run(suite, KITCHEN, seed, {f"{KITCHEN}_0": -20, f"{KITCHEN}_2": 300}, wider, name)
+        write_run(suite, "daycare", seed, {"daycare_0": 30}, wider, name)
+    assert rows_of(suite).loc["all", "score"] == pytest.approx((0.2 + 0.45 + 0.15) / 3)
+
+
+def test_a_negative_score_stays_a_number_in_a_spreadsheet():
+    table = Table("t", ["-0.25", "-1e-05", "-1+2", " =A1", "-0.25 ± 0.1"], [])
+    assert table.to_csv().decode().strip() == "-0.25,-1e-05,'-1+2,' =A1,'-0.25 ± 0.1"

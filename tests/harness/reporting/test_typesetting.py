@@ -41,6 +41,7 @@ def compiled(folder, *parts):
         (r"\$x\$ <", r"\$x\$ \textless{}"),
         (r"$\input{x}$", r"\$\textbackslash{}input\{x\}\$"),
         ("$x^a^b$", r"\$x\textasciicircum{}a\textasciicircum{}b\$"),
+        ("f'' a,,b ---", "f'{}' a,{},b -{}-{}-"),
         ("é x²", r"\'{e} x\textsuperscript{2}"),
     ],
 )

@@ -151,7 +151,8 @@ class _Step:
         for line, each in enumerate(given, first):
             if each is not None:
                 table[line] = each
-        out = mlp.Outputs(*(np.empty((rows, n), np.float32) for n in (count, 1)), NO_GRADIENT)
+        logits, values = (np.empty((rows, n), np.float32) for n in (count, 1))
+        out = mlp.Outputs(logits, values, NO_GRADIENT)
         calls.ppo_backward(self._terms, (0, rows), table, out)
         return out
 

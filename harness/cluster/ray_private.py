@@ -63,7 +63,7 @@ def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) ->
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.resource_isolation_config import ResourceIsolationConfig
-    from ray._raylet import RUNTIME_ENV_AGENT_PORT_NAME, get_port_filename, persist_port
+    from ray._raylet import get_port_filename, persist_port  # type: ignore[attr-defined]
 
     class NodeWithoutDashboard(Node):
         def start_api_server(self, **kwargs: object) -> None:
@@ -105,7 +105,7 @@ def start_head_node(folder: Path, session_name: str, cpus: int, workers: int) ->
     )
     services = {name: infos[0].process for name, infos in node.all_processes.items()}
     # No request may go to that port before the agent has it.
-    name = get_port_filename(node.node_id, RUNTIME_ENV_AGENT_PORT_NAME)
+    name = get_port_filename(node.node_id, "runtime_env_agent_port")
     deadline = time.monotonic() + _AGENT_SECONDS
     while not Path(node.get_session_dir_path(), name).exists():
         if services["raylet"].poll() is not None or time.monotonic() > deadline:

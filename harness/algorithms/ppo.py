@@ -119,7 +119,7 @@ class Ppo(Algorithm[PolicyGradientSpec, Any, Any]):
 
     def adjust_advantages(self, steps: Steps, schedules: Schedules) -> Tensor:
         """Return the advantages [rows] to train on, for all of a policy's steps on this worker."""
-        return steps.standardised(steps.advantages)
+        return steps.standardised(steps.advantages, floor=self.spec.advantage_floor)
 
     def minibatches(self, data: Any, count: int, seed: int) -> Iterator[Any]:
         # With one seed, policies that have decided at the same env steps get the same ones.

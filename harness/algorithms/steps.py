@@ -177,16 +177,18 @@ class Steps:
         longest = self.source.fragment.row_counts.max()
         return discounted_sums(spread, factor * is_decision.double(), longest)[rows].float()
 
-    def standardised(self, values: Tensor, where: Tensor | None = None) -> Tensor:
+    def standardised(self, values: Tensor, where: Tensor | None = None, floor: float = 0) -> Tensor:
         """Return `values` [rows, ...] with mean 0 and deviation 1 over all workers.
 
         All must call this together. Values outside the mask `where` do not count, and become 0.
+        Values whose deviation is below `floor` are divided by that instead.
         """
         is_counted = self._tensor(self.source.is_counted[self.rows])
         where = torch.ones_like(values, dtype=torch.bool) if where is None else where
         counted = where & is_counted.view(-1, *[1] * (values.ndim - 1))
         mean, variance = self.source.learner.moments(values.detach().flatten(), counted.flatten())
-        return ((values - mean) / variance.sqrt().clamp(min=LEAST_DEVIATION)).where(where, 0)
+        deviation = variance.sqrt().clamp(min=max(LEAST_DEVIATION, floor))
+        return ((values - mean) / deviation).where(where, 0)
 
     def unroll(self, name: str, cell: Cell, inputs: Tensor, size: int) -> Tensor:
         """Return each agent's state [rows, size] after each decision, from `inputs` [rows, ...].

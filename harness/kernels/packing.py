@@ -193,9 +193,13 @@ class PackedNetwork:
                 shape = len(self._network.description.agents) + 1, width
                 embeddings = self._add_parameters(trunk.agent_embedding, section, weight=shape)
                 places["embeddings"] = embeddings
-            self._add_linear(layer, section, (inputs, width), source, self.columns, **places)
-            source, inputs, places = self.columns, width, {}
+            target = self.columns
             self.columns += width if self._activation == activations.RELU else 2 * width
+            if spec.layer_norm:
+                places["standardised"] = self.columns
+                self.columns += _whole_lines(width + 1)
+            self._add_linear(layer, section, (inputs, width), source, target, **places)
+            source, inputs, places = target, width, {}
             if depth == 0 and trunk.min_gru:
                 gates = min_gru.GATES * width
                 shapes = {"weight": (gates, width), "bias": (gates,)}

@@ -28,11 +28,13 @@ class AdvantageAlignment(Ppo):
 
     def adjust_advantages(self, steps: Steps, schedules: Mapping[str, float]) -> Tensor:
         """Return the aligned advantages. The product is of all agents' on one scale."""
-        everyones = steps.standardised(steps.all.advantages, steps.all.acted)
+        everyones = steps.standardised(
+            steps.all.advantages, steps.all.acted, self.spec.advantage_floor
+        )
         own = everyones.gather(1, steps.agents[:, None])[:, 0]
         alignment = schedules["beta"] * self._past(steps, own) * (everyones.sum(1) - own)
         self.log("alignment", alignment.abs())
-        return steps.standardised(steps.advantages) + alignment
+        return super().adjust_advantages(steps, schedules) + alignment
 
     def _past(self, steps: Steps, own: Tensor) -> Tensor:
         decay = 1.0 if self.spec.past == "mean" else self.spec.gamma

@@ -23,4 +23,4 @@ class Happo(Mappo):
         is_teammate = steps.all.teams == steps.teams[:, None]
         factors = steps.all.ratios.where(is_teammate, 1).prod(1)
         self.log("factor", factors)
-        return factors * steps.standardised(steps.advantages)
+        return factors * super().adjust_advantages(steps, schedules)

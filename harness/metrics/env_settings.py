@@ -25,6 +25,7 @@ class ShapingWeights:
     sharing: float = 0.0
     bonuses: dict[str, float] = field(default_factory=dict)
     svo: float = 0.0
+    altruism: float = 0.0
     envy: float = 0.0
     guilt: float = 0.0
     memory: float = 0.0
@@ -47,7 +48,7 @@ class ShapingWeights:
 
     def weights(self) -> dict[str, float | Measures]:
         """Return the weights for a metrics line, without those that are drawn or an unused 0."""
-        social = {name: getattr(self, name) for name in ("svo", "envy", "guilt")}
+        social = {name: getattr(self, name) for name in ("svo", "altruism", "envy", "guilt")}
         used = {name: value for name, value in social.items() if value}
         sharing = {} if "sharing" in self.drawn else {"sharing": self.sharing}
         return {**sharing, "bonuses": self.bonuses, **used}

@@ -8,7 +8,12 @@ from harness.metrics.env_settings import has_preferences
 from harness.planning import hooks
 from harness.planning.room import Room
 from harness.planning.work import Work
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, PolicyDescription
+from harness.policy.description import (
+    AGENT_INDEX,
+    PREVIOUS_ACTION,
+    PREVIOUS_REWARD,
+    PolicyDescription,
+)
 from harness.rollout.adapters.kind import kind_of
 from harness.rollout.game import Game
 from harness.spec.blocks.algorithms import PolicyGradientSpec
@@ -51,7 +56,8 @@ def why_players_on_cpu(
     env: EnvSpec, descriptions: Sequence[PolicyDescription], bots: Sequence[str]
 ) -> str | None:
     """Return why games with these networks and bots cannot play on a GPU, if they cannot."""
-    known = {AGENT_INDEX, PREVIOUS_ACTION, *(part.name for part in descriptions[0].observations)}
+    known = {AGENT_INDEX, PREVIOUS_ACTION, PREVIOUS_REWARD}
+    known |= {part.name for part in descriptions[0].observations}
     if others := {name for each in descriptions for name in each.input_names} - known:
         return f"a policy takes the input {min(others)}"
     if any(each.traits.stock for each in descriptions):

@@ -32,6 +32,7 @@ RETURN_SO_FAR = "return_so_far"
 LOG_STD_RANGE = (-5, 2)
 NORMALIZED_RANGE = (-5, 5)
 VARIANCE_FLOOR = 1e-6
+LAYER_NORM_FLOOR = 1e-5
 # Taken off a masked action's logit. It is finite, so that a mask of all zeros masks nothing.
 MASK_PENALTY = 1e4
 ATTENTION_ROUNDS = 2

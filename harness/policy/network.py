@@ -11,7 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.errors import RunError
-from harness.policy.description import LOG_STD_RANGE, MASK_PENALTY, PolicyDescription
+from harness.policy.description import (
+    LAYER_NORM_FLOOR,
+    LOG_STD_RANGE,
+    MASK_PENALTY,
+    PolicyDescription,
+)
 from harness.policy.inputs import (
     InputLayer,
     Inputs,
@@ -196,6 +201,7 @@ class Trunk(nn.Module):
         spec = description.network
         activation = ACTIVATIONS[spec.activation]
         self.activation = activation()
+        self._has_layer_norm = spec.layer_norm
         self.conv = nn.ModuleList()
         self.encoder = UserEncoder(description) if spec.encoder else None
         size = self.encoder.size if self.encoder else vector_size
@@ -245,6 +251,8 @@ class Trunk(nn.Module):
             features = layer(features)
             if depth == 0 and self.agent_embedding is not None:
                 features = features + self.agent_embedding(inputs.agent_index)
+            if self._has_layer_norm:
+                features = functional.layer_norm(features, features.shape[1:], eps=LAYER_NORM_FLOOR)
             features = self.activation(features)
             if depth == 0 and self.min_gru is not None:
                 features, rnn_state = self.min_gru(features, rnn_state)

@@ -69,6 +69,7 @@ def shaped_rewards(
 
         cos(svo) r + sin(svo) × the others' mean reward
         + sharing × (the team's mean reward − r)
+        + (r + altruism × the sum of the others' rewards) / (1 + altruism × their number) − r
         − envy × mean(max(e_other − e, 0)) − guilt × mean(max(e − e_other, 0))
         + with `adds_teammates`, the sum of the others' rewards without their group's part
         + Σ bonus × its events
@@ -77,14 +78,18 @@ def shaped_rewards(
     with no teammate has only r and its bonuses.
     """
     shaped, own_value = rewards, weights.by_seat.get
-    if teams and weights.has("svo", "sharing"):
+    if teams and weights.has("svo", "sharing", "altruism"):
         totals = teams.totals(rewards)
         if weights.has("svo"):
             lib: Any = np if "svo" in weights.by_seat else math
             angle = lib.radians(own_value("svo", weights.svo))
             turned = lib.cos(angle) * rewards + lib.sin(angle) * (totals - rewards) / teams.others
             shaped = where(teams.sizes > 1, turned, rewards)
-        shaped = shaped + own_value("sharing", weights.sharing) * (totals / teams.sizes - rewards)
+        sharing = own_value("sharing", weights.sharing)
+        if weights.has("altruism"):  # It pools a share of the rest, which grows with the team.
+            altruism = own_value("altruism", weights.altruism)
+            sharing = 1 - (1 - sharing) * (1 - altruism) / (1 + altruism * (teams.sizes - 1))
+        shaped = shaped + sharing * (totals / teams.sizes - rewards)
     if teams and traces is not None:
         gaps = teams.gaps(traces)
         costs = own_value("envy", weights.envy) * teams.sums(gaps.clip(min=0))

@@ -249,9 +249,10 @@ class OnPolicyData:
         return 1 - left / variance if variance > 1e-12 else None
 
     def standardised_advantages(self) -> Tensor:
-        """Return the advantages [rows], with mean 0 and deviation 1 over all workers' decisions."""
+        """Return the advantages [rows], centred and scaled over all workers' decisions."""
         mean, variance = self._learner.moments(self.advantages, self._is_counted)
-        return (self.advantages - mean) / variance.sqrt().clamp(min=LEAST_DEVIATION)
+        least = max(LEAST_DEVIATION, self._spec.advantage_floor)
+        return (self.advantages - mean) / variance.sqrt().clamp(min=least)
 
     @functools.cached_property
     def first_rows(self) -> Any:

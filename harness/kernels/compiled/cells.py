@@ -105,8 +105,14 @@ def _number_pairs(
 
 
 @vectorised
-def _hidden_layer(activation: int, transposed: np.ndarray, bias: np.ndarray, table: Block) -> None:
-    """Write the waves of each pair, and the hidden layer's activations and slopes."""
+def _table_of(layer: np.void, mlp: Any, seen: Any, work: np.ndarray, rows: np.ndarray) -> Block:
+    """Return the pairs in these rows, with their waves, hidden activations and slopes."""
+    features = layer["outputs"] // (seen.pixels.shape[1] // 3)
+    first, bias, _, _ = _parameters(layer, mlp.weights, features)
+    slots, transposed, _, columns = _scratch(work, features)
+    transpose(first, transposed)
+    count = _number_pairs(seen.pixels, rows, layer["own_cell"], slots, columns)
+    table = Block(columns, _CELLS, 0, count)
     pairs, encoded = part(table, _PAIRS, 2), part(table, _ENCODED, _INPUTS)
     hidden = part(table, _HIDDEN, CELL_WIDTH)
     for code in range(table.size):
@@ -114,9 +120,11 @@ def _hidden_layer(activation: int, transposed: np.ndarray, bias: np.ndarray, tab
             value = np.int64(pairs[code, channel // 3]) >> 8 * (2 - channel % 3) & 255
             for wave in range(_WAVES):
                 encoded[code, channel * _WAVES + wave] = _WAVES_OF[value * _WAVES + wave]
-        copy(bias, hidden[code])
+        copy(bias[0], hidden[code])
     add_product(encoded, transposed, hidden)
-    activations.apply(activation, hidden.reshape(-1), part(table, _SLOPES, CELL_WIDTH).reshape(-1))
+    slopes = part(table, _SLOPES, CELL_WIDTH)
+    activations.apply(mlp.activation, hidden.reshape(-1), slopes.reshape(-1))
+    return table
 
 
 @vectorised
@@ -124,18 +132,15 @@ def forward(layer: np.void, mlp: Any, seen: Any, work: np.ndarray, kept: Block) 
     """Write the features [rows, cells × features] of a block's rows."""
     cells = seen.pixels.shape[1] // 3
     features, out = layer["outputs"] // cells, part(kept, layer["target"], layer["outputs"])
-    first, first_bias, second, second_bias = _parameters(layer, mlp.weights, features)
-    slots, of_waves, of_hidden, columns = _scratch(work, features)
-    transpose(first, of_waves)
+    _, _, second, second_bias = _parameters(layer, mlp.weights, features)
+    _, _, of_hidden, columns = _scratch(work, features)
     transpose(second, of_hidden)
     for start in range(0, kept.size, _CELLS // cells):
         stop = min(start + _CELLS // cells, kept.size)
         rows = seen.pixel_rows[kept.first + start : kept.first + stop]
-        count = _number_pairs(seen.pixels, rows, layer["own_cell"], slots, columns)
-        table = Block(columns, _CELLS, 0, count)
-        _hidden_layer(mlp.activation, of_waves, first_bias[0], table)
+        table = _table_of(layer, mlp, seen, work, rows)
         results = part(table, _RESULTS, features)
-        for code in range(count):
+        for code in range(table.size):
             copy(second_bias[0], results[code])
         add_product(part(table, _HIDDEN, CELL_WIDTH), of_hidden, results)
         _look_up(columns[_CODES * _CELLS :], results, out[start:stop].reshape(-1, features))
@@ -171,16 +176,12 @@ def backward(
     """Add the gradient for the encoder's weights, from that for a block's features."""
     cells = seen.pixels.shape[1] // 3
     features, given = layer["outputs"] // cells, part(deltas, layer["target"], layer["outputs"])
-    first, first_bias, second, _ = _parameters(layer, mlp.weights, features)
+    second, columns = _parameters(layer, mlp.weights, features)[2], _scratch(work, features)[3]
     for_first, for_first_bias, for_second, for_second_bias = _parameters(layer, gradients, features)
-    slots, of_waves, _, columns = _scratch(work, features)
-    transpose(first, of_waves)
     for start in range(0, kept.size, _CELLS // cells):
         stop = min(start + _CELLS // cells, kept.size)
         rows = seen.pixel_rows[kept.first + start : kept.first + stop]
-        count = _number_pairs(seen.pixels, rows, layer["own_cell"], slots, columns)
-        table = Block(columns, _CELLS, 0, count)
-        _hidden_layer(mlp.activation, of_waves, first_bias[0], table)
+        table = _table_of(layer, mlp, seen, work, rows)
         of_results, of_hidden = part(table, _RESULTS, features), part(table, _OF_HIDDEN, CELL_WIDTH)
         of_results[:] = 0
         of_hidden[:] = 0

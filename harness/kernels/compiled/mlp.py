@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envs.compiling import array_view, inlined
-from harness.kernels.compiled import activations, cells, lstm, min_gru
+from harness.kernels.compiled import activations, cells, layer_norm, lstm, min_gru
 from harness.kernels.compiled.arrays import (
     Block,
     add,
@@ -33,9 +33,10 @@ NONE = -1
 # A memory's state begins at the column `memory`. An LSTM also reads `previous` columns of the
 # previous action. A linear layer may also read `further` activations from the column `beside` on,
 # which a cell encoder has written. That has the `inputs` of the layer which reads it.
+# With a layer norm, it keeps what that needs from the column `standardised` on, which is else 0.
 _PLACES = (
     *("source", "target", "parameter", "embeddings", "transpose", "memory", "previous"),
-    *("further", "beside", "own_cell"),
+    *("further", "beside", "own_cell", "standardised"),
 )
 LAYER = np.dtype([(name, np.int64) for name in ("kind", "inputs", "outputs", *_PLACES)])
 LINEAR, LSTM, MIN_GRU, CELLS = range(4)
@@ -249,6 +250,8 @@ def _linear(
     add_product(source, right[:inputs], out[:, :width])
     if layer["further"]:
         add_product(part(kept, layer["beside"], layer["further"]), right[inputs:], out)
+    if layer["standardised"]:
+        layer_norm.forward(layer, out, kept)
     if layer["target"] >= 0:
         slopes = _slopes(mlp, layer, kept)
         activations.apply(mlp.activation, out.reshape(-1), slopes.reshape(-1))
@@ -330,6 +333,8 @@ def _linear_backward(
     if layer["target"] >= 0:
         slopes = _slopes(mlp, layer, kept)
         activations.through(mlp.activation, delta.reshape(-1), slopes.reshape(-1))
+    if layer["standardised"]:
+        layer_norm.backward(layer, delta, kept)
     for_matrix, for_bias = _parameters(layer, gradients)
     weights = _parameters(layer, mlp.weights)[0]
     inputs, further = layer["inputs"], layer["further"]

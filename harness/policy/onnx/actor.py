@@ -8,6 +8,7 @@ from harness.policy.description import (
     AGENT_INDEX,
     ATTENTION_ROUNDS,
     CELL_WAVES,
+    LAYER_NORM_FLOOR,
     LOG_STD_RANGE,
     MASK_PENALTY,
     NORMALIZED_RANGE,
@@ -135,6 +136,8 @@ class ActorGraph:
                 embeddings = self._weights["trunk.agent_embedding.weight"]
                 embedding = graph.op("Gather", embeddings, tensors[AGENT_INDEX], axis=0)
                 features = graph.op("Add", features, embedding)
+            if self._spec.layer_norm:
+                features = self._layer_norm(features)
             features = self._activate(features)
             if depth == 0 and self._spec.min_gru:
                 features = self._min_gru_step(features)
@@ -292,6 +295,14 @@ class ActorGraph:
     def _linear_by_row(self, name: str, tensor: str) -> str:
         product = self._graph.op("MatMul", tensor, self._weights[f"{name}.weight"].T)
         return self._graph.op("Add", product, self._weights[f"{name}.bias"])
+
+    def _layer_norm(self, rows: str) -> str:
+        """Return standardised rows. Unity's opset has no operator for that."""
+        graph = self._graph
+        centred = graph.op("Sub", rows, graph.row_means(rows))
+        variance = graph.row_means(graph.op("Mul", centred, centred))
+        deviation = graph.op("Sqrt", graph.op("Add", variance, LAYER_NORM_FLOOR))
+        return graph.op("Div", centred, deviation)
 
     def _activate(self, tensor: str) -> str:
         if self._spec.activation == "swish":

@@ -75,6 +75,10 @@ class Graph:
         """Limit a tensor's values."""
         return self._with_settings("Clip", tensor, {"min": float(low), "max": float(high)})
 
+    def row_means(self, tensor: str) -> str:
+        """Return the mean [rows, 1] of each row."""
+        return self._with_settings("ReduceMean", tensor, {"axes": [1]}, "int64")
+
     def join(self, tensors: Sequence[str], axis: int = 1) -> str:
         """Concatenate one or more tensors."""
         return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)

@@ -12,7 +12,13 @@ from torch import Tensor
 from harness.data.plan import Plan
 from harness.metrics.env_settings import EnvSettings
 from harness.policy.actor import MEMBER, Actor, BaseActor
-from harness.policy.description import AGENT_INDEX, PREVIOUS_ACTION, RNN_STATE, PolicyDescription
+from harness.policy.description import (
+    AGENT_INDEX,
+    PREVIOUS_ACTION,
+    PREVIOUS_REWARD,
+    RNN_STATE,
+    PolicyDescription,
+)
 from harness.policy.distributions.sampling import sample
 from harness.policy.graphs import Graphed, Results
 from harness.policy.network import NetworkOutputs
@@ -137,6 +143,8 @@ class Play:
         self.memories: dict[str, Tensor] = {}
         if any(each.network.previous_action for each in descriptions):
             self.memories[PREVIOUS_ACTION] = zeros(seats, codec.width)
+        if any(each.network.previous_reward for each in descriptions):
+            self.memories[PREVIOUS_REWARD] = zeros(seats, 1)
         if width := max(each.rnn_state_size for each in descriptions):
             self.memories[RNN_STATE] = zeros(seats, width)
         self.inputs |= self.memories
@@ -324,9 +332,9 @@ class Play:
         outcome = games.step(actions.view(-1, self.players), self._is_playing[:, 0], self.limits)
         ending = TERMINATED * outcome.terminated + TRUNCATED * outcome.truncated
         has_ended = (ending > 0)[:, None].expand(-1, self.players).flatten()
-        if PREVIOUS_ACTION in self.inputs:
-            previous = self.inputs[PREVIOUS_ACTION]
-            previous.copy_(torch.where(self._is_playing.view(-1, 1), actions, previous))
+        for name, new in (PREVIOUS_ACTION, actions), (PREVIOUS_REWARD, outcome.rewards.view(-1, 1)):
+            if (previous := self.inputs.get(name)) is not None:
+                previous.copy_(torch.where(self._is_playing.view(-1, 1), new, previous))
         final = games.final_observations()
         last = {name: final[key].flatten(0, 1) for name, key in self._keys.items()}
         last |= {name: each.clone() for name, each in self.inputs.items() if name not in last}

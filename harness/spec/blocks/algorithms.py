@@ -29,6 +29,8 @@ class PolicyGradientSpec(AlgorithmSpec):
     # Agent steps after which an advantage relies on the critic alone.
     horizon: PositiveCount | None = None
     value_weight: Annotated[Number, Field(ge=0)] = 0.5
+    # Advantages are divided by their deviation, or by this if it is larger.
+    advantage_floor: Annotated[Number, Field(ge=0)] = 0.0
 
 
 class PpoSpec(PolicyGradientSpec):

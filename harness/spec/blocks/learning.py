@@ -41,6 +41,8 @@ class ShapingSpec(Section):
 
     # The part of each reward that is pooled and split evenly.
     sharing: Annotated[Any, schedule_or_draw("sharing")] = None
+    # What the reward of each other agent counts for, where one's own counts for 1.
+    altruism: Annotated[Any, schedule_or_draw("altruism")] = None
     # Social value orientation, in degrees: 0 is selfish, 45 prosocial and -45 competitive.
     svo: Annotated[Any, schedule_or_draw("svo")] = None
     inequity: InequitySpec | None = None

@@ -36,7 +36,7 @@ class ConvLayer(Section):
 
 
 _LAYER_KEYS = ["conv", "encoder", "hidden", "activation", "lstm", "shared_trunk", "attention"]
-_LAYER_KEYS += ["cells", "min_gru"]
+_LAYER_KEYS += ["cells", "min_gru", "layer_norm"]
 _ADAPTIVE_KIND = "unity"
 _NETWORK_KINDS: dict[str, dict[str, Any]] = {
     "mlp": {},
@@ -86,6 +86,8 @@ class NetworkSpec(Section):
     flatten: Flag | None = None
     hidden: Annotated[list[_Width], OneOrMany] = Field(default=[128, 128])
     activation: Annotated[Text, one_of("relu", "tanh", "swish")] = "relu"
+    # Standardise each hidden layer's outputs before its activation, so that they cannot all die.
+    layer_norm: Flag = False
     # The size of the LSTM that follows the hidden layers, or 0 for none.
     lstm: _WidthOrNone = 0
     # A cheaper memory, which adds to the first hidden layer's output.
@@ -166,6 +168,8 @@ class NetworkSpec(Section):
             raise ValueError("min_gru needs a hidden layer, and takes the place of an lstm.")
         if not self.hidden and (self.agent_id or not self.encoder):
             raise ValueError("hidden needs a layer, unless there is an encoder and no agent_id.")
+        if self.layer_norm and min(self.hidden, default=0) < 3:  # Of two, only a sign is left.
+            raise ValueError("layer_norm needs hidden layers of at least three units.")
         if self.encoder_args and not self.encoder:
             raise ValueError("encoder_args need an encoder.")
         if self.attention % ATTENTION_HEADS:

@@ -25,6 +25,7 @@ class Preference(NamedTuple):
 PREFERENCES = {
     "svo": Preference(-180, 180, "lie between -180 and 180 degrees", math.radians(1)),
     "sharing": Preference(0, 1, "lie between 0 and 1"),
+    "altruism": Preference(0, 1, "lie between 0 and 1"),
     "envy": Preference(0, math.inf, "be 0 or more"),
     "guilt": Preference(0, math.inf, "be 0 or more"),
 }

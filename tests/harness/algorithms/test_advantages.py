@@ -102,6 +102,17 @@ def test_the_loss_gets_what_the_hook_makes_of_everyones_advantages(monkeypatch, 
     assert seen == dict.fromkeys([0, 1], pytest.approx({0: 1, 1: -1, 2: 1, 3: -1}))
 
 
+@pytest.mark.parametrize("method", [{}, named(Same)])
+@pytest.mark.parametrize(("floor", "size"), [(0, 1), (1, 1), (8, 0.25)])
+def test_advantages_that_deviate_by_less_than_the_floor_stay_small(
+    monkeypatch, method, floor, size
+):
+    plan = signals_plan(method | {"algorithm.gae_lambda": 0, "algorithm.advantage_floor": floor})
+    seen = record_advantages(monkeypatch)
+    learn(learning_for(plan), worked_batch(plan, [[5, 1], [1, 5]]))
+    assert seen == {0: pytest.approx({0: size, 1: -size}), 1: pytest.approx({0: -size, 1: size})}
+
+
 @pytest.mark.parametrize(
     "overrides",
     [

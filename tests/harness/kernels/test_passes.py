@@ -84,7 +84,8 @@ def is_compiled(outputs):
             "min_gru": st.booleans(),
             "cells": st.sampled_from([0, 1, 4, 17]),
             **dict.fromkeys(
-                ["shared_trunk", "agent_id", "normalize", "previous_action"], st.booleans()
+                ["shared_trunk", "agent_id", "normalize", "previous_action", "layer_norm"],
+                st.booleans(),
             ),
         }
     ),
@@ -95,6 +96,7 @@ def test_outputs_and_gradients_equal_torchs(seed, spaces, keys, sizes, used):
     """A parameter that the used outputs do not depend on gets None from both."""
     torch.manual_seed(seed)
     keys["min_gru"] &= not keys["lstm"]
+    keys["layer_norm"] &= min(keys["hidden"]) > 8  # Rounding is magnified in narrower ones.
     keys["cells"] *= spaces[0] is not NUMBERS
     pair = networks(spaces, **keys)
     columns, state = inputs_for(pair[0], *sizes)
@@ -131,6 +133,7 @@ def test_cells_are_encoded_alike_whether_few_or_all_of_their_colours_differ(colo
         {"hidden": [300, 270]},
         EVERYTHING | {"shared_trunk": False},
         EVERYTHING | {"shared_trunk": False, "lstm": 0, "min_gru": True, "cells": 2},
+        {"layer_norm": True, "cells": 2},
     ],
 )
 @pytest.mark.parametrize("critic", [True, False])

@@ -31,7 +31,7 @@ NETWORKS = {
         "kind": "conv",
         "conv": [{"filters": 3, "kernel": 3, "stride": 2, "residual_blocks": 1}],
     },
-    "cells": {"cells": 2, "min_gru": True, "shared_trunk": False},
+    "cells": {"cells": 2, "min_gru": True, "layer_norm": True, "shared_trunk": False},
     "attention": {"attention": 8, "activation": "swish"},
 }
 # The kernels take no discrete observations.

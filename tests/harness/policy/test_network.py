@@ -95,7 +95,7 @@ def test_deepminds_network_has_its_published_layers():
 NETWORKS = st.fixed_dictionaries(
     {
         **dict.fromkeys(["normalize", "agent_id", "shared_trunk"], st.booleans()),
-        **dict.fromkeys(["previous_action", "action_masks"], st.booleans()),
+        **dict.fromkeys(["previous_action", "action_masks", "layer_norm"], st.booleans()),
         "activation": st.sampled_from(["relu", "tanh", "swish"]),
         "lstm": st.sampled_from([0, 3]),
         "min_gru": st.booleans(),

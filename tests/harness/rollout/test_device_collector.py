@@ -35,7 +35,8 @@ BASE = {
     "network": {"hidden": [16], "agent_id": True},
 }
 MEMORY = {"network.lstm": 8, "network.sequence_length": 4, "network.previous_action": True}
-SOCIAL = {"sharing": 0.3, "svo": 20, "inequity": {"envy": 0.7, "guilt": 0.1}}
+MEMORY |= {"network.previous_reward": True}
+SOCIAL = {"sharing": 0.3, "altruism": 0.2, "svo": 20, "inequity": {"envy": 0.7, "guilt": 0.1}}
 # Its episodes end by chance, and its players have further observations.
 BY_CHANCE = {
     "substrate": "clean_up",

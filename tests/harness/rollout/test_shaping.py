@@ -67,6 +67,14 @@ def test_sharing_and_bonuses_by_hand():
     assert shape(REWARDS, teams=teams, sharing=1) == {"a": 3, "b": 3, "c": 3}
 
 
+def test_altruism_by_hand():
+    assert shape(REWARDS, altruism=0.5) == pytest.approx({"a": 3.75, "b": 2.25, "c": 3})
+    teams = {"a": "red", "b": "red", "c": "blue"}
+    assert shape(REWARDS, teams=teams, altruism=0.5) == pytest.approx({"a": 4, "b": 2, "c": 3})
+    for keys in {"altruism": 1}, {"altruism": 0.5, "sharing": 1}:
+        assert shape(REWARDS, **keys) == pytest.approx(dict.fromkeys(REWARDS, 3))
+
+
 def test_social_value_orientation_by_hand():
     assert shape(REWARDS, svo=90) == pytest.approx({"a": 1.5, "b": 4.5, "c": 3})
     assert shape(REWARDS, svo=30)["a"] == pytest.approx(3 * math.sqrt(3) + 0.75)

@@ -120,6 +120,7 @@ def warnings_about(
     yield from kind_of(plan.spec.env).warnings(plan)
     yield from budget.warnings_about(plan)
     yield from names.shadowed_flags(phase)
+    yield from names.shadowed_by_lessons(plan.spec)
     yield from evaluation.warnings_about(plan)
     yield from algorithm.warnings_about(phase, plan)
     yield from partners.warnings_about(plan)

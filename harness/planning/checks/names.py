@@ -1,11 +1,16 @@
-"""Checks that the events, policies and flags that a spec names each reach something."""
+"""Checks that the events, policies, flags and values that a spec names each reach something."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
 
 from envs.errors import suggest
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import BEHAVIOUR
+from harness.spec.blocks.learning import ShapingSpec
+from harness.spec.model import Spec
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
 from harness.spec.yaml_text import dotted
@@ -54,3 +59,27 @@ def shadowed_flags(phase: Phase) -> Iterator[str]:
             is_shadowed = is_from_flag(block, key) and not is_from_flag(*override)
             if is_shadowed and phase.draft.get(block, key) is not None:
                 yield f"{block}.{key} does not reach {pattern}, which has {dotted(override)}."
+
+
+def shadowed_by_lessons(spec: Spec) -> Iterator[str]:
+    """Yield a warning for each value that a first lesson replaces before it has ever held."""
+    own = _lesson_keys(spec.shaping, spec.population, spec.env.game_parameters())
+    for place, lesson in spec.lessons().items():
+        if place.endswith(".0"):
+            replaced = _lesson_keys(lesson.shaping, lesson.population, lesson.parameters)
+            for key, value in replaced.items():
+                if own.get(key, value) != value:
+                    name = f"env.{key}" if key.startswith("parameters.") else key
+                    yield f"{name} has no effect, as {place}.{key} replaces it from the start."
+
+
+def _lesson_keys(
+    shaping: ShapingSpec, population: BaseModel | None, parameters: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the values that these blocks give, of the keys that a lesson can have too."""
+    given = shaping.model_dump(exclude_defaults=True)
+    for table in ("bonuses", "function_args"):
+        given |= {f"{table}.{key}": value for key, value in given.pop(table, {}).items()}
+    share = population.model_dump(include={"share"}, exclude_defaults=True) if population else {}
+    blocks = {"shaping": given, "population": share, "parameters": parameters}
+    return {f"{name}.{key}": value for name, own in blocks.items() for key, value in own.items()}

@@ -1,10 +1,11 @@
 import pytest
 
 from harness.errors import InputError
+from harness.planning.checks.names import shadowed_by_lessons
 from harness.planning.planner import make_plan, warnings_about
 from harness.spec import resolving, sources
 from harness.spec.draft import Setting
-from tests.support import QUICK, game, phases_of, plan_of
+from tests.support import QUICK, game, phases_of, plan_of, spec_of
 
 CLEAN_UP = {"env": "clean_up"}
 
@@ -62,6 +63,29 @@ def test_self_play_can_be_switched_off_and_sac_says_what_it_ignores():
     assert phase.spec.self_play is None
     warnings = warnings_about(phase, make_plan(phase, local=True), local=True)
     assert list(warnings) == ["network.action_scale has no effect with sac."]
+
+
+@pytest.mark.parametrize(
+    ("own", "lesson", "shadowed"),
+    [
+        ({"shaping.altruism": 0}, {"shaping": {"altruism": 1}}, "shaping.altruism"),
+        ({"shaping.altruism": 1}, {"shaping": {"altruism": 1}}, None),
+        ({"shaping.sharing": 1}, {"shaping": {"altruism": 1}}, None),
+        ({"shaping.bonuses.zap": 1}, {"shaping": {"bonuses": {"zap": 2}}}, "shaping.bonuses.zap"),
+        ({"shaping.bonuses.zap": 1}, {"shaping": {"bonuses": {"player_cleaned": 2}}}, None),
+        ({"population.share": 0.5}, {"population": {"share": 0}}, "population.share"),
+        ({}, {"population": {"share": 0}}, None),
+        ({"env.parameters.size": 2}, {"parameters": {"size": 3}}, "env.parameters.size"),
+    ],
+)
+def test_a_value_that_the_first_lesson_replaces_draws_a_warning(own, lesson, shadowed):
+    def warnings(first, second):
+        lessons = [{"name": "a", "until": {"progress": 0.5}, **first}, {"name": "b", **second}]
+        keys = {"population.mix": {"idle": 1}, "curriculum": lessons}
+        return [each.split()[0] for each in shadowed_by_lessons(spec_of(keys | own))]
+
+    assert warnings(lesson, {}) == ([shadowed] if shadowed else [])
+    assert not warnings({}, lesson)
 
 
 def test_a_flag_that_an_override_shadows_draws_a_warning():

@@ -76,11 +76,12 @@ def replay_bytes(spec: Spec, plan: Plan) -> int:
 def _runs_that_fit(spec: Spec, plan: Plan, room: Room) -> int:
     resources, kind = spec.resources, kind_of(spec.env)
     workers, runners = resources.learner_count, resources.runner_processes
-    cores = max(resources.runner_count, workers * (resources.threads or 1))
+    playing = resources.runner_count
+    if kind.can_run_in_threads and "runners" not in resources.model_fields_set:
+        runners = playing = 0  # Runs of one core each do more in all than fewer runs of two.
+    cores = max(playing, workers * (resources.threads or 1))
     if kind.runs_in_own_process:
         cores = resources.env_count + workers
-    if kind.can_run_in_threads and "runners" not in resources.model_fields_set:
-        runners = 0
     # Without runner processes, as much is counted for the games and their experience.
     memory = (workers + max(1, runners)) * BYTES_PER_PROCESS + replay_bytes(spec, plan)
     fitting = min(room.cores // cores, int(room.memory // memory))

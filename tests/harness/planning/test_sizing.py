@@ -212,6 +212,8 @@ def test_the_runs_of_a_sweep_share_the_cores_and_the_memory(own):
     own(16, 32)
     assert layout(plan_for(LARGE, runs=4)) == (4, 8, 64, 1)
     assert concurrent_runs([spec_of()], plan_of(), on_cluster=False) == 8
+    (compiled,) = support.phases_of("baseline")
+    assert concurrent_runs([compiled.spec], plan_for("baseline"), on_cluster=False) == 16
     # A buffer of 30M views takes 11 GB.
     replaying = plan_for("clean_up_dqn", {"algorithm.replay_size": "30M"})
     assert concurrent_runs([replaying.spec], replaying, on_cluster=False) == 2

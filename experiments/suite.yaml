@@ -3,5 +3,5 @@ extends: baseline
 # To train only some, add a pattern: --set 'substrates=*_cooking__*'.
 substrates: all
 env: {substrate: null}
-# With its last update, no run has more than 100M agent steps.
-stop: {env_steps: 10M, agent_steps: 99.5M}
+# A game for more than three players ends at the second limit, so all take about equally long.
+stop: {env_steps: 10M, agent_steps: 30M}

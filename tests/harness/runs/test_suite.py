@@ -29,7 +29,7 @@ def statuses(folder):
 
 def test_the_shipped_suite_is_the_baseline_on_every_substrate():
     own = {"name", "description", "seeds", "substrates"}
-    first = {"env.substrate": SUBSTRATES[0], "stop.agent_steps": "99.5M"}
+    first = {"env.substrate": SUBSTRATES[0], "stop.agent_steps": "30M"}
     suite, recipe = phases_of("suite"), phases_of("baseline", first)
     assert suite[0].spec.substrates == list(SUBSTRATES)
     assert [p.spec.model_dump(exclude=own) for p in suite] == [
@@ -94,7 +94,7 @@ def test_a_substrate_that_fails_stops_no_other_and_is_resumed(simulate):
     assert [row["score"] for row in summary(result.folder)["runs"]] == [30, 1]
 
 
-@pytest.mark.parametrize(("gpus", "runs"), [(0, 16), (1, 2), (0.5, 4)])
+@pytest.mark.parametrize(("gpus", "runs"), [(0, 32), (1, 2), (0.5, 4)])
 def test_as_many_runs_train_at_once_as_there_are_cores_and_gpus_for(monkeypatch, gpus, runs):
     plan = plan_of()
     monkeypatch.setattr(machine, "available_cores", lambda: 32)

@@ -1,23 +1,13 @@
-# What each part changes in the experiment `plain`. A later part overrides an earlier one.
-# The experiment `baseline` is cells+muon+exploring.
-plain: {}
-cells: {network.cells: 4}
-memory: {network.min_gru: true, network.previous_action: true, network.previous_reward: true}
-muon:
-  algorithm.optimizer: muon
-  algorithm.minibatch_size: 2048
-  algorithm.learning_rate: {start: 2e-3, end: 1e-4, shape: cosine}
-partners:
-  population: {mix: {idle: 1, random: 1, noisy: 1}, share: 0}
-  curriculum:
-    - {name: alone, until: {target: {metric: reward_density, at_least: 0.005}}}
-    - {name: beside_others, population: {share: 0.5}}
-exploring:
-  algorithm.intrinsic_rewards:
-    - name: rare_colours
-      normalize: true
-      weight: [[0, 0], [500k, 0], [600k, 0.05]]
-      until_reward_density: 0.01
-prosocial: {shaping.sharing: 1}
-preferences: {shaping.svo: {uniform: [0, 60]}}
-alignment: {algorithm.name: advantage_alignment}
+# What each variant changes in the experiment `suite`, or in the one that `exp` names.
+baseline: {}
+no_cells: {network.cells: 0}
+no_memory: {network.min_gru: false, network.previous_action: false, network.previous_reward: false}
+no_muon:
+  algorithm.optimizer: adam
+  algorithm.minibatch_size: 1024
+  algorithm.learning_rate: {start: 1e-3, end: 1e-4}
+no_guards: {network.layer_norm: false, algorithm.advantage_floor: 0}
+no_exploring: {algorithm.intrinsic_rewards: []}
+no_partners: {curriculum.1.population.share: 0}
+no_altruism: {curriculum.0.shaping.altruism: 0, curriculum.1.shaping.altruism: 0}
+plain: {exp: plain, stop.agent_steps: 30M}

@@ -6,7 +6,7 @@ from harness.data.plan import Plan
 from harness.metrics.counters import Counters
 from harness.metrics.env_settings import env_settings_at
 from harness.spec.blocks.algorithm import RUN_WIDE_KEYS
-from harness.spec.blocks.learning import ShapingSpec
+from harness.spec.blocks.learning import SHAPING_TABLES, ShapingSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import first_match
 
@@ -96,7 +96,7 @@ def _shaping(spec: Spec, indices: dict[str, int], policy: str) -> dict[str, Any]
     merged: dict[str, Any] = {}
     for layer in filter(None, [*layers, override and override.shaping]):
         for key, value in layer.model_dump(exclude_none=True).items():
-            is_table = key in ("bonuses", "function_args")
+            is_table = key in SHAPING_TABLES
             merged[key] = merged.get(key, {}) | value if is_table else value
     if (inequity := merged.get("inequity")) and inequity["envy"] == inequity["guilt"] == 0:
         del merged["inequity"]

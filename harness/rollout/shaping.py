@@ -69,7 +69,7 @@ def shaped_rewards(
 
         cos(svo) r + sin(svo) × the others' mean reward
         + sharing × (the team's mean reward − r)
-        + (r + altruism × the sum of the others' rewards) / (1 + altruism × their number) − r
+        + (1 − sharing) × ((r + altruism × the others' sum) / (1 + altruism × their number) − r)
         − envy × mean(max(e_other − e, 0)) − guilt × mean(max(e − e_other, 0))
         + with `adds_teammates`, the sum of the others' rewards without their group's part
         + Σ bonus × its events

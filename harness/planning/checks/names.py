@@ -9,7 +9,7 @@ from envs.errors import suggest
 from harness.data.plan import Plan
 from harness.rollout.adapters.kind import kind_of
 from harness.spec.blocks.criteria import BEHAVIOUR
-from harness.spec.blocks.learning import ShapingSpec
+from harness.spec.blocks.learning import SHAPING_TABLES, ShapingSpec
 from harness.spec.model import Spec
 from harness.spec.patterns import matching
 from harness.spec.resolving import Phase
@@ -78,7 +78,7 @@ def _lesson_keys(
 ) -> dict[str, Any]:
     """Return the values that these blocks give, of the keys that a lesson can have too."""
     given = shaping.model_dump(exclude_defaults=True)
-    for table in ("bonuses", "function_args"):
+    for table in SHAPING_TABLES:
         given |= {f"{table}.{key}": value for key, value in given.pop(table, {}).items()}
     share = population.model_dump(include={"share"}, exclude_defaults=True) if population else {}
     blocks = {"shaping": given, "population": share, "parameters": parameters}

@@ -36,6 +36,10 @@ class InequitySpec(Section):
     memory: Annotated[Number, Field(ge=0, lt=1)] = 0.95
 
 
+# The keys of `shaping` whose entries a lesson or an override changes one by one.
+SHAPING_TABLES = ("bonuses", "function_args")
+
+
 class ShapingSpec(Section):
     """The `shaping` block. In a lesson or an override, keys that are left out keep their values."""
 

@@ -9,6 +9,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from harness import InputError, redaction
 from harness.runs.setup.folder import ADDITIVE_COUNTERS
 from harness.spec import yaml_text
 from harness.store import formats, policies, run_folder
+from harness.store.evaluations import EVALUATIONS
 from harness.store.run_folder import METRICS, SPEC, SUMMARY, TRIALS, RunFolder
 
 OUT = Path(__file__).resolve().parents[2] / "results/reference/suite"
@@ -37,12 +39,18 @@ def first_seeds(suite: RunFolder) -> list[dict[str, Any]]:
     return rows
 
 
-def keep_outline(source: RunFolder, target: RunFolder, dtype: str) -> None:
+def _substrates(rows: Sequence[dict[str, Any]]) -> list[str]:
+    return [row["settings"]["env.substrate"] for row in rows]
+
+
+def keep_outline(
+    source: RunFolder, target: RunFolder, dtype: str, substrates: Sequence[str] = ()
+) -> None:
     """Copy a folder's spec, its summary and a thin curve, without anything private."""
     spec = source.spec_data()
-    # These keys name only what the suite's last command trained.
-    for phase in spec.get("phases", [spec]) if source.is_suite() else ():
-        phase |= {"substrates": [row["settings"]["env.substrate"] for row in first_seeds(source)]}
+    # In a suite, these keys name only what its last command trained.
+    for phase in spec.get("phases", [spec]) if substrates else ():
+        phase |= {"substrates": substrates}
         phase.pop("seeds", None)
     target.storage.write(SPEC, yaml_text.dump(redaction.for_sharing(spec)).encode())
     # With the same summary, a report would take the two for one run.
@@ -52,14 +60,25 @@ def keep_outline(source: RunFolder, target: RunFolder, dtype: str) -> None:
         target.storage.write(METRICS, formats.encode_lines(points))
 
 
-def keep(suite: RunFolder, out: Path, dtype: str) -> int:
-    """Write the small copy of a suite with its matrices in `dtype`, and return its bytes."""
-    rows, copy = first_seeds(suite), RunFolder(out)
-    keep_outline(suite, copy, dtype)
+def keep(suite: RunFolder, out: Path, dtype: str, earlier: RunFolder | None = None) -> int:
+    """Write the small copy of a suite with its matrices in `dtype`, and return its bytes.
+
+    It also gets the runs of an `earlier` copy, as they are, for the substrates that `suite` lacks.
+    """
+    own, copy = first_seeds(suite), RunFolder(out)
+    rows = list(own)
+    if earlier is not None:
+        new, left_out = _substrates(own), shutil.ignore_patterns(EVALUATIONS)
+        for row in first_seeds(earlier):
+            if row["settings"]["env.substrate"] not in new:
+                shutil.copytree(earlier.path / row["folder"], out / row["folder"], ignore=left_out)
+                rows.append(row)
+    rows = [row | {"trial": trial} for trial, row in enumerate(rows)]
+    keep_outline(suite, copy, dtype, _substrates(rows))
     totals = {key: sum(row[key] for row in rows) for key in ADDITIVE_COUNTERS}
     copy.write_json(SUMMARY, copy.summary() | totals | {"runs": redaction.for_sharing(rows)})
-    copy.storage.write(TRIALS, suite.storage.read(TRIALS))
-    for run in (RunFolder(suite.path / row["folder"]) for row in rows):
+    copy.write_json(TRIALS, {"trials": [row["settings"] for row in rows]})
+    for run in (RunFolder(suite.path / row["folder"]) for row in own):
         for part in [run, *run.phases()]:
             target = RunFolder(out / part.path.relative_to(suite.path))
             keep_outline(part, target, dtype)
@@ -70,13 +89,15 @@ def keep(suite: RunFolder, out: Path, dtype: str) -> int:
     return sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
 
 
-def keep_within(suite: RunFolder, out: Path, megabytes: float) -> str:
+def keep_within(
+    suite: RunFolder, out: Path, megabytes: float, earlier: RunFolder | None = None
+) -> str:
     """Write the most exact copy that fits, and return a sentence on it. Nothing is overwritten."""
     if out.exists():
         raise InputError(f"{out} exists. Remove it, or name another folder with --out.")
     for dtype in ("float16", "int8"):
         with tempfile.TemporaryDirectory() as scratch:
-            if (size := keep(suite, Path(scratch, "suite"), dtype) / 1e6) <= megabytes:
+            if (size := keep(suite, Path(scratch, "suite"), dtype, earlier) / 1e6) <= megabytes:
                 shutil.copytree(Path(scratch, "suite"), out)
                 return f"{out} has {size:.2f} MB, with matrices in {dtype}."
     raise InputError(
@@ -90,9 +111,11 @@ def main() -> None:
     parser.add_argument("suite", help="the folder of a suite that has finished")
     parser.add_argument("--out", type=Path, default=OUT, help="default: %(default)s")
     parser.add_argument("--megabytes", type=float, default=25, help="for all (default: 25)")
+    parser.add_argument("--rest", help="an earlier copy, to take the other substrates from")
     flags = parser.parse_args()
     try:
-        print(keep_within(run_folder.open_run(flags.suite), flags.out, flags.megabytes))
+        earlier = run_folder.open_run(flags.rest) if flags.rest else None
+        print(keep_within(run_folder.open_run(flags.suite), flags.out, flags.megabytes, earlier))
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

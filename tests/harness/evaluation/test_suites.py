@@ -121,6 +121,21 @@ def test_a_suite_is_trained_in_parts_with_more_seeds_for_some(suite, keep_suite,
     assert [row["folder"] for row in summary(kept)["runs"]] == [f"{k}-seed-0" for k in KITCHENS]
 
 
+def test_a_copy_takes_the_substrates_that_its_suite_lacks_from_an_earlier_one(
+    suite, keep_suite, cli, train
+):
+    keep_suite(open_run(str(suite)), earlier := suite.with_name("earlier"), 25)
+    part = train({"substrates": KITCHENS[1], "stop.env_steps": 20}, SUITE).folder
+    keep_suite(open_run(str(part)), kept := suite.with_name("kept"), 25, open_run(str(earlier)))
+    assert summary(kept)["env_steps"] == 40
+    assert sorted(open_run(str(kept)).spec_data()["substrates"]) == KITCHENS
+    run = f"{KITCHENS[0]}-seed-0"
+    assert fingerprint(kept / run) == fingerprint(earlier / run)
+    assert "Mean of 2" in cli("evaluate", kept, *FLAGS)[1]
+    table = harness.load_results(kept).suite.set_index("substrate")
+    assert table.loc[KITCHENS[:2], "env_steps"].tolist() == [10, 20]
+
+
 def test_a_damaged_run_holds_up_no_other_and_a_table_is_asked_for(suite, cli):
     status, _, err = cli("evaluate", suite)
     assert (status, "Add --baselines" in err) == (2, True)

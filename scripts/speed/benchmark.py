@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--works", nargs="+", choices=names, default=names)
     parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=15, help="of our side's training")
+    parser.add_argument("--seconds", type=float, default=6, help="of our side's training")
     parser.add_argument("--envs", type=int, default=4, help="for each of the peer's runners")
     parser.add_argument("--out", type=Path, default=REFERENCE / "speed.json")
     flags = parser.parse_args()

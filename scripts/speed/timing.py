@@ -30,6 +30,11 @@ _QUIET = {
 }
 
 
+def variables_for(checkout: Path) -> dict[str, str]:
+    """Return a timed command's environment, in which Ray's workers too import that checkout."""
+    return os.environ | _QUIET | {"PYTHONPATH": str(checkout)}
+
+
 def time_updates(
     command: list[str],
     log: Path,
@@ -77,7 +82,8 @@ def _started(command: list[str], cores: int | None, **options: Any) -> Iterator[
     if cores:
         allowed = sorted(os.sched_getaffinity(0))[:cores]
         options["preexec_fn"] = functools.partial(os.sched_setaffinity, 0, allowed)
-    process = psutil.Popen(command, env=os.environ | _QUIET, stderr=subprocess.STDOUT, **options)
+    variables = variables_for(options.get("cwd", ROOT))
+    process = psutil.Popen(command, env=variables, stderr=subprocess.STDOUT, **options)
     try:
         yield process
     finally:

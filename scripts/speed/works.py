@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from timing import ROOT, Figures, time_updates
+from timing import ROOT, Figures, time_updates, variables_for
 
 _OWN_CODE = {"python_path": str(Path(__file__).resolve().parent)}
 SUBCLASS = _OWN_CODE | {"algorithm.name": "own_code:Peaceful"}
@@ -86,7 +86,8 @@ def time_evaluation(checkout: Path, results: Path) -> Figures:
 
     def seconds(*command: str) -> float:
         start = time.monotonic()
-        subprocess.run(command, cwd=checkout, check=True, capture_output=True)
+        variables = variables_for(checkout)
+        subprocess.run(command, cwd=checkout, env=variables, check=True, capture_output=True)
         return time.monotonic() - start
 
     if not (run := results / "work/run").exists():

@@ -3,5 +3,5 @@ extends: baseline
 # To train only some, add a pattern: --set 'substrates=*_cooking__*'.
 substrates: all
 env: {substrate: null}
-# A game for more than three players ends at the second limit, so all take about equally long.
-stop: {env_steps: 10M, agent_steps: 30M}
+# A game for more than ten players ends at the second limit.
+stop: {env_steps: 10M, agent_steps: 100M}

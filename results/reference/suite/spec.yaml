@@ -65,22 +65,25 @@ curriculum:
     share: 0.5
 stop:
   env_steps: 10M
-  agent_steps: 30M
+  agent_steps: 100M
 name: suite
 description: The recipe `baseline` on every substrate. `evaluate` and `report` give one table.
 substrates:
 - clean_up
-- coop_mining
 - commons_harvest__open
+- coop_mining
+- paintball__king_of_the_hill
+- allelopathic_harvest__open
+- bach_or_stravinsky_in_the_matrix__arena
+- collaborative_cooking__figure_eight
+- externality_mushrooms__dense
+- collaborative_cooking__crowded
 - coins
 - prisoners_dilemma_in_the_matrix__repeated
 - stag_hunt_in_the_matrix__repeated
 - running_with_scissors_in_the_matrix__repeated
 - collaborative_cooking__cramped
 - collaborative_cooking__ring
-- paintball__king_of_the_hill
-- allelopathic_harvest__open
-- bach_or_stravinsky_in_the_matrix__arena
 - bach_or_stravinsky_in_the_matrix__repeated
 - boat_race__eight_races
 - chemistry__three_metabolic_cycles
@@ -91,13 +94,10 @@ substrates:
 - chicken_in_the_matrix__repeated
 - collaborative_cooking__asymmetric
 - collaborative_cooking__circuit
-- collaborative_cooking__crowded
-- collaborative_cooking__figure_eight
 - collaborative_cooking__forced
 - commons_harvest__closed
 - commons_harvest__partnership
 - daycare
-- externality_mushrooms__dense
 - factory_commons__either_or
 - fruit_market__concentric_rivers
 - gift_refinements

@@ -29,7 +29,7 @@ def statuses(folder):
 
 def test_the_shipped_suite_is_the_baseline_on_every_substrate():
     own = {"name", "description", "seeds", "substrates"}
-    first = {"env.substrate": SUBSTRATES[0], "stop.agent_steps": "30M"}
+    first = {"env.substrate": SUBSTRATES[0], "stop.agent_steps": "100M"}
     suite, recipe = phases_of("suite"), phases_of("baseline", first)
     assert suite[0].spec.substrates == list(SUBSTRATES)
     assert [p.spec.model_dump(exclude=own) for p in suite] == [

@@ -41,7 +41,7 @@ algorithm:
   learning_rate:
     start: 0.004
     end: 0.0001
-    over: 5000000
+    over: 10000000
     shape: cosine
   optimizer: muon
   gamma: 0.99
@@ -73,7 +73,7 @@ algorithm:
   entropy:
     start: 0.02
     end: 0.002
-    over: 5000000
+    over: 10000000
   gae_lambda: 0.97
   value_weight: 0.5
   advantage_floor: 0.3
@@ -117,8 +117,8 @@ curriculum:
     share: 0.5
   reset: false
 stop:
-  env_steps: 5000000
-  agent_steps: 30000000
+  env_steps: 10000000
+  agent_steps: 100000000
   policy_agent_steps: {}
   target: []
 checkpoints:
